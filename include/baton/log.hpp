@@ -1,0 +1,20 @@
+// Baton never prints on its own. What it has to say goes to a logger that the caller sets.
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+namespace baton {
+
+enum class LogLevel { debug, info, warning, error };
+
+/// Receives one message at a time, from any thread. It must not throw.
+using Logger = std::function<void(LogLevel, std::string_view)>;
+
+/// Sets the logger of everything that was not given its own. With none set, messages are dropped, unless the
+/// environment variable BATON_LOG names a level: then those of that level and above go to standard error.
+void set_logger(Logger logger);
+
+std::string_view to_string(LogLevel level);
+
+}  // namespace baton

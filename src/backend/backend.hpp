@@ -1,0 +1,86 @@
+// The seam. A Backend is one device; nothing above it names a kind of device.
+#pragma once
+
+#include <array>
+
+#include "backend/replay.hpp"
+#include "baton/capabilities.hpp"
+#include "problem/problem.hpp"
+
+namespace baton {
+
+/// The limits that floors and predictions are drawn from.
+struct Performance {
+  double bandwidth = 0;       ///< Bytes a second, read plus written.
+  double scalar_rate = 0;     ///< f32 Expr functions a second.
+  double launch_seconds = 0;  ///< What an empty step of a replay takes.
+
+  /// Operations a second of a Matmul on each dtype, indexed by DType. `tf32_rate` is for f32 where precision allows.
+  std::array<double, all_dtypes.size()> product_rates{};
+  double tf32_rate = 0;
+
+  double product_rate(DType dtype) const { return product_rates[static_cast<int>(dtype)]; }
+};
+
+/// What is known of a device without loading a vendor library.
+struct Description {
+  std::string id;        ///< "cpu", "cuda:0".
+  std::string hardware;  ///< "NVIDIA H100 80GB HBM3".
+
+  /// Any host pointer is an Address's base, and queues finish their work before they return.
+  bool is_host = false;
+  Performance performance;
+};
+
+/// A compiler or vendor library that the back end opens at run time.
+struct LibraryStatus {
+  std::string name;
+  bool loaded = false;
+  std::string detail;  ///< Its version, or why it did not load.
+};
+
+/// Any thread may call any function at any time.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual const Description& description() const = 0;
+
+  /// These two load the vendor libraries.
+  virtual Capabilities capabilities() const = 0;
+  virtual std::vector<LibraryStatus> libraries() const = 0;
+
+  /// Text that changes with whatever could change a measurement: the hardware, the thread count, our kernels, and the
+  /// versions of the driver and libraries.
+  virtual std::string fingerprint() const = 0;
+
+  /// `bytes` is positive. Throws OutOfMemory. This is the raw allocator: pooling is done above.
+  virtual std::unique_ptr<Memory> allocate(int64_t bytes, StorageMode mode) = 0;
+
+  /// Lets the device address the caller's host memory, at any alignment, without a copy.
+  virtual std::unique_ptr<Memory> register_host(void* data, int64_t bytes) = 0;
+
+  /// A queue of Baton's own, which does not wait for any of the caller's.
+  virtual std::unique_ptr<Queue> make_queue() = 0;
+
+  /// A queue over the caller's handle, which stays the caller's.
+  virtual std::unique_ptr<Queue> wrap_queue(void* native) = 0;
+
+  /// Lists the routes for a simplified problem with at least one output element, and says why each other family has
+  /// none. There is an own route that is not specialised for every Map and Reduce, and for every other problem whose
+  /// sources and output are plain. `routes_for` in routing/ builds the rest from those, so a family refuses freely.
+  virtual void offer(const Problem& problem, Offers& offers) const = 0;
+
+  virtual std::unique_ptr<Replay> record(std::vector<BoundStep> steps) = 0;
+};
+
+/// What a back end found on this machine. Looking never throws, and makes no device context.
+struct Discovery {
+  std::vector<std::shared_ptr<Backend>> devices;
+  std::string why_none;
+};
+
+/// No route is faster than this: the larger of operations over peak rate and bytes over bandwidth.
+double floor_seconds(const Problem& problem, const Performance& performance);
+
+}  // namespace baton

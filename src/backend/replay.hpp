@@ -1,0 +1,38 @@
+// The seam, third part: a schedule of launches, recorded once and replayed many times.
+#pragma once
+
+#include "backend/route.hpp"
+
+namespace baton {
+
+/// A launch that owns its arguments.
+struct BoundStep {
+  std::shared_ptr<const Launcher> launcher;
+  std::vector<Address> operands;
+  std::vector<Scalar> scalars;
+  Address workspace;
+
+  /// Every earlier step whose memory this one touches is among these, or among theirs. Steps that are not so ordered
+  /// may run side by side. Running them all in the order given is always right.
+  std::vector<int> after;
+
+  /// Whether its operands or scalars are expected to change between launches.
+  bool rebinds = false;
+
+  Arguments arguments() const { return {operands, scalars, workspace}; }
+};
+
+/// One thread uses it at a time, and its launches never run beside each other. It may be updated and launched again
+/// while an earlier launch is in flight, which keeps the arguments that it had.
+class Replay {
+ public:
+  virtual ~Replay() = default;
+
+  /// Gives a step new arguments, as aligned as its problem says.
+  virtual void rebind(int step, const Arguments& arguments) = 0;
+
+  /// The queue may be one that its owner is capturing.
+  virtual void launch(Queue& queue) = 0;
+};
+
+}  // namespace baton

@@ -1,0 +1,89 @@
+// The seam, second part: routes are offered, then prepared, then launched with addresses.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "backend/queue.hpp"
+#include "baton/scalar.hpp"
+
+namespace baton {
+
+/// What differs from one launch to the next.
+struct Arguments {
+  std::span<const Address> operands;  ///< Element 0 of each of the problem's inputs, and then of each output.
+  std::span<const Scalar> scalars;
+  Address workspace;  ///< Uninitialised, and this launch's alone.
+};
+
+/// A prepared route's code. It is immutable, so many threads may launch it at once.
+class Launcher {
+ public:
+  virtual ~Launcher() = default;
+
+  /// Queues the work, without allocating, compiling or waiting. The queue is one that the same back end made, perhaps
+  /// one that only takes notes for a Replay.
+  virtual void launch(const Arguments& arguments, Queue& queue) const = 0;
+};
+
+/// A constant input that a route wants in a form of its own. The packed copy is made once, shared with every route that
+/// names the same format for the same constant, and passed in place of the input.
+struct Packing {
+  int input = 0;
+
+  /// Together with the input's dtype, shape and strides, this determines every packed byte. It should not depend on
+  /// the batch size or the sequence length.
+  std::string format;
+  int64_t bytes = 0;
+
+  /// Its operands are the input and the packed copy. It gets no scalars and no workspace.
+  std::shared_ptr<const Launcher> packer;
+};
+
+struct Prepared {
+  std::shared_ptr<const Launcher> launcher;
+  int64_t workspace_bytes = 0;
+  std::vector<Packing> packings;  ///< Several of one input apply in turn, each to the copy made by the one before.
+};
+
+/// One way to compute one Problem. Making one is cheap: whatever is slow belongs in `prepare`.
+struct Route {
+  /// As "cuda.mma/128x64x32": the back end, the family and the variant. It is unique among a problem's routes and the
+  /// same in every process, because the store remembers it.
+  std::string name;
+  double predicted_seconds = 0;
+  bool vendor = false;
+  bool tensor_cores = false;
+
+  /// It is compiled for these very extents. Such a route is only chosen by measuring or by name, so a family that
+  /// offers one also offers a general form, which takes its extents as arguments.
+  bool specialised = false;
+
+  /// Whether `prepare` would return without compiling or loading a library. Empty means that it always does.
+  std::function<bool()> is_ready;
+
+  /// It owns what it needs, and may be called on any thread, beside others. It throws Unsupported if the variant turns
+  /// out not to exist, as when a vendor library has fewer algorithms than were offered.
+  std::function<Prepared()> prepare;
+};
+
+struct Refusal {
+  std::string family;  ///< As "cuda.mma".
+  std::string reason;  ///< As "needs f16 or bf16 inputs".
+};
+
+/// A back end's answer to a Problem.
+struct Offers {
+  std::vector<Route> routes;
+  std::vector<Refusal> refusals;
+
+  void add(Route route) { routes.push_back(std::move(route)); }
+  void refuse(std::string_view family, std::string reason) {
+    refusals.push_back({std::string{family}, std::move(reason)});
+  }
+};
+
+}  // namespace baton

@@ -1,0 +1,19 @@
+#include "core/arithmetic.hpp"
+
+#include "core/text.hpp"
+
+namespace baton {
+
+int64_t checked_multiply(int64_t left, int64_t right) {
+  int64_t product = 0;
+  if (__builtin_mul_overflow(left, right, &product)) fail("a size is too large: {} times {} overflows", left, right);
+  return product;
+}
+
+int64_t checked_add(int64_t left, int64_t right) {
+  int64_t sum = 0;
+  if (__builtin_add_overflow(left, right, &sum)) fail("a size is too large: {} plus {} overflows", left, right);
+  return sum;
+}
+
+}  // namespace baton

@@ -1,0 +1,49 @@
+// How each dtype is computed with, rounded, loaded and stored, one element at a time.
+#pragma once
+
+#include <array>
+
+#include "baton/dtype.hpp"
+#include "core/arithmetic.hpp"
+
+namespace baton {
+
+inline constexpr std::array all_dtypes{DType::f64, DType::f32, DType::f16, DType::bf16, DType::f8e4m3, DType::f8e5m2,
+                                       DType::i64, DType::i32, DType::i8,  DType::u8,   DType::boolean};
+
+constexpr bool is_integer(DType dtype) { return !is_floating(dtype) && dtype != DType::boolean; }
+constexpr bool is_16_bit(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
+
+/// The type in which values of `dtype` are held, computed with and accumulated: f64, f32, i64, i32 or boolean.
+constexpr DType compute_type(DType dtype) {
+  if (is_floating(dtype)) return dtype == DType::f64 ? DType::f64 : DType::f32;
+  return dtype == DType::i8 || dtype == DType::u8 ? DType::i32 : dtype;
+}
+
+/// The dtype of `left + right`, by PyTorch's rules.
+DType promote(DType left, DType right);
+
+/// The most relative error of rounding to `dtype`, and its smallest step, which is the spacing of its subnormals.
+/// Both are 0 for integers.
+double unit_roundoff(DType dtype);
+double smallest_step(DType dtype);
+
+/// The nearest value of a floating `dtype`, ties to even. Overflow gives an infinity, or NaN in f8e4m3, which has none.
+double round_to(DType dtype, double value);
+
+/// The low bits of `value` as an integer `dtype`. For boolean, whether it is non-zero.
+int64_t wrap_to(DType dtype, int64_t value);
+
+/// How a real number is cast to an integer `dtype`: toward zero, saturating in the compute type, NaN to 0, and then
+/// wrapped. For boolean, whether it is non-zero.
+int64_t truncate_to(DType dtype, double value);
+
+/// One element of any dtype, at any alignment. Stores convert as the three functions above do.
+double load_real(DType dtype, const void* element);
+void store_real(DType dtype, void* element, double value);
+
+/// One element of an integer or boolean dtype, exactly.
+int64_t load_integer(DType dtype, const void* element);
+void store_integer(DType dtype, void* element, int64_t value);
+
+}  // namespace baton

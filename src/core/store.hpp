@@ -1,0 +1,50 @@
+// What Baton remembers on disk: measured routes, compiled kernels and calibrations.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "core/arithmetic.hpp"
+
+namespace baton {
+
+/// A map from a section and a key to bytes, with one file for each entry. Any number of threads and processes may
+/// share it. An entry that is missing, damaged or of another format version is a miss, and a failed write is logged:
+/// neither throws.
+class Store {
+ public:
+  struct Usage {
+    int64_t entries = 0;
+    int64_t bytes = 0;
+  };
+
+  static constexpr int format_version = 1;
+  static constexpr int64_t default_limit = int64_t{512} << 20;
+
+  /// An empty `directory` gives a store that remembers nothing.
+  explicit Store(std::filesystem::path directory, int64_t limit = default_limit);
+
+  /// The store in BATON_CACHE_DIR, or else in the user's cache folder.
+  static Store from_environment();
+
+  /// `section` is a plain word that names a folder, such as "routes". `key` is any text, of any length.
+  std::optional<std::string> get(std::string_view section, std::string_view key) const;
+  void put(std::string_view section, std::string_view key, std::string_view value) const;
+
+  std::map<std::string, Usage> usage() const;
+
+  /// Removes the entries least recently used until at most `bytes` remain, and returns what it removed.
+  Usage trim(int64_t bytes) const;
+
+  const std::filesystem::path& directory() const { return directory_; }
+  int64_t limit() const { return limit_; }
+
+ private:
+  std::filesystem::path directory_;
+  int64_t limit_;
+};
+
+}  // namespace baton

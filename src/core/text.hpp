@@ -1,0 +1,66 @@
+// Formatting, and throwing with a formatted message.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <type_traits>
+
+#include "baton/dims.hpp"
+#include "baton/dtype.hpp"
+#include "baton/error.hpp"
+
+namespace baton {
+
+/// Whatever has a `to_string` in this namespace formats as that text.
+template <class T>
+decltype(auto) printable(const T& value) {
+  if constexpr (requires { to_string(value); }) {
+    return to_string(value);
+  } else {
+    return (value);
+  }
+}
+
+template <class... Values>
+using Pattern = fmt::format_string<decltype(printable(std::declval<const Values&>()))...>;
+
+/// fmt is used header-only, so this is the one place that compiles its formatter.
+std::string format_erased(fmt::string_view pattern, fmt::format_args values);
+
+template <class... Values>
+std::string formatted(Pattern<Values...> pattern, const Values&... values) {
+  const auto erase = [&](const auto&... shown) { return format_erased(pattern, fmt::make_format_args(shown...)); };
+  return erase(printable(values)...);
+}
+
+template <class Exception = InvalidArgument, class... Values>
+[[noreturn]] void fail(Pattern<Values...> pattern, const Values&... values) {
+  throw Exception{formatted<Values...>(pattern, values...)};
+}
+
+template <class Range>
+std::string joined(const Range& items, std::string_view separator = ", ") {
+  std::string text;
+  bool first = true;
+  for (const auto& item : items) {
+    if (!first) text += separator;
+    text += formatted("{}", item);
+    first = false;
+  }
+  return text;
+}
+
+/// A user's text with its control characters and invalid UTF-8 escaped, so that it can't steer a terminal.
+std::string escaped(std::string_view text);
+
+/// The same in double quotes, for messages.
+std::string in_quotes(std::string_view text);
+
+/// With three significant digits and a fitting unit, as "12.5 µs" and "3.2 MiB".
+std::string format_seconds(double seconds);
+std::string format_bytes(std::int64_t bytes);
+
+}  // namespace baton

@@ -1,0 +1,1 @@
+baton_add_folders(baton .)

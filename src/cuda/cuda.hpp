@@ -1,0 +1,11 @@
+// The CUDA back end's entry point.
+#pragma once
+
+#include "backend/backend.hpp"
+
+namespace baton::cuda {
+
+/// One device for each GPU that the driver shows. In a build without CUDA's headers, none, and that reason.
+Discovery discover();
+
+}  // namespace baton::cuda

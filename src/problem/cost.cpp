@@ -1,0 +1,58 @@
+#include "problem/cost.hpp"
+
+#include <algorithm>
+
+namespace baton {
+namespace {
+
+double count_of(const Dims& shape) { return static_cast<double>(element_count(shape)); }
+
+double bytes_of(const Operand& operand) {
+  double bytes = size_of(operand.dtype);
+  for (int axis = 0; axis < operand.rank(); ++axis) {
+    if (operand.strides[axis] != 0 || operand.shape[axis] == 0) bytes *= static_cast<double>(operand.shape[axis]);
+  }
+  return bytes;
+}
+
+double function_count(std::span<const Expr> values) {
+  const auto is_function = [](const Instruction& instruction) { return !instruction.arguments.empty(); };
+  return static_cast<double>(std::ranges::count_if(flatten(values).instructions, is_function));
+}
+
+}  // namespace
+
+ProductSize product_size(const Problem& problem) {
+  const Dims& shape = problem.shape;
+  if (const auto* conv = problem.as<Conv>()) {
+    return {conv->groups, element_count(shape.slice(0, 3)), shape.back() / conv->groups,
+            element_count(conv->filter.shape.slice(1, 4))};
+  }
+  const int batch_rank = shape.size() - 2;
+  return {element_count(shape.slice(0, batch_rank)), shape[batch_rank], shape.back(),
+          std::get<Matmul>(problem.kind).a.shape.back()};
+}
+
+Cost cost_of(const Problem& problem) {
+  Cost cost;
+  for (const Operand& input : problem.inputs) cost.bytes += bytes_of(input);
+  for (const Output& output : problem.outputs) cost.bytes += bytes_of(output.operand);
+
+  const double elements = count_of(problem.shape);
+  cost.scalar_operations = count_of(problem.outputs.front().operand.shape) * function_count(output_values(problem));
+  for (const Source* source : sources_of(problem)) {
+    cost.scalar_operations += count_of(source->shape) * function_count({&source->value, 1});
+  }
+  if (const auto* reduce = problem.as<Reduce>()) {
+    for (const Reduction& reduction : reduce->reductions) {
+      cost.scalar_operations += elements * (1 + function_count({&reduction.value, 1}));
+    }
+  } else if (const auto* pool = problem.as<Pool>()) {
+    cost.scalar_operations += elements * static_cast<double>(pool->window.size[0] * pool->window.size[1]);
+  } else if (problem.as<Map>() == nullptr) {
+    cost.product_operations = 2 * elements * static_cast<double>(product_size(problem).k);
+  }
+  return cost;
+}
+
+}  // namespace baton

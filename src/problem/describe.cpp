@@ -1,0 +1,78 @@
+// A Problem as text: whole for caches, and short for people.
+#include "core/text.hpp"
+#include "problem/cost.hpp"
+#include "problem/primitives.hpp"
+#include "problem/problem.hpp"
+
+namespace baton {
+namespace {
+
+std::string key_of(const Operand& operand) {
+  return formatted("{} {} {} align {}{}", operand.dtype, operand.shape, operand.strides, operand.alignment,
+                   operand.constant ? " constant" : "");
+}
+
+std::string key_of(const Window& window) {
+  return formatted("size {} stride {} dilation {} pad {} {}", joined(window.size), joined(window.stride),
+                   joined(window.dilation), joined(window.pad_before), joined(window.pad_after));
+}
+
+std::string core_key(const Problem& problem) {
+  std::string key;
+  for (const Source* source : sources_of(problem)) key += to_string(source->shape);
+  if (const auto* reduce = problem.as<Reduce>()) {
+    key += formatted("axes {} combine", reduce->axes);
+    for (const Reduction& reduction : reduce->reductions) key += formatted(" {}", static_cast<int>(reduction.combine));
+  } else if (const auto* conv = problem.as<Conv>()) {
+    key += formatted(" {} image dilation {} groups {}", key_of(conv->window), joined(conv->image_dilation), conv->groups);
+  } else if (const auto* pool = problem.as<Pool>()) {
+    key += formatted(" {} pooling {}", key_of(pool->window), static_cast<int>(pool->pooling));
+  }
+  return key;
+}
+
+std::string window_summary(const Window& window) {
+  std::string text = joined(window.size, "x");
+  if (window.stride != std::array<int64_t, 2>{1, 1}) text += " stride " + joined(window.stride, "x");
+  return text;
+}
+
+}  // namespace
+
+std::string key_of(const Problem& problem) {
+  std::string key = formatted("{} {} {} {}\n", kind_name(problem), problem.shape, problem.precision, core_key(problem));
+  for (const Operand& input : problem.inputs) key += formatted("in {}\n", key_of(input));
+  for (const Output& output : problem.outputs) {
+    key += formatted("out {} over {}\n", key_of(output.operand), output.overwrites);
+  }
+  const Listing listing = flatten(all_values(problem));
+  for (const Instruction& instruction : listing.instructions) {
+    key += formatted("{}.{} {} ({})", primitive(instruction.op).name, instruction.dtype, instruction.slot,
+                     joined(instruction.arguments));
+    if (instruction.op == Op::constant) key += formatted(" {} {}", instruction.value.real(), instruction.value.integer());
+    key += '\n';
+  }
+  return key + joined(listing.roots);
+}
+
+std::string summary_of(const Problem& problem) {
+  const auto sources = sources_of(problem);
+  const DType dtype = sources.empty() ? problem.outputs.front().operand.dtype : sources.front()->dtype();
+  const std::string head = formatted("{} {} ", kind_name(problem), dtype);
+  if (problem.as<Matmul>() != nullptr) {
+    const ProductSize size = product_size(problem);
+    return head + formatted("{}x{}x{}", size.m, size.n, size.k) +
+           (size.batch == 1 ? "" : formatted(" batch {}", size.batch));
+  }
+  if (const auto* conv = problem.as<Conv>()) {
+    return head + formatted("{} to {}, {}", joined(conv->image.shape, "x"), problem.shape.back(),
+                            window_summary(conv->window)) +
+           (conv->groups == 1 ? "" : formatted(" groups {}", conv->groups));
+  }
+  if (const auto* pool = problem.as<Pool>()) {
+    return head + formatted("{}, {}", joined(pool->image.shape, "x"), window_summary(pool->window));
+  }
+  return head + (problem.shape.empty() ? "1" : joined(problem.shape, "x"));
+}
+
+}  // namespace baton

@@ -1,0 +1,130 @@
+#include "problem/expr.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <unordered_map>
+
+#include "core/text.hpp"
+#include "problem/primitives.hpp"
+
+namespace baton {
+namespace {
+
+Scalar fitted(Scalar value, DType dtype) {
+  if (is_floating(dtype)) return round_to(dtype, value.real());
+  return value.dtype() == DType::f64 ? truncate_to(dtype, value.real()) : wrap_to(dtype, value.integer());
+}
+
+void check_same_type(std::string_view function, const Expr& left, const Expr& right) {
+  if (compute_type(left.dtype()) != compute_type(right.dtype())) {
+    fail<InvalidType>("{}: arguments are {} and {}; cast one first", function, left.dtype(), right.dtype());
+  }
+}
+
+class Rewriter {
+ public:
+  explicit Rewriter(const Replacer& replace) : replace_(replace) {}
+
+  Expr visit(const Expr& node) {
+    if (const auto known = done_.find(node.identity()); known != done_.end()) return known->second;
+    std::vector<Expr> arguments = node.arguments();
+    for (Expr& argument : arguments) argument = visit(argument);
+    const bool is_same = std::ranges::equal(arguments, node.arguments(), {}, &Expr::identity, &Expr::identity);
+    const Expr rebuilt = is_same ? node : Expr{node.term(), std::move(arguments)};
+    return done_[node.identity()] = replace_(rebuilt).value_or(rebuilt);
+  }
+
+ private:
+  const Replacer& replace_;
+  std::unordered_map<const void*, Expr> done_;
+};
+
+class Flattener {
+ public:
+  int visit(const Expr& node) {
+    if (const auto known = by_identity_.find(node.identity()); known != by_identity_.end()) return known->second;
+    Instruction instruction{node.term(), {}};
+    for (const Expr& argument : node.arguments()) instruction.arguments.push_back(visit(argument));
+
+    // Constants compare by their bits, which tells -0 from 0 and NaN from nothing.
+    const Scalar value = instruction.value;
+    std::vector<int64_t> structure{static_cast<int>(node.op()), static_cast<int>(node.dtype()), node.slot(),
+                                   std::bit_cast<int64_t>(value.real()), value.integer()};
+    structure.insert(structure.end(), instruction.arguments.begin(), instruction.arguments.end());
+    const auto [place, is_new] = by_structure_.emplace(std::move(structure), listing.instructions.size());
+    if (is_new) listing.instructions.push_back(std::move(instruction));
+    return by_identity_[node.identity()] = place->second;
+  }
+
+  Listing listing;
+
+ private:
+  std::unordered_map<const void*, int> by_identity_;
+  std::map<std::vector<int64_t>, int> by_structure_;
+};
+
+}  // namespace
+
+Expr::Expr(Term term, std::vector<Expr> arguments)
+    : node_(std::make_shared<const Node>(Node{term, std::move(arguments)})) {}
+
+Expr Expr::constant(Scalar value, DType dtype) {
+  return Expr{{.op = Op::constant, .dtype = dtype, .value = fitted(value, dtype)}};
+}
+
+Expr Expr::scalar(int slot, DType dtype) { return Expr{{.op = Op::scalar, .dtype = compute_type(dtype), .slot = slot}}; }
+
+Expr Expr::index(int axis) { return Expr{{.op = Op::index, .dtype = DType::i64, .slot = axis}}; }
+
+Expr Expr::read(int input, DType dtype) { return Expr{{.op = Op::read, .dtype = dtype, .slot = input}}; }
+
+Expr Expr::load(int input, DType dtype, std::vector<Expr> indices) {
+  return Expr{{.op = Op::load, .dtype = dtype, .slot = input}, std::move(indices)};
+}
+
+Expr Expr::result(int number, DType dtype) { return Expr{{.op = Op::result, .dtype = dtype, .slot = number}}; }
+
+Expr call(Op op, std::vector<Expr> arguments) {
+  const Primitive& function = primitive(op);
+  check_same_type(function.name, arguments.front(), arguments.back());
+  const DType type = compute_type(arguments.front().dtype());
+  const bool is_taken = is_floating(type) ? function.real != nullptr : function.integer != nullptr;
+  if (!is_taken || (type == DType::boolean) != (op >= Op::logical_not)) {
+    fail<InvalidType>("{} does not take {}", function.name, type);
+  }
+  return Expr{{.op = op, .dtype = function.gives_boolean ? DType::boolean : type}, std::move(arguments)};
+}
+
+Expr cast(const Expr& value, DType dtype) {
+  if (value.dtype() == dtype) return value;
+  if (value.op() == Op::constant) return Expr::constant(value.term().value, dtype);
+  return Expr{{.op = Op::cast, .dtype = dtype}, {value}};
+}
+
+Expr select(const Expr& condition, const Expr& if_true, const Expr& if_false) {
+  check_same_type("select", if_true, if_false);
+  return Expr{{.op = Op::select, .dtype = compute_type(if_true.dtype())},
+              {cast(condition, DType::boolean), if_true, if_false}};
+}
+
+Expr constant_like(const Expr& like, Scalar value) { return Expr::constant(value, compute_type(like.dtype())); }
+
+Expr rewrite(const Expr& root, const Replacer& replace) { return Rewriter{replace}.visit(root); }
+
+bool contains(const Expr& root, Op op) {
+  bool found = false;
+  rewrite(root, [&](const Expr& node) {
+    found |= node.op() == op;
+    return std::nullopt;
+  });
+  return found;
+}
+
+Listing flatten(std::span<const Expr> roots) {
+  Flattener flattener;
+  for (const Expr& root : roots) flattener.listing.roots.push_back(flattener.visit(root));
+  return std::move(flattener.listing);
+}
+
+}  // namespace baton

@@ -1,0 +1,144 @@
+// Expr: a small typed scalar DAG. It says what one element of an output or of a core's source is.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "baton/scalar.hpp"
+#include "core/numbers.hpp"
+
+namespace baton {
+
+/// An Expr is evaluated at each index of some index space. A value of dtype `d` is held in `compute_type(d)`, so a read
+/// widens, arithmetic is never narrower than 32 bits, and only a cast or the final store rounds or wraps.
+enum class Op : std::uint8_t {
+  // Leaves, and the load.
+  constant,  ///< `value`, which already fits the dtype.
+  scalar,    ///< The launch's scalar argument number `slot`: its `real()` for a floating dtype, else its `integer()`.
+  index,     ///< The position along axis `slot` of the index space, as i64.
+  read,      ///< Input `slot` at this index. That input has the index space's shape.
+  load,      ///< Input `slot` at the i64 indices given, one for each of its axes; 0 if any is out of range.
+  result,    ///< The core's result number `slot` at this index.
+
+  cast,    ///< To the node's dtype, as `round_to`, `wrap_to` and `truncate_to` define it.
+  select,  ///< The second argument where the first, a boolean, is true, and else the third.
+
+  // On any number. Integers wrap.
+  negate,
+  abs,
+  add,
+  subtract,
+  multiply,
+  divide,     ///< Integers round toward zero, and give 0 for a zero divisor.
+  remainder,  ///< With the sign of the dividend, as C's `fmod`. Integers give 0 for a zero divisor.
+  power,      ///< As C's `pow`. For integers a negative exponent gives 0, unless the base is 1 or -1.
+  minimum,    ///< NaN if either is.
+  maximum,    ///< NaN if either is.
+
+  // On floating types. Each treats NaN, infinities and arguments outside its domain as C does.
+  floor,
+  ceil,
+  round,  ///< Ties to even.
+  sqrt,
+  exp,
+  expm1,
+  log,
+  log1p,
+  sin,
+  cos,
+  tanh,
+  erf,
+
+  // From numbers to a boolean.
+  equal,
+  less,
+  less_equal,
+
+  // On booleans.
+  logical_not,
+  logical_and,
+  logical_or,
+};
+
+/// What a node does, without its arguments.
+struct Term {
+  Op op = Op::constant;
+  DType dtype = DType::f32;
+  int slot = 0;
+  Scalar value;
+};
+
+/// An immutable handle, cheap to copy. The arguments of a function all have one compute type.
+class Expr {
+ public:
+  Expr() = default;
+  explicit Expr(Term term, std::vector<Expr> arguments = {});
+
+  static Expr constant(Scalar value, DType dtype);
+  static Expr scalar(int slot, DType dtype);
+  static Expr index(int axis);
+  static Expr read(int input, DType dtype);
+  static Expr load(int input, DType dtype, std::vector<Expr> indices);
+  static Expr result(int number, DType dtype);
+
+  const Term& term() const { return node_->term; }
+  Op op() const { return term().op; }
+  DType dtype() const { return term().dtype; }
+  int slot() const { return term().slot; }
+  const std::vector<Expr>& arguments() const { return node_->arguments; }
+
+  /// Equal for copies of one handle. For equal structure, compare what `flatten` gives.
+  const void* identity() const { return node_.get(); }
+
+ private:
+  struct Node {
+    Term term;
+    std::vector<Expr> arguments;
+  };
+  std::shared_ptr<const Node> node_;
+};
+
+/// `op` of the arguments, for the functions from `negate` on.
+Expr call(Op op, std::vector<Expr> arguments);
+
+/// `value` itself where the cast would change nothing.
+Expr cast(const Expr& value, DType dtype);
+Expr select(const Expr& condition, const Expr& if_true, const Expr& if_false);
+
+/// A constant in the compute type of `like`.
+Expr constant_like(const Expr& like, Scalar value);
+
+inline Expr operator-(const Expr& x) { return call(Op::negate, {x}); }
+inline Expr operator+(const Expr& x, const Expr& y) { return call(Op::add, {x, y}); }
+inline Expr operator-(const Expr& x, const Expr& y) { return call(Op::subtract, {x, y}); }
+inline Expr operator*(const Expr& x, const Expr& y) { return call(Op::multiply, {x, y}); }
+inline Expr operator/(const Expr& x, const Expr& y) { return call(Op::divide, {x, y}); }
+inline Expr operator+(const Expr& x, Scalar y) { return x + constant_like(x, y); }
+inline Expr operator-(const Expr& x, Scalar y) { return x - constant_like(x, y); }
+inline Expr operator*(const Expr& x, Scalar y) { return x * constant_like(x, y); }
+inline Expr operator/(const Expr& x, Scalar y) { return x / constant_like(x, y); }
+
+/// Rebuilds an Expr from the leaves up. `replace` sees each node once, with its arguments already rebuilt, and returns
+/// what stands in its place, or nothing to keep it. A replacement has the same compute type.
+using Replacer = std::function<std::optional<Expr>(const Expr&)>;
+Expr rewrite(const Expr& root, const Replacer& replace);
+
+bool contains(const Expr& root, Op op);
+
+/// One node of a Listing. Its arguments are the numbers of earlier instructions.
+struct Instruction : Term {
+  std::vector<int> arguments;
+};
+
+/// Exprs as straight-line code in which equal nodes stand once. This is the form that back ends consume.
+struct Listing {
+  std::vector<Instruction> instructions;
+  std::vector<int> roots;  ///< For each Expr given, the instruction that computes it.
+};
+
+Listing flatten(std::span<const Expr> roots);
+
+}  // namespace baton

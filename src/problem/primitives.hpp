@@ -1,0 +1,28 @@
+// The table of the functions that an Expr can call, and that every back end therefore implements.
+#pragma once
+
+#include <string_view>
+
+#include "problem/expr.hpp"
+
+namespace baton {
+
+struct Primitive {
+  std::string_view name;  ///< The enumerator's own.
+  int arity = 0;
+
+  /// What it means. One of the two is null where it does not take that kind of argument, and both are for the ops
+  /// before `negate`. Booleans count as integers.
+  double (*real)(double, double) = nullptr;
+  int64_t (*integer)(int64_t, int64_t) = nullptr;
+
+  /// How far a back end may stray, in unit roundoffs: `relative_error * |exact| + absolute_error`.
+  double relative_error = 0;
+  double absolute_error = 0;
+
+  bool gives_boolean = false;
+};
+
+const Primitive& primitive(Op op);
+
+}  // namespace baton

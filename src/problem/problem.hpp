@@ -1,0 +1,158 @@
+// Problem: what to compute, and nothing about how or where.
+#pragma once
+
+#include <array>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "core/layout.hpp"
+#include "problem/expr.hpp"
+
+namespace baton {
+
+/// Wider alignment than this never changes a route, so it is not told apart.
+inline constexpr int full_alignment = 16;
+
+/// A strided view without an address.
+struct Operand : Layout {
+  DType dtype = DType::f32;
+  int alignment = full_alignment;  ///< In bytes, of element 0. At least the element's size.
+  bool constant = false;           ///< It holds the same values at every launch, and was written before any began.
+};
+
+/// An argument of a core: `value` at each index of `shape`. Nearly always that is a plain read of one input.
+struct Source {
+  Expr value;
+  Dims shape;
+
+  DType dtype() const { return value.dtype(); }
+};
+
+/// No core: the outputs' Exprs are all there is.
+struct Map {};
+
+enum class Combine : std::uint8_t {
+  sum,     ///< In the compute type; 0 over no elements.
+  max,     ///< NaN if any element is. Like the rest, it never meets an empty range.
+  min,     ///< NaN if any element is.
+  argmax,  ///< The row-major position, as i64, of the first NaN or else the first greatest element.
+};
+
+struct Reduction {
+  Combine combine = Combine::sum;
+  Expr value;  ///< Over the problem's shape. It may use the results of the reductions before it.
+
+  DType dtype() const { return combine == Combine::argmax ? DType::i64 : compute_type(value.dtype()); }
+};
+
+/// Folds the last `axes` axes, once for each reduction in turn: result `j` is that of `reductions[j]`. An output has
+/// the problem's shape (softmax), or that shape with 1 on the folded axes (sum). The second sort uses no input and no
+/// index, only results, scalars and constants.
+struct Reduce {
+  int axes = 1;
+  std::vector<Reduction> reductions;
+};
+
+/// Result 0 is the product of `a` [batch..., m, k] and `b` [batch..., k, n], over the shape [batch..., m, n]. The two
+/// have one dtype, except that the two fp8 types may mix, and so may i8 and u8. It accumulates in their compute type.
+struct Matmul {
+  Source a;
+  Source b;
+};
+
+/// Height, then width. Output position `p` covers positions `p * stride - pad_before + i * dilation` for `i < size`.
+struct Window {
+  std::array<int64_t, 2> size{1, 1};
+  std::array<int64_t, 2> stride{1, 1};
+  std::array<int64_t, 2> dilation{1, 1};
+  std::array<int64_t, 2> pad_before{0, 0};
+  std::array<int64_t, 2> pad_after{0, 0};
+};
+
+/// Result 0 is the cross-correlation of `image` [n, h, w, c] with `filter` [o, r, s, c / groups], over the shape
+/// [n, p, q, o]. Padding is zero. With `image_dilation` d, the image's pixel `i` stands at position `i * d`, and zeros
+/// lie between. Dtypes and accumulation are as for Matmul.
+struct Conv {
+  Source image;
+  Source filter;
+  Window window;
+  std::array<int64_t, 2> image_dilation{1, 1};
+  int64_t groups = 1;
+};
+
+enum class Pooling : std::uint8_t {
+  max,                  ///< Over the pixels of the image that the window covers: NaN if any is, the lowest if none.
+  average,              ///< Their sum over their count; 0 if there are none.
+  average_with_padding  ///< Their sum over the count of positions in the image or its padding, but not past that.
+};
+
+/// Result 0 pools `image` [n, h, w, c] over the shape [n, p, q, c], in the image's compute type. The last window may
+/// hang over the padding's end. Only `max` takes integers. The lowest floating value is minus infinity.
+struct Pool {
+  Source image;
+  Window window;
+  Pooling pooling = Pooling::max;
+};
+
+using Kind = std::variant<Map, Reduce, Matmul, Conv, Pool>;
+
+struct Output {
+  Expr value;  ///< Over the problem's shape. Its compute type is the operand's, and the store rounds or wraps it.
+  Operand operand;
+
+  /// The input whose very elements this output replaces, or -1. That input is only `read` by the outputs' Exprs, and
+  /// only a Map, Matmul or Conv has one. In no other way does an output overlap an input, another output or itself.
+  int overwrites = -1;
+};
+
+/// An input is used in one index space: the problem's shape, or one source's. One that is only loaded has any shape.
+struct Problem {
+  Kind kind;
+  Dims shape;  ///< The index space of the outputs' Exprs and of reductions.
+  std::vector<Operand> inputs;
+  std::vector<Output> outputs;
+
+  /// Anything but f32 lets a Matmul or Conv round f32 sources to tf32, and bf16 also lets it round them to bf16.
+  Precision precision = Precision::f32;
+
+  template <class Core>
+  const Core* as() const {
+    return std::get_if<Core>(&kind);
+  }
+};
+
+/// The core's sources in order: none for Map and Reduce.
+std::vector<const Source*> sources_of(const Problem& problem);
+std::vector<Source*> sources_of(Problem& problem);
+
+/// The input that `source` reads as it is, or nothing if it computes something.
+inline std::optional<int> plain_input(const Source& source) {
+  return source.value.op() == Op::read ? std::optional{source.value.slot()} : std::nullopt;
+}
+
+/// Whether there is one output, and it is result 0 as it is.
+bool has_plain_output(const Problem& problem);
+
+/// The dtype of the core's result 0. Not for a Map.
+DType result_type(const Problem& problem);
+
+std::vector<Expr> output_values(const Problem& problem);
+
+/// Every Expr of the problem: the sources' or reductions', and then the outputs'.
+std::vector<Expr> all_values(const Problem& problem);
+void rewrite_values(Problem& problem, const Replacer& replace);
+
+/// How many scalar arguments a launch needs.
+int scalar_count(const Problem& problem);
+
+/// "map", "reduce", "matmul", "conv" or "pool".
+std::string_view kind_name(const Problem& problem);
+
+/// The whole problem as text. Problems with equal keys are equal, so this is what caches hash and compare.
+std::string key_of(const Problem& problem);
+
+/// A short line for people, such as "matmul f16 128x1536x384".
+std::string summary_of(const Problem& problem);
+
+}  // namespace baton

@@ -1,0 +1,18 @@
+// The canonical form in which back ends see a Problem.
+#pragma once
+
+#include "problem/problem.hpp"
+
+namespace baton {
+
+/// The same computation on the same addresses, slots and scalars, with as few axes as its strides allow:
+///
+/// - Every axis of extent 1 has stride 0.
+/// - A Map's axes are sorted as its first output lies in memory, and merged. It has at least one.
+/// - A Reduce's kept axes are merged, and so are its folded ones. It has at least one of each.
+/// - A Matmul's batch axes are merged, and join m where `b` is the same for every batch.
+///
+/// Axes stay as they are where an Expr uses `index`.
+Problem simplify(Problem problem);
+
+}  // namespace baton

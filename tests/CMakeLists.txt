@@ -1,0 +1,20 @@
+find_package(GTest)
+if(NOT GTest_FOUND)
+  baton_missing(GoogleTest "libgtest-dev libgmock-dev" googletest "gtest gmock")
+endif()
+include(GoogleTest)
+
+# One program for each folder. The tests' own code is not worth optimising, and compiles three times as fast without.
+function(baton_add_tests folder)
+  add_executable(${folder}_tests main.cpp)
+  baton_add_folders(${folder}_tests ${folder})
+  target_include_directories(${folder}_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_compile_options(${folder}_tests PRIVATE -O0)
+  target_link_libraries(${folder}_tests PRIVATE baton baton_internal GTest::gtest ${ARGN})
+  gtest_discover_tests(${folder}_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 900)
+endfunction()
+
+baton_add_tests(cpu)
+if(TARGET baton_cuda_headers)
+  baton_add_tests(cuda baton_cuda_headers)
+endif()
