@@ -14,6 +14,13 @@ function(baton_add_tests folder)
   gtest_discover_tests(${folder}_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 900)
 endfunction()
 
+add_library(test_support STATIC)
+baton_add_folders(test_support support)
+target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_options(test_support PRIVATE -O0)
+target_link_libraries(test_support PUBLIC baton baton_internal GTest::gmock)
+
+baton_add_tests(unit test_support)
 baton_add_tests(cpu)
 if(TARGET baton_cuda_headers)
   baton_add_tests(cuda baton_cuda_headers)

@@ -29,7 +29,7 @@ using RouteFilter = std::function<bool(const Route&)>;
 /// Runs each route that `routes_for` gives for the case and that `filter` accepts, packings included, both directly and
 /// in a replay that was recorded on other addresses. Outputs and the workspace start as NaN, every operand lies between
 /// guard bytes at just the alignment that the problem states, and nothing but the outputs' elements may change.
-/// A route whose `prepare` throws Unsupported is left out. A case that no own route takes is a failure.
+/// A vendor's route whose `prepare` throws Unsupported is left out. A case that no own route takes is a failure.
 std::vector<Outcome> check_case(Backend& backend, const Case& test_case, const RouteFilter& filter = {});
 
 }  // namespace baton

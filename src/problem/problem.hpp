@@ -14,6 +14,10 @@ namespace baton {
 /// Wider alignment than this never changes a route, so it is not told apart.
 inline constexpr int full_alignment = 16;
 
+/// The most inputs and outputs, together, and the most scalars that a Problem has.
+inline constexpr int max_operands = 16;
+inline constexpr int max_scalars = 16;
+
 /// A strided view without an address.
 struct Operand : Layout {
   DType dtype = DType::f32;

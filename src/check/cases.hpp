@@ -1,0 +1,53 @@
+// The cases that every device must pass, and the pieces that a back end's own cases are built from.
+#pragma once
+
+#include "check/harness.hpp"
+#include "problem/lower/elementwise.hpp"
+#include "problem/lower/product.hpp"
+#include "problem/lower/reduction.hpp"
+#include "problem/lower/windowed.hpp"
+
+namespace baton {
+
+/// What `baton check` runs.
+std::vector<Case> standard_cases();
+
+namespace cases {
+
+void add_map_cases(std::vector<Case>& all);
+void add_reduce_cases(std::vector<Case>& all);
+void add_matmul_cases(std::vector<Case>& all);
+void add_window_cases(std::vector<Case>& all);
+
+Operand dense(DType dtype, const Dims& shape);
+Operand strided(DType dtype, const Dims& shape, const Dims& strides);
+
+/// `shape` is [n, c, h, w], or [o, c, r, s].
+Operand channels_last(DType dtype, const Dims& shape);
+
+Operand constant(Operand operand);
+
+/// Aligned only to its element.
+Operand unaligned(Operand operand);
+
+/// The case of a lowered op, named for `label` and the problem. The result goes to `out`, if that is given.
+Case from_lowered(std::string_view label, Lowered lowered, std::vector<Scalar> scalars,
+                  const std::optional<Operand>& out);
+
+template <class Op>
+Case of(std::string_view label, const Op& op, const std::vector<Operand>& operands, std::vector<Scalar> scalars = {},
+        const std::optional<Operand>& out = std::nullopt) {
+  return from_lowered(label, op.lower(operands), std::move(scalars), out);
+}
+
+/// The case with a residual laid out as its output added, if asked, and then the named unary function applied.
+Case with_epilogue(Case base, std::string_view function, bool residual);
+
+/// The case with its output written over its last input.
+Case in_place(Case base);
+
+/// The case with NaN at every `period`th element of its first input.
+Case with_nans(Case base, int64_t period);
+
+}  // namespace cases
+}  // namespace baton

@@ -1,0 +1,126 @@
+#include <limits>
+
+#include "check/cases.hpp"
+#include "core/text.hpp"
+#include "problem/slots.hpp"
+
+namespace baton::cases {
+namespace {
+
+using enum DType;
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
+constexpr auto real_edges = std::to_array<double>(
+    {0.0,   -0.0, 1,    -1,   0.5,   -0.5,     1.5,       2.5,
+     -2.5,  2,    3,    -3,   1e-4,  -1e-7,    1e-40,     12,
+     -12,   87,   100,  -100, 200,   -200,     449,       65504,
+     65520, 1e5,  -3e9, 1e19, -3e38, infinity, -infinity, std::numeric_limits<double>::quiet_NaN()});
+constexpr auto integer_edges = std::to_array<double>(
+    {0, 1, -1, 2, -2, 3, 7, -7, 127, -128, 255, 256, 65537, 0x1p31 - 1, -0x1p31, 0x1p40 + 1, -0x1p63, 0x1p63});
+
+/// The first two inputs begin with every pair of edge values. The rest of the data is random.
+Case with_edges(Case base) {
+  base.data = [inputs = base.problem.inputs](int input, int64_t position) -> std::optional<double> {
+    const std::span<const double> edges =
+        is_floating(inputs[input].dtype) ? std::span<const double>{real_edges} : integer_edges;
+    const int64_t count = std::ssize(edges);
+    if (input > 1 || position >= count * count) return std::nullopt;
+    return edges[input == 0 ? position % count : position / count];
+  };
+  return base;
+}
+
+constexpr int64_t edge_case_length = real_edges.size() * real_edges.size() + 283;
+
+Case of_function(std::string_view name, const std::vector<Operand>& operands, std::string_view remark = "",
+                 const std::optional<Operand>& out = std::nullopt) {
+  return of(formatted("{}{}", name, remark), lower::Elementwise{&function_named(name)}, operands, {}, out);
+}
+
+/// Several functions are the outputs of one Map, since a GPU compiles a kernel for each case.
+void add_functions(std::vector<Case>& all, DType dtype) {
+  constexpr int outputs_per_case = 8;
+  const std::vector<Operand> operands(3, dense(dtype, {edge_case_length}));
+  std::vector<Case> groups;
+  for (const Function& function : all_functions()) {
+    if (function.typing == Typing::floating && !is_floating(dtype)) continue;
+    if (function.typing == Typing::numeric && dtype == boolean) continue;
+    if (groups.empty() || groups.back().problem.outputs.size() == outputs_per_case) {
+      groups.push_back({formatted("map {}:", dtype), {Map{}, operands[0].shape, operands}});
+    }
+    const Lowered lowered = lower::Elementwise{&function}.lower(std::span{operands}.first(function.arity));
+    groups.back().problem.outputs.push_back(lowered.problem.outputs.front());
+    groups.back().name += formatted(" {}", function.name);
+  }
+  for (Case& group : groups) {
+    compact_inputs(group.problem);
+    all.push_back(with_edges(std::move(group)));
+  }
+}
+
+Case casts_from(DType from) {
+  const Operand input = dense(from, {edge_case_length});
+  Case casts{formatted("map {}: a cast to each dtype", from), {Map{}, input.shape, {input}}};
+  for (const DType to : all_dtypes)
+    casts.problem.outputs.push_back(lower::Convert{to}.lower({&input, 1}).problem.outputs[0]);
+  return with_edges(casts);
+}
+
+/// Pads by one with zeros, reverses the columns, and adds each row's number.
+Case indexed_load() {
+  const Operand input = dense(f32, {9, 21});
+  const Operand output = dense(f32, {11, 23});
+  const Expr row = Expr::index(0);
+  const Expr value = Expr::load(0, f32, {row - 1, -Expr::index(1) + 21}) + cast(row, f32);
+  return {"map f32: index and guarded load", {Map{}, output.shape, {input}, {{value, output}}}};
+}
+
+Case gathered_rows() {
+  const Operand rows = strided(i64, {50, 40}, {1, 0});
+  const Operand output = dense(f16, {50, 40});
+  const Expr value = Expr::load(1, f16, {Expr::read(0, i64), Expr::index(1)});
+  return {"map f16: gather, partly out of range",
+          {Map{}, output.shape, {rows, dense(f16, {700, 40})}, {{value, output}}}};
+}
+
+void add_layouts(std::vector<Case>& all, DType dtype) {
+  const auto add = [&](std::string_view remark, const Operand& x, const Operand& y, std::optional<Operand> out = {}) {
+    all.push_back(of_function("add", {x, y}, remark, out));
+  };
+  add(", no axes", dense(dtype, {}), dense(dtype, {}));
+  add(", long", dense(dtype, {300007}), dense(dtype, {300007}));
+  add(", unaligned", unaligned(dense(dtype, {1031})), dense(dtype, {1031}), unaligned(dense(dtype, {1031})));
+  add(", row and column", dense(dtype, {67, 1}), dense(dtype, {129}));
+  add(", many short rows", dense(dtype, {66000, 3}), dense(dtype, {3}));
+  add(", transposed", dense(dtype, {70, 136}), strided(dtype, {70, 136}, {1, 70}));
+  add(", reversed", strided(dtype, {33, 16}, {-16, -1}), strided(dtype, {33, 16}, {40, 2}));
+  add(", into a strided view", dense(dtype, {5, 8}), dense(dtype, {5, 8}), strided(dtype, {5, 8}, {-48, 3}));
+  add(", six axes", strided(dtype, {2, 3, 2, 3, 2, 5}, {1, 2, 6, 12, 36, 72}), dense(dtype, {2, 1, 2, 1, 2, 5}));
+  all.push_back(of("planar to channels-last", lower::Convert{dtype}, {dense(f32, {2, 3, 17, 19})}, {},
+                   channels_last(dtype, {2, 3, 17, 19})));
+  all.push_back(in_place(of_function("multiply", {dense(dtype, {40, 1}), dense(dtype, {40, 100})})));
+  all.push_back(with_nans(of_function("relu", {dense(dtype, {17})}), 5));
+
+  const Operand channels = dense(f32, {24});
+  const std::vector parameters{channels_last(dtype, {2, 24, 5, 7}), channels, channels, channels, channels};
+  all.push_back(of("batch_norm", lower::BatchNorm{true, true}, parameters, {1.5}));
+}
+
+}  // namespace
+
+void add_map_cases(std::vector<Case>& all) {
+  for (const DType dtype : {f32, f16, bf16, f64, i64, i32, u8, boolean}) add_functions(all, dtype);
+  for (const DType dtype : all_dtypes) all.push_back(casts_from(dtype));
+  for (const DType dtype : {f32, f16}) add_layouts(all, dtype);
+  all.push_back(indexed_load());
+  all.push_back(gathered_rows());
+
+  using enum lower::Place;
+  const lower::Elementwise clamp{&function_named("clamp"), {tensor, real, integer}};
+  all.push_back(of("clamp to scalars", clamp, {dense(bf16, {999})}, {-0.25, 1}));
+  const lower::Elementwise add{&function_named("add"), {integer, tensor}};
+  all.push_back(of("add a scalar past 2^53", add, {dense(i64, {99})}, {(int64_t{1} << 60) + 1}));
+}
+
+}  // namespace baton::cases

@@ -1,0 +1,83 @@
+#include "check/cases.hpp"
+#include "core/text.hpp"
+
+namespace baton::cases {
+namespace {
+
+using enum DType;
+using lower::Conv2d;
+using lower::Pool2d;
+
+/// As a graph has it: channels-last, with a constant filter and bias.
+Case layer(std::string_view label, DType dtype, const Dims& image, const Dims& filter, const Conv2d& op) {
+  return of(label, op,
+            {channels_last(dtype, image), constant(dense(dtype, filter)), constant(dense(dtype, {filter[0]}))});
+}
+
+/// A model's first layer, which narrows a planar f32 image as it loads it.
+Case stem(DType dtype) {
+  Case first = layer("stem", dtype, {1, 3, 37, 40}, {64, 3, 7, 7}, {.stride = 2, .padding = 3});
+  first.problem.inputs[0] = with_axes(dense(f32, {1, 3, 37, 40}), {0, 2, 3, 1});
+  std::get<Conv>(first.problem.kind).image.value = cast(Expr::read(0, f32), dtype);
+  return with_epilogue(first, "relu", false);
+}
+
+Case transposed(DType dtype) {
+  Case spread = of("image dilation", Conv2d{.padding = 2},
+                   {channels_last(dtype, {1, 16, 9, 13}), channels_last(dtype, {8, 16, 3, 3})});
+  Conv& conv = std::get<Conv>(spread.problem.kind);
+  spread.problem.inputs[0] = dense(dtype, {1, 5, 5, 16});
+  conv.image.shape = spread.problem.inputs[0].shape;
+  conv.image_dilation = {2, 3};
+  return spread;
+}
+
+void add_common_convolutions(std::vector<Case>& all, DType dtype) {
+  all.push_back(with_epilogue(layer("padded", dtype, {2, 32, 13, 14}, {72, 32, 3, 3}, {.padding = 1}), "relu", true));
+  all.push_back(of("planar, uneven padding", Conv2d{.stride = {2, 1}, .padding = {0, 3, 1, 2}, .dilation = {1, 2}},
+                   {dense(dtype, {2, 5, 11, 9}), dense(dtype, {7, 5, 2, 4})}, {}, dense(dtype, {2, 7, 7, 6})));
+}
+
+void add_convolutions(std::vector<Case>& all, DType dtype) {
+  all.push_back(stem(dtype));
+  all.push_back(layer("pointwise", dtype, {3, 64, 9, 9}, {136, 64, 1, 1}, {}));
+  all.push_back(layer("pointwise", dtype, {1, 64, 14, 15}, {64, 64, 1, 1}, {.stride = 2}));
+  all.push_back(with_epilogue(layer("deep", dtype, {1, 256, 7, 7}, {64, 256, 3, 3}, {.padding = 1}), "silu", false));
+  all.push_back(layer("dilated", dtype, {1, 16, 17, 12}, {24, 16, 3, 3}, {.stride = 2, .padding = 2, .dilation = 2}));
+  all.push_back(layer("grouped", dtype, {2, 32, 8, 8}, {48, 8, 3, 3}, {.padding = 1, .groups = 4}));
+  all.push_back(layer("depthwise", dtype, {2, 40, 15, 13}, {40, 1, 3, 3}, {.stride = 2, .padding = 1, .groups = 40}));
+  all.push_back(layer("depthwise, doubled", dtype, {1, 5, 9, 9}, {10, 1, 5, 5}, {.padding = 2, .groups = 5}));
+  all.push_back(layer("padding past the window", dtype, {1, 8, 3, 3}, {8, 8, 2, 2}, {.padding = 3}));
+  all.push_back(layer("wide", dtype, {1, 2, 1, 66000}, {2, 2, 1, 3}, {}));
+  all.push_back(layer("no channels", dtype, {1, 0, 4, 4}, {3, 0, 3, 3}, {}));
+  all.push_back(with_nans(
+      with_epilogue(layer("padded", dtype, {1, 16, 12, 12}, {16, 16, 3, 3}, {.padding = 1}), "relu", false), 999));
+  all.push_back(of("unaligned and reversed", Conv2d{.padding = 1},
+                   {unaligned(channels_last(dtype, {1, 8, 6, 7})), strided(dtype, {8, 8, 3, 3}, {72, 9, -3, -1})}));
+  all.push_back(transposed(dtype));
+}
+
+void add_pools(std::vector<Case>& all, DType dtype) {
+  const Operand image = channels_last(dtype, {2, 40, 13, 12});
+  all.push_back(with_nans(of("max", Pool2d{.size = 3, .stride = 2, .padding = 1}, {image}), 97));
+  all.push_back(of("max, planar, ceil", Pool2d{.size = {2, 3}, .stride = 2, .dilation = 2, .ceil_mode = true},
+                   {dense(dtype, {2, 3, 10, 12})}));
+  Pool2d average{.size = 4, .stride = 2, .padding = {1, 1, 0, 2}, .pooling = Pooling::average, .ceil_mode = true};
+  all.push_back(with_epilogue(of("average", average, {unaligned(image)}), "tanh", true));
+  average.pooling = Pooling::average_with_padding;
+  all.push_back(of("average with padding", average, {image}));
+}
+
+}  // namespace
+
+void add_window_cases(std::vector<Case>& all) {
+  for (const DType dtype : {f32, f16, bf16, f64}) {
+    add_common_convolutions(all, dtype);
+    add_pools(all, dtype);
+  }
+  for (const DType dtype : {f32, f16}) add_convolutions(all, dtype);
+  all.push_back(of("integers", Conv2d{.padding = 1}, {channels_last(u8, {1, 16, 6, 6}), dense(i8, {8, 16, 3, 3})}));
+  all.push_back(of("max of i8", Pool2d{.size = 3, .padding = 1}, {channels_last(i8, {1, 9, 6, 6})}));
+}
+
+}  // namespace baton::cases

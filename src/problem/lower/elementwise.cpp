@@ -1,0 +1,129 @@
+#include "problem/lower/elementwise.hpp"
+
+#include <algorithm>
+
+#include "core/text.hpp"
+#include "problem/lower/promotion.hpp"
+#include "problem/slots.hpp"
+
+namespace baton::lower {
+namespace {
+
+DType dtype_at(Place place) {
+  if (place == Place::real) return DType::f64;
+  return place == Place::integer ? DType::i64 : DType::boolean;
+}
+
+bool is_broadcast(const Layout& layout) {
+  for (int axis = 0; axis < layout.rank(); ++axis) {
+    if (layout.strides[axis] == 0 && layout.shape[axis] > 1) return true;
+  }
+  return false;
+}
+
+DType common_dtype(const Elementwise& op, Operands operands) {
+  const Function& function = *op.function;
+  if (function.typing == Typing::logical) return DType::boolean;
+  Promotion promotion;
+  auto operand = operands.begin();
+  for (int place = 0; place < function.arity; ++place) {
+    const bool is_tensor = op.places[place] == Place::tensor;
+    if (place > 0 || function.typing != Typing::choice) {
+      is_tensor ? promotion.add(*operand) : promotion.add_number(dtype_at(op.places[place]));
+    }
+    if (is_tensor) ++operand;
+  }
+  const DType dtype = promotion.dtype();
+  if (function.typing == Typing::numeric && dtype == DType::boolean) {
+    fail<InvalidType>("{}: does not take bool. Cast it first", function.name);
+  }
+  return function.typing == Typing::floating && !is_floating(dtype) ? DType::f32 : dtype;
+}
+
+/// The dtype in which the function sees its argument number `place`.
+DType argument_dtype(const Elementwise& op, int place, DType common) {
+  const Typing typing = op.function->typing;
+  if (typing == Typing::logical || (typing == Typing::choice && place == 0)) return DType::boolean;
+  // A number may lie outside the tensor's range, where wrapping it would turn the answer round.
+  const bool has_integer = std::ranges::find(op.places, Place::integer) != op.places.end();
+  if (typing == Typing::comparison && has_integer && !is_floating(common)) return DType::i64;
+  return common == DType::boolean ? DType::i32 : common;
+}
+
+}  // namespace
+
+Place place_of(const Scalar& number) {
+  if (number.dtype() == DType::f64) return Place::real;
+  return number.dtype() == DType::i64 ? Place::integer : Place::boolean;
+}
+
+Lowered start_map(std::string_view op, Operands operands) {
+  Lowered lowered;
+  for (const Operand& operand : operands) {
+    const std::optional<Dims> shape = broadcast_shapes(lowered.problem.shape, operand.shape);
+    if (!shape) fail("{}: shapes {} and {} don't broadcast", op, lowered.problem.shape, operand.shape);
+    lowered.problem.shape = *shape;
+  }
+  return lowered;
+}
+
+void finish_map(Lowered& lowered, const Expr& value, DType dtype) {
+  const Problem& problem = lowered.problem;
+  const Dims axes = identity_axes(problem.shape.size());
+  const auto model = std::ranges::find_if_not(problem.inputs, is_broadcast);
+  lowered.set_result(value, dtype, problem.shape, model == problem.inputs.end() ? axes : memory_order(*model), axes);
+}
+
+Lowered Elementwise::lower(Operands operands) const {
+  Lowered lowered = start_map(function->name, operands);
+  const DType common = common_dtype(*this, operands);
+  const bool compares = function->typing == Typing::comparison;
+
+  std::vector<Expr> arguments;
+  auto operand = operands.begin();
+  int scalar = 0;
+  for (int place = 0; place < function->arity; ++place) {
+    const DType dtype = argument_dtype(*this, place, common);
+    const bool is_real_as_flag = places[place] == Place::real && dtype == DType::boolean;
+    const Expr argument = places[place] == Place::tensor
+                              ? add_broadcast_input(lowered.problem, *operand++, dtype)
+                              : promoted(Expr::scalar(scalar++, is_real_as_flag ? DType::f64 : dtype), dtype);
+    // Without rounding, an f16 tensor that was filled with 0.1 would not equal 0.1.
+    arguments.push_back(compares && is_floating(dtype) ? cast(argument, dtype) : argument);
+  }
+  finish_map(lowered, function->build(arguments), compares ? DType::boolean : common);
+  return lowered;
+}
+
+Lowered Convert::lower(Operands operands) const {
+  Lowered lowered = start_map("cast", operands);
+  const Expr value = cast(add_input(lowered.problem, operands[0]), dtype);
+  const Dims axes = identity_axes(operands[0].rank());
+  lowered.set_result(value, dtype, operands[0].shape, to_row_major ? axes : memory_order(operands[0]), axes);
+  return lowered;
+}
+
+Lowered BatchNorm::lower(Operands operands) const {
+  const Operand& input = operands[0];
+  require_floating("batch_norm", input.dtype);
+  if (input.rank() < 2) fail("batch_norm: input is {}, but needs a batch axis and a channel axis", input.shape);
+
+  Lowered lowered = start_map("batch_norm", operands.first(1));
+  const Expr x = add_input(lowered.problem, input);
+  Dims channel_axis = Dims::filled(input.rank() - 1, -1);
+  channel_axis[0] = 0;
+  const auto next_parameter = [&](std::string_view name) {
+    const Operand& parameter = operands[lowered.problem.inputs.size()];
+    if (parameter.shape != Dims{input.shape[1]}) {
+      fail("batch_norm: {} is {}, but input {} has {} channels", name, parameter.shape, input.shape, input.shape[1]);
+    }
+    return add_broadcast_input(lowered.problem, with_axes(parameter, channel_axis), input.dtype);
+  };
+  const Expr mean = next_parameter("running_mean");
+  const Expr deviation = call(Op::sqrt, {next_parameter("running_var") + Expr::scalar(0, input.dtype)});
+  const Expr scaled = (x - mean) * ((has_weight ? next_parameter("weight") : constant_like(x, 1)) / deviation);
+  finish_map(lowered, has_bias ? scaled + next_parameter("bias") : scaled, input.dtype);
+  return lowered;
+}
+
+}  // namespace baton::lower

@@ -1,0 +1,29 @@
+// Ops that lower to a Matmul, and what they share with convolution.
+#pragma once
+
+#include "problem/lower/lowered.hpp"
+
+namespace baton::lower {
+
+/// `alpha * a @ b + beta * old + bias`, with NumPy's rules for batches and vectors. Operands: a and b, then the bias
+/// and the old output if present. Scalars: alpha and beta, if present.
+struct Product {
+  bool transpose_a = false;
+  bool transpose_b = false;
+  bool has_alpha = false;
+  bool has_beta = false;
+  bool has_bias = false;
+  bool has_out_dtype = false;
+  DType out_dtype = DType::f32;
+  Precision precision = Precision::f32;
+
+  Lowered lower(Operands operands) const;
+};
+
+/// Adds the two factors of a product as inputs, and returns them as sources of a dtype pair that a core takes.
+std::array<Source, 2> add_factors(std::string_view op, Problem& problem, const Operand& left, const Operand& right);
+
+/// The factors' dtype, or its compute type where that is of one byte and would not hold the sum.
+DType product_dtype(const Source& factor);
+
+}  // namespace baton::lower

@@ -1,0 +1,152 @@
+#include "problem/lower/reduction.hpp"
+
+#include <algorithm>
+#include <bitset>
+
+#include "core/text.hpp"
+#include "problem/slots.hpp"
+
+namespace baton::lower {
+namespace {
+
+using AxisSet = std::bitset<max_rank>;
+
+AxisSet checked_axes(std::string_view op, const AxisList& list, const Dims& shape) {
+  AxisSet set;
+  for (int axis = 0; axis < shape.size() && list.count < 0; ++axis) set.set(axis);
+  for (int entry = 0; entry < list.count; ++entry) {
+    const int axis = checked_axis(op, list.axes[entry], shape);
+    if (set[axis]) fail("{}: axis {} is given twice", op, axis);
+    set.set(axis);
+  }
+  return set;
+}
+
+/// A Reduce under construction, whose axes are those of `order` with the folded ones moved to the end.
+class Builder {
+ public:
+  Builder(const Operand& input, AxisSet folded, const Dims& order) : input_(input), order_(order) {
+    std::ranges::stable_partition(order_, [&](int64_t axis) { return !folded[axis]; });
+    lowered.problem.shape = permuted(input.shape, order_);
+    lowered.problem.kind = Reduce{.axes = static_cast<int>(folded.count())};
+    x = add_input(lowered.problem, with_axes(input, order_));
+  }
+
+  Expr reduce(Combine combine, const Expr& value) {
+    std::vector<Reduction>& reductions = std::get<Reduce>(lowered.problem.kind).reductions;
+    reductions.push_back({combine, value});
+    return Expr::result(static_cast<int>(reductions.size()) - 1, reductions.back().dtype());
+  }
+
+  int64_t folded_count() const {
+    const Dims& shape = lowered.problem.shape;
+    return element_count(shape.slice(shape.size() - lowered.problem.as<Reduce>()->axes, shape.size()));
+  }
+
+  /// The count of folded elements, as an argument in `slot`, so that one kernel serves every size.
+  Expr count_in(int slot) {
+    lowered.scalars.emplace_back(static_cast<double>(folded_count()));
+    return Expr::scalar(slot, x.dtype());
+  }
+
+  Expr add_parameter(std::string_view op, std::string_view name, const Operand& parameter) {
+    const std::optional<Layout> layout = broadcast_to(parameter, input_.shape);
+    if (!layout) fail("{}: {} is {}, but input is {}", op, name, parameter.shape, input_.shape);
+    return add_broadcast_input(lowered.problem, with_axes(viewed(parameter, *layout), order_), input_.dtype);
+  }
+
+  Lowered finish_like_input(const Expr& value) {
+    lowered.set_result(value, input_.dtype, input_.shape, memory_order(input_), order_);
+    return std::move(lowered);
+  }
+
+  Lowered finish_folded(const Expr& value, DType dtype, AxisSet folded, bool keepdims) {
+    Dims shape;
+    Dims result_axis_of = input_.shape;
+    for (int axis = 0; axis < input_.rank(); ++axis) {
+      result_axis_of[axis] = folded[axis] ? -1 : shape.size();
+      if (keepdims || !folded[axis]) shape.push_back(folded[axis] ? 1 : input_.shape[axis]);
+    }
+    lowered.set_result(value, dtype, shape, identity_axes(shape.size()), permuted(result_axis_of, order_));
+    return std::move(lowered);
+  }
+
+  Lowered lowered;
+  Expr x;
+
+ private:
+  const Operand& input_;
+  Dims order_;
+};
+
+}  // namespace
+
+std::string_view to_string(Statistic statistic) {
+  static constexpr std::array<std::string_view, 5> names{"sum", "mean", "max", "min", "argmax"};
+  return names.at(static_cast<int>(statistic));
+}
+
+AxisList AxisList::of(std::string_view op, const Dims& axes) {
+  AxisList list{.count = 0};
+  for (const int64_t axis : axes) {
+    if (axis < -max_rank || axis >= max_rank) fail("{}: axis {} is out of range", op, axis);
+    list.axes[list.count++] = static_cast<std::int8_t>(axis);
+  }
+  return list;
+}
+
+Lowered Fold::lower(Operands operands) const {
+  const std::string_view op = to_string(statistic);
+  const Operand& input = operands[0];
+  const AxisSet folded = checked_axes(op, axes, input.shape);
+  Builder builder{input, folded, statistic == Statistic::argmax ? identity_axes(input.rank()) : memory_order(input)};
+  const Expr& x = builder.x;
+
+  if (statistic == Statistic::sum) {
+    const DType dtype = is_floating(input.dtype) ? input.dtype : DType::i64;
+    return builder.finish_folded(builder.reduce(Combine::sum, promoted(x, dtype)), dtype, folded, keepdims);
+  }
+  if (statistic == Statistic::mean) {
+    require_floating(op, input.dtype);
+    return builder.finish_folded(builder.reduce(Combine::sum, x) / builder.count_in(0), input.dtype, folded, keepdims);
+  }
+  if (builder.folded_count() == 0) fail("{}: there are no elements to choose from: the shape is {}", op, input.shape);
+  const Expr number = input.dtype == DType::boolean ? cast(x, DType::i32) : x;
+  if (statistic == Statistic::argmax) {
+    return builder.finish_folded(builder.reduce(Combine::argmax, number), DType::i64, folded, keepdims);
+  }
+  const Combine combine = statistic == Statistic::max ? Combine::max : Combine::min;
+  return builder.finish_folded(builder.reduce(combine, number), input.dtype, folded, keepdims);
+}
+
+Lowered Softmax::lower(Operands operands) const {
+  const std::string_view op = take_log ? "log_softmax" : "softmax";
+  const Operand& input = operands[0];
+  require_floating(op, input.dtype);
+  Builder builder{input, checked_axes(op, axes, input.shape), memory_order(input)};
+  const Expr shifted = builder.x - builder.reduce(Combine::max, builder.x);
+  const Expr power = call(Op::exp, {shifted});
+  const Expr total = builder.reduce(Combine::sum, power);
+  return builder.finish_like_input(take_log ? shifted - call(Op::log, {total})
+                                            : power * (constant_like(total, 1) / total));
+}
+
+Lowered Normalize::lower(Operands operands) const {
+  const std::string_view op = centres ? "layer_norm" : "rms_norm";
+  const Operand& input = operands[0];
+  require_floating(op, input.dtype);
+  AxisSet folded;
+  for (int64_t axis = -axis_count; axis < 0; ++axis) folded.set(checked_axis(op, axis, input.shape));
+
+  // The variance is taken about the mean, in a pass of its own: the mean of squares less the squared mean cancels.
+  Builder builder{input, folded, memory_order(input)};
+  const Expr count = builder.count_in(1);
+  const Expr centred = centres ? builder.x - builder.reduce(Combine::sum, builder.x) / count : builder.x;
+  const Expr variance = builder.reduce(Combine::sum, centred * centred) / count;
+  Expr value = centred * (constant_like(count, 1) / call(Op::sqrt, {variance + Expr::scalar(0, input.dtype)}));
+  if (has_weight) value = value * builder.add_parameter(op, "weight", operands[1]);
+  if (has_bias) value = value + builder.add_parameter(op, "bias", operands.back());
+  return builder.finish_like_input(value);
+}
+
+}  // namespace baton::lower

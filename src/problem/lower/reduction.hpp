@@ -1,0 +1,47 @@
+// Ops that lower to a Reduce.
+#pragma once
+
+#include "problem/lower/lowered.hpp"
+
+namespace baton::lower {
+
+enum class Statistic : std::uint8_t { sum, mean, max, min, argmax };
+
+std::string_view to_string(Statistic statistic);
+
+/// Some of a tensor's axes, as its caller named them.
+struct AxisList {
+  std::array<std::int8_t, max_rank> axes{};
+  std::int8_t count = -1;  ///< -1 stands for every axis.
+
+  /// Throws InvalidArgument for an axis that no tensor has.
+  static AxisList of(std::string_view op, const Dims& axes);
+};
+
+struct Fold {
+  Statistic statistic = Statistic::sum;
+  AxisList axes;
+  bool keepdims = false;
+
+  Lowered lower(Operands operands) const;
+};
+
+struct Softmax {
+  AxisList axes;
+  bool take_log = false;
+
+  Lowered lower(Operands operands) const;
+};
+
+/// Layer norm, or without centring RMS norm, over the last axes. Operands: the input, then the weight and the bias if
+/// present, which broadcast to it. Scalar: eps.
+struct Normalize {
+  std::int8_t axis_count = 1;
+  bool centres = true;
+  bool has_weight = false;
+  bool has_bias = false;
+
+  Lowered lower(Operands operands) const;
+};
+
+}  // namespace baton::lower

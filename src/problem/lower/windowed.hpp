@@ -1,0 +1,34 @@
+// Ops that slide a window over an image, which is [n, c, h, w] or [c, h, w].
+#pragma once
+
+#include "baton/window.hpp"
+#include "problem/lower/lowered.hpp"
+
+namespace baton::lower {
+
+/// Operands: the input and the filter [o, c / groups, r, s], then the bias if present. The result is channels-last.
+struct Conv2d {
+  Pair stride = 1;
+  Padding padding = 0;
+  Pair dilation = 1;
+  int64_t groups = 1;
+  Precision precision = Precision::f32;
+  std::array<char, 7> unused{};
+
+  Lowered lower(Operands operands) const;
+};
+
+/// The result is laid out as the input.
+struct Pool2d {
+  Pair size = 1;
+  Pair stride = 1;
+  Padding padding = 0;
+  Pair dilation = 1;
+  Pooling pooling = Pooling::max;
+  bool ceil_mode = false;
+  std::array<char, 6> unused{};
+
+  Lowered lower(Operands operands) const;
+};
+
+}  // namespace baton::lower

@@ -1,0 +1,159 @@
+#include "problem/reference/reference.hpp"
+
+#include <cmath>
+
+#include "problem/reference/cores.hpp"
+
+namespace baton::reference {
+namespace {
+
+struct Inputs {
+  std::span<const Operand> operands;
+  std::span<const std::byte* const> data;
+  std::span<const Scalar> scalars;
+
+  Number at(int input, const Dims& index) const {
+    const Operand& operand = operands[input];
+    return load_number(operand.dtype, data[input] + offset_of(index, operand.strides) * size_of(operand.dtype));
+  }
+};
+
+/// Evaluates one Expr, an instruction at a time.
+class Evaluator {
+ public:
+  Evaluator(const Expr& value, const Inputs& inputs)
+      : code_(flatten({&value, 1}).instructions), inputs_(inputs), values_(code_.size()) {}
+
+  Number at(const Dims& index, std::span<const Number> results) {
+    for (std::size_t i = 0; i < code_.size(); ++i) values_[i] = step(code_[i], index, results);
+    return values_.back();
+  }
+
+ private:
+  Number step(const Instruction& instruction, const Dims& index, std::span<const Number> results) const {
+    const std::vector<int>& arguments = instruction.arguments;
+    switch (instruction.op) {
+      case Op::constant: return number_of(instruction.value, instruction.dtype);
+      case Op::scalar: return number_of(inputs_.scalars[instruction.slot], instruction.dtype);
+      case Op::index: return Number::of_integer(index[instruction.slot]);
+      case Op::read: return inputs_.at(instruction.slot, index);
+      case Op::load: return guarded_load(instruction);
+      case Op::result: return results[instruction.slot];
+      case Op::cast: return convert(values_[arguments[0]], code_[arguments[0]].dtype, instruction.dtype);
+      case Op::select: return choose(values_[arguments[0]], values_[arguments[1]], values_[arguments[2]]);
+      default:
+        return compute(instruction.op, compute_type(code_[arguments[0]].dtype), values_[arguments.front()],
+                       values_[arguments.back()]);
+    }
+  }
+
+  Number guarded_load(const Instruction& instruction) const {
+    const Dims& shape = inputs_.operands[instruction.slot].shape;
+    Dims index = shape;
+    for (int axis = 0; axis < shape.size(); ++axis) {
+      index[axis] = values_[instruction.arguments[axis]].integer;
+      if (index[axis] < 0 || index[axis] >= shape[axis]) return {};
+    }
+    return inputs_.at(instruction.slot, index);
+  }
+
+  std::vector<Instruction> code_;
+  const Inputs& inputs_;
+  Numbers values_;
+};
+
+/// `value` at each index of `shape`. Each run of `run` indices shares the next `width` of `results`.
+Numbers tabulate(const Expr& value, const Dims& shape, const Inputs& inputs, std::span<const Number> results = {},
+                 int64_t width = 0, int64_t run = 1) {
+  Evaluator evaluator{value, inputs};
+  Numbers values(element_count(shape));
+  Dims index = Dims::filled(shape.size(), 0);
+  for (int64_t position = 0; position < std::ssize(values); ++position, next_index(index, shape)) {
+    values[position] = evaluator.at(index, results.subspan(position / run * width, width));
+  }
+  return values;
+}
+
+int64_t folded_count(const Dims& shape, const Reduce& reduce) {
+  return element_count(shape.slice(shape.size() - reduce.axes, shape.size()));
+}
+
+/// For each row, the result of each reduction.
+Numbers reduce_rows(const Problem& problem, const Reduce& reduce, const Inputs& inputs) {
+  const int64_t rows = element_count(problem.shape.slice(0, problem.shape.size() - reduce.axes));
+  const int64_t run = folded_count(problem.shape, reduce);
+  const int64_t width = std::ssize(reduce.reductions);
+  Numbers results(rows * width);
+  for (int64_t pass = 0; pass < width; ++pass) {
+    const auto& [how, value] = reduce.reductions[pass];
+    const Numbers values = tabulate(value, problem.shape, inputs, results, width, run);
+    for (int64_t row = 0; row < rows; ++row) {
+      results[row * width + pass] =
+          combine(how, compute_type(value.dtype()), std::span{values}.subspan(row * run, run));
+    }
+  }
+  return results;
+}
+
+}  // namespace
+
+std::vector<Numbers> evaluate(const Problem& problem, std::span<const std::byte* const> data,
+                              std::span<const Scalar> scalars) {
+  if (element_count(problem.outputs.front().operand.shape) == 0) return std::vector<Numbers>(problem.outputs.size());
+  const Inputs inputs{problem.inputs, data, scalars};
+  const auto* reduce = problem.as<Reduce>();
+
+  Numbers results;
+  int64_t width = 0;
+  if (reduce != nullptr) {
+    results = reduce_rows(problem, *reduce, inputs);
+    width = std::ssize(reduce->reductions);
+  } else if (problem.as<Map>() == nullptr) {
+    std::vector<Numbers> sources;
+    for (const Source* source : sources_of(problem)) sources.push_back(tabulate(source->value, source->shape, inputs));
+    results = evaluate_core(problem, sources);
+    width = 1;
+  }
+
+  std::vector<Numbers> outputs;
+  for (const Output& output : problem.outputs) {
+    const Dims& shape = output.operand.shape;
+    outputs.push_back(
+        tabulate(output.value, shape, inputs, results, width, reduce != nullptr ? folded_count(shape, *reduce) : 1));
+  }
+  return outputs;
+}
+
+void store(const Numbers& values, const Operand& operand, std::byte* data) {
+  Dims index = Dims::filled(operand.rank(), 0);
+  for (const Number& value : values) {
+    std::byte* element = data + offset_of(index, operand.strides) * size_of(operand.dtype);
+    is_floating(operand.dtype) ? store_real(operand.dtype, element, value.real)
+                               : store_integer(operand.dtype, element, value.integer);
+    next_index(index, operand.shape);
+  }
+}
+
+double tolerance(const Number& expected, DType dtype) {
+  return expected.error + 2 * unit_roundoff(dtype) * std::abs(expected.real) + smallest_step(dtype);
+}
+
+bool agrees(const Number& expected, DType dtype, const std::byte* element) {
+  const Number actual = load_number(dtype, element);
+  if (!is_floating(dtype)) {
+    const int64_t exact = wrap_to(dtype, expected.integer);
+    const bool is_near = expected.error > 0 && std::abs(actual.real - static_cast<double>(exact)) <= expected.error;
+    return actual.integer == exact || is_near;
+  }
+  if (std::isfinite(actual.real) && std::isfinite(expected.real)) {
+    return std::abs(actual.real - expected.real) <= tolerance(expected, dtype);
+  }
+  // Either end of the range may be what overflowed.
+  for (const double end : {expected.real - expected.error, expected.real + expected.error}) {
+    const double rounded = round_to(dtype, std::isfinite(expected.real) ? end : expected.real);
+    if (rounded == actual.real || (std::isnan(rounded) && std::isnan(actual.real))) return true;
+  }
+  return false;
+}
+
+}  // namespace baton::reference

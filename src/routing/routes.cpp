@@ -1,0 +1,198 @@
+#include "routing/routes.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/text.hpp"
+#include "problem/lower/lowered.hpp"
+#include "problem/simplify.hpp"
+#include "problem/slots.hpp"
+#include "routing/sequence.hpp"
+#include "routing/tidy.hpp"
+
+namespace baton {
+namespace {
+
+Offers offers_for(const Backend& backend, const Problem& problem) {
+  Offers offers;
+  backend.offer(simplify(problem), offers);
+  return offers;
+}
+
+int64_t bytes_of(const Operand& dense) { return reach_of(dense).last * size_of(dense.dtype); }
+
+/// A problem, and where its operands lie.
+struct Part {
+  Problem problem;
+  std::vector<Location> inputs;
+  std::vector<Location> outputs;
+
+  Expr add(const Operand& operand, Location location) {
+    inputs.push_back(location);
+    return add_input(problem, operand);
+  }
+
+  void compact() { inputs = picked(inputs, compact_inputs(problem)); }
+
+  Piece run_by(Route route) const {
+    Piece piece{std::move(route), inputs};
+    piece.operands.insert(piece.operands.end(), outputs.begin(), outputs.end());
+    return piece;
+  }
+};
+
+/// A problem from which Maps are peeled off, to run before and after what is left of it.
+class Splitter {
+ public:
+  Splitter(const Backend& backend, const Problem& problem) : backend_(backend), core_{problem} {
+    const int inputs = static_cast<int>(problem.inputs.size());
+    for (int slot = 0; slot < inputs + problem.outputs.size(); ++slot) {
+      (slot < inputs ? core_.inputs : core_.outputs).push_back({slot});
+    }
+  }
+
+  /// Each returns whether there was anything to peel off.
+  bool stage_sources() {
+    bool has_staged = false;
+    for (Source* source : sources_of(core_.problem)) {
+      const std::optional<int> input = plain_input(*source);
+      if (input && (is_tidy(core_.problem, core_.problem.inputs[*input]) || element_count(source->shape) == 0))
+        continue;
+      stage(*source);
+      has_staged = true;
+    }
+    core_.compact();
+    return has_staged;
+  }
+
+  bool split_outputs() {
+    Problem& problem = core_.problem;
+    const Operand& output = problem.outputs.front().operand;
+    if (has_plain_output(problem) && is_tidy(problem, output) && output.dtype == result_type(problem)) return false;
+
+    const Operand result = tidy_result(problem);
+    const Location temporary = reserve(bytes_of(result));
+    Part epilogue = core_;
+    epilogue.problem.kind = Map{};
+    const Expr stored = epilogue.add(result, temporary);
+    rewrite_values(epilogue.problem,
+                   [&](const Expr& node) { return node.op() == Op::result ? std::optional{stored} : std::nullopt; });
+    epilogue.compact();
+    after_.push_back(as_piece(epilogue));
+
+    problem.outputs = {{Expr::result(0, result.dtype), result}};
+    core_.outputs = {temporary};
+    core_.compact();
+    return true;
+  }
+
+  /// The back end's answer to what is left, with each route wrapped in the Maps.
+  Offers offers() const {
+    Offers offers = offers_for(backend_, core_.problem);
+    for (Route& route : offers.routes) {
+      std::vector<Piece> pieces = before_;
+      pieces.push_back(core_.run_by(route));
+      pieces.insert(pieces.end(), after_.begin(), after_.end());
+      route = in_sequence(route, std::move(pieces), temporary_bytes_);
+    }
+    return offers;
+  }
+
+ private:
+  void stage(Source& source) {
+    Operand staged = tidy_source(core_.problem, source);
+    Part copy{{Map{}, staged.shape, core_.problem.inputs, {{source.value, staged}}}, core_.inputs};
+    copy.compact();
+    if (staged.shape != source.shape) {
+      for (Operand& input : copy.problem.inputs) input.shape = staged.shape;
+    }
+
+    const bool is_empty = element_count(staged.shape) == 0;
+    staged.constant =
+        !is_empty && copy.inputs.size() == 1 && copy.problem.inputs.front().constant && scalar_count(copy.problem) == 0;
+    const Location location = staged.constant ? copy.inputs.front() : reserve(bytes_of(staged));
+    copy.outputs = {location};
+    if (!is_empty) before_.push_back(as_piece(copy));
+    if (staged.constant) {
+      before_.back().packed_format = key_of(copy.problem);
+      before_.back().packed_bytes = bytes_of(staged);
+    }
+    source.value = core_.add(viewed(staged, broadcast_to(staged, source.shape).value()), location);
+  }
+
+  Location reserve(int64_t bytes) {
+    return {.offset = std::exchange(temporary_bytes_, temporary_bytes_ + round_up(bytes, allocation_alignment))};
+  }
+
+  Piece as_piece(const Part& map) const {
+    Offers offers = offers_for(backend_, map.problem);
+    std::erase_if(offers.routes, [](const Route& route) { return route.specialised || route.vendor; });
+    if (offers.routes.empty()) {
+      fail<Unsupported>("{}: {}", backend_.description().id, offers.refusals.empty() ? "" : offers.refusals[0].reason);
+    }
+    return map.run_by(*std::ranges::min_element(offers.routes, {}, &Route::predicted_seconds));
+  }
+
+  const Backend& backend_;
+  Part core_;
+  std::vector<Piece> before_;
+  std::vector<Piece> after_;
+  int64_t temporary_bytes_ = 0;
+};
+
+bool has_family(const std::vector<Route>& routes, std::string_view family) {
+  return std::ranges::any_of(routes, [&](const Route& route) { return family_of(route.name) == family; });
+}
+
+void add_sequences(const Backend& backend, const Problem& problem, Offers& offers) {
+  Splitter splitter{backend, problem};
+  std::vector<Route> added;
+  if (splitter.stage_sources()) {
+    Offers staged = splitter.offers();
+    for (Route& route : staged.routes) {
+      // Copying first is only worth a trial where it is expected to gain.
+      const auto direct = std::ranges::find(offers.routes, route.name, &Route::name);
+      if (direct != offers.routes.end() && direct->predicted_seconds <= route.predicted_seconds) continue;
+      route.name += "+stage";
+      added.push_back(std::move(route));
+    }
+    offers.refusals = std::move(staged.refusals);
+  }
+  offers.routes.insert(offers.routes.end(), added.begin(), added.end());
+  added.clear();
+
+  const auto is_served = [&](const Refusal& refusal) { return has_family(offers.routes, refusal.family); };
+  if (!std::ranges::all_of(offers.refusals, is_served) && splitter.split_outputs()) {
+    Offers split = splitter.offers();
+    for (Route& route : split.routes) {
+      if (has_family(offers.routes, family_of(route.name))) continue;
+      route.name += "+split";
+      added.push_back(std::move(route));
+    }
+    offers.refusals = std::move(split.refusals);
+  }
+  offers.routes.insert(offers.routes.end(), added.begin(), added.end());
+  std::erase_if(offers.refusals, is_served);
+}
+
+}  // namespace
+
+std::string_view family_of(std::string_view route) { return route.substr(0, route.find_first_of("/+")); }
+
+Offers routes_for(const Backend& backend, const Problem& problem) {
+  const Problem simple = simplify(problem);
+  Offers offers;
+  backend.offer(simple, offers);
+  // Where the device can't even run the Maps, its own refusals say why.
+  if (!sources_of(simple).empty()) {
+    try {
+      add_sequences(backend, simple, offers);
+    } catch (const Unsupported& error) {
+      offers.refuse("sequences", error.what());
+    }
+  }
+  std::ranges::stable_sort(offers.routes, {}, &Route::predicted_seconds);
+  return offers;
+}
+
+}  // namespace baton

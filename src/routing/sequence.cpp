@@ -1,0 +1,77 @@
+#include "routing/sequence.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "problem/problem.hpp"
+
+namespace baton {
+namespace {
+
+class SequenceLauncher final : public Launcher {
+ public:
+  struct Step {
+    std::shared_ptr<const Launcher> launcher;
+    std::vector<Location> operands;
+  };
+
+  SequenceLauncher(std::vector<Step> steps, int64_t temporary_bytes)
+      : steps_(std::move(steps)), temporary_bytes_(temporary_bytes) {}
+
+  void launch(const Arguments& arguments, Queue& queue) const override {
+    std::array<Address, max_operands> addresses;
+    for (const Step& step : steps_) {
+      std::ranges::transform(step.operands, addresses.begin(), [&](const Location& location) {
+        return location.operand == Location::workspace ? arguments.workspace + location.offset
+                                                       : arguments.operands[location.operand];
+      });
+      step.launcher->launch(
+          {std::span{addresses}.first(step.operands.size()), arguments.scalars, arguments.workspace + temporary_bytes_},
+          queue);
+    }
+  }
+
+ private:
+  std::vector<Step> steps_;
+  int64_t temporary_bytes_;
+};
+
+Prepared prepare_pieces(const std::vector<Piece>& pieces, int64_t temporary_bytes) {
+  Prepared whole{.workspace_bytes = temporary_bytes};
+  std::vector<SequenceLauncher::Step> steps;
+  for (const Piece& piece : pieces) {
+    Prepared prepared = piece.route.prepare();
+    if (!piece.packed_format.empty()) {
+      whole.packings.push_back(
+          {piece.operands.front().operand, piece.packed_format, piece.packed_bytes, prepared.launcher});
+      continue;
+    }
+    for (Packing& packing : prepared.packings) {
+      packing.input = piece.operands[packing.input].operand;
+      whole.packings.push_back(std::move(packing));
+    }
+    whole.workspace_bytes = std::max(whole.workspace_bytes, temporary_bytes + prepared.workspace_bytes);
+    steps.push_back({std::move(prepared.launcher), piece.operands});
+  }
+  whole.launcher = std::make_shared<SequenceLauncher>(std::move(steps), temporary_bytes);
+  return whole;
+}
+
+}  // namespace
+
+Route in_sequence(const Route& core, std::vector<Piece> pieces, int64_t temporary_bytes) {
+  Route route = core;
+  route.predicted_seconds = 0;
+  for (const Piece& piece : pieces)
+    route.predicted_seconds += piece.packed_format.empty() ? piece.route.predicted_seconds : 0;
+
+  const auto shared = std::make_shared<const std::vector<Piece>>(std::move(pieces));
+  route.is_ready = [shared] {
+    return std::ranges::all_of(*shared,
+                               [](const Piece& piece) { return !piece.route.is_ready || piece.route.is_ready(); });
+  };
+  route.prepare = [shared, temporary_bytes] { return prepare_pieces(*shared, temporary_bytes); };
+  return route;
+}
+
+}  // namespace baton

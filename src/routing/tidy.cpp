@@ -1,0 +1,58 @@
+#include "routing/tidy.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "problem/slots.hpp"
+
+namespace baton {
+namespace {
+
+Operand padded_matrices(const Dims& shape, DType dtype, bool is_column_major) {
+  const int last = shape.size() - 1;
+  Dims order = identity_axes(shape.size());
+  if (is_column_major) std::swap(order[last - 1], order[last]);
+  Dims padded = shape;
+  padded[order[last]] = round_up(padded[order[last]], full_alignment / size_of(dtype));
+  return {{shape, dense_in_order(padded, order).strides}, dtype};
+}
+
+}  // namespace
+
+bool is_tidy(const Problem& problem, const Operand& operand) {
+  if (operand.alignment < full_alignment) return false;
+  if (problem.as<Matmul>() == nullptr) return is_row_major(operand);
+  const int last = operand.rank() - 1;
+  const int inner = operand.strides[last - 1] == 1 && operand.strides[last] != 1 ? last - 1 : last;
+  for (int axis = 0; axis <= last; ++axis) {
+    const int64_t stride = operand.strides[axis];
+    if (operand.shape[axis] == 1) continue;
+    const int64_t least = axis < last - 1 ? 0 : operand.shape[inner];
+    if (axis == inner ? stride != 1 : stride < least || stride * size_of(operand.dtype) % full_alignment != 0)
+      return false;
+  }
+  return true;
+}
+
+Operand tidy_source(const Problem& problem, const Source& source) {
+  if (problem.as<Matmul>() == nullptr) return {row_major(source.shape), source.dtype()};
+  const std::vector<Operand> inputs = picked(problem.inputs, inputs_used_by({&source.value, 1}));
+  if (inputs.empty() || contains(source.value, Op::index) || contains(source.value, Op::load)) {
+    return padded_matrices(source.shape, source.dtype(), false);
+  }
+  Dims shape = source.shape;
+  const int last = shape.size() - 1;
+  for (int axis = 0; axis < last - 1; ++axis) {
+    if (std::ranges::all_of(inputs, [&](const Operand& input) { return input.strides[axis] == 0; })) shape[axis] = 1;
+  }
+  const Dims& strides = inputs.front().strides;
+  const bool is_column_major = strides[last - 1] != 0 && std::abs(strides[last - 1]) < std::abs(strides[last]);
+  return padded_matrices(shape, source.dtype(), is_column_major);
+}
+
+Operand tidy_result(const Problem& problem) {
+  if (problem.as<Matmul>() != nullptr) return padded_matrices(problem.shape, result_type(problem), false);
+  return {row_major(problem.shape), result_type(problem)};
+}
+
+}  // namespace baton

@@ -1,0 +1,67 @@
+// A device for testing what lies above the seam. Its memory is the host's, its routes run the reference, and a test
+// scripts how they are predicted, how long they take and how they fail.
+#pragma once
+
+#include <atomic>
+#include <deque>
+
+#include "backend/backend.hpp"
+
+namespace baton::test {
+
+struct FakeRoute {
+  std::string name;
+  double predicted_seconds = 1e-6;
+  double seconds = 1e-6;  ///< On the device's clock, which only launches advance.
+  bool vendor = false;
+  bool specialised = false;
+  bool needs_compiling = false;  ///< It is not ready until it has been prepared for some problem.
+  bool takes_only_tidy_cores = false;
+  bool packs_constants = false;
+  bool fails_to_prepare = false;
+  bool fails_to_launch = false;
+
+  /// Runs after the launch, to spoil what it wrote.
+  std::function<void(const Problem&, const Arguments&)> sabotage;
+};
+
+struct FakeCounts {
+  std::atomic<int> prepared{0};
+  std::atomic<int> launched{0};
+  std::atomic<int> packed{0};
+};
+
+class FakeBackend final : public Backend {
+ public:
+  /// Each fake has a fingerprint of its own, unless `fingerprint` names one.
+  explicit FakeBackend(std::vector<FakeRoute> routes = {{"fake.reference"}}, std::string fingerprint = "");
+
+  const Description& description() const override { return description_; }
+  Capabilities capabilities() const override { return {.family = "Fake"}; }
+  std::vector<LibraryStatus> libraries() const override { return {}; }
+  std::string fingerprint() const override { return fingerprint_; }
+  std::unique_ptr<Memory> allocate(int64_t bytes, StorageMode mode) override;
+  std::unique_ptr<Memory> register_host(void* data, int64_t bytes) override;
+  std::unique_ptr<Queue> make_queue() override;
+  std::unique_ptr<Queue> wrap_queue(void* /*native*/) override { return make_queue(); }
+  void offer(const Problem& problem, Offers& offers) const override;
+  std::unique_ptr<Replay> record(std::vector<BoundStep> steps) override;
+
+  const FakeCounts& counts(int route) const { return counts_[route]; }
+
+  std::atomic<int> allocations{0};
+  std::atomic<int64_t> live_bytes{0};
+  std::atomic<int64_t> capacity_bytes{int64_t{1} << 40};
+  std::atomic<int> waits_between_queues{0};
+  std::atomic<int> synchronizations{0};
+  std::atomic<bool> is_capturing{false};
+  mutable std::atomic<double> clock{0};
+
+ private:
+  std::vector<FakeRoute> routes_;
+  mutable std::deque<FakeCounts> counts_;
+  std::string fingerprint_;
+  Description description_;
+};
+
+}  // namespace baton::test
