@@ -30,6 +30,7 @@ struct Description {
   /// Any host pointer is an Address's base, and queues finish their work before they return.
   bool is_host = false;
   Performance performance;
+  bool unified_memory = false;  ///< As in Capabilities.
 };
 
 /// A compiler or vendor library that the back end opens at run time.
