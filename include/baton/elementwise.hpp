@@ -1,0 +1,112 @@
+// Elementwise ops. Their arguments broadcast, and at least one is a tensor. See ops.hpp for what all ops share.
+#pragma once
+
+#include "baton/routing.hpp"
+
+namespace baton {
+
+/// A tensor or a number, for the length of one call.
+class Argument {
+ public:
+  Argument(const Tensor& tensor) : tensor_(&tensor) {}
+  template <std::convertible_to<Scalar> Number>
+  Argument(Number number) : number_(number) {}
+
+  /// Null for a number.
+  const Tensor* tensor() const { return tensor_; }
+  Scalar number() const { return number_; }
+
+ private:
+  const Tensor* tensor_ = nullptr;
+  Scalar number_;
+};
+
+/// Applies the function named as one of those below, such as "relu". The rest of this file is shorthand for it.
+Tensor elementwise(std::string_view function, std::initializer_list<Argument> arguments, const CallOptions& call = {});
+
+#define BATON_UNARY(name) \
+  inline Tensor name(const Tensor& x, const CallOptions& call = {}) { return elementwise(#name, {x}, call); }
+#define BATON_BINARY(name) \
+  inline Tensor name(Argument x, Argument y, const CallOptions& call = {}) { return elementwise(#name, {x, y}, call); }
+
+BATON_BINARY(add)
+BATON_BINARY(subtract)
+BATON_BINARY(multiply)
+BATON_BINARY(divide)     // Of integers it gives f32.
+BATON_BINARY(remainder)  // With the divisor's sign.
+BATON_BINARY(pow)
+BATON_BINARY(minimum)  // NaN goes through this and `maximum`.
+BATON_BINARY(maximum)
+BATON_UNARY(negative)
+BATON_UNARY(abs)
+BATON_UNARY(sign)
+BATON_UNARY(floor)
+BATON_UNARY(ceil)
+BATON_UNARY(round)  // Ties go to even.
+BATON_UNARY(reciprocal)
+BATON_UNARY(sqrt)
+BATON_UNARY(exp)
+BATON_UNARY(log)
+BATON_UNARY(sin)
+BATON_UNARY(cos)
+BATON_UNARY(erf)
+
+BATON_BINARY(equal)
+BATON_BINARY(not_equal)
+BATON_BINARY(less)
+BATON_BINARY(less_equal)
+BATON_BINARY(greater)
+BATON_BINARY(greater_equal)
+BATON_BINARY(logical_and)
+BATON_BINARY(logical_or)
+BATON_UNARY(logical_not)
+
+BATON_UNARY(relu)  // NaN goes through.
+BATON_UNARY(sigmoid)
+BATON_UNARY(tanh)
+BATON_UNARY(silu)
+BATON_UNARY(gelu)       // The exact form, with erf.
+BATON_UNARY(gelu_tanh)  // PyTorch's approximate="tanh".
+BATON_UNARY(softplus)
+BATON_UNARY(hardsigmoid)
+BATON_UNARY(hardswish)
+
+#undef BATON_UNARY
+#undef BATON_BINARY
+
+inline Tensor leaky_relu(const Tensor& x, double negative_slope = 0.01, const CallOptions& call = {}) {
+  return elementwise("leaky_relu", {x, negative_slope}, call);
+}
+
+inline Tensor elu(const Tensor& x, double alpha = 1, const CallOptions& call = {}) {
+  return elementwise("elu", {x, alpha}, call);
+}
+
+inline Tensor clamp(const Tensor& x, Argument low, Argument high, const CallOptions& call = {}) {
+  return elementwise("clamp", {x, low, high}, call);
+}
+
+inline Tensor where(const Tensor& condition, Argument if_true, Argument if_false, const CallOptions& call = {}) {
+  return elementwise("where", {condition, if_true, if_false}, call);
+}
+
+template <class Left, class Right>
+concept HasTensor = (std::same_as<Left, Tensor> || std::same_as<Right, Tensor>) &&
+                    std::convertible_to<Left, Argument> && std::convertible_to<Right, Argument>;
+
+#define BATON_OPERATOR(symbol, name)                      \
+  template <class Left, HasTensor<Left> Right>            \
+  Tensor operator symbol(const Left& x, const Right& y) { \
+    return name(x, y);                                    \
+  }
+
+BATON_OPERATOR(+, add)
+BATON_OPERATOR(-, subtract)
+BATON_OPERATOR(*, multiply)
+BATON_OPERATOR(/, divide)
+
+#undef BATON_OPERATOR
+
+inline Tensor operator-(const Tensor& x) { return negative(x); }
+
+}  // namespace baton

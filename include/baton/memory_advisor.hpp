@@ -1,0 +1,83 @@
+// The memory advisor: which storage mode suits a use, what it gains, and how much copying was saved.
+#pragma once
+
+#include <string>
+
+#include "baton/buffer.hpp"
+#include "baton/log.hpp"
+
+namespace baton {
+
+enum class UsagePattern : std::uint8_t {
+  read_only,          ///< The host writes it once, and the device reads it many times.
+  streaming,          ///< The host writes it, and the device reads it once.
+  frequent_transfer,  ///< It goes back and forth.
+  host_visible,       ///< The host must be able to address it.
+  device_only,
+  temporary,
+};
+
+struct MemoryOptions {
+  bool pinned = false;
+  bool mapped = false;
+  bool write_combined = false;
+  bool unified = false;
+  bool coherent = false;
+  bool cached = false;
+  bool host_visible = false;
+  bool device_local = false;
+  bool zeroed = false;
+};
+
+struct DeviceInfo {
+  std::string id;
+  std::string hardware;
+  Capabilities capabilities;
+};
+
+/// Counted for the device, by all advisors and by the library itself.
+struct MemoryStatistics {
+  std::int64_t zero_copy_operations = 0;
+  std::int64_t zero_copy_bytes = 0;
+  double mean_zero_copy_bytes = 0;
+  std::int64_t copied_bytes = 0;  ///< Between the host and the device.
+
+  /// What copying as many pieces of the mean size would have taken, by the calibration.
+  double saved_microseconds = 0;
+};
+
+/// Many threads may use it at once.
+class MemoryAdvisor {
+ public:
+  explicit MemoryAdvisor(const Device& device = Device::best(), Logger logger = {});
+
+  DeviceInfo device_info() const;
+  bool is_apple_silicon() const;
+  bool is_unified_memory() const;
+
+  StorageMode best_mode(UsagePattern pattern) const;
+  StorageMode best_mode(const MemoryOptions& options) const;
+
+  /// A buffer in the best mode.
+  Buffer allocate(std::int64_t bytes, UsagePattern pattern) const;
+  Buffer allocate(std::int64_t bytes, const MemoryOptions& options) const;
+
+  /// Lets the device use the caller's memory where it lies. The memory must outlive the buffer and its copies, the
+  /// last of which waits for the work on it.
+  Buffer register_host(void* data, std::int64_t bytes) const;
+
+  /// How many times as fast a kernel gets through host data in the best mode as after a copy from ordinary memory. It
+  /// is 1 where the best mode needs that copy too. The first call on a machine calibrates, which takes under a second.
+  double estimate_gain(std::int64_t bytes, UsagePattern pattern) const;
+
+  /// Counts a use without a copy that Baton can't see, such as by the caller's own kernel.
+  void track_zero_copy(std::int64_t bytes) const;
+
+  MemoryStatistics statistics() const;
+
+ private:
+  Device device_;
+  Logger logger_;
+};
+
+}  // namespace baton

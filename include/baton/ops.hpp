@@ -1,0 +1,118 @@
+// The ops. Each runs at once on real tensors, and records a node on a graph's. They take the names and arguments of
+// torch.nn.functional, dtypes promote as in PyTorch, and axes are as in NumPy. Any strides will do. Bad arguments throw
+// InvalidArgument or InvalidType before anything is written.
+#pragma once
+
+#include "baton/routing.hpp"
+#include "baton/window.hpp"
+
+namespace baton {
+
+struct MatmulOptions {
+  bool transpose_a = false;
+  bool transpose_b = false;
+  double alpha = 1;
+
+  /// Anything but 0 needs `out`, whose old values it scales and adds. With 0 they are never read.
+  double beta = 0;
+
+  /// The default is that of `out`, or else the inputs', with i32 for 8-bit integers and f32 for fp8.
+  std::optional<DType> out_dtype;
+
+  /// The default is f32, or the graph's.
+  std::optional<Precision> precision;
+};
+
+/// `alpha * a @ b + beta * out`. Leading axes are batches and broadcast, and either side may be a vector.
+Tensor matmul(const Tensor& a, const Tensor& b, const MatmulOptions& options = {}, const CallOptions& call = {});
+
+/// `input @ weight.T + bias`.
+Tensor linear(const Tensor& input, const Tensor& weight, const std::optional<Tensor>& bias = std::nullopt,
+              const CallOptions& call = {});
+
+struct Conv2dOptions {
+  Pair stride = 1;
+  Padding padding = 0;
+  Pair dilation = 1;
+  std::int64_t groups = 1;
+  std::optional<Precision> precision;
+};
+
+/// `input` is indexed [n, c, h, w] or [c, h, w], and `weight` [o, c / groups, r, s]. A new result lies channels-last in
+/// memory, which is what the next convolution reads fastest.
+Tensor conv2d(const Tensor& input, const Tensor& weight, const std::optional<Tensor>& bias = std::nullopt,
+              const Conv2dOptions& options = {}, const CallOptions& call = {});
+
+struct MaxPool2dOptions {
+  std::optional<Pair> stride;  ///< The default is the kernel's size.
+  Padding padding = 0;
+  Pair dilation = 1;
+  bool ceil_mode = false;
+};
+
+struct AvgPool2dOptions {
+  std::optional<Pair> stride;  ///< The default is the kernel's size.
+  Padding padding = 0;
+  Pair dilation = 1;
+  bool ceil_mode = false;
+  bool count_include_pad = true;
+};
+
+Tensor max_pool2d(const Tensor& input, Pair kernel_size, const MaxPool2dOptions& options = {},
+                  const CallOptions& call = {});
+Tensor avg_pool2d(const Tensor& input, Pair kernel_size, const AvgPool2dOptions& options = {},
+                  const CallOptions& call = {});
+
+struct NormOptions {
+  std::optional<Tensor> weight;
+  std::optional<Tensor> bias;
+  double eps = 1e-5;
+};
+
+/// For inference: along axis 1, with the given statistics.
+Tensor batch_norm(const Tensor& input, const Tensor& running_mean, const Tensor& running_var,
+                  const NormOptions& options = {}, const CallOptions& call = {});
+
+/// Over the last axes, which must be `normalized_shape`.
+Tensor layer_norm(const Tensor& input, const Dims& normalized_shape, const NormOptions& options = {},
+                  const CallOptions& call = {});
+Tensor rms_norm(const Tensor& input, const Dims& normalized_shape, const NormOptions& options = {},
+                const CallOptions& call = {});
+
+Tensor softmax(const Tensor& input, std::int64_t axis = -1, const CallOptions& call = {});
+Tensor log_softmax(const Tensor& input, std::int64_t axis = -1, const CallOptions& call = {});
+
+/// One axis, several, or by default all.
+class Axes {
+ public:
+  Axes() = default;
+  Axes(std::int64_t axis) : list_(Dims{axis}) {}
+  Axes(std::initializer_list<std::int64_t> axes) : list_(axes) {}
+  Axes(const Dims& axes) : list_(axes) {}
+
+  const std::optional<Dims>& list() const { return list_; }
+
+ private:
+  std::optional<Dims> list_;
+};
+
+struct ReduceOptions {
+  Axes axis;
+  bool keepdims = false;
+};
+
+/// Integers sum to i64. NaN goes through `max` and `min`, and is the greatest for `argmax`, which gives the first of
+/// equals.
+Tensor sum(const Tensor& input, const ReduceOptions& options = {}, const CallOptions& call = {});
+Tensor mean(const Tensor& input, const ReduceOptions& options = {}, const CallOptions& call = {});
+Tensor max(const Tensor& input, const ReduceOptions& options = {}, const CallOptions& call = {});
+Tensor min(const Tensor& input, const ReduceOptions& options = {}, const CallOptions& call = {});
+Tensor argmax(const Tensor& input, const ReduceOptions& options = {}, const CallOptions& call = {});
+
+/// Always a copy. Floating values round to nearest; to an integer they go toward zero, with NaN as 0.
+Tensor cast(const Tensor& input, DType dtype, const CallOptions& call = {});
+
+/// Copies `source`, broadcast and cast as needed, into `destination`. The two may overlap, or be on different devices.
+void copy(const Tensor& source, const Tensor& destination, const std::optional<Stream>& stream = std::nullopt);
+
+}  // namespace baton

@@ -1,0 +1,69 @@
+#include "core/text.hpp"
+#include "runtime/device_state.hpp"
+
+namespace baton {
+namespace {
+
+/// Holds the owner of the caller's memory.
+class OwnedMemory final : public Memory {
+ public:
+  OwnedMemory(void* native, std::shared_ptr<void> owner) : native_(native), owner_(std::move(owner)) {}
+
+  Address address() const override { return {native_}; }
+  std::byte* host() const override { return nullptr; }
+
+ private:
+  void* native_;
+  std::shared_ptr<void> owner_;
+};
+
+int64_t checked_size(int64_t bytes) {
+  if (bytes < 0) fail("a buffer can't have {} bytes", bytes);
+  return bytes;
+}
+
+// Even an empty buffer has an address, so that no back end meets a null one.
+int64_t allocation_size(int64_t bytes) { return std::max<int64_t>(checked_size(bytes), 1); }
+
+}  // namespace
+
+Buffer Inside::buffer_over(const Device& device, std::shared_ptr<Block> block, int64_t bytes) {
+  Buffer buffer{device};
+  const Address address = block->memory().address();
+  buffer.native_ = address.base;
+  buffer.native_offset_ = address.offset;
+  buffer.host_ = block->memory().host();
+  buffer.size_ = bytes;
+  buffer.mode_ = block->mode();
+  buffer.block_ = std::move(block);
+  return buffer;
+}
+
+Buffer::Buffer(const Device& device, int64_t bytes, StorageMode mode)
+    : Buffer(Inside::buffer_over(device, Inside::state(device).pool().take(allocation_size(bytes), mode), bytes)) {}
+
+Buffer Buffer::wrap(const Device& device, void* native, int64_t bytes, std::shared_ptr<void> owner) {
+  if (native == nullptr && bytes != 0) fail("a buffer of {} bytes was given a null pointer", bytes);
+  Buffer buffer{device};
+  buffer.native_ = native;
+  buffer.size_ = checked_size(bytes);
+  if (Inside::state(device).is_host()) buffer.host_ = static_cast<std::byte*>(native);
+  if (owner)
+    buffer.block_ =
+        std::make_shared<Block>(std::make_unique<OwnedMemory>(native, std::move(owner)), bytes, buffer.mode_);
+  return buffer;
+}
+
+Buffer allocate_unpooled(const Device& device, int64_t bytes) {
+  return Inside::buffer_over(
+      device, Inside::state(device).pool().allocate(allocation_size(bytes), StorageMode::device_private), bytes);
+}
+
+Buffer register_host(const Device& device, void* data, int64_t bytes) {
+  if (data == nullptr || bytes <= 0)
+    fail("register_host: needs a pointer and a positive size, but got {} bytes", bytes);
+  std::unique_ptr<Memory> memory = Inside::state(device).backend().register_host(data, bytes);
+  return Inside::buffer_over(device, std::make_shared<Block>(std::move(memory), bytes, StorageMode::shared), bytes);
+}
+
+}  // namespace baton

@@ -1,0 +1,79 @@
+#include "runtime/buffer_pool.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "core/text.hpp"
+
+namespace baton {
+namespace {
+
+constexpr int64_t max_idle_bytes = int64_t{2} << 30;
+
+// More than any machine has, and little enough that rounding it up can't overflow.
+constexpr int64_t max_block_bytes = int64_t{1} << 50;
+
+/// Eight sizes to each doubling, so that near sizes share blocks and at most an eighth is wasted.
+int64_t size_class(int64_t bytes) {
+  const auto step = static_cast<int64_t>(std::bit_floor(static_cast<std::uint64_t>(bytes)) / 8);
+  return round_up(bytes, std::max(step, allocation_alignment));
+}
+
+}  // namespace
+
+std::unique_ptr<Block> BufferPool::allocate(int64_t bytes, StorageMode mode) {
+  if (bytes > max_block_bytes)
+    fail<OutOfMemory>("{}: can't allocate {}", backend_.description().id, format_bytes(bytes));
+  try {
+    return std::make_unique<Block>(backend_.allocate(bytes, mode), bytes, mode);
+  } catch (const OutOfMemory&) {
+    release_all();
+    return std::make_unique<Block>(backend_.allocate(bytes, mode), bytes, mode);
+  }
+}
+
+std::shared_ptr<Block> BufferPool::take(int64_t bytes, StorageMode mode) {
+  if (bytes > max_idle_bytes) return allocate(bytes, mode);
+  const int64_t size = size_class(bytes);
+  std::unique_ptr<Block> block;
+  {
+    const std::scoped_lock lock{mutex_};
+    if (const auto shelf = shelves_.find({size, mode}); shelf != shelves_.end() && !shelf->second.blocks.empty()) {
+      block = std::move(shelf->second.blocks.back());
+      shelf->second.blocks.pop_back();
+      idle_bytes_ -= size;
+    }
+  }
+  if (!block) block = allocate(size, mode);
+  // Streams order themselves after the block's last work, but the host would write to it at once.
+  if (mode != StorageMode::device_private) block->wait_until_idle();
+  return {block.release(), [this](Block* freed) { give_back(std::unique_ptr<Block>{freed}); }};
+}
+
+void BufferPool::give_back(std::unique_ptr<Block> block) {
+  std::unique_lock lock{mutex_};
+  Shelf& shelf = shelves_[{block->bytes(), block->mode()}];
+  idle_bytes_ += block->bytes();
+  shelf.last_use = ++clock_;
+  shelf.blocks.push_back(std::move(block));
+  if (idle_bytes_ <= max_idle_bytes) return;
+  lock.unlock();
+  release_down_to(max_idle_bytes);
+}
+
+void BufferPool::release_down_to(int64_t bytes) {
+  // Freeing may wait for the device, so it happens after the lock is released.
+  std::vector<std::unique_ptr<Block>> released;
+  const std::scoped_lock lock{mutex_};
+  while (idle_bytes_ > bytes) {
+    const auto oldest = std::ranges::min_element(shelves_, {}, [](const auto& entry) { return entry.second.last_use; });
+    std::vector<std::unique_ptr<Block>>& blocks = oldest->second.blocks;
+    for (; !blocks.empty() && idle_bytes_ > bytes; blocks.pop_back()) {
+      idle_bytes_ -= blocks.back()->bytes();
+      released.push_back(std::move(blocks.back()));
+    }
+    if (blocks.empty()) shelves_.erase(oldest);
+  }
+}
+
+}  // namespace baton

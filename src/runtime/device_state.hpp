@@ -1,0 +1,92 @@
+// What the library keeps for each device, for as long as the process lives.
+#pragma once
+
+#include <optional>
+
+#include "core/store.hpp"
+#include "runtime/buffer_pool.hpp"
+#include "runtime/inside.hpp"
+
+namespace baton {
+
+/// A value made at first use, by one thread. If making it throws, the next use tries again.
+template <class T>
+class Lazy {
+ public:
+  template <class Make>
+  T& get(const Make& make) {
+    if (!is_made_.load(std::memory_order_acquire)) {
+      const std::scoped_lock lock{mutex_};
+      if (!value_) value_.emplace(make());
+      is_made_.store(true, std::memory_order_release);
+    }
+    return *value_;
+  }
+
+ private:
+  std::atomic<bool> is_made_{false};
+  std::mutex mutex_;
+  std::optional<T> value_;
+};
+
+struct Traffic {
+  std::atomic<int64_t> zero_copy_operations{0};
+  std::atomic<int64_t> zero_copy_bytes{0};
+  std::atomic<int64_t> copied_bytes{0};
+
+  void count_zero_copy(int64_t bytes) {
+    ++zero_copy_operations;
+    zero_copy_bytes += bytes;
+  }
+};
+
+class DeviceState {
+ public:
+  explicit DeviceState(std::shared_ptr<Backend> backend)
+      : backend_(std::move(backend)), is_host_(backend_->description().is_host), pool_(*backend_) {}
+
+  Backend& backend() const { return *backend_; }
+  bool is_host() const { return is_host_; }
+  const Performance& performance() const { return backend_->description().performance; }
+  BufferPool& pool() { return pool_; }
+  const Store& store() const { return store_; }
+  Traffic& traffic() { return traffic_; }
+
+  const Capabilities& capabilities();
+  const Stream& stream();
+
+  /// What the store's keys for this device begin with.
+  const std::string& store_prefix();
+
+  /// Baton can't know when a graph that its caller captured is gone, so what that graph uses is never freed.
+  void keep_for_captured_work(std::shared_ptr<const void> resource);
+
+  /// For the ops that are given no orchestrator.
+  Lazy<std::shared_ptr<Routers>> default_routers;
+
+ private:
+  std::shared_ptr<Backend> backend_;
+  bool is_host_;
+  BufferPool pool_;
+  Store store_ = Store::from_environment();
+  Traffic traffic_;
+  Lazy<Capabilities> capabilities_;
+  Lazy<Stream> stream_;
+  Lazy<std::string> store_prefix_;
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<const void>> captured_;
+};
+
+/// Makes a device of a back end. It is never destroyed, so it can be used until the process ends.
+Device adopt(std::shared_ptr<Backend> backend);
+
+/// For each kind of device that this machine lacks, its name and why.
+std::vector<std::pair<std::string, std::string>> missing_backends();
+
+/// A buffer outside the pool. See `BufferPool::allocate`.
+Buffer allocate_unpooled(const Device& device, int64_t bytes);
+
+/// The caller's host memory as a buffer of `device`.
+Buffer register_host(const Device& device, void* data, int64_t bytes);
+
+}  // namespace baton

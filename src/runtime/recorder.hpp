@@ -1,0 +1,39 @@
+// How a graph's tensors reach their graph, which lies above everything here.
+#pragma once
+
+#include "baton/routing.hpp"
+#include "problem/lower/lowered.hpp"
+#include "runtime/views.hpp"
+
+namespace baton {
+
+/// One call of an op, with nothing borrowed from its caller.
+struct RecordedOp {
+  std::string name;
+  Lowering lower;
+  std::vector<Tensor> inputs;
+  std::vector<Scalar> scalars;
+  std::optional<Tensor> out;
+  std::string route;
+  std::optional<Tuning> tuning;
+  std::optional<Precision> precision;
+};
+
+class Recorder {
+ public:
+  virtual ~Recorder() = default;
+
+  /// Each checks its arguments, and gives a new tensor of the graph.
+  virtual Tensor record(RecordedOp op) = 0;
+  virtual Tensor record_view(std::string_view name, const Tensor& base, View view) = 0;
+};
+
+struct GraphValue {
+  std::weak_ptr<Recorder> graph;
+  int64_t node = 0;
+
+  /// Throws InvalidArgument if the graph is gone.
+  std::shared_ptr<Recorder> recorder() const;
+};
+
+}  // namespace baton

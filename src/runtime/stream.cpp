@@ -1,0 +1,43 @@
+#include "core/log.hpp"
+#include "runtime/device_state.hpp"
+
+namespace baton {
+
+void StreamState::synchronize() {
+  const Ticket before = issued_;
+  queue_->synchronize();
+  for (Ticket done = done_; done < before && !done_.compare_exchange_weak(done, before);) {
+  }
+}
+
+std::shared_ptr<const Event> StreamState::fence() {
+  const std::scoped_lock lock{mutex_};
+  return last_event_ ? last_event_ : queue_->record(Timing::off);
+}
+
+void StreamState::retire() {
+  const std::scoped_lock lock{mutex_};
+  try {
+    if (!is_known_done(issued_) && !queue_->is_capturing()) last_event_ = queue_->record(Timing::off);
+  } catch (const Error& error) {
+    log_message(LogLevel::warning, "a wrapped stream failed: {}", error.what());
+  }
+  if (!last_event_) done_ = issued_.load();
+}
+
+Stream::Stream(const Device& device)
+    : state_(std::make_shared<StreamState>(Inside::state(device), Inside::state(device).backend().make_queue())) {}
+
+Stream Stream::wrap(const Device& device, void* native) {
+  const auto state =
+      std::make_shared<StreamState>(Inside::state(device), Inside::state(device).backend().wrap_queue(native));
+  return Stream{{state.get(), [state](StreamState* last_handle) { last_handle->retire(); }}};
+}
+
+Device Stream::device() const { return Inside::handle(state_->device()); }
+
+void* Stream::native() const { return state_->queue().native(); }
+
+void Stream::synchronize() const { state_->synchronize(); }
+
+}  // namespace baton
