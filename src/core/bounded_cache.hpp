@@ -1,0 +1,52 @@
+// A map from text to shared values that forgets what has not been used for long.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <utility>
+
+#include "core/hash.hpp"
+
+namespace baton {
+
+/// It holds two generations. A hit moves an entry to the young one, and when that is full the old one goes.
+template <class Value>
+class BoundedCache {
+ public:
+  explicit BoundedCache(std::size_t generation_size) : generation_size_(generation_size) {}
+
+  /// `make` runs without the lock, so it may be slow. If two threads make one value, the first to finish wins.
+  template <class Make>
+  std::shared_ptr<Value> get(std::string_view key, const Make& make) {
+    std::unique_lock lock{mutex_};
+    if (const auto found = young_.find(key); found != young_.end()) return found->second;
+    const auto aged = old_.find(key);
+    std::shared_ptr<Value> value = aged == old_.end() ? nullptr : aged->second;
+    lock.unlock();
+    if (!value) value = make();
+
+    Map forgotten;
+    lock.lock();
+    if (young_.size() >= generation_size_) forgotten = std::exchange(old_, std::exchange(young_, {}));
+    value = young_.try_emplace(std::string{key}, std::move(value)).first->second;
+    lock.unlock();
+    return value;
+  }
+
+ private:
+  struct Hash {
+    using is_transparent = void;
+    std::size_t operator()(std::string_view key) const { return hash64(key); }
+  };
+  using Map = std::unordered_map<std::string, std::shared_ptr<Value>, Hash, std::equal_to<>>;
+
+  std::size_t generation_size_;
+  std::mutex mutex_;
+  Map young_;
+  Map old_;
+};
+
+}  // namespace baton

@@ -1,0 +1,28 @@
+#include "ops/apply.hpp"
+
+#include "core/text.hpp"
+#include "runtime/inside.hpp"
+#include "runtime/recorder.hpp"
+
+namespace baton {
+
+Tensor record(const OpCall& call, Lowering lower, const CallOptions& options, std::optional<Precision> precision) {
+  if (options.stream || !options.device.empty() || options.orchestrator != nullptr || options.explanation != nullptr) {
+    fail("{}: on a graph's tensors it takes no stream, device, orchestrator or explanation. Those are the graph's",
+         call.name);
+  }
+  RecordedOp op{.name = std::string{call.name},
+                .lower = std::move(lower),
+                .scalars = {call.scalars.begin(), call.scalars.end()},
+                .out = options.out,
+                .route = options.route,
+                .tuning = options.tuning,
+                .precision = precision};
+  for (const Tensor* input : call.inputs) op.inputs.push_back(*input);
+  const auto recorded = std::ranges::find_if(op.inputs, &Tensor::is_recorded);
+  const std::shared_ptr<Recorder> recorder =
+      Inside::value(recorded != op.inputs.end() ? *recorded : op.out.value())->recorder();
+  return recorder->record(std::move(op));
+}
+
+}  // namespace baton

@@ -1,0 +1,43 @@
+// The one way in for every op: it is recorded on a graph's tensors, and run on real ones.
+#pragma once
+
+#include <algorithm>
+#include <optional>
+
+#include "routing/placement.hpp"
+
+namespace baton {
+
+/// An op's tensors, borrowed. Those that are absent are left out.
+class Inputs {
+ public:
+  template <class... Tensors>
+  explicit Inputs(const Tensors&... tensors) {
+    (add(tensors), ...);
+  }
+  void add(const Tensor& tensor) { tensors_.at(size_++) = &tensor; }
+  void add(const std::optional<Tensor>& tensor) {
+    if (tensor) add(*tensor);
+  }
+  std::span<const Tensor* const> list() const { return {tensors_.data(), size_}; }
+
+ private:
+  std::array<const Tensor*, max_op_inputs> tensors_{};
+  std::size_t size_ = 0;
+};
+
+/// `precision` is the one that the caller named, if any.
+Tensor record(const OpCall& call, Lowering lower, const CallOptions& options, std::optional<Precision> precision);
+
+/// `op` is one of the structs in problem/lower/.
+template <class Attributes>
+Tensor apply(std::string_view name, const Attributes& op, const Inputs& inputs, const CallOptions& options,
+             std::span<const Scalar> scalars = {}, std::optional<Precision> precision = std::nullopt) {
+  OpCall call{name, op, inputs.list(), scalars};
+  if (std::ranges::none_of(call.inputs, &Tensor::is_recorded) && !(options.out && options.out->is_recorded())) {
+    return place_and_run(call, options);
+  }
+  return record(call, [op](Operands operands) { return op.lower(operands); }, options, precision);
+}
+
+}  // namespace baton

@@ -1,0 +1,191 @@
+#include "baton/ops.hpp"
+
+#include "baton/elementwise.hpp"
+#include "core/numbers.hpp"
+#include "core/text.hpp"
+#include "ops/apply.hpp"
+#include "problem/lower/elementwise.hpp"
+#include "problem/lower/product.hpp"
+#include "problem/lower/reduction.hpp"
+#include "problem/lower/windowed.hpp"
+#include "routing/transfer.hpp"
+
+namespace baton {
+namespace {
+
+Tensor fold(lower::Statistic statistic, const Tensor& input, const ReduceOptions& options, const CallOptions& call) {
+  const std::string_view name = to_string(statistic);
+  const std::optional<Dims>& axes = options.axis.list();
+  const lower::Fold op{.statistic = statistic,
+                       .axes = axes ? lower::AxisList::of(name, *axes) : lower::AxisList{},
+                       .keepdims = options.keepdims};
+  return apply(name, op, Inputs{input}, call);
+}
+
+Tensor normalize(std::string_view name, bool centres, const Tensor& input, const Dims& normalized_shape,
+                 const NormOptions& options, const CallOptions& call) {
+  const int count = normalized_shape.size();
+  if (count == 0 || count > input.rank() ||
+      input.shape().slice(input.rank() - count, input.rank()) != normalized_shape) {
+    fail("{}: normalized_shape is {}, but input {} does not end with that", name, normalized_shape, input.shape());
+  }
+  for (const auto& [what, parameter] : {std::pair{"weight", &options.weight}, std::pair{"bias", &options.bias}}) {
+    if (*parameter && (*parameter)->shape() != normalized_shape) {
+      fail("{}: {} is {}, but normalized_shape is {}", name, what, (*parameter)->shape(), normalized_shape);
+    }
+  }
+  const lower::Normalize op{.axis_count = static_cast<std::int8_t>(count),
+                            .centres = centres,
+                            .has_weight = options.weight.has_value(),
+                            .has_bias = options.bias.has_value()};
+  const std::array<Scalar, 1> scalars{options.eps};
+  return apply(name, op, Inputs{input, options.weight, options.bias}, call, scalars);
+}
+
+}  // namespace
+
+Tensor matmul(const Tensor& a, const Tensor& b, const MatmulOptions& options, const CallOptions& call) {
+  const std::optional<DType> dtype = call.out && !options.out_dtype ? call.out->dtype() : options.out_dtype;
+  if (call.out && dtype != call.out->dtype()) {
+    fail<InvalidType>("matmul: out is {}, but out_dtype is {}", call.out->dtype(), dtype.value());
+  }
+  const lower::Product op{.transpose_a = options.transpose_a,
+                          .transpose_b = options.transpose_b,
+                          .has_alpha = options.alpha != 1,
+                          .has_beta = options.beta != 0,
+                          .has_out_dtype = dtype.has_value(),
+                          .out_dtype = dtype.value_or(DType::f32),
+                          .precision = options.precision.value_or(Precision::f32)};
+  if (op.has_beta && !call.out) fail("matmul: beta is {}, but there is no out for it to scale", options.beta);
+  const bool sums_integers = !is_floating(a.dtype()) && !is_floating(b.dtype()) && !(dtype && is_floating(*dtype));
+  const auto factor = [&](std::string_view name, double value) {
+    if (!sums_integers) return Scalar{value};
+    const int64_t whole = truncate_to(DType::i64, value);
+    if (static_cast<double>(whole) != value) {
+      fail<InvalidType>("matmul: {} is {}, but the result is an integer. Ask for a floating out_dtype", name, value);
+    }
+    return Scalar{whole};
+  };
+  const std::array factors{factor("alpha", options.alpha), factor("beta", options.beta)};
+  const auto scalars = std::span{factors}.subspan(op.has_alpha ? 0 : 1, (op.has_alpha ? 1 : 0) + (op.has_beta ? 1 : 0));
+  Inputs inputs{a, b};
+  if (op.has_beta) inputs.add(call.out);
+  return apply("matmul", op, inputs, call, scalars, options.precision);
+}
+
+Tensor linear(const Tensor& input, const Tensor& weight, const std::optional<Tensor>& bias, const CallOptions& call) {
+  const lower::Product op{.transpose_b = weight.rank() > 1, .has_bias = bias.has_value()};
+  return apply("linear", op, Inputs{input, weight, bias}, call);
+}
+
+Tensor conv2d(const Tensor& input, const Tensor& weight, const std::optional<Tensor>& bias,
+              const Conv2dOptions& options, const CallOptions& call) {
+  const lower::Conv2d op{.stride = options.stride,
+                         .padding = options.padding,
+                         .dilation = options.dilation,
+                         .groups = options.groups,
+                         .precision = options.precision.value_or(Precision::f32)};
+  return apply("conv2d", op, Inputs{input, weight, bias}, call, {}, options.precision);
+}
+
+Tensor max_pool2d(const Tensor& input, Pair kernel_size, const MaxPool2dOptions& options, const CallOptions& call) {
+  const lower::Pool2d op{.size = kernel_size,
+                         .stride = options.stride.value_or(kernel_size),
+                         .padding = options.padding,
+                         .dilation = options.dilation,
+                         .pooling = Pooling::max,
+                         .ceil_mode = options.ceil_mode};
+  return apply("max_pool2d", op, Inputs{input}, call);
+}
+
+Tensor avg_pool2d(const Tensor& input, Pair kernel_size, const AvgPool2dOptions& options, const CallOptions& call) {
+  const lower::Pool2d op{.size = kernel_size,
+                         .stride = options.stride.value_or(kernel_size),
+                         .padding = options.padding,
+                         .dilation = options.dilation,
+                         .pooling = options.count_include_pad ? Pooling::average_with_padding : Pooling::average,
+                         .ceil_mode = options.ceil_mode};
+  return apply("avg_pool2d", op, Inputs{input}, call);
+}
+
+Tensor batch_norm(const Tensor& input, const Tensor& running_mean, const Tensor& running_var,
+                  const NormOptions& options, const CallOptions& call) {
+  const lower::BatchNorm op{.has_weight = options.weight.has_value(), .has_bias = options.bias.has_value()};
+  const std::array<Scalar, 1> scalars{options.eps};
+  return apply("batch_norm", op, Inputs{input, running_mean, running_var, options.weight, options.bias}, call, scalars);
+}
+
+Tensor layer_norm(const Tensor& input, const Dims& normalized_shape, const NormOptions& options,
+                  const CallOptions& call) {
+  return normalize("layer_norm", true, input, normalized_shape, options, call);
+}
+
+Tensor rms_norm(const Tensor& input, const Dims& normalized_shape, const NormOptions& options,
+                const CallOptions& call) {
+  return normalize("rms_norm", false, input, normalized_shape, options, call);
+}
+
+Tensor softmax(const Tensor& input, int64_t axis, const CallOptions& call) {
+  return apply("softmax", lower::Softmax{.axes = lower::AxisList::of("softmax", {axis})}, Inputs{input}, call);
+}
+
+Tensor log_softmax(const Tensor& input, int64_t axis, const CallOptions& call) {
+  const lower::Softmax op{.axes = lower::AxisList::of("log_softmax", {axis}), .take_log = true};
+  return apply("log_softmax", op, Inputs{input}, call);
+}
+
+Tensor sum(const Tensor& input, const ReduceOptions& options, const CallOptions& call) {
+  return fold(lower::Statistic::sum, input, options, call);
+}
+
+Tensor mean(const Tensor& input, const ReduceOptions& options, const CallOptions& call) {
+  return fold(lower::Statistic::mean, input, options, call);
+}
+
+Tensor max(const Tensor& input, const ReduceOptions& options, const CallOptions& call) {
+  return fold(lower::Statistic::max, input, options, call);
+}
+
+Tensor min(const Tensor& input, const ReduceOptions& options, const CallOptions& call) {
+  return fold(lower::Statistic::min, input, options, call);
+}
+
+Tensor argmax(const Tensor& input, const ReduceOptions& options, const CallOptions& call) {
+  return fold(lower::Statistic::argmax, input, options, call);
+}
+
+Tensor cast(const Tensor& input, DType dtype, const CallOptions& call) {
+  return apply("cast", lower::Convert{.dtype = dtype}, Inputs{input}, call);
+}
+
+void copy(const Tensor& source, const Tensor& destination, const std::optional<Stream>& stream) {
+  if (source.is_recorded() || destination.is_recorded()) {
+    cast(source.broadcast_to(destination.shape()), destination.dtype(), {.out = destination, .stream = stream});
+  } else {
+    copy_anywhere(source.broadcast_to(destination.shape()), destination, stream ? &*stream : nullptr);
+  }
+}
+
+Tensor elementwise(std::string_view function, std::initializer_list<Argument> arguments, const CallOptions& call) {
+  lower::Elementwise op{.function = &function_named(function)};
+  if (std::ssize(arguments) != op.function->arity) {
+    fail("{}: takes {} arguments, but got {}", function, op.function->arity, arguments.size());
+  }
+  Inputs inputs;
+  std::array<Scalar, std::tuple_size_v<decltype(op.places)>> numbers;
+  std::size_t number_count = 0;
+  std::size_t place = 0;
+  for (const Argument& argument : arguments) {
+    if (argument.tensor() != nullptr) {
+      inputs.add(*argument.tensor());
+    } else {
+      numbers[number_count++] = argument.number();
+      op.places[place] = lower::place_of(argument.number());
+    }
+    ++place;
+  }
+  if (inputs.list().empty()) fail<InvalidType>("{}: needs a tensor, but got only numbers", function);
+  return apply(op.function->name, op, inputs, call, std::span{numbers}.first(number_count));
+}
+
+}  // namespace baton

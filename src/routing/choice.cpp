@@ -1,0 +1,248 @@
+#include "routing/choice.hpp"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "core/log.hpp"
+#include "routing/background.hpp"
+#include "routing/routes.hpp"
+#include "runtime/device_state.hpp"
+#include "runtime/inside.hpp"
+
+namespace baton {
+namespace {
+
+constexpr std::string_view store_section = "routes";
+
+bool allows(std::string_view policy, const Route& route) {
+  if (policy == "own" || policy == "vendor") return route.vendor == (policy == "vendor");
+  return policy.empty() || policy == route.name || policy == family_of(route.name);
+}
+
+bool is_ready(const Route& route) { return !route.is_ready || route.is_ready(); }
+
+}  // namespace
+
+std::vector<Route> allowed_routes(const Device& device, const Problem& problem, std::string_view policy) {
+  Offers offers = routes_for(Inside::state(device).backend(), problem);
+  const auto is_allowed = [&](const Route& route) { return allows(policy, route); };
+  if (std::ranges::none_of(offers.routes, is_allowed)) {
+    std::string details;
+    for (const Route& route : offers.routes) details += (details.empty() ? ". These fit: " : ", ") + route.name;
+    for (const Refusal& refusal : offers.refusals) details += formatted(". {}: {}", refusal.family, refusal.reason);
+    fail<Unsupported>("{} on {}: no route{} fits{}", summary_of(problem), device,
+                      policy.empty() ? "" : " " + in_quotes(policy), details);
+  }
+  std::erase_if(offers.routes, std::not_fn(is_allowed));
+  return std::move(offers.routes);
+}
+
+Choice::Choice(const Device& device, Problem problem, Preference preference, Logger logger)
+    : device_(device), problem_(std::move(problem)), preference_(std::move(preference)), logger_(std::move(logger)) {
+  std::vector<Route> all = routes();
+  const bool may_measure = preference_.tuning != Tuning::off && all.size() > 1;
+  if (may_measure) recall();
+  is_settled_ = !may_measure || !measured_.empty();
+  if (!is_settled_) measuring_cost_ = contest_cost(shortlist(all));
+  select(std::move(all));
+  constexpr double shortest_call = 1e-7;
+  launches_before_measuring_ = static_cast<int64_t>(measuring_cost_ / std::max(current().seconds, shortest_call));
+}
+
+std::vector<Route> Choice::routes() const {
+  std::vector<Route> all = allowed_routes(device_, problem_, preference_.policy);
+  std::erase_if(all, [&](const Route& route) { return dropped_.contains(route.name); });
+  return all;
+}
+
+std::string Choice::store_key() const {
+  return formatted("{}\n{}\n{}", Inside::state(device_).store_prefix(), preference_.policy, key_of(problem_));
+}
+
+void Choice::recall() {
+  const std::optional<std::string> entry = Inside::state(device_).store().get(store_section, store_key());
+  if (!entry) return;
+  try {
+    const nlohmann::json json = nlohmann::json::parse(*entry);
+    json.at("dropped").get_to(dropped_);
+    json.at("seconds").get_to(measured_);
+  } catch (const nlohmann::json::exception& error) {
+    log_to(logger_, LogLevel::warning, "{}: ignoring a stored measurement: {}", summary_of(problem_), error.what());
+  }
+}
+
+void Choice::select(std::vector<Route> routes) {
+  std::erase_if(routes, [&](const Route& route) { return dropped_.contains(route.name); });
+  const bool is_in_a_hurry = preference_.tuning == Tuning::automatic && !preference_.waits_for_best;
+  const auto rank = [&](const Route& route, bool needs_ready) {
+    if (const auto found = measured_.find(route.name); found != measured_.end()) return std::pair{0, found->second};
+    if (route.specialised) return std::pair{3, route.predicted_seconds};
+    return std::pair{needs_ready && !is_ready(route) ? 2 : 1, route.predicted_seconds};
+  };
+  const auto best = [&](bool needs_ready) {
+    return std::ranges::min_element(routes, {}, [&](const Route& route) { return rank(route, needs_ready); });
+  };
+  while (!routes.empty()) {
+    const auto route = best(is_in_a_hurry);
+    try {
+      use(*route, route->prepare());
+      if (const auto ideal = best(false); ideal != route) upgrade_ = *ideal;
+      wants_upgrade_ = upgrade_.has_value();
+      return;
+    } catch (const Unsupported& error) {
+      put_out(route->name, error.what(), LogLevel::debug);
+    } catch (const DeviceError& error) {
+      put_out(route->name, error.what(), LogLevel::warning);
+    }
+    routes.erase(route);
+  }
+  std::string reasons;
+  for (const auto& [name, reason] : dropped_) reasons += formatted(". {}: {}", name, reason);
+  fail<DeviceError>("{} on {}: every route failed{}", summary_of(problem_), device_, reasons);
+}
+
+void Choice::use(const Route& route, Prepared prepared) {
+  const auto measured = measured_.find(route.name);
+  selections_.push_back({.name = route.name,
+                         .vendor = route.vendor,
+                         .tensor_cores = route.tensor_cores,
+                         .seconds = measured == measured_.end() ? route.predicted_seconds : measured->second,
+                         .prepared = std::move(prepared)});
+  current_.store(&selections_.back(), std::memory_order_release);
+}
+
+void Choice::put_out(const std::string& route, const std::string& reason, LogLevel level) {
+  log_to(logger_, level, "{}: dropped {}: {}", summary_of(problem_), route, reason);
+  dropped_[route] = reason;
+}
+
+void Choice::drop(const Selection& failed, const Error& error) {
+  const std::scoped_lock lock{mutex_};
+  if (&failed != &current()) return;
+  put_out(failed.name, error.what(), LogLevel::warning);
+  try {
+    select(routes());
+  } catch (const Error&) {
+    dropped_.erase(failed.name);  // The fault may pass, and this is the only route left.
+    throw;
+  }
+}
+
+void Choice::count_launch(StreamState& stream) {
+  if (preference_.tuning == Tuning::measure) {
+    settle();
+  } else if (launches_before_measuring_.fetch_sub(1, std::memory_order_relaxed) <= 0) {
+    advance(stream);
+  } else {
+    upgrade_in_background();
+  }
+}
+
+void Choice::upgrade_in_background() {
+  if (!wants_upgrade_.load(std::memory_order_relaxed)) return;
+  try_in_background([self = shared_from_this()] {
+    std::unique_lock lock{self->mutex_};
+    self->wants_upgrade_ = false;
+    const std::optional<Route> route = std::exchange(self->upgrade_, std::nullopt);
+    if (!route) return;
+    lock.unlock();
+    Prepared prepared = route->prepare();
+    lock.lock();
+    if (!self->is_settled_) self->use(*route, std::move(prepared));
+  });
+}
+
+bool Choice::advance(StreamState& stream) {
+  const std::unique_lock lock{mutex_, std::try_to_lock};
+  if (!lock.owns_lock() || is_settled_) return is_settled_;
+  if (contest_) {
+    if (contest_->step(stream)) conclude(*std::exchange(contest_, nullptr));
+    return is_settled_;
+  }
+  try_in_background([self = shared_from_this()] {
+    std::unique_lock held{self->mutex_};
+    try {
+      std::vector<Route> entrants = shortlist(self->routes());
+      held.unlock();
+      auto contest = std::make_unique<Contest>(self->device_, self->problem_, std::move(entrants));
+      held.lock();
+      if (!self->is_settled_) self->contest_ = std::move(contest);
+    } catch (const Error& error) {
+      self->give_up(error);
+    }
+  });
+  return false;
+}
+
+void Choice::settle() {
+  const std::scoped_lock lock{mutex_};
+  if (!is_settled_) measure();
+}
+
+void Choice::measure() {
+  contest_.reset();
+  try {
+    Contest contest{device_, problem_, shortlist(routes())};
+    contest.finish();
+    conclude(contest);
+  } catch (const OutOfMemory& error) {
+    give_up(error);
+  }
+}
+
+void Choice::give_up(const std::exception& error) {
+  log_to(logger_, LogLevel::warning, "{}: not measured: {}", summary_of(problem_), error.what());
+  is_settled_ = true;
+}
+
+void Choice::conclude(const Contest& contest) {
+  const Contest::Entrant* winner = nullptr;
+  // What failed to run may run next time. Only a wrong result is held against a route for good.
+  std::map<std::string, std::string> dissenters;
+  for (const Contest::Entrant& entrant : contest.entrants()) {
+    if (entrant.failure.empty()) {
+      measured_[entrant.route.name] = entrant.seconds;
+      if (winner == nullptr || entrant.seconds < winner->seconds) winner = &entrant;
+      continue;
+    }
+    put_out(entrant.route.name, entrant.failure, entrant.prepared.launcher ? LogLevel::warning : LogLevel::debug);
+    if (entrant.disagrees) dissenters[entrant.route.name] = entrant.failure;
+  }
+  if (winner != nullptr) {
+    use(winner->route, winner->prepared);
+    const nlohmann::json entry{{"seconds", measured_}, {"dropped", dissenters}};
+    Inside::state(device_).store().put(store_section, store_key(), entry.dump());
+    log_to(logger_, LogLevel::debug, "{}: measured {} routes, and {} won with {}", summary_of(problem_),
+           measured_.size(), winner->route.name, format_seconds(winner->seconds));
+  }
+  is_settled_ = true;
+}
+
+Explanation Choice::explain() {
+  const std::scoped_lock lock{mutex_};
+  if (preference_.tuning == Tuning::measure && measured_.empty()) measure();
+  const DeviceState& device = Inside::state(device_);
+  Explanation why{.problem = summary_of(problem_),
+                  .device = device_.id(),
+                  .chosen = current().name,
+                  .floor_microseconds = floor_seconds(problem_, device.performance()) * 1e6};
+  const Offers offers = routes_for(device.backend(), problem_);
+  for (const Route& route : offers.routes) {
+    const auto measured = measured_.find(route.name);
+    if (const auto dropped = dropped_.find(route.name); dropped != dropped_.end()) {
+      why.refused.push_back({route.name, dropped->second});
+    } else if (!allows(preference_.policy, route)) {
+      why.refused.push_back({route.name, "the policy is " + in_quotes(preference_.policy)});
+    } else {
+      const bool is_measured = measured != measured_.end();
+      const double seconds = is_measured ? measured->second : route.predicted_seconds;
+      why.candidates.push_back({route.name, route.vendor, seconds * 1e6, is_measured});
+    }
+  }
+  std::ranges::stable_sort(why.candidates, {},
+                           [](const Candidate& c) { return std::pair{!c.measured, c.microseconds}; });
+  for (const Refusal& refusal : offers.refusals) why.refused.push_back({refusal.family, refusal.reason});
+  return why;
+}
+
+}  // namespace baton

@@ -1,0 +1,90 @@
+// The route in use for one problem: predicted at first, then measured and remembered.
+#pragma once
+
+#include <atomic>
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "baton/error.hpp"
+#include "baton/log.hpp"
+#include "baton/routing.hpp"
+#include "routing/contest.hpp"
+
+namespace baton {
+
+struct Preference {
+  std::string policy;  ///< As `CallOptions::route`.
+  Tuning tuning = Tuning::automatic;
+  /// Otherwise a route that is ready stands in while the best predicted one compiles.
+  bool waits_for_best = false;
+};
+
+/// The routes that a policy allows, best predicted first. Throws Unsupported, with the reasons, if there are none.
+std::vector<Route> allowed_routes(const Device& device, const Problem& problem, std::string_view policy);
+
+/// A prepared route. It lasts as long as its Choice.
+struct Selection {
+  std::string name;
+  bool vendor = false;
+  bool tensor_cores = false;
+  double seconds = 0;  ///< Measured, or else predicted.
+  Prepared prepared;
+};
+
+/// Any thread may call any function.
+class Choice : public std::enable_shared_from_this<Choice> {
+ public:
+  /// Prepares a route, but measures nothing. Throws Unsupported if none fits, and DeviceError if all fail.
+  Choice(const Device& device, Problem problem, Preference preference, Logger logger);
+
+  const Problem& problem() const { return problem_; }
+  const Selection& current() const { return *current_.load(std::memory_order_acquire); }
+  bool is_settled() const { return is_settled_.load(std::memory_order_relaxed); }
+  /// Seconds that measuring would take.
+  double measuring_cost() const { return measuring_cost_; }
+
+  /// For a choice that is not settled, before a launch on a stream that is not being captured: does what tuning is due.
+  void count_launch(StreamState& stream);
+  /// Starts to compile the best predicted route, if a lesser one stands in for it.
+  void upgrade_in_background();
+  /// Takes measuring one short step further, without waiting. True once the choice is settled.
+  bool advance(StreamState& stream);
+  /// Measures now, unless that is done, or needless because there is just one route.
+  void settle();
+  /// Logs that `failed` threw, and takes the next route. Throws if there is none.
+  void drop(const Selection& failed, const Error& error);
+
+  Explanation explain();
+
+ private:
+  std::vector<Route> routes() const;
+  std::string store_key() const;
+  void recall();
+  void select(std::vector<Route> routes);
+  void use(const Route& route, Prepared prepared);
+  void measure();
+  void conclude(const Contest& contest);
+  void give_up(const std::exception& error);
+  void put_out(const std::string& route, const std::string& reason, LogLevel level);
+
+  Device device_;
+  Problem problem_;
+  Preference preference_;
+  Logger logger_;
+  double measuring_cost_ = 0;
+  std::atomic<const Selection*> current_{nullptr};
+  std::atomic<bool> is_settled_{false};
+  std::atomic<bool> wants_upgrade_{false};
+  std::atomic<int64_t> launches_before_measuring_{0};
+
+  std::mutex mutex_;
+  std::list<Selection> selections_;
+  std::map<std::string, double> measured_;
+  std::map<std::string, std::string> dropped_;
+  std::optional<Route> upgrade_;
+  std::unique_ptr<Contest> contest_;
+};
+
+}  // namespace baton

@@ -1,0 +1,59 @@
+// Times a problem's most promising routes against each other.
+#pragma once
+
+#include <deque>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "backend/route.hpp"
+#include "routing/trial_data.hpp"
+
+namespace baton {
+
+/// The routes worth timing, out of `routes`, which has the best predicted first.
+std::vector<Route> shortlist(const std::vector<Route>& routes);
+/// About how many seconds a contest among them takes, compiling included.
+double contest_cost(const std::vector<Route>& entrants);
+
+class Contest {
+ public:
+  struct Entrant {
+    Route route;
+    Prepared prepared;
+    double seconds = std::numeric_limits<double>::infinity();  ///< The best so far.
+    std::string failure;                                       ///< Why it is out, if it is.
+    bool disagrees = false;
+    std::unique_ptr<Replay> trial;
+  };
+
+  /// The slow part: it prepares each route, runs it once, and puts out those that fail or disagree with most others.
+  Contest(const Device& device, const Problem& problem, std::vector<Route> routes);
+
+  /// Queues at most one short trial on `stream`, and never waits. True once every trial is done.
+  bool step(StreamState& stream);
+  void finish();
+
+  const std::vector<Entrant>& entrants() const { return entrants_; }
+
+ private:
+  struct Running {
+    Entrant* entrant;
+    std::shared_ptr<const Event> start;
+    std::shared_ptr<const Event> stop;
+  };
+
+  void put_out_dissenters(const std::vector<std::vector<double>>& results);
+  void start_round();
+
+  Device device_;
+  std::vector<Entrant> entrants_;
+  std::optional<TrialData> data_;
+  int repeats_ = 1;
+  int round_ = 0;
+  std::deque<Entrant*> waiting_;
+  std::deque<Running> running_;
+};
+
+}  // namespace baton

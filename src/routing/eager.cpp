@@ -1,0 +1,220 @@
+#include "routing/eager.hpp"
+
+#include <algorithm>
+
+#include "core/text.hpp"
+#include "problem/lower/elementwise.hpp"
+#include "problem/slots.hpp"
+#include "runtime/inside.hpp"
+
+namespace baton {
+
+/// What is kept of a call, so that the next one like it only binds addresses.
+struct EagerCall {
+  struct Metered {
+    const Selection* selection;
+    std::shared_ptr<Gauge> gauge;
+  };
+
+  Operand result;
+  int64_t result_bytes = 0;
+  std::vector<Scalar> shape_scalars;
+  /// `out` overlaps the inputs in a way that no route allows, so the result is made elsewhere and copied.
+  bool needs_detour = false;
+  std::shared_ptr<Choice> choice;  ///< Null for a detour or an empty result.
+
+  std::atomic<const Metered*> metered{nullptr};
+  std::mutex mutex;
+  std::list<Metered> all_metered;
+};
+
+namespace {
+
+// Beside these, an overlap is the number of the one input that starts where `out` does.
+constexpr int no_overlap = -1;
+constexpr int tangled = -2;
+
+std::pair<std::uintptr_t, std::uintptr_t> span_of(const Tensor& tensor) {
+  const Address address = Inside::address(tensor);
+  const std::uintptr_t origin = reinterpret_cast<std::uintptr_t>(address.base) + address.offset;
+  const int64_t size = size_of(tensor.dtype());
+  std::pair span{origin, origin + size};
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    if (tensor.shape()[axis] == 0) return {};
+    const int64_t length = (tensor.shape()[axis] - 1) * tensor.strides()[axis] * size;
+    (length < 0 ? span.first : span.second) += length;
+  }
+  return span;
+}
+
+int overlap_of(const OpCall& call) {
+  if (call.out == nullptr) return no_overlap;
+  const auto written = span_of(*call.out);
+  int overlap = no_overlap;
+  for (int i = 0; i < std::ssize(call.inputs); ++i) {
+    const auto read = span_of(*call.inputs[i]);
+    if (read.first >= written.second || written.first >= read.second) continue;
+    overlap = overlap == no_overlap && read == written ? i : tangled;
+  }
+  return overlap;
+}
+
+bool can_overwrite(const Problem& problem, int input) {
+  const Output& output = problem.outputs.front();
+  if (problem.as<Reduce>() != nullptr || problem.as<Pool>() != nullptr || contains(output.value, Op::load))
+    return false;
+  for (const Source* source : sources_of(problem)) {
+    if (std::ranges::count(inputs_used_by({&source->value, 1}), input) > 0) return false;
+  }
+  return problem.inputs[input].dtype == output.operand.dtype && same_elements(problem.inputs[input], output.operand);
+}
+
+std::shared_ptr<EagerCall> plan(Router& router, const OpCall& call, int overlap) {
+  std::vector<Operand> operands;
+  for (const Tensor* input : call.inputs) operands.push_back(operand_of(*input));
+  Lowered lowered = call.lower(operands);
+  if (call.out != nullptr) lowered.write_into(call.name, operand_of(*call.out));
+
+  auto planned = std::make_shared<EagerCall>();
+  planned->result = lowered.result;
+  planned->result_bytes = call.out == nullptr ? bytes_of(lowered.result, lowered.result.dtype) : 0;
+  planned->shape_scalars = lowered.scalars;
+  planned->needs_detour = overlap == tangled || (overlap >= 0 && !can_overwrite(lowered.problem, overlap));
+  if (planned->needs_detour || element_count(lowered.result.shape) == 0) return planned;
+  lowered.problem.outputs.front().overwrites = overlap;
+  planned->choice = router.choice_for(lowered.problem, {.policy = std::string{call.policy}, .tuning = call.tuning});
+  return planned;
+}
+
+const std::shared_ptr<Gauge>& gauge_for(const Router& router, std::string_view op, EagerCall& planned,
+                                        const Selection& selection) {
+  const EagerCall::Metered* metered = planned.metered.load(std::memory_order_acquire);
+  if (metered != nullptr && metered->selection == &selection) return metered->gauge;
+  const auto device_group = selection.vendor ? &Metrics::vendor : &Metrics::own;
+  auto gauge = std::make_shared<Gauge>();
+  gauge->meter = &router.meters()->meter(op, selection.name, router.stands_in() ? &Metrics::cpu : device_group);
+  gauge->nanoseconds = static_cast<int64_t>(selection.seconds * 1e9);
+  const std::scoped_lock lock{planned.mutex};
+  metered = &planned.all_metered.emplace_back(EagerCall::Metered{&selection, std::move(gauge)});
+  planned.metered.store(metered, std::memory_order_release);
+  return metered->gauge;
+}
+
+/// Room for a launch's arguments, without the cost of clearing it.
+template <class T, int Capacity>
+class Stack {
+ public:
+  Stack() {}  // NOLINT(modernize-use-equals-default): that would be deleted, because of the union.
+  void push(const T& item) { std::construct_at(&items_[size_++], item); }
+  std::span<const T> items() const { return {items_.data(), size_}; }
+
+ private:
+  union {
+    std::array<T, Capacity> items_;
+  };
+  std::size_t size_ = 0;
+};
+
+void launch(const Router& router, const OpCall& call, EagerCall& planned, const Selection& selection,
+            const Tensor& result, StreamState& stream) {
+  std::optional<Buffer> workspace;
+  Submission submission{stream};
+  Stack<Address, max_operands> operands;
+  for (const Tensor* input : call.inputs) {
+    submission.use(input->buffer(), Access::read);
+    operands.push(Inside::address(*input));
+  }
+  submission.use(result.buffer(), Access::write);
+  operands.push(Inside::address(result));
+  Stack<Scalar, max_scalars> scalars;
+  for (const Scalar& scalar : call.scalars) scalars.push(scalar);
+  for (const Scalar& scalar : planned.shape_scalars) scalars.push(scalar);
+  Arguments arguments{.operands = operands.items(), .scalars = scalars.items()};
+  if (selection.prepared.workspace_bytes > 0) {
+    submission.use_scratch(workspace.emplace(router.device(), selection.prepared.workspace_bytes));
+    arguments.workspace = Inside::address(*workspace);
+  }
+
+  const Launcher& launcher = *selection.prepared.launcher;
+  Queue& queue = submission.queue();
+  if (submission.is_capturing()) stream.device().keep_for_captured_work(selection.prepared.launcher);
+  if (router.meters() == nullptr) return launcher.launch(arguments, queue);
+  const std::shared_ptr<Gauge>& gauge = gauge_for(router, call.name, planned, selection);
+  if (gauge->is_due_for_timing() && !submission.is_capturing()) {
+    auto start = queue.record(Timing::on);
+    launcher.launch(arguments, queue);
+    router.meters()->count_timed(gauge, std::move(start), queue.record(Timing::on));
+  } else {
+    launcher.launch(arguments, queue);
+    gauge->count();
+  }
+}
+
+void launch_until_one_works(const Router& router, const OpCall& call, EagerCall& planned, const Tensor& result,
+                            StreamState& stream) {
+  Choice& choice = *planned.choice;
+  if (!choice.is_settled() && !stream.queue().is_capturing()) choice.count_launch(stream);
+  while (true) {
+    const Selection& selection = choice.current();
+    try {
+      return launch(router, call, planned, selection, result, stream);
+    } catch (const DeviceError& error) {
+      choice.drop(selection, error);
+      // The route may have replaced some of its own input before it failed.
+      if (choice.problem().outputs.front().overwrites >= 0) throw;
+    }
+  }
+}
+
+Tensor run_by_detour(Router& router, const OpCall& call) {
+  const Tensor aside = Tensor::empty(call.out->shape(), call.out->dtype(), router.device());
+  OpCall diverted = call;
+  diverted.out = &aside;
+  run_eagerly(router, diverted);
+  if (call.explanation != nullptr) return *call.out;
+  Submission{stream_on(router.device(), call.stream, call.name)}.use_scratch(aside.buffer());
+  copy_on_device(aside, *call.out, call.stream);
+  return *call.out;
+}
+
+}  // namespace
+
+StreamState& stream_on(const Device& device, const Stream* stream, std::string_view op) {
+  if (stream == nullptr) return Inside::state(Inside::state(device).stream());
+  if (stream->device() != device) fail("{}: it runs on {}, but the stream is on {}", op, device, stream->device());
+  return Inside::state(*stream);
+}
+
+Tensor run_eagerly(Router& router, const OpCall& call) {
+  if (call.out != nullptr && call.out->is_read_only()) fail("{}: out is read-only", call.name);
+  StreamState& stream = stream_on(router.device(), call.stream, call.name);
+  const int overlap = overlap_of(call);
+  const std::shared_ptr<EagerCall> planned =
+      router.calls().get(CallKey{call, overlap}.text(), [&] { return plan(router, call, overlap); });
+  if (planned->needs_detour) return run_by_detour(router, call);
+
+  Tensor result = call.out != nullptr ? *call.out
+                                      : Inside::tensor_over(Buffer{router.device(), planned->result_bytes},
+                                                            planned->result.dtype, planned->result);
+  if (call.explanation != nullptr) {
+    *call.explanation = planned->choice ? planned->choice->explain()
+                                        : Explanation{.problem = formatted("{} with an empty result", call.name),
+                                                      .device = router.device().id()};
+  } else if (planned->choice) {
+    launch_until_one_works(router, call, *planned, result, stream);
+  }
+  return result;
+}
+
+void copy_on_device(const Tensor& source, const Tensor& destination, const Stream* stream) {
+  const lower::Convert convert{.dtype = destination.dtype()};
+  const std::array inputs{&source};
+  Routers& routers = default_routers(destination.device());
+  OpCall call{"copy", convert, inputs};
+  call.out = &destination;
+  call.stream = stream;
+  call.tuning = routers.tuning;
+  run_eagerly(routers.device, call);
+}
+
+}  // namespace baton

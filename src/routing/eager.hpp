@@ -1,0 +1,18 @@
+// Runs one op at once, on the device that holds all of its tensors.
+#pragma once
+
+#include "routing/op_call.hpp"
+#include "routing/router.hpp"
+
+namespace baton {
+
+/// Queues the op, and gives its `out` or a new tensor.
+Tensor run_eagerly(Router& router, const OpCall& call);
+
+/// Queues a copy between tensors of one device and one shape. It may change the dtype.
+void copy_on_device(const Tensor& source, const Tensor& destination, const Stream* stream);
+
+/// The stream that `stream` names, or else the device's own. Throws InvalidArgument if it is another device's.
+StreamState& stream_on(const Device& device, const Stream* stream, std::string_view op);
+
+}  // namespace baton

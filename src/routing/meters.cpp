@@ -1,0 +1,74 @@
+#include "routing/meters.hpp"
+
+#include <cmath>
+
+namespace baton {
+
+bool Gauge::is_due_for_timing() const {
+  constexpr int64_t always_timed_nanoseconds = 200'000;
+  constexpr int64_t first_launches = 4;
+  constexpr int64_t interval = 64;
+  const int64_t count = launches.load(std::memory_order_relaxed);
+  return count < first_launches || count % interval == 0 ||
+         nanoseconds.load(std::memory_order_relaxed) >= always_timed_nanoseconds;
+}
+
+int64_t Gauge::count() {
+  // This only spaces the samples, so a lost update is cheaper than a locked instruction.
+  launches.store(launches.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  const int64_t time = nanoseconds.load(std::memory_order_relaxed);
+  meter->calls.fetch_add(1, std::memory_order_relaxed);
+  meter->nanoseconds.fetch_add(time, std::memory_order_relaxed);
+  return time;
+}
+
+Meter& Meters::meter(std::string_view op, const std::string& route, Tally Metrics::* group) {
+  const std::scoped_lock lock{mutex_};
+  Entry& entry = entries_[{std::string{op}, route}];
+  entry.group = group;
+  return entry.meter;
+}
+
+void Meters::count_timed(std::shared_ptr<Gauge> gauge, std::shared_ptr<const Event> start,
+                         std::shared_ptr<const Event> stop) {
+  const std::scoped_lock lock{mutex_};
+  const int64_t counted = gauge->count();
+  samples_.push_back({std::move(gauge), counted, std::move(start), std::move(stop)});
+  collect();
+}
+
+void Meters::collect() {
+  for (; !samples_.empty() && samples_.front().stop->is_done(); samples_.pop_front()) {
+    const Sample& sample = samples_.front();
+    const int64_t time = std::llround(sample.stop->seconds_since(*sample.start) * 1e9);
+    sample.gauge->nanoseconds = time;
+    sample.gauge->meter->nanoseconds += time - sample.counted;
+  }
+}
+
+Metrics Meters::read() {
+  const std::scoped_lock lock{mutex_};
+  collect();
+  Metrics metrics;
+  for (const auto& [names, entry] : entries_) {
+    const int64_t calls = entry.meter.calls;
+    if (calls == 0) continue;
+    const double microseconds = static_cast<double>(entry.meter.nanoseconds) / 1e3;
+    for (Tally* tally : {&metrics.by_op[names.first], &metrics.by_route[names.second], &(metrics.*entry.group)}) {
+      tally->calls += calls;
+      tally->total_microseconds += microseconds;
+    }
+  }
+  return metrics;
+}
+
+void Meters::reset() {
+  const std::scoped_lock lock{mutex_};
+  samples_.clear();
+  for (auto& [names, entry] : entries_) {
+    entry.meter.calls = 0;
+    entry.meter.nanoseconds = 0;
+  }
+}
+
+}  // namespace baton

@@ -1,0 +1,63 @@
+// Counts an orchestrator's calls and their time, without ever waiting for the device.
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <tuple>
+
+#include "backend/queue.hpp"
+#include "baton/routing.hpp"
+
+namespace baton {
+
+/// The calls of one op by one route.
+struct Meter {
+  std::atomic<int64_t> calls{0};
+  std::atomic<int64_t> nanoseconds{0};
+};
+
+/// One problem's share in a Meter. Timing a launch costs more than a short one takes, so each counts as the latest
+/// that was timed, and one that is timed puts its own share right when it is done.
+struct Gauge {
+  Meter* meter = nullptr;
+  std::atomic<int64_t> nanoseconds{0};
+  std::atomic<int64_t> launches{0};
+
+  bool is_due_for_timing() const;
+  /// Returns the time that it counted.
+  int64_t count();
+};
+
+class Meters {
+ public:
+  /// It lasts as long as this does. `group` is one of Metrics' three totals.
+  Meter& meter(std::string_view op, const std::string& route, Tally Metrics::* group);
+  /// Counts a launch that lies between two timed events.
+  void count_timed(std::shared_ptr<Gauge> gauge, std::shared_ptr<const Event> start, std::shared_ptr<const Event> stop);
+
+  Metrics read();
+  void reset();
+
+ private:
+  struct Sample {
+    std::shared_ptr<Gauge> gauge;
+    int64_t counted;
+    std::shared_ptr<const Event> start;
+    std::shared_ptr<const Event> stop;
+  };
+  struct Entry {
+    Meter meter;
+    Tally Metrics::* group = nullptr;
+  };
+
+  void collect();
+
+  std::mutex mutex_;
+  std::map<std::pair<std::string, std::string>, Entry> entries_;
+  std::deque<Sample> samples_;
+};
+
+}  // namespace baton

@@ -1,0 +1,69 @@
+// One call of an op on real tensors. It borrows everything, so that a warm call allocates nothing.
+#pragma once
+
+#include <array>
+#include <cstring>
+#include <span>
+#include <string_view>
+#include <type_traits>
+
+#include "baton/routing.hpp"
+#include "problem/lower/lowered.hpp"
+
+namespace baton {
+
+/// The most tensors that one op takes.
+inline constexpr int max_op_inputs = max_operands - 1;
+
+struct OpCall {
+  /// `op` is one of the structs in problem/lower/. `name` has static storage.
+  template <class Attributes>
+  OpCall(std::string_view name, const Attributes& op, std::span<const Tensor* const> inputs,
+         std::span<const Scalar> scalars = {})
+      : name(name),
+        attributes(std::as_bytes(std::span{&op, 1})),
+        lower_with([](const void* bytes, Operands operands) {
+          return static_cast<const Attributes*>(bytes)->lower(operands);
+        }),
+        inputs(inputs),
+        scalars(scalars) {
+    static_assert(std::has_unique_object_representations_v<Attributes>, "its bytes are a key, so it has no padding");
+  }
+
+  Lowered lower(Operands operands) const { return lower_with(attributes.data(), operands); }
+
+  std::string_view name;
+  std::span<const std::byte> attributes;
+  Lowered (*lower_with)(const void*, Operands);
+  std::span<const Tensor* const> inputs;
+  std::span<const Scalar> scalars;
+  const Tensor* out = nullptr;
+  std::string_view policy;
+  Tuning tuning = Tuning::automatic;
+  const Stream* stream = nullptr;
+  Explanation* explanation = nullptr;
+};
+
+/// Everything about a call that decides its Problem and its route, as bytes.
+class CallKey {
+ public:
+  /// `extra` is whatever else the caller's cache depends on.
+  CallKey(const OpCall& call, int64_t extra);
+  std::string_view text() const { return {bytes_.data(), size_}; }
+
+ private:
+  void add(const void* data, std::size_t bytes) {
+    std::memcpy(&bytes_[size_], data, bytes);
+    size_ += bytes;
+  }
+  void add(int64_t word) { add(&word, sizeof word); }
+  void add(const Tensor& tensor);
+
+  static constexpr std::size_t longest_policy = 256;
+  static constexpr std::size_t longest_attributes = 512;
+  static constexpr std::size_t tensor_bytes = (1 + (2 * max_rank)) * sizeof(int64_t);
+  std::array<char, 64 + longest_policy + longest_attributes + (max_operands * tensor_bytes)> bytes_;
+  std::size_t size_ = 0;
+};
+
+}  // namespace baton

@@ -1,0 +1,11 @@
+// Decides on which device an op runs, and moves its data there.
+#pragma once
+
+#include "routing/op_call.hpp"
+
+namespace baton {
+
+/// Runs `call`, whose settings this takes from `options`.
+Tensor place_and_run(OpCall& call, const CallOptions& options);
+
+}  // namespace baton

@@ -1,0 +1,35 @@
+#include "routing/router.hpp"
+
+#include "core/environment.hpp"
+#include "core/text.hpp"
+#include "problem/simplify.hpp"
+#include "runtime/inside.hpp"
+
+namespace baton {
+
+std::shared_ptr<Choice> Router::choice_for(const Problem& problem, const Preference& preference) {
+  Problem simple = simplify(problem);
+  const std::string key = formatted("{} {}\n{}", preference.tuning, preference.policy, key_of(simple));
+  return choices_.get(key, [&] { return std::make_shared<Choice>(device_, std::move(simple), preference, logger_); });
+}
+
+Routers::Routers(const Device& device, OrchestratorOptions options, bool keeps_metrics)
+    : tuning(options.tuning ? *options.tuning : default_tuning()),
+      policy(std::move(options.route)),
+      device(device, options.logger, keeps_metrics ? &meters : nullptr, false),
+      cpu(Device::cpu(), options.logger, keeps_metrics ? &meters : nullptr, true) {}
+
+Routers& default_routers(const Device& device) {
+  const auto make = [&] { return std::make_shared<Routers>(device, OrchestratorOptions{}, false); };
+  return *Inside::state(device).default_routers.get(make);
+}
+
+Tuning default_tuning() {
+  try {
+    return parse_tuning(environment("BATON_TUNING").value_or("auto"));
+  } catch (const InvalidArgument& error) {
+    fail("BATON_TUNING: {}", error.what());
+  }
+}
+
+}  // namespace baton

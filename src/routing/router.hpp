@@ -1,0 +1,61 @@
+// What an orchestrator keeps: its settings, and for each device the choices made so far.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "baton/orchestrator.hpp"
+#include "core/bounded_cache.hpp"
+#include "routing/choice.hpp"
+#include "routing/meters.hpp"
+#include "runtime/device_state.hpp"
+#include "runtime/transfer_times.hpp"
+
+namespace baton {
+
+struct EagerCall;
+struct Placement;
+
+class Router {
+ public:
+  /// With `meters`, calls are counted there. `stands_in` says that this is the CPU in place of another device.
+  Router(const Device& device, Logger logger, Meters* meters, bool stands_in)
+      : device_(device), logger_(std::move(logger)), meters_(meters), stands_in_(stands_in) {}
+
+  const Device& device() const { return device_; }
+  const Logger& logger() const { return logger_; }
+  Meters* meters() const { return meters_; }
+  bool stands_in() const { return stands_in_; }
+  BoundedCache<EagerCall>& calls() { return calls_; }
+
+  std::shared_ptr<Choice> choice_for(const Problem& problem, const Preference& preference);
+
+ private:
+  static constexpr std::size_t generation_size = 2048;
+
+  Device device_;
+  Logger logger_;
+  Meters* meters_;
+  bool stands_in_;
+  BoundedCache<Choice> choices_{generation_size};
+  BoundedCache<EagerCall> calls_{generation_size};
+};
+
+struct Routers {
+  Routers(const Device& device, OrchestratorOptions options, bool keeps_metrics);
+
+  Tuning tuning;
+  std::string policy;
+  Meters meters;
+  Router device;
+  Router cpu;  ///< For host data that is not worth moving to `device`.
+  BoundedCache<Placement> placements{2048};
+  Lazy<TransferTimes> transfer_times;
+};
+
+/// For the ops that are given no orchestrator.
+Routers& default_routers(const Device& device);
+/// That of the environment variable BATON_TUNING, or else automatic.
+Tuning default_tuning();
+
+}  // namespace baton
