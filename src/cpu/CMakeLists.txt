@@ -1,1 +1,26 @@
-baton_add_folders(baton .)
+file(GLOB runtime_sources CONFIGURE_DEPENDS *.cpp routes/*.cpp)
+target_sources(baton PRIVATE ${runtime_sources})
+
+# Compiles kernels/ into the namespace baton::cpu::NAME. The instruction set is switched on by Highway's pragma and not
+# by a flag, because a flag would also reach the standard library's inline functions, and the linker could then hand
+# those copies to a processor that can't run them.
+function(baton_add_instruction_set name)
+  add_library(baton_cpu_${name} OBJECT)
+  baton_add_folders(baton_cpu_${name} kernels)
+  target_link_libraries(baton_cpu_${name} PRIVATE baton_internal baton_highway)
+  target_compile_definitions(baton_cpu_${name} PRIVATE BATON_ISA=${name} HWY_COMPILE_ONLY_STATIC ${ARGN})
+  target_compile_options(baton_cpu_${name} PRIVATE
+    -fwrapv -fno-strict-aliasing -fno-math-errno -fno-trapping-math -fopenmp-simd
+    $<IF:$<CXX_COMPILER_ID:GNU>,-fpeel-loops,-Wno-pass-failed>)
+  target_sources(baton PRIVATE $<TARGET_OBJECTS:baton_cpu_${name}>)
+endfunction()
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  baton_add_instruction_set(avx512 HWY_BASELINE_TARGETS=HWY_AVX3)
+  baton_add_instruction_set(avx2 HWY_BASELINE_TARGETS=HWY_AVX2)
+  baton_add_instruction_set(ssse3 HWY_BASELINE_TARGETS=HWY_SSSE3)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  baton_add_instruction_set(neon "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+else()
+  message(FATAL_ERROR "Baton runs on x86-64 and AArch64, and this is ${CMAKE_SYSTEM_PROCESSOR}")
+endif()

@@ -5,7 +5,12 @@
 
 namespace baton::cpu {
 
-/// Always one device.
+struct Machine;
+
+/// One device, on any processor with SSSE3 or NEON.
 Discovery discover();
+
+/// A device that takes the processor to be as described, such as with an older instruction set or fewer threads.
+std::shared_ptr<Backend> make_backend(const Machine& machine);
 
 }  // namespace baton::cpu

@@ -1,0 +1,89 @@
+#include "core/text.hpp"
+#include "cpu/cpu.hpp"
+#include "cpu/routes/routes.hpp"
+#include "cpu/runtime.hpp"
+#include "cpu/system_blas.hpp"
+
+namespace baton::cpu {
+namespace {
+
+Performance performance_of(const Machine& machine) {
+  const double cycles = machine.hertz * machine.threads;
+  Performance performance{.bandwidth = machine.hertz * memory_bytes_per_cycle(machine.threads),
+                          .scalar_rate = cycles * static_cast<double>(machine.kernels->lanes(DType::f32)),
+                          .launch_seconds = 10e-9};
+  for (const DType dtype : all_dtypes) {
+    performance.product_rates[static_cast<int>(dtype)] = 2 * cycles * peak_products_per_cycle(machine, dtype);
+  }
+  performance.tf32_rate = performance.product_rate(DType::f32);
+  return performance;
+}
+
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(const Machine& machine)
+      : machine_(machine),
+        description_{.id = "cpu",
+                     .hardware = processor_name(),
+                     .is_host = true,
+                     .performance = performance_of(machine),
+                     .unified_memory = true} {}
+
+  const Description& description() const override { return description_; }
+
+  Capabilities capabilities() const override {
+    return {.family = std::string{machine_.kernels->name},
+            .family_version = 8 * machine_.kernels->vector_bytes,
+            .has_blas = SystemBlas::get().status.loaded,
+            .unified_memory = true,
+            .limits = {.memory_bytes = memory_bytes(),
+                       .max_buffer_bytes = memory_bytes(),
+                       .cache_bytes = machine_.shared_cache_bytes,
+                       .max_threads_per_group = 1,
+                       .compute_units = machine_.threads}};
+  }
+
+  std::vector<LibraryStatus> libraries() const override { return {SystemBlas::get().status}; }
+
+  std::string fingerprint() const override {
+    return formatted("baton {}; {}; {}; {} threads; caches {} and {}; {}", BATON_VERSION, description_.hardware,
+                     machine_.kernels->name, machine_.threads, machine_.core_cache_bytes, machine_.shared_cache_bytes,
+                     SystemBlas::installed());
+  }
+
+  std::unique_ptr<Memory> allocate(int64_t bytes, StorageMode /*mode*/) override { return allocate_memory(bytes); }
+  std::unique_ptr<Memory> register_host(void* data, int64_t /*bytes*/) override { return borrow_memory(data); }
+  std::unique_ptr<Queue> make_queue() override { return cpu::make_queue(); }
+  std::unique_ptr<Queue> wrap_queue(void* /*native*/) override { return cpu::make_queue(); }
+  std::unique_ptr<Replay> record(std::vector<BoundStep> steps) override { return make_replay(std::move(steps)); }
+
+  void offer(const Problem& problem, Offers& offers) const override {
+    using Family = void (*)(const Offering&);
+    // In the order of Kind.
+    static const auto* const families = new std::array<std::vector<Family>, std::variant_size_v<Kind>>{{
+        {offer_map},
+        {offer_reduce},
+        {offer_blocked, offer_blas},
+        {offer_blocked, offer_depthwise},
+        {offer_pool},
+    }};
+    const Offering offering{machine_, std::make_shared<const Problem>(problem), offers};
+    for (const Family family : (*families)[problem.kind.index()]) family(offering);
+  }
+
+ private:
+  Machine machine_;
+  Description description_;
+};
+
+}  // namespace
+
+std::shared_ptr<Backend> make_backend(const Machine& machine) { return std::make_shared<CpuBackend>(machine); }
+
+Discovery discover() {
+  const Machine machine = detect_machine();
+  if (machine.kernels == nullptr) return {.why_none = "this processor lacks SSSE3"};
+  return {.devices = {make_backend(machine)}};
+}
+
+}  // namespace baton::cpu

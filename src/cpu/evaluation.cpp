@@ -1,0 +1,198 @@
+// Runs a Program's steps over one tile.
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <utility>
+
+#include "cpu/program.hpp"
+#include "cpu/runtime.hpp"
+
+namespace baton::cpu {
+namespace {
+
+/// A value that varies by row is held as one row.
+Extent extent_of(Variation variation, Extent tile) {
+  if (variation == Variation::by_element) return tile;
+  return {1, variation == Variation::by_row ? tile.rows : chunk};
+}
+
+Strided as_held(Variation variation, const Strided& memory) {
+  return variation == Variation::by_element ? memory : Strided{memory.data, 0, memory.row_stride};
+}
+
+/// Whether a kernel can take the memory for a tile of its own: it has no gaps, and ends with a whole chunk.
+bool is_tile(const Strided& memory, Extent extent) {
+  return memory.column_stride == 1 && (extent.rows == 1 || memory.row_stride == extent.columns) &&
+         extent.count() % chunk == 0;
+}
+
+void fill_chunk(DType dtype, const Scalar& value, std::byte* out) {
+  const auto fill = [&]<class T>(T element) { std::fill_n(reinterpret_cast<T*>(out), chunk, element); };
+  switch (held_type(dtype)) {
+    case DType::f64: return fill(value.real());
+    case DType::f32: return fill(static_cast<float>(value.real()));
+    case DType::i64: return fill(value.integer());
+    default: return fill(static_cast<std::int32_t>(value.integer()));
+  }
+}
+
+int64_t index_at(const Value& value, int64_t place) {
+  return reinterpret_cast<const int64_t*>(value.data)[place & value.mask];
+}
+
+/// A negative offset is of no element, and gives zero.
+template <class Bits>
+void gather(const std::byte* input, std::span<const int64_t> offsets, std::byte* out) {
+  for (const int64_t offset : offsets) {
+    Bits bits = 0;
+    if (offset >= 0) std::memcpy(&bits, input + offset * sizeof(Bits), sizeof(Bits));
+    std::memcpy(out, &bits, sizeof(Bits));
+    out += sizeof(Bits);
+  }
+}
+
+}  // namespace
+
+Evaluation::Evaluation(const Program& program, const Arguments& arguments) : program_(program), arguments_(arguments) {
+  if (!program.is_compact()) heap_ = allocate_memory(program.scratch_bytes_);
+  scratch_ = heap_ ? heap_->host() : stack_.data();
+  values_ = reinterpret_cast<Value*>(scratch_);
+  for (int number = 0; number < program.steps_.size(); ++number) {
+    const Step& step = program.steps_[number];
+    values_[number].mask = step.variation == Variation::uniform ? 0 : -1;
+    if (step.variation == Variation::uniform) values_[number].data = perform(step, {});
+  }
+}
+
+void Evaluation::run(const Dims& origin, Extent extent, std::span<const Strided> results) {
+  origin_ = &origin;
+  results_ = results;
+  for (const int number : program_.varying_steps_) values_[number].data = perform(program_.steps_[number], extent);
+  for (const Program::Store& store : program_.stores_) {
+    const Variation variation = program_.steps_[store.step].variation;
+    const Strided memory = as_held(variation, corner_of(store.operand));
+    const Extent held = extent_of(variation, extent);
+    auto* const value = const_cast<std::byte*>(values_[store.step].data);
+    const bool is_stored = value == memory.data && program_.steps_[store.step].action == Program::Action::call;
+    if (!is_stored) store.write(memory, {value, held.columns}, held);
+  }
+}
+
+Strided Evaluation::corner_of(int operand) const {
+  const Program::View& view = program_.views_[operand];
+  const int64_t offset = origin_ == nullptr ? 0 : offset_of(*origin_, view.strides);
+  return {arguments_.operands[operand].pointer() + offset * view.element_bytes, view.row_stride, view.column_stride};
+}
+
+const std::byte* Evaluation::perform(const Step& step, Extent extent) {
+  using enum Program::Action;
+  std::byte* out = scratch_ + step.offset;
+  const Extent held = extent_of(step.variation, extent);
+  switch (step.action) {
+    case call: {
+      if (step.in_place) {
+        const Strided memory = as_held(step.variation, corner_of(program_.stores_.front().operand));
+        if (is_tile(memory, held)) out = memory.data;
+      }
+      Call work{.op = step.op, .out = out, .count = round_up(held.count(), chunk)};
+      for (int place = 0; place < step.arguments.size(); ++place)
+        work.arguments[place] = values_[step.arguments[place]];
+      step.function(work);
+      break;
+    }
+    case spread: {
+      const Value& source = values_[step.arguments.front()];
+      step.read({const_cast<std::byte*>(source.data), source.is_uniform() ? 0 : 1, 0}, {out, held.columns}, held);
+      break;
+    }
+    case constant: fill_chunk(step.dtype, step.value, out); break;
+    case scalar: fill_chunk(step.dtype, arguments_.scalars[step.slot], out); break;
+    case index: write_index(step, held, out); break;
+    case read: return this->read(step, corner_of(step.slot), held, out);
+    case result: return this->read(step, results_[step.slot], held, out);
+    case load: this->load(step, held, out); break;
+    case load_runs: this->load_runs(step, held, out); break;
+    case fold: this->fold(step, extent, out); break;
+  }
+  return out;
+}
+
+const std::byte* Evaluation::read(const Step& step, Strided memory, Extent extent, std::byte* out) const {
+  memory = as_held(step.variation, memory);
+  if (step.in_place && is_tile(memory, extent)) return memory.data;
+  step.read(memory, {out, extent.columns}, extent);
+  return out;
+}
+
+void Evaluation::write_index(const Step& step, Extent extent, std::byte* out) const {
+  const int64_t first = (*origin_)[step.slot];
+  const bool counts = step.variation == Variation::by_element || step.slot == program_.plane_.row_axis;
+  auto* index = reinterpret_cast<int64_t*>(out);
+  for (int64_t row = 0; row < extent.rows; ++row) {
+    for (int64_t column = 0; column < extent.columns; ++column) *index++ = counts ? first + column : first;
+  }
+}
+
+void Evaluation::load(const Step& step, Extent extent, std::byte* out) const {
+  constexpr int64_t batch = 128;
+  const Program::View& input = program_.views_[step.slot];
+  const int64_t lowest = reach_of(input).first;
+  const std::byte* const start = arguments_.operands[step.slot].pointer() + lowest * input.element_bytes;
+  static constexpr std::array gathers{gather<std::uint8_t>, gather<std::uint16_t>, gather<std::uint32_t>,
+                                      gather<std::uint64_t>};
+  for (int64_t done = 0; done < extent.count(); done += batch) {
+    const int64_t count = std::min(batch, extent.count() - done);
+    std::array<int64_t, batch> offsets;
+    for (int64_t place = 0; place < count; ++place) {
+      int64_t offset = -lowest;
+      for (int axis = 0; axis < input.rank() && offset >= 0; ++axis) {
+        const int64_t index = index_at(values_[step.arguments[axis]], done + place);
+        offset = index < 0 || index >= input.shape[axis] ? -1 : offset + index * input.strides[axis];
+      }
+      offsets[place] = offset;
+    }
+    alignas(cache_line) std::array<std::byte, batch * sizeof(int64_t)> stored;
+    gathers[std::countr_zero<unsigned>(input.element_bytes)](start, std::span{offsets}.first(count), stored.data());
+    step.read({stored.data(), 0, 1}, {out + done * held_size(step.dtype), count}, {1, count});
+  }
+}
+
+void Evaluation::load_runs(const Step& step, Extent extent, std::byte* out) const {
+  const Program::View& input = program_.views_[step.slot];
+  const int64_t size = held_size(step.dtype);
+  const int64_t columns = extent.columns;
+  for (int64_t row = 0; row < extent.rows; ++row, out += columns * size) {
+    int64_t skipped = 0;
+    int64_t count = columns;
+    int64_t offset = 0;
+    for (int axis = 0; axis < input.rank() && count > 0; ++axis) {
+      int64_t index = index_at(values_[step.arguments[axis]], row);
+      if (axis == step.run_axis && index < 0 && index > -columns) skipped = -std::exchange(index, 0);
+      if (index < 0 || index >= input.shape[axis]) {
+        count = 0;
+      } else {
+        if (axis == step.run_axis) count = std::min(columns - skipped, input.shape[axis] - index);
+        offset += index * input.strides[axis];
+      }
+    }
+    if (count < columns) std::memset(out, 0, columns * size);
+    if (count == 0) continue;
+    step.read(
+        {arguments_.operands[step.slot].pointer() + offset * input.element_bytes, 0, input.strides[step.run_axis]},
+        {out + skipped * size, count}, {1, count});
+  }
+}
+
+void Evaluation::fold(const Step& step, Extent extent, std::byte* out) const {
+  constexpr int64_t batch = 16;
+  const int source = step.arguments.front();
+  const int64_t row_bytes = extent.columns * held_size(program_.steps_[source].dtype);
+  for (int64_t row = 0; row < extent.rows; row += batch) {
+    const int64_t rows = std::min(batch, extent.rows - row);
+    std::array<Partial, batch> partials;
+    step.fold.across(values_[source].data + row * row_bytes, {rows, extent.columns}, 0, partials.data());
+    step.fold.finish(partials.data(), rows, out + row * held_size(step.dtype));
+  }
+}
+
+}  // namespace baton::cpu

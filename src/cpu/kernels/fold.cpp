@@ -1,0 +1,134 @@
+// Reductions of a tile. Vectors fold the tile in its own type, and only that result joins the 64-bit partial.
+#include "cpu/kernels/simd.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace baton::cpu::BATON_ISA {
+namespace {
+
+template <class T, Combine combine>
+struct Folding {
+  using Wide = std::conditional_t<std::is_floating_point_v<T>, double, int64_t>;
+  static constexpr Wide Partial::* value = std::get<Wide Partial::*>(std::pair{&Partial::real, &Partial::integer});
+
+  template <class V>
+  static HWY_INLINE V combined(V x, V y) {
+    if constexpr (combine == Combine::sum) return hn::Add(x, y);
+    return combine == Combine::min ? least(x, y) : greatest(x, y);
+  }
+
+  template <class D>
+  static HWY_INLINE T of_lanes(D /*d*/, hn::Vec<D> vector) {
+    if constexpr (hn::MaxLanes(D{}) == 1) {
+      return hn::GetLane(vector);
+    } else {
+      const hn::Half<D> half;
+      return of_lanes(half, combined(hn::LowerHalf(half, vector), hn::UpperHalf(half, vector)));
+    }
+  }
+
+  /// Ties go to the earlier element, and the first NaN is never beaten.
+  static HWY_INLINE bool beats(Wide later, const Partial& earlier) {
+    if (earlier.position < 0) return true;
+    const Wide best = earlier.*value;
+    return !std::isnan(best) && !(combine == Combine::min ? later >= best : later <= best);
+  }
+
+  static HWY_INLINE void include(Partial& partial, Wide element, int64_t position) {
+    if constexpr (combine == Combine::sum) {
+      partial.*value += element;
+    } else if (beats(element, partial)) {
+      partial.*value = element;
+      partial.position = position;
+    }
+  }
+
+  /// Folds `count` vectors that lie `stride` apart, in four chains to hide the latency.
+  template <class Edge>
+  static HWY_INLINE Vector<T> of_vectors(const T* first, int64_t count, int64_t stride, Edge edge) {
+    constexpr int chain_count = 4;
+    Vector<T> all = edge.load(first);
+    int64_t done = 1;
+    if (count >= chain_count) {
+      Vector<T> chains[chain_count];
+      BATON_UNROLLED
+      for (int chain = 0; chain < chain_count; ++chain) chains[chain] = edge.load(first + chain * stride);
+      for (done = chain_count; done + chain_count <= count; done += chain_count) {
+        BATON_UNROLLED
+        for (int chain = 0; chain < chain_count; ++chain) {
+          chains[chain] = combined(chains[chain], edge.load(first + (done + chain) * stride));
+        }
+      }
+      all = combined(combined(chains[0], chains[1]), combined(chains[2], chains[3]));
+    }
+    for (; done < count; ++done) all = combined(all, edge.load(first + done * stride));
+    return all;
+  }
+
+  /// Includes `best`, the fold of some elements that lie `stride` apart. Only a new greatest is searched for.
+  static HWY_INLINE void include_run(Partial& partial, T best, const T* run, int64_t stride, int64_t position) {
+    if constexpr (combine == Combine::argmax) {
+      if (!beats(best, partial)) return;
+      for (; *run != best && !std::isnan(*run); run += stride) ++position;
+    }
+    include(partial, best, position);
+  }
+
+  static void across(const std::byte* tile, Extent extent, int64_t position, Partial* partials) {
+    const int64_t vectors = extent.columns / lanes<T>;
+    for (int64_t row = 0; row < extent.rows; ++row) {
+      const T* run = as<T>(tile) + row * extent.columns;
+      Partial partial = partials[row];
+      if (vectors > 0) {
+        include_run(partial, of_lanes(Tag<T>{}, of_vectors(run, vectors, lanes<T>, Whole<T>{})), run, 1, position);
+      }
+      for (int64_t column = vectors * lanes<T>; column < extent.columns; ++column) {
+        include(partial, run[column], position + column);
+      }
+      partials[row] = partial;
+    }
+  }
+
+  static void down(const std::byte* tile, Extent extent, int64_t position, Partial* partials) {
+    for (int64_t column = 0; column < extent.columns; column += lanes<T>) {
+      const T* top = as<T>(tile) + column;
+      const int64_t width = std::min<int64_t>(lanes<T>, extent.columns - column);
+      T folded[lanes<T>];
+      Whole<T>{}.store(width == lanes<T> ? of_vectors(top, extent.rows, extent.columns, Whole<T>{})
+                                         : of_vectors(top, extent.rows, extent.columns, Ragged<T>{width}),
+                       folded);
+      for (int64_t lane = 0; lane < width; ++lane) {
+        include_run(partials[column + lane], folded[lane], top + lane, extent.columns, position);
+      }
+    }
+  }
+
+  static void merge(Partial& earlier, const Partial& later) { include(earlier, later.*value, later.position); }
+
+  static void finish(const Partial* partials, int64_t count, std::byte* results) {
+    for (int64_t place = 0; place < count; ++place) {
+      if constexpr (combine == Combine::argmax) {
+        as<int64_t>(results)[place] = partials[place].position;
+      } else {
+        as<T>(results)[place] = static_cast<T>(partials[place].*value);
+      }
+    }
+  }
+
+  static constexpr Fold table{across, down, merge, finish};
+};
+
+template <class T>
+struct Folds {
+  static Fold get(Combine combine) {
+    static constexpr std::array all{Folding<T, Combine::sum>::table, Folding<T, Combine::max>::table,
+                                    Folding<T, Combine::min>::table, Folding<T, Combine::argmax>::table};
+    return all[static_cast<int>(combine)];
+  }
+};
+
+}  // namespace
+
+Fold fold(Combine combine, DType type) { return for_held_type<Folds>(type, combine); }
+
+}  // namespace baton::cpu::BATON_ISA
+HWY_AFTER_NAMESPACE();

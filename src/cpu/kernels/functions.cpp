@@ -1,0 +1,235 @@
+// The functions of an Expr, each as a loop over a tile. One that has no vector form here runs by its definition.
+#include "cpu/kernels/math.hpp"
+#include "problem/primitives.hpp"
+
+// It must follow highway.h.
+#include <hwy/contrib/math/math-inl.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace baton::cpu::BATON_ISA {
+namespace {
+
+using Boolean = std::int32_t;
+
+/// The loop of a function of elements, which the compiler vectorises.
+template <auto scalar>
+struct Each;
+
+template <class Out, class... In, Out (*scalar)(In...)>
+struct Each<scalar> {
+  static HWY_INLINE void one_chunk(Out* out, const In*... in) {
+    BATON_VECTORISED
+    for (int lane = 0; lane < chunk; ++lane) out[lane] = scalar(in[lane]...);
+  }
+
+  template <std::size_t... place>
+  static HWY_INLINE void all_chunks(const Call& call, std::index_sequence<place...> /*places*/) {
+    const Value in[] = {call.arguments[place]...};
+    Out* const out = as<Out>(call.out);
+    for (int64_t done = 0, count = call.count; done < count; done += chunk) {
+      one_chunk(out + done, as<In>(in[place].data) + (done & in[place].mask)...);
+    }
+  }
+
+  static void run(const Call& call) { all_chunks(call, std::index_sequence_for<In...>{}); }
+};
+
+template <auto scalar>
+constexpr Function each = Each<scalar>::run;
+
+/// The loop of a function of one vector. Its argument is uniform only where the call is one chunk.
+template <class T, Vector<T> (*vector)(Vector<T>)>
+void each_vector(const Call& call) {
+  const Whole<T> whole;
+  const T* const in = as<T>(call.arguments[0].data);
+  T* const out = as<T>(call.out);
+  for (int64_t done = 0, count = call.count; done < count; done += lanes<T>) {
+    whole.store(vector(whole.load(in + done)), out + done);
+  }
+}
+
+template <class T>
+void by_definition(const Call& call) {
+  const Primitive& definition = primitive(call.op);
+  const Value x = call.arguments[0];
+  const Value y = call.arguments[definition.arity - 1];
+  for (int64_t place = 0; place < call.count; ++place) {
+    const T left = as<T>(x.data)[place & x.mask];
+    const T right = as<T>(y.data)[place & y.mask];
+    if constexpr (std::is_floating_point_v<T>) {
+      as<T>(call.out)[place] = static_cast<T>(definition.real(left, right));
+    } else {
+      as<T>(call.out)[place] = static_cast<T>(definition.integer(left, right));
+    }
+  }
+}
+
+/// One of Highway's functions, which holds between two limits. A lane outside them goes by the definition.
+template <class Limited>
+void each_within_limits(const Call& call) {
+  const Whole<float> whole;
+  for (int64_t done = 0; done < call.count; done += lanes<float>) {
+    const std::byte* const in = call.arguments[0].data + done * sizeof(float);
+    std::byte* const out = call.out + done * sizeof(float);
+    const Floats x = whole.load(as<float>(in));
+    const auto is_within = hn::And(hn::Gt(x, splat(Limited::low)), hn::Lt(x, splat(Limited::high)));
+    Floats y = Limited::of(x);
+    if (!hn::AllTrue(Tag<float>{}, is_within)) {
+      by_definition<float>({call.op, {Value{in, -1}}, out, lanes<float>});
+      y = hn::IfThenElse(is_within, y, whole.load(as<float>(out)));
+    }
+    whole.store(y, as<float>(out));
+  }
+}
+
+struct Log {
+  static constexpr float low = std::numeric_limits<float>::min();
+  static constexpr float high = std::numeric_limits<float>::max();
+  static HWY_INLINE Floats of(Floats x) { return hn::Log(Tag<float>{}, x); }
+};
+
+struct Log1p {
+  static constexpr float low = -1;
+  static constexpr float high = 0x1p100F;
+  static HWY_INLINE Floats of(Floats x) { return hn::Log1p(Tag<float>{}, x); }
+};
+
+template <bool is_sine>
+struct Wave {
+  static constexpr float low = -8192;
+  static constexpr float high = 8192;
+  static HWY_INLINE Floats of(Floats x) { return is_sine ? hn::Sin(Tag<float>{}, x) : hn::Cos(Tag<float>{}, x); }
+};
+
+/// Integers wrap, because the kernels are compiled with -fwrapv.
+template <class T>
+struct Functions {
+  static HWY_INLINE T select(Boolean condition, T x, T y) { return condition != 0 ? x : y; }
+  static HWY_INLINE T negate(T x) { return -x; }
+  static HWY_INLINE T abs(T x) { return std::is_floating_point_v<T> ? std::abs(x) : (x < 0 ? -x : x); }
+  static HWY_INLINE T add(T x, T y) { return x + y; }
+  static HWY_INLINE T subtract(T x, T y) { return x - y; }
+  static HWY_INLINE T multiply(T x, T y) { return x * y; }
+  static HWY_INLINE T divide(T x, T y) { return x / y; }
+  static HWY_INLINE T minimum(T x, T y) { return std::isnan(y) ? y : (y < x ? y : x); }
+  static HWY_INLINE T maximum(T x, T y) { return std::isnan(y) ? y : (y > x ? y : x); }
+  static HWY_INLINE Boolean equal(T x, T y) { return x == y ? 1 : 0; }
+  static HWY_INLINE Boolean less(T x, T y) { return x < y ? 1 : 0; }
+  static HWY_INLINE Boolean less_equal(T x, T y) { return x <= y ? 1 : 0; }
+
+  static HWY_INLINE Vector<T> floor(Vector<T> x) { return hn::CopySign(hn::Floor(x), x); }
+  static HWY_INLINE Vector<T> ceil(Vector<T> x) { return hn::CopySign(hn::Ceil(x), x); }
+  static HWY_INLINE Vector<T> round(Vector<T> x) { return hn::CopySign(hn::Round(x), x); }
+  static HWY_INLINE Vector<T> sqrt(Vector<T> x) { return hn::Sqrt(x); }
+
+  static Function on_reals(Op op) {
+    if constexpr (std::is_floating_point_v<T>) {
+      switch (op) {
+        case Op::divide: return each<divide>;
+        case Op::floor: return each_vector<T, floor>;
+        case Op::ceil: return each_vector<T, ceil>;
+        case Op::round: return each_vector<T, round>;
+        case Op::sqrt: return each_vector<T, sqrt>;
+        default: break;
+      }
+    }
+    return by_definition<T>;
+  }
+
+  static Function get(Op op) {
+    switch (op) {
+      case Op::select: return each<select>;
+      case Op::negate: return each<negate>;
+      case Op::abs: return each<abs>;
+      case Op::add: return each<add>;
+      case Op::subtract: return each<subtract>;
+      case Op::multiply: return each<multiply>;
+      case Op::minimum: return each<minimum>;
+      case Op::maximum: return each<maximum>;
+      case Op::equal: return each<equal>;
+      case Op::less: return each<less>;
+      case Op::less_equal: return each<less_equal>;
+      default: return on_reals(op);
+    }
+  }
+};
+
+Function on_f32(Op op) {
+  switch (op) {
+    case Op::exp: return each_vector<float, vector_exp>;
+    case Op::expm1: return each_vector<float, vector_expm1>;
+    case Op::tanh: return each_vector<float, vector_tanh>;
+    case Op::erf: return each_vector<float, vector_erf>;
+    case Op::log: return each_within_limits<Log>;
+    case Op::log1p: return each_within_limits<Log1p>;
+    case Op::sin: return each_within_limits<Wave<true>>;
+    case Op::cos: return each_within_limits<Wave<false>>;
+    default: return Functions<float>::get(op);
+  }
+}
+
+HWY_INLINE Boolean logical_not(Boolean x) { return x ^ 1; }
+HWY_INLINE Boolean logical_and(Boolean x, Boolean y) { return x & y; }
+HWY_INLINE Boolean logical_or(Boolean x, Boolean y) { return x | y; }
+
+template <class From>
+struct Conversions {
+  static HWY_INLINE Boolean is_set(From x) { return x != 0 ? 1 : 0; }
+
+  /// Reals saturate on their way to an integer, and NaN gives 0.
+  template <class To>
+  static HWY_INLINE To convert(From x) {
+    if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
+      constexpr auto lowest = static_cast<From>(std::numeric_limits<To>::min());
+      const From above = x < lowest ? lowest : x;
+      const auto fitted = static_cast<To>(above < -lowest ? above : 0);
+      return x >= -lowest ? std::numeric_limits<To>::max() : fitted;
+    } else {
+      return static_cast<To>(x);
+    }
+  }
+
+  /// Rounds to the neighbour whose last bit is odd, so that rounding again to a narrower float is as rounding once.
+  static HWY_INLINE float to_odd(From x) {
+    const auto exact = static_cast<double>(x);
+    const auto nearest = static_cast<float>(exact);
+    const auto bits = std::bit_cast<std::int32_t>(nearest);
+    const std::int32_t toward_zero = bits - (std::abs(nearest) > std::abs(exact) ? 1 : 0);
+    return std::bit_cast<float>(toward_zero | (nearest != exact ? 1 : 0));
+  }
+
+  template <class To, To (*scalar)(From) = convert<To>>
+  static Function unless_same() {
+    if constexpr (std::is_same_v<From, To>) {
+      return nullptr;
+    } else {
+      return each<scalar>;
+    }
+  }
+
+  static Function get(DType to) {
+    switch (to) {
+      case DType::boolean: return each<is_set>;
+      case DType::f64: return unless_same<double>();
+      case DType::f32: return unless_same<float>();
+      case DType::i64: return unless_same<int64_t>();
+      default: return is_floating(to) ? unless_same<float, to_odd>() : unless_same<std::int32_t>();
+    }
+  }
+};
+
+}  // namespace
+
+Function function(Op op, DType type) {
+  switch (op) {
+    case Op::logical_not: return each<logical_not>;
+    case Op::logical_and: return each<logical_and>;
+    case Op::logical_or: return each<logical_or>;
+    default: return type == DType::f32 ? on_f32(op) : for_held_type<Functions>(type, op);
+  }
+}
+
+Function conversion(DType from, DType to) { return for_held_type<Conversions>(from, to); }
+
+}  // namespace baton::cpu::BATON_ISA
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,160 @@
+// What the kernels share. This folder is compiled once for each instruction set, which BATON_ISA names.
+#pragma once
+
+#include <hwy/highway.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <type_traits>
+#include <utility>
+
+#include "cpu/kernels/kernels.hpp"
+
+/// For loops over arrays of vectors, which stay in registers only if every index is a constant.
+#define BATON_UNROLLED _Pragma("GCC unroll 16")
+
+/// For loops of plain code over a chunk, which the compiler then vectorises.
+#define BATON_VECTORISED _Pragma("omp simd")
+
+HWY_BEFORE_NAMESPACE();
+namespace baton::cpu::BATON_ISA {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+template <class T>
+using Tag = hn::ScalableTag<T>;
+
+template <class T>
+using Vector = hn::Vec<Tag<T>>;
+
+template <class T>
+inline constexpr int lanes = HWY_MAX_BYTES / sizeof(T);
+
+inline constexpr int register_count = HWY_ARCH_X86 && HWY_MAX_BYTES < 64 ? 16 : 32;
+
+/// Six rows of this many accumulators leave registers for a row of B and an element of A.
+inline constexpr int panel_vectors = register_count / 8;
+
+// The entries of the table.
+Transfer reader(DType dtype);
+Transfer writer(DType dtype);
+Function function(Op op, DType type);
+Function conversion(DType from, DType to);
+Function narrowing(DType to);
+Fold fold(Combine combine, DType type);
+Multiply multiply(DType type);
+Slide slide(WindowFold fold, DType type);
+
+template <class T>
+HWY_INLINE T* as(std::byte* bytes) {
+  return reinterpret_cast<T*>(bytes);
+}
+
+template <class T>
+HWY_INLINE const T* as(const std::byte* bytes) {
+  return reinterpret_cast<const T*>(bytes);
+}
+
+template <class T>
+HWY_INLINE T* element(const Rows& rows, int64_t row, int64_t column) {
+  return as<T>(rows.data) + row * rows.pitch + column;
+}
+
+template <class T>
+HWY_INLINE Vector<T> splat(T value) {
+  return hn::Set(Tag<T>{}, value);
+}
+
+/// Calls `Choice<T>::get` for the C++ type of a held dtype.
+template <template <class> class Choice, class... Keys>
+auto for_held_type(DType type, Keys... keys) {
+  switch (type) {
+    case DType::f64: return Choice<double>::get(keys...);
+    case DType::f32: return Choice<float>::get(keys...);
+    case DType::i64: return Choice<int64_t>::get(keys...);
+    default: return Choice<std::int32_t>::get(keys...);
+  }
+}
+
+/// Hints that never fault. The address is an integer because it may lie outside any object.
+HWY_INLINE void prefetch_near(std::uintptr_t address) { __builtin_prefetch(std::bit_cast<const void*>(address), 0, 3); }
+HWY_INLINE void prefetch_far(std::uintptr_t address) { __builtin_prefetch(std::bit_cast<const void*>(address), 0, 2); }
+HWY_INLINE std::uintptr_t address_of(const void* pointer) { return std::bit_cast<std::uintptr_t>(pointer); }
+
+/// The first `count` lanes, and zeros. `count` is less than a vector, and nothing past it is touched.
+template <class D>
+HWY_INLINE hn::Vec<D> load_first(D d, const hn::TFromD<D>* from, int64_t count) {
+  if constexpr (HWY_MAX_BYTES >= 32) {
+    return hn::MaskedLoad(hn::FirstN(d, count), d, from);
+  } else if constexpr (hn::MaxLanes(D{}) == 1) {
+    return hn::Zero(d);
+  } else {
+    const hn::Half<D> half;
+    constexpr int64_t split = hn::MaxLanes(hn::Half<D>{});
+    if (count < split) return hn::Combine(d, hn::Zero(half), load_first(half, from, count));
+    return hn::Combine(d, load_first(half, from + split, count - split), hn::LoadU(half, from));
+  }
+}
+
+/// AVX2 has masked stores too, but on AMD's cores they are slower than a store for each bit of `count`.
+template <class D>
+HWY_INLINE void store_first(hn::Vec<D> value, D d, hn::TFromD<D>* to, int64_t count) {
+  if constexpr (HWY_MAX_BYTES >= 64) {
+    hn::BlendedStore(value, hn::FirstN(d, count), d, to);
+  } else if constexpr (hn::MaxLanes(D{}) > 1) {
+    const hn::Half<D> half;
+    constexpr int64_t split = hn::MaxLanes(hn::Half<D>{});
+    if (count < split) return store_first(hn::LowerHalf(half, value), half, to, count);
+    hn::StoreU(hn::LowerHalf(half, value), half, to);
+    store_first(hn::UpperHalf(half, value), half, to + split, count - split);
+  }
+}
+
+/// How a kernel reaches memory: by whole vectors, or by the first lanes of one at a matrix's edge.
+template <class T>
+struct Whole {
+  HWY_INLINE Vector<T> load(const T* from) const { return hn::LoadU(Tag<T>{}, from); }
+  HWY_INLINE void store(Vector<T> value, T* to) const { hn::StoreU(value, Tag<T>{}, to); }
+};
+
+template <class T>
+struct Ragged {
+  int64_t count;
+
+  HWY_INLINE Vector<T> load(const T* from) const { return load_first(Tag<T>{}, from, count); }
+  HWY_INLINE void store(Vector<T> value, T* to) const { store_first(value, Tag<T>{}, to, count); }
+};
+
+/// NaN if either is, which Highway's own Max and Min don't promise.
+template <class V>
+HWY_INLINE V greatest(V x, V y) {
+  if constexpr (std::is_floating_point_v<hn::TFromV<V>>) {
+    return hn::IfThenElse(hn::Or(hn::Gt(x, y), hn::IsNaN(x)), x, y);
+  } else {
+    return hn::Max(x, y);
+  }
+}
+
+template <class V>
+HWY_INLINE V least(V x, V y) {
+  if constexpr (std::is_floating_point_v<hn::TFromV<V>>) {
+    return hn::IfThenElse(hn::Or(hn::Lt(x, y), hn::IsNaN(x)), x, y);
+  } else {
+    return hn::Min(x, y);
+  }
+}
+
+/// NaN goes through. The limits are numbers.
+template <class V>
+HWY_INLINE V clamped(V value, V low, V high) {
+#if HWY_ARCH_X86
+  return hn::Min(high, hn::Max(low, value));  // These instructions give their second operand if either is NaN.
+#else
+  return hn::IfThenElse(hn::Lt(value, low), low, hn::IfThenElse(hn::Gt(value, high), high, value));
+#endif
+}
+
+}  // namespace baton::cpu::BATON_ISA
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,79 @@
+// Pooling and depthwise convolution: a window slides along a row of pixels, with a channel in each lane.
+#include "cpu/kernels/accumulators.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace baton::cpu::BATON_ISA {
+namespace {
+
+template <class T, WindowFold fold>
+struct Sliding {
+  static HWY_INLINE T lowest(const WindowRun& run) {
+    if constexpr (std::is_floating_point_v<T>) return -std::numeric_limits<T>::infinity();
+    return std::max<int64_t>(run.lowest,
+                             std::numeric_limits<std::conditional_t<sizeof(T) == 4, int, int64_t>>::lowest());
+  }
+
+  template <int height, int width, class Edge>
+  static HWY_INLINE void fold_tile(const WindowRun& run, int64_t pixel, int64_t channel, Edge edge) {
+    Accumulators<T, height, width, Edge> tile{fold == WindowFold::max ? lowest(run) : 0, edge};
+    const int64_t pixel_stride = run.pixel_stride;
+    for (int64_t tap_row = 0; tap_row < run.taps.rows; ++tap_row) {
+      for (int64_t tap_column = 0; tap_column < run.taps.columns; ++tap_column) {
+        const T* const tap = as<T>(run.image) + pixel * pixel_stride + channel + tap_row * run.tap_row_stride +
+                             tap_column * run.tap_column_stride;
+        const int64_t weight = channel + tap_row * run.weight_row_stride + tap_column * run.weight_column_stride;
+        BATON_FOR_TILE(row, vector) {
+          const Vector<T> value = edge.load(tap + row * pixel_stride + vector * lanes<T>);
+          Vector<T>& sum = tile.sums[row][vector];
+          if constexpr (fold == WindowFold::weighted_sum) {
+            sum = hn::MulAdd(value, edge.load(as<T>(run.weights) + weight + vector * lanes<T>), sum);
+          } else {
+            sum = fold == WindowFold::max ? greatest(sum, value) : hn::Add(sum, value);
+          }
+        }
+      }
+    }
+    if constexpr (fold == WindowFold::average) {
+      BATON_FOR_TILE(row, vector) tile.sums[row][vector] = hn::Div(tile.sums[row][vector], splat<T>(run.divisor));
+    }
+    tile.finish(run.finish, pixel, channel);
+  }
+
+  template <int height, int width>
+  static HWY_INLINE void fold_pixels(const WindowRun& run, int64_t pixel) {
+    const int64_t channels = run.extent.columns;
+    int64_t channel = 0;
+    for (; channel + width * lanes<T> <= channels; channel += width * lanes<T>) {
+      fold_tile<height, width>(run, pixel, channel, Whole<T>{});
+    }
+    for (; channel + lanes<T> <= channels; channel += lanes<T>) fold_tile<height, 1>(run, pixel, channel, Whole<T>{});
+    if (channel < channels) fold_tile<height, 1>(run, pixel, channel, Ragged<T>{channels - channel});
+  }
+
+  /// Several pixels share each load of a weight. A lone one needs more vectors to keep as many sums in flight.
+  static void run(const WindowRun& run) {
+    int64_t pixel = 0;
+    if constexpr (std::is_same_v<T, float>) {
+      for (; pixel + 4 <= run.extent.rows; pixel += 4) fold_pixels<4, 2>(run, pixel);
+    }
+    for (; pixel < run.extent.rows; ++pixel) fold_pixels<1, 4>(run, pixel);
+  }
+};
+
+template <class T>
+struct Slides {
+  static Slide get(WindowFold fold) {
+    if constexpr (std::is_floating_point_v<T>) {
+      if (fold == WindowFold::weighted_sum) return Sliding<T, WindowFold::weighted_sum>::run;
+      if (fold == WindowFold::average) return Sliding<T, WindowFold::average>::run;
+    }
+    return Sliding<T, WindowFold::max>::run;
+  }
+};
+
+}  // namespace
+
+Slide slide(WindowFold fold, DType type) { return for_held_type<Slides>(type, fold); }
+
+}  // namespace baton::cpu::BATON_ISA
+HWY_AFTER_NAMESPACE();

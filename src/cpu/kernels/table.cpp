@@ -1,0 +1,25 @@
+#include "cpu/kernels/simd.hpp"
+
+#define BATON_QUOTED(name) #name
+#define BATON_NAME_OF(macro) BATON_QUOTED(macro)
+
+namespace baton::cpu::BATON_ISA {
+
+extern const Kernels kernels;
+
+constinit const Kernels kernels{
+    .name = BATON_NAME_OF(BATON_ISA),
+    .vector_bytes = HWY_MAX_BYTES,
+    .panel_bytes = panel_vectors * HWY_MAX_BYTES,
+    .fused_multiply_add = HWY_NATIVE_FMA != 0,
+    .reader = reader,
+    .writer = writer,
+    .function = function,
+    .conversion = conversion,
+    .narrowing = narrowing,
+    .fold = fold,
+    .multiply = multiply,
+    .slide = slide,
+};
+
+}  // namespace baton::cpu::BATON_ISA

@@ -1,0 +1,230 @@
+// Strided copies between memory and held values. They feed the Expr evaluator, and pack the operands of products.
+#include "cpu/kernels/formats.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace baton::cpu::BATON_ISA {
+namespace {
+
+/// Makes each 128-bit block of a vector from another row, which leaves only shuffles within blocks to a transposition.
+template <class D>
+HWY_INLINE hn::Vec<D> load_blocks(D d, const hn::TFromD<D>* from, int64_t pitch) {
+  if constexpr (hn::MaxLanes(D{}) * sizeof(*from) == 16) {
+    return hn::LoadU(d, from);
+  } else {
+    const hn::Half<D> half;
+    const int64_t split = hn::MaxLanes(half);
+    return hn::Combine(d, load_blocks(half, from + split * pitch, pitch), load_blocks(half, from, pitch));
+  }
+}
+
+/// Transposes 16 bytes from each of a vector's worth of rows.
+template <class D, class T>
+HWY_INLINE void transpose_band(D d, const T* from, int64_t from_pitch, T* to, int64_t to_pitch) {
+  constexpr int width = 16 / sizeof(T);
+  hn::Vec<D> rows[width];
+  BATON_UNROLLED
+  for (int row = 0; row < width; ++row) rows[row] = load_blocks(d, from + row * from_pitch, from_pitch);
+  BATON_UNROLLED
+  for (int round = 1; round < width; round *= 2) {
+    hn::Vec<D> mixed[width];
+    BATON_UNROLLED
+    for (int row = 0; row < width / 2; ++row) {
+      mixed[2 * row] = hn::InterleaveLower(d, rows[row], rows[row + width / 2]);
+      mixed[2 * row + 1] = hn::InterleaveUpper(d, rows[row], rows[row + width / 2]);
+    }
+    BATON_UNROLLED
+    for (int row = 0; row < width; ++row) rows[row] = mixed[row];
+  }
+  BATON_UNROLLED
+  for (int row = 0; row < width; ++row) hn::StoreU(rows[row], d, to + row * to_pitch);
+}
+
+template <class T>
+HWY_NOINLINE void copy_one_by_one(const Strided& from, const Strided& to, Extent extent) {
+  // Loops of two or three turns would be mostly overhead.
+  if (extent.columns < 8 && extent.rows > extent.columns) {
+    return copy_one_by_one<T>({from.data, from.column_stride, from.row_stride},
+                              {to.data, to.column_stride, to.row_stride}, {extent.columns, extent.rows});
+  }
+  const int64_t from_step = from.column_stride;
+  const int64_t to_step = to.column_stride;
+  for (int64_t row = 0; row < extent.rows; ++row) {
+    const T* source = as<T>(from.data) + row * from.row_stride;
+    T* target = as<T>(to.data) + row * to.row_stride;
+    for (int64_t column = 0; column < extent.columns; ++column) target[column * to_step] = source[column * from_step];
+  }
+}
+
+/// `extent` is that of `from`. Where it is no multiple of the band, the last band overlaps the one before.
+template <class T, int band_bytes = std::min(HWY_MAX_BYTES, 32)>
+void transpose(const Rows from, const Rows to, Extent extent) {
+  constexpr int64_t height = band_bytes / sizeof(T);
+  constexpr int64_t width = 16 / sizeof(T);
+  if (extent.rows < height || extent.columns < width) {
+    if constexpr (band_bytes > 16) return transpose<T, 16>(from, to, extent);
+    return copy_one_by_one<T>({from.data, from.pitch, 1}, {to.data, 1, to.pitch}, extent);
+  }
+  for (int64_t next_row = 0; next_row < extent.rows; next_row += height) {
+    const int64_t row = std::min(next_row, extent.rows - height);
+    for (int64_t next_column = 0; next_column < extent.columns; next_column += width) {
+      const int64_t column = std::min(next_column, extent.columns - width);
+      transpose_band(hn::CappedTag<T, height>{}, element<T>(from, row, column), from.pitch, element<T>(to, column, row),
+                     to.pitch);
+    }
+  }
+}
+
+template <class T, bool broadcasts>
+void copy_rows(const Rows from, const Rows to, Extent extent) {
+  const Whole<T> whole;
+  const Ragged<T> tail{extent.columns % lanes<T>};
+  const int64_t whole_columns = extent.columns - tail.count;
+  for (int64_t row = 0; row < extent.rows; ++row) {
+    const T* source = element<T>(from, row, 0);
+    T* target = element<T>(to, row, 0);
+    const Vector<T> first = splat(*source);
+    for (int64_t column = 0; column < whole_columns; column += lanes<T>) {
+      whole.store(broadcasts ? first : whole.load(source + column), target + column);
+    }
+    if (tail.count != 0) tail.store(broadcasts ? first : tail.load(source + whole_columns), target + whole_columns);
+  }
+}
+
+/// T only says how wide an element is: moving a float never changes its bits.
+template <class T>
+void copy(const Strided& from, const Strided& to, Extent extent) {
+  const Rows from_rows{from.data, from.row_stride};
+  const Rows to_rows{to.data, to.row_stride};
+  if (to.column_stride == 1 && from.column_stride == 1) return copy_rows<T, false>(from_rows, to_rows, extent);
+  if (to.column_stride == 1 && from.column_stride == 0) return copy_rows<T, true>(from_rows, to_rows, extent);
+  if (to.row_stride == 1 && from.column_stride == 1)
+    return transpose<T>(from_rows, {to.data, to.column_stride}, extent);
+  if (to.column_stride == 1 && from.row_stride == 1) {
+    return transpose<T>({from.data, from.column_stride}, to_rows, {extent.columns, extent.rows});
+  }
+  copy_one_by_one<T>(from, to, extent);
+}
+
+/// For the dtypes that are held as they are stored.
+template <class T>
+struct Verbatim {
+  static void read(const Strided& memory, const Rows& held, Extent extent) {
+    copy<T>(memory, {held.data, held.pitch, 1}, extent);
+  }
+
+  static void write(const Strided& memory, const Rows& held, Extent extent) {
+    copy<T>({held.data, held.pitch, 1}, memory, extent);
+  }
+};
+
+template <class Format>
+struct Converted {
+  using Stored = typename Format::Stored;
+  using Held = typename Format::Held;
+
+  /// Whole contiguous chunks convert in place, and anything else through a buffer.
+  static HWY_NOINLINE void read_row(const Stored* from, int64_t stride, Held* to, int64_t count) {
+    int64_t done = 0;
+    for (; stride == 1 && done + chunk <= count; done += chunk) Format::widen(from + done, to + done);
+    for (; done < count; done += chunk) {
+      const int64_t part = std::min(chunk, count - done);
+      Stored stored[chunk]{};
+      Held held[chunk];
+      for (int64_t lane = 0; lane < part; ++lane) stored[lane] = from[(done + lane) * stride];
+      Format::widen(stored, held);
+      std::copy_n(held, part, to + done);
+    }
+  }
+
+  static HWY_NOINLINE void write_row(const Held* from, Stored* to, int64_t stride, int64_t count) {
+    int64_t done = 0;
+    for (; stride == 1 && done + chunk <= count; done += chunk) Format::narrow(from + done, to + done);
+    for (; done < count; done += chunk) {
+      const int64_t part = std::min(chunk, count - done);
+      Held held[chunk]{};
+      Stored stored[chunk];
+      std::copy_n(from + done, part, held);
+      Format::narrow(held, stored);
+      for (int64_t lane = 0; lane < part; ++lane) to[(done + lane) * stride] = stored[lane];
+    }
+  }
+
+  /// Widens along the columns, where memory is contiguous, and transposes the result.
+  static void read_transposed(const Strided& memory, const Rows& held, Extent extent) {
+    constexpr int64_t side = 64;
+    alignas(cache_line) Held square[side][side];
+    for (int64_t column = 0; column < extent.columns; column += side) {
+      for (int64_t row = 0; row < extent.rows; row += side) {
+        const Extent part{std::min(side, extent.columns - column), std::min(side, extent.rows - row)};
+        for (int64_t line = 0; line < part.rows; ++line) {
+          read_row(as<Stored>(memory.data) + (column + line) * memory.column_stride + row, 1, square[line],
+                   part.columns);
+        }
+        transpose<float>({reinterpret_cast<std::byte*>(square), side},
+                         {reinterpret_cast<std::byte*>(element<Held>(held, row, column)), held.pitch}, part);
+      }
+    }
+  }
+
+  static void read(const Strided& memory, const Rows& held, Extent extent) {
+    if (memory.row_stride == 1 && memory.column_stride != 1 && extent.rows >= chunk) {
+      return read_transposed(memory, held, extent);
+    }
+    for (int64_t row = 0; row < extent.rows; ++row) {
+      read_row(as<Stored>(memory.data) + row * memory.row_stride, memory.column_stride, element<Held>(held, row, 0),
+               extent.columns);
+    }
+  }
+
+  static void write(const Strided& memory, const Rows& held, Extent extent) {
+    for (int64_t row = 0; row < extent.rows; ++row) {
+      write_row(element<Held>(held, row, 0), as<Stored>(memory.data) + row * memory.row_stride, memory.column_stride,
+                extent.columns);
+    }
+  }
+
+  static void round_trip(const Call& call) {
+    const Value value = call.arguments[0];
+    for (int64_t done = 0; done < call.count; done += chunk) {
+      Stored stored[chunk];
+      Format::narrow(as<Held>(value.data) + (done & value.mask), stored);
+      Format::widen(stored, as<Held>(call.out) + done);
+    }
+  }
+};
+
+struct Codec {
+  Transfer read;
+  Transfer write;
+  Function round_trip;
+};
+
+template <class T>
+constexpr Codec verbatim{Verbatim<T>::read, Verbatim<T>::write, nullptr};
+
+template <class Format>
+constexpr Codec converted{Converted<Format>::read, Converted<Format>::write, Converted<Format>::round_trip};
+
+// In the order of DType.
+constexpr std::array<Codec, all_dtypes.size()> codecs{
+    verbatim<double>,
+    verbatim<float>,
+    converted<Half>,
+    converted<Chunked<Brain>>,
+    converted<Chunked<Minifloat<std::uint8_t, 3, false>>>,
+    converted<Chunked<Minifloat<std::uint8_t, 2, true>>>,
+    verbatim<double>,
+    verbatim<float>,
+    converted<Chunked<SmallInteger<std::int8_t>>>,
+    converted<Chunked<SmallInteger<std::uint8_t>>>,
+    converted<Chunked<Truth>>,
+};
+
+}  // namespace
+
+Transfer reader(DType dtype) { return codecs[static_cast<int>(dtype)].read; }
+Transfer writer(DType dtype) { return codecs[static_cast<int>(dtype)].write; }
+Function narrowing(DType to) { return to == DType::boolean ? nullptr : codecs[static_cast<int>(to)].round_trip; }
+
+}  // namespace baton::cpu::BATON_ISA
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,228 @@
+#include "cpu/machine.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <charconv>
+#include <fstream>
+#include <sstream>
+#include <thread>
+
+#include "core/clock.hpp"
+#include "core/environment.hpp"
+#include "core/log.hpp"
+
+#if defined(__APPLE__)
+#include <sys/sysctl.h>
+#else
+#include <sched.h>
+#endif
+
+namespace baton::cpu {
+
+#if defined(__x86_64__)
+namespace avx512 {
+extern const Kernels kernels;
+}
+namespace avx2 {
+extern const Kernels kernels;
+}
+namespace ssse3 {
+extern const Kernels kernels;
+}
+#else
+namespace neon {
+extern const Kernels kernels;
+}
+#endif
+
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Empty if the file can't be read.
+std::string text_of(const fs::path& path) {
+  std::ostringstream text;
+  text << std::ifstream{path}.rdbuf();
+  return text.str();
+}
+
+/// The number that `text` starts with, or 0.
+int64_t leading_number(std::string_view text) {
+  int64_t number = 0;
+  std::from_chars(text.data(), text.data() + text.size(), number);
+  return number;
+}
+
+#if defined(__APPLE__)
+
+int64_t system_number(const char* name) {
+  int64_t number = 0;
+  std::size_t size = sizeof(number);
+  return sysctlbyname(name, &number, &size, nullptr, 0) == 0 ? number : 0;
+}
+
+int usable_cores() {
+  const int64_t fast_cores = system_number("hw.perflevel0.physicalcpu");
+  return static_cast<int>(fast_cores > 0 ? fast_cores : system_number("hw.physicalcpu"));
+}
+
+int64_t cache_bytes(int level) {
+  if (level == 3) return std::max(system_number("hw.l3cachesize"), system_number("hw.perflevel0.l2cachesize"));
+  return system_number("hw.perflevel0.l2cachesize") / std::max<int64_t>(system_number("hw.perflevel0.cpusperl2"), 1);
+}
+
+#else
+
+fs::path folder_of(int processor) { return formatted("/sys/devices/system/cpu/cpu{}", processor); }
+
+/// Threads of one core share its multipliers, so they count once.
+int usable_cores() {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0)
+    return static_cast<int>(std::thread::hardware_concurrency());
+  cpu_set_t cores{};
+  for (int processor = 0; processor < CPU_SETSIZE; ++processor) {
+    if (!CPU_ISSET(processor, &allowed)) continue;
+    const std::string siblings = text_of(folder_of(processor) / "topology/thread_siblings_list");
+    CPU_SET(siblings.empty() ? processor : leading_number(siblings), &cores);
+  }
+  return std::min(CPU_COUNT(&cores), cpu_quota(text_of("/proc/self/cgroup"), "/sys/fs/cgroup").value_or(max_threads));
+}
+
+int64_t cache_bytes(int level) {
+  for (int index = 0; index < 4; ++index) {
+    const fs::path cache = folder_of(0) / formatted("cache/index{}", index);
+    if (leading_number(text_of(cache / "level")) == level) return leading_number(text_of(cache / "size")) << 10;
+  }
+  return std::max<int64_t>(sysconf(level == 2 ? _SC_LEVEL2_CACHE_SIZE : _SC_LEVEL3_CACHE_SIZE), 0);
+}
+
+#endif
+
+int chosen_threads() {
+  if (const auto setting = environment("BATON_THREADS")) {
+    const int64_t count = leading_number(*setting);
+    if (count >= 1 && count <= max_threads && std::to_string(count) == *setting) return static_cast<int>(count);
+    log_message(LogLevel::warning, "BATON_THREADS is {}, but must be from 1 to {}", in_quotes(*setting), max_threads);
+  }
+  return std::clamp(usable_cores(), 1, max_threads);
+}
+
+const Kernels* chosen_kernels() {
+  const std::vector<const Kernels*> supported = supported_kernels();
+  if (supported.empty()) return nullptr;
+  const auto setting = environment("BATON_CPU_ISA");
+  if (!setting) return supported.front();
+  std::vector<std::string_view> names;
+  for (const Kernels* kernels : supported) {
+    if (kernels->name == *setting) return kernels;
+    names.push_back(kernels->name);
+  }
+  log_message(LogLevel::warning, "BATON_CPU_ISA is {}, but this processor runs {}", in_quotes(*setting), joined(names));
+  return supported.front();
+}
+
+/// Times a chain of additions, each of which takes one cycle.
+double measured_hertz() {
+  constexpr int turns = 4096;
+  constexpr int additions = 8;
+  double best = 1;
+  for (int attempt = 0; attempt < 5; ++attempt) {
+    const double start = now_seconds();
+    for (std::uint64_t turn = 0, sum = 0; turn < turns; ++turn) {
+#pragma GCC unroll 8
+      for (int addition = 0; addition < additions; ++addition) {
+        sum += turn;
+        asm volatile("" : "+r"(sum));
+      }
+    }
+    best = std::min(best, now_seconds() - start);
+  }
+  return std::clamp(turns * additions / best, 1e9, 6e9);
+}
+
+double multiply_adds_per_cycle([[maybe_unused]] const Kernels& kernels) {
+#if defined(__x86_64__)
+  // Zen 4 takes a 512-bit vector in two halves.
+  const bool is_halved = kernels.vector_bytes == 64 && __builtin_cpu_is("amdfam19h") != 0;
+  return is_halved || !kernels.fused_multiply_add ? 1 : 2;
+#elif defined(__APPLE__)
+  return 4;
+#else
+  return 2;
+#endif
+}
+
+}  // namespace
+
+std::vector<const Kernels*> supported_kernels() {
+#if defined(__x86_64__)
+  __builtin_cpu_init();
+  const bool has_avx2 =
+      __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2");
+  const bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
+                          __builtin_cpu_supports("avx512bw");
+  std::vector<const Kernels*> supported;
+  if (has_avx512) supported.push_back(&avx512::kernels);
+  if (has_avx2) supported.push_back(&avx2::kernels);
+  if (__builtin_cpu_supports("ssse3")) supported.push_back(&ssse3::kernels);
+  return supported;
+#else
+  return {&neon::kernels};
+#endif
+}
+
+Machine detect_machine() {
+  Machine machine{.kernels = chosen_kernels(), .threads = chosen_threads(), .hertz = measured_hertz()};
+  const int64_t second_level = cache_bytes(2);
+  machine.core_cache_bytes = second_level > 0 ? std::clamp<int64_t>(second_level, 256 << 10, 2 << 20) : 512 << 10;
+  machine.shared_cache_bytes = std::max(cache_bytes(3), machine.core_cache_bytes);
+  if (machine.kernels != nullptr) machine.multiply_adds_per_cycle = multiply_adds_per_cycle(*machine.kernels);
+  return machine;
+}
+
+std::string processor_name() {
+#if defined(__APPLE__)
+  std::array<char, 128> name{};
+  std::size_t size = name.size() - 1;
+  if (sysctlbyname("machdep.cpu.brand_string", name.data(), &size, nullptr, 0) == 0) return name.data();
+#endif
+  std::ifstream facts{"/proc/cpuinfo"};
+  for (std::string line; std::getline(facts, line);) {
+    const std::size_t colon = line.find(": ");
+    if (colon == std::string::npos) continue;
+    if (line.starts_with("model name")) return line.substr(colon + 2);
+    if (line.starts_with("CPU part")) return "Arm core " + line.substr(colon + 2);
+  }
+  return "unknown processor";
+}
+
+int64_t memory_bytes() { return int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE); }
+
+std::optional<int> cpu_quota(std::string_view membership, const fs::path& root) {
+  int64_t least = 0;
+  const auto include = [&](const std::string& quota_and_period) {
+    int64_t quota = 0;
+    int64_t period = 0;
+    std::istringstream{quota_and_period} >> quota >> period;
+    if (quota > 0 && period > 0 && (least == 0 || ceil_div(quota, period) < least)) least = ceil_div(quota, period);
+  };
+  // A line is "number:controllers:path". A limit on any group above the process's own binds it too.
+  std::istringstream lines{std::string{membership}};
+  for (std::string line; std::getline(lines, line);) {
+    const std::size_t slash = line.find(":/");
+    if (slash == std::string::npos) continue;
+    const bool is_unified = line.starts_with("0::");
+    if (!is_unified && line.find("cpu") > slash) continue;
+    for (fs::path group = line.substr(slash + 2);; group = group.parent_path()) {
+      const fs::path old_style = root / "cpu" / group;
+      include(is_unified ? text_of(root / group / "cpu.max")
+                         : text_of(old_style / "cpu.cfs_quota_us") + " " + text_of(old_style / "cpu.cfs_period_us"));
+      if (!group.has_relative_path()) break;
+    }
+  }
+  return least > 0 ? std::optional{static_cast<int>(std::min<int64_t>(least, max_threads))} : std::nullopt;
+}
+
+}  // namespace baton::cpu

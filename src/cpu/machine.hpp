@@ -1,0 +1,41 @@
+// What routes need to know of the processor.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cpu/kernels/kernels.hpp"
+#include "cpu/thread_pool.hpp"
+
+namespace baton::cpu {
+
+struct Machine {
+  const Kernels* kernels = nullptr;
+  int threads = 1;
+
+  int64_t core_cache_bytes = 0;    ///< A core's share of the second level.
+  int64_t shared_cache_bytes = 0;  ///< The last level.
+
+  /// It scales every prediction alike, so that its noise never changes which route is chosen.
+  double hertz = 0;
+  double multiply_adds_per_cycle = 0;  ///< Of whole vectors.
+
+  Team team(int size) const { return {size, threads}; }
+};
+
+/// The instruction sets that this processor runs, best first.
+std::vector<const Kernels*> supported_kernels();
+
+/// Obeys BATON_CPU_ISA and BATON_THREADS. A value that can't be obeyed is logged and ignored.
+Machine detect_machine();
+
+std::string processor_name();
+int64_t memory_bytes();
+
+/// The cores' worth of time that a process's control groups allow, rounded up. `membership` is the text of
+/// /proc/self/cgroup, and `root` is where the groups are mounted.
+std::optional<int> cpu_quota(std::string_view membership, const std::filesystem::path& root);
+
+}  // namespace baton::cpu

@@ -1,0 +1,127 @@
+// Evaluates Exprs a tile at a time: each function is one vector loop over values that stay in the first-level cache.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "backend/route.hpp"
+#include "cpu/kernels/kernels.hpp"
+
+namespace baton::cpu {
+
+/// The two axes of the index space that a tile spans. The rows' may be `none`.
+struct Plane {
+  static constexpr int none = -1;
+
+  int row_axis = none;
+  int column_axis = 0;
+};
+
+/// How much of a tile a value takes to compute: one element, one for each row, or all.
+enum class Variation : std::uint8_t { uniform, by_row, by_element };
+
+/// Straight-line code for some of a problem's Exprs. It is immutable.
+class Program {
+ public:
+  struct Options {
+    Plane plane;
+
+    /// The numbers of the problem's outputs that it stores.
+    std::vector<int> outputs;
+
+    /// A value that it leaves for the caller.
+    std::optional<Expr> kept;
+
+    Variation results = Variation::by_element;
+
+    /// Tiles hold whole rows, and the program folds them to find the results of the problem's Reduce.
+    bool folds_rows = false;
+  };
+
+  Program(const Kernels& kernels, const Problem& problem, const Options& options);
+
+  /// The most elements in a tile.
+  int64_t capacity() const { return capacity_; }
+
+  /// Whether an Evaluation's values fit on the stack.
+  bool is_compact() const { return scratch_bytes_ <= stack_bytes; }
+
+ private:
+  friend class Evaluation;
+  friend class ProgramBuilder;
+
+  static constexpr int64_t stack_bytes = 48 << 10;
+
+  enum class Action : std::uint8_t { call, constant, scalar, index, read, result, load, load_runs, spread, fold };
+
+  struct Step : Term {
+    Action action = Action::call;
+    Variation variation = Variation::uniform;
+    std::vector<int> arguments;  ///< Earlier steps.
+    Function function = nullptr;
+    Transfer read = nullptr;
+    Fold fold{};
+    int run_axis = 0;       ///< For `load_runs`: the input's axis whose index grows by one with each column.
+    bool in_place = false;  ///< It may leave a value where it lies, or compute it where it is to be stored.
+    int64_t offset = 0;     ///< Of its value in the scratch memory.
+  };
+
+  /// An operand, with its strides along the plane.
+  struct View : Layout {
+    int element_bytes = 0;
+    int64_t row_stride = 0;
+    int64_t column_stride = 0;
+  };
+
+  struct Store {
+    int step = 0;
+    int operand = 0;
+    Transfer write = nullptr;
+  };
+
+  Plane plane_;
+  std::vector<Step> steps_;
+  std::vector<int> varying_steps_;
+  std::vector<View> views_;  ///< Of the inputs, and then the outputs.
+  std::vector<Store> stores_;
+  int kept_step_ = 0;
+  int64_t capacity_ = 0;
+  int64_t scratch_bytes_ = 0;
+};
+
+/// One thread's use of a Program during one launch.
+class Evaluation {
+ public:
+  Evaluation(const Program& program, const Arguments& arguments);
+  Evaluation(const Evaluation&) = delete;
+  Evaluation& operator=(const Evaluation&) = delete;
+
+  /// Evaluates and stores the tile that starts at `origin`. `results` are the core's, from that same corner.
+  void run(const Dims& origin, Extent extent, std::span<const Strided> results = {});
+
+  /// The last tile's kept value, without gaps.
+  const std::byte* kept() const { return values_[program_.kept_step_].data; }
+
+ private:
+  using Step = Program::Step;
+
+  const std::byte* perform(const Step& step, Extent extent);
+  const std::byte* read(const Step& step, Strided memory, Extent extent, std::byte* out) const;
+  void write_index(const Step& step, Extent extent, std::byte* out) const;
+  void load(const Step& step, Extent extent, std::byte* out) const;
+  void load_runs(const Step& step, Extent extent, std::byte* out) const;
+  void fold(const Step& step, Extent extent, std::byte* out) const;
+  Strided corner_of(int operand) const;
+
+  const Program& program_;
+  const Arguments& arguments_;
+  const Dims* origin_ = nullptr;
+  std::span<const Strided> results_;
+  std::byte* scratch_;
+  Value* values_;
+  std::unique_ptr<Memory> heap_;
+  alignas(cache_line) std::array<std::byte, Program::stack_bytes> stack_;
+};
+
+}  // namespace baton::cpu

@@ -1,0 +1,23 @@
+// The ways in which a processor can multiply a problem's factors.
+#pragma once
+
+#include "cpu/machine.hpp"
+
+namespace baton::cpu {
+
+/// The microkernel works on *words*, each as wide as a sum and holding `group` neighbours along k.
+struct Arithmetic {
+  DType a = DType::f32;  ///< What the kernel reads. A factor of another dtype is converted first.
+  DType b = DType::f32;
+  DType sum = DType::f32;
+  Multiply multiply = nullptr;
+  double words_per_cycle = 0;
+
+  int group() const { return size_of(sum) / size_of(a); }
+  int word_bytes() const { return size_of(sum); }
+};
+
+/// The one that widens both factors to their compute type, which takes every dtype.
+Arithmetic widening_arithmetic(const Machine& machine, DType dtype);
+
+}  // namespace baton::cpu

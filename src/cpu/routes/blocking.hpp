@@ -1,0 +1,50 @@
+// How a product is cut into tasks for threads and blocks for caches, and how long it then takes.
+#pragma once
+
+#include "cpu/routes/left_factor.hpp"
+#include "problem/cost.hpp"
+
+namespace baton::cpu {
+
+/// Where the microkernel finds B.
+enum class Feed : std::uint8_t {
+  prepacked,  ///< In the packed copy of a constant.
+  packed,     ///< In a block that its thread has just packed.
+  in_place,
+};
+
+/// What the choice of blocks depends on.
+struct ProductWork {
+  ProductSize size;
+  RowShape row;
+  Arithmetic arithmetic;
+  Feed feed = Feed::packed;
+  double pack_cycles = 0;      ///< For each word of B that is packed at launch.
+  bool copies_left = false;    ///< A is copied a block at a time.
+  double epilogue_cycles = 0;  ///< For each output element. Zero if the kernel stores to the output itself.
+};
+
+/// A task is some rows by some panels of one product. It goes along k in steps, each with a block of B that stays in
+/// the second-level cache while the rows pass it, a group at a time.
+struct Blocking {
+  int64_t row_parts = 1;
+  int64_t column_parts = 1;
+  bool rows_are_outer = false;  ///< In the order of the tasks, which gives each thread a contiguous range.
+
+  /// A step is some whole segments or, with `depth_parts` above 1, part of one.
+  int64_t segment_parts = 1;
+  int64_t depth_parts = 1;
+
+  Extent task;  ///< The largest, and likewise below.
+  int64_t step_words = 0;
+  int64_t group_rows = 0;
+
+  double cycles = 0;
+};
+
+/// The most pointers that a group of rows needs in one step.
+inline constexpr int64_t table_size = 1536;
+
+Blocking choose_blocking(const Machine& machine, const ProductWork& work, int threads);
+
+}  // namespace baton::cpu

@@ -1,0 +1,196 @@
+#include "cpu/routes/epilogue.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "cpu/routes/map.hpp"
+#include "problem/slots.hpp"
+
+namespace baton::cpu {
+namespace {
+
+/// The outputs as a Map, with one axis for the rows if every operand's strides allow that.
+Problem as_matrices(const Problem& problem) {
+  const Problem map{Map{}, problem.shape, problem.inputs, problem.outputs};
+  Problem flat = map;
+  flat.shape = {element_count(problem.shape) / problem.shape.back(), problem.shape.back()};
+  const auto flatten_rows = [&](Layout& layout) {
+    const std::optional<Layout> matrix = reshaped(layout, flat.shape);
+    if (matrix) layout = *matrix;
+    for (int axis = 0; axis < layout.rank(); ++axis) layout.strides[axis] *= layout.shape[axis] == 1 ? 0 : 1;
+    return matrix.has_value();
+  };
+  for (const Instruction& instruction : flatten(output_values(problem)).instructions) {
+    if (instruction.op == Op::index) return map;
+    if (instruction.op == Op::read && !flatten_rows(flat.inputs[instruction.slot])) return map;
+  }
+  for (Output& output : flat.outputs) {
+    if (!flatten_rows(output.operand)) return map;
+  }
+  return flat;
+}
+
+/// The outputs' Exprs, rebuilt so that equal nodes are one node. Every node follows its arguments.
+std::vector<Expr> share_nodes(Problem& problem) {
+  const Listing listing = flatten(output_values(problem));
+  std::vector<Expr> nodes;
+  for (const Instruction& instruction : listing.instructions) {
+    nodes.emplace_back(instruction, picked(nodes, instruction.arguments));
+  }
+  for (int output = 0; output < problem.outputs.size(); ++output) {
+    problem.outputs[output].value = nodes[listing.roots[output]];
+  }
+  return nodes;
+}
+
+bool is_same(const Expr& left, const Expr& right) { return left.identity() == right.identity(); }
+
+/// The node of two arguments that is the only use of `value`, if there is one.
+std::optional<Expr> only_user(const Problem& problem, std::span<const Expr> nodes, const Expr& value) {
+  const auto is_value = [&](const Expr& node) { return is_same(node, value); };
+  int64_t uses = std::ranges::count_if(problem.outputs, is_value, &Output::value);
+  std::optional<Expr> user;
+  for (const Expr& node : nodes) {
+    const int64_t count = std::ranges::count_if(node.arguments(), is_value);
+    if (count > 0 && node.arguments().size() == 2 && node.op() != Op::load) user = node;
+    uses += count;
+  }
+  return uses == 1 ? user : std::nullopt;
+}
+
+bool is_uniform(const Problem& problem, const Expr& value) {
+  if (value.op() != Op::read) return value.op() == Op::constant || value.op() == Op::scalar;
+  const Dims& strides = problem.inputs[value.slot()].strides;
+  const bool is_replaced = std::ranges::count(problem.outputs, value.slot(), &Output::overwrites) != 0;
+  return !is_replaced && std::ranges::count(strides, 0) == strides.size();
+}
+
+double value_of(const Term& term, const Arguments& arguments) {
+  if (term.op == Op::read) return load_real(term.dtype, arguments.operands[term.slot].pointer());
+  return (term.op == Op::scalar ? arguments.scalars[term.slot] : term.value).real();
+}
+
+bool has_contiguous_rows(const Operand& operand, DType type) {
+  return operand.dtype == type && (operand.strides.back() == 1 || operand.shape.back() == 1);
+}
+
+}  // namespace
+
+Epilogue::Epilogue(const Kernels& kernels, const Problem& problem, Blocks blocks) : type_(result_type(problem)) {
+  Problem map = as_matrices(problem);
+  shape_ = map.shape;
+  const int rank = shape_.size();
+  const bool needs_one_pitch = blocks == Blocks::across_axes && rank > 2;
+
+  const std::vector<Expr> nodes = share_nodes(map);
+  const auto result = std::ranges::find(nodes, Op::result, &Expr::op);
+  if (result != nodes.end() && is_floating(type_)) {
+    Expr taken = *result;
+    while (const std::optional<Expr> user = only_user(map, nodes, taken)) {
+      const Expr& other = user->arguments()[is_same(user->arguments()[0], taken) ? 1 : 0];
+      if (!take(map, *user, other, needs_one_pitch)) break;
+      taken = *user;
+    }
+    // `rewrite` keeps the nodes in which nothing changed, so `taken` is still known by its identity.
+    rewrite_values(map, [&](const Expr& node) { return is_same(node, taken) ? std::optional{*result} : std::nullopt; });
+  }
+
+  const Operand& output = map.outputs.front().operand;
+  out_ = {static_cast<int>(map.inputs.size()), output.strides};
+  if (has_plain_output(map) && has_contiguous_rows(output, type_) && !needs_one_pitch) return;
+  rest_.emplace(kernels, map, Program::Options{.plane = {rank - 2, rank - 1}, .outputs = all_outputs(map)});
+}
+
+/// Adds `node`, which combines what was taken so far with `other`, to the Finish if that has room for it.
+bool Epilogue::take(const Problem& problem, const Expr& node, const Expr& other, bool needs_one_pitch) {
+  const auto set = [&](std::optional<Term>& term) {
+    if (term || !is_uniform(problem, other)) return false;
+    term = other.term();
+    return true;
+  };
+  if (node.op() == Op::minimum) return set(high_);
+  if (node.op() == Op::maximum) return !high_ && set(low_);
+  if (low_ || high_) return false;
+  if (node.op() == Op::multiply) return !bias_ && !addend_ && set(alpha_);
+  if (node.op() != Op::add) return false;
+
+  const bool is_scaled = other.op() == Op::multiply && is_uniform(problem, other.arguments()[1]);
+  const Expr& term = is_scaled ? other.arguments()[0] : other;
+  if (term.op() != Op::read || !has_contiguous_rows(problem.inputs[term.slot()], type_)) return false;
+  const Operand& input = problem.inputs[term.slot()];
+  if (!bias_ && !is_scaled && std::count(input.strides.begin(), input.strides.end() - 1, 0) == input.rank() - 1) {
+    bias_ = term.slot();
+    return true;
+  }
+  if (addend_ || needs_one_pitch) return false;
+  addend_ = {term.slot(), input.strides};
+  if (is_scaled) beta_ = other.arguments()[1].term();
+  return true;
+}
+
+Rows Epilogue::rows_at(const Arguments& arguments, const Matrix& matrix, Corner corner) const {
+  int64_t offset = corner.column;
+  for (int axis = shape_.size() - 2; axis > 0; corner.row /= shape_[axis--]) {
+    offset += corner.row % shape_[axis] * matrix.strides[axis];
+  }
+  offset += corner.row * matrix.strides[0];
+  return {arguments.operands[matrix.slot].pointer() + offset * size_of(type_), matrix.strides[shape_.size() - 2]};
+}
+
+Finish Epilogue::finish(const Arguments& arguments, Corner corner, Rows buffer) const {
+  Finish finish{.out = rest_ ? buffer : rows_at(arguments, out_, corner)};
+  if (addend_) finish.addend = rows_at(arguments, *addend_, corner);
+  if (bias_) finish.bias = arguments.operands[*bias_].pointer() + corner.column * size_of(type_);
+  if (alpha_) finish.alpha = value_of(*alpha_, arguments);
+  if (beta_) finish.beta = value_of(*beta_, arguments);
+  if (low_ || high_) {
+    finish.clamps = true;
+    if (low_) finish.low = value_of(*low_, arguments);
+    if (high_) finish.high = value_of(*high_, arguments);
+    // A limit that is NaN makes every element so.
+    if (std::isunordered(finish.low, finish.high)) finish.alpha = std::numeric_limits<double>::quiet_NaN();
+  }
+  return finish;
+}
+
+void Epilogue::run_rest(const Arguments& arguments, Corner corner, Extent extent, Rows buffer) const {
+  Evaluation evaluation{*rest_, arguments};
+  const int row_axis = shape_.size() - 2;
+  const int64_t widest = std::min(extent.columns, rest_->capacity());
+  const int64_t tallest = rest_->capacity() / widest;
+  Dims origin = shape_;
+  for (int64_t row = 0, rows = 0; row < extent.rows; row += rows) {
+    origin[0] = corner.row + row;
+    for (int axis = row_axis; axis > 0; origin[0] /= shape_[axis--]) origin[axis] = origin[0] % shape_[axis];
+    rows = std::min({tallest, extent.rows - row, shape_[row_axis] - origin[row_axis]});
+    for (int64_t column = 0; column < extent.columns; column += widest) {
+      origin.back() = corner.column + column;
+      const Strided sums{buffer.data + (row * buffer.pitch + column) * size_of(type_), buffer.pitch, 1};
+      evaluation.run(origin, {rows, std::min(widest, extent.columns - column)}, {&sums, 1});
+    }
+  }
+}
+
+Finish finish_of_step(Finish whole, bool is_first, bool is_last) {
+  if (!is_first) {
+    whole.addend = whole.out;
+    whole.beta = 1;
+    whole.bias = nullptr;
+  }
+  whole.clamps = whole.clamps && is_last;
+  return whole;
+}
+
+double epilogue_cycles(const Machine& machine, const Problem& problem) {
+  const std::vector<Expr> values = output_values(problem);
+  const auto is_linear = [](const Instruction& instruction) {
+    static constexpr std::array linear{Op::constant, Op::scalar,   Op::read,    Op::result,
+                                       Op::add,      Op::multiply, Op::minimum, Op::maximum};
+    return std::ranges::count(linear, instruction.op) != 0;
+  };
+  const bool is_direct = problem.outputs.front().operand.dtype == result_type(problem) &&
+                         std::ranges::all_of(flatten(values).instructions, is_linear);
+  return is_direct ? 0 : element_cycles(machine, values);
+}
+
+}  // namespace baton::cpu

@@ -1,0 +1,66 @@
+// Takes a core's sums to the problem's outputs. The linear start of an output's Expr is a Finish, which the kernel
+// applies in registers. Whatever is left runs as a Program over the block while that is in the cache.
+#pragma once
+
+#include "cpu/program.hpp"
+#include "cpu/routes/routes.hpp"
+
+namespace baton::cpu {
+
+/// The problem's shape seen as a matrix: the last axis gives the columns, and all the others count the rows.
+struct Corner {
+  int64_t row = 0;
+  int64_t column = 0;
+};
+
+class Epilogue {
+ public:
+  /// Whether a block's rows can run past the end of the last axis but one.
+  enum class Blocks : bool { within_axis, across_axes };
+
+  Epilogue(const Kernels& kernels, const Problem& problem, Blocks blocks);
+
+  /// Whether the Finish is all there is, and writes to the output itself.
+  bool is_direct() const { return !rest_; }
+
+  /// For the block at `corner`. Unless the epilogue is direct, it writes to `buffer`.
+  Finish finish(const Arguments& arguments, Corner corner, Rows buffer = {}) const;
+
+  /// Takes the finished block from `buffer` to the outputs. It does nothing if the epilogue is direct.
+  void complete(const Arguments& arguments, Corner corner, Extent extent, Rows buffer) const {
+    if (rest_) run_rest(arguments, corner, extent, buffer);
+  }
+
+ private:
+  /// An operand of the sums' type with contiguous rows.
+  struct Matrix {
+    int slot = 0;
+    Dims strides;
+  };
+
+  bool take(const Problem& problem, const Expr& node, const Expr& other, bool needs_one_pitch);
+  Rows rows_at(const Arguments& arguments, const Matrix& matrix, Corner corner) const;
+  void run_rest(const Arguments& arguments, Corner corner, Extent extent, Rows buffer) const;
+
+  Dims shape_;
+  DType type_;
+
+  // Each Term is a constant, a scalar, or a read of an input that has one element.
+  std::optional<Term> alpha_;
+  std::optional<Term> beta_;
+  std::optional<Term> low_;
+  std::optional<Term> high_;
+  std::optional<int> bias_;
+  std::optional<Matrix> addend_;
+
+  Matrix out_;
+  std::optional<Program> rest_;
+};
+
+/// Of a product that is summed in several steps, the Finish of one. The first adds the terms, and the last clamps.
+Finish finish_of_step(Finish whole, bool is_first, bool is_last);
+
+/// What the outputs' Exprs add to each element.
+double epilogue_cycles(const Machine& machine, const Problem& problem);
+
+}  // namespace baton::cpu

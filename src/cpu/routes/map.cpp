@@ -1,0 +1,106 @@
+#include "cpu/routes/map.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "problem/cost.hpp"
+#include "problem/simplify.hpp"
+#include "problem/slots.hpp"
+
+namespace baton::cpu {
+namespace {
+
+/// Columns in a tile that transposes, so that both sides move whole cache lines.
+constexpr int64_t transposing_width = 32;
+
+constexpr double launch_cycles = 150;
+
+/// The axis other than `excluded` along which the operand's elements lie closest, if it varies along any.
+int closest_axis(const Operand& operand, int excluded = Plane::none) {
+  int closest = Plane::none;
+  for (int axis = operand.rank() - 1; axis >= 0; --axis) {
+    if (axis == excluded || operand.shape[axis] == 1 || operand.strides[axis] == 0) continue;
+    if (closest == Plane::none || std::abs(operand.strides[axis]) < std::abs(operand.strides[closest])) closest = axis;
+  }
+  return closest;
+}
+
+/// The axis along which some input is contiguous while it is strided along the columns.
+std::optional<int> crossing_axis(const Problem& problem, int column_axis) {
+  for (const Instruction& instruction : flatten(output_values(problem)).instructions) {
+    if (instruction.op != Op::read) continue;
+    const Operand& input = problem.inputs[instruction.slot];
+    const int closest = closest_axis(input);
+    if (input.strides[column_axis] != 0 && closest != Plane::none && closest != column_axis) return closest;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+TileLauncher::TileLauncher(Program program, const Tiling& tiling, int rank, Team team)
+    : program_(std::move(program)), tiling_(tiling), corner_(Dims::filled(rank, 0)), team_(team) {}
+
+void TileLauncher::run(const Arguments& arguments) const {
+  share_tasks(team_, tiling_.count(), [&](Share& tiles) {
+    Evaluation evaluation{program_, arguments};
+    Dims origin = corner_;
+    for (const int64_t tile : tiles) evaluation.run(origin, tiling_.locate(tile, origin));
+  });
+}
+
+std::vector<int> all_outputs(const Problem& problem) {
+  std::vector<int> outputs(problem.outputs.size());
+  std::iota(outputs.begin(), outputs.end(), 0);
+  return outputs;
+}
+
+std::shared_ptr<const TileLauncher> make_map(const Machine& machine, const Problem& problem, int threads) {
+  const Operand& output = problem.outputs.front().operand;
+  const int column_axis = std::max(closest_axis(output), 0);
+  const std::optional<int> crossing = crossing_axis(problem, column_axis);
+  const Plane plane{crossing.value_or(closest_axis(output, column_axis)), column_axis};
+  Program program{*machine.kernels, problem, {.plane = plane, .outputs = all_outputs(problem)}};
+  const int64_t capacity = program.capacity();
+  const int64_t widest = crossing ? std::max(transposing_width, capacity / problem.shape[*crossing]) : capacity;
+  return std::make_shared<TileLauncher>(std::move(program), Tiling{problem.shape, plane, capacity, widest},
+                                        problem.shape.size(), machine.team(threads));
+}
+
+void offer_map(const Offering& offering) {
+  const Problem& problem = *offering.problem;
+  const double work =
+      static_cast<double>(element_count(problem.shape)) * element_cycles(offering.machine, output_values(problem));
+  const double bytes = cost_of(problem).bytes;
+  offering.add(
+      "cpu.map", "",
+      [&](int threads) {
+        return launch_cycles + std::max(work / threads, traffic_cycles(offering.machine, bytes, threads));
+      },
+      [](const Machine& machine, const Problem& map, int threads) {
+        return Prepared{make_map(machine, map, threads)};
+      });
+}
+
+Staging::Staging(const Machine& machine, const Problem& problem, const Source& source, const Operand& target,
+                 int threads)
+    : input_count_(static_cast<int>(problem.inputs.size())) {
+  if (element_count(source.shape) == 0) return;
+  map_ = make_map(machine, simplify({Map{}, source.shape, problem.inputs, {{source.value, target}}}), threads);
+}
+
+void Staging::run(const Arguments& arguments, std::byte* target) const {
+  if (!map_) return;
+  std::array<Address, max_operands> operands;
+  std::copy_n(arguments.operands.begin(), input_count_, operands.begin());
+  operands[input_count_] = {target};
+  map_->run({std::span{operands}.first(input_count_ + 1), arguments.scalars});
+}
+
+double staging_cycles(const Machine& machine, const Source& source, int threads) {
+  const auto elements = static_cast<double>(element_count(source.shape));
+  return launch_cycles + team_cycles(threads) + elements * element_cycles(machine, {&source.value, 1}) / threads +
+         traffic_cycles(machine, 2 * elements * held_size(source.dtype()), threads);
+}
+
+}  // namespace baton::cpu

@@ -1,0 +1,193 @@
+// Reductions. Rows that fit in a tile are folded by one Program, so softmax and the norms compute each value once.
+// Anything else takes a pass over the data for each reduction, and one more for the outputs.
+#include <algorithm>
+
+#include "cpu/routes/map.hpp"
+#include "problem/cost.hpp"
+
+namespace baton::cpu {
+namespace {
+
+constexpr double launch_cycles = 250;
+constexpr double row_cycles = 20;
+
+/// The most kept elements that go through the passes together.
+constexpr int64_t widest_band = 128;
+
+int kept_rank(const Problem& problem) { return problem.shape.size() - problem.as<Reduce>()->axes; }
+
+/// Whether the data lies along the last kept axis, so that it is folded down a tile's columns.
+bool folds_down(const Problem& problem) {
+  const int kept = kept_rank(problem) - 1;
+  if (problem.shape[kept] < chunk / 2) return false;
+  for (const Instruction& instruction : flatten(all_values(problem)).instructions) {
+    if (instruction.op != Op::read) continue;
+    const Dims& strides = problem.inputs[instruction.slot].strides;
+    if (strides[kept] != 0 && strides.back() != 0) return std::abs(strides[kept]) < std::abs(strides.back());
+  }
+  return false;
+}
+
+/// `shape` with 1 on the axes from `first` up to `last`.
+Dims collapsed(Dims shape, int first, int last) {
+  std::fill(shape.begin() + first, shape.begin() + last, 1);
+  return shape;
+}
+
+/// A band is some neighbours along the last kept axis. Threads share the bands or, where those are few, their tiles.
+class PassLauncher final : public Launcher {
+ public:
+  PassLauncher(const Machine& machine, const Problem& problem, int threads)
+      : team_(machine.team(threads)),
+        kept_rank_(kept_rank(problem)),
+        down_(folds_down(problem)),
+        corner_(Dims::filled(problem.shape.size(), 0)) {
+    const int rank = problem.shape.size();
+    const Plane plane = down_ ? Plane{rank - 1, kept_rank_ - 1} : Plane{kept_rank_ - 1, rank - 1};
+    const auto program = [&](std::vector<int> outputs, std::optional<Expr> kept) {
+      const Variation results = down_ ? Variation::by_element : Variation::by_row;
+      Program made{*machine.kernels, problem, {plane, std::move(outputs), std::move(kept), results}};
+      capacity_ = std::min(capacity_, made.capacity());
+      return made;
+    };
+    for (const auto& [combine, value] : problem.as<Reduce>()->reductions) {
+      passes_.push_back({program({}, value), machine.kernels->fold(combine, held_type(value.dtype()))});
+    }
+    std::vector<int> whole = all_outputs(problem);
+    std::vector<int> folded = whole;
+    const auto is_whole = [&](int output) { return problem.outputs[output].operand.shape == problem.shape; };
+    std::erase_if(whole, std::not_fn(is_whole));
+    std::erase_if(folded, is_whole);
+    if (!whole.empty()) whole_outputs_ = program(whole, {});
+    if (!folded.empty()) folded_outputs_ = program(folded, {});
+
+    Extent tile = Tiling{problem.shape, plane, capacity_, down_ ? widest_band : capacity_}.tile();
+    if (!down_) tile.rows = std::min(tile.rows, widest_band);
+    bands_.emplace(collapsed(problem.shape, kept_rank_, rank), plane, tile);
+    tiles_.emplace(collapsed(problem.shape, 0, kept_rank_), plane, tile);
+    folded_strides_ = row_major(collapsed(problem.shape, 0, kept_rank_)).strides;
+    pieces_ = bands_->count() < 2 * threads ? std::clamp<int64_t>(tiles_->count() / 8, 1, threads) : 1;
+  }
+
+  int64_t workspace_bytes() const { return team_.size * seat_bytes(); }
+
+  void launch(const Arguments& arguments, Queue& /*queue*/) const override {
+    share_tasks(pieces_ > 1 ? Team{} : team_, bands_->count(), [&](Share& bands) {
+      for (const int64_t band : bands) run_band(arguments, band, bands.seat());
+    });
+  }
+
+ private:
+  struct Pass {
+    Program program;
+    Fold fold;
+  };
+
+  struct Band {
+    Dims origin;
+    int64_t width;
+    std::span<const Strided> results;
+  };
+
+  /// A seat's workspace holds a band's partials, then each result's values, and then the views of those.
+  static constexpr int64_t partial_bytes = widest_band * sizeof(Partial);
+  static constexpr int64_t result_bytes = widest_band * sizeof(int64_t);
+  int64_t seat_bytes() const { return partial_bytes + std::ssize(passes_) * (result_bytes + cache_line); }
+
+  Partial* partials_of(const Arguments& arguments, int64_t seat) const {
+    return reinterpret_cast<Partial*>(arguments.workspace.pointer() + seat * seat_bytes());
+  }
+
+  /// Evaluates one piece of the band's tiles, and calls `visit` after each with its extent and its first position.
+  template <class Visit>
+  void evaluate(Evaluation& evaluation, const Band& band, int64_t piece, const Visit& visit) const {
+    const Interval tiles = part_of(tiles_->count(), pieces_, piece);
+    Dims origin = corner_;
+    for (int64_t tile = tiles.first; tile < tiles.end(); ++tile) {
+      Extent extent = tiles_->locate(tile, origin);
+      const int64_t position = offset_of(origin, folded_strides_);
+      (down_ ? extent.columns : extent.rows) = band.width;
+      std::copy_n(band.origin.begin(), kept_rank_, origin.begin());
+      evaluation.run(origin, extent, band.results);
+      visit(extent, position);
+    }
+  }
+
+  void run_band(const Arguments& arguments, int64_t number, int seat) const {
+    std::byte* const values = arguments.workspace.pointer() + seat * seat_bytes() + partial_bytes;
+    auto* const results = reinterpret_cast<Strided*>(values + std::ssize(passes_) * result_bytes);
+    Band band{.origin = corner_, .results = {results, passes_.size()}};
+    const Extent extent = bands_->locate(number, band.origin);
+    band.width = extent.count();
+
+    for (int result = 0; result < passes_.size(); ++result) {
+      const Pass& pass = passes_[result];
+      for_each_task(team_, pieces_, [&](int64_t piece) {
+        Partial* const partials = partials_of(arguments, seat + piece);
+        std::fill_n(partials, band.width, Partial{});
+        Evaluation evaluation{pass.program, arguments};
+        evaluate(evaluation, band, piece, [&](Extent tile, int64_t position) {
+          (down_ ? pass.fold.down : pass.fold.across)(evaluation.kept(), tile, position, partials);
+        });
+      });
+      Partial* const totals = partials_of(arguments, seat);
+      for (int64_t piece = 1; piece < pieces_; ++piece) {
+        const Partial* const later = partials_of(arguments, piece);
+        for (int64_t place = 0; place < band.width; ++place) pass.fold.merge(totals[place], later[place]);
+      }
+      results[result] = {values + result * result_bytes, down_ ? 0 : 1, down_ ? 1 : 0};
+      pass.fold.finish(totals, band.width, results[result].data);
+    }
+
+    if (folded_outputs_) Evaluation{*folded_outputs_, arguments}.run(band.origin, extent, band.results);
+    if (!whole_outputs_) return;
+    for_each_task(team_, pieces_, [&](int64_t piece) {
+      Evaluation evaluation{*whole_outputs_, arguments};
+      evaluate(evaluation, band, piece, [](Extent /*tile*/, int64_t /*position*/) {});
+    });
+  }
+
+  Team team_;
+  int kept_rank_;
+  bool down_;
+  Dims corner_;
+  Dims folded_strides_;
+  int64_t capacity_ = std::numeric_limits<int64_t>::max();
+  int64_t pieces_ = 1;
+  std::vector<Pass> passes_;
+  std::optional<Program> whole_outputs_;
+  std::optional<Program> folded_outputs_;
+  std::optional<Tiling> bands_;
+  std::optional<Tiling> tiles_;
+};
+
+Prepared prepare(const Machine& machine, const Problem& problem, int threads) {
+  const int rank = problem.shape.size();
+  if (problem.as<Reduce>()->axes == 1 && problem.shape.back() > 0 && !folds_down(problem)) {
+    const Plane plane{rank - 2, rank - 1};
+    Program program{*machine.kernels, problem, {.plane = plane, .outputs = all_outputs(problem), .folds_rows = true}};
+    if (program.is_compact()) {
+      const Tiling tiling{problem.shape, plane, program.capacity(), program.capacity()};
+      return {std::make_shared<TileLauncher>(std::move(program), tiling, rank, machine.team(threads))};
+    }
+  }
+  const auto launcher = std::make_shared<PassLauncher>(machine, problem, threads);
+  return {launcher, launcher->workspace_bytes()};
+}
+
+}  // namespace
+
+void offer_reduce(const Offering& offering) {
+  const Problem& problem = *offering.problem;
+  const auto rows = static_cast<double>(element_count(problem.shape.slice(0, kept_rank(problem))));
+  const double work =
+      static_cast<double>(element_count(problem.shape)) * element_cycles(offering.machine, all_values(problem)) +
+      rows * row_cycles * static_cast<double>(problem.as<Reduce>()->reductions.size());
+  const double bytes = cost_of(problem).bytes;
+  const auto cycles = [&](int threads) {
+    return launch_cycles + std::max(work / threads, traffic_cycles(offering.machine, bytes, threads));
+  };
+  offering.add("cpu.reduce", "", cycles, prepare);
+}
+
+}  // namespace baton::cpu

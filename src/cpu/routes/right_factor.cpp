@@ -1,0 +1,138 @@
+#include "cpu/routes/right_factor.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/text.hpp"
+#include "cpu/routes/left_factor.hpp"
+#include "problem/cost.hpp"
+
+namespace baton::cpu {
+
+RightFactor::RightFactor(const Kernels& kernels, const Problem& problem, const Arithmetic& arithmetic)
+    : arithmetic_(arithmetic),
+      slot_(*plain_input(*sources_of(problem).back())),
+      input_(problem.inputs[slot_]),
+      read_(kernels.reader(input_.dtype)),
+      panel_columns_(kernels.panel_columns(arithmetic.sum)),
+      is_filter_(problem.as<Conv>() != nullptr) {
+  const ProductSize size = product_size(problem);
+  const int last = input_.rank() - 1;
+  columns_ = size.n;
+  pitch_ = std::min(panel_columns_, round_up(columns_, kernels.lanes(arithmetic.sum)));
+  column_stride_ = input_.strides[is_filter_ ? 0 : last];
+  taps_ = is_filter_ ? Layout{input_.shape.slice(1, 3), input_.strides.slice(1, 3)} : Layout{{1, 1}, {0, 0}};
+  tap_depth_ = input_.shape[is_filter_ ? last : last - 1];
+  depth_stride_ = input_.strides[is_filter_ ? last : last - 1];
+  words_ = element_count(taps_.shape) * ceil_div(tap_depth_, arithmetic.group());
+
+  packed_matrices_ = is_filter_ ? Layout{{size.batch, 1, 1}, {1, 0, 0}} : Layout{input_};
+  distinct_matrices_ = 1;
+  for (int axis = packed_matrices_.rank() - 3; axis >= 0; --axis) {
+    int64_t& stride = packed_matrices_.strides[axis];
+    if (stride != 0) stride = std::exchange(distinct_matrices_, distinct_matrices_ * packed_matrices_.shape[axis]);
+  }
+}
+
+int64_t RightFactor::offset_of_batch(int64_t batch) const {
+  return is_filter_ ? batch * columns_ * column_stride_ : batch_offset(input_, batch);
+}
+
+bool RightFactor::is_usable_in_place() const {
+  return !is_filter_ && input_.dtype == arithmetic_.sum && arithmetic_.group() == 1 &&
+         (column_stride_ == 1 || columns_ == 1);
+}
+
+Panels RightFactor::in_place(const std::byte* input, int64_t batch, int64_t word, int64_t column) const {
+  const int64_t offset = offset_of_batch(batch) + word * depth_stride_ + column;
+  return {input + offset * arithmetic_.word_bytes(), depth_stride_, panel_columns_};
+}
+
+int64_t RightFactor::packed_bytes(Extent block) const {
+  return ceil_div(block.columns, panel_columns_) * block.rows * pitch_ * arithmetic_.word_bytes();
+}
+
+double RightFactor::pack_cycles_per_word() const {
+  const double move = column_stride_ == 1 ? 0.3 : (depth_stride_ == 1 ? 0.5 : 1.5);
+  return (move + (input_.dtype == arithmetic_.sum ? 0 : 0.2)) * arithmetic_.word_bytes() / 4;
+}
+
+/// `extent` counts elements, all of one tap.
+void RightFactor::pack_run(const std::byte* first, Extent extent, Panels to) const {
+  // Rows that are contiguous go a few at a time through every panel, which keeps the reads in order.
+  const int64_t band = column_stride_ == 1 ? 8 : extent.rows;
+  const int64_t size = size_of(input_.dtype);
+  for (int64_t row = 0; row < extent.rows; row += band) {
+    const std::byte* panel = to.data + row * to.pitch * arithmetic_.word_bytes();
+    for (int64_t column = 0; column < extent.columns; column += panel_columns_) {
+      const std::byte* const from = first + (row * depth_stride_ + column * column_stride_) * size;
+      read_({const_cast<std::byte*>(from), depth_stride_, column_stride_}, {const_cast<std::byte*>(panel), to.pitch},
+            {std::min(band, extent.rows - row), std::min(panel_columns_, extent.columns - column)});
+      panel += to.stride * arithmetic_.word_bytes();
+    }
+  }
+}
+
+Panels RightFactor::pack(const std::byte* input, int64_t batch, Interval words, Interval columns,
+                         std::byte* scratch) const {
+  const Panels panels{scratch, pitch_, words.size * pitch_};
+  const int64_t group = arithmetic_.group();
+  const int64_t tap_words = ceil_div(tap_depth_, group);
+  const int64_t corner = offset_of_batch(batch) + columns.first * column_stride_;
+  for (int64_t done = 0, count = 0; done < words.size; done += count) {
+    const int64_t tap = (words.first + done) / tap_words;
+    const int64_t word = (words.first + done) % tap_words;
+    count = std::min(words.size - done, tap_words - word);
+    const int64_t offset = corner + tap / taps_.shape[1] * taps_.strides[0] + tap % taps_.shape[1] * taps_.strides[1] +
+                           word * group * depth_stride_;
+    pack_run(input + offset * size_of(input_.dtype), {std::min(count * group, tap_depth_ - word * group), columns.size},
+             {scratch + done * pitch_ * arithmetic_.word_bytes(), panels.pitch, panels.stride});
+  }
+  return panels;
+}
+
+Panels RightFactor::prepacked(const std::byte* packed, int64_t batch, int64_t word, int64_t column) const {
+  const int64_t panel =
+      batch_offset(packed_matrices_, batch) * ceil_div(columns_, panel_columns_) + column / panel_columns_;
+  return {packed + (panel * words_ + word) * pitch_ * arithmetic_.word_bytes(), pitch_, words_ * pitch_};
+}
+
+class RightFactor::Packer final : public Launcher {
+ public:
+  Packer(const RightFactor& factor, Team team) : factor_(factor), team_(team) {}
+
+  void launch(const Arguments& arguments, Queue& /*queue*/) const override {
+    const int64_t width = factor_.panel_columns_;
+    const int64_t panels = ceil_div(factor_.columns_, width);
+    for_each_task(team_, factor_.distinct_matrices_ * panels, [&](int64_t task) {
+      const int64_t column = task % panels * width;
+      factor_.pack(arguments.operands[0].pointer(), first_batch_of(task / panels), {0, factor_.words_},
+                   {column, std::min(width, factor_.columns_ - column)},
+                   arguments.operands[1].pointer() + task * factor_.packed_bytes({factor_.words_, width}));
+    });
+  }
+
+ private:
+  int64_t first_batch_of(int64_t matrix) const {
+    const Layout& matrices = factor_.packed_matrices_;
+    int64_t batch = 0;
+    for (int axis = 0; axis < matrices.rank() - 2; ++axis) {
+      const int64_t stride = matrices.strides[axis];
+      batch = batch * matrices.shape[axis] + (stride == 0 ? 0 : matrix / stride % matrices.shape[axis]);
+    }
+    return batch;
+  }
+
+  RightFactor factor_;
+  Team team_;
+};
+
+Packing RightFactor::packing(Team team) const {
+  return {.input = slot_,
+          .format = formatted("cpu panels of {} {}, {} {}", pitch_, arithmetic_.b, distinct_matrices_,
+                              is_filter_ ? "groups" : "matrices"),
+          .bytes = distinct_matrices_ * packed_bytes({words_, columns_}),
+          .packer = std::make_shared<Packer>(*this, team)};
+}
+
+}  // namespace baton::cpu

@@ -1,0 +1,83 @@
+// The figures here were measured on Zen 4 and Sapphire Rapids, and lie between the two.
+#include "cpu/routes/routes.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/text.hpp"
+
+namespace baton::cpu {
+namespace {
+
+/// A second thread count is worth a trial if it is predicted within this factor of the best.
+constexpr double close_call = 1.3;
+
+/// For each vector.
+double function_cycles(const Instruction& instruction, double lanes) {
+  const bool is_f32 = compute_type(instruction.dtype) == DType::f32;
+  const double one_by_one = 40 * lanes;
+  switch (instruction.op) {
+    case Op::constant:
+    case Op::scalar: return 0;
+    case Op::read:
+    case Op::result: return instruction.dtype == held_type(instruction.dtype) ? 0.5 : 3;
+    case Op::index: return lanes / 2;
+    case Op::load: return 2 * lanes;
+    case Op::divide: return is_floating(instruction.dtype) ? 8 : one_by_one / 4;
+    case Op::sqrt: return 10;
+    case Op::remainder:
+    case Op::power: return one_by_one;
+    default: break;
+  }
+  if (instruction.op < Op::exp || instruction.op > Op::erf) return 2;
+  return is_f32 ? 16 : one_by_one;
+}
+
+}  // namespace
+
+void Offering::add(std::string_view family, std::string_view variant, const Estimate& cycles,
+                   const Prepare& prepare) const {
+  std::vector<std::pair<double, int>> choices;
+  for (int threads = 1;; threads = std::min(2 * threads, machine.threads)) {
+    choices.emplace_back(cycles(threads) + team_cycles(threads), threads);
+    // A team that takes longer to start than a smaller one takes to finish can't win.
+    if (threads == machine.threads || team_cycles(2 * threads) > choices.back().first) break;
+  }
+  std::ranges::sort(choices);
+  choices.resize(choices.size() > 1 && choices[1].first < close_call * choices[0].first ? 2 : 1);
+  for (const auto& [total, threads] : choices) {
+    offers.add({.name = formatted("{}/{}{}{}t", family, variant, variant.empty() ? "" : "-", threads),
+                .predicted_seconds = total / machine.hertz,
+                .prepare = [prepare, machine = machine, problem = problem, count = threads] {
+                  return prepare(machine, *problem, count);
+                }});
+  }
+}
+
+double team_cycles(int threads) { return threads == 1 ? 0 : 2500 + 350.0 * threads; }
+
+double memory_bytes_per_cycle(int threads) { return 7 * std::pow(threads, 0.7); }
+
+double traffic_cycles(const Machine& machine, double bytes, int threads) {
+  if (bytes <= static_cast<double>(machine.core_cache_bytes * threads)) return bytes / (28.0 * threads);
+  if (bytes <= static_cast<double>(machine.shared_cache_bytes) / 2) return bytes / (16.0 * threads);
+  return bytes / memory_bytes_per_cycle(threads);
+}
+
+double element_cycles(const Machine& machine, std::span<const Expr> values) {
+  double cycles = 0;
+  for (const Instruction& instruction : flatten(values).instructions) {
+    const auto lanes = static_cast<double>(machine.kernels->lanes(held_type(instruction.dtype)));
+    cycles += function_cycles(instruction, lanes) / lanes;
+  }
+  return (cycles + 1.0 / static_cast<double>(machine.kernels->lanes(DType::f32))) * 1.5 /
+         std::max(machine.multiply_adds_per_cycle, 1.5);
+}
+
+double peak_products_per_cycle(const Machine& machine, DType dtype) {
+  const DType type = held_type(dtype);
+  const auto lanes = static_cast<double>(machine.kernels->lanes(type));
+  return is_floating(type) ? lanes * machine.multiply_adds_per_cycle : lanes / 2;
+}
+
+}  // namespace baton::cpu

@@ -1,0 +1,46 @@
+// The families of routes, and how they put a price on their work. Costs are counted in cycles of one core.
+#pragma once
+
+#include "backend/route.hpp"
+#include "cpu/machine.hpp"
+
+namespace baton::cpu {
+
+/// A problem that is being answered.
+struct Offering {
+  const Machine& machine;
+  std::shared_ptr<const Problem> problem;
+  Offers& offers;
+
+  using Estimate = std::function<double(int threads)>;
+  using Prepare = std::function<Prepared(const Machine& machine, const Problem& problem, int threads)>;
+
+  /// Adds the route with the number of threads that is predicted best, and also with the runner-up if that is close.
+  /// `cycles` is the time that it takes once the threads have started.
+  void add(std::string_view family, std::string_view variant, const Estimate& cycles, const Prepare& prepare) const;
+
+  void refuse(std::string_view family, std::string reason) const { offers.refuse(family, std::move(reason)); }
+};
+
+void offer_map(const Offering& offering);
+void offer_reduce(const Offering& offering);
+void offer_blocked(const Offering& offering);
+void offer_depthwise(const Offering& offering);
+void offer_pool(const Offering& offering);
+void offer_blas(const Offering& offering);
+
+/// What it costs to start and join a team.
+double team_cycles(int threads);
+
+double memory_bytes_per_cycle(int threads);
+
+/// The time to move `bytes` to and from the nearest level of the memory that holds them all.
+double traffic_cycles(const Machine& machine, double bytes, int threads);
+
+/// What a Program takes for each element of these Exprs, the moves into and out of its tiles included.
+double element_cycles(const Machine& machine, std::span<const Expr> values);
+
+/// Multiply-adds of single elements.
+double peak_products_per_cycle(const Machine& machine, DType dtype);
+
+}  // namespace baton::cpu

@@ -1,0 +1,227 @@
+// Pooling and depthwise convolution. A task is a line of output pixels, which is cut into runs whose windows all have
+// the same taps inside the image, so that the kernel never tests for the padding.
+#include <algorithm>
+
+#include "core/text.hpp"
+#include "cpu/routes/epilogue.hpp"
+#include "cpu/routes/left_factor.hpp"
+#include "problem/cost.hpp"
+#include "problem/lower/lowered.hpp"
+#include "problem/simplify.hpp"
+
+namespace baton::cpu {
+namespace {
+
+constexpr double launch_cycles = 100;
+constexpr double run_cycles = 120;
+
+/// The most bytes of results that wait for the rest of an epilogue, unless one pixel has more.
+constexpr int64_t waiting_bytes = 16 << 10;
+
+const Window& window_of(const Problem& problem) {
+  return problem.as<Pool>() != nullptr ? problem.as<Pool>()->window : problem.as<Conv>()->window;
+}
+
+WindowFold fold_of(const Problem& problem) {
+  const auto* pool = problem.as<Pool>();
+  if (pool == nullptr) return WindowFold::weighted_sum;
+  return pool->pooling == Pooling::max ? WindowFold::max : WindowFold::average;
+}
+
+/// The taps of window number `at` that lie at positions from 0 up to `end`.
+Interval taps_within(const Window& window, int axis, int64_t at, int64_t end) {
+  const int64_t start = at * window.stride[axis] - window.pad_before[axis];
+  const int64_t first = ceil_div(std::max<int64_t>(-start, 0), window.dilation[axis]);
+  const int64_t last = std::min(window.size[axis], ceil_div(std::max<int64_t>(end - start, 0), window.dilation[axis]));
+  return first < last ? Interval{first, last - first} : Interval{};
+}
+
+/// Neighbouring windows along one axis that cover the image alike.
+struct Run {
+  Interval windows;
+  Interval taps;
+  int64_t counted;  ///< Toward an average's divisor.
+};
+
+std::vector<Run> runs_along(const Problem& problem, int axis, int64_t longest) {
+  const Window& window = window_of(problem);
+  const int64_t extent = sources_of(problem).front()->shape[axis + 1];
+  const auto* pool = problem.as<Pool>();
+  Window padded = window;
+  padded.pad_before = {0, 0};
+  std::vector<Run> runs;
+  for (int64_t at = 0; at < problem.shape[axis + 1]; ++at) {
+    const Interval taps = taps_within(window, axis, at, extent);
+    const int64_t counted =
+        pool != nullptr && pool->pooling == Pooling::average_with_padding
+            ? taps_within(padded, axis, at, window.pad_before[axis] + extent + window.pad_after[axis]).size
+            : taps.size;
+    if (runs.empty() || runs.back().taps.first != taps.first || runs.back().taps.size != taps.size ||
+        runs.back().counted != counted || runs.back().windows.size == longest) {
+      runs.push_back({{at, 0}, taps, counted});
+    }
+    ++runs.back().windows.size;
+  }
+  return runs;
+}
+
+/// Copies a depthwise filter to [r, s, c] in its held type. Its operands are the filter and the copy.
+std::shared_ptr<const TileLauncher> make_filter_packer(const Machine& machine, const Operand& filter) {
+  const Operand taps = with_axes(filter, {1, 2, 0});
+  const Operand packed{row_major(taps.shape), held_type(filter.dtype)};
+  return make_map(machine, simplify({Map{}, taps.shape, {taps}, {{Expr::read(0, filter.dtype), packed}}}), 1);
+}
+
+class SlidingLauncher final : public Launcher {
+ public:
+  SlidingLauncher(const Machine& machine, const Problem& problem, int threads)
+      : team_(machine.team(threads)),
+        type_(result_type(problem)),
+        slide_(machine.kernels->slide(fold_of(problem), type_)),
+        window_(window_of(problem)),
+        output_(problem.shape),
+        epilogue_(*machine.kernels, problem, Epilogue::Blocks::within_axis) {
+    const int64_t pixel_bytes = output_.back() * size_of(type_);
+    const int64_t longest = epilogue_.is_direct() ? output_[2] : ceil_div(waiting_bytes, pixel_bytes);
+    lines_ = runs_along(problem, 0, 1);
+    runs_ = runs_along(problem, 1, longest);
+    seat_bytes_ = epilogue_.is_direct() ? 0 : round_up(longest * pixel_bytes, allocation_alignment);
+    staged_offset_ = threads * seat_bytes_;
+
+    const Source& image = *sources_of(problem).front();
+    if (size_of(image.dtype()) == 1) lowest_ = image.dtype() == DType::i8 ? -128 : 0;
+    image_slot_ = input_in_place(problem, image, type_);
+    image_ = image_slot_ ? Layout{problem.inputs[*image_slot_]} : row_major(image.shape);
+    if (!image_slot_) staging_.emplace(machine, problem, image, Operand{image_, type_}, threads);
+    filter_offset_ =
+        staged_offset_ + (image_slot_ ? 0 : round_up(element_count(image.shape) * size_of(type_), cache_line));
+  }
+
+  static Prepared prepare(const Machine& machine, const Problem& problem, int threads) {
+    const auto launcher = std::make_shared<SlidingLauncher>(machine, problem, threads);
+    Prepared prepared{launcher, launcher->filter_offset_};
+    const auto* conv = problem.as<Conv>();
+    if (conv == nullptr) return prepared;
+
+    launcher->filter_slot_ = plain_input(conv->filter);
+    const Operand& filter = problem.inputs[*launcher->filter_slot_];
+    const int64_t bytes = element_count(filter.shape) * size_of(launcher->type_);
+    if (filter.constant) {
+      prepared.packings = {{*launcher->filter_slot_, "cpu depthwise taps", bytes, make_filter_packer(machine, filter)}};
+    } else {
+      launcher->filter_packer_ = make_filter_packer(machine, filter);
+      prepared.workspace_bytes += bytes;
+    }
+    return prepared;
+  }
+
+  void launch(const Arguments& arguments, Queue& /*queue*/) const override {
+    std::byte* const workspace = arguments.workspace.pointer();
+    std::byte* const image = image_slot_ ? arguments.operands[*image_slot_].pointer() : workspace + staged_offset_;
+    if (staging_) staging_->run(arguments, image);
+    Address filter = filter_slot_ ? arguments.operands[*filter_slot_] : Address{};
+    if (filter_packer_) {
+      const std::array operands{filter, arguments.workspace + filter_offset_};
+      filter_packer_->run({.operands = operands});
+      filter = operands[1];
+    }
+    share_tasks(team_, output_[0] * output_[1], [&](Share& lines) {
+      for (const int64_t line : lines) {
+        run_line(arguments, line, image, filter.pointer(), {workspace + lines.seat() * seat_bytes_, output_.back()});
+      }
+    });
+  }
+
+ private:
+  /// In elements, of the first tap of a run's first window that is inside the image.
+  int64_t offset_along(int axis, const Run& run) const {
+    const int64_t at =
+        run.windows.first * window_.stride[axis] - window_.pad_before[axis] + run.taps.first * window_.dilation[axis];
+    return run.taps.size == 0 ? 0 : at * image_.strides[axis + 1];
+  }
+
+  void run_line(const Arguments& arguments, int64_t number, const std::byte* image, const std::byte* filter,
+                Rows buffer) const {
+    const Run& line = lines_[number % output_[1]];
+    const int64_t channels = output_.back();
+    const int64_t size = size_of(type_);
+    image += (number / output_[1] * image_.strides[0] + offset_along(0, line)) * size;
+    for (const Run& run : runs_) {
+      const Corner corner{number * output_[2] + run.windows.first, 0};
+      const Extent extent{run.windows.size, channels};
+      const int64_t first_tap = line.taps.first * window_.size[1] + run.taps.first;
+      slide_({.extent = extent,
+              .taps = {line.taps.size, run.taps.size},
+              .image = image + offset_along(1, run) * size,
+              .pixel_stride = window_.stride[1] * image_.strides[2],
+              .tap_row_stride = window_.dilation[0] * image_.strides[1],
+              .tap_column_stride = window_.dilation[1] * image_.strides[2],
+              .weights = filter_slot_ ? filter + first_tap * channels * size : nullptr,
+              .weight_row_stride = window_.size[1] * channels,
+              .weight_column_stride = channels,
+              .divisor = static_cast<double>(std::max<int64_t>(line.counted * run.counted, 1)),
+              .lowest = lowest_,
+              .finish = epilogue_.finish(arguments, corner, buffer)});
+      epilogue_.complete(arguments, corner, extent, buffer);
+    }
+  }
+
+  Team team_;
+  DType type_;
+  Slide slide_;
+  Window window_;
+  Dims output_;
+  Epilogue epilogue_;
+  std::vector<Run> lines_;
+  std::vector<Run> runs_;
+  int64_t lowest_ = std::numeric_limits<int64_t>::lowest();
+
+  std::optional<int> image_slot_;
+  Layout image_;
+  std::optional<Staging> staging_;
+  std::optional<int> filter_slot_;
+  std::shared_ptr<const TileLauncher> filter_packer_;
+
+  // The workspace holds each seat's results, the staged image and the packed filter, each where it is needed.
+  int64_t seat_bytes_ = 0;
+  int64_t staged_offset_ = 0;
+  int64_t filter_offset_ = 0;
+};
+
+void offer_sliding(const Offering& offering, std::string_view family) {
+  const Machine& machine = offering.machine;
+  const Problem& problem = *offering.problem;
+  const Source& image = *sources_of(problem).front();
+  const int64_t lanes = machine.kernels->lanes(result_type(problem));
+  const Window& window = window_of(problem);
+  const int64_t lines = problem.shape[0] * problem.shape[1];
+  const double vector = static_cast<double>(window.size[0] * window.size[1] + 3) * machine.kernels->vector_bytes / 48 +
+                        epilogue_cycles(machine, problem) * static_cast<double>(lanes);
+  const double line =
+      3 * run_cycles + static_cast<double>(problem.shape[2] * ceil_div(problem.shape[3], lanes)) * vector;
+  const bool stages = !input_in_place(problem, image, result_type(problem));
+  const double bytes = cost_of(problem).bytes;
+  const auto cycles = [&](int threads) {
+    return launch_cycles + (stages ? staging_cycles(machine, image, threads) : 0) +
+           std::max(static_cast<double>(ceil_div(lines, threads)) * line, traffic_cycles(machine, bytes, threads));
+  };
+  offering.add(family, "", cycles, SlidingLauncher::prepare);
+}
+
+}  // namespace
+
+void offer_pool(const Offering& offering) { offer_sliding(offering, "cpu.pool"); }
+
+void offer_depthwise(const Offering& offering) {
+  constexpr std::string_view family = "cpu.depthwise";
+  const Conv& conv = *offering.problem->as<Conv>();
+  if (conv.filter.shape[0] != conv.groups || conv.filter.shape.back() != 1) {
+    return offering.refuse(family, "needs one filter and one channel in each group");
+  }
+  if (!is_floating(conv.image.dtype())) return offering.refuse(family, "needs floating inputs");
+  if (conv.image_dilation != std::array<int64_t, 2>{1, 1}) return offering.refuse(family, "does not dilate the image");
+  if (!plain_input(conv.filter)) return offering.refuse(family, "needs its filter in memory");
+  offer_sliding(offering, family);
+}
+
+}  // namespace baton::cpu

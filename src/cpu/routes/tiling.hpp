@@ -1,0 +1,29 @@
+// Cuts an index space into the tiles of a Program.
+#pragma once
+
+#include "cpu/program.hpp"
+
+namespace baton::cpu {
+
+class Tiling {
+ public:
+  /// Tiles of up to `capacity` elements and `widest` columns. They are numbered with the columns' axis innermost, then
+  /// the rows', and then the others in row-major order.
+  Tiling(const Dims& shape, Plane plane, int64_t capacity, int64_t widest);
+  Tiling(const Dims& shape, Plane plane, Extent tile);
+
+  int64_t count() const { return count_; }
+  Extent tile() const { return tile_; }
+
+  /// Sets `origin`, which has the shape's rank, to the corner of a tile, and returns that tile's extent.
+  Extent locate(int64_t number, Dims& origin) const;
+
+ private:
+  Dims shape_;
+  Plane plane_;
+  Extent tile_;
+  Extent grid_;
+  int64_t count_;
+};
+
+}  // namespace baton::cpu

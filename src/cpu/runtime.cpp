@@ -1,0 +1,112 @@
+#include "cpu/runtime.hpp"
+
+#include <sys/mman.h>
+
+#include <cstdlib>
+#include <cstring>
+
+#include "core/clock.hpp"
+#include "core/text.hpp"
+
+namespace baton::cpu {
+namespace {
+
+constexpr int64_t huge_page = 2 << 20;
+
+class HostMemory final : public Memory {
+ public:
+  using Owner = std::unique_ptr<void, void (*)(void*)>;
+
+  explicit HostMemory(Owner data) : data_(std::move(data)) {}
+
+  Address address() const override { return {data_.get()}; }
+  std::byte* host() const override { return static_cast<std::byte*>(data_.get()); }
+
+ private:
+  Owner data_;
+};
+
+class Moment final : public Event {
+ public:
+  explicit Moment(double seconds) : seconds_(seconds) {}
+
+  bool is_done() const override { return true; }
+  void wait() const override {}
+  double seconds_since(const Event& earlier) const override {
+    return seconds_ - static_cast<const Moment&>(earlier).seconds_;
+  }
+
+ private:
+  double seconds_;
+};
+
+class HostQueue final : public Queue {
+ public:
+  void copy(Address destination, Address source, int64_t bytes) override {
+    upload(destination, source.pointer(), bytes);
+  }
+  void fill(Address destination, std::uint8_t byte, int64_t bytes) override {
+    if (bytes > 0) std::memset(destination.pointer(), byte, bytes);
+  }
+  void upload(Address destination, const void* source, int64_t bytes) override {
+    if (bytes > 0) std::memcpy(destination.pointer(), source, bytes);
+  }
+  void download(void* destination, Address source, int64_t bytes) override {
+    upload({destination}, source.pointer(), bytes);
+  }
+
+  std::shared_ptr<const Event> record(Timing timing) override {
+    return std::make_shared<Moment>(timing == Timing::on ? now_seconds() : 0);
+  }
+  void wait_for(const Event& /*event*/) override {}
+  void on_completion(std::function<void()> callback) override { callback(); }
+  void synchronize() override {}
+  bool is_capturing() const override { return false; }
+  void* native() const override { return nullptr; }
+};
+
+/// Each step spreads itself over the cores, so they run in the order given.
+class HostReplay final : public Replay {
+ public:
+  explicit HostReplay(std::vector<BoundStep> steps) : steps_(std::move(steps)) {}
+
+  void rebind(int step, const Arguments& arguments) override {
+    BoundStep& bound = steps_[step];
+    bound.operands.assign(arguments.operands.begin(), arguments.operands.end());
+    bound.scalars.assign(arguments.scalars.begin(), arguments.scalars.end());
+    bound.workspace = arguments.workspace;
+  }
+
+  void launch(Queue& queue) override {
+    for (const BoundStep& step : steps_) step.launcher->launch(step.arguments(), queue);
+  }
+
+ private:
+  std::vector<BoundStep> steps_;
+};
+
+}  // namespace
+
+std::unique_ptr<Memory> allocate_memory(int64_t bytes) {
+  void* data = nullptr;
+  if (posix_memalign(&data, bytes >= huge_page ? huge_page : allocation_alignment, bytes) != 0) {
+    fail<OutOfMemory>("cpu: could not allocate {}", format_bytes(bytes));
+  }
+#ifdef MADV_HUGEPAGE
+  // Huge pages are first touched several times as fast, and streaming through them misses the TLB less.
+  if (bytes >= huge_page) madvise(data, bytes / huge_page * huge_page, MADV_HUGEPAGE);
+#endif
+  return std::make_unique<HostMemory>(HostMemory::Owner{data, std::free});
+}
+
+std::unique_ptr<Memory> borrow_memory(void* data) {
+  return std::make_unique<HostMemory>(HostMemory::Owner{data, [](void* /*data*/) {}});
+}
+
+std::unique_ptr<Queue> make_queue() { return std::make_unique<HostQueue>(); }
+
+std::unique_ptr<Replay> make_replay(std::vector<BoundStep> steps) {
+  return std::make_unique<HostReplay>(std::move(steps));
+}
+
+}  // namespace baton::cpu

@@ -1,0 +1,14 @@
+// Memory, queues and replays on the host, where work is done by the time that its call returns.
+#pragma once
+
+#include "backend/replay.hpp"
+
+namespace baton::cpu {
+
+/// Throws OutOfMemory.
+std::unique_ptr<Memory> allocate_memory(int64_t bytes);
+std::unique_ptr<Memory> borrow_memory(void* data);
+std::unique_ptr<Queue> make_queue();
+std::unique_ptr<Replay> make_replay(std::vector<BoundStep> steps);
+
+}  // namespace baton::cpu

@@ -1,0 +1,232 @@
+// A caller offers a seat of its job to each idle worker, through a mailbox on which that worker spins. Having run out
+// of tasks, it takes back the offers that nobody has accepted, and waits only for workers that are in the middle of
+// one.
+#include "cpu/thread_pool.hpp"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <bit>
+#include <condition_variable>
+#include <csignal>
+#include <mutex>
+#include <system_error>
+#include <thread>
+
+#include "core/clock.hpp"
+#include "core/log.hpp"
+
+namespace baton::cpu {
+namespace {
+
+/// Two cache lines, because processors fetch them in pairs.
+constexpr int apart = 128;
+
+/// A wait spins for this long, then lets other threads have the core, and at last a worker sleeps.
+constexpr double spin_seconds = 20e-6;
+constexpr double awake_seconds = 1e-3;
+
+/// A seat's tasks are claimed in about this many pieces.
+constexpr int64_t claims_per_seat = 32;
+
+void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#else
+  asm volatile("isb");
+#endif
+}
+
+/// Returns false if `is_over` still does not hold after `seconds`.
+template <class Condition>
+bool spin_until(const Condition& is_over, double seconds) {
+  constexpr int looks_per_clock_reading = 32;
+  for (double start = 0;;) {
+    for (int look = 0; look < looks_per_clock_reading; ++look, relax()) {
+      if (is_over()) return true;
+    }
+    const double now = now_seconds();
+    if (start == 0) start = now;
+    if (now - start > seconds) return false;
+    if (now - start > spin_seconds) std::this_thread::yield();
+  }
+}
+
+struct Worker;
+
+struct alignas(apart) Seat {
+  int64_t next;  ///< Shared, but no std::atomic, whose constructor would write to every unused seat of a job.
+  int64_t end;
+  Job* job;
+  Worker* worker;
+
+  int64_t peek() const { return __atomic_load_n(&next, __ATOMIC_RELAXED); }
+  int64_t take(int64_t count) { return __atomic_fetch_add(&next, count, __ATOMIC_RELAXED); }
+};
+
+}  // namespace
+
+struct Job {
+  const void* body;
+  void (*call)(const void* body, Share& share);
+  Team team;
+  int64_t grain;
+
+  alignas(apart) int taken_seats = 1;  ///< Only the caller uses it.
+  std::atomic_flag has_failed;
+  std::exception_ptr failure;
+  std::array<Seat, max_threads> seats;
+
+  void work(int seat) noexcept {
+    try {
+      Share share{*this, seat};
+      call(body, share);
+    } catch (...) {
+      if (!has_failed.test_and_set()) failure = std::current_exception();
+    }
+  }
+};
+
+namespace {
+
+struct alignas(apart) Worker {
+  /// Zero, or the address of a seat on offer, with `accepted` added while the worker sits in it.
+  std::atomic<std::uintptr_t> mailbox{0};
+  static constexpr std::uintptr_t accepted = 1;
+
+  std::atomic<bool> is_asleep{false};
+  std::mutex mutex;
+  std::condition_variable alarm;
+
+  [[noreturn]] void serve() {
+    const auto has_offer = [&] { return mailbox.load() != 0; };
+    for (;;) {
+      if (!spin_until(has_offer, awake_seconds)) sleep();
+      std::uintptr_t offer = mailbox.load(std::memory_order_relaxed);
+      if (offer == 0 || !mailbox.compare_exchange_strong(offer, offer + accepted)) continue;
+      const Seat* seat = std::bit_cast<const Seat*>(offer);
+      seat->job->work(static_cast<int>(seat - seat->job->seats.data()));
+      mailbox.store(0, std::memory_order_release);
+    }
+  }
+
+  /// It stays up after the alarm even if the offer is gone by then, because more are likely to follow.
+  void sleep() {
+    std::unique_lock lock{mutex};
+    is_asleep = true;
+    alarm.wait(lock, [&] { return !is_asleep || mailbox.load() != 0; });
+    is_asleep = false;
+  }
+
+  bool offer(const Seat& seat) {
+    std::uintptr_t empty = 0;
+    if (!mailbox.compare_exchange_strong(empty, std::bit_cast<std::uintptr_t>(&seat))) return false;
+    if (is_asleep && is_asleep.exchange(false)) {
+      const std::lock_guard lock{mutex};
+      alarm.notify_one();
+    }
+    return true;
+  }
+
+  void release(const Seat& seat) {
+    const auto offered = std::bit_cast<std::uintptr_t>(&seat);
+    std::uintptr_t found = mailbox.load(std::memory_order_acquire);
+    if (found == offered && mailbox.compare_exchange_strong(found, 0)) return;
+    spin_until([&] { return mailbox.load(std::memory_order_acquire) != offered + accepted; },
+               std::numeric_limits<double>::infinity());
+  }
+};
+
+class Pool {
+ public:
+  /// It is never destroyed, since its threads never end. The child of a fork has none of them, and starts a new pool.
+  static Pool& instance() {
+    static Pool* pool = [] {
+      pthread_atfork(nullptr, nullptr, [] { pool = new Pool; });
+      return new Pool;
+    }();
+    return *pool;
+  }
+
+  void run(Job& job) {
+    callers_.fetch_add(1, std::memory_order_relaxed);
+    if (wanted_.load(std::memory_order_relaxed) < job.team.capacity - 1) grow(job.team.capacity - 1);
+    recruit(job);
+    job.work(0);
+    for (int seat = 1; seat < job.taken_seats; ++seat) job.seats[seat].worker->release(job.seats[seat]);
+    callers_.fetch_sub(1, std::memory_order_relaxed);
+  }
+
+  /// Each caller occupies a core, so each leaves one worker fewer to be had.
+  void recruit(Job& job) {
+    const int usable = std::min<int>(started_, job.team.capacity - callers_.load(std::memory_order_relaxed));
+    for (int number = 0; number < std::min(usable, job.team.size - 1); ++number) {
+      __builtin_prefetch(&workers_[number], 1);
+    }
+    for (int number = 0; number < usable && job.taken_seats < job.team.size; ++number) {
+      Seat& seat = job.seats[job.taken_seats];
+      seat.worker = &workers_[number];
+      if (seat.worker->offer(seat)) ++job.taken_seats;
+    }
+  }
+
+ private:
+  void grow(int count) {
+    const std::lock_guard lock{growing_};
+    wanted_ = std::max<int>(wanted_, count);
+
+    // Workers inherit this mask, which leaves the program's signals to its own threads.
+    sigset_t blocked;
+    sigset_t before;
+    sigfillset(&blocked);
+    for (const int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGPROF}) sigdelset(&blocked, fault);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    try {
+      for (; started_ < count; ++started_) std::thread{&Worker::serve, &workers_[started_]}.detach();
+    } catch (const std::exception& error) {
+      log_message(LogLevel::warning, "cpu: only {} of {} threads started: {}", started_ + 1, count + 1, error.what());
+    }
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  }
+
+  std::array<Worker, max_threads - 1> workers_;
+  std::mutex growing_;
+  std::atomic<int> wanted_{0};
+  std::atomic<int> started_{0};
+  std::atomic<int> callers_{0};
+};
+
+}  // namespace
+
+bool Share::claim_from_job() {
+  const int size = job_->team.size;
+  do {
+    Seat& source = job_->seats[source_];
+    if (source.peek() < source.end && (next_ = source.take(job_->grain)) < source.end) {
+      end_ = std::min(next_ + job_->grain, source.end);
+      // Workers that served another caller at the start may be free by now.
+      if (seat_ == 0 && job_->taken_seats < size) Pool::instance().recruit(*job_);
+      return true;
+    }
+    source_ = source_ + 1 == size ? 0 : source_ + 1;
+  } while (source_ != seat_);
+  return false;
+}
+
+void share_erased(Team team, int64_t tasks, const void* body, void (*call)(const void* body, Share& share)) {
+  Job job;
+  job.body = body;
+  job.call = call;
+  job.team = {static_cast<int>(std::min<int64_t>(team.size, tasks)), team.capacity};
+  job.grain = ceil_div(tasks, job.team.size * claims_per_seat);
+  for (int seat = 0; seat < job.team.size; ++seat) {
+    const Interval part = part_of(tasks, job.team.size, seat);
+    job.seats[seat] = {part.first, part.end(), &job, nullptr};
+  }
+  Pool::instance().run(job);
+  if (job.failure) std::rethrow_exception(job.failure);
+}
+
+}  // namespace baton::cpu

@@ -1,0 +1,36 @@
+// What the tests of the CPU back end share.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include "check/cases.hpp"
+#include "cpu/cpu.hpp"
+#include "cpu/machine.hpp"
+
+namespace baton::cpu {
+
+/// Holds each route of the case against the reference, and returns their names.
+inline std::vector<std::string> expect_right(Backend& backend, const Case& test_case, const RouteFilter& filter = {}) {
+  std::vector<std::string> routes;
+  for (const Outcome& outcome : check_case(backend, test_case, filter)) {
+    EXPECT_EQ(outcome.failure, "") << test_case.name << " by " << outcome.route;
+    routes.push_back(outcome.route);
+  }
+  return routes;
+}
+
+/// A test that runs once for each instruction set that this processor has.
+class EachInstructionSet : public testing::TestWithParam<const Kernels*> {
+ protected:
+  static Machine machine() {
+    Machine described = detect_machine();
+    described.kernels = GetParam();
+    return described;
+  }
+};
+
+#define BATON_FOR_EACH_INSTRUCTION_SET(suite)                               \
+  INSTANTIATE_TEST_SUITE_P(, suite, testing::ValuesIn(supported_kernels()), \
+                           [](const auto& test) { return std::string{test.param->name}; })
+
+}  // namespace baton::cpu
