@@ -11,7 +11,7 @@ Tensor record(const OpCall& call, Lowering lower, const CallOptions& options, st
     fail("{}: on a graph's tensors it takes no stream, device, orchestrator or explanation. Those are the graph's",
          call.name);
   }
-  RecordedOp op{.name = std::string{call.name},
+  RecordedOp op{.name = call.name,
                 .lower = std::move(lower),
                 .scalars = {call.scalars.begin(), call.scalars.end()},
                 .out = options.out,

@@ -73,7 +73,9 @@ Expr Expr::constant(Scalar value, DType dtype) {
   return Expr{{.op = Op::constant, .dtype = dtype, .value = fitted(value, dtype)}};
 }
 
-Expr Expr::scalar(int slot, DType dtype) { return Expr{{.op = Op::scalar, .dtype = compute_type(dtype), .slot = slot}}; }
+Expr Expr::scalar(int slot, DType dtype) {
+  return Expr{{.op = Op::scalar, .dtype = compute_type(dtype), .slot = slot}};
+}
 
 Expr Expr::index(int axis) { return Expr{{.op = Op::index, .dtype = DType::i64, .slot = axis}}; }
 
@@ -112,12 +114,16 @@ Expr constant_like(const Expr& like, Scalar value) { return Expr::constant(value
 
 Expr rewrite(const Expr& root, const Replacer& replace) { return Rewriter{replace}.visit(root); }
 
-bool contains(const Expr& root, Op op) {
-  bool found = false;
+void for_each_node(const Expr& root, const std::function<void(const Expr&)>& visit) {
   rewrite(root, [&](const Expr& node) {
-    found |= node.op() == op;
+    visit(node);
     return std::nullopt;
   });
+}
+
+bool contains(const Expr& root, Op op) {
+  bool found = false;
+  for_each_node(root, [&](const Expr& node) { found |= node.op() == op; });
   return found;
 }
 

@@ -126,6 +126,8 @@ inline Expr operator/(const Expr& x, Scalar y) { return x / constant_like(x, y);
 using Replacer = std::function<std::optional<Expr>(const Expr&)>;
 Expr rewrite(const Expr& root, const Replacer& replace);
 
+/// Visits each node once, after its arguments.
+void for_each_node(const Expr& root, const std::function<void(const Expr&)>& visit);
 bool contains(const Expr& root, Op op);
 
 /// One node of a Listing. Its arguments are the numbers of earlier instructions.

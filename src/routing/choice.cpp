@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/log.hpp"
+#include "core/parallel.hpp"
 #include "routing/background.hpp"
 #include "routing/routes.hpp"
 #include "runtime/device_state.hpp"
@@ -139,7 +140,7 @@ void Choice::count_launch(StreamState& stream) {
 }
 
 void Choice::upgrade_in_background() {
-  if (!wants_upgrade_.load(std::memory_order_relaxed)) return;
+  if (!wants_upgrade()) return;
   try_in_background([self = shared_from_this()] {
     std::unique_lock lock{self->mutex_};
     self->wants_upgrade_ = false;
@@ -177,6 +178,22 @@ bool Choice::advance(StreamState& stream) {
 void Choice::settle() {
   const std::scoped_lock lock{mutex_};
   if (!is_settled_) measure();
+}
+
+void Choice::settle_all(const std::vector<Choice*>& choices) {
+  if (choices.empty()) return;
+  std::vector<Route> cold;
+  for (Choice* choice : choices) {
+    const std::scoped_lock lock{choice->mutex_};
+    std::ranges::remove_copy_if(shortlist(choice->routes()), std::back_inserter(cold), is_ready);
+  }
+  run_in_parallel(static_cast<int>(cold.size()), [&](int i) {
+    try {
+      if (!is_ready(cold[i])) cold[i].prepare();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): its contest meets the same error, and reports it.
+    }
+  });
+  for (Choice* choice : choices) choice->settle();
 }
 
 void Choice::measure() {

@@ -42,6 +42,8 @@ class Choice : public std::enable_shared_from_this<Choice> {
   const Problem& problem() const { return problem_; }
   const Selection& current() const { return *current_.load(std::memory_order_acquire); }
   bool is_settled() const { return is_settled_.load(std::memory_order_relaxed); }
+  Tuning tuning() const { return preference_.tuning; }
+  bool wants_upgrade() const { return wants_upgrade_.load(std::memory_order_relaxed) && !is_settled(); }
   /// Seconds that measuring would take.
   double measuring_cost() const { return measuring_cost_; }
 
@@ -53,6 +55,8 @@ class Choice : public std::enable_shared_from_this<Choice> {
   bool advance(StreamState& stream);
   /// Measures now, unless that is done, or needless because there is just one route.
   void settle();
+  /// The same for several, whose candidates all compile at once.
+  static void settle_all(const std::vector<Choice*>& choices);
   /// Logs that `failed` threw, and takes the next route. Throws if there is none.
   void drop(const Selection& failed, const Error& error);
 

@@ -5,6 +5,7 @@
 #include "core/text.hpp"
 #include "problem/lower/elementwise.hpp"
 #include "problem/slots.hpp"
+#include "runtime/byte_range.hpp"
 #include "runtime/inside.hpp"
 
 namespace baton {
@@ -34,26 +35,13 @@ namespace {
 constexpr int no_overlap = -1;
 constexpr int tangled = -2;
 
-std::pair<std::uintptr_t, std::uintptr_t> span_of(const Tensor& tensor) {
-  const Address address = Inside::address(tensor);
-  const std::uintptr_t origin = reinterpret_cast<std::uintptr_t>(address.base) + address.offset;
-  const int64_t size = size_of(tensor.dtype());
-  std::pair span{origin, origin + size};
-  for (int axis = 0; axis < tensor.rank(); ++axis) {
-    if (tensor.shape()[axis] == 0) return {};
-    const int64_t length = (tensor.shape()[axis] - 1) * tensor.strides()[axis] * size;
-    (length < 0 ? span.first : span.second) += length;
-  }
-  return span;
-}
-
 int overlap_of(const OpCall& call) {
   if (call.out == nullptr) return no_overlap;
-  const auto written = span_of(*call.out);
+  const ByteRange written = range_of(*call.out);
   int overlap = no_overlap;
   for (int i = 0; i < std::ssize(call.inputs); ++i) {
-    const auto read = span_of(*call.inputs[i]);
-    if (read.first >= written.second || written.first >= read.second) continue;
+    const ByteRange read = range_of(*call.inputs[i]);
+    if (!read.overlaps(written)) continue;
     overlap = overlap == no_overlap && read == written ? i : tangled;
   }
   return overlap;

@@ -15,6 +15,11 @@ struct Inside {
   static Stream handle(std::shared_ptr<StreamState> state) { return Stream{std::move(state)}; }
 
   static Routers& routers(const Orchestrator& orchestrator) { return *orchestrator.routers_; }
+  /// A template, because graphs lie above this file.
+  template <class Handle>
+  static auto& sketch(const Handle& graph) {
+    return *graph.sketch_;
+  }
 
   /// Null for the caller's memory, unless it came with an owner.
   static Block* block(const Buffer& buffer) { return buffer.block_.get(); }

@@ -9,7 +9,7 @@ namespace baton {
 
 /// One call of an op, with nothing borrowed from its caller.
 struct RecordedOp {
-  std::string name;
+  std::string_view name;  ///< With static storage.
   Lowering lower;
   std::vector<Tensor> inputs;
   std::vector<Scalar> scalars;

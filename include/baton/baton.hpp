@@ -1,0 +1,9 @@
+// All of Baton.
+#pragma once
+
+#include "baton/elementwise.hpp"
+#include "baton/error.hpp"
+#include "baton/graph.hpp"
+#include "baton/memory_advisor.hpp"
+#include "baton/ops.hpp"
+#include "baton/orchestrator.hpp"

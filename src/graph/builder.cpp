@@ -1,0 +1,125 @@
+#include "graph/builder.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "problem/lower/elementwise.hpp"
+#include "routing/transfer.hpp"
+#include "runtime/byte_range.hpp"
+#include "runtime/device_state.hpp"
+
+namespace baton {
+
+Snapshot Snapshot::of(const Tensor& tensor) {
+  const Layout layout = dense_in_order(tensor.shape(), memory_order(layout_of(tensor)));
+  const Buffer buffer = allocate_unpooled(Device::cpu(), bytes_of(layout, tensor.dtype()));
+  const Tensor copy = Inside::tensor_over(buffer, tensor.dtype(), layout);
+  copy_anywhere(tensor, copy);
+  return adopt(copy);
+}
+
+Snapshot Snapshot::adopt(const Tensor& tensor) {
+  return {std::make_shared<Constant>(tensor.buffer()), operand_of(tensor)};
+}
+
+Value Builder::input(int number, const Operand& operand) {
+  return {operand, program_.add({.role = Role::input, .number = number, .alignment = operand.alignment})};
+}
+
+Value Builder::constant(const Snapshot& snapshot) {
+  const auto [known, is_new] = constants_.try_emplace(snapshot.constant.get());
+  if (is_new) known->second = program_.add({.role = Role::constant, .constant = snapshot.constant});
+  return {snapshot.operand, known->second};
+}
+
+Value Builder::external(const Tensor& tensor) {
+  const ByteRange range = range_of(tensor.buffer());
+  const auto [known, is_new] = externals_.try_emplace({range.first, range.last});
+  if (is_new) {
+    known->second = program_.add({.role = Role::external,
+                                  .alignment = alignment_of(Inside::address(tensor.buffer())),
+                                  .buffer = std::make_shared<Buffer>(tensor.buffer())});
+  }
+  return {operand_of(tensor), {known->second.array, tensor.byte_offset()}};
+}
+
+Value Builder::view(const Value& base, const View& view) {
+  if (const std::optional<Viewed> result = view(base)) {
+    return {viewed(base, result->layout), {base.ref.array, base.ref.offset + (result->offset * size_of(base.dtype))}};
+  }
+  const lower::Convert to_row_major{.dtype = base.dtype, .to_row_major = true};
+  return this->view(apply("copy", std::bind_front(&lower::Convert::lower, to_row_major), {&base, 1}), view);
+}
+
+Value Builder::apply(std::string_view op, const Lowering& lower, std::span<const Value> inputs,
+                     std::span<const Scalar> scalars, const Wishes& wishes) {
+  Lowered lowered = lower(std::vector<Operand>(inputs.begin(), inputs.end()));
+  const Value result{lowered.result, program_.add({.bytes = bytes_of(lowered.result, lowered.result.dtype)})};
+  const auto is_known = [&](const Value& input) {
+    return program_.is_constant(input.ref) || constant_steps_.contains(input.ref.array);
+  };
+  if (std::ranges::all_of(inputs, is_known))
+    constant_steps_[result.ref.array] = static_cast<int>(program_.steps.size());
+  add_step(op, std::move(lowered), inputs, scalars, result.ref);
+  Step& step = program_.steps.back();
+  step.policy = wishes.policy;
+  step.tuning = wishes.tuning;
+  step.has_own_precision = wishes.has_own_precision;
+  return result;
+}
+
+void Builder::assign(std::string_view op, const Value& destination, const Value& value) {
+  Lowered lowered = lower::Convert{.dtype = value.dtype}.lower(std::array<Operand, 1>{value});
+  lowered.write_into(op, destination);
+  add_step("copy", std::move(lowered), {&value, 1}, {}, destination.ref);
+}
+
+void Builder::output(const Value& value) {
+  Lowered lowered = lower::Convert{.dtype = value.dtype, .to_row_major = true}.lower(std::array<Operand, 1>{value});
+  const Ref ref = program_.add({.role = Role::output,
+                                .bytes = bytes_of(lowered.result, value.dtype),
+                                .number = static_cast<int>(program_.outputs.size())});
+  program_.outputs.push_back(lowered.result);
+  add_step("output", std::move(lowered), {&value, 1}, {}, ref);
+}
+
+void Builder::add_step(std::string_view op, Lowered lowered, std::span<const Value> inputs,
+                       std::span<const Scalar> scalars, const Ref& output) {
+  Step& step = program_.steps.emplace_back();
+  step.name = name_;
+  step.ops = {op};
+  step.problem = std::move(lowered.problem);
+  for (const Value& input : inputs) step.inputs.push_back(input.ref);
+  step.outputs = {output};
+  step.scalars.assign(scalars.begin(), scalars.end());
+  step.scalars.insert(step.scalars.end(), lowered.scalars.begin(), lowered.scalars.end());
+}
+
+std::optional<Tensor> Builder::evaluate(const Value& value) {
+  if (!program_.is_constant(value.ref) && !constant_steps_.contains(value.ref.array)) return std::nullopt;
+  return Inside::tensor_over(constant_of(value.ref.array)->bytes(), value.dtype, value, value.ref.offset).read_only();
+}
+
+std::shared_ptr<const Constant> Builder::constant_of(int array) {
+  const auto known = [&](int number) {
+    const auto found = evaluated_.find(number);
+    return found == evaluated_.end() ? program_.arrays[number].constant : found->second;
+  };
+  // An array is numbered after those that it is made from.
+  std::set<int> needed;
+  for (std::vector<int> stack{array}; !stack.empty();) {
+    const int next = stack.back();
+    stack.pop_back();
+    if (known(next) || !needed.insert(next).second) continue;
+    for (const Ref& input : program_.steps[constant_steps_.at(next)].inputs) stack.push_back(input.array);
+  }
+  for (const int next : needed) {
+    const Step& step = program_.steps[constant_steps_.at(next)];
+    std::vector<Constant::Piece> pieces;
+    for (const Ref& input : step.inputs) pieces.push_back({known(input.array), input.offset});
+    evaluated_[next] = std::make_shared<Constant>(Constant{step.problem, std::move(pieces), step.scalars}.bytes());
+  }
+  return known(array);
+}
+
+}  // namespace baton

@@ -1,0 +1,79 @@
+// Writes a Program, op by op. Recorded graphs and ONNX models are both functions that call one of these.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <span>
+
+#include "graph/program.hpp"
+#include "problem/lower/lowered.hpp"
+#include "runtime/views.hpp"
+
+namespace baton {
+
+/// A view of one of a program's arrays.
+struct Value : Operand {
+  Ref ref;
+
+  /// False for an optional input that was left out.
+  bool is_present() const { return ref.array >= 0; }
+};
+
+/// A tensor's values, kept for a graph.
+struct Snapshot {
+  std::shared_ptr<const Constant> constant;
+  Operand operand;
+
+  /// Copies `tensor`, from any device.
+  static Snapshot of(const Tensor& tensor);
+  /// Takes over a dense host tensor that starts its buffer, and that nothing will write to.
+  static Snapshot adopt(const Tensor& tensor);
+};
+
+/// What an op's caller may ask for beside its arguments.
+struct Wishes {
+  std::string policy;
+  std::optional<Tuning> tuning;
+  bool has_own_precision = false;
+};
+
+class Builder {
+ public:
+  /// Names the steps that follow.
+  void set_name(std::string name) { name_ = std::move(name); }
+
+  Value input(int number, const Operand& operand);
+  Value constant(const Snapshot& snapshot);
+  Value external(const Tensor& tensor);
+  Value view(const Value& base, const View& view);
+  /// `op` has static storage.
+  Value apply(std::string_view op, const Lowering& lower, std::span<const Value> inputs,
+              std::span<const Scalar> scalars = {}, const Wishes& wishes = {});
+  /// Copies `value` into an external.
+  void assign(std::string_view op, const Value& destination, const Value& value);
+  /// Makes a row-major copy of `value` the next output.
+  void output(const Value& value);
+
+  /// The elements on the host, or nothing if they depend on more than constants.
+  std::optional<Tensor> evaluate(const Value& value);
+
+  Program finish() && { return std::move(program_); }
+
+ private:
+  void add_step(std::string_view op, Lowered lowered, std::span<const Value> inputs, std::span<const Scalar> scalars,
+                const Ref& output);
+  std::shared_ptr<const Constant> constant_of(int array);
+
+  Program program_;
+  std::string name_;
+  std::map<const Constant*, Ref> constants_;
+  std::map<std::pair<int64_t, int64_t>, Ref> externals_;
+  /// For the temporaries that depend on constants alone: the step that writes each, and what `evaluate` has made of it.
+  std::map<int, int> constant_steps_;
+  std::map<int, std::shared_ptr<const Constant>> evaluated_;
+};
+
+/// Adds a computation on `inputs` to a program, and gives its results.
+using Trace = std::function<std::vector<Value>(Builder& builder, std::span<const Value> inputs)>;
+
+}  // namespace baton

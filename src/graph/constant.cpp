@@ -1,0 +1,119 @@
+#include "graph/constant.hpp"
+
+#include <atomic>
+#include <bit>
+
+#include "core/hash.hpp"
+#include "core/text.hpp"
+#include "routing/router.hpp"
+#include "runtime/inside.hpp"
+
+namespace baton {
+namespace {
+
+/// Shape arithmetic makes small constants anew for each plan, so those are known by their content.
+constexpr int64_t largest_known_by_content = 1024;
+/// A longer chain of recipes is computed at once, which bounds the recursion.
+constexpr int deepest_recipe = 64;
+
+std::string key_of_bytes(const Buffer& bytes) {
+  static std::atomic<int64_t> count{0};
+  if (bytes.size() > largest_known_by_content) return std::to_string(++count);
+  return digest({reinterpret_cast<const char*>(bytes.host()), static_cast<std::size_t>(bytes.size())});
+}
+
+void run_on_cpu(Problem problem, std::span<const Address> operands, std::span<const Scalar> scalars) {
+  for (std::size_t i = 0; i < problem.inputs.size(); ++i) {
+    problem.inputs[i].constant = false;
+    problem.inputs[i].alignment = alignment_of(operands[i]);
+  }
+  const Device cpu = Device::cpu();
+  const std::shared_ptr<Choice> choice = default_routers(cpu).device.choice_for(problem, {.tuning = Tuning::off});
+  const Prepared& prepared = choice->current().prepared;
+  const Buffer workspace{cpu, prepared.workspace_bytes};
+  prepared.launcher->launch({operands, scalars, Inside::address(workspace)}, Inside::state(cpu.stream()).queue());
+}
+
+}  // namespace
+
+std::string key_of(std::span<const Scalar> scalars) {
+  std::string key;
+  for (const Scalar& scalar : scalars)
+    key += formatted(" {:x}/{}", std::bit_cast<int64_t>(scalar.real()), scalar.integer());
+  return key;
+}
+
+Constant::Constant(Buffer bytes) : key_(key_of_bytes(bytes)), size_(bytes.size()), bytes_(std::move(bytes)) {}
+
+Constant::Constant(Problem problem, std::vector<Piece> inputs, std::vector<Scalar> scalars)
+    : size_(bytes_of(problem.outputs.front().operand, problem.outputs.front().operand.dtype)),
+      problem_(std::move(problem)),
+      inputs_(std::move(inputs)),
+      scalars_(std::move(scalars)) {
+  std::string recipe = key_of(problem_) + key_of(scalars_);
+  for (const Piece& input : inputs_) {
+    recipe += formatted(" {}+{}", input.constant->key(), input.offset);
+    depth_ = std::max(depth_, input.constant->depth_ + 1);
+  }
+  key_ = digest(recipe);
+  if (depth_ < deepest_recipe) return;
+  bytes_ = bytes();
+  inputs_.clear();
+  depth_ = 0;
+}
+
+Buffer Constant::bytes() const {
+  Memo memo;
+  return compute(memo);
+}
+
+Buffer Constant::compute(Memo& memo) const {
+  if (bytes_) return *bytes_;
+  if (const auto known = memo.find(this); known != memo.end()) return known->second;
+  std::vector<Address> operands;
+  for (const Piece& input : inputs_) operands.push_back(Inside::address(input.constant->compute(memo)) + input.offset);
+  const Buffer result = allocate_unpooled(Device::cpu(), size_);
+  operands.push_back(Inside::address(result));
+  if (size_ > 0) run_on_cpu(problem_, operands, scalars_);
+  return memo.emplace(this, result).first->second;
+}
+
+ConstantForms::Form ConstantForms::get(const Constant::Piece& piece, const Operand& operand,
+                                       std::span<const Packing> packings) {
+  const std::scoped_lock lock{mutex_};
+  if (!stream_) stream_.emplace(device_);
+  if (forms_.size() >= next_sweep_) {
+    std::erase_if(forms_, [](const auto& entry) { return entry.second.expired(); });
+    next_sweep_ = 2 * (forms_.size() + 1);
+  }
+  return make(piece, operand, packings);
+}
+
+ConstantForms::Form ConstantForms::make(const Constant::Piece& piece, const Operand& operand,
+                                        std::span<const Packing> packings) {
+  std::string key = piece.constant->key();
+  if (!packings.empty()) key += formatted("+{} {} {} {}", piece.offset, operand.dtype, operand.shape, operand.strides);
+  for (const Packing& packing : packings) key += " " + packing.format;
+
+  std::shared_ptr<const Buffer> buffer = forms_[key].lock();
+  if (!buffer) {
+    Queue& queue = Inside::state(*stream_).queue();
+    if (!packings.empty()) {
+      const Form source = make(piece, operand, packings.first(packings.size() - 1));
+      buffer = std::make_shared<Buffer>(allocate_unpooled(device_, packings.back().bytes));
+      const std::array operands{source.address, Inside::address(*buffer)};
+      packings.back().packer->launch({.operands = operands}, queue);
+      queue.synchronize();
+    } else if (const Buffer host = piece.constant->bytes(); Inside::state(device_).is_host()) {
+      buffer = std::make_shared<Buffer>(host);
+    } else {
+      buffer = std::make_shared<Buffer>(allocate_unpooled(device_, host.size()));
+      if (host.size() > 0) queue.upload(Inside::address(*buffer), host.host(), host.size());
+      queue.synchronize();
+    }
+    forms_[key] = buffer;
+  }
+  return {buffer, Inside::address(*buffer) + (packings.empty() ? piece.offset : 0)};
+}
+
+}  // namespace baton

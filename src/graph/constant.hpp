@@ -1,0 +1,75 @@
+// A graph's constants. What is computed from them is kept as a recipe, so that only the forms in use take up memory.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "backend/route.hpp"
+#include "baton/buffer.hpp"
+#include "problem/problem.hpp"
+
+namespace baton {
+
+/// Immutable bytes.
+class Constant {
+ public:
+  struct Piece {
+    std::shared_ptr<const Constant> constant;
+    int64_t offset = 0;  ///< In bytes.
+  };
+
+  /// `bytes` is on the host, and nothing else may write to it.
+  explicit Constant(Buffer bytes);
+  /// The one dense output of `problem`.
+  Constant(Problem problem, std::vector<Piece> inputs, std::vector<Scalar> scalars);
+
+  /// Constants with equal keys have equal bytes.
+  const std::string& key() const { return key_; }
+  int64_t size() const { return size_; }
+  /// On the host. A recipe is computed anew, on the CPU.
+  Buffer bytes() const;
+
+ private:
+  using Memo = std::map<const Constant*, Buffer>;
+  Buffer compute(Memo& memo) const;
+
+  std::string key_;
+  int64_t size_;
+  int depth_ = 0;
+  std::optional<Buffer> bytes_;
+  Problem problem_;
+  std::vector<Piece> inputs_;
+  std::vector<Scalar> scalars_;
+};
+
+/// The copies of constants on one device, plain or packed. Each lasts for as long as some plan holds it.
+class ConstantForms {
+ public:
+  struct Form {
+    std::shared_ptr<const Buffer> buffer;
+    Address address;
+  };
+
+  explicit ConstantForms(const Device& device) : device_(device) {}
+
+  /// The view `operand` of `piece`, after each of `packings` in turn. It returns finished.
+  Form get(const Constant::Piece& piece, const Operand& operand, std::span<const Packing> packings);
+
+ private:
+  Form make(const Constant::Piece& piece, const Operand& operand, std::span<const Packing> packings);
+
+  Device device_;
+  std::mutex mutex_;
+  std::optional<Stream> stream_;
+  std::map<std::string, std::weak_ptr<const Buffer>> forms_;
+  std::size_t next_sweep_ = 0;
+};
+
+/// The exact bits of each scalar, for keys.
+std::string key_of(std::span<const Scalar> scalars);
+
+}  // namespace baton

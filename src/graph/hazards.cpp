@@ -1,0 +1,30 @@
+#include "graph/hazards.hpp"
+
+namespace baton {
+
+std::map<int64_t, Hazards::History>::iterator Hazards::cut_at(int64_t position) {
+  const auto next = pieces_.lower_bound(position);
+  if (next != pieces_.end() && next->first == position) return next;
+  return pieces_.emplace_hint(next, position, next == pieces_.begin() ? History{} : std::prev(next)->second);
+}
+
+void Hazards::touch(int step, const ByteRange& range, Access access, std::vector<int>& after) {
+  if (range.first == range.last) return;
+  const auto first = cut_at(range.first);
+  const auto last = cut_at(range.last);
+  for (auto piece = first; piece != last; ++piece) {
+    auto& [writer, readers] = piece->second;
+    // Each reader has waited for the writer already.
+    if (access == Access::write && !readers.empty()) {
+      after.insert(after.end(), readers.begin(), readers.end());
+    } else if (writer >= 0) {
+      after.push_back(writer);
+    }
+    if (access == Access::read) readers.push_back(step);
+  }
+  if (access == Access::read) return;
+  pieces_.erase(std::next(first), last);
+  first->second = {.writer = step};
+}
+
+}  // namespace baton

@@ -1,0 +1,65 @@
+// A graph at one set of input layouts: its program, and the plan in use, which tuning may replace.
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "baton/graph.hpp"
+#include "graph/plan.hpp"
+#include "routing/router.hpp"
+#include "runtime/byte_range.hpp"
+
+namespace baton {
+
+/// What all of a graph's instances share.
+struct Workshop {
+  Workshop(const Device& device, GraphOptions options)
+      : options(std::move(options)),
+        tuning(this->options.tuning ? *this->options.tuning : default_tuning()),
+        router(device, this->options.logger, nullptr, false),
+        forms(device) {}
+
+  GraphOptions options;
+  Tuning tuning;
+  Router router;
+  ConstantForms forms;
+  std::atomic<bool> has_planned{false};
+};
+
+class Instance : public std::enable_shared_from_this<Instance> {
+ public:
+  /// Optimises and plans `program`. Nothing is measured unless `may_measure`.
+  Instance(std::shared_ptr<Workshop> workshop, Program program, int input_count, bool may_measure);
+
+  const std::vector<Operand>& outputs() const { return program_.outputs; }
+  /// The caller's buffers that the graph writes, and all that it touches.
+  const ByteRanges& written() const { return written_; }
+  const ByteRanges& touched() const { return touched_; }
+
+  /// Does whatever tuning is due, and queues one run. See `Plan::launch`.
+  void launch(std::span<const Tensor* const> ends, StreamState& stream);
+  GraphExplanation explain();
+
+ private:
+  void choose_routes();
+  void measure_now();
+  void tune_a_little(StreamState& stream);
+  void replan();
+  std::shared_ptr<Plan> plan();
+
+  std::shared_ptr<Workshop> workshop_;
+  Program program_;
+  int input_count_;
+  std::map<std::string, int> pass_counts_;
+  ByteRanges written_;
+  ByteRanges touched_;
+  std::vector<std::shared_ptr<Choice>> choices_;   ///< For each step.
+  std::vector<std::shared_ptr<Choice>> distinct_;  ///< Each of them once.
+  std::atomic<int64_t> runs_before_measuring_{0};
+  std::atomic<bool> is_settled_{false};
+
+  std::mutex mutex_;
+  std::shared_ptr<Plan> plan_;
+};
+
+}  // namespace baton

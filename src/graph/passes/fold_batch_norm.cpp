@@ -1,0 +1,115 @@
+// By now a batch norm is part of an epilogue, so this looks for its algebra and not its name. It also finds one that an
+// exporter spelt out, and merges a bias with the shifts after it.
+#include <algorithm>
+#include <unordered_map>
+
+#include "graph/passes/passes.hpp"
+#include "graph/passes/precompute.hpp"
+#include "problem/slots.hpp"
+
+namespace baton {
+namespace {
+
+/// `result * scale + shift`, where each is constant within a channel. Nothing stands for 1 and for 0.
+struct Affine {
+  std::optional<Expr> scale;
+  std::optional<Expr> shift;
+  int functions = 0;
+};
+
+bool is_per_channel(const Program& program, const Step& step, const Expr& value) {
+  bool is_so = true;
+  for_each_node(value, [&](const Expr& node) {
+    is_so &= node.op() != Op::result && node.op() != Op::index && node.op() != Op::load;
+    if (node.op() != Op::read) return;
+    const Operand& input = step.problem.inputs[node.slot()];
+    is_so &= program.is_constant(step.inputs[node.slot()]);
+    for (int axis = 0; axis + 1 < input.rank(); ++axis) is_so &= input.shape[axis] == 1 || input.strides[axis] == 0;
+  });
+  return is_so;
+}
+
+/// `user` of `inner` and `other`, if that is still affine.
+std::optional<Affine> extended(Affine inner, Op user, const Expr& other, bool inner_is_first) {
+  ++inner.functions;
+  if (user == Op::add || (user == Op::subtract && inner_is_first)) {
+    const Expr term = user == Op::add ? other : -other;
+    inner.shift = inner.shift ? *inner.shift + term : term;
+    return inner;
+  }
+  if (user != Op::multiply && (user != Op::divide || !inner_is_first)) return std::nullopt;
+  inner.scale = call(user, {inner.scale.value_or(constant_like(other, 1)), other});
+  if (inner.shift) inner.shift = call(user, {*inner.shift, other});
+  return inner;
+}
+
+/// The largest affine Expr through which every use of the result goes.
+std::pair<Expr, Affine> affine_part(const Program& program, const Step& step) {
+  const Expr& root = step.problem.outputs.front().value;
+  std::vector<Expr> results;
+  std::unordered_map<const void*, std::vector<Expr>> users;
+  for_each_node(root, [&](const Expr& node) {
+    if (node.op() == Op::result) results.push_back(node);
+    for (const Expr& argument : node.arguments()) users[argument.identity()].push_back(node);
+  });
+  if (results.size() != 1) return {};
+  std::pair<Expr, Affine> part{results.front(), {}};
+  while (users[part.first.identity()].size() == 1) {
+    const Expr user = users[part.first.identity()].front();
+    if (user.arguments().size() != 2) break;
+    const bool is_first = user.arguments().front().identity() == part.first.identity();
+    const Expr& other = user.arguments()[is_first ? 1 : 0];
+    const std::optional<Affine> affine =
+        is_per_channel(program, step, other) ? extended(part.second, user.op(), other, is_first) : std::nullopt;
+    if (!affine) break;
+    part = {user, *affine};
+  }
+  return part;
+}
+
+/// Weights narrower than f32 would be rounded again, so their scale stays in the epilogue.
+bool scale_weights(Program& program, Step& step, const Expr& scale) {
+  const Source weights = *sources_of(step.problem).back();
+  const std::optional<int> slot = plain_input(weights);
+  if (!slot || !program.is_constant(step.inputs[*slot]) || weights.dtype() != scale.dtype()) return false;
+  const Precomputed factors = precompute(program, step, scale, step.problem.shape, scale.dtype());
+  Operand along_channels{{weights.shape, Dims::filled(weights.shape.size(), 0)}, scale.dtype()};
+  along_channels.strides[step.problem.as<Conv>() != nullptr ? 0 : weights.shape.size() - 1] =
+      factors.operand.strides.back();
+  const Expr scaled = weights.value * step.read(factors.ref, along_channels);
+  const Precomputed folded = precompute(program, step, scaled, weights.shape, weights.dtype());
+  step.inputs[*slot] = folded.ref;
+  step.problem.inputs[*slot] = folded.operand;
+  return true;
+}
+
+bool fold(Program& program, Step& step) {
+  const auto [part, affine] = affine_part(program, step);
+  const bool scales_by_channel = affine.scale && contains(*affine.scale, Op::read);
+  if (!scales_by_channel && (affine.scale || affine.functions < 2)) return false;
+
+  Expr value = Expr::result(0, part.dtype());
+  if (affine.scale && !scale_weights(program, step, *affine.scale)) value = value * *affine.scale;
+  if (affine.shift) value = value + *affine.shift;
+  Expr& root = step.problem.outputs.front().value;
+  // Nothing below the part is replaced, so it comes by as the very node that it was.
+  root = rewrite(root, [&, old = part.identity()](const Expr& node) {
+    return node.identity() == old ? std::optional{value} : std::nullopt;
+  });
+  step.compact();
+  return true;
+}
+
+}  // namespace
+
+int fold_batch_norm(Program& program) {
+  int count = 0;
+  for (Step& step : program.steps) {
+    const bool is_product = step.problem.as<Conv>() != nullptr || step.problem.as<Matmul>() != nullptr;
+    if (is_product && step.outputs.size() == 1 && is_floating(result_type(step.problem)) && fold(program, step))
+      ++count;
+  }
+  return count;
+}
+
+}  // namespace baton

@@ -1,0 +1,222 @@
+// A group grows backward from one step, and its Exprs are built once, when it is complete. So the time is linear.
+#include <algorithm>
+#include <numeric>
+
+#include "graph/passes/passes.hpp"
+#include "graph/passes/reindex.hpp"
+#include "problem/cost.hpp"
+#include "problem/lower/lowered.hpp"
+#include "problem/slots.hpp"
+
+namespace baton {
+namespace {
+
+/// A Map that is read through a broadcast is computed again for each reader, so it may have only so many functions.
+constexpr double most_repeated_functions = 2;
+
+/// One view that the group reads, in the root's index space.
+struct Wire {
+  Ref ref;
+  Operand operand;
+  bool is_loaded = false;  ///< It is indexed freely, so it keeps its own shape and must be in memory.
+  std::optional<Expr> value;
+  bool is_absorbed = false;
+};
+
+struct Member {
+  int step;
+  int wire;  ///< The one that it computes, or -1 for the root.
+  std::vector<int> inputs;
+  std::vector<Expr> indices;
+  bool is_also_stored = false;
+};
+
+struct Traits {
+  std::vector<bool> is_loaded;
+  bool uses_index = false;
+};
+
+Traits traits_of(const Problem& problem) {
+  Traits traits{.is_loaded = std::vector<bool>(problem.inputs.size())};
+  for (const Expr& value : all_values(problem)) {
+    for_each_node(value, [&](const Expr& node) {
+      if (node.op() == Op::load) traits.is_loaded[node.slot()] = true;
+      traits.uses_index |= node.op() == Op::index;
+    });
+  }
+  return traits;
+}
+
+class Group {
+ public:
+  Group(Program& program, const Usage& usage, std::vector<int>& owners, int root)
+      : program_(program), usage_(usage), owners_(owners), root_(root) {
+    const Step& step = program.steps[root];
+    const Traits traits = traits_of(step.problem);
+    Member& member = members_.emplace_back(Member{.step = root, .wire = -1});
+    for (std::size_t i = 0; i < step.inputs.size(); ++i) {
+      member.inputs.push_back(connect({step.inputs[i], step.problem.inputs[i], traits.is_loaded[i]}));
+    }
+    operand_count_ = wires_.size() + step.outputs.size();
+    scalar_count_ = step.scalars.size();
+    op_count_ = step.ops.size();
+  }
+
+  /// Takes the latest writer first, so that by a step's turn all of its readers that can join have done so.
+  int grow(std::size_t depth) {
+    for (int before = root_;;) {
+      int next = -1;
+      for (int i = 0; i < std::ssize(wires_); ++i) {
+        const int writer = usage_.writer(wires_[i].ref);
+        if (writer >= 0 && writer < before && (next < 0 || writer > usage_.writer(wires_[next].ref))) next = i;
+      }
+      if (next < 0) return static_cast<int>(members_.size()) - 1;
+      before = usage_.writer(wires_[next].ref);
+      if (op_count_ + program_.steps[before].ops.size() <= depth) try_to_absorb(next, before);
+    }
+  }
+
+  Step fuse();
+
+ private:
+  int connect(const Wire& wire) {
+    const auto known = std::ranges::find_if(wires_, [&](const Wire& other) {
+      return other.ref == wire.ref && other.is_loaded == wire.is_loaded && other.operand.dtype == wire.operand.dtype &&
+             same_elements(other.operand, wire.operand);
+    });
+    if (known != wires_.end()) return static_cast<int>(known - wires_.begin());
+    wires_.push_back(wire);
+    return static_cast<int>(wires_.size()) - 1;
+  }
+
+  void try_to_absorb(int wire, int writer);
+
+  Program& program_;
+  const Usage& usage_;
+  std::vector<int>& owners_;
+  int root_;
+  std::vector<Wire> wires_;
+  std::vector<Member> members_;
+  std::size_t operand_count_;
+  std::size_t scalar_count_;
+  std::size_t op_count_;
+};
+
+void Group::try_to_absorb(int wire, int writer) {
+  const Step& step = program_.steps[writer];
+  const Step& root = program_.steps[root_];
+  const Ref ref = wires_[wire].ref;
+  const auto is_of_array = [&](const Wire& other) { return other.ref.array == ref.array; };
+  const auto comes_earlier = [&](int reader) { return owners_[reader] < root_; };
+  if (step.problem.as<Map>() == nullptr || step.outputs.size() != 1 || owners_[writer] != writer ||
+      !usage_.is_movable(step) || wires_[wire].is_loaded || (!step.policy.empty() && step.policy != root.policy) ||
+      std::ranges::count_if(wires_, is_of_array) > 1 || std::ranges::any_of(usage_.readers(ref), comes_earlier)) {
+    return;
+  }
+  const Operand& stored = step.problem.outputs.front().operand;
+  const Reindexing reindexing{stored, wires_[wire].operand, ref.offset / size_of(stored.dtype)};
+  Member member{.step = writer, .wire = wire};
+  member.is_also_stored = std::ranges::any_of(usage_.readers(ref), [&](int reader) { return owners_[reader] > root_; });
+  if (member.is_also_stored && (root.problem.as<Map>() == nullptr || !reindexing.is_one_to_one())) return;
+  const auto count = static_cast<double>(element_count(stored.shape));
+  if (static_cast<double>(element_count(root.problem.shape)) > count &&
+      cost_of(step.problem).scalar_operations > most_repeated_functions * count) {
+    return;
+  }
+
+  const Traits traits = traits_of(step.problem);
+  for (int axis = 0; traits.uses_index && axis < stored.rank(); ++axis) {
+    const std::optional<Expr> index = reindexing.carry_index(axis);
+    if (!index) return;
+    member.indices.push_back(*index);
+  }
+  std::vector<Wire> carried;
+  for (std::size_t i = 0; i < step.inputs.size(); ++i) {
+    Wire& input = carried.emplace_back(Wire{step.inputs[i], step.problem.inputs[i], traits.is_loaded[i]});
+    if (input.is_loaded) continue;
+    const std::optional<Viewed> view = reindexing.carry(input.operand);
+    if (!view) return;
+    input.operand = viewed(input.operand, view->layout);
+    input.ref.offset += view->offset * size_of(input.operand.dtype);
+  }
+
+  const std::size_t wires_before = wires_.size();
+  for (const Wire& input : carried) member.inputs.push_back(connect(input));
+  const std::size_t operands = operand_count_ + (wires_.size() - wires_before) - (member.is_also_stored ? 0 : 1);
+  if (operands > max_operands || scalar_count_ + step.scalars.size() > max_scalars) {
+    wires_.resize(wires_before);
+    return;
+  }
+  operand_count_ = operands;
+  scalar_count_ += step.scalars.size();
+  op_count_ += step.ops.size();
+  wires_[wire].is_absorbed = true;
+  owners_[writer] = root_;
+  members_.push_back(std::move(member));
+}
+
+Step Group::fuse() {
+  Step fused = program_.steps[root_];
+  fused.ops.clear();
+  fused.inputs.clear();
+  fused.scalars.clear();
+  fused.problem.inputs.clear();
+  for (Wire& wire : wires_) {
+    if (wire.is_absorbed) continue;
+    fused.inputs.push_back(wire.ref);
+    wire.value = add_input(fused.problem, wire.operand);
+  }
+
+  std::vector<Output> stored;
+  for (auto member = members_.rbegin(); member != members_.rend(); ++member) {
+    const Step& step = program_.steps[member->step];
+    const int first_scalar = static_cast<int>(fused.scalars.size());
+    fused.scalars.insert(fused.scalars.end(), step.scalars.begin(), step.scalars.end());
+    fused.ops.insert(fused.ops.end(), step.ops.begin(), step.ops.end());
+    const Replacer replace = [&](const Expr& node) -> std::optional<Expr> {
+      if (node.op() == Op::read) return wires_[member->inputs[node.slot()]].value;
+      if (node.op() == Op::load) return with_slot(node, wires_[member->inputs[node.slot()]].value->slot());
+      if (node.op() == Op::scalar) return with_slot(node, first_scalar + node.slot());
+      if (node.op() == Op::index && member->wire >= 0) return member->indices[node.slot()];
+      return without_idle_cast(node);
+    };
+    if (member->wire < 0) {
+      rewrite_values(fused.problem, replace);
+      continue;
+    }
+    Wire& wire = wires_[member->wire];
+    const Output output{rewrite(step.problem.outputs.front().value, replace), wire.operand};
+    wire.value = as_if_stored(output);
+    if (!member->is_also_stored) continue;
+    stored.push_back(output);
+    fused.outputs.push_back(wire.ref);
+  }
+  fused.problem.outputs.insert(fused.problem.outputs.end(), stored.begin(), stored.end());
+  if (fused.problem.as<Map>() != nullptr) fused.name = program_.steps[members_.back().step].name;
+  finish_fusing(fused);
+  return fused;
+}
+
+}  // namespace
+
+int fuse_maps(Program& program, FuseInto readers, int depth) {
+  const Usage usage{program};
+  std::vector<int> owners(program.steps.size());
+  std::iota(owners.begin(), owners.end(), 0);
+  int count = 0;
+  for (int root = static_cast<int>(program.steps.size()) - 1; root >= 0; --root) {
+    const Problem& problem = program.steps[root].problem;
+    const bool takes_maps = readers == FuseInto::maps ? problem.as<Map>() != nullptr : problem.as<Reduce>() != nullptr;
+    if (!takes_maps || owners[root] != root) continue;
+    Group group{program, usage, owners, root};
+    const int absorbed = group.grow(depth);
+    if (absorbed > 0) program.steps[root] = group.fuse();
+    count += absorbed;
+  }
+  std::vector<bool> is_absorbed(owners.size());
+  for (int i = 0; i < std::ssize(owners); ++i) is_absorbed[i] = owners[i] != i;
+  program.erase_steps(is_absorbed);
+  return count;
+}
+
+}  // namespace baton

@@ -1,0 +1,35 @@
+// The passes. Each rewrites a Program into one that gives the same results, and returns how many changes it made.
+#pragma once
+
+#include <map>
+
+#include "backend/backend.hpp"
+#include "baton/graph.hpp"
+#include "graph/program.hpp"
+
+namespace baton {
+
+/// Removes the steps whose results nothing uses.
+int remove_dead_steps(Program& program);
+/// Turns the results of steps that read only constants into constants.
+int fold_constants(Program& program);
+/// Computes once what two steps compute alike.
+int merge_duplicates(Program& program);
+
+enum class FuseInto : bool { maps, reductions };
+/// Computes Maps inside the steps that read them. No step gets more than `depth` ops.
+int fuse_maps(Program& program, FuseInto readers, int depth);
+/// Computes Maps inside the step with a core that they read from, on its way out.
+int fuse_epilogues(Program& program, int depth);
+
+/// Makes one scale and one shift of what an epilogue does to each channel, and moves the scale into the weights.
+int fold_batch_norm(Program& program);
+/// Computes ahead of time the parts of Exprs that depend on constants alone.
+int hoist_constants(Program& program);
+/// Multiplies f32 data in `precision`, and keeps it so between steps where that is safe, if the device gains by it.
+int narrow(Program& program, Precision precision, const Performance& performance);
+
+/// Runs the passes that `options` leaves on, and gives each one's count by its name.
+std::map<std::string, int> optimise(Program& program, const GraphOptions& options, const Performance& performance);
+
+}  // namespace baton

@@ -1,0 +1,41 @@
+#include "graph/passes/precompute.hpp"
+
+#include <algorithm>
+
+#include "core/numbers.hpp"
+#include "problem/slots.hpp"
+
+namespace baton {
+
+Precomputed precompute(Program& program, const Step& step, const Expr& value, const Dims& shape, DType dtype) {
+  Step recipe{.problem = {.inputs = step.problem.inputs, .outputs = {{.value = storable(value, dtype)}}},
+              .inputs = step.inputs,
+              .scalars = step.scalars};
+  recipe.compact();
+  Problem& problem = recipe.problem;
+  problem.shape = shape;
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    const auto varies = [&](const Operand& input) { return input.strides[axis] != 0; };
+    if (std::ranges::none_of(problem.inputs, varies)) problem.shape[axis] = std::min<int64_t>(shape[axis], 1);
+  }
+  for (Operand& input : problem.inputs) input.shape = problem.shape;
+
+  const auto largest =
+      std::ranges::max_element(problem.inputs, {}, [](const Operand& input) { return reach_of(input).last; });
+  const Dims order = largest == problem.inputs.end() ? identity_axes(shape.size()) : memory_order(*largest);
+  const Layout layout = dense_in_order(problem.shape, order);
+  problem.outputs.front().operand = {layout, dtype};
+  return {program.add({.role = Role::constant, .constant = program.recipe_for(recipe)}),
+          {broadcast_to(layout, shape).value(), dtype}};
+}
+
+std::optional<Scalar> single_value(const Program& program, const Ref& ref, const Operand& operand) {
+  const Reach reach = reach_of(operand);
+  if (!program.is_constant(ref) || reach.last - reach.first != 1) return std::nullopt;
+  const Buffer bytes = program.array_of(ref).constant->bytes();
+  const std::byte* element = bytes.host() + ref.offset;
+  return is_floating(operand.dtype) ? Scalar{load_real(operand.dtype, element)}
+                                    : Scalar{load_integer(operand.dtype, element)};
+}
+
+}  // namespace baton

@@ -1,0 +1,20 @@
+// Turns part of a step's Exprs into a constant.
+#pragma once
+
+#include "graph/program.hpp"
+
+namespace baton {
+
+struct Precomputed {
+  Ref ref;
+  Operand operand;  ///< Over the whole shape, with stride 0 along the axes on which the value does not depend.
+};
+
+/// `value` is an Expr of `step` over `shape` that reads only constants and scalars. The new constant has `dtype`, and
+/// its axes lie in memory as those of the largest input.
+Precomputed precompute(Program& program, const Step& step, const Expr& value, const Dims& shape, DType dtype);
+
+/// The value of a constant, if `operand` shows just one element of it.
+std::optional<Scalar> single_value(const Program& program, const Ref& ref, const Operand& operand);
+
+}  // namespace baton

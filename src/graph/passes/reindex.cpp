@@ -1,0 +1,101 @@
+#include "graph/passes/reindex.hpp"
+
+#include <algorithm>
+
+#include "core/numbers.hpp"
+
+namespace baton {
+namespace {
+
+/// A run of the home's axes that is one axis both in the array and in the carried layout.
+struct Run {
+  int64_t extent;
+  int64_t array_stride;
+  int64_t carried_stride;
+  int64_t lowest = 0;  ///< The positions along it that the visitor reaches.
+  int64_t highest = 0;
+};
+
+/// Innermost first.
+std::vector<Run> runs_of(const Layout& home, const Layout& layout) {
+  std::vector<Run> runs;
+  const Dims order = memory_order(home);
+  for (int i = order.size() - 1; i >= 0; --i) {
+    const int axis = static_cast<int>(order[i]);
+    if (home.shape[axis] == 1) continue;
+    if (!runs.empty() && layout.strides[axis] == runs.back().carried_stride * runs.back().extent) {
+      runs.back().extent *= home.shape[axis];
+    } else {
+      runs.push_back({home.shape[axis], home.strides[axis], layout.strides[axis]});
+    }
+  }
+  return runs;
+}
+
+}  // namespace
+
+std::optional<Viewed> Reindexing::carry(const Layout& layout) const {
+  if (offset == 0 && same_elements(home, visitor)) return Viewed{layout};
+  if (element_count(home.shape) == 0 || element_count(visitor.shape) == 0) return std::nullopt;
+  std::vector<Run> runs = runs_of(home, layout);
+  Viewed carried{.layout = {visitor.shape, Dims::filled(visitor.rank(), 0)}};
+  for (Run& run : runs) {
+    run.lowest = run.highest = offset / run.array_stride % run.extent;
+    carried.offset += run.lowest * run.carried_stride;
+  }
+  for (int axis = 0; axis < visitor.rank(); ++axis) {
+    const int64_t stride = visitor.strides[axis];
+    if (stride == 0 || visitor.shape[axis] == 1) continue;
+    const auto run =
+        std::ranges::find_if(runs, [&](const Run& r) { return std::abs(stride) < r.array_stride * r.extent; });
+    if (run == runs.end() || stride % run->array_stride != 0) return std::nullopt;
+    const int64_t step = stride / run->array_stride;
+    (step < 0 ? run->lowest : run->highest) += step * (visitor.shape[axis] - 1);
+    if (run->lowest < 0 || run->highest >= run->extent) return std::nullopt;
+    carried.layout.strides[axis] = step * run->carried_stride;
+  }
+  return carried;
+}
+
+std::optional<Expr> Reindexing::carry_index(int axis) const {
+  Layout counter{home.shape, Dims::filled(home.rank(), 0)};
+  counter.strides[axis] = 1;
+  const std::optional<Viewed> carried = carry(counter);
+  if (!carried) return std::nullopt;
+  std::optional<Expr> sum;
+  if (carried->offset != 0) sum = Expr::constant(carried->offset, DType::i64);
+  for (int along = 0; along < visitor.rank(); ++along) {
+    const int64_t stride = carried->layout.strides[along];
+    if (stride == 0) continue;
+    const Expr term = stride == 1 ? Expr::index(along) : Expr::index(along) * stride;
+    sum = sum ? *sum + term : term;
+  }
+  return sum.value_or(Expr::constant(0, DType::i64));
+}
+
+bool Reindexing::is_one_to_one() const {
+  return offset == 0 && element_count(visitor.shape) == element_count(home.shape) && is_dense(visitor);
+}
+
+Expr as_if_stored(const Output& output) {
+  return is_16_bit(output.operand.dtype) ? output.value : cast(output.value, output.operand.dtype);
+}
+
+std::optional<Expr> without_idle_cast(const Expr& node) {
+  if (node.op() != Op::cast || node.arguments().front().dtype() != node.dtype()) return std::nullopt;
+  return node.arguments().front();
+}
+
+void finish_fusing(Step& step) {
+  for (Output& output : step.problem.outputs) {
+    const Expr value = output.value;
+    const bool store_does_it = value.op() == Op::cast && value.dtype() == output.operand.dtype &&
+                               compute_type(value.arguments().front().dtype()) == compute_type(value.dtype());
+    if (store_does_it) output.value = value.arguments().front();
+  }
+  if (step.ops.size() > 1) std::erase(step.ops, "output");
+  if (step.ops.empty()) step.ops = {"output"};
+  step.compact();
+}
+
+}  // namespace baton

@@ -1,0 +1,34 @@
+// What both sorts of fusion need: to carry one step's operands into another step's index space.
+#pragma once
+
+#include <optional>
+
+#include "graph/program.hpp"
+#include "runtime/views.hpp"
+
+namespace baton {
+
+/// Two index spaces that meet in one array. `home` covers it densely, and `visitor` is any view of it.
+struct Reindexing {
+  Layout home;
+  Layout visitor;
+  int64_t offset = 0;  ///< Of the visitor's element 0, in elements.
+
+  /// `layout` is over the home's shape. The result gives, at each of the visitor's indices, the element that `layout`
+  /// gives at the home's index of the same place in the array. There is none if strides can't say that.
+  std::optional<Viewed> carry(const Layout& layout) const;
+  /// The same for a position along one of the home's axes.
+  std::optional<Expr> carry_index(int axis) const;
+  /// Whether the visitor meets each element of the array just once.
+  bool is_one_to_one() const;
+};
+
+/// What a reader gets of `output`, if it is computed in place and not stored. Rounding to 16 bits is left out, so a
+/// fused step is at least as exact as its parts.
+Expr as_if_stored(const Output& output);
+/// `node`, or its argument if it is a cast that has come to change nothing.
+std::optional<Expr> without_idle_cast(const Expr& node);
+/// Tidies a step whose Exprs were put together from several.
+void finish_fusing(Step& step);
+
+}  // namespace baton

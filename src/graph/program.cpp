@@ -1,0 +1,74 @@
+#include "graph/program.hpp"
+
+#include <algorithm>
+
+#include "problem/slots.hpp"
+#include "runtime/byte_range.hpp"
+
+namespace baton {
+
+Expr Step::read(const Ref& ref, const Operand& operand) {
+  for (int slot = 0; slot < std::ssize(inputs); ++slot) {
+    const Operand& known = problem.inputs[slot];
+    if (inputs[slot] != ref || known.dtype != operand.dtype || !same_elements(known, operand)) continue;
+    // A source's input is indexed in a space of its own, even where the shapes happen to agree.
+    const auto uses_it = [&](const Source* source) {
+      return std::ranges::count(inputs_used_by({&source->value, 1}), slot) > 0;
+    };
+    if (std::ranges::none_of(sources_of(problem), uses_it)) return Expr::read(slot, operand.dtype);
+  }
+  inputs.push_back(ref);
+  return add_input(problem, operand);
+}
+
+Expr Step::scalar(const Scalar& value, DType dtype) {
+  scalars.push_back(value);
+  return Expr::scalar(static_cast<int>(scalars.size()) - 1, dtype);
+}
+
+void Step::compact() {
+  inputs = picked(inputs, compact_inputs(problem));
+  scalars = picked(scalars, compact_scalars(problem));
+}
+
+Ref Program::add(Array array) {
+  arrays.push_back(std::move(array));
+  return {.array = static_cast<int>(arrays.size()) - 1};
+}
+
+std::shared_ptr<const Constant> Program::recipe_for(const Step& step) const {
+  std::vector<Constant::Piece> pieces;
+  for (const Ref& input : step.inputs) pieces.push_back({array_of(input).constant, input.offset});
+  return std::make_shared<Constant>(step.problem, std::move(pieces), step.scalars);
+}
+
+void Program::erase_steps(const std::vector<bool>& is_gone) {
+  std::erase_if(steps, [&](const Step& step) { return is_gone[&step - steps.data()]; });
+}
+
+Usage::Usage(const Program& program)
+    : writers_(program.arrays.size(), -1), readers_(program.arrays.size()), changes_(program.arrays.size()) {
+  ByteRanges written;
+  for (int i = 0; i < std::ssize(program.steps); ++i) {
+    for (const Ref& input : program.steps[i].inputs) readers_[input.array].push_back(i);
+    for (const Ref& output : program.steps[i].outputs) {
+      const Array& array = program.array_of(output);
+      if (array.role == Role::external) {
+        written.add(range_of(*array.buffer));
+      } else {
+        writers_[output.array] = i;
+      }
+    }
+  }
+  for (std::size_t i = 0; i < program.arrays.size(); ++i) {
+    const Array& array = program.arrays[i];
+    changes_[i] = array.role == Role::external && written.overlaps(range_of(*array.buffer));
+  }
+}
+
+bool Usage::is_movable(const Step& step) const {
+  const auto changes = [&](const Ref& ref) { return changes_[ref.array]; };
+  return std::ranges::none_of(step.inputs, changes) && std::ranges::none_of(step.outputs, changes);
+}
+
+}  // namespace baton

@@ -1,0 +1,48 @@
+// Ports and plans as text.
+#include <algorithm>
+
+#include "baton/graph.hpp"
+#include "core/json.hpp"
+#include "core/table.hpp"
+#include "core/text.hpp"
+
+namespace baton {
+
+std::string to_string(const Port& port) {
+  std::vector<std::string> extents;
+  for (const auto& [size, name] : port.shape) {
+    extents.push_back(size >= 0 ? std::to_string(size) : escaped(name.empty() ? "?" : name));
+  }
+  return formatted("{}: {} [{}]{}", escaped(port.name), port.dtype, joined(extents),
+                   port.is_optional ? " (optional)" : "");
+}
+
+std::string to_string(const GraphExplanation& explanation) {
+  std::vector<Row> rows{{"step", "ops", "problem", "route", "time", "", "floor"}};
+  double total = 0;
+  for (const auto& [name, ops, route] : explanation.steps) {
+    const auto chosen = std::ranges::find(route.candidates, route.chosen, &Candidate::name);
+    const Candidate candidate = chosen == route.candidates.end() ? Candidate{} : *chosen;
+    total += candidate.microseconds;
+    rows.push_back({escaped(name), joined(ops, "+"), route.problem, route.chosen,
+                    format_seconds(candidate.microseconds / 1e6), candidate.measured ? "measured" : "predicted",
+                    format_seconds(route.floor_microseconds / 1e6)});
+  }
+  return formatted("{}{} steps, which add up to {}. The arena takes {}, and the constants {}.\n",
+                   format_table(rows, "llllrlr", ""), explanation.steps.size(), format_seconds(total / 1e6),
+                   format_bytes(explanation.arena_bytes), format_bytes(explanation.constant_bytes));
+}
+
+std::string to_json(const GraphExplanation& explanation) {
+  Json steps = Json::array();
+  for (const auto& [name, ops, route] : explanation.steps) {
+    steps.push_back({{"name", name}, {"ops", ops}, {"route", Json::parse(to_json(route))}});
+  }
+  return json_text({{"steps", steps},
+                    {"passes", explanation.passes},
+                    {"arena_bytes", explanation.arena_bytes},
+                    {"largest_live_bytes", explanation.largest_live_bytes},
+                    {"constant_bytes", explanation.constant_bytes}});
+}
+
+}  // namespace baton

@@ -1,0 +1,64 @@
+// The bytes that a tensor or a buffer may touch, for finding overlap on one device.
+#pragma once
+
+#include <algorithm>
+#include <map>
+
+#include "runtime/inside.hpp"
+
+namespace baton {
+
+/// Where a device's handles are not pointers, two ranges may seem to overlap and not do so, but never the reverse.
+struct ByteRange {
+  int64_t first = 0;
+  int64_t last = 0;
+
+  bool overlaps(const ByteRange& other) const { return std::max(first, other.first) < std::min(last, other.last); }
+  friend bool operator==(const ByteRange&, const ByteRange&) = default;
+};
+
+inline int64_t position_of(const Address& address) {
+  return reinterpret_cast<std::intptr_t>(address.base) + address.offset;
+}
+
+inline ByteRange range_of(int64_t origin, const Dims& shape, const Dims& strides, DType dtype) {
+  const int64_t size = size_of(dtype);
+  ByteRange range{origin, origin + size};
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == 0) return {};
+    const int64_t length = (shape[axis] - 1) * strides[axis] * size;
+    (length < 0 ? range.first : range.last) += length;
+  }
+  return range;
+}
+
+inline ByteRange range_of(const Tensor& tensor) {
+  return range_of(position_of(Inside::address(tensor)), tensor.shape(), tensor.strides(), tensor.dtype());
+}
+
+inline ByteRange range_of(const Buffer& buffer) {
+  const int64_t first = position_of(Inside::address(buffer));
+  return {first, first + buffer.size()};
+}
+
+/// A union of ranges.
+class ByteRanges {
+ public:
+  void add(ByteRange range) {
+    auto next = first_by_last_.lower_bound(range.first);
+    for (; next != first_by_last_.end() && next->second <= range.last; next = first_by_last_.erase(next)) {
+      range = {std::min(range.first, next->second), std::max(range.last, next->first)};
+    }
+    if (range.first < range.last) first_by_last_.emplace(range.last, range.first);
+  }
+
+  bool overlaps(const ByteRange& range) const {
+    const auto next = first_by_last_.upper_bound(range.first);
+    return next != first_by_last_.end() && range.overlaps({next->second, next->first});
+  }
+
+ private:
+  std::map<int64_t, int64_t> first_by_last_;
+};
+
+}  // namespace baton
