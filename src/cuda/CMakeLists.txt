@@ -1,8 +1,30 @@
 include(${PROJECT_SOURCE_DIR}/cmake/CudaHeaders.cmake)
+include(${PROJECT_SOURCE_DIR}/cmake/EmbedFiles.cmake)
 
-if(NOT BATON_WHY_NO_CUDA)
-  set(BATON_WHY_NO_CUDA "it has no runtime yet")
+if(NOT TARGET baton_cuda_headers)
+  message(STATUS "CUDA back end: left out, because ${BATON_WHY_NO_CUDA}")
+  target_sources(baton PRIVATE absent.cpp)
+  set_source_files_properties(absent.cpp TARGET_DIRECTORY baton PROPERTIES
+                              COMPILE_DEFINITIONS BATON_WHY_NO_CUDA="${BATON_WHY_NO_CUDA}")
+  return()
 endif()
-message(STATUS "CUDA back end: left out, because ${BATON_WHY_NO_CUDA}")
-target_sources(baton PRIVATE absent.cpp)
-target_compile_definitions(baton PRIVATE BATON_WHY_NO_CUDA="${BATON_WHY_NO_CUDA}")
+
+target_link_libraries(baton PRIVATE baton_cuda_headers)
+target_sources(baton PRIVATE cuda.cpp vendor/cublaslt.cpp)
+if(BATON_HAS_CUDNN)
+  target_sources(baton PRIVATE vendor/cudnn.cpp vendor/cudnn_graph.cpp)
+else()
+  target_sources(baton PRIVATE vendor/cudnn_absent.cpp)
+endif()
+baton_add_folders(baton runtime routes)
+baton_embed_files(baton cuda_kernels.inc ${CMAKE_CURRENT_SOURCE_DIR}/kernels)
+
+# What the loader does not find is looked for beside the headers.
+get_target_property(header_folders baton_cuda_headers INTERFACE_INCLUDE_DIRECTORIES)
+set(library_folders)
+foreach(folder ${header_folders})
+  list(APPEND library_folders ${folder}/../lib64 ${folder}/../lib)
+endforeach()
+list(JOIN library_folders ":" library_folders)
+set_source_files_properties(runtime/library.cpp TARGET_DIRECTORY baton PROPERTIES
+                            COMPILE_DEFINITIONS BATON_CUDA_LIBRARY_DIRS="${library_folders}")

@@ -1,0 +1,90 @@
+#include "cuda/cuda.hpp"
+
+#include "core/text.hpp"
+#include "cuda/routes/own.hpp"
+#include "cuda/runtime/memory.hpp"
+#include "cuda/runtime/queue.hpp"
+#include "cuda/runtime/replay.hpp"
+#include "cuda/vendor/vendor.hpp"
+
+namespace baton::cuda {
+namespace {
+
+class CudaBackend final : public Backend {
+ public:
+  explicit CudaBackend(Context& context)
+      : context_(context),
+        description_{.id = formatted("cuda:{}", context.ordinal()),
+                     .hardware = context.gpu().name,
+                     .performance = performance_of(context.gpu())} {}
+
+  const Description& description() const override { return description_; }
+
+  Capabilities capabilities() const override {
+    Capabilities capabilities = capabilities_of(context_.gpu());
+    capabilities.has_blas = cublaslt_library.supports(context_.gpu());
+    capabilities.has_cnn = cudnn_library.supports(context_.gpu());
+    capabilities.has_neural_network = capabilities.has_cnn;
+    return capabilities;
+  }
+
+  std::vector<LibraryStatus> libraries() const override {
+    return {Library<Driver>::status(), Library<Nvrtc>::status(), cublaslt_library.status(), cudnn_library.status()};
+  }
+
+  std::string fingerprint() const override {
+    const Gpu& gpu = context_.gpu();
+    return formatted("{}, {} multiprocessors; Baton {} {}; driver {}; NVRTC {}; cuBLASLt {}; cuDNN {}", gpu.name,
+                     gpu.multiprocessors, BATON_VERSION, kernels_digest(), Library<Driver>::status().detail,
+                     Library<Nvrtc>::status().detail, cublaslt_library.release(), cudnn_library.release());
+  }
+
+  std::unique_ptr<Memory> allocate(int64_t bytes, StorageMode mode) override {
+    return cuda::allocate(context_, bytes, mode);
+  }
+
+  std::unique_ptr<Memory> register_host(void* data, int64_t bytes) override {
+    return cuda::register_host(context_, data, bytes);
+  }
+
+  std::unique_ptr<Queue> make_queue() override { return std::make_unique<CudaQueue>(context_); }
+
+  std::unique_ptr<Queue> wrap_queue(void* native) override {
+    return std::make_unique<CudaQueue>(context_, static_cast<CUstream>(native));
+  }
+
+  void offer(const Problem& problem, Offers& offers) const override {
+    offer_own(context_, problem, offers);
+    cublaslt_library.offer(context_, problem, offers, {});
+    cudnn_library.offer(context_, problem, offers, {});
+  }
+
+  std::unique_ptr<Replay> record(std::vector<BoundStep> steps) override {
+    return cuda::record(context_, std::move(steps));
+  }
+
+ private:
+  Context& context_;
+  Description description_;
+};
+
+}  // namespace
+
+Discovery discover() {
+  Discovery found{.why_none = "the CUDA driver shows no GPU"};
+  try {
+    for (Context* context : Context::all()) {
+      if (context->gpu().version >= oldest_version) {
+        found.devices.push_back(std::make_shared<CudaBackend>(*context));
+      } else {
+        found.why_none = formatted("{} is older than compute capability 7.5", context->gpu().name);
+      }
+    }
+  } catch (const Error& error) {
+    found.why_none = formatted("no working CUDA driver: {}", error.what());
+  }
+  if (!found.devices.empty()) found.why_none.clear();
+  return found;
+}
+
+}  // namespace baton::cuda

@@ -1,0 +1,48 @@
+// A convolution with one filter for each channel. A thread owns a vector of channels of `config::pixels` neighbouring
+// output pixels. For each line of the window it loads the pixels that they cover once, and slides the taps over them.
+#include "window.cuh"
+
+using Sum = config::Sum;
+using Vector = Lanes<Sum, Outputs::width>;
+
+constexpr int span = (config::pixels - 1) * config::stride_x + (config::taps_x - 1) * config::dilation_x + 1;
+
+extern "C" __global__ void __launch_bounds__(config::threads) depthwise(const __grid_constant__ Arguments args) {
+  const auto [run, vector] = divide(Index(blockIdx.x) * config::threads + threadIdx.x, args.vectors_in_pixel);
+  const auto [line, run_in_line] = divide(run, args.runs_in_line);
+  const Index channel = vector * Outputs::width;
+  const Index count = args.channels - channel;
+  const Index q = run_in_line * config::pixels;
+  const Index pixel = line * args.line_pixels + q;
+  const Corner corner = corner_of(args, pixel);
+  await_previous_kernel();
+  if (line >= args.lines) return;
+
+  Vector sums[config::pixels] = {};
+#pragma unroll config::unrolled_lines
+  for (Index r = 0; r < args.taps_y; ++r) {
+    const Index y = corner.y + r * args.dilation_y;
+    Image::Inputs covered[span];
+#pragma unroll
+    for (int i = 0; i < span; ++i) {
+      const Index x = corner.x + i;
+      covered[i] = is_in_image(args, y, x) ? Image::read(args, {corner.image, y, x, channel}, count) : Image::Inputs{};
+    }
+#pragma unroll
+    for (int s = 0; s < config::taps_x; ++s) {
+      const Vector weights = values_of<Filter>(args, {r, s, channel}, count);
+#pragma unroll
+      for (int j = 0; j < config::pixels; ++j) {
+        const Vector values = Image::value(args, {}, covered[j * config::stride_x + s * config::dilation_x], 0);
+#pragma unroll
+        for (int lane = 0; lane < Outputs::width; ++lane) {
+          sums[j][lane] = math::multiply_add(values[lane], weights[lane], sums[j][lane]);
+        }
+      }
+    }
+  }
+#pragma unroll
+  for (int j = 0; j < config::pixels; ++j) {
+    if (q + j < args.line_pixels) finish<Outputs>(args, {pixel + j, channel}, count, sums[j]);
+  }
+}

@@ -1,0 +1,159 @@
+// Hopper's instructions: transaction barriers, clusters, the tensor memory accelerator, and warpgroup products.
+#pragma once
+
+#include "prelude.cuh"
+
+constexpr int warpgroup_size = 128;
+
+/// True in one lane of the warp. The compiler knows that, and so keeps what follows in uniform registers.
+inline bool is_elected() {
+  u32 elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+  return elected != 0;
+}
+
+/// A barrier among `threads` of the block's threads. Number 0 is that of `__syncthreads`.
+inline void meet(int number, int threads) { asm volatile("bar.sync %0, %1;" ::"r"(number), "r"(threads) : "memory"); }
+inline void pass(int number, int threads) { asm volatile("bar.arrive %0, %1;" ::"r"(number), "r"(threads) : "memory"); }
+
+template <int count>
+void lower_registers_to() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(count));
+}
+
+template <int count>
+void raise_registers_to() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(count));
+}
+
+/// Waits for every thread of the cluster that has not ended. It orders no memory but newly initialised barriers.
+inline void meet_cluster() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
+
+/// The same place in the shared memory of the cluster's block `rank`.
+inline u32 in_block(u32 address, int rank) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+  return address;
+}
+
+/// A barrier in shared memory. A phase ends once it has had its arrivals, and the bytes that they announced.
+struct Barrier {
+  u32 address;
+
+  void initialise(int arrivals) const {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
+  }
+  static void publish() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+
+  void arrive() const { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory"); }
+  void arrive_in(int rank) const {
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(address, rank)) : "memory");
+  }
+  void arrive_expecting(int bytes) const {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
+  }
+
+  /// Waits for the end of the latest phase with this parity. At first, a phase of parity 1 has just ended.
+  void await(u32 parity) const {
+    asm volatile("{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again; }" ::"r"(
+                     address),
+                 "r"(parity)
+                 : "memory");
+  }
+};
+
+/// Stores two words in another block's shared memory, and counts their bytes on its barrier.
+inline void send(int rank, u32 address, Barrier barrier, u32 first, u32 second) {
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.b32 [%0], {%1, %2}, [%3];" ::"r"(
+                   in_block(address, rank)),
+               "r"(first), "r"(second), "r"(in_block(barrier.address, rank))
+               : "memory");
+}
+
+/// Where a box starts in a tensor map's four axes, innermost first. What lies outside loads as 0, and is not stored.
+struct Box {
+  int x, y, z, w;
+};
+
+#define BATON_BOX(box) "r"(box.x), "r"(box.y), "r"(box.z), "r"(box.w)
+#define BATON_LOAD "cp.async.bulk.tensor.4d.shared::cluster.global"
+
+inline void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
+
+inline void prefetch_box(const TensorMap& map, Box box) {
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map), BATON_BOX(box));
+}
+
+/// With `is_multicast`, the box goes to the same place and barrier in each of the cluster's blocks in `ranks`.
+template <bool is_multicast = false>
+void load_box(u32 destination, Barrier barrier, const TensorMap& map, Box box, u16 ranks = 0) {
+  if constexpr (is_multicast) {
+    asm volatile(BATON_LOAD ".mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1, {%2, %3, %4, %5}], [%6], %7;"
+                 :
+                 : "r"(destination), "l"(&map), BATON_BOX(box), "r"(barrier.address), "h"(ranks)
+                 : "memory");
+  } else {
+    asm volatile(BATON_LOAD ".mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4, %5}], [%6];"
+                 :
+                 : "r"(destination), "l"(&map), BATON_BOX(box), "r"(barrier.address)
+                 : "memory");
+  }
+}
+
+/// For a run of windows, from the one whose corner is at `box`, the pixel `across` and `down` from each corner.
+template <bool is_multicast>
+void load_pixels(u32 destination, Barrier barrier, const TensorMap& map, Box box, u16 across, u16 down, u16 ranks) {
+  if constexpr (is_multicast) {
+    asm volatile(BATON_LOAD
+                 ".im2col.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1, {%2, %3, %4, %5}], [%6], "
+                 "{%7, %8}, %9;"
+                 :
+                 : "r"(destination), "l"(&map), BATON_BOX(box), "r"(barrier.address), "h"(across), "h"(down), "h"(ranks)
+                 : "memory");
+  } else {
+    asm volatile(BATON_LOAD ".im2col.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};"
+                 :
+                 : "r"(destination), "l"(&map), BATON_BOX(box), "r"(barrier.address), "h"(across), "h"(down)
+                 : "memory");
+  }
+}
+
+/// Lets the accelerator see this thread's stores to shared memory.
+inline void publish_shared_stores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+inline void store_box(u32 source, const TensorMap& map, Box box) {
+  asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%1, {%2, %3, %4, %5}], [%0];"
+               "cp.async.bulk.commit_group;"
+               :
+               : "r"(source), "l"(&map), BATON_BOX(box)
+               : "memory");
+}
+
+/// Waits until at most `pending` of this thread's boxes are still being read from shared memory.
+template <int pending>
+void await_box_stores() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(pending) : "memory");
+}
+
+/// Describes an operand in shared memory, in swizzled rows of `row_bytes`, to `wgmma`. Where k runs down the rows, each
+/// 64 of them are a block, and the next block holds the next lines.
+template <int row_bytes>
+u64 operand_descriptor(u32 address) {
+  constexpr u64 swizzle = row_bytes == 128 ? 1 : row_bytes == 64 ? 2 : 3;
+  constexpr u64 between_eight_rows = 8 * row_bytes, between_blocks = 64 * row_bytes;
+  return swizzle << 62 | between_eight_rows / 16 << 32 | between_blocks / 16 << 16 | (address & 0x3ffff) / 16;
+}
+
+inline void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+inline void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+template <int pending>
+void await_products() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(pending) : "memory");
+}
+
+/// Keeps the compiler from moving a use of `sums` above the wait for the products that write them.
+template <class Sum, int count>
+void pin(Sum (&sums)[count]) {
+#pragma unroll
+  for (Sum& sum : sums) asm volatile("" : BATON_SUM(sum)::"memory");
+}

@@ -1,0 +1,156 @@
+// The primitives of an Expr, under their own names, on the compute types.
+#pragma once
+
+#include "numbers.cuh"
+
+namespace math {
+
+/// Keeps enough of `value` that rounding the result to a narrower format is the same as rounding `value` to it.
+inline f32 round_to_odd(f64 value) {
+  const f32 cut = __double2float_rz(value);
+  return __uint_as_float(__float_as_uint(cut) | (cut != value));
+}
+
+template <class To, class From>
+Compute<To> cast(From value) {
+  if constexpr (is_same<To, bool>) {
+    return value != 0;
+  } else if constexpr (is_narrow_float<To> && sizeof(From) >= 4 && !is_same<From, f32>) {
+    return cast<To>(round_to_odd(f64(value)));
+  } else if constexpr (is_floating<To> || !is_floating<From>) {
+    return decode<To>(encode<To>(Compute<To>(value)));
+  } else if constexpr (is_same<To, i64>) {
+    return value != value ? 0 : is_same<From, f32> ? __float2ll_rz(value) : __double2ll_rz(value);
+  } else {
+    return To(value != value ? 0 : is_same<From, f32> ? __float2int_rz(value) : __double2int_rz(value));
+  }
+}
+
+/// The type in which arithmetic on `T` is defined for all values: integers wrap only if they are unsigned.
+template <class T>
+using Wrapping = If<is_floating<T>, T, Word<T>>;
+
+template <class T>
+T negate(T x) {
+  return T(-Wrapping<T>(x));
+}
+
+template <class T>
+T add(T x, T y) {
+  return T(Wrapping<T>(x) + Wrapping<T>(y));
+}
+
+template <class T>
+T subtract(T x, T y) {
+  return T(Wrapping<T>(x) - Wrapping<T>(y));
+}
+
+template <class T>
+T multiply(T x, T y) {
+  return T(Wrapping<T>(x) * Wrapping<T>(y));
+}
+
+template <class T>
+T multiply_add(T x, T y, T sum) {
+  if constexpr (is_floating<T>) {
+    return ::fma(x, y, sum);
+  } else {
+    return add(multiply(x, y), sum);
+  }
+}
+
+template <class T>
+T abs(T x) {
+  if constexpr (is_floating<T>) {
+    return ::fabs(x);
+  } else {
+    return x < T(0) ? negate(x) : x;
+  }
+}
+
+template <class T>
+T divide(T x, T y) {
+  if constexpr (is_same<T, f32>) {
+    // Within two units in the last place over the whole range, and without the exact form's subroutine.
+    asm("div.full.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+    return x;
+  } else if constexpr (is_floating<T>) {
+    return x / y;
+  } else {
+    return y == 0 ? 0 : y == -1 ? negate(x) : x / y;
+  }
+}
+
+template <class T>
+T remainder(T x, T y) {
+  if constexpr (is_floating<T>) {
+    return ::fmod(x, y);
+  } else {
+    return y == 0 || y == -1 ? 0 : x % y;
+  }
+}
+
+template <class T>
+T power(T base, T exponent) {
+  if constexpr (is_floating<T>) {
+    return ::pow(base, exponent);
+  } else {
+    if (exponent < 0 && base != 1 && base != -1) return 0;
+    T product = 1;
+    for (Wrapping<T> left = exponent; left != 0; left /= 2, base = multiply(base, base)) {
+      if (left % 2 == 1) product = multiply(product, base);
+    }
+    return product;
+  }
+}
+
+template <class T>
+T minimum(T x, T y) {
+  if constexpr (is_same<T, f32> && __CUDA_ARCH__ >= 800) {
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+    return x;
+  } else {
+    return y < x || y != y ? y : x;
+  }
+}
+
+template <class T>
+T maximum(T x, T y) {
+  if constexpr (is_same<T, f32> && __CUDA_ARCH__ >= 800) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+    return x;
+  } else {
+    return x < y || y != y ? y : x;
+  }
+}
+
+using ::ceil, ::cos, ::erf, ::exp, ::expm1, ::floor, ::log, ::log1p, ::sin, ::sqrt, ::tanh;
+
+auto round(auto x) { return ::rint(x); }
+bool equal(auto x, auto y) { return x == y; }
+bool less(auto x, auto y) { return x < y; }
+bool less_equal(auto x, auto y) { return x <= y; }
+inline bool logical_not(bool x) { return !x; }
+inline bool logical_and(bool x, bool y) { return x && y; }
+inline bool logical_or(bool x, bool y) { return x || y; }
+
+/// What no value of dtype `T` is below, or above.
+template <class T>
+Compute<T> lowest() {
+  if constexpr (is_floating<T>) {
+    return __uint_as_float(0xff800000);
+  } else {
+    return is_same<T, u8> || is_same<T, bool> ? 0 : T(1ull << (8 * sizeof(T) - 1));
+  }
+}
+
+template <class T>
+Compute<T> highest() {
+  if constexpr (is_floating<T>) {
+    return -lowest<T>();
+  } else {
+    return T(~i64(lowest<T>()));
+  }
+}
+
+}  // namespace math

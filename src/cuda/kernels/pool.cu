@@ -1,0 +1,48 @@
+// Pooling. A thread owns a vector of channels of one output pixel. Neighbouring windows meet in the L1 cache.
+#include "window.cuh"
+
+using Sum = Compute<config::Element>;
+
+/// How many of a window's `taps` positions lie before `end`.
+inline Index taps_before(Index end, Index first, Index taps, Index dilation) {
+  return smaller(taps, ceil_div(end - first, dilation));
+}
+
+extern "C" __global__ void __launch_bounds__(config::threads) pool(const __grid_constant__ Arguments args) {
+  const auto [pixel, vector] = divide(Index(blockIdx.x) * config::threads + threadIdx.x, args.vectors_in_pixel);
+  const Index channel = vector * Outputs::width;
+  const Index count = args.channels - channel;
+  const Corner corner = corner_of(args, pixel);
+  await_previous_kernel();
+  if (pixel >= args.pixels) return;
+
+  Lanes<Sum, Outputs::width> results;
+  for (Sum& result : results.values) result = config::is_max ? math::lowest<config::Element>() : Sum(0);
+  Index covered = 0;
+#pragma unroll config::unrolled_taps
+  for (Index r = 0; r < args.taps_y; ++r) {
+#pragma unroll config::unrolled_taps
+    for (Index s = 0; s < args.taps_x; ++s) {
+      // A tap outside the image reads the first pixel and is dropped, so that no branch parts the loads.
+      const Index y = corner.y + r * args.dilation_y;
+      const Index x = corner.x + s * args.dilation_x;
+      const bool is_inside = is_in_image(args, y, x);
+      const auto values = values_of<Image>(args, {corner.image, is_inside ? y : 0, is_inside ? x : 0, channel}, count);
+      covered += is_inside;
+#pragma unroll
+      for (int lane = 0; lane < Outputs::width; ++lane) {
+        const Sum next =
+            config::is_max ? math::maximum(results[lane], values[lane]) : math::add(results[lane], values[lane]);
+        results[lane] = is_inside ? next : results[lane];
+      }
+    }
+  }
+  if constexpr (config::counts_padding) {
+    covered = taps_before(args.padded_end_y, corner.y, args.taps_y, args.dilation_y) *
+              taps_before(args.padded_end_x, corner.x, args.taps_x, args.dilation_x);
+  }
+  if constexpr (!config::is_max) {
+    for (Sum& result : results.values) result = math::divide(result, Sum(covered > 0 ? covered : 1));
+  }
+  finish<Outputs>(args, {pixel, channel}, count, results);
+}

@@ -1,0 +1,161 @@
+// What generated code and every kernel build on: indices, vectors of elements, and the order of kernels.
+// "generated.cuh" includes this after it has defined Index, which is 32 bits wide where every offset fits.
+#pragma once
+
+#include "math.cuh"
+
+constexpr int warp_size = 32;
+constexpr u32 whole_warp = 0xffffffff;
+
+constexpr auto ceil_div(auto value, auto divisor) { return (value + divisor - 1) / divisor; }
+constexpr auto smaller(auto x, auto y) { return x < y ? x : y; }
+
+inline int lane_number() { return threadIdx.x % warp_size; }
+
+/// The shuffle tells the compiler that the number is the same in all lanes.
+inline int warp_number() { return __shfl_sync(whole_warp, threadIdx.x / warp_size, 0); }
+
+extern __shared__ __align__(1024) u8 shared_memory[];
+
+inline u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
+
+/// A kernel may start while the one before it still runs. Until this returns, it may read only constants, may write
+/// no global memory, and may not end. The kernel after it may start from then on, so at most two overlap.
+inline void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+#ifdef EARLY_TRIGGER  // EXPERIMENT
+  asm volatile("griddepcontrol.launch_dependents;");  // EXPERIMENT
+#endif  // EXPERIMENT
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+/// A positive extent, with the multiplier and shift that divide a 31-bit number by it.
+struct Divisor {
+  alignas(8) Index value;
+  alignas(8) u32 multiplier;
+  u32 shift;
+};
+
+struct Division {
+  Index quotient;
+  Index remainder;
+};
+
+inline Division divide(Index number, Index divisor) {
+  const Index quotient = Unsigned<sizeof(Index)>(number) / Unsigned<sizeof(Index)>(divisor);
+  return {quotient, number - quotient * divisor};
+}
+
+inline Division divide(Index number, Divisor divisor) {
+  if constexpr (sizeof(Index) == 8) return divide(number, divisor.value);
+  const Index quotient = (__umulhi(number, divisor.multiplier) + u32(number)) >> divisor.shift;
+  return {quotient, number - quotient * divisor.value};
+}
+
+/// A place in an index space, in the coordinates that the kernel chose. Each stands for a run of the problem's axes.
+struct Point {
+  Index coordinates[4];
+
+  Index operator[](int number) const { return coordinates[number]; }
+};
+
+/// Values at neighbouring points along the last coordinate. It is aligned so as to move in wide accesses.
+template <class T, int width>
+struct alignas(smaller(sizeof(T) * width, 16)) Lanes {
+  T values[width];
+
+  T& operator[](int lane) { return values[lane]; }
+  T operator[](int lane) const { return values[lane]; }
+};
+
+/// The same as they lie in memory. A load only fills the words, so nothing waits for it until a lane is used.
+template <class T, int width>
+struct Pack {
+  static constexpr int per_word = sizeof(Word<T>) / sizeof(T);
+  using Words = Lanes<Word<T>, ceil_div(width, per_word)>;
+  using Element = Unsigned<sizeof(T)>;
+
+  Words words;
+
+  Word<T> bits(int lane) const { return words[lane / per_word] >> shift(lane); }
+  Compute<T> operator[](int lane) const { return decode<T>(bits(lane)); }
+
+  /// The lane's bits were 0.
+  void set_bits(int lane, Word<T> bits) { words[lane / per_word] |= bits << shift(lane); }
+
+  static Pack of(const auto& values) {
+    Pack pack{};
+#pragma unroll
+    for (int lane = 0; lane < width; ++lane) {
+      if constexpr (sizeof(T) != 2 || width == 1) {
+        pack.set_bits(lane, encode<T>(values[lane]));
+      } else if (lane % 2 == 0) {
+        pack.words[lane / 2] = encode_pair<T>(values[lane], values[lane + 1]);
+      }
+    }
+    return pack;
+  }
+
+  /// `first` is aligned to the pack's size, or to 16 bytes.
+  static Pack load(const void* first) {
+    if constexpr (width < per_word) {
+      return {{*static_cast<const Unsigned<sizeof(T) * width>*>(first)}};
+    } else {
+      return {*static_cast<const Words*>(first)};
+    }
+  }
+
+  void store(void* first) const {
+    if constexpr (width < per_word) {
+      *static_cast<Unsigned<sizeof(T) * width>*>(first) = words[0];
+    } else {
+      *static_cast<Words*>(first) = words;
+    }
+  }
+
+  /// The first `count` lanes, `stride` elements apart. `is_vector` says that a whole pack can move at once.
+  template <bool is_vector>
+  static Pack load(const T* first, Index stride, Index count) {
+    if (is_vector && count >= width) return load(first);
+    Pack pack{};
+#pragma unroll
+    for (int lane = 0; lane < width; ++lane) {
+      if (lane < count) pack.set_bits(lane, reinterpret_cast<const Element*>(first)[lane * stride]);
+    }
+    return pack;
+  }
+
+  template <bool is_vector>
+  void store(T* first, Index stride, Index count) const {
+    if (is_vector && count >= width) return store(first);
+#pragma unroll
+    for (int lane = 0; lane < width; ++lane) {
+      if (lane < count) reinterpret_cast<Element*>(first)[lane * stride] = Element(bits(lane));
+    }
+  }
+
+ private:
+  static int shift(int lane) { return lane % per_word * 8 * sizeof(T); }
+};
+
+/// Describes an array to the tensor memory accelerator. Only the driver knows its fields.
+struct alignas(64) TensorMap {
+  u64 opaque[16];
+};
+
+/// Stands for the core's results where Exprs use none.
+struct NoResults {};
+
+/// A source's values at a point. `count` is how many points are left along the last coordinate.
+template <class Source>
+auto values_of(const auto& args, Point at, Index count = Source::width) {
+  return Source::value(args, at, Source::read(args, at, count), NoResults{});
+}
+
+/// Reads what the outputs' Exprs need, evaluates them and writes them.
+template <class Outputs>
+void finish(const auto& args, Point at, Index count, const auto& results) {
+  Outputs::write(args, at, count, Outputs::evaluate(args, at, Outputs::read(args, at, count), results));
+}

@@ -1,0 +1,133 @@
+// A Reduce over [rows, columns]. A team of threads owns a row, and folds it once for each reduction. A short row is
+// read once and kept in registers. Where rows, not columns, lie side by side in memory, the teams are interleaved.
+//
+// A few long rows are cut into slices, each with a team of its own. Every reduction is then a launch, which leaves a
+// state for each slice in the workspace, and a last launch writes the outputs.
+#include "generated.cuh"
+
+constexpr int teams = config::threads / config::team;
+constexpr int spacing = config::interleaved ? teams : 1;  // Of a team's members, in threads.
+constexpr int stride = config::team * Elements::width;    // Of a member's vectors, in columns.
+constexpr int state_bytes = 16;
+
+/// Gives every member the merged state of the whole team.
+template <class State>
+State merge_team(State state) {
+  constexpr int span = spacing * config::team;
+#pragma unroll
+  for (int mask = spacing; mask < smaller(span, warp_size); mask *= 2) state.merge(fold::exchanged(state, mask));
+  if constexpr (span > warp_size) {
+    constexpr int step = spacing > warp_size ? spacing : warp_size;
+    State* const states = reinterpret_cast<State*>(shared_memory);
+    __syncthreads();
+    states[threadIdx.x] = state;
+    __syncthreads();
+    const State* const first = states + threadIdx.x / span * span + threadIdx.x % spacing;
+    state = *first;
+#pragma unroll
+    for (int other = step; other < span; other += step) state.merge(first[other]);
+  }
+  return state;
+}
+
+class Member {
+ public:
+  explicit Member(const Arguments& args) : args_(args), number_(threadIdx.x / spacing % config::team) {
+    const auto [group, slice] = divide(blockIdx.x, config::is_sliced ? args.slices : 1);
+    slice_ = slice;
+    row_ = group * teams + (config::interleaved ? threadIdx.x % teams : threadIdx.x / config::team);
+    first_ = slice * args.slice_columns + number_ * Elements::width;
+    end_ = row_ < args.rows ? smaller(args.columns, (slice + 1) * args.slice_columns) : 0;
+    await_previous_kernel();
+#pragma unroll
+    for (int i = 0; i < config::kept_vectors; ++i) {
+      const Index column = first_ + i * stride;
+      if (column < end_) kept_[i] = Elements::read(args, {row_, column}, end_ - column);
+    }
+  }
+
+  /// Runs reduction `pass` and all that follows it.
+  template <int pass>
+  void run(Results& results) const {
+    if constexpr (pass == config::reductions) {
+      write(results);
+    } else if constexpr (config::is_sliced && pass == config::launch) {
+      const auto state = merge_team(fold_elements<pass>(results));
+      if (number_ == 0 && row_ < args_.rows) state_of<pass>(slice_) = state;
+    } else {
+      const auto state = config::is_sliced ? fold_slices<pass>() : fold_elements<pass>(results);
+      Pass<pass>::result(results) = merge_team(state).result();
+      run<pass + 1>(results);
+    }
+  }
+
+ private:
+  void for_each_vector(const auto& visit) const {
+    if constexpr (config::kept_vectors > 0) {
+#pragma unroll
+      for (int i = 0; i < config::kept_vectors; ++i) {
+        if (first_ + i * stride < end_) visit(Point{row_, first_ + i * stride}, kept_[i]);
+      }
+    } else {
+      constexpr int in_flight = 4;
+      for (Index column = first_; column < end_; column += in_flight * stride) {
+        Elements::Inputs inputs[in_flight];
+#pragma unroll
+        for (int i = 0; i < in_flight; ++i) {
+          const Index at = column + i * stride;
+          if (at < end_) inputs[i] = Elements::read(args_, {row_, at}, end_ - at);
+        }
+#pragma unroll
+        for (int i = 0; i < in_flight; ++i) {
+          if (column + i * stride < end_) visit(Point{row_, column + i * stride}, inputs[i]);
+        }
+      }
+    }
+  }
+
+  template <int pass>
+  auto fold_elements(const Results& results) const {
+    typename Pass<pass>::State state;
+    for_each_vector([&](Point at, const Elements::Inputs& inputs) {
+      const auto terms = Pass<pass>::terms(args_, at, inputs, results);
+#pragma unroll
+      for (int lane = 0; lane < Elements::width; ++lane) {
+        if (lane < Elements::lanes(end_ - at[1])) state.take(terms[lane], at[1] + lane);
+      }
+    });
+    return state;
+  }
+
+  template <int pass>
+  auto& state_of(Index slice) const {
+    const Index number = (pass * args_.rows + row_) * args_.slices + slice;
+    return *reinterpret_cast<typename Pass<pass>::State*>(args_.states + i64{number} * state_bytes);
+  }
+
+  template <int pass>
+  auto fold_slices() const {
+    typename Pass<pass>::State state;
+    if (row_ >= args_.rows) return state;
+    for (Index slice = number_; slice < args_.slices; slice += config::team) state.merge(state_of<pass>(slice));
+    return state;
+  }
+
+  void write(const Results& results) const {
+    if constexpr (Elements::has_outputs) {
+      for_each_vector([&](Point at, const Elements::Inputs& inputs) {
+        Elements::write(args_, at, end_ - at[1], Elements::evaluate(args_, at, inputs, results));
+      });
+    }
+    if (number_ == 0 && slice_ == 0 && row_ < args_.rows) finish<Totals>(args_, {row_}, 1, results);
+  }
+
+  const Arguments& args_;
+  int number_;
+  Index slice_, row_, first_, end_;
+  Elements::Inputs kept_[config::kept_vectors > 0 ? config::kept_vectors : 1];
+};
+
+extern "C" __global__ void __launch_bounds__(config::threads) reduce(const __grid_constant__ Arguments args) {
+  Results results{};
+  Member{args}.run<0>(results);
+}

@@ -1,0 +1,132 @@
+// A convolution of an image with few channels, such as a network's first. A block keeps `config::filters` filters in
+// shared memory and walks over tiles of output pixels. For each it evaluates the patch of the image that the tile
+// covers, once, with the channels padded to 4 or 8. One line of a window is then contiguous, so the tensor cores'
+// operands are loaded straight from the patch, through rows that overlap.
+#include "ampere.cuh"
+#include "tile_writer.cuh"
+#include "window.cuh"
+
+using Element = config::Element;
+using Pixel = Pack<Element, config::padded_channels>;
+
+constexpr int threads = config::warps * warp_size;
+constexpr int tile_width = 16;
+constexpr int tile_height = config::warps * config::lines_per_warp;
+constexpr int patch_pixels = config::patch_height * config::patch_width;
+constexpr int filter_pitch = config::filter_elements * sizeof(Element);
+constexpr int line_elements = config::taps_x * config::padded_channels;
+constexpr int line_steps = ceil_div(line_elements, 16);
+
+using Sums = WarpSums<config::lines_per_warp, config::filters / 16>;
+
+struct Patch {
+  Index image, p, q;  ///< Of the tile's first pixel.
+  Image::Inputs inputs[ceil_div(patch_pixels, threads)][config::channels];
+
+  /// Calls `visit(i, number, y, x)` for this thread's pixels of the patch.
+  void for_each_pixel(const Arguments& args, const auto& visit) const {
+#pragma unroll
+    for (int i = 0; i < ceil_div(patch_pixels, threads); ++i) {
+      const int number = i * threads + threadIdx.x;
+      if (number >= patch_pixels) continue;
+      visit(i, number, p * config::stride_y - args.pad_y + number / config::patch_width,
+            q * config::stride_x - args.pad_x + number % config::patch_width);
+    }
+  }
+
+  void fetch(const Arguments& args, Index tile) {
+    const auto [band, across] = divide(tile, args.tiles_across);
+    const auto [number, down] = divide(band, args.tiles_down);
+    image = number, p = down * tile_height, q = across * tile_width;
+    for_each_pixel(args, [&](int i, int /*number*/, Index y, Index x) {
+      if (!is_in_image(args, y, x)) return;
+#pragma unroll
+      for (int c = 0; c < config::channels; ++c) inputs[i][c] = Image::read(args, {image, y, x, c}, 1);
+    });
+  }
+
+  void put(const Arguments& args, Pixel* patch) const {
+    for_each_pixel(args, [&](int i, int number, Index y, Index x) {
+      Lanes<f32, config::padded_channels> values{};
+      if (is_in_image(args, y, x)) {
+#pragma unroll
+        for (int c = 0; c < config::channels; ++c) values[c] = Image::value(args, {image, y, x, c}, inputs[i][c], 0)[0];
+      }
+      patch[number] = Pixel::of(values);
+    });
+  }
+};
+
+inline void load_filters(const Arguments& args, u32 destination, Index first) {
+  const u8* const source = reinterpret_cast<const u8*>(args.filters) + i64{first} * filter_pitch;
+  for (int offset = threadIdx.x * chunk_bytes; offset < config::filters * filter_pitch; offset += threads * chunk_bytes) {
+    copy_chunk(destination + offset, source + offset, chunk_bytes);
+  }
+  commit_copies();
+}
+
+inline Sums multiply(u32 patch, u32 filters) {
+  const int lane = lane_number();
+  const int first_line = warp_number() * config::lines_per_warp;
+  Sums sums;
+#pragma unroll
+  for (int step = 0; step < config::taps_y * line_steps; ++step) {
+    const int k = step % line_steps * 16;
+    Lanes<u32, 4> a[config::lines_per_warp], b[config::filters / 16];
+#pragma unroll
+    for (int i = 0; i < config::lines_per_warp; ++i) {
+      const int y = (first_line + i) * config::stride_y + step / line_steps * config::dilation_y;
+      const int pixel = y * config::patch_width + lane % 16 * config::stride_x;
+      a[i] = load_matrices(patch + pixel * sizeof(Pixel) + k * sizeof(Element) + lane / 16 * chunk_bytes);
+
+      // Past the window's line lie other pixels. Their weights are 0, but that would not stop a NaN.
+#pragma unroll
+      for (int word = 0; word < 4; ++word) {
+        if (k + 16 > line_elements && k + word / 2 * 8 + lane % 4 * 2 >= line_elements) a[i][word] = 0;
+      }
+    }
+#pragma unroll
+    for (int j = 0; j < config::filters / 16; ++j) {
+      b[j] = load_matrices(filters + (j * 16 + lane % 16) * filter_pitch + (step * 2 + lane / 16) * chunk_bytes);
+    }
+    sums.multiply_add(a, b);
+  }
+  return sums;
+}
+
+extern "C" __global__ void __launch_bounds__(threads) stem(const __grid_constant__ Arguments args) {
+  f32* const tile_sums = reinterpret_cast<f32*>(shared_memory);
+  Pixel* const pixels = reinterpret_cast<Pixel*>(shared_memory + config::patch_offset);
+  const u32 filters = shared_address(shared_memory + config::filters_offset);
+  const auto [walker, filter_group] = divide(blockIdx.x, args.filter_groups);
+  const Index first_filter = filter_group * config::filters;
+
+  if constexpr (config::filter_is_constant) load_filters(args, filters, first_filter);
+  await_previous_kernel();
+  if constexpr (!config::filter_is_constant) load_filters(args, filters, first_filter);
+
+  Patch patch;
+  patch.fetch(args, walker);
+  await_copies<0>();
+#pragma unroll 1
+  for (Index tile = walker; tile < args.tiles; tile += args.walkers) {
+    patch.put(args, pixels);
+    const auto locate = [&args, first_filter, image = patch.image, p = patch.p, q = patch.q](int pixel, int column) {
+      const Index line = p + pixel / tile_width;
+      const Index across = q + pixel % tile_width;
+      const Point point{(image * args.lines + line) * args.line_pixels + across, first_filter + column};
+      return Target{point, line < args.lines && across < args.line_pixels ? args.n - point[1] : 0};
+    };
+    TileWriter<tile_height * tile_width, config::filters, threads, 1, decltype(locate)> writer{args, locate};
+    static_assert(decltype(writer)::bytes <= config::patch_offset);
+    if (tile + args.walkers < args.tiles) patch.fetch(args, tile + args.walkers);
+    __syncthreads();
+
+    const int first_row = warp_number() * config::lines_per_warp * tile_width;
+    multiply(shared_address(pixels), filters).for_each_pair([&](int row, int column, f32 first, f32 second) {
+      writer.deposit(tile_sums, first_row + row, column, first, second);
+    });
+    __syncthreads();
+    writer.write(tile_sums);
+  }
+}

@@ -1,0 +1,40 @@
+// How a product is cut into tiles. A Matmul is `batches` products of [m, k] by [k, n]. So is a Conv: its batches are
+// its groups, m counts output pixels, n a group's filters, and k one filter's elements. k is walked in steps.
+#pragma once
+
+#include "generated.cuh"
+
+using Sum = config::Sum;
+
+struct Tile {
+  Index batch, row, column;
+  Index slice;  ///< Where k is cut into slices, each leaves its sums in the workspace, for sum_slices.cu.
+  Index first_step, steps;
+};
+
+/// The tile of the block with `rank` in cluster `number`. A cluster is `cluster_m` by `cluster_n` neighbouring tiles,
+/// or `parts` shares of one tile's steps. Clusters go down a band of rows before they go across, so that those which
+/// run together share operands in the L2 cache.
+template <int cluster_m = 1, int cluster_n = 1, int parts = 1>
+Tile tile_at(const Arguments& args, Index number, int rank = 0) {
+  constexpr int band = 2048 / (config::tile_m * cluster_m);
+  const auto [product, in_product] = divide(number, args.clusters_in_product);
+  const auto [slice, batch] = divide(product, args.batch_divisor);
+  const auto [band_number, in_band] = divide(in_product, band * args.clusters_across);
+  const auto [across, down] = divide(in_band, smaller(band, args.clusters_down - band_number * band));
+
+  const Index share = slice * parts + rank % parts;
+  const auto [steps, longer_shares] = divide(args.steps, args.shares);
+  return {.batch = batch,
+          .row = ((band_number * band + down) * cluster_m + rank % cluster_m) * config::tile_m,
+          .column = (across * cluster_n + rank / cluster_m % cluster_n) * config::tile_n,
+          .slice = slice,
+          .first_step = share * steps + smaller(share, longer_shares),
+          .steps = steps + (share < longer_shares)};
+}
+
+/// Where Outputs has the element at `row` and `column` of the tile's product.
+inline Point output_point(const Arguments& args, const Tile& tile, Index row, Index column) {
+  if constexpr (config::is_conv) return {tile.slice, row, tile.batch * args.n + column};
+  return {tile.slice * args.batches + tile.batch, row, column};
+}

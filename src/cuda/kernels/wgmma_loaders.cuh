@@ -1,0 +1,139 @@
+// How the operands of wgmma.cu reach shared memory. A loader is made for a tile, and is run by one thread.
+#pragma once
+
+#include "hopper.cuh"
+#include "tiles.cuh"
+#if BATON_CONV
+#include "window.cuh"
+#endif
+
+constexpr int step_bytes = 128;
+constexpr int depth = step_bytes / sizeof(config::ElementA);
+constexpr int multicast_size = config::cluster_m * config::cluster_n;
+constexpr int cluster_size = multicast_size * config::parts;
+
+inline int cluster_rank() { return blockIdx.x % cluster_size; }
+
+/// A Matmul has up to two batch axes, which are the outer two of each tensor map.
+inline Box box_in_batch(const Arguments& args, Index batch, Index x, Index y) {
+  const auto [outer, inner] = divide(batch, args.inner_batches);
+  return {int(x), int(y), int(inner), int(outer)};
+}
+
+/// A panel keeps the order that its operand has: rows of k for each line, or, in 16 bits, blocks of lines with a row
+/// for each k. The blocks of a cluster that need the same panel each load one share of it, for them all.
+struct SideA {
+  static constexpr int lines = config::loaded_rows;
+  static constexpr int offset = 0;
+  static constexpr int shares = config::cluster_n;
+  static constexpr bool is_k_major = config::a_is_k_major;
+  static constexpr int row_bytes = is_k_major ? step_bytes : config::a_block_lines * 2;
+  static constexpr bool is_constant = config::a_is_constant;
+
+  static const TensorMap& map(const Arguments& args) { return args.a_map; }
+  static int batch_axes(const Arguments& args) { return args.a_batch_axes; }
+  static Index first_line(const Tile& tile) { return tile.row; }
+  static int share() { return cluster_rank() / config::cluster_m % shares; }
+  static u16 ranks() {
+    constexpr int first_row = ((1 << multicast_size) - 1) / ((1 << config::cluster_m) - 1);
+    return first_row << cluster_rank() % config::cluster_m;
+  }
+};
+
+struct SideB {
+  static constexpr int lines = config::tile_n;
+  static constexpr int offset = SideA::lines * step_bytes;
+  static constexpr int shares = config::cluster_m;
+  static constexpr bool is_k_major = config::b_is_k_major;
+  static constexpr int row_bytes = is_k_major ? step_bytes : config::b_block_lines * 2;
+  static constexpr bool is_constant = config::b_is_constant;
+
+  static const TensorMap& map(const Arguments& args) { return args.b_map; }
+  static int batch_axes(const Arguments& args) { return args.b_batch_axes; }
+  static Index first_line(const Tile& tile) { return tile.column; }
+  static int share() { return cluster_rank() % shares; }
+  static u16 ranks() { return ((1 << shares) - 1) << cluster_rank() / shares * shares; }
+};
+
+template <class Side>
+class MatrixLoader : public Side {
+ public:
+  MatrixLoader(const Arguments& args, const Tile& tile)
+      : args_(args), first_(box_in_batch(args, tile.batch, 0, Side::first_line(tile))) {
+    // Along an axis over which the operand is broadcast, its map has extent 1.
+    if ((Side::batch_axes(args) & 1) == 0) first_.z = 0;
+    if ((Side::batch_axes(args) & 2) == 0) first_.w = 0;
+  }
+
+  void load(u32 panel, Barrier full, Index step) const {
+    for_each_box(step, [&](int offset, Box box) {
+      load_box<(Side::shares > 1)>(panel + offset, full, Side::map(args_), box, Side::ranks());
+    });
+  }
+
+  void prefetch(Index step) const {
+    for_each_box(step, [&](int /*offset*/, Box box) { prefetch_box(Side::map(args_), box); });
+  }
+
+ private:
+  void for_each_box(Index step, const auto& visit) const {
+    const int k = step * depth;
+    const int row = Side::share() * ((Side::is_k_major ? Side::lines : depth) / Side::shares);
+    if constexpr (Side::is_k_major) {
+      visit(row * step_bytes, Box{k, first_.y + row, first_.z, first_.w});
+    } else {
+#pragma unroll
+      for (int line = 0; line < Side::lines; line += Side::row_bytes / 2) {
+        visit(line * step_bytes + row * Side::row_bytes, Box{first_.y + line, k + row, first_.z, first_.w});
+      }
+    }
+  }
+
+  const Arguments& args_;
+  Box first_;
+};
+
+#if BATON_CONV
+/// A step of a Conv is 128 bytes of channels at one position of the window.
+class LoaderA : public SideA {
+ public:
+  LoaderA(const Arguments& args, const Tile& tile) : args_(args), corner_(corner_of(args, tile.row + first_row())) {}
+
+  void load(u32 panel, Barrier full, Index step) const {
+    const Tap tap = tap_of(args_, step, args_.steps_in_tap);
+    const Box box{int(tap.channel * depth), int(corner_.x), int(corner_.y), int(corner_.image)};
+    load_pixels<(shares > 1)>(panel + first_row() * step_bytes, full, args_.a_map, box, tap.across, tap.down, ranks());
+  }
+
+ private:
+  static int first_row() { return share() * (lines / shares); }
+
+  const Arguments& args_;
+  Corner corner_;
+};
+
+class LoaderB : public SideB {
+ public:
+  LoaderB(const Arguments& args, const Tile& tile) : args_(args), filter_(tile.column + first_row()) {}
+
+  void load(u32 panel, Barrier full, Index step) const {
+    load_box<(shares > 1)>(panel + first_row() * step_bytes, full, args_.b_map, box_of(step), ranks());
+  }
+
+  void prefetch(Index step) const { prefetch_box(args_.b_map, box_of(step)); }
+
+ private:
+  static int first_row() { return share() * (lines / shares); }
+
+  Box box_of(Index step) const {
+    const auto [position, step_in_tap] = divide(step, args_.steps_in_tap);
+    return {int(step_in_tap * depth), filter_, int(position), 0};
+  }
+
+  const Arguments& args_;
+  int filter_;
+};
+#else
+using LoaderA = MatrixLoader<SideA>;
+using LoaderB = MatrixLoader<SideB>;
+#endif

@@ -1,0 +1,202 @@
+// The two epilogues of wgmma.cu. A writer is made before a tile is multiplied, so that what it reads comes meanwhile.
+#pragma once
+
+#include "tile_writer.cuh"
+#include "wgmma_loaders.cuh"
+
+constexpr int tile_consumers = config::takes_turns ? 1 : config::consumers;
+constexpr int row_blocks = config::tile_m / 64 / tile_consumers;
+
+/// Of each block of 64 rows, a warp holds 16. Of each 8 columns, a lane holds two, in two rows that lie 8 apart.
+using Sums = Sum[row_blocks][config::tile_n / 2];
+
+/// The row of the tile at which this warp's part of its first block starts.
+inline int first_row_of_warp() { return warp_number() / 4 % tile_consumers * row_blocks * 64 + warp_number() % 4 * 16; }
+
+/// Each consumer warp has a barrier for its writer.
+inline Barrier writer_barrier(int warp) {
+  return {shared_address(shared_memory) + config::barriers_offset + (2 * config::stages + warp) * 8};
+}
+
+#if BATON_BOXES
+/// For one output whose columns are neighbours. Each warp evaluates the epilogue where the sums are, a box of 16 rows
+/// at a time, and leaves the box in shared memory for the accelerator to store while the next tile is multiplied. An
+/// input that is laid out as the output, such as a residual, comes into the same boxes beforehand.
+class Writer {
+ public:
+  Writer(const Arguments& args, const Tile& tile) : args_(args), tile_(tile), row_(tile.row + first_row_of_warp()) {
+#if BATON_BOXED_INPUT
+    if (lane_number() == 0) {
+      await_box_stores<0>();
+      const Barrier arrived = writer_barrier(warp_);
+      arrived.arrive_expecting(boxes * box_bytes);
+#pragma unroll
+      for (int box = 0; box < boxes; ++box) load_box(shared_address(slot(box)), arrived, args.input_map, box_at(box));
+    }
+#endif
+    read(0, next_);
+  }
+
+  /// `turn` counts the tiles that this warp has written.
+  void write(const Sums& sums, u32 turn) {
+    if constexpr (BATON_BOXED_INPUT) writer_barrier(warp_).await(turn % 2);
+#pragma unroll
+    for (int box = 0; box < boxes; ++box) {
+      BoxInputs inputs = next_;
+      if (box + 1 < boxes) read(box + 1, next_);
+      if (BATON_STORES_BOXES && !BATON_BOXED_INPUT && lane_number() == 0) await_box_stores<config::box_slots - 1>();
+      __syncwarp();
+#pragma unroll
+      for (int pair = 0; pair < pairs; ++pair) {
+        u8* const place = slot(box) + offset_of(row_of(pair), column_of(pair));
+#if BATON_BOXED_INPUT
+        inputs.pairs[pair].supplied = decltype(inputs.pairs[pair].supplied)::load(place);
+#endif
+        const Sum* const results = sums[box / boxes_across] + (box % boxes_across * pairs + pair) * 2;
+        Outputs::evaluate(args_, target_of(box, pair).point, inputs.pairs[pair], results).output0.store(place);
+      }
+      drain(box);
+    }
+  }
+
+  /// Shared memory must outlast the stores that read it.
+  static void close() {
+    if (lane_number() == 0) await_box_stores<0>();
+  }
+
+ private:
+  using Element = Unsigned<sizeof(config::Output)>;
+
+  static constexpr int row_bytes = config::box_columns * sizeof(Element);
+  static constexpr int box_bytes = 16 * row_bytes;
+  static constexpr int boxes_across = config::tile_n / config::box_columns;
+  static constexpr int boxes = row_blocks * boxes_across;
+  static constexpr int pairs = config::box_columns / 4;
+
+  struct BoxInputs {
+    Outputs::Inputs pairs[Writer::pairs];
+  };
+
+  static int row_of(int pair) { return pair % 2 * 8 + lane_number() / 4; }
+  static int column_of(int pair) { return pair / 2 * 8 + lane_number() % 4 * 2; }
+
+  /// As the accelerator swizzles rows of this length.
+  static u32 offset_of(u32 row, u32 column) {
+    return row * row_bytes + (column * sizeof(Element) ^ row * row_bytes / 128 % (row_bytes / 16) * 16);
+  }
+
+  u8* slot(int box) const {
+    return shared_memory + config::writer_offset + (warp_ * config::box_slots + box % config::box_slots) * box_bytes;
+  }
+
+  Index first_row(int box) const { return row_ + box / boxes_across * 64; }
+  Index first_column(int box) const { return tile_.column + box % boxes_across * config::box_columns; }
+  Box box_at(int box) const { return box_in_batch(args_, tile_.batch, first_column(box), first_row(box)); }
+
+  /// A pair outside the output stands in for one inside. It is computed, and never stored.
+  Target target_of(int box, int pair) const {
+    const Index column = smaller(first_column(box) + column_of(pair), (args_.n - 1) & ~1);
+    const Index row = smaller(first_row(box) + row_of(pair), args_.m - 1);
+    return {output_point(args_, tile_, row, column), args_.n - column};
+  }
+
+  void read(int box, BoxInputs& inputs) const {
+#pragma unroll
+    for (int pair = 0; pair < pairs; ++pair) {
+      const Target target = target_of(box, pair);
+      inputs.pairs[pair] = Outputs::read(args_, target.point, target.count);
+    }
+  }
+
+#if BATON_STORES_BOXES
+  void drain(int box) const {
+    publish_shared_stores();
+    __syncwarp();
+    if (lane_number() == 0) store_box(shared_address(slot(box)), args_.output_map, box_at(box));
+  }
+#else
+  /// The accelerator can't address rows that are not aligned, so the lanes store neighbouring elements.
+  void drain(int box) const {
+    __syncwarp();
+    constexpr int lanes_across = smaller(config::box_columns, warp_size);
+#pragma unroll
+    for (int across = 0; across < config::box_columns; across += lanes_across) {
+      const int column = across + lane_number() % lanes_across;
+      if (first_column(box) + column >= args_.n) continue;
+#pragma unroll 8
+      for (int down = 0; down < 16; down += warp_size / lanes_across) {
+        const int row = down + lane_number() / lanes_across;
+        const Point at = output_point(args_, tile_, first_row(box) + row, first_column(box) + column);
+        const Element element = *reinterpret_cast<const Element*>(slot(box) + offset_of(row, column));
+        if (at[1] < args_.m) *reinterpret_cast<Element*>(Outputs::output0(args_, at)) = element;
+      }
+    }
+  }
+#endif
+
+  const Arguments& args_;
+  Tile tile_;
+  Index row_;
+  int warp_ = warp_number();
+  BoxInputs next_;
+};
+#else
+/// For any outputs, where a block has one tile. Where the blocks of a cluster share the tile's steps, each finishes
+/// some of its rows, and the others send it their sums for those.
+class Writer {
+ public:
+  Writer(const Arguments& args, const Tile& tile) : writer_(args, Locate{args, tile}) {
+    if (config::parts > 1 && threadIdx.x == 0) {
+      const int rows = smaller(own_rows, config::loaded_rows - cluster_rank() * own_rows);
+      writer_barrier(0).arrive_expecting(max(rows, 0) * config::tile_n * config::parts * sizeof(Sum));
+    }
+  }
+
+  void write(const Sums& sums, u32 /*turn*/) {
+    // A whole tile's sums lie over the stages, which another warp may still be reading.
+    Sum* const tile_sums = reinterpret_cast<Sum*>(shared_memory + config::writer_offset);
+    if constexpr (config::parts == 1) meet(1, threads);
+#pragma unroll
+    for (int i = 0; i < row_blocks * 2; ++i) {
+      const int row = first_row_of_warp() + i / 2 * 64 + i % 2 * 8 + lane_number() / 4;
+      if (row >= config::loaded_rows) continue;
+#pragma unroll
+      for (int j = 0; j < config::tile_n / 8; ++j) {
+        const int column = j * 8 + lane_number() % 4 * 2;
+        const Sum* const pair = sums[i / 2] + j * 4 + i % 2 * 2;
+        if constexpr (config::parts == 1) {
+          Shared::deposit(tile_sums, row, column, pair[0], pair[1]);
+        } else {
+          send(row / own_rows, shared_address(tile_sums + Shared::offset_of(cluster_rank(), row % own_rows, column)),
+               writer_barrier(0), encode<Sum>(pair[0]), encode<Sum>(pair[1]));
+        }
+      }
+    }
+    config::parts == 1 ? meet(1, threads) : writer_barrier(0).await(0);
+    writer_.write(tile_sums);
+  }
+
+  static void close() {}
+
+ private:
+  static constexpr int threads = config::consumers * warpgroup_size;
+  static constexpr int own_rows = ceil_div(config::loaded_rows, config::parts);
+
+  struct Locate {
+    const Arguments& args;
+    Tile tile;
+
+    Target operator()(int own_row, int column) const {
+      const int row = cluster_rank() % config::parts * own_rows + own_row;
+      const bool is_inside = row < config::loaded_rows && tile.row + row < args.m;
+      return {output_point(args, tile, tile.row + row, tile.column + column),
+              is_inside ? args.n - tile.column - column : 0};
+    }
+  };
+
+  using Shared = TileWriter<own_rows, config::tile_n, threads, config::parts, Locate>;
+  static_assert(config::writer_offset + Shared::bytes <= config::barriers_offset);
+
+  Shared writer_;
+};
+#endif

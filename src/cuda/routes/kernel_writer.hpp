@@ -1,0 +1,71 @@
+// Writes a kernel's "generated.cuh", and lays out the arguments that go with it.
+#pragma once
+
+#include <set>
+
+#include "core/text.hpp"
+#include "cuda/routes/plan.hpp"
+
+namespace baton::cuda {
+
+/// Whether sizes are a kernel's arguments, or constants in its source. The kernel says `args.m` either way.
+enum class Form : bool { general, specialised };
+
+/// A problem to write kernels for, and where its operands are.
+struct Job {
+  Gpu gpu;
+  Problem problem;
+  std::vector<Place> places;  ///< Of the inputs, and then of the outputs.
+  Form form = Form::general;
+};
+
+/// The job whose operands are the launch's own.
+Job job_for(const Gpu& gpu, Problem problem, Form form);
+
+/// What kernels call the dtype.
+std::string_view type_name(DType dtype);
+
+class KernelWriter {
+ public:
+  /// For kernels/NAME.cu.
+  KernelWriter(const Job& job, std::string name);
+
+  const Job& job() const { return job_; }
+
+  /// These go into the namespace `config`, and so are part of the source in either form.
+  template <class T>
+  void setting(std::string_view name, T value) {
+    settings_ += formatted("constexpr {} {} = {};\n", std::is_same_v<T, bool> ? "bool" : "int", name, value);
+  }
+  void type(std::string_view name, DType dtype);
+  void macro(std::string_view name, std::string_view text);
+  void flag(std::string_view name, bool value) { macro(name, value ? "1" : "0"); }
+
+  /// These become members of `Arguments`, and return the text that reads them. A name that is declared again keeps
+  /// its first value.
+  std::string size(const std::string& name, int64_t value);
+  std::string divisor(const std::string& name, int64_t value);
+  std::string pointer(const std::string& name, DType dtype, Place place);
+  std::string scalar(int slot, DType dtype);
+  void tensor_map(const std::string& name, Place place, const TensorMapShape& shape);
+
+  /// Says that the kernel computes an Index as large as this. Sizes say so themselves.
+  void reaches(int64_t value) { largest_ = std::max(largest_, std::abs(value)); }
+
+  /// Follows the declaration of `Arguments`.
+  void code(std::string_view text) { code_ += text; }
+
+  Kernel finish(const Geometry& geometry, bool reads_early = false);
+
+ private:
+  /// Returns the new member's offset, or nothing if the name was declared before.
+  std::optional<std::size_t> declare(std::string_view type, const std::string& name, int bytes, int alignment = 8);
+
+  const Job& job_;
+  Kernel kernel_;
+  std::string macros_, settings_, members_, code_;
+  std::set<std::string> names_;
+  int64_t largest_ = 0;
+};
+
+}  // namespace baton::cuda

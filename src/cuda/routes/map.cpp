@@ -1,0 +1,75 @@
+#include <bit>
+
+#include "cuda/routes/formulas.hpp"
+#include "cuda/routes/own.hpp"
+#include "problem/simplify.hpp"
+
+namespace baton::cuda {
+namespace {
+
+constexpr int threads = 256;
+constexpr int warp_size = 32;
+constexpr int sector_bytes = 32;
+
+/// Whether an input runs along the rows in memory, and a band of them is worth a warp.
+bool has_transposed_input(const Problem& problem) {
+  const int rows = problem.shape.size() - 2;
+  return rows >= 0 && problem.shape[rows] >= warp_size / 2 && std::ranges::any_of(problem.inputs, [&](const auto& input) {
+           return input.shape == problem.shape && input.strides[rows] == 1 && std::abs(input.strides.back()) > 1;
+         });
+}
+
+Kernel map_kernel(const Job& job) {
+  const Problem& problem = job.problem;
+  const Operand& output = problem.outputs.front().operand;
+  const int64_t columns = problem.shape.back();
+  const int64_t rows = element_count(problem.shape) / columns;
+  const bool is_banded = has_transposed_input(problem);
+  const int band = is_banded ? warp_size : 1;
+
+  int width = vector_width(output);
+  if (is_banded && width > 1) width = sector_bytes / size_of(output.dtype);
+  if (is_banded && !is_vector(output, width)) width = vector_width(output);
+  if (rows > 1) width = std::min(width, static_cast<int>(std::bit_ceil<std::uint64_t>(std::min<int64_t>(columns, 64))));
+
+  // Each thread has 16 bytes or so on their way. With fewer, the threads can't keep the memory busy.
+  const int vectors = std::clamp(full_alignment / (width * size_of(output.dtype)), 1, 4);
+  const int64_t items = round_up(rows, band) * ceil_div(columns, width);
+
+  KernelWriter kernel{job, "map"};
+  kernel.setting("threads", threads);
+  kernel.setting("vectors", vectors);
+  kernel.setting("band", band);
+  kernel.size("rows", rows);
+  kernel.size("columns", columns);
+  kernel.divisor("vectors_in_row", ceil_div(columns, width));
+  kernel.reaches(items);
+  Formulas outputs{kernel, "Outputs", {problem.shape, {problem.shape.size() - 1, 1}, width}};
+  outputs.all_outputs();
+  outputs.finish();
+  return kernel.finish({ceil_div(items, threads * vectors), threads});
+}
+
+}  // namespace
+
+void offer_map(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
+  Candidate candidate{.name = "cuda.map/vectors",
+                      .seconds = streaming_seconds(gpu, problem),
+                      .plan = [](const Job& job) { return Plan{{map_kernel(job)}}; }};
+  // Constant sizes only save the divisions that find a point's axes.
+  problem.shape.size() > 2 ? candidates.add_both_forms(candidate) : candidates.add(candidate);
+}
+
+void rearrange(Plan& plan, Job& job, int input, const Operand& view, const Expr& value, const Operand& copy) {
+  Job copying = job_for(job.gpu, simplify({Map{}, copy.shape, {view}, {{value, copy}}}), Form::general);
+  const int64_t bytes = reach_of(copy).last * size_of(copy.dtype);
+  if (view.constant) {
+    plan.packings.push_back({input, "cuda " + key_of(copying.problem), bytes, map_kernel(copying)});
+    return;
+  }
+  copying.places = {job.places[input], plan.reserve(bytes)};
+  plan.kernels.push_back(map_kernel(copying));
+  job.places[input] = copying.places[1];
+}
+
+}  // namespace baton::cuda

@@ -1,0 +1,124 @@
+// The warp-level tensor-core family, for compute capability 8.0 and later.
+#include "cuda/routes/product.hpp"
+
+namespace baton::cuda {
+namespace {
+
+constexpr std::string_view family = "cuda.mma";
+
+struct Variant {
+  Tiling tiling;
+  int warps_m;
+  int warps_n;
+  int stages;
+
+  /// The share of the tensor cores' rate that a full GPU reaches, where this is their widest instruction.
+  double efficiency;
+
+  int64_t stage_bytes() const { return int64_t{tiling.tile_m + tiling.tile_n} * step_bytes; }
+  int64_t shared_bytes() const {
+    return std::max<int64_t>(stages * stage_bytes(), tiling.tile_m * (tiling.tile_n + 8) * sizeof(float));
+  }
+};
+
+constexpr std::array variants{
+    Variant{{128, 256}, 2, 4, 3, 0.85}, Variant{{128, 128}, 2, 4, 3, 0.75}, Variant{{128, 64}, 4, 2, 4, 0.55},
+    Variant{{64, 64}, 2, 2, 5, 0.45},   Variant{{32, 64}, 2, 2, 6, 0.3},    Variant{{32, 32}, 2, 2, 8, 0.2},
+    Variant{{16, 64}, 1, 4, 6, 0.15},
+};
+
+// On Hopper and on datacentre Blackwell, warp-level instructions reach only part of the rate.
+constexpr double share_beside_wider_instructions = 0.55;
+constexpr double load_latency = 0.7e-6;
+constexpr double least_step_seconds = 0.16e-6;
+
+int64_t steps_of(const Problem& problem) {
+  return ceil_div(product_size(problem).k * size_of(sources_of(problem).front()->dtype()), step_bytes);
+}
+
+void write_loader(KernelWriter& kernel, int source, const Dims& runs) {
+  const Problem& problem = kernel.job().problem;
+  const Source& from = *sources_of(problem)[source];
+  Formulas formulas{kernel, source == 0 ? "A" : "B", {from.shape, runs}};
+  formulas.address(*plain_input(from));
+  formulas.finish();
+  if (source == 0 && problem.as<Conv>() != nullptr) return;
+  const Matrix matrix = *matrix_of(problem, source);
+  kernel.setting(source == 0 ? "a_is_k_major" : "b_is_k_major", matrix.is_k_major);
+  kernel.size(source == 0 ? "a_pitch" : "b_pitch", matrix.pitch);
+}
+
+Kernel mma_kernel(const Job& job, const Variant& variant) {
+  const Problem& problem = job.problem;
+  const bool is_conv = problem.as<Conv>() != nullptr;
+  const bool b_is_constant = problem.inputs[matrix_of(problem, 1)->input].constant;
+  KernelWriter kernel{job, "mma"};
+  write_tiling(kernel, variant.tiling, steps_of(problem), is_conv);
+  const std::string types = write_elements(kernel);
+  kernel.macro("BATON_MMA", formatted("\"mma.sync.aligned.m16n8k{}.row.col.{}.{}\"",
+                                      32 / size_of(sources_of(problem).front()->dtype()), types, types.substr(0, 3)));
+  kernel.setting("warps_m", variant.warps_m);
+  kernel.setting("warps_n", variant.warps_n);
+  kernel.setting("stages", variant.stages);
+  kernel.setting("shared_bytes", variant.shared_bytes());
+  kernel.setting("b_is_constant", b_is_constant);
+  const Dims matrix_runs{problem.shape.size() - 2, 1, 1};
+  write_loader(kernel, 0, is_conv ? Dims{1, 1, 1, 1} : matrix_runs);
+  write_loader(kernel, 1, is_conv ? Dims{1, 3} : matrix_runs);
+  write_outputs(kernel, 8);
+  return kernel.finish({.blocks = variant.tiling.clusters(product_size(problem)),
+                        .threads = variant.warps_m * variant.warps_n * 32,
+                        .shared_bytes = variant.shared_bytes()},
+                       b_is_constant);
+}
+
+double predict(const Gpu& gpu, const Problem& problem, const Variant& variant) {
+  const ProductSize size = product_size(problem);
+  const Tiling& tiling = variant.tiling;
+  const bool has_wider = gpu.version >= 90 && gpu.version < 120;
+  const double rate = performance_of(gpu).product_rate(DType::f16) / gpu.multiprocessors * variant.efficiency *
+                      (has_wider ? share_beside_wider_instructions : 1);
+  const auto waves = static_cast<double>(ceil_div(tiling.clusters(size), gpu.multiprocessors));
+  const double step = std::max({waves * tiling.tile_m * tiling.tile_n * step_bytes / rate, least_step_seconds,
+                                load_latency / (variant.stages - 1)});
+  const double multiplying = static_cast<double>(ceil_div(steps_of(problem), tiling.slices) + 2) * step;
+  const double streaming = streaming_seconds(gpu, problem);
+  return std::max(streaming, multiplying) + std::min(streaming, multiplying) / 2 + load_latency +
+         slices_seconds(gpu, size, tiling.slices) + make_k_major_seconds(gpu, problem);
+}
+
+}  // namespace
+
+void offer_mma(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
+  if (gpu.version < 80) return candidates.refuse(family, "needs compute capability 8.0");
+  if (auto reason = why_not_tensor_cores(gpu, problem)) return candidates.refuse(family, std::move(*reason));
+
+  // fp8 keeps two sets of sums.
+  const DType dtype = sources_of(problem).front()->dtype();
+  const int max_area = is_floating(dtype) && size_of(dtype) == 1 ? 128 * 128 : 128 * 256;
+  std::vector<Candidate> all;
+  const auto add = [&](const Variant& variant) {
+    all.push_back({.name = formatted("{}/{}", family, variant.tiling.label()),
+                   .seconds = predict(gpu, problem, variant),
+                   .tensor_cores = true,
+                   .plan = [variant](Job job) {
+                     Plan plan;
+                     make_k_major(plan, job);
+                     add_product(plan, job, variant.tiling.slices,
+                                 [&](const Job& part) { return mma_kernel(part, variant); });
+                     return plan;
+                   }});
+  };
+  for (Variant variant : variants) {
+    if (variant.shared_bytes() > gpu.shared_bytes || variant.tiling.tile_m * variant.tiling.tile_n > max_area) continue;
+    add(variant);
+    variant.tiling.slices =
+        slices_to_fill(product_size(problem), variant.tiling, steps_of(problem), 8, gpu.multiprocessors);
+    if (variant.tiling.slices > 1) add(variant);
+  }
+  // Where the warpgroup family takes the problem, this one only wins the smallest.
+  keep_best(all, getenv("BATON_WIDE") ? 3 : candidates.all.empty() ? 4 : 1);  // EXPERIMENT
+  for (Candidate& candidate : all) candidates.add_both_forms(std::move(candidate));
+}
+
+}  // namespace baton::cuda

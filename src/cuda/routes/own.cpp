@@ -1,0 +1,69 @@
+#include "cuda/routes/own.hpp"
+
+#include "problem/cost.hpp"
+
+namespace baton::cuda {
+namespace {
+
+// From the end of one short kernel to the end of the next that depends on it, in a replay on an H100.
+constexpr double kernel_latency = 1.3e-6;
+
+// Most functions are one instruction, and a few are dozens.
+constexpr double instructions_per_function = 3;
+
+// What constant sizes save, roughly. It mostly ranks the two forms.
+constexpr double specialised_share = 0.95;
+
+}  // namespace
+
+void Candidates::add_both_forms(Candidate candidate) {
+  add(candidate);
+  candidate.form = Form::specialised;
+  candidate.seconds *= specialised_share;
+  add(std::move(candidate));
+}
+
+double streaming_seconds(const Gpu& gpu, const Problem& problem) {
+  const Cost cost = cost_of(problem);
+  const Performance performance = performance_of(gpu);
+  return kernel_latency + std::max(cost.bytes / performance.bandwidth,
+                                   cost.scalar_operations * instructions_per_function / performance.scalar_rate);
+}
+
+Candidates own_candidates(const Gpu& gpu, const Problem& problem) {
+  Candidates candidates;
+  const auto ask = [&](auto... families) { (families(gpu, problem, candidates), ...); };
+  if (problem.as<Map>() != nullptr) ask(offer_map);
+  if (problem.as<Reduce>() != nullptr) ask(offer_reduce);
+  if (problem.as<Pool>() != nullptr) ask(offer_pool);
+  if (problem.as<Matmul>() != nullptr) ask(offer_wgmma, offer_mma, offer_plain);
+  if (problem.as<Conv>() != nullptr) ask(offer_wgmma, offer_mma, offer_stem, offer_depthwise, offer_plain);
+  return candidates;
+}
+
+void offer_own(Context& context, const Problem& problem, Offers& offers) {
+  if (const std::optional<std::string> reason = Library<Nvrtc>::why_missing()) {
+    return offers.refuse("cuda", "own kernels need NVRTC: " + *reason);
+  }
+  Candidates candidates = own_candidates(context.gpu(), problem);
+  offers.refusals.insert(offers.refusals.end(), candidates.refusals.begin(), candidates.refusals.end());
+  const auto shared = std::make_shared<const Problem>(problem);
+  for (Candidate& candidate : candidates.all) {
+    const bool is_specialised = candidate.form == Form::specialised;
+    const auto plan = [&context, shared, form = candidate.form, make = std::move(candidate.plan)] {
+      return make(job_for(context.gpu(), *shared, form));
+    };
+    const auto is_ready = [&context, plan] {
+      const Plan made = plan();
+      return std::ranges::none_of(made.programs(), [&](const Program* one) { return context.needs_compiling(*one); });
+    };
+    offers.add({.name = candidate.name + (is_specialised ? ",fixed" : ""),
+                .predicted_seconds = candidate.seconds,
+                .tensor_cores = candidate.tensor_cores,
+                .specialised = is_specialised,
+                .is_ready = is_ready,
+                .prepare = [&context, plan] { return prepare(context, plan()); }});
+  }
+}
+
+}  // namespace baton::cuda

@@ -1,0 +1,48 @@
+// The own kernels' families. Each looks at a problem and a GPU, and lists its candidates or says why it has none.
+#pragma once
+
+#include "cuda/routes/kernel_writer.hpp"
+
+namespace baton::cuda {
+
+struct Candidate {
+  std::string name;  ///< As "cuda.mma/64x64". A specialised form's route has ",fixed" after it.
+  double seconds = 0;
+  Form form = Form::general;
+  bool tensor_cores = false;
+  std::function<Plan(Job)> plan;
+};
+
+struct Candidates {
+  std::vector<Candidate> all;
+  std::vector<Refusal> refusals;
+
+  void add(Candidate candidate) { all.push_back(std::move(candidate)); }
+  void add_both_forms(Candidate candidate);
+  void refuse(std::string_view family, std::string reason) {
+    refusals.push_back({std::string{family}, std::move(reason)});
+  }
+};
+
+void offer_map(const Gpu& gpu, const Problem& problem, Candidates& candidates);
+void offer_reduce(const Gpu& gpu, const Problem& problem, Candidates& candidates);
+void offer_pool(const Gpu& gpu, const Problem& problem, Candidates& candidates);
+void offer_depthwise(const Gpu& gpu, const Problem& problem, Candidates& candidates);
+void offer_stem(const Gpu& gpu, const Problem& problem, Candidates& candidates);
+void offer_plain(const Gpu& gpu, const Problem& problem, Candidates& candidates);
+void offer_mma(const Gpu& gpu, const Problem& problem, Candidates& candidates);
+void offer_wgmma(const Gpu& gpu, const Problem& problem, Candidates& candidates);
+
+/// Those of every family that the problem's kind has.
+Candidates own_candidates(const Gpu& gpu, const Problem& problem);
+
+void offer_own(Context& context, const Problem& problem, Offers& offers);
+
+/// What a kernel takes that is bound by moving the problem's bytes or by evaluating its Exprs.
+double streaming_seconds(const Gpu& gpu, const Problem& problem);
+
+/// Puts another array in place of `input`: `value`, an Expr of input 0 seen as `view`, stored as `copy`. A constant is
+/// packed once, and anything else is copied into the workspace at each launch. The caller updates the job's problem.
+void rearrange(Plan& plan, Job& job, int input, const Operand& view, const Expr& value, const Operand& copy);
+
+}  // namespace baton::cuda

@@ -1,0 +1,102 @@
+// The family that takes every Matmul and Conv.
+#include "cuda/routes/product.hpp"
+#include "cuda/routes/window.hpp"
+#include "problem/slots.hpp"
+
+namespace baton::cuda {
+namespace {
+
+struct Variant {
+  Tiling tiling;
+  int depth;
+  int runs;  ///< A thread multiplies this many runs of rows by as many of columns,
+  int run;   ///< each this long.
+
+  /// The share of the peak rate that it reaches, on a large f32 product on an H100.
+  double efficiency;
+
+  int threads() const { return tiling.tile_m * tiling.tile_n / (runs * run * runs * run); }
+};
+
+constexpr std::array variants{Variant{{128, 128}, 8, 2, 4, 0.6}, Variant{{64, 64}, 16, 1, 4, 0.4},
+                              Variant{{16, 16}, 32, 1, 2, 0.1}};
+
+constexpr double step_latency = 0.45e-6;
+
+/// Whether neighbours along axis `k` lie closer in memory than those along `line`.
+bool is_k_major(const Problem& problem, const Source& source, int line, int k) {
+  const std::vector<int> inputs = inputs_used_by({&source.value, 1});
+  if (inputs.empty() || problem.inputs[inputs.front()].shape != source.shape) return true;
+  const Dims& strides = problem.inputs[inputs.front()].strides;
+  return strides[line] == 0 || (strides[k] != 0 && std::abs(strides[k]) <= std::abs(strides[line]));
+}
+
+void write_sources(KernelWriter& kernel) {
+  const Problem& problem = kernel.job().problem;
+  if (const auto* conv = problem.as<Conv>()) {
+    kernel.setting("is_image_dilated", is_image_dilated(*conv));
+    kernel.setting("a_is_k_major", is_k_major(problem, conv->image, 2, 3));
+    kernel.setting("b_is_k_major", true);
+    write_source(kernel, "A", conv->image, {1, 1, 1, 1});
+    write_source(kernel, "B", conv->filter, {1, 3});
+    return;
+  }
+  const auto& [a, b] = std::get<Matmul>(problem.kind);
+  const int batch_axes = problem.shape.size() - 2;
+  kernel.setting("a_is_k_major", is_k_major(problem, a, batch_axes, batch_axes + 1));
+  kernel.setting("b_is_k_major", is_k_major(problem, b, batch_axes + 1, batch_axes));
+  write_source(kernel, "A", a, {batch_axes, 1, 1});
+  write_source(kernel, "B", b, {batch_axes, 1, 1});
+}
+
+Kernel plain_kernel(const Job& job, const Variant& variant) {
+  const ProductSize size = product_size(job.problem);
+  KernelWriter kernel{job, "plain"};
+  write_tiling(kernel, variant.tiling, ceil_div(size.k, variant.depth), job.problem.as<Conv>() != nullptr);
+  kernel.setting("depth", variant.depth);
+  kernel.setting("runs", variant.runs);
+  kernel.setting("run", variant.run);
+  kernel.setting("resident", size_of(result_type(job.problem)) == 8 ? 1 : 2);
+  write_sources(kernel);
+  write_outputs(kernel, variant.run);
+  return kernel.finish({variant.tiling.clusters(size), variant.threads()});
+}
+
+double predict(const Gpu& gpu, const Problem& problem, const Variant& variant) {
+  const ProductSize size = product_size(problem);
+  const Tiling& tiling = variant.tiling;
+  const Performance performance = performance_of(gpu);
+  const double peak = size_of(result_type(problem)) == 8 ? performance.product_rate(DType::f64) / 2
+                                                         : performance.product_rate(DType::f32);
+  const auto waves = static_cast<double>(ceil_div(tiling.clusters(size), gpu.multiprocessors));
+  const double step = 2.0 * tiling.tile_m * tiling.tile_n * variant.depth * gpu.multiprocessors / peak;
+  const auto steps = static_cast<double>(ceil_div(size.k, variant.depth * tiling.slices) + 1);
+  return streaming_seconds(gpu, problem) + steps * std::max(waves * step / variant.efficiency, step_latency) +
+         slices_seconds(gpu, size, tiling.slices);
+}
+
+}  // namespace
+
+void offer_plain(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
+  const ProductSize size = product_size(problem);
+  std::vector<Candidate> all;
+  for (Variant variant : variants) {
+    const int64_t blocks = int64_t{gpu.multiprocessors} * 512 / variant.threads();
+    variant.tiling.slices = slices_to_fill(size, variant.tiling, ceil_div(size.k, variant.depth), 8, blocks);
+    all.push_back({.name = "cuda.plain/" + variant.tiling.label(),
+                   .seconds = predict(gpu, problem, variant),
+                   .plan = [variant](const Job& job) {
+                     Plan plan;
+                     add_product(plan, job, variant.tiling.slices,
+                                 [&](const Job& part) { return plain_kernel(part, variant); });
+                     return plan;
+                   }});
+  }
+  keep_best(all, 2);
+  // Where tensor cores take the problem, no other form of this family can win.
+  if (!candidates.all.empty()) return candidates.add(all.front());
+  candidates.add_both_forms(all.front());
+  candidates.add(all.back());
+}
+
+}  // namespace baton::cuda

@@ -1,0 +1,95 @@
+#include "cuda/routes/plan.hpp"
+
+#include <cstring>
+#include <utility>
+
+#include "core/numbers.hpp"
+#include "core/parallel.hpp"
+
+namespace baton::cuda {
+namespace {
+
+/// The most that a kernel's parameters may take on every driver.
+constexpr std::size_t max_argument_bytes = 4096;
+
+class FieldWriter {
+ public:
+  FieldWriter(const Arguments& arguments, std::byte* destination) : arguments_(arguments), destination_(destination) {}
+
+  void operator()(const Place& place) const {
+    const std::byte* const pointer = pointer_to(place);
+    std::memcpy(destination_, static_cast<const void*>(&pointer), sizeof pointer);
+  }
+
+  void operator()(const ScalarField& field) const {
+    const Scalar& scalar = arguments_.scalars[field.slot];
+    if (is_floating(field.dtype)) {
+      store_real(compute_type(field.dtype), destination_, round_to(field.dtype, scalar.real()));
+    } else {
+      store_integer(compute_type(field.dtype), destination_, wrap_to(field.dtype, scalar.integer()));
+    }
+  }
+
+  void operator()(const TensorMapField& field) const {
+    const CUtensorMap map = encode(field.shape, pointer_to(field.place));
+    std::memcpy(destination_, &map, sizeof map);
+  }
+
+ private:
+  std::byte* pointer_to(const Place& place) const {
+    const Address& base = place.operand == Place::workspace ? arguments_.workspace : arguments_.operands[place.operand];
+    return (base + place.offset).pointer();
+  }
+
+  const Arguments& arguments_;
+  std::byte* destination_;
+};
+
+class KernelLauncher final : public Launcher {
+ public:
+  KernelLauncher(Context& context, std::vector<Kernel> kernels)
+      : context_(context), kernels_(std::move(kernels)), functions_(kernels_.size()) {
+    run_in_parallel(static_cast<int>(kernels_.size()), [&](int number) {
+      Kernel& kernel = kernels_[number];
+      if (kernel.arguments.size() > max_argument_bytes) throw Unsupported{"the operands have too many axes"};
+      functions_[number] = context.function(std::exchange(kernel.program, {}));
+    });
+  }
+
+  void launch(const Arguments& arguments, Queue& queue) const override {
+    const Context::Scope scope{context_};
+    std::array<std::byte, max_argument_bytes> bytes;
+    for (std::size_t number = 0; number < kernels_.size(); ++number) {
+      const Kernel& kernel = kernels_[number];
+      std::ranges::copy(kernel.arguments, bytes.begin());
+      for (const Field& field : kernel.fields) std::visit(FieldWriter{arguments, &bytes[field.offset]}, field.value);
+      CudaQueue::of(queue).launch(
+          {functions_[number], kernel.geometry, std::span{bytes}.first(kernel.arguments.size()), kernel.reads_early});
+    }
+  }
+
+ private:
+  Context& context_;
+  std::vector<Kernel> kernels_;
+  std::vector<CUfunction> functions_;
+};
+
+}  // namespace
+
+std::vector<const Program*> Plan::programs() const {
+  std::vector<const Program*> all;
+  all.reserve(kernels.size() + packings.size());
+  for (const Kernel& kernel : kernels) all.push_back(&kernel.program);
+  for (const PackingPlan& packing : packings) all.push_back(&packing.kernel.program);
+  return all;
+}
+
+Prepared prepare(Context& context, const Plan& plan) {
+  Prepared prepared{std::make_shared<KernelLauncher>(context, plan.kernels), plan.workspace_bytes};
+  for (const auto& [input, format, bytes, kernel] : plan.packings) {
+    prepared.packings.push_back({input, format, bytes, std::make_shared<KernelLauncher>(context, std::vector{kernel})});
+  }
+  return prepared;
+}
+
+}  // namespace baton::cuda

@@ -1,0 +1,230 @@
+#include "cuda/routes/product.hpp"
+
+#include "cuda/routes/window.hpp"
+
+namespace baton::cuda {
+namespace {
+
+constexpr double kernel_latency = 1.5e-6;
+
+int64_t batches_of(const Problem& problem) { return problem.as<Conv>() != nullptr ? 1 : product_size(problem).batch; }
+
+bool is_aligned(const Operand& operand, int64_t elements) {
+  return elements * size_of(operand.dtype) % full_alignment == 0;
+}
+
+bool needs_transposing(const Problem& problem, int source) {
+  return problem.as<Matmul>() != nullptr && size_of(sources_of(problem)[source]->dtype()) != 2 &&
+         !matrix_of(problem, source)->is_k_major;
+}
+
+std::optional<std::string> why_not_dtype(const Gpu& gpu, const Problem& problem) {
+  switch (const DType dtype = sources_of(problem).front()->dtype()) {
+    case DType::f16:
+    case DType::bf16:
+    case DType::i8:
+    case DType::u8: return std::nullopt;
+    case DType::f32:
+      if (problem.precision != Precision::f32) return std::nullopt;
+      return "f32 needs a precision that allows tf32";
+    case DType::f8e4m3:
+    case DType::f8e5m2:
+      if (gpu.version >= 89) return std::nullopt;
+      return "fp8 needs compute capability 8.9";
+    default: return formatted("does not take {}", dtype);
+  }
+}
+
+bool has_aligned_pixels(const Problem& problem, const Conv& conv) {
+  const std::optional<int> input = plain_input(conv.image);
+  if (!input) return false;
+  const Operand& image = problem.inputs[*input];
+  return is_vector(image, full_alignment / size_of(image.dtype)) && is_aligned(image, conv.filter.shape.back());
+}
+
+Kernel sum_slices_kernel(const Job& job, Place sums, const Operand& layout, int64_t slices) {
+  constexpr int threads = 128;
+  const Dims& shape = job.problem.shape;
+  const int64_t rows = element_count(shape) / shape.back();
+  const int width = std::min(vector_width(job.problem.outputs.front().operand), 4);
+  KernelWriter kernel{job, "sum_slices"};
+  kernel.setting("threads", threads);
+  kernel.type("Sum", layout.dtype);
+  kernel.pointer("sums", layout.dtype, sums);
+  kernel.size("slices", slices);
+  kernel.size("rows", rows);
+  kernel.size("columns", shape.back());
+  kernel.size("pitch", layout.strides[layout.rank() - 2]);
+  kernel.divisor("vectors_in_row", ceil_div(shape.back(), width));
+  kernel.reaches(reach_of(layout).last);
+  Formulas outputs{kernel, "Outputs", {shape, {shape.size() - 1, 1}, width}};
+  outputs.all_outputs();
+  outputs.finish();
+  return kernel.finish({ceil_div(rows * ceil_div(shape.back(), width), threads), threads});
+}
+
+}  // namespace
+
+std::string Tiling::label() const {
+  std::string text = formatted("{}x{}", tile_m, tile_n);
+  if (cluster_m * cluster_n > 1) text += formatted(",{}x{}", cluster_m, cluster_n);
+  if (parts > 1) text += formatted(",p{}", parts);
+  if (slices > 1) text += formatted(",k{}", slices);
+  return text;
+}
+
+int64_t slices_to_fill(const ProductSize& size, const Tiling& tiling, int64_t steps, int64_t least_steps,
+                       int64_t blocks) {
+  return std::max<int64_t>(std::min(blocks / (tiling.clusters(size) * tiling.cluster_size()), steps / least_steps), 1);
+}
+
+double slices_seconds(const Gpu& gpu, const ProductSize& size, int64_t slices) {
+  if (slices == 1) return 0;
+  const double bytes = static_cast<double>(slices * size.batch * size.m * size.n) * sizeof(float);
+  return kernel_latency + 2 * bytes / performance_of(gpu).bandwidth + static_cast<double>(slices) * 20e-9;
+}
+
+void write_tiling(KernelWriter& kernel, const Tiling& tiling, int64_t steps, bool is_windowed) {
+  const Problem& problem = kernel.job().problem;
+  const ProductSize size = product_size(problem);
+  const auto* conv = problem.as<Conv>();
+  kernel.flag("BATON_CONV", is_windowed);
+  kernel.type("Sum", result_type(problem));
+  kernel.setting("is_conv", conv != nullptr);
+  kernel.setting("tile_m", tiling.tile_m);
+  kernel.setting("tile_n", tiling.tile_n);
+  kernel.size("m", size.m);
+  kernel.size("n", size.n);
+  kernel.size("k", size.k);
+  kernel.size("batches", size.batch);
+  kernel.size("steps", steps);
+  kernel.size("tiles", tiling.clusters(size));
+  kernel.size("clusters_down", tiling.clusters_down(size));
+  kernel.size("clusters_across", tiling.clusters_across(size));
+  kernel.divisor("clusters_in_product", tiling.clusters_down(size) * tiling.clusters_across(size));
+  kernel.divisor("batch_divisor", size.batch);
+  kernel.divisor("shares", tiling.slices * tiling.parts);
+  kernel.reaches(size.n * 128);  // A band of tiles.
+  if (!is_windowed) return;
+  write_window(kernel, conv->window, conv->image.shape, conv->image_dilation);
+  kernel.size("group_channels", conv->filter.shape.back());
+  kernel.divisor("depth", conv->filter.shape.back());
+}
+
+Space output_space(const Problem& problem, int max_width) {
+  const Operand& output = problem.outputs.front().operand;
+  const auto* conv = problem.as<Conv>();
+  const int row_axes = conv != nullptr && output.shape == problem.shape ? 3 : 1;
+  const int width = vector_width(output, conv != nullptr && conv->groups > 1 ? product_size(problem).n : 0);
+  return {output.shape, {output.rank() - row_axes - 1, row_axes, 1}, std::min(width, max_width)};
+}
+
+void write_outputs(KernelWriter& kernel, int max_width) {
+  Formulas outputs{kernel, "Outputs", output_space(kernel.job().problem, max_width)};
+  outputs.all_outputs();
+  outputs.finish();
+}
+
+void add_product(Plan& plan, const Job& job, int64_t slices, const std::function<Kernel(const Job&)>& write) {
+  if (slices == 1) return plan.kernels.push_back(write(job));
+  const int64_t m = product_size(job.problem).m;
+  const int64_t columns = job.problem.shape.back();
+  const int64_t pitch = round_up(columns, 8);
+  const DType dtype = result_type(job.problem);
+  const Operand sums{{{slices * batches_of(job.problem), m, columns}, {m * pitch, pitch, 1}}, dtype};
+
+  Job partial = job;
+  partial.problem.outputs = {{Expr::result(0, dtype), sums}};
+  partial.places.resize(job.problem.inputs.size());
+  partial.places.push_back(plan.reserve(sums.shape[0] * m * pitch * size_of(dtype)));
+  plan.kernels.push_back(write(partial));
+  plan.kernels.push_back(sum_slices_kernel(job, partial.places.back(), sums, slices));
+}
+
+std::optional<Matrix> matrix_of(const Problem& problem, int source) {
+  const std::optional<int> input = plain_input(*sources_of(problem)[source]);
+  if (!input || problem.inputs[*input].alignment < full_alignment) return std::nullopt;
+  const Operand& operand = problem.inputs[*input];
+  if (problem.as<Conv>() != nullptr) {
+    if (merged_stride(operand, 1, 4) != 1 || !is_aligned(operand, operand.strides[0])) return std::nullopt;
+    return Matrix{*input, true, operand.strides[0]};
+  }
+  const int k_axis = operand.rank() - 1 - source;
+  const int line_axis = operand.rank() - 2 + source;
+  for (const int inner : {k_axis, line_axis}) {
+    bool is_matrix = true;
+    for (int axis = 0; axis < operand.rank(); ++axis) {
+      const int64_t stride = operand.strides[axis];
+      is_matrix &= operand.shape[axis] == 1 || (axis == inner ? stride == 1 : is_aligned(operand, stride));
+    }
+    if (is_matrix) return Matrix{*input, inner == k_axis, operand.strides[k_axis + line_axis - inner]};
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> why_not_tensor_cores(const Gpu& gpu, const Problem& problem) {
+  if (std::optional<std::string> reason = why_not_dtype(gpu, problem)) return reason;
+  if (product_size(problem).k == 0) return "needs an inner size";
+  if (const auto* conv = problem.as<Conv>()) {
+    if (is_image_dilated(*conv)) return "needs an image without dilation";
+    if (!has_aligned_pixels(problem, *conv) || !matrix_of(problem, 1)) {
+      return "needs plain channels-last sources, with a multiple of 16 bytes in each group's channels";
+    }
+  } else if (!matrix_of(problem, 0) || !matrix_of(problem, 1)) {
+    return "needs plain sources whose rows are aligned to 16 bytes";
+  }
+  return std::nullopt;
+}
+
+void make_k_major(Plan& plan, Job& job) {
+  for (const int source : {0, 1}) {
+    if (!needs_transposing(job.problem, source)) continue;
+    const int input = matrix_of(job.problem, source)->input;
+    Operand& operand = job.problem.inputs[input];
+    const int rank = operand.rank();
+
+    // What is the same for every batch is copied once.
+    Operand view = operand;
+    for (int axis = 0; axis < rank - 2; ++axis) view.shape[axis] = view.strides[axis] == 0 ? 1 : view.shape[axis];
+    Dims order = identity_axes(rank);
+    if (source == 1) std::swap(order[rank - 2], order[rank - 1]);
+    Dims padded = view.shape;
+    padded[static_cast<int>(order.back())] = round_up(padded[static_cast<int>(order.back())], full_alignment);
+    Operand copy{{view.shape, dense_in_order(padded, order).strides}, view.dtype, full_alignment, view.constant};
+    for (int axis = 0; axis < rank; ++axis) copy.strides[axis] *= copy.shape[axis] == 1 ? 0 : 1;
+
+    rearrange(plan, job, input, view, Expr::read(0, view.dtype), copy);
+    copy.shape = operand.shape;
+    operand = copy;
+  }
+}
+
+double make_k_major_seconds(const Gpu& gpu, const Problem& problem) {
+  double seconds = 0;
+  for (const int source : {0, 1}) {
+    if (!needs_transposing(problem, source)) continue;
+    const Operand& operand = problem.inputs[matrix_of(problem, source)->input];
+    const auto bytes = static_cast<double>(reach_of(operand).last * size_of(operand.dtype));
+    if (!operand.constant) seconds += kernel_latency + 2 * bytes / performance_of(gpu).bandwidth;
+  }
+  return seconds;
+}
+
+std::string write_elements(KernelWriter& kernel) {
+  constexpr std::array<std::string_view, all_dtypes.size()> names{"f64",  "tf32", "f16", "bf16", "e4m3",
+                                                                  "e5m2", "s64",  "s32", "s8",   "u8"};
+  const std::vector<const Source*> sources = sources_of(kernel.job().problem);
+  const bool is_real = is_floating(sources[0]->dtype());
+  kernel.type("ElementA", sources[0]->dtype());
+  kernel.type("ElementB", sources[1]->dtype());
+  kernel.macro("BATON_SUM", is_real ? "\"+f\"" : "\"+r\"");
+  return formatted("{}.{}.{}", is_real ? "f32" : "s32", names[static_cast<int>(sources[0]->dtype())],
+                   names[static_cast<int>(sources[1]->dtype())]);
+}
+
+void keep_best(std::vector<Candidate>& candidates, std::size_t count) {
+  std::ranges::stable_sort(candidates, {}, &Candidate::seconds);
+  candidates.resize(std::min(candidates.size(), count));
+}
+
+}  // namespace baton::cuda

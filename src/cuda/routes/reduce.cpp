@@ -1,0 +1,154 @@
+#include <bit>
+
+#include "cuda/routes/formulas.hpp"
+#include "cuda/routes/own.hpp"
+
+namespace baton::cuda {
+namespace {
+
+constexpr int state_bytes = 16;
+constexpr int warp_size = 32;
+constexpr int max_team = 1024;
+constexpr int max_kept_vectors = 8;
+
+/// How rows are shared out among threads.
+struct Teams {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int width = 1;
+  bool interleaved = false;
+  int threads = 0;
+  int team = 1;
+  int kept_vectors = 0;
+  int64_t slices = 1;
+  int64_t slice_columns = 0;
+
+  int64_t groups() const { return ceil_div(rows, threads / team); }
+};
+
+int power_of_two_for(int64_t count, int most) {
+  return static_cast<int>(std::bit_ceil<std::uint64_t>(std::clamp<int64_t>(count, 1, most)));
+}
+
+/// The input whose layout decides: the first that varies along a row, and along the rows if any does.
+const Operand* leading_input(const Problem& problem, int kept) {
+  const Operand* leading = nullptr;
+  for (const Operand& input : problem.inputs) {
+    if (input.shape != problem.shape || input.strides.back() == 0) continue;
+    if (input.strides[kept - 1] != 0) return &input;
+    if (leading == nullptr) leading = &input;
+  }
+  return leading;
+}
+
+Teams teams_for(const Gpu& gpu, const Problem& problem, const Reduce& reduce) {
+  const int kept = problem.shape.size() - reduce.axes;
+  Teams teams{.rows = element_count(problem.shape.slice(0, kept)),
+              .columns = element_count(problem.shape.slice(kept, problem.shape.size()))};
+  if (const Operand* input = leading_input(problem, kept)) {
+    const int64_t row_stride = std::abs(input->strides[kept - 1]);
+    teams.interleaved = row_stride != 0 && row_stride < std::abs(input->strides.back());
+    teams.width = vector_width(*input, reduce.axes > 1 ? problem.shape.back() : 0);
+  }
+  const int64_t vectors = ceil_div(teams.columns, teams.width);
+
+  // A thread takes several vectors only where there are threads enough to fill the GPU.
+  const bool is_large = teams.rows * vectors > int64_t{gpu.multiprocessors} * 2048;
+  const int64_t wanted = ceil_div(vectors, is_large || teams.interleaved ? 4 : 2);
+  if (teams.interleaved) {
+    const int side_by_side = power_of_two_for(teams.rows, warp_size);
+    teams.team = power_of_two_for(wanted, 512 / side_by_side);
+    teams.threads = std::max(side_by_side * teams.team, 128);
+  } else {
+    teams.team = power_of_two_for(wanted, max_team);
+    teams.threads = std::max(teams.team, 128);
+  }
+
+  // A slice has to outlast the launches that it adds.
+  const int64_t least_slice = int64_t{teams.team} * 16;
+  if (vectors >= 4 * least_slice) {
+    teams.slices = std::clamp<int64_t>(2 * gpu.multiprocessors / teams.groups(), 1, vectors / least_slice);
+  }
+  teams.slice_columns = ceil_div(vectors, teams.slices) * teams.width;
+  const int64_t each = ceil_div(vectors, teams.team);
+  const bool fits_registers = each * std::ssize(problem.inputs) <= max_kept_vectors * (teams.threads > 512 ? 1 : 3);
+  if (teams.slices == 1 && each <= max_kept_vectors && fits_registers) {
+    teams.kept_vectors = power_of_two_for(each, max_kept_vectors);
+  }
+  return teams;
+}
+
+void write_passes(KernelWriter& kernel, const Reduce& reduce) {
+  constexpr std::array states{"Sum", "Max", "Min", "ArgMax"};
+  std::string members;
+  std::string passes;
+  for (std::size_t pass = 0; pass < reduce.reductions.size(); ++pass) {
+    const Reduction& reduction = reduce.reductions[pass];
+    members += formatted(" {} result{};", type_name(reduction.dtype()), pass);
+    passes += formatted(
+        "template <> struct Pass<{0}> {{\n  using State = fold::{1}<{2}>;\n"
+        "  static auto& result(Results& results) {{ return results.result{0}; }}\n"
+        "  static auto terms(const auto&... values) {{ return Elements::terms{0}(values...); }}\n}};\n",
+        pass, states[static_cast<int>(reduction.combine)], type_name(compute_type(reduction.value.dtype())));
+  }
+  kernel.code(formatted("#include \"folds.cuh\"\nstruct Results {{{} }};\ntemplate <int> struct Pass;\n{}", members, passes));
+}
+
+void write_formulas(KernelWriter& kernel, const Reduce& reduce, int width) {
+  const Problem& problem = kernel.job().problem;
+  std::vector<int> full;
+  std::vector<int> folded;
+  for (int number = 0; number < problem.outputs.size(); ++number) {
+    (problem.outputs[number].operand.shape == problem.shape ? full : folded).push_back(number);
+  }
+  const Dims runs{problem.shape.size() - reduce.axes, reduce.axes};
+  Formulas elements{kernel, "Elements", {problem.shape, runs, width}};
+  for (std::size_t pass = 0; pass < reduce.reductions.size(); ++pass) {
+    elements.value(formatted("terms{}", pass), reduce.reductions[pass].value);
+  }
+  elements.outputs(full);
+  elements.finish();
+  Formulas totals{kernel, "Totals", {problem.shape, runs}};
+  totals.outputs(folded);
+  totals.finish();
+  write_passes(kernel, reduce);
+}
+
+Plan plan_reduce(const Job& job) {
+  const auto& reduce = std::get<Reduce>(job.problem.kind);
+  const Teams teams = teams_for(job.gpu, job.problem, reduce);
+  const int reductions = static_cast<int>(reduce.reductions.size());
+  const bool is_sliced = teams.slices > 1;
+
+  Plan plan;
+  const Place states = plan.reserve(is_sliced ? reductions * teams.rows * teams.slices * state_bytes : 0);
+  for (int launch = is_sliced ? 0 : reductions; launch <= reductions; ++launch) {
+    KernelWriter kernel{job, "reduce"};
+    kernel.setting("threads", teams.threads);
+    kernel.setting("team", teams.team);
+    kernel.setting("interleaved", teams.interleaved);
+    kernel.setting("kept_vectors", teams.kept_vectors);
+    kernel.setting("reductions", reductions);
+    kernel.setting("is_sliced", is_sliced);
+    kernel.setting("launch", launch);
+    kernel.size("rows", teams.rows);
+    kernel.size("columns", teams.columns);
+    kernel.size("slices", teams.slices);
+    kernel.size("slice_columns", teams.slice_columns);
+    kernel.pointer("states", DType::u8, states);
+    write_formulas(kernel, reduce, teams.width);
+    plan.kernels.push_back(kernel.finish({.blocks = teams.groups() * teams.slices,
+                                          .threads = teams.threads,
+                                          .shared_bytes = teams.threads * state_bytes}));
+  }
+  return plan;
+}
+
+}  // namespace
+
+void offer_reduce(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
+  candidates.add_both_forms(
+      {.name = "cuda.reduce/teams", .seconds = streaming_seconds(gpu, problem), .plan = plan_reduce});
+}
+
+}  // namespace baton::cuda

@@ -1,0 +1,150 @@
+// The family for images with a few channels, which the other tensor-core kernels can't copy in chunks.
+#include "cuda/routes/product.hpp"
+#include "cuda/routes/window.hpp"
+
+namespace baton::cuda {
+namespace {
+
+constexpr std::string_view family = "cuda.stem";
+constexpr int tile_width = 16;
+constexpr int element_bytes = 2;
+
+// The most of a patch that a thread holds while it is on its way, and the most instructions' steps that are unrolled.
+constexpr int64_t max_values_in_flight = 48;
+constexpr int64_t max_steps = 48;
+
+// Of the tensor cores' rate, counting the padding, on ResNet's first layer at batch 32 on an H100.
+constexpr double efficiency = 0.3;
+
+/// A block's tile and its shared memory: the sums, then the patch, then the filters.
+struct Tiles {
+  int warps = 0;
+  int lines_per_warp = 0;
+  int filters = 0;
+  int64_t channels = 0;  ///< Padded, so that each window starts at a multiple of 16 bytes.
+  int64_t line_elements = 0;
+  int64_t patch_height = 0;
+  int64_t patch_width = 0;
+  int64_t filter_elements = 0;  ///< With 16 bytes more, which spread the filters over the banks.
+
+  int height() const { return warps * lines_per_warp; }
+  int64_t patch_offset() const { return int64_t{height()} * tile_width * (filters + 8) * 4; }
+  int64_t filters_offset() const { return patch_offset() + patch_height * patch_width * channels * element_bytes; }
+  int64_t shared_bytes() const { return filters_offset() + filters * filter_elements * element_bytes; }
+};
+
+Tiles tiles_for(const Conv& conv, int warps, int lines_per_warp) {
+  const Window& window = conv.window;
+  Tiles tiles{warps, lines_per_warp, static_cast<int>(std::min<int64_t>(round_up(conv.filter.shape[0], 16), 64))};
+  tiles.channels = conv.image.shape.back() <= 4 && window.stride[1] % 2 == 0 ? 4 : 8;
+  tiles.line_elements = round_up(window.size[1] * tiles.channels, 16);
+  tiles.patch_height = (tiles.height() - 1) * window.stride[0] + (window.size[0] - 1) * window.dilation[0] + 1;
+  tiles.patch_width = (tile_width - 1) * window.stride[1] + tiles.line_elements / tiles.channels;
+  tiles.filter_elements = window.size[0] * tiles.line_elements + 8;
+  return tiles;
+}
+
+/// Pads the filters with zeros to [filters, filter_elements], as the kernel wants them in shared memory.
+void pad_filters(Plan& plan, Job& job, const Tiles& tiles) {
+  const int input = *plain_input(std::get<Conv>(job.problem.kind).filter);
+  const Operand& filter = job.problem.inputs[input];
+  const auto remainder = [](const Expr& x, int64_t y) { return call(Op::remainder, {x, constant_like(x, y)}); };
+  const Expr in_line = remainder(Expr::index(1), tiles.line_elements);
+  const Expr value = Expr::load(0, filter.dtype,
+                                {Expr::index(0), Expr::index(1) / tiles.line_elements, in_line / tiles.channels,
+                                 remainder(in_line, tiles.channels)});
+  const Dims shape{round_up(filter.shape[0], tiles.filters), tiles.filter_elements};
+  rearrange(plan, job, input, filter, value, {row_major(shape), filter.dtype});
+}
+
+Plan plan_stem(Job job, const Tiles& tiles) {
+  Plan plan;
+  pad_filters(plan, job, tiles);
+  const Problem& problem = job.problem;
+  const auto& conv = std::get<Conv>(problem.kind);
+  const int filter = *plain_input(conv.filter);
+  const int64_t down = ceil_div(problem.shape[1], tiles.height());
+  const int64_t across = ceil_div(problem.shape[2], tile_width);
+  const int64_t count = problem.shape[0] * down * across;
+  const int64_t groups = ceil_div(problem.shape[3], tiles.filters);
+  const int64_t resident = std::clamp<int64_t>(job.gpu.shared_bytes / tiles.shared_bytes(), 1, 12 / tiles.warps);
+  const int64_t walkers = std::clamp<int64_t>(resident * job.gpu.multiprocessors / groups, 1, count);
+
+  KernelWriter kernel{job, "stem"};
+  kernel.macro("BATON_MMA", formatted("\"mma.sync.aligned.m16n8k16.row.col.{}.f32\"", write_elements(kernel)));
+  kernel.type("Element", conv.image.dtype());
+  kernel.type("Sum", DType::f32);
+  kernel.setting("filter_is_constant", problem.inputs[filter].constant);
+  for (const auto& [name, value] : std::to_array<std::pair<const char*, int64_t>>({
+           {"warps", tiles.warps},
+           {"lines_per_warp", tiles.lines_per_warp},
+           {"filters", tiles.filters},
+           {"channels", conv.image.shape.back()},
+           {"padded_channels", tiles.channels},
+           {"patch_height", tiles.patch_height},
+           {"patch_width", tiles.patch_width},
+           {"filter_elements", tiles.filter_elements},
+           {"patch_offset", tiles.patch_offset()},
+           {"filters_offset", tiles.filters_offset()},
+           {"taps_y", conv.window.size[0]},
+           {"taps_x", conv.window.size[1]},
+           {"stride_y", conv.window.stride[0]},
+           {"stride_x", conv.window.stride[1]},
+           {"dilation_y", conv.window.dilation[0]},
+       })) {
+    kernel.setting(name, value);
+  }
+  kernel.pointer("filters", conv.image.dtype(), job.places[filter]);
+  kernel.size("n", problem.shape[3]);
+  kernel.size("lines", problem.shape[1]);
+  kernel.size("line_pixels", problem.shape[2]);
+  kernel.size("tiles", count);
+  kernel.size("walkers", walkers);
+  kernel.divisor("tiles_down", down);
+  kernel.divisor("tiles_across", across);
+  kernel.divisor("filter_groups", groups);
+  write_window(kernel, conv.window, conv.image.shape);
+  write_source(kernel, "Image", conv.image, {1, 1, 1, 1});
+  Formulas outputs{kernel, "Outputs", {problem.shape, {3, 1}, output_space(problem, 8).width}};
+  outputs.all_outputs();
+  outputs.finish();
+  plan.kernels.push_back(
+      kernel.finish({.blocks = walkers * groups, .threads = tiles.warps * 32, .shared_bytes = tiles.shared_bytes()},
+                    problem.inputs[filter].constant));
+  return plan;
+}
+
+bool fits(const Gpu& gpu, const Conv& conv, const Tiles& tiles) {
+  return tiles.filter_elements / 16 <= max_steps && tiles.patch_height < 256 && tiles.patch_width < 256 &&
+         tiles.shared_bytes() <= gpu.shared_bytes &&
+         ceil_div(tiles.patch_height * tiles.patch_width, tiles.warps * 32) * conv.image.shape.back() <=
+             max_values_in_flight;
+}
+
+}  // namespace
+
+void offer_stem(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
+  const auto& conv = std::get<Conv>(problem.kind);
+  const int64_t channels = conv.image.shape.back();
+  if (gpu.version < 80) return candidates.refuse(family, "needs compute capability 8.0");
+  if (!is_16_bit(conv.image.dtype())) return candidates.refuse(family, "needs f16 or bf16 inputs");
+  if (channels < 1 || channels > 8 || conv.groups > 1) return candidates.refuse(family, "needs 1 to 8 channels in all");
+  if (is_image_dilated(conv) || conv.window.dilation[1] > 1) return candidates.refuse(family, "needs dense lines");
+  if (!plain_input(conv.filter)) return candidates.refuse(family, "needs a plain filter");
+
+  const ProductSize size = product_size(problem);
+  const std::size_t before = candidates.all.size();
+  for (const auto& [warps, lines_per_warp] : {std::pair{4, 2}, {4, 1}}) {
+    const Tiles tiles = tiles_for(conv, warps, lines_per_warp);
+    if (!fits(gpu, conv, tiles)) continue;
+    const double operations = 2.0 * static_cast<double>(size.m * round_up(size.n, 16) * tiles.filter_elements);
+    const double rate = performance_of(gpu).product_rate(DType::f16) * efficiency * (lines_per_warp + 2) / 4;
+    candidates.add_both_forms({.name = formatted("{}/{}x{}", family, tiles.height(), tile_width),
+                               .seconds = streaming_seconds(gpu, problem) + operations / rate + 0.5e-6 * lines_per_warp,
+                               .tensor_cores = true,
+                               .plan = [tiles](Job job) { return plan_stem(std::move(job), tiles); }});
+  }
+  if (candidates.all.size() == before) candidates.refuse(family, "the window or its stride is too large");
+}
+
+}  // namespace baton::cuda

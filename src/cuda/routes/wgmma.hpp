@@ -1,0 +1,70 @@
+// The warpgroup family, for Hopper: its variants, which wgmma_variants.cpp picks and wgmma.cpp writes.
+#pragma once
+
+#include <numeric>
+
+#include "cuda/routes/product.hpp"
+
+namespace baton::cuda::wgmma {
+
+/// What matters of a problem when variants are picked.
+struct Work {
+  ProductSize size;
+  int64_t steps = 0;
+  bool is_windowed = false;  ///< A Conv that is not simply a product of its pixels by its filters.
+  bool is_fp8 = false;
+  bool is_integer = false;
+  bool a_is_k_major = true;  ///< As the kernel will find it.
+  bool b_is_k_major = true;
+
+  int output_bytes = 0;
+  bool takes_boxes = false;         ///< There is one output, and its columns are neighbours.
+  bool stores_boxes = false;        ///< The accelerator can address it, too.
+  std::optional<int> boxed_input;   ///< An input that it can bring into the output's boxes.
+  double epilogue_instructions = 0;  ///< For each element, roughly.
+  double streaming_seconds = 0;
+};
+
+Work work_of(const Gpu& gpu, const Problem& problem);
+
+struct Variant {
+  Tiling tiling;
+  int consumers = 1;
+  bool takes_turns = false;
+  int loaded_rows = 0;  ///< Of the tile's, where the product has fewer.
+  int stages = 0;
+
+  /// With boxes, a block walks over many tiles. Each warp has this many in shared memory. 0 means the other writer.
+  int box_slots = 0;
+  int box_columns = 0;
+
+  std::string label() const;
+  int sums_per_thread() const { return tiling.tile_m * tiling.tile_n / 128 / (takes_turns ? 1 : consumers); }
+  int boxes_per_warp() const { return sums_per_thread() * 2 / box_columns; }
+  int64_t stage_bytes() const { return int64_t{loaded_rows + tiling.tile_n} * step_bytes; }
+};
+
+/// A block's shared memory: the stages, then the writer's, then the barriers.
+struct SharedLayout {
+  int64_t writer_offset = 0;
+  int64_t barriers_offset = 0;
+  int64_t bytes = 0;
+};
+
+SharedLayout layout_of(const Work& work, const Variant& variant);
+
+/// How many blocks a multiprocessor holds, as far as 2.
+int resident_blocks(const Gpu& gpu, const Work& work, const Variant& variant);
+
+/// An operand that lies across k is held in blocks of this many lines: the widest that its panel divides into.
+inline int block_lines(int lines) { return std::gcd(lines, 64); }
+
+struct Choice {
+  Variant variant;
+  double seconds = 0;
+};
+
+/// The few that are worth a trial, best first. General forms come from a short list, so that new sizes find them ready.
+std::vector<Choice> choose(const Gpu& gpu, const Work& work, Form form);
+
+}  // namespace baton::cuda::wgmma

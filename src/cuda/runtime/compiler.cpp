@@ -1,0 +1,130 @@
+#include "cuda/runtime/compiler.hpp"
+
+#include <cuda.h>
+
+#include <memory>
+#include <vector>
+
+#include "core/environment.hpp"
+#include "core/hash.hpp"
+#include "core/log.hpp"
+#include "core/store.hpp"
+
+namespace baton::cuda {
+namespace {
+
+struct EmbeddedFile {
+  const char* name;
+  const char* text;
+};
+
+constexpr EmbeddedFile kernel_files[] = {
+#include "cuda_kernels.inc"
+};
+
+constexpr std::string_view store_section = "kernels";
+
+std::vector<std::string> options_for(const Program& program) {
+  // Contraction is off so that an Expr has one value wherever it is evaluated: softmax subtracts the maximum of
+  // values that it computes twice. Kernels call `fma` where they mean it.
+  std::vector<std::string> options{"--gpu-architecture=" + program.target, "--std=c++20", "--fmad=false",
+                                   "--device-as-default-execution-space", "--ptxas-options=--verbose"};
+
+  // NVRTC's own cache starts the driver, after which the process could not fork.
+  int major = 0;
+  int minor = 0;
+  Library<Nvrtc>::get().nvrtcVersion(&major, &minor);
+  if (std::pair{major, minor} >= std::pair{12, 9}) options.emplace_back("--no-cache");
+  if (const auto extra = environment("BATON_EXPERIMENT")) options.push_back("-D" + *extra);  // EXPERIMENT
+  return options;
+}
+
+std::string store_key(const Program& program) {
+  return formatted("{} {} {} {}\n{}", Library<Nvrtc>::status().detail, joined(options_for(program), " "),
+                   kernels_digest(), program.name, program.generated);
+}
+
+template <class Size, class Read>
+std::string read_text(nvrtcProgram handle, const Size& get_size, const Read& read) {
+  std::size_t size = 0;
+  get_size(handle, &size);
+  std::string text(size, '\0');
+  read(handle, text.data());
+  return text;
+}
+
+}  // namespace
+
+std::string Nvrtc::file() { return formatted("libnvrtc.so.{}", CUDA_VERSION / 1000); }
+
+SharedLibrary Nvrtc::open() {
+  // NVRTC opens its builtins by their bare name, which fails off the loader's path unless they are already open.
+  const Nvrtc api{open_library(file())};
+  const std::string builtins = "libnvrtc-builtins.so." + api.version();
+  if (library_size(builtins)) open_library(builtins);
+  return api.library;
+}
+
+std::string Nvrtc::version() const {
+  int major = 0;
+  int minor = 0;
+  nvrtcVersion.unchecked(&major, &minor);
+  return formatted("{}.{}", major, minor);
+}
+
+void Nvrtc::check(nvrtcResult status, const char* function) {
+  if (status == NVRTC_SUCCESS) return;
+  fail<DeviceError>("{}: {}", function, Library<Nvrtc>::get().nvrtcGetErrorString.unchecked(status));
+}
+
+Binary compile(const Program& program) {
+  log_message(LogLevel::debug, "compiling {} for {}", program.name, program.target);
+  const Nvrtc& nvrtc = Library<Nvrtc>::get();
+  std::vector<const char*> names{"generated.cuh"};
+  std::vector<const char*> texts{program.generated.c_str()};
+  for (const EmbeddedFile& file : kernel_files) {
+    names.push_back(file.name);
+    texts.push_back(file.text);
+  }
+  const std::string source = formatted("#include \"{}.cu\"\n", program.name);
+  nvrtcProgram handle = nullptr;
+  nvrtc.nvrtcCreateProgram(&handle, source.c_str(), "kernel", static_cast<int>(names.size()), texts.data(),
+                           names.data());
+  const std::unique_ptr<nvrtcProgram, decltype(&nvrtcDestroyProgram)> owner{&handle,
+                                                                            nvrtc.nvrtcDestroyProgram.unchecked};
+
+  const std::vector<std::string> options = options_for(program);
+  std::vector<const char*> flags(options.size());
+  std::ranges::transform(options, flags.begin(), &std::string::c_str);
+  const nvrtcResult status = nvrtc.nvrtcCompileProgram.unchecked(handle, static_cast<int>(flags.size()), flags.data());
+  std::string log = read_text(handle, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog);
+  std::erase(log, '\0');
+  if (status != NVRTC_SUCCESS) {
+    fail<DeviceError>("NVRTC {} could not compile {} for {}:\n{}", nvrtc.version(), program.name, program.target, log);
+  }
+  return {read_text(handle, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN), std::move(log)};
+}
+
+std::string cubin_of(const Program& program) {
+  const Store store = Store::from_environment();
+  const std::string key = store_key(program);
+  if (std::optional<std::string> cubin = store.get(store_section, key)) return std::move(*cubin);
+  Binary binary = compile(program);
+  store.put(store_section, key, binary.cubin);
+  return std::move(binary.cubin);
+}
+
+bool is_in_store(const Program& program) {
+  return Store::from_environment().get(store_section, store_key(program)).has_value();
+}
+
+const std::string& kernels_digest() {
+  static const std::string value = [] {
+    std::string all;
+    for (const EmbeddedFile& file : kernel_files) all += digest(file.text);
+    return digest(all);
+  }();
+  return value;
+}
+
+}  // namespace baton::cuda

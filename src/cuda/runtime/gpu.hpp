@@ -1,0 +1,32 @@
+// A GPU as a value: all that routes need to know in order to offer and to write kernels.
+#pragma once
+
+#include "backend/backend.hpp"
+
+namespace baton::cuda {
+
+struct Gpu {
+  std::string name;
+  int version = 0;  ///< 90 for compute capability 9.0.
+  int multiprocessors = 0;
+  double clock_rate = 0;        ///< The highest, in cycles a second.
+  double memory_bandwidth = 0;  ///< The bus's, in bytes a second.
+  int64_t memory_bytes = 0;
+  int64_t cache_bytes = 0;
+  int64_t shared_bytes = 0;  ///< The most that one block may ask for.
+  bool integrated = false;
+
+  bool has_dependent_launch() const { return version >= 90; }
+
+  /// What the compiler calls it, as "sm_90a".
+  std::string target() const;
+};
+
+inline constexpr int oldest_version = 75;
+
+/// All but the vendor libraries' flags.
+Capabilities capabilities_of(const Gpu& gpu);
+
+Performance performance_of(const Gpu& gpu);
+
+}  // namespace baton::cuda

@@ -1,0 +1,89 @@
+// How NVIDIA's libraries are found, opened when first needed, and called.
+#pragma once
+
+#include <atomic>
+#include <optional>
+#include <string>
+
+#include "backend/backend.hpp"
+#include "backend/shared_library.hpp"
+#include "baton/error.hpp"
+
+namespace baton::cuda {
+
+/// Tries the loader's path, and then the folders beside the headers that this was built with. Throws DeviceError.
+SharedLibrary open_library(const std::string& file);
+
+/// The size of the file that `open_library` is likely to open, or nothing if none is seen. It tells one release from
+/// another at the cost of a few `stat`s, where opening cuBLASLt or cuDNN takes tenths of a second.
+std::optional<int64_t> library_size(const std::string& file);
+
+/// One of `Api`'s functions. Calling it passes the status to `Api::check`, which throws.
+template <class Api, class Pointer>
+class Checked {
+ public:
+  Checked(const SharedLibrary& library, const char* name) : name_(name) { library.bind(unchecked, name); }
+
+  template <class... Values>
+  void operator()(Values... values) const {
+    Api::check(unchecked(values...), name_);
+  }
+
+  Pointer unchecked = nullptr;
+
+ private:
+  const char* name_;
+};
+
+// Declares a member of an Api. NVIDIA's headers add version suffixes with macros, hence the two steps to the name.
+#define BATON_TEXT_OF(name) #name
+#define BATON_FUNCTION(Api, name) \
+  Checked<Api, decltype(&::name)> name { library, BATON_TEXT_OF(name) }
+
+/// The process's one attempt to open a library. An `Api` has a `name`, a `file()`, an `open()` and a `version()`.
+template <class Api>
+class Library {
+ public:
+  /// Throws DeviceError if it does not load.
+  static const Api& get() {
+    if (attempt().api == nullptr) throw DeviceError{attempt().status.detail};
+    return *attempt().api;
+  }
+
+  static const LibraryStatus& status() { return attempt().status; }
+  static bool was_tried() { return tried_; }
+
+  /// Why it can't be used, as far as that is known without opening a library that is there.
+  static std::optional<std::string> why_missing() {
+    static const bool is_seen = library_size(Api::file()).has_value();
+    if ((is_seen && !was_tried()) || status().loaded) return std::nullopt;
+    return status().detail;
+  }
+
+ private:
+  struct Attempt {
+    Attempt() {
+      try {
+        api = new Api{Api::open()};
+        status = {Api::name, true, api->version()};
+      } catch (const Error& error) {
+        api = nullptr;
+        status = {Api::name, false, error.what()};
+      }
+      tried_ = true;
+    }
+
+    const Api* api = nullptr;
+    LibraryStatus status;
+  };
+
+  // Never destroyed, so that static objects may still free what they hold at exit.
+  static const Attempt& attempt() {
+    static const Attempt& only = *new Attempt;
+    return only;
+  }
+
+  static inline std::atomic<bool> tried_{false};  // NOLINT(readability-identifier-naming)
+};
+
+}  // namespace baton::cuda

@@ -1,0 +1,13 @@
+// Device, managed, pinned and registered memory.
+#pragma once
+
+#include "cuda/runtime/context.hpp"
+
+namespace baton::cuda {
+
+std::unique_ptr<Memory> allocate(Context& context, int64_t bytes, StorageMode mode);
+
+/// The range may lie within one that is already registered, by Baton or by the caller.
+std::unique_ptr<Memory> register_host(Context& context, void* data, int64_t bytes);
+
+}  // namespace baton::cuda

@@ -1,0 +1,144 @@
+#include "cuda/runtime/queue.hpp"
+
+namespace baton::cuda {
+namespace {
+
+class CudaEvent final : public Event {
+ public:
+  CudaEvent(Context& context, Timing timing) : context_(context) {
+    CUevent event = nullptr;
+    driver().cuEventCreate(&event, timing == Timing::on ? CU_EVENT_DEFAULT : CU_EVENT_DISABLE_TIMING);
+    event_ = own<&Driver::cuEventDestroy>(context, event);
+  }
+
+  static CUevent handle_of(const Event& event) { return static_cast<const CudaEvent&>(event).event_.get(); }
+
+  bool is_done() const override {
+    const Context::Scope scope{context_};
+    const CUresult status = driver().cuEventQuery.unchecked(event_.get());
+    if (status == CUDA_ERROR_NOT_READY) return false;
+    Driver::check(status, "cuEventQuery");
+    return true;
+  }
+
+  void wait() const override {
+    const Context::Scope scope{context_};
+    driver().cuEventSynchronize(event_.get());
+  }
+
+  double seconds_since(const Event& earlier) const override {
+    const Context::Scope scope{context_};
+    float milliseconds = 0;
+    driver().cuEventElapsedTime(&milliseconds, handle_of(earlier), event_.get());
+    return milliseconds * 1e-3;
+  }
+
+ private:
+  Context& context_;
+  Owned<CUevent> event_;
+};
+
+void call_once_and_free(CUstream /*stream*/, CUresult /*status*/, void* callback) {
+  const std::unique_ptr<std::function<void()>> owned{static_cast<std::function<void()>*>(callback)};
+  (*owned)();
+}
+
+}  // namespace
+
+CUlaunchAttribute cluster_attribute(const Geometry& geometry) {
+  CUlaunchAttribute attribute{.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION};
+  attribute.value.clusterDim = {static_cast<unsigned>(geometry.cluster), 1, 1};
+  return attribute;
+}
+
+CudaQueue::CudaQueue(Context& context) : context_(context) {
+  const Context::Scope scope{context};
+  driver().cuStreamCreate(&stream_, CU_STREAM_NON_BLOCKING);
+  owned_ = own<&Driver::cuStreamDestroy>(context, stream_);
+}
+
+// Outside a replay, the kernel before may be the one that writes a constant. One that reads early must not overlap it.
+void CudaQueue::launch(const KernelCall& call) {
+  const Context::Scope scope{context_};
+  std::array<CUlaunchAttribute, 2> attributes{};
+  unsigned count = 0;
+  if (call.geometry.cluster > 1) attributes[count++] = cluster_attribute(call.geometry);
+  if (context_.gpu().has_dependent_launch() && !call.reads_early) {
+    attributes[count].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    attributes[count++].value.programmaticStreamSerializationAllowed = 1;
+  }
+  const CUlaunchConfig config{.gridDimX = static_cast<unsigned>(call.geometry.blocks),
+                              .gridDimY = 1,
+                              .gridDimZ = 1,
+                              .blockDimX = static_cast<unsigned>(call.geometry.threads),
+                              .blockDimY = 1,
+                              .blockDimZ = 1,
+                              .sharedMemBytes = static_cast<unsigned>(call.geometry.shared_bytes),
+                              .hStream = stream_,
+                              .attrs = attributes.data(),
+                              .numAttrs = count};
+  void* arguments = const_cast<std::byte*>(call.arguments.data());
+  driver().cuLaunchKernelEx(&config, call.function, &arguments, nullptr);
+}
+
+void CudaQueue::submit(const StreamWork& work) {
+  const Context::Scope scope{context_};
+  work(stream_);
+}
+
+void CudaQueue::copy(Address destination, Address source, int64_t bytes) {
+  if (bytes == 0) return;
+  submit([=](CUstream stream) {
+    driver().cuMemcpyDtoDAsync(device_pointer(destination), device_pointer(source), bytes, stream);
+  });
+}
+
+void CudaQueue::fill(Address destination, std::uint8_t byte, int64_t bytes) {
+  if (bytes == 0) return;
+  submit([=](CUstream stream) { driver().cuMemsetD8Async(device_pointer(destination), byte, bytes, stream); });
+}
+
+void CudaQueue::upload(Address destination, const void* source, int64_t bytes) {
+  if (bytes == 0) return;
+  submit([=](CUstream stream) { driver().cuMemcpyHtoDAsync(device_pointer(destination), source, bytes, stream); });
+}
+
+void CudaQueue::download(void* destination, Address source, int64_t bytes) {
+  if (bytes == 0) return;
+  submit([=](CUstream stream) { driver().cuMemcpyDtoHAsync(destination, device_pointer(source), bytes, stream); });
+}
+
+std::shared_ptr<const Event> CudaQueue::record(Timing timing) {
+  const Context::Scope scope{context_};
+  auto event = std::make_shared<const CudaEvent>(context_, timing);
+  driver().cuEventRecord(CudaEvent::handle_of(*event), stream_);
+  return event;
+}
+
+void CudaQueue::wait_for(const Event& event) {
+  const Context::Scope scope{context_};
+  driver().cuStreamWaitEvent(stream_, CudaEvent::handle_of(event), CU_EVENT_WAIT_DEFAULT);
+}
+
+// Unlike a host function, a stream callback also runs after the device has failed, so nobody waits for ever.
+void CudaQueue::on_completion(std::function<void()> callback) {
+  if (is_capturing()) throw Unsupported{"a stream that is being captured can't take a completion callback"};
+  const Context::Scope scope{context_};
+  auto owned = std::make_unique<std::function<void()>>(std::move(callback));
+  driver().cuStreamAddCallback(stream_, call_once_and_free, owned.get(), 0);
+  std::ignore = owned.release();
+}
+
+void CudaQueue::synchronize() {
+  const Context::Scope scope{context_};
+  driver().cuStreamSynchronize(stream_);
+}
+
+bool CudaQueue::is_capturing() const {
+  const Context::Scope scope{context_};
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  driver().cuStreamIsCapturing(stream_, &status);
+  return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+}  // namespace baton::cuda

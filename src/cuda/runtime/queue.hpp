@@ -1,0 +1,61 @@
+// Queues over CUDA streams, and the two ways in which a launcher puts work on one.
+#pragma once
+
+#include "cuda/runtime/context.hpp"
+
+namespace baton::cuda {
+
+struct Geometry {
+  int64_t blocks = 1;
+  int threads = 0;
+  int cluster = 1;  ///< Blocks in each cluster.
+  int64_t shared_bytes = 0;
+};
+
+/// A launch of one of Baton's own kernels. Each takes one struct, and waits for the kernel before it by itself.
+struct KernelCall {
+  CUfunction function = nullptr;
+  Geometry geometry;
+  std::span<const std::byte> arguments;
+  bool reads_early = false;  ///< It reads constants before it waits.
+};
+
+/// Anything else: a copy, a fill or a vendor library's call. It runs with the context current.
+using StreamWork = std::function<void(CUstream)>;
+
+class CudaQueue : public Queue {
+ public:
+  /// Over a new stream, or over the caller's.
+  explicit CudaQueue(Context& context);
+  CudaQueue(Context& context, CUstream stream) : context_(context), stream_(stream) {}
+
+  /// Every queue that a launcher of this back end is given is one of these.
+  static CudaQueue& of(Queue& queue) { return static_cast<CudaQueue&>(queue); }
+
+  virtual void launch(const KernelCall& call);
+  virtual void submit(const StreamWork& work);
+
+  void copy(Address destination, Address source, int64_t bytes) override;
+  void fill(Address destination, std::uint8_t byte, int64_t bytes) override;
+  void upload(Address destination, const void* source, int64_t bytes) override;
+  void download(void* destination, Address source, int64_t bytes) override;
+  std::shared_ptr<const Event> record(Timing timing) override;
+  void wait_for(const Event& event) override;
+  void on_completion(std::function<void()> callback) override;
+  void synchronize() override;
+  bool is_capturing() const override;
+  void* native() const override { return stream_; }
+
+  Context& context() const { return context_; }
+  CUstream stream() const { return stream_; }
+
+ private:
+  Context& context_;
+  CUstream stream_ = nullptr;
+  Owned<CUstream> owned_;
+};
+
+/// The launch attribute that gives a kernel its clusters.
+CUlaunchAttribute cluster_attribute(const Geometry& geometry);
+
+}  // namespace baton::cuda

@@ -1,0 +1,65 @@
+#include "cuda/tile_cases.hpp"
+
+#include "core/text.hpp"
+
+namespace baton::cuda {
+namespace {
+
+using namespace cases;
+using enum DType;
+using lower::Conv2d;
+using lower::Product;
+
+Case product(DType dtype, int64_t m, int64_t n, int64_t k, bool transpose_a = false, bool transpose_b = true) {
+  const Product op{.transpose_a = transpose_a, .transpose_b = transpose_b, .precision = Precision::tf32};
+  return of(formatted("{}{}", transpose_a ? 'T' : 'N', transpose_b ? 'T' : 'N'), op,
+            {dense(dtype, transpose_a ? Dims{k, m} : Dims{m, k}), dense(dtype, transpose_b ? Dims{n, k} : Dims{k, n})});
+}
+
+Case linear(DType dtype, int64_t m, int64_t n, int64_t k) {
+  return of("layer", Product{.transpose_b = true, .has_bias = true},
+            {dense(dtype, {m, k}), constant(dense(dtype, {n, k})), constant(dense(dtype, {n}))});
+}
+
+Case layer(DType dtype, const Dims& image, const Dims& filter, const Conv2d& op) {
+  return of(formatted("filter {}", filter), op,
+            {channels_last(dtype, image), constant(channels_last(dtype, filter)), constant(dense(dtype, {filter[0]}))});
+}
+
+void add_products(std::vector<Case>& all) {
+  all.push_back(product(bf16, 2200, 2104, 136));
+  all.push_back(product(f16, 2056, 2184, 72, true, false));
+  all.push_back(product(f16, 520, 488, 456, false, false));
+  all.push_back(product(bf16, 1500, 2051, 67));
+  all.push_back(product(bf16, 128, 136, 16392));
+  all.push_back(with_epilogue(linear(bf16, 2304, 2120, 72), "gelu", true));
+  all.push_back(with_epilogue(linear(f16, 128, 384, 1536), "relu", true));
+  all.push_back(linear(f16, 5, 2056, 2056));
+  all.push_back(of("two batch axes", Product{.transpose_b = true},
+                   {strided(f16, {5, 12, 200, 64}, {153600, 64, 768, 1}), dense(f16, {12, 136, 64})}));
+  for (const DType dtype : {f32, f8e4m3, i8}) {
+    all.push_back(product(dtype, 1700, 1712, 144));
+    all.push_back(product(dtype, 144, 208, 1040, true, false));
+  }
+}
+
+void add_convolutions(std::vector<Case>& all) {
+  all.push_back(with_epilogue(layer(f16, {6, 64, 56, 56}, {64, 64, 3, 3}, {.padding = 1}), "relu", true));
+  all.push_back(with_epilogue(layer(bf16, {7, 64, 56, 56}, {136, 64, 1, 1}, {}), "relu", true));
+  all.push_back(layer(f16, {1, 512, 7, 7}, {512, 512, 3, 3}, {.padding = 1}));
+  all.push_back(layer(f16, {3, 136, 29, 27}, {144, 136, 3, 2}, {.stride = {2, 3}, .padding = {0, 2, 1, 3}}));
+  all.push_back(layer(f32, {2, 40, 20, 20}, {48, 40, 3, 3}, {.padding = 1, .precision = Precision::tf32}));
+  all.push_back(with_nans(layer(f16, {5, 3, 224, 200}, {72, 3, 7, 7}, {.stride = 2, .padding = 3}), 9001));
+  all.push_back(layer(bf16, {2, 1, 30, 33}, {20, 1, 3, 3}, {.padding = 1}));
+}
+
+}  // namespace
+
+std::vector<Case> tile_cases() {
+  std::vector<Case> all;
+  add_products(all);
+  add_convolutions(all);
+  return all;
+}
+
+}  // namespace baton::cuda
