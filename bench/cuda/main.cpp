@@ -76,7 +76,8 @@ void prepare_all(std::vector<std::vector<Entrant>>& fields) {
       if (!all[number]->route.vendor) throw;
     }
   });
-  for (std::vector<Entrant>& field : fields) std::erase_if(field, [](const Entrant& one) { return !one.prepared.launcher; });
+  for (std::vector<Entrant>& field : fields)
+    std::erase_if(field, [](const Entrant& one) { return !one.prepared.launcher; });
 }
 
 /// The entrants are sorted by their trials.
@@ -128,7 +129,8 @@ nlohmann::json race(Arena& arena, const Workload& workload, std::vector<Entrant>
                      {"listed", workload.is_listed},
                      {"floor", floor_seconds(workload.problem, arena.backend().description().performance)},
                      {"trials", trials}};
-  for (const auto& [role, entrant] : finalists) row[role] = {{"route", entrant->route.name}, {"seconds", entrant->median()}};
+  for (const auto& [role, entrant] : finalists)
+    row[role] = {{"route", entrant->route.name}, {"seconds", entrant->median()}};
   return row;
 }
 

@@ -62,7 +62,9 @@ class Builder {
     const auto cube = [&](auto... range) { return Sizes{between(range...), between(range...), between(range...)}; };
     if (group == "skinny") return {between(1, 128), between(2048, 16384, 64), between(2048, 16384, 64)};
     while (true) {
-      const Sizes sizes = group == "small" ? cube(64, 1536, 8) : group == "large" ? cube(1024, 8192, 64) : cube(1000, 5000);
+      const Sizes sizes = group == "small"   ? cube(64, 1536, 8)
+                          : group == "large" ? cube(1024, 8192, 64)
+                                             : cube(1000, 5000);
       const double operations = 2.0 * static_cast<double>(sizes[0] * sizes[1] * sizes[2]);
       const bool is_odd = (sizes[1] | sizes[2]) % 2 == 1;
       if (group == "small" ? operations < 2.5e9 : group == "large" ? operations > 15e9 : is_odd) return sizes;
@@ -71,11 +73,16 @@ class Builder {
 
   /// A layer of the same sort and at about the same depth of a network.
   Layer draw(const Layer& like) {
-    const auto near = [&](int64_t value, int64_t step) { return round_up(between(value * 2 / 3, value * 3 / 2), step); };
+    const auto near = [&](int64_t value, int64_t step) {
+      return round_up(between(value * 2 / 3, value * 3 / 2), step);
+    };
     const bool is_stem = like.channels < 8;
-    return {like.batch,  near(like.size, 1),
-            is_stem ? like.channels : near(like.channels, 32), near(like.filters, 32),
-            like.window, is_stem || between(0, 3) == 0 ? 2 : 1};
+    return {like.batch,
+            near(like.size, 1),
+            is_stem ? like.channels : near(like.channels, 32),
+            near(like.filters, 32),
+            like.window,
+            is_stem || between(0, 3) == 0 ? 2 : 1};
   }
 
   Operand weights(Operand operand) const {
@@ -100,8 +107,8 @@ class Builder {
       Case test_case = product(dtype, sizes);
       // Baton would align constant weights once, and the peer gets no such copy.
       if (group == "unaligned") test_case.problem.inputs[1].constant = false;
-      add(group == "large" ? formatted("large {}", dtype == f32 ? "tf32" : to_string(dtype)) : group, joined(sizes, "x"),
-          is_listed, test_case);
+      add(group == "large" ? formatted("large {}", dtype == f32 ? "tf32" : to_string(dtype)) : group,
+          joined(sizes, "x"), is_listed, test_case);
     }
   }
 

@@ -54,10 +54,10 @@ struct Barrier {
 
   /// Waits for the end of the latest phase with this parity. At first, a phase of parity 1 has just ended.
   void await(u32 parity) const {
-    asm volatile("{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again; }" ::"r"(
-                     address),
-                 "r"(parity)
-                 : "memory");
+    asm volatile(
+        "{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again; }" ::"r"(address),
+        "r"(parity)
+        : "memory");
   }
 };
 
@@ -121,11 +121,12 @@ void load_pixels(u32 destination, Barrier barrier, const TensorMap& map, Box box
 inline void publish_shared_stores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 inline void store_box(u32 source, const TensorMap& map, Box box) {
-  asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%1, {%2, %3, %4, %5}], [%0];"
-               "cp.async.bulk.commit_group;"
-               :
-               : "r"(source), "l"(&map), BATON_BOX(box)
-               : "memory");
+  asm volatile(
+      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%1, {%2, %3, %4, %5}], [%0];"
+      "cp.async.bulk.commit_group;"
+      :
+      : "r"(source), "l"(&map), BATON_BOX(box)
+      : "memory");
 }
 
 /// Waits until at most `pending` of this thread's boxes are still being read from shared memory.

@@ -67,7 +67,9 @@ class Panel {
   static int line_of(int i) {
     return is_k_major ? threadIdx.x / config::depth + i * (threads / config::depth) : threadIdx.x % lines;
   }
-  static int k_of(int i) { return is_k_major ? threadIdx.x % config::depth : threadIdx.x / lines + i * (threads / lines); }
+  static int k_of(int i) {
+    return is_k_major ? threadIdx.x % config::depth : threadIdx.x / lines + i * (threads / lines);
+  }
 
   Sum values_[share];
 };

@@ -59,7 +59,8 @@ struct Patch {
 
 inline void load_filters(const Arguments& args, u32 destination, Index first) {
   const u8* const source = reinterpret_cast<const u8*>(args.filters) + i64{first} * filter_pitch;
-  for (int offset = threadIdx.x * chunk_bytes; offset < config::filters * filter_pitch; offset += threads * chunk_bytes) {
+  for (int offset = threadIdx.x * chunk_bytes; offset < config::filters * filter_pitch;
+       offset += threads * chunk_bytes) {
     copy_chunk(destination + offset, source + offset, chunk_bytes);
   }
   commit_copies();

@@ -11,7 +11,8 @@ extern "C" __global__ void __launch_bounds__(config::threads) sum_slices(const _
   Lanes<config::Sum, Outputs::width> sums{};
 #pragma unroll 16
   for (Index slice = 0; slice < args.slices; ++slice) {
-    const auto part = Pack<config::Sum, Outputs::width>::load(args.sums + (slice * args.rows + row) * args.pitch + column);
+    const auto part =
+        Pack<config::Sum, Outputs::width>::load(args.sums + (slice * args.rows + row) * args.pitch + column);
 #pragma unroll
     for (int lane = 0; lane < Outputs::width; ++lane) sums[lane] = math::add(sums[lane], part[lane]);
   }

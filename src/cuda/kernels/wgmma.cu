@@ -72,7 +72,8 @@ void produce(const Arguments& args) {
 /// Brings the steps of `b` that can't load yet into the L2 cache, which is right even if `b` is still being written.
 /// The blocks that need the same steps share them out.
 inline void prefetch_b(const Arguments& args) {
-  const Tile tile = tile_at<config::cluster_m, config::cluster_n, config::parts>(args, blockIdx.x / cluster_size, cluster_rank());
+  const Tile tile =
+      tile_at<config::cluster_m, config::cluster_n, config::parts>(args, blockIdx.x / cluster_size, cluster_rank());
   const LoaderB loader{args, tile};
   const Index first = LoaderB::is_constant ? config::stages : 0;
   const Index end = smaller(tile.steps, first + args.prefetched_steps);

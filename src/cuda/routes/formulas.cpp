@@ -75,7 +75,8 @@ std::string Formulas::address_of(int slot, const Operand& operand) {
   const auto add = [&](const std::string& index, int axis, int64_t stride) {
     if (stride == 0) return;
     const bool is_unit = stride == 1 && axis == operand.rank() - 1;
-    offset += formatted(" + {} * {}", index, is_unit ? "1" : kernel_.size(formatted("stride{}_{}", slot, axis), stride));
+    offset +=
+        formatted(" + {} * {}", index, is_unit ? "1" : kernel_.size(formatted("stride{}_{}", slot, axis), stride));
   };
   for (int coordinate = 0, first = 0; coordinate < space_.runs.size(); first += space_.runs[coordinate++]) {
     const int last = first + static_cast<int>(space_.runs[coordinate]);
@@ -144,8 +145,9 @@ std::string Formulas::lane_loop(std::span<const Expr> roots) {
 }
 
 void Formulas::value(std::string_view function, const Expr& value) {
-  functions_ += formatted("  static auto {}({}, const Inputs& inputs, const auto& results) {{\n{}    return root0;\n  }}\n",
-                          function, parameters, lane_loop({&value, 1}));
+  functions_ +=
+      formatted("  static auto {}({}, const Inputs& inputs, const auto& results) {{\n{}    return root0;\n  }}\n",
+                function, parameters, lane_loop({&value, 1}));
 }
 
 void Formulas::outputs(const std::vector<int>& numbers) {
@@ -162,7 +164,8 @@ void Formulas::outputs(const std::vector<int>& numbers) {
     packs += formatted("{}::of(root{}), ", pack, roots.size());
     stores += formatted("    values.output{0}.store<{1}>(output{0}(args, at), {2}, lanes(count));\n", number,
                         is_vector(operand, space_.width), lane_stride(slot, operand));
-    functions_ += formatted("  static auto output{}({}) {{ return {}; }}\n", number, parameters, address_of(slot, operand));
+    functions_ +=
+        formatted("  static auto output{}({}) {{ return {}; }}\n", number, parameters, address_of(slot, operand));
     roots.push_back(problem.outputs[number].value);
   }
   functions_ += formatted(
@@ -187,11 +190,11 @@ void Formulas::finish() {
   std::string members;
   for (const auto& [input, member] : members_) members += " " + member;
   const bool is_ragged = space_.shape.back() % space_.width != 0;
-  kernel_.code(formatted(
-      "struct {} {{\n  static constexpr int width = {};\n  static Index lanes(Index count) {{ return {}; }}\n"
-      "  struct Inputs {{{} }};\n  static Inputs read({}, Index count) {{\n    Inputs inputs{{}};\n{}"
-      "    return inputs;\n  }}\n{}}};\n",
-      name_, space_.width, is_ragged ? "count" : "width", members, parameters, reads_, functions_));
+  kernel_.code(
+      formatted("struct {} {{\n  static constexpr int width = {};\n  static Index lanes(Index count) {{ return {}; }}\n"
+                "  struct Inputs {{{} }};\n  static Inputs read({}, Index count) {{\n    Inputs inputs{{}};\n{}"
+                "    return inputs;\n  }}\n{}}};\n",
+                name_, space_.width, is_ragged ? "count" : "width", members, parameters, reads_, functions_));
 }
 
 void write_source(KernelWriter& kernel, std::string name, const Source& source, const Dims& runs, int width) {

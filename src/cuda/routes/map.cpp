@@ -14,7 +14,8 @@ constexpr int sector_bytes = 32;
 /// Whether an input runs along the rows in memory, and a band of them is worth a warp.
 bool has_transposed_input(const Problem& problem) {
   const int rows = problem.shape.size() - 2;
-  return rows >= 0 && problem.shape[rows] >= warp_size / 2 && std::ranges::any_of(problem.inputs, [&](const auto& input) {
+  return rows >= 0 && problem.shape[rows] >= warp_size / 2 &&
+         std::ranges::any_of(problem.inputs, [&](const auto& input) {
            return input.shape == problem.shape && input.strides[rows] == 1 && std::abs(input.strides.back()) > 1;
          });
 }

@@ -30,7 +30,8 @@ struct Tiling {
 };
 
 /// How many slices of at least `least_steps` bring `tiling`, which has one, to about `blocks` blocks.
-int64_t slices_to_fill(const ProductSize& size, const Tiling& tiling, int64_t steps, int64_t least_steps, int64_t blocks);
+int64_t slices_to_fill(const ProductSize& size, const Tiling& tiling, int64_t steps, int64_t least_steps,
+                       int64_t blocks);
 
 /// What adding the slices takes. 0 if there is only one.
 double slices_seconds(const Gpu& gpu, const ProductSize& size, int64_t slices);

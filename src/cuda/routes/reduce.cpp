@@ -91,7 +91,8 @@ void write_passes(KernelWriter& kernel, const Reduce& reduce) {
         "  static auto terms(const auto&... values) {{ return Elements::terms{0}(values...); }}\n}};\n",
         pass, states[static_cast<int>(reduction.combine)], type_name(compute_type(reduction.value.dtype())));
   }
-  kernel.code(formatted("#include \"folds.cuh\"\nstruct Results {{{} }};\ntemplate <int> struct Pass;\n{}", members, passes));
+  kernel.code(
+      formatted("#include \"folds.cuh\"\nstruct Results {{{} }};\ntemplate <int> struct Pass;\n{}", members, passes));
 }
 
 void write_formulas(KernelWriter& kernel, const Reduce& reduce, int width) {

@@ -18,9 +18,9 @@ struct Work {
   bool b_is_k_major = true;
 
   int output_bytes = 0;
-  bool takes_boxes = false;         ///< There is one output, and its columns are neighbours.
-  bool stores_boxes = false;        ///< The accelerator can address it, too.
-  std::optional<int> boxed_input;   ///< An input that it can bring into the output's boxes.
+  bool takes_boxes = false;          ///< There is one output, and its columns are neighbours.
+  bool stores_boxes = false;         ///< The accelerator can address it, too.
+  std::optional<int> boxed_input;    ///< An input that it can bring into the output's boxes.
   double epilogue_instructions = 0;  ///< For each element, roughly.
   double streaming_seconds = 0;
 };

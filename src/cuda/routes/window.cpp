@@ -105,7 +105,8 @@ void write_window(KernelWriter& kernel, const Window& window, const Dims& image,
 }
 
 void offer_pool(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
-  candidates.add_both_forms({.name = "cuda.pool/vectors", .seconds = streaming_seconds(gpu, problem), .plan = plan_pool});
+  candidates.add_both_forms(
+      {.name = "cuda.pool/vectors", .seconds = streaming_seconds(gpu, problem), .plan = plan_pool});
 }
 
 void offer_depthwise(const Gpu& gpu, const Problem& problem, Candidates& candidates) {

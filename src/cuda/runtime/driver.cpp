@@ -35,7 +35,8 @@ void Driver::raise(CUresult status, const char* function) {
 
 const Driver& driver() {
   if (is_forked.load(std::memory_order_relaxed)) {
-    throw DeviceError{"CUDA can't be used in a process forked after it was started. Spawn the process, or fork earlier"};
+    throw DeviceError{
+        "CUDA can't be used in a process forked after it was started. Spawn the process, or fork earlier"};
   }
   static const Driver& started = start();
   return started;

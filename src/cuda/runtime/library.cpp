@@ -27,9 +27,10 @@ SharedLibrary open_library(const std::string& file) {
 }
 
 std::optional<int64_t> library_size(const std::string& file) {
-  const std::string folders = environment("LD_LIBRARY_PATH").value_or("") +
-                              ":/usr/lib/x86_64-linux-gnu:/usr/lib/aarch64-linux-gnu:/usr/lib64:/usr/local/cuda/lib64:" +
-                              BATON_CUDA_LIBRARY_DIRS;
+  const std::string folders =
+      environment("LD_LIBRARY_PATH").value_or("") +
+      ":/usr/lib/x86_64-linux-gnu:/usr/lib/aarch64-linux-gnu:/usr/lib64:/usr/local/cuda/lib64:" +
+      BATON_CUDA_LIBRARY_DIRS;
   for (const std::string& path : paths_in(folders, file)) {
     std::error_code absent;
     const auto size = static_cast<int64_t>(std::filesystem::file_size(path, absent));

@@ -44,8 +44,8 @@ class Registrations {
       }
       return share(context, start);
     }
-    const CUresult status = driver().cuMemHostRegister.unchecked(
-        first, bytes, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+    const CUresult status =
+        driver().cuMemHostRegister.unchecked(first, bytes, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
     if (status != CUDA_SUCCESS && mapped_address(first) != nullptr && mapped_address(end - 1) != nullptr) return {};
     Driver::check(status, "cuMemHostRegister");
     ranges_[first] = {.end = end};
