@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -34,6 +35,7 @@ struct Port {
   std::string name;
   DType dtype = DType::f32;
   std::vector<Extent> shape;
+  bool has_rank = true;      ///< A model may leave even that open.
   bool is_optional = false;  ///< An input with a default.
 };
 
@@ -65,6 +67,9 @@ struct GraphOptions {
   /// The most ops in one fused step.
   int fusion_depth = 32;
   Logger logger;
+  /// Under `Tuning::measure`, this is called before the first problem is timed and after each. If it throws, so does
+  /// the call that was tuning.
+  std::function<void(int done, int total)> progress;
 };
 
 struct RunOptions {

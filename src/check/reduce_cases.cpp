@@ -34,8 +34,8 @@ Case fused_layer_norm(DType dtype) {
   rewrite_values(problem, [&](const Expr& node) {
     return node.op() == Op::read && node.slot() == 0 ? std::optional{sum} : std::nullopt;
   });
-  problem.outputs.push_back({sum, dense(f32, problem.shape)});
-  problem.outputs.push_back({Expr::result(0, f32), dense(f32, {37, 1})});
+  problem.outputs.push_back({sum, dense(compute_type(dtype), problem.shape)});
+  problem.outputs.push_back({Expr::result(0, compute_type(dtype)), dense(compute_type(dtype), {37, 1})});
   fused.name += " of a sum, three outputs";
   return fused;
 }

@@ -11,6 +11,7 @@ namespace baton {
 namespace {
 
 std::optional<Operand> fixed_operand(const Port& port) {
+  if (!port.has_rank) return std::nullopt;
   Dims shape;
   for (const Extent& extent : port.shape) {
     if (extent.size < 0) return std::nullopt;
@@ -23,7 +24,7 @@ std::string key_of(std::span<const std::optional<Operand>> operands) {
   std::string key;
   const auto add = [&](int64_t number) { key.append(reinterpret_cast<const char*>(&number), sizeof number); };
   for (const std::optional<Operand>& operand : operands) {
-    add(operand ? operand->alignment : 0);
+    add(operand ? operand->alignment + (operand->rank() << 8) : 0);
     for (int axis = 0; operand && axis < operand->rank(); ++axis) {
       add(operand->shape[axis]);
       add(operand->shape[axis] == 1 ? 0 : operand->strides[axis]);
@@ -52,6 +53,7 @@ std::vector<const Tensor*> Definition::match(const Tensors& given) const {
       fail("{}: input {} is missing. It takes {}", label(), in_quotes(port.name), joined(inputs, "; "));
     if (tensor->is_recorded()) fail("{}: input {} belongs to a graph, and has no data", label(), in_quotes(port.name));
     if (tensor->dtype() != port.dtype) fail<InvalidType>("{} takes {}, but got {}", label(), port, tensor->dtype());
+    if (!port.has_rank) continue;
     const auto fits = [](const Extent& extent, int64_t size) { return extent.size < 0 || extent.size == size; };
     if (!std::ranges::equal(port.shape, tensor->shape(), fits))
       fail("{} takes {}, but got {}", label(), port, tensor->shape());

@@ -75,9 +75,10 @@ void Instance::choose_routes() {
 void Instance::measure_now() {
   std::vector<Choice*> due;
   for (const auto& choice : distinct_) {
-    if (choice->tuning() == Tuning::measure && !choice->is_settled()) due.push_back(choice.get());
+    if (choice->tuning() == Tuning::measure && !choice->is_settled() && std::ranges::count(due, choice.get()) == 0)
+      due.push_back(choice.get());
   }
-  Choice::settle_all(due);
+  Choice::settle_all(due, workshop_->options.progress);
 }
 
 void Instance::replan() {

@@ -10,6 +10,7 @@ namespace baton {
 
 std::string to_string(const Port& port) {
   std::vector<std::string> extents;
+  if (!port.has_rank) extents.emplace_back("...");
   for (const auto& [size, name] : port.shape) {
     extents.push_back(size >= 0 ? std::to_string(size) : escaped(name.empty() ? "?" : name));
   }

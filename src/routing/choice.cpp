@@ -180,8 +180,10 @@ void Choice::settle() {
   if (!is_settled_) measure();
 }
 
-void Choice::settle_all(const std::vector<Choice*>& choices) {
+void Choice::settle_all(const std::vector<Choice*>& choices, const std::function<void(int, int)>& progress) {
   if (choices.empty()) return;
+  const int total = static_cast<int>(choices.size());
+  if (progress) progress(0, total);
   std::vector<Route> cold;
   for (Choice* choice : choices) {
     const std::scoped_lock lock{choice->mutex_};
@@ -193,7 +195,10 @@ void Choice::settle_all(const std::vector<Choice*>& choices) {
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): its contest meets the same error, and reports it.
     }
   });
-  for (Choice* choice : choices) choice->settle();
+  for (int i = 0; i < total; ++i) {
+    choices[i]->settle();
+    if (progress) progress(i + 1, total);
+  }
 }
 
 void Choice::measure() {

@@ -56,7 +56,7 @@ class Choice : public std::enable_shared_from_this<Choice> {
   /// Measures now, unless that is done, or needless because there is just one route.
   void settle();
   /// The same for several, whose candidates all compile at once.
-  static void settle_all(const std::vector<Choice*>& choices);
+  static void settle_all(const std::vector<Choice*>& choices, const std::function<void(int, int)>& progress);
   /// Logs that `failed` threw, and takes the next route. Throws if there is none.
   void drop(const Selection& failed, const Error& error);
 

@@ -13,8 +13,9 @@
 namespace baton {
 namespace {
 
-constexpr std::size_t most_entrants = 16;
-constexpr int most_of_a_family = 6;
+constexpr std::size_t most_entrants = 24;
+constexpr int most_of_an_own_family = 12;
+constexpr int most_of_a_vendor_family = 4;
 /// A trial repeats a short launch for about this long, so that the timer's own few microseconds don't decide.
 constexpr double trial_seconds = 200e-6;
 constexpr int most_repeats = 32;
@@ -48,7 +49,8 @@ std::vector<Route> shortlist(const std::vector<Route>& routes) {
   for (const Route& route : routes) {
     const int rank = counts[family_of(route.name)]++;
     const double limit = routes.front().predicted_seconds * (rank == 0 ? hopeless_family : hopeless_variant);
-    if (rank < most_of_a_family && route.predicted_seconds <= limit) by_turn.emplace(rank > 0, &route);
+    const int most = route.vendor ? most_of_a_vendor_family : most_of_an_own_family;
+    if (rank < most && route.predicted_seconds <= limit) by_turn.emplace(rank > 0, &route);
   }
   std::vector<Route> entrants;
   for (const auto& [turn, route] : by_turn) {

@@ -1,0 +1,91 @@
+"""Times whole models beside their peers, and prints a JSON line for each. docs/performance.md has the method."""
+
+import argparse
+import importlib.util
+import json
+import os
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import runners
+import torch
+import zoo
+
+ROUNDS = 9
+SECONDS_A_ROUND = 0.15
+# Long enough for the last runner's threads to stop spinning.
+PAUSE = 0.25
+TOLERANCES = {"f32": 1e-4, "f16": 2e-2, "bf16": 1e-1}
+TORCH_DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
+VARIANTS = {"untuned": ["off", ""], "tuned": ["measure", ""], "own": ["measure", "own"]}
+
+
+def runners_for(model: zoo.Model, folder: Path, flags: argparse.Namespace) -> dict[str, runners.Runner]:
+    command = [flags.driver, str(folder), flags.device, flags.precision]
+    all_runners = {
+        f"baton {name}": runners.baton(command + VARIANTS[name], folder, flags.threads) for name in flags.variants
+    }
+    if flags.device == "cpu":
+        all_runners["onnxruntime"] = runners.onnx_runtime(model, folder, flags.threads)
+        if importlib.util.find_spec("openvino"):
+            all_runners["openvino"] = runners.open_vino(model, folder, flags.threads)
+        else:
+            print("OpenVINO is not installed, so it is left out", file=sys.stderr)
+    else:
+        dtype = TORCH_DTYPES[flags.precision]
+        all_runners["torch cuda graph"] = runners.torch_graph(model, dtype, compiled=False)
+        if flags.compile:
+            all_runners["torch.compile"] = runners.torch_graph(model, dtype, compiled=True)
+    return all_runners
+
+
+def measure(spec: str, folder: Path, flags: argparse.Namespace) -> dict[str, object]:
+    model = zoo.make(spec)
+    model.export(folder)
+    with torch.no_grad():
+        expected = model.module(*model.inputs.values()).numpy()
+    all_runners = runners_for(model, folder, flags)
+    errors = {}
+    for name, runner in all_runners.items():
+        errors[name] = float(np.linalg.norm(runner.output - expected) / np.linalg.norm(expected))
+        if not errors[name] <= TOLERANCES[flags.precision]:
+            raise SystemExit(f"{spec}: {name} is off by {errors[name]:.2g}")
+
+    counts = {name: max(5, int(SECONDS_A_ROUND / min(runner.times(5)))) for name, runner in all_runners.items()}
+    times: dict[str, list[float]] = {name: [] for name in all_runners}
+    for _ in range(ROUNDS):
+        for name, runner in all_runners.items():
+            time.sleep(PAUSE if flags.device == "cpu" else 0)
+            times[name] += runner.times(counts[name] + 1)[1:]
+    return {
+        "model": spec,
+        "device": flags.device,
+        "precision": flags.precision,
+        "microseconds": {name: round(statistics.median(seconds) * 1e6, 1) for name, seconds in times.items()},
+        "relative_errors": {name: float(f"{error:.2g}") for name, error in errors.items()},
+        "first_answer_seconds": {name: r.first_answer for name, r in all_runners.items() if r.first_answer},
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="+", help="NAME or NAME:BATCH, such as resnet50:32")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--precision", default="f32", choices=list(TOLERANCES))
+    parser.add_argument("--threads", type=int, default=os.cpu_count())
+    parser.add_argument("--variants", nargs="+", default=["untuned", "tuned"], choices=list(VARIANTS))
+    parser.add_argument("--compile", action="store_true", help="also time torch.compile, which is slow to start")
+    parser.add_argument("--driver", default=str(Path(__file__).parents[2] / "build/release/bin/model_driver"))
+    parser.add_argument("--keep", type=Path, help="a folder in which the exported models and their stores stay")
+    flags = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        for spec in flags.models:
+            print(json.dumps(measure(spec, (flags.keep or Path(scratch)) / spec, flags)), flush=True)
+
+
+if __name__ == "__main__":
+    main()

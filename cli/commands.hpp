@@ -1,0 +1,42 @@
+// The subcommands. Each prints its report and returns the exit status, or throws.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace baton::cli {
+
+/// Every flag, as it was typed. An empty one was not given.
+struct Request {
+  std::vector<std::string> subject;  ///< A model's path, or an op and its sizes.
+  bool json = false;
+  std::string device;
+  std::string precision;
+  std::string tuning;
+  std::string route;
+  std::vector<std::string> shapes;
+  std::vector<std::string> inputs;
+  std::string output_dir;
+  bool check = false;
+  bool brief = false;
+
+  std::string dtype = "f32";
+  std::int64_t stride = 1;
+  std::int64_t padding = 0;
+  std::int64_t groups = 1;
+
+  std::string only;
+  bool clear = false;
+  std::int64_t trim_bytes = -1;
+};
+
+int list_devices(const Request& request);
+int run_model(const Request& request);
+int run_demo(const Request& request);
+int explain(const Request& request);
+int tune(const Request& request);
+int check(const Request& request);
+int manage_cache(const Request& request);
+
+}  // namespace baton::cli

@@ -1,0 +1,98 @@
+// The command line's grammar and exit status.
+#include <CLI/CLI.hpp>
+#include <iostream>
+
+#include "baton/error.hpp"
+#include "commands.hpp"
+
+namespace {
+
+using baton::cli::Request;
+using Command = int (*)(const Request&);
+
+constexpr int failed = 1;
+constexpr int bad_usage = 2;
+
+void add_model_flags(CLI::App& command, Request& request) {
+  command.add_option("--device", request.device, "cpu, cuda or cuda:N. The default is the best");
+  command.add_option("--precision", request.precision, "The narrowest form for f32 data: f32, tf32, bf16 or f16");
+  command.add_option("--route", request.route, "own, vendor, a family or one route's name");
+  command.add_option("--shape", request.shapes, "An input's shape, as NAME=1x128, or a named axis's size, as NAME=128")
+      ->allow_extra_args(false);
+}
+
+void add_tuning_flag(CLI::App& command, Request& request) {
+  command.add_option("--tuning", request.tuning, "auto, measure or off");
+}
+
+void describe(CLI::App& app, Request& request, Command& chosen) {
+  const auto add = [&](const char* name, const char* help, Command command) -> CLI::App& {
+    CLI::App& sub = *app.add_subcommand(name, help)->callback([&chosen, command] { chosen = command; });
+    sub.add_flag("--json", request.json, "Print JSON");
+    return sub;
+  };
+  add("devices", "List this machine's devices, and say why a back end or library is missing", baton::cli::list_devices);
+
+  CLI::App& run = add("run", "Run an ONNX model and time it", baton::cli::run_model);
+  run.add_option("model", request.subject, "MODEL.onnx")->required()->expected(1);
+  add_model_flags(run, request);
+  add_tuning_flag(run, request);
+  run.add_option("--input", request.inputs, "NAME=FILE.npy. Inputs that are not given are seeded")
+      ->allow_extra_args(false);
+  run.add_option("--output-dir", request.output_dir, "Write each output there as NAME.npy");
+  run.add_flag("--check", request.check, "Compare with the float64 reference, which is slow");
+
+  CLI::App& demo = add("demo", "Run a built-in ResNet-50 with seeded weights", baton::cli::run_demo);
+  demo.add_option("--device", request.device, "cpu, cuda or cuda:N. The default is the best");
+  demo.add_option("--precision", request.precision, "f32, tf32, bf16 or f16. The default is f16 on a GPU");
+  add_tuning_flag(demo, request);
+
+  CLI::App& explain = add("explain", "Show each step's routes and their times", baton::cli::explain);
+  explain.add_option("subject", request.subject, "MODEL.onnx | matmul MxNxK | conv NxCxHxW OxRxS")->required();
+  add_model_flags(explain, request);
+  add_tuning_flag(explain, request);
+  explain.add_flag("--brief", request.brief, "For a model, show only the chosen routes");
+  explain.add_option("--dtype", request.dtype, "For an op")->capture_default_str();
+  explain.add_option("--stride", request.stride, "For conv")->capture_default_str();
+  explain.add_option("--padding", request.padding, "For conv")->capture_default_str();
+  explain.add_option("--groups", request.groups, "For conv")->capture_default_str();
+
+  CLI::App& tune = add("tune", "Measure a model's routes now, and remember the winners", baton::cli::tune);
+  tune.add_option("model", request.subject, "MODEL.onnx")->required()->expected(1);
+  add_model_flags(tune, request);
+
+  CLI::App& check = add("check", "Hold every route on this machine against the reference", baton::cli::check);
+  check.add_option("--device", request.device, "The default is each in turn");
+  check.add_option("--only", request.only, "Only the cases whose names hold this text");
+
+  CLI::App& cache = add("cache", "Show, trim or clear what is remembered", baton::cli::manage_cache);
+  CLI::Option* clear = cache.add_flag("--clear", request.clear, "Remove everything");
+  cache.add_option("--trim", request.trim_bytes, "Remove the least recently used until this much is left, as 100MB")
+      ->transform(CLI::AsSizeValue{false})
+      ->excludes(clear);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    CLI::App app{"Runs matrix and neural-network work by the fastest route that this machine has.", "baton"};
+    app.set_version_flag("--version", BATON_VERSION);
+    app.require_subcommand(1);
+    Request request;
+    Command command = nullptr;
+    describe(app, request, command);
+    try {
+      app.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      return app.exit(error) == 0 ? 0 : bad_usage;
+    }
+    return command(request);
+  } catch (const baton::InvalidArgument& error) {
+    std::cerr << "baton: " << error.what() << '\n';
+    return bad_usage;
+  } catch (const std::exception& error) {
+    std::cerr << "baton: " << error.what() << '\n';
+    return failed;
+  }
+}

@@ -1,0 +1,110 @@
+#include "npy.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+
+#include "core/arithmetic.hpp"
+#include "core/files.hpp"
+#include "core/layout.hpp"
+#include "core/text.hpp"
+
+namespace baton::cli {
+namespace {
+
+constexpr std::string_view magic = "\x93NUMPY";
+
+using TypeCode = std::pair<std::string_view, DType>;
+constexpr auto type_codes = std::to_array<TypeCode>({{"f8", DType::f64},
+                                                     {"f4", DType::f32},
+                                                     {"f2", DType::f16},
+                                                     {"i8", DType::i64},
+                                                     {"i4", DType::i32},
+                                                     {"i1", DType::i8},
+                                                     {"u1", DType::u8},
+                                                     {"b1", DType::boolean}});
+
+/// The header is a Python dict. This gives what follows a key's colon.
+std::string_view value_of(std::string_view header, std::string_view key) {
+  const std::size_t start = header.find_first_not_of(": ", header.find(':', header.find(key)));
+  if (start == std::string_view::npos) fail("its header has no {}", key);
+  return header.substr(start);
+}
+
+Dims shape_in(std::string_view tuple) {
+  const std::size_t end = tuple.find(')');
+  if (!tuple.starts_with('(') || end == std::string_view::npos) fail("its shape is not a tuple");
+  Dims shape;
+  for (std::size_t at = 1; (at = tuple.find_first_not_of(", L", at)) < end;) {
+    int64_t size = -1;
+    at = std::from_chars(tuple.data() + at, tuple.data() + end, size).ptr - tuple.data();
+    if (size < 0) fail("its shape is {}", escaped(tuple.substr(0, end + 1)));
+    shape.push_back(size);
+  }
+  return shape;
+}
+
+Tensor parse(std::string_view file) {
+  if (file.starts_with("PK")) fail("it is an archive, such as .npz. Save the one array with numpy.save");
+  if (!file.starts_with(magic) || file.size() < 12) fail("it is not a .npy file");
+  const std::size_t length_bytes = file[magic.size()] == 1 ? 2 : 4;
+  std::uint32_t length = 0;
+  std::memcpy(&length, &file[8], length_bytes);
+  if (8 + length_bytes + length > file.size()) fail("it is cut short in its header");
+  const std::string_view header = file.substr(8 + length_bytes, length);
+  const std::string_view data = file.substr(8 + length_bytes + length);
+
+  const std::string_view quoted = value_of(header, "descr");
+  const std::string_view description = quoted.substr(1, quoted.find(quoted.front(), 1) - 1);
+  const std::string_view code = description.substr(std::min(description.find_first_not_of("<>|="), description.size()));
+  const auto* const type = std::ranges::find(type_codes, code, &TypeCode::first);
+  if (type == type_codes.end()) {
+    fail<InvalidType>("its dtype is {}, but must be float16, 32 or 64, int8, 32 or 64, uint8 or bool",
+                      quoted.starts_with('[') ? "a record" : in_quotes(description));
+  }
+  const int64_t size = size_of(type->second);
+  const Dims shape = shape_in(value_of(header, "shape"));
+  if (const int64_t bytes = checked_multiply(element_count(shape), size); std::ssize(data) != bytes) {
+    fail("{} {} needs {} bytes, but it has {}", type->second, shape, bytes, data.size());
+  }
+
+  Dims order = identity_axes(shape.size());
+  if (value_of(header, "fortran_order").starts_with("True")) std::ranges::reverse(order);
+  const Tensor tensor = Tensor::empty(permuted(shape, order), type->second);
+  auto* const bytes = reinterpret_cast<char*>(tensor.buffer().host());
+  std::ranges::copy(data, bytes);
+  for (int64_t at = 0; description.starts_with('>') && at < std::ssize(data); at += size)
+    std::reverse(bytes + at, bytes + at + size);
+  return tensor.permute(order).contiguous();
+}
+
+}  // namespace
+
+Tensor read_npy(const std::filesystem::path& path) {
+  const std::string file = read_file(path);
+  try {
+    return parse(file);
+  } catch (const InvalidArgument& error) {
+    fail("{}: {}", in_quotes(path.string()), error.what());
+  }
+}
+
+void write_npy(const std::filesystem::path& path, const Tensor& tensor) {
+  const auto* const type = std::ranges::find(type_codes, tensor.dtype(), &TypeCode::second);
+  if (type == type_codes.end()) return write_npy(path, tensor.to(DType::f32));
+  const Tensor host = tensor.contiguous().to(Device::cpu());
+  std::string header =
+      formatted("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
+                size_of(host.dtype()) == 1 ? '|' : '<', type->first, joined(host.shape()), host.rank() == 1 ? "," : "");
+  constexpr int64_t preamble = 10;
+  header.resize(round_up(preamble + std::ssize(header) + 1, 64) - preamble - 1, ' ');
+  header += '\n';
+  const std::array<char, 4> version_and_length{1, 0, static_cast<char>(header.size() & 0xff),
+                                               static_cast<char>(header.size() >> 8)};
+  const std::string_view data{reinterpret_cast<const char*>(host.buffer().host()) + host.byte_offset(),
+                              static_cast<std::size_t>(host.size() * size_of(host.dtype()))};
+  write_file(path, std::array<std::string_view, 4>{
+                       magic, {version_and_length.data(), version_and_length.size()}, header, data});
+}
+
+}  // namespace baton::cli

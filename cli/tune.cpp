@@ -1,0 +1,50 @@
+#include <unistd.h>
+
+#include "common.hpp"
+#include "core/clock.hpp"
+#include "core/store.hpp"
+
+namespace baton::cli {
+namespace {
+
+void draw_bar(int done, int total) {
+  constexpr int width = 40;
+  const int filled = width * done / total;
+  const std::string bar = formatted("\r[{}{}] {} of {} problems{}", std::string(filled, '#'),
+                                    std::string(width - filled, ' '), done, total, done == total ? "\n" : "");
+  std::fputs(bar.c_str(), stderr);
+}
+
+}  // namespace
+
+int tune(const Request& request) {
+  const Device device = device_of(request);
+  GraphOptions options = graph_options_of(request);
+  options.tuning = Tuning::measure;
+  int measured = 0;
+  options.progress = [&](int done, int total) {
+    measured += done > 0 ? 1 : 0;
+    if (isatty(STDERR_FILENO) != 0) draw_bar(done, total);
+  };
+  const double start = now_seconds();
+  const Graph model = load(request.subject.front(), device, options);
+  const Tensors inputs = moved_to(inputs_for(model, request).tensors, device);
+  model.run(inputs);
+  const double tuning_seconds = now_seconds() - start;
+  const double seconds = median_seconds([&] { model.run(inputs); });
+  const std::string folder = Store::from_environment().directory().string();
+  if (request.json) {
+    print_json({{"model", model.name()},
+                {"device", device.id()},
+                {"problems_measured", measured},
+                {"tuning_microseconds", tuning_seconds * 1e6},
+                {"run_microseconds", seconds * 1e6},
+                {"store", folder}});
+  } else {
+    print("Measured {} problems of {} on {} in {}. A run takes {}.\nThe store is {}.\n", measured,
+          escaped(model.name()), device, format_seconds(tuning_seconds), format_seconds(seconds), in_quotes(folder));
+  }
+  return 0;
+}
+
+}  // namespace baton::cli

@@ -1,0 +1,123 @@
+#include "onnx/call.hpp"
+
+#include "core/numbers.hpp"
+#include "core/text.hpp"
+#include "onnx/tensor_data.hpp"
+#include "problem/lower/elementwise.hpp"
+
+namespace baton::onnx {
+namespace {
+
+template <class Number>
+std::vector<Number> elements_of(const Tensor& tensor, Number (*load)(DType, const void*)) {
+  std::vector<Number> values;
+  if (tensor.size() == 0) return values;
+  const std::byte* origin = tensor.buffer().host() + tensor.byte_offset();
+  Dims index = Dims::filled(tensor.rank(), 0);
+  do {
+    values.push_back(load(tensor.dtype(), origin + (offset_of(index, tensor.strides()) * size_of(tensor.dtype()))));
+  } while (next_index(index, tensor.shape()));
+  return values;
+}
+
+}  // namespace
+
+const Value& Call::input(std::size_t index) const {
+  if (!has_input(index)) fail("input {} is missing", index);
+  return inputs_[index];
+}
+
+Values Call::inputs() const {
+  Values present = inputs_;
+  std::erase_if(present, [](const Value& value) { return !value.is_present(); });
+  return present;
+}
+
+const Attribute* Call::find(std::string_view attribute) const {
+  const auto found = node_.attributes.find(attribute);
+  return found == node_.attributes.end() ? nullptr : &found->second;
+}
+
+int64_t Call::integer(std::string_view attribute, std::optional<int64_t> otherwise) const {
+  const Attribute* found = find(attribute);
+  if (found == nullptr && otherwise) return *otherwise;
+  if (found == nullptr || found->integers.size() != 1) fail("attribute {} must be an integer", attribute);
+  return found->integers.front();
+}
+
+double Call::real(std::string_view attribute, double otherwise) const {
+  const Attribute* found = find(attribute);
+  if (found != nullptr && found->reals.size() != 1) fail("attribute {} must be a float", attribute);
+  return found == nullptr ? otherwise : found->reals.front();
+}
+
+std::string_view Call::text(std::string_view attribute, std::string_view otherwise) const {
+  const Attribute* found = find(attribute);
+  if (found != nullptr && !found->text) fail("attribute {} must be a string", attribute);
+  return found == nullptr ? otherwise : *found->text;
+}
+
+std::optional<std::vector<int64_t>> Call::integers(std::string_view attribute) const {
+  const Attribute* found = find(attribute);
+  if (found == nullptr) return std::nullopt;
+  if (!found->reals.empty() || found->text || found->tensor) fail("attribute {} must be a list of integers", attribute);
+  return found->integers;
+}
+
+std::optional<std::vector<int64_t>> Call::integers(std::string_view attribute, std::size_t index) const {
+  return has_input(index) ? known_integers(index) : integers(attribute);
+}
+
+Tensor Call::known(std::size_t index) const {
+  std::optional<Tensor> tensor = builder_.evaluate(input(index));
+  if (!tensor) {
+    fail<Unsupported>("input {} depends on the model's input data, but must follow from constants and shapes",
+                      in_quotes(node_.inputs[index]));
+  }
+  return *std::move(tensor);
+}
+
+std::vector<int64_t> Call::known_integers(std::size_t index) const {
+  if (is_floating(input(index).dtype))
+    fail<InvalidType>("input {} is {}, but must be of integers", index, input(index).dtype);
+  return elements_of(known(index), load_integer);
+}
+
+std::vector<double> Call::known_reals(std::size_t index) const { return elements_of(known(index), load_real); }
+
+std::optional<Scalar> Call::known_number(std::size_t index) const {
+  if (element_count(input(index).shape) != 1) return std::nullopt;
+  const std::optional<Tensor> tensor = builder_.evaluate(input(index));
+  if (!tensor) return std::nullopt;
+  return is_floating(tensor->dtype()) ? Scalar{elements_of(*tensor, load_real).front()}
+                                      : Scalar{elements_of(*tensor, load_integer).front()};
+}
+
+Value Call::map(std::string_view function, std::initializer_list<std::variant<Value, Scalar>> arguments) const {
+  lower::Elementwise op{.function = &function_named(function)};
+  Values tensors;
+  std::vector<Scalar> numbers;
+  for (const auto& argument : arguments) {
+    if (const Scalar* number = std::get_if<Scalar>(&argument)) {
+      op.places.at(tensors.size() + numbers.size()) = lower::place_of(*number);
+      numbers.push_back(*number);
+    } else {
+      tensors.push_back(std::get<Value>(argument));
+    }
+  }
+  return apply(op.function->name, op, tensors, numbers);
+}
+
+Value Call::cast(const Value& value, DType dtype) const {
+  return value.dtype == dtype ? value : apply("cast", lower::Convert{.dtype = dtype}, {value});
+}
+
+Value Call::reshape(const Value& value, const Dims& shape) const { return builder_.view(value, views::reshape(shape)); }
+
+Value Call::permute(const Value& value, const Dims& axes) const { return builder_.view(value, views::permute(axes)); }
+
+Value Call::constant(const Dims& shape, const std::vector<int64_t>& values) const {
+  return builder_.constant(snapshot_of(shape, DType::i64, values));
+}
+
+}  // namespace baton::onnx

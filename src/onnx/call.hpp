@@ -1,0 +1,78 @@
+// One node being imported: its inputs and attributes, and short ways to add steps for it.
+#pragma once
+
+#include <initializer_list>
+#include <variant>
+
+#include "onnx/model.hpp"
+
+namespace baton::onnx {
+
+using Values = std::vector<Value>;
+
+class Call {
+ public:
+  Call(Builder& builder, const Node& node, int64_t opset, Values inputs)
+      : builder_(builder), node_(node), opset_(opset), inputs_(std::move(inputs)) {}
+
+  int64_t opset() const { return opset_; }
+  const Node& node() const { return node_; }
+  Builder& builder() const { return builder_; }
+
+  /// Throws InvalidArgument if it is left out.
+  const Value& input(std::size_t index) const;
+  bool has_input(std::size_t index) const { return index < inputs_.size() && inputs_[index].is_present(); }
+  /// Those that are present.
+  Values inputs() const;
+
+  bool has(std::string_view attribute) const { return node_.attributes.contains(attribute); }
+  /// Without a default, each throws InvalidArgument if the attribute is missing. All do if it is of another type.
+  int64_t integer(std::string_view attribute, std::optional<int64_t> otherwise = std::nullopt) const;
+  double real(std::string_view attribute, double otherwise) const;
+  std::string_view text(std::string_view attribute, std::string_view otherwise) const;
+  std::optional<std::vector<int64_t>> integers(std::string_view attribute) const;
+  /// A list that was an attribute in early opsets, and is an input in later ones.
+  std::optional<std::vector<int64_t>> integers(std::string_view attribute, std::size_t index) const;
+
+  /// An input's elements, which shapes may depend on. Throws Unsupported if they are only known when the model runs.
+  std::vector<int64_t> known_integers(std::size_t index) const;
+  std::vector<double> known_reals(std::size_t index) const;
+  /// The one element of an input, if it has just one and that is known.
+  std::optional<Scalar> known_number(std::size_t index) const;
+
+  template <class Op>
+  Value apply(std::string_view name, const Op& op, const Values& inputs,
+              const std::vector<Scalar>& scalars = {}) const {
+    return builder_.apply(name, [&](Operands operands) { return op.lower(operands); }, inputs, scalars);
+  }
+  /// One of the table of elementwise functions.
+  Value map(std::string_view function, std::initializer_list<std::variant<Value, Scalar>> arguments) const;
+  Value cast(const Value& value, DType dtype) const;
+  Value reshape(const Value& value, const Dims& shape) const;
+  Value permute(const Value& value, const Dims& axes) const;
+  Value constant(const Dims& shape, const std::vector<int64_t>& values) const;
+
+ private:
+  const Attribute* find(std::string_view attribute) const;
+  Tensor known(std::size_t index) const;
+
+  Builder& builder_;
+  const Node& node_;
+  int64_t opset_;
+  Values inputs_;
+};
+
+struct Operator {
+  std::string_view op_type;
+  /// All that it obeys, or that can't change a result, between spaces. A node with any other is refused.
+  std::string_view attributes;
+  /// It may give fewer values than the node has outputs, if nothing uses the rest.
+  Values (*import)(const Call&);
+};
+
+std::span<const Operator> elementwise_operators();
+std::span<const Operator> layer_operators();
+std::span<const Operator> reduction_operators();
+std::span<const Operator> shape_operators();
+
+}  // namespace baton::onnx

@@ -1,0 +1,147 @@
+// Turns an ONNX model into a graph. Its nodes are imported anew for each set of input shapes, so that whatever the
+// model computes from shapes is a constant by the time it is planned.
+#include <algorithm>
+#include <set>
+#include <unordered_map>
+
+#include "core/text.hpp"
+#include "graph/sketch.hpp"
+#include "onnx/call.hpp"
+
+namespace baton {
+namespace onnx {
+namespace {
+
+constexpr int64_t oldest_opset = 7;
+
+const Operator* operator_for(const Node& node) {
+  static const auto table = [] {
+    std::map<std::string_view, const Operator*> all;
+    for (const auto group : {elementwise_operators(), layer_operators(), reduction_operators(), shape_operators()}) {
+      for (const Operator& op : group) all.emplace(op.op_type, &op);
+    }
+    return all;
+  }();
+  const auto found = table.find(node.op_type);
+  return node.domain.empty() && found != table.end() ? found->second : nullptr;
+}
+
+void check_support(const Model& model, const std::filesystem::path& path) {
+  std::map<std::string, int> operators;
+  std::set<std::string> others(model.obstacles.begin(), model.obstacles.end());
+  if (model.opset < oldest_opset && !model.nodes.empty()) {
+    others.insert(formatted("opset {} (the oldest that it takes is {})", model.opset, oldest_opset));
+  }
+  for (const Node& node : model.nodes) {
+    const Operator* op = operator_for(node);
+    if (op == nullptr) {
+      ++operators[escaped(node.domain.empty() ? node.op_type : node.domain + "." + node.op_type)];
+      continue;
+    }
+    for (const auto& [name, attribute] : node.attributes) {
+      if (formatted(" {} ", op->attributes).find(" " + name + " ") != std::string::npos) continue;
+      others.insert(formatted("attribute {} of {}", in_quotes(name), node.op_type));
+    }
+  }
+  std::vector<std::string> missing;
+  for (const auto& [name, count] : operators) {
+    missing.push_back(formatted("operator {} ({} node{})", name, count, count == 1 ? "" : "s"));
+  }
+  missing.insert(missing.end(), others.begin(), others.end());
+  if (!missing.empty()) fail<Unsupported>("{} needs what Baton lacks: {}", in_quotes(path.string()), joined(missing));
+}
+
+/// An initializer that is also listed as an input is a plain weight before IR 4, and a default from then on.
+std::vector<Port> ports_of_inputs(const Model& model) {
+  constexpr int64_t first_ir_with_defaults = 4;
+  std::vector<Port> ports;
+  for (Port port : model.inputs) {
+    port.is_optional = model.initializers.contains(port.name);
+    if (port.is_optional && model.ir_version < first_ir_with_defaults) continue;
+    // Some converters call every free axis "?" or "dynamic". Such a name does not mean that the sizes are equal.
+    const std::vector<Extent> declared = port.shape;
+    for (Extent& extent : port.shape) {
+      if (extent.name == "?" || std::ranges::count(declared, extent.name, &Extent::name) > 1) extent.name.clear();
+    }
+    ports.push_back(std::move(port));
+  }
+  return ports;
+}
+
+class Importer {
+ public:
+  Importer(const Model& model, Builder& builder) : model_(model), builder_(builder) {}
+
+  void define(const std::string& name, const Value& value) { values_.insert_or_assign(name, value); }
+
+  Value value_of(const std::string& name) {
+    if (name.empty()) return {};
+    if (const auto known = values_.find(name); known != values_.end()) {
+      if (!known->second.is_present()) fail<Unsupported>("{} is an optional output that Baton lacks", in_quotes(name));
+      return known->second;
+    }
+    const auto initializer = model_.initializers.find(name);
+    if (initializer == model_.initializers.end()) fail("{} is used before anything defines it", in_quotes(name));
+    return builder_.constant(initializer->second);
+  }
+
+  void import(const Node& node) {
+    const std::string& name = node.name.empty() && !node.outputs.empty() ? node.outputs.front() : node.name;
+    const auto in_context = [&](const Error& error) {
+      return formatted("{} node {}: {}", node.op_type, in_quotes(name), error.what());
+    };
+    try {
+      Values inputs;
+      for (const std::string& input : node.inputs) inputs.push_back(value_of(input));
+      builder_.set_name(name);
+      Values results = operator_for(node)->import(Call{builder_, node, model_.opset, std::move(inputs)});
+      results.resize(node.outputs.size());
+      for (std::size_t i = 0; i < results.size(); ++i) define(node.outputs[i], results[i]);
+    } catch (const InvalidType& error) {
+      throw InvalidType{in_context(error)};
+    } catch (const InvalidArgument& error) {
+      throw InvalidArgument{in_context(error)};
+    } catch (const Unsupported& error) {
+      throw Unsupported{in_context(error)};
+    }
+  }
+
+ private:
+  const Model& model_;
+  Builder& builder_;
+  std::unordered_map<std::string_view, Value> values_;
+};
+
+Definition definition_of(const std::shared_ptr<const Model>& model, std::string name) {
+  const std::vector<Port> ports = ports_of_inputs(*model);
+  const Trace trace = [model, ports](Builder& builder, std::span<const Value> inputs) {
+    Importer importer{*model, builder};
+    for (std::size_t i = 0; i < ports.size(); ++i) {
+      if (inputs[i].is_present()) importer.define(ports[i].name, inputs[i]);
+    }
+    for (const Node& node : model->nodes) importer.import(node);
+    Values outputs;
+    for (const Port& port : model->outputs) {
+      const Value& value = outputs.emplace_back(importer.value_of(port.name));
+      if (!value.is_present()) fail("an output has no name");
+      if (value.dtype != port.dtype)
+        fail<InvalidType>("output {} is declared, but its node gives {}", port, value.dtype);
+    }
+    return outputs;
+  };
+  return {std::move(name), ports, model->outputs, trace};
+}
+
+}  // namespace
+}  // namespace onnx
+
+Graph load(const std::filesystem::path& path, const Device& device, GraphOptions options) {
+  const auto model = std::make_shared<const onnx::Model>(onnx::read_model(path));
+  onnx::check_support(*model, path);
+  Graph graph{path.filename().string(), device, std::move(options)};
+  Inside::sketch(graph).adopt(onnx::definition_of(model, graph.name()));
+  graph.build();
+  return graph;
+}
+
+}  // namespace baton

@@ -1,0 +1,147 @@
+// ONNX operators that work on each element alone.
+#include <algorithm>
+
+#include "core/numbers.hpp"
+#include "core/text.hpp"
+#include "onnx/call.hpp"
+#include "onnx/tensor_data.hpp"
+
+namespace baton::onnx {
+namespace {
+
+/// A function's name as a template argument.
+template <std::size_t Size>
+struct Name {
+  constexpr Name(const char (&letters)[Size]) { std::ranges::copy(letters, text.begin()); }
+  std::array<char, Size> text{};
+};
+
+template <Name Function>
+Values unary(const Call& call) {
+  return {call.map(Function.text.data(), {call.input(0)})};
+}
+
+/// Of two inputs, or of any number for the operators that take so many.
+template <Name Function>
+Values chain(const Call& call) {
+  Value result = call.input(0);
+  for (std::size_t i = 1; i < call.node().inputs.size(); ++i)
+    result = call.map(Function.text.data(), {result, call.input(i)});
+  return {result};
+}
+
+Values divide(const Call& call) {
+  return {call.map(is_floating(call.input(0).dtype) ? "divide" : "divide_toward_zero", {call.input(0), call.input(1)})};
+}
+
+Values modulo(const Call& call) {
+  return {call.map(call.integer("fmod", 0) != 0 ? "fmod" : "remainder", {call.input(0), call.input(1)})};
+}
+
+Values power(const Call& call) {
+  const Value& base = call.input(0);
+  const double exponent = call.input(1).rank() <= base.rank() ? call.known_number(1).value_or(0).real() : 0;
+  if (exponent != 2 && exponent != 3) {
+    const bool is_mixed = !is_floating(base.dtype) && is_floating(call.input(1).dtype);
+    return {call.cast(call.map("pow", {is_mixed ? call.cast(base, DType::f64) : base, call.input(1)}), base.dtype)};
+  }
+  const Value square = call.map("multiply", {base, base});
+  return {exponent == 2 ? square : call.map("multiply", {square, base})};
+}
+
+Values clip(const Call& call) {
+  Value result = call.input(0);
+  for (const auto& [index, attribute, function] : {std::tuple{1, "min", "maximum"}, std::tuple{2, "max", "minimum"}}) {
+    if (call.has(attribute)) result = call.map(function, {result, Scalar{call.real(attribute, 0)}});
+    if (call.has_input(index)) result = call.map(function, {result, call.reshape(call.input(index), {})});
+  }
+  return {result};
+}
+
+Values hard_sigmoid(const Call& call) {
+  const Value scaled = call.map("multiply", {call.input(0), Scalar{call.real("alpha", 0.2)}});
+  return {call.map("clamp", {call.map("add", {scaled, Scalar{call.real("beta", 0.5)}}), Scalar{0}, Scalar{1}})};
+}
+
+Values gelu(const Call& call) {
+  const std::string_view form = call.text("approximate", "none");
+  if (form != "none" && form != "tanh") fail<Unsupported>("approximate = {}", in_quotes(form));
+  return {call.map(form == "tanh" ? "gelu_tanh" : "gelu", {call.input(0)})};
+}
+
+Values prelu(const Call& call) {
+  const Value& x = call.input(0);
+  return {call.map("where", {call.map("less", {x, Scalar{0}}), call.map("multiply", {x, call.input(1)}), x})};
+}
+
+Values cast_to(const Call& call, DType dtype) {
+  Value value = call.input(0);
+  if (is_floating(dtype) && size_of(dtype) == 1 && call.integer("saturate", 1) != 0) {
+    const double largest = dtype == DType::f8e4m3 ? 448 : 57344;
+    value = call.map("clamp", {call.cast(value, promote(value.dtype, DType::f32)), Scalar{-largest}, Scalar{largest}});
+  }
+  return {call.cast(value, dtype)};
+}
+
+Values dropout(const Call& call) {
+  if (call.has_input(2) && call.known_integers(2) != std::vector<int64_t>{0}) fail<Unsupported>("training_mode");
+  const Value kept = call.builder().constant(
+      snapshot_of({}, call.opset() < 10 ? call.input(0).dtype : DType::boolean, std::array{1.0}));
+  return {call.input(0), call.builder().view(kept, views::broadcast_to(call.input(0).shape))};
+}
+
+constexpr auto table = std::to_array<Operator>({
+    {"Abs", "", unary<"abs">},
+    {"Add", "", chain<"add">},
+    {"And", "", chain<"logical_and">},
+    {"Cast", "to saturate round_mode", [](const Call& c) { return cast_to(c, dtype_from_code(c.integer("to"))); }},
+    {"CastLike", "saturate round_mode", [](const Call& c) { return cast_to(c, c.input(1).dtype); }},
+    {"Ceil", "", unary<"ceil">},
+    {"Clip", "min max", clip},
+    {"Cos", "", unary<"cos">},
+    {"Div", "", divide},
+    {"Dropout", "ratio seed", dropout},
+    {"Elu", "alpha", [](const Call& c) { return Values{c.map("elu", {c.input(0), Scalar{c.real("alpha", 1)}})}; }},
+    {"Equal", "", chain<"equal">},
+    {"Erf", "", unary<"erf">},
+    {"Exp", "", unary<"exp">},
+    {"Floor", "", unary<"floor">},
+    {"Gelu", "approximate", gelu},
+    {"Greater", "", chain<"greater">},
+    {"GreaterOrEqual", "", chain<"greater_equal">},
+    {"HardSigmoid", "alpha beta", hard_sigmoid},
+    {"HardSwish", "", unary<"hardswish">},
+    {"IsNaN", "", unary<"isnan">},
+    {"LeakyRelu", "alpha",
+     [](const Call& c) { return Values{c.map("leaky_relu", {c.input(0), Scalar{c.real("alpha", 0.01)}})}; }},
+    {"Less", "", chain<"less">},
+    {"LessOrEqual", "", chain<"less_equal">},
+    {"Log", "", unary<"log">},
+    {"Max", "", chain<"maximum">},
+    {"Min", "", chain<"minimum">},
+    {"Mod", "fmod", modulo},
+    {"Mul", "", chain<"multiply">},
+    {"Neg", "", unary<"negative">},
+    {"Not", "", unary<"logical_not">},
+    {"Or", "", chain<"logical_or">},
+    {"Pow", "", power},
+    {"PRelu", "", prelu},
+    {"Reciprocal", "", unary<"reciprocal">},
+    {"Relu", "", unary<"relu">},
+    {"Round", "", unary<"round">},
+    {"Sigmoid", "", unary<"sigmoid">},
+    {"Sign", "", unary<"sign">},
+    {"Sin", "", unary<"sin">},
+    {"Softplus", "", unary<"softplus">},
+    {"Sqrt", "", unary<"sqrt">},
+    {"Sub", "", chain<"subtract">},
+    {"Sum", "", chain<"add">},
+    {"Tanh", "", unary<"tanh">},
+    {"Where", "", [](const Call& c) { return Values{c.map("where", {c.input(0), c.input(1), c.input(2)})}; }},
+});
+
+}  // namespace
+
+std::span<const Operator> elementwise_operators() { return table; }
+
+}  // namespace baton::onnx

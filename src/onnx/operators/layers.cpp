@@ -1,0 +1,137 @@
+// ONNX's products, convolutions and pools.
+#include "core/text.hpp"
+#include "onnx/call.hpp"
+#include "problem/lower/product.hpp"
+#include "problem/lower/windowed.hpp"
+
+namespace baton::onnx {
+namespace {
+
+/// A window over one axis is one over an image of height 1.
+class Geometry {
+ public:
+  explicit Geometry(const Call& call) : call_(call), axes_(call.input(0).rank() - 2) {
+    if (axes_ < 1) fail("the input is {}, but needs a batch, a channel and a spatial axis", call.input(0).shape);
+    if (axes_ > 2) fail<Unsupported>("a window over {} axes", axes_);
+  }
+
+  Value as_image(const Value& value) const {
+    if (value.rank() != axes_ + 2) fail("an input is {}, but needs {} axes", value.shape, axes_ + 2);
+    return axes_ == 2 ? value : call_.reshape(value, {value.shape[0], value.shape[1], 1, value.shape[2]});
+  }
+
+  Value from_image(const Value& image) const {
+    return axes_ == 2 ? image : call_.reshape(image, {image.shape[0], image.shape[1], image.shape[3]});
+  }
+
+  Pair pair(std::string_view attribute, int64_t otherwise) const {
+    const std::vector<int64_t> values = list(attribute, axes_, otherwise);
+    return {axes_ == 2 ? values[0] : otherwise, values.back()};
+  }
+
+  /// `total` gives the padding that keeps the size along an axis of the image, under auto_pad.
+  template <class Total>
+  Padding padding(const Total& total) const {
+    const std::string_view mode = call_.text("auto_pad", "NOTSET");
+    if (mode == "VALID") return 0;
+    if (mode == "NOTSET" || mode.empty()) {
+      const std::vector<int64_t> pads = list("pads", 2 * axes_, 0);
+      return axes_ == 2 ? Padding{pads[0], pads[2], pads[1], pads[3]} : Padding{0, 0, pads[0], pads[1]};
+    }
+    if (mode != "SAME_UPPER" && mode != "SAME_LOWER") fail("auto_pad is {}", in_quotes(mode));
+    const auto before = [&](int64_t sum) { return (mode == "SAME_UPPER" ? sum : sum + 1) / 2; };
+    const int64_t rows = total(&Pair::height);
+    const int64_t columns = total(&Pair::width);
+    return {before(rows), rows - before(rows), before(columns), columns - before(columns)};
+  }
+
+  Padding padding(const Value& image, Pair kernel) const {
+    return padding([&](int64_t Pair::* axis) {
+      const int64_t size = Pair{image.shape[2], image.shape[3]}.*axis;
+      const int64_t stride = std::max<int64_t>(pair("strides", 1).*axis, 1);
+      const int64_t span = checked_multiply(kernel.*axis - 1, pair("dilations", 1).*axis) + 1;
+      return std::max<int64_t>(((ceil_div(size, stride) - 1) * stride) + span - size, 0);
+    });
+  }
+
+ private:
+  std::vector<int64_t> list(std::string_view attribute, std::size_t count, int64_t otherwise) const {
+    std::vector<int64_t> values = call_.integers(attribute).value_or(std::vector<int64_t>{});
+    if (values.empty()) values.assign(count, otherwise);
+    if (values.size() != count) fail("{} has {} values, but needs {}", attribute, values.size(), count);
+    return values;
+  }
+
+  const Call& call_;
+  int axes_;
+};
+
+Values conv(const Call& call) {
+  const Geometry geometry{call};
+  Values inputs{geometry.as_image(call.input(0)), geometry.as_image(call.input(1))};
+  if (call.has_input(2)) inputs.push_back(call.input(2));
+  const Pair kernel{inputs[1].shape[2], inputs[1].shape[3]};
+  if (const Pair stated = geometry.pair("kernel_shape", 1);
+      call.has("kernel_shape") && (stated.height != kernel.height || stated.width != kernel.width)) {
+    fail("kernel_shape does not match the weight, which is {}", call.input(1).shape);
+  }
+  const lower::Conv2d op{.stride = geometry.pair("strides", 1),
+                         .padding = geometry.padding(inputs[0], kernel),
+                         .dilation = geometry.pair("dilations", 1),
+                         .groups = call.integer("group", 1)};
+  return {geometry.from_image(call.apply("conv2d", op, inputs))};
+}
+
+Values pool(const Call& call, std::string_view name, Pooling pooling) {
+  if (!call.has("kernel_shape")) fail("kernel_shape is missing");
+  const Geometry geometry{call};
+  const Value image = geometry.as_image(call.input(0));
+  const Pair kernel = geometry.pair("kernel_shape", 1);
+  const lower::Pool2d op{.size = kernel,
+                         .stride = geometry.pair("strides", 1),
+                         .padding = geometry.padding(image, kernel),
+                         .dilation = geometry.pair("dilations", 1),
+                         .pooling = pooling,
+                         .ceil_mode = call.integer("ceil_mode", 0) != 0};
+  return {geometry.from_image(call.apply(name, op, {image}))};
+}
+
+Values average_pool(const Call& call) {
+  return pool(call, "avg_pool2d",
+              call.integer("count_include_pad", 0) != 0 ? Pooling::average_with_padding : Pooling::average);
+}
+
+Value product(const Call& call, lower::Product op, const std::vector<Scalar>& scalars = {}) {
+  return call.cast(call.apply("matmul", op, {call.input(0), call.input(1)}, scalars), call.input(0).dtype);
+}
+
+Values gemm(const Call& call) {
+  if (call.input(0).rank() != 2 || call.input(1).rank() != 2) {
+    fail("A is {} and B is {}, but each must be a matrix", call.input(0).shape, call.input(1).shape);
+  }
+  const double alpha = call.real("alpha", 1);
+  const double beta = call.real("beta", 1);
+  if (!is_floating(call.input(0).dtype) && (alpha != 1 || beta != 1)) fail<Unsupported>("alpha and beta on integers");
+  const lower::Product op{.transpose_a = call.integer("transA", 0) != 0,
+                          .transpose_b = call.integer("transB", 0) != 0,
+                          .has_alpha = alpha != 1};
+  const Value result = product(call, op, op.has_alpha ? std::vector<Scalar>{alpha} : std::vector<Scalar>{});
+  if (!call.has_input(2) || beta == 0) return {result};
+  const Value addend = beta == 1 ? call.input(2) : call.map("multiply", {call.input(2), Scalar{beta}});
+  return {call.map("add", {result, call.builder().view(addend, views::broadcast_to(result.shape))})};
+}
+
+constexpr auto table = std::to_array<Operator>({
+    {"AveragePool", "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides", average_pool},
+    {"Conv", "auto_pad dilations group kernel_shape pads strides", conv},
+    {"Gemm", "alpha beta transA transB", gemm},
+    {"MatMul", "", [](const Call& c) { return Values{product(c, {})}; }},
+    {"MaxPool", "auto_pad ceil_mode dilations kernel_shape pads storage_order strides",
+     [](const Call& c) { return pool(c, "max_pool2d", Pooling::max); }},
+});
+
+}  // namespace
+
+std::span<const Operator> layer_operators() { return table; }
+
+}  // namespace baton::onnx

@@ -1,0 +1,220 @@
+// ONNX operators that make constants, compute with shapes, or only change how data is viewed.
+#include <algorithm>
+#include <cmath>
+
+#include "core/text.hpp"
+#include "onnx/call.hpp"
+#include "onnx/tensor_data.hpp"
+#include "problem/lower/indexing.hpp"
+
+namespace baton::onnx {
+namespace {
+
+Values constant(const Call& call) {
+  if (call.node().attributes.size() != 1) fail("it needs just one value");
+  const auto& [name, value] = *call.node().attributes.begin();
+  if (value.tensor) return {call.builder().constant(*value.tensor)};
+  const bool is_real = name.starts_with("value_float");
+  const Dims shape{is_real ? std::ssize(value.reals) : std::ssize(value.integers)};
+  const Value list = is_real ? call.builder().constant(snapshot_of(shape, DType::f32, value.reals))
+                             : call.constant(shape, value.integers);
+  return {name.ends_with('s') ? list : call.reshape(list, {})};
+}
+
+Values constant_of_shape(const Call& call) {
+  const auto attribute = call.node().attributes.find("value");
+  const bool has_value = attribute != call.node().attributes.end() && attribute->second.tensor;
+  const Value element =
+      call.builder().constant(has_value ? *attribute->second.tensor : snapshot_of({}, DType::f32, std::array{0.0}));
+  return {call.builder().view(call.reshape(element, {}), views::broadcast_to(Dims{call.known_integers(0)}))};
+}
+
+Values shape(const Call& call) {
+  const Dims& whole = call.input(0).shape;
+  const auto clamped = [&](int64_t at) {
+    return std::clamp<int64_t>(at < 0 ? at + whole.size() : at, 0, whole.size());
+  };
+  const int64_t first = clamped(call.integer("start", 0));
+  const int64_t last = std::max(first, clamped(call.integer("end", whole.size())));
+  return {call.constant({last - first}, {whole.begin() + first, whole.begin() + last})};
+}
+
+Values range(const Call& call) {
+  const std::array limits{call.known_reals(0), call.known_reals(1), call.known_reals(2)};
+  if (std::ranges::any_of(limits, [](const auto& limit) { return limit.size() != 1; }))
+    fail("each input must be one number");
+  const double count = std::max(std::ceil((limits[1][0] - limits[0][0]) / limits[2][0]), 0.0);
+  if (!(count < 0x1p53)) fail("from {} to {} by {} has no end", limits[0][0], limits[1][0], limits[2][0]);
+  const lower::Arange op{static_cast<int64_t>(count), call.input(0).dtype};
+  return {call.apply("arange", op, {}, {call.known_number(0).value(), call.known_number(2).value()})};
+}
+
+Values reshape(const Call& call) {
+  const Value& input = call.input(0);
+  Dims target{call.known_integers(1)};
+  for (int axis = 0; axis < std::min(target.size(), input.rank()); ++axis) {
+    if (target[axis] == 0 && call.integer("allowzero", 0) == 0) target[axis] = input.shape[axis];
+  }
+  return {call.reshape(input, target)};
+}
+
+Values flatten(const Call& call) {
+  const Dims& whole = call.input(0).shape;
+  const int64_t given = call.integer("axis", 1);
+  const int axis = given == whole.size() ? whole.size() : checked_axis("flatten", given, whole);
+  return {call.reshape(call.input(0),
+                       {element_count(whole.slice(0, axis)), element_count(whole.slice(axis, whole.size()))})};
+}
+
+Values squeeze(const Call& call) {
+  const Dims& whole = call.input(0).shape;
+  std::vector<int64_t> axes = call.integers("axes", 1).value_or(std::vector<int64_t>{});
+  for (int64_t& axis : axes) axis = checked_axis("squeeze", axis, whole);
+  Dims kept;
+  for (int axis = 0; axis < whole.size(); ++axis) {
+    const bool goes = axes.empty() ? whole[axis] == 1 : std::ranges::count(axes, axis) > 0;
+    if (goes && whole[axis] != 1) fail("axis {} of {} is not of size 1", axis, whole);
+    if (!goes) kept.push_back(whole[axis]);
+  }
+  return {call.reshape(call.input(0), kept)};
+}
+
+Values unsqueeze(const Call& call) {
+  Dims grown = call.input(0).shape;
+  std::optional<std::vector<int64_t>> axes = call.integers("axes", 1);
+  if (!axes) fail("axes is missing");
+  const Dims ones = Dims::filled(grown.size() + static_cast<int>(axes->size()), 1);
+  for (int64_t& axis : *axes) axis = checked_axis("unsqueeze", axis, ones);
+  std::ranges::sort(*axes);
+  if (std::ranges::adjacent_find(*axes) != axes->end()) fail("axes names an axis twice");
+  for (const int64_t axis : *axes) grown.insert(static_cast<int>(axis), 1);
+  return {call.reshape(call.input(0), grown)};
+}
+
+Values transpose(const Call& call) {
+  Dims axes = identity_axes(call.input(0).rank());
+  std::ranges::reverse(axes);
+  if (const auto given = call.integers("perm")) axes = Dims{*given};
+  return {call.permute(call.input(0), axes)};
+}
+
+Values expand(const Call& call) {
+  const Dims wanted{call.known_integers(1)};
+  const std::optional<Dims> both = broadcast_shapes(call.input(0).shape, wanted);
+  if (!both) fail("{} does not broadcast with {}", call.input(0).shape, wanted);
+  return {call.builder().view(call.input(0), views::broadcast_to(*both))};
+}
+
+Values tile(const Call& call) {
+  const std::vector<int64_t> repeats = call.known_integers(1);
+  Value value = call.input(0);
+  if (std::ssize(repeats) != value.rank()) fail("there are {} repeats for {}", repeats.size(), value.shape);
+  for (int axis = 0; axis < value.rank(); ++axis) {
+    Dims merged = value.shape;
+    Dims split = value.shape;
+    split.insert(axis, 1);
+    value = call.reshape(value, split);
+    split[axis] = repeats[axis];
+    merged[axis] = checked_multiply(merged[axis], repeats[axis]);
+    value = call.reshape(call.builder().view(value, views::broadcast_to(split)), merged);
+  }
+  return {value};
+}
+
+Values slice(const Call& call) {
+  const auto starts = call.integers("starts", 1);
+  const auto ends = call.integers("ends", 2);
+  if (!starts || !ends) fail("starts or ends is missing");
+  const Dims in_order = identity_axes(static_cast<int>(starts->size()));
+  const std::vector<int64_t> axes = call.integers("axes", 3).value_or(std::vector(in_order.begin(), in_order.end()));
+  const std::vector<int64_t> steps =
+      call.has_input(4) ? call.known_integers(4) : std::vector<int64_t>(starts->size(), 1);
+  if (ends->size() != starts->size() || axes.size() != starts->size() || steps.size() != starts->size()) {
+    fail("starts, ends, axes and steps differ in length");
+  }
+  Value value = call.input(0);
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    // Going backward from before the front, ONNX starts at the front where Python gives nothing.
+    const int64_t start = std::max((*starts)[i], -value.shape[checked_axis("slice", axes[i], value.shape)]);
+    value = call.builder().view(value, views::slice(axes[i], start, (*ends)[i], steps[i]));
+  }
+  return {value};
+}
+
+Values split(const Call& call) {
+  const Value& input = call.input(0);
+  const int axis = checked_axis("split", call.integer("axis", 0), input.shape);
+  const int64_t count = std::ssize(call.node().outputs);
+  const std::vector<int64_t> sizes = call.integers("split", 1).value_or(std::vector<int64_t>{});
+  if (call.integer("num_outputs", count) != count || (!sizes.empty() && std::ssize(sizes) != count)) {
+    fail("it has {} outputs, but asks for another number of parts", count);
+  }
+  Values parts;
+  int64_t start = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t size =
+        sizes.empty() ? std::min(ceil_div(input.shape[axis], count), input.shape[axis] - start) : sizes[i];
+    if (size < 0) fail("a part has size {}", size);
+    parts.push_back(call.builder().view(input, views::slice(axis, start, checked_add(start, size), 1)));
+    start += size;
+  }
+  if (start != input.shape[axis]) fail("the parts add up to {}, but axis {} of {} does not", start, axis, input.shape);
+  return parts;
+}
+
+Values concat(const Call& call) {
+  constexpr std::size_t most_at_once = 8;
+  Values parts = call.inputs();
+  const lower::Concat op{checked_axis("concat", call.integer("axis"), call.input(0).shape)};
+  while (parts.size() > 1) {
+    Values joined;
+    for (std::size_t i = 0; i < parts.size(); i += most_at_once) {
+      const Values group(parts.begin() + i, parts.begin() + std::min(i + most_at_once, parts.size()));
+      joined.push_back(group.size() == 1 ? group.front() : call.apply("concat", op, group));
+    }
+    parts = std::move(joined);
+  }
+  return parts;
+}
+
+Values gather(const Call& call) {
+  const Value& data = call.input(0);
+  const int axis = checked_axis("gather", call.integer("axis", 0), data.shape);
+  const std::vector<int64_t> indices = call.known_integers(1);
+  for (const int64_t index : indices) {
+    if (index < -data.shape[axis] || index >= data.shape[axis])
+      fail("index {} is out of range for axis {} of {}", index, axis, data.shape);
+  }
+  if (indices.size() != 1) return {call.apply("gather", lower::Gather{axis}, {data, call.input(1)})};
+  const int64_t index = indices[0] < 0 ? indices[0] + data.shape[axis] : indices[0];
+  Dims picked = data.shape;
+  picked.erase(axis);
+  for (int i = 0; i < call.input(1).rank(); ++i) picked.insert(axis, 1);
+  return {call.reshape(call.builder().view(data, views::slice(axis, index, index + 1, 1)), picked)};
+}
+
+constexpr auto table = std::to_array<Operator>({
+    {"Concat", "axis", concat},
+    {"Constant", "value value_float value_floats value_int value_ints", constant},
+    {"ConstantOfShape", "value", constant_of_shape},
+    {"Expand", "", expand},
+    {"Flatten", "axis", flatten},
+    {"Gather", "axis", gather},
+    {"Identity", "", [](const Call& c) { return Values{c.input(0)}; }},
+    {"Range", "", range},
+    {"Reshape", "allowzero", reshape},
+    {"Shape", "start end", shape},
+    {"Size", "", [](const Call& c) { return Values{c.constant({}, {element_count(c.input(0).shape)})}; }},
+    {"Slice", "starts ends axes", slice},
+    {"Split", "axis num_outputs split", split},
+    {"Squeeze", "axes", squeeze},
+    {"Tile", "", tile},
+    {"Transpose", "perm", transpose},
+    {"Unsqueeze", "axes", unsqueeze},
+});
+
+}  // namespace
+
+std::span<const Operator> shape_operators() { return table; }
+
+}  // namespace baton::onnx

@@ -1,0 +1,194 @@
+#include "onnx/tensor_data.hpp"
+
+#include <bit>
+#include <charconv>
+#include <cstring>
+#include <fstream>
+
+#include "core/numbers.hpp"
+#include "core/text.hpp"
+#include "onnx/wire.hpp"
+#include "runtime/device_state.hpp"
+#include "runtime/inside.hpp"
+
+namespace baton::onnx {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "ONNX's raw data is little-endian");
+
+struct TypeCode {
+  std::string_view name;
+  std::optional<DType> dtype;
+};
+
+constexpr auto type_codes = std::to_array<TypeCode>({{"UNDEFINED"},
+                                                     {"FLOAT", DType::f32},
+                                                     {"UINT8", DType::u8},
+                                                     {"INT8", DType::i8},
+                                                     {"UINT16"},
+                                                     {"INT16"},
+                                                     {"INT32", DType::i32},
+                                                     {"INT64", DType::i64},
+                                                     {"STRING"},
+                                                     {"BOOL", DType::boolean},
+                                                     {"FLOAT16", DType::f16},
+                                                     {"DOUBLE", DType::f64},
+                                                     {"UINT32"},
+                                                     {"UINT64"},
+                                                     {"COMPLEX64"},
+                                                     {"COMPLEX128"},
+                                                     {"BFLOAT16", DType::bf16},
+                                                     {"FLOAT8E4M3FN", DType::f8e4m3},
+                                                     {"FLOAT8E4M3FNUZ"},
+                                                     {"FLOAT8E5M2", DType::f8e5m2},
+                                                     {"FLOAT8E5M2FNUZ"},
+                                                     {"UINT4"},
+                                                     {"INT4"},
+                                                     {"FLOAT4E2M1"},
+                                                     {"FLOAT8E8M0"}});
+
+struct Stored {
+  std::string name;
+  std::vector<int64_t> dims;
+  int64_t type = 0;
+  std::optional<std::string_view> raw;
+  std::vector<double> reals;
+  std::vector<int64_t> integers;
+  std::map<std::string_view, std::string_view> external;
+  bool is_external = false;
+};
+
+void read_entry(std::string_view message, std::map<std::string_view, std::string_view>& entries) {
+  std::array<std::string_view, 2> parts;
+  for (Fields fields{message}; fields.next();) {
+    const std::uint32_t number = fields.number();
+    if (number <= parts.size()) {
+      parts[number - 1] = fields.bytes();
+    } else {
+      fields.skip();
+    }
+  }
+  entries[parts[0]] = parts[1];
+}
+
+Stored parse(std::string_view message) {
+  Stored stored;
+  for (Fields fields{message}; fields.next();) {
+    switch (fields.number()) {
+      case 1: fields.append_integers(stored.dims); break;
+      case 2: stored.type = fields.integer(); break;
+      case 4: fields.append_reals<float>(stored.reals); break;
+      case 5:
+      case 7: fields.append_integers(stored.integers); break;
+      case 8: stored.name = fields.bytes(); break;
+      case 9: stored.raw = fields.bytes(); break;
+      case 10: fields.append_reals<double>(stored.reals); break;
+      case 13: read_entry(fields.bytes(), stored.external); break;
+      case 14: stored.is_external = fields.integer() == 1; break;
+      default: fields.skip();
+    }
+  }
+  return stored;
+}
+
+template <class Fill>
+Snapshot filled(const Dims& shape, DType dtype, const Fill& fill) {
+  const Layout layout = row_major(shape);
+  const Buffer buffer = allocate_unpooled(Device::cpu(), bytes_of(layout, dtype));
+  if (buffer.size() > 0) fill(buffer.host());
+  // Any byte but 0 is true, and kernels expect that to be 1.
+  for (int64_t i = 0; dtype == DType::boolean && i < buffer.size(); ++i)
+    buffer.host()[i] = std::byte{buffer.host()[i] != std::byte{0}};
+  return Snapshot::adopt(Inside::tensor_over(buffer, dtype, layout));
+}
+
+int64_t external_number(const Stored& stored, std::string_view key, int64_t otherwise) {
+  const auto entry = stored.external.find(key);
+  if (entry == stored.external.end()) return otherwise;
+  const std::string_view text = entry->second;
+  int64_t number = -1;
+  if (std::from_chars(text.data(), text.data() + text.size(), number).ptr != text.data() + text.size() || number < 0) {
+    fail("its external {} is {}", key, in_quotes(text));
+  }
+  return number;
+}
+
+Snapshot read_external(const Stored& stored, const Dims& shape, DType dtype, const std::filesystem::path& folder) {
+  const auto entry = stored.external.find("location");
+  if (entry == stored.external.end()) fail("it is external, but names no file");
+  const std::filesystem::path location = std::filesystem::path{entry->second}.lexically_normal();
+  if (location.empty() || location.is_absolute() || *location.begin() == "..") {
+    fail("its file {} is outside the model's folder", in_quotes(entry->second));
+  }
+  const std::filesystem::path path = folder / location;
+  std::error_code error;
+  const auto size = static_cast<int64_t>(std::filesystem::file_size(path, error));
+  if (error) fail("can't read {}: {}. Keep that file beside the model", in_quotes(path.string()), error.message());
+
+  const int64_t bytes = bytes_of(row_major(shape), dtype);
+  const int64_t offset = external_number(stored, "offset", 0);
+  if (const int64_t length = external_number(stored, "length", bytes); length != bytes) {
+    fail("{} {} needs {} bytes, but its length is {}", dtype, shape, bytes, length);
+  }
+  if (checked_add(offset, bytes) > size) {
+    fail("it ends at byte {} of {}, which has only {}", offset + bytes, in_quotes(path.string()), size);
+  }
+  return filled(shape, dtype, [&](std::byte* data) {
+    if (!std::ifstream{path, std::ios::binary}.seekg(offset).read(reinterpret_cast<char*>(data), bytes)) {
+      fail("can't read {}", in_quotes(path.string()));
+    }
+  });
+}
+
+Snapshot materialise(const Stored& stored, const std::filesystem::path& folder) {
+  const DType dtype = dtype_from_code(stored.type);
+  const Dims shape{stored.dims};
+  const int64_t count = element_count(shape);
+  if (stored.is_external) return read_external(stored, shape, dtype, folder);
+  if (stored.raw) {
+    if (std::ssize(*stored.raw) != checked_multiply(count, size_of(dtype))) {
+      fail("{} {} needs {} bytes, but it has {}", dtype, shape, count * size_of(dtype), stored.raw->size());
+    }
+    return filled(shape, dtype, [&](std::byte* data) { std::memcpy(data, stored.raw->data(), stored.raw->size()); });
+  }
+  const bool is_in_reals = dtype == DType::f32 || dtype == DType::f64;
+  if (const std::size_t given = is_in_reals ? stored.reals.size() : stored.integers.size(); given != count) {
+    fail("{} needs {} values, but it has {}", shape, count, given);
+  }
+  if (is_in_reals) return snapshot_of(shape, dtype, stored.reals);
+  // The narrow floating types are given as their bits.
+  return filled(shape, dtype, [&](std::byte* data) {
+    for (int64_t i = 0; i < count; ++i) std::memcpy(data + (i * size_of(dtype)), &stored.integers[i], size_of(dtype));
+  });
+}
+
+}  // namespace
+
+DType dtype_from_code(int64_t code) {
+  if (code < 0 || code >= std::ssize(type_codes)) fail<Unsupported>("dtype number {}", code);
+  if (!type_codes[code].dtype) fail<Unsupported>("dtype {}", type_codes[code].name);
+  return *type_codes[code].dtype;
+}
+
+NamedTensor read_tensor(std::string_view message, const std::filesystem::path& folder) {
+  const Stored stored = parse(message);
+  try {
+    return {stored.name, materialise(stored, folder)};
+  } catch (const InvalidArgument& error) {
+    fail("tensor {}: {}", in_quotes(stored.name), error.what());
+  }
+}
+
+Snapshot snapshot_of(const Dims& shape, DType dtype, std::span<const double> values) {
+  return filled(shape, dtype, [&](std::byte* data) {
+    for (std::size_t i = 0; i < values.size(); ++i) store_real(dtype, data + (i * size_of(dtype)), values[i]);
+  });
+}
+
+Snapshot snapshot_of(const Dims& shape, DType dtype, std::span<const int64_t> values) {
+  return filled(shape, dtype, [&](std::byte* data) {
+    for (std::size_t i = 0; i < values.size(); ++i) store_integer(dtype, data + (i * size_of(dtype)), values[i]);
+  });
+}
+
+}  // namespace baton::onnx
