@@ -20,6 +20,7 @@ struct Request {
   std::string output_dir;
   bool check = false;
   bool brief = false;
+  bool steps = false;
 
   std::string dtype = "f32";
   std::int64_t stride = 1;

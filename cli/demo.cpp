@@ -46,8 +46,10 @@ int run_demo(const Request& request) {
   const double eager_seconds = seconds_op_by_op(inputs.at("image"), options.precision);
 
   std::map<std::string, int> routes;
-  for (const StepExplanation& step : graph.explain().steps) ++routes[step.route.chosen];
+  const GraphExplanation plan = graph.explain();
+  for (const StepExplanation& step : plan.steps) ++routes[step.route.chosen];
   if (!request.json) {
+    if (request.steps) print("{}", plan);
     std::vector<Row> rows;
     for (const auto& [name, count] : routes) rows.push_back({formatted("{} x", count), name});
     print("routes\n{}op by op     {}\nas a graph   {}\n", format_table(rows, "rl"), format_seconds(eager_seconds),

@@ -46,6 +46,7 @@ void describe(CLI::App& app, Request& request, Command& chosen) {
   demo.add_option("--device", request.device, "cpu, cuda or cuda:N. The default is the best");
   demo.add_option("--precision", request.precision, "f32, tf32, bf16 or f16. The default is f16 on a GPU");
   add_tuning_flag(demo, request);
+  demo.add_flag("--steps", request.steps, "Also list each step of the plan");
 
   CLI::App& explain = add("explain", "Show each step's routes and their times", baton::cli::explain);
   explain.add_option("subject", request.subject, "MODEL.onnx | matmul MxNxK | conv NxCxHxW OxRxS")->required();

@@ -70,6 +70,13 @@ inline bool next_index(Dims& index, const Dims& shape) {
   return false;
 }
 
+/// The index that is number `position` in row-major order.
+inline Dims index_at(int64_t position, const Dims& shape) {
+  Dims index = shape;
+  for (int axis = shape.size() - 1; axis >= 0; position /= shape[axis--]) index[axis] = position % shape[axis];
+  return index;
+}
+
 inline int64_t offset_of(const Dims& index, const Dims& strides) {
   int64_t offset = 0;
   for (int axis = 0; axis < strides.size(); ++axis) offset += index[axis] * strides[axis];

@@ -15,12 +15,6 @@ constexpr int64_t largest_array = int64_t{2} << 30;
 constexpr int64_t random_elements = 16381;  // A prime, so that the pattern does not line up with rows.
 constexpr int64_t sampled_elements = 1 << 16;
 
-Dims index_at(int64_t position, const Dims& shape) {
-  Dims index = shape;
-  for (int axis = shape.size() - 1; axis >= 0; position /= shape[axis--]) index[axis] = position % shape[axis];
-  return index;
-}
-
 double allowed_difference(const Problem& problem) {
   constexpr double from_summing = 2e-3;
   constexpr double from_narrow_products = 6e-2;

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "core/parallel.hpp"
 #include "problem/cost.hpp"
 
 namespace baton::reference {
@@ -49,19 +50,26 @@ class DotProduct {
   double error_share_;
 };
 
+/// A whole model takes minutes on one core, so a large product's parts go to several.
+void for_each_part(const Problem& problem, int64_t count, const std::function<void(int64_t)>& part) {
+  constexpr double worth_threads = 2e7;
+  if (cost_of(problem).product_operations > worth_threads) return run_in_parallel(static_cast<int>(count), part);
+  for (int64_t i = 0; i < count; ++i) part(i);
+}
+
 Numbers multiply(const Problem& problem, const Numbers& a, const Numbers& b) {
   const auto [batches, m, n, k] = product_size(problem);
   const DotProduct dot{problem};
   Numbers product(batches * m * n);
-  Numbers column(k);
-  for (int64_t batch = 0; batch < batches; ++batch) {
-    for (int64_t j = 0; j < n; ++j) {
-      for (int64_t i = 0; i < k; ++i) column[i] = b[(batch * k + i) * n + j];
-      for (int64_t row = batch * m; row < (batch + 1) * m; ++row) {
-        product[row * n + j] = dot(a.data() + row * k, column.data(), k);
-      }
+  for_each_part(problem, batches * n, [&, m = m, n = n, k = k](int64_t part) {
+    const int64_t batch = part / n;
+    const int64_t j = part % n;
+    Numbers column(k);
+    for (int64_t i = 0; i < k; ++i) column[i] = b[(batch * k + i) * n + j];
+    for (int64_t row = batch * m; row < (batch + 1) * m; ++row) {
+      product[row * n + j] = dot(a.data() + row * k, column.data(), k);
     }
-  }
+  });
   return product;
 }
 
@@ -94,22 +102,21 @@ Numbers convolve(const Problem& problem, const Conv& conv, const Numbers& image,
   const auto [groups, m, filters, k] = product_size(problem);
   const int64_t channels = conv.filter.shape.back();
   const DotProduct dot{problem};
-  Numbers result;
-  Numbers patch(k);
-  const Dims pixels = problem.shape.slice(0, 3);
-  Dims pixel{0, 0, 0};
-  do {
+  Numbers result(m * groups * filters);
+  for_each_part(problem, m, [&, groups = groups, filters = filters, k = k](int64_t position) {
+    const Dims pixel = index_at(position, problem.shape.slice(0, 3));
     const auto window = window_at(pixel, conv.window, image, conv.image.shape, conv.image_dilation);
+    Numbers patch(k);
     for (int64_t group = 0; group < groups; ++group) {
       for (int64_t i = 0; i < k; ++i) {
         const Number* covered = window[i / channels];
         patch[i] = covered == nullptr ? Number{} : covered[group * channels + i % channels];
       }
       for (int64_t o = group * filters; o < (group + 1) * filters; ++o) {
-        result.push_back(dot(patch.data(), filter.data() + o * k, k));
+        result[position * groups * filters + o] = dot(patch.data(), filter.data() + o * k, k);
       }
     }
-  } while (next_index(pixel, pixels));
+  });
   return result;
 }
 
