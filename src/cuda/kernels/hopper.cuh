@@ -1,7 +1,7 @@
 // Hopper's instructions: transaction barriers, clusters, the tensor memory accelerator, and warpgroup products.
 #pragma once
 
-#include "prelude.cuh"
+#include "copies.cuh"
 
 constexpr int warpgroup_size = 128;
 
@@ -52,6 +52,11 @@ struct Barrier {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
   }
 
+  /// Arrives once this thread's copies of chunks so far have landed.
+  void arrive_after_copies() const {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address) : "memory");
+  }
+
   /// Waits for the end of the latest phase with this parity. At first, a phase of parity 1 has just ended.
   void await(u32 parity) const {
     asm volatile(
@@ -61,11 +66,12 @@ struct Barrier {
   }
 };
 
-/// Stores two words in another block's shared memory, and counts their bytes on its barrier.
-inline void send(int rank, u32 address, Barrier barrier, u32 first, u32 second) {
-  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.b32 [%0], {%1, %2}, [%3];" ::"r"(
-                   in_block(address, rank)),
-               "r"(first), "r"(second), "r"(in_block(barrier.address, rank))
+/// Stores four words in another block's shared memory, and counts their bytes on its barrier.
+inline void send(int rank, u32 address, Barrier barrier, const Lanes<u32, 4>& x) {
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];"
+               :
+               : "r"(in_block(address, rank)), "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]),
+                 "r"(in_block(barrier.address, rank))
                : "memory");
 }
 
@@ -78,10 +84,6 @@ struct Box {
 #define BATON_LOAD "cp.async.bulk.tensor.4d.shared::cluster.global"
 
 inline void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
-
-inline void prefetch_box(const TensorMap& map, Box box) {
-  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map), BATON_BOX(box));
-}
 
 /// With `is_multicast`, the box goes to the same place and barrier in each of the cluster's blocks in `ranks`.
 template <bool is_multicast = false>
@@ -97,6 +99,16 @@ void load_box(u32 destination, Barrier barrier, const TensorMap& map, Box box, u
                  : "r"(destination), "l"(&map), BATON_BOX(box), "r"(barrier.address)
                  : "memory");
   }
+}
+
+/// The same for data that no other block will ask for, which the L2 cache then drops first.
+inline void stream_box(u32 destination, Barrier barrier, const TensorMap& map, Box box) {
+  u64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  asm volatile(BATON_LOAD ".mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1, {%2, %3, %4, %5}], [%6], %7;"
+               :
+               : "r"(destination), "l"(&map), BATON_BOX(box), "r"(barrier.address), "l"(policy)
+               : "memory");
 }
 
 /// For a run of windows, from the one whose corner is at `box`, the pixel `across` and `down` from each corner.
@@ -117,7 +129,15 @@ void load_pixels(u32 destination, Barrier barrier, const TensorMap& map, Box box
   }
 }
 
-/// Lets the accelerator see this thread's stores to shared memory.
+/// The inverse of `load_matrices`.
+inline void store_matrices(u32 address, const Lanes<u32, 4>& x) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+               :
+               : "r"(address), "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3])
+               : "memory");
+}
+
+/// Lets the accelerator and the tensor cores see the ordinary stores to shared memory that this thread has seen.
 inline void publish_shared_stores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 inline void store_box(u32 source, const TensorMap& map, Box box) {

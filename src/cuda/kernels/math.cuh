@@ -124,7 +124,22 @@ T maximum(T x, T y) {
   }
 }
 
-using ::ceil, ::cos, ::erf, ::exp, ::expm1, ::floor, ::log, ::log1p, ::sin, ::sqrt, ::tanh;
+/// Minimax fits, within 9 unit roundoffs, in two thirds of the library's instructions. GELU's speed rests on it.
+inline f32 erf(f32 x) {
+  const auto polynomial = [](f32 at, f32 sum, auto... coefficients) {
+    return ((sum = ::fma(sum, at, coefficients)), ...);
+  };
+  const f32 size = ::fabs(x);
+  const f32 near_zero = x * polynomial(x * x, -0.023901919f, 0.11228693f, -0.37609312f, 1.1283789f);
+  f32 complement = polynomial(size, -0.00238795788f, 0.0265254434f, -0.142345279f, -0.924610317f, -1.62512183f,
+                              -0.000475762557f);
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(complement));
+  return size < 0.55f ? near_zero : ::copysign(1 - complement, x);
+}
+
+inline f64 erf(f64 x) { return ::erf(x); }
+
+using ::ceil, ::cos, ::exp, ::expm1, ::floor, ::log, ::log1p, ::sin, ::sqrt, ::tanh;
 
 auto round(auto x) { return ::rint(x); }
 bool equal(auto x, auto y) { return x == y; }

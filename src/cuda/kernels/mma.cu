@@ -1,9 +1,9 @@
 // A Matmul or Conv on warp-level tensor-core instructions. A block owns a tile, and each warp a rectangle of it. All
 // threads copy the operands into a ring of stages in shared memory, several steps ahead of the multiplication. A step
 // is 128 bytes of k. A Conv differs only in where the chunks of `a` come from.
-#include "ampere.cuh"
 #include "tile_writer.cuh"
 #include "tiles.cuh"
+#include "warp_sums.cuh"
 #if BATON_CONV
 #include "window.cuh"
 #endif
@@ -50,14 +50,21 @@ class MatrixLoader : public Panel<lines, is_k_major> {
   void load(u32 panel, Index step) const {
     const Index across = (is_k_major ? step * depth : first_) + this->across() * chunk;
     const Index left = (is_k_major ? k_ : count_) - across;
-    const int bytes = left > 0 ? smaller(left, chunk) * element_bytes : 0;
+    const Index top = (is_k_major ? first_ : step * depth) + this->down(0);
+    const Index below = (is_k_major ? count_ : k_) - top;
+    const Element* const source = matrix_ + top * pitch_ + across;
+    const bool is_whole = left >= chunk && below > this->down(this->copies - 1) - this->down(0);
+    const auto for_each_copy = [&](const auto& copy) {
 #pragma unroll
-    for (int i = 0; i < this->copies; ++i) {
-      const Index down = (is_k_major ? first_ : step * depth) + this->down(i);
-      const bool is_inside = down < (is_k_major ? count_ : k_) && bytes > 0;
-      copy_chunk(panel + this->offset_of(this->down(i), this->across()),
-                 matrix_ + (is_inside ? down * pitch_ + across : 0), is_inside ? bytes : 0);
-    }
+      for (int i = 0; i < this->copies; ++i) {
+        copy(panel + this->offset_of(this->down(i), this->across()), this->down(i) - this->down(0));
+      }
+    };
+    if (is_whole) return for_each_copy([&](u32 place, int row) { copy_chunk(place, source + row * pitch_); });
+    for_each_copy([&](u32 place, int row) {
+      const bool is_inside = row < below && left > 0;
+      copy_chunk(place, is_inside ? source + row * pitch_ : matrix_, is_inside ? smaller(left, chunk) * element_bytes : 0);
+    });
   }
 
  private:
@@ -82,8 +89,7 @@ class LoaderA : public Panel<config::tile_m, true> {
       const Point at{corners_[i].image, corners_[i].y + tap.down, corners_[i].x + tap.across,
                      first_channel_ + tap.channel};
       const bool is_inside = k < args_.k && is_in_image(args_, at[1], at[2]);
-      copy_chunk(panel + offset_of(down(i), across()), is_inside ? A::address(args_, at) : A::address(args_, {}),
-                 is_inside ? chunk_bytes : 0);
+      copy_or_clear_chunk(panel + offset_of(down(i), across()), A::address(args_, is_inside ? at : Point{}), !is_inside);
     }
   }
 

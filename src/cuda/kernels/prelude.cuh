@@ -5,6 +5,7 @@
 #include "math.cuh"
 
 constexpr int warp_size = 32;
+constexpr int chunk_bytes = 16;
 constexpr u32 whole_warp = 0xffffffff;
 
 constexpr auto ceil_div(auto value, auto divisor) { return (value + divisor - 1) / divisor; }
@@ -23,9 +24,6 @@ inline u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_sh
 /// no global memory, and may not end. The kernel after it may start from then on, so at most two overlap.
 inline void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
-#ifdef EARLY_TRIGGER  // EXPERIMENT
-  asm volatile("griddepcontrol.launch_dependents;");  // EXPERIMENT
-#endif  // EXPERIMENT
   asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;");
 #endif

@@ -2,8 +2,8 @@
 // shared memory and walks over tiles of output pixels. For each it evaluates the patch of the image that the tile
 // covers, once, with the channels padded to 4 or 8. One line of a window is then contiguous, so the tensor cores'
 // operands are loaded straight from the patch, through rows that overlap.
-#include "ampere.cuh"
 #include "tile_writer.cuh"
+#include "warp_sums.cuh"
 #include "window.cuh"
 
 using Element = config::Element;
@@ -61,7 +61,7 @@ inline void load_filters(const Arguments& args, u32 destination, Index first) {
   const u8* const source = reinterpret_cast<const u8*>(args.filters) + i64{first} * filter_pitch;
   for (int offset = threadIdx.x * chunk_bytes; offset < config::filters * filter_pitch;
        offset += threads * chunk_bytes) {
-    copy_chunk(destination + offset, source + offset, chunk_bytes);
+    copy_chunk(destination + offset, source + offset);
   }
   commit_copies();
 }

@@ -17,16 +17,16 @@ struct Tile {
 /// run together share operands in the L2 cache.
 template <int cluster_m = 1, int cluster_n = 1, int parts = 1>
 Tile tile_at(const Arguments& args, Index number, int rank = 0) {
-  constexpr int band = 2048 / (config::tile_m * cluster_m);
   const auto [product, in_product] = divide(number, args.clusters_in_product);
   const auto [slice, batch] = divide(product, args.batch_divisor);
-  const auto [band_number, in_band] = divide(in_product, band * args.clusters_across);
-  const auto [across, down] = divide(in_band, smaller(band, args.clusters_down - band_number * band));
+  const auto [band, in_band] = divide(in_product, args.clusters_in_band);
+  const auto [across, down] =
+      band < args.whole_bands ? divide(in_band, config::band_height) : divide(in_band, args.last_band_height);
 
   const Index share = slice * parts + rank % parts;
   const auto [steps, longer_shares] = divide(args.steps, args.shares);
   return {.batch = batch,
-          .row = ((band_number * band + down) * cluster_m + rank % cluster_m) * config::tile_m,
+          .row = ((band * config::band_height + down) * cluster_m + rank % cluster_m) * config::tile_m,
           .column = (across * cluster_n + rank / cluster_m % cluster_n) * config::tile_n,
           .slice = slice,
           .first_step = share * steps + smaller(share, longer_shares),

@@ -1,42 +1,13 @@
-// A Matmul or Conv on Hopper's warpgroup instructions. A block walks over tiles. Two producer threads, one for each
-// operand, have the tensor memory accelerator fill a ring of stages, each with 128 bytes of k. One or two consumer
-// warpgroups multiply from the ring and write the outputs. Two either share each tile's rows, or take the tiles in
-// turn, so that one multiplies while the other writes.
+// A Matmul or Conv on Hopper's warpgroup instructions. A block walks over tiles. Its last warpgroup produces: one half
+// for each operand fills a ring of stages, each with 128 bytes of k. The one or two warpgroups before it consume: they
+// multiply from the ring and write the outputs. Two either share each tile's rows, or take the tiles in turn, so that
+// one multiplies while the other writes.
 //
 // With few rows, a stage holds only those. The instruction still reads 64, and the sums of the rest are dropped.
 #include "wgmma_writers.cuh"
 
-constexpr int stage_bytes = (SideA::lines + SideB::lines) * step_bytes;
 constexpr int consumer_warps = config::consumers * 4;
 constexpr int instructions_in_step = 4;
-
-/// A place in the ring. The producers and the consumers each go round it.
-struct Cursor {
-  u32 stage = 0;
-  u32 parity = 0;
-
-  u32 memory() const { return shared_address(shared_memory) + stage * stage_bytes; }
-  Barrier full() const { return {shared_address(shared_memory) + config::barriers_offset + stage * 8}; }
-  Barrier empty() const { return {full().address + config::stages * 8}; }
-
-  void advance() {
-    if (++stage == config::stages) stage = 0, parity ^= 1;
-  }
-
-  void skip(u32 steps) {
-    parity ^= (stage + steps) / config::stages % 2;
-    stage = (stage + steps) % config::stages;
-  }
-
-  /// Tells every block that loads into this stage that this warp has done with it.
-  void release() const {
-    if constexpr (multicast_size > 1) {
-      if (lane_number() < multicast_size) empty().arrive_in(lane_number());
-    } else {
-      if (lane_number() == 0) empty().arrive();
-    }
-  }
-};
 
 /// Calls `visit(tile, is_last)` for each of this block's tiles.
 void for_each_tile(const Arguments& args, const auto& visit) {
@@ -54,32 +25,33 @@ void for_each_tile(const Arguments& args, const auto& visit) {
 /// Weights never change between runs, so they can load while the previous kernel is still running.
 template <class Loader>
 void produce(const Arguments& args) {
+  if (Loader::threads == 1 && !(warp_number() % 2 == 0 && is_elected())) return;
   Cursor cursor;
   bool is_first = true;
   for_each_tile(args, [&](const Tile& tile, bool /*is_last*/) {
     const Loader loader{args, tile};
     if (!Loader::is_constant && is_first) await_previous_kernel();
     is_first = false;
+    if constexpr (Loader::threads > 1) {
+      loader.fill(cursor, tile);
+    } else {
 #pragma unroll 1
-    for (Index step = 0; step < tile.steps; ++step, cursor.advance()) {
-      cursor.empty().await(cursor.parity ^ 1);
-      cursor.full().arrive_expecting(Loader::lines * step_bytes);
-      loader.load(cursor.memory() + Loader::offset, cursor.full(), tile.first_step + step);
+      for (Index step = 0; step < tile.steps; ++step, cursor.advance()) {
+        cursor.empty().await(cursor.parity ^ 1);
+        cursor.full().arrive_expecting(Loader::lines * step_bytes);
+#if defined(STAGGER) || defined(BOTH)  // EXPERIMENT
+        loader.load(cursor.memory() + Loader::offset, cursor.full(), tile.first_step + (step + blockIdx.x / cluster_size * 6) % tile.steps); continue;  // EXPERIMENT
+#endif  // EXPERIMENT
+        loader.load(cursor.memory() + Loader::offset, cursor.full(), tile.first_step + step);
+      }
     }
   });
+  if constexpr (Loader::threads > 1) await_all_copies();
 }
 
-/// Brings the steps of `b` that can't load yet into the L2 cache, which is right even if `b` is still being written.
-/// The blocks that need the same steps share them out.
-inline void prefetch_b(const Arguments& args) {
-  const Tile tile =
-      tile_at<config::cluster_m, config::cluster_n, config::parts>(args, blockIdx.x / cluster_size, cluster_rank());
-  const LoaderB loader{args, tile};
-  const Index first = LoaderB::is_constant ? config::stages : 0;
-  const Index end = smaller(tile.steps, first + args.prefetched_steps);
-  for (Index step = first + tile.row / (config::tile_m * config::cluster_m); step < end; step += args.clusters_down) {
-    loader.prefetch(tile.first_step + step);
-  }
+inline void await_stage(const Cursor& cursor) {
+  cursor.full().await(cursor.parity);
+  if constexpr (LoaderA::threads > 1 || LoaderB::threads > 1) publish_shared_stores();
 }
 
 /// Starts the products of one step for one block of rows.
@@ -102,7 +74,7 @@ void multiply(Sums& sums, Cursor& cursor, Index steps, int first_block, const au
     for (int i = 0; i < row_blocks * config::tile_n / 2; ++i) (&sums[0][0])[i] = 0;
 #pragma unroll 1
     for (Index step = 0; step < steps; ++step, cursor.advance()) {
-      cursor.full().await(cursor.parity);
+      await_stage(cursor);
 #pragma unroll
       for (int block = 0; block < row_blocks; ++block) {
         Sum part[config::tile_n / 2];
@@ -123,7 +95,7 @@ void multiply(Sums& sums, Cursor& cursor, Index steps, int first_block, const au
     Index step = 0;
 #pragma unroll 1
     do {
-      cursor.full().await(cursor.parity);
+      await_stage(cursor);
       begin_products();
 #pragma unroll
       for (int block = 0; block < row_blocks; ++block) {
@@ -166,13 +138,13 @@ inline void consume(const Arguments& args, int consumer) {
   if constexpr (multicast_size > 1) meet_cluster();
 }
 
-extern "C" __global__ void __launch_bounds__(config::threads, config::resident)
+extern "C" __global__ void __launch_bounds__((config::consumers + 1) * warpgroup_size, config::resident)
     wgmma(const __grid_constant__ Arguments args) {
   const int warp = warp_number();
   if (warp == 0) {
     const u32 lane = lane_number();
     if (lane < config::stages) {
-      Cursor{lane}.full().initialise(2);
+      Cursor{lane}.full().initialise(LoaderA::threads + LoaderB::threads);
       Cursor{lane}.empty().initialise(multicast_size * tile_consumers * 4);
     }
     if (lane < consumer_warps) writer_barrier(lane).initialise(1);
@@ -192,10 +164,6 @@ extern "C" __global__ void __launch_bounds__(config::threads, config::resident)
     consume(args, warp / 4);
   } else {
     if constexpr (config::moves_registers) lower_registers_to<40>();
-    if (is_elected()) {
-      if (warp == consumer_warps) produce<LoaderA>(args);
-      if (warp == consumer_warps + 1) produce<LoaderB>(args);
-      if (warp == consumer_warps + 2) prefetch_b(args);
-    }
+    warp < consumer_warps + 2 ? produce<LoaderA>(args) : produce<LoaderB>(args);
   }
 }

@@ -1,18 +1,13 @@
-// How the operands of wgmma.cu reach shared memory. A loader is made for a tile, and is run by one thread.
+// How the operands of wgmma.cu reach shared memory. A loader is made for a tile. Most are run by one thread, which has
+// the tensor memory accelerator do the work.
 #pragma once
 
-#include "hopper.cuh"
-#include "tiles.cuh"
+#include "wgmma_ring.cuh"
 #if BATON_CONV
 #include "window.cuh"
 #endif
 
-constexpr int step_bytes = 128;
 constexpr int depth = step_bytes / sizeof(config::ElementA);
-constexpr int multicast_size = config::cluster_m * config::cluster_n;
-constexpr int cluster_size = multicast_size * config::parts;
-
-inline int cluster_rank() { return blockIdx.x % cluster_size; }
 
 /// A Matmul has up to two batch axes, which are the outer two of each tensor map.
 inline Box box_in_batch(const Arguments& args, Index batch, Index x, Index y) {
@@ -29,10 +24,13 @@ struct SideA {
   static constexpr bool is_k_major = config::a_is_k_major;
   static constexpr int row_bytes = is_k_major ? step_bytes : config::a_block_lines * 2;
   static constexpr bool is_constant = config::a_is_constant;
+  static constexpr bool is_streamed = false;
+  static constexpr int threads = 1;
 
   static const TensorMap& map(const Arguments& args) { return args.a_map; }
   static int batch_axes(const Arguments& args) { return args.a_batch_axes; }
   static Index first_line(const Tile& tile) { return tile.row; }
+  static Index line_count(const Arguments& args) { return args.m; }
   static int share() { return cluster_rank() / config::cluster_m % shares; }
   static u16 ranks() {
     constexpr int first_row = ((1 << multicast_size) - 1) / ((1 << config::cluster_m) - 1);
@@ -47,13 +45,22 @@ struct SideB {
   static constexpr bool is_k_major = config::b_is_k_major;
   static constexpr int row_bytes = is_k_major ? step_bytes : config::b_block_lines * 2;
   static constexpr bool is_constant = config::b_is_constant;
+  static constexpr bool is_streamed = config::b_is_streamed;
+  static constexpr int threads = 1;
 
   static const TensorMap& map(const Arguments& args) { return args.b_map; }
   static int batch_axes(const Arguments& args) { return args.b_batch_axes; }
   static Index first_line(const Tile& tile) { return tile.column; }
+  static Index line_count(const Arguments& args) { return args.n; }
   static int share() { return cluster_rank() % shares; }
   static u16 ranks() { return ((1 << shares) - 1) << cluster_rank() / shares * shares; }
 };
+
+template <class Side>
+void load_share(const Arguments& args, u32 destination, Barrier full, Box box) {
+  if constexpr (Side::is_streamed) return stream_box(destination, full, Side::map(args), box);
+  load_box<(Side::shares > 1)>(destination, full, Side::map(args), box, Side::ranks());
+}
 
 template <class Side>
 class MatrixLoader : public Side {
@@ -66,31 +73,76 @@ class MatrixLoader : public Side {
   }
 
   void load(u32 panel, Barrier full, Index step) const {
-    for_each_box(step, [&](int offset, Box box) {
-      load_box<(Side::shares > 1)>(panel + offset, full, Side::map(args_), box, Side::ranks());
-    });
-  }
-
-  void prefetch(Index step) const {
-    for_each_box(step, [&](int /*offset*/, Box box) { prefetch_box(Side::map(args_), box); });
-  }
-
- private:
-  void for_each_box(Index step, const auto& visit) const {
     const int k = step * depth;
     const int row = Side::share() * ((Side::is_k_major ? Side::lines : depth) / Side::shares);
     if constexpr (Side::is_k_major) {
-      visit(row * step_bytes, Box{k, first_.y + row, first_.z, first_.w});
+      load_share<Side>(args_, panel + row * step_bytes, full, {k, first_.y + row, first_.z, first_.w});
     } else {
 #pragma unroll
       for (int line = 0; line < Side::lines; line += Side::row_bytes / 2) {
-        visit(line * step_bytes + row * Side::row_bytes, Box{first_.y + line, k + row, first_.z, first_.w});
+        load_share<Side>(args_, panel + line * step_bytes + row * Side::row_bytes, full,
+                         {first_.y + line, k + row, first_.z, first_.w});
       }
     }
   }
 
+ private:
   const Arguments& args_;
   Box first_;
+};
+
+/// For rows of k that don't start on cache lines, where the accelerator would ask for two lines at each step. Here
+/// eight threads copy one whole line. Its first chunks end one step and the rest begin the next, so the threads that
+/// have the first run a step behind. Rows that lie eight apart are cut alike, and each thread keeps to such rows.
+template <class Side, class Rows>
+class LineLoader : public Side {
+ public:
+  static constexpr int threads = 64;
+
+  LineLoader(const Arguments& args, const Tile& tile)
+      : first_row_(threadIdx.x % threads / 8),
+        rows_(Side::line_count(args) - Side::first_line(tile) - first_row_),
+        row_bytes_(args.k * sizeof(config::ElementA)),
+        pitch_(i64{Rows::pitch(args)} * sizeof(config::ElementA)),
+        source_(reinterpret_cast<const u8*>(Rows::address(args, {tile.batch})) +
+                (Side::first_line(tile) + first_row_) * pitch_) {}
+
+  void fill(Cursor& cursor, const Tile& tile) const {
+    const int shifted = int(threadIdx.x % 8) - int(u64(source_) / chunk_bytes % 8);
+    const int chunk = shifted & 7;
+    const u32 place = Side::offset + first_row_ * step_bytes + (chunk ^ first_row_) * chunk_bytes;
+#pragma unroll 1
+    for (Index round = 0; round <= tile.steps; ++round) {
+      const Index step = round - (shifted < 0);
+      const bool has_step = step >= 0 && step < tile.steps;
+      if (has_step) cursor.empty().await(cursor.parity ^ 1);
+      __syncwarp();
+      if (!has_step) continue;
+
+      const u32 at = u32(tile.first_step + step) * step_bytes + chunk * chunk_bytes;
+      const bool is_past = at >= row_bytes_;
+      const u8* const from = source_ + (is_past ? 0 : at);
+      const auto copy = [&](int row) {
+        copy_or_clear_chunk(cursor.memory() + place + row * step_bytes, from + row * pitch_, is_past);
+      };
+      if (rows_ > Side::lines - 8) {
+#pragma unroll
+        for (int row = 0; row < Side::lines; row += 8) copy(row);
+      } else {
+#pragma unroll 4
+        for (int row = 0; row < rows_; row += 8) copy(row);
+      }
+      cursor.full().arrive_after_copies();
+      cursor.advance();
+    }
+  }
+
+ private:
+  int first_row_;
+  Index rows_;
+  u32 row_bytes_;
+  i64 pitch_;
+  const u8* source_;
 };
 
 #if BATON_CONV
@@ -117,23 +169,17 @@ class LoaderB : public SideB {
   LoaderB(const Arguments& args, const Tile& tile) : args_(args), filter_(tile.column + first_row()) {}
 
   void load(u32 panel, Barrier full, Index step) const {
-    load_box<(shares > 1)>(panel + first_row() * step_bytes, full, args_.b_map, box_of(step), ranks());
+    const auto [position, step_in_tap] = divide(step, args_.steps_in_tap);
+    load_share<SideB>(args_, panel + first_row() * step_bytes, full, {int(step_in_tap * depth), filter_, int(position)});
   }
-
-  void prefetch(Index step) const { prefetch_box(args_.b_map, box_of(step)); }
 
  private:
   static int first_row() { return share() * (lines / shares); }
-
-  Box box_of(Index step) const {
-    const auto [position, step_in_tap] = divide(step, args_.steps_in_tap);
-    return {int(step_in_tap * depth), filter_, int(position), 0};
-  }
 
   const Arguments& args_;
   int filter_;
 };
 #else
-using LoaderA = MatrixLoader<SideA>;
-using LoaderB = MatrixLoader<SideB>;
+using LoaderA = If<config::a_by_lines, LineLoader<SideA, A>, MatrixLoader<SideA>>;
+using LoaderB = If<config::b_by_lines, LineLoader<SideB, B>, MatrixLoader<SideB>>;
 #endif

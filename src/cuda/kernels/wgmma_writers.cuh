@@ -40,21 +40,24 @@ class Writer {
   /// `turn` counts the tiles that this warp has written.
   void write(const Sums& sums, u32 turn) {
     if constexpr (BATON_BOXED_INPUT) writer_barrier(warp_).await(turn % 2);
-#pragma unroll
+    // A long epilogue, written out for the whole tile, would not fit the instruction cache.
+#pragma unroll(config::unrolls_boxes ? boxes : 1)
     for (int box = 0; box < boxes; ++box) {
+      Sum results[2 * pairs];
+      take_box(sums, box, results);
       BoxInputs inputs = next_;
-      if (box + 1 < boxes) read(box + 1, next_);
+      read(smaller(box + 1, boxes - 1), next_);
       if (BATON_STORES_BOXES && !BATON_BOXED_INPUT && lane_number() == 0) await_box_stores<config::box_slots - 1>();
       __syncwarp();
+#if BATON_BOXED_INPUT
+      load_pairs(box, [&](int pair) -> auto& { return inputs.pairs[pair].supplied; });
+#endif
+      Outputs::Values values[pairs];
 #pragma unroll
       for (int pair = 0; pair < pairs; ++pair) {
-        u8* const place = slot(box) + offset_of(row_of(pair), column_of(pair));
-#if BATON_BOXED_INPUT
-        inputs.pairs[pair].supplied = decltype(inputs.pairs[pair].supplied)::load(place);
-#endif
-        const Sum* const results = sums[box / boxes_across] + (box % boxes_across * pairs + pair) * 2;
-        Outputs::evaluate(args_, target_of(box, pair).point, inputs.pairs[pair], results).output0.store(place);
+        values[pair] = Outputs::evaluate(args_, target_of(box, pair).point, inputs.pairs[pair], results + 2 * pair);
       }
+      store_pairs(box, values);
       drain(box);
     }
   }
@@ -87,6 +90,49 @@ class Writer {
 
   u8* slot(int box) const {
     return shared_memory + config::writer_offset + (warp_ * config::box_slots + box % config::box_slots) * box_bytes;
+  }
+
+  u8* place_of(int box, int pair) const { return slot(box) + offset_of(row_of(pair), column_of(pair)); }
+
+  /// Four pairs of 16-bit elements, from `pair` on, move as four matrices.
+  u32 matrices_of(int box, int pair) const {
+    return shared_address(slot(box)) + offset_of(lane_number() % 16, pair * 4 + lane_number() / 16 * 8);
+  }
+
+  void load_pairs(int box, const auto& pack_of) const {
+#pragma unroll
+    for (int pair = 0; pair < pairs; pair += sizeof(Element) == 2 ? 4 : 1) {
+      if constexpr (sizeof(Element) == 2) {
+        const Lanes<u32, 4> words = load_matrices(matrices_of(box, pair));
+#pragma unroll
+        for (int i = 0; i < 4; ++i) pack_of(pair + i).words[0] = words[i];
+      } else {
+        pack_of(pair) = pack_of(pair).load(place_of(box, pair));
+      }
+    }
+  }
+
+  void store_pairs(int box, const Outputs::Values (&values)[pairs]) const {
+#pragma unroll
+    for (int pair = 0; pair < pairs; pair += sizeof(Element) == 2 ? 4 : 1) {
+      if constexpr (sizeof(Element) == 2) {
+        const auto word = [&](int i) { return values[pair + i].output0.words[0]; };
+        store_matrices(matrices_of(box, pair), {word(0), word(1), word(2), word(3)});
+      } else {
+        values[pair].output0.store(place_of(box, pair));
+      }
+    }
+  }
+
+  /// Registers can't be indexed at run time, so each box has a branch that copies its own.
+  static void take_box(const Sums& sums, int box, Sum (&results)[2 * pairs]) {
+#pragma unroll
+    for (int each = 0; each < boxes; ++each) {
+      if (each != box) continue;
+#pragma unroll
+      for (int i = 0; i < 2 * pairs; ++i) results[i] = sums[each / boxes_across][each % boxes_across * 2 * pairs + i];
+      if constexpr (!config::unrolls_boxes) pin(results);
+    }
   }
 
   Index first_row(int box) const { return row_ + box / boxes_across * 64; }
@@ -153,27 +199,8 @@ class Writer {
   }
 
   void write(const Sums& sums, u32 /*turn*/) {
-    // A whole tile's sums lie over the stages, which another warp may still be reading.
-    Sum* const tile_sums = reinterpret_cast<Sum*>(shared_memory + config::writer_offset);
-    if constexpr (config::parts == 1) meet(1, threads);
-#pragma unroll
-    for (int i = 0; i < row_blocks * 2; ++i) {
-      const int row = first_row_of_warp() + i / 2 * 64 + i % 2 * 8 + lane_number() / 4;
-      if (row >= config::loaded_rows) continue;
-#pragma unroll
-      for (int j = 0; j < config::tile_n / 8; ++j) {
-        const int column = j * 8 + lane_number() % 4 * 2;
-        const Sum* const pair = sums[i / 2] + j * 4 + i % 2 * 2;
-        if constexpr (config::parts == 1) {
-          Shared::deposit(tile_sums, row, column, pair[0], pair[1]);
-        } else {
-          send(row / own_rows, shared_address(tile_sums + Shared::offset_of(cluster_rank(), row % own_rows, column)),
-               writer_barrier(0), encode<Sum>(pair[0]), encode<Sum>(pair[1]));
-        }
-      }
-    }
-    config::parts == 1 ? meet(1, threads) : writer_barrier(0).await(0);
-    writer_.write(tile_sums);
+    config::parts == 1 ? deposit(sums) : exchange(sums);
+    writer_.write(tile_sums());
   }
 
   static void close() {}
@@ -196,6 +223,50 @@ class Writer {
 
   using Shared = TileWriter<own_rows, config::tile_n, threads, config::parts, Locate>;
   static_assert(config::writer_offset + Shared::bytes <= config::barriers_offset);
+
+  static Sum* tile_sums() { return reinterpret_cast<Sum*>(shared_memory + config::writer_offset); }
+
+  static void deposit(const Sums& sums) {
+    // A whole tile's sums lie over the stages, which another warp may still be reading.
+    meet(1, threads);
+#pragma unroll
+    for (int i = 0; i < row_blocks * 2; ++i) {
+      const int row = first_row_of_warp() + i / 2 * 64 + i % 2 * 8 + lane_number() / 4;
+      if (row >= config::loaded_rows) continue;
+#pragma unroll
+      for (int j = 0; j < config::tile_n / 8; ++j) {
+        const Sum* const pair = sums[i / 2] + j * 4 + i % 2 * 2;
+        Shared::deposit(tile_sums(), row, j * 8 + lane_number() % 4 * 2, pair[0], pair[1]);
+      }
+    }
+    meet(1, threads);
+  }
+
+  /// Messages between blocks cost more than their bytes, so neighbouring lanes first swap halves: each then has four
+  /// columns of one row.
+  static void exchange(const Sums& sums) {
+    const bool is_odd = lane_number() % 2 == 1;
+#pragma unroll
+    for (int block = 0; block < row_blocks; ++block) {
+      const int first_row = first_row_of_warp() + block * 64;
+      if (first_row >= config::loaded_rows) continue;
+      const int row = first_row + is_odd * 8 + lane_number() / 4;
+      const Sum* const place = tile_sums() + Shared::offset_of(cluster_rank(), row % own_rows, (lane_number() & 2) * 2);
+#pragma unroll
+      for (int j = 0; j < config::tile_n / 8; ++j) {
+        Lanes<u32, 4> words;
+#pragma unroll
+        for (int i = 0; i < 2; ++i) {
+          const u32 upper = encode<Sum>(sums[block][j * 4 + i]), lower = encode<Sum>(sums[block][j * 4 + 2 + i]);
+          const u32 swapped = __shfl_xor_sync(whole_warp, is_odd ? upper : lower, 1);
+          words[i] = is_odd ? swapped : upper;
+          words[2 + i] = is_odd ? lower : swapped;
+        }
+        if (row < config::loaded_rows) send(row / own_rows, shared_address(place + j * 8), writer_barrier(0), words);
+      }
+    }
+    writer_barrier(0).await(0);
+  }
 
   Shared writer_;
 };

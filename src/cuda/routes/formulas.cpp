@@ -186,6 +186,11 @@ void Formulas::address(int input) {
                           address_of(input, kernel_.job().problem.inputs[input]));
 }
 
+void Formulas::size(std::string_view function, int64_t value) {
+  functions_ += formatted("  static Index {}(const Arguments& args) {{ return {}; }}\n", function,
+                          kernel_.size(formatted("{}_{}", name_, function), value));
+}
+
 void Formulas::finish() {
   std::string members;
   for (const auto& [input, member] : members_) members += " " + member;

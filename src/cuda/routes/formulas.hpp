@@ -42,6 +42,9 @@ class Formulas {
   /// Defines `address(args, point)`, for an input that the kernel loads itself.
   void address(int input);
 
+  /// Defines `function(args)`, which gives a size.
+  void size(std::string_view function, int64_t value);
+
   /// Leaves it to the kernel to fill in this input, as `Inputs::supplied`. Call it first.
   void supply(int input) { supplied_ = input; }
 

@@ -7,6 +7,9 @@ namespace {
 
 constexpr double kernel_latency = 1.5e-6;
 
+// The tiles that run together then cover about a square.
+constexpr int band_rows = 2048;
+
 int64_t batches_of(const Problem& problem) { return problem.as<Conv>() != nullptr ? 1 : product_size(problem).batch; }
 
 bool is_aligned(const Operand& operand, int64_t elements) {
@@ -99,12 +102,14 @@ void write_tiling(KernelWriter& kernel, const Tiling& tiling, int64_t steps, boo
   kernel.size("batches", size.batch);
   kernel.size("steps", steps);
   kernel.size("tiles", tiling.clusters(size));
-  kernel.size("clusters_down", tiling.clusters_down(size));
-  kernel.size("clusters_across", tiling.clusters_across(size));
+  const int band_height = band_rows / (tiling.tile_m * tiling.cluster_m);
+  kernel.setting("band_height", band_height);
+  kernel.size("whole_bands", tiling.clusters_down(size) / band_height);
+  kernel.divisor("last_band_height", tiling.clusters_down(size) % band_height);
+  kernel.divisor("clusters_in_band", band_height * tiling.clusters_across(size));
   kernel.divisor("clusters_in_product", tiling.clusters_down(size) * tiling.clusters_across(size));
   kernel.divisor("batch_divisor", size.batch);
   kernel.divisor("shares", tiling.slices * tiling.parts);
-  kernel.reaches(size.n * 128);  // A band of tiles.
   if (!is_windowed) return;
   write_window(kernel, conv->window, conv->image.shape, conv->image_dilation);
   kernel.size("group_channels", conv->filter.shape.back());
@@ -189,7 +194,7 @@ void make_k_major(Plan& plan, Job& job) {
     Dims order = identity_axes(rank);
     if (source == 1) std::swap(order[rank - 2], order[rank - 1]);
     Dims padded = view.shape;
-    padded[static_cast<int>(order.back())] = round_up(padded[static_cast<int>(order.back())], full_alignment);
+    padded[static_cast<int>(order.back())] = round_up(padded[static_cast<int>(order.back())], step_bytes / size_of(view.dtype));
     Operand copy{{view.shape, dense_in_order(padded, order).strides}, view.dtype, full_alignment, view.constant};
     for (int axis = 0; axis < rank; ++axis) copy.strides[axis] *= copy.shape[axis] == 1 ? 0 : 1;
 

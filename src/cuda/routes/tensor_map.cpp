@@ -42,7 +42,7 @@ CUtensorMap encode(const TensorMapShape& shape, void* address) {
   }
   const CUtensorMapDataType type = type_of_size(shape.element_bytes);
   const CUtensorMapSwizzle swizzle = swizzle_of(shape.box_columns * shape.element_bytes);
-  const auto promotion = getenv("BATON_L2_128") ? CU_TENSOR_MAP_L2_PROMOTION_L2_128B : CU_TENSOR_MAP_L2_PROMOTION_L2_256B;  // EXPERIMENT
+  const auto promotion = (CUtensorMapL2promotion)(getenv("BATON_L2") ? atoi(getenv("BATON_L2")) : 2);  // EXPERIMENT
   std::array<cuuint32_t, 4> steps{1, 1, 1, 1};
 
   CUtensorMap map;

@@ -9,11 +9,11 @@ namespace {
 
 constexpr std::string_view family = "cuda.wgmma";
 constexpr int max_batch_axes = 2;
-constexpr int64_t max_extent = int64_t{1} << 30;
+constexpr int64_t max_extent = int64_t{1} << 29;
 constexpr int64_t max_stride = int64_t{1} << 36;
 
-// A block has the L2 cache fetch no more of `b` than this ahead of time.
-constexpr int64_t prefetched_bytes = 96 << 10;
+// An epilogue that is longer than this for a tile becomes a loop.
+constexpr double max_unrolled_instructions = 1500;
 
 /// `operand` as [columns, rows, inner batch, outer batch], if the accelerator can address it so. Its rows are the
 /// `row_axes` axes before the last. Axes along which it is broadcast get extent 1.
@@ -75,7 +75,7 @@ std::optional<std::string> why_not(const Gpu& gpu, const Problem& problem) {
   if (gpu.version != 90) return "needs compute capability 9.0";
   if (std::optional<std::string> reason = why_not_tensor_cores(gpu, problem)) return reason;
   const auto [batch, m, n, k] = product_size(problem);
-  if (std::max({batch, m, n, k}) >= max_extent) return "a size is past 2^30";
+  if (std::max({batch, m, n, k}) >= max_extent) return "a size is past 2^29";
   if (const auto* conv = problem.as<Conv>()) {
     if (conv->groups > 1) return "needs one group";
     if (!is_window_supported(conv->window)) return "needs strides up to 8, and padding and windows up to 127";
@@ -122,6 +122,26 @@ bool write_source_map(KernelWriter& kernel, int source, bool is_k_major, int lin
   return job.problem.inputs[input].constant;
 }
 
+/// Defines A and B, through which threads find the rows that they copy themselves.
+void write_rows(KernelWriter& kernel, const Work& work, const Variant& variant) {
+  const Problem& problem = kernel.job().problem;
+  for (const int source : {0, 1}) {
+    const Source& from = *sources_of(problem)[source];
+    const std::string name = source == 0 ? "A" : "B";
+    const bool by_lines = variant.copies_lines && work.takes_lines(source);
+    kernel.setting(source == 0 ? "a_by_lines" : "b_by_lines", by_lines);
+    if (!by_lines) {
+      kernel.code(formatted("struct {};\n", name));
+      continue;
+    }
+    const int batch_axes = problem.as<Conv>() != nullptr ? 0 : from.shape.size() - 2;
+    Formulas rows{kernel, name, {from.shape, {batch_axes, from.shape.size() - batch_axes}}};
+    rows.address(*plain_input(from));
+    rows.size("pitch", source_map_of(problem, source)->strides[0]);
+    rows.finish();
+  }
+}
+
 void write_writer(KernelWriter& kernel, const Work& work, const Variant& variant) {
   const Job& job = kernel.job();
   const bool has_boxes = variant.box_slots > 0;
@@ -142,6 +162,7 @@ void write_writer(KernelWriter& kernel, const Work& work, const Variant& variant
   kernel.type("Output", output.dtype);
   kernel.setting("box_slots", variant.box_slots);
   kernel.setting("box_columns", variant.box_columns);
+  kernel.setting("unrolls_boxes", work.epilogue_instructions * variant.sums_per_thread() <= max_unrolled_instructions);
   if (stores_boxes) write_map("output_map", output, job.places.back());
 
   Space space = output_space(job.problem, 2);
@@ -161,7 +182,7 @@ Kernel wgmma_kernel(const Job& job, const Work& work, const Variant& variant) {
   const SharedLayout layout = layout_of(work, variant);
   const int resident = resident_blocks(job.gpu, work, variant);
   const bool moves_registers = variant.consumers == 2 && resident == 1;
-  const int threads = variant.consumers * 128 + (moves_registers ? 128 : 96);
+  const int threads = variant.consumers * 128 + 128;
   const int64_t tiles = tiling.clusters(work.size);
   const int64_t clusters =
       variant.box_slots > 0 ? std::min<int64_t>(tiles, job.gpu.multiprocessors / tiling.cluster_size()) : tiles;
@@ -171,7 +192,6 @@ Kernel wgmma_kernel(const Job& job, const Work& work, const Variant& variant) {
   reads_early |= write_source_map(kernel, 1, work.b_is_k_major, tiling.tile_n, tiling.cluster_m);
   write_tiling(kernel, tiling, work.steps, work.is_windowed);
   kernel.code(instruction_for(work, variant, sources_of(problem).front()->dtype(), write_elements(kernel)));
-  kernel.setting("threads", threads);
   kernel.setting("resident", resident);
   kernel.setting("moves_registers", moves_registers);
   kernel.setting("consumers", variant.consumers);
@@ -185,8 +205,9 @@ Kernel wgmma_kernel(const Job& job, const Work& work, const Variant& variant) {
   kernel.setting("barriers_offset", layout.barriers_offset);
   const bool has_batches = problem.as<Matmul>() != nullptr && problem.shape.size() > 2;
   kernel.divisor("inner_batches", has_batches ? problem.shape[problem.shape.size() - 3] : 1);
-  kernel.size("prefetched_steps", getenv("BATON_NO_PREFETCH") ? 0 :  // EXPERIMENT
-              prefetched_bytes * tiling.clusters_down(work.size) * tiling.cluster_m / (tiling.tile_n * step_bytes));
+  const bool streams_b = getenv("BATON_EXPERIMENT") && std::string{getenv("BATON_EXPERIMENT")} != "STAGGER";  // EXPERIMENT
+  kernel.setting("b_is_streamed", streams_b && work.size.m <= tiling.tile_m && work.size.batch == 1);
+  if (!work.is_windowed) write_rows(kernel, work, variant);
   if (work.is_windowed) {
     const Window& window = problem.as<Conv>()->window;
     kernel.divisor("steps_in_tap", work.steps / (window.size[0] * window.size[1]));
@@ -205,25 +226,33 @@ double epilogue_instructions(const Problem& problem) {
 
 }  // namespace
 
-Work work_of(const Gpu& gpu, const Problem& problem) {
+Work work_of(const Problem& problem) {
   const DType dtype = sources_of(problem).front()->dtype();
   const Operand& output = problem.outputs.front().operand;
   Work work{.size = product_size(problem),
+            .has_whole_chunks = product_size(problem).k * size_of(dtype) % full_alignment == 0,
             .is_fp8 = is_floating(dtype) && size_of(dtype) == 1,
             .is_integer = !is_floating(dtype),
             .output_bytes = size_of(output.dtype),
             .takes_boxes = problem.outputs.size() == 1 && output.strides.back() == 1 && size_of(output.dtype) <= 4,
             .stores_boxes = output_map_of(problem, output).has_value(),
             .epilogue_instructions = epilogue_instructions(problem),
-            .streaming_seconds = cost_of(problem).bytes / performance_of(gpu).bandwidth};
+            .bytes = cost_of(problem).bytes};
   if (const auto* conv = problem.as<Conv>()) {
     work.is_windowed = !is_pointwise(problem, *conv);
+    work.line_pixels = problem.shape[2];
     work.steps =
         conv->window.size[0] * conv->window.size[1] * ceil_div(conv->image.shape.back() * size_of(dtype), step_bytes);
   } else {
     work.a_is_k_major = !is_16_bit(dtype) || matrix_of(problem, 0)->is_k_major;
     work.b_is_k_major = !is_16_bit(dtype) || matrix_of(problem, 1)->is_k_major;
     work.steps = ceil_div(work.size.k * size_of(dtype), step_bytes);
+  }
+  for (const int source : {0, 1}) {
+    const TensorMapShape map = *source_map_of(problem, source);
+    const bool is_copied = size_of(dtype) != 2 && problem.as<Matmul>() != nullptr && !matrix_of(problem, source)->is_k_major;
+    const int64_t pitch = is_copied || map.extents[1] == 1 ? 0 : map.strides[0] * map.element_bytes;
+    work.straddling[source] = 1 - static_cast<double>(std::gcd<int64_t>(pitch, step_bytes)) / step_bytes;
   }
   for (const Instruction& instruction : flatten(output_values(problem)).instructions) {
     if (instruction.op != Op::read) continue;
@@ -238,7 +267,7 @@ Work work_of(const Gpu& gpu, const Problem& problem) {
 void offer_wgmma(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
   using namespace wgmma;
   if (auto reason = why_not(gpu, problem)) return candidates.refuse(family, std::move(*reason));
-  const Work work = work_of(gpu, problem);
+  const Work work = work_of(problem);
   const double copying = make_k_major_seconds(gpu, problem);
   for (const Form form : {Form::general, Form::specialised}) {
     for (const Choice& choice : choose(gpu, work, form)) {

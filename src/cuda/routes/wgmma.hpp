@@ -12,25 +12,34 @@ struct Work {
   ProductSize size;
   int64_t steps = 0;
   bool is_windowed = false;  ///< A Conv that is not simply a product of its pixels by its filters.
+  bool has_whole_chunks = false;  ///< k is a multiple of 16 bytes.
   bool is_fp8 = false;
   bool is_integer = false;
   bool a_is_k_major = true;  ///< As the kernel will find it.
   bool b_is_k_major = true;
+  int64_t line_pixels = 0;             ///< Of a Conv's output.
+  std::array<double, 2> straddling{};  ///< For each source, the share of its rows that don't start on a cache line.
 
   int output_bytes = 0;
   bool takes_boxes = false;          ///< There is one output, and its columns are neighbours.
   bool stores_boxes = false;         ///< The accelerator can address it, too.
   std::optional<int> boxed_input;    ///< An input that it can bring into the output's boxes.
   double epilogue_instructions = 0;  ///< For each element, roughly.
-  double streaming_seconds = 0;
+  double bytes = 0;
+
+  /// Whether threads can copy the source a cache line at a time, and would gain by it.
+  bool takes_lines(int source) const {
+    return !is_windowed && has_whole_chunks && (source == 0 ? a_is_k_major : b_is_k_major) && straddling[source] > 0;
+  }
 };
 
-Work work_of(const Gpu& gpu, const Problem& problem);
+Work work_of(const Problem& problem);
 
 struct Variant {
   Tiling tiling;
   int consumers = 1;
   bool takes_turns = false;
+  bool copies_lines = false;
   int loaded_rows = 0;  ///< Of the tile's, where the product has fewer.
   int stages = 0;
 
@@ -58,6 +67,8 @@ int resident_blocks(const Gpu& gpu, const Work& work, const Variant& variant);
 
 /// An operand that lies across k is held in blocks of this many lines: the widest that its panel divides into.
 inline int block_lines(int lines) { return std::gcd(lines, 64); }
+
+double predict(const Gpu& gpu, const Work& work, const Variant& variant, Form form);
 
 struct Choice {
   Variant variant;

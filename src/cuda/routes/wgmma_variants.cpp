@@ -1,5 +1,5 @@
-// Which variants of the warpgroup kernel exist for a problem, and how long each should take.
-#include <cmath>
+// Which variants of the warpgroup kernel exist for a problem, and which of them are worth a trial.
+#include <map>
 
 #include "cuda/routes/wgmma.hpp"
 
@@ -7,133 +7,107 @@ namespace baton::cuda::wgmma {
 namespace {
 
 constexpr int max_stages = 16;
-constexpr int64_t block_overhead_bytes = 1024;  // What the system keeps of each block's shared memory.
+constexpr int max_sum_registers = 192;
+constexpr int max_parts = 8;
+constexpr std::size_t general_trials = 3;
+constexpr std::size_t specialised_trials = 10;
 
-/// The shared memory with which a block leaves room for one of the next kernel.
-int64_t half_of_shared(const Gpu& gpu) { return (gpu.shared_bytes - block_overhead_bytes) / 2; }
+/// The shared memory with which a block leaves room for one of the next kernel. The system keeps 1 KiB for each.
+int64_t half_of_shared(const Gpu& gpu) { return (gpu.shared_bytes - 1024) / 2; }
 
-/// Clusters lie within a group of 16 or 18 multiprocessors, so large ones can't use them all.
-int64_t usable_multiprocessors(const Gpu& gpu, int cluster) {
-  return cluster <= 2 ? gpu.multiprocessors : gpu.multiprocessors / 16 * (16 / cluster * cluster) - cluster;
-}
-
-double predict(const Gpu& gpu, const Work& work, const Variant& variant) {
-  const Tiling& tiling = variant.tiling;
-  const int64_t blocks = tiling.clusters(work.size) * tiling.cluster_size();
-  const int resident = resident_blocks(gpu, work, variant);
-  const int64_t room = resident > 1 && variant.box_slots == 0 ? gpu.multiprocessors : usable_multiprocessors(gpu, tiling.cluster_size());
-  const auto waves = static_cast<double>(ceil_div(blocks, room));
-  const auto active = static_cast<double>(std::min(blocks, room));
-  const auto steps = static_cast<double>(ceil_div(work.steps, tiling.slices * tiling.parts));
-
-  // In cycles.
-  const double multiplying = tiling.tile_m / 16.0 * std::max(tiling.tile_n / 2.0, 16 + tiling.tile_n / 4.0) * (work.is_fp8 ? 1.15 : 1);
-  const double receiving = static_cast<double>(variant.stage_bytes()) / 58;
-  const double requested = 1.0 * variant.loaded_rows / tiling.cluster_n + 1.0 * tiling.tile_n / tiling.cluster_m;
-  const double serving = active * requested * step_bytes / 4200;
-  const double waiting = variant.stages >= steps * waves ? 110 : std::max(110.0, 1000.0 / (variant.stages - 1));
-  const double step = std::pow(std::pow(multiplying, 4) + std::pow(std::max(receiving, serving), 4) + std::pow(waiting, 4), 0.25);
-  const double area = 1.0 * variant.loaded_rows * tiling.tile_n;
-  const double storing = variant.box_slots == 0 ? 12 : work.stores_boxes ? (variant.box_slots < variant.boxes_per_warp() ? 3 : 1) : 12;
-  const double writing = 200 + area / 128 * (work.epilogue_instructions / tiling.parts + storing);
-  const double tile = variant.takes_turns ? std::max(steps * step, (steps * step + writing) / 2) : steps * step + writing + (variant.box_slots == 0 ? 600 : 0);
-  const double cycles = waves * tile + (variant.takes_turns ? writing : 0);
-
-  const double seconds = cycles / 1.7e9;
-  const double latency = 1.1e-6 + (resident == 1 ? 0.5e-6 : 0) + (tiling.cluster_size() > 1 ? 0.15e-6 : 0);
-  const double streaming = work.streaming_seconds;
-  return latency + std::cbrt(seconds * seconds * seconds + streaming * streaming * streaming) + slices_seconds(gpu, work.size, tiling.slices);
+/// fp8 keeps the sums of one step apart.
+int sum_registers(const Work& work, const Variant& variant) {
+  return variant.sums_per_thread() + (work.is_fp8 ? variant.tiling.tile_n / 2 : 0);
 }
 
 bool is_valid(const Work& work, const Variant& variant) {
   const Tiling& tiling = variant.tiling;
-  const int registers = variant.sums_per_thread() + (work.is_fp8 ? tiling.tile_n / 2 : 0);
   const bool needs_sixteens = work.is_integer || !work.b_is_k_major;
-  const bool shares_split = (!work.a_is_k_major || variant.loaded_rows % (8 * tiling.cluster_n) == 0) &&
-                            (!work.b_is_k_major || tiling.tile_n % (8 * tiling.cluster_m) == 0);
-  return registers <= 192 && (!needs_sixteens || tiling.tile_n % 16 == 0) && shares_split &&
-         tiling.slices * tiling.parts <= work.steps;
+  const bool has_whole_shares = (!work.a_is_k_major || variant.loaded_rows % (8 * tiling.cluster_n) == 0) &&
+                                (!work.b_is_k_major || tiling.tile_n % (8 * tiling.cluster_m) == 0);
+  return sum_registers(work, variant) <= max_sum_registers && (!needs_sixteens || tiling.tile_n % 16 == 0) &&
+         has_whole_shares && tiling.slices * tiling.parts <= work.steps;
 }
 
-/// Gives the variant as many stages as `bytes` hold and it can use. False if that is too few.
-bool fit_stages(const Work& work, Variant& variant, int64_t bytes, int64_t useful) {
-  for (variant.stages = static_cast<int>(std::clamp<int64_t>(useful, 2, max_stages)); variant.stages >= 2; --variant.stages) {
-    if (layout_of(work, variant).bytes <= bytes) return variant.stages >= std::min<int64_t>(useful, 3);
-  }
-  return false;
-}
-
-/// Gives the variant boxes as wide as its tile allows, and room for all of them. False if it can't have any.
-bool fit_boxes(const Work& work, Variant& variant) {
-  if (!work.takes_boxes || variant.tiling.parts * variant.tiling.slices > 1) return false;
-  for (const int bytes : {128, 64, 32}) {
-    variant.box_columns = bytes / work.output_bytes;
-    if (variant.box_columns > 64 || variant.tiling.tile_n % variant.box_columns != 0) continue;
-    variant.box_slots = work.stores_boxes ? variant.boxes_per_warp() : 1;
-    return true;
-  }
-  return false;
+/// The widest boxes that the tile divides into, or 0 if it can't be written through any.
+int box_columns(const Work& work, const Tiling& tiling) {
+  const int columns = std::gcd(tiling.tile_n, std::min(64, step_bytes / work.output_bytes));
+  const bool is_alone = tiling.parts * tiling.slices == 1;
+  return work.takes_boxes && is_alone && columns * work.output_bytes >= 32 ? columns : 0;
 }
 
 class Search {
  public:
   Search(const Gpu& gpu, const Work& work, Form form) : gpu_(gpu), work_(work), form_(form) {}
 
-  /// Adds the variant with each writer and each depth of ring that suits it.
-  void add(const Tiling& tiling, bool takes_turns) {
-    const int64_t least_rows = form_ == Form::general ? (work_.size.m <= 16 && tiling.tile_m == 64 ? 16 : tiling.tile_m)
-                                                      : round_up(work_.size.m, 8);
+  /// Adds the tiling with each loader, writer and depth of ring that suits it.
+  void add(const Tiling& tiling, bool takes_turns = false) {
     Variant variant{.tiling = tiling,
                     .consumers = takes_turns || tiling.tile_m > 64 ? 2 : 1,
                     .takes_turns = takes_turns,
-                    .loaded_rows = work_.a_is_k_major ? static_cast<int>(std::min<int64_t>(least_rows, tiling.tile_m))
-                                                      : tiling.tile_m};
+                    .loaded_rows = loaded_rows(tiling),
+                    .box_columns = box_columns(work_, tiling)};
     if (!is_valid(work_, variant)) return;
-    const bool is_small = tiling.tile_m * tiling.tile_n <= 128 * 64;
-    if (!takes_turns && variant.sums_per_thread() <= 128 && (form_ == Form::specialised || is_small || !work_.takes_boxes || tiling.slices > 1)) add_depths(variant);
-    if ((form_ == Form::general && is_small && !takes_turns) || !fit_boxes(work_, variant)) return;
-    add_depths(variant);
-
-    // Fewer boxes may leave room for another stage.
-    for (int slots = variant.box_slots / 2; slots >= 1 && !is_small; --slots) {
-      if (variant.boxes_per_warp() % slots != 0) continue;
-      variant.box_slots = slots;
-      if (add_depths(variant) && slots <= 2) break;
-    }
+    add_writers(variant);
+    variant.copies_lines = true;
+    if (tiling.cluster_m * tiling.cluster_n == 1 && (work_.takes_lines(0) || work_.takes_lines(1))) add_writers(variant);
   }
 
   std::vector<Choice> best(std::size_t count) {
     std::ranges::stable_sort(choices_, {}, &Choice::seconds);
+    // The model is least sure between tiles, so the trials are spread over several.
+    const std::size_t most_alike = form_ == Form::general ? 1 : count / 5 + 1;
+    std::map<std::tuple<int, int, bool>, std::size_t> alike;
     std::vector<Choice> kept;
     for (const Choice& choice : choices_) {
-      // The model is least sure between tiles, so the trials are spread over several.
-      const auto is_alike = [&](const Choice& other) {
-        return other.variant.tiling.tile_m == choice.variant.tiling.tile_m &&
-               other.variant.tiling.tile_n == choice.variant.tiling.tile_n &&
-               other.variant.takes_turns == choice.variant.takes_turns;
-      };
-      const std::size_t most_alike = form_ == Form::general ? 1 : count / 5 + 1;
-      if (kept.size() < count && std::ranges::count_if(kept, is_alike) < most_alike) kept.push_back(choice);
+      const Variant& variant = choice.variant;
+      if (kept.size() == count) break;
+      if (alike[{variant.tiling.tile_m, variant.tiling.tile_n, variant.takes_turns}]++ < most_alike) kept.push_back(choice);
     }
     return kept;
   }
 
+  std::vector<Choice> all() { return choices_; }  // EXPERIMENT
+
  private:
-  bool add_depths(Variant variant) {
-    const Tiling& tiling = variant.tiling;
-    const int64_t tiles = variant.box_slots > 0 ? ceil_div(tiling.clusters(work_.size) * tiling.cluster_size(), gpu_.multiprocessors) : 1;
-    if (tiles > 1 && tiling.cluster_size() > 2) return false;
-    const int64_t useful = form_ == Form::general ? max_stages : tiles * ceil_div(work_.steps, tiling.slices * tiling.parts);
-    int stages = 0;
-    for (const int64_t bytes : {half_of_shared(gpu_), gpu_.shared_bytes}) {
-      if (!fit_stages(work_, variant, bytes, useful) || variant.stages == stages) continue;
-      stages = variant.stages;
-      const bool is_beaten = variant.box_slots > 0 && !choices_.empty() && choices_.back().variant.box_slots > variant.box_slots &&
-                             choices_.back().variant.tiling.label() == tiling.label() && choices_.back().variant.takes_turns == variant.takes_turns && choices_.back().variant.stages >= std::min(stages, 5);
-      if (!is_beaten) choices_.push_back({variant, predict(gpu_, work_, variant) * (form_ == Form::general ? 1.03 : 1)});
-      if (form_ == Form::general && stages > 3) break;
+  int loaded_rows(const Tiling& tiling) const {
+    if (!work_.a_is_k_major) return tiling.tile_m;
+    if (form_ == Form::general) return work_.size.m <= 16 && tiling.tile_m == 64 ? 16 : tiling.tile_m;
+    return static_cast<int>(std::min<int64_t>(round_up(work_.size.m, 8), tiling.tile_m));
+  }
+
+  void add_writers(Variant variant) {
+    if (variant.box_columns == 0) {
+      if (!variant.takes_turns && variant.sums_per_thread() <= 128) add_depths(variant, 0);
+      return;
     }
-    return stages > 0;
+    // Fewer boxes are worth their waits only where they leave a short ring room for another stage.
+    const int boxes = variant.boxes_per_warp();
+    int stages = 0;
+    for (int slots = work_.stores_boxes ? boxes : 1; slots >= 1 && stages < 5; --slots) {
+      variant.box_slots = slots;
+      if (boxes % slots == 0) stages = add_depths(variant, stages);
+    }
+  }
+
+  /// Adds the deepest ring that leaves room for another block, and the deepest of all, where each has more than
+  /// `beaten` stages. Returns the most so far.
+  int add_depths(Variant variant, int beaten) {
+    const Tiling& tiling = variant.tiling;
+    const int64_t blocks = tiling.clusters(work_.size) * tiling.cluster_size();
+    const int64_t tiles = variant.box_slots > 0 ? ceil_div(blocks, gpu_.multiprocessors) : 1;
+    if (tiles > 1 && tiling.cluster_size() > 2) return beaten;
+    const int64_t steps = tiles * ceil_div(work_.steps, tiling.slices * tiling.parts);
+    const int useful = form_ == Form::general ? max_stages : static_cast<int>(std::clamp<int64_t>(steps, 2, max_stages));
+    for (const int64_t bytes : {half_of_shared(gpu_), gpu_.shared_bytes}) {
+      variant.stages = useful;
+      while (variant.stages > 0 && layout_of(work_, variant).bytes > bytes) --variant.stages;
+      const bool is_wasted = bytes < gpu_.shared_bytes && resident_blocks(gpu_, work_, variant) == 1;
+      if (variant.stages < std::min(useful, 3) || variant.stages <= beaten || is_wasted) continue;
+      beaten = variant.stages;
+      choices_.push_back({variant, predict(gpu_, work_, variant, form_)});
+    }
+    return beaten;
   }
 
   const Gpu& gpu_;
@@ -143,14 +117,20 @@ class Search {
 };
 
 void add_general(Search& search, const Gpu& gpu, const Work& work) {
-  for (const Tiling& tiling : {Tiling{64, 32}, {64, 64}, {64, 64, 1, 1, 4}, {128, 64}, {128, 128}, {128, 256, 2}}) {
-    search.add(tiling, false);
+  for (const Tiling& tiling : {Tiling{64, 32},
+                               {64, 64},
+                               {128, 64},
+                               {128, 128},
+                               {128, 192, 2},
+                               {128, 256, 2},
+                               {.tile_m = 64, .tile_n = 32, .parts = 4},
+                               {.tile_m = 64, .tile_n = 64, .parts = 2}}) {
+    search.add(tiling);
   }
   search.add({128, 128}, true);
-  search.add({128, 64}, true);
-  Tiling sliced{128, 128};
+  Tiling sliced{64, 128};
   sliced.slices = slices_to_fill(work.size, sliced, work.steps, 16, gpu.multiprocessors);
-  if (sliced.slices > 4) search.add(sliced, false);
+  if (sliced.slices > 2) search.add(sliced);
 }
 
 void add_specialised(Search& search, const Gpu& gpu, const Work& work) {
@@ -162,14 +142,14 @@ void add_specialised(Search& search, const Gpu& gpu, const Work& work) {
       const int64_t tiles = whole.clusters(size);
       for (const auto& [down, across] : {std::pair{1, 1}, {2, 1}, {1, 2}, {2, 2}}) {
         if (whole.clusters_down(size) < down || whole.clusters_across(size) < across) continue;
-        search.add({tile_m, tile_n, down, across}, false);
+        search.add({tile_m, tile_n, down, across});
         if (tiles > gpu.multiprocessors && tile_m < 256) search.add({tile_m, tile_n, down, across}, true);
       }
-      for (int parts = 2; parts <= 8 && tiles * parts <= gpu.multiprocessors; ++parts) {
-        search.add({tile_m, tile_n, 1, 1, parts}, false);
+      for (int parts = 2; parts <= max_parts && tiles * parts <= gpu.multiprocessors; ++parts) {
+        search.add({.tile_m = tile_m, .tile_n = tile_n, .parts = parts});
       }
       const int64_t slices = slices_to_fill(size, whole, work.steps, 4, gpu.multiprocessors);
-      if (slices > 2) search.add({tile_m, tile_n, 1, 1, 1, slices}, false);
+      if (slices > 2) search.add({.tile_m = tile_m, .tile_n = tile_n, .slices = slices});
     }
   }
 }
@@ -177,8 +157,8 @@ void add_specialised(Search& search, const Gpu& gpu, const Work& work) {
 }  // namespace
 
 std::string Variant::label() const {
-  return formatted("{},s{}{}{}", tiling.label(), stages, box_slots > 0 ? formatted(",b{}", box_slots) : "",
-                   takes_turns ? ",turns" : "");
+  return formatted("{},s{}{}{}{}", tiling.label(), stages, box_slots > 0 ? formatted(",b{}", box_slots) : "",
+                   takes_turns ? ",turns" : "", copies_lines ? ",lines" : "");
 }
 
 SharedLayout layout_of(const Work& work, const Variant& variant) {
@@ -196,16 +176,16 @@ SharedLayout layout_of(const Work& work, const Variant& variant) {
 }
 
 int resident_blocks(const Gpu& gpu, const Work& work, const Variant& variant) {
-  const int registers = variant.sums_per_thread() + (work.is_fp8 ? variant.tiling.tile_n / 2 : 0);
-  const bool has_registers = registers <= (variant.consumers == 1 ? 64 : 32);
+  const bool has_registers = sum_registers(work, variant) <= (variant.consumers == 1 ? 64 : 32);
   return has_registers && layout_of(work, variant).bytes <= half_of_shared(gpu) ? 2 : 1;
 }
 
 std::vector<Choice> choose(const Gpu& gpu, const Work& work, Form form) {
   Search search{gpu, work, form};
   (form == Form::general ? add_general : add_specialised)(search, gpu, work);
+  if (getenv("BATON_ALL")) return search.all();  // EXPERIMENT
   if (const char* wide = getenv("BATON_WIDE"); wide && form == Form::specialised) return search.best(atoi(wide));  // EXPERIMENT
-  return search.best(form == Form::general ? 3 : 8);
+  return search.best(form == Form::general ? general_trials : specialised_trials);
 }
 
 }  // namespace baton::cuda::wgmma

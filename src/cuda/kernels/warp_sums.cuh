@@ -1,41 +1,9 @@
-// The instructions of the warp-level tensor-core kernels, from sm_80 on.
+// The warp-level tensor-core product, from sm_80 on.
 #pragma once
 
 #include "generated.cuh"
 
-constexpr int chunk_bytes = 16;
-
-/// Starts to copy the first `bytes` of a chunk into shared memory, and fills the rest with zeros.
-inline void copy_chunk(u32 destination, const void* source, int bytes) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(destination), "l"(source), "r"(bytes) : "memory");
-}
-
-inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-
-/// Waits until at most `pending` of this thread's groups of copies are on their way.
-template <int pending>
-void await_copies() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory");
-}
-
-/// Four matrices of eight chunks. Lane `l` gives the address of chunk `l % 8` of matrix `l / 8`, and receives word
-/// `l % 4` of chunk `l / 4` of each.
-template <bool transposed = false>
-Lanes<u32, 4> load_matrices(u32 address) {
-  Lanes<u32, 4> x;
-  if constexpr (transposed) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3])
-                 : "r"(address)
-                 : "memory");
-  } else {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3])
-                 : "r"(address)
-                 : "memory");
-  }
-  return x;
-}
+#include "copies.cuh"
 
 /// A warp's sums for `down` by `across` squares of 16 by 16.
 template <int down, int across>

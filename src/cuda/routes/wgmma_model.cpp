@@ -1,0 +1,127 @@
+// How long a variant of the warpgroup kernel should take.
+#include <cmath>
+
+#include "cuda/routes/wgmma.hpp"
+
+namespace baton::cuda::wgmma {
+
+// Fitted to the benchmark's trials on an H200. All but the shares are in cycles.
+struct Fitted {  // EXPERIMENT
+  double cycle_rate = 1.6e+09;
+  double fp8_share = 1.28;
+  double least_step = 158;
+  double load_latency = 1120;
+  double memory_latency = 690;
+  double row_requested = 1.34;
+  double row_received = 1.01;
+  double row_straddling = 3.2;
+  double row_copied = 1.8;
+  double row_in_window = 0.855;
+  double line_in_window = 4.71;
+  double multicast_step = 20.4;
+  double tile_written = 112;
+  double function_share = 1.9;
+  double box_stored = 83.4;
+  double box_row = 0.78;
+  double box_awaited = 71.2;
+  double element_stored = 16.6;
+  double element_shared = 32.1;
+  double block_started = 408;
+  double launch = 1520;
+  double launch_alone = 695;
+  double launch_cluster = 101;
+  double part_sent = 147;
+  double element_sent = 35;
+  double crowding = 1.34;
+  double early_share = 0.0625;
+  double memory_share = 1.25;
+  double general_share = 1.01;
+  double general_start = 143;
+  double slices_share = 0.897;
+} fitted;
+
+namespace {
+
+/// Stands for the longest of some things that overlap, but not perfectly.
+double overlapped(std::initializer_list<double> times) {
+  double sum = 0;
+  for (const double time : times) sum += time * time * time * time;
+  return std::sqrt(std::sqrt(sum));
+}
+
+/// Clusters lie within groups of 16 or 18 multiprocessors, so large ones can't use them all.
+int64_t usable_multiprocessors(const Gpu& gpu, int cluster) {
+  return cluster <= 2 ? gpu.multiprocessors : (gpu.multiprocessors - 12) / cluster * cluster;
+}
+
+double multiplying_cycles(const Work& work, const Tiling& tiling) {
+  // A narrow instruction waits for its operands from shared memory.
+  const double instruction = std::max(tiling.tile_n / 2.0, 16 + tiling.tile_n / 4.0);
+  return tiling.tile_m / 16.0 * instruction * (work.is_fp8 ? fitted.fp8_share : 1);
+}
+
+double loading_cycles(const Work& work, const Variant& variant) {
+  const Tiling& tiling = variant.tiling;
+  const auto row = [&](int source) {
+    if (variant.copies_lines && work.takes_lines(source)) return fitted.row_copied;
+    const bool is_k_major = source == 0 ? work.a_is_k_major : work.b_is_k_major;
+    const double pieces = is_k_major || source == 0 ? 1 : 64.0 / block_lines(tiling.tile_n);
+    return pieces * fitted.row_requested + work.straddling[source] * fitted.row_straddling;
+  };
+  const double window =
+      work.is_windowed ? fitted.row_in_window + fitted.line_in_window / static_cast<double>(work.line_pixels) : 0;
+  const double requesting =
+      (row(0) + window) * variant.loaded_rows / tiling.cluster_n + row(1) * tiling.tile_n / tiling.cluster_m;
+  return std::max(requesting, fitted.row_received * (variant.loaded_rows + tiling.tile_n));
+}
+
+double writing_cycles(const Work& work, const Variant& variant) {
+  const Tiling& tiling = variant.tiling;
+  const double elements = variant.loaded_rows * tiling.tile_n / 128.0;
+  double cycles = fitted.tile_written + elements * work.epilogue_instructions * fitted.function_share / tiling.parts;
+  if (variant.box_slots == 0) {
+    return cycles + elements * (tiling.parts > 1 ? fitted.element_sent : fitted.element_shared);
+  }
+  if (!work.stores_boxes) return cycles + elements * fitted.element_stored;
+  const int boxes = variant.boxes_per_warp();
+  const double rows = 1.0 * variant.loaded_rows * tiling.tile_n / variant.box_columns;
+  return cycles + boxes * fitted.box_stored + (boxes - variant.box_slots) * fitted.box_awaited + rows * fitted.box_row;
+}
+
+}  // namespace
+
+double predict(const Gpu& gpu, const Work& work, const Variant& variant, Form form) {
+  const Tiling& tiling = variant.tiling;
+  const bool has_company = resident_blocks(gpu, work, variant) > 1;
+  const int64_t blocks = tiling.clusters(work.size) * tiling.cluster_size();
+  const int64_t room = usable_multiprocessors(gpu, tiling.cluster_size());
+  const bool is_crowded = has_company && blocks > room && blocks <= gpu.multiprocessors;
+  const double waves = is_crowded ? fitted.crowding : static_cast<double>(ceil_div(blocks, room));
+  const auto steps = static_cast<double>(ceil_div(work.steps, tiling.slices * tiling.parts));
+  const double streaming = work.bytes / performance_of(gpu).bandwidth * fitted.cycle_rate * fitted.memory_share;
+
+  // A ring hides the latency of loads, which grows as memory becomes the limit.
+  const double multiplying = multiplying_cycles(work, tiling);
+  const double loading = loading_cycles(work, variant);
+  const double pressure = std::min(1.0, streaming / (waves * steps * std::max(multiplying, loading)));
+  const double ahead = variant.stages - (variant.copies_lines ? 1.0 : 0.5);
+  const double refilled = std::max(0.0, 1 - variant.stages / (steps * waves));
+  const double waiting = refilled * (fitted.load_latency + pressure * fitted.memory_latency) / ahead;
+  const double step = overlapped({multiplying, loading, waiting, fitted.least_step}) +
+                      (tiling.cluster_m * tiling.cluster_n > 1 ? fitted.multicast_step : 0);
+
+  const double product = steps * step;
+  const double writing = writing_cycles(work, variant);
+  const double between = variant.box_slots == 0 ? fitted.block_started : 0;
+  const double later_tile = variant.takes_turns ? std::max(product, (product + writing) / 2) : product + writing + between;
+  const double working = product + writing + (waves - 1) * later_tile;
+
+  // Beside the kernel before it, a block starts early and fills its ring with weights.
+  const double early = has_company ? fitted.early_share * (1 - refilled) : 0;
+  double cycles = overlapped({working, streaming * (1 - early)}) + fitted.launch + (has_company ? 0 : fitted.launch_alone) +
+                  (tiling.cluster_size() > 1 ? fitted.launch_cluster : 0) + (tiling.parts - 1) * fitted.part_sent;
+  if (form == Form::general) cycles = cycles * fitted.general_share + fitted.general_start;
+  return cycles / fitted.cycle_rate + fitted.slices_share * slices_seconds(gpu, work.size, tiling.slices);
+}
+
+}  // namespace baton::cuda::wgmma
