@@ -1,3 +1,4 @@
+#include <cmath>
 #include <set>
 
 #include "check/graph_reference.hpp"
@@ -45,7 +46,7 @@ int run_model(const Request& request) {
   const Tensors resident = moved_to(inputs.tensors, device);
   const Tensors outputs = model.run(resident);
   const double first_answer = now_seconds() - start;
-  const double seconds = median_seconds([&] { model.run(resident); });
+  const double seconds = request.once ? std::nan("") : median_seconds([&] { model.run(resident); });
   const Tensors expected = request.check ? reference_outputs(model, inputs.tensors) : Tensors{};
 
   std::string text = formatted("{} on {} ({})\n", escaped(model.name()), device, device.hardware());
@@ -80,8 +81,8 @@ int run_model(const Request& request) {
                 {"first_answer_microseconds", first_answer * 1e6},
                 {"run_microseconds", seconds * 1e6}});
   } else {
-    print("{}The first answer took {}, and a run takes {}.\n", text, format_seconds(first_answer),
-          format_seconds(seconds));
+    print("{}The first answer took {}{}.\n", text, format_seconds(first_answer),
+          request.once ? "" : ", and a run takes " + format_seconds(seconds));
   }
   return 0;
 }

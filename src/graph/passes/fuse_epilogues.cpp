@@ -61,22 +61,26 @@ std::optional<Step> joined(const Step& core, const Step& map, int slot) {
 int fuse_epilogues(Program& program, int depth) {
   const Usage usage{program};
   std::vector<bool> is_absorbed(program.steps.size());
+  std::vector<int> chain_lengths(program.steps.size());
   for (int i = 0; i < std::ssize(program.steps); ++i) {
     Step& map = program.steps[i];
-    // The latest core goes first: by then the others' results are ready, and no lifetime grows.
-    std::map<int, int, std::greater<>> slot_by_writer;
+    // The core at the end of the longest chain goes first. The others can then run beside that chain.
+    std::map<std::pair<int, int>, int, std::greater<>> slot_by_writer;
     for (int slot = 0; slot < std::ssize(map.inputs); ++slot) {
       const int writer = usage.writer(map.inputs[slot]);
+      if (writer >= 0) chain_lengths[i] = std::max(chain_lengths[i], chain_lengths[writer] + 1);
       if (writer < 0 || program.steps[writer].problem.as<Map>() != nullptr) continue;
       const Step& core = program.steps[writer];
       const std::vector<int>& readers = usage.readers(map.inputs[slot]);
-      if (readers.front() == i && readers.back() == i && core.outputs.size() == 1 && usage.is_movable(core) &&
-          map.policy.empty() && std::ssize(core.ops) + std::ssize(map.ops) <= depth) {
-        slot_by_writer.emplace(writer, slot);
+      if (program.is_temporary(map.inputs[slot]) && readers.front() == i && readers.back() == i &&
+          core.outputs.size() == 1 && usage.is_movable(core) && map.policy.empty() &&
+          std::ssize(core.ops) + std::ssize(map.ops) <= depth) {
+        slot_by_writer.emplace(std::pair{chain_lengths[writer], writer}, slot);
       }
     }
     if (slot_by_writer.empty() || !is_pointwise(map.problem)) continue;
-    for (const auto& [writer, slot] : slot_by_writer) {
+    for (const auto& [rank, slot] : slot_by_writer) {
+      const int writer = rank.second;
       std::optional<Step> fused = joined(program.steps[writer], map, slot);
       if (!fused) continue;
       map = std::move(*fused);

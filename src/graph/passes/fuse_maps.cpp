@@ -116,7 +116,8 @@ void Group::try_to_absorb(int wire, int writer) {
   const Operand& stored = step.problem.outputs.front().operand;
   const Reindexing reindexing{stored, wires_[wire].operand, ref.offset / size_of(stored.dtype)};
   Member member{.step = writer, .wire = wire};
-  member.is_also_stored = std::ranges::any_of(usage_.readers(ref), [&](int reader) { return owners_[reader] > root_; });
+  member.is_also_stored = !program_.is_temporary(ref) ||
+                          std::ranges::any_of(usage_.readers(ref), [&](int reader) { return owners_[reader] > root_; });
   if (member.is_also_stored && (root.problem.as<Map>() == nullptr || !reindexing.is_one_to_one())) return;
   const auto count = static_cast<double>(element_count(stored.shape));
   if (static_cast<double>(element_count(root.problem.shape)) > count &&

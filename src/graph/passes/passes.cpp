@@ -9,9 +9,12 @@ std::map<std::string, int> optimise(Program& program, const GraphOptions& option
   if (passes.fold_constants) counts["fold_constants"] = fold_constants(program);
   if (passes.merge_duplicates) counts["merge_duplicates"] = merge_duplicates(program);
   if (passes.fuse) {
-    // A Map between a product and a reduction goes to the product, where it is computed once and not in each fold.
-    counts["fuse_maps"] = fuse_maps(program, FuseInto::maps, options.fusion_depth);
+    counts["write_outputs_directly"] = write_outputs_directly(program);
+    // Each core first takes what follows it alone, or two branches' batch norms would both go with their sum. It has
+    // another turn when diamonds have become single Maps. Reductions come last, as they compute a Map in each fold.
     counts["fuse_epilogues"] = fuse_epilogues(program, options.fusion_depth);
+    counts["fuse_maps"] = fuse_maps(program, FuseInto::maps, options.fusion_depth);
+    counts["fuse_epilogues"] += fuse_epilogues(program, options.fusion_depth);
     counts["fuse_maps"] += fuse_maps(program, FuseInto::reductions, options.fusion_depth);
   }
   if (passes.fold_batch_norm) counts["fold_batch_norm"] = fold_batch_norm(program);

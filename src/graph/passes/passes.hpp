@@ -16,6 +16,9 @@ int fold_constants(Program& program);
 /// Computes once what two steps compute alike.
 int merge_duplicates(Program& program);
 
+/// Has a step write straight into an output, where that is a plain copy of all of its result.
+int write_outputs_directly(Program& program);
+
 enum class FuseInto : bool { maps, reductions };
 /// Computes Maps inside the steps that read them. No step gets more than `depth` ops.
 int fuse_maps(Program& program, FuseInto readers, int depth);

@@ -1,0 +1,57 @@
+# Shared by the scripts: installs what this machine lacks, and builds. Progress goes to standard error.
+set -euo pipefail
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+BUILD=$ROOT/build/release
+VENV=$ROOT/.venv
+
+say() { echo "$*" >&2; }
+
+# Without apt, CMake names each library that is missing and the line that installs it.
+need_packages() {
+  command -v apt-get >/dev/null || return 0
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  say "Installing with apt-get: ${missing[*]}"
+  ((EUID == 0)) || as_root=(sudo)
+  "${as_root[@]}" apt-get update -qq >&2
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+need_python_packages() {
+  need_packages python3 python3-venv
+  [[ -x $VENV/bin/pip ]] || python3 -m venv "$VENV"
+  grep -qsxF "$*" "$VENV/installed" && return
+  say "Installing with pip, into $VENV: $*"
+  "$VENV/bin/pip" install --quiet "$@" >&2
+  echo "$*" >>"$VENV/installed"
+}
+
+need_cuda_if_there_is_a_driver() {
+  local driver
+  driver=$(nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null) || return 0
+  [[ -e ${CUDA_HOME:-/usr/local/cuda}/include/cuda.h ]] && return
+  # CUDA 13 needs a driver from release 580 on.
+  if ((${driver%%.*} >= 580)); then
+    need_python_packages 'cuda-toolkit[cudart,crt,cccl,nvrtc,cublas]==13.0.*' nvidia-cudnn-cu13
+  else
+    need_python_packages 'cuda-toolkit[cudart,nvcc,cccl,nvrtc,cublas]==12.8.*' nvidia-cudnn-cu12
+  fi
+  local folder
+  for folder in "$VENV"/lib/python*/site-packages/nvidia/*/lib; do
+    export LD_LIBRARY_PATH=$folder${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+  done
+}
+
+# build TARGET [CMAKE_OPTION...]
+build() {
+  need_packages g++ cmake ninja-build libcli11-dev libfmt-dev libhwy-dev libopenblas-dev libprotozero-dev \
+    libxxhash-dev nlohmann-json3-dev
+  need_cuda_if_there_is_a_driver
+  local target=$1
+  shift
+  cmake -S "$ROOT" --preset release "$@" >&2
+  cmake --build "$BUILD" --target "$target" >&2
+}

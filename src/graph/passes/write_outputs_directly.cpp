@@ -1,0 +1,22 @@
+#include <algorithm>
+
+#include "graph/passes/passes.hpp"
+
+namespace baton {
+
+int write_outputs_directly(Program& program) {
+  std::vector<bool> is_needless(program.steps.size());
+  for (std::size_t i = 0; i < program.steps.size(); ++i) {
+    const Step& copy = program.steps[i];
+    if (copy.ops.front() != "output" || !program.is_temporary(copy.inputs.front())) continue;
+    Array& source = program.arrays[copy.inputs.front().array];
+    Array& output = program.arrays[copy.outputs.front().array];
+    is_needless[i] =
+        copy.inputs.front().offset == 0 && source.bytes == output.bytes && is_row_major(copy.problem.inputs.front());
+    if (is_needless[i]) std::swap(source, output);
+  }
+  program.erase_steps(is_needless);
+  return static_cast<int>(std::ranges::count(is_needless, true));
+}
+
+}  // namespace baton

@@ -1,0 +1,122 @@
+import numpy as np
+import pytest
+from onnx.helper import make_node
+
+
+@pytest.fixture
+def layer(baton):
+    nodes = [make_node("MatMul", ["x", "w"], ["product"], name="dense"), make_node("Relu", ["product"], ["y"])]
+    return baton.save(nodes, {"x": ["rows", 64]}, {"y": ["rows", 32]}, {"w": np.ones((64, 32), np.float32)})
+
+
+@pytest.fixture
+def identity(baton):
+    return baton.save([make_node("Identity", ["x"], ["y"])], {"x": [2, 3]}, {"y": [2, 3]})
+
+
+def test_devices_ends_with_the_cpu_and_accounts_for_cuda(baton):
+    report = baton.json("devices")
+    assert report["devices"][-1]["id"] == "cpu"
+    reasons = {entry["backend"]: entry["reason"] for entry in report["missing"]}
+    assert report["devices"][0]["id"].startswith("cuda") or reasons["cuda"]
+
+
+def test_run_seeds_what_is_not_given_and_says_so(baton, layer):
+    report = baton.json("run", layer, "--shape", "rows=5", "--check")
+    assert report["seeded_inputs"] == ["x"]
+    assert report["outputs"][0]["shape"] == [5, 32]
+    assert report["outputs"][0]["relative_error"] < 1e-6
+    assert report["run_microseconds"] > 0
+
+
+def test_explain_lists_each_steps_candidates(baton, layer):
+    (step,) = baton.json("explain", layer, "--shape", "x=8x64")["steps"]
+    assert (step["name"], step["ops"]) == ("dense", ["matmul", "relu"])
+    assert step["route"]["chosen"] in [candidate["name"] for candidate in step["route"]["candidates"]]
+
+
+def test_explain_measures_one_op(baton):
+    why = baton.json("explain", "matmul", "64x48x32", "--tuning", "measure")
+    assert why["problem"] == "matmul f32 64x48x32"
+    assert why["candidates"][0]["measured"]
+    assert "3x3 stride 2x2" in baton("explain", "conv", "1x8x16x16", "4x3x3", "--stride", 2)
+
+
+def test_what_tune_remembers_is_used_and_can_be_cleared(baton, layer):
+    def is_measured():
+        return baton.json("explain", layer, "--shape", "rows=64")["steps"][0]["route"]["candidates"][0]["measured"]
+
+    assert baton.json("tune", layer, "--shape", "rows=64")["problems_measured"] == 1
+    assert is_measured()
+    assert baton.json("tune", layer, "--shape", "rows=64")["problems_measured"] == 0
+    assert baton.json("cache", "--trim", "1GB")["removed"]["entries"] == 0
+    assert baton.json("cache", "--clear")["removed"]["entries"] >= 1
+    assert not is_measured()
+
+
+def test_check_counts_the_routes_that_passed(baton):
+    report = baton.json("check", "--device", "cpu", "--only", "softmax")
+    assert report["passed"]
+    assert report["devices"][0]["families"]["cpu.reduce"]["passed"] > 0
+
+
+def test_demo_is_right_and_says_that_it_is_seeded(baton):
+    report = baton.json("demo", "--device", "cpu")
+    assert report["weights"] == "seeded"
+    assert 0 < report["relative_error"] < 1e-4
+    assert sum(report["routes"].values()) == 56
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ([], "Give it with --shape x="),
+        (["--shape", "x=2x3"], "takes x: f32 [rows, 64], but got [2, 3]"),
+        (["--shape", "x=2by3"], "not a list of sizes"),
+        (["--shape", "z=2"], 'one of "x", "rows"'),
+        (["--input", "x=absent.npy"], "absent.npy"),
+        (["--precision", "f12"], "f32, tf32, bf16, f16"),
+        (["--device", "abacus"], "abacus"),
+        (["--sideways"], "--sideways"),
+    ],
+)
+def test_bad_usage_exits_with_2_and_names_the_cause(baton, layer, arguments, words):
+    assert words in baton("run", layer, *arguments, status=2)
+
+
+def test_a_bad_setting_is_named(baton, identity):
+    assert "BATON_TUNING" in baton("run", identity, status=2, BATON_TUNING="always")
+
+
+@pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
+@pytest.mark.parametrize(("dtype", "order"), [("<f4", "C"), (">f4", "C"), ("<f4", "F"), (">f4", "F")])
+def test_npy_files_load_in_every_form(baton, identity, version, dtype, order):
+    array = np.arange(6).reshape(2, 3).astype(dtype, order=order)
+    with open(baton.folder / "a=b.npy", "wb") as file:
+        np.lib.format.write_array(file, array, version)
+    np.testing.assert_array_equal(baton.run(identity, "--input", "x=a=b.npy")["y"], array)
+
+
+def test_a_bad_npy_file_is_explained(baton, identity):
+    np.savez(baton.folder / "archive.npz", x=np.ones(1))
+    np.save(baton.folder / "doubles.npy", np.ones((2, 3)))
+    np.save(baton.folder / "text.npy", np.array(["a"]))
+    (baton.folder / "short.npy").write_bytes((baton.folder / "doubles.npy").read_bytes()[:-1])
+    expected = {
+        "archive.npz": "archive",
+        "doubles.npy": "but got f64",
+        "text.npy": "<U1",
+        "short.npy": "needs 48 bytes",
+    }
+    for file, words in expected.items():
+        assert words in baton("run", identity, "--input", f"x={file}", status=2)
+
+
+def test_output_names_stay_in_the_folder_and_apart(baton):
+    names = ["../up", "a/b", "a_b", "a:b", "größe"]
+    weights = {f"c{i}": np.array(i, np.float32) for i in range(len(names))}
+    nodes = [make_node("Identity", [weight], [name]) for weight, name in zip(weights, names, strict=True)]
+    outputs = baton.run(baton.save(nodes, {}, {name: [] for name in names}, weights))
+    assert {name: int(array) for name, array in outputs.items()} == {name: i for i, name in enumerate(names)}
+    assert len(list((baton.folder / "out").iterdir())) == len(names)
+    assert np.load(baton.folder / "out/a_b.npy") == 2

@@ -1,0 +1,58 @@
+// The arena's layout, and the order that its reuse imposes.
+#include <gmock/gmock.h>
+
+#include <random>
+
+#include "graph/arena.hpp"
+#include "graph/hazards.hpp"
+
+namespace baton {
+namespace {
+
+using testing::ElementsAre;
+using testing::IsEmpty;
+
+TEST(Arena, AChainNeedsOnlyTwoPlaces) {
+  std::vector<Lodger> lodgers;
+  lodgers.reserve(10);
+  for (int i = 0; i < 10; ++i) lodgers.push_back({1024, i, i + 1});
+  EXPECT_EQ(lay_out(lodgers), 2048);
+  EXPECT_EQ(largest_live_set(lodgers), 2048);
+}
+
+TEST(Arena, ArraysThatAreLiveTogetherNeverOverlap) {
+  std::minstd_rand random{1};
+  std::vector<Lodger> lodgers(3000);
+  for (Lodger& lodger : lodgers) {
+    const int first = static_cast<int>(random() % 500);
+    lodger = {static_cast<int64_t>(1 + (random() % 5000)), first, first + static_cast<int>(random() % 20)};
+  }
+  const int64_t size = lay_out(lodgers);
+  int clashes = 0;
+  for (const Lodger& a : lodgers) {
+    ASSERT_LE(a.offset + a.bytes, size);
+    for (const Lodger* b = lodgers.data(); b != &a; ++b) {
+      const bool meet = a.first_step <= b->last_step && b->first_step <= a.last_step;
+      clashes += meet && a.offset < b->offset + b->bytes && b->offset < a.offset + a.bytes ? 1 : 0;
+    }
+  }
+  EXPECT_EQ(clashes, 0);
+}
+
+TEST(Hazards, OrderOnlyStepsThatShareBytesOfWhichOneIsWritten) {
+  Hazards hazards;
+  const auto touch = [&](int step, ByteRange range, Access access) {
+    std::vector<int> after;
+    hazards.touch(step, range, access, after);
+    return after;
+  };
+  EXPECT_THAT(touch(0, {0, 100}, Access::write), IsEmpty());
+  EXPECT_THAT(touch(1, {100, 200}, Access::write), IsEmpty());
+  EXPECT_THAT(touch(2, {0, 50}, Access::read), ElementsAre(0));
+  EXPECT_THAT(touch(3, {0, 50}, Access::read), ElementsAre(0));
+  EXPECT_THAT(touch(4, {40, 101}, Access::write), ElementsAre(2, 3, 0, 1));
+  EXPECT_THAT(touch(5, {100, 102}, Access::read), ElementsAre(4, 1));
+}
+
+}  // namespace
+}  // namespace baton

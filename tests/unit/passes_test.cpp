@@ -1,0 +1,198 @@
+// For each pass, a graph that it changes and a near miss that it must leave alone. Each is held against the reference.
+#include "core/text.hpp"
+#include "support/tensors.hpp"
+
+namespace baton::test {
+namespace {
+
+using testing::ElementsAre;
+
+class Pass : public OnDevice {
+ protected:
+  Graph& graph() {
+    if (!graph_) graph_.emplace("g", device(), options);
+    return *graph_;
+  }
+  Tensor input(const Tensor& data) {
+    const std::string name = "x" + std::to_string(inputs_.size());
+    inputs_.emplace(name, data);
+    return graph().input(name, {data.shape().begin(), data.shape().end()}, data.dtype());
+  }
+  Tensor input(const Dims& shape) { return input(seeded(shape)); }
+  Tensor constant(const Dims& shape) { return graph().constant(seeded(shape)); }
+  Tensor normed(const Tensor& x) {
+    const Dims channels{x.shape()[1]};
+    return batch_norm(x, constant(channels), constant(channels) + 2,
+                      {.weight = constant(channels), .bias = constant(channels)});
+  }
+
+  /// The ops of each step.
+  std::vector<std::string> steps(const std::vector<Tensor>& outputs, double tolerance = 1e-5) {
+    for (std::size_t i = 0; i < outputs.size(); ++i) graph().output("y" + std::to_string(i), outputs[i]);
+    graph().build();
+    results = graph().run(inputs_);
+    for (const auto& [name, expected] : reference_outputs(graph(), inputs_)) {
+      EXPECT_LE(relative_error(results.at(name), expected), tolerance) << name;
+    }
+    plan = graph().explain(inputs_);
+    std::vector<std::string> names;
+    for (const StepExplanation& step : plan.steps) names.push_back(joined(step.ops, "+"));
+    return names;
+  }
+
+  GraphOptions options;
+  GraphExplanation plan;
+  Tensors results;
+
+ private:
+  std::optional<Graph> graph_;
+  Tensors inputs_;
+};
+BATON_ON_EACH_DEVICE(Pass);
+
+TEST_P(Pass, RemovesWhatNoOutputNeeds) {
+  const Tensor x = input({4, 4});
+  exp(matmul(x, x));
+  EXPECT_THAT(steps({relu(x)}), ElementsAre("relu"));
+  EXPECT_EQ(plan.passes.at("remove_dead_nodes"), 2);
+}
+
+TEST_P(Pass, FoldsConstantsButNotRealTensors) {
+  const Tensor real = seeded({4, 4});
+  EXPECT_THAT(steps({input({4, 4}) + matmul(constant({4, 4}), exp(constant({4, 4}))), matmul(constant({4, 4}), real)}),
+              ElementsAre("add", "matmul"));
+}
+
+TEST_P(Pass, MergesEqualStepsButNotThoseWhoseScalarsDiffer) {
+  const Tensor x = input({4, 4});
+  steps(
+      {matmul(x, x) + matmul(x, x), matmul(x, x, {.alpha = 2}) + matmul(x, x, {.alpha = 3}), matmul(x, x.transpose())});
+  EXPECT_EQ(plan.passes.at("merge_duplicates"), 1);
+}
+
+TEST_P(Pass, FusesChainsAndDiamondsIntoOneStep) {
+  const Tensor p = input({33, 17});
+  const Tensor q = input({17});
+  const Tensor shared = relu((p * 1.5) + q);
+  EXPECT_THAT(steps({(sigmoid(shared - 0.5) * p) + tanh(shared), shared}), testing::SizeIs(1));
+}
+
+TEST_P(Pass, FusesThroughPermutesSlicesAndReshapes) {
+  const Tensor scaled = input({4, 6}) * input({6});
+  EXPECT_THAT(steps({exp(scaled.reshape({4, 3, 2}).slice(0, 3, 0, -2).permute({2, 0, 1}))}),
+              ElementsAre("multiply+exp"));
+}
+
+TEST_P(Pass, DoesNotFuseWhereStridesCannotFollow) {
+  EXPECT_THAT(steps({exp((input({4, 6}) * input({6})).reshape({24}))}), ElementsAre("multiply", "exp"));
+}
+
+TEST_P(Pass, DoesNotRepeatCostlyWorkThroughABroadcast) {
+  EXPECT_THAT(steps({gelu(input({8})) * input({64, 8})}), ElementsAre("gelu", "multiply"));
+}
+
+TEST_P(Pass, FusionKeepsCastsAndIntegerWrapping) {
+  const Tensor bytes = input(make({2}, {200, 100}, DType::u8));
+  steps({cast(bytes + bytes, DType::i32) + 1, cast(cast(input(make({1}, {2049})), DType::f16), DType::f32) + 1});
+  EXPECT_THAT(values_of(results.at("y0")), are({145, 201}));
+  EXPECT_THAT(values_of(results.at("y1")), are({2049}));
+}
+
+TEST_P(Pass, ObeysTheFusionDepth) {
+  options.fusion_depth = 3;
+  Tensor x = input({8});
+  for (int i = 0; i < 8; ++i) x = sin(x);
+  EXPECT_THAT(steps({x}), testing::SizeIs(3));
+}
+
+TEST_P(Pass, StopsFusingAtTheMostOperandsThatAKernelTakes) {
+  Tensor total = input({8});
+  for (int i = 0; i < 24; ++i) total = total + input({8});
+  EXPECT_THAT(steps({total}), testing::SizeIs(2));
+}
+
+TEST_P(Pass, FusesBiasResidualAndActivationIntoAProduct) {
+  const Tensor x = input({2, 9, 16});
+  const Tensor y = matmul(x, constant({16, 16})) + constant({16});
+  EXPECT_THAT(steps({(y * sigmoid(y)) + x}), ElementsAre("matmul+add+sigmoid+multiply+add"));
+}
+
+TEST_P(Pass, NanGoesThroughAFusedRelu) {
+  Values column(17, -1);
+  column[16] = nan;
+  steps({relu(matmul(input(make({17, 1}, column)), graph().constant(full({1, 17}, 1))))});
+  EXPECT_THAT(values_of(results.at("y0").slice(0, 15, 17).slice(1, 16, 17)), are({0, nan}));
+}
+
+TEST_P(Pass, GivesNoEpilogueToAProductThatIsReadInTwoWays) {
+  const Tensor y = matmul(input({8, 8}), constant({8, 8}));
+  EXPECT_THAT(steps({y + y.transpose()}), ElementsAre("matmul", "add"));
+}
+
+TEST_P(Pass, FusesAroundAReduction) {
+  const Tensor x = input({5, 40});
+  EXPECT_THAT(steps({sqrt(mean(x * x, {.axis = -1}) + 1)}), ElementsAre("multiply+mean+add+sqrt"));
+}
+
+TEST_P(Pass, FoldsEachBranchsBatchNormIntoItsOwnWeights) {
+  const Tensor x = input({1, 8, 6, 6});
+  const Tensor branch =
+      normed(conv2d(relu(conv2d(x, constant({8, 8, 1, 1}))), constant({16, 8, 3, 3}), {}, {.padding = 1}));
+  const Tensor sum = relu(branch + normed(conv2d(x, constant({16, 8, 1, 1}), constant({16}))));
+  EXPECT_THAT(steps({sum}), ElementsAre("conv2d+relu", "conv2d+batch_norm", "conv2d+batch_norm+add+relu"));
+  EXPECT_EQ(plan.passes.at("fold_batch_norm"), 2);
+}
+
+TEST_P(Pass, FoldsNoBatchNormThatFollowsAnActivationOrRunsAlongRows) {
+  const Tensor after_relu = normed(relu(conv2d(input({1, 4, 3, 3}), constant({4, 4, 1, 1}))));
+  steps({after_relu, normed(matmul(input({2, 4, 4}), constant({4, 4})))});
+  EXPECT_EQ(plan.passes.at("fold_batch_norm"), 0);
+}
+
+TEST_P(Pass, FoldingLeavesSharedWeightsAlone) {
+  const Tensor x = input(full({1, 1, 1, 1}, 1));
+  const Tensor w = graph().constant(full({1, 1, 1, 1}, 2));
+  const Tensor one = graph().constant(full({1}, 1));
+  const auto scaled = [&](const Tensor& image, double scale) {
+    return batch_norm(conv2d(image, w, one), one * 0, one, {.weight = one * scale, .eps = 0});
+  };
+  steps({scaled(x, 3), scaled(input(full({1, 1, 1, 1}, 1)), 5), w});
+  EXPECT_EQ(plan.passes.at("fold_batch_norm"), 2);
+  EXPECT_THAT(values_of(results.at("y0")), are({9}));
+  EXPECT_THAT(values_of(results.at("y1")), are({15}));
+  EXPECT_THAT(values_of(results.at("y2")), are({2}));
+}
+
+TEST_P(Pass, ComputesALoneBatchNormsFactorsAheadOfTime) {
+  EXPECT_THAT(steps({normed(input({2, 4, 5}))}), ElementsAre("batch_norm"));
+  EXPECT_EQ(plan.passes.at("hoist_constants"), 1);
+}
+
+TEST_P(Pass, NoneRunsWhenAllAreOff) {
+  options.passes = Passes::none();
+  EXPECT_THAT(steps({relu(input({4}) + exp(constant({4})))}), ElementsAre("exp", "add", "relu", "output"));
+}
+
+TEST_P(Pass, SixteenBitsKeepAHugeMaskAndSumsFinite) {
+  options.precision = Precision::f16;
+  const Tensor x = input({16, 16});
+  const Tensor mask = (1 - cast(input(full({16}, 0, DType::i64)), DType::f32)) * -3.4e38;
+  const Tensor scores = matmul(x, constant({16, 16})) + mask;
+  steps({matmul(softmax(scores), constant({16, 16})),
+         sum(matmul(input(full({64, 16}, 30)), graph().constant(full({16, 16}, 1))))},
+        5e-3);
+  EXPECT_EQ(results.at("y0").dtype(), DType::f32);
+  const auto is_narrow = [](const StepExplanation& step) { return step.route.problem.starts_with("matmul f16"); };
+  EXPECT_EQ(std::ranges::count_if(plan.steps, is_narrow), device() == Device::cpu() ? 0 : 3);
+}
+
+TEST_P(Pass, AProductThatAsksForF32GetsItInANarrowGraph) {
+  options.precision = Precision::f16;
+  const Tensor x = input(full({8, 8}, 1024.5));
+  steps({matmul(matmul(x, graph().constant(full({8, 8}, 0.125)), {.precision = Precision::f32}),
+                graph().constant(full({8, 8}, 1)), {.precision = Precision::f32})},
+        0);
+}
+
+}  // namespace
+}  // namespace baton::test

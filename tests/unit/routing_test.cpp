@@ -1,0 +1,182 @@
+// How routes are predicted, measured, remembered and dropped, on a device whose routes and clock are scripted.
+#include <thread>
+
+#include "routing/background.hpp"
+#include "support/tensors.hpp"
+
+namespace baton::test {
+namespace {
+
+using testing::Each;
+using testing::HasSubstr;
+
+/// The prediction favours the route that is really the slower.
+std::vector<FakeRoute> misjudged() {
+  return {{.name = "fake.favourite", .predicted_seconds = 1e-3, .seconds = 3e-3},
+          {.name = "fake.outsider", .predicted_seconds = 2e-3, .seconds = 1e-3, .vendor = true}};
+}
+
+Explanation why(const FakeDevice& fake, const CallOptions& settings, int64_t m = 2) {
+  return explain([&](const CallOptions& call) { matmul(fake.ones({m, 3}), fake.ones({3, 2}), {}, call); }, settings);
+}
+
+Values multiply(const FakeDevice& fake, const CallOptions& call, int64_t m = 2) {
+  return values_of(matmul(fake.ones({m, 3}), fake.ones({3, 2}), {}, call));
+}
+
+TEST(Routing, OffTakesThePredictionAndLaunchesNothingElse) {
+  const FakeDevice fake{misjudged()};
+  for (int i = 0; i < 200; ++i) multiply(fake, {.tuning = Tuning::off});
+  EXPECT_EQ(fake.backend->counts(0).launched, 200);
+  EXPECT_EQ(fake.backend->counts(1).prepared, 0);
+}
+
+TEST(Routing, MeasureFindsTheFasterRouteAndExplainsBoth) {
+  const Explanation explanation = why(FakeDevice{misjudged()}, {.tuning = Tuning::measure});
+  EXPECT_EQ(explanation.chosen, "fake.outsider");
+  ASSERT_EQ(explanation.candidates.size(), 2);
+  EXPECT_TRUE(explanation.candidates[0].measured && explanation.candidates[0].vendor);
+  EXPECT_NEAR(explanation.candidates[0].microseconds, 1000, 1e-3);
+  EXPECT_NEAR(explanation.candidates[1].microseconds, 3000, 1e-3);
+  EXPECT_GT(explanation.floor_microseconds, 0);
+}
+
+TEST(Routing, AMeasurementIsRememberedForThatProblemAndDeviceAlone) {
+  multiply(FakeDevice{misjudged(), "one machine"}, {.tuning = Tuning::measure});
+  const FakeDevice restarted{misjudged(), "one machine"};
+  EXPECT_EQ(why(restarted, {}).chosen, "fake.outsider");
+  EXPECT_EQ(restarted.backend->counts(1).launched, 0);
+  EXPECT_EQ(why(restarted, {.tuning = Tuning::off}).chosen, "fake.favourite");
+  EXPECT_EQ(why(restarted, {}, 5).chosen, "fake.favourite");
+  EXPECT_EQ(why(FakeDevice{misjudged(), "a newer driver"}, {}).chosen, "fake.favourite");
+}
+
+TEST(Routing, AutoMeasuresOnlyWhatHasRunLongerThanMeasuringTakes) {
+  const FakeDevice fake{misjudged()};
+  for (int i = 0; i < 10; ++i) multiply(fake, {});
+  wait_for_background();
+  EXPECT_EQ(fake.backend->counts(1).prepared, 0);
+  for (int i = 0; i < 100; ++i) {
+    const int before = fake.backend->counts(0).launched + fake.backend->counts(1).launched;
+    const bool is_set_up = fake.backend->counts(1).prepared > 0;
+    EXPECT_THAT(multiply(fake, {}), Each(3));
+    wait_for_background();
+    const int launches = fake.backend->counts(0).launched + fake.backend->counts(1).launched - before;
+    EXPECT_TRUE(!is_set_up || launches <= 2) << "one call took " << launches << " launches";
+  }
+  EXPECT_EQ(why(fake, {}).chosen, "fake.outsider");
+}
+
+TEST(Routing, AReadyRouteAnswersWhileABetterOneCompiles) {
+  const FakeDevice fake{
+      {{.name = "fake.fast", .needs_compiling = true}, {.name = "fake.ready", .predicted_seconds = 5e-6}}};
+  EXPECT_EQ(why(fake, {}).chosen, "fake.ready");
+  wait_for_background();
+  multiply(fake, {});
+  wait_for_background();
+  EXPECT_EQ(why(fake, {}).chosen, "fake.fast");
+  EXPECT_EQ(why(fake, {}, 7).chosen, "fake.fast");
+}
+
+TEST(Routing, ASpecialisedRouteIsChosenOnlyByMeasuringOrByName) {
+  const FakeDevice fake{{{.name = "fake.a/fixed", .specialised = true},
+                         {.name = "fake.a/general", .predicted_seconds = 2e-6, .seconds = 2e-6}}};
+  EXPECT_EQ(why(fake, {}).chosen, "fake.a/general");
+  EXPECT_EQ(why(fake, {.route = "fake.a/fixed"}).chosen, "fake.a/fixed");
+  EXPECT_EQ(why(fake, {.tuning = Tuning::measure}).chosen, "fake.a/fixed");
+}
+
+TEST(Routing, PoliciesNarrowTheField) {
+  const FakeDevice fake{misjudged()};
+  EXPECT_EQ(why(fake, {.route = "vendor"}).chosen, "fake.outsider");
+  EXPECT_EQ(why(fake, {.route = "own", .tuning = Tuning::measure}).chosen, "fake.favourite");
+  EXPECT_EQ(why(fake, {.route = "own"}).refused.at(0).name, "fake.outsider");
+  EXPECT_THAT(message_of<Unsupported>([&] { why(FakeDevice{}, {.route = "vendor"}); }),
+              HasSubstr("no route \"vendor\" fits"));
+}
+
+TEST(Routing, ARouteThatFailsIsLoggedAndTheNextRuns) {
+  const FakeDevice fake{{{.name = "fake.unbuildable", .fails_to_prepare = true},
+                         {.name = "fake.crashing", .predicted_seconds = 2e-6, .fails_to_launch = true},
+                         {.name = "fake.sound", .predicted_seconds = 3e-6}}};
+  const Warnings warnings;
+  const Orchestrator orchestrator{fake.device, {.logger = warnings.logger()}};
+  EXPECT_THAT(multiply(fake, {.orchestrator = &orchestrator}), Each(3));
+  EXPECT_THAT(warnings.text(),
+              testing::AllOf(HasSubstr("dropped fake.unbuildable"), HasSubstr("dropped fake.crashing")));
+  EXPECT_THAT(message_of<DeviceError>([&] { multiply(fake, {.route = "fake.crashing"}); }),
+              HasSubstr("every route failed"));
+}
+
+TEST(Routing, AFastRouteThatDisagreesIsDroppedForGood) {
+  const auto spoil = [](const Problem&, const Arguments& arguments) {
+    *reinterpret_cast<float*>(arguments.operands.back().pointer()) += 1;
+  };
+  const std::vector<FakeRoute> routes{
+      {.name = "fake.wrong", .seconds = 1e-7, .sabotage = spoil}, {.name = "fake.a"}, {.name = "fake.b"}};
+  EXPECT_THAT(multiply(FakeDevice{routes, "has a wrong route"}, {.tuning = Tuning::measure}), Each(3));
+  const Explanation later = why(FakeDevice{routes, "has a wrong route"}, {});
+  EXPECT_EQ(later.refused.at(0).name, "fake.wrong");
+  EXPECT_THAT(later.refused.at(0).reason, HasSubstr("disagrees"));
+}
+
+TEST(Routing, NothingIsTunedOrWaitedForUnderCapture) {
+  const FakeDevice fake{misjudged()};
+  const Tensor a = fake.ones({2, 2});
+  const int waits = fake.backend->synchronizations;
+  fake.backend->is_capturing = true;
+  matmul(a, a, {}, {.tuning = Tuning::measure});
+  fake.backend->is_capturing = false;
+  EXPECT_EQ(fake.backend->counts(1).launched, 0);
+  EXPECT_EQ(fake.backend->synchronizations, waits);
+}
+
+TEST(Routing, AWarmCallAllocatesNothingOnTheDevice) {
+  const FakeDevice fake;
+  const Tensor a = fake.ones({2, 2});
+  matmul(a, a);
+  const int allocations = fake.backend->allocations;
+  for (int i = 0; i < 10; ++i) matmul(a, a);
+  EXPECT_EQ(fake.backend->allocations, allocations);
+  EXPECT_EQ(fake.backend->counts(0).prepared, 1);
+}
+
+TEST(Routing, AGraphMovesToMeasuredRoutesWhileItRuns) {
+  const FakeDevice fake{misjudged()};
+  Graph graph{"g", fake.device};
+  graph.output("y", matmul(graph.input("x", {2, 3}), graph.constant(fake.ones({3, 2}))));
+  graph.build();
+  const Tensors inputs{{"x", fake.ones({2, 3})}};
+  for (int i = 0; i < 100; ++i) {
+    EXPECT_THAT(values_of(graph.run(inputs).at("y")), Each(3));
+    wait_for_background();
+  }
+  const int by_favourite = fake.backend->counts(0).launched;
+  graph.run(inputs);
+  EXPECT_EQ(fake.backend->counts(0).launched, by_favourite);
+}
+
+using NewShapes = OnDevice;
+BATON_ON_EACH_DEVICE(NewShapes);
+
+TEST_P(NewShapes, NeedNoCompilingAfterTheFirstFew) {
+  if (device() == Device::cpu()) GTEST_SKIP() << "the CPU compiles nothing at run time";
+  const Tensor rows = full({1200, 384}, 1, DType::f16);
+  const Tensor weights = full({384, 1536}, 1, DType::f16);
+  const auto expect_right = [&](int64_t m) {
+    EXPECT_THAT(values_of(matmul(rows.slice(0, 0, m), weights, {}, {.route = "own"}).slice(0, m - 1, m)), Each(384));
+  };
+  for (const int64_t m : {1, 16, 100, 400, 1100}) expect_right(m);
+  wait_for_background();
+  std::atomic<int> compiled_in_a_call{0};
+  set_logger([&, caller = std::this_thread::get_id()](LogLevel, std::string_view message) {
+    if (message.starts_with("compiling") && std::this_thread::get_id() == caller) ++compiled_in_a_call;
+  });
+  for (int64_t m = 3; m < 1103; m += 11) expect_right(m);
+  wait_for_background();
+  set_logger({});
+  EXPECT_EQ(compiled_in_a_call, 0);
+}
+
+}  // namespace
+}  // namespace baton::test
