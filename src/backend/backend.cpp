@@ -2,9 +2,18 @@
 
 #include <algorithm>
 
+#include "core/text.hpp"
 #include "problem/cost.hpp"
 
 namespace baton {
+
+std::shared_ptr<const CompiledKernel> Backend::compile(const std::string& /*source*/, const std::string& entry) {
+  fail<Unsupported>("kernel {}: {} compiles no source", in_quotes(entry), description().id);
+}
+
+void Backend::spread(int64_t count, const std::function<void(int64_t)>& job) {
+  for (int64_t i = 0; i < count; ++i) job(i);
+}
 
 double floor_seconds(const Problem& problem, const Performance& performance) {
   const Cost cost = cost_of(problem);

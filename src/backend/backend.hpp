@@ -4,6 +4,7 @@
 #include <array>
 
 #include "backend/replay.hpp"
+#include "backend/user_kernel.hpp"
 #include "baton/capabilities.hpp"
 #include "problem/problem.hpp"
 
@@ -72,7 +73,19 @@ class Backend {
   /// sources and output are plain. `routes_for` in routing/ builds the rest from those, so a family refuses freely.
   virtual void offer(const Problem& problem, Offers& offers) const = 0;
 
+  /// A step's launcher may also be one from above the seam, which calls the queue's `copy` or `fill`.
   virtual std::unique_ptr<Replay> record(std::vector<BoundStep> steps) = 0;
+
+  /// A user's kernel, known by its whole source and not by its name. Throws InvalidArgument with the compiler's
+  /// message, and by default Unsupported.
+  virtual std::shared_ptr<const CompiledKernel> compile(const std::string& source, const std::string& entry);
+  /// Calls `job` with each number below `count`, on the device's threads, and then rethrows the first exception. Only a
+  /// host device is asked, from inside a launch. By default it is a plain loop.
+  virtual void spread(int64_t count, const std::function<void(int64_t)>& job);
+
+  /// Open and close a named range on this thread, for the platform's profiler. They cost next to nothing without one.
+  virtual void push_range(const char* /*name*/) {}
+  virtual void pop_range() {}
 };
 
 /// What a back end found on this machine. Looking never throws, and makes no device context.
