@@ -1,5 +1,6 @@
 #include "core/text.hpp"
 #include "cpu/cpu.hpp"
+#include "cpu/routes/arithmetic.hpp"
 #include "cpu/routes/routes.hpp"
 #include "cpu/runtime.hpp"
 #include "cpu/system_blas.hpp"
@@ -63,8 +64,8 @@ class CpuBackend final : public Backend {
     static const auto* const families = new std::array<std::vector<Family>, std::variant_size_v<Kind>>{{
         {offer_map},
         {offer_reduce},
-        {offer_blocked, offer_blas},
-        {offer_blocked, offer_depthwise},
+        {offer_blocked, offer_tiny, offer_small, offer_dot, offer_swapped, offer_blas},
+        {offer_blocked, offer_winograd, offer_depthwise},
         {offer_pool},
     }};
     const Offering offering{machine_, std::make_shared<const Problem>(problem), offers};

@@ -21,6 +21,7 @@ struct Machine {
   /// It scales every prediction alike, so that its noise never changes which route is chosen.
   double hertz = 0;
   double multiply_adds_per_cycle = 0;  ///< Of whole vectors.
+  double bf16_dots_per_cycle = 0;
 
   Team team(int size) const { return {size, threads}; }
 };

@@ -11,7 +11,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace baton::cpu::BATON_ISA {
 
-/// `height` rows of `width` vectors. `Edge` is Whole or Ragged.
+/// `height` rows of `width` vectors. `Edge`, which is Whole or Ragged, is how the last vector of a row reaches memory.
 template <class T, int height, int width, class Edge>
 struct Accumulators {
   Vector<T> sums[height][width];
@@ -21,30 +21,88 @@ struct Accumulators {
     BATON_FOR_TILE(row, vector) sums[row][vector] = splat(start);
   }
 
-  HWY_INLINE void add(const T* terms, int64_t pitch, T factor) {
+  HWY_INLINE Vector<T> load(const T* row, int vector) const {
+    return vector + 1 == width ? edge.load(row + vector * lanes<T>) : Whole<T>{}.load(row + vector * lanes<T>);
+  }
+
+  HWY_INLINE void store(Vector<T> value, T* row, int vector) const {
+    if (vector + 1 == width) return edge.store(value, row + vector * lanes<T>);
+    Whole<T>{}.store(value, row + vector * lanes<T>);
+  }
+
+#if HWY_MAX_BYTES == 64
+  HWY_INLINE __mmask16 mask_of(int vector) const { return vector + 1 == width ? (1U << edge.count) - 1 : 0xFFFF; }
+
+  HWY_INLINE Vector<T> load(const BFloat16* row, int vector) const {
+    const hn::Vec256<std::uint16_t> bits{_mm256_maskz_loadu_epi16(mask_of(vector), row + vector * lanes<T>)};
+    return hn::BitCast(Tag<T>{}, hn::ShiftLeft<16>(hn::PromoteTo(Tag<std::uint32_t>{}, bits)));
+  }
+
+  HWY_INLINE void store(Vector<T> value, BFloat16* row, int vector) const {
+    __m256i bits;
+    asm("vcvtneps2bf16 %1, %0" : "=v"(bits) : "v"(value.raw));
+    _mm256_mask_storeu_epi16(row + vector * lanes<T>, mask_of(vector), bits);
+  }
+#endif
+
+  template <class Stored>
+  HWY_INLINE void add_rows(const Terms& terms, int64_t top, int64_t left, T factor) {
+    const Stored* line = element<Stored>(terms, top, left);
+    const int64_t pitch = terms.pitch;
     BATON_FOR_TILE(row, vector) {
-      const Vector<T> term = edge.load(terms + row * pitch + vector * lanes<T>);
-      sums[row][vector] = hn::MulAdd(term, splat(factor), sums[row][vector]);
+      if constexpr (std::is_floating_point_v<T>) {
+        add_product(sums[row][vector], load(line, vector), splat(factor));
+      } else {
+        sums[row][vector] = hn::Add(sums[row][vector], load(line, vector));
+      }
+      if (vector + 1 == width) line += pitch;
     }
   }
 
-  /// The tile's corner is at `top` and `left` of the matrices in `finish`.
+  template <class Stored>
+  HWY_INLINE void add_bias(const Terms& bias, int64_t left) {
+    const Stored* const line = element<Stored>(bias, 0, left);
+    BATON_FOR_TILE(row, vector) sums[row][vector] = hn::Add(sums[row][vector], load(line, vector));
+  }
+
+  template <class Stored>
+  HWY_INLINE void store_rows(const Terms& out, int64_t top, int64_t left) const {
+    Stored* line = element<Stored>(out, top, left);
+    const int64_t pitch = out.pitch;
+    BATON_FOR_TILE(row, vector) {
+      store(sums[row][vector], line, vector);
+      if (vector + 1 == width) line += pitch;
+    }
+  }
+
+  /// The tile's corner is at `top` and `left` of the matrices in `finish`. `Narrow` is T where none of them is bf16.
+  template <class Narrow = T>
   HWY_INLINE void finish(const Finish& finish, int64_t top, int64_t left) {
+    constexpr bool may_be_narrow = !std::is_same_v<Narrow, T>;
     if constexpr (std::is_floating_point_v<T>) {
       if (finish.alpha != 1) {
         BATON_FOR_TILE(row, vector) sums[row][vector] = hn::Mul(sums[row][vector], splat<T>(finish.alpha));
       }
-      if (finish.bias != nullptr) add(as<T>(finish.bias) + left, 0, 1);
-      if (finish.addend.data != nullptr) add(element<T>(finish.addend, top, left), finish.addend.pitch, finish.beta);
+      if (may_be_narrow && finish.bias.is_bf16) {
+        add_bias<Narrow>(finish.bias, left);
+      } else if (finish.bias.data != nullptr) {
+        add_bias<T>(finish.bias, left);
+      }
+    }
+    if (may_be_narrow && finish.addend.is_bf16) {
+      add_rows<Narrow>(finish.addend, top, left, finish.beta);
+    } else if (finish.addend.data != nullptr) {
+      add_rows<T>(finish.addend, top, left, finish.beta);
+    }
+    if constexpr (std::is_floating_point_v<T>) {
       if (finish.clamps) {
         BATON_FOR_TILE(row, vector) {
           sums[row][vector] = clamped(sums[row][vector], splat<T>(finish.low), splat<T>(finish.high));
         }
       }
     }
-    T* const out = element<T>(finish.out, top, left);
-    const int64_t pitch = finish.out.pitch;
-    BATON_FOR_TILE(row, vector) edge.store(sums[row][vector], out + row * pitch + vector * lanes<T>);
+    if (may_be_narrow && finish.out.is_bf16) return store_rows<Narrow>(finish.out, top, left);
+    store_rows<T>(finish.out, top, left);
   }
 };
 

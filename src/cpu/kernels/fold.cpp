@@ -10,21 +10,14 @@ struct Folding {
   using Wide = std::conditional_t<std::is_floating_point_v<T>, double, int64_t>;
   static constexpr Wide Partial::* value = std::get<Wide Partial::*>(std::pair{&Partial::real, &Partial::integer});
 
-  template <class V>
-  static HWY_INLINE V combined(V x, V y) {
-    if constexpr (combine == Combine::sum) return hn::Add(x, y);
-    return combine == Combine::min ? least(x, y) : greatest(x, y);
-  }
-
-  template <class D>
-  static HWY_INLINE T of_lanes(D /*d*/, hn::Vec<D> vector) {
-    if constexpr (hn::MaxLanes(D{}) == 1) {
-      return hn::GetLane(vector);
-    } else {
-      const hn::Half<D> half;
-      return of_lanes(half, combined(hn::LowerHalf(half, vector), hn::UpperHalf(half, vector)));
+  struct Combined {
+    template <class V>
+    HWY_INLINE V operator()(V x, V y) const {
+      if constexpr (combine == Combine::sum) return hn::Add(x, y);
+      return combine == Combine::min ? least(x, y) : greatest(x, y);
     }
-  }
+  };
+  static constexpr Combined combined{};
 
   /// Ties go to the earlier element, and the first NaN is never beaten.
   static HWY_INLINE bool beats(Wide later, const Partial& earlier) {
@@ -79,7 +72,8 @@ struct Folding {
       const T* run = as<T>(tile) + row * extent.columns;
       Partial partial = partials[row];
       if (vectors > 0) {
-        include_run(partial, of_lanes(Tag<T>{}, of_vectors(run, vectors, lanes<T>, Whole<T>{})), run, 1, position);
+        include_run(partial, of_lanes(Tag<T>{}, of_vectors(run, vectors, lanes<T>, Whole<T>{}), combined), run, 1,
+                    position);
       }
       for (int64_t column = vectors * lanes<T>; column < extent.columns; ++column) {
         include(partial, run[column], position + column);

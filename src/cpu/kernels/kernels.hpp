@@ -82,12 +82,17 @@ struct Fold {
 
 // Products and windows.
 
+/// Rows that a Finish reads or writes. They hold the sums' type, or bf16 where the kernel multiplies that.
+struct Terms : Rows {
+  bool is_bf16 = false;
+};
+
 /// What becomes of a tile of sums while it is in registers:
 /// `out = clamp(alpha * sums + bias + beta * addend, low, high)`, where null parts are left out.
 struct Finish {
-  Rows out;
-  Rows addend;
-  const std::byte* bias = nullptr;
+  Terms out;
+  Terms addend;
+  Terms bias;  ///< Its pitch is 0.
   double alpha = 1;
   double beta = 1;
   double low = -std::numeric_limits<double>::infinity();
@@ -95,27 +100,87 @@ struct Finish {
   bool clamps = false;
 };
 
+/// Memory that a kernel fetches into the second-level cache, a few lines at a time, while it multiplies.
+struct Prefetch {
+  const std::byte* data = nullptr;
+  int64_t runs = 0;
+  int64_t run_bytes = 0;
+  int64_t stride_bytes = 0;
+};
+
 /// The most rows that the microkernel keeps in registers.
 inline constexpr int strip_height = 6;
 
-/// A block of a product. Each row of A is `segments` runs of `depth` values that may lie anywhere, which is how a
-/// convolution multiplies its image in place. B is cut into panels of `Kernels::panel_columns`.
+/// A block of a product, counted in *words*. A word is as wide as a sum, and holds one element of a factor or, where
+/// the processor has such a dot product, two or four neighbours along k.
 struct Multiplication {
   Extent extent;
-  const std::byte* const* a;  ///< Where the runs start: those of every row's first segment, then the second's.
-  int64_t segments;
-  int64_t depth;
+  int64_t segments = 1;
+  int64_t depth = 0;
 
-  const std::byte* b;
-  int64_t b_pitch;       ///< From one row of a panel to the next.
-  int64_t panel_stride;  ///< From one panel to the next.
+  /// Without a table, A is a matrix. With one, each row is `segments` runs of `depth` words that may lie anywhere,
+  /// which is how a convolution multiplies its image in place. It has the start of every row's first run, then the
+  /// second's.
+  const std::byte* a = nullptr;
+  int64_t a_pitch = 0;  ///< In bytes. With a table, it is the usual distance between rows, and only a hint.
+  const std::byte* const* a_table = nullptr;
 
-  /// The next block of B, laid out as this one, which is fetched into the cache meanwhile. Null if there is none.
-  const std::byte* next_b = nullptr;
+  /// B is cut into panels of `Kernels::panel_columns`.
+  const std::byte* b = nullptr;
+  int64_t b_pitch = 0;
+  int64_t panel_stride = 0;
+
+  Prefetch next;
   Finish finish;
 };
 
 using Multiply = void (*)(const Multiplication& block);
+
+/// Pairs of bf16 summed in f32, and fours of u8 by i8 summed in i32.
+enum class DotProduct : std::uint8_t { bf16, u8_by_i8 };
+
+/// The most rows of A that a Dots takes.
+inline constexpr int most_dotted_rows = 8;
+
+/// A product of a few rows of A with the rows of B's transpose, which are read once, in place and along k.
+struct Dots {
+  Extent extent;
+  int64_t depth;
+  Rows a;
+  Rows b;
+  Rows out;
+};
+
+using Dot = void (*)(const Dots& block);
+
+struct TinyShape {
+  Extent extent;
+  int64_t depth;
+  int64_t a_pitch;
+  int64_t b_pitch;
+  int64_t out_pitch;
+};
+
+/// `out = a @ b`, for matrices with contiguous rows.
+using Tiny = void (*)(const TinyShape& shape, const float* a, const float* b, float* out);
+
+/// A square of pixels, each with contiguous f32 channels, and where the transformed square goes.
+struct Transformation {
+  const std::byte* const* from;  ///< Each pixel in row-major order, `from_stride` entries apart.
+  int64_t from_stride;
+  Strided to;
+  int64_t channels;
+};
+
+/// That of the output returns false if a result is not finite.
+using Transform = bool (*)(const Transformation& square);
+
+struct Winograd {
+  Transform image;
+  Transform filter;
+  Transform output;
+  void (*finish)(const Rows& sums, Extent extent, const Finish& finish);
+};
 
 /// A row of output pixels whose windows all have the same taps inside the image. Channels are contiguous.
 struct WindowRun {
@@ -160,6 +225,21 @@ struct Kernels {
   /// For integers, these two obey only `out` and `addend` of the Finish.
   Multiply (*multiply)(DType type);
   Slide (*slide)(WindowFold fold, DType type);
+
+  /// Null where this processor lacks the instruction.
+  Multiply (*multiply_packed)(DotProduct product);
+
+  /// Makes each row of 32-bit words in `to` from `group` rows of narrow elements. `extent` counts words.
+  void (*interleave)(int group, const Rows& from, const Rows& to, Extent extent);
+
+  /// For f32 and f64.
+  Dot (*dot)(DType type);
+
+  /// Null if the rows are longer than two vectors.
+  Tiny (*tiny)(Extent extent);
+
+  /// For tiles of 2 or 4 pixels a side.
+  Winograd (*winograd)(int m);
 
   int64_t lanes(DType type) const { return vector_bytes / size_of(type); }
   int64_t panel_columns(DType type) const { return panel_bytes / size_of(type); }

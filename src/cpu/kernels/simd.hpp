@@ -14,6 +14,7 @@
 
 /// For loops over arrays of vectors, which stay in registers only if every index is a constant.
 #define BATON_UNROLLED _Pragma("GCC unroll 16")
+#define BATON_NOT_UNROLLED _Pragma("GCC unroll 1")
 
 /// For loops of plain code over a chunk, which the compiler then vectorises.
 #define BATON_VECTORISED _Pragma("omp simd")
@@ -46,6 +47,11 @@ Function narrowing(DType to);
 Fold fold(Combine combine, DType type);
 Multiply multiply(DType type);
 Slide slide(WindowFold fold, DType type);
+Multiply multiply_packed(DotProduct product);
+void interleave(int group, const Rows& from, const Rows& to, Extent extent);
+Dot dot(DType type);
+Tiny tiny(Extent extent);
+Winograd winograd(int m);
 
 template <class T>
 HWY_INLINE T* as(std::byte* bytes) {
@@ -112,9 +118,23 @@ HWY_INLINE void store_first(hn::Vec<D> value, D d, hn::TFromD<D>* to, int64_t co
   }
 }
 
+/// The same for any count up to a whole vector.
+template <class D>
+HWY_INLINE hn::Vec<D> load_up_to(D d, const hn::TFromD<D>* from, int64_t count) {
+  return HWY_MAX_BYTES < 32 && count == hn::MaxLanes(d) ? hn::LoadU(d, from) : load_first(d, from, count);
+}
+
+template <class D>
+HWY_INLINE void store_up_to(hn::Vec<D> value, D d, hn::TFromD<D>* to, int64_t count) {
+  if (HWY_MAX_BYTES < 64 && count == hn::MaxLanes(d)) return hn::StoreU(value, d, to);
+  store_first(value, d, to, count);
+}
+
 /// How a kernel reaches memory: by whole vectors, or by the first lanes of one at a matrix's edge.
 template <class T>
 struct Whole {
+  static constexpr int64_t count = lanes<T>;
+
   HWY_INLINE Vector<T> load(const T* from) const { return hn::LoadU(Tag<T>{}, from); }
   HWY_INLINE void store(Vector<T> value, T* to) const { hn::StoreU(value, Tag<T>{}, to); }
 };
@@ -123,9 +143,34 @@ template <class T>
 struct Ragged {
   int64_t count;
 
-  HWY_INLINE Vector<T> load(const T* from) const { return load_first(Tag<T>{}, from, count); }
-  HWY_INLINE void store(Vector<T> value, T* to) const { store_first(value, Tag<T>{}, to, count); }
+  HWY_INLINE Vector<T> load(const T* from) const { return load_up_to(Tag<T>{}, from, count); }
+  HWY_INLINE void store(Vector<T> value, T* to) const { store_up_to(value, Tag<T>{}, to, count); }
 };
+
+/// `sum += x * y`. Left to choose among x86's forms of this, GCC moves the sums from register to register and spills.
+template <class V>
+HWY_INLINE void add_product(V& sum, V x, V y) {
+#if HWY_ARCH_X86 && HWY_NATIVE_FMA
+  if constexpr (std::is_same_v<hn::TFromV<V>, float>) {
+    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(x.raw), "v"(y.raw));
+  } else {
+    asm volatile("vfmadd231pd %2, %1, %0" : "+v"(sum.raw) : "v"(x.raw), "v"(y.raw));
+  }
+#else
+  sum = hn::MulAdd(x, y, sum);
+#endif
+}
+
+/// Folds a vector's lanes with `combined`, a function of two vectors.
+template <class D, class Combined>
+HWY_INLINE hn::TFromD<D> of_lanes(D /*d*/, hn::Vec<D> vector, Combined combined) {
+  if constexpr (hn::MaxLanes(D{}) == 1) {
+    return hn::GetLane(vector);
+  } else {
+    const hn::Half<D> half;
+    return of_lanes(half, combined(hn::LowerHalf(half, vector), hn::UpperHalf(half, vector)), combined);
+  }
+}
 
 /// NaN if either is, which Highway's own Max and Min don't promise.
 template <class V>

@@ -23,10 +23,10 @@ struct Sliding {
                              tap_column * run.tap_column_stride;
         const int64_t weight = channel + tap_row * run.weight_row_stride + tap_column * run.weight_column_stride;
         BATON_FOR_TILE(row, vector) {
-          const Vector<T> value = edge.load(tap + row * pixel_stride + vector * lanes<T>);
+          const Vector<T> value = tile.load(tap + row * pixel_stride, vector);
           Vector<T>& sum = tile.sums[row][vector];
           if constexpr (fold == WindowFold::weighted_sum) {
-            sum = hn::MulAdd(value, edge.load(as<T>(run.weights) + weight + vector * lanes<T>), sum);
+            add_product(sum, value, tile.load(as<T>(run.weights) + weight, vector));
           } else {
             sum = fold == WindowFold::max ? greatest(sum, value) : hn::Add(sum, value);
           }

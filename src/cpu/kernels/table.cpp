@@ -20,6 +20,11 @@ constinit const Kernels kernels{
     .fold = fold,
     .multiply = multiply,
     .slide = slide,
+    .multiply_packed = multiply_packed,
+    .interleave = interleave,
+    .dot = dot,
+    .tiny = tiny,
+    .winograd = winograd,
 };
 
 }  // namespace baton::cpu::BATON_ISA

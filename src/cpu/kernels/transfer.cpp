@@ -90,9 +90,14 @@ void copy_rows(const Rows from, const Rows to, Extent extent) {
   }
 }
 
+HWY_INLINE bool is_gapless(const Strided& matrix, Extent extent) {
+  return matrix.column_stride == 1 && matrix.row_stride == extent.columns;
+}
+
 /// T only says how wide an element is: moving a float never changes its bits.
 template <class T>
 void copy(const Strided& from, const Strided& to, Extent extent) {
+  if (is_gapless(from, extent) && is_gapless(to, extent)) extent = {1, extent.count()};
   const Rows from_rows{from.data, from.row_stride};
   const Rows to_rows{to.data, to.row_stride};
   if (to.column_stride == 1 && from.column_stride == 1) return copy_rows<T, false>(from_rows, to_rows, extent);
@@ -170,6 +175,7 @@ struct Converted {
     if (memory.row_stride == 1 && memory.column_stride != 1 && extent.rows >= chunk) {
       return read_transposed(memory, held, extent);
     }
+    if (is_gapless(memory, extent) && held.pitch == extent.columns) extent = {1, extent.count()};
     for (int64_t row = 0; row < extent.rows; ++row) {
       read_row(as<Stored>(memory.data) + row * memory.row_stride, memory.column_stride, element<Held>(held, row, 0),
                extent.columns);
@@ -177,6 +183,7 @@ struct Converted {
   }
 
   static void write(const Strided& memory, const Rows& held, Extent extent) {
+    if (is_gapless(memory, extent) && held.pitch == extent.columns) extent = {1, extent.count()};
     for (int64_t row = 0; row < extent.rows; ++row) {
       write_row(element<Held>(held, row, 0), as<Stored>(memory.data) + row * memory.row_stride, memory.column_stride,
                 extent.columns);

@@ -1,12 +1,31 @@
 #include "cpu/routes/arithmetic.hpp"
 
-#include "cpu/routes/routes.hpp"
-
 namespace baton::cpu {
 
 Arithmetic widening_arithmetic(const Machine& machine, DType dtype) {
   const DType type = held_type(dtype);
-  return {type, type, type, machine.kernels->multiply(type), peak_products_per_cycle(machine, type)};
+  const double vectors = is_floating(type) ? machine.multiply_adds_per_cycle : 0.25;
+  return {type, type, type, machine.kernels->multiply(type),
+          vectors * static_cast<double>(machine.kernels->lanes(type))};
+}
+
+std::optional<Arithmetic> narrow_arithmetic(const Machine& machine, DType a, DType b, Precision precision) {
+  using enum DType;
+  const auto lanes = static_cast<double>(machine.kernels->lanes(f32));
+  Arithmetic narrow;
+  if (a == bf16 || (a == f32 && precision == Precision::bf16)) {
+    narrow = {bf16, bf16, f32, machine.kernels->multiply_packed(DotProduct::bf16), lanes * machine.bf16_dots_per_cycle};
+  } else if (a == u8 && b == i8) {
+    narrow = {u8, i8, i32, machine.kernels->multiply_packed(DotProduct::u8_by_i8),
+              lanes * machine.multiply_adds_per_cycle};
+  }
+  return narrow.multiply != nullptr ? std::optional{narrow} : std::nullopt;
+}
+
+double peak_products_per_cycle(const Machine& machine, DType dtype) {
+  const double widened = widening_arithmetic(machine, dtype).words_per_cycle;
+  const auto narrow = narrow_arithmetic(machine, dtype == DType::i8 ? DType::u8 : dtype, DType::i8, Precision::f32);
+  return narrow ? std::max(widened, narrow->words_per_cycle * narrow->group()) : widened;
 }
 
 }  // namespace baton::cpu

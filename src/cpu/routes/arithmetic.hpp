@@ -5,7 +5,6 @@
 
 namespace baton::cpu {
 
-/// The microkernel works on *words*, each as wide as a sum and holding `group` neighbours along k.
 struct Arithmetic {
   DType a = DType::f32;  ///< What the kernel reads. A factor of another dtype is converted first.
   DType b = DType::f32;
@@ -13,11 +12,18 @@ struct Arithmetic {
   Multiply multiply = nullptr;
   double words_per_cycle = 0;
 
+  /// Elements in a word.
   int group() const { return size_of(sum) / size_of(a); }
   int word_bytes() const { return size_of(sum); }
 };
 
 /// The one that widens both factors to their compute type, which takes every dtype.
 Arithmetic widening_arithmetic(const Machine& machine, DType dtype);
+
+/// The processor's dot product for these factors, if it has one.
+std::optional<Arithmetic> narrow_arithmetic(const Machine& machine, DType a, DType b, Precision precision);
+
+/// Multiply-adds of single elements by one core.
+double peak_products_per_cycle(const Machine& machine, DType dtype);
 
 }  // namespace baton::cpu

@@ -11,6 +11,9 @@
 namespace baton::cpu {
 namespace {
 
+/// With more, packing B costs less than reading it across its rows.
+constexpr int64_t most_rows_in_place = 48;
+
 class BlockedLauncher final : public Launcher {
  public:
   BlockedLauncher(const Machine& machine, const Problem& problem, const ProductWork& work, int threads)
@@ -22,30 +25,27 @@ class BlockedLauncher final : public Launcher {
         panels_(ceil_div(work.size.n, panel_columns_)),
         steps_(blocking_.segment_parts * blocking_.depth_parts),
         tasks_(work.size.batch * blocking_.row_parts * blocking_.column_parts),
-        left_(make_left_factor(machine, problem, work.arithmetic, threads)),
+        left_(machine, problem, work.arithmetic, threads),
         right_(*machine.kernels, problem, work.arithmetic),
-        epilogue_(*machine.kernels, problem, is_conv_ ? Epilogue::Blocks::across_axes : Epilogue::Blocks::within_axis) {
-    const int64_t word_bytes = work.arithmetic.word_bytes();
-    const auto reserve = [&](bool is_needed, int64_t bytes) {
-      return std::exchange(seat_bytes_, seat_bytes_ + (is_needed ? round_up(bytes, allocation_alignment) : 0));
-    };
-    const int64_t group_rows = std::min(blocking_.group_rows, blocking_.task.rows);
-    reserve(work.feed == Feed::packed, right_.packed_bytes({blocking_.step_words, blocking_.task.columns}));
-    left_offset_ = reserve(work.copies_left, group_rows * blocking_.step_words * word_bytes);
-    sums_offset_ = reserve(!epilogue_.is_direct(),
-                           (steps_ > 1 ? blocking_.task.rows : group_rows) * blocking_.task.columns * word_bytes);
+        epilogue_(*machine.kernels, problem,
+                  {.crosses_axes = is_conv_, .takes_bf16 = work.arithmetic.a == DType::bf16}) {
+    const auto [rows, columns] = blocking_.task;
+    if (work.feed == Feed::packed) sums_offset_ = right_.packed_bytes({blocking_.step_words, columns});
+    int64_t buffered_rows = epilogue_.is_direct() ? 0 : std::min(blocking_.group_rows, rows);
+    if (steps_ > 1 && !epilogue_.stores_sums()) buffered_rows = rows;
+    seat_bytes_ = round_up(sums_offset_ + buffered_rows * columns * work.arithmetic.word_bytes(), allocation_alignment);
   }
 
   static Prepared prepare(const Machine& machine, const Problem& problem, const ProductWork& work, int threads) {
     const auto launcher = std::make_shared<BlockedLauncher>(machine, problem, work, threads);
-    Prepared prepared{launcher, threads * launcher->seat_bytes_ + launcher->left_->staged_bytes()};
+    Prepared prepared{launcher, threads * launcher->seat_bytes_ + launcher->left_.staged_bytes()};
     if (work.feed == Feed::prepacked) prepared.packings = {launcher->right_.packing(machine.team(machine.threads))};
     return prepared;
   }
 
   void launch(const Arguments& arguments, Queue& /*queue*/) const override {
     std::byte* const workspace = arguments.workspace.pointer();
-    const std::byte* const left = left_->start(arguments, workspace + team_.size * seat_bytes_);
+    const std::byte* const left = left_.start(arguments, workspace + team_.size * seat_bytes_);
     share_tasks(team_, tasks_, [&](Share& tasks) {
       for (const int64_t task : tasks) run_task(arguments, left, task, workspace + tasks.seat() * seat_bytes_);
     });
@@ -76,54 +76,59 @@ class BlockedLauncher final : public Launcher {
             .words = part_of(work_.row.depth, blocking_.depth_parts, step % blocking_.depth_parts)};
   }
 
-  Panels panels_of(const Arguments& arguments, const Task& task, const LeftBlock& block, std::byte* scratch) const {
-    const std::byte* const data = arguments.operands[right_.slot()].pointer();
-    const Interval words{block.segments.first * work_.row.depth + block.words.first,
-                         block.segments.size * block.words.size};
+  Interval words_of(const LeftBlock& block) const {
+    return {block.segments.first * work_.row.depth + block.words.first, block.segments.size * block.words.size};
+  }
+
+  Panels panels_of(const std::byte* right, const Task& task, Interval words, std::byte* scratch) const {
     switch (work_.feed) {
-      case Feed::prepacked: return right_.prepacked(data, task.batch, words.first, task.columns.first);
-      case Feed::in_place: return right_.in_place(data, task.batch, words.first, task.columns.first);
-      default: return right_.pack(data, task.batch, words, task.columns, scratch);
+      case Feed::prepacked: return right_.prepacked(right, task.batch, words.first, task.columns.first);
+      case Feed::in_place: return right_.in_place(right, task.batch, words.first, task.columns.first);
+      default: return right_.pack(right, task.batch, words, task.columns, scratch);
     }
   }
 
-  /// The block of a packed constant that this thread is likely to need after `step` of task `number`.
-  const std::byte* next_panels(const Arguments& arguments, int64_t number, int64_t step) const {
-    const bool is_last = step + 1 == steps_;
-    if (work_.feed != Feed::prepacked || (is_last && number + 1 == tasks_)) return nullptr;
-    const Task task = task_at(is_last ? number + 1 : number);
-    return panels_of(arguments, task, block_at(task.batch, is_last ? 0 : step + 1), nullptr).data;
+  /// The block of B that this thread is likely to need after `step` of task `number`, unless that is the same one.
+  Prefetch next_block(const std::byte* right, Task task, int64_t number, int64_t step) const {
+    if (++step == steps_) {
+      if (number + 1 == tasks_) return {};
+      const Task last = std::exchange(task, task_at(number + 1));
+      if (steps_ == 1 && last.batch == task.batch && last.columns.first == task.columns.first) return {};
+      step = 0;
+    }
+    const Interval words = words_of(block_at(task.batch, step));
+    return work_.feed == Feed::prepacked ? right_.prepacked_runs(right, task.batch, words, task.columns)
+                                         : right_.input_runs(right, task.batch, words, task.columns);
   }
 
   void run_task(const Arguments& arguments, const std::byte* left, int64_t number, std::byte* scratch) const {
+    const std::byte* const right = arguments.operands[right_.slot()].pointer();
     const Task task = task_at(number);
     const Corner first = is_conv_ ? Corner{0, task.batch * work_.size.n} : Corner{task.batch * work_.size.m, 0};
     std::array<const std::byte*, table_size> table;
     for (int64_t step = 0; step < steps_; ++step) {
       LeftBlock block = block_at(task.batch, step);
-      const Panels panels = panels_of(arguments, task, block, scratch);
-      const std::byte* const next = next_panels(arguments, number, step);
+      const Panels panels = panels_of(right, task, words_of(block), scratch);
       const bool is_last = step + 1 == steps_;
       for (int64_t done = 0; done < task.rows.size; done += block.rows.size) {
         block.rows = {task.rows.first + done, next_group(task.rows.size - done)};
-        left_->locate(left, block, table.data(), scratch + left_offset_);
-
         const Corner corner{first.row + block.rows.first, first.column + task.columns.first};
         const Extent extent{block.rows.size, task.columns.size};
-        const int64_t waiting = steps_ > 1 ? done * extent.columns * work_.arithmetic.word_bytes() : 0;
-        const Rows sums{scratch + sums_offset_ + waiting, extent.columns};
-        const bool fetches = done + extent.rows == task.rows.size && next != panels.data;
-        work_.arithmetic.multiply(
-            {.extent = extent,
-             .a = table.data(),
-             .segments = block.segments.size,
-             .depth = block.words.size,
-             .b = panels.data,
-             .b_pitch = panels.pitch,
-             .panel_stride = panels.stride,
-             .next_b = fetches ? next : nullptr,
-             .finish = finish_of_step(epilogue_.finish(arguments, corner, sums), step == 0, is_last)});
-        if (is_last) epilogue_.complete(arguments, corner, extent, sums);
+        const bool waits_in_buffer = steps_ > 1 && !epilogue_.stores_sums();
+        const int64_t place = waits_in_buffer ? done * extent.columns * work_.arithmetic.word_bytes() : 0;
+        const Rows buffer{scratch + sums_offset_ + place, extent.columns};
+        const Finish finish = epilogue_.finish(arguments, corner, buffer);
+
+        Multiplication product{
+            .extent = extent,
+            .b = panels.data,
+            .b_pitch = panels.pitch,
+            .panel_stride = panels.stride,
+            .next = done + extent.rows == task.rows.size ? next_block(right, task, number, step) : Prefetch{},
+            .finish = finish_of_step(finish, waits_in_buffer ? buffer : Rows{finish.out}, step == 0, is_last)};
+        left_.locate(left, block, table.data(), product);
+        work_.arithmetic.multiply(product);
+        if (is_last) epilogue_.complete(arguments, corner, extent, buffer);
       }
     }
   }
@@ -142,53 +147,59 @@ class BlockedLauncher final : public Launcher {
   int64_t panels_;
   int64_t steps_;
   int64_t tasks_;
-  std::unique_ptr<const LeftFactor> left_;
+  LeftFactor left_;
   RightFactor right_;
   Epilogue epilogue_;
 
-  // A seat's workspace holds a block of B, a block of A and the sums, each where it is needed.
+  // A seat's workspace holds a block of B and the sums, each where it is needed.
   int64_t seat_bytes_ = 0;
-  int64_t left_offset_ = 0;
   int64_t sums_offset_ = 0;
 };
 
 void offer_feeds(const Offering& offering, std::string_view family, const Arithmetic& arithmetic) {
+  const Machine& machine = offering.machine;
   const Problem& problem = *offering.problem;
-  const RightFactor right{*offering.machine.kernels, problem, arithmetic};
+  const RightFactor right{*machine.kernels, problem, arithmetic};
   ProductWork work{.size = product_size(problem),
                    .row = row_shape(problem, arithmetic),
                    .arithmetic = arithmetic,
                    .pack_cycles = right.pack_cycles_per_word(),
-                   .copies_left = copies_blocks(problem, arithmetic),
-                   .epilogue_cycles = epilogue_cycles(offering.machine, problem)};
-  const auto add = [&](Feed feed, std::string_view variant) {
+                   .epilogue_cycles = epilogue_cycles(machine, problem, arithmetic.a == DType::bf16)};
+  const bool stages = is_left_staged(problem, arithmetic);
+  const auto cycles = [&](int threads) {
+    return choose_blocking(machine, work, threads).cycles +
+           (stages ? staging_cycles(machine, *sources_of(problem).front(), threads) : 0);
+  };
+  const auto add = [&](Feed feed, std::string_view name) {
     work.feed = feed;
-    const auto cycles = [&](int threads) {
-      const bool stages = stages_image(problem, arithmetic);
-      return choose_blocking(offering.machine, work, threads).cycles +
-             (stages ? staging_cycles(offering.machine, *sources_of(problem).front(), threads) : 0);
-    };
-    offering.add(family, variant, cycles, [work](const Machine& machine, const Problem& product, int threads) {
-      return BlockedLauncher::prepare(machine, product, work, threads);
+    const std::string variant = arithmetic.group() > 1 ? formatted("{}-{}", arithmetic.a, name) : std::string{name};
+    offering.add(family, variant, cycles, [work](const Machine& described, const Problem& product, int threads) {
+      return BlockedLauncher::prepare(described, product, work, threads);
     });
   };
   if (right.is_constant() && work.size.k > 0) return add(Feed::prepacked, "prepacked");
   add(Feed::packed, "packed");
-  const int64_t bytes = work.size.n * work.size.k * arithmetic.word_bytes();
-  if (right.is_usable_in_place() && bytes <= 64 << 10) add(Feed::in_place, "in-place");
+  const bool is_small = work.size.n * work.size.k * arithmetic.word_bytes() <= machine.core_cache_bytes / 4;
+  if (right.is_usable_in_place() && (is_small || work.size.m <= most_rows_in_place)) add(Feed::in_place, "in-place");
 }
 
 }  // namespace
 
 void offer_blocked(const Offering& offering) {
   const Problem& problem = *offering.problem;
-  const auto* matmul = problem.as<Matmul>();
-  const std::string_view family = matmul != nullptr ? "cpu.matmul" : "cpu.conv";
+  const auto* conv = problem.as<Conv>();
+  const std::string_view family = conv != nullptr ? "cpu.conv" : "cpu.matmul";
+  const Source& left = *sources_of(problem).front();
   const Source& right = *sources_of(problem).back();
-  if (!plain_input(right) || (matmul != nullptr && !plain_input(matmul->a))) {
-    return offering.refuse(family, "needs its factors in memory");
-  }
+  if (!plain_input(right)) return offering.refuse(family, "needs its second factor in memory");
   offer_feeds(offering, family, widening_arithmetic(offering.machine, right.dtype()));
+
+  const std::optional<Arithmetic> narrow =
+      narrow_arithmetic(offering.machine, left.dtype(), right.dtype(), problem.precision);
+  // A word can't hold channels of two groups.
+  if (narrow && (conv == nullptr || conv->groups == 1 || right.shape.back() % narrow->group() == 0)) {
+    offer_feeds(offering, family, *narrow);
+  }
 }
 
 }  // namespace baton::cpu

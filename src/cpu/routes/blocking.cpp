@@ -7,78 +7,95 @@ namespace baton::cpu {
 namespace {
 
 // In cycles, fitted on Zen 4 and Sapphire Rapids.
-constexpr double launch_cycles = 80;
-constexpr double task_cycles = 150;
-constexpr double tile_cycles = 30;
+constexpr double launch_cycles = 100;
+constexpr double step_cycles = 150;
+constexpr double tile_cycles = 25;
 constexpr double segment_cycles = 8;
 
 /// The share of a transfer's time that is not hidden behind the multiplying.
 constexpr double exposed = 0.3;
 
+/// Long enough to fetch the next block of B in, and short enough that an epilogue finds its sums in the cache.
+constexpr int64_t tallest_group = 96;
+
 double real(int64_t value) { return static_cast<double>(value); }
 
-int64_t knob(const char* name, int64_t usual) {
-  const char* value = std::getenv(name);
-  return value ? std::atoll(value) : usual;
+/// Whether B is read in place although it is too large for its rows to stay in the cache side by side.
+bool streams(const Machine& machine, const ProductWork& work) {
+  return work.feed == Feed::in_place &&
+         work.size.n * work.size.k * work.arithmetic.word_bytes() > machine.core_cache_bytes / 4;
 }
 
-int64_t block_bytes(const Machine& machine, Feed feed) {
-  // A packed constant shares the cache with its next block, which is on its way in.
-  return knob("KB", machine.core_cache_bytes / (feed == Feed::prepacked ? 4 : 2) >> 10) << 10;
+/// A block of B shares the second-level cache with the next, which is on its way in.
+int64_t block_bytes(const Machine& machine) { return machine.core_cache_bytes / 4; }
+
+int64_t usual_depth(const Machine& machine, const ProductWork& work) {
+  if (streams(machine, work)) return work.size.m <= strip_height ? 8 : 32;
+  return std::clamp<int64_t>(work.row.words(), 64, 512);
 }
 
 void cut_depth(const Machine& machine, const ProductWork& work, Blocking& blocking) {
-  const int64_t fitting = block_bytes(machine, work.feed) / (blocking.task.columns * work.arithmetic.word_bytes());
-  const int64_t deepest = std::min(fitting, deepest_block);
+  const int64_t fitting = block_bytes(machine) / (blocking.task.columns * work.arithmetic.word_bytes());
+  const int64_t deepest = streams(machine, work) ? usual_depth(machine, work) : std::min(fitting, deepest_block);
   const auto [segments, depth] = work.row;
   const int64_t most_segments = std::clamp<int64_t>(deepest / std::max<int64_t>(depth, 1), 1, table_size / 24);
   blocking.depth_parts = std::max<int64_t>(ceil_div(depth, deepest), 1);
   blocking.segment_parts = ceil_div(segments, most_segments);
   const int64_t step_segments = ceil_div(segments, blocking.segment_parts);
   blocking.step_words = step_segments * ceil_div(depth, blocking.depth_parts);
-  blocking.group_rows = std::min(knob("GR", 96), table_size / step_segments / strip_height * strip_height);
+  blocking.group_rows = std::min(tallest_group, table_size / step_segments / strip_height * strip_height);
 }
 
 double cycles_of(const Machine& machine, const ProductWork& work, const Blocking& blocking, int threads) {
-  const auto [rows, columns] = blocking.task;
+  const auto [batch, m, n, k] = work.size;
+  const int64_t rows = blocking.task.rows;
+  const int64_t columns = std::min(blocking.task.columns, n);
   const double words = real(work.row.words());
   const double word_bytes = work.arithmetic.word_bytes();
-  const int64_t lanes = machine.kernels->lanes(work.arithmetic.sum);
-  const int64_t panel = machine.kernels->panel_columns(work.arithmetic.sum);
-  const double vectors = real(ceil_div(work.size.n, lanes)) * real(columns) / real(round_up(work.size.n, panel));
-  const double steps = real(blocking.segment_parts * blocking.depth_parts);
-  const double strips = real(ceil_div(rows, strip_height));
-  const double tiles = strips * real(columns / panel);
+  const int64_t steps = blocking.segment_parts * blocking.depth_parts;
+  const RowShape step{ceil_div(work.row.segments, blocking.segment_parts),
+                      ceil_div(work.row.depth, blocking.depth_parts)};
 
-  // A sum waits four cycles for the one before it, and B comes from the second-level cache.
-  const double step = std::max({real(rows) * vectors * real(lanes) / work.arithmetic.words_per_cycle, 4 * tiles,
-                                strips * vectors * machine.kernels->vector_bytes / 24});
   double task =
-      task_cycles + words * step * 1.02 + tiles * (steps * tile_cycles + real(work.row.segments) * segment_cycles);
-  task += real(rows) * vectors * (steps * 1.5 + work.epilogue_cycles * real(lanes));
-  task += real(rows) * (real(work.row.segments) + (work.copies_left ? words * 0.5 : 0));
-  if (work.feed == Feed::packed) task += words * vectors * real(lanes) * work.pack_cycles;
-  const double moved = (real(rows) + vectors * real(lanes)) * words * word_bytes;
-  task += exposed * moved / 16;
+      kernel_cycles(machine, work.arithmetic, {rows, columns}, step) * (words + 1e-3) / (real(step.words()) + 1e-3);
+  task += real(steps * ceil_div(rows, blocking.group_rows)) * step_cycles;
+  task += real(rows) * (real(columns) * work.epilogue_cycles + real(work.row.segments - 1));
+  if (work.feed == Feed::packed) task += words * real(columns) * work.pack_cycles;
+  if (streams(machine, work)) task *= 1.1;
+  task += exposed * (real(rows) * real(work.row.depth) + real(columns) * words) * word_bytes / 16;
 
-  const int64_t tasks = work.size.batch * blocking.row_parts * blocking.column_parts;
-  const double bytes = real(work.size.batch) * word_bytes *
-                       ((real(work.size.m) / real(work.row.segments) + real(work.size.n)) * words +
-                        real(work.size.m) * real(work.size.n));
-  // Threads never run at quite one speed, and the last task then keeps the others waiting.
-  const double rounds = real(ceil_div(tasks, threads)) + (threads > 1 ? 0.03 : 0);
-  return launch_cycles + std::max(rounds * task, traffic_cycles(machine, bytes, threads));
+  // All tasks but those at the edges are that large. Threads never run at quite one speed, and the last task then keeps
+  // the others waiting.
+  const int64_t tasks = batch * blocking.row_parts * blocking.column_parts;
+  const double fullness = real(n) / real(columns * blocking.column_parts);
+  const double rounds = std::max(real(ceil_div(tasks, threads)) - (1 - fullness) * real(tasks / threads - 1), 1.0);
+  const double bytes = real(batch) * word_bytes * (real(m) * real(work.row.depth + n) + real(n) * words);
+  return launch_cycles +
+         overlapped((rounds + (threads > 1 ? 0.03 : 0)) * task,
+                    traffic_cycles(machine, bytes, static_cast<int>(std::min<int64_t>(threads, tasks))));
 }
 
 }  // namespace
+
+double kernel_cycles(const Machine& machine, const Arithmetic& arithmetic, Extent extent, RowShape row) {
+  const int64_t lanes = machine.kernels->lanes(arithmetic.sum);
+  const double vectors = real(ceil_div(extent.columns, lanes));
+  const double strips = real(ceil_div(extent.rows, strip_height));
+  const double tiles = strips * real(ceil_div(extent.columns, machine.kernels->panel_columns(arithmetic.sum)));
+
+  // A sum waits four cycles for the one before it, and B comes from the second-level cache.
+  const double word = std::max({real(extent.rows) * vectors * real(lanes) / arithmetic.words_per_cycle, 4 * tiles,
+                                strips * vectors * machine.kernels->vector_bytes / 28});
+  return real(row.words()) * word * 1.04 + tiles * (tile_cycles + real(row.segments) * segment_cycles) +
+         real(extent.rows) * vectors * 1.5;
+}
 
 Blocking choose_blocking(const Machine& machine, const ProductWork& work, int threads) {
   const auto [batch, m, n, k] = work.size;
   const int64_t panel = machine.kernels->panel_columns(work.arithmetic.sum);
   const int64_t panels = ceil_div(n, panel);
-  const int64_t usual_depth = std::clamp<int64_t>(work.row.words(), 64, knob("KC", 512));
-  const int64_t most_panels =
-      std::max<int64_t>(block_bytes(machine, work.feed) / (usual_depth * machine.kernels->panel_bytes), 1);
+  const int64_t depth = usual_depth(machine, work);
+  const int64_t most_panels = std::max<int64_t>(block_bytes(machine) / (depth * machine.kernels->panel_bytes), 1);
 
   Blocking best{.cycles = std::numeric_limits<double>::infinity()};
   const auto consider = [&](int64_t row_parts, int64_t column_parts) {
@@ -90,14 +107,13 @@ Blocking choose_blocking(const Machine& machine, const ProductWork& work, int th
   };
 
   // Sums that wait in a buffer for the next step should stay in the cache.
-  const int64_t most_rows = work.epilogue_cycles > 0 && work.row.words() > usual_depth ? 768 : m;
-  const int64_t fewest_rows = ceil_div(m, most_rows);
+  const int64_t fewest_rows = work.epilogue_cycles > 0 && work.row.words() > depth ? ceil_div(m, 768) : 1;
   const int64_t fewest_columns = ceil_div(panels, most_panels);
   for (int64_t width = ceil_div(panels, fewest_columns); width >= 1; width = std::min(width - 1, width * 7 / 8)) {
     const int64_t column_parts = ceil_div(panels, width);
     consider(fewest_rows, column_parts);
     const int64_t fitting = threads / std::gcd<int64_t>(threads, batch * column_parts);
-    for (int64_t parts = round_up(fewest_rows, fitting); threads > 1 && parts <= m && parts <= 16 * fitting;
+    for (int64_t parts = round_up(fewest_rows, fitting); threads > 1 && parts <= std::min(m, 16 * fitting);
          parts *= 2) {
       consider(parts, column_parts);
     }

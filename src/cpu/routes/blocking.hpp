@@ -20,7 +20,6 @@ struct ProductWork {
   Arithmetic arithmetic;
   Feed feed = Feed::packed;
   double pack_cycles = 0;      ///< For each word of B that is packed at launch.
-  bool copies_left = false;    ///< A is copied a block at a time.
   double epilogue_cycles = 0;  ///< For each output element. Zero if the kernel stores to the output itself.
 };
 
@@ -46,5 +45,8 @@ struct Blocking {
 inline constexpr int64_t table_size = 1536;
 
 Blocking choose_blocking(const Machine& machine, const ProductWork& work, int threads);
+
+/// What one Multiplication takes with its factors in the cache.
+double kernel_cycles(const Machine& machine, const Arithmetic& arithmetic, Extent extent, RowShape row);
 
 }  // namespace baton::cpu

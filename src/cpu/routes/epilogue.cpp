@@ -70,25 +70,29 @@ double value_of(const Term& term, const Arguments& arguments) {
   return (term.op == Op::scalar ? arguments.scalars[term.slot] : term.value).real();
 }
 
-bool has_contiguous_rows(const Operand& operand, DType type) {
-  return operand.dtype == type && (operand.strides.back() == 1 || operand.shape.back() == 1);
-}
-
 }  // namespace
 
-Epilogue::Epilogue(const Kernels& kernels, const Problem& problem, Blocks blocks) : type_(result_type(problem)) {
+Epilogue::Epilogue(const Kernels& kernels, const Problem& problem, const Options& options)
+    : type_(result_type(problem)), options_(options) {
   Problem map = as_matrices(problem);
   shape_ = map.shape;
   const int rank = shape_.size();
-  const bool needs_one_pitch = blocks == Blocks::across_axes && rank > 2;
+  options_.crosses_axes = options.crosses_axes && rank > 2;
+  for (Output& output : map.outputs) {
+    // The store rounds alike.
+    const bool is_rounded = output.value.op() == Op::cast && output.value.dtype() == output.operand.dtype;
+    if (is_rounded && compute_type(output.value.arguments()[0].dtype()) == compute_type(output.operand.dtype)) {
+      output.value = Expr{output.value.arguments()[0]};
+    }
+  }
 
   const std::vector<Expr> nodes = share_nodes(map);
   const auto result = std::ranges::find(nodes, Op::result, &Expr::op);
-  if (result != nodes.end() && is_floating(type_)) {
+  if (result != nodes.end() && is_floating(type_) && options.uses_finish) {
     Expr taken = *result;
     while (const std::optional<Expr> user = only_user(map, nodes, taken)) {
       const Expr& other = user->arguments()[is_same(user->arguments()[0], taken) ? 1 : 0];
-      if (!take(map, *user, other, needs_one_pitch)) break;
+      if (!take(map, *user, other)) break;
       taken = *user;
     }
     // `rewrite` keeps the nodes in which nothing changed, so `taken` is still known by its identity.
@@ -96,13 +100,13 @@ Epilogue::Epilogue(const Kernels& kernels, const Problem& problem, Blocks blocks
   }
 
   const Operand& output = map.outputs.front().operand;
-  out_ = {static_cast<int>(map.inputs.size()), output.strides};
-  if (has_plain_output(map) && has_contiguous_rows(output, type_) && !needs_one_pitch) return;
+  out_ = {static_cast<int>(map.inputs.size()), output.dtype, output.strides};
+  if (has_plain_output(map) && is_reachable(output) && !options_.crosses_axes && options.uses_finish) return;
   rest_.emplace(kernels, map, Program::Options{.plane = {rank - 2, rank - 1}, .outputs = all_outputs(map)});
 }
 
 /// Adds `node`, which combines what was taken so far with `other`, to the Finish if that has room for it.
-bool Epilogue::take(const Problem& problem, const Expr& node, const Expr& other, bool needs_one_pitch) {
+bool Epilogue::take(const Problem& problem, const Expr& node, const Expr& other) {
   const auto set = [&](std::optional<Term>& term) {
     if (term || !is_uniform(problem, other)) return false;
     term = other.term();
@@ -116,31 +120,37 @@ bool Epilogue::take(const Problem& problem, const Expr& node, const Expr& other,
 
   const bool is_scaled = other.op() == Op::multiply && is_uniform(problem, other.arguments()[1]);
   const Expr& term = is_scaled ? other.arguments()[0] : other;
-  if (term.op() != Op::read || !has_contiguous_rows(problem.inputs[term.slot()], type_)) return false;
+  if (term.op() != Op::read || !is_reachable(problem.inputs[term.slot()])) return false;
   const Operand& input = problem.inputs[term.slot()];
   if (!bias_ && !is_scaled && std::count(input.strides.begin(), input.strides.end() - 1, 0) == input.rank() - 1) {
-    bias_ = term.slot();
+    bias_ = {term.slot(), input.dtype, input.strides};
     return true;
   }
-  if (addend_ || needs_one_pitch) return false;
-  addend_ = {term.slot(), input.strides};
+  if (addend_ || options_.crosses_axes) return false;
+  addend_ = {term.slot(), input.dtype, input.strides};
   if (is_scaled) beta_ = other.arguments()[1].term();
   return true;
 }
 
-Rows Epilogue::rows_at(const Arguments& arguments, const Matrix& matrix, Corner corner) const {
+bool Epilogue::is_reachable(const Operand& operand) const {
+  return (operand.dtype == type_ || (options_.takes_bf16 && operand.dtype == DType::bf16)) &&
+         (operand.strides.back() == 1 || operand.shape.back() == 1);
+}
+
+Terms Epilogue::terms_at(const Arguments& arguments, const Matrix& matrix, Corner corner) const {
   int64_t offset = corner.column;
   for (int axis = shape_.size() - 2; axis > 0; corner.row /= shape_[axis--]) {
     offset += corner.row % shape_[axis] * matrix.strides[axis];
   }
   offset += corner.row * matrix.strides[0];
-  return {arguments.operands[matrix.slot].pointer() + offset * size_of(type_), matrix.strides[shape_.size() - 2]};
+  std::byte* const first = arguments.operands[matrix.slot].pointer() + offset * size_of(matrix.dtype);
+  return {{first, matrix.strides[shape_.size() - 2]}, matrix.dtype == DType::bf16};
 }
 
 Finish Epilogue::finish(const Arguments& arguments, Corner corner, Rows buffer) const {
-  Finish finish{.out = rest_ ? buffer : rows_at(arguments, out_, corner)};
-  if (addend_) finish.addend = rows_at(arguments, *addend_, corner);
-  if (bias_) finish.bias = arguments.operands[*bias_].pointer() + corner.column * size_of(type_);
+  Finish finish{.out = rest_ ? Terms{buffer} : terms_at(arguments, out_, corner)};
+  if (addend_) finish.addend = terms_at(arguments, *addend_, corner);
+  if (bias_) finish.bias = terms_at(arguments, *bias_, {0, corner.column});
   if (alpha_) finish.alpha = value_of(*alpha_, arguments);
   if (beta_) finish.beta = value_of(*beta_, arguments);
   if (low_ || high_) {
@@ -171,26 +181,31 @@ void Epilogue::run_rest(const Arguments& arguments, Corner corner, Extent extent
   }
 }
 
-Finish finish_of_step(Finish whole, bool is_first, bool is_last) {
+Finish finish_of_step(Finish whole, Rows waiting, bool is_first, bool is_last) {
   if (!is_first) {
-    whole.addend = whole.out;
+    whole.addend = {waiting};
     whole.beta = 1;
-    whole.bias = nullptr;
+    whole.bias = {};
   }
-  whole.clamps = whole.clamps && is_last;
+  if (!is_last) {
+    whole.out = {waiting};
+    whole.clamps = false;
+  }
   return whole;
 }
 
-double epilogue_cycles(const Machine& machine, const Problem& problem) {
+double epilogue_cycles(const Machine& machine, const Problem& problem, bool takes_bf16) {
   const std::vector<Expr> values = output_values(problem);
   const auto is_linear = [](const Instruction& instruction) {
     static constexpr std::array linear{Op::constant, Op::scalar,   Op::read,    Op::result,
                                        Op::add,      Op::multiply, Op::minimum, Op::maximum};
     return std::ranges::count(linear, instruction.op) != 0;
   };
-  const bool is_direct = problem.outputs.front().operand.dtype == result_type(problem) &&
-                         std::ranges::all_of(flatten(values).instructions, is_linear);
-  return is_direct ? 0 : element_cycles(machine, values);
+  const Operand& output = problem.outputs.front().operand;
+  const bool is_contiguous = output.strides.back() == 1 || output.shape.back() == 1;
+  const bool is_direct = (output.dtype == result_type(problem) || (takes_bf16 && output.dtype == DType::bf16)) &&
+                         is_contiguous && std::ranges::all_of(flatten(values).instructions, is_linear);
+  return is_direct ? 0 : element_cycles(machine, values) + (is_contiguous ? 0 : 0.6);
 }
 
 }  // namespace baton::cpu

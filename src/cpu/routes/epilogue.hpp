@@ -15,13 +15,20 @@ struct Corner {
 
 class Epilogue {
  public:
-  /// Whether a block's rows can run past the end of the last axis but one.
-  enum class Blocks : bool { within_axis, across_axes };
+  /// What the core's kernel does.
+  struct Options {
+    bool crosses_axes = false;  ///< A block's rows may run past the end of the last axis but one.
+    bool uses_finish = true;    ///< Otherwise it leaves its sums in the buffer as they are.
+    bool takes_bf16 = false;    ///< Its Finish may have such Terms.
+  };
 
-  Epilogue(const Kernels& kernels, const Problem& problem, Blocks blocks);
+  Epilogue(const Kernels& kernels, const Problem& problem, const Options& options);
 
   /// Whether the Finish is all there is, and writes to the output itself.
   bool is_direct() const { return !rest_; }
+
+  /// Whether sums that are not yet whole can wait in the output.
+  bool stores_sums() const { return !rest_ && out_.dtype == type_; }
 
   /// For the block at `corner`. Unless the epilogue is direct, it writes to `buffer`.
   Finish finish(const Arguments& arguments, Corner corner, Rows buffer = {}) const;
@@ -32,35 +39,39 @@ class Epilogue {
   }
 
  private:
-  /// An operand of the sums' type with contiguous rows.
+  /// An operand with contiguous rows.
   struct Matrix {
     int slot = 0;
+    DType dtype = DType::f32;
     Dims strides;
   };
 
-  bool take(const Problem& problem, const Expr& node, const Expr& other, bool needs_one_pitch);
-  Rows rows_at(const Arguments& arguments, const Matrix& matrix, Corner corner) const;
+  bool take(const Problem& problem, const Expr& node, const Expr& other);
+  bool is_reachable(const Operand& operand) const;
+  Terms terms_at(const Arguments& arguments, const Matrix& matrix, Corner corner) const;
   void run_rest(const Arguments& arguments, Corner corner, Extent extent, Rows buffer) const;
 
   Dims shape_;
   DType type_;
+  Options options_;
 
   // Each Term is a constant, a scalar, or a read of an input that has one element.
   std::optional<Term> alpha_;
   std::optional<Term> beta_;
   std::optional<Term> low_;
   std::optional<Term> high_;
-  std::optional<int> bias_;
+  std::optional<Matrix> bias_;
   std::optional<Matrix> addend_;
 
   Matrix out_;
   std::optional<Program> rest_;
 };
 
-/// Of a product that is summed in several steps, the Finish of one. The first adds the terms, and the last clamps.
-Finish finish_of_step(Finish whole, bool is_first, bool is_last);
+/// Of a product that is summed in several steps, the Finish of one. The first adds the terms and the last clamps,
+/// and between steps the sums wait in `waiting`.
+Finish finish_of_step(Finish whole, Rows waiting, bool is_first, bool is_last);
 
 /// What the outputs' Exprs add to each element.
-double epilogue_cycles(const Machine& machine, const Problem& problem);
+double epilogue_cycles(const Machine& machine, const Problem& problem, bool takes_bf16 = false);
 
 }  // namespace baton::cpu

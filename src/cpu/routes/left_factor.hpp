@@ -1,9 +1,10 @@
-// The A of a product: the rows of a matrix, or the patches of an image. The microkernel reads it through a table of
-// pointers, so neither is ever unfolded or interleaved.
+// The A of a product: the rows of a matrix, or the patches of an image. It is read where it lies if it has the kernel's
+// dtype and is contiguous along k, and otherwise from a copy that is made at each launch.
 #pragma once
 
 #include "cpu/routes/arithmetic.hpp"
 #include "cpu/routes/map.hpp"
+#include "cpu/routes/patches.hpp"
 
 namespace baton::cpu {
 
@@ -23,35 +24,41 @@ struct LeftBlock {
   Interval words;
 };
 
-/// The most words of a segment in one block.
-inline constexpr int64_t deepest_block = 4096;
-
 class LeftFactor {
  public:
-  virtual ~LeftFactor() = default;
+  LeftFactor(const Machine& machine, const Problem& problem, const Arithmetic& arithmetic, int threads);
 
-  /// The workspace that `start` fills.
-  virtual int64_t staged_bytes() const { return 0; }
+  int64_t staged_bytes() const { return staged_bytes_; }
 
-  /// Called once for a launch. What it returns is the `data` of `locate`.
-  virtual const std::byte* start(const Arguments& arguments, std::byte* workspace) const = 0;
+  /// Only for a convolution that is not pointwise.
+  const Patches& patches() const { return *patches_; }
 
-  /// Fills the table of a Multiplication. Rows that the kernel can't read in place are copied to `scratch`.
-  virtual void locate(const std::byte* data, const LeftBlock& block, const std::byte** table,
-                      std::byte* scratch) const = 0;
+  /// Called once for a launch, with `staged_bytes` of workspace. What it returns is the `data` of `locate`.
+  const std::byte* start(const Arguments& arguments, std::byte* workspace) const;
+
+  /// Points `product` at the block. `table` has room for each segment of each row.
+  void locate(const std::byte* data, const LeftBlock& block, const std::byte** table, Multiplication& product) const;
+
+ private:
+  Layout stage(const Machine& machine, const Problem& problem, const Arithmetic& arithmetic, int threads);
+  void clear_padding(std::byte* staged) const;
+
+  int slot_ = 0;
+  int64_t word_bytes_;
+  Layout matrices_;  ///< With strides in bytes. A convolution has a matrix for each group.
+  std::optional<Patches> patches_;
+
+  std::optional<Staging> staging_;
+  int64_t staged_bytes_ = 0;
+  int64_t staged_origin_ = 0;
+  bool has_padded_words_ = false;
+  std::optional<Dims> unpadded_image_;  ///< Its shape, where the copy includes the window's padding.
 };
 
-/// Whether `locate` copies each block, and whether `start` copies the whole.
-bool copies_blocks(const Problem& problem, const Arithmetic& arithmetic);
-bool stages_image(const Problem& problem, const Arithmetic& arithmetic);
-
+bool is_left_staged(const Problem& problem, const Arithmetic& arithmetic);
 RowShape row_shape(const Problem& problem, const Arithmetic& arithmetic);
 
-/// A Matmul's `a` must be plain.
-std::unique_ptr<const LeftFactor> make_left_factor(const Machine& machine, const Problem& problem,
-                                                   const Arithmetic& arithmetic, int threads);
-
-/// The distance in elements of matrix number `batch` from the first.
+/// The distance of matrix number `batch` from the first.
 int64_t batch_offset(const Layout& matrices, int64_t batch);
 
 /// The input that holds the source as it is, in `dtype` and with its last axis contiguous, if there is one.

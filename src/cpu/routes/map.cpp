@@ -82,11 +82,11 @@ void offer_map(const Offering& offering) {
       });
 }
 
-Staging::Staging(const Machine& machine, const Problem& problem, const Source& source, const Operand& target,
-                 int threads)
-    : input_count_(static_cast<int>(problem.inputs.size())) {
+Staging::Staging(const Machine& machine, const std::vector<Operand>& inputs, const Source& source,
+                 const Operand& target, int threads)
+    : input_count_(static_cast<int>(inputs.size())) {
   if (element_count(source.shape) == 0) return;
-  map_ = make_map(machine, simplify({Map{}, source.shape, problem.inputs, {{source.value, target}}}), threads);
+  map_ = make_map(machine, simplify({Map{}, source.shape, inputs, {{source.value, target}}}), threads);
 }
 
 void Staging::run(const Arguments& arguments, std::byte* target) const {

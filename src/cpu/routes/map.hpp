@@ -29,7 +29,8 @@ std::vector<int> all_outputs(const Problem& problem);
 /// Computes a source of a problem into memory of the route's own.
 class Staging {
  public:
-  Staging(const Machine& machine, const Problem& problem, const Source& source, const Operand& target, int threads);
+  Staging(const Machine& machine, const std::vector<Operand>& inputs, const Source& source, const Operand& target,
+          int threads);
 
   /// `arguments` are those of the problem.
   void run(const Arguments& arguments, std::byte* target) const;

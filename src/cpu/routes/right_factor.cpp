@@ -1,6 +1,7 @@
 #include "cpu/routes/right_factor.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "core/text.hpp"
@@ -10,7 +11,8 @@
 namespace baton::cpu {
 
 RightFactor::RightFactor(const Kernels& kernels, const Problem& problem, const Arithmetic& arithmetic)
-    : arithmetic_(arithmetic),
+    : kernels_(&kernels),
+      arithmetic_(arithmetic),
       slot_(*plain_input(*sources_of(problem).back())),
       input_(problem.inputs[slot_]),
       read_(kernels.reader(input_.dtype)),
@@ -54,7 +56,40 @@ int64_t RightFactor::packed_bytes(Extent block) const {
 
 double RightFactor::pack_cycles_per_word() const {
   const double move = column_stride_ == 1 ? 0.3 : (depth_stride_ == 1 ? 0.5 : 1.5);
-  return (move + (input_.dtype == arithmetic_.sum ? 0 : 0.2)) * arithmetic_.word_bytes() / 4;
+  return (move + (input_.dtype == arithmetic_.b ? 0 : 0.3 * arithmetic_.group())) * arithmetic_.word_bytes() / 4;
+}
+
+/// Packs elements of one panel into words of several. The last word is filled with zeros.
+void RightFactor::pack_groups(const std::byte* first, Extent extent, std::byte* panel) const {
+  const int group = arithmetic_.group();
+  const int64_t size = size_of(input_.dtype);
+  auto* const data = const_cast<std::byte*>(first);
+  int64_t done = 0;
+  if (input_.dtype == arithmetic_.b && extent.rows >= group) {
+    const Extent whole{extent.rows / group, extent.columns};
+    const bool has_words =
+        depth_stride_ == 1 && column_stride_ % group == 0 && std::bit_cast<std::uintptr_t>(first) % 4 == 0;
+    if (has_words) {
+      kernels_->reader(DType::i32)({data, 1, column_stride_ / group}, {panel, pitch_}, whole);
+    } else if (column_stride_ == 1) {
+      kernels_->interleave(group, {data, depth_stride_}, {panel, pitch_}, whole);
+    }
+    if (has_words || column_stride_ == 1) done = whole.rows * group;
+  }
+
+  // Anything else is widened, narrowed and interleaved, a band at a time.
+  constexpr int64_t band = 32;
+  constexpr int64_t widest = 64;
+  alignas(cache_line) std::array<std::byte, band * widest * 4> held;
+  alignas(cache_line) std::array<std::byte, band * widest * 2> narrow;
+  for (; done < extent.rows; done += band) {
+    const Extent part{std::min(band, extent.rows - done), extent.columns};
+    if (part.rows % group != 0) narrow.fill({});
+    read_({data + done * depth_stride_ * size, depth_stride_, column_stride_}, {held.data(), widest}, part);
+    kernels_->writer(arithmetic_.b)({narrow.data(), widest, 1}, {held.data(), widest}, part);
+    kernels_->interleave(group, {narrow.data(), widest}, {panel + done / group * pitch_ * 4, pitch_},
+                         {ceil_div(part.rows, group), part.columns});
+  }
 }
 
 /// `extent` counts elements, all of one tap.
@@ -63,11 +98,15 @@ void RightFactor::pack_run(const std::byte* first, Extent extent, Panels to) con
   const int64_t band = column_stride_ == 1 ? 8 : extent.rows;
   const int64_t size = size_of(input_.dtype);
   for (int64_t row = 0; row < extent.rows; row += band) {
-    const std::byte* panel = to.data + row * to.pitch * arithmetic_.word_bytes();
+    auto* panel = const_cast<std::byte*>(to.data) + row * to.pitch * size_of(arithmetic_.b);
     for (int64_t column = 0; column < extent.columns; column += panel_columns_) {
       const std::byte* const from = first + (row * depth_stride_ + column * column_stride_) * size;
-      read_({const_cast<std::byte*>(from), depth_stride_, column_stride_}, {const_cast<std::byte*>(panel), to.pitch},
-            {std::min(band, extent.rows - row), std::min(panel_columns_, extent.columns - column)});
+      const Extent part{std::min(band, extent.rows - row), std::min(panel_columns_, extent.columns - column)};
+      if (arithmetic_.group() > 1) {
+        pack_groups(from, part, panel);
+      } else {
+        read_({const_cast<std::byte*>(from), depth_stride_, column_stride_}, {panel, to.pitch}, part);
+      }
       panel += to.stride * arithmetic_.word_bytes();
     }
   }
@@ -95,6 +134,23 @@ Panels RightFactor::prepacked(const std::byte* packed, int64_t batch, int64_t wo
   const int64_t panel =
       batch_offset(packed_matrices_, batch) * ceil_div(columns_, panel_columns_) + column / panel_columns_;
   return {packed + (panel * words_ + word) * pitch_ * arithmetic_.word_bytes(), pitch_, words_ * pitch_};
+}
+
+Prefetch RightFactor::input_runs(const std::byte* input, int64_t batch, Interval words, Interval columns) const {
+  if (is_filter_ || (column_stride_ != 1 && depth_stride_ != 1)) return {};
+  const int64_t size = size_of(input_.dtype);
+  const int64_t depth = words.size * arithmetic_.group();
+  input +=
+      (offset_of_batch(batch) + words.first * arithmetic_.group() * depth_stride_ + columns.first * column_stride_) *
+      size;
+  if (column_stride_ == 1) return {input, depth, columns.size * size, depth_stride_ * size};
+  return {input, columns.size, depth * size, column_stride_ * size};
+}
+
+Prefetch RightFactor::prepacked_runs(const std::byte* packed, int64_t batch, Interval words, Interval columns) const {
+  const Panels panels = prepacked(packed, batch, words.first, columns.first);
+  return {panels.data, ceil_div(columns.size, panel_columns_), packed_bytes({words.size, 1}),
+          panels.stride * arithmetic_.word_bytes()};
 }
 
 class RightFactor::Packer final : public Launcher {

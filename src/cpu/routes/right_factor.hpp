@@ -30,6 +30,10 @@ class RightFactor {
   int64_t packed_bytes(Extent block) const;
   double pack_cycles_per_word() const;
 
+  /// The memory of a block, in the input or in the packed copy, as far as it is contiguous along one axis.
+  Prefetch input_runs(const std::byte* input, int64_t batch, Interval words, Interval columns) const;
+  Prefetch prepacked_runs(const std::byte* packed, int64_t batch, Interval words, Interval columns) const;
+
   /// The whole of a constant, packed once.
   Packing packing(Team team) const;
   Panels prepacked(const std::byte* packed, int64_t batch, int64_t word, int64_t column) const;
@@ -39,7 +43,9 @@ class RightFactor {
 
   int64_t offset_of_batch(int64_t batch) const;
   void pack_run(const std::byte* first, Extent extent, Panels to) const;
+  void pack_groups(const std::byte* first, Extent extent, std::byte* panel) const;
 
+  const Kernels* kernels_;
   Arithmetic arithmetic_;
   int slot_;
   Operand input_;

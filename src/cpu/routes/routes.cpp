@@ -74,10 +74,8 @@ double element_cycles(const Machine& machine, std::span<const Expr> values) {
          std::max(machine.multiply_adds_per_cycle, 1.5);
 }
 
-double peak_products_per_cycle(const Machine& machine, DType dtype) {
-  const DType type = held_type(dtype);
-  const auto lanes = static_cast<double>(machine.kernels->lanes(type));
-  return is_floating(type) ? lanes * machine.multiply_adds_per_cycle : lanes / 2;
+double overlapped(double computing, double traffic) {
+  return std::max(computing, traffic) + 0.2 * std::min(computing, traffic);
 }
 
 }  // namespace baton::cpu

@@ -25,6 +25,11 @@ struct Offering {
 void offer_map(const Offering& offering);
 void offer_reduce(const Offering& offering);
 void offer_blocked(const Offering& offering);
+void offer_tiny(const Offering& offering);
+void offer_small(const Offering& offering);
+void offer_dot(const Offering& offering);
+void offer_swapped(const Offering& offering);
+void offer_winograd(const Offering& offering);
 void offer_depthwise(const Offering& offering);
 void offer_pool(const Offering& offering);
 void offer_blas(const Offering& offering);
@@ -40,7 +45,7 @@ double traffic_cycles(const Machine& machine, double bytes, int threads);
 /// What a Program takes for each element of these Exprs, the moves into and out of its tiles included.
 double element_cycles(const Machine& machine, std::span<const Expr> values);
 
-/// Multiply-adds of single elements.
-double peak_products_per_cycle(const Machine& machine, DType dtype);
+/// The time of work whose computing and whose traffic go on side by side, though never perfectly.
+double overlapped(double computing, double traffic);
 
 }  // namespace baton::cpu

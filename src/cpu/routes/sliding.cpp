@@ -80,7 +80,7 @@ class SlidingLauncher final : public Launcher {
         slide_(machine.kernels->slide(fold_of(problem), type_)),
         window_(window_of(problem)),
         output_(problem.shape),
-        epilogue_(*machine.kernels, problem, Epilogue::Blocks::within_axis) {
+        epilogue_(*machine.kernels, problem, {}) {
     const int64_t pixel_bytes = output_.back() * size_of(type_);
     const int64_t longest = epilogue_.is_direct() ? output_[2] : ceil_div(waiting_bytes, pixel_bytes);
     lines_ = runs_along(problem, 0, 1);
@@ -92,7 +92,7 @@ class SlidingLauncher final : public Launcher {
     if (size_of(image.dtype()) == 1) lowest_ = image.dtype() == DType::i8 ? -128 : 0;
     image_slot_ = input_in_place(problem, image, type_);
     image_ = image_slot_ ? Layout{problem.inputs[*image_slot_]} : row_major(image.shape);
-    if (!image_slot_) staging_.emplace(machine, problem, image, Operand{image_, type_}, threads);
+    if (!image_slot_) staging_.emplace(machine, problem.inputs, image, Operand{image_, type_}, threads);
     filter_offset_ =
         staged_offset_ + (image_slot_ ? 0 : round_up(element_count(image.shape) * size_of(type_), cache_line));
   }

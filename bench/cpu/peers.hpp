@@ -1,0 +1,14 @@
+// OpenBLAS and oneDNN, opened at run time.
+#pragma once
+
+#include "trial.hpp"
+
+namespace baton::bench {
+
+/// Those that are installed, for a plain product of dense f32 matrices.
+std::vector<Rival> peers_for(const Trial& trial, int threads);
+
+/// Each peer's version, or why it is missing.
+Json peer_versions();
+
+}  // namespace baton::bench

@@ -1,0 +1,83 @@
+// Products with so few rows that reading B is all the work. Each sum is a vector along k, folded at the end.
+#include "cpu/kernels/accumulators.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace baton::cpu::BATON_ISA {
+namespace {
+
+/// Rows of B that stream side by side.
+constexpr int streams = register_count / 8 + 2;
+constexpr int tallest = register_count == 32 ? 4 : 2;
+
+struct Plus {
+  template <class V>
+  HWY_INLINE V operator()(V x, V y) const {
+    return hn::Add(x, y);
+  }
+};
+
+template <class T, int height, int width, class Edge>
+HWY_INLINE void multiply_add(Vector<T> (&sums)[height][width], const T* const* a, const T* const* b, int64_t k,
+                             Edge edge) {
+  Vector<T> a_column[height];
+  BATON_UNROLLED
+  for (int row = 0; row < height; ++row) a_column[row] = edge.load(a[row] + k);
+  BATON_UNROLLED
+  for (int column = 0; column < width; ++column) {
+    const Vector<T> b_part = edge.load(b[column] + k);
+    BATON_UNROLLED
+    for (int row = 0; row < height; ++row) add_product(sums[row][column], a_column[row], b_part);
+  }
+}
+
+/// Columns past the block's last repeat that one, and are not stored.
+template <class T, int height>
+void dot_tile(const Dots& block, int64_t top, int64_t left) {
+  constexpr int width = streams;
+  const int64_t columns = std::min<int64_t>(width, block.extent.columns - left);
+  const T* a[height];
+  const T* b[width];
+  Vector<T> sums[height][width];
+  BATON_FOR_TILE(row, column) {
+    a[row] = element<T>(block.a, top + row, 0);
+    b[column] = element<T>(block.b, left + std::min<int64_t>(column, columns - 1), 0);
+    sums[row][column] = splat<T>(0);
+  }
+  // The passes over these rows of B each fetch their share of the next rows.
+  const int64_t passes = ceil_div(block.extent.rows, tallest);
+  std::uintptr_t ahead = address_of(b[0]) + (width * block.b.pitch + top / tallest * block.depth / passes) * sizeof(T);
+  const int64_t pitch_bytes = block.b.pitch * sizeof(T);
+  int64_t k = 0;
+  for (; k + lanes<T> <= block.depth; k += lanes<T>, ahead += HWY_MAX_BYTES / passes) {
+    BATON_UNROLLED
+    for (int column = 0; column < width; ++column) prefetch_far(ahead + column * pitch_bytes);
+    multiply_add(sums, a, b, k, Whole<T>{});
+  }
+  if (k < block.depth) multiply_add(sums, a, b, k, Ragged<T>{block.depth - k});
+  BATON_FOR_TILE(row, column) {
+    if (column < columns)
+      *element<T>(block.out, top + row, left + column) = of_lanes(Tag<T>{}, sums[row][column], Plus{});
+  }
+}
+
+template <class T, int height = tallest>
+HWY_INLINE void dot_rows(const Dots& block, int64_t top, int64_t left) {
+  if constexpr (height > 1) {
+    if (block.extent.rows - top < height) return dot_rows<T, height - 1>(block, top, left);
+  }
+  dot_tile<T, height>(block, top, left);
+}
+
+template <class T>
+void dot_block(const Dots& block) {
+  for (int64_t left = 0; left < block.extent.columns; left += streams) {
+    for (int64_t top = 0; top < block.extent.rows; top += tallest) dot_rows<T>(block, top, left);
+  }
+}
+
+}  // namespace
+
+Dot dot(DType type) { return type == DType::f64 ? dot_block<double> : dot_block<float>; }
+
+}  // namespace baton::cpu::BATON_ISA
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,172 @@
+// The microkernel of matrix products and convolutions.
+//
+// A strip of up to six rows of A meets each panel of B in turn, which streams from the second-level cache. A is read
+// where it lies, one broadcast word at a time, so it never needs an interleaved copy.
+#pragma once
+
+#include "cpu/kernels/accumulators.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace baton::cpu::BATON_ISA {
+
+/// Words along k in one turn of the inner loop.
+inline constexpr int unrolling = 4;
+
+/// Walks through a block's Prefetch, evenly over the turns of its inner loops.
+class Lookahead {
+ public:
+  HWY_INLINE Lookahead(const Prefetch& next, int64_t turns)
+      : next_(next), at_(address_of(next.data)), run_end_(at_ + next.run_bytes), runs_left_(next.runs) {
+    if (next.runs > 0 && turns > 0)
+      lines_ = std::min(ceil_div(next.runs * ceil_div(next.run_bytes, cache_line), turns), most_lines);
+  }
+
+  HWY_INLINE void turn() {
+    if (lines_ == 0) return;
+    std::uintptr_t at = at_;
+    for (const std::uintptr_t end = at + lines_ * cache_line; at != end; at += cache_line) prefetch_far(at);
+    at_ = at;
+    if (at < run_end_) [[likely]]
+      return;
+    run_end_ += next_.stride_bytes;
+    at_ = run_end_ - next_.run_bytes;
+    if (--runs_left_ == 0) lines_ = 0;
+  }
+
+ private:
+  /// As many as a turn reads.
+  static constexpr int64_t most_lines = unrolling * panel_vectors * HWY_MAX_BYTES / cache_line;
+
+  const Prefetch& next_;
+  std::uintptr_t at_;
+  std::uintptr_t run_end_;
+  int64_t runs_left_;
+  int64_t lines_ = 0;
+};
+
+/// `Product` gives the type `Word`, which is also that of the sums, the type `Narrow` of Accumulators::finish, and the
+/// function `add(sum, a, b)`.
+template <class Product>
+class Microkernel {
+ public:
+  static void multiply(const Multiplication& block) {
+    static constexpr std::array<decltype(&multiply_strips<1>), strip_height> kernels{
+        multiply_strips<1>, multiply_strips<2>, multiply_strips<3>,
+        multiply_strips<4>, multiply_strips<5>, multiply_strips<6>};
+    const auto [rows, columns] = block.extent;
+    const int64_t strips = ceil_div(rows, strip_height);
+    Lookahead ahead{block.next, strips * ceil_div(columns, panel_columns) * block.segments * (block.depth / unrolling)};
+
+    // The rows are spread evenly over the strips, because a last strip of one or two would wait on its own sums.
+    int64_t height = strip_height;
+    while ((height - 1) * strips >= rows) --height;
+    const int64_t tall_rows = (rows - (height - 1) * strips) * height;
+    kernels[height - 1](block, 0, tall_rows, ahead);
+    if (tall_rows < rows) kernels[height - 2](block, tall_rows, rows, ahead);
+  }
+
+ private:
+  using T = typename Product::Word;
+  static constexpr int64_t panel_columns = panel_vectors * lanes<T>;
+
+  /// A tile with fewer words ends before what it asked for could arrive.
+  static constexpr int64_t shortest_prefetching_depth = 32;
+
+  /// A word of narrow elements may lie at any alignment.
+  static HWY_INLINE Vector<T> broadcast(const std::byte* word) {
+    T value;
+    std::memcpy(&value, word, sizeof(T));
+    return splat(value);
+  }
+
+  template <int height, int width, class Edge>
+  static HWY_INLINE void multiply_add(Accumulators<T, height, width, Edge>& tile, const std::byte* const* a, int64_t k,
+                                      const T* b) {
+    Vector<T> b_row[width];
+    BATON_UNROLLED
+    for (int vector = 0; vector < width; ++vector) b_row[vector] = tile.load(b, vector);
+    BATON_FOR_TILE(row, vector) Product::add(tile.sums[row][vector], broadcast(a[row] + k * sizeof(T)), b_row[vector]);
+  }
+
+  /// Asks for the lines that the epilogue will touch, which then arrive during the multiplying.
+  template <int height, int width>
+  static HWY_INLINE void prefetch_tile(const Terms& terms, int64_t top, int64_t left) {
+    const int64_t size = !std::is_same_v<typename Product::Narrow, T> && terms.is_bf16 ? 2 : sizeof(T);
+    std::uintptr_t line = address_of(terms.data) + (top * terms.pitch + left) * size;
+    for (int row = 0; row < height; ++row, line += terms.pitch * size) {
+      BATON_UNROLLED
+      for (int byte = 0; byte < width * HWY_MAX_BYTES; byte += cache_line) prefetch_near(line + byte);
+    }
+  }
+
+  /// Four turns read a line of each row, and between them ask for that line of each row of the next strip.
+  template <int height>
+  static HWY_INLINE void prefetch_next_strip(const std::byte* first_row, int64_t pitch, int64_t turn) {
+    prefetch_far(address_of(first_row) + (height + (turn & 3)) * pitch);
+    prefetch_far(address_of(first_row) + (height + 4 + (turn & 1)) * pitch);
+  }
+
+  template <int height, int width, class Edge>
+  static HWY_INLINE void multiply_tile(const Multiplication& block, int64_t top, int64_t left, const T* b,
+                                       Lookahead& ahead, Edge edge) {
+    const int64_t depth = block.depth;
+    const int64_t pitch = block.b_pitch;
+    if (depth * block.segments >= shortest_prefetching_depth) {
+      if (block.finish.addend.data != nullptr) prefetch_tile<height, width>(block.finish.addend, top, left);
+      prefetch_tile<height, width>(block.finish.out, top, left);
+    }
+
+    const bool is_last_panel = left + panel_columns >= block.extent.columns;
+    Accumulators<T, height, width, Edge> tile{0, edge};
+    int64_t segment = 0;
+    do {
+      const std::byte* a[height];
+      if (block.a_table != nullptr) {
+        BATON_UNROLLED
+        for (int row = 0; row < height; ++row) a[row] = block.a_table[segment * block.extent.rows + top + row];
+      } else {
+        BATON_UNROLLED
+        for (int row = 0; row < height; ++row) a[row] = block.a + (top + row) * block.a_pitch;
+      }
+      int64_t k = 0;
+      // Short strips at the edge are too rare to be worth their code.
+      if constexpr (height >= strip_height - 1 || std::is_same_v<Edge, Whole<T>>) {
+        for (; k + unrolling <= depth; k += unrolling) {
+          ahead.turn();
+          if (is_last_panel) prefetch_next_strip<height>(a[0] + k * sizeof(T), block.a_pitch, k / unrolling);
+          BATON_UNROLLED
+          for (int step = 0; step < unrolling; ++step, b += pitch) multiply_add(tile, a, k + step, b);
+        }
+      }
+      BATON_NOT_UNROLLED
+      for (; k < depth; ++k, b += pitch) multiply_add(tile, a, k, b);
+    } while (++segment < block.segments);
+    tile.template finish<typename Product::Narrow>(block.finish, top, left);
+  }
+
+  template <int height, int width = panel_vectors>
+  static HWY_INLINE void multiply_edge(const Multiplication& block, int64_t top, int64_t left, const T* b,
+                                       Lookahead& ahead) {
+    const int64_t last = block.extent.columns - left - (width - 1) * lanes<T>;
+    if constexpr (width > 1) {
+      if (last <= 0) return multiply_edge<height, width - 1>(block, top, left, b, ahead);
+    }
+    multiply_tile<height, width>(block, top, left, b, ahead, Ragged<T>{last});
+  }
+
+  template <int height>
+  static HWY_NOINLINE void multiply_strips(const Multiplication& block, int64_t top, int64_t bottom, Lookahead& ahead) {
+    const int64_t columns = block.extent.columns;
+    for (; top < bottom; top += height) {
+      const T* b = as<T>(block.b);
+      int64_t left = 0;
+      for (; left + panel_columns <= columns; left += panel_columns, b += block.panel_stride) {
+        multiply_tile<height, panel_vectors>(block, top, left, b, ahead, Whole<T>{});
+      }
+      if (left < columns) multiply_edge<height>(block, top, left, b, ahead);
+    }
+  }
+};
+
+}  // namespace baton::cpu::BATON_ISA
+HWY_AFTER_NAMESPACE();

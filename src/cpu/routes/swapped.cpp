@@ -1,0 +1,57 @@
+// A product computed as its transpose, (AB)ᵀ = BᵀAᵀ. The kernels read A in place and spread B across their lanes, so
+// this pays where B is large and contiguous along k while A is small, and where B has very few columns.
+#include <algorithm>
+#include <utility>
+
+#include "cpu/routes/routes.hpp"
+#include "problem/cost.hpp"
+
+namespace baton::cpu {
+namespace {
+
+/// Beyond this, there is nothing to gain.
+constexpr int64_t longest_short_side = 64;
+
+Problem transposed(Problem problem) {
+  const int last = problem.shape.size() - 1;
+  const auto swap_axes = [&](Dims& dims) { std::swap(dims[last - 1], dims[last]); };
+  const auto transpose = [&](Layout& layout) {
+    swap_axes(layout.shape);
+    swap_axes(layout.strides);
+  };
+  std::array<bool, max_operands> is_read{};
+  for (const Instruction& instruction : flatten(all_values(problem)).instructions) {
+    if (instruction.op == Op::read && !std::exchange(is_read[instruction.slot], true)) {
+      transpose(problem.inputs[instruction.slot]);
+    }
+  }
+  for (Output& output : problem.outputs) transpose(output.operand);
+  auto& [a, b] = std::get<Matmul>(problem.kind);
+  std::swap(a, b);
+  for (Dims* shape : {&problem.shape, &a.shape, &b.shape}) swap_axes(*shape);
+  return problem;
+}
+
+}  // namespace
+
+void offer_swapped(const Offering& offering) {
+  const Problem& problem = *offering.problem;
+  const ProductSize size = product_size(problem);
+  const auto depends_on_axes = [](const Expr& value) {
+    return contains(value, Op::index) || contains(value, Op::load);
+  };
+  const bool has_few_rows = size.m <= longest_short_side && size.n > 4 * size.m;
+  const bool has_few_columns = size.n < chunk && size.m > size.n;
+  if (!(has_few_rows || has_few_columns) || std::ranges::any_of(all_values(problem), depends_on_axes)) return;
+
+  Offers offers;
+  const Offering swapped{offering.machine, std::make_shared<const Problem>(transposed(problem)), offers};
+  offer_blocked(swapped);
+  offer_dot(swapped);
+  for (Route& route : offers.routes) {
+    route.name += "-swapped";
+    offering.offers.add(std::move(route));
+  }
+}
+
+}  // namespace baton::cpu
