@@ -58,6 +58,10 @@ class CpuBackend final : public Backend {
   std::unique_ptr<Queue> wrap_queue(void* /*native*/) override { return cpu::make_queue(); }
   std::unique_ptr<Replay> record(std::vector<BoundStep> steps) override { return make_replay(std::move(steps)); }
 
+  void spread(int64_t count, const std::function<void(int64_t)>& job) override {
+    for_each_task(machine_.team(machine_.threads), count, job);
+  }
+
   void offer(const Problem& problem, Offers& offers) const override {
     using Family = void (*)(const Offering&);
     // In the order of Kind.

@@ -20,10 +20,11 @@ Strided as_held(Variation variation, const Strided& memory) {
   return variation == Variation::by_element ? memory : Strided{memory.data, 0, memory.row_stride};
 }
 
-/// Whether a kernel can take the memory for a tile of its own: it has no gaps, and ends with a whole chunk.
-bool is_tile(const Strided& memory, Extent extent) {
-  return memory.column_stride == 1 && (extent.rows == 1 || memory.row_stride == extent.columns) &&
-         extent.count() % chunk == 0;
+/// Whether the step can use the memory as its value: functions work in whole chunks, of each row or of the whole.
+bool is_usable(const Strided& memory, Extent extent, bool must_be_dense) {
+  const bool is_dense = extent.rows == 1 || memory.row_stride == extent.columns;
+  return memory.column_stride == 1 &&
+         (is_dense ? extent.count() % chunk == 0 : !must_be_dense && extent.columns % chunk == 0);
 }
 
 void fill_chunk(DType dtype, const Scalar& value, std::byte* out) {
@@ -59,22 +60,23 @@ Evaluation::Evaluation(const Program& program, const Arguments& arguments) : pro
   values_ = reinterpret_cast<Value*>(scratch_);
   for (int number = 0; number < program.steps_.size(); ++number) {
     const Step& step = program.steps_[number];
-    values_[number].mask = step.variation == Variation::uniform ? 0 : -1;
-    if (step.variation == Variation::uniform) values_[number].data = perform(step, {});
+    if (step.variation != Variation::uniform) continue;
+    perform(step, {}, values_[number]);
+    values_[number].mask = values_[number].pitch = 0;
   }
 }
 
 void Evaluation::run(const Dims& origin, Extent extent, std::span<const Strided> results) {
   origin_ = &origin;
   results_ = results;
-  for (const int number : program_.varying_steps_) values_[number].data = perform(program_.steps_[number], extent);
+  for (const int number : program_.varying_steps_) perform(program_.steps_[number], extent, values_[number]);
   for (const Program::Store& store : program_.stores_) {
-    const Variation variation = program_.steps_[store.step].variation;
-    const Strided memory = as_held(variation, corner_of(store.operand));
-    const Extent held = extent_of(variation, extent);
-    auto* const value = const_cast<std::byte*>(values_[store.step].data);
-    const bool is_stored = value == memory.data && program_.steps_[store.step].action == Program::Action::call;
-    if (!is_stored) store.write(memory, {value, held.columns}, held);
+    const Step& step = program_.steps_[store.step];
+    const Value& value = values_[store.step];
+    if (step.action == Program::Action::call && value.data != scratch_ + step.offset) continue;
+    store.write(as_held(step.variation, corner_of(store.operand)),
+                {const_cast<std::byte*>(value.data), value.pitch >> std::countr_zero<unsigned>(step.held_bytes)},
+                extent_of(step.variation, extent));
   }
 }
 
@@ -84,44 +86,66 @@ Strided Evaluation::corner_of(int operand) const {
   return {arguments_.operands[operand].pointer() + offset * view.element_bytes, view.row_stride, view.column_stride};
 }
 
-const std::byte* Evaluation::perform(const Step& step, Extent extent) {
-  using enum Program::Action;
-  std::byte* out = scratch_ + step.offset;
+void Evaluation::perform(const Step& step, Extent extent, Value& value) {
+  using Action = Program::Action;
+  std::byte* const out = scratch_ + step.offset;
   const Extent held = extent_of(step.variation, extent);
+  value = {out, -1, held.columns * step.held_bytes};
   switch (step.action) {
-    case call: {
-      if (step.in_place) {
-        const Strided memory = as_held(step.variation, corner_of(program_.stores_.front().operand));
-        if (is_tile(memory, held)) out = memory.data;
-      }
-      Call work{.op = step.op, .out = out, .count = round_up(held.count(), chunk)};
-      for (int place = 0; place < step.arguments.size(); ++place)
-        work.arguments[place] = values_[step.arguments[place]];
-      step.function(work);
-      break;
-    }
-    case spread: {
-      const Value& source = values_[step.arguments.front()];
-      step.read({const_cast<std::byte*>(source.data), source.is_uniform() ? 0 : 1, 0}, {out, held.columns}, held);
-      break;
-    }
-    case constant: fill_chunk(step.dtype, step.value, out); break;
-    case scalar: fill_chunk(step.dtype, arguments_.scalars[step.slot], out); break;
-    case index: write_index(step, held, out); break;
-    case read: return this->read(step, corner_of(step.slot), held, out);
-    case result: return this->read(step, results_[step.slot], held, out);
-    case load: this->load(step, held, out); break;
-    case load_runs: this->load_runs(step, held, out); break;
-    case fold: this->fold(step, extent, out); break;
+    case Action::call: return call(step, held, value);
+    case Action::spread: return spread(step, held, value);
+    case Action::constant: return fill_chunk(step.dtype, step.value, out);
+    case Action::scalar: return fill_chunk(step.dtype, arguments_.scalars[step.slot], out);
+    case Action::index: return write_index(step, held, out);
+    case Action::read: return read(step, corner_of(step.slot), held, value);
+    case Action::result: return read(step, results_[step.slot], held, value);
+    case Action::load: return load(step, held, out);
+    case Action::load_runs: return load_runs(step, held, out);
+    case Action::fold: return fold(step, extent, out);
   }
-  return out;
 }
 
-const std::byte* Evaluation::read(const Step& step, Strided memory, Extent extent, std::byte* out) const {
+void Evaluation::call(const Step& step, Extent extent, Value& value) const {
+  bool is_flat = true;
+  if (step.in_place) {
+    const Strided memory = as_held(step.variation, corner_of(program_.stores_.front().operand));
+    if (is_usable(memory, extent, step.is_dense)) {
+      is_flat = memory.row_stride == extent.columns;
+      value = {memory.data, -1, memory.row_stride * step.held_bytes};
+    }
+  }
+  Call work;
+  work.op = step.op;
+  work.out = const_cast<std::byte*>(value.data);
+  work.out_pitch = value.pitch;
+  for (int place = 0; place < work.arguments.size(); ++place) {
+    const int number = step.arguments[std::min<std::size_t>(place, step.arguments.size() - 1)];
+    const Value& argument = values_[number];
+    work.arguments[place] = argument;
+    is_flat &= argument.pitch == (extent.columns * program_.steps_[number].held_bytes & argument.mask);
+  }
+  work.rows = is_flat ? 1 : extent.rows;
+  work.count = round_up(is_flat ? extent.count() : extent.columns, chunk);
+  step.function(work);
+}
+
+void Evaluation::spread(const Step& step, Extent extent, Value& value) const {
+  const Value& source = values_[step.arguments.front()];
+  if (!step.is_dense && extent.columns % chunk == 0) {
+    extent.columns = chunk;
+    value = {value.data, 0, chunk * step.held_bytes};
+  }
+  step.read({const_cast<std::byte*>(source.data), source.mask & 1, 0}, {scratch_ + step.offset, extent.columns},
+            extent);
+}
+
+void Evaluation::read(const Step& step, Strided memory, Extent extent, Value& value) const {
   memory = as_held(step.variation, memory);
-  if (step.in_place && is_tile(memory, extent)) return memory.data;
-  step.read(memory, {out, extent.columns}, extent);
-  return out;
+  if (step.in_place && is_usable(memory, extent, step.is_dense)) {
+    value = {memory.data, -1, memory.row_stride * step.held_bytes};
+  } else {
+    step.read(memory, {scratch_ + step.offset, extent.columns}, extent);
+  }
 }
 
 void Evaluation::write_index(const Step& step, Extent extent, std::byte* out) const {
@@ -153,13 +177,13 @@ void Evaluation::load(const Step& step, Extent extent, std::byte* out) const {
     }
     alignas(cache_line) std::array<std::byte, batch * sizeof(int64_t)> stored;
     gathers[std::countr_zero<unsigned>(input.element_bytes)](start, std::span{offsets}.first(count), stored.data());
-    step.read({stored.data(), 0, 1}, {out + done * held_size(step.dtype), count}, {1, count});
+    step.read({stored.data(), 0, 1}, {out + done * step.held_bytes, count}, {1, count});
   }
 }
 
 void Evaluation::load_runs(const Step& step, Extent extent, std::byte* out) const {
   const Program::View& input = program_.views_[step.slot];
-  const int64_t size = held_size(step.dtype);
+  const int64_t size = step.held_bytes;
   const int64_t columns = extent.columns;
   for (int64_t row = 0; row < extent.rows; ++row, out += columns * size) {
     int64_t skipped = 0;
@@ -184,14 +208,15 @@ void Evaluation::load_runs(const Step& step, Extent extent, std::byte* out) cons
 }
 
 void Evaluation::fold(const Step& step, Extent extent, std::byte* out) const {
-  constexpr int64_t batch = 16;
+  constexpr int64_t batch = 8;
+  std::array<Partial, batch> partials;
   const int source = step.arguments.front();
-  const int64_t row_bytes = extent.columns * held_size(program_.steps_[source].dtype);
+  const int64_t row_bytes = extent.columns * program_.steps_[source].held_bytes;
   for (int64_t row = 0; row < extent.rows; row += batch) {
     const int64_t rows = std::min(batch, extent.rows - row);
-    std::array<Partial, batch> partials;
+    std::fill_n(partials.begin(), rows, Partial{});
     step.fold.across(values_[source].data + row * row_bytes, {rows, extent.columns}, 0, partials.data());
-    step.fold.finish(partials.data(), rows, out + row * held_size(step.dtype));
+    step.fold.finish(partials.data(), rows, out + row * step.held_bytes);
   }
 }
 

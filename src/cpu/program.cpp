@@ -43,6 +43,7 @@ class ProgramBuilder {
     }
     if (options_.kept) program_.kept_step_ = spread(step_for(listing_.roots.back()), Variation::by_element);
     allow_direct_store();
+    mark_dense_values();
     place_values();
   }
 
@@ -54,6 +55,7 @@ class ProgramBuilder {
   }
 
   int add(Step step) {
+    step.held_bytes = held_size(step.dtype);
     steps_.push_back(std::move(step));
     return static_cast<int>(steps_.size()) - 1;
   }
@@ -182,6 +184,15 @@ class ProgramBuilder {
     if (last.action == Action::call) last.in_place = dtype == held_type(dtype);
   }
 
+  void mark_dense_values() {
+    for (const Step& step : steps_) {
+      for (const int argument : step.arguments) steps_[argument].is_dense |= step.action != Action::call;
+    }
+    for (const Program::Store& store : program_.stores_)
+      steps_[store.step].is_dense |= steps_[store.step].action == Action::spread;
+    if (options_.kept) steps_[program_.kept_step_].is_dense = true;
+  }
+
   /// For each step, the last one that uses its value, or -1 if none does.
   std::vector<int> last_uses() const {
     const int count = static_cast<int>(steps_.size());
@@ -206,7 +217,8 @@ class ProgramBuilder {
       const auto release_arguments = [&](bool only_overwritable) {
         for (const int argument : step.arguments) {
           const Step& source = steps_[argument];
-          const bool is_overwritable = step.action == Action::call && held_size(source.dtype) == held_size(step.dtype);
+          const bool is_overwritable =
+              step.action == Action::call && source.action != Action::spread && source.held_bytes == step.held_bytes;
           if (last[argument] != number || source.variation == Variation::uniform) continue;
           if (only_overwritable && !is_overwritable) continue;
           free.push_back(source.offset);
@@ -226,7 +238,7 @@ class ProgramBuilder {
   void place_values() {
     const int64_t buffers = assign_buffers();
     int64_t widest = 4;
-    for (const int step : program_.varying_steps_) widest = std::max<int64_t>(widest, held_size(steps_[step].dtype));
+    for (const int step : program_.varying_steps_) widest = std::max<int64_t>(widest, steps_[step].held_bytes);
     int64_t& capacity = program_.capacity_;
     capacity = std::clamp(live_bytes / (buffers * widest + 1) / chunk * chunk, chunk, largest_tile);
     capacity = static_cast<int64_t>(std::bit_ceil<std::uint64_t>(capacity * 3 / 4));
@@ -234,7 +246,7 @@ class ProgramBuilder {
 
     int64_t end = round_up(std::ssize(steps_) * int64_t{sizeof(Value)}, cache_line);
     for (Step& step : steps_) {
-      if (step.variation == Variation::uniform) step.offset = std::exchange(end, end + chunk * held_size(step.dtype));
+      if (step.variation == Variation::uniform) step.offset = std::exchange(end, end + chunk * step.held_bytes);
     }
     for (const int step : program_.varying_steps_) steps_[step].offset = end + steps_[step].offset * capacity * widest;
     program_.scratch_bytes_ = end + buffers * capacity * widest;

@@ -64,6 +64,8 @@ class Program {
     Fold fold{};
     int run_axis = 0;       ///< For `load_runs`: the input's axis whose index grows by one with each column.
     bool in_place = false;  ///< It may leave a value where it lies, or compute it where it is to be stored.
+    int held_bytes = 0;
+    bool is_dense = false;  ///< Something other than a function uses its value, which so can't have gaps or repeats.
     int64_t offset = 0;     ///< Of its value in the scratch memory.
   };
 
@@ -106,8 +108,10 @@ class Evaluation {
  private:
   using Step = Program::Step;
 
-  const std::byte* perform(const Step& step, Extent extent);
-  const std::byte* read(const Step& step, Strided memory, Extent extent, std::byte* out) const;
+  void perform(const Step& step, Extent extent, Value& value);
+  void call(const Step& step, Extent extent, Value& value) const;
+  void spread(const Step& step, Extent extent, Value& value) const;
+  void read(const Step& step, Strided memory, Extent extent, Value& value) const;
   void write_index(const Step& step, Extent extent, std::byte* out) const;
   void load(const Step& step, Extent extent, std::byte* out) const;
   void load_runs(const Step& step, Extent extent, std::byte* out) const;

@@ -1,14 +1,221 @@
+// Every route against the reference, on a machine described so that small problems meet every edge of the blocking.
+#include <algorithm>
+#include <cmath>
+#include <random>
+#include <set>
+
+#include "core/text.hpp"
 #include "cpu/support.hpp"
+#include "problem/slots.hpp"
+#include "routing/routes.hpp"
 
 namespace baton::cpu {
 namespace {
 
-using Routes = EachInstructionSet;
+using namespace cases;
+using enum DType;
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
+class Routes : public EachInstructionSet {
+ protected:
+  /// Its caches hold next to nothing, and it multiplies so slowly that three threads always pay.
+  static Machine cramped() {
+    Machine described = machine();
+    described.threads = 3;
+    described.core_cache_bytes = 32 << 10;
+    described.multiply_adds_per_cycle = described.bf16_dots_per_cycle = 0.01;
+    return described;
+  }
+
+  void check(const Case& test_case) {
+    for (Backend* backend : {real_.get(), cramped_.get()}) {
+      for (const std::string& route : expect_right(*backend, test_case)) families_.emplace(family_of(route));
+    }
+  }
+
+  int64_t between(int64_t least, int64_t most) { return least + static_cast<int64_t>(random_() % (most - least + 1)); }
+  bool one_in(int64_t count) { return between(1, count) == 1; }
+
+  /// Small sizes are as likely as large ones.
+  int64_t size_up_to(int64_t most) { return between(1, std::max<int64_t>(most >> between(0, 4), 1)); }
+
+  DType some_floating() { return std::array{f32, f32, f32, bf16, bf16, f16, f64}[between(0, 6)]; }
+  Operand maybe_constant(const Operand& operand) { return one_in(2) ? constant(operand) : operand; }
+
+  Operand some_matrices(DType dtype, int64_t batch, int64_t rows, int64_t columns) {
+    const int64_t gap = one_in(3) ? between(1, 5) : 0;
+    const int64_t apart = (rows + gap) * (columns + gap);
+    const Dims strides = one_in(2) ? Dims{apart, columns + gap, 1} : Dims{apart, 1, rows + gap};
+    const Operand operand = strided(dtype, {batch, rows, columns}, strides);
+    return one_in(3) ? unaligned(operand) : operand;
+  }
+
+  Case with_some_epilogue(Case base) {
+    if (one_in(3)) return base;
+    const bool has_residual = one_in(2);
+    base = with_epilogue(base, one_in(3) ? "tanh" : "relu", has_residual);
+    return has_residual && one_in(2) ? in_place(base) : base;
+  }
+
+  std::set<std::string> families_;
+
+ private:
+  std::mt19937_64 random_{1};
+  std::shared_ptr<Backend> real_ = make_backend(machine());
+  std::shared_ptr<Backend> cramped_ = make_backend(cramped());
+};
 BATON_FOR_EACH_INSTRUCTION_SET(Routes);
+
+Case convolution(const Dims& image, const Dims& filter, const lower::Conv2d& op, DType dtype = f32) {
+  return of(formatted("{} by {}", image, filter), op,
+            {channels_last(dtype, image), constant(dense(dtype, filter)), constant(dense(dtype, {filter[0]}))});
+}
 
 TEST_P(Routes, PassTheStandardCases) {
   const auto backend = make_backend(machine());
   for (const Case& test_case : standard_cases()) expect_right(*backend, test_case);
+}
+
+TEST_P(Routes, MultiplyRandomMatrices) {
+  for (int number = 0; number < 150; ++number) {
+    const DType dtype = some_floating();
+    const auto [m, n, k] = std::array{size_up_to(110), size_up_to(150), size_up_to(300)};
+    const int64_t batch = one_in(4) ? 3 : 1;
+    std::vector operands{some_matrices(dtype, one_in(4) ? 1 : batch, m, k),
+                         maybe_constant(some_matrices(dtype, one_in(4) ? 1 : batch, k, n))};
+    const lower::Product op{
+        .has_alpha = one_in(4), .has_bias = one_in(2), .precision = one_in(6) ? Precision::bf16 : Precision::f32};
+    if (op.has_bias) operands.push_back(dense(one_in(2) ? dtype : compute_type(dtype), {n}));
+    check(with_some_epilogue(of(formatted("number {}", number), op, operands,
+                                op.has_alpha ? std::vector<Scalar>{-0.5} : std::vector<Scalar>{})));
+  }
+  for (const char* family : {"cpu.matmul", "cpu.small", "cpu.dot"}) EXPECT_TRUE(families_.contains(family)) << family;
+}
+
+TEST_P(Routes, MultiplyTinyMatricesOfEachHeightAndWidth) {
+  for (int64_t m = 1; m <= 17; ++m) {
+    for (const int64_t n : {1, 3, 4, 7, 8, 9, 16, 17, 32}) {
+      const int64_t batch = between(1, 2);
+      const int64_t k = between(0, 32);
+      check(of("tiny", lower::Product{}, {dense(f32, {batch, m, k}), some_matrices(f32, batch, k, n)}));
+    }
+  }
+  EXPECT_TRUE(families_.contains("cpu.tiny"));
+}
+
+TEST_P(Routes, MultiplyRandomBytes) {
+  for (int number = 0; number < 30; ++number) {
+    const auto [m, n, k] = std::array{size_up_to(50), size_up_to(100), size_up_to(600)};
+    check(
+        of(formatted("number {}", number), lower::Product{},
+           {some_matrices(one_in(2) ? u8 : i8, 2, m, k), maybe_constant(some_matrices(one_in(4) ? u8 : i8, 2, k, n))}));
+  }
+  for (const DType dtype : {u8, i8}) {
+    for (const int64_t channels : {3, 18, 20}) {
+      check(of("bytes", lower::Conv2d{.padding = 1},
+               {channels_last(dtype, {2, channels, 5, 6}), constant(dense(i8, {9, channels, 3, 3}))}));
+    }
+  }
+}
+
+TEST_P(Routes, ConvolveRandomImages) {
+  for (int number = 0; number < 100; ++number) {
+    const DType dtype = some_floating();
+    const bool is_depthwise = one_in(4);
+    const int64_t groups = is_depthwise ? size_up_to(70) : (one_in(5) ? 2 : 1);
+    const int64_t channels = is_depthwise ? 1 : size_up_to(70);
+    const Dims filter{groups * (is_depthwise ? 1 : size_up_to(80)), channels, between(1, 3), between(1, 4)};
+    const Dims image{between(1, 2), groups * channels, between(5, 9), between(7, 15)};
+    const lower::Conv2d op{.stride = {between(1, 2), between(1, 2)},
+                           .padding = {between(0, 2), between(0, 2), between(0, 2), between(0, 2)},
+                           .dilation = one_in(4) ? 2 : 1,
+                           .groups = groups};
+    check(with_some_epilogue(of(
+        formatted("number {}", number), op,
+        {one_in(4) ? dense(dtype, image) : channels_last(dtype, image),
+         maybe_constant(one_in(2) ? dense(dtype, filter) : channels_last(dtype, filter)), dense(dtype, {filter[0]})})));
+  }
+  EXPECT_TRUE(families_.contains("cpu.depthwise"));
+}
+
+TEST_P(Routes, WinogradTakesRaggedTilesChannelsAndFilters) {
+  for (int number = 0; number < 16; ++number) {
+    const int64_t channels = between(16, 40);
+    const lower::Conv2d op{.padding = {between(0, 2), between(0, 2), between(0, 2), between(0, 2)}};
+    check(with_some_epilogue(convolution({between(1, 2), channels, between(3, 12), between(3, 21)},
+                                         {size_up_to(140), channels, 3, 3}, op, one_in(4) ? bf16 : f32)));
+  }
+  EXPECT_TRUE(families_.contains("cpu.winograd"));
+}
+
+TEST_P(Routes, WinogradKeepsInfinitiesAndNansInTheirWindows) {
+  for (const int spoiled : {0, 1}) {
+    for (const double value : {infinity, std::nan("")}) {
+      Case layer = in_place(with_epilogue(convolution({1, 16, 13, 22}, {70, 16, 3, 3}, {.padding = 1}), "relu", true));
+      layer.data = [=](int input, int64_t position) {
+        return input == spoiled && position == 1500 ? std::optional{value} : std::nullopt;
+      };
+      check(layer);
+    }
+  }
+}
+
+TEST_P(Routes, ClampInRegistersToLimitsThatAreArguments) {
+  for (const auto& [low, high] : {std::pair{0.0, 0.5}, {1.0, -1.0}, {std::nan(""), 1.0}, {0.0, std::nan("")}}) {
+    Case clamped = convolution({1, 20, 6, 7}, {20, 20, 3, 3}, {.padding = 1});
+    Expr& value = clamped.problem.outputs.front().value;
+    value = call(Op::minimum, {call(Op::maximum, {value, Expr::scalar(0, f32)}), Expr::scalar(1, f32)});
+    clamped.scalars = {low, high};
+    check(clamped);
+  }
+}
+
+TEST_P(Routes, ConvolveIntoViewsWhoseRowsHaveNoOnePitch) {
+  const Operand wider = strided(f32, {2, 24, 6, 7}, {4000, 1, 400, 30});
+  const std::vector operands{channels_last(f32, {2, 16, 6, 7}), constant(dense(f32, {24, 16, 3, 3}))};
+  check(with_epilogue(of("into a view", lower::Conv2d{.padding = 1}, operands, {}, wider), "relu", true));
+}
+
+TEST_P(Routes, LoadShiftedRunsWithZerosOutside) {
+  for (const int64_t shift : {-50, -20, -3, 0, 5, 40}) {
+    for (const DType dtype : {f32, i8}) {
+      const Operand output = dense(dtype, {5, 37});
+      const Expr value = Expr::load(0, dtype, {Expr::index(0) - 1, Expr::index(1) + shift + Expr::index(0)});
+      check({formatted("shift {}", shift),
+             {Map{}, output.shape, {strided(dtype, {3, 30}, {70, -2})}, {{value, output}}}});
+    }
+  }
+}
+
+TEST_P(Routes, EvaluateMoreLiveValuesThanTheStackHolds) {
+  const Operand array = dense(f64, {40});
+  std::vector<Expr> terms{Expr::read(0, f64)};
+  while (terms.size() < 400) terms.push_back(terms.back() + 1.0);
+  Expr sum = terms.back();
+  for (const Expr& term : terms) sum = sum + term;
+  check({"long", {Map{}, array.shape, {array}, {{sum, array}}}});
+}
+
+TEST_P(Routes, NormaliseRowsOfEachLength) {
+  for (const int64_t length : {1, 15, 16, 48, 100, 384, 2048, 5000, 9008}) {
+    const Operand rows = strided(f32, {7, length}, {length + between(0, 1) * 16, 1});
+    const Operand parameter = dense(f32, {length});
+    check(of("layer norm", lower::Normalize{1, true, true, true}, {rows, parameter, parameter}, {1e-5}, rows));
+    check(of("softmax", lower::Softmax{lower::AxisList::of("softmax", {between(0, 1)})}, {rows}));
+  }
+}
+
+TEST_P(Routes, FunctionsHoldTheirBoundsOverTheWholeRange) {
+  constexpr int64_t count = 20000;
+  for (const char* name : {"exp", "tanh", "erf", "log", "sin", "cos", "softplus"}) {
+    Case sweep = of(name, lower::Elementwise{&function_named(name)}, {dense(f32, {count})});
+    sweep.data = [](int /*input*/, int64_t position) {
+      const double size = std::exp2(-16 + 30 * static_cast<double>(position) / count);
+      return position % 2 == 0 ? size : -size;
+    };
+    check(sweep);
+  }
 }
 
 }  // namespace

@@ -31,15 +31,15 @@ struct Each<scalar> {
     }
   }
 
-  static void run(const Call& call) { all_chunks(call, std::index_sequence_for<In...>{}); }
+  static HWY_INLINE void run(const Call& call) { all_chunks(call, std::index_sequence_for<In...>{}); }
 };
 
 template <auto scalar>
-constexpr Function each = Each<scalar>::run;
+constexpr Function each = each_row<Each<scalar>::run>;
 
 /// The loop of a function of one vector. Its argument is uniform only where the call is one chunk.
 template <class T, Vector<T> (*vector)(Vector<T>)>
-void each_vector(const Call& call) {
+HWY_INLINE void run_vectors(const Call& call) {
   const Whole<T> whole;
   const T* const in = as<T>(call.arguments[0].data);
   T* const out = as<T>(call.out);
@@ -48,8 +48,11 @@ void each_vector(const Call& call) {
   }
 }
 
+template <class T, Vector<T> (*vector)(Vector<T>)>
+constexpr Function each_vector = each_row<run_vectors<T, vector>>;
+
 template <class T>
-void by_definition(const Call& call) {
+HWY_NOINLINE void by_definition(const Call& call) {
   const Primitive& definition = primitive(call.op);
   const Value x = call.arguments[0];
   const Value y = call.arguments[definition.arity - 1];
@@ -66,7 +69,7 @@ void by_definition(const Call& call) {
 
 /// One of Highway's functions, which holds between two limits. A lane outside them goes by the definition.
 template <class Limited>
-void each_within_limits(const Call& call) {
+HWY_INLINE void within_limits(const Call& call) {
   const Whole<float> whole;
   for (int64_t done = 0; done < call.count; done += lanes<float>) {
     const std::byte* const in = call.arguments[0].data + done * sizeof(float);
@@ -75,7 +78,7 @@ void each_within_limits(const Call& call) {
     const auto is_within = hn::And(hn::Gt(x, splat(Limited::low)), hn::Lt(x, splat(Limited::high)));
     Floats y = Limited::of(x);
     if (!hn::AllTrue(Tag<float>{}, is_within)) {
-      by_definition<float>({call.op, {Value{in, -1}}, out, lanes<float>});
+      by_definition<float>({call.op, {Value{in, -1, 0}}, out, 0, 1, lanes<float>});
       y = hn::IfThenElse(is_within, y, whole.load(as<float>(out)));
     }
     whole.store(y, as<float>(out));
@@ -133,7 +136,7 @@ struct Functions {
         default: break;
       }
     }
-    return by_definition<T>;
+    return each_row<by_definition<T>>;
   }
 
   static Function get(Op op) {
@@ -160,10 +163,10 @@ Function on_f32(Op op) {
     case Op::expm1: return each_vector<float, vector_expm1>;
     case Op::tanh: return each_vector<float, vector_tanh>;
     case Op::erf: return each_vector<float, vector_erf>;
-    case Op::log: return each_within_limits<Log>;
-    case Op::log1p: return each_within_limits<Log1p>;
-    case Op::sin: return each_within_limits<Wave<true>>;
-    case Op::cos: return each_within_limits<Wave<false>>;
+    case Op::log: return each_row<within_limits<Log>>;
+    case Op::log1p: return each_row<within_limits<Log1p>>;
+    case Op::sin: return each_row<within_limits<Wave<true>>>;
+    case Op::cos: return each_row<within_limits<Wave<false>>>;
     default: return Functions<float>::get(op);
   }
 }

@@ -45,19 +45,20 @@ using Transfer = void (*)(const Strided& memory, const Rows& held, Extent extent
 /// Elementwise kernels work in whole chunks of this many elements.
 inline constexpr int64_t chunk = 16;
 
-/// The chunk that starts at element `i` lies at `i & mask`, so a value that is the same everywhere takes one chunk.
+/// A row's chunk that starts at element `i` lies at `i & mask`, so a row that is the same throughout takes one chunk.
 struct Value {
   const std::byte* data;
   int64_t mask;
-
-  bool is_uniform() const { return mask == 0; }
+  int64_t pitch;  ///< In bytes.
 };
 
 struct Call {
   Op op;
   std::array<Value, 3> arguments;
   std::byte* out;  ///< It may be an argument's data.
-  int64_t count;   ///< A multiple of `chunk`.
+  int64_t out_pitch;
+  int64_t rows;
+  int64_t count;  ///< In each row: a multiple of `chunk`.
 };
 
 using Function = void (*)(const Call& call);

@@ -25,6 +25,7 @@ HWY_INLINE Floats power_of_two(Integers exponent) {
 /// exp(x) = 2^exponent * (1 + fraction).
 struct Exponential {
   Integers exponent;
+  Floats real_exponent;
   Floats fraction;
 };
 
@@ -40,7 +41,7 @@ HWY_INLINE Exponential split_exponential(Floats x) {
   // A least-squares fit on ±ln(2)/2, whose relative error is a quarter of a unit roundoff.
   static constexpr std::array tail{0.00139411942F, 0.00836681604F, 0.0416663519F, 0.166665407F, 0.5F};
   const Tag<std::int32_t> integers;
-  return {hn::Sub(hn::BitCast(integers, shifted), hn::BitCast(integers, rounder)),
+  return {hn::Sub(hn::BitCast(integers, shifted), hn::BitCast(integers, rounder)), exponent,
           hn::MulAdd(hn::Mul(rest, rest), polynomial(rest, tail), rest)};
 }
 
@@ -48,22 +49,28 @@ HWY_INLINE Floats vector_exp(Floats x) {
   // Lanes that will vanish are set aside, because reaching zero by underflow takes some processors a hundred cycles,
   // and masked attention scores are full of them.
   const auto vanishes = hn::Lt(x, splat(-104.0F));
-  const auto [exponent, fraction] = split_exponential(hn::IfThenZeroElse(vanishes, least(x, splat(89.0F))));
+#if HWY_MAX_BYTES == 64
+  const Exponential parts = split_exponential(hn::Min(splat(89.0F), x));
+  return {
+      _mm512_maskz_scalef_ps(hn::Not(vanishes).raw, hn::Add(parts.fraction, splat(1.0F)).raw, parts.real_exponent.raw)};
+#else
+  const Exponential parts = split_exponential(hn::IfThenZeroElse(vanishes, least(x, splat(89.0F))));
 
   // Scaling in two steps reaches the subnormals and infinity.
-  const Integers half = hn::ShiftRight<1>(exponent);
+  const Integers half = hn::ShiftRight<1>(parts.exponent);
   const Floats scale = power_of_two(half);
-  const Floats scaled = hn::Mul(hn::MulAdd(fraction, scale, scale), power_of_two(hn::Sub(exponent, half)));
+  const Floats scaled = hn::Mul(hn::MulAdd(parts.fraction, scale, scale), power_of_two(hn::Sub(parts.exponent, half)));
   return hn::IfThenZeroElse(vanishes, scaled);
+#endif
 }
 
 /// Beyond this, exp(x) or 1 is lost beside the other.
 inline constexpr float expm1_limit = 20;
 
 HWY_INLINE Floats limited_expm1(Floats x) {
-  const auto [exponent, fraction] = split_exponential(clamped(x, splat(-expm1_limit), splat(expm1_limit)));
-  const Floats scale = power_of_two(exponent);
-  return hn::MulAdd(fraction, scale, hn::Sub(scale, splat(1.0F)));
+  const Exponential parts = split_exponential(clamped(x, splat(-expm1_limit), splat(expm1_limit)));
+  const Floats scale = power_of_two(parts.exponent);
+  return hn::MulAdd(parts.fraction, scale, hn::Sub(scale, splat(1.0F)));
 }
 
 HWY_INLINE Floats vector_expm1(Floats x) {

@@ -40,7 +40,9 @@ struct BrainPairs {
   using Narrow = BFloat16;
 
   static HWY_INLINE void add(Vector<Word>& sum, Vector<Word> a, Vector<Word> b) {
-    asm volatile("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    auto raw = sum.raw;
+    asm volatile("vdpbf16ps %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
+    sum = {raw};
   }
 };
 
@@ -49,7 +51,9 @@ struct ByteFours {
   using Narrow = Word;
 
   static HWY_INLINE void add(Vector<Word>& sum, Vector<Word> a, Vector<Word> b) {
-    asm volatile("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    auto raw = sum.raw;
+    asm volatile("vpdpbusd %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
+    sum = {raw};
   }
 };
 

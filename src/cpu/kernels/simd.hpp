@@ -84,16 +84,37 @@ auto for_held_type(DType type, Keys... keys) {
   }
 }
 
+/// The Function that calls `run` for each row.
+template <void (*run)(const Call& row)>
+void each_row(const Call& call) {
+  Call row = call;
+  for (int64_t left = call.rows; left > 0; --left) {
+    run(row);
+    row.out += row.out_pitch;
+    BATON_UNROLLED
+    for (int place = 0; place < 3; ++place) row.arguments[place].data += row.arguments[place].pitch;
+  }
+}
+
 /// Hints that never fault. The address is an integer because it may lie outside any object.
 HWY_INLINE void prefetch_near(std::uintptr_t address) { __builtin_prefetch(std::bit_cast<const void*>(address), 0, 3); }
 HWY_INLINE void prefetch_far(std::uintptr_t address) { __builtin_prefetch(std::bit_cast<const void*>(address), 0, 2); }
 HWY_INLINE std::uintptr_t address_of(const void* pointer) { return std::bit_cast<std::uintptr_t>(pointer); }
 
+template <class D>
+HWY_INLINE hn::Mask<D> first_lanes([[maybe_unused]] D d, int64_t count) {
+#if HWY_MAX_BYTES == 64
+  return {static_cast<decltype(hn::Mask<D>::raw)>((1U << count) - 1)};  // FirstN branches on large counts.
+#else
+  return hn::FirstN(d, count);
+#endif
+}
+
 /// The first `count` lanes, and zeros. `count` is less than a vector, and nothing past it is touched.
 template <class D>
 HWY_INLINE hn::Vec<D> load_first(D d, const hn::TFromD<D>* from, int64_t count) {
   if constexpr (HWY_MAX_BYTES >= 32) {
-    return hn::MaskedLoad(hn::FirstN(d, count), d, from);
+    return hn::MaskedLoad(first_lanes(d, count), d, from);
   } else if constexpr (hn::MaxLanes(D{}) == 1) {
     return hn::Zero(d);
   } else {
@@ -108,7 +129,7 @@ HWY_INLINE hn::Vec<D> load_first(D d, const hn::TFromD<D>* from, int64_t count) 
 template <class D>
 HWY_INLINE void store_first(hn::Vec<D> value, D d, hn::TFromD<D>* to, int64_t count) {
   if constexpr (HWY_MAX_BYTES >= 64) {
-    hn::BlendedStore(value, hn::FirstN(d, count), d, to);
+    hn::BlendedStore(value, first_lanes(d, count), d, to);
   } else if constexpr (hn::MaxLanes(D{}) > 1) {
     const hn::Half<D> half;
     constexpr int64_t split = hn::MaxLanes(hn::Half<D>{});
@@ -151,11 +172,13 @@ struct Ragged {
 template <class V>
 HWY_INLINE void add_product(V& sum, V x, V y) {
 #if HWY_ARCH_X86 && HWY_NATIVE_FMA
+  auto raw = sum.raw;  // An operand that is part of a struct would keep the whole struct in memory.
   if constexpr (std::is_same_v<hn::TFromV<V>, float>) {
-    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(x.raw), "v"(y.raw));
+    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(raw) : "v"(x.raw), "v"(y.raw));
   } else {
-    asm volatile("vfmadd231pd %2, %1, %0" : "+v"(sum.raw) : "v"(x.raw), "v"(y.raw));
+    asm volatile("vfmadd231pd %2, %1, %0" : "+v"(raw) : "v"(x.raw), "v"(y.raw));
   }
+  sum = V{raw};
 #else
   sum = hn::MulAdd(x, y, sum);
 #endif

@@ -55,11 +55,24 @@ HWY_NOINLINE void copy_one_by_one(const Strided& from, const Strided& to, Extent
   }
 }
 
+/// Three planes become pixels, as an image's do on its way into a model.
+template <class T>
+void interleave_three(const Rows from, T* to, int64_t count) {
+  const Whole<T> whole;
+  for (int64_t next = 0; next < count; next += lanes<T>) {
+    const int64_t at = std::min(next, count - lanes<T>);
+    hn::StoreInterleaved3(whole.load(element<T>(from, 0, at)), whole.load(element<T>(from, 1, at)),
+                          whole.load(element<T>(from, 2, at)), Tag<T>{}, to + 3 * at);
+  }
+}
+
 /// `extent` is that of `from`. Where it is no multiple of the band, the last band overlaps the one before.
 template <class T, int band_bytes = std::min(HWY_MAX_BYTES, 32)>
 void transpose(const Rows from, const Rows to, Extent extent) {
   constexpr int64_t height = band_bytes / sizeof(T);
   constexpr int64_t width = 16 / sizeof(T);
+  if (extent.rows == 3 && to.pitch == 3 && extent.columns >= lanes<T>)
+    return interleave_three(from, as<T>(to.data), extent.columns);
   if (extent.rows < height || extent.columns < width) {
     if constexpr (band_bytes > 16) return transpose<T, 16>(from, to, extent);
     return copy_one_by_one<T>({from.data, from.pitch, 1}, {to.data, 1, to.pitch}, extent);
@@ -210,7 +223,7 @@ template <class T>
 constexpr Codec verbatim{Verbatim<T>::read, Verbatim<T>::write, nullptr};
 
 template <class Format>
-constexpr Codec converted{Converted<Format>::read, Converted<Format>::write, Converted<Format>::round_trip};
+constexpr Codec converted{Converted<Format>::read, Converted<Format>::write, each_row<Converted<Format>::round_trip>};
 
 // In the order of DType.
 constexpr std::array<Codec, all_dtypes.size()> codecs{

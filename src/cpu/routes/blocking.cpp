@@ -18,6 +18,9 @@ constexpr double exposed = 0.3;
 /// Long enough to fetch the next block of B in, and short enough that an epilogue finds its sums in the cache.
 constexpr int64_t tallest_group = 96;
 
+/// The first block of a packed constant comes from memory with nothing to hide the wait, so a smaller one may pay.
+constexpr int64_t shallow_block = 192;
+
 double real(int64_t value) { return static_cast<double>(value); }
 
 /// Whether B is read in place although it is too large for its rows to stay in the cache side by side.
@@ -34,9 +37,9 @@ int64_t usual_depth(const Machine& machine, const ProductWork& work) {
   return std::clamp<int64_t>(work.row.words(), 64, 512);
 }
 
-void cut_depth(const Machine& machine, const ProductWork& work, Blocking& blocking) {
+void cut_depth(const Machine& machine, const ProductWork& work, int64_t most_words, Blocking& blocking) {
   const int64_t fitting = block_bytes(machine) / (blocking.task.columns * work.arithmetic.word_bytes());
-  const int64_t deepest = streams(machine, work) ? usual_depth(machine, work) : std::min(fitting, deepest_block);
+  const int64_t deepest = streams(machine, work) ? usual_depth(machine, work) : std::min(fitting, most_words);
   const auto [segments, depth] = work.row;
   const int64_t most_segments = std::clamp<int64_t>(deepest / std::max<int64_t>(depth, 1), 1, table_size / 24);
   blocking.depth_parts = std::max<int64_t>(ceil_div(depth, deepest), 1);
@@ -70,7 +73,8 @@ double cycles_of(const Machine& machine, const ProductWork& work, const Blocking
   const double fullness = real(n) / real(columns * blocking.column_parts);
   const double rounds = std::max(real(ceil_div(tasks, threads)) - (1 - fullness) * real(tasks / threads - 1), 1.0);
   const double bytes = real(batch) * word_bytes * (real(m) * real(work.row.depth + n) + real(n) * words);
-  return launch_cycles +
+  const double first_block = work.feed == Feed::prepacked ? real(blocking.step_words * columns) * word_bytes : 0;
+  return launch_cycles + first_block / memory_bytes_per_cycle(1) +
          overlapped((rounds + (threads > 1 ? 0.03 : 0)) * task,
                     traffic_cycles(machine, bytes, static_cast<int>(std::min<int64_t>(threads, tasks))));
 }
@@ -101,9 +105,12 @@ Blocking choose_blocking(const Machine& machine, const ProductWork& work, int th
   const auto consider = [&](int64_t row_parts, int64_t column_parts) {
     Blocking blocking{.row_parts = row_parts, .column_parts = column_parts};
     blocking.task = {ceil_div(m, row_parts), ceil_div(panels, column_parts) * panel};
-    cut_depth(machine, work, blocking);
-    blocking.cycles = cycles_of(machine, work, blocking, threads);
-    if (blocking.cycles < best.cycles) best = blocking;
+    for (const int64_t most_words : {deepest_block, shallow_block}) {
+      cut_depth(machine, work, most_words, blocking);
+      blocking.cycles = cycles_of(machine, work, blocking, threads);
+      if (blocking.cycles < best.cycles) best = blocking;
+      if (work.feed != Feed::prepacked || blocking.step_words <= shallow_block) break;
+    }
   };
 
   // Sums that wait in a buffer for the next step should stay in the cache.
@@ -117,7 +124,9 @@ Blocking choose_blocking(const Machine& machine, const ProductWork& work, int th
          parts *= 2) {
       consider(parts, column_parts);
     }
-    if (threads == 1 || batch * column_parts >= 8 * threads) break;
+    if (threads > 1 && batch * column_parts < 8 * threads) continue;
+    if (work.feed == Feed::prepacked && width > 1) consider(fewest_rows, panels);
+    break;
   }
   best.rows_are_outer = m / work.row.segments > n;
   return best;

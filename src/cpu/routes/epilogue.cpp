@@ -148,19 +148,19 @@ Terms Epilogue::terms_at(const Arguments& arguments, const Matrix& matrix, Corne
 }
 
 Finish Epilogue::finish(const Arguments& arguments, Corner corner, Rows buffer) const {
-  Finish finish{.out = rest_ ? Terms{buffer} : terms_at(arguments, out_, corner)};
-  if (addend_) finish.addend = terms_at(arguments, *addend_, corner);
-  if (bias_) finish.bias = terms_at(arguments, *bias_, {0, corner.column});
-  if (alpha_) finish.alpha = value_of(*alpha_, arguments);
-  if (beta_) finish.beta = value_of(*beta_, arguments);
-  if (low_ || high_) {
-    finish.clamps = true;
-    if (low_) finish.low = value_of(*low_, arguments);
-    if (high_) finish.high = value_of(*high_, arguments);
-    // A limit that is NaN makes every element so.
-    if (std::isunordered(finish.low, finish.high)) finish.alpha = std::numeric_limits<double>::quiet_NaN();
-  }
-  return finish;
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  const double low = low_ ? value_of(*low_, arguments) : -infinity;
+  const double high = high_ ? value_of(*high_, arguments) : infinity;
+  const double alpha = alpha_ ? value_of(*alpha_, arguments) : 1;
+  return {.out = rest_ ? Terms{buffer} : terms_at(arguments, out_, corner),
+          .addend = addend_ ? terms_at(arguments, *addend_, corner) : Terms{},
+          .bias = bias_ ? terms_at(arguments, *bias_, {0, corner.column}) : Terms{},
+          // A limit that is NaN makes every element so.
+          .alpha = std::isunordered(low, high) ? low + high : alpha,
+          .beta = beta_ ? value_of(*beta_, arguments) : 1,
+          .low = low,
+          .high = high,
+          .clamps = low_ || high_};
 }
 
 void Epilogue::run_rest(const Arguments& arguments, Corner corner, Extent extent, Rows buffer) const {

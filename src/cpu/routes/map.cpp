@@ -59,10 +59,14 @@ std::shared_ptr<const TileLauncher> make_map(const Machine& machine, const Probl
   const Operand& output = problem.outputs.front().operand;
   const int column_axis = std::max(closest_axis(output), 0);
   const std::optional<int> crossing = crossing_axis(problem, column_axis);
-  const Plane plane{crossing.value_or(closest_axis(output, column_axis)), column_axis};
+  Plane plane{crossing.value_or(closest_axis(output, column_axis)), column_axis};
+  // A tile's rows should be long, even if the store must then transpose.
+  if (crossing && problem.shape[column_axis] < std::min(chunk / 2, problem.shape[*crossing]))
+    plane = {column_axis, *crossing};
   Program program{*machine.kernels, problem, {.plane = plane, .outputs = all_outputs(problem)}};
   const int64_t capacity = program.capacity();
-  const int64_t widest = crossing ? std::max(transposing_width, capacity / problem.shape[*crossing]) : capacity;
+  const int64_t widest =
+      crossing ? std::max(transposing_width, capacity / problem.shape[plane.row_axis] / chunk * chunk) : capacity;
   return std::make_shared<TileLauncher>(std::move(program), Tiling{problem.shape, plane, capacity, widest},
                                         problem.shape.size(), machine.team(threads));
 }
