@@ -28,7 +28,7 @@ struct Grid {
 std::string to_string(const Grid& grid);
 
 /// What a CPU kernel gets: the group that it is to compute, and the launch's arguments.
-struct Group {
+struct KernelGroup {
   Grid index;
   Grid count;
   Grid threads;
@@ -74,7 +74,7 @@ class Kernel {
   Kernel(const Device& device, std::string entry, std::string source);
   /// A CPU kernel. `body` is called once for each group, from several threads at once. What it throws, the launch
   /// throws.
-  Kernel(std::string name, int argument_count, std::function<void(const Group&)> body);
+  Kernel(std::string name, int argument_count, std::function<void(const KernelGroup&)> body);
 
   /// Queues it. Throws InvalidArgument for a group too large for the device, or arguments that it does not take.
   void launch(const Grid& groups, const Grid& threads_per_group, const std::vector<KernelArgument>& arguments,
