@@ -17,7 +17,7 @@ namespace baton {
 /// Whatever has a `to_string` in this namespace formats as that text.
 template <class T>
 decltype(auto) printable(const T& value) {
-  if constexpr (requires { to_string(value); }) {
+  if constexpr (!std::is_arithmetic_v<T> && requires { to_string(value); }) {
     return to_string(value);
   } else {
     return (value);
