@@ -26,4 +26,11 @@ double floor_seconds(const Problem& problem, const Performance& performance) {
   return std::max(moving, cost.product_operations / rate);
 }
 
+bool uses_f64(const Problem& problem) {
+  const auto is_f64 = [](const auto& typed) { return typed.dtype == DType::f64; };
+  return std::ranges::any_of(problem.inputs, is_f64) ||
+         std::ranges::any_of(problem.outputs, is_f64, &Output::operand) ||
+         std::ranges::any_of(flatten(all_values(problem)).instructions, is_f64);
+}
+
 }  // namespace baton

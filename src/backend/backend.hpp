@@ -31,7 +31,9 @@ struct Description {
   /// Any host pointer is an Address's base, and queues finish their work before they return.
   bool is_host = false;
   Performance performance;
-  bool unified_memory = false;  ///< As in Capabilities.
+  bool unified_memory = false;      ///< As in Capabilities.
+  bool has_f64 = true;              ///< Without it, the device refuses every problem that `uses_f64`.
+  bool flushes_subnormals = false;  ///< Its arithmetic may take a subnormal f32 for zero.
 };
 
 /// A compiler or vendor library that the back end opens at run time.
@@ -96,5 +98,7 @@ struct Discovery {
 
 /// No route is faster than this: the larger of operations over peak rate and bytes over bandwidth.
 double floor_seconds(const Problem& problem, const Performance& performance);
+
+bool uses_f64(const Problem& problem);
 
 }  // namespace baton

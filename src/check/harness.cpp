@@ -1,6 +1,8 @@
 #include "check/harness.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 #include <random>
 
 #include "check/guarded.hpp"
@@ -33,7 +35,10 @@ class Bench {
       std::byte* data = arrays_.emplace_back(backend, operand).initial();
       for_each_element(operand, [&](int64_t position, int64_t offset) {
         const std::optional<double> given = test_case.data ? test_case.data(slot, position) : std::nullopt;
-        store_real(operand.dtype, data + offset, given ? *given : random_element(operand.dtype, random));
+        const double value = given ? *given : random_element(operand.dtype, random);
+        const bool is_flushed =
+            backend.description().flushes_subnormals && std::abs(value) < std::numeric_limits<float>::min();
+        store_real(operand.dtype, data + offset, is_flushed ? 0 : value);
       });
       inputs.push_back(data);
     }
@@ -144,6 +149,12 @@ class Bench {
 }  // namespace
 
 std::vector<Outcome> check_case(Backend& backend, const Case& test_case, const RouteFilter& filter) {
+  if (!backend.description().has_f64 && uses_f64(test_case.problem)) {
+    Case rest = test_case;
+    std::erase_if(rest.problem.outputs, [](const Output& output) { return output.operand.dtype == DType::f64; });
+    if (rest.problem.outputs.empty() || uses_f64(rest.problem)) return {};
+    return check_case(backend, rest, filter);
+  }
   std::vector<Route> routes = routes_for(backend, test_case.problem).routes;
   if (std::ranges::all_of(routes, [](const Route& route) { return route.vendor || route.specialised; })) {
     return {{"none", "no general own route takes it"}};
