@@ -11,6 +11,7 @@ namespace {
 
 /// A tile's live values take about this much of the first-level cache.
 constexpr int64_t live_bytes = 16 << 10;
+constexpr int64_t folding_bytes = 36 << 10;
 constexpr int64_t largest_tile = 2048;
 
 }  // namespace
@@ -206,50 +207,68 @@ class ProgramBuilder {
     return last;
   }
 
-  /// Numbers the tile-sized buffers that the varying steps write to, and returns how many there are.
-  int64_t assign_buffers() {
-    std::vector<int> last = last_uses();
+  /// Numbers the buffers that the steps of one variation write to, and returns how many there are.
+  int64_t assign_buffers(Variation variation, std::vector<int> last) {
     std::vector<int64_t> free;
     int64_t buffers = 0;
-    for (int number = 0; number < steps_.size(); ++number) {
+    for (const int number : program_.varying_steps_) {
       Step& step = steps_[number];
-      if (step.variation == Variation::uniform || last[number] < 0) continue;
       const auto release_arguments = [&](bool only_overwritable) {
         for (const int argument : step.arguments) {
           const Step& source = steps_[argument];
           const bool is_overwritable =
               step.action == Action::call && source.action != Action::spread && source.held_bytes == step.held_bytes;
-          if (last[argument] != number || source.variation == Variation::uniform) continue;
+          if (last[argument] != number || source.variation != variation) continue;
           if (only_overwritable && !is_overwritable) continue;
           free.push_back(source.offset);
           last[argument] = 0;
         }
       };
       release_arguments(true);
-      if (free.empty()) free.push_back(buffers++);
-      step.offset = free.back();
-      free.pop_back();
+      if (step.variation == variation) {
+        if (free.empty()) free.push_back(buffers++);
+        step.offset = free.back();
+        free.pop_back();
+      }
       release_arguments(false);
-      program_.varying_steps_.push_back(number);
     }
     return buffers;
   }
 
   void place_values() {
-    const int64_t buffers = assign_buffers();
+    const std::vector<int> last = last_uses();
     int64_t widest = 4;
-    for (const int step : program_.varying_steps_) widest = std::max<int64_t>(widest, steps_[step].held_bytes);
-    int64_t& capacity = program_.capacity_;
-    capacity = std::clamp(live_bytes / (buffers * widest + 1) / chunk * chunk, chunk, largest_tile);
-    capacity = static_cast<int64_t>(std::bit_ceil<std::uint64_t>(capacity * 3 / 4));
-    if (options_.folds_rows) capacity = std::max(capacity, round_up(problem_.shape.back(), chunk));
-
     int64_t end = round_up(std::ssize(steps_) * int64_t{sizeof(Value)}, cache_line);
-    for (Step& step : steps_) {
-      if (step.variation == Variation::uniform) step.offset = std::exchange(end, end + chunk * step.held_bytes);
+    for (int number = 0; number < steps_.size(); ++number) {
+      Step& step = steps_[number];
+      if (step.variation == Variation::uniform) {
+        step.offset = std::exchange(end, end + chunk * step.held_bytes);
+      } else if (last[number] >= 0) {
+        program_.varying_steps_.push_back(number);
+        widest = std::max<int64_t>(widest, step.held_bytes);
+      }
     }
-    for (const int step : program_.varying_steps_) steps_[step].offset = end + steps_[step].offset * capacity * widest;
-    program_.scratch_bytes_ = end + buffers * capacity * widest;
+    const int64_t tiles = assign_buffers(Variation::by_element, last);
+    const int64_t columns = assign_buffers(Variation::by_row, last);
+
+    int64_t& capacity = program_.capacity_;
+    const int64_t fitting = std::clamp(live_bytes / ((tiles + columns) * widest + 1), chunk, largest_tile);
+    capacity = static_cast<int64_t>(std::bit_ceil<std::uint64_t>(fitting * 3 / 4));
+    int64_t rows = capacity;
+    if (options_.folds_rows) {
+      // The steps that vary by row are mostly latency, which more rows share.
+      const int64_t length = problem_.shape.back();
+      rows = std::clamp<int64_t>(folding_bytes / ((tiles * length + columns) * widest), 1, largest_tile);
+      capacity = rows * length;
+    }
+    const int64_t tile_bytes = round_up(capacity, chunk) * widest;
+    const int64_t column_bytes = round_up(rows, chunk) * widest;
+    for (const int number : program_.varying_steps_) {
+      Step& step = steps_[number];
+      const bool is_column = step.variation == Variation::by_row;
+      step.offset = end + (is_column ? tiles * tile_bytes + step.offset * column_bytes : step.offset * tile_bytes);
+    }
+    program_.scratch_bytes_ = end + tiles * tile_bytes + columns * column_bytes;
   }
 
   Program& program_;

@@ -6,10 +6,10 @@
 namespace baton::cpu {
 namespace {
 
-// In cycles, fitted on Zen 4 and Sapphire Rapids.
-constexpr double launch_cycles = 100;
+// In cycles, fitted on Zen 4.
+constexpr double launch_cycles = 150;
 constexpr double step_cycles = 150;
-constexpr double tile_cycles = 25;
+constexpr double tile_cycles = 35;
 constexpr double segment_cycles = 8;
 
 /// The share of a transfer's time that is not hidden behind the multiplying.
@@ -17,9 +17,6 @@ constexpr double exposed = 0.3;
 
 /// Long enough to fetch the next block of B in, and short enough that an epilogue finds its sums in the cache.
 constexpr int64_t tallest_group = 96;
-
-/// The first block of a packed constant comes from memory with nothing to hide the wait, so a smaller one may pay.
-constexpr int64_t shallow_block = 192;
 
 double real(int64_t value) { return static_cast<double>(value); }
 
@@ -37,9 +34,9 @@ int64_t usual_depth(const Machine& machine, const ProductWork& work) {
   return std::clamp<int64_t>(work.row.words(), 64, 512);
 }
 
-void cut_depth(const Machine& machine, const ProductWork& work, int64_t most_words, Blocking& blocking) {
+void cut_depth(const Machine& machine, const ProductWork& work, Blocking& blocking) {
   const int64_t fitting = block_bytes(machine) / (blocking.task.columns * work.arithmetic.word_bytes());
-  const int64_t deepest = streams(machine, work) ? usual_depth(machine, work) : std::min(fitting, most_words);
+  const int64_t deepest = streams(machine, work) ? usual_depth(machine, work) : std::min(fitting, deepest_block);
   const auto [segments, depth] = work.row;
   const int64_t most_segments = std::clamp<int64_t>(deepest / std::max<int64_t>(depth, 1), 1, table_size / 24);
   blocking.depth_parts = std::max<int64_t>(ceil_div(depth, deepest), 1);
@@ -73,8 +70,7 @@ double cycles_of(const Machine& machine, const ProductWork& work, const Blocking
   const double fullness = real(n) / real(columns * blocking.column_parts);
   const double rounds = std::max(real(ceil_div(tasks, threads)) - (1 - fullness) * real(tasks / threads - 1), 1.0);
   const double bytes = real(batch) * word_bytes * (real(m) * real(work.row.depth + n) + real(n) * words);
-  const double first_block = work.feed == Feed::prepacked ? real(blocking.step_words * columns) * word_bytes : 0;
-  return launch_cycles + first_block / memory_bytes_per_cycle(1) +
+  return launch_cycles +
          overlapped((rounds + (threads > 1 ? 0.03 : 0)) * task,
                     traffic_cycles(machine, bytes, static_cast<int>(std::min<int64_t>(threads, tasks))));
 }
@@ -90,7 +86,7 @@ double kernel_cycles(const Machine& machine, const Arithmetic& arithmetic, Exten
   // A sum waits four cycles for the one before it, and B comes from the second-level cache.
   const double word = std::max({real(extent.rows) * vectors * real(lanes) / arithmetic.words_per_cycle, 4 * tiles,
                                 strips * vectors * machine.kernels->vector_bytes / 28});
-  return real(row.words()) * word * 1.04 + tiles * (tile_cycles + real(row.segments) * segment_cycles) +
+  return real(row.words()) * word * 1.1 + tiles * (tile_cycles + real(row.segments) * segment_cycles) +
          real(extent.rows) * vectors * 1.5;
 }
 
@@ -105,12 +101,9 @@ Blocking choose_blocking(const Machine& machine, const ProductWork& work, int th
   const auto consider = [&](int64_t row_parts, int64_t column_parts) {
     Blocking blocking{.row_parts = row_parts, .column_parts = column_parts};
     blocking.task = {ceil_div(m, row_parts), ceil_div(panels, column_parts) * panel};
-    for (const int64_t most_words : {deepest_block, shallow_block}) {
-      cut_depth(machine, work, most_words, blocking);
-      blocking.cycles = cycles_of(machine, work, blocking, threads);
-      if (blocking.cycles < best.cycles) best = blocking;
-      if (work.feed != Feed::prepacked || blocking.step_words <= shallow_block) break;
-    }
+    cut_depth(machine, work, blocking);
+    blocking.cycles = cycles_of(machine, work, blocking, threads);
+    if (blocking.cycles < best.cycles) best = blocking;
   };
 
   // Sums that wait in a buffer for the next step should stay in the cache.
@@ -124,9 +117,7 @@ Blocking choose_blocking(const Machine& machine, const ProductWork& work, int th
          parts *= 2) {
       consider(parts, column_parts);
     }
-    if (threads > 1 && batch * column_parts < 8 * threads) continue;
-    if (work.feed == Feed::prepacked && width > 1) consider(fewest_rows, panels);
-    break;
+    if (threads == 1 || batch * column_parts >= 8 * threads) break;
   }
   best.rows_are_outer = m / work.row.segments > n;
   return best;

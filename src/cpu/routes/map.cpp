@@ -13,7 +13,7 @@ namespace {
 /// Columns in a tile that transposes, so that both sides move whole cache lines.
 constexpr int64_t transposing_width = 32;
 
-constexpr double launch_cycles = 150;
+constexpr double launch_cycles = 250;
 
 /// The axis other than `excluded` along which the operand's elements lie closest, if it varies along any.
 int closest_axis(const Operand& operand, int excluded = Plane::none) {

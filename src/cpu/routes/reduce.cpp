@@ -8,7 +8,7 @@
 namespace baton::cpu {
 namespace {
 
-constexpr double launch_cycles = 250;
+constexpr double launch_cycles = 600;
 constexpr double row_cycles = 20;
 
 /// The most kept elements that go through the passes together.

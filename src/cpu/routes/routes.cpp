@@ -1,4 +1,4 @@
-// The figures here were measured on Zen 4 and Sapphire Rapids, and lie between the two.
+// The figures here were fitted on Zen 4.
 #include "cpu/routes/routes.hpp"
 
 #include <algorithm>
@@ -75,7 +75,7 @@ double element_cycles(const Machine& machine, std::span<const Expr> values) {
 }
 
 double overlapped(double computing, double traffic) {
-  return std::max(computing, traffic) + 0.2 * std::min(computing, traffic);
+  return std::max(computing, traffic) + 0.3 * std::min(computing, traffic);
 }
 
 }  // namespace baton::cpu

@@ -195,7 +195,7 @@ void offer_sliding(const Offering& offering, std::string_view family) {
   const int64_t lanes = machine.kernels->lanes(result_type(problem));
   const Window& window = window_of(problem);
   const int64_t lines = problem.shape[0] * problem.shape[1];
-  const double vector = static_cast<double>(window.size[0] * window.size[1] + 3) * machine.kernels->vector_bytes / 48 +
+  const double vector = static_cast<double>(window.size[0] * window.size[1] + 3) * machine.kernels->vector_bytes / 36 +
                         epilogue_cycles(machine, problem) * static_cast<double>(lanes);
   const double line =
       3 * run_cycles + static_cast<double>(problem.shape[2] * ceil_div(problem.shape[3], lanes)) * vector;

@@ -8,7 +8,7 @@ namespace baton::cpu {
 namespace {
 
 constexpr int64_t most_packed_bytes = 16 << 10;
-constexpr double launch_cycles = 40;
+constexpr double launch_cycles = 80;
 
 class SmallLauncher final : public Launcher {
  public:

@@ -84,7 +84,7 @@ void offer_tiny(const Offering& offering) {
   const double word = std::max(static_cast<double>(size.m) * vectors / machine.multiply_adds_per_cycle, 2.0);
   const double copying =
       input_in_place(problem, matmul.b, DType::f32) ? 0 : 50 + 0.45 * static_cast<double>(size.n * size.k);
-  const double each = 25 + copying + word * static_cast<double>(size.k + 2);
+  const double each = 40 + copying + 1.1 * word * static_cast<double>(size.k + 2);
   const double bytes = cost_of(problem).bytes;
   offering.add(
       family, "",
