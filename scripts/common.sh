@@ -6,8 +6,32 @@ VENV=$ROOT/.venv
 
 say() { echo "$*" >&2; }
 
-# Without apt, CMake names each library that is missing and the line that installs it.
+# Takes Debian's names. A package that is not listed here comes with macOS or its command line tools.
+need_formulae() {
+  local package formula missing=()
+  for package in "$@"; do
+    case $package in
+      cmake | python3) formula=$package ;;
+      ninja-build) formula=ninja ;;
+      libcli11-dev | libfmt-dev | libprotozero-dev | libxxhash-dev) formula=${package:3:${#package}-7} ;;
+      libhwy-dev) formula=highway ;;
+      libgtest-dev) formula=googletest ;;
+      nlohmann-json3-dev) formula=nlohmann-json ;;
+      *) continue ;;
+    esac
+    brew list --versions "$formula" >/dev/null || missing+=("$formula")
+  done
+  ((${#missing[@]})) || return 0
+  say "Installing with brew: ${missing[*]}"
+  brew install --quiet "${missing[@]}" >&2
+}
+
+# Without apt or Homebrew, CMake names each library that is missing and the line that installs it.
 need_packages() {
+  if [[ $OSTYPE == darwin* ]] && command -v brew >/dev/null; then
+    need_formulae "$@"
+    return
+  fi
   command -v apt-get >/dev/null || return 0
   local package missing=() as_root=()
   for package in "$@"; do

@@ -7,3 +7,4 @@ target_link_libraries(baton PRIVATE baton_internal baton_json baton_protozero ba
 baton_add_folders(baton core problem backend runtime routing ops graph onnx check)
 add_subdirectory(cpu)
 add_subdirectory(cuda)
+add_subdirectory(metal)

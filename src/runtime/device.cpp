@@ -4,6 +4,7 @@
 #include "core/log.hpp"
 #include "cpu/cpu.hpp"
 #include "cuda/cuda.hpp"
+#include "metal/metal.hpp"
 #include "runtime/device_state.hpp"
 
 namespace baton {
@@ -33,7 +34,8 @@ struct DeviceKind {
 
 /// Best first.
 std::span<DeviceKind> device_kinds() {
-  static auto* const kinds = new std::array<DeviceKind, 2>{{{"cuda", cuda::discover}, {"cpu", cpu::discover}}};
+  static auto* const kinds =
+      new std::array<DeviceKind, 3>{{{"cuda", cuda::discover}, {"metal", metal::discover}, {"cpu", cpu::discover}}};
   return *kinds;
 }
 

@@ -51,8 +51,9 @@ class OnDevice : public testing::TestWithParam<std::string> {
   std::uint64_t seed_ = 0;
 };
 
-#define BATON_ON_EACH_DEVICE(Suite) \
-  INSTANTIATE_TEST_SUITE_P(On, Suite, testing::Values("cpu", "cuda"), [](const auto& info) { return info.param; })
+#define BATON_ON_EACH_DEVICE(Suite)                                            \
+  INSTANTIATE_TEST_SUITE_P(On, Suite, testing::Values("cpu", "cuda", "metal"), \
+                           [](const auto& info) { return info.param; })
 
 struct FakeDevice {
   explicit FakeDevice(std::vector<FakeRoute> routes = {{"fake.reference"}}, std::string fingerprint = "");

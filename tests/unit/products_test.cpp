@@ -32,8 +32,9 @@ TEST_P(Products, TakeTransposesAlphaAndBeta) {
 }
 
 TEST_P(Products, BroadcastBatchesAndTakeVectors) {
-  const Tensor batch = make({2, 1, 1, 2}, {1, 2, 3, 4}, DType::f64);
-  const Tensor columns = make({3, 2, 1}, {1, 0, 0, 1, 1, 1}, DType::f64);
+  const DType widest = GetParam() == "metal" ? DType::f32 : DType::f64;
+  const Tensor batch = make({2, 1, 1, 2}, {1, 2, 3, 4}, widest);
+  const Tensor columns = make({3, 2, 1}, {1, 0, 0, 1, 1, 1}, widest);
   EXPECT_EQ(matmul(batch, columns).shape(), (Dims{2, 3, 1, 1}));
   EXPECT_THAT(values_of(matmul(batch, columns)), are({1, 2, 3, 3, 4, 7}));
   const Tensor vector = make({2}, {1, 2});

@@ -1,0 +1,31 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  linux:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+      - run: .ci/run
+
+  macos:
+    strategy:
+      fail-fast: false
+      matrix:
+        system: [macos-14, macos-15]
+    runs-on: ${{ matrix.system }}
+    steps:
+      - uses: actions/checkout@v4
+      - run: scripts/test
+      - run: build/release/bin/baton devices
+      - run: build/release/bin/baton check --device cpu
+      - run: build/release/bin/baton check --device metal
+        env:
+          MTL_DEBUG_LAYER: "1"

@@ -1,0 +1,86 @@
+"""Compiles each source file of the library and the command for arm64 macOS, with Zig's clang, libc++ and SDK headers.
+
+Usage: compile_for_macos.py BUILD_FOLDER
+"""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import distribution
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+ZIG = Path(str(distribution("ziglang").locate_file("ziglang")))
+# Parsing these once, and not for every file, takes most of the time away. Templates are still instantiated.
+PRECOMPILED = [
+    "algorithm",
+    "array",
+    "atomic",
+    "cmath",
+    "functional",
+    "map",
+    "memory",
+    "mutex",
+    "optional",
+    "span",
+    "string",
+    "variant",
+    "vector",
+]
+THIRD_PARTY = ["CLI", "fmt", "hwy", "nlohmann", "protozero", "xxhash.h"]
+NEON = ["-DBATON_ISA=neon", "-DHWY_COMPILE_ONLY_STATIC"]
+
+
+def sources(build: Path) -> dict[Path, list[str]]:
+    """What a Mac would build, with each file's include folders and definitions."""
+    found = {ROOT / "src/cuda/absent.cpp": [f"-I{ROOT}/include", f"-I{ROOT}/src", '-DBATON_WHY_NO_CUDA="macOS"']}
+    for entry in json.loads((build / "compile_commands.json").read_text("utf-8")):
+        path = Path(entry["file"]).resolve()
+        if path.is_relative_to(ROOT / "src/cuda") or not any(path.is_relative_to(ROOT / top) for top in ("src", "cli")):
+            continue
+        flags = [word for word in shlex.split(entry["command"]) if word.startswith("-I")]
+        found[path] = flags + (NEON if path.is_relative_to(ROOT / "src/cpu/kernels") else [])
+    return found
+
+
+def clang(headers: Path) -> list[str]:
+    folders = ["libcxx/include", "libcxxabi/include", "include", "libc/include/any-macos-any"]
+    settings = ["HARDENING_MODE=_LIBCPP_HARDENING_MODE_NONE", "ABI_VERSION=1", "ABI_NAMESPACE=__1"]
+    return [
+        *[str(ZIG / "zig"), "clang", "-target", "arm64-apple-macos13.0", "-mcpu=apple-m1", "-std=c++20", "-nostdinc"],
+        *[f"-isystem{ZIG / 'lib' / folder}" for folder in folders],
+        *[f"-D_LIBCPP_{setting}" for setting in [*settings, "PSTL_BACKEND_SERIAL"]],
+        *[f"-isystem{headers}", "-DFMT_HEADER_ONLY", '-DBATON_VERSION="0"', "-DNDEBUG"],
+        *["-Wall", "-Wextra", "-Werror", "-Wno-missing-field-initializers", "-Wno-sign-compare"],
+    ]
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        # Linux's own headers lie beside these, and must stay out of sight.
+        headers = Path(folder)
+        for name in THIRD_PARTY:
+            (headers / name).symlink_to(Path("/usr/include") / name)
+        (headers / "common.hpp").write_text("".join(f"#include <{name}>\n" for name in [*PRECOMPILED, "fmt/core.h"]))
+        compiler = clang(headers)
+        precompile = ["-x", "c++-header", "-fpch-instantiate-templates", f"{folder}/common.hpp", "-o", f"{folder}/pch"]
+        subprocess.run([*compiler, *precompile], check=True)
+
+        def errors_of(source: tuple[Path, list[str]]) -> str:
+            command = [*compiler, "-include-pch", f"{folder}/pch", "-fsyntax-only", *source[1], str(source[0])]
+            result = subprocess.run(command, capture_output=True, text=True, check=False)
+            return f"{source[0]} does not compile:\n{result.stderr}" if result.returncode else ""
+
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            results = list(pool.map(errors_of, sources(Path(sys.argv[1])).items()))
+    if any(results):
+        sys.exit("".join(results))
+    print(f"All {len(results)} files compile for arm64 macOS.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,29 @@
+// A team owns one element of a product, and folds the terms of its dot product. This suits thin products and depthwise
+// convolutions, which reuse too little to gain from tiles.
+struct Element {
+  Index batch;
+  Index row;
+  Index column;
+};
+
+// A convolution's groups lie side by side in the output, and a matmul's batches one after another.
+inline Element element_at(thread const Operands& at, Index number) {
+  const Index line = number / size::columns(at);
+  const Index column = number - line * size::columns(at);
+  if (batches_are_inner) return Element{line % size::batches(at), line / size::batches(at), column};
+  return Element{line / size::rows(at), line % size::rows(at), column};
+}
+
+struct Terms {
+  static Value element(thread const Operands& at, Index number, Index depth, Results) {
+    const Element owned = element_at(at, number);
+    return math::multiply(left(at, owned.batch, owned.row, depth), right(at, owned.batch, depth, owned.column));
+  }
+};
+
+inline void run(thread const Operands& at, Place place) {
+  const Team team = team_of(at, place);
+  const Sum<Value> sum = fold<Sum<Value>, Terms>(at, team, Results{});
+  const Element owned = element_at(at, team.row);
+  if (team.has_row && team.lane == 0) store(at, owned.batch, owned.row, owned.column, Results{sum.value});
+}

@@ -1,0 +1,23 @@
+// A thread owns one channel of one output pixel, and walks its window.
+inline void run(thread const Operands& at, Place place) {
+  const Index element = place.group * group_size + place.member;
+  if (element >= size::elements(at)) return;
+  const Index pixel = element / size::channels(at);
+  const Index channel = element - pixel * size::channels(at);
+  const Corner corner = corner_of(at, pixel);
+
+  Value total = empty_window();
+  Index count = 0;
+  for (Index i = 0; i < size::window_height(at); ++i) {
+    for (Index j = 0; j < size::window_width(at); ++j) {
+      const Index y = corner.y + i * size::dilation_y(at);
+      const Index x = corner.x + j * size::dilation_x(at);
+      const bool is_inside = is_in_image(at, y, x);
+      if (counts_padding ? y < size::padded_bottom(at) && x < size::padded_right(at) : is_inside) ++count;
+      if (!is_inside) continue;
+      const Value value = image(at, corner.image, y, x, channel);
+      total = takes_max ? math::maximum(total, value) : math::add(total, value);
+    }
+  }
+  store(at, pixel, channel, Results{takes_max || count == 0 ? total : math::divide(total, Value(count))});
+}

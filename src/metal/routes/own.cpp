@@ -1,0 +1,51 @@
+#include "metal/routes/own.hpp"
+
+#include "problem/cost.hpp"
+
+namespace baton::metal {
+namespace {
+
+// About what an Apple GPU's core needs in flight to hide the wait for memory.
+constexpr int64_t threads_that_fill_a_core = 768;
+
+std::vector<Variant> variants_for(const Gpu& gpu, const Problem& problem, Offers& offers) {
+  if (problem.as<Map>() != nullptr) return {map_variant(gpu, problem)};
+  if (problem.as<Reduce>() != nullptr) return {reduce_variant(gpu, problem)};
+  if (problem.as<Pool>() != nullptr) return {pool_variant(gpu, problem)};
+  return product_variants(gpu, problem, offers);
+}
+
+}  // namespace
+
+void offer_own(const SharedContext& context, const Problem& problem, Offers& offers) {
+  const std::vector<Variant> variants = variants_for(context->gpu, problem, offers);
+  const auto shared = std::make_shared<const Problem>(problem);
+  for (const Variant& variant : variants) offers.add(route_for(context, shared, variant, Extents::general));
+  // Fixed extents make divisions cheap, and a Map over one axis has none.
+  if (problem.shape.size() == 1) return;
+  const Variant& best = *std::ranges::min_element(variants, {}, &Variant::predicted_seconds);
+  offers.add(route_for(context, shared, best, Extents::fixed));
+}
+
+double occupancy(const Gpu& gpu, int64_t threads) {
+  return std::min(1.0,
+                  static_cast<double>(threads) / static_cast<double>(gpu.estimated_cores * threads_that_fill_a_core));
+}
+
+double streaming_seconds(const Gpu& gpu, const Problem& problem, int64_t threads) {
+  const Cost cost = cost_of(problem);
+  const Performance& limits = gpu.performance;
+  const double busy = std::max(cost.bytes / limits.bandwidth, cost.scalar_operations / limits.scalar_rate);
+  return limits.launch_seconds + busy / occupancy(gpu, threads);
+}
+
+bool runs_along(const Problem& problem, const Expr& value, int axis, int other) {
+  for (const Instruction& instruction : flatten({&value, 1}).instructions) {
+    if (instruction.op != Op::read) continue;
+    const Dims& strides = problem.inputs[instruction.slot].strides;
+    return strides[other] == 0 || (strides[axis] != 0 && std::abs(strides[axis]) < std::abs(strides[other]));
+  }
+  return true;
+}
+
+}  // namespace baton::metal

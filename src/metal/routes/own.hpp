@@ -1,0 +1,44 @@
+// Baton's own shaders.
+#pragma once
+
+#include "metal/routes/shader_writer.hpp"
+
+namespace baton::metal {
+
+void offer_own(const SharedContext& context, const Problem& problem, Offers& offers);
+
+Variant map_variant(const Gpu& gpu, const Problem& problem);
+Variant reduce_variant(const Gpu& gpu, const Problem& problem);
+Variant pool_variant(const Gpu& gpu, const Problem& problem);
+std::vector<Variant> product_variants(const Gpu& gpu, const Problem& problem, Offers& offers);
+
+/// The time of a kernel that streams through its operands with this many threads.
+double streaming_seconds(const Gpu& gpu, const Problem& problem, int64_t threads);
+
+/// The share of the GPU that so many threads keep busy.
+double occupancy(const Gpu& gpu, int64_t threads);
+
+/// How kernels/folds.metal divides its work: a team of `lanes` threads for each of `count` rows of `length`.
+struct Teams {
+  static constexpr int group_size = 256;
+  static constexpr int64_t group_memory_bytes = group_size * 16;
+
+  /// `is_contiguous` says whether a row's elements are neighbours in memory.
+  Teams(const Gpu& gpu, int64_t count, int64_t length, bool is_contiguous);
+
+  void write(ShaderWriter& writer) const;
+  int64_t groups() const { return ceil_div(count, group_size / lanes); }
+
+  int64_t count;
+  int64_t length;
+  bool is_contiguous;
+  int lanes = 1;
+};
+
+/// Writes the sizes that kernels/window.metal needs, and then that file.
+void write_window(ShaderWriter& writer, const Window& window, const Dims& image, const Dims& output);
+
+/// Whether the first input that `value` reads has a shorter stride along `axis` than along `other`.
+bool runs_along(const Problem& problem, const Expr& value, int axis, int other);
+
+}  // namespace baton::metal

@@ -1,0 +1,68 @@
+#include "core/text.hpp"
+#include "metal/routes/own.hpp"
+
+namespace baton::metal {
+namespace {
+
+constexpr std::array<std::string_view, 4> fold_names{"Sum", "Max", "Min", "ArgMax"};
+
+Shader write_reduce(const Problem& problem, Extents extents, const Teams& teams) {
+  const auto& reduce = std::get<Reduce>(problem.kind);
+  const int kept = problem.shape.size() - reduce.axes;
+  const Coordinates coordinates{{"row", kept}, {"position", reduce.axes}};
+  ShaderWriter writer{problem, extents, Teams::group_size};
+  teams.write(writer);
+
+  std::string folds;
+  for (std::size_t i = 0; i < reduce.reductions.size(); ++i) {
+    const auto& [combine, value] = reduce.reductions[i];
+    writer.pass(formatted("Pass{}", i), value, coordinates);
+    const std::string fold = formatted("{}<{}>", fold_names[static_cast<int>(combine)], value_type(value.dtype()));
+    folds += formatted("  results.result{0} = {1}::result(fold<{1}, Pass{0}>(at, team, results));\n", i, fold);
+  }
+  writer.append(
+      formatted("inline Results fold_each(thread const Operands& at, Team team) {{\n  Results results{{}};\n{}  return "
+                "results;\n}}\n",
+                folds));
+
+  Dims folded = problem.shape;
+  std::fill(folded.begin() + kept, folded.end(), 1);
+  const auto is_whole = [&](const Output& output) { return output.operand.shape != folded; };
+  writer.setting("has_whole_outputs", std::ranges::any_of(problem.outputs, is_whole) ? 1 : 0);
+  writer.store("store_folded", folded, coordinates);
+  writer.store("store_whole", problem.shape, coordinates);
+  return writer.finish("reduce", teams.groups(), Teams::group_memory_bytes);
+}
+
+}  // namespace
+
+Teams::Teams(const Gpu& gpu, int64_t count, int64_t length, bool is_contiguous)
+    : count(count), length(length), is_contiguous(is_contiguous) {
+  // A team grows until the GPU is full, and along a contiguous row until it reads whole cache lines.
+  constexpr int least_for_a_lane = 4;
+  constexpr int lanes_for_a_cache_line = 32;
+  const auto gains = [&] {
+    return occupancy(gpu, count * lanes) < 1 || (is_contiguous && lanes < lanes_for_a_cache_line);
+  };
+  while (lanes < group_size && 2 * lanes * least_for_a_lane <= length && gains()) lanes *= 2;
+}
+
+void Teams::write(ShaderWriter& writer) const {
+  writer.setting("lanes_are_neighbours", is_contiguous ? 1 : 0);
+  writer.size("teams", count);
+  writer.size("length", length);
+  writer.size("lanes", lanes);
+  writer.include("folds");
+}
+
+Variant reduce_variant(const Gpu& gpu, const Problem& problem) {
+  const auto& reduce = std::get<Reduce>(problem.kind);
+  const int rank = problem.shape.size();
+  const int kept = rank - reduce.axes;
+  const Teams teams{gpu, element_count(problem.shape.slice(0, kept)), element_count(problem.shape.slice(kept, rank)),
+                    runs_along(problem, reduce.reductions.front().value, rank - 1, kept - 1)};
+  return {"metal.reduce", streaming_seconds(gpu, problem, teams.count * teams.lanes),
+          [teams](const Problem& same, Extents extents) { return write_reduce(same, extents, teams); }};
+}
+
+}  // namespace baton::metal

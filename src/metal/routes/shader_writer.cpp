@@ -1,0 +1,224 @@
+#include "metal/routes/shader_writer.hpp"
+
+#include "core/text.hpp"
+
+namespace baton::metal {
+namespace {
+
+constexpr Dialect dialect{
+    .type_names = {"", "float", "half", "BFloat16", "Float8E4M3", "Float8E5M2", "long", "int", "char", "uchar", "bool"},
+    .function_prefix = "math::",
+    .f32_from_bits = "float_from_bits"};
+
+constexpr std::array<std::string_view, all_dtypes.size()> stored_types{
+    "", "float", "half", "ushort", "uchar", "uchar", "long", "int", "char", "uchar", "uchar"};
+
+// This leaves room for the sum of a few such numbers, and for a tile that hangs over the edge.
+constexpr int64_t most_for_32_bits = int64_t{1} << 29;
+
+std::vector<std::string> axis_names(int rank) {
+  std::vector<std::string> names(rank);
+  for (int axis = 0; axis < rank; ++axis) names[axis] = formatted("i{}", axis);
+  return names;
+}
+
+std::string parameters(const Coordinates& coordinates) {
+  std::string text = "thread const Operands& at";
+  for (const Coordinate& coordinate : coordinates) text += formatted(", Index {}", coordinate.name);
+  return text;
+}
+
+std::string lines_of(const PrintedCode& code) {
+  std::string text;
+  for (const std::string& statement : code.statements) text += formatted("  {}\n", statement);
+  return text;
+}
+
+std::vector<DType> result_types(const Problem& problem) {
+  if (problem.as<Map>() != nullptr) return {};
+  const auto* reduce = problem.as<Reduce>();
+  if (reduce == nullptr) return {result_type(problem)};
+  std::vector<DType> types(reduce->reductions.size());
+  std::ranges::transform(reduce->reductions, types.begin(), &Reduction::dtype);
+  return types;
+}
+
+}  // namespace
+
+std::string_view value_type(DType dtype) { return dialect.type_name(compute_type(dtype)); }
+
+ShaderWriter::ShaderWriter(const Problem& problem, Extents extents, int group_size)
+    : problem_(problem), extents_(extents), operands_(problem.inputs), shader_{.group_size = group_size} {
+  for (const Output& output : problem.outputs) operands_.push_back(output.operand);
+  shader_.words.resize(operands_.size());
+  largest_ = element_count(problem.shape);
+
+  body_ = "struct Operands {\n  constant long* words;\n";
+  for (int slot = 0; slot < std::ssize(operands_); ++slot) {
+    const Reach reach = reach_of(operands_[slot]);
+    largest_ = std::max(largest_, reach.last - reach.first);
+    body_ += formatted("  device {}{}* operand{};\n", slot < problem.inputs.size() ? "const " : "",
+                       stored_types[static_cast<int>(operands_[slot].dtype)], slot);
+  }
+  body_ += "};\nstruct Results {\n";
+  const std::vector<DType> results = result_types(problem);
+  for (std::size_t i = 0; i < results.size(); ++i) body_ += formatted("  {} result{};\n", value_type(results[i]), i);
+  body_ += "};\n";
+  if (!results.empty()) body_ += formatted("using Value = {};\n", value_type(results.front()));
+  setting("group_size", group_size);
+}
+
+void ShaderWriter::setting(std::string_view name, int value) {
+  body_ += formatted("enum : int {{ {} = {} }};\n", name, value);
+}
+
+void ShaderWriter::size(std::string_view name, int64_t value) {
+  body_ += formatted("namespace size {{ inline Index {}(thread const Operands& at) {{ return {}; }} }}\n", name,
+                     number(value));
+}
+
+void ShaderWriter::include(std::string_view file) { body_ += kernel_file(formatted("{}.metal", file)); }
+
+std::string ShaderWriter::number(int64_t value) {
+  largest_ = std::max(largest_, std::abs(value));
+  if (extents_ == Extents::fixed) return formatted("Index({})", value);
+  shader_.words.push_back(value);
+  return formatted("Index(at.words[{}])", shader_.words.size() - 1);
+}
+
+std::string ShaderWriter::element(int slot, const Operand& operand, std::span<const std::string> indices) {
+  std::vector<std::string> terms;
+  for (int axis = 0; axis < operand.rank(); ++axis) {
+    const int64_t stride = operand.strides[axis];
+    if (stride != 0) terms.push_back(stride == 1 ? indices[axis] : formatted("{} * {}", indices[axis], number(stride)));
+  }
+  return formatted("at.operand{}[{}]", slot, terms.empty() ? "0" : joined(terms, " + "));
+}
+
+std::string ShaderWriter::guarded_load(int slot, std::span<const std::string> indices) {
+  const Operand& input = operands_[slot];
+  std::string is_inside = "true";
+  std::vector<std::string> narrowed;
+  for (int axis = 0; axis < input.rank(); ++axis) {
+    is_inside += formatted(" && ulong({}) < ulong({})", indices[axis], number(input.shape[axis]));
+    narrowed.push_back(formatted("Index({})", indices[axis]));
+  }
+  return formatted("{} ? Format<{}>::load({}) : {}(0)", is_inside, dialect.type_name(input.dtype),
+                   element(slot, input, narrowed), value_type(input.dtype));
+}
+
+std::string ShaderWriter::leaf(const Instruction& leaf, std::span<const std::string> arguments) {
+  switch (leaf.op) {
+    case Op::index: return formatted("i{}", leaf.slot);
+    case Op::result: return formatted("results.result{}", leaf.slot);
+    case Op::load: return guarded_load(leaf.slot, arguments);
+    case Op::read: {
+      const Operand& input = operands_[leaf.slot];
+      return formatted("Format<{}>::load({})", dialect.type_name(input.dtype),
+                       element(leaf.slot, input, axis_names(input.rank())));
+    }
+    default: {
+      const int word = static_cast<int>(shader_.words.size());
+      shader_.words.push_back(0);
+      shader_.scalars.push_back({word, leaf.slot, leaf.dtype});
+      if (is_floating(leaf.dtype)) return formatted("float_from_bits(uint(at.words[{}]))", word);
+      return formatted("{}(at.words[{}])", value_type(leaf.dtype), word);
+    }
+  }
+}
+
+/// Defines `i0`, `i1` and so on.
+std::string ShaderWriter::locate(const Dims& shape, const Coordinates& coordinates) {
+  std::string text;
+  int first = 0;
+  for (const auto& [name, axes] : coordinates) {
+    for (int axis = first + axes - 1; axis > first; --axis) {
+      const std::string extent = number(std::max<int64_t>(shape[axis], 1));
+      text += formatted("  const Index i{0} = {1} % {2};\n  {1} /= {2};\n", axis, name, extent);
+    }
+    if (axes > 0) text += formatted("  const Index i{} = {};\n", first, name);
+    first += axes;
+  }
+  return text;
+}
+
+std::string ShaderWriter::evaluate(const Expr& value, const Dims& shape, const Coordinates& coordinates) {
+  const std::string indices = locate(shape, coordinates);
+  const PrintedCode code = print(flatten({&value, 1}), dialect, std::bind_front(&ShaderWriter::leaf, this));
+  return formatted("{{\n{}{}  return {};\n}}", indices, lines_of(code), code.roots.front());
+}
+
+void ShaderWriter::source(std::string_view name, const Source& source, const Coordinates& coordinates) {
+  body_ += formatted("inline {} {}({}) {}\n", value_type(source.dtype()), name, parameters(coordinates),
+                     evaluate(source.value, source.shape, coordinates));
+}
+
+void ShaderWriter::pass(std::string_view name, const Expr& value, const Coordinates& coordinates) {
+  body_ += formatted("struct {} {{\nstatic {} element({}, Results results) {}\n}};\n", name, value_type(value.dtype()),
+                     parameters(coordinates), evaluate(value, problem_.shape, coordinates));
+}
+
+void ShaderWriter::store(std::string_view name, const Dims& shape, const Coordinates& coordinates) {
+  std::vector<Expr> values;
+  std::vector<int> slots;
+  for (std::size_t i = 0; i < problem_.outputs.size(); ++i) {
+    if (problem_.outputs[i].operand.shape != shape) continue;
+    values.push_back(problem_.outputs[i].value);
+    slots.push_back(static_cast<int>(problem_.inputs.size() + i));
+  }
+  body_ += formatted("inline void {}({}, Results results) {{\n", name, parameters(coordinates));
+  body_ += locate(shape, coordinates);
+  const PrintedCode code = print(flatten(values), dialect, std::bind_front(&ShaderWriter::leaf, this));
+  body_ += lines_of(code);
+  for (std::size_t i = 0; i < slots.size(); ++i) {
+    const Operand& output = operands_[slots[i]];
+    body_ += formatted("  {} = Format<{}>::store({});\n", element(slots[i], output, axis_names(output.rank())),
+                       dialect.type_name(output.dtype), code.roots[i]);
+  }
+  body_ += "}\n";
+}
+
+std::string ShaderWriter::entry_point(int64_t groups) {
+  // Metal assumes that bindings don't alias, so an input that is overwritten is reached through its output's.
+  std::vector<int> binding_of(operands_.size());
+  for (int slot = 0; slot < std::ssize(operands_); ++slot) {
+    binding_of[slot] = slot;
+    const int output = slot - static_cast<int>(problem_.inputs.size());
+    const int input = output < 0 ? -1 : problem_.outputs[output].overwrites;
+    if (input >= 0 && operands_[input].dtype == operands_[slot].dtype) binding_of[input] = slot;
+  }
+  std::string buffers;
+  std::string pointers;
+  for (int slot = 0; slot < std::ssize(operands_); ++slot) {
+    buffers += formatted("    device {}{}* buffer{} [[buffer({})]],\n", slot < problem_.inputs.size() ? "const " : "",
+                         stored_types[static_cast<int>(operands_[slot].dtype)], slot, slot + 1);
+    pointers += formatted(", buffer{0} + words[{0}]", binding_of[slot]);
+  }
+  return formatted(R"(kernel void {}(
+    constant long* words [[buffer(0)]],
+{}    threadgroup long* scratch [[threadgroup(0)]],
+    uint3 group [[threadgroup_position_in_grid]],
+    uint3 groups [[threadgroups_per_grid]],
+    uint member [[thread_index_in_threadgroup]],
+    uint simdgroup [[simdgroup_index_in_threadgroup]]) {{
+  const Operands at{{words{}}};
+  const Index number = Index(group.y) * Index(groups.x) + Index(group.x);
+  if (number < {}) run(at, Place{{number, int(member), int(simdgroup), scratch}});
+}}
+)",
+                   shader_.entry, buffers, pointers, number(groups));
+}
+
+Shader ShaderWriter::finish(std::string_view file, int64_t groups, int64_t group_memory_bytes) {
+  constexpr int64_t group_memory_unit = 16;
+  include(file);
+  shader_.entry = formatted("baton_{}", file);
+  shader_.groups = groups;
+  shader_.group_memory_bytes = round_up(std::max<int64_t>(group_memory_bytes, 1), group_memory_unit);
+  body_ += entry_point(groups);
+  shader_.source = formatted("{}{}using Index = {};\n{}{}", kernel_file("numbers.metal"), kernel_file("math.metal"),
+                             largest_ <= most_for_32_bits ? "int" : "long", kernel_file("place.metal"), body_);
+  return std::move(shader_);
+}
+
+}  // namespace baton::metal

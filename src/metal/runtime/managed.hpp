@@ -1,0 +1,26 @@
+// A managed buffer has one copy on the host and one on the GPU, and Metal must be told which is newer. Baton hides
+// that: the host's copy counts when work on an idle buffer begins, and each batch ends by bringing it up to date.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "metal/runtime/api.hpp"
+
+namespace baton::metal {
+
+class ManagedBuffers {
+ public:
+  void add(Id buffer);
+  void remove(Id buffer);
+
+  /// Null unless the buffer is one of these. The buffer is busy for as long as anyone holds the result.
+  std::shared_ptr<const Ref> use(Id buffer);
+
+ private:
+  std::mutex mutex_;
+  std::map<Id, std::weak_ptr<const Ref>> uses_;
+};
+
+}  // namespace baton::metal

@@ -1,0 +1,74 @@
+#include "metal/runtime/memory.hpp"
+
+#include <unistd.h>
+
+#include "core/text.hpp"
+
+namespace baton::metal {
+namespace {
+
+class MetalMemory final : public Memory {
+ public:
+  MetalMemory(SharedContext context, Ref buffer, int64_t offset, void* host)
+      : context_(std::move(context)), buffer_(std::move(buffer)), offset_(offset), host_(host) {}
+  ~MetalMemory() override { context_->managed.remove(buffer_); }
+
+  Address address() const override { return {static_cast<Id>(buffer_), offset_}; }
+  std::byte* host() const override { return static_cast<std::byte*>(host_); }
+
+ private:
+  SharedContext context_;
+  Ref buffer_;
+  int64_t offset_;
+  void* host_;
+};
+
+// Metal's validation aborts on a length that is too great, so it is never asked.
+void require_room(const Gpu& gpu, int64_t bytes) {
+  if (bytes <= gpu.limits.max_buffer_bytes) return;
+  fail<OutOfMemory>("{}: can't make a buffer of {}: the most is {}", gpu.name, format_bytes(bytes),
+                    format_bytes(gpu.limits.max_buffer_bytes));
+}
+
+Uint storage_for(const Gpu& gpu, StorageMode mode) {
+  if (mode == StorageMode::device_private) return api::storage_private;
+  return mode == StorageMode::managed && !gpu.unified_memory ? api::storage_managed : api::storage_shared;
+}
+
+}  // namespace
+
+Ref new_buffer(const Context& context, int64_t bytes, Uint storage) {
+  require_room(context.gpu, bytes);
+  const AutoreleasePool pool;
+  Ref buffer = api::new_buffer(context.device, bytes, storage);
+  if (buffer == nullptr) fail<OutOfMemory>("{}: can't allocate {}", context.gpu.name, format_bytes(bytes));
+  return buffer;
+}
+
+std::unique_ptr<Memory> allocate(const SharedContext& context, int64_t bytes, StorageMode mode) {
+  const AutoreleasePool pool;
+  const Uint storage = storage_for(context->gpu, mode);
+  const Ref buffer = new_buffer(*context, bytes, storage);
+  auto memory = std::make_unique<MetalMemory>(context, buffer, 0,
+                                              storage == api::storage_private ? nullptr : api::contents(buffer));
+  if (storage == api::storage_managed) context->managed.add(buffer);
+  return memory;
+}
+
+std::unique_ptr<Memory> register_host(const SharedContext& context, void* data, int64_t bytes) {
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  const auto offset = static_cast<int64_t>(reinterpret_cast<std::uintptr_t>(data) % page);
+  require_room(context->gpu, bytes);
+  const int64_t length = round_up(offset + bytes, page);
+  require_room(context->gpu, length);
+
+  const AutoreleasePool pool;
+  Ref buffer = api::new_buffer_over(context->device, static_cast<std::byte*>(data) - offset, length,
+                                    api::storage_shared, nullptr);
+  if (buffer == nullptr) {
+    fail<DeviceError>("{}: can't map {} of host memory at {}", context->gpu.name, format_bytes(bytes), data);
+  }
+  return std::make_unique<MetalMemory>(context, std::move(buffer), offset, data);
+}
+
+}  // namespace baton::metal

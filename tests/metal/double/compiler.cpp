@@ -1,0 +1,184 @@
+// Stands in for Apple's compiler. A source must pass three checks: our rules for what Metal lacks, clang's C++ for
+// OpenCL for its address spaces, and a C++14 compiler, against a <metal_stdlib> that has nothing that Apple's lacks.
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+#include <regex>
+#include <sstream>
+
+#include "metal/double/shaders.hpp"
+
+namespace baton::metal::imitation {
+namespace {
+
+namespace fs = std::filesystem;
+using Command = std::vector<std::string>;
+
+const Command& build_command() {
+  // Every load and store calls the double, which checks it against the bindings. Other undefined behaviour traps.
+  static const Command command{
+      METAL_DOUBLE_COMPILER,
+      "-x",
+      "c++",
+      "-std=gnu++14",
+      "-O1",
+      "-w",
+      "-pipe",
+      "-fPIC",
+      "-shared",
+      "-nostdlib",
+      "-nostdinc",
+      "-fno-exceptions",
+      "-fno-strict-aliasing",
+      "-fvisibility=hidden",
+      "-march=native",
+      "-fsanitize=kernel-address,signed-integer-overflow,shift-exponent,integer-divide-by-zero",
+      "-fsanitize-undefined-trap-on-error",
+      "--param=asan-stack=0",
+      "--param=asan-globals=0",
+      "--param=asan-instrumentation-with-call-threshold=0",
+      "-isystem",
+      METAL_DOUBLE_INCLUDE};
+  return command;
+}
+
+const Command& check_command() {
+  static const Command command{METAL_DOUBLE_CLANG,  "-x",       "clcpp",
+                               "-cl-std=clc++2021", "-target",  "spir64",
+                               "-cl-no-stdinc",     "-Xclang",  "-cl-ext=-cl_khr_fp64,-__opencl_c_fp64",
+                               "-fsyntax-only",     "-Werror",  "-Wc++17-extensions",
+                               "-Wno-pass-failed",  "-isystem", METAL_DOUBLE_INCLUDE};
+  return command;
+}
+
+std::string read_file(const fs::path& path) {
+  std::ostringstream text;
+  text << std::ifstream{path}.rdbuf();
+  return text.str();
+}
+
+/// What the command printed if it failed, and else nothing.
+std::string run(Command command, const Command& more, const fs::path& log) {
+  command.insert(command.end(), more.begin(), more.end());
+  std::vector<char*> arguments;
+  for (std::string& word : command) arguments.push_back(word.data());
+  arguments.push_back(nullptr);
+  std::string path = std::string{"PATH="} + fs::path{command.front()}.parent_path().string() + ":/usr/bin:/bin";
+  std::array<char*, 2> variables{path.data(), nullptr};
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, log.c_str(), O_WRONLY | O_CREAT | O_TRUNC, 0644);
+  pid_t child = 0;
+  int status = posix_spawn(&child, arguments.front(), &actions, nullptr, arguments.data(), variables.data());
+  posix_spawn_file_actions_destroy(&actions);
+  if (status == 0) waitpid(child, &status, 0);
+  const std::string printed = read_file(log);
+  fs::remove(log);
+  return status == 0 ? "" : command.front() + " failed:\n" + printed;
+}
+
+std::string replaced(const std::string& text, const char* pattern, const char* replacement) {
+  return std::regex_replace(text, std::regex{pattern}, replacement);
+}
+
+template <class Visit>
+void for_each_match(const std::string& text, const char* pattern, const Visit& visit) {
+  const std::regex expression{pattern};
+  std::for_each(std::sregex_iterator{text.begin(), text.end(), expression}, {}, visit);
+}
+
+std::string broken_rule(const std::string& code) {
+  constexpr std::array<std::pair<const char*, const char*>, 4> rules{{
+      {R"(\b(double|long long|goto|virtual|throw|new|delete|dynamic_cast|typeid|register)\b)", "Metal lacks this"},
+      {R"(\[[&=]?\] ?[({])", "Metal has no lambdas"},
+      {R"([(,;{]\s*(const )?[\w:<>]+[*&] \w+)", "a pointer or a reference needs an address space"},
+      {R"(\n(static |const |constexpr )+\w+ \w+ =)", "a global needs the constant address space"},
+  }};
+  std::string fault;
+  for (const auto& [pattern, reason] : rules) {
+    for_each_match(code, pattern, [&, why = reason](const std::smatch& match) { fault = why + (": " + match.str()); });
+  }
+  for_each_match(code, R"(\[\[(\w+))", [&](const std::smatch& match) {
+    static const std::regex known{
+        "buffer|threadgroup|thread_position_in_(grid|threadgroup)|threads_per_(grid|threadgroup)|"
+        "threadgroup_position_in_grid|threadgroups_per_grid|(thread|simdgroup)_index_in_threadgroup"};
+    if (!std::regex_match(match.str(1), known)) fault = "unknown attribute " + match.str(1);
+  });
+  return fault;
+}
+
+std::map<std::string, Kernel> kernels_in(const std::string& source) {
+  std::map<std::string, Kernel> kernels;
+  const std::string tail = source.substr(std::min(source.find("kernel void"), source.size()));
+  for_each_match(tail, R"(kernel void (\w+)\(([^{]*)\{)", [&](const std::smatch& head) {
+    std::vector<Parameter>& parameters = kernels[head.str(1)].parameters;
+    for_each_match(head.str(2), R"(\[\[(\w+)(?:\((\d+)\))?\]\])", [&](const std::smatch& attribute) {
+      parameters.push_back({attribute.str(1), attribute[2].matched ? std::stoul(attribute.str(2)) : 0});
+    });
+  });
+  return kernels;
+}
+
+std::string build(const std::string& source, const std::map<std::string, Kernel>& kernels, const fs::path& library) {
+  const std::string commentless = replaced(source, "//[^\n]*", "");
+  if (std::string fault = broken_rule(commentless); !fault.empty()) return fault;
+  const std::string plain = replaced(commentless, R"(\[\[[^\]]*\]\])", "");
+  const std::string stem = library.string() + "." + std::to_string(getpid());
+  std::string errors;
+  if (!check_command().front().empty()) {
+    // OpenCL has rules of its own for kernels, so they are checked as functions, with pointers for their arrays.
+    std::ofstream{stem + ".cl"} << replaced(replaced(plain, "kernel void", "void"),
+                                            R"(\bthreadgroup (\w+) (\w+)\[[^;]*;)", "threadgroup $1* $2;");
+    errors = run(check_command(), {stem + ".cl"}, stem + ".log");
+    fs::remove(stem + ".cl");
+  }
+  if (!errors.empty()) return errors;
+
+  std::string code = replaced(plain, R"(\bthreadgroup (\w+ \w+\[))", "static $1");
+  for (const auto& [name, kernel] : kernels) code += "\nMETAL_DOUBLE_ENTRY(" + name + ")";
+  std::ofstream{stem + ".cpp"} << code;
+  errors = run(build_command(), {stem + ".cpp", "-o", stem, "-lgcc"}, stem + ".log");
+  fs::remove(stem + ".cpp");
+  if (errors.empty()) fs::rename(stem, library);
+  return errors;
+}
+
+fs::path library_for(const std::string& source) {
+  static const std::string settings = [] {
+    std::string text = read_file(METAL_DOUBLE_INCLUDE "/metal_stdlib") + __DATE__ __TIME__;
+    return text + check_command().front();
+  }();
+  fs::create_directories(METAL_DOUBLE_CACHE);
+  return fs::path{METAL_DOUBLE_CACHE} / (std::to_string(std::hash<std::string>{}(settings + source)) + ".so");
+}
+
+}  // namespace
+
+Compiled compile_source(const std::string& source) {
+  Compiled compiled{kernels_in(source)};
+  const fs::path path = library_for(source);
+  if (!fs::exists(path)) compiled.errors = build(source, compiled.kernels, path);
+  if (!compiled.errors.empty()) return compiled;
+
+  void* library = dlopen(path.c_str(), RTLD_NOW);
+  if (library == nullptr) return {.errors = dlerror()};
+  for (auto& [name, kernel] : compiled.kernels) {
+    kernel.run = reinterpret_cast<void (*)(void* const*)>(dlsym(library, ("run_" + name).c_str()));
+    using Describe = Uint (*)(Uint* sizes, std::byte** image);
+    std::array<Uint, 64> sizes{};
+    std::array<std::byte*, 2> image{};
+    const Uint count =
+        reinterpret_cast<Describe>(dlsym(library, ("describe_" + name).c_str()))(sizes.data(), image.data());
+    if (count != kernel.parameters.size()) return {.errors = "a parameter of " + name + " has no attribute"};
+    for (Uint i = 0; i < count; ++i) kernel.parameters[i].size = sizes[i];
+    kernel.image = {image[0], image[1]};
+  }
+  return compiled;
+}
+
+}  // namespace baton::metal::imitation

@@ -1,0 +1,70 @@
+// A strict imitation of the Objective-C runtime, Metal and MPS, on which the real back end runs on Linux. Like Metal's
+// validation layer, it aborts with a message at any misuse. Its GPU is as late and as disorderly as Metal allows: work
+// runs only when it is waited for, and dispatches that no barrier separates run last to first.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#pragma GCC visibility push(default)
+namespace baton::metal::imitation {
+
+struct Profile {
+  std::string name;
+  int apple_family = 0;
+  bool unified_memory = true;
+  bool has_mps = true;
+  int simd_width = 32;
+  int max_threads = 1024;  ///< Of a pipeline.
+  std::int64_t max_buffer_bytes = std::int64_t{4} << 30;
+};
+
+inline Profile m1() { return {"Apple M1", 7}; }
+inline Profile m3_max() { return {"Apple M3 Max", 9}; }
+inline Profile radeon() { return {.name = "AMD Radeon Pro 5500M", .unified_memory = false, .simd_width = 64}; }
+inline Profile intel() { return {.name = "Intel(R) UHD Graphics 630", .simd_width = 16, .max_threads = 256}; }
+inline Profile virtual_gpu() { return {.name = "Apple Paravirtual device", .has_mps = false}; }
+
+struct Machine {
+  std::vector<Profile> gpus{m1()};
+  int macos = 15;
+  bool has_default_device = true;
+  bool lists_devices = true;
+};
+
+/// What the next discovery finds.
+void set_machine(const Machine& machine);
+
+struct Faults {
+  int failing_allocations = 0;      ///< So many of the next give nil.
+  int failing_command_buffers = 0;  ///< So many of the next to run fail, with `error_code`.
+  int error_code = 2;
+  bool mps_is_wrong = false;
+
+  /// The compiler reads `replacement` wherever a shader says `original`.
+  std::string original;
+  std::string replacement;
+};
+
+void set_faults(const Faults& faults);
+
+struct Counts {
+  int command_buffers = 0;  ///< Committed.
+  int dispatches = 0;
+  int barriers = 0;
+  int blits = 0;
+  int waits = 0;
+  int compilations = 0;
+  int graphs = 0;
+};
+
+/// Since the last call.
+Counts take_counts();
+
+/// By class.
+std::map<std::string, int> live_objects();
+
+}  // namespace baton::metal::imitation
+#pragma GCC visibility pop

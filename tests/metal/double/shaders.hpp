@@ -1,0 +1,42 @@
+// Shaders on the CPU: Metal source is compiled as C++, and each of its threads runs as a fiber.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "metal/double/objects.hpp"
+
+namespace baton::metal::imitation {
+
+struct Parameter {
+  std::string attribute;  ///< As "buffer" or "thread_index_in_threadgroup".
+  Uint index = 0;
+  Uint size = 0;  ///< Of what it refers to.
+};
+
+struct Kernel {
+  void (*run)(void* const* arguments) = nullptr;
+  std::vector<Parameter> parameters;
+  std::span<std::byte> image;  ///< Its library, which holds its constants and its threadgroup arrays.
+};
+
+struct Compiled {
+  std::map<std::string, Kernel> kernels;
+  std::string errors;
+};
+
+Compiled compile_source(const std::string& source);
+
+struct Launch {
+  Kernel kernel;
+  std::map<Uint, std::span<std::byte>> buffers;
+  Uint group_memory_bytes = 0;
+  Size groups;
+  Size threads;
+  int simd_width = 32;
+};
+
+/// Stops at the first access outside the bindings, and then returns false.
+bool run_threads(const Launch& launch);
+
+}  // namespace baton::metal::imitation

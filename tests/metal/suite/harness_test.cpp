@@ -1,0 +1,26 @@
+// The shared harness, with the shipped shaders run on the CPU.
+#include "metal/suite/mac.hpp"
+
+namespace baton::metal {
+namespace {
+
+constexpr int parts = 8;
+
+class MetalHarness : public OnMac, public testing::WithParamInterface<int> {};
+
+TEST_P(MetalHarness, EveryRouteAgreesWithTheReference) {
+  start();
+  const std::vector<Case> all = standard_cases();
+  std::size_t checked = 0;
+  for (std::size_t i = GetParam(); i < all.size(); i += parts) {
+    // A shader with fixed extents is the same source with other numbers, and takes as long again to compile.
+    constexpr int fixed_share = 7;
+    checked += expect_right(all[i], i % fixed_share == 0 ? RouteFilter{} : is_general).size();
+  }
+  EXPECT_GT(checked, all.size() / parts);
+}
+
+INSTANTIATE_TEST_SUITE_P(Part, MetalHarness, testing::Range(0, parts));
+
+}  // namespace
+}  // namespace baton::metal

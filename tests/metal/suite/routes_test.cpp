@@ -1,0 +1,192 @@
+// Routing on each kind of Mac, what happens when a route fails, graphs, and users' kernels.
+#include <set>
+
+#include "baton/kernel.hpp"
+#include "metal/suite/mac.hpp"
+#include "routing/routes.hpp"
+
+namespace baton::metal {
+namespace {
+
+using imitation::take_counts;
+using test::message_of;
+using test::values_of;
+using testing::Each;
+using testing::HasSubstr;
+using testing::UnorderedElementsAre;
+using MetalRoutes = OnMac;
+using enum DType;
+
+Case product(int64_t m, int64_t n, int64_t k) {
+  return cases::of("plain", lower::Product{}, {cases::dense(f32, {m, k}), cases::dense(f32, {k, n})});
+}
+
+std::set<std::string> families(const std::vector<std::string>& routes) {
+  std::set<std::string> names;
+  for (const std::string& route : routes) names.emplace(family_of(route));
+  return names;
+}
+
+Tensor ones(const Dims& shape, const Device& device) { return Tensor::full(shape, 1, f32).to(device); }
+
+TEST_F(MetalRoutes, EachKindOfMacGetsTheRoutesThatItCanRun) {
+  const auto families_on = [&](const imitation::Profile& gpu, int macos) {
+    start(gpu, macos);
+    return families(expect_right(product(37, 35, 50), is_general));
+  };
+  const auto all = UnorderedElementsAre("metal.simdgroup", "metal.plain", "metal.dot", "metal.mps");
+  EXPECT_THAT(families_on(imitation::m1(), 13), all);
+  EXPECT_THAT(families_on(imitation::m3_max(), 15), all);
+  EXPECT_THAT(families_on(imitation::radeon(), 14), UnorderedElementsAre("metal.plain", "metal.dot", "metal.mps"));
+  EXPECT_THAT(families_on(imitation::intel(), 13), UnorderedElementsAre("metal.plain", "metal.dot", "metal.mps"));
+  EXPECT_THAT(families_on(imitation::virtual_gpu(), 15), UnorderedElementsAre("metal.plain", "metal.dot"));
+}
+
+TEST_F(MetalRoutes, PredictionsFollowTheShape) {
+  const auto best = [&](int64_t m, int64_t n, int64_t k) {
+    return std::string{family_of(routes_for(*backend, product(m, n, k).problem).routes.front().name)};
+  };
+  start();
+  EXPECT_EQ(best(4096, 4096, 4096), "metal.mps");
+  EXPECT_EQ(best(256, 256, 256), "metal.simdgroup");
+  EXPECT_EQ(best(1, 1000, 512), "metal.dot");
+}
+
+TEST_F(MetalRoutes, MpsGraphTakesConvolutionPoolingBatchNormAndActivations) {
+  start();
+  const Operand image = cases::channels_last(f32, {2, 8, 9, 7});
+  const Operand channels = cases::dense(f32, {8});
+  const Case convolution = cases::of("conv", lower::Conv2d{.padding = 1}, {image, cases::dense(f32, {8, 8, 3, 3})});
+  for (const Case& one :
+       {cases::with_epilogue(convolution, "gelu", true),
+        cases::of("pool", lower::Pool2d{.size = 3, .stride = 2}, {image}),
+        cases::of("norm", lower::BatchNorm{true, true}, {image, channels, channels, channels, channels}, {1.5}),
+        cases::of("relu", lower::Elementwise{&function_named("relu")}, {image})}) {
+    const auto is_direct_mps = [](const Route& route) { return route.name == "metal.mps_graph"; };
+    EXPECT_EQ(expect_right(one, is_direct_mps).size(), 1) << one.name;
+    take_counts();
+    expect_right(one, is_direct_mps);
+    EXPECT_EQ(take_counts().graphs, 0) << "the graph of " << one.name << " was not cached";
+  }
+}
+
+TEST_F(MetalRoutes, F64IsRefusedByNameAndStaysOnTheCpuOtherwise) {
+  const Device device = start_device();
+  const Tensor a = Tensor::full({8, 8}, 1, f64);
+  EXPECT_THAT(message_of<Unsupported>([&] { matmul(a.to(device), a.to(device)); }), HasSubstr("Metal has no f64"));
+  const Orchestrator orchestrator{device, {.tuning = Tuning::off}};
+  const Tensor large = Tensor::full({1024, 1024}, 1, f64);
+  EXPECT_EQ(orchestrator.explain([&](const CallOptions& call) { matmul(large, large, {}, call); }).device, "cpu");
+}
+
+TEST_F(MetalRoutes, AWrongMpsIsDroppedAtFirstUseAndLogged) {
+  const Device device = start_device();
+  imitation::set_faults({.mps_is_wrong = true});
+  const test::Warnings warnings;
+  const Orchestrator orchestrator{device, {.tuning = Tuning::off, .logger = warnings.logger()}};
+  const Tensor a{Tensor::full({2048, 2048}, 1, f32).to(device)};
+  EXPECT_THAT(orchestrator.explain([&](const CallOptions& call) { matmul(a, a, {}, call); }).chosen,
+              HasSubstr("metal.simdgroup"));
+  EXPECT_THAT(warnings.text(), HasSubstr("dropped metal.mps: on Apple M1 it computes"));
+}
+
+TEST_F(MetalRoutes, AShaderThatIsRejectedOrWrongGivesWayToAnother) {
+  const std::vector<std::array<std::string, 3>> faults{
+      {"metal::simdgroup_store", "metal::simdgroup_stor", "rejected the shader"},
+      {"accumulator.multiply_add(place, lefts, rights);\n    barrier();",
+       "accumulator.multiply_add(place, lefts, rights);", "wrongly"},
+      {"smaller(tile.row + LeftShare::line(member, i), size::rows(at) - 1)", "tile.row + LeftShare::line(member, i)",
+       "address fault"}};
+  for (const auto& [original, replacement, symptom] : faults) {
+    const Device device = start_device();
+    imitation::set_faults({.original = original, .replacement = replacement});
+    const test::Warnings warnings;
+    const Orchestrator orchestrator{device, {.tuning = Tuning::off, .route = "own", .logger = warnings.logger()}};
+    const Tensor result = matmul(ones({96, 64}, device), ones({64, 96}, device), {}, {.orchestrator = &orchestrator});
+    EXPECT_THAT(values_of(result), Each(64));
+    EXPECT_THAT(warnings.text(), HasSubstr(symptom));
+  }
+}
+
+Tensor small_resnet(Graph& graph, const Tensor& image) {
+  std::uint64_t seed = 0;
+  const auto weight = [&](const Dims& shape, double low, double high) {
+    return graph.constant(seeded_tensor(shape, f32, ++seed, low, high));
+  };
+  const auto layer = [&](const Tensor& x, int64_t channels, int64_t filters, int64_t size, int64_t stride) {
+    const Tensor filter = weight({filters, channels, size, size}, -0.2, 0.2);
+    const Tensor y = conv2d(x, filter, std::nullopt, {.stride = stride, .padding = size / 2});
+    const Tensor mean = weight({filters}, -0.1, 0.1);
+    return batch_norm(y, mean, weight({filters}, 0.5, 1.5));
+  };
+  Tensor x = max_pool2d(relu(layer(image, 3, 16, 7, 2)), 3, {.stride = 2, .padding = 1});
+  x = relu(layer(relu(layer(x, 16, 16, 3, 1)), 16, 16, 3, 1) + x);
+  const Tensor shortcut = layer(x, 16, 32, 1, 2);
+  x = relu(layer(relu(layer(x, 16, 32, 3, 2)), 32, 32, 3, 1) + shortcut);
+  return linear(mean(x, {.axis = Dims{2, 3}}), weight({10, 32}, -1, 1));
+}
+
+TEST_F(MetalRoutes, ASmallResNetRunsFromOneCommandBuffer) {
+  const Device device = start_device();
+  for (const auto& [precision, tolerance] : {std::pair{Precision::f32, 1e-5}, {Precision::f16, 1e-2}}) {
+    Graph graph{"resnet", device, {.tuning = Tuning::off, .precision = precision}};
+    graph.output("logits", small_resnet(graph, graph.input("image", {2, 3, 48, 48})));
+    graph.build();
+    const Tensors inputs{{"image", seeded_tensor({2, 3, 48, 48}, f32, 99).to(device)}};
+    graph.run(inputs);
+    take_counts();
+    const Tensor logits = graph.run(inputs).at("logits");
+    const imitation::Counts counts = take_counts();
+    EXPECT_LT(relative_error(logits.to(Device::cpu()), reference_outputs(graph, inputs).at("logits")), tolerance);
+    EXPECT_EQ(counts.command_buffers, 1);
+    EXPECT_EQ(counts.waits, 1);
+    EXPECT_EQ(counts.compilations, 0);
+  }
+}
+
+constexpr const char* reversal = R"(#include <metal_stdlib>
+using namespace metal;
+kernel void reverse(device float* data [[buffer(0)]], constant float& factor [[buffer(1)]],
+                    uint3 position [[thread_position_in_grid]], uint member [[thread_index_in_threadgroup]]) {
+  threadgroup float shared[4];
+  shared[member] = data[position.x];
+  threadgroup_barrier(mem_flags::mem_threadgroup);
+  data[position.x] = shared[3 - member] * factor;
+})";
+
+TEST_F(MetalRoutes, AUsersKernelRunsInThreadgroups) {
+  const auto kernel = start().compile(reversal, "reverse");
+  std::vector<float> data{0, 1, 2, 3, 4, 5, 6, 7};
+  const auto memory = backend->register_host(data.data(), 32);
+  const auto queue = backend->make_queue();
+  kernel->launcher({2, 4, {std::nullopt, f32}})
+      ->launch({std::array{memory->address()}, std::array{Scalar{10}}}, *queue);
+  queue->synchronize();
+  EXPECT_EQ(data, (std::vector<float>{30, 20, 10, 0, 70, 60, 50, 40}));
+
+  const auto refusal = [&](const KernelShape& shape) { return message_of([&] { kernel->launcher(shape); }); };
+  EXPECT_THAT(refusal({1, {64, 32}, {std::nullopt, f32}}), HasSubstr("too large: the most is 1024"));
+  EXPECT_THAT(refusal({int64_t{1} << 40, 4, {std::nullopt, f32}}), HasSubstr("too many"));
+  EXPECT_THAT(refusal({1, 4, {std::nullopt}}), HasSubstr("takes 2 arguments, but got 1"));
+  EXPECT_THAT(refusal({1, 4, {std::nullopt, i64}}), HasSubstr("argument 1 has 4 bytes"));
+  EXPECT_THAT(message_of([&] { backend->compile(reversal, "other"); }), HasSubstr("no kernel"));
+}
+
+TEST_F(MetalRoutes, TheShaderChecksCatchWhatMetalWouldReject) {
+  if (std::string_view{METAL_DOUBLE_CLANG}.empty()) GTEST_SKIP() << "address spaces are unchecked without clang-19";
+  start();
+  const auto verdict = [&](const std::string& body) {
+    const std::string head = "kernel void k(device float* x [[buffer(0)]], constant float* y [[buffer(1)]]) { ";
+    return message_of([&] { backend->compile("#include <metal_stdlib>\n" + head + body + " }", "k"); });
+  };
+  EXPECT_EQ(verdict("x[0] = y[0];"), "nothing was thrown");
+  EXPECT_THAT(verdict("thread float* p = x;"), HasSubstr("cannot initialize"));
+  EXPECT_THAT(verdict("float* p = x;"), HasSubstr("needs an address space"));
+  EXPECT_THAT(verdict("y[0] = 1;"), HasSubstr("read-only"));
+  EXPECT_THAT(verdict("x[0] = y[0] * 0.1;"), HasSubstr("double precision"));
+  EXPECT_THAT(verdict("x[0] = metal::erf(y[0]);"), HasSubstr("no member named"));
+  EXPECT_THAT(verdict("x[0] = [&] { return y[0]; }();"), HasSubstr("no lambdas"));
+}
+
+}  // namespace
+}  // namespace baton::metal
