@@ -32,7 +32,7 @@ void add_products(std::vector<Case>& all) {
   all.push_back(product(f16, 520, 488, 456, false, false));
   all.push_back(product(bf16, 1500, 2051, 67));
   all.push_back(product(bf16, 128, 136, 16392));
-  all.push_back(with_epilogue(linear(bf16, 2304, 2120, 72), "gelu", true));
+  all.push_back(with_epilogue(linear(bf16, 2304, 1096, 72), "gelu", true));
   all.push_back(with_epilogue(linear(f16, 128, 384, 1536), "relu", true));
   all.push_back(linear(f16, 5, 2056, 2056));
   all.push_back(of("two batch axes", Product{.transpose_b = true},

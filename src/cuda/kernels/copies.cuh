@@ -24,8 +24,6 @@ void await_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory");
 }
 
-inline void await_all_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
-
 /// Four matrices of eight chunks. Lane `l` gives the address of chunk `l % 8` of matrix `l / 8`, and receives word
 /// `l % 4` of chunk `l / 4` of each.
 template <bool transposed = false>

@@ -52,11 +52,6 @@ struct Barrier {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
   }
 
-  /// Arrives once this thread's copies of chunks so far have landed.
-  void arrive_after_copies() const {
-    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address) : "memory");
-  }
-
   /// Waits for the end of the latest phase with this parity. At first, a phase of parity 1 has just ended.
   void await(u32 parity) const {
     asm volatile(
@@ -85,30 +80,35 @@ struct Box {
 
 inline void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
-/// With `is_multicast`, the box goes to the same place and barrier in each of the cluster's blocks in `ranks`.
-template <bool is_multicast = false>
-void load_box(u32 destination, Barrier barrier, const TensorMap& map, Box box, u16 ranks = 0) {
-  if constexpr (is_multicast) {
-    asm volatile(BATON_LOAD ".mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1, {%2, %3, %4, %5}], [%6], %7;"
-                 :
-                 : "r"(destination), "l"(&map), BATON_BOX(box), "r"(barrier.address), "h"(ranks)
-                 : "memory");
+/// Streamed data is not wanted again soon, so the L2 cache drops it first.
+template <bool is_streamed>
+u64 cache_policy() {
+  u64 policy;
+  if constexpr (is_streamed) {
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
   } else {
-    asm volatile(BATON_LOAD ".mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4, %5}], [%6];"
-                 :
-                 : "r"(destination), "l"(&map), BATON_BOX(box), "r"(barrier.address)
-                 : "memory");
+    asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
   }
+  return policy;
 }
 
-/// The same for data that no other block will ask for, which the L2 cache then drops first.
-inline void stream_box(u32 destination, Barrier barrier, const TensorMap& map, Box box) {
-  u64 policy;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-  asm volatile(BATON_LOAD ".mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1, {%2, %3, %4, %5}], [%6], %7;"
-               :
-               : "r"(destination), "l"(&map), BATON_BOX(box), "r"(barrier.address), "l"(policy)
-               : "memory");
+/// With `is_multicast`, the box goes to the same place and barrier in each of the cluster's blocks in `ranks`.
+template <bool is_multicast, bool is_streamed>
+void load_box(u32 destination, Barrier barrier, const TensorMap& map, Box box, u16 ranks = 0) {
+  const u64 policy = cache_policy<is_streamed>();
+  if constexpr (is_multicast) {
+    asm volatile(BATON_LOAD
+                 ".mbarrier::complete_tx::bytes.multicast::cluster.L2::cache_hint [%0], [%1, {%2, %3, %4, %5}], [%6], "
+                 "%7, %8;"
+                 :
+                 : "r"(destination), "l"(&map), BATON_BOX(box), "r"(barrier.address), "h"(ranks), "l"(policy)
+                 : "memory");
+  } else {
+    asm volatile(BATON_LOAD ".mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1, {%2, %3, %4, %5}], [%6], %7;"
+                 :
+                 : "r"(destination), "l"(&map), BATON_BOX(box), "r"(barrier.address), "l"(policy)
+                 : "memory");
+  }
 }
 
 /// For a run of windows, from the one whose corner is at `box`, the pixel `across` and `down` from each corner.
@@ -137,15 +137,16 @@ inline void store_matrices(u32 address, const Lanes<u32, 4>& x) {
                : "memory");
 }
 
-/// Lets the accelerator and the tensor cores see the ordinary stores to shared memory that this thread has seen.
+/// Lets the accelerator see this thread's stores to shared memory.
 inline void publish_shared_stores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-inline void store_box(u32 source, const TensorMap& map, Box box) {
+template <bool is_streamed>
+void store_box(u32 source, const TensorMap& map, Box box) {
   asm volatile(
-      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%1, {%2, %3, %4, %5}], [%0];"
+      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group.L2::cache_hint [%1, {%2, %3, %4, %5}], [%0], %6;"
       "cp.async.bulk.commit_group;"
       :
-      : "r"(source), "l"(&map), BATON_BOX(box)
+      : "r"(source), "l"(&map), BATON_BOX(box), "l"(cache_policy<is_streamed>())
       : "memory");
 }
 

@@ -33,10 +33,14 @@ struct Panel {
   static int across() { return threadIdx.x % chunks_across; }
 
   /// Sixteen lines from `line` on, by chunks `2 * pair` and `2 * pair + 1` of k.
-  static Lanes<u32, 4> fragment(u32 panel, int line, int pair) {
-    const int lane = lane_number();
-    if constexpr (is_k_major) return load_matrices(panel + offset_of(line + lane % 16, pair * 2 + lane / 16));
-    return load_matrices<true>(panel + offset_of(pair * 16 + lane / 16 * 8 + lane % 8, line / 8 + lane / 8 % 2));
+  template <Side side>
+  static Lanes<u32, 4> fragment(u32 panel, u32 line, int pair) {
+    const FragmentPlace place = fragment_place<side>();
+    const u32 row = lane_number() % 8;
+    if constexpr (is_k_major) {
+      return load_matrices(panel + (line + place.lines * 8) * step_bytes + offset_of(row, pair * 2 + place.chunk));
+    }
+    return load_matrices<true>(panel + (pair * 2 + place.chunk) * 8 * lines * 2 + offset_of(row, line / 8 + place.lines));
   }
 };
 
@@ -120,14 +124,15 @@ inline void multiply_step(Sums& sums, u32 stage, int row, int column) {
   for (int pair = 0; pair < step_bytes / chunk_bytes / 2; ++pair) {
     Lanes<u32, 4> a[warp_rows / 16], b[warp_columns / 16];
 #pragma unroll
-    for (int i = 0; i < warp_rows / 16; ++i) a[i] = LoaderA::fragment(stage, row + i * 16, pair);
+    for (int i = 0; i < warp_rows / 16; ++i) a[i] = LoaderA::fragment<Side::a>(stage, row + i * 16, pair);
 #pragma unroll
-    for (int j = 0; j < warp_columns / 16; ++j) b[j] = LoaderB::fragment(stage + a_bytes, column + j * 16, pair);
+    for (int j = 0; j < warp_columns / 16; ++j) b[j] = LoaderB::fragment<Side::b>(stage + a_bytes, column + j * 16, pair);
     sums.multiply_add(a, b);
   }
 }
 
 extern "C" __global__ void __launch_bounds__(threads) mma(const __grid_constant__ Arguments args) {
+  __builtin_assume(threadIdx.x < threads);
   const Tile tile = tile_at(args, blockIdx.x);
   const LoaderA a{args, tile};
   const LoaderB b{args, tile};

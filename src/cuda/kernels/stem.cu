@@ -27,10 +27,10 @@ struct Patch {
   void for_each_pixel(const Arguments& args, const auto& visit) const {
 #pragma unroll
     for (int i = 0; i < ceil_div(patch_pixels, threads); ++i) {
-      const int number = i * threads + threadIdx.x;
+      const u32 number = i * threads + threadIdx.x;
       if (number >= patch_pixels) continue;
-      visit(i, number, p * config::stride_y - args.pad_y + number / config::patch_width,
-            q * config::stride_x - args.pad_x + number % config::patch_width);
+      visit(i, number, p * config::stride_y - args.pad_y + int(number / config::patch_width),
+            q * config::stride_x - args.pad_x + int(number % config::patch_width));
     }
   }
 
@@ -67,8 +67,13 @@ inline void load_filters(const Arguments& args, u32 destination, Index first) {
 }
 
 inline Sums multiply(u32 patch, u32 filters) {
-  const int lane = lane_number();
-  const int first_line = warp_number() * config::lines_per_warp;
+  const u32 row = lane_number() % 8;
+  const auto [pixel_run, pixel_chunk] = fragment_place<Side::a>();
+  const auto [filter_run, filter_chunk] = fragment_place<Side::b>();
+  const u32 first_pixel = warp_number() * config::lines_per_warp * config::stride_y * config::patch_width +
+                          (pixel_run * 8 + row) * config::stride_x;
+  patch += first_pixel * sizeof(Pixel) + pixel_chunk * chunk_bytes;
+  filters += (filter_run * 8 + row) * filter_pitch + filter_chunk * chunk_bytes;
   Sums sums;
 #pragma unroll
   for (int step = 0; step < config::taps_y * line_steps; ++step) {
@@ -76,26 +81,26 @@ inline Sums multiply(u32 patch, u32 filters) {
     Lanes<u32, 4> a[config::lines_per_warp], b[config::filters / 16];
 #pragma unroll
     for (int i = 0; i < config::lines_per_warp; ++i) {
-      const int y = (first_line + i) * config::stride_y + step / line_steps * config::dilation_y;
-      const int pixel = y * config::patch_width + lane % 16 * config::stride_x;
-      a[i] = load_matrices(patch + pixel * sizeof(Pixel) + k * sizeof(Element) + lane / 16 * chunk_bytes);
+      const int y = i * config::stride_y + step / line_steps * config::dilation_y;
+      a[i] = load_matrices(patch + y * config::patch_width * sizeof(Pixel) + k * sizeof(Element));
 
       // Past the window's line lie other pixels. Their weights are 0, but that would not stop a NaN.
 #pragma unroll
       for (int word = 0; word < 4; ++word) {
-        if (k + 16 > line_elements && k + word / 2 * 8 + lane % 4 * 2 >= line_elements) a[i][word] = 0;
+        if (k + 16 > line_elements && k + word / 2 * 8 + lane_number() % 4 * 2 >= line_elements) a[i][word] = 0;
       }
     }
 #pragma unroll
     for (int j = 0; j < config::filters / 16; ++j) {
-      b[j] = load_matrices(filters + (j * 16 + lane % 16) * filter_pitch + (step * 2 + lane / 16) * chunk_bytes);
+      b[j] = load_matrices(filters + j * 16 * filter_pitch + step * 2 * chunk_bytes);
     }
     sums.multiply_add(a, b);
   }
   return sums;
 }
 
-extern "C" __global__ void __launch_bounds__(threads) stem(const __grid_constant__ Arguments args) {
+extern "C" __global__ void __launch_bounds__(threads, config::resident) stem(const __grid_constant__ Arguments args) {
+  __builtin_assume(threadIdx.x < threads);
   f32* const tile_sums = reinterpret_cast<f32*>(shared_memory);
   Pixel* const pixels = reinterpret_cast<Pixel*>(shared_memory + config::patch_offset);
   const u32 filters = shared_address(shared_memory + config::filters_offset);
@@ -113,8 +118,8 @@ extern "C" __global__ void __launch_bounds__(threads) stem(const __grid_constant
   for (Index tile = walker; tile < args.tiles; tile += args.walkers) {
     patch.put(args, pixels);
     const auto locate = [&args, first_filter, image = patch.image, p = patch.p, q = patch.q](int pixel, int column) {
-      const Index line = p + pixel / tile_width;
-      const Index across = q + pixel % tile_width;
+      const Index line = p + u32(pixel) / tile_width;
+      const Index across = q + u32(pixel) % tile_width;
       const Point point{(image * args.lines + line) * args.line_pixels + across, first_filter + column};
       return Target{point, line < args.lines && across < args.line_pixels ? args.n - point[1] : 0};
     };

@@ -33,7 +33,7 @@ class TileWriter {
   void write(const Sum* sums) {
 #pragma unroll 1
     for (int round = 0; round < rounds; round += batch) {
-      if (round > 0) read(round);
+      if (round > 0 && !reads_once) read(round);
 #pragma unroll
       for (int i = 0; i < batch; ++i) {
         const auto [row, column] = place_of(round + i);
@@ -46,7 +46,7 @@ class TileWriter {
 #pragma unroll
           for (int lane = 0; lane < Outputs::width; ++lane) total[lane] = math::add(total[lane], next[lane]);
         }
-        Outputs::write(args_, target.point, target.count, Outputs::evaluate(args_, target.point, inputs_[i], total));
+        Outputs::write(args_, target.point, target.count, Outputs::evaluate(args_, target.point, inputs_[reads_once ? 0 : i], total));
       }
     }
   }
@@ -61,19 +61,25 @@ class TileWriter {
   static constexpr int rounds = ceil_div(rows * across, threads);
   static constexpr int batch = smaller(rounds, 4);
 
+  // Then a thread keeps to the same columns, and a bias is the same for all its vectors.
+  static constexpr bool keeps_columns = threads % across == 0;
+  static constexpr bool reads_once = keeps_columns && Outputs::reads_by_column;
+
   static Place place_of(int round) {
-    const u32 item = round * threads + threadIdx.x;
-    return {int(item / across), int(item % across * Outputs::width)};
+    const u32 item = threadIdx.x + (keeps_columns ? 0 : round * threads);
+    return {int(item / across) + (keeps_columns ? round * (threads / across) : 0), int(item % across * Outputs::width)};
   }
 
   Target target_of(int round) const {
     const auto [row, column] = place_of(round);
-    return row < rows ? locate_(row, column) : Target{};
+    Target target = locate_(row, column);
+    if (rows * across % (threads * batch) != 0 && row >= rows) target.count = 0;
+    return target;
   }
 
   void read(int round) {
 #pragma unroll
-    for (int i = 0; i < batch; ++i) {
+    for (int i = 0; i < (reads_once ? 1 : batch); ++i) {
       const Target target = target_of(round + i);
       if (target.count > 0) inputs_[i] = Outputs::read(args_, target.point, target.count);
     }
@@ -81,5 +87,5 @@ class TileWriter {
 
   const Arguments& args_;
   Locate locate_;
-  Outputs::Inputs inputs_[batch];
+  Outputs::Inputs inputs_[reads_once ? 1 : batch];
 };

@@ -5,12 +5,26 @@
 
 #include "copies.cuh"
 
+enum class Side { a, b };
+
+/// Which eight of a fragment's lines, and which of its two chunks of k, this lane helps to load. The four matrices
+/// then lie in registers as the instruction takes them.
+struct FragmentPlace {
+  u32 lines, chunk;
+};
+
+template <Side side>
+FragmentPlace fragment_place() {
+  const u32 matrix = lane_number() / 8;
+  return side == Side::a ? FragmentPlace{matrix % 2, matrix / 2} : FragmentPlace{matrix / 2, matrix % 2};
+}
+
 /// A warp's sums for `down` by `across` squares of 16 by 16.
 template <int down, int across>
 struct WarpSums {
   config::Sum sums[down][across * 2][4] = {};
 
-  /// Each of `a` and `b` is 16 lines by two chunks of k: lines 0 to 7 and 8 to 15 of the first, then of the second.
+  /// Each of `a` and `b` is 16 lines by two chunks of k, as `fragment_place` orders them.
   void multiply_add(const Lanes<u32, 4> (&a)[down], const Lanes<u32, 4> (&b)[across]) {
 #pragma unroll
     for (int i = 0; i < down; ++i) {
@@ -19,7 +33,7 @@ struct WarpSums {
         auto& d = sums[i][j];
         asm(BATON_MMA " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
             : BATON_SUM(d[0]), BATON_SUM(d[1]), BATON_SUM(d[2]), BATON_SUM(d[3])
-            : "r"(a[i][0]), "r"(a[i][1]), "r"(a[i][2]), "r"(a[i][3]), "r"(b[j / 2][j % 2]), "r"(b[j / 2][j % 2 + 2]));
+            : "r"(a[i][0]), "r"(a[i][1]), "r"(a[i][2]), "r"(a[i][3]), "r"(b[j / 2][j % 2 * 2]), "r"(b[j / 2][j % 2 * 2 + 1]));
       }
     }
   }

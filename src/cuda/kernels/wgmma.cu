@@ -1,7 +1,7 @@
-// A Matmul or Conv on Hopper's warpgroup instructions. A block walks over tiles. Its last warpgroup produces: one half
-// for each operand fills a ring of stages, each with 128 bytes of k. The one or two warpgroups before it consume: they
-// multiply from the ring and write the outputs. Two either share each tile's rows, or take the tiles in turn, so that
-// one multiplies while the other writes.
+// A Matmul or Conv on Hopper's warpgroup instructions. A block walks over tiles. Two producer threads, one for each
+// operand, fill a ring of stages, each with 128 bytes of k. One or two consumer warpgroups multiply from the ring and
+// write the outputs. Two either share each tile's rows, or take the tiles in turn, so that one multiplies while the
+// other writes.
 //
 // With few rows, a stage holds only those. The instruction still reads 64, and the sums of the rest are dropped.
 #include "wgmma_writers.cuh"
@@ -25,33 +25,19 @@ void for_each_tile(const Arguments& args, const auto& visit) {
 /// Weights never change between runs, so they can load while the previous kernel is still running.
 template <class Loader>
 void produce(const Arguments& args) {
-  if (Loader::threads == 1 && !(warp_number() % 2 == 0 && is_elected())) return;
   Cursor cursor;
   bool is_first = true;
   for_each_tile(args, [&](const Tile& tile, bool /*is_last*/) {
     const Loader loader{args, tile};
     if (!Loader::is_constant && is_first) await_previous_kernel();
     is_first = false;
-    if constexpr (Loader::threads > 1) {
-      loader.fill(cursor, tile);
-    } else {
 #pragma unroll 1
-      for (Index step = 0; step < tile.steps; ++step, cursor.advance()) {
-        cursor.empty().await(cursor.parity ^ 1);
-        cursor.full().arrive_expecting(Loader::lines * step_bytes);
-#if defined(STAGGER) || defined(BOTH)  // EXPERIMENT
-        loader.load(cursor.memory() + Loader::offset, cursor.full(), tile.first_step + (step + blockIdx.x / cluster_size * 6) % tile.steps); continue;  // EXPERIMENT
-#endif  // EXPERIMENT
-        loader.load(cursor.memory() + Loader::offset, cursor.full(), tile.first_step + step);
-      }
+    for (Index step = 0; step < tile.steps; ++step, cursor.advance()) {
+      cursor.empty().await(cursor.parity ^ 1);
+      cursor.full().arrive_expecting(Loader::lines * step_bytes);
+      loader.load(cursor.memory() + Loader::offset, cursor.full(), tile.first_step + step);
     }
   });
-  if constexpr (Loader::threads > 1) await_all_copies();
-}
-
-inline void await_stage(const Cursor& cursor) {
-  cursor.full().await(cursor.parity);
-  if constexpr (LoaderA::threads > 1 || LoaderB::threads > 1) publish_shared_stores();
 }
 
 /// Starts the products of one step for one block of rows.
@@ -74,7 +60,7 @@ void multiply(Sums& sums, Cursor& cursor, Index steps, int first_block, const au
     for (int i = 0; i < row_blocks * config::tile_n / 2; ++i) (&sums[0][0])[i] = 0;
 #pragma unroll 1
     for (Index step = 0; step < steps; ++step, cursor.advance()) {
-      await_stage(cursor);
+      cursor.full().await(cursor.parity);
 #pragma unroll
       for (int block = 0; block < row_blocks; ++block) {
         Sum part[config::tile_n / 2];
@@ -95,7 +81,7 @@ void multiply(Sums& sums, Cursor& cursor, Index steps, int first_block, const au
     Index step = 0;
 #pragma unroll 1
     do {
-      await_stage(cursor);
+      cursor.full().await(cursor.parity);
       begin_products();
 #pragma unroll
       for (int block = 0; block < row_blocks; ++block) {
@@ -138,13 +124,13 @@ inline void consume(const Arguments& args, int consumer) {
   if constexpr (multicast_size > 1) meet_cluster();
 }
 
-extern "C" __global__ void __launch_bounds__((config::consumers + 1) * warpgroup_size, config::resident)
+extern "C" __global__ void __launch_bounds__(config::threads, config::resident)
     wgmma(const __grid_constant__ Arguments args) {
   const int warp = warp_number();
   if (warp == 0) {
     const u32 lane = lane_number();
     if (lane < config::stages) {
-      Cursor{lane}.full().initialise(LoaderA::threads + LoaderB::threads);
+      Cursor{lane}.full().initialise(2);
       Cursor{lane}.empty().initialise(multicast_size * tile_consumers * 4);
     }
     if (lane < consumer_warps) writer_barrier(lane).initialise(1);
@@ -164,6 +150,7 @@ extern "C" __global__ void __launch_bounds__((config::consumers + 1) * warpgroup
     consume(args, warp / 4);
   } else {
     if constexpr (config::moves_registers) lower_registers_to<40>();
-    warp < consumer_warps + 2 ? produce<LoaderA>(args) : produce<LoaderB>(args);
+    if (warp == consumer_warps && is_elected()) produce<LoaderA>(args);
+    if (warp == consumer_warps + 1 && is_elected()) produce<LoaderB>(args);
   }
 }

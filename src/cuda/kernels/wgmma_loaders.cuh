@@ -1,4 +1,4 @@
-// How the operands of wgmma.cu reach shared memory. A loader is made for a tile. Most are run by one thread, which has
+// How the operands of wgmma.cu reach shared memory. A loader is made for a tile, and is run by one thread, which has
 // the tensor memory accelerator do the work.
 #pragma once
 
@@ -25,12 +25,10 @@ struct SideA {
   static constexpr int row_bytes = is_k_major ? step_bytes : config::a_block_lines * 2;
   static constexpr bool is_constant = config::a_is_constant;
   static constexpr bool is_streamed = false;
-  static constexpr int threads = 1;
 
   static const TensorMap& map(const Arguments& args) { return args.a_map; }
   static int batch_axes(const Arguments& args) { return args.a_batch_axes; }
   static Index first_line(const Tile& tile) { return tile.row; }
-  static Index line_count(const Arguments& args) { return args.m; }
   static int share() { return cluster_rank() / config::cluster_m % shares; }
   static u16 ranks() {
     constexpr int first_row = ((1 << multicast_size) - 1) / ((1 << config::cluster_m) - 1);
@@ -46,20 +44,17 @@ struct SideB {
   static constexpr int row_bytes = is_k_major ? step_bytes : config::b_block_lines * 2;
   static constexpr bool is_constant = config::b_is_constant;
   static constexpr bool is_streamed = config::b_is_streamed;
-  static constexpr int threads = 1;
 
   static const TensorMap& map(const Arguments& args) { return args.b_map; }
   static int batch_axes(const Arguments& args) { return args.b_batch_axes; }
   static Index first_line(const Tile& tile) { return tile.column; }
-  static Index line_count(const Arguments& args) { return args.n; }
   static int share() { return cluster_rank() % shares; }
   static u16 ranks() { return ((1 << shares) - 1) << cluster_rank() / shares * shares; }
 };
 
 template <class Side>
 void load_share(const Arguments& args, u32 destination, Barrier full, Box box) {
-  if constexpr (Side::is_streamed) return stream_box(destination, full, Side::map(args), box);
-  load_box<(Side::shares > 1)>(destination, full, Side::map(args), box, Side::ranks());
+  load_box<(Side::shares > 1), Side::is_streamed>(destination, full, Side::map(args), box, Side::ranks());
 }
 
 template <class Side>
@@ -89,60 +84,6 @@ class MatrixLoader : public Side {
  private:
   const Arguments& args_;
   Box first_;
-};
-
-/// For rows of k that don't start on cache lines, where the accelerator would ask for two lines at each step. Here
-/// eight threads copy one whole line. Its first chunks end one step and the rest begin the next, so the threads that
-/// have the first run a step behind. Rows that lie eight apart are cut alike, and each thread keeps to such rows.
-template <class Side, class Rows>
-class LineLoader : public Side {
- public:
-  static constexpr int threads = 64;
-
-  LineLoader(const Arguments& args, const Tile& tile)
-      : first_row_(threadIdx.x % threads / 8),
-        rows_(Side::line_count(args) - Side::first_line(tile) - first_row_),
-        row_bytes_(args.k * sizeof(config::ElementA)),
-        pitch_(i64{Rows::pitch(args)} * sizeof(config::ElementA)),
-        source_(reinterpret_cast<const u8*>(Rows::address(args, {tile.batch})) +
-                (Side::first_line(tile) + first_row_) * pitch_) {}
-
-  void fill(Cursor& cursor, const Tile& tile) const {
-    const int shifted = int(threadIdx.x % 8) - int(u64(source_) / chunk_bytes % 8);
-    const int chunk = shifted & 7;
-    const u32 place = Side::offset + first_row_ * step_bytes + (chunk ^ first_row_) * chunk_bytes;
-#pragma unroll 1
-    for (Index round = 0; round <= tile.steps; ++round) {
-      const Index step = round - (shifted < 0);
-      const bool has_step = step >= 0 && step < tile.steps;
-      if (has_step) cursor.empty().await(cursor.parity ^ 1);
-      __syncwarp();
-      if (!has_step) continue;
-
-      const u32 at = u32(tile.first_step + step) * step_bytes + chunk * chunk_bytes;
-      const bool is_past = at >= row_bytes_;
-      const u8* const from = source_ + (is_past ? 0 : at);
-      const auto copy = [&](int row) {
-        copy_or_clear_chunk(cursor.memory() + place + row * step_bytes, from + row * pitch_, is_past);
-      };
-      if (rows_ > Side::lines - 8) {
-#pragma unroll
-        for (int row = 0; row < Side::lines; row += 8) copy(row);
-      } else {
-#pragma unroll 4
-        for (int row = 0; row < rows_; row += 8) copy(row);
-      }
-      cursor.full().arrive_after_copies();
-      cursor.advance();
-    }
-  }
-
- private:
-  int first_row_;
-  Index rows_;
-  u32 row_bytes_;
-  i64 pitch_;
-  const u8* source_;
 };
 
 #if BATON_CONV
@@ -180,6 +121,6 @@ class LoaderB : public SideB {
   int filter_;
 };
 #else
-using LoaderA = If<config::a_by_lines, LineLoader<SideA, A>, MatrixLoader<SideA>>;
-using LoaderB = If<config::b_by_lines, LineLoader<SideB, B>, MatrixLoader<SideB>>;
+using LoaderA = MatrixLoader<SideA>;
+using LoaderB = MatrixLoader<SideB>;
 #endif

@@ -31,7 +31,9 @@ class Writer {
       const Barrier arrived = writer_barrier(warp_);
       arrived.arrive_expecting(boxes * box_bytes);
 #pragma unroll
-      for (int box = 0; box < boxes; ++box) load_box(shared_address(slot(box)), arrived, args.input_map, box_at(box));
+      for (int box = 0; box < boxes; ++box) {
+load_box<false, config::streams_outputs>(shared_address(slot(box)), arrived, args.input_map, box_at(box));
+}
     }
 #endif
     read(0, next_);
@@ -158,7 +160,7 @@ class Writer {
   void drain(int box) const {
     publish_shared_stores();
     __syncwarp();
-    if (lane_number() == 0) store_box(shared_address(slot(box)), args_.output_map, box_at(box));
+    if (lane_number() == 0) store_box<config::streams_outputs>(shared_address(slot(box)), args_.output_map, box_at(box));
   }
 #else
   /// The accelerator can't address rows that are not aligned, so the lanes store neighbouring elements.

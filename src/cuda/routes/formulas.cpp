@@ -99,6 +99,7 @@ std::string Formulas::read_leaf(int input) {
   const Operand& operand = kernel_.job().problem.inputs[input];
   const bool is_supplied = supplied_ == input;
   const bool is_broadcast = !is_supplied && operand.strides.back() == 0;
+  reads_by_column_ &= merged_stride(operand, 0, operand.rank() - 1) == 0;
   const std::string member = is_supplied ? "supplied" : formatted("input{}", input);
   const std::string pack = formatted("Pack<{}, {}>", type_name(operand.dtype), is_broadcast ? "1" : "width");
   if (members_.emplace(input, formatted("{} {};", pack, member)).second && !is_supplied) {
@@ -186,20 +187,16 @@ void Formulas::address(int input) {
                           address_of(input, kernel_.job().problem.inputs[input]));
 }
 
-void Formulas::size(std::string_view function, int64_t value) {
-  functions_ += formatted("  static Index {}(const Arguments& args) {{ return {}; }}\n", function,
-                          kernel_.size(formatted("{}_{}", name_, function), value));
-}
-
 void Formulas::finish() {
   std::string members;
   for (const auto& [input, member] : members_) members += " " + member;
   const bool is_ragged = space_.shape.back() % space_.width != 0;
   kernel_.code(
-      formatted("struct {} {{\n  static constexpr int width = {};\n  static Index lanes(Index count) {{ return {}; }}\n"
+      formatted("struct {} {{\n  static constexpr int width = {};\n  static constexpr bool reads_by_column = {};\n"
+"  static Index lanes(Index count) {{ return {}; }}\n"
                 "  struct Inputs {{{} }};\n  static Inputs read({}, Index count) {{\n    Inputs inputs{{}};\n{}"
                 "    return inputs;\n  }}\n{}}};\n",
-                name_, space_.width, is_ragged ? "count" : "width", members, parameters, reads_, functions_));
+                name_, space_.width, reads_by_column_, is_ragged ? "count" : "width", members, parameters, reads_, functions_));
 }
 
 void write_source(KernelWriter& kernel, std::string name, const Source& source, const Dims& runs, int width) {

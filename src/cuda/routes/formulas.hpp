@@ -42,9 +42,6 @@ class Formulas {
   /// Defines `address(args, point)`, for an input that the kernel loads itself.
   void address(int input);
 
-  /// Defines `function(args)`, which gives a size.
-  void size(std::string_view function, int64_t value);
-
   /// Leaves it to the kernel to fill in this input, as `Inputs::supplied`. Call it first.
   void supply(int input) { supplied_ = input; }
 
@@ -65,6 +62,7 @@ class Formulas {
   std::string name_;
   Space space_;
   std::optional<int> supplied_;
+  bool reads_by_column_ = true;  ///< What is read varies only along the last axis.
   std::map<int, std::string> members_;  ///< Of Inputs, for each input that is read.
   std::string reads_, functions_;
 };

@@ -67,13 +67,14 @@ Plan plan_stem(Job job, const Tiles& tiles) {
   const int64_t across = ceil_div(problem.shape[2], tile_width);
   const int64_t count = problem.shape[0] * down * across;
   const int64_t groups = ceil_div(problem.shape[3], tiles.filters);
-  const int64_t resident = std::clamp<int64_t>(job.gpu.shared_bytes / tiles.shared_bytes(), 1, 12 / tiles.warps);
+  const int64_t resident = std::clamp<int64_t>(job.gpu.shared_bytes / tiles.shared_bytes(), 1, tiles.warps == 4 ? 3 : 2);
   const int64_t walkers = std::clamp<int64_t>(resident * job.gpu.multiprocessors / groups, 1, count);
 
   KernelWriter kernel{job, "stem"};
   kernel.macro("BATON_MMA", formatted("\"mma.sync.aligned.m16n8k16.row.col.{}.f32\"", write_elements(kernel)));
   kernel.type("Element", conv.image.dtype());
   kernel.type("Sum", DType::f32);
+  kernel.setting("resident", resident);
   kernel.setting("filter_is_constant", problem.inputs[filter].constant);
   for (const auto& [name, value] : std::to_array<std::pair<const char*, int64_t>>({
            {"warps", tiles.warps},
@@ -134,12 +135,12 @@ void offer_stem(const Gpu& gpu, const Problem& problem, Candidates& candidates) 
 
   const ProductSize size = product_size(problem);
   const std::size_t before = candidates.all.size();
-  for (const auto& [warps, lines_per_warp] : {std::pair{4, 2}, {4, 1}}) {
+  for (const auto& [warps, lines_per_warp] : {std::pair{8, 2}, {4, 2}, {8, 1}, {4, 1}}) {
     const Tiles tiles = tiles_for(conv, warps, lines_per_warp);
     if (!fits(gpu, conv, tiles)) continue;
     const double operations = 2.0 * static_cast<double>(size.m * round_up(size.n, 16) * tiles.filter_elements);
     const double rate = performance_of(gpu).product_rate(DType::f16) * efficiency * (lines_per_warp + 2) / 4;
-    candidates.add_both_forms({.name = formatted("{}/{}x{}", family, tiles.height(), tile_width),
+    candidates.add_both_forms({.name = formatted("{}/{}x{},w{}", family, tiles.height(), tile_width, warps),
                                .seconds = streaming_seconds(gpu, problem) + operations / rate + 0.5e-6 * lines_per_warp,
                                .tensor_cores = true,
                                .plan = [tiles](Job job) { return plan_stem(std::move(job), tiles); }});

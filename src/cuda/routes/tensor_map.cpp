@@ -42,7 +42,8 @@ CUtensorMap encode(const TensorMapShape& shape, void* address) {
   }
   const CUtensorMapDataType type = type_of_size(shape.element_bytes);
   const CUtensorMapSwizzle swizzle = swizzle_of(shape.box_columns * shape.element_bytes);
-  const auto promotion = (CUtensorMapL2promotion)(getenv("BATON_L2") ? atoi(getenv("BATON_L2")) : 2);  // EXPERIMENT
+  // Fetching 256 bytes at a time slows skinny products by 5%, and those with straddling rows by 10%, on an H200.
+  constexpr CUtensorMapL2promotion promotion = CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
   std::array<cuuint32_t, 4> steps{1, 1, 1, 1};
 
   CUtensorMap map;

@@ -122,26 +122,6 @@ bool write_source_map(KernelWriter& kernel, int source, bool is_k_major, int lin
   return job.problem.inputs[input].constant;
 }
 
-/// Defines A and B, through which threads find the rows that they copy themselves.
-void write_rows(KernelWriter& kernel, const Work& work, const Variant& variant) {
-  const Problem& problem = kernel.job().problem;
-  for (const int source : {0, 1}) {
-    const Source& from = *sources_of(problem)[source];
-    const std::string name = source == 0 ? "A" : "B";
-    const bool by_lines = variant.copies_lines && work.takes_lines(source);
-    kernel.setting(source == 0 ? "a_by_lines" : "b_by_lines", by_lines);
-    if (!by_lines) {
-      kernel.code(formatted("struct {};\n", name));
-      continue;
-    }
-    const int batch_axes = problem.as<Conv>() != nullptr ? 0 : from.shape.size() - 2;
-    Formulas rows{kernel, name, {from.shape, {batch_axes, from.shape.size() - batch_axes}}};
-    rows.address(*plain_input(from));
-    rows.size("pitch", source_map_of(problem, source)->strides[0]);
-    rows.finish();
-  }
-}
-
 void write_writer(KernelWriter& kernel, const Work& work, const Variant& variant) {
   const Job& job = kernel.job();
   const bool has_boxes = variant.box_slots > 0;
@@ -160,6 +140,7 @@ void write_writer(KernelWriter& kernel, const Work& work, const Variant& variant
   };
   const Operand& output = job.problem.outputs.front().operand;
   kernel.type("Output", output.dtype);
+  kernel.setting("streams_outputs", getenv("BATON_STREAM_OUT") && work.bytes > static_cast<double>(job.gpu.cache_bytes) * 0.75);  // EXPERIMENT
   kernel.setting("box_slots", variant.box_slots);
   kernel.setting("box_columns", variant.box_columns);
   kernel.setting("unrolls_boxes", work.epilogue_instructions * variant.sums_per_thread() <= max_unrolled_instructions);
@@ -176,13 +157,22 @@ void write_writer(KernelWriter& kernel, const Work& work, const Variant& variant
   outputs.finish();
 }
 
+/// Whether all the blocks that want a part of `b` ask at about the same time, and it should then leave the cache.
+bool streams_b(const Job& job, const Work& work, const Tiling& tiling) {
+  const Operand& b = job.problem.inputs[matrix_of(job.problem, 1)->input];
+  const bool is_one_wave = tiling.clusters(work.size) * tiling.cluster_size() <= job.gpu.multiprocessors;
+  const bool is_large = reach_of(b).last * size_of(b.dtype) > job.gpu.cache_bytes / 4;
+  if (getenv("BATON_STREAM_W")) return (is_one_wave || work.size.m <= tiling.tile_m) && (b.constant || is_large);  // EXPERIMENT
+  return is_large && work.size.batch == 1 && work.size.m <= tiling.tile_m * tiling.cluster_m;
+}
+
 Kernel wgmma_kernel(const Job& job, const Work& work, const Variant& variant) {
   const Problem& problem = job.problem;
   const Tiling& tiling = variant.tiling;
   const SharedLayout layout = layout_of(work, variant);
   const int resident = resident_blocks(job.gpu, work, variant);
   const bool moves_registers = variant.consumers == 2 && resident == 1;
-  const int threads = variant.consumers * 128 + 128;
+  const int threads = variant.consumers * 128 + (moves_registers ? 128 : 64);
   const int64_t tiles = tiling.clusters(work.size);
   const int64_t clusters =
       variant.box_slots > 0 ? std::min<int64_t>(tiles, job.gpu.multiprocessors / tiling.cluster_size()) : tiles;
@@ -192,6 +182,7 @@ Kernel wgmma_kernel(const Job& job, const Work& work, const Variant& variant) {
   reads_early |= write_source_map(kernel, 1, work.b_is_k_major, tiling.tile_n, tiling.cluster_m);
   write_tiling(kernel, tiling, work.steps, work.is_windowed);
   kernel.code(instruction_for(work, variant, sources_of(problem).front()->dtype(), write_elements(kernel)));
+  kernel.setting("threads", threads);
   kernel.setting("resident", resident);
   kernel.setting("moves_registers", moves_registers);
   kernel.setting("consumers", variant.consumers);
@@ -205,9 +196,7 @@ Kernel wgmma_kernel(const Job& job, const Work& work, const Variant& variant) {
   kernel.setting("barriers_offset", layout.barriers_offset);
   const bool has_batches = problem.as<Matmul>() != nullptr && problem.shape.size() > 2;
   kernel.divisor("inner_batches", has_batches ? problem.shape[problem.shape.size() - 3] : 1);
-  const bool streams_b = getenv("BATON_EXPERIMENT") && std::string{getenv("BATON_EXPERIMENT")} != "STAGGER";  // EXPERIMENT
-  kernel.setting("b_is_streamed", streams_b && work.size.m <= tiling.tile_m && work.size.batch == 1);
-  if (!work.is_windowed) write_rows(kernel, work, variant);
+  kernel.setting("b_is_streamed", streams_b(job, work, tiling));
   if (work.is_windowed) {
     const Window& window = problem.as<Conv>()->window;
     kernel.divisor("steps_in_tap", work.steps / (window.size[0] * window.size[1]));
@@ -230,7 +219,6 @@ Work work_of(const Problem& problem) {
   const DType dtype = sources_of(problem).front()->dtype();
   const Operand& output = problem.outputs.front().operand;
   Work work{.size = product_size(problem),
-            .has_whole_chunks = product_size(problem).k * size_of(dtype) % full_alignment == 0,
             .is_fp8 = is_floating(dtype) && size_of(dtype) == 1,
             .is_integer = !is_floating(dtype),
             .output_bytes = size_of(output.dtype),
@@ -252,7 +240,7 @@ Work work_of(const Problem& problem) {
     const TensorMapShape map = *source_map_of(problem, source);
     const bool is_copied = size_of(dtype) != 2 && problem.as<Matmul>() != nullptr && !matrix_of(problem, source)->is_k_major;
     const int64_t pitch = is_copied || map.extents[1] == 1 ? 0 : map.strides[0] * map.element_bytes;
-    work.straddling[source] = 1 - static_cast<double>(std::gcd<int64_t>(pitch, step_bytes)) / step_bytes;
+    work.row_alignment[source] = static_cast<int>(std::gcd<int64_t>(pitch, step_bytes));
   }
   for (const Instruction& instruction : flatten(output_values(problem)).instructions) {
     if (instruction.op != Op::read) continue;

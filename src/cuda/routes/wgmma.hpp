@@ -12,13 +12,12 @@ struct Work {
   ProductSize size;
   int64_t steps = 0;
   bool is_windowed = false;  ///< A Conv that is not simply a product of its pixels by its filters.
-  bool has_whole_chunks = false;  ///< k is a multiple of 16 bytes.
   bool is_fp8 = false;
   bool is_integer = false;
   bool a_is_k_major = true;  ///< As the kernel will find it.
   bool b_is_k_major = true;
   int64_t line_pixels = 0;             ///< Of a Conv's output.
-  std::array<double, 2> straddling{};  ///< For each source, the share of its rows that don't start on a cache line.
+  std::array<int, 2> row_alignment{};  ///< Of each source's rows, in bytes, as far as a cache line's.
 
   int output_bytes = 0;
   bool takes_boxes = false;          ///< There is one output, and its columns are neighbours.
@@ -26,11 +25,6 @@ struct Work {
   std::optional<int> boxed_input;    ///< An input that it can bring into the output's boxes.
   double epilogue_instructions = 0;  ///< For each element, roughly.
   double bytes = 0;
-
-  /// Whether threads can copy the source a cache line at a time, and would gain by it.
-  bool takes_lines(int source) const {
-    return !is_windowed && has_whole_chunks && (source == 0 ? a_is_k_major : b_is_k_major) && straddling[source] > 0;
-  }
 };
 
 Work work_of(const Problem& problem);
@@ -39,7 +33,6 @@ struct Variant {
   Tiling tiling;
   int consumers = 1;
   bool takes_turns = false;
-  bool copies_lines = false;
   int loaded_rows = 0;  ///< Of the tile's, where the product has fewer.
   int stages = 0;
 

@@ -7,37 +7,38 @@ namespace baton::cuda::wgmma {
 
 // Fitted to the benchmark's trials on an H200. All but the shares are in cycles.
 struct Fitted {  // EXPERIMENT
-  double cycle_rate = 1.6e+09;
-  double fp8_share = 1.28;
-  double least_step = 158;
+  double cycle_rate = 1.58e+09;
+  double fp8_share = 1.26;
+  double least_step = 148;
   double load_latency = 1120;
-  double memory_latency = 690;
-  double row_requested = 1.34;
-  double row_received = 1.01;
-  double row_straddling = 3.2;
-  double row_copied = 1.8;
-  double row_in_window = 0.855;
-  double line_in_window = 4.71;
-  double multicast_step = 20.4;
-  double tile_written = 112;
-  double function_share = 1.9;
-  double box_stored = 83.4;
-  double box_row = 0.78;
-  double box_awaited = 71.2;
-  double element_stored = 16.6;
-  double element_shared = 32.1;
-  double block_started = 408;
-  double launch = 1520;
-  double launch_alone = 695;
-  double launch_cluster = 101;
-  double part_sent = 147;
-  double element_sent = 35;
-  double crowding = 1.34;
-  double early_share = 0.0625;
-  double memory_share = 1.25;
+  double memory_latency = 1100;
+  double row_requested = 1.03;
+  double row_received = 1.49;
+  double row_straddling = 0.652;
+  double row_splitting_sectors = 2.47;
+  double row_in_window = 1.51;
+  double line_in_window = 3.11;
+  double multicast_step = 12;
+  double tile_written = 110;
+  double function_share = 0.954;
+  double box_stored = 104;
+  double box_row = 0.546;
+  double box_awaited = 69.1;
+  double element_stored = 16.2;
+  double element_shared = 28.1;
+  double block_started = 323;
+  double launch = 1500;
+  double launch_alone = 908;
+  double stage_filled = 10.3;
+  double launch_cluster = 113;
+  double part_sent = 161;
+  double element_sent = 47.9;
+  double crowding = 1.35;
+  double early_share = 0.0328;
+  double memory_share = 1.16;
   double general_share = 1.01;
-  double general_start = 143;
-  double slices_share = 0.897;
+  double general_start = 93.9;
+  double slices_share = 0.974;
 } fitted;
 
 namespace {
@@ -63,10 +64,11 @@ double multiplying_cycles(const Work& work, const Tiling& tiling) {
 double loading_cycles(const Work& work, const Variant& variant) {
   const Tiling& tiling = variant.tiling;
   const auto row = [&](int source) {
-    if (variant.copies_lines && work.takes_lines(source)) return fitted.row_copied;
     const bool is_k_major = source == 0 ? work.a_is_k_major : work.b_is_k_major;
     const double pieces = is_k_major || source == 0 ? 1 : 64.0 / block_lines(tiling.tile_n);
-    return pieces * fitted.row_requested + work.straddling[source] * fitted.row_straddling;
+    const int alignment = work.row_alignment[source];
+    return pieces * fitted.row_requested + (1 - 1.0 * alignment / step_bytes) * fitted.row_straddling +
+           (alignment < 32 ? fitted.row_splitting_sectors : 0);
   };
   const double window =
       work.is_windowed ? fitted.row_in_window + fitted.line_in_window / static_cast<double>(work.line_pixels) : 0;
@@ -104,7 +106,7 @@ double predict(const Gpu& gpu, const Work& work, const Variant& variant, Form fo
   const double multiplying = multiplying_cycles(work, tiling);
   const double loading = loading_cycles(work, variant);
   const double pressure = std::min(1.0, streaming / (waves * steps * std::max(multiplying, loading)));
-  const double ahead = variant.stages - (variant.copies_lines ? 1.0 : 0.5);
+  const double ahead = variant.stages - 0.5;
   const double refilled = std::max(0.0, 1 - variant.stages / (steps * waves));
   const double waiting = refilled * (fitted.load_latency + pressure * fitted.memory_latency) / ahead;
   const double step = overlapped({multiplying, loading, waiting, fitted.least_step}) +
@@ -118,7 +120,7 @@ double predict(const Gpu& gpu, const Work& work, const Variant& variant, Form fo
 
   // Beside the kernel before it, a block starts early and fills its ring with weights.
   const double early = has_company ? fitted.early_share * (1 - refilled) : 0;
-  double cycles = overlapped({working, streaming * (1 - early)}) + fitted.launch + (has_company ? 0 : fitted.launch_alone) +
+  double cycles = overlapped({working, streaming * (1 - early)}) + fitted.launch + (has_company ? 0 : fitted.launch_alone) + std::min(steps, 1.0 * variant.stages) * (has_company ? 0 : fitted.stage_filled) +
                   (tiling.cluster_size() > 1 ? fitted.launch_cluster : 0) + (tiling.parts - 1) * fitted.part_sent;
   if (form == Form::general) cycles = cycles * fitted.general_share + fitted.general_start;
   return cycles / fitted.cycle_rate + fitted.slices_share * slices_seconds(gpu, work.size, tiling.slices);

@@ -40,17 +40,14 @@ class Search {
  public:
   Search(const Gpu& gpu, const Work& work, Form form) : gpu_(gpu), work_(work), form_(form) {}
 
-  /// Adds the tiling with each loader, writer and depth of ring that suits it.
+  /// Adds the tiling with each writer and depth of ring that suits it.
   void add(const Tiling& tiling, bool takes_turns = false) {
     Variant variant{.tiling = tiling,
                     .consumers = takes_turns || tiling.tile_m > 64 ? 2 : 1,
                     .takes_turns = takes_turns,
                     .loaded_rows = loaded_rows(tiling),
                     .box_columns = box_columns(work_, tiling)};
-    if (!is_valid(work_, variant)) return;
-    add_writers(variant);
-    variant.copies_lines = true;
-    if (tiling.cluster_m * tiling.cluster_n == 1 && (work_.takes_lines(0) || work_.takes_lines(1))) add_writers(variant);
+    if (is_valid(work_, variant)) add_writers(variant);
   }
 
   std::vector<Choice> best(std::size_t count) {
@@ -119,6 +116,8 @@ class Search {
 void add_general(Search& search, const Gpu& gpu, const Work& work) {
   for (const Tiling& tiling : {Tiling{64, 32},
                                {64, 64},
+                               {64, 64, 2, 2},
+                               {64, 128, 2},
                                {128, 64},
                                {128, 128},
                                {128, 192, 2},
@@ -140,7 +139,7 @@ void add_specialised(Search& search, const Gpu& gpu, const Work& work) {
     for (int tile_n = 16; tile_n <= 256 && tile_n < size.n + 16; tile_n += tile_n < 64 ? 8 : 16) {
       const Tiling whole{tile_m, tile_n};
       const int64_t tiles = whole.clusters(size);
-      for (const auto& [down, across] : {std::pair{1, 1}, {2, 1}, {1, 2}, {2, 2}}) {
+      for (const auto& [down, across] : {std::pair{1, 1}, {2, 1}, {1, 2}, {2, 2}, {4, 1}, {1, 4}, {4, 2}, {2, 4}}) {
         if (whole.clusters_down(size) < down || whole.clusters_across(size) < across) continue;
         search.add({tile_m, tile_n, down, across});
         if (tiles > gpu.multiprocessors && tile_m < 256) search.add({tile_m, tile_n, down, across}, true);
@@ -157,8 +156,8 @@ void add_specialised(Search& search, const Gpu& gpu, const Work& work) {
 }  // namespace
 
 std::string Variant::label() const {
-  return formatted("{},s{}{}{}{}", tiling.label(), stages, box_slots > 0 ? formatted(",b{}", box_slots) : "",
-                   takes_turns ? ",turns" : "", copies_lines ? ",lines" : "");
+  return formatted("{},s{}{}{}", tiling.label(), stages, box_slots > 0 ? formatted(",b{}", box_slots) : "",
+                   takes_turns ? ",turns" : "");
 }
 
 SharedLayout layout_of(const Work& work, const Variant& variant) {

@@ -69,7 +69,7 @@ class Chain {
       driver().cuGraphKernelNodeSetAttribute(node, cluster.id, &cluster.value);
     }
     CUgraphEdgeData edge{};
-    if (ends_in_own_kernel_ && context_.gpu().has_dependent_launch() && !getenv("BATON_NO_PDL")) {  // EXPERIMENT
+    if (ends_in_own_kernel_ && context_.gpu().has_dependent_launch()) {
       edge = {.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC, .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
     }
     for (const CUgraphNode& before : end_) driver().add_graph_edges(graph(), &before, &node, &edge, 1);

@@ -1,0 +1,176 @@
+// These need NVRTC, and no GPU.
+#include <gmock/gmock.h>
+
+#include "baton/log.hpp"
+#include "core/parallel.hpp"
+#include "cuda/gpu.hpp"
+#include "cuda/routes/own.hpp"
+#include "cuda/tile_cases.hpp"
+#include "problem/simplify.hpp"
+
+namespace baton::cuda {
+namespace {
+
+using namespace cases;
+using enum DType;
+using testing::HasSubstr;
+using testing::Not;
+
+std::vector<Case> all_cases() {
+  std::vector<Case> all = tile_cases();
+  std::ranges::move(standard_cases(), std::back_inserter(all));
+  return all;
+}
+
+Plan plan_of(const Gpu& gpu, const Problem& problem, const Candidate& candidate) {
+  return candidate.plan(job_for(gpu, problem, candidate.form));
+}
+
+/// The first program of each sort: its kernel, its element types and, if `by_path`, the code that its flags choose.
+std::vector<Program> sample_programs(const Gpu& gpu, bool by_path) {
+  std::map<std::string, Program> sorts;
+  for (const Case& test_case : all_cases()) {
+    const Problem problem = simplify(test_case.problem);
+    for (const Candidate& candidate : own_candidates(gpu, problem).all) {
+      for (const Kernel& kernel : plan_of(gpu, problem, candidate).kernels) {
+        const auto has = [&](const char* text) { return kernel.program.generated.find(text) != std::string::npos; };
+        const bool has_tensor_cores = has("ElementA");
+        const bool casts = test_case.name.find("a cast to each") != std::string::npos;
+        std::string sort = formatted("{} {} {}", kernel.program.name, has("CONV 1"), candidate.form == Form::general);
+        if (has_tensor_cores || casts) sort = formatted("{} {} {}", kernel.program.name, has("CONV 1"), problem.inputs[0].dtype);
+        if (by_path) {
+          sort += formatted("{}{}{}{}{}{}", has(" BATON_BOXES 1"), has("STORES_BOXES 1"), has("BOXED_INPUT 1"),
+                            has("takes_turns = true"), has("parts = 1;"), has("is_sliced = true"));
+        }
+        sorts.try_emplace(sort, kernel.program);
+      }
+    }
+  }
+  std::vector<Program> programs;
+  programs.reserve(sorts.size());
+  for (auto& [sort, program] : sorts) programs.push_back(std::move(program));
+  return programs;
+}
+
+class Compiling : public testing::TestWithParam<int> {
+ protected:
+  void SetUp() override {
+    if (!Library<Nvrtc>::status().loaded) GTEST_SKIP() << Library<Nvrtc>::status().detail;
+  }
+};
+
+TEST_P(Compiling, EveryFamilyCompilesWithoutWarnings) {
+  const int version = GetParam();
+  const std::vector<Program> programs = sample_programs(described_gpu(version), version == 90);
+  std::set<std::string> expected{"depthwise", "map", "plain", "pool", "reduce", "sum_slices"};
+  if (version >= 80) expected.insert({"mma", "stem"});
+  if (version == 90) expected.insert("wgmma");
+  std::set<std::string> seen;
+  for (const Program& program : programs) seen.insert(program.name);
+  EXPECT_EQ(seen, expected);
+
+  run_in_parallel(static_cast<int>(programs.size()), [&](int number) {
+    const Binary binary = compile(programs[number]);
+    EXPECT_THAT(binary.cubin, testing::StartsWith("\177ELF"));
+    EXPECT_THAT(binary.log, Not(HasSubstr("warning"))) << programs[number].generated;
+    // The assembler says so when it ignores `setmaxnreg`, or makes warpgroup products wait for each other.
+    EXPECT_THAT(binary.log, Not(HasSubstr("Performance Loss"))) << programs[number].generated;
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(Targets, Compiling, testing::Values(75, 80, 90, 120), testing::PrintToStringParamName());
+
+class Caching : public Compiling {};
+
+TEST_F(Caching, AKernelIsCompiledOnceAndKeyedByItsSource) {
+  const auto program_for = [](std::string_view function) {
+    const Case one = of("", lower::Elementwise{&function_named(function)}, {dense(f32, {77})});
+    const Gpu gpu = described_gpu(80);
+    return plan_of(gpu, one.problem, own_candidates(gpu, one.problem).all.front()).kernels.front().program;
+  };
+  std::vector<std::string> lines;
+  set_logger([&](LogLevel, std::string_view line) { lines.emplace_back(line); });
+  const std::string first = cubin_of(program_for("floor"));
+  EXPECT_TRUE(is_in_store(program_for("floor")));
+  EXPECT_FALSE(is_in_store(program_for("ceil")));
+  EXPECT_EQ(cubin_of(program_for("floor")), first);
+  EXPECT_NE(cubin_of(program_for("ceil")), first);
+  set_logger({});
+  EXPECT_THAT(lines, testing::ElementsAre("compiling map for sm_80", "compiling map for sm_80"));
+}
+
+TEST(Planning, EveryRouteHasANameOfItsOwnAndFitsItsGpu) {
+  for (const int version : {75, 86, 90}) {
+    const Gpu gpu = described_gpu(version);
+    for (const Case& test_case : all_cases()) {
+      const Problem problem = simplify(test_case.problem);
+      std::set<std::pair<Form, std::string>> names;
+      for (const Candidate& candidate : own_candidates(gpu, problem).all) {
+        SCOPED_TRACE(test_case.name + ", " + candidate.name);
+        EXPECT_TRUE(names.emplace(candidate.form, candidate.name).second);
+        EXPECT_GT(candidate.seconds, 0);
+        for (const Kernel& kernel : plan_of(gpu, problem, candidate).kernels) {
+          EXPECT_LE(kernel.geometry.shared_bytes, gpu.shared_bytes);
+          EXPECT_EQ(kernel.geometry.blocks % kernel.geometry.cluster, 0);
+        }
+      }
+      EXPECT_TRUE(!names.empty() && names.begin()->first == Form::general) << test_case.name;
+    }
+  }
+}
+
+/// The kernel of the general route that is predicted best.
+Kernel untuned_kernel(const Gpu& gpu, const Case& test_case) {
+  const Problem problem = simplify(test_case.problem);
+  std::vector<Candidate> all = own_candidates(gpu, problem).all;
+  std::erase_if(all, [](const Candidate& one) { return one.form != Form::general; });
+  return plan_of(gpu, problem, *std::ranges::min_element(all, {}, &Candidate::seconds)).kernels.front();
+}
+
+TEST(Planning, AHundredValuesOfMNeedOnlyAFewKernels) {
+  for (const int version : {80, 90}) {
+    std::set<std::string> sources;
+    for (int64_t m = 2; m < 702; m += 7) {
+      const Case product = of("", lower::Product{}, {dense(f16, {m, 512}), dense(f16, {512, 768})});
+      sources.insert(untuned_kernel(described_gpu(version), product).program.generated);
+    }
+    EXPECT_LE(sources.size(), 6) << version;
+  }
+}
+
+TEST(Planning, IndicesAreWideOnlyWhereAnOffsetNeedsIt) {
+  const auto source_for = [](int64_t stride) {
+    const Case relu = of("", lower::Elementwise{&function_named("relu")}, {strided(f16, {2, 8}, {stride, 1})});
+    return untuned_kernel(described_gpu(90), relu).program.generated;
+  };
+  EXPECT_THAT(source_for(1 << 20), HasSubstr("using Index = int;"));
+  EXPECT_THAT(source_for((int64_t{1} << 31) + 8), HasSubstr("using Index = long long;"));
+}
+
+TEST(Planning, F32StaysOffTheTensorCoresUnlessThePrecisionAllowsIt) {
+  const auto uses_tensor_cores = [](Precision precision) {
+    const Case product = of("", lower::Product{.precision = precision}, {dense(f32, {256, 256}), dense(f32, {256, 256})});
+    return std::ranges::any_of(own_candidates(described_gpu(90), product.problem).all, &Candidate::tensor_cores);
+  };
+  EXPECT_FALSE(uses_tensor_cores(Precision::f32));
+  EXPECT_TRUE(uses_tensor_cores(Precision::tf32));
+}
+
+TEST(Capabilities, FollowTheComputeCapability) {
+  const auto takes = [](int version, DType dtype) {
+    return std::ranges::count(capabilities_of(described_gpu(version)).tensor_cores.dtypes, dtype) == 1;
+  };
+  const std::map<int, std::string> families{{75, "Turing"}, {80, "Ampere"},     {86, "Ampere"},    {89, "Ada"},
+                                            {90, "Hopper"}, {100, "Blackwell"}, {120, "Blackwell"}};
+  for (const auto& [version, family] : families) {
+    EXPECT_EQ(capabilities_of(described_gpu(version)).family, family);
+    EXPECT_TRUE(takes(version, f16) && takes(version, i8));
+    EXPECT_EQ(takes(version, bf16), version >= 80);
+    EXPECT_EQ(takes(version, f8e4m3), version >= 89);
+  }
+  // NVIDIA's data sheet gives 989 dense TFLOP/s for the H100 SXM.
+  EXPECT_NEAR(capabilities_of(described_gpu(90)).tensor_cores.peak_rate, 989e12, 2e12);
+}
+
+}  // namespace
+}  // namespace baton::cuda

@@ -1,0 +1,187 @@
+// Memory, queues and replays, on the GPU.
+#include <gmock/gmock.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <future>
+#include <numeric>
+
+#include "check/cases.hpp"
+#include "cuda/gpu.hpp"
+#include "cuda/runtime/queue.hpp"
+#include "routing/routes.hpp"
+
+namespace baton::cuda {
+namespace {
+
+using namespace cases;
+using enum DType;
+using testing::Each;
+
+class Runtime : public GpuTest {
+ protected:
+  static Queue& queue() {
+    static const std::unique_ptr<Queue> only = backend().make_queue();
+    return *only;
+  }
+
+  /// An array on the GPU, which lasts as long as the test.
+  Address array_of(DType dtype, int64_t count, const std::function<double(int64_t)>& element) {
+    std::vector<std::byte> bytes(count * size_of(dtype));
+    for (int64_t i = 0; i < count; ++i) store_real(dtype, &bytes[i * size_of(dtype)], element(i));
+    const Address address = memory_.emplace_back(backend().allocate(std::ssize(bytes), StorageMode::device_private))->address();
+    queue().upload(address, bytes.data(), std::ssize(bytes));
+    queue().synchronize();
+    return address;
+  }
+
+  Address filled(DType dtype, int64_t count, double value) {
+    return array_of(dtype, count, [value](int64_t) { return value; });
+  }
+
+  static std::vector<double> values_at(Address address, DType dtype, int64_t count) {
+    std::vector<std::byte> bytes(count * size_of(dtype));
+    queue().download(bytes.data(), address, std::ssize(bytes));
+    queue().synchronize();
+    std::vector<double> values(count);
+    for (int64_t i = 0; i < count; ++i) values[i] = load_real(dtype, &bytes[i * size_of(dtype)]);
+    return values;
+  }
+
+  /// Adds scalar 0 to `count` elements.
+  static std::shared_ptr<const Launcher> adder(DType dtype, int64_t count) {
+    const lower::Elementwise add{&function_named("add"), {lower::Place::tensor, lower::Place::real}};
+    return routes_for(backend(), of("", add, {dense(dtype, {count})}).problem).routes.front().prepare().launcher;
+  }
+
+ private:
+  std::vector<std::unique_ptr<Memory>> memory_;
+};
+
+TEST_F(Runtime, KernelsWriteMemoryOfEveryMode) {
+  for (const StorageMode mode : {StorageMode::shared, StorageMode::managed, StorageMode::device_private}) {
+    const std::unique_ptr<Memory> memory = backend().allocate(400, mode);
+    adder(f32, 100)->launch({std::array{filled(f32, 100, 2), memory->address()}, std::array{Scalar{0.5}}}, queue());
+    EXPECT_THAT(values_at(memory->address(), f32, 100), Each(2.5));
+    ASSERT_EQ(memory->host() == nullptr, mode == StorageMode::device_private);
+    if (memory->host() != nullptr) {
+      EXPECT_EQ(load_real(f32, memory->host() + 396), 2.5);
+    }
+  }
+}
+
+TEST_F(Runtime, RegisteredMemoryOutlivesAnotherRegistrationOfIt) {
+  std::vector<float> host(1000, 1);
+  std::unique_ptr<Memory> whole = backend().register_host(host.data(), 4000);
+  const std::unique_ptr<Memory> part = backend().register_host(host.data() + 100, 400);
+  whole.reset();
+  adder(f32, 100)->launch({std::array{filled(f32, 100, 6), part->address()}, std::array{Scalar{1.0}}}, queue());
+  queue().synchronize();
+  EXPECT_EQ(std::accumulate(host.begin(), host.end(), 0.0), 900 + 100 * 7);
+}
+
+TEST_F(Runtime, TooMuchMemoryIsAnErrorThatLeavesTheDeviceUsable) {
+  EXPECT_THROW(backend().allocate(int64_t{1} << 46, StorageMode::device_private), OutOfMemory);
+  EXPECT_THAT(values_at(filled(f32, 4, 3), f32, 4), Each(3));
+}
+
+TEST_F(Runtime, ACallbackFollowsTheWorkBeforeIt) {
+  const std::unique_ptr<Memory> memory = backend().allocate(1 << 20, StorageMode::shared);
+  std::promise<std::byte> seen;
+  queue().fill(memory->address(), 9, 1 << 20);
+  queue().on_completion([&] { seen.set_value(memory->host()[(1 << 20) - 1]); });
+  EXPECT_EQ(seen.get_future().get(), std::byte{9});
+  queue().synchronize();
+}
+
+TEST_F(Runtime, AllocatesCompilesAndReplaysInsideACallersCapture) {
+  const Address input = filled(bf16, 333, 1);
+  auto& own = CudaQueue::of(queue());
+  const Context::Scope scope{own.context()};
+  CUgraph graph = nullptr;
+  driver().cuGraphCreate(&graph, 0);
+  driver().cuStreamBeginCaptureToGraph(own.stream(), graph, nullptr, nullptr, 0, CU_STREAM_CAPTURE_MODE_GLOBAL);
+  CUstreamCaptureMode strict = CU_STREAM_CAPTURE_MODE_GLOBAL;
+  driver().cuThreadExchangeStreamCaptureMode(&strict);
+
+  EXPECT_TRUE(queue().is_capturing());
+  const std::unique_ptr<Memory> memory = backend().allocate(4096, StorageMode::device_private);
+  const Address middle = memory->address();
+  const Address output = middle + 2048;
+  adder(bf16, 333)->launch({std::array{input, middle}, std::array{Scalar{2.0}}}, queue());
+  backend().record({{adder(bf16, 333), {middle, output}, {4.0}}})->launch(queue());
+
+  driver().cuStreamEndCapture(own.stream(), &graph);
+  CUgraphExec executable = nullptr;
+  driver().cuGraphInstantiateWithFlags(&executable, graph, 0);
+  driver().cuGraphLaunch(executable, own.stream());
+  EXPECT_THAT(values_at(output, bf16, 333), Each(7));
+  driver().cuGraphExecDestroy(executable);
+  driver().cuGraphDestroy(graph);
+}
+
+TEST_F(Runtime, ALaunchInFlightKeepsItsArgumentsWhenTheReplayIsRebound) {
+  constexpr int64_t count = 1 << 16;
+  const Address input = filled(f32, count, 100);
+  std::vector<Address> outputs;
+  while (outputs.size() < 20) outputs.push_back(filled(f32, count, -1));
+  const auto replay = backend().record({{.launcher = adder(f32, count), .operands = {input, outputs[0]}, .scalars = {0.0}}});
+  for (int run = 0; run < outputs.size(); ++run) {
+    replay->rebind(0, {std::array{input, outputs[run]}, std::array{Scalar{1.0 * run}}});
+    replay->launch(queue());
+  }
+  for (int run = 0; run < outputs.size(); ++run) EXPECT_THAT(values_at(outputs[run], f32, count), Each(100 + run));
+}
+
+// Each product moves the columns along by one, and each Map adds 1. Two arrays are written in turn, so a kernel that
+// reads or writes before the one ahead of it has ended leaves a wrong count.
+TEST_F(Runtime, OverlappedKernelsSeeEachOthersResults) {
+  constexpr int64_t m = 200;
+  constexpr int64_t n = 1024;
+  constexpr int links = 100;
+  const Address shift = array_of(f16, n * n, [](int64_t i) { return (i / n + 1) % n == i % n ? 1 : 0; });
+  const Address start = array_of(f16, m * n, [](int64_t i) { return (i % n + i / n) % 512; });
+  const std::array arrays{filled(f16, m * n, 0), filled(f16, m * n, 0)};
+  const Address workspace = filled(u8, 16 << 20, 0);
+  const Case product = of("", lower::Product{.transpose_b = true}, {dense(f16, {m, n}), constant(dense(f16, {n, n}))});
+  const std::shared_ptr<const Launcher> add = adder(f16, m * n);
+  std::vector<double> expected(m * n);
+  for (int64_t i = 0; i < m * n; ++i) expected[i] = static_cast<double>(((i + 3 * links) % n + i / n) % 512 + links);
+
+  for (const Route& route : routes_for(backend(), product.problem).routes) {
+    if (route.vendor && !route.name.ends_with("/0")) continue;
+    const Prepared prepared = route.prepare();
+    std::vector<BoundStep> steps;
+    for (int step = 0; step < 4 * links; ++step) {
+      const Address from = step == 0 ? start : arrays[step % 2];
+      const Address to = arrays[1 - step % 2];
+      steps.push_back(step % 4 == 3 ? BoundStep{add, {from, to}, {1.0}}
+                                    : BoundStep{prepared.launcher, {from, shift, to}, {}, workspace});
+      if (step > 0) steps.back().after = {step - 1};
+    }
+    const std::unique_ptr<Replay> replay = backend().record(steps);
+    for (int run = 0; run < 5; ++run) {
+      replay->launch(queue());
+      ASSERT_TRUE(values_at(arrays[0], f16, m * n) == expected) << route.name;
+    }
+  }
+}
+
+TEST_F(Runtime, AForkedChildGetsAClearError) {
+  const pid_t child = fork();
+  if (child == 0) {
+    try {
+      backend().allocate(256, StorageMode::device_private);
+    } catch (const DeviceError& error) {
+      _exit(std::string_view{error.what()}.find("forked") == std::string_view::npos ? 2 : 0);
+    }
+    _exit(1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+  EXPECT_THAT(values_at(filled(f32, 4, 5), f32, 4), Each(5));
+}
+
+}  // namespace
+}  // namespace baton::cuda
