@@ -21,10 +21,6 @@ baton_embed_files(baton cuda_kernels.inc ${CMAKE_CURRENT_SOURCE_DIR}/kernels)
 
 # What the loader does not find is looked for beside the headers.
 get_target_property(header_folders baton_cuda_headers INTERFACE_INCLUDE_DIRECTORIES)
-set(library_folders)
-foreach(folder ${header_folders})
-  list(APPEND library_folders ${folder}/../lib64 ${folder}/../lib)
-endforeach()
-list(JOIN library_folders ":" library_folders)
+list(JOIN header_folders ":" header_folders)
 set_source_files_properties(runtime/library.cpp TARGET_DIRECTORY baton PROPERTIES
-                            COMPILE_DEFINITIONS BATON_CUDA_LIBRARY_DIRS="${library_folders}")
+                            COMPILE_DEFINITIONS BATON_CUDA_HEADER_DIRS="${header_folders}")

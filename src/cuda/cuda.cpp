@@ -1,10 +1,15 @@
 #include "cuda/cuda.hpp"
 
+#if __has_include(<nvtx3/nvToolsExt.h>)
+#include <nvtx3/nvToolsExt.h>
+#endif
+
 #include "core/text.hpp"
 #include "cuda/routes/own.hpp"
 #include "cuda/runtime/memory.hpp"
 #include "cuda/runtime/queue.hpp"
 #include "cuda/runtime/replay.hpp"
+#include "cuda/runtime/user_kernel.hpp"
 #include "cuda/vendor/vendor.hpp"
 
 namespace baton::cuda {
@@ -62,6 +67,15 @@ class CudaBackend final : public Backend {
   std::unique_ptr<Replay> record(std::vector<BoundStep> steps) override {
     return cuda::record(context_, std::move(steps));
   }
+
+  std::shared_ptr<const CompiledKernel> compile(const std::string& source, const std::string& entry) override {
+    return compile_user_kernel(context_, source, entry);
+  }
+
+#ifdef NVTX_VERSION
+  void push_range(const char* name) override { nvtxRangePushA(name); }
+  void pop_range() override { nvtxRangePop(); }
+#endif
 
  private:
   Context& context_;

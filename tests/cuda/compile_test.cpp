@@ -90,13 +90,24 @@ TEST_F(Caching, AKernelIsCompiledOnceAndKeyedByItsSource) {
   };
   std::vector<std::string> lines;
   set_logger([&](LogLevel, std::string_view line) { lines.emplace_back(line); });
-  const std::string first = cubin_of(program_for("floor"));
+  const std::string first = binary_of(program_for("floor")).cubin;
   EXPECT_TRUE(is_in_store(program_for("floor")));
   EXPECT_FALSE(is_in_store(program_for("ceil")));
-  EXPECT_EQ(cubin_of(program_for("floor")), first);
-  EXPECT_NE(cubin_of(program_for("ceil")), first);
+  EXPECT_EQ(binary_of(program_for("floor")).cubin, first);
+  EXPECT_NE(binary_of(program_for("ceil")).cubin, first);
   set_logger({});
   EXPECT_THAT(lines, testing::ElementsAre("compiling map for sm_80", "compiling map for sm_80"));
+}
+
+TEST_F(Caching, AUsersKernelIsFoundWithOrWithoutCLinkage) {
+  const auto symbol_of = [](const char* source) { return binary_of({"k", source, "sm_80", false}).symbol; };
+  for (int time = 0; time < 2; ++time) {
+    EXPECT_EQ(symbol_of("extern \"C\" __global__ void k(float* x) { *x *= 3; }"), "k");
+    EXPECT_EQ(symbol_of("__global__ void k(float* x) { *x -= 1; }"), "_Z1kPf");
+  }
+  const auto throws_about = [](const char* text) { return testing::ThrowsMessage<InvalidArgument>(HasSubstr(text)); };
+  EXPECT_THAT([&] { symbol_of("__global__ void k(float* x) { *x = unheard_of; }"); }, throws_about("unheard_of"));
+  EXPECT_THAT([&] { symbol_of("__global__ void other() {}"); }, throws_about("\"k\""));
 }
 
 TEST(Planning, EveryRouteHasANameOfItsOwnAndFitsItsGpu) {
@@ -111,7 +122,7 @@ TEST(Planning, EveryRouteHasANameOfItsOwnAndFitsItsGpu) {
         EXPECT_GT(candidate.seconds, 0);
         for (const Kernel& kernel : plan_of(gpu, problem, candidate).kernels) {
           EXPECT_LE(kernel.geometry.shared_bytes, gpu.shared_bytes);
-          EXPECT_EQ(kernel.geometry.blocks % kernel.geometry.cluster, 0);
+          EXPECT_EQ(kernel.geometry.blocks.x % kernel.geometry.cluster, 0);
         }
       }
       EXPECT_TRUE(!names.empty() && names.begin()->first == Form::general) << test_case.name;

@@ -167,6 +167,45 @@ TEST_F(Runtime, OverlappedKernelsSeeEachOthersResults) {
   }
 }
 
+constexpr const char* user_source = "__global__ void k(bool on, float* x, double y) { x[threadIdx.y] += on * y; }";
+
+KernelShape user_shape() { return {1, {1, 4}, {boolean, std::nullopt, f64}}; }
+
+TEST_F(Runtime, AUsersKernelRefusesLaunchesThatDoNotFitIt) {
+  const auto kernel = backend().compile(user_source, "k");
+  EXPECT_THROW(kernel->launcher({1, 1, {boolean, std::nullopt}}), InvalidArgument);
+  EXPECT_THROW(kernel->launcher({1, 1, {boolean, std::nullopt, f32}}), InvalidArgument);
+  EXPECT_THROW(kernel->launcher({1, {64, 32}, user_shape().parameters}), InvalidArgument);
+  EXPECT_THROW(kernel->launcher({1, {1, 1, 65}, user_shape().parameters}), InvalidArgument);
+  EXPECT_THROW(kernel->launcher({{1, 65536}, 1, user_shape().parameters}), InvalidArgument);
+  const Address x = filled(f32, 4, 1);
+  kernel->launcher(user_shape())->launch({std::array{x}, std::array<Scalar, 2>{true, 0.5}}, queue());
+  EXPECT_THAT(values_at(x, f32, 4), Each(1.5));
+}
+
+/// Copies operand 0 to operand 1, and clears operand 0's last element.
+struct Mover final : Launcher {
+  void launch(const Arguments& arguments, Queue& queue) const override {
+    queue.copy(arguments.operands[1], arguments.operands[0], 16);
+    queue.fill(arguments.operands[0] + 12, 0, 4);
+  }
+};
+
+TEST_F(Runtime, AReplayOrdersAndRebindsUsersKernelsCopiesAndFills) {
+  constexpr int count = 1000;
+  const Address x = filled(f32, 4, 0);
+  const std::unique_ptr<Memory> pinned = backend().allocate(16, StorageMode::shared);
+  const std::array targets{filled(f32, 4, 0), filled(f32, 4, 0), pinned->address()};
+  std::vector<BoundStep> steps(count, {backend().compile(user_source, "k")->launcher(user_shape()), {x}, {true, 1.0}});
+  steps.push_back({std::make_shared<Mover>(), {x, targets[0]}});
+  const std::unique_ptr<Replay> replay = backend().record(steps);
+  for (int run = 1; run <= targets.size(); ++run) {
+    replay->rebind(count, {std::array{x, targets[run - 1]}});
+    replay->launch(queue());
+    EXPECT_THAT(values_at(targets[run - 1], f32, 4), testing::ElementsAre(run * count, run * count, run * count, count));
+  }
+}
+
 TEST_F(Runtime, AForkedChildGetsAClearError) {
   const pid_t child = fork();
   if (child == 0) {

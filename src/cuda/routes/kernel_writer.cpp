@@ -99,7 +99,7 @@ void KernelWriter::tensor_map(const std::string& name, Place place, const Tensor
 
 Kernel KernelWriter::finish(const Geometry& geometry, bool reads_early) {
   constexpr int64_t max_blocks = std::numeric_limits<std::int32_t>::max();
-  if (geometry.blocks > max_blocks) fail<Unsupported>("{} blocks are more than a launch can have", geometry.blocks);
+  if (geometry.blocks.x > max_blocks) fail<Unsupported>("{} blocks are more than a launch can have", geometry.blocks.x);
   kernel_.program.generated = formatted(
       "#pragma once\nusing Index = {};\n{}#include \"prelude.cuh\"\nnamespace config {{\n{}}}\n"
       "struct Arguments {{\n{}}};\n{}",

@@ -12,6 +12,9 @@ namespace {
 /// The most that a kernel's parameters may take on every driver.
 constexpr std::size_t max_argument_bytes = 4096;
 
+/// An own kernel takes one struct.
+constexpr std::array<std::size_t, 1> one_parameter{0};
+
 class FieldWriter {
  public:
   FieldWriter(const Arguments& arguments, std::byte* destination) : arguments_(arguments), destination_(destination) {}
@@ -63,8 +66,9 @@ class KernelLauncher final : public Launcher {
       const Kernel& kernel = kernels_[number];
       std::ranges::copy(kernel.arguments, bytes.begin());
       for (const Field& field : kernel.fields) std::visit(FieldWriter{arguments, &bytes[field.offset]}, field.value);
-      CudaQueue::of(queue).launch(
-          {functions_[number], kernel.geometry, std::span{bytes}.first(kernel.arguments.size()), kernel.reads_early});
+      CudaQueue::of(queue).launch({functions_[number], kernel.geometry,
+                                   kernel.reads_early ? Overlap::reads_early : Overlap::waits,
+                                   std::span{bytes}.first(kernel.arguments.size()), one_parameter});
     }
   }
 

@@ -25,10 +25,16 @@ constexpr EmbeddedFile kernel_files[] = {
 constexpr std::string_view store_section = "kernels";
 
 std::vector<std::string> options_for(const Program& program) {
-  // Contraction is off so that an Expr has one value wherever it is evaluated: softmax subtracts the maximum of
-  // values that it computes twice. Kernels call `fma` where they mean it.
-  std::vector<std::string> options{"--gpu-architecture=" + program.target, "--std=c++20", "--fmad=false",
-                                   "--device-as-default-execution-space", "--ptxas-options=--verbose"};
+  std::vector<std::string> options{"--gpu-architecture=" + program.target, "--std=c++20",
+                                   "--device-as-default-execution-space"};
+  if (program.is_own) {
+    // Contraction is off so that an Expr has one value wherever it is evaluated: softmax subtracts the maximum of
+    // values that it computes twice. Kernels call `fma` where they mean it.
+    options.insert(options.begin() + 2, "--fmad=false");  // EXPERIMENT
+    options.emplace_back("--ptxas-options=--verbose");
+  } else {
+    for (const std::string& folder : header_folders()) options.push_back("--include-path=" + folder);
+  }
 
   // NVRTC's own cache starts the driver, after which the process could not fork.
   int major = 0;
@@ -78,21 +84,26 @@ void Nvrtc::check(nvrtcResult status, const char* function) {
 }
 
 Binary compile(const Program& program) {
-  log_message(LogLevel::debug, "compiling {} for {}", program.name, program.target);
+  log_message(LogLevel::debug, "compiling {} for {}", escaped(program.name), program.target);
   const Nvrtc& nvrtc = Library<Nvrtc>::get();
-  std::vector<const char*> names{"generated.cuh"};
-  std::vector<const char*> texts{program.generated.c_str()};
-  for (const EmbeddedFile& file : kernel_files) {
-    names.push_back(file.name);
-    texts.push_back(file.text);
+  std::vector<const char*> names;
+  std::vector<const char*> texts;
+  if (program.is_own) {
+    names = {"generated.cuh"};
+    texts = {program.generated.c_str()};
+    for (const EmbeddedFile& file : kernel_files) {
+      names.push_back(file.name);
+      texts.push_back(file.text);
+    }
   }
-  const std::string source = formatted("#include \"{}.cu\"\n", program.name);
+  const std::string source = program.is_own ? formatted("#include \"{}.cu\"\n", program.name) : program.generated;
   nvrtcProgram handle = nullptr;
   nvrtc.nvrtcCreateProgram(&handle, source.c_str(), "kernel", static_cast<int>(names.size()), texts.data(),
                            names.data());
   const std::unique_ptr<nvrtcProgram, decltype(&nvrtcDestroyProgram)> owner{&handle,
                                                                             nvrtc.nvrtcDestroyProgram.unchecked};
 
+  nvrtc.nvrtcAddNameExpression(handle, program.name.c_str());
   const std::vector<std::string> options = options_for(program);
   std::vector<const char*> flags(options.size());
   std::ranges::transform(options, flags.begin(), &std::string::c_str);
@@ -100,18 +111,28 @@ Binary compile(const Program& program) {
   std::string log = read_text(handle, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog);
   std::erase(log, '\0');
   if (status != NVRTC_SUCCESS) {
-    fail<DeviceError>("NVRTC {} could not compile {} for {}:\n{}", nvrtc.version(), program.name, program.target, log);
+    const std::string message = formatted("NVRTC {} could not compile the kernel {} for {}:\n{}", nvrtc.version(),
+                                          in_quotes(program.name), program.target, log);
+    if (program.is_own) throw DeviceError{message};
+    throw InvalidArgument{message};
   }
-  return {read_text(handle, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN), std::move(log)};
+  const char* symbol = nullptr;
+  nvrtc.nvrtcGetLoweredName(handle, program.name.c_str(), &symbol);
+  return {symbol, read_text(handle, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN), std::move(log)};
 }
 
-std::string cubin_of(const Program& program) {
+// An entry is the symbol, a line break and the cubin.
+Binary binary_of(const Program& program) {
   const Store store = Store::from_environment();
   const std::string key = store_key(program);
-  if (std::optional<std::string> cubin = store.get(store_section, key)) return std::move(*cubin);
+  if (const std::optional<std::string> entry = store.get(store_section, key)) {
+    if (entry->starts_with("\177ELF")) return {program.name, *entry};  // EXPERIMENT
+    const std::size_t end = entry->find('\n');
+    return {entry->substr(0, end), entry->substr(end + 1)};
+  }
   Binary binary = compile(program);
-  store.put(store_section, key, binary.cubin);
-  return std::move(binary.cubin);
+  store.put(store_section, key, binary.symbol + '\n' + binary.cubin);
+  return binary;
 }
 
 bool is_in_store(const Program& program) {

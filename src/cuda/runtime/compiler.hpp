@@ -1,4 +1,4 @@
-// Compiles the embedded kernels with NVRTC, which needs no GPU.
+// Compiles kernels with NVRTC, which needs no GPU.
 #pragma once
 
 #include <nvrtc.h>
@@ -15,33 +15,37 @@ struct Nvrtc {
   static void check(nvrtcResult status, const char* function);
 
   SharedLibrary library;
+  BATON_FUNCTION(Nvrtc, nvrtcAddNameExpression);
   BATON_FUNCTION(Nvrtc, nvrtcCompileProgram);
   BATON_FUNCTION(Nvrtc, nvrtcCreateProgram);
   BATON_FUNCTION(Nvrtc, nvrtcDestroyProgram);
   BATON_FUNCTION(Nvrtc, nvrtcGetCUBIN);
   BATON_FUNCTION(Nvrtc, nvrtcGetCUBINSize);
   BATON_FUNCTION(Nvrtc, nvrtcGetErrorString);
+  BATON_FUNCTION(Nvrtc, nvrtcGetLoweredName);
   BATON_FUNCTION(Nvrtc, nvrtcGetProgramLog);
   BATON_FUNCTION(Nvrtc, nvrtcGetProgramLogSize);
   BATON_FUNCTION(Nvrtc, nvrtcVersion);
 };
 
 struct Program {
-  std::string name;       ///< Of the kernel, which is in kernels/NAME.cu.
-  std::string generated;  ///< What that file includes as "generated.cuh".
+  std::string name;       ///< Of the kernel. An own one is in kernels/NAME.cu.
+  std::string generated;  ///< What that file includes as "generated.cuh", or a user's whole source.
   std::string target;     ///< As "sm_90a".
+  bool is_own = true;
 };
 
 struct Binary {
+  std::string symbol;
   std::string cubin;
-  std::string log;  ///< Warnings, and each kernel's registers and spills.
+  std::string log;  ///< Warnings, and each kernel's registers and spills. The store does not keep it.
 };
 
-/// Always compiles. Throws DeviceError with the compiler's log.
+/// Always compiles. Throws with the compiler's log: DeviceError for an own kernel, and InvalidArgument for a user's.
 Binary compile(const Program& program);
 
-/// The cubin from the store, or else compiled and put there.
-std::string cubin_of(const Program& program);
+/// From the store, or else compiled and put there.
+Binary binary_of(const Program& program);
 bool is_in_store(const Program& program);
 
 /// A digest of the embedded files.

@@ -1,6 +1,7 @@
 #include "cuda/runtime/context.hpp"
 
 #include "core/hash.hpp"
+#include "core/text.hpp"
 
 namespace baton::cuda {
 namespace {
@@ -32,18 +33,23 @@ Gpu describe(CUdevice device) {
 
 std::string key_of(const Program& program) { return program.name + digest(program.generated); }
 
-CUfunction load(const std::string& cubin, const std::string& name, const Gpu& gpu) {
+CUfunction load(const Program& program, const Gpu& gpu) {
+  const Binary binary = binary_of(program);
   CUmodule module = nullptr;
-  driver().cuModuleLoadData(&module, cubin.data());
+  driver().cuModuleLoadData(&module, binary.cubin.data());
   CUfunction function = nullptr;
-  driver().cuModuleGetFunction(&function, module, name.c_str());
+  const CUresult status = driver().cuModuleGetFunction.unchecked(&function, module, binary.symbol.c_str());
+  if (status == CUDA_ERROR_NOT_FOUND) fail("{} is not a __global__ function", in_quotes(program.name));
+  Driver::check(status, "cuModuleGetFunction");
+  if (!program.is_own) return function;
+
   int static_bytes = 0;
   driver().cuFuncGetAttribute(&static_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function);
   driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                               static_cast<int>(gpu.shared_bytes) - static_bytes);
 
   // A multiprocessor must drain before it divides its memory anew, so kernels overlap only if they all ask alike.
-  if (gpu.has_dependent_launch() && !getenv("BATON_NO_CARVEOUT")) {  // EXPERIMENT
+  if (gpu.has_dependent_launch()) {
     driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
                                 CU_SHAREDMEM_CARVEOUT_MAX_SHARED);
   }
@@ -99,7 +105,7 @@ CUfunction Context::function(const Program& program) {
   table.unlock();
 
   const std::scoped_lock lock{kernel.loading};
-  if (kernel.function == nullptr) kernel.function = load(cubin_of(program), program.name, gpu_);
+  if (kernel.function == nullptr) kernel.function = load(program, gpu_);
   return kernel.function;
 }
 

@@ -32,6 +32,7 @@ class Context {
   /// In the driver's order. Throws DeviceError if the driver is missing or broken.
   static const std::vector<Context*>& all();
 
+  CUcontext handle();
   int ordinal() const { return ordinal_; }
   const Gpu& gpu() const { return gpu_; }
 
@@ -56,7 +57,6 @@ class Context {
   };
 
   explicit Context(int ordinal);
-  CUcontext handle();
 
   int ordinal_;
   CUdevice device_ = 0;

@@ -61,6 +61,7 @@ struct Driver {
   BATON_FUNCTION(Driver, cuEventSynchronize);
 
   BATON_FUNCTION(Driver, cuFuncGetAttribute);
+  BATON_FUNCTION(Driver, cuFuncGetParamInfo);
   BATON_FUNCTION(Driver, cuFuncSetAttribute);
   BATON_FUNCTION(Driver, cuLaunchKernelEx);
   BATON_FUNCTION(Driver, cuModuleGetFunction);
@@ -70,11 +71,15 @@ struct Driver {
 
   BATON_FUNCTION(Driver, cuGraphAddChildGraphNode);
   BATON_FUNCTION(Driver, cuGraphAddKernelNode);
+  BATON_FUNCTION(Driver, cuGraphAddMemcpyNode);
+  BATON_FUNCTION(Driver, cuGraphAddMemsetNode);
   BATON_FUNCTION(Driver, cuGraphCreate);
   BATON_FUNCTION(Driver, cuGraphDestroy);
   BATON_FUNCTION(Driver, cuGraphExecChildGraphNodeSetParams);
   BATON_FUNCTION(Driver, cuGraphExecDestroy);
   BATON_FUNCTION(Driver, cuGraphExecKernelNodeSetParams);
+  BATON_FUNCTION(Driver, cuGraphExecMemcpyNodeSetParams);
+  BATON_FUNCTION(Driver, cuGraphExecMemsetNodeSetParams);
   BATON_FUNCTION(Driver, cuGraphInstantiateWithFlags);
   BATON_FUNCTION(Driver, cuGraphKernelNodeSetAttribute);
   BATON_FUNCTION(Driver, cuGraphLaunch);

@@ -9,29 +9,36 @@
 namespace baton::cuda {
 namespace {
 
-std::vector<std::string> paths_in(const std::string& folders, const std::string& file) {
-  std::vector<std::string> paths;
-  std::istringstream list{folders};
-  for (std::string folder; std::getline(list, folder, ':');) {
-    if (!folder.empty()) paths.push_back(std::filesystem::path{folder} / file);
+std::vector<std::string> folders_in(const std::string& list) {
+  std::vector<std::string> folders;
+  std::istringstream stream{list};
+  for (std::string folder; std::getline(stream, folder, ':');) {
+    if (!folder.empty()) folders.push_back(folder);
   }
-  return paths;
+  return folders;
+}
+
+/// `file` in each of `folders`, and then beside each folder of headers.
+std::vector<std::string> paths_of(const std::string& file, std::vector<std::string> folders = {}) {
+  for (const std::string& headers : header_folders()) folders.insert(folders.end(), {headers + "/../lib64", headers + "/../lib"});
+  for (std::string& folder : folders) folder += "/" + file;
+  return folders;
 }
 
 }  // namespace
 
+std::vector<std::string> header_folders() { return folders_in(BATON_CUDA_HEADER_DIRS); }
+
 SharedLibrary open_library(const std::string& file) {
-  std::vector<std::string> names = paths_in(BATON_CUDA_LIBRARY_DIRS, file);
+  std::vector<std::string> names = paths_of(file);
   names.insert(names.begin(), file);
   return SharedLibrary{names};
 }
 
 std::optional<int64_t> library_size(const std::string& file) {
-  const std::string folders =
-      environment("LD_LIBRARY_PATH").value_or("") +
-      ":/usr/lib/x86_64-linux-gnu:/usr/lib/aarch64-linux-gnu:/usr/lib64:/usr/local/cuda/lib64:" +
-      BATON_CUDA_LIBRARY_DIRS;
-  for (const std::string& path : paths_in(folders, file)) {
+  const std::string folders = environment("LD_LIBRARY_PATH").value_or("") +
+                              ":/usr/lib/x86_64-linux-gnu:/usr/lib/aarch64-linux-gnu:/usr/lib64:/usr/local/cuda/lib64";
+  for (const std::string& path : paths_of(file, folders_in(folders))) {
     std::error_code absent;
     const auto size = static_cast<int64_t>(std::filesystem::file_size(path, absent));
     if (!absent) return size;

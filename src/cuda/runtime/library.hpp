@@ -11,6 +11,9 @@
 
 namespace baton::cuda {
 
+/// Where the headers that this was built with were.
+std::vector<std::string> header_folders();
+
 /// Tries the loader's path, and then the folders beside the headers that this was built with. Throws DeviceError.
 SharedLibrary open_library(const std::string& file);
 

@@ -51,6 +51,21 @@ CUlaunchAttribute cluster_attribute(const Geometry& geometry) {
   return attribute;
 }
 
+CUDA_KERNEL_NODE_PARAMS KernelCall::described(std::vector<void*>& parameters) const {
+  parameters.clear();
+  for (const std::size_t offset : offsets) parameters.push_back(const_cast<std::byte*>(&arguments[offset]));
+  const auto narrow = [](int64_t count) { return static_cast<unsigned>(count); };
+  return {.func = function,
+          .gridDimX = narrow(geometry.blocks.x),
+          .gridDimY = narrow(geometry.blocks.y),
+          .gridDimZ = narrow(geometry.blocks.z),
+          .blockDimX = narrow(geometry.threads.x),
+          .blockDimY = narrow(geometry.threads.y),
+          .blockDimZ = narrow(geometry.threads.z),
+          .sharedMemBytes = narrow(geometry.shared_bytes),
+          .kernelParams = parameters.data()};
+}
+
 CudaQueue::CudaQueue(Context& context) : context_(context) {
   const Context::Scope scope{context};
   driver().cuStreamCreate(&stream_, CU_STREAM_NON_BLOCKING);
@@ -63,22 +78,15 @@ void CudaQueue::launch(const KernelCall& call) {
   std::array<CUlaunchAttribute, 2> attributes{};
   unsigned count = 0;
   if (call.geometry.cluster > 1) attributes[count++] = cluster_attribute(call.geometry);
-  if (context_.gpu().has_dependent_launch() && !call.reads_early) {
+  if (context_.gpu().has_dependent_launch() && call.overlap == Overlap::waits) {
     attributes[count].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     attributes[count++].value.programmaticStreamSerializationAllowed = 1;
   }
-  const CUlaunchConfig config{.gridDimX = static_cast<unsigned>(call.geometry.blocks),
-                              .gridDimY = 1,
-                              .gridDimZ = 1,
-                              .blockDimX = static_cast<unsigned>(call.geometry.threads),
-                              .blockDimY = 1,
-                              .blockDimZ = 1,
-                              .sharedMemBytes = static_cast<unsigned>(call.geometry.shared_bytes),
-                              .hStream = stream_,
-                              .attrs = attributes.data(),
-                              .numAttrs = count};
-  void* arguments = const_cast<std::byte*>(call.arguments.data());
-  driver().cuLaunchKernelEx(&config, call.function, &arguments, nullptr);
+  thread_local std::vector<void*> parameters;
+  const CUDA_KERNEL_NODE_PARAMS node = call.described(parameters);
+  const CUlaunchConfig config{node.gridDimX,  node.gridDimY,       node.gridDimZ, node.blockDimX,    node.blockDimY,
+                              node.blockDimZ, node.sharedMemBytes, stream_,       attributes.data(), count};
+  driver().cuLaunchKernelEx(&config, call.function, node.kernelParams, nullptr);
 }
 
 void CudaQueue::submit(const StreamWork& work) {

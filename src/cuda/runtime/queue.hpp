@@ -6,21 +6,31 @@
 namespace baton::cuda {
 
 struct Geometry {
-  int64_t blocks = 1;
-  int threads = 0;
+  Grid blocks;
+  Grid threads;
   int cluster = 1;  ///< Blocks in each cluster.
   int64_t shared_bytes = 0;
 };
 
-/// A launch of one of Baton's own kernels. Each takes one struct, and waits for the kernel before it by itself.
+/// How far a kernel can overlap the one before it.
+enum class Overlap : std::uint8_t {
+  none,
+  waits,        ///< It waits by itself, before it touches global memory.
+  reads_early,  ///< The same, but it reads constants before that.
+};
+
 struct KernelCall {
   CUfunction function = nullptr;
   Geometry geometry;
+  Overlap overlap = Overlap::none;
   std::span<const std::byte> arguments;
-  bool reads_early = false;  ///< It reads constants before it waits.
+  std::span<const std::size_t> offsets;  ///< Of each of the kernel's parameters in `arguments`.
+
+  /// The driver's description of the launch. It points into `parameters`, which this fills.
+  CUDA_KERNEL_NODE_PARAMS described(std::vector<void*>& parameters) const;
 };
 
-/// Anything else: a copy, a fill or a vendor library's call. It runs with the context current.
+/// Anything else, such as a vendor library's call. It runs with the context current.
 using StreamWork = std::function<void(CUstream)>;
 
 class CudaQueue : public Queue {

@@ -7,29 +7,21 @@
 namespace baton::cuda {
 namespace {
 
-/// One thing that a launcher queued: an own kernel, or else `work`.
-struct Note {
-  CUfunction function = nullptr;
-  Geometry geometry;
+struct KernelNote {
+  KernelCall call;
   std::vector<std::byte> arguments;
-  StreamWork work;
+  std::vector<std::size_t> offsets;
+  std::vector<void*> parameters;
 
-  /// Passes the kernel's parameters, as the driver wants them, to `use`.
-  template <class Use>
-  void with_parameters(const Use& use) {
-    void* first = arguments.data();
-    const CUDA_KERNEL_NODE_PARAMS parameters{.func = function,
-                                             .gridDimX = static_cast<unsigned>(geometry.blocks),
-                                             .gridDimY = 1,
-                                             .gridDimZ = 1,
-                                             .blockDimX = static_cast<unsigned>(geometry.threads),
-                                             .blockDimY = 1,
-                                             .blockDimZ = 1,
-                                             .sharedMemBytes = static_cast<unsigned>(geometry.shared_bytes),
-                                             .kernelParams = &first};
-    use(&parameters);
+  CUDA_KERNEL_NODE_PARAMS described() {
+    call.arguments = arguments;
+    call.offsets = offsets;
+    return call.described(parameters);
   }
 };
+
+/// One thing that a launcher queued.
+using Note = std::variant<KernelNote, CUDA_MEMCPY3D, CUDA_MEMSET_NODE_PARAMS, StreamWork>;
 
 class NoteTaker final : public CudaQueue {
  public:
@@ -40,9 +32,31 @@ class NoteTaker final : public CudaQueue {
   }
 
   void launch(const KernelCall& call) override {
-    notes_.push_back({call.function, call.geometry, {call.arguments.begin(), call.arguments.end()}});
+    notes_.emplace_back(
+        KernelNote{call, {call.arguments.begin(), call.arguments.end()}, {call.offsets.begin(), call.offsets.end()}});
   }
-  void submit(const StreamWork& work) override { notes_.push_back({.work = work}); }
+
+  void copy(Address destination, Address source, int64_t bytes) override {
+    if (bytes == 0) return;
+    notes_.emplace_back(CUDA_MEMCPY3D{.srcMemoryType = CU_MEMORYTYPE_UNIFIED,
+                                      .srcDevice = device_pointer(source),
+                                      .dstMemoryType = CU_MEMORYTYPE_UNIFIED,
+                                      .dstDevice = device_pointer(destination),
+                                      .WidthInBytes = static_cast<std::size_t>(bytes),
+                                      .Height = 1,
+                                      .Depth = 1});
+  }
+
+  void fill(Address destination, std::uint8_t byte, int64_t bytes) override {
+    if (bytes == 0) return;
+    notes_.emplace_back(CUDA_MEMSET_NODE_PARAMS{.dst = device_pointer(destination),
+                                                .value = byte,
+                                                .elementSize = 1,
+                                                .width = static_cast<std::size_t>(bytes),
+                                                .height = 1});
+  }
+
+  void submit(const StreamWork& work) override { notes_.emplace_back(work); }
 
  private:
   explicit NoteTaker(Context& context) : CudaQueue(context, nullptr) {}
@@ -61,31 +75,33 @@ class Chain {
 
   CUgraph graph() const { return graph_.get(); }
 
-  CUgraphNode add_kernel(Note& note) {
+  CUgraphNode add(KernelNote& note) {
     CUgraphNode node = nullptr;
-    note.with_parameters([&](auto* values) { driver().cuGraphAddKernelNode(&node, graph(), nullptr, 0, values); });
-    if (note.geometry.cluster > 1) {
-      const CUlaunchAttribute cluster = cluster_attribute(note.geometry);
+    const CUDA_KERNEL_NODE_PARAMS described = note.described();
+    driver().cuGraphAddKernelNode(&node, graph(), nullptr, 0, &described);
+    if (note.call.geometry.cluster > 1) {
+      const CUlaunchAttribute cluster = cluster_attribute(note.call.geometry);
       driver().cuGraphKernelNodeSetAttribute(node, cluster.id, &cluster.value);
     }
+    const bool is_own = note.call.overlap != Overlap::none;
     CUgraphEdgeData edge{};
-    if (ends_in_own_kernel_ && context_.gpu().has_dependent_launch()) {
+    if (is_own && ends_in_own_kernel_ && context_.gpu().has_dependent_launch()) {
       edge = {.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC, .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
     }
     for (const CUgraphNode& before : end_) driver().add_graph_edges(graph(), &before, &node, &edge, 1);
     end_ = {node};
-    ends_in_own_kernel_ = true;
+    ends_in_own_kernel_ = is_own;
     return node;
   }
 
-  /// As one node, which can be replaced later.
-  CUgraphNode add_child(const Chain& child) {
-    CUgraphNode node = nullptr;
-    driver().cuGraphAddChildGraphNode(&node, graph(), end_.data(), end_.size(), child.graph());
-    end_ = {node};
-    ends_in_own_kernel_ = false;
-    return node;
+  CUgraphNode add(const CUDA_MEMCPY3D& copy) { return append(driver().cuGraphAddMemcpyNode, &copy, context_.handle()); }
+
+  CUgraphNode add(const CUDA_MEMSET_NODE_PARAMS& fill) {
+    return append(driver().cuGraphAddMemsetNode, &fill, context_.handle());
   }
+
+  /// As one node, which can be replaced later.
+  CUgraphNode add(const Chain& child) { return append(driver().cuGraphAddChildGraphNode, child.graph()); }
 
   /// As whatever nodes `work` makes on `stream`, which keeps a vendor library's own overlapping of its kernels.
   void add_captured(const StreamWork& work, CUstream stream) {
@@ -110,6 +126,15 @@ class Chain {
   }
 
  private:
+  template <class Function, class... Values>
+  CUgraphNode append(const Function& add_node, Values... values) {
+    CUgraphNode node = nullptr;
+    add_node(&node, graph(), end_.data(), end_.size(), values...);
+    end_ = {node};
+    ends_in_own_kernel_ = false;
+    return node;
+  }
+
   Context& context_;
   Owned<CUgraph> graph_;
   std::vector<CUgraphNode> end_;
@@ -148,19 +173,18 @@ class GraphReplay final : public Replay {
   }
 
  private:
+  struct Node {
+    std::size_t sort;    ///< Of Note.
+    CUgraphNode handle;  ///< Null where it can't be patched.
+  };
+
   void build() {
     Chain chain{context_};
-    std::vector<std::vector<CUgraphNode>> nodes(steps_.size());
+    std::vector<std::vector<Node>> nodes(steps_.size());
     for (std::size_t number = 0; number < steps_.size(); ++number) {
       for (Note& note : NoteTaker::notes_of(context_, steps_[number])) {
-        CUgraphNode& node = nodes[number].emplace_back();
-        if (!note.work) {
-          node = chain.add_kernel(note);
-        } else if (steps_[number].rebinds) {
-          node = chain.add_child(capture(note.work));
-        } else {
-          chain.add_captured(note.work, capture_stream());
-        }
+        const bool rebinds = steps_[number].rebinds;
+        nodes[number].push_back({note.index(), std::visit([&](auto& one) { return add(chain, one, rebinds); }, note)});
       }
     }
     CUgraphExec executable = nullptr;
@@ -171,21 +195,41 @@ class GraphReplay final : public Replay {
     is_stale_ = false;
   }
 
+  template <class Plain>
+  CUgraphNode add(Chain& chain, Plain& note, bool /*rebinds*/) {
+    return chain.add(note);
+  }
+
+  CUgraphNode add(Chain& chain, StreamWork& work, bool rebinds) {
+    if (rebinds) return chain.add(capture(work));
+    chain.add_captured(work, capture_stream());
+    return nullptr;
+  }
+
   /// False if the step has changed in a way that the graph can't follow.
-  bool patch(const BoundStep& step, std::span<const CUgraphNode> nodes) {
+  bool patch(const BoundStep& step, std::span<const Node> nodes) {
     std::vector<Note> notes = NoteTaker::notes_of(context_, step);
-    if (notes.size() != nodes.size()) return false;
-    for (std::size_t number = 0; number < notes.size(); ++number) {
-      CUgraphNode node = nodes[number];
-      if (!notes[number].work) {
-        notes[number].with_parameters(
-            [&](auto* values) { driver().cuGraphExecKernelNodeSetParams(executable_.get(), node, values); });
-      } else if (node == nullptr || driver().cuGraphExecChildGraphNodeSetParams.unchecked(
-                                        executable_.get(), node, capture(notes[number].work).graph()) != CUDA_SUCCESS) {
-        return false;
-      }
-    }
-    return true;
+    return std::ranges::equal(notes, nodes, [&](Note& note, const Node& node) {
+      return node.sort == note.index() && node.handle != nullptr &&
+             std::visit([&](auto& one) { return update(node.handle, one); }, note) == CUDA_SUCCESS;
+    });
+  }
+
+  CUresult update(CUgraphNode node, KernelNote& note) {
+    const CUDA_KERNEL_NODE_PARAMS described = note.described();
+    return driver().cuGraphExecKernelNodeSetParams.unchecked(executable_.get(), node, &described);
+  }
+
+  CUresult update(CUgraphNode node, const CUDA_MEMCPY3D& copy) {
+    return driver().cuGraphExecMemcpyNodeSetParams.unchecked(executable_.get(), node, &copy, context_.handle());
+  }
+
+  CUresult update(CUgraphNode node, const CUDA_MEMSET_NODE_PARAMS& fill) {
+    return driver().cuGraphExecMemsetNodeSetParams.unchecked(executable_.get(), node, &fill, context_.handle());
+  }
+
+  CUresult update(CUgraphNode node, const StreamWork& work) {
+    return driver().cuGraphExecChildGraphNodeSetParams.unchecked(executable_.get(), node, capture(work).graph());
   }
 
   Chain capture(const StreamWork& work) {
@@ -203,7 +247,7 @@ class GraphReplay final : public Replay {
   std::vector<BoundStep> steps_;
   std::optional<CudaQueue> capture_queue_;
   std::optional<Chain> chain_;                   ///< Patching names nodes of the graph that was instantiated.
-  std::vector<std::vector<CUgraphNode>> nodes_;  ///< For each note of each step. Null where it can't be patched.
+  std::vector<std::vector<Node>> nodes_;  ///< For each note of each step.
   Owned<CUgraphExec> executable_;
   bool is_stale_ = true;
 };
