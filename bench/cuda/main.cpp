@@ -4,9 +4,6 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 #include <regex>
-#include <fcntl.h>  // EXPERIMENT
-#include <sys/file.h>  // EXPERIMENT
-#include "core/clock.hpp"  // EXPERIMENT
 
 #include "core/parallel.hpp"
 #include "core/text.hpp"
@@ -57,12 +54,10 @@ std::vector<Entrant> entrants_for(const Backend& backend, const Problem& problem
   cuda::cudnn_library.offer(context, problem, peers, peer_options);
   // Where no library takes the whole problem, the peer is its product and then a Map.
   const bool has_peers = !peers.routes.empty();
-  if (getenv("FEW_PEERS") && has_peers) peers.routes.resize(atoi(getenv("FEW_PEERS")));  // EXPERIMENT
   std::vector<Entrant> entrants;
   for (Route& route : peers.routes) entrants.push_back({std::move(route), Side::peer});
   for (Route& route : routes_for(backend, problem).routes) {
     const Side side = !route.vendor ? Side::own : has_peers ? Side::vendor : Side::peer;
-    if (getenv("ROUTE") && side == Side::own && !std::regex_search(route.name, std::regex{getenv("ROUTE")})) continue;  // EXPERIMENT
     if (routed || side != Side::vendor) entrants.push_back({std::move(route), side});
   }
   return entrants;
@@ -104,10 +99,8 @@ nlohmann::json race(Arena& arena, const Workload& workload, std::vector<Entrant>
   for (Entrant& entrant : entrants) {
     const double error = stage.error_of(entrant.prepared);
     if (!(error < max_error)) fail<Error>("{} differs from the peer by {}", entrant.route.name, error);
-    if (getenv("NO_TIMING")) continue;  // EXPERIMENT
     entrant.replay = stage.record(entrant.prepared);
   }
-  if (getenv("NO_TIMING")) fail<Error>("checked");  // EXPERIMENT
   for (int round = 0; round < trial_rounds; ++round) {
     for (Entrant& entrant : entrants) entrant.times.push_back(stage.seconds(*entrant.replay));
   }
@@ -156,14 +149,11 @@ int run(const Options& options) {
   std::vector<Workload> chosen = workloads(options.workloads);
   const std::regex filter{options.filter};
   std::erase_if(chosen, [&](const Workload& one) { return !std::regex_search(one.group + " " + one.shape, filter); });
-  const double t0 = now_seconds(); const int lock = open("/tmp/bench.lock", O_CREAT | O_RDWR, 0600); flock(lock, LOCK_SH);  // EXPERIMENT
-  if (const char* s = getenv("SHARD")) { int i = 0; std::erase_if(chosen, [&](const Workload&) { return i++ % atoi(getenv("SHARDS")) != atoi(s); }); }  // EXPERIMENT
   std::vector<std::vector<Entrant>> fields;
   fields.reserve(chosen.size());
   for (const Workload& workload : chosen) fields.push_back(entrants_for(backend, workload.problem, options.routed));
   prepare_all(fields);
 
-  const double t1 = now_seconds(); flock(lock, LOCK_EX); const double t2 = now_seconds();  // EXPERIMENT
   Arena arena{backend};
   nlohmann::json report{{"hardware", backend.description().hardware}};
   for (const LibraryStatus& library : backend.libraries()) report["libraries"][library.name] = library.detail;
@@ -178,7 +168,6 @@ int run(const Options& options) {
     }
     if (!options.json.empty()) std::ofstream{options.json} << report << '\n';
   }
-  std::cerr << "prepared " << t1 - t0 << " raced " << now_seconds() - t2 << "\n"; _exit(0);  // EXPERIMENT
   return status;
 }
 

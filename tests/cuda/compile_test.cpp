@@ -37,7 +37,8 @@ std::vector<Program> sample_programs(const Gpu& gpu, bool by_path) {
         const bool has_tensor_cores = has("ElementA");
         const bool casts = test_case.name.find("a cast to each") != std::string::npos;
         std::string sort = formatted("{} {} {}", kernel.program.name, has("CONV 1"), candidate.form == Form::general);
-        if (has_tensor_cores || casts) sort = formatted("{} {} {}", kernel.program.name, has("CONV 1"), problem.inputs[0].dtype);
+        if (has_tensor_cores || casts)
+          sort = formatted("{} {} {}", kernel.program.name, has("CONV 1"), problem.inputs[0].dtype);
         if (by_path) {
           sort += formatted("{}{}{}{}{}{}", has(" BATON_BOXES 1"), has("STORES_BOXES 1"), has("BOXED_INPUT 1"),
                             has("takes_turns = true"), has("parts = 1;"), has("is_sliced = true"));
@@ -160,7 +161,8 @@ TEST(Planning, IndicesAreWideOnlyWhereAnOffsetNeedsIt) {
 
 TEST(Planning, F32StaysOffTheTensorCoresUnlessThePrecisionAllowsIt) {
   const auto uses_tensor_cores = [](Precision precision) {
-    const Case product = of("", lower::Product{.precision = precision}, {dense(f32, {256, 256}), dense(f32, {256, 256})});
+    const Case product =
+        of("", lower::Product{.precision = precision}, {dense(f32, {256, 256}), dense(f32, {256, 256})});
     return std::ranges::any_of(own_candidates(described_gpu(90), product.problem).all, &Candidate::tensor_cores);
   };
   EXPECT_FALSE(uses_tensor_cores(Precision::f32));

@@ -1,9 +1,9 @@
 // Every route against the reference, on the GPU.
+#include "routing/routes.hpp"
 #include "core/parallel.hpp"
 #include "core/text.hpp"
 #include "cuda/gpu.hpp"
 #include "cuda/tile_cases.hpp"
-#include "routing/routes.hpp"
 
 namespace baton::cuda {
 namespace {
@@ -15,7 +15,8 @@ class Routes : public GpuTest {
     run_in_parallel(static_cast<int>(cases.size()), [&](int number) {
       const std::vector<Outcome> outcomes = check_case(backend(), cases[number]);
       EXPECT_FALSE(outcomes.empty()) << cases[number].name;
-      for (const Outcome& outcome : outcomes) EXPECT_EQ(outcome.failure, "") << cases[number].name << ", " << outcome.route;
+      for (const Outcome& outcome : outcomes)
+        EXPECT_EQ(outcome.failure, "") << cases[number].name << ", " << outcome.route;
     });
   }
 };

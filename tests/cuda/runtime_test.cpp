@@ -29,7 +29,8 @@ class Runtime : public GpuTest {
   Address array_of(DType dtype, int64_t count, const std::function<double(int64_t)>& element) {
     std::vector<std::byte> bytes(count * size_of(dtype));
     for (int64_t i = 0; i < count; ++i) store_real(dtype, &bytes[i * size_of(dtype)], element(i));
-    const Address address = memory_.emplace_back(backend().allocate(std::ssize(bytes), StorageMode::device_private))->address();
+    const Address address =
+        memory_.emplace_back(backend().allocate(std::ssize(bytes), StorageMode::device_private))->address();
     queue().upload(address, bytes.data(), std::ssize(bytes));
     queue().synchronize();
     return address;
@@ -125,7 +126,8 @@ TEST_F(Runtime, ALaunchInFlightKeepsItsArgumentsWhenTheReplayIsRebound) {
   const Address input = filled(f32, count, 100);
   std::vector<Address> outputs;
   while (outputs.size() < 20) outputs.push_back(filled(f32, count, -1));
-  const auto replay = backend().record({{.launcher = adder(f32, count), .operands = {input, outputs[0]}, .scalars = {0.0}}});
+  const auto replay =
+      backend().record({{.launcher = adder(f32, count), .operands = {input, outputs[0]}, .scalars = {0.0}}});
   for (int run = 0; run < outputs.size(); ++run) {
     replay->rebind(0, {std::array{input, outputs[run]}, std::array{Scalar{1.0 * run}}});
     replay->launch(queue());
@@ -202,7 +204,8 @@ TEST_F(Runtime, AReplayOrdersAndRebindsUsersKernelsCopiesAndFills) {
   for (int run = 1; run <= targets.size(); ++run) {
     replay->rebind(count, {std::array{x, targets[run - 1]}});
     replay->launch(queue());
-    EXPECT_THAT(values_at(targets[run - 1], f32, 4), testing::ElementsAre(run * count, run * count, run * count, count));
+    EXPECT_THAT(values_at(targets[run - 1], f32, 4),
+                testing::ElementsAre(run * count, run * count, run * count, count));
   }
 }
 

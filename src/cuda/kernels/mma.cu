@@ -40,7 +40,8 @@ struct Panel {
     if constexpr (is_k_major) {
       return load_matrices(panel + (line + place.lines * 8) * step_bytes + offset_of(row, pair * 2 + place.chunk));
     }
-    return load_matrices<true>(panel + (pair * 2 + place.chunk) * 8 * lines * 2 + offset_of(row, line / 8 + place.lines));
+    return load_matrices<true>(panel + (pair * 2 + place.chunk) * 8 * lines * 2 +
+                               offset_of(row, line / 8 + place.lines));
   }
 };
 
@@ -67,7 +68,8 @@ class MatrixLoader : public Panel<lines, is_k_major> {
     if (is_whole) return for_each_copy([&](u32 place, int row) { copy_chunk(place, source + row * pitch_); });
     for_each_copy([&](u32 place, int row) {
       const bool is_inside = row < below && left > 0;
-      copy_chunk(place, is_inside ? source + row * pitch_ : matrix_, is_inside ? smaller(left, chunk) * element_bytes : 0);
+      copy_chunk(place, is_inside ? source + row * pitch_ : matrix_,
+                 is_inside ? smaller(left, chunk) * element_bytes : 0);
     });
   }
 
@@ -93,7 +95,8 @@ class LoaderA : public Panel<config::tile_m, true> {
       const Point at{corners_[i].image, corners_[i].y + tap.down, corners_[i].x + tap.across,
                      first_channel_ + tap.channel};
       const bool is_inside = k < args_.k && is_in_image(args_, at[1], at[2]);
-      copy_or_clear_chunk(panel + offset_of(down(i), across()), A::address(args_, is_inside ? at : Point{}), !is_inside);
+      copy_or_clear_chunk(panel + offset_of(down(i), across()), A::address(args_, is_inside ? at : Point{}),
+                          !is_inside);
     }
   }
 
@@ -126,7 +129,8 @@ inline void multiply_step(Sums& sums, u32 stage, int row, int column) {
 #pragma unroll
     for (int i = 0; i < warp_rows / 16; ++i) a[i] = LoaderA::fragment<Side::a>(stage, row + i * 16, pair);
 #pragma unroll
-    for (int j = 0; j < warp_columns / 16; ++j) b[j] = LoaderB::fragment<Side::b>(stage + a_bytes, column + j * 16, pair);
+    for (int j = 0; j < warp_columns / 16; ++j)
+      b[j] = LoaderB::fragment<Side::b>(stage + a_bytes, column + j * 16, pair);
     sums.multiply_add(a, b);
   }
 }

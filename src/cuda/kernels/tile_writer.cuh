@@ -46,7 +46,8 @@ class TileWriter {
 #pragma unroll
           for (int lane = 0; lane < Outputs::width; ++lane) total[lane] = math::add(total[lane], next[lane]);
         }
-        Outputs::write(args_, target.point, target.count, Outputs::evaluate(args_, target.point, inputs_[reads_once ? 0 : i], total));
+        Outputs::write(args_, target.point, target.count,
+                       Outputs::evaluate(args_, target.point, inputs_[reads_once ? 0 : i], total));
       }
     }
   }

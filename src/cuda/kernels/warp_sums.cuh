@@ -33,7 +33,8 @@ struct WarpSums {
         auto& d = sums[i][j];
         asm(BATON_MMA " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
             : BATON_SUM(d[0]), BATON_SUM(d[1]), BATON_SUM(d[2]), BATON_SUM(d[3])
-            : "r"(a[i][0]), "r"(a[i][1]), "r"(a[i][2]), "r"(a[i][3]), "r"(b[j / 2][j % 2 * 2]), "r"(b[j / 2][j % 2 * 2 + 1]));
+            : "r"(a[i][0]), "r"(a[i][1]), "r"(a[i][2]), "r"(a[i][3]), "r"(b[j / 2][j % 2 * 2]),
+              "r"(b[j / 2][j % 2 * 2 + 1]));
       }
     }
   }

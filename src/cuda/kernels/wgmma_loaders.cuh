@@ -111,7 +111,8 @@ class LoaderB : public SideB {
 
   void load(u32 panel, Barrier full, Index step) const {
     const auto [position, step_in_tap] = divide(step, args_.steps_in_tap);
-    load_share<SideB>(args_, panel + first_row() * step_bytes, full, {int(step_in_tap * depth), filter_, int(position)});
+    load_share<SideB>(args_, panel + first_row() * step_bytes, full,
+                      {int(step_in_tap * depth), filter_, int(position)});
   }
 
  private:

@@ -32,8 +32,8 @@ class Writer {
       arrived.arrive_expecting(boxes * box_bytes);
 #pragma unroll
       for (int box = 0; box < boxes; ++box) {
-load_box<false, config::streams_outputs>(shared_address(slot(box)), arrived, args.input_map, box_at(box));
-}
+        load_box<false, config::streams_outputs>(shared_address(slot(box)), arrived, args.input_map, box_at(box));
+      }
     }
 #endif
     read(0, next_);
@@ -160,7 +160,8 @@ load_box<false, config::streams_outputs>(shared_address(slot(box)), arrived, arg
   void drain(int box) const {
     publish_shared_stores();
     __syncwarp();
-    if (lane_number() == 0) store_box<config::streams_outputs>(shared_address(slot(box)), args_.output_map, box_at(box));
+    if (lane_number() == 0)
+      store_box<config::streams_outputs>(shared_address(slot(box)), args_.output_map, box_at(box));
   }
 #else
   /// The accelerator can't address rows that are not aligned, so the lanes store neighbouring elements.

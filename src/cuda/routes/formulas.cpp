@@ -191,12 +191,12 @@ void Formulas::finish() {
   std::string members;
   for (const auto& [input, member] : members_) members += " " + member;
   const bool is_ragged = space_.shape.back() % space_.width != 0;
-  kernel_.code(
-      formatted("struct {} {{\n  static constexpr int width = {};\n  static constexpr bool reads_by_column = {};\n"
-"  static Index lanes(Index count) {{ return {}; }}\n"
-                "  struct Inputs {{{} }};\n  static Inputs read({}, Index count) {{\n    Inputs inputs{{}};\n{}"
-                "    return inputs;\n  }}\n{}}};\n",
-                name_, space_.width, reads_by_column_, is_ragged ? "count" : "width", members, parameters, reads_, functions_));
+  kernel_.code(formatted(
+      "struct {} {{\n  static constexpr int width = {};\n  static constexpr bool reads_by_column = {};\n"
+      "  static Index lanes(Index count) {{ return {}; }}\n"
+      "  struct Inputs {{{} }};\n  static Inputs read({}, Index count) {{\n    Inputs inputs{{}};\n{}"
+      "    return inputs;\n  }}\n{}}};\n",
+      name_, space_.width, reads_by_column_, is_ragged ? "count" : "width", members, parameters, reads_, functions_));
 }
 
 void write_source(KernelWriter& kernel, std::string name, const Source& source, const Dims& runs, int width) {

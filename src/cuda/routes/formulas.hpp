@@ -62,7 +62,7 @@ class Formulas {
   std::string name_;
   Space space_;
   std::optional<int> supplied_;
-  bool reads_by_column_ = true;  ///< What is read varies only along the last axis.
+  bool reads_by_column_ = true;         ///< What is read varies only along the last axis.
   std::map<int, std::string> members_;  ///< Of Inputs, for each input that is read.
   std::string reads_, functions_;
 };

@@ -117,7 +117,7 @@ void offer_mma(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
     if (variant.tiling.slices > 1) add(variant);
   }
   // Where the warpgroup family takes the problem, this one only wins the smallest.
-  keep_best(all, getenv("BATON_WIDE") ? 3 : candidates.all.empty() ? 4 : 1);  // EXPERIMENT
+  keep_best(all, candidates.all.empty() ? 4 : 1);
   for (Candidate& candidate : all) candidates.add_both_forms(std::move(candidate));
 }
 

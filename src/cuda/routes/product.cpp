@@ -194,7 +194,8 @@ void make_k_major(Plan& plan, Job& job) {
     Dims order = identity_axes(rank);
     if (source == 1) std::swap(order[rank - 2], order[rank - 1]);
     Dims padded = view.shape;
-    padded[static_cast<int>(order.back())] = round_up(padded[static_cast<int>(order.back())], step_bytes / size_of(view.dtype));
+    padded[static_cast<int>(order.back())] =
+        round_up(padded[static_cast<int>(order.back())], step_bytes / size_of(view.dtype));
     Operand copy{{view.shape, dense_in_order(padded, order).strides}, view.dtype, full_alignment, view.constant};
     for (int axis = 0; axis < rank; ++axis) copy.strides[axis] *= copy.shape[axis] == 1 ? 0 : 1;
 

@@ -67,7 +67,8 @@ Plan plan_stem(Job job, const Tiles& tiles) {
   const int64_t across = ceil_div(problem.shape[2], tile_width);
   const int64_t count = problem.shape[0] * down * across;
   const int64_t groups = ceil_div(problem.shape[3], tiles.filters);
-  const int64_t resident = std::clamp<int64_t>(job.gpu.shared_bytes / tiles.shared_bytes(), 1, tiles.warps == 4 ? 3 : 2);
+  const int64_t resident =
+      std::clamp<int64_t>(job.gpu.shared_bytes / tiles.shared_bytes(), 1, tiles.warps == 4 ? 3 : 2);
   const int64_t walkers = std::clamp<int64_t>(resident * job.gpu.multiprocessors / groups, 1, count);
 
   KernelWriter kernel{job, "stem"};

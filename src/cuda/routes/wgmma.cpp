@@ -140,7 +140,8 @@ void write_writer(KernelWriter& kernel, const Work& work, const Variant& variant
   };
   const Operand& output = job.problem.outputs.front().operand;
   kernel.type("Output", output.dtype);
-  kernel.setting("streams_outputs", getenv("BATON_STREAM_OUT") && work.bytes > static_cast<double>(job.gpu.cache_bytes) * 0.75);  // EXPERIMENT
+  // Outputs that the cache can't hold would only push the sources out of it.
+  kernel.setting("streams_outputs", work.bytes > static_cast<double>(job.gpu.cache_bytes));
   kernel.setting("box_slots", variant.box_slots);
   kernel.setting("box_columns", variant.box_columns);
   kernel.setting("unrolls_boxes", work.epilogue_instructions * variant.sums_per_thread() <= max_unrolled_instructions);
@@ -158,12 +159,12 @@ void write_writer(KernelWriter& kernel, const Work& work, const Variant& variant
 }
 
 /// Whether all the blocks that want a part of `b` ask at about the same time, and it should then leave the cache.
+/// A model's weights would otherwise push out its activations and its code, which costs ResNet-50 8% on an H200.
 bool streams_b(const Job& job, const Work& work, const Tiling& tiling) {
   const Operand& b = job.problem.inputs[matrix_of(job.problem, 1)->input];
   const bool is_one_wave = tiling.clusters(work.size) * tiling.cluster_size() <= job.gpu.multiprocessors;
   const bool is_large = reach_of(b).last * size_of(b.dtype) > job.gpu.cache_bytes / 4;
-  if (getenv("BATON_STREAM_W")) return (is_one_wave || work.size.m <= tiling.tile_m) && (b.constant || is_large);  // EXPERIMENT
-  return is_large && work.size.batch == 1 && work.size.m <= tiling.tile_m * tiling.cluster_m;
+  return (is_one_wave || work.size.m <= tiling.tile_m) && (b.constant || is_large);
 }
 
 Kernel wgmma_kernel(const Job& job, const Work& work, const Variant& variant) {
@@ -238,7 +239,8 @@ Work work_of(const Problem& problem) {
   }
   for (const int source : {0, 1}) {
     const TensorMapShape map = *source_map_of(problem, source);
-    const bool is_copied = size_of(dtype) != 2 && problem.as<Matmul>() != nullptr && !matrix_of(problem, source)->is_k_major;
+    const bool is_copied =
+        size_of(dtype) != 2 && problem.as<Matmul>() != nullptr && !matrix_of(problem, source)->is_k_major;
     const int64_t pitch = is_copied || map.extents[1] == 1 ? 0 : map.strides[0] * map.element_bytes;
     work.row_alignment[source] = static_cast<int>(std::gcd<int64_t>(pitch, step_bytes));
   }
@@ -262,7 +264,8 @@ void offer_wgmma(const Gpu& gpu, const Problem& problem, Candidates& candidates)
       const auto plan = [work, variant = choice.variant](Job job) {
         Plan made;
         make_k_major(made, job);
-        add_product(made, job, variant.tiling.slices, [&](const Job& part) { return wgmma_kernel(part, work, variant); });
+        add_product(made, job, variant.tiling.slices,
+                    [&](const Job& part) { return wgmma_kernel(part, work, variant); });
         return made;
       };
       candidates.add({formatted("{}/{}", family, choice.variant.label()), choice.seconds + copying, form, true, plan});

@@ -4,44 +4,53 @@
 #include "cuda/routes/wgmma.hpp"
 
 namespace baton::cuda::wgmma {
-
-// Fitted to the benchmark's trials on an H200. All but the shares are in cycles.
-struct Fitted {  // EXPERIMENT
-  double cycle_rate = 1.58e+09;
-  double fp8_share = 1.26;
-  double least_step = 148;
-  double load_latency = 1120;
-  double memory_latency = 1100;
-  double row_requested = 1.03;
-  double row_received = 1.49;
-  double row_straddling = 0.652;
-  double row_splitting_sectors = 2.47;
-  double row_in_window = 1.51;
-  double line_in_window = 3.11;
-  double multicast_step = 12;
-  double tile_written = 110;
-  double function_share = 0.954;
-  double box_stored = 104;
-  double box_row = 0.546;
-  double box_awaited = 69.1;
-  double element_stored = 16.2;
-  double element_shared = 28.1;
-  double block_started = 323;
-  double launch = 1500;
-  double launch_alone = 908;
-  double stage_filled = 10.3;
-  double launch_cluster = 113;
-  double part_sent = 161;
-  double element_sent = 47.9;
-  double crowding = 1.35;
-  double early_share = 0.0328;
-  double memory_share = 1.16;
-  double general_share = 1.01;
-  double general_start = 93.9;
-  double slices_share = 0.974;
-} fitted;
-
 namespace {
+
+// A fit to about 2,000 of the benchmark's trials on an H200, whose times it gives to about 6%. Times are in cycles.
+namespace fitted {
+constexpr double cycle_rate = 1.58e9;
+
+// A step, and how much longer fp8 makes its products.
+constexpr double least_step = 148;
+constexpr double multicast_step = 12;
+constexpr double fp8_share = 1.26;
+
+// A load, and what a busy memory adds.
+constexpr double load_latency = 1120;
+constexpr double memory_latency = 1100;
+
+// Each row of 128 bytes that a block asks for or receives.
+constexpr double row_requested = 1.03;
+constexpr double row_received = 1.49;
+constexpr double row_straddling = 0.652;
+constexpr double row_splitting_sectors = 2.47;
+constexpr double row_in_window = 1.51;
+constexpr double line_in_window = 3.11;
+
+// Writing a tile. The elements are a thread's.
+constexpr double tile_written = 110;
+constexpr double function_share = 0.954;
+constexpr double box_stored = 104;
+constexpr double box_row = 0.546;
+constexpr double box_awaited = 69.1;
+constexpr double element_stored = 16.2;
+constexpr double element_shared = 28.1;
+constexpr double element_sent = 47.9;
+constexpr double part_sent = 161;
+
+// Starting, where a block is alone on its multiprocessor, in a cluster, or a general form.
+constexpr double launch = 1500;
+constexpr double launch_alone = 908;
+constexpr double launch_cluster = 113;
+constexpr double stage_filled = 10.3;
+constexpr double block_started = 323;
+constexpr double general_start = 93.9;
+
+// Factors on a whole time. `crowding` is for clusters that must share multiprocessors.
+constexpr double crowding = 1.35;
+constexpr double memory_share = 1.16;
+constexpr double general_share = 1.01;
+}  // namespace fitted
 
 /// Stands for the longest of some things that overlap, but not perfectly.
 double overlapped(std::initializer_list<double> times) {
@@ -58,7 +67,7 @@ int64_t usable_multiprocessors(const Gpu& gpu, int cluster) {
 double multiplying_cycles(const Work& work, const Tiling& tiling) {
   // A narrow instruction waits for its operands from shared memory.
   const double instruction = std::max(tiling.tile_n / 2.0, 16 + tiling.tile_n / 4.0);
-  return tiling.tile_m / 16.0 * instruction * (work.is_fp8 ? fitted.fp8_share : 1);
+  return tiling.tile_m / 16.0 * instruction * (work.is_fp8 ? fitted::fp8_share : 1);
 }
 
 double loading_cycles(const Work& work, const Variant& variant) {
@@ -67,27 +76,28 @@ double loading_cycles(const Work& work, const Variant& variant) {
     const bool is_k_major = source == 0 ? work.a_is_k_major : work.b_is_k_major;
     const double pieces = is_k_major || source == 0 ? 1 : 64.0 / block_lines(tiling.tile_n);
     const int alignment = work.row_alignment[source];
-    return pieces * fitted.row_requested + (1 - 1.0 * alignment / step_bytes) * fitted.row_straddling +
-           (alignment < 32 ? fitted.row_splitting_sectors : 0);
+    return pieces * fitted::row_requested + (1 - 1.0 * alignment / step_bytes) * fitted::row_straddling +
+           (alignment < 32 ? fitted::row_splitting_sectors : 0);
   };
   const double window =
-      work.is_windowed ? fitted.row_in_window + fitted.line_in_window / static_cast<double>(work.line_pixels) : 0;
+      work.is_windowed ? fitted::row_in_window + fitted::line_in_window / static_cast<double>(work.line_pixels) : 0;
   const double requesting =
       (row(0) + window) * variant.loaded_rows / tiling.cluster_n + row(1) * tiling.tile_n / tiling.cluster_m;
-  return std::max(requesting, fitted.row_received * (variant.loaded_rows + tiling.tile_n));
+  return std::max(requesting, fitted::row_received * (variant.loaded_rows + tiling.tile_n));
 }
 
 double writing_cycles(const Work& work, const Variant& variant) {
   const Tiling& tiling = variant.tiling;
   const double elements = variant.loaded_rows * tiling.tile_n / 128.0;
-  double cycles = fitted.tile_written + elements * work.epilogue_instructions * fitted.function_share / tiling.parts;
+  double cycles = fitted::tile_written + elements * work.epilogue_instructions * fitted::function_share / tiling.parts;
   if (variant.box_slots == 0) {
-    return cycles + elements * (tiling.parts > 1 ? fitted.element_sent : fitted.element_shared);
+    return cycles + elements * (tiling.parts > 1 ? fitted::element_sent : fitted::element_shared);
   }
-  if (!work.stores_boxes) return cycles + elements * fitted.element_stored;
+  if (!work.stores_boxes) return cycles + elements * fitted::element_stored;
   const int boxes = variant.boxes_per_warp();
   const double rows = 1.0 * variant.loaded_rows * tiling.tile_n / variant.box_columns;
-  return cycles + boxes * fitted.box_stored + (boxes - variant.box_slots) * fitted.box_awaited + rows * fitted.box_row;
+  return cycles + boxes * fitted::box_stored + (boxes - variant.box_slots) * fitted::box_awaited +
+         rows * fitted::box_row;
 }
 
 }  // namespace
@@ -98,9 +108,9 @@ double predict(const Gpu& gpu, const Work& work, const Variant& variant, Form fo
   const int64_t blocks = tiling.clusters(work.size) * tiling.cluster_size();
   const int64_t room = usable_multiprocessors(gpu, tiling.cluster_size());
   const bool is_crowded = has_company && blocks > room && blocks <= gpu.multiprocessors;
-  const double waves = is_crowded ? fitted.crowding : static_cast<double>(ceil_div(blocks, room));
+  const double waves = is_crowded ? fitted::crowding : static_cast<double>(ceil_div(blocks, room));
   const auto steps = static_cast<double>(ceil_div(work.steps, tiling.slices * tiling.parts));
-  const double streaming = work.bytes / performance_of(gpu).bandwidth * fitted.cycle_rate * fitted.memory_share;
+  const double streaming = work.bytes / performance_of(gpu).bandwidth * fitted::cycle_rate * fitted::memory_share;
 
   // A ring hides the latency of loads, which grows as memory becomes the limit.
   const double multiplying = multiplying_cycles(work, tiling);
@@ -108,22 +118,24 @@ double predict(const Gpu& gpu, const Work& work, const Variant& variant, Form fo
   const double pressure = std::min(1.0, streaming / (waves * steps * std::max(multiplying, loading)));
   const double ahead = variant.stages - 0.5;
   const double refilled = std::max(0.0, 1 - variant.stages / (steps * waves));
-  const double waiting = refilled * (fitted.load_latency + pressure * fitted.memory_latency) / ahead;
-  const double step = overlapped({multiplying, loading, waiting, fitted.least_step}) +
-                      (tiling.cluster_m * tiling.cluster_n > 1 ? fitted.multicast_step : 0);
+  const double waiting = refilled * (fitted::load_latency + pressure * fitted::memory_latency) / ahead;
+  const double step = overlapped({multiplying, loading, waiting, fitted::least_step}) +
+                      (tiling.cluster_m * tiling.cluster_n > 1 ? fitted::multicast_step : 0);
 
   const double product = steps * step;
   const double writing = writing_cycles(work, variant);
-  const double between = variant.box_slots == 0 ? fitted.block_started : 0;
-  const double later_tile = variant.takes_turns ? std::max(product, (product + writing) / 2) : product + writing + between;
+  const double between = variant.box_slots == 0 ? fitted::block_started : 0;
+  const double later_tile =
+      variant.takes_turns ? std::max(product, (product + writing) / 2) : product + writing + between;
   const double working = product + writing + (waves - 1) * later_tile;
 
   // Beside the kernel before it, a block starts early and fills its ring with weights.
-  const double early = has_company ? fitted.early_share * (1 - refilled) : 0;
-  double cycles = overlapped({working, streaming * (1 - early)}) + fitted.launch + (has_company ? 0 : fitted.launch_alone) + std::min(steps, 1.0 * variant.stages) * (has_company ? 0 : fitted.stage_filled) +
-                  (tiling.cluster_size() > 1 ? fitted.launch_cluster : 0) + (tiling.parts - 1) * fitted.part_sent;
-  if (form == Form::general) cycles = cycles * fitted.general_share + fitted.general_start;
-  return cycles / fitted.cycle_rate + fitted.slices_share * slices_seconds(gpu, work.size, tiling.slices);
+  const double starting =
+      has_company ? 0 : fitted::launch_alone + std::min<double>(steps, variant.stages) * fitted::stage_filled;
+  double cycles = overlapped({working, streaming}) + fitted::launch + starting +
+                  (tiling.cluster_size() > 1 ? fitted::launch_cluster : 0) + (tiling.parts - 1) * fitted::part_sent;
+  if (form == Form::general) cycles = cycles * fitted::general_share + fitted::general_start;
+  return cycles / fitted::cycle_rate + slices_seconds(gpu, work.size, tiling.slices);
 }
 
 }  // namespace baton::cuda::wgmma

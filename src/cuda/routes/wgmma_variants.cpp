@@ -59,12 +59,11 @@ class Search {
     for (const Choice& choice : choices_) {
       const Variant& variant = choice.variant;
       if (kept.size() == count) break;
-      if (alike[{variant.tiling.tile_m, variant.tiling.tile_n, variant.takes_turns}]++ < most_alike) kept.push_back(choice);
+      if (alike[{variant.tiling.tile_m, variant.tiling.tile_n, variant.takes_turns}]++ < most_alike)
+        kept.push_back(choice);
     }
     return kept;
   }
-
-  std::vector<Choice> all() { return choices_; }  // EXPERIMENT
 
  private:
   int loaded_rows(const Tiling& tiling) const {
@@ -95,7 +94,8 @@ class Search {
     const int64_t tiles = variant.box_slots > 0 ? ceil_div(blocks, gpu_.multiprocessors) : 1;
     if (tiles > 1 && tiling.cluster_size() > 2) return beaten;
     const int64_t steps = tiles * ceil_div(work_.steps, tiling.slices * tiling.parts);
-    const int useful = form_ == Form::general ? max_stages : static_cast<int>(std::clamp<int64_t>(steps, 2, max_stages));
+    const int useful =
+        form_ == Form::general ? max_stages : static_cast<int>(std::clamp<int64_t>(steps, 2, max_stages));
     for (const int64_t bytes : {half_of_shared(gpu_), gpu_.shared_bytes}) {
       variant.stages = useful;
       while (variant.stages > 0 && layout_of(work_, variant).bytes > bytes) --variant.stages;
@@ -182,8 +182,6 @@ int resident_blocks(const Gpu& gpu, const Work& work, const Variant& variant) {
 std::vector<Choice> choose(const Gpu& gpu, const Work& work, Form form) {
   Search search{gpu, work, form};
   (form == Form::general ? add_general : add_specialised)(search, gpu, work);
-  if (getenv("BATON_ALL")) return search.all();  // EXPERIMENT
-  if (const char* wide = getenv("BATON_WIDE"); wide && form == Form::specialised) return search.best(atoi(wide));  // EXPERIMENT
   return search.best(form == Form::general ? general_trials : specialised_trials);
 }
 

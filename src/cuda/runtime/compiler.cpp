@@ -5,7 +5,6 @@
 #include <memory>
 #include <vector>
 
-#include "core/environment.hpp"
 #include "core/hash.hpp"
 #include "core/log.hpp"
 #include "core/store.hpp"
@@ -30,8 +29,7 @@ std::vector<std::string> options_for(const Program& program) {
   if (program.is_own) {
     // Contraction is off so that an Expr has one value wherever it is evaluated: softmax subtracts the maximum of
     // values that it computes twice. Kernels call `fma` where they mean it.
-    options.insert(options.begin() + 2, "--fmad=false");  // EXPERIMENT
-    options.emplace_back("--ptxas-options=--verbose");
+    options.insert(options.end(), {"--fmad=false", "--ptxas-options=--verbose"});
   } else {
     for (const std::string& folder : header_folders()) options.push_back("--include-path=" + folder);
   }
@@ -41,7 +39,6 @@ std::vector<std::string> options_for(const Program& program) {
   int minor = 0;
   Library<Nvrtc>::get().nvrtcVersion(&major, &minor);
   if (std::pair{major, minor} >= std::pair{12, 9}) options.emplace_back("--no-cache");
-  if (const auto extra = environment("BATON_EXPERIMENT")) options.push_back("-D" + *extra);  // EXPERIMENT
   return options;
 }
 
@@ -126,7 +123,6 @@ Binary binary_of(const Program& program) {
   const Store store = Store::from_environment();
   const std::string key = store_key(program);
   if (const std::optional<std::string> entry = store.get(store_section, key)) {
-    if (entry->starts_with("\177ELF")) return {program.name, *entry};  // EXPERIMENT
     const std::size_t end = entry->find('\n');
     return {entry->substr(0, end), entry->substr(end + 1)};
   }

@@ -20,7 +20,8 @@ std::vector<std::string> folders_in(const std::string& list) {
 
 /// `file` in each of `folders`, and then beside each folder of headers.
 std::vector<std::string> paths_of(const std::string& file, std::vector<std::string> folders = {}) {
-  for (const std::string& headers : header_folders()) folders.insert(folders.end(), {headers + "/../lib64", headers + "/../lib"});
+  for (const std::string& headers : header_folders())
+    folders.insert(folders.end(), {headers + "/../lib64", headers + "/../lib"});
   for (std::string& folder : folders) folder += "/" + file;
   return folders;
 }

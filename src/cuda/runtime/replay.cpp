@@ -246,7 +246,7 @@ class GraphReplay final : public Replay {
   Context& context_;
   std::vector<BoundStep> steps_;
   std::optional<CudaQueue> capture_queue_;
-  std::optional<Chain> chain_;                   ///< Patching names nodes of the graph that was instantiated.
+  std::optional<Chain> chain_;            ///< Patching names nodes of the graph that was instantiated.
   std::vector<std::vector<Node>> nodes_;  ///< For each note of each step.
   Owned<CUgraphExec> executable_;
   bool is_stale_ = true;

@@ -14,6 +14,8 @@ constexpr Grid max_threads{1024, 1024, 64};
 
 bool is_within(const Grid& grid, const Grid& most) { return grid.x <= most.x && grid.y <= most.y && grid.z <= most.z; }
 
+std::string shown(const Grid& grid) { return formatted("{}x{}x{}", grid.x, grid.y, grid.z); }
+
 /// What the driver knows of a loaded kernel.
 struct Signature {
   std::string name;
@@ -62,11 +64,12 @@ class UserKernel final : public CompiledKernel {
     const auto& [name, function, most_threads, offsets, sizes] = *signature_;
     const Grid& threads = shape.threads;
     if (!is_within(shape.groups, max_groups)) {
-      fail("kernel {}: {} groups are more than the {} that a launch can have", name, shape.groups, max_groups);
+      fail("kernel {}: {} groups are more than the {} that a launch can have", name, shown(shape.groups),
+           shown(max_groups));
     }
     if (!is_within(threads, max_threads) || threads.x * threads.y * threads.z > most_threads) {
-      fail("kernel {}: a group of {} threads is too large. It can have {} in all, within {}", name, threads,
-           most_threads, max_threads);
+      fail("kernel {}: a group of {} threads is too large. It can have {} in all, within {}", name, shown(threads),
+           most_threads, shown(max_threads));
     }
     if (shape.parameters.size() != sizes.size()) {
       fail("kernel {}: takes {} arguments, but was given {}", name, sizes.size(), shape.parameters.size());
