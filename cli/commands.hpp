@@ -18,6 +18,7 @@ struct Request {
   std::vector<std::string> shapes;
   std::vector<std::string> inputs;
   std::string output_dir;
+  std::string trace;
   bool once = false;
   bool check = false;
   bool brief = false;

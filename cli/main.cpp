@@ -40,6 +40,8 @@ void describe(CLI::App& app, Request& request, Command& chosen) {
   run.add_option("--input", request.inputs, "NAME=FILE.npy. Inputs that are not given are seeded")
       ->allow_extra_args(false);
   run.add_option("--output-dir", request.output_dir, "Write each output there as NAME.npy");
+  run.add_flag("--profile", request.steps, "Also time each step");
+  run.add_option("--trace", request.trace, "Write those times to this file, as a Chrome trace");
   run.add_flag("--once", request.once, "Run it once, without timing it");
   run.add_flag("--check", request.check, "Compare with the float64 reference, which is slow");
 

@@ -4,6 +4,7 @@
 #include "check/graph_reference.hpp"
 #include "common.hpp"
 #include "core/clock.hpp"
+#include "core/files.hpp"
 #include "npy.hpp"
 
 namespace baton::cli {
@@ -50,6 +51,9 @@ int run_model(const Request& request) {
   const Tensors expected = request.check ? reference_outputs(model, inputs.tensors) : Tensors{};
 
   std::string text = formatted("{} on {} ({})\n", escaped(model.name()), device, device.hardware());
+  const GraphProfile profile = request.steps || !request.trace.empty() ? model.profile(resident) : GraphProfile{};
+  if (!request.trace.empty()) write_file(request.trace, std::array<std::string_view, 1>{to_chrome_trace(profile)});
+  if (request.steps) text += to_string(profile);
   for (const std::string& name : inputs.seeded) {
     text += formatted("input {} is seeded: {}\n", escaped(name), inputs.tensors.at(name).shape());
   }
@@ -78,6 +82,7 @@ int run_model(const Request& request) {
                 {"device", device.id()},
                 {"seeded_inputs", inputs.seeded},
                 {"outputs", listed},
+                {"profile", Json::parse(to_chrome_trace(profile))["traceEvents"]},
                 {"first_answer_microseconds", first_answer * 1e6},
                 {"run_microseconds", seconds * 1e6}});
   } else {

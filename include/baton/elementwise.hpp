@@ -1,7 +1,7 @@
 // Elementwise ops. Their arguments broadcast, and at least one is a tensor. See ops.hpp for what all ops share.
 #pragma once
 
-#include "baton/routing.hpp"
+#include "baton/map.hpp"
 
 namespace baton {
 
@@ -24,9 +24,18 @@ class Argument {
 /// Applies the function named as one of those below, such as "relu". The rest of this file is shorthand for it.
 Tensor elementwise(std::string_view function, std::initializer_list<Argument> arguments, const CallOptions& call = {});
 
+// Each function also takes the Elements of a `map`.
+#define BATON_ON_ELEMENTS(name)                  \
+  template <class... Values>                     \
+    requires HasElement<Values...>               \
+  Element name(const Values&... values) {        \
+    return Element::of_call(#name, {values...}); \
+  }
 #define BATON_UNARY(name) \
+  BATON_ON_ELEMENTS(name) \
   inline Tensor name(const Tensor& x, const CallOptions& call = {}) { return elementwise(#name, {x}, call); }
 #define BATON_BINARY(name) \
+  BATON_ON_ELEMENTS(name)  \
   inline Tensor name(Argument x, Argument y, const CallOptions& call = {}) { return elementwise(#name, {x, y}, call); }
 
 BATON_BINARY(add)
@@ -71,6 +80,12 @@ BATON_UNARY(softplus)
 BATON_UNARY(hardsigmoid)
 BATON_UNARY(hardswish)
 
+BATON_ON_ELEMENTS(leaky_relu)
+BATON_ON_ELEMENTS(elu)
+BATON_ON_ELEMENTS(clamp)
+BATON_ON_ELEMENTS(where)
+
+#undef BATON_ON_ELEMENTS
 #undef BATON_UNARY
 #undef BATON_BINARY
 
@@ -94,10 +109,11 @@ template <class Left, class Right>
 concept HasTensor = (std::same_as<Left, Tensor> || std::same_as<Right, Tensor>) &&
                     std::convertible_to<Left, Argument> && std::convertible_to<Right, Argument>;
 
-#define BATON_OPERATOR(symbol, name)                      \
-  template <class Left, HasTensor<Left> Right>            \
-  Tensor operator symbol(const Left& x, const Right& y) { \
-    return name(x, y);                                    \
+#define BATON_OPERATOR(symbol, name)                           \
+  template <class Left, class Right>                           \
+    requires HasTensor<Left, Right> || HasElement<Left, Right> \
+  auto operator symbol(const Left& x, const Right& y) {        \
+    return name(x, y);                                         \
   }
 
 BATON_OPERATOR(+, add)
@@ -108,5 +124,6 @@ BATON_OPERATOR(/, divide)
 #undef BATON_OPERATOR
 
 inline Tensor operator-(const Tensor& x) { return negative(x); }
+inline Element operator-(const Element& x) { return negative(x); }
 
 }  // namespace baton

@@ -35,6 +35,12 @@ class OutOfMemory : public Error {
   using Error::Error;
 };
 
+/// A graph ran for longer than its time-out.
+class TimedOut : public Error {
+ public:
+  using Error::Error;
+};
+
 /// A device is missing, or its driver, compiler or vendor library failed.
 class DeviceError : public Error {
  public:

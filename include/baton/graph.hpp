@@ -1,6 +1,7 @@
 // Graphs: ops are recorded once, then fused, planned and replayed.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -10,8 +11,10 @@
 #include <string>
 #include <vector>
 
+#include "baton/graph_reports.hpp"
+#include "baton/kernel.hpp"
 #include "baton/log.hpp"
-#include "baton/routing.hpp"
+#include "baton/task.hpp"
 
 namespace baton {
 
@@ -42,8 +45,6 @@ struct Port {
 /// As "input_ids: i64 [batch, 128]".
 std::string to_string(const Port& port);
 
-using Tensors = std::map<std::string, Tensor, std::less<>>;
-
 /// No pass changes a result by more than rounding does.
 struct Passes {
   bool remove_dead_nodes = true;
@@ -51,8 +52,10 @@ struct Passes {
   bool merge_duplicates = true;
   bool fuse = true;
   bool fold_batch_norm = true;
+  bool coalesce = true;  ///< Adjacent copies and fills become one, and writes that are overwritten unread go.
 
-  static Passes none() { return {false, false, false, false, false}; }
+  static Passes none() { return {false, false, false, false, false, false}; }
+  friend bool operator==(const Passes&, const Passes&) = default;
 };
 
 struct GraphOptions {
@@ -66,6 +69,14 @@ struct GraphOptions {
   Passes passes;
   /// The most ops in one fused step.
   int fusion_depth = 32;
+  /// The most steps in one submission to the device, and the most that may run side by side.
+  std::optional<int> batch_size;
+  std::optional<int> concurrency;
+  /// Planning throws OutOfMemory if the arena and the constants would take more bytes.
+  std::optional<std::int64_t> memory_limit;
+  /// `run` throws TimedOut after this long. The CPU stops after the step that it is in. A GPU can't be stopped, so its
+  /// work goes on, and your own memory must outlive that.
+  std::optional<std::chrono::duration<double>> timeout;
   Logger logger;
   /// Under `Tuning::measure`, this is called before the first problem is timed and after each. If it throws, so does
   /// the call that was tuning.
@@ -76,26 +87,27 @@ struct RunOptions {
   /// Outputs to write into, by name. They may be on any device, have any strides, and overlap the inputs.
   Tensors out;
   std::optional<Stream> stream;
+  /// New values for kernels' arguments that were given with `parameter`.
+  std::map<std::string, Scalar, std::less<>> parameters;
 };
 
-/// One launch of a plan.
-struct StepExplanation {
-  std::string name;              ///< The id of its chief node.
-  std::vector<std::string> ops;  ///< All that were fused into it.
-  Explanation route;
+enum class NodeKind : std::uint8_t { input, constant, tensor, op, view, graph, kernel, copy, fill, barrier };
+
+struct GraphNode {
+  std::string id;  ///< Unique in the process.
+  NodeKind kind = NodeKind::op;
+  std::vector<std::string> dependencies;  ///< The nodes whose values it takes, and then those that were named.
 };
 
-struct GraphExplanation {
-  std::vector<StepExplanation> steps;
-  std::map<std::string, int> passes;  ///< How many changes each made.
-  std::int64_t arena_bytes = 0;
-  std::int64_t largest_live_bytes = 0;  ///< No arena could be smaller.
-  std::int64_t constant_bytes = 0;
+/// The start of some bytes: in a buffer, or in a tensor without gaps.
+struct Bytes {
+  Bytes(const Buffer& buffer, std::int64_t offset = 0);
+  Bytes(Tensor tensor) : tensor(std::move(tensor)) {}
+
+  Tensor tensor;
 };
 
-/// A table of the steps, and a JSON object.
-std::string to_string(const GraphExplanation& explanation);
-std::string to_json(const GraphExplanation& explanation);
+using NodeIds = std::vector<std::string>;
 
 /// A handle to a graph: copies are the same graph. Any thread may call any function. Any edit makes it unbuilt.
 ///
@@ -109,19 +121,70 @@ class Graph {
   Tensor input(std::string name, std::vector<Extent> shape, DType dtype = DType::f32);
   /// A snapshot of `tensor`, which may be on any device.
   Tensor constant(const Tensor& tensor);
+  /// Memory of the graph's own, for kernels, copies, fills and `out` to write. Each run starts with it unspecified.
+  Tensor scratch(const Dims& shape, DType dtype = DType::f32);
+  /// Records all of `part` as it is now, with this graph's options, and gives its outputs.
+  Tensors add_graph(const Graph& part, const Tensors& inputs);
   void output(std::string name, const Tensor& tensor);
+
+  /// Each gives the new node's id. A node runs after its dependencies, and after each node added before it that writes
+  /// what it touches or reads what it writes. A kernel sees a recorded tensor row-major, and any other as it lies.
+  std::string add_kernel(const Kernel& kernel, const Grid& groups, const Grid& threads_per_group,
+                         const std::vector<KernelArgument>& arguments, const NodeIds& dependencies = {});
+  /// The two ranges may overlap.
+  std::string add_copy(const Bytes& source, const Bytes& destination, std::int64_t bytes,
+                       const NodeIds& dependencies = {});
+  std::string add_fill(const Bytes& destination, std::uint8_t byte, std::int64_t bytes,
+                       const NodeIds& dependencies = {});
+  /// It runs after its dependencies, and before every node added later.
+  std::string add_barrier(const NodeIds& dependencies = {});
+  /// Has `node` run after `dependency`. A cycle is found by `build`.
+  void add_dependency(const std::string& node, const std::string& dependency);
+
+  /// The node that gives a recorded tensor.
+  std::string id_of(const Tensor& tensor) const;
+  /// Both throw InvalidArgument for a blank id. Removing keeps the order among the nodes around it, and throws
+  /// InvalidArgument while its value is in use.
+  std::optional<GraphNode> find_node(const std::string& id) const;
+  bool remove_node(const std::string& id);
+  void clear();
+  std::vector<GraphNode> nodes() const;
+  std::int64_t node_count() const;
+  bool is_empty() const { return node_count() == 0; }
+
+  /// These three work before building. They take named axes to be 96.
+  GraphAnalysis analyze() const;
+  /// The bytes of the inputs, outputs, constants and real tensors, and of the most intermediates alive at once.
+  std::int64_t estimated_memory_footprint() const;
+  /// The nodes, for Graphviz.
+  std::string to_dot() const;
 
   /// Makes the graph ready to run. If all of its sizes are fixed this plans it, and otherwise each new size does.
   void build();
   bool is_built() const;
+  /// Whether it is built, and some pass has run on it.
+  bool is_optimized() const;
 
+  /// From here to `profile`, each throws InvalidArgument unless the graph is built.
+  NodeIds execution_order() const;
   /// Returns finished. Inputs may be on any device and have any strides. New outputs are row-major, and are on the host
-  /// if the inputs all are, and else on the graph's device. Throws InvalidArgument if the graph is not built.
+  /// if the inputs all are, and else on the graph's device.
   Tensors run(const Tensors& inputs = {}, const RunOptions& options = {}) const;
+  /// The task's result has the outputs. Leave the inputs alone until it is done. Without a stream, the run joins a
+  /// queue that Baton feeds to the device's own stream, a few runs at a time.
+  Task run_async(const Tensors& inputs = {}, const RunOptions& options = {},
+                 std::optional<CancelToken> cancel = std::nullopt) const;
   /// The plan for inputs like these. Those of fixed size may be left out.
   GraphExplanation explain(const Tensors& inputs = {}) const;
+  /// Runs the graph step by step: several times, or just once if it writes real tensors or has users' kernels.
+  GraphProfile profile(const Tensors& inputs = {}) const;
+  /// It does not wait.
+  GraphStatistics statistics() const;
 
   const std::string& name() const;
+  std::uint64_t id() const;
+  std::chrono::system_clock::time_point created_at() const;
+  const GraphOptions& options() const;
   const Device& device() const;
   std::vector<Port> inputs() const;
   std::vector<Port> outputs() const;

@@ -71,7 +71,7 @@ class Kernel {
  public:
   /// Compiles CUDA C++ or Metal source, as the device needs, in which `entry` names the kernel. Throws InvalidArgument
   /// with the compiler's message, and Unsupported on the CPU.
-  Kernel(const Device& device, std::string entry, std::string source);
+  Kernel(const Device& device, std::string entry, const std::string& source);
   /// A CPU kernel. `body` is called once for each group, from several threads at once. What it throws, the launch
   /// throws.
   Kernel(std::string name, int argument_count, std::function<void(const KernelGroup&)> body);

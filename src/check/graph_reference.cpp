@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <limits>
 #include <map>
 #include <random>
@@ -9,6 +10,8 @@
 
 #include "baton/ops.hpp"
 #include "core/numbers.hpp"
+#include "core/text.hpp"
+#include "graph/commands.hpp"
 #include "graph/sketch.hpp"
 #include "problem/reference/reference.hpp"
 
@@ -86,8 +89,15 @@ Tensors reference_outputs(const Graph& graph, const Tensors& inputs) {
   const Program program = definition.program_for(operands);
   HostArrays arrays{program, std::move(on_host)};
   for (const Step& step : program.steps) {
+    if (!does_work(step)) continue;
+    if (step.is(Command::Kind::kernel)) fail<Unsupported>("the reference can't run kernel {}", in_quotes(step.name));
     const Operand& result = step.problem.outputs.front().operand;
-    if (element_count(result.shape) == 0) continue;
+    if (step.command) {
+      std::byte* destination = arrays.at(step.outputs.front());
+      step.inputs.empty() ? std::memset(destination, static_cast<int>(step.scalars.front().integer()), result.shape[0])
+                          : std::memcpy(destination, arrays.at(step.inputs.front()), result.shape[0]);
+      continue;
+    }
     std::vector<const std::byte*> addresses;
     for (const Ref& input : step.inputs) addresses.push_back(arrays.at(input));
     reference::store(reference::evaluate(step.problem, addresses, step.scalars).front(), result,

@@ -24,7 +24,7 @@ class BoundedCache {
     std::unique_lock lock{mutex_};
     if (const auto found = young_.find(key); found != young_.end()) return found->second;
     const auto aged = old_.find(key);
-    std::shared_ptr<Value> value = aged == old_.end() ? nullptr : aged->second;
+    std::shared_ptr<Value> value = aged == old_.end() ? nullptr : std::move(old_.extract(aged).mapped());
     lock.unlock();
     if (!value) value = make();
 
@@ -34,6 +34,11 @@ class BoundedCache {
     value = young_.try_emplace(std::string{key}, std::move(value)).first->second;
     lock.unlock();
     return value;
+  }
+
+  std::size_t size() {
+    const std::scoped_lock lock{mutex_};
+    return young_.size() + old_.size();
   }
 
  private:

@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "baton/dtype.hpp"
+#include "baton/scalar.hpp"
 #include "core/arithmetic.hpp"
 
 namespace baton {
@@ -45,5 +45,10 @@ void store_real(DType dtype, void* element, double value);
 /// One element of an integer or boolean dtype, exactly.
 int64_t load_integer(DType dtype, const void* element);
 void store_integer(DType dtype, void* element, int64_t value);
+
+inline void store_scalar(DType dtype, void* element, const Scalar& value) {
+  const bool is_exact = value.dtype() != DType::f64 && !is_floating(dtype);
+  is_exact ? store_integer(dtype, element, value.integer()) : store_real(dtype, element, value.real());
+}
 
 }  // namespace baton

@@ -40,7 +40,7 @@ class CpuBackend final : public Backend {
             .limits = {.memory_bytes = memory_bytes(),
                        .max_buffer_bytes = memory_bytes(),
                        .cache_bytes = machine_.shared_cache_bytes,
-                       .max_threads_per_group = 1,
+                       .max_threads_per_group = 1024,
                        .compute_units = machine_.threads}};
   }
 

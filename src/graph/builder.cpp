@@ -26,6 +26,14 @@ Value Builder::input(int number, const Operand& operand) {
   return {operand, program_.add({.role = Role::input, .number = number, .alignment = operand.alignment})};
 }
 
+std::vector<Value> Builder::inputs(std::span<const std::optional<Operand>> operands) {
+  std::vector<Value> values(operands.size());
+  for (int i = 0; i < std::ssize(operands); ++i) {
+    if (operands[i]) values[i] = input(i, *operands[i]);
+  }
+  return values;
+}
+
 Value Builder::constant(const Snapshot& snapshot) {
   const auto [known, is_new] = constants_.try_emplace(snapshot.constant.get());
   if (is_new) known->second = program_.add({.role = Role::constant, .constant = snapshot.constant});
@@ -41,6 +49,11 @@ Value Builder::external(const Tensor& tensor) {
                                   .buffer = std::make_shared<Buffer>(tensor.buffer())});
   }
   return {operand_of(tensor), {known->second.array, tensor.byte_offset()}};
+}
+
+Value Builder::scratch(const Dims& shape, DType dtype) {
+  const Operand operand{row_major(shape), dtype};
+  return {operand, program_.add({.role = Role::scratch, .bytes = bytes_of(operand, dtype)})};
 }
 
 Value Builder::view(const Value& base, const View& view) {
@@ -74,6 +87,54 @@ void Builder::assign(std::string_view op, const Value& destination, const Value&
   add_step("copy", std::move(lowered), {&value, 1}, {}, destination.ref);
 }
 
+Step& Builder::new_step(std::string_view op) {
+  if (program_.names.empty()) set_name("");
+  Step& step = program_.steps.emplace_back();
+  step.name = program_.names.back();
+  step.nodes = {static_cast<int>(program_.names.size()) - 1};
+  step.ops = {op};
+  return step;
+}
+
+void Builder::add_command(std::string_view op, Command command, std::span<const Value> reads,
+                          std::span<const Value> writes, std::vector<Scalar> scalars) {
+  Step& step = new_step(op);
+  step.command = std::move(command);
+  step.scalars = std::move(scalars);
+  for (const Value& value : reads) {
+    step.inputs.push_back(value.ref);
+    step.problem.inputs.push_back(value);
+  }
+  for (const Value& value : writes) {
+    step.outputs.push_back(value.ref);
+    step.problem.outputs.push_back({Expr::constant(0, value.dtype), value});
+  }
+}
+
+void Builder::copy_bytes(const Value& source, const Value& destination) {
+  const Command copy{.kind = Command::Kind::copy};
+  add_command("copy", copy, {&source, 1}, {&destination, 1});
+  const Region from = program_.region_of(program_.steps.back(), 0);
+  const Region to = program_.region_of(program_.steps.back(), 1);
+  if (from.space != to.space || !from.range.overlaps(to.range)) return;
+  const Value aside = scratch(source.shape, source.dtype);
+  program_.steps.back().outputs = {aside.ref};
+  add_command("copy", copy, {&aside, 1}, {&destination, 1});
+}
+
+int Builder::in_order(const std::vector<int>& waits, bool is_awaited, std::span<const Value> inputs,
+                      const std::function<void()>& add_steps) {
+  const int first = step_count();
+  add_steps();
+  if (waits.empty() && !is_awaited) return -1;
+  if (step_count() == first) add_command("join", {}, inputs);
+  for (Step& step : std::span{program_.steps}.subspan(first)) {
+    step.waits.insert(step.waits.end(), waits.begin(), waits.end());
+    if (is_awaited) step.signals.push_back(signal_count_);
+  }
+  return is_awaited ? signal_count_++ : -1;
+}
+
 void Builder::output(const Value& value) {
   Lowered lowered = lower::Convert{.dtype = value.dtype, .to_row_major = true}.lower(std::array<Operand, 1>{value});
   const Ref ref = program_.add({.role = Role::output,
@@ -85,9 +146,7 @@ void Builder::output(const Value& value) {
 
 void Builder::add_step(std::string_view op, Lowered lowered, std::span<const Value> inputs,
                        std::span<const Scalar> scalars, const Ref& output) {
-  Step& step = program_.steps.emplace_back();
-  step.name = name_;
-  step.ops = {op};
+  Step& step = new_step(op);
   step.problem = std::move(lowered.problem);
   for (const Value& input : inputs) step.inputs.push_back(input.ref);
   step.outputs = {output};

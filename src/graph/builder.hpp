@@ -40,17 +40,28 @@ struct Wishes {
 class Builder {
  public:
   /// Names the steps that follow.
-  void set_name(std::string name) { name_ = std::move(name); }
+  void set_name(std::string name) { program_.names.push_back(std::move(name)); }
+  /// Runs `add_steps`, whose steps follow those of each of `waits`. If `is_awaited`, returns a signal for later waits.
+  int in_order(const std::vector<int>& waits, bool is_awaited, std::span<const Value> inputs,
+               const std::function<void()>& add_steps);
+  int step_count() const { return static_cast<int>(program_.steps.size()); }
 
   Value input(int number, const Operand& operand);
+  /// One for each, which is not present where the operand is not.
+  std::vector<Value> inputs(std::span<const std::optional<Operand>> operands);
   Value constant(const Snapshot& snapshot);
   Value external(const Tensor& tensor);
+  Value scratch(const Dims& shape, DType dtype);
   Value view(const Value& base, const View& view);
   /// `op` has static storage.
   Value apply(std::string_view op, const Lowering& lower, std::span<const Value> inputs,
               std::span<const Scalar> scalars = {}, const Wishes& wishes = {});
-  /// Copies `value` into an external.
+  /// Copies `value` into an external or a scratch array.
   void assign(std::string_view op, const Value& destination, const Value& value);
+  void add_command(std::string_view op, Command command, std::span<const Value> reads = {},
+                   std::span<const Value> writes = {}, std::vector<Scalar> scalars = {});
+  /// As `memmove`, between two rows of bytes.
+  void copy_bytes(const Value& source, const Value& destination);
   /// Makes a row-major copy of `value` the next output.
   void output(const Value& value);
 
@@ -62,10 +73,11 @@ class Builder {
  private:
   void add_step(std::string_view op, Lowered lowered, std::span<const Value> inputs, std::span<const Scalar> scalars,
                 const Ref& output);
+  Step& new_step(std::string_view op);
   std::shared_ptr<const Constant> constant_of(int array);
 
   Program program_;
-  std::string name_;
+  int signal_count_ = 0;
   std::map<const Constant*, Ref> constants_;
   std::map<std::pair<int64_t, int64_t>, Ref> externals_;
   /// For the temporaries that depend on constants alone: the step that writes each, and what `evaluate` has made of it.

@@ -1,11 +1,13 @@
 #include "graph/executable.hpp"
 
 #include <algorithm>
-#include <list>
+#include <thread>
 
+#include "core/clock.hpp"
 #include "core/text.hpp"
 #include "routing/eager.hpp"
 #include "routing/transfer.hpp"
+#include "runtime/profiler_range.hpp"
 
 namespace baton {
 namespace {
@@ -35,52 +37,15 @@ std::string key_of(std::span<const std::optional<Operand>> operands) {
 
 bool is_on_host(const Tensor* tensor) { return tensor == nullptr || Inside::state(tensor->device()).is_host(); }
 
+const Stream* named_stream(const RunOptions& options) { return options.stream ? &*options.stream : nullptr; }
+
+void wait_at_most(const Event& event, std::chrono::duration<double> limit) {
+  for (const double end = now_seconds() + limit.count(); !event.is_done(); std::this_thread::yield()) {
+    if (now_seconds() > end) fail<TimedOut>("a run took longer than its time-out of {}", format_seconds(limit.count()));
+  }
+}
+
 }  // namespace
-
-std::vector<const Tensor*> Definition::match(const Tensors& given) const {
-  const auto label = [&] { return "graph " + in_quotes(name); };
-  for (const auto& [key, tensor] : given) {
-    if (std::ranges::find(inputs, key, &Port::name) != inputs.end()) continue;
-    fail("{} has no input {}. It takes {}", label(), in_quotes(key), inputs.empty() ? "none" : joined(inputs, "; "));
-  }
-  std::vector<const Tensor*> tensors;
-  std::map<std::string_view, std::pair<int64_t, const Port*>> sizes;
-  for (const Port& port : inputs) {
-    const auto found = given.find(port.name);
-    const Tensor* tensor = tensors.emplace_back(found == given.end() ? nullptr : &found->second);
-    if (tensor == nullptr && port.is_optional) continue;
-    if (tensor == nullptr)
-      fail("{}: input {} is missing. It takes {}", label(), in_quotes(port.name), joined(inputs, "; "));
-    if (tensor->is_recorded()) fail("{}: input {} belongs to a graph, and has no data", label(), in_quotes(port.name));
-    if (tensor->dtype() != port.dtype) fail<InvalidType>("{} takes {}, but got {}", label(), port, tensor->dtype());
-    if (!port.has_rank) continue;
-    const auto fits = [](const Extent& extent, int64_t size) { return extent.size < 0 || extent.size == size; };
-    if (!std::ranges::equal(port.shape, tensor->shape(), fits))
-      fail("{} takes {}, but got {}", label(), port, tensor->shape());
-    for (int axis = 0; axis < tensor->rank(); ++axis) {
-      if (port.shape[axis].name.empty()) continue;
-      const int64_t size = tensor->shape()[axis];
-      const auto [first, owner] = sizes.try_emplace(port.shape[axis].name, size, &port).first->second;
-      if (first == size) continue;
-      fail("{}: axis {} is {} in input {}, but {} in input {}", label(), in_quotes(port.shape[axis].name), first,
-           in_quotes(owner->name), size, in_quotes(port.name));
-    }
-  }
-  return tensors;
-}
-
-Program Definition::program_for(std::span<const std::optional<Operand>> operands) const {
-  Builder builder;
-  std::vector<Value> values;
-  for (int i = 0; i < std::ssize(operands); ++i)
-    values.push_back(operands[i] ? builder.input(i, *operands[i]) : Value{});
-  const std::vector<Value> results = trace(builder, values);
-  for (std::size_t i = 0; i < results.size(); ++i) {
-    builder.set_name(outputs[i].name);
-    builder.output(results[i]);
-  }
-  return std::move(builder).finish();
-}
 
 Executable::Executable(Definition definition, std::shared_ptr<Workshop> workshop)
     : definition_(std::move(definition)), workshop_(std::move(workshop)) {
@@ -119,25 +84,23 @@ void Executable::check_out(const Tensors& out, const Instance& instance) const {
   }
 }
 
-Tensors Executable::enqueue(const Tensors& inputs, const RunOptions& options) {
+Executable::Staged Executable::stage(const Tensors& inputs, const RunOptions& options, const StreamState& stream) {
   const Device& device = workshop_->router.device();
-  const Stream* named_stream = options.stream ? &*options.stream : nullptr;
-  StreamState& stream = stream_on(device, named_stream, "run");
-  std::vector<const Tensor*> ends = definition_.match(inputs);
-  const bool is_host_data = !inputs.empty() && std::ranges::all_of(ends, is_on_host);
-
-  std::list<Tensor> copies;
+  Staged staged{.ends = definition_.match(inputs)};
+  std::vector<const Tensor*>& ends = staged.ends;
+  staged.is_host_data = !inputs.empty() && std::ranges::all_of(ends, is_on_host);
   std::vector<std::optional<Operand>> operands;
   operands.reserve(ends.size());
   for (const Tensor*& input : ends) {
     if (input != nullptr && input->device() != device)
-      input = &copies.emplace_back(moved_to(*input, device, named_stream));
+      input = &staged.copies.emplace_back(moved_to(*input, device, named_stream(options)));
     operands.push_back(input == nullptr ? std::nullopt : std::optional{operand_of(*input)});
   }
-  const std::shared_ptr<Instance> instance = instance_for(operands, &stream);
-  check_out(options.out, *instance);
-  for (const Tensor*& input : ends) {
-    if (input != nullptr && instance->written().overlaps(range_of(*input))) {
+  const Instance& instance = *(staged.instance = instance_for(operands, &stream));
+  check_out(options.out, instance);
+  for (const auto& [name, value] : options.parameters) instance.check_parameter(name, value);
+  for (const Tensor* input : ends) {
+    if (input != nullptr && instance.written().overlaps(range_of(*input))) {
       fail("graph {}: an input lies in a tensor that the graph writes. Pass a copy of it", in_quotes(definition_.name));
     }
   }
@@ -147,30 +110,72 @@ Tensors Executable::enqueue(const Tensors& inputs, const RunOptions& options) {
       return false;
     const ByteRange range = range_of(out);
     const auto overlaps = [&](const Tensor* end) { return end != nullptr && range_of(*end).overlaps(range); };
-    return !instance->touched().overlaps(range) && std::ranges::none_of(ends, overlaps);
+    return !instance.touched().overlaps(range) && std::ranges::none_of(ends, overlaps);
   };
-  Tensors results;
   for (std::size_t i = 0; i < definition_.outputs.size(); ++i) {
     const std::string& name = definition_.outputs[i].name;
-    const Operand& result = instance->outputs()[i];
+    const Operand& result = instance.outputs()[i];
     const auto out = options.out.find(name);
     const bool is_direct = out != options.out.end() && can_write_to(out->second);
-    ends.push_back(&results.emplace(name, is_direct ? out->second : Tensor::empty(result.shape, result.dtype, device))
-                        .first->second);
+    ends.push_back(
+        &staged.results.emplace(name, is_direct ? out->second : Tensor::empty(result.shape, result.dtype, device))
+             .first->second);
   }
-  instance->launch(ends, stream);
+  return staged;
+}
 
-  for (auto& [name, result] : results) {
+void Executable::deliver(Staged& staged, const RunOptions& options, StreamState& stream) const {
+  const Device& device = workshop_->router.device();
+  for (auto& [name, result] : staged.results) {
     const auto out = options.out.find(name);
     if (out == options.out.end()) {
-      if (is_host_data && device != Device::cpu()) result = moved_to(result, Device::cpu(), named_stream);
+      if (staged.is_host_data && device != Device::cpu())
+        result = moved_to(result, Device::cpu(), named_stream(options));
     } else if (out->second.device() != device || Inside::address(out->second) != Inside::address(result)) {
       Submission{stream}.use_scratch(result.buffer());
-      copy_anywhere(result, out->second, named_stream);
+      copy_anywhere(result, out->second, named_stream(options));
       result = out->second;
     }
   }
-  return results;
+}
+
+Tensors Executable::execute(const Tensors& inputs, const RunOptions& options, Stopwatch* watch, bool waits) {
+  RunLog& log = workshop_->log;
+  try {
+    StreamState& stream = stream_on(workshop_->router.device(), named_stream(options), "run");
+    const ProfilerRange range{stream.device().backend(), definition_.name};
+    Staged staged = stage(inputs, options, stream);
+    const auto& timeout = workshop_->options.timeout;
+    const bool is_timed = watch != nullptr || timeout || stream.device().is_host() || log.is_due_for_timing();
+    Stopwatch own_watch;
+    Stopwatch& used = watch != nullptr ? *watch : own_watch;
+    staged.instance->launch({staged.ends, options.parameters}, stream, is_timed ? &used : nullptr);
+    log.note_run(staged.instance->launch_count(), staged.instance->bytes_moved(), used);
+    if (waits && timeout && used.stop) wait_at_most(*used.stop, *timeout);
+    deliver(staged, options, stream);
+    if (waits && !stream.queue().is_capturing()) stream.synchronize();
+    // The work after the run's own is a part of it to whoever waits.
+    if (watch != nullptr && watch->stop && !options.out.empty()) watch->stop = stream.queue().record(Timing::on);
+    return std::move(staged.results);
+  } catch (...) {
+    log.note_failure();
+    throw;
+  }
+}
+
+Tensors Executable::run(const Tensors& inputs, const RunOptions& options) {
+  return execute(inputs, options, nullptr, true);
+}
+
+Tensors Executable::enqueue(const Tensors& inputs, const RunOptions& options, Stopwatch* watch) {
+  return execute(inputs, options, watch, false);
+}
+
+GraphProfile Executable::profile(const Tensors& inputs) {
+  const RunOptions options;
+  StreamState& stream = stream_on(workshop_->router.device(), nullptr, "profile");
+  const Staged staged = stage(inputs, options, stream);
+  return staged.instance->profile({staged.ends, options.parameters}, stream);
 }
 
 GraphExplanation Executable::explain(const Tensors& inputs) {

@@ -1,7 +1,7 @@
 #include "baton/graph.hpp"
 
+#include "graph/analysis.hpp"
 #include "graph/sketch.hpp"
-#include "routing/eager.hpp"
 
 namespace baton {
 
@@ -12,26 +12,84 @@ Tensor Graph::input(std::string name, std::vector<Extent> shape, DType dtype) {
   return sketch_->add_input({std::move(name), dtype, std::move(shape)});
 }
 
-Tensor Graph::constant(const Tensor& tensor) { return sketch_->add_constant(tensor); }
-
 void Graph::output(std::string name, const Tensor& tensor) { sketch_->add_output(std::move(name), tensor); }
+
+void Graph::add_dependency(const std::string& node, const std::string& dependency) {
+  sketch_->add_dependency(node, dependency);
+}
+
+std::string Graph::id_of(const Tensor& tensor) const { return sketch_->id_of(tensor); }
+
+std::optional<GraphNode> Graph::find_node(const std::string& id) const { return sketch_->find(id); }
+
+bool Graph::remove_node(const std::string& id) { return sketch_->remove(id); }
+
+void Graph::clear() { sketch_->clear(); }
+
+std::vector<GraphNode> Graph::nodes() const { return sketch_->nodes(); }
+
+int64_t Graph::node_count() const { return sketch_->node_count(); }
+
+GraphAnalysis Graph::analyze() const {
+  const auto list = sketch_->snapshot();
+  return baton::analyze(*list, sketch_->definition_of(list), options(), device());
+}
+
+int64_t Graph::estimated_memory_footprint() const {
+  const auto list = sketch_->snapshot();
+  return estimate_footprint(*list, sketch_->definition_of(list), options(), device());
+}
+
+std::string Graph::to_dot() const { return draw(*sketch_->snapshot()); }
 
 void Graph::build() { sketch_->build(); }
 
 bool Graph::is_built() const { return sketch_->executable() != nullptr; }
 
+bool Graph::is_optimized() const {
+  const std::shared_ptr<Executable> executable = sketch_->executable();
+  return executable && executable->has_planned() && options().passes != Passes::none();
+}
+
+NodeIds Graph::execution_order() const { return sketch_->built("execution_order")->definition().order; }
+
 Tensors Graph::run(const Tensors& inputs, const RunOptions& options) const {
-  Tensors outputs = sketch_->built("run")->enqueue(inputs, options);
-  StreamState& stream = stream_on(device(), options.stream ? &*options.stream : nullptr, "run");
-  if (!stream.queue().is_capturing()) stream.synchronize();
-  return outputs;
+  return sketch_->built("run")->run(inputs, options);
+}
+
+Task Graph::run_async(const Tensors& inputs, const RunOptions& options, std::optional<CancelToken> cancel) const {
+  const std::shared_ptr<Executable> executable = sketch_->built("run_async");
+  executable->definition().match(inputs);
+  auto start = [executable, inputs, options](TaskResult& result) {
+    Stopwatch watch;
+    result.outputs = executable->enqueue(inputs, options, &watch);
+    result.captured = !watch.stop;
+    return watch;
+  };
+  const auto task = std::make_shared<TaskState>(std::move(start), [](TaskResult&) {}, std::move(cancel));
+  if (!options.stream) {
+    sketch_->feeder.feed(task);
+  } else if (const std::exception_ptr error = task->start()) {
+    std::rethrow_exception(error);
+  }
+  return task->handle();
 }
 
 GraphExplanation Graph::explain(const Tensors& inputs) const { return sketch_->built("explain")->explain(inputs); }
 
-const std::string& Graph::name() const { return sketch_->name(); }
+GraphProfile Graph::profile(const Tensors& inputs) const { return sketch_->built("profile")->profile(inputs); }
 
-const Device& Graph::device() const { return sketch_->device(); }
+GraphStatistics Graph::statistics() const { return sketch_->workshop->log.read(); }
+
+const std::string& Graph::name() const { return sketch_->name; }
+
+std::uint64_t Graph::id() const { return sketch_->id; }
+
+std::chrono::system_clock::time_point Graph::created_at() const { return sketch_->created_at; }
+
+const GraphOptions& Graph::options() const { return sketch_->workshop->options; }
+
+const Device& Graph::device() const { return sketch_->workshop->router.device(); }
 
 std::vector<Port> Graph::inputs() const { return sketch_->inputs(); }
 

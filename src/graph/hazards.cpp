@@ -8,6 +8,18 @@ std::map<int64_t, Hazards::History>::iterator Hazards::cut_at(int64_t position) 
   return pieces_.emplace_hint(next, position, next == pieces_.begin() ? History{} : std::prev(next)->second);
 }
 
+int Hazards::latest_race(const ByteRange& range, Access access) const {
+  int latest = -1;
+  auto piece = pieces_.upper_bound(range.first);
+  if (piece != pieces_.begin()) --piece;
+  for (; piece != pieces_.end() && piece->first < range.last; ++piece) {
+    latest = std::max(latest, piece->second.writer);
+    if (access == Access::read) continue;
+    for (const int reader : piece->second.readers) latest = std::max(latest, reader);
+  }
+  return latest;
+}
+
 void Hazards::touch(int step, const ByteRange& range, Access access, std::vector<int>& after) {
   if (range.first == range.last) return;
   const auto first = cut_at(range.first);

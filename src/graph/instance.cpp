@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "core/log.hpp"
 #include "core/parallel.hpp"
+#include "graph/commands.hpp"
 #include "graph/passes/passes.hpp"
 #include "routing/background.hpp"
 
@@ -19,28 +21,30 @@ void describe_operands(const Program& program, Step& step) {
   for (std::size_t i = 0; i < step.outputs.size(); ++i) describe(step.problem.outputs[i].operand, step.outputs[i]);
 }
 
+double floor_of(const Step& step, const Device& device) {
+  const Performance& performance = Inside::state(device).performance();
+  return step.command ? static_cast<double>(bytes_moved_by(step)) / performance.bandwidth
+                      : floor_seconds(step.problem, performance);
+}
+
 std::string policy_of(const Step& step, const std::string& graph_policy) {
-  const bool is_product = step.problem.as<Matmul>() != nullptr || step.problem.as<Conv>() != nullptr;
-  return step.policy.empty() && (is_product || graph_policy == "own") ? graph_policy : step.policy;
+  return step.policy.empty() && (step.is_product() || graph_policy == "own") ? graph_policy : step.policy;
 }
 
 }  // namespace
 
 Instance::Instance(std::shared_ptr<Workshop> workshop, Program program, int input_count, bool may_measure)
-    : workshop_(std::move(workshop)), program_(std::move(program)), input_count_(input_count) {
-  pass_counts_ = optimise(program_, workshop_->options, Inside::state(workshop_->router.device()).performance());
-  for (Step& step : program_.steps) {
-    describe_operands(program_, step);
-    for (const Ref& output : step.outputs) {
-      if (const auto& buffer = program_.array_of(output).buffer) written_.add(range_of(*buffer));
-    }
-  }
-  for (const Array& array : program_.arrays) {
-    if (array.buffer) touched_.add(range_of(*array.buffer));
-  }
+    : workshop_(std::move(workshop)),
+      program_(std::make_shared<Program>(std::move(program))),
+      input_count_(input_count) {
+  pass_counts_ = optimise(*program_, workshop_->options, Inside::state(workshop_->router.device()).performance());
+  survey();
   choose_routes();
   if (may_measure) measure_now();
   replan();
+  workshop_->log.note_plan(pass_counts_);
+  log_to(workshop_->options.logger, LogLevel::debug, "planned {} launches, with an arena of {}", launch_count_,
+         format_bytes(plan_->schedule().arena_bytes));
 
   double cost = 0;
   double seconds = 1e-6;
@@ -49,14 +53,41 @@ Instance::Instance(std::shared_ptr<Workshop> workshop, Program program, int inpu
   runs_before_measuring_ = static_cast<int64_t>(cost / seconds);
 }
 
+void Instance::survey() {
+  for (Step& step : program_->steps) {
+    describe_operands(*program_, step);
+    launch_count_ += does_work(step) ? 1 : 0;
+    bytes_moved_ += bytes_moved_by(step);
+    for (const Ref& output : step.outputs) {
+      const auto& buffer = program_->array_of(output).buffer;
+      if (buffer) written_.add(range_of(*buffer));
+      has_effects_ |= buffer != nullptr;
+    }
+    if (!step.is(Command::Kind::kernel)) continue;
+    has_effects_ = true;
+    for (const auto& [slot, name] : step.command->parameters)
+      is_integer_parameter_[name] |= step.scalars[slot].dtype() != DType::f64;
+  }
+  for (const Array& array : program_->arrays) {
+    if (array.buffer) touched_.add(range_of(*array.buffer));
+  }
+}
+
+void Instance::check_parameter(const std::string& name, const Scalar& value) const {
+  const auto known = is_integer_parameter_.find(name);
+  if (known == is_integer_parameter_.end()) fail("run: no kernel of the graph has a parameter {}", in_quotes(name));
+  if (known->second && value.dtype() == DType::f64)
+    fail<InvalidType>("run: parameter {} is an integer, but got {}", in_quotes(name), value.real());
+}
+
 void Instance::choose_routes() {
   // A graph's first plan is worth compiling for. A later size should answer at once.
   const bool is_first = !workshop_->has_planned.exchange(true);
   std::unordered_map<std::string, int> numbers;
   std::vector<std::pair<const Problem*, Preference>> wanted;
   std::vector<int> number_of_step;
-  for (const Step& step : program_.steps) {
-    if (element_count(step.problem.outputs.front().operand.shape) == 0) {
+  for (const Step& step : program_->steps) {
+    if (step.command || !does_work(step)) {
       number_of_step.push_back(-1);
       continue;
     }
@@ -82,7 +113,8 @@ void Instance::measure_now() {
 }
 
 void Instance::replan() {
-  auto fresh = std::make_shared<Plan>(workshop_->router.device(), program_, choices_, input_count_, workshop_->forms);
+  auto fresh = std::make_shared<Plan>(workshop_->router.device(), program_, choices_, input_count_, workshop_->options,
+                                      workshop_->forms);
   const std::scoped_lock lock{mutex_};
   plan_.swap(fresh);
 }
@@ -117,9 +149,9 @@ void Instance::tune_a_little(StreamState& stream) {
   }
 }
 
-void Instance::launch(std::span<const Tensor* const> ends, StreamState& stream) {
+void Instance::launch(const Bindings& bindings, StreamState& stream, Stopwatch* watch) {
   if (!is_settled_.load(std::memory_order_relaxed) && !stream.queue().is_capturing()) tune_a_little(stream);
-  plan()->launch(ends, stream);
+  plan()->launch(bindings, stream, watch);
 }
 
 GraphExplanation Instance::explain() {
@@ -127,16 +159,44 @@ GraphExplanation Instance::explain() {
   for (const auto& choice : distinct_) routes.try_emplace(choice.get(), choice->explain());
   if (plan()->is_stale()) replan();
   const std::shared_ptr<Plan> current = plan();
+  const Schedule& schedule = current->schedule();
   GraphExplanation explanation{.passes = pass_counts_,
-                               .arena_bytes = current->arena_bytes(),
-                               .largest_live_bytes = current->live_bytes(),
-                               .constant_bytes = current->constant_bytes()};
+                               .arena_bytes = schedule.arena_bytes,
+                               .largest_live_bytes = schedule.live_bytes,
+                               .constant_bytes = schedule.constant_bytes};
+  const Device& device = workshop_->router.device();
   for (std::size_t i = 0; i < choices_.size(); ++i) {
-    const Step& step = program_.steps[i];
-    if (choices_[i])
-      explanation.steps.push_back({step.name, {step.ops.begin(), step.ops.end()}, routes.at(choices_[i].get())});
+    const Step& step = program_->steps[i];
+    const Explanation route =
+        choices_[i]
+            ? routes.at(choices_[i].get())
+            : Explanation{.problem = formatted("{} of {}", step.ops.front(), format_bytes(bytes_moved_by(step))),
+                          .device = device.id(),
+                          .floor_microseconds = floor_of(step, device) * 1e6};
+    explanation.steps.push_back({step.name, {step.ops.begin(), step.ops.end()}, route, schedule.launches[i].after});
   }
   return explanation;
+}
+
+GraphProfile Instance::profile(const Bindings& bindings, StreamState& stream) {
+  constexpr int passes = 7;
+  const std::shared_ptr<Plan> current = plan();
+  std::vector<double> least = current->time_steps(bindings, stream);
+  for (int pass = 1; pass < passes && !has_effects_; ++pass) {
+    std::ranges::transform(least, current->time_steps(bindings, stream), least.begin(), std::ranges::min);
+  }
+  GraphProfile profile;
+  for (std::size_t i = 0; i < least.size(); ++i) {
+    const Launch& launch = current->schedule().launches[i];
+    const Step& step = *launch.step;
+    if (!does_work(step)) continue;
+    profile.steps.push_back({step.name,
+                             {step.ops.begin(), step.ops.end()},
+                             launch.selection != nullptr ? launch.selection->name : "",
+                             least[i] * 1e6,
+                             floor_of(step, workshop_->router.device()) * 1e6});
+  }
+  return profile;
 }
 
 }  // namespace baton

@@ -6,6 +6,7 @@
 
 #include "baton/graph.hpp"
 #include "graph/plan.hpp"
+#include "graph/run_log.hpp"
 #include "routing/router.hpp"
 #include "runtime/byte_range.hpp"
 
@@ -23,6 +24,7 @@ struct Workshop {
   Tuning tuning;
   Router router;
   ConstantForms forms;
+  RunLog log;
   std::atomic<bool> has_planned{false};
 };
 
@@ -31,16 +33,23 @@ class Instance : public std::enable_shared_from_this<Instance> {
   /// Optimises and plans `program`. Nothing is measured unless `may_measure`.
   Instance(std::shared_ptr<Workshop> workshop, Program program, int input_count, bool may_measure);
 
-  const std::vector<Operand>& outputs() const { return program_.outputs; }
+  const std::vector<Operand>& outputs() const { return program_->outputs; }
   /// The caller's buffers that the graph writes, and all that it touches.
   const ByteRanges& written() const { return written_; }
   const ByteRanges& touched() const { return touched_; }
 
+  /// Throws unless some kernel has a parameter of that name which can hold `value`.
+  void check_parameter(const std::string& name, const Scalar& value) const;
+  int64_t launch_count() const { return launch_count_; }
+  int64_t bytes_moved() const { return bytes_moved_; }
+
   /// Does whatever tuning is due, and queues one run. See `Plan::launch`.
-  void launch(std::span<const Tensor* const> ends, StreamState& stream);
+  void launch(const Bindings& bindings, StreamState& stream, Stopwatch* watch);
   GraphExplanation explain();
+  GraphProfile profile(const Bindings& bindings, StreamState& stream);
 
  private:
+  void survey();
   void choose_routes();
   void measure_now();
   void tune_a_little(StreamState& stream);
@@ -48,9 +57,13 @@ class Instance : public std::enable_shared_from_this<Instance> {
   std::shared_ptr<Plan> plan();
 
   std::shared_ptr<Workshop> workshop_;
-  Program program_;
+  std::shared_ptr<Program> program_;
   int input_count_;
   std::map<std::string, int> pass_counts_;
+  int64_t launch_count_ = 0;
+  int64_t bytes_moved_ = 0;
+  bool has_effects_ = false;
+  std::map<std::string, bool> is_integer_parameter_;
   ByteRanges written_;
   ByteRanges touched_;
   std::vector<std::shared_ptr<Choice>> choices_;   ///< For each step.

@@ -1,71 +1,64 @@
-// A program with its routes chosen, its constants packed and its memory laid out. It is immutable, and any number of
-// threads may launch it: each leases a context, which is an arena and a replay.
+// Replays a Schedule. Any number of threads may launch it: each leases a context, which is an arena and its replays.
 #pragma once
 
 #include <memory>
 #include <mutex>
 #include <vector>
 
-#include "graph/program.hpp"
-#include "routing/choice.hpp"
+#include "graph/schedule.hpp"
+#include "runtime/task_state.hpp"
 
 namespace baton {
 
+struct Bindings {
+  /// The inputs, with null for those left out, and then the outputs.
+  std::span<const Tensor* const> ends;
+  const decltype(RunOptions::parameters)& parameters;
+};
+
+/// The most steps in one replay.
+int batch_size_of(const GraphOptions& options, const Device& device);
+
 class Plan : public std::enable_shared_from_this<Plan> {
  public:
-  /// `choices` has one for each of the program's steps, or null where a step has nothing to write. It takes their
-  /// current routes.
-  Plan(const Device& device, const Program& program, std::vector<std::shared_ptr<Choice>> choices, int input_count,
-       ConstantForms& forms);
+  Plan(const Device& device, std::shared_ptr<const Program> program, std::vector<std::shared_ptr<Choice>> choices,
+       int input_count, const GraphOptions& options, ConstantForms& forms);
 
-  /// `ends` are the inputs, with null for those left out, and then the outputs.
-  void launch(std::span<const Tensor* const> ends, StreamState& stream);
-
+  const Schedule& schedule() const { return schedule_; }
   /// Whether some choice has since moved to another route.
   bool is_stale() const;
-  int64_t arena_bytes() const { return arena_bytes_; }
-  int64_t live_bytes() const { return live_bytes_; }
-  int64_t constant_bytes() const;
+
+  /// Times the run into `watch`, if that is given.
+  void launch(const Bindings& bindings, StreamState& stream, Stopwatch* watch);
+  /// Launches the steps one by one, waits, and gives the seconds of each.
+  std::vector<double> time_steps(const Bindings& bindings, StreamState& stream);
 
  private:
-  static constexpr int fixed = -1;
-  static constexpr int in_arena = -2;
-
-  /// `address` itself, or its offset from the arena or from one of a launch's ends.
-  struct Place {
-    int base = fixed;
-    Address address;
-  };
-  struct Launch {
-    std::shared_ptr<Choice> choice;
-    const Selection* selection;
-    std::vector<Place> operands;
-    std::vector<Scalar> scalars;
-    int64_t workspace = 0;
-    std::vector<int> after;
-  };
   struct Context {
-    std::unique_ptr<Replay> replay;
+    std::vector<std::unique_ptr<Replay>> batches;
     std::vector<Address> ends;
+    bool has_parameters = false;  ///< Whether its last run gave some.
     const Queue* last_queue = nullptr;
     Buffer arena;  ///< It goes first, and waits for the work that uses it.
   };
 
-  Place place_of(const Program& program, const Ref& ref, const Launch& launch, int slot, ConstantForms& forms);
-  void lay_out_arena(const Program& program, const std::vector<const Step*>& steps);
-  void order_launches(const std::vector<const Step*>& steps);
-  static void resolve(const Launch& launch, const Context& context, std::vector<Address>& operands);
-  std::unique_ptr<Context> make_context(std::span<const Address> ends) const;
-  std::unique_ptr<Context> lease(const Queue& queue, std::span<const Address> ends);
+  static void bind(const Launch& launch, const Context& context, const Bindings& bindings, BoundStep& step);
+  std::unique_ptr<Context> new_context(const Bindings& bindings) const;
+  void record(Context& context, const Bindings& bindings) const;
+  void rebind(Context& context, const Bindings& bindings) const;
+  std::unique_ptr<Context> lease(const Queue& queue, const Bindings& bindings);
+  void use_buffers(const Context& context, const Bindings& bindings, Submission& submission) const;
 
   Device device_;
+  std::shared_ptr<const Program> program_;
+  std::vector<std::shared_ptr<Choice>> choices_;
   int input_count_;
-  std::vector<Launch> launches_;
-  std::vector<int> rebinding_;  ///< The launches that touch an input or an output.
-  std::vector<std::shared_ptr<const Buffer>> constants_;
-  std::vector<std::pair<std::shared_ptr<const Buffer>, Access>> externals_;
-  int64_t arena_bytes_ = 0;
-  int64_t live_bytes_ = 0;
+  int batch_size_;
+  std::optional<double> host_timeout_;
+  Schedule schedule_;
+  std::vector<int> rebinding_;  ///< The launches that touch an input, an output or a parameter.
+  /// On a GPU the streams' order keeps apart the runs that write a caller's tensor. On the host this does.
+  std::unique_ptr<std::mutex> turn_;
 
   std::mutex mutex_;
   std::vector<std::unique_ptr<Context>> idle_;

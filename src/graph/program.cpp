@@ -31,6 +31,18 @@ void Step::compact() {
   scalars = picked(scalars, compact_scalars(problem));
 }
 
+Region Program::region_of(const Step& step, int slot) const {
+  const Ref& ref = step.ref_at(slot);
+  const Operand& operand = step.operand_at(slot);
+  const std::shared_ptr<const Buffer>& buffer = array_of(ref).buffer;
+  const int64_t origin = (buffer ? position_of(Inside::address(*buffer)) : 0) + ref.offset;
+  return {buffer ? -1 : ref.array, range_of(origin, operand.shape, operand.strides, operand.dtype)};
+}
+
+void Program::note_blocker(const Step& first, const Step& second, std::string_view reason) {
+  if (blockers) (*blockers)[{first.nodes.back(), second.nodes.front()}] = reason;
+}
+
 Ref Program::add(Array array) {
   arrays.push_back(std::move(array));
   return {.array = static_cast<int>(arrays.size()) - 1};
@@ -55,20 +67,21 @@ Usage::Usage(const Program& program)
       const Array& array = program.array_of(output);
       if (array.role == Role::external) {
         written.add(range_of(*array.buffer));
-      } else {
+      } else if (array.role != Role::scratch) {
         writers_[output.array] = i;
       }
     }
   }
   for (std::size_t i = 0; i < program.arrays.size(); ++i) {
     const Array& array = program.arrays[i];
-    changes_[i] = array.role == Role::external && written.overlaps(range_of(*array.buffer));
+    changes_[i] = array.role == Role::scratch || (array.buffer && written.overlaps(range_of(*array.buffer)));
   }
 }
 
 bool Usage::is_movable(const Step& step) const {
   const auto changes = [&](const Ref& ref) { return changes_[ref.array]; };
-  return std::ranges::none_of(step.inputs, changes) && std::ranges::none_of(step.outputs, changes);
+  return !step.command && !step.is_ordered() && std::ranges::none_of(step.inputs, changes) &&
+         std::ranges::none_of(step.outputs, changes);
 }
 
 }  // namespace baton

@@ -9,6 +9,8 @@
 #include "baton/routing.hpp"
 #include "graph/constant.hpp"
 #include "problem/problem.hpp"
+#include "runtime/block.hpp"
+#include "runtime/byte_range.hpp"
 
 namespace baton {
 
@@ -17,12 +19,13 @@ enum class Role : std::uint8_t {
   output,     ///< The same, in memory that each run names.
   input,      ///< Named by each run, and never written.
   constant,
+  scratch,   ///< In the arena, and any number of steps may read and write it.
   external,  ///< A buffer of the caller's, which any number of steps may read and write.
 };
 
 struct Array {
   Role role = Role::temporary;
-  int64_t bytes = 0;  ///< Of a temporary or an output.
+  int64_t bytes = 0;  ///< Of a temporary, an output or a scratch array.
   int number = 0;     ///< Of an input or an output.
   int alignment = full_alignment;
   std::shared_ptr<const Constant> constant;
@@ -37,6 +40,22 @@ struct Ref {
   friend bool operator==(const Ref&, const Ref&) = default;
 };
 
+/// A step that is no Problem. Its `problem` only lists its operands.
+struct Command {
+  enum class Kind : std::uint8_t {
+    kernel,   ///< A user's. It may read its outputs too.
+    copy,     ///< Between two rows of bytes that don't overlap.
+    fill,     ///< A row of bytes, with scalar 0.
+    join,     ///< It only passes on the order that its edges give.
+    barrier,  ///< A join that every later step waits for.
+  };
+
+  Kind kind = Kind::join;
+  std::shared_ptr<const Launcher> kernel;
+  std::vector<int> operand_slots;  ///< A kernel's pointers in turn, numbered as the inputs and then the outputs.
+  std::vector<std::pair<int, std::string>> parameters;  ///< The scalars that a run may replace, and their names.
+};
+
 /// The alignment and constness of the problem's operands are only set when a plan is made, from their arrays.
 struct Step {
   std::string name;  ///< Its node's id. A fused step keeps that of its chief part.
@@ -48,6 +67,26 @@ struct Step {
   std::string policy;
   std::optional<Tuning> tuning;
   bool has_own_precision = false;
+  std::optional<Command> command;
+  std::vector<int> nodes;  ///< Its own and those merged into it, as places in the program's `names`.
+  /// The order that a user asked for: a step follows every earlier one that gives a signal for which it waits.
+  std::vector<int> waits;
+  std::vector<int> signals;
+
+  template <class Core>
+  bool is() const {
+    return !command && problem.as<Core>() != nullptr;
+  }
+  bool is(Command::Kind kind) const { return command && command->kind == kind; }
+  bool is_product() const { return is<Matmul>() || is<Conv>(); }
+  bool is_ordered() const { return !waits.empty() || !signals.empty(); }
+  /// Of the inputs and then the outputs.
+  int operand_count() const { return static_cast<int>(inputs.size() + outputs.size()); }
+  const Ref& ref_at(int slot) const { return slot < std::ssize(inputs) ? inputs[slot] : outputs[slot - inputs.size()]; }
+  const Operand& operand_at(int slot) const {
+    return slot < std::ssize(inputs) ? problem.inputs[slot] : problem.outputs[slot - inputs.size()].operand;
+  }
+  Access access_at(int slot) const { return slot < std::ssize(inputs) ? Access::read : Access::write; }
 
   /// Each adds an argument, and gives the Expr that stands for it. An input that the step has is not added again.
   Expr read(const Ref& ref, const Operand& operand);
@@ -57,14 +96,25 @@ struct Step {
   bool fits_limits() const { return inputs.size() + outputs.size() <= max_operands && scalars.size() <= max_scalars; }
 };
 
+/// Bytes within one array, or within the device's memory for an external.
+struct Region {
+  int space;
+  ByteRange range;
+};
+
 struct Program {
   std::vector<Array> arrays;
   std::vector<Step> steps;
   std::vector<Operand> outputs;
+  std::vector<std::string> names;
+  /// If set, passes note here why they left two nodes apart.
+  std::optional<std::map<std::pair<int, int>, std::string_view>> blockers;
 
   const Array& array_of(const Ref& ref) const { return arrays[ref.array]; }
   bool is_constant(const Ref& ref) const { return array_of(ref).role == Role::constant; }
   bool is_temporary(const Ref& ref) const { return array_of(ref).role == Role::temporary; }
+  Region region_of(const Step& step, int slot) const;
+  void note_blocker(const Step& first, const Step& second, std::string_view reason);
   Ref add(Array array);
   /// A constant that holds the one output of `step`, all of whose inputs are constant.
   std::shared_ptr<const Constant> recipe_for(const Step& step) const;

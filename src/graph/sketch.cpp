@@ -1,178 +1,363 @@
 #include "graph/sketch.hpp"
 
 #include <algorithm>
+#include <unordered_set>
+#include <utility>
 
 #include "core/text.hpp"
-#include "problem/slots.hpp"
 
 namespace baton {
 namespace {
 
-/// What the named axes are while a graph is recorded: small, and divisible by the usual strides and head counts.
-constexpr std::array<int64_t, 2> stand_in_sizes{96, 192};
+std::atomic<std::uint64_t> graph_count{0};
+std::atomic<std::uint64_t> node_total{0};
 
 bool is_blank(std::string_view text) { return text.find_first_not_of(" \t\n\r\f\v") == std::string_view::npos; }
+
+void check_id(const std::string& id, std::string_view op) {
+  if (is_blank(id)) fail("{}: a node's id can't be blank", op);
+}
 
 }  // namespace
 
 Sketch::Sketch(std::string name, const Device& device, GraphOptions options)
-    : name_(std::move(name)), workshop_(std::make_shared<Workshop>(device, std::move(options))) {
-  if (is_blank(name_)) fail("a graph's name can't be blank");
-  if (workshop_->options.fusion_depth < 1) {
-    fail("graph {}: fusion_depth is {}, but must be at least 1", in_quotes(name_), workshop_->options.fusion_depth);
-  }
+    : name(std::move(name)), id(++graph_count), workshop(std::make_shared<Workshop>(device, std::move(options))) {
+  if (is_blank(this->name)) fail("a graph's name can't be blank");
+  const GraphOptions& set = workshop->options;
+  const auto require_positive = [&](std::string_view what, auto value) {
+    if (!(value > 0)) fail("graph {}: {} is {}, but must be positive", in_quotes(this->name), what, value);
+  };
+  require_positive("fusion_depth", set.fusion_depth);
+  require_positive("batch_size", set.batch_size.value_or(1));
+  require_positive("concurrency", set.concurrency.value_or(1));
+  require_positive("memory_limit", set.memory_limit.value_or(1));
+  require_positive("timeout", set.timeout ? set.timeout->count() : 1);
 }
 
-Tensor Sketch::add_value(const Preview& preview) {
-  Layout shown = preview[0];
-  for (int axis = 0; axis < shown.rank(); ++axis) {
-    if (shown.shape[axis] != preview[1].shape[axis]) shown.shape[axis] = -1;
+int Sketch::value_of(const Tensor& tensor, std::string_view op) const {
+  if (!tensor.is_recorded() || Inside::value(tensor)->recorder().get() != this) {
+    fail("{}: a tensor belongs to another graph than {}, or to none", op, in_quotes(name));
   }
-  previews_.push_back(preview);
-  executable_ = nullptr;
-  const auto number = static_cast<int64_t>(previews_.size()) - 1;
-  return Inside::recorded(device(), preview[0].dtype, shown,
-                          std::make_shared<GraphValue>(GraphValue{weak_from_this(), number}));
+  const int64_t value = Inside::value(tensor)->node - cleared_values_;
+  if (value < 0 || list_.nodes[list_.makers[value]].is_removed)
+    fail("{}: a tensor's node was removed from graph {}", op, in_quotes(name));
+  return static_cast<int>(value);
 }
 
-std::vector<Tensor> Sketch::add_node(std::string_view op, std::vector<int> inputs, Trace trace) {
+int Sketch::node_of(const std::string& id, std::string_view op) const {
+  check_id(id, op);
+  const auto found = numbers_.find(id);
+  if (found == numbers_.end())
+    fail("{}: graph {} has no node {}. It was removed, or is another graph's", op, in_quotes(name), in_quotes(id));
+  return found->second;
+}
+
+void Sketch::check_real(const Tensor& tensor, std::string_view op) const {
+  if (tensor.device() == device()) return;
+  fail("{}: a tensor is on {}, but graph {} runs on {}. Move it there, or make it a constant of the graph", op,
+       tensor.device(), in_quotes(name), device());
+}
+
+void Sketch::check_new_port(const std::vector<Port>& ports, std::string_view what, const std::string& port) const {
+  if (is_blank(port)) fail("graph {}: an {}'s name can't be blank", in_quotes(name), what);
+  if (std::ranges::find(ports, port, &Port::name) != ports.end())
+    fail("graph {} already has an {} {}", in_quotes(name), what, in_quotes(port));
+}
+
+std::vector<Sketch::Preview> Sketch::try_out(const Trace& trace, const std::vector<Preview>& inputs) {
   const auto results_at = [&](int size) {
     Builder builder;
     std::vector<Value> values;
-    for (const int input : inputs) values.push_back(builder.input(0, previews_[input][size]));
+    values.reserve(inputs.size());
+    for (const Preview& input : inputs) values.push_back(builder.input(0, input.operands[size]));
     return trace(builder, values);
   };
   const bool is_fixed =
-      std::ranges::all_of(inputs, [&](int input) { return previews_[input][0] == previews_[input][1]; });
-  std::vector<Value> small;
-  std::vector<Value> large;
+      std::ranges::all_of(inputs, [](const Preview& input) { return input.operands[0] == input.operands[1]; });
   try {
-    small = results_at(0);
-    large = is_fixed ? small : results_at(1);
+    const std::vector<Value> small = results_at(0);
+    const std::vector<Value> large = is_fixed ? small : results_at(1);
+    std::vector<Preview> results;
+    results.reserve(small.size());
+    for (std::size_t i = 0; i < small.size(); ++i) results.push_back({{small[i], large[i]}});
+    return results;
   } catch (const InvalidType&) {
     throw;
   } catch (const InvalidArgument& error) {
     if (is_fixed) throw;
     fail("{} (named axes were tried at {} and at {})", error.what(), stand_in_sizes[0], stand_in_sizes[1]);
   }
-  nodes_.push_back({.id = formatted("{}_{}", op, nodes_.size()),
-                    .inputs = std::move(inputs),
-                    .first_result = static_cast<int>(previews_.size()),
-                    .trace = std::make_shared<Trace>(std::move(trace))});
-  std::vector<Tensor> results;
-  for (std::size_t i = 0; i < small.size(); ++i) results.push_back(add_value({small[i], large[i]}));
-  return results;
 }
 
-int Sketch::value_of(const Tensor& tensor, std::string_view op) {
-  if (tensor.is_recorded()) {
-    if (Inside::value(tensor)->recorder().get() != this)
-      fail("{}: a tensor belongs to another graph than {}", op, in_quotes(name_));
-    return static_cast<int>(Inside::value(tensor)->node);
+Sketch::Added Sketch::append(std::string_view stem, RecordedNode node, const std::vector<Preview>& results) {
+  const int number = static_cast<int>(list_.nodes.size());
+  node.id = formatted("{}_{}", stem, ++node_total);
+  node.first_result = static_cast<int>(previews_.size());
+  node.result_count = static_cast<int>(results.size());
+  Added added{node.id};
+  for (const Preview& result : results) {
+    Layout shown = result.operands[0];
+    for (int axis = 0; axis < shown.rank(); ++axis) {
+      if (result.operands[1].rank() != shown.rank() || result.operands[1].shape[axis] != shown.shape[axis])
+        shown.shape[axis] = -1;
+    }
+    auto value = std::make_shared<GraphValue>(GraphValue{weak_from_this(), cleared_values_ + std::ssize(previews_)});
+    added.results.push_back(Inside::recorded(device(), result.operands[0].dtype, shown, std::move(value)));
+    previews_.push_back(result);
+    list_.makers.push_back(number);
   }
-  if (tensor.device() != device()) {
-    fail("{}: a tensor is on {}, but graph {} runs on {}. Move it there, or make it a constant of the graph", op,
-         tensor.device(), in_quotes(name_), device());
+  for (const int input : node.inputs) ++previews_[input].uses;
+  numbers_.emplace(node.id, number);
+  list_.nodes.push_back(std::move(node));
+  executable_ = nullptr;
+  return added;
+}
+
+Sketch::Added Sketch::add(Addition addition) {
+  const std::scoped_lock lock{mutex_};
+  RecordedNode node{.kind = addition.kind};
+  for (const std::string& dependency : addition.dependencies)
+    node.dependencies.push_back(node_of(dependency, addition.name));
+  std::vector<Preview> inputs;
+  for (const Tensor& tensor : addition.tensors) {
+    if (tensor.is_recorded()) {
+      inputs.push_back(previews_[node.inputs.emplace_back(value_of(tensor, addition.name))]);
+    } else {
+      check_real(tensor, addition.name);
+      inputs.push_back({{operand_of(tensor), operand_of(tensor)}, !tensor.is_read_only()});
+    }
   }
-  const Trace read = [tensor](Builder& builder, std::span<const Value>) {
-    return std::vector{builder.external(tensor)};
-  };
-  return static_cast<int>(Inside::value(add_node("tensor", {}, read).front())->node);
+  for (const int place : addition.written) {
+    if (inputs[place].is_writable && !addition.tensors[place].is_read_only()) continue;
+    fail(
+        "{}: it can't write to a tensor that is read-only, or is the value of a node. Use a real tensor, or the "
+        "graph's scratch",
+        addition.name);
+  }
+  std::vector<Preview> results = try_out(addition.trace, inputs);
+  for (Preview& result : results) result.is_writable = addition.gives_writable;
+
+  node.is_tied_to_its_device = addition.is_tied_to_its_device || node.inputs.size() < addition.tensors.size();
+  // The real tensors are no nodes: this one keeps them, and hands them to its trace among the values.
+  if (node.inputs.size() < addition.tensors.size()) {
+    addition.trace = [inner = std::move(addition.trace), tensors = addition.tensors](Builder& builder,
+                                                                                     std::span<const Value> recorded) {
+      std::vector<Value> values;
+      values.reserve(tensors.size());
+      auto next = recorded.begin();
+      for (const Tensor& tensor : tensors) values.push_back(tensor.is_recorded() ? *next++ : builder.external(tensor));
+      return inner(builder, values);
+    };
+  }
+  node.trace = std::make_shared<Trace>(std::move(addition.trace));
+  return append(addition.name, std::move(node), results);
 }
 
 Tensor Sketch::record(RecordedOp op) {
-  if (op.out && op.out->is_recorded())
-    fail("{}: out must be a real tensor. A graph's own are never overwritten", op.name);
-  if (op.out && op.out->is_read_only()) fail("{}: out is read-only", op.name);
-  const std::scoped_lock lock{mutex_};
-  std::vector<int> inputs;
-  for (const Tensor& input : op.inputs) inputs.push_back(value_of(input, op.name));
-  if (op.out) inputs.push_back(value_of(*op.out, op.name));
-  const Trace trace = [name = op.name, lower = std::move(op.lower), scalars = std::move(op.scalars),
-                       has_out = op.out.has_value(), wishes = Wishes{op.route, op.tuning, op.precision.has_value()}](
-                          Builder& builder, std::span<const Value> values) {
-    const Value result = builder.apply(name, lower, values.first(values.size() - (has_out ? 1 : 0)), scalars, wishes);
+  Addition addition{.name = op.name, .tensors = std::move(op.inputs), .gives_writable = op.out.has_value()};
+  if (op.out) {
+    addition.written = {static_cast<int>(addition.tensors.size())};
+    addition.tensors.push_back(*op.out);
+  }
+  addition.trace = [op_name = op.name, lower = std::move(op.lower), scalars = std::move(op.scalars),
+                    has_out = op.out.has_value(), wishes = Wishes{op.route, op.tuning, op.precision.has_value()}](
+                       Builder& builder, std::span<const Value> values) {
+    const Value result =
+        builder.apply(op_name, lower, values.first(values.size() - (has_out ? 1 : 0)), scalars, wishes);
     if (!has_out) return std::vector{result};
-    builder.assign(name, values.back(), result);
+    builder.assign(op_name, values.back(), result);
     return std::vector{values.back()};
   };
-  return add_node(op.name, std::move(inputs), trace).front();
+  return add(std::move(addition)).results.front();
 }
 
-Tensor Sketch::record_view(std::string_view name, const Tensor& base, View view) {
-  const std::scoped_lock lock{mutex_};
+Tensor Sketch::record_view(std::string_view op, const Tensor& base, View view) {
+  std::unique_lock lock{mutex_};
+  const Preview& preview = previews_[value_of(base, op)];
+  const bool is_writable = preview.is_writable && !base.is_read_only() && view(preview.operands[0]).has_value();
+  lock.unlock();
   const Trace trace = [view = std::move(view)](Builder& builder, std::span<const Value> values) {
     return std::vector{builder.view(values.front(), view)};
   };
-  return add_node(name, {value_of(base, name)}, trace).front();
-}
-
-void Sketch::check_new_port(const std::vector<Port>& ports, std::string_view what, const std::string& name) const {
-  if (is_blank(name)) fail("graph {}: an {}'s name can't be blank", in_quotes(name_), what);
-  if (std::ranges::find(ports, name, &Port::name) != ports.end()) {
-    fail("graph {} already has an {} {}", in_quotes(name_), what, in_quotes(name));
-  }
+  return add({.name = op, .kind = NodeKind::view, .tensors = {base}, .trace = trace, .gives_writable = is_writable})
+      .results.front();
 }
 
 Tensor Sketch::add_input(Port port) {
   const std::scoped_lock lock{mutex_};
-  check_new_port(inputs_, "input", port.name);
-  Preview preview;
-  for (std::size_t i = 0; i < preview.size(); ++i) {
-    Dims shape;
-    for (const Extent& extent : port.shape) shape.push_back(extent.size == -1 ? stand_in_sizes[i] : extent.size);
-    element_count(shape);
-    preview[i] = {row_major(shape), port.dtype};
+  check_new_port(list_.inputs, "input", port.name);
+  const Preview preview{{stand_in_for(port, stand_in_sizes[0]), stand_in_for(port, stand_in_sizes[1])}};
+  list_.inputs.push_back(std::move(port));
+  list_.input_values.push_back(static_cast<int>(previews_.size()));
+  return append("input", {.kind = NodeKind::input}, {preview}).results.front();
+}
+
+void Sketch::add_output(std::string port, const Tensor& tensor) {
+  if (!tensor.is_recorded()) {
+    const Trace itself = [](Builder&, std::span<const Value> values) { return std::vector{values.front()}; };
+    return add_output(
+        std::move(port),
+        add({.name = "tensor", .kind = NodeKind::tensor, .tensors = {tensor}, .trace = itself}).results.front());
   }
-  inputs_.push_back(std::move(port));
-  input_values_.push_back(static_cast<int>(previews_.size()));
-  return add_value(preview);
+  const std::scoped_lock lock{mutex_};
+  check_new_port(list_.outputs, "output", port);
+  ++previews_[list_.output_values.emplace_back(value_of(tensor, "output"))].uses;
+  list_.outputs.push_back({std::move(port), tensor.dtype(), {tensor.shape().begin(), tensor.shape().end()}});
+  executable_ = nullptr;
 }
 
-Tensor Sketch::add_constant(const Tensor& tensor) {
-  if (tensor.is_recorded()) fail("graph {}: a constant needs data, but this tensor is a graph's", in_quotes(name_));
-  const Trace trace = [snapshot = Snapshot::of(tensor)](Builder& builder, std::span<const Value>) {
-    return std::vector{builder.constant(snapshot)};
-  };
+void Sketch::add_dependency(const std::string& node, const std::string& dependency) {
   const std::scoped_lock lock{mutex_};
-  return add_node("constant", {}, trace).front();
+  const int earlier = node_of(dependency, "add_dependency");
+  list_.nodes[node_of(node, "add_dependency")].dependencies.push_back(earlier);
+  executable_ = nullptr;
 }
 
-void Sketch::add_output(std::string name, const Tensor& tensor) {
+bool Sketch::remove(const std::string& id) {
+  check_id(id, "remove_node");
   const std::scoped_lock lock{mutex_};
-  check_new_port(outputs_, "output", name);
-  output_values_.push_back(value_of(tensor, "output"));
-  outputs_.push_back({std::move(name), tensor.dtype(), {tensor.shape().begin(), tensor.shape().end()}});
+  if (!numbers_.contains(id)) return false;
+  const int number = numbers_.at(id);
+  RecordedNode& node = list_.nodes[number];
+  for (int value = node.first_result; value < node.first_result + node.result_count; ++value) {
+    if (previews_[value].uses > 0)
+      fail("remove_node: the value of {} is in use by another node or an output", in_quotes(id));
+  }
+
+  // What followed it by the memory that they touch now follows it by name, and so still follows what it followed.
+  const Edges before = list_.predecessors();
+  bool is_followed = false;
+  for (int later = 0; later < std::ssize(before); ++later) {
+    if (later == number || !std::ranges::binary_search(before[later], number)) continue;
+    is_followed = true;
+    std::vector<int>& named = list_.nodes[later].dependencies;
+    if (node.kind != NodeKind::barrier && std::ranges::count(named, number) == 0) named.push_back(number);
+  }
+  node.dependencies = is_followed ? before[number] : std::vector<int>{};
+  std::erase(node.dependencies, number);
+  for (const int input : std::exchange(node.inputs, {})) --previews_[input].uses;
+  if (node.kind != NodeKind::barrier || !is_followed) {
+    node.trace = nullptr;
+    node.kind = NodeKind::op;
+  }
+  if (const auto port = std::ranges::find(list_.input_values, node.first_result);
+      node.result_count > 0 && port != list_.input_values.end()) {
+    list_.inputs.erase(list_.inputs.begin() + (port - list_.input_values.begin()));
+    list_.input_values.erase(port);
+  }
+  node.is_removed = true;
+  numbers_.erase(id);
+  executable_ = nullptr;
+  return true;
+}
+
+void Sketch::clear() {
+  const std::scoped_lock lock{mutex_};
+  cleared_values_ += std::ssize(previews_);
+  list_ = {};
+  previews_.clear();
+  numbers_.clear();
   executable_ = nullptr;
 }
 
 void Sketch::adopt(Definition definition) {
   const std::scoped_lock lock{mutex_};
-  inputs_ = std::move(definition.inputs);
-  outputs_ = std::move(definition.outputs);
-  previews_.resize(inputs_.size() + outputs_.size());
-  for (int i = 0; i < std::ssize(previews_); ++i)
-    (i < std::ssize(inputs_) ? input_values_ : output_values_).push_back(i);
-  nodes_.push_back({.id = std::move(definition.name),
-                    .inputs = input_values_,
-                    .first_result = static_cast<int>(inputs_.size()),
-                    .trace = std::make_shared<Trace>(std::move(definition.trace))});
+  for (std::size_t i = 0; i < definition.inputs.size(); ++i) {
+    list_.input_values.push_back(static_cast<int>(i));
+    append("input", {.kind = NodeKind::input}, {Preview{}});
+  }
+  for (std::size_t i = 0; i < definition.outputs.size(); ++i)
+    list_.output_values.push_back(static_cast<int>(previews_.size() + i));
+  append("model",
+         {.kind = NodeKind::graph,
+          .inputs = list_.input_values,
+          .trace = std::make_shared<Trace>(std::move(definition.trace))},
+         std::vector(definition.outputs.size(), Preview{.uses = 1}));
+  list_.inputs = std::move(definition.inputs);
+  list_.outputs = std::move(definition.outputs);
+}
+
+GraphNode Sketch::describe(const RecordedNode& node) const {
+  GraphNode shown{node.id, node.kind};
+  std::unordered_set<int> seen;
+  std::vector<int> stack(node.dependencies.rbegin(), node.dependencies.rend());
+  for (auto input = node.inputs.rbegin(); input != node.inputs.rend(); ++input) stack.push_back(list_.makers[*input]);
+  while (!stack.empty()) {
+    const int number = stack.back();
+    stack.pop_back();
+    if (!seen.insert(number).second) continue;
+    const RecordedNode& earlier = list_.nodes[number];
+    if (earlier.is_removed) {
+      stack.insert(stack.end(), earlier.dependencies.rbegin(), earlier.dependencies.rend());
+    } else {
+      shown.dependencies.push_back(earlier.id);
+    }
+  }
+  return shown;
+}
+
+std::string Sketch::id_of(const Tensor& tensor) const {
+  const std::scoped_lock lock{mutex_};
+  return list_.nodes[list_.makers[value_of(tensor, "id_of")]].id;
+}
+
+std::optional<GraphNode> Sketch::find(const std::string& id) const {
+  check_id(id, "find_node");
+  const std::scoped_lock lock{mutex_};
+  const auto found = numbers_.find(id);
+  return found == numbers_.end() ? std::nullopt : std::optional{describe(list_.nodes[found->second])};
+}
+
+std::vector<GraphNode> Sketch::nodes() const {
+  const std::scoped_lock lock{mutex_};
+  std::vector<GraphNode> shown;
+  for (const RecordedNode& node : list_.nodes) {
+    if (!node.is_removed) shown.push_back(describe(node));
+  }
+  return shown;
+}
+
+int64_t Sketch::node_count() const {
+  const std::scoped_lock lock{mutex_};
+  return std::ssize(numbers_);
+}
+
+std::vector<Port> Sketch::inputs() const {
+  const std::scoped_lock lock{mutex_};
+  return list_.inputs;
+}
+
+std::vector<Port> Sketch::outputs() const {
+  const std::scoped_lock lock{mutex_};
+  return list_.outputs;
+}
+
+std::shared_ptr<const NodeList> Sketch::snapshot() const {
+  const std::scoped_lock lock{mutex_};
+  return std::make_shared<NodeList>(list_);
+}
+
+Definition Sketch::definition_of(const std::shared_ptr<const NodeList>& list) const {
+  std::vector<int> order;
+  try {
+    order = list->execution_order();
+  } catch (const InvalidArgument& error) {
+    fail("graph {}: {}", in_quotes(name), error.what());
+  }
+  Definition definition{name, list->inputs, list->outputs};
+  for (const int node : order) {
+    if (!list->nodes[node].is_removed) definition.order.push_back(list->nodes[node].id);
+  }
+  definition.trace = [list, order = std::move(order)](Builder& builder, std::span<const Value> given) {
+    return list->trace(builder, given, order);
+  };
+  return definition;
 }
 
 void Sketch::build() {
   const std::scoped_lock lock{mutex_};
-  if (executable_) return;
-  Trace trace = [nodes = nodes_, inputs = input_values_, outputs = output_values_, count = previews_.size()](
-                    Builder& builder, std::span<const Value> given) {
-    std::vector<Value> values(count);
-    for (std::size_t i = 0; i < inputs.size(); ++i) values[inputs[i]] = given[i];
-    for (const Node& node : nodes) {
-      builder.set_name(node.id);
-      std::ranges::copy((*node.trace)(builder, picked(values, node.inputs)), values.begin() + node.first_result);
-    }
-    return picked(values, outputs);
-  };
-  executable_ = std::make_shared<Executable>(Definition{name_, inputs_, outputs_, std::move(trace)}, workshop_);
+  if (!executable_)
+    executable_ = std::make_shared<Executable>(definition_of(std::make_shared<NodeList>(list_)), workshop);
 }
 
 std::shared_ptr<Executable> Sketch::executable() const {
@@ -182,19 +367,8 @@ std::shared_ptr<Executable> Sketch::executable() const {
 
 std::shared_ptr<Executable> Sketch::built(std::string_view action) const {
   std::shared_ptr<Executable> ready = executable();
-  if (!ready)
-    fail("graph {} is not built. Call build() after the last edit, and before {}()", in_quotes(name_), action);
+  if (!ready) fail("graph {} is not built. Call build() after the last edit, and before {}()", in_quotes(name), action);
   return ready;
-}
-
-std::vector<Port> Sketch::inputs() const {
-  const std::scoped_lock lock{mutex_};
-  return inputs_;
-}
-
-std::vector<Port> Sketch::outputs() const {
-  const std::scoped_lock lock{mutex_};
-  return outputs_;
 }
 
 }  // namespace baton

@@ -1,10 +1,14 @@
-// A graph as its user made it: nodes that can be traced again at any sizes.
+// A graph as its user edits it. Each edit is checked at once, under one lock.
 #pragma once
 
 #include <array>
+#include <deque>
 #include <mutex>
+#include <unordered_map>
 
 #include "graph/executable.hpp"
+#include "graph/nodes.hpp"
+#include "runtime/feeder.hpp"
 #include "runtime/recorder.hpp"
 
 namespace baton {
@@ -14,13 +18,42 @@ class Sketch final : public Recorder, public std::enable_shared_from_this<Sketch
   Sketch(std::string name, const Device& device, GraphOptions options);
 
   Tensor record(RecordedOp op) override;
-  Tensor record_view(std::string_view name, const Tensor& base, View view) override;
+  Tensor record_view(std::string_view op, const Tensor& base, View view) override;
 
+  /// What to make a node of. `written` are places among the tensors.
+  struct Addition {
+    std::string_view name;
+    NodeKind kind = NodeKind::op;
+    std::vector<Tensor> tensors;
+    std::vector<int> written;
+    Trace trace;
+    NodeIds dependencies;
+    bool gives_writable = false;
+    bool is_tied_to_its_device = false;
+  };
+  struct Added {
+    std::string id;
+    std::vector<Tensor> results;
+  };
+  /// Tries the trace, which throws for bad arguments, and then adds the node.
+  Added add(Addition addition);
   Tensor add_input(Port port);
-  Tensor add_constant(const Tensor& tensor);
-  void add_output(std::string name, const Tensor& tensor);
+  void add_output(std::string port, const Tensor& tensor);
+  void add_dependency(const std::string& node, const std::string& dependency);
+  bool remove(const std::string& id);
+  void clear();
   /// Makes `definition` the whole of an empty sketch, without trying it at any size.
   void adopt(Definition definition);
+
+  std::string id_of(const Tensor& tensor) const;
+  std::optional<GraphNode> find(const std::string& id) const;
+  std::vector<GraphNode> nodes() const;
+  int64_t node_count() const;
+  std::vector<Port> inputs() const;
+  std::vector<Port> outputs() const;
+  /// Copies, which later edits leave alone. The definition throws InvalidArgument for a cycle.
+  std::shared_ptr<const NodeList> snapshot() const;
+  Definition definition_of(const std::shared_ptr<const NodeList>& list) const;
 
   void build();
   /// Null unless it is built.
@@ -28,37 +61,33 @@ class Sketch final : public Recorder, public std::enable_shared_from_this<Sketch
   /// Throws InvalidArgument unless it is built.
   std::shared_ptr<Executable> built(std::string_view action) const;
 
-  const std::string& name() const { return name_; }
-  const Device& device() const { return workshop_->router.device(); }
-  std::vector<Port> inputs() const;
-  std::vector<Port> outputs() const;
+  const std::string name;
+  const std::uint64_t id;
+  const std::chrono::system_clock::time_point created_at = std::chrono::system_clock::now();
+  const std::shared_ptr<Workshop> workshop;
+  Feeder feeder;
 
  private:
-  /// A value at two sizes of the named axes. What differs between them is not fixed.
-  using Preview = std::array<Operand, 2>;
-
-  /// Values are numbered in order of making.
-  struct Node {
-    std::string id;
-    std::vector<int> inputs;
-    int first_result = 0;
-    std::shared_ptr<const Trace> trace;
+  struct Preview {
+    std::array<Operand, stand_in_sizes.size()> operands;
+    bool is_writable = false;
+    int uses = 0;
   };
 
-  int value_of(const Tensor& tensor, std::string_view op);
-  std::vector<Tensor> add_node(std::string_view op, std::vector<int> inputs, Trace trace);
-  Tensor add_value(const Preview& preview);
-  void check_new_port(const std::vector<Port>& ports, std::string_view what, const std::string& name) const;
+  const Device& device() const { return workshop->router.device(); }
+  int value_of(const Tensor& tensor, std::string_view op) const;
+  int node_of(const std::string& id, std::string_view op) const;
+  void check_real(const Tensor& tensor, std::string_view op) const;
+  void check_new_port(const std::vector<Port>& ports, std::string_view what, const std::string& port) const;
+  static std::vector<Preview> try_out(const Trace& trace, const std::vector<Preview>& inputs);
+  Added append(std::string_view stem, RecordedNode node, const std::vector<Preview>& results);
+  GraphNode describe(const RecordedNode& node) const;
 
-  std::string name_;
-  std::shared_ptr<Workshop> workshop_;
   mutable std::mutex mutex_;
-  std::vector<Node> nodes_;
+  NodeList list_;
   std::deque<Preview> previews_;
-  std::vector<Port> inputs_;
-  std::vector<Port> outputs_;
-  std::vector<int> input_values_;
-  std::vector<int> output_values_;
+  std::unordered_map<std::string, int> numbers_;
+  int64_t cleared_values_ = 0;  ///< Tensors number their values from the graph's making, so that old ones are known.
   std::shared_ptr<Executable> executable_;
 };
 

@@ -1,7 +1,6 @@
 #include "baton/ops.hpp"
 
 #include "baton/elementwise.hpp"
-#include "core/numbers.hpp"
 #include "core/text.hpp"
 #include "ops/apply.hpp"
 #include "problem/lower/elementwise.hpp"
@@ -58,19 +57,10 @@ Tensor matmul(const Tensor& a, const Tensor& b, const MatmulOptions& options, co
                           .precision = options.precision.value_or(Precision::f32)};
   if (op.has_beta && !call.out) fail("matmul: beta is {}, but there is no out for it to scale", options.beta);
   const bool sums_integers = !is_floating(a.dtype()) && !is_floating(b.dtype()) && !(dtype && is_floating(*dtype));
-  const auto factor = [&](std::string_view name, double value) {
-    if (!sums_integers) return Scalar{value};
-    const int64_t whole = truncate_to(DType::i64, value);
-    if (static_cast<double>(whole) != value) {
-      fail<InvalidType>("matmul: {} is {}, but the result is an integer. Ask for a floating out_dtype", name, value);
-    }
-    return Scalar{whole};
-  };
-  const std::array factors{factor("alpha", options.alpha), factor("beta", options.beta)};
-  const auto scalars = std::span{factors}.subspan(op.has_alpha ? 0 : 1, (op.has_alpha ? 1 : 0) + (op.has_beta ? 1 : 0));
+  const lower::ProductScalars scalars{options.alpha, options.beta, sums_integers};
   Inputs inputs{a, b};
   if (op.has_beta) inputs.add(call.out);
-  return apply("matmul", op, inputs, call, scalars, options.precision);
+  return apply("matmul", op, inputs, call, scalars.list(), options.precision);
 }
 
 Tensor linear(const Tensor& input, const Tensor& weight, const std::optional<Tensor>& bias, const CallOptions& call) {

@@ -24,9 +24,7 @@ Tensor take_view(std::string_view name, const Tensor& base, const View& view) {
 
 Tensor Tensor::full(const Dims& shape, Scalar value, DType dtype, const Device& device) {
   const Tensor element = empty({}, dtype);
-  std::byte* bytes = element.buffer().host();
-  const bool is_exact = value.dtype() != DType::f64 && !is_floating(dtype);
-  is_exact ? store_integer(dtype, bytes, value.integer()) : store_real(dtype, bytes, value.real());
+  store_scalar(dtype, element.buffer().host(), value);
   Tensor tensor = empty(shape, dtype, device);
   copy(element.to(device), tensor);
   return tensor;

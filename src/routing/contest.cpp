@@ -126,9 +126,9 @@ void Contest::start_round() {
 }
 
 bool Contest::step(StreamState& stream) {
-  for (; !running_.empty() && running_.front().stop->is_done(); running_.pop_front()) {
-    const auto& [entrant, start, stop] = running_.front();
-    entrant->seconds = std::min(entrant->seconds, stop->seconds_since(*start) / repeats_);
+  for (; !running_.empty() && running_.front().watch.stop->is_done(); running_.pop_front()) {
+    const auto& [entrant, watch] = running_.front();
+    entrant->seconds = std::min(entrant->seconds, watch.seconds() / repeats_);
   }
   if (waiting_.empty() && running_.empty()) {
     if (round_ == round_limits.size()) return true;
@@ -143,7 +143,7 @@ bool Contest::step(StreamState& stream) {
   attempt(entrant, [&] {
     auto start = stream.queue().record(Timing::on);
     entrant.trial->launch(stream.queue());
-    running_.push_back({&entrant, std::move(start), stream.queue().record(Timing::on)});
+    running_.push_back({&entrant, {std::move(start), stream.queue().record(Timing::on)}});
   });
   return false;
 }
@@ -151,7 +151,7 @@ bool Contest::step(StreamState& stream) {
 void Contest::finish() {
   const Stream stream{device_};
   while (!step(Inside::state(stream))) {
-    if (waiting_.empty() && !running_.empty()) running_.back().stop->wait();
+    if (waiting_.empty() && !running_.empty()) running_.back().watch.stop->wait();
   }
 }
 

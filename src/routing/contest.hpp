@@ -9,6 +9,7 @@
 
 #include "backend/route.hpp"
 #include "routing/trial_data.hpp"
+#include "runtime/task_state.hpp"
 
 namespace baton {
 
@@ -40,8 +41,7 @@ class Contest {
  private:
   struct Running {
     Entrant* entrant;
-    std::shared_ptr<const Event> start;
-    std::shared_ptr<const Event> stop;
+    Stopwatch watch;
   };
 
   void put_out_dissenters(const std::vector<std::vector<double>>& results);

@@ -126,16 +126,18 @@ void launch(const Router& router, const OpCall& call, EagerCall& planned, const 
   const Launcher& launcher = *selection.prepared.launcher;
   Queue& queue = submission.queue();
   if (submission.is_capturing()) stream.device().keep_for_captured_work(selection.prepared.launcher);
-  if (router.meters() == nullptr) return launcher.launch(arguments, queue);
-  const std::shared_ptr<Gauge>& gauge = gauge_for(router, call.name, planned, selection);
-  if (gauge->is_due_for_timing() && !submission.is_capturing()) {
-    auto start = queue.record(Timing::on);
-    launcher.launch(arguments, queue);
-    router.meters()->count_timed(gauge, std::move(start), queue.record(Timing::on));
-  } else {
-    launcher.launch(arguments, queue);
-    gauge->count();
-  }
+  if (router.meters() == nullptr && call.record == nullptr) return launcher.launch(arguments, queue);
+
+  const std::shared_ptr<Gauge>* gauge =
+      router.meters() == nullptr ? nullptr : &gauge_for(router, call.name, planned, selection);
+  const bool is_timed = !submission.is_capturing() && (call.record != nullptr || (*gauge)->is_due_for_timing());
+  Stopwatch watch;
+  if (is_timed) watch.start = queue.record(Timing::on);
+  launcher.launch(arguments, queue);
+  if (is_timed) watch.stop = queue.record(Timing::on);
+  if (gauge != nullptr && is_timed) router.meters()->count_timed(*gauge, watch);
+  if (gauge != nullptr && !is_timed) (*gauge)->count();
+  if (call.record != nullptr) *call.record = {selection.name, selection.tensor_cores, std::move(watch)};
 }
 
 void launch_until_one_works(const Router& router, const OpCall& call, EagerCall& planned, const Tensor& result,
@@ -162,6 +164,9 @@ Tensor run_by_detour(Router& router, const OpCall& call) {
   if (call.explanation != nullptr) return *call.out;
   Submission{stream_on(router.device(), call.stream, call.name)}.use_scratch(aside.buffer());
   copy_on_device(aside, *call.out, call.stream);
+  if (call.record != nullptr && call.record->watch.stop) {
+    call.record->watch.stop = stream_on(router.device(), call.stream, call.name).queue().record(Timing::on);
+  }
   return *call.out;
 }
 

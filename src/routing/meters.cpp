@@ -29,18 +29,17 @@ Meter& Meters::meter(std::string_view op, const std::string& route, Tally Metric
   return entry.meter;
 }
 
-void Meters::count_timed(std::shared_ptr<Gauge> gauge, std::shared_ptr<const Event> start,
-                         std::shared_ptr<const Event> stop) {
+void Meters::count_timed(std::shared_ptr<Gauge> gauge, Stopwatch watch) {
   const std::scoped_lock lock{mutex_};
   const int64_t counted = gauge->count();
-  samples_.push_back({std::move(gauge), counted, std::move(start), std::move(stop)});
+  samples_.push_back({std::move(gauge), counted, std::move(watch)});
   collect();
 }
 
 void Meters::collect() {
-  for (; !samples_.empty() && samples_.front().stop->is_done(); samples_.pop_front()) {
+  for (; !samples_.empty() && samples_.front().watch.stop->is_done(); samples_.pop_front()) {
     const Sample& sample = samples_.front();
-    const int64_t time = std::llround(sample.stop->seconds_since(*sample.start) * 1e9);
+    const int64_t time = std::llround(sample.watch.seconds() * 1e9);
     sample.gauge->nanoseconds = time;
     sample.gauge->meter->nanoseconds += time - sample.counted;
   }

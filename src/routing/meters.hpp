@@ -6,10 +6,9 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <tuple>
 
-#include "backend/queue.hpp"
 #include "baton/routing.hpp"
+#include "runtime/task_state.hpp"
 
 namespace baton {
 
@@ -36,7 +35,7 @@ class Meters {
   /// It lasts as long as this does. `group` is one of Metrics' three totals.
   Meter& meter(std::string_view op, const std::string& route, Tally Metrics::* group);
   /// Counts a launch that lies between two timed events.
-  void count_timed(std::shared_ptr<Gauge> gauge, std::shared_ptr<const Event> start, std::shared_ptr<const Event> stop);
+  void count_timed(std::shared_ptr<Gauge> gauge, Stopwatch watch);
 
   Metrics read();
   void reset();
@@ -45,8 +44,7 @@ class Meters {
   struct Sample {
     std::shared_ptr<Gauge> gauge;
     int64_t counted;
-    std::shared_ptr<const Event> start;
-    std::shared_ptr<const Event> stop;
+    Stopwatch watch;
   };
   struct Entry {
     Meter meter;

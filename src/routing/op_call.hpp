@@ -9,11 +9,30 @@
 
 #include "baton/routing.hpp"
 #include "problem/lower/lowered.hpp"
+#include "runtime/task_state.hpp"
 
 namespace baton {
 
 /// The most tensors that one op takes.
 inline constexpr int max_op_inputs = max_operands - 1;
+
+/// An op is known by its own bytes, or else by those of its member `key`.
+template <class Attributes>
+std::span<const std::byte> key_bytes(const Attributes& op) {
+  if constexpr (requires { op.key; }) {
+    return std::as_bytes(std::span{op.key});
+  } else {
+    static_assert(std::has_unique_object_representations_v<Attributes>, "its bytes are a key, so it has no padding");
+    return std::as_bytes(std::span{&op, 1});
+  }
+}
+
+/// What a caller who asks is told of a launch.
+struct LaunchRecord {
+  std::string route;
+  bool tensor_cores = false;
+  Stopwatch watch;
+};
 
 struct OpCall {
   /// `op` is one of the structs in problem/lower/. `name` has static storage.
@@ -21,19 +40,19 @@ struct OpCall {
   OpCall(std::string_view name, const Attributes& op, std::span<const Tensor* const> inputs,
          std::span<const Scalar> scalars = {})
       : name(name),
-        attributes(std::as_bytes(std::span{&op, 1})),
+        attributes(key_bytes(op)),
+        op(&op),
         lower_with([](const void* bytes, Operands operands) {
           return static_cast<const Attributes*>(bytes)->lower(operands);
         }),
         inputs(inputs),
-        scalars(scalars) {
-    static_assert(std::has_unique_object_representations_v<Attributes>, "its bytes are a key, so it has no padding");
-  }
+        scalars(scalars) {}
 
-  Lowered lower(Operands operands) const { return lower_with(attributes.data(), operands); }
+  Lowered lower(Operands operands) const { return lower_with(op, operands); }
 
   std::string_view name;
   std::span<const std::byte> attributes;
+  const void* op;
   Lowered (*lower_with)(const void*, Operands);
   std::span<const Tensor* const> inputs;
   std::span<const Scalar> scalars;
@@ -42,6 +61,7 @@ struct OpCall {
   Tuning tuning = Tuning::automatic;
   const Stream* stream = nullptr;
   Explanation* explanation = nullptr;
+  LaunchRecord* record = nullptr;
 };
 
 /// Everything about a call that decides its Problem and its route, as bytes.

@@ -5,7 +5,7 @@
 #include "core/log.hpp"
 #include "routing/eager.hpp"
 #include "routing/transfer.hpp"
-#include "runtime/inside.hpp"
+#include "runtime/byte_range.hpp"
 
 namespace baton {
 
@@ -31,7 +31,9 @@ Lowered lower_on(const OpCall& call, Operand (*describe)(const Tensor&)) {
   return lowered;
 }
 
-double transfer_seconds(const OpCall& call, const Operand& result, const TransferTimes& times) {
+double transfer_seconds(const OpCall& call, const Operand& result, const TransferTimes& times, const Device& device) {
+  // Memory that is shared costs only a launch and its wait.
+  if (Inside::state(device).backend().description().unified_memory) return times.seconds(Transfer::read_in_place, 0);
   double seconds = times.seconds(Transfer::download, moved_bytes(result));
   for (const Tensor* input : call.inputs)
     seconds += times.seconds(Transfer::upload, moved_bytes(moved_operand(*input)));
@@ -59,14 +61,14 @@ std::shared_ptr<Placement> weigh(Routers& routers, const OpCall& call) {
   const Device& device = routers.device.device();
   const Lowered there = lower_on(call, moved_operand);
   const double least = floor_seconds(there.problem, Inside::state(device).performance()) +
-                       (fastest_link * transfer_seconds(call, there.result, TransferTimes::typical()));
+                       (fastest_link * transfer_seconds(call, there.result, TransferTimes::typical(), device));
   if (placement->on_cpu && placement->on_cpu->current().seconds <= least) return placement;
   try {
     placement->on_device = choose(routers.device, there.problem);
     const auto calibrate = [&] { return TransferTimes::calibrated(device); };
     const TransferTimes times =
         call.tuning == Tuning::off ? TransferTimes::typical() : routers.transfer_times.get(calibrate);
-    placement->transfer_seconds = transfer_seconds(call, there.result, times);
+    placement->transfer_seconds = transfer_seconds(call, there.result, times, device);
   } catch (const Error& error) {
     if (!placement->on_cpu) throw;
     log_to(routers.device.logger(), LogLevel::warning, "{}: stays on the CPU: {}", call.name, error.what());
@@ -79,7 +81,9 @@ std::shared_ptr<Placement> weigh(Routers& routers, const OpCall& call) {
 Tensor run_moved(Router& router, const OpCall& call) {
   const Device& device = router.device();
   const auto move = [&](const Tensor& tensor) {
-    return tensor.device() == device ? tensor : moved_to(tensor, device, call.stream);
+    if (tensor.device() == device) return tensor;
+    const std::optional<Tensor> shared = shared_with(tensor, device);
+    return shared ? *shared : moved_to(tensor, device, call.stream);
   };
   const Lowered lowered = lower_on(call, moved_operand);  // Bad arguments show before anything is moved.
   std::vector<Tensor> moved;
@@ -90,15 +94,21 @@ Tensor run_moved(Router& router, const OpCall& call) {
   OpCall there = call;
   there.inputs = inputs;
   std::optional<Tensor> out;
+  bool needs_copy_back = false;
   if (call.out != nullptr && call.out->device() != device) {
     if (call.out->is_read_only()) fail("{}: out is read-only", call.name);
+    // Two registrations of the same memory would hide their overlap.
+    const auto overlaps = [&](const Tensor* input) { return range_of(*input).overlaps(range_of(*call.out)); };
+    if (std::ranges::none_of(call.inputs, overlaps)) out = shared_with(*call.out, device);
+    needs_copy_back = !out;
     const Layout layout = dense_in_order(lowered.result.shape, memory_order(lowered.result));
     const DType dtype = call.out->dtype();
-    there.out = &out.emplace(Inside::tensor_over(Buffer{device, bytes_of(layout, dtype)}, dtype, layout));
+    if (!out) out = Inside::tensor_over(Buffer{device, bytes_of(layout, dtype)}, dtype, layout);
+    there.out = &*out;
   }
   Tensor result = run_eagerly(router, there);
   if (call.explanation != nullptr) return result;
-  if (out) copy_anywhere(result, *call.out, call.stream);
+  if (needs_copy_back) copy_anywhere(result, *call.out, call.stream);
   if (call.out != nullptr) return *call.out;
   const bool is_host_data =
       std::ranges::all_of(call.inputs, [](const Tensor* input) { return input->device() == Device::cpu(); });

@@ -28,6 +28,7 @@ class Router {
   bool stands_in() const { return stands_in_; }
   BoundedCache<EagerCall>& calls() { return calls_; }
 
+  std::size_t choice_count() { return choices_.size(); }
   std::shared_ptr<Choice> choice_for(const Problem& problem, const Preference& preference);
 
  private:

@@ -1,5 +1,6 @@
 #include "routing/transfer.hpp"
 
+#include "baton/memory_advisor.hpp"
 #include "core/text.hpp"
 #include "routing/eager.hpp"
 #include "runtime/inside.hpp"
@@ -66,6 +67,18 @@ Tensor moved_to(const Tensor& tensor, const Device& device, const Stream* stream
   Tensor destination = allocate_like(moved, device);
   carry(source, destination, stream);
   return destination;
+}
+
+std::optional<Tensor> shared_with(const Tensor& tensor, const Device& device) {
+  // A kernel may read its operands many times over.
+  if (!is_on_host(tensor) || tensor.size() == 0 ||
+      MemoryAdvisor{device}.best_mode(UsagePattern::read_only) != StorageMode::shared) {
+    return std::nullopt;
+  }
+  const int64_t bytes = moved_bytes(operand_of(tensor));
+  const int64_t before = -reach_of(layout_of(tensor)).first * size_of(tensor.dtype());
+  const Buffer buffer = register_host(device, Inside::address(tensor).pointer() - before, bytes);
+  return Inside::tensor_over(buffer, tensor.dtype(), layout_of(tensor), before);
 }
 
 void copy_anywhere(const Tensor& source, const Tensor& destination, const Stream* stream) {

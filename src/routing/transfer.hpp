@@ -13,6 +13,10 @@ int64_t moved_bytes(const Operand& moved);
 /// A copy on another device. `stream`, if given, belongs to the side that is not the host. It returns finished.
 Tensor moved_to(const Tensor& tensor, const Device& device, const Stream* stream = nullptr);
 
+/// Host data as a tensor of `device`, where it lies, if the advisor would have it so. Letting go of the result waits
+/// for the work on it.
+std::optional<Tensor> shared_with(const Tensor& tensor, const Device& device);
+
 /// Copies between tensors of one shape on any devices. Between two devices it returns finished.
 void copy_anywhere(const Tensor& source, const Tensor& destination, const Stream* stream = nullptr);
 

@@ -63,6 +63,7 @@ Buffer register_host(const Device& device, void* data, int64_t bytes) {
   if (data == nullptr || bytes <= 0)
     fail("register_host: needs a pointer and a positive size, but got {} bytes", bytes);
   std::unique_ptr<Memory> memory = Inside::state(device).backend().register_host(data, bytes);
+  Inside::state(device).traffic().count_zero_copy(bytes);
   return Inside::buffer_over(device, std::make_shared<Block>(std::move(memory), bytes, StorageMode::shared), bytes);
 }
 

@@ -52,6 +52,21 @@ class ByteRanges {
     if (range.first < range.last) first_by_last_.emplace(range.last, range.first);
   }
 
+  void remove(const ByteRange& range) {
+    for (auto next = first_by_last_.upper_bound(range.first);
+         next != first_by_last_.end() && next->second < range.last;) {
+      const ByteRange old{next->second, next->first};
+      next = first_by_last_.erase(next);
+      if (old.first < range.first) first_by_last_.emplace(range.first, old.first);
+      if (range.last < old.last) first_by_last_.emplace(old.last, range.last);
+    }
+  }
+
+  bool contains(const ByteRange& range) const {
+    const auto next = first_by_last_.lower_bound(range.last);
+    return next != first_by_last_.end() && next->second <= range.first;
+  }
+
   bool overlaps(const ByteRange& range) const {
     const auto next = first_by_last_.upper_bound(range.first);
     return next != first_by_last_.end() && range.overlaps({next->second, next->first});

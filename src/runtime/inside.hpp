@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/queue.hpp"
+#include "baton/kernel.hpp"
 #include "baton/orchestrator.hpp"
 #include "problem/problem.hpp"
 
@@ -15,6 +16,7 @@ struct Inside {
   static Stream handle(std::shared_ptr<StreamState> state) { return Stream{std::move(state)}; }
 
   static Routers& routers(const Orchestrator& orchestrator) { return *orchestrator.routers_; }
+  static const CompiledKernel& compiled(const Kernel& kernel) { return *kernel.compiled_; }
   /// A template, because graphs lie above this file.
   template <class Handle>
   static auto& sketch(const Handle& graph) {

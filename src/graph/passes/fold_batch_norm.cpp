@@ -105,8 +105,7 @@ bool fold(Program& program, Step& step) {
 int fold_batch_norm(Program& program) {
   int count = 0;
   for (Step& step : program.steps) {
-    const bool is_product = step.problem.as<Conv>() != nullptr || step.problem.as<Matmul>() != nullptr;
-    if (is_product && step.outputs.size() == 1 && is_floating(result_type(step.problem)) && fold(program, step))
+    if (step.is_product() && step.outputs.size() == 1 && is_floating(result_type(step.problem)) && fold(program, step))
       ++count;
   }
   return count;

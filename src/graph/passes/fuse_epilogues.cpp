@@ -12,14 +12,14 @@ bool is_pointwise(const Problem& problem) {
   const auto wanders = [](const Output& output) {
     return contains(output.value, Op::index) || contains(output.value, Op::load);
   };
-  return problem.as<Map>() != nullptr && std::ranges::none_of(problem.outputs, wanders);
+  return std::ranges::none_of(problem.outputs, wanders);
 }
 
 /// `core` with `map` as its epilogue. The map's input `slot` lies in the core's output.
-std::optional<Step> joined(const Step& core, const Step& map, int slot) {
+std::variant<Step, const char*> joined(const Step& core, const Step& map, int slot) {
   const Output& stored = core.problem.outputs.front();
   const Operand& seen = map.problem.inputs[slot];
-  if (!Reindexing{stored.operand, seen, map.inputs[slot].offset}.is_one_to_one()) return std::nullopt;
+  if (!Reindexing{stored.operand, seen, map.inputs[slot].offset}.is_one_to_one()) return views_differ;
   const Reindexing reindexing{seen, stored.operand};
   const bool is_folded_away = stored.operand.shape != core.problem.shape;
 
@@ -28,12 +28,13 @@ std::optional<Step> joined(const Step& core, const Step& map, int slot) {
   for (std::size_t i = 0; i < map.inputs.size(); ++i) {
     const Operand& input = map.problem.inputs[i];
     if (map.inputs[i].array == map.inputs[slot].array) {
-      if (map.inputs[i] != map.inputs[slot] || !same_elements(input, seen)) return std::nullopt;
+      if (map.inputs[i] != map.inputs[slot] || !same_elements(input, seen)) return views_differ;
       reads.push_back(as_if_stored(stored));
       continue;
     }
     const std::optional<Viewed> view = reindexing.carry(input);
-    if (!view || is_folded_away) return std::nullopt;
+    if (is_folded_away) return "what follows a reduction may read no other tensor";
+    if (!view) return views_differ;
     const Ref ref{map.inputs[i].array, map.inputs[i].offset + (view->offset * size_of(input.dtype))};
     reads.push_back(fused.read(ref, viewed(input, view->layout)));
   }
@@ -47,13 +48,31 @@ std::optional<Step> joined(const Step& core, const Step& map, int slot) {
   fused.outputs = map.outputs;
   for (const Output& output : map.problem.outputs) {
     const std::optional<Viewed> view = reindexing.carry(output.operand);
-    if (!view) return std::nullopt;
+    if (!view) return views_differ;
     fused.problem.outputs.push_back({rewrite(output.value, replace), viewed(output.operand, view->layout)});
   }
   fused.scalars.insert(fused.scalars.end(), map.scalars.begin(), map.scalars.end());
   fused.ops.insert(fused.ops.end(), map.ops.begin(), map.ops.end());
+  fused.nodes.insert(fused.nodes.end(), map.nodes.begin(), map.nodes.end());
+  fused.waits = map.waits;
+  fused.signals = map.signals;
   finish_fusing(fused);
-  return fused.fits_limits() ? std::optional{std::move(fused)} : std::nullopt;
+  if (!fused.fits_limits()) return too_many_operands;
+  return fused;
+}
+
+const char* blocker_of(const Program& program, const Usage& usage, int reader, int slot, int depth) {
+  const Step& map = program.steps[reader];
+  const Ref& ref = map.inputs[slot];
+  const Step& core = program.steps[usage.writer(ref)];
+  const std::vector<int>& readers = usage.readers(ref);
+  if (!program.is_temporary(ref) || readers.front() != reader || readers.back() != reader || core.outputs.size() != 1) {
+    return has_other_readers;
+  }
+  if (!usage.is_movable(core)) return is_held_in_place;
+  if (!map.policy.empty()) return names_a_route;
+  if (std::ssize(core.ops) + std::ssize(map.ops) > depth) return too_deep;
+  return is_pointwise(map.problem) ? nullptr : views_differ;
 }
 
 }  // namespace
@@ -69,23 +88,20 @@ int fuse_epilogues(Program& program, int depth) {
     for (int slot = 0; slot < std::ssize(map.inputs); ++slot) {
       const int writer = usage.writer(map.inputs[slot]);
       if (writer >= 0) chain_lengths[i] = std::max(chain_lengths[i], chain_lengths[writer] + 1);
-      if (writer < 0 || program.steps[writer].problem.as<Map>() != nullptr) continue;
-      const Step& core = program.steps[writer];
-      const std::vector<int>& readers = usage.readers(map.inputs[slot]);
-      if (program.is_temporary(map.inputs[slot]) && readers.front() == i && readers.back() == i &&
-          core.outputs.size() == 1 && usage.is_movable(core) && map.policy.empty() &&
-          std::ssize(core.ops) + std::ssize(map.ops) <= depth) {
+      if (writer >= 0 && map.is<Map>() && !program.steps[writer].is<Map>())
         slot_by_writer.emplace(std::pair{chain_lengths[writer], writer}, slot);
-      }
     }
-    if (slot_by_writer.empty() || !is_pointwise(map.problem)) continue;
     for (const auto& [rank, slot] : slot_by_writer) {
       const int writer = rank.second;
-      std::optional<Step> fused = joined(program.steps[writer], map, slot);
-      if (!fused) continue;
-      map = std::move(*fused);
-      is_absorbed[writer] = true;
-      break;
+      const char* blocker =
+          map.is<Map>() ? blocker_of(program, usage, i, slot, depth) : "the second is fused with another core";
+      auto outcome = blocker != nullptr ? blocker : joined(program.steps[writer], map, slot);
+      if (Step* fused = std::get_if<Step>(&outcome)) {
+        map = std::move(*fused);
+        is_absorbed[writer] = true;
+      } else {
+        program.note_blocker(program.steps[writer], map, std::get<const char*>(outcome));
+      }
     }
   }
   program.erase_steps(is_absorbed);

@@ -19,6 +19,7 @@ struct Wire {
   Ref ref;
   Operand operand;
   bool is_loaded = false;  ///< It is indexed freely, so it keeps its own shape and must be in memory.
+  int reader = 0;          ///< The first step found that reads it.
   std::optional<Expr> value;
   bool is_absorbed = false;
 };
@@ -47,15 +48,15 @@ Traits traits_of(const Problem& problem) {
   return traits;
 }
 
-class Group {
+class Fusion {
  public:
-  Group(Program& program, const Usage& usage, std::vector<int>& owners, int root)
+  Fusion(Program& program, const Usage& usage, std::vector<int>& owners, int root)
       : program_(program), usage_(usage), owners_(owners), root_(root) {
     const Step& step = program.steps[root];
     const Traits traits = traits_of(step.problem);
     Member& member = members_.emplace_back(Member{.step = root, .wire = -1});
     for (std::size_t i = 0; i < step.inputs.size(); ++i) {
-      member.inputs.push_back(connect({step.inputs[i], step.problem.inputs[i], traits.is_loaded[i]}));
+      member.inputs.push_back(connect({step.inputs[i], step.problem.inputs[i], traits.is_loaded[i], root}));
     }
     operand_count_ = wires_.size() + step.outputs.size();
     scalar_count_ = step.scalars.size();
@@ -72,7 +73,10 @@ class Group {
       }
       if (next < 0) return static_cast<int>(members_.size()) - 1;
       before = usage_.writer(wires_[next].ref);
-      if (op_count_ + program_.steps[before].ops.size() <= depth) try_to_absorb(next, before);
+      Step& writer = program_.steps[before];
+      if (!writer.is<Map>() || owners_[before] != before) continue;
+      const char* blocker = op_count_ + writer.ops.size() > depth ? too_deep : try_to_absorb(next, before);
+      if (blocker != nullptr) program_.note_blocker(writer, program_.steps[wires_[next].reader], blocker);
     }
   }
 
@@ -89,7 +93,8 @@ class Group {
     return static_cast<int>(wires_.size()) - 1;
   }
 
-  void try_to_absorb(int wire, int writer);
+  /// Gives what stands in the way, or null.
+  const char* try_to_absorb(int wire, int writer);
 
   Program& program_;
   const Usage& usage_;
@@ -102,41 +107,41 @@ class Group {
   std::size_t op_count_;
 };
 
-void Group::try_to_absorb(int wire, int writer) {
+const char* Fusion::try_to_absorb(int wire, int writer) {
   const Step& step = program_.steps[writer];
   const Step& root = program_.steps[root_];
   const Ref ref = wires_[wire].ref;
   const auto is_of_array = [&](const Wire& other) { return other.ref.array == ref.array; };
   const auto comes_earlier = [&](int reader) { return owners_[reader] < root_; };
-  if (step.problem.as<Map>() == nullptr || step.outputs.size() != 1 || owners_[writer] != writer ||
-      !usage_.is_movable(step) || wires_[wire].is_loaded || (!step.policy.empty() && step.policy != root.policy) ||
-      std::ranges::count_if(wires_, is_of_array) > 1 || std::ranges::any_of(usage_.readers(ref), comes_earlier)) {
-    return;
-  }
+  if (step.outputs.size() != 1 || std::ranges::any_of(usage_.readers(ref), comes_earlier)) return has_other_readers;
+  if (!usage_.is_movable(step)) return is_held_in_place;
+  if (!step.policy.empty() && step.policy != root.policy) return names_a_route;
+  if (wires_[wire].is_loaded || std::ranges::count_if(wires_, is_of_array) > 1) return views_differ;
   const Operand& stored = step.problem.outputs.front().operand;
   const Reindexing reindexing{stored, wires_[wire].operand, ref.offset / size_of(stored.dtype)};
   Member member{.step = writer, .wire = wire};
   member.is_also_stored = !program_.is_temporary(ref) ||
                           std::ranges::any_of(usage_.readers(ref), [&](int reader) { return owners_[reader] > root_; });
-  if (member.is_also_stored && (root.problem.as<Map>() == nullptr || !reindexing.is_one_to_one())) return;
+  if (member.is_also_stored && (root.problem.as<Map>() == nullptr || !reindexing.is_one_to_one()))
+    return has_other_readers;
   const auto count = static_cast<double>(element_count(stored.shape));
   if (static_cast<double>(element_count(root.problem.shape)) > count &&
       cost_of(step.problem).scalar_operations > most_repeated_functions * count) {
-    return;
+    return "it is read through a broadcast, and would be computed many times";
   }
 
   const Traits traits = traits_of(step.problem);
   for (int axis = 0; traits.uses_index && axis < stored.rank(); ++axis) {
     const std::optional<Expr> index = reindexing.carry_index(axis);
-    if (!index) return;
+    if (!index) return views_differ;
     member.indices.push_back(*index);
   }
   std::vector<Wire> carried;
   for (std::size_t i = 0; i < step.inputs.size(); ++i) {
-    Wire& input = carried.emplace_back(Wire{step.inputs[i], step.problem.inputs[i], traits.is_loaded[i]});
+    Wire& input = carried.emplace_back(Wire{step.inputs[i], step.problem.inputs[i], traits.is_loaded[i], writer});
     if (input.is_loaded) continue;
     const std::optional<Viewed> view = reindexing.carry(input.operand);
-    if (!view) return;
+    if (!view) return views_differ;
     input.operand = viewed(input.operand, view->layout);
     input.ref.offset += view->offset * size_of(input.operand.dtype);
   }
@@ -146,7 +151,7 @@ void Group::try_to_absorb(int wire, int writer) {
   const std::size_t operands = operand_count_ + (wires_.size() - wires_before) - (member.is_also_stored ? 0 : 1);
   if (operands > max_operands || scalar_count_ + step.scalars.size() > max_scalars) {
     wires_.resize(wires_before);
-    return;
+    return too_many_operands;
   }
   operand_count_ = operands;
   scalar_count_ += step.scalars.size();
@@ -154,11 +159,13 @@ void Group::try_to_absorb(int wire, int writer) {
   wires_[wire].is_absorbed = true;
   owners_[writer] = root_;
   members_.push_back(std::move(member));
+  return nullptr;
 }
 
-Step Group::fuse() {
+Step Fusion::fuse() {
   Step fused = program_.steps[root_];
   fused.ops.clear();
+  fused.nodes.clear();
   fused.inputs.clear();
   fused.scalars.clear();
   fused.problem.inputs.clear();
@@ -174,6 +181,7 @@ Step Group::fuse() {
     const int first_scalar = static_cast<int>(fused.scalars.size());
     fused.scalars.insert(fused.scalars.end(), step.scalars.begin(), step.scalars.end());
     fused.ops.insert(fused.ops.end(), step.ops.begin(), step.ops.end());
+    fused.nodes.insert(fused.nodes.end(), step.nodes.begin(), step.nodes.end());
     const Replacer replace = [&](const Expr& node) -> std::optional<Expr> {
       if (node.op() == Op::read) return wires_[member->inputs[node.slot()]].value;
       if (node.op() == Op::load) return with_slot(node, wires_[member->inputs[node.slot()]].value->slot());
@@ -206,12 +214,12 @@ int fuse_maps(Program& program, FuseInto readers, int depth) {
   std::iota(owners.begin(), owners.end(), 0);
   int count = 0;
   for (int root = static_cast<int>(program.steps.size()) - 1; root >= 0; --root) {
-    const Problem& problem = program.steps[root].problem;
-    const bool takes_maps = readers == FuseInto::maps ? problem.as<Map>() != nullptr : problem.as<Reduce>() != nullptr;
+    const Step& step = program.steps[root];
+    const bool takes_maps = readers == FuseInto::maps ? step.is<Map>() : step.is<Reduce>();
     if (!takes_maps || owners[root] != root) continue;
-    Group group{program, usage, owners, root};
-    const int absorbed = group.grow(depth);
-    if (absorbed > 0) program.steps[root] = group.fuse();
+    Fusion fusion{program, usage, owners, root};
+    const int absorbed = fusion.grow(depth);
+    if (absorbed > 0) program.steps[root] = fusion.fuse();
     count += absorbed;
   }
   std::vector<bool> is_absorbed(owners.size());

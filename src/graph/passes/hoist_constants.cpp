@@ -67,7 +67,8 @@ class Hoister {
 int hoist_constants(Program& program) {
   int count = 0;
   for (Step& step : program.steps) {
-    if (std::ranges::none_of(step.inputs, [&](const Ref& input) { return program.is_constant(input); })) continue;
+    if (step.command || std::ranges::none_of(step.inputs, [&](const Ref& input) { return program.is_constant(input); }))
+      continue;
     Step changed = step;
     Hoister hoister{program, changed, step.problem.shape};
     if (auto* reduce = std::get_if<Reduce>(&changed.problem.kind)) {

@@ -15,8 +15,7 @@ namespace {
 constexpr double huge = 32768;
 
 bool is_narrowable_product(const Step& step) {
-  const bool is_product = step.problem.as<Conv>() != nullptr || step.problem.as<Matmul>() != nullptr;
-  return is_product && !step.has_own_precision && sources_of(step.problem).front()->dtype() == DType::f32;
+  return step.is_product() && !step.has_own_precision && sources_of(step.problem).front()->dtype() == DType::f32;
 }
 
 bool holds_huge_value(const Constant& constant) {
@@ -75,9 +74,9 @@ std::vector<bool> arrays_to_narrow(const Program& program) {
       }
     }
   }
-  // A product that named its own precision gets its factors whole.
+  // A product that named its own precision gets its factors whole, and a user's kernel its arguments.
   for (const Step& step : program.steps) {
-    if (!step.has_own_precision) continue;
+    if (!step.has_own_precision && !step.command) continue;
     for (const Ref& input : step.inputs) is_narrow[input.array] = false;
   }
   return is_narrow;

@@ -5,6 +5,10 @@ namespace baton {
 std::map<std::string, int> optimise(Program& program, const GraphOptions& options, const Performance& performance) {
   const Passes& passes = options.passes;
   std::map<std::string, int> counts;
+  if (passes.coalesce) {
+    counts["remove_overwritten"] = remove_overwritten(program);
+    counts["coalesce"] = coalesce(program);
+  }
   if (passes.remove_dead_nodes) counts["remove_dead_nodes"] = remove_dead_steps(program);
   if (passes.fold_constants) counts["fold_constants"] = fold_constants(program);
   if (passes.merge_duplicates) counts["merge_duplicates"] = merge_duplicates(program);

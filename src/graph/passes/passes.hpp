@@ -16,6 +16,11 @@ int fold_constants(Program& program);
 /// Computes once what two steps compute alike.
 int merge_duplicates(Program& program);
 
+/// Removes the writes to real tensors and scratch arrays that are wholly overwritten before anything reads them.
+int remove_overwritten(Program& program);
+/// Makes one of copies, or of fills, that are adjacent in memory.
+int coalesce(Program& program);
+
 /// Has a step write straight into an output, where that is a plain copy of all of its result.
 int write_outputs_directly(Program& program);
 

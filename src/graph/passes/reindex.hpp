@@ -23,6 +23,16 @@ struct Reindexing {
   bool is_one_to_one() const;
 };
 
+// Why two steps stay apart.
+inline constexpr const char* too_deep = "the fused step would have more ops than the fusion depth";
+inline constexpr const char* too_many_operands =
+    "the fused step would have more tensors or numbers than a kernel takes";
+inline constexpr const char* has_other_readers = "its result is needed elsewhere too";
+inline constexpr const char* is_held_in_place =
+    "a dependency, or a tensor that the graph writes, holds it in its place";
+inline constexpr const char* names_a_route = "one of them names a route of its own";
+inline constexpr const char* views_differ = "strides can't say how the second reads the first";
+
 /// What a reader gets of `output`, if it is computed in place and not stored. Rounding to 16 bits is left out, so a
 /// fused step is at least as exact as its parts.
 Expr as_if_stored(const Output& output);

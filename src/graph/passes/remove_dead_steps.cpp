@@ -9,8 +9,9 @@ int remove_dead_steps(Program& program) {
   std::vector<bool> is_dead(program.steps.size());
   for (std::size_t i = program.steps.size(); i-- > 0;) {
     const Step& step = program.steps[i];
-    is_dead[i] = std::ranges::all_of(step.outputs,
-                                     [&](const Ref& ref) { return program.is_temporary(ref) && !is_read[ref.array]; });
+    is_dead[i] = !step.command && step.signals.empty() && std::ranges::all_of(step.outputs, [&](const Ref& ref) {
+      return program.is_temporary(ref) && !is_read[ref.array];
+    });
     if (is_dead[i]) continue;
     for (const Ref& input : step.inputs) is_read[input.array] = true;
   }

@@ -8,7 +8,7 @@ int write_outputs_directly(Program& program) {
   std::vector<bool> is_needless(program.steps.size());
   for (std::size_t i = 0; i < program.steps.size(); ++i) {
     const Step& copy = program.steps[i];
-    if (copy.ops.front() != "output" || !program.is_temporary(copy.inputs.front())) continue;
+    if (copy.ops.front() != "output" || copy.is_ordered() || !program.is_temporary(copy.inputs.front())) continue;
     Array& source = program.arrays[copy.inputs.front().array];
     Array& output = program.arrays[copy.outputs.front().array];
     is_needless[i] =

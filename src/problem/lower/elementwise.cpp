@@ -87,7 +87,7 @@ Lowered Elementwise::lower(Operands operands) const {
     const bool is_real_as_flag = places[place] == Place::real && dtype == DType::boolean;
     const Expr argument = places[place] == Place::tensor
                               ? add_broadcast_input(lowered.problem, *operand++, dtype)
-                              : promoted(Expr::scalar(scalar++, is_real_as_flag ? DType::f64 : dtype), dtype);
+                              : promoted(Expr::scalar(scalar++, is_real_as_flag ? DType::f32 : dtype), dtype);
     // Without rounding, an f16 tensor that was filled with 0.1 would not equal 0.1.
     arguments.push_back(compares && is_floating(dtype) ? cast(argument, dtype) : argument);
   }

@@ -39,6 +39,17 @@ std::string_view transpose_hint(const Operand& a, const Operand& b, const Produc
 
 }  // namespace
 
+ProductScalars::ProductScalars(double alpha, double beta, bool is_integer) {
+  const auto add = [&](std::string_view name, double value) {
+    if (is_integer && static_cast<double>(truncate_to(DType::i64, value)) != value) {
+      fail<InvalidType>("matmul: {} is {}, but the result is an integer. Ask for a floating output", name, value);
+    }
+    scalars_.at(count_++) = is_integer ? Scalar{truncate_to(DType::i64, value)} : Scalar{value};
+  };
+  if (alpha != 1) add("alpha", alpha);
+  if (beta != 0) add("beta", beta);
+}
+
 std::array<Source, 2> add_factors(std::string_view op, Problem& problem, const Operand& left, const Operand& right) {
   const DType dtype = promote(left.dtype, right.dtype);
   if (dtype == DType::boolean) fail<InvalidType>("{}: does not take bool. Cast it first", op);

@@ -20,6 +20,18 @@ struct Product {
   Lowered lower(Operands operands) const;
 };
 
+/// A Product's scalars: alpha unless it is 1, and beta unless it is 0.
+class ProductScalars {
+ public:
+  /// Throws InvalidType for a fraction where the result is an integer.
+  ProductScalars(double alpha, double beta, bool is_integer);
+  std::span<const Scalar> list() const { return {scalars_.data(), count_}; }
+
+ private:
+  std::array<Scalar, 2> scalars_;
+  std::size_t count_ = 0;
+};
+
 /// Adds the two factors of a product as inputs, and returns them as sources of a dtype pair that a core takes.
 std::array<Source, 2> add_factors(std::string_view op, Problem& problem, const Operand& left, const Operand& right);
 

@@ -86,8 +86,12 @@ Lowered Conv2d::lower(Operands operands) const {
   problem.kind = Conv{.image = pixels, .filter = filter, .window = window, .groups = groups};
   if (pixels.dtype() == DType::f32) problem.precision = precision;
 
-  const DType dtype = product_dtype(pixels);
+  DType dtype = product_dtype(pixels);
   Expr value = Expr::result(0, result_type(problem));
+  if (has_scale) {
+    dtype = promote(dtype, DType::f32);
+    value = promoted(value, dtype) * Expr::scalar(0, dtype);
+  }
   if (operands.size() == 3) {
     const Operand& bias = operands[2];
     if (bias.shape != Dims{filters}) fail("conv2d: bias is {}, but there are {} filters", bias.shape, filters);

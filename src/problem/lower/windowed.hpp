@@ -13,7 +13,8 @@ struct Conv2d {
   Pair dilation = 1;
   int64_t groups = 1;
   Precision precision = Precision::f32;
-  std::array<char, 7> unused{};
+  bool has_scale = false;  ///< The sums are multiplied by scalar 0, and the result is at least f32.
+  std::array<char, 6> unused{};
 
   Lowered lower(Operands operands) const;
 };

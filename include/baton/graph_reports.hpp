@@ -1,0 +1,87 @@
+// What a graph can say about itself.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "baton/routing.hpp"
+
+namespace baton {
+
+/// One launch of a plan.
+struct StepExplanation {
+  std::string name;              ///< The id of its chief node.
+  std::vector<std::string> ops;  ///< All that were fused into it.
+  Explanation route;             ///< For a kernel, a copy or a fill it has no candidates.
+  std::vector<int> after;        ///< The earlier steps that it waits for.
+};
+
+struct GraphExplanation {
+  std::vector<StepExplanation> steps;
+  std::map<std::string, int> passes;  ///< How many changes each made.
+  std::int64_t arena_bytes = 0;
+  std::int64_t largest_live_bytes = 0;  ///< No arena could be smaller.
+  std::int64_t constant_bytes = 0;
+};
+
+/// A table of the steps, a JSON object, and a drawing for Graphviz.
+std::string to_string(const GraphExplanation& explanation);
+std::string to_json(const GraphExplanation& explanation);
+std::string to_dot(const GraphExplanation& explanation);
+
+struct Opportunity {
+  std::vector<std::string> nodes;
+  std::string blocker;  ///< Of a near miss.
+};
+
+/// What building would do.
+struct GraphAnalysis {
+  /// The longest chain of nodes that do work, and the most such nodes at one depth.
+  std::vector<std::string> critical_path;
+  int width = 0;
+  /// Each lists the nodes that become one step, or one submission to the device.
+  std::vector<Opportunity> fusions;
+  std::vector<Opportunity> coalescings;
+  std::vector<Opportunity> batches;
+  std::vector<Opportunity> near_misses;
+  std::map<std::string, int> passes;  ///< How many changes each makes.
+  int launches = 0;
+};
+
+std::string to_string(const GraphAnalysis& analysis);
+
+struct GraphStatistics {
+  std::int64_t runs = 0;  ///< Those that were queued.
+  std::int64_t failures = 0;
+  std::int64_t launches = 0;
+  std::int64_t bytes_moved = 0;  ///< What their steps read and wrote.
+  /// On the device's clock. Timing would slow a GPU's short runs, so after the first few only a sample of those is
+  /// timed.
+  std::int64_t timed_runs = 0;
+  double last_microseconds = 0;
+  double mean_microseconds = 0;
+  double least_microseconds = 0;
+  double most_microseconds = 0;
+  std::map<std::string, int> passes;  ///< How many changes each made to the latest plan.
+};
+
+struct StepTime {
+  std::string name;
+  std::vector<std::string> ops;
+  std::string route;
+  double microseconds = 0;
+  double floor_microseconds = 0;
+};
+
+/// Each step is timed alone, so on a GPU it includes a launch that a replay would hide.
+struct GraphProfile {
+  std::vector<StepTime> steps;
+};
+
+/// A table, and a trace for chrome://tracing or Perfetto.
+std::string to_string(const GraphProfile& profile);
+std::string to_chrome_trace(const GraphProfile& profile);
+
+}  // namespace baton

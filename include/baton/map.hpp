@@ -1,0 +1,59 @@
+// The portable kind of kernel: an elementwise function, written once as a lambda.
+#pragma once
+
+#include <array>
+#include <concepts>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <tuple>
+#include <vector>
+
+#include "baton/routing.hpp"
+
+namespace baton {
+
+/// Stands for one element inside the lambda of `map`. It has no value to branch on: use `where`.
+class Element {
+ public:
+  struct Node;
+
+  template <std::convertible_to<Scalar> Number>
+  Element(Number number) : Element(of_number(number)) {}
+  static Element of_number(Scalar number);
+  static Element of_input(int position);
+  /// Any function of elementwise.hpp, by name.
+  static Element of_call(std::string_view function, std::vector<Element> arguments);
+
+  const Node& node() const { return *node_; }
+
+ private:
+  explicit Element(std::shared_ptr<const Node> node) : node_(std::move(node)) {}
+
+  std::shared_ptr<const Node> node_;
+};
+
+/// What `map` does once it has called its lambda.
+Tensor map_elements(const Element& result, std::span<const Tensor> inputs, const CallOptions& call = {});
+
+/// `function` takes an Element for each tensor, and computes one with the operators and functions of elementwise.hpp.
+/// That runs as one kernel on any device, and in a graph fuses with its neighbours. The tensors broadcast.
+///
+///     map([](auto p, auto q) { return sigmoid(p * 1.5 + q); }, p, q)
+template <class Function, std::same_as<Tensor>... Inputs>
+Tensor map(const CallOptions& call, const Function& function, const Inputs&... inputs) {
+  int position = 0;
+  const std::array elements{(static_cast<void>(inputs), Element::of_input(position++))...};
+  return map_elements(std::apply(function, elements), std::array{inputs...}, call);
+}
+
+template <class Function, std::same_as<Tensor>... Inputs>
+Tensor map(const Function& function, const Inputs&... inputs) {
+  return map(CallOptions{}, function, inputs...);
+}
+
+/// Elements and numbers, of which at least one is an Element.
+template <class... Values>
+concept HasElement = (std::same_as<Values, Element> || ...) && (std::convertible_to<Values, Element> && ...);
+
+}  // namespace baton

@@ -1,0 +1,75 @@
+// What the asynchronous calls return, and how they are cancelled.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <concepts>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "baton/tensor.hpp"
+
+namespace baton {
+
+class TaskState;
+
+/// Copies share one flag. A device can't take back work that it has been given, so a cancel drops only the calls that
+/// have not reached it. On a stream of yours that is decided when the call is made. Otherwise Baton holds all but a few
+/// calls back, and a cancel drops those.
+class CancelToken {
+ public:
+  CancelToken() = default;
+  /// One that is also cancelled when a std::stop_token is.
+  template <class StopToken>
+    requires requires(const StopToken& token) {
+      { token.stop_requested() } -> std::same_as<bool>;
+    }
+  CancelToken(StopToken token) : follows_([token] { return token.stop_requested(); }) {}
+
+  void cancel() const { *flag_ = true; }
+  bool is_cancelled() const { return *flag_ || (follows_ && follows_()); }
+
+ private:
+  std::shared_ptr<std::atomic<bool>> flag_ = std::make_shared<std::atomic<bool>>(false);
+  std::function<bool()> follows_;
+};
+
+using Tensors = std::map<std::string, Tensor, std::less<>>;
+
+struct TaskResult {
+  bool cancelled = false;   ///< It was dropped, and wrote nothing.
+  bool captured = false;    ///< It went into your stream capture, so it has not run and has no time.
+  double microseconds = 0;  ///< On the device's clock.
+
+  /// Of a product or a convolution. The peak is that of the device for the inputs' dtype.
+  double operations_per_second = 0;
+  double share_of_peak = 0;
+  std::string route;
+  bool tensor_cores = false;
+
+  /// Of a graph.
+  Tensors outputs;
+};
+
+/// A handle to one call. Any thread may use it, and dropping it does not stop the call.
+class Task {
+ public:
+  bool is_done() const;
+  /// Throws what the call threw.
+  TaskResult wait() const;
+  /// False if it is still not done after `limit`.
+  bool wait_for(std::chrono::duration<double> limit) const;
+  /// Calls `callback` once it is done: now, or else on any thread. It should be short, and must not wait for a later
+  /// task. What it throws is logged.
+  void on_done(std::function<void(const Task&)> callback) const;
+
+ private:
+  friend TaskState;
+  explicit Task(std::shared_ptr<TaskState> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<TaskState> state_;
+};
+
+}  // namespace baton

@@ -1,0 +1,139 @@
+// The members of Graph that add a node which is no op.
+#include <algorithm>
+
+#include "core/text.hpp"
+#include "graph/sketch.hpp"
+#include "ops/kernel_call.hpp"
+
+namespace baton {
+namespace {
+
+using Values = std::vector<Value>;
+
+/// The first `bytes` of `value`, as a row of u8.
+Value as_bytes(const Value& value, int64_t bytes, std::string_view what) {
+  if (!is_row_major(value))
+    fail("{} has gaps or is not row-major: it is {} with strides {}", what, value.shape, value.strides);
+  const int64_t size = element_count(value.shape) * size_of(value.dtype);
+  if (bytes < 0 || bytes > size) fail("{} has {} bytes, but the range has {}", what, size, bytes);
+  return {{row_major({bytes}), DType::u8}, value.ref};
+}
+
+}  // namespace
+
+Bytes::Bytes(const Buffer& buffer, int64_t offset)
+    : tensor(
+          offset >= 0 && offset <= buffer.size()
+              ? Tensor{buffer, DType::u8, {buffer.size() - offset}, std::nullopt, offset}
+              : throw InvalidArgument{formatted("offset {} is outside a buffer of {} bytes", offset, buffer.size())}) {}
+
+Tensor Graph::constant(const Tensor& tensor) {
+  if (tensor.is_recorded()) fail("graph {}: a constant needs data, but this tensor is a graph's", in_quotes(name()));
+  const Trace trace = [snapshot = Snapshot::of(tensor)](Builder& builder, std::span<const Value>) {
+    return Values{builder.constant(snapshot)};
+  };
+  return sketch_->add({.name = "constant", .kind = NodeKind::constant, .trace = trace}).results.front();
+}
+
+Tensor Graph::scratch(const Dims& shape, DType dtype) {
+  element_count(shape);
+  const Trace trace = [=](Builder& builder, std::span<const Value>) { return Values{builder.scratch(shape, dtype)}; };
+  return sketch_->add({.name = "scratch", .kind = NodeKind::tensor, .trace = trace, .gives_writable = true})
+      .results.front();
+}
+
+Tensors Graph::add_graph(const Graph& part, const Tensors& inputs) {
+  const std::shared_ptr<const NodeList> list = part.sketch_->snapshot();
+  if (part.device() != device() && std::ranges::any_of(list->nodes, &RecordedNode::is_tied_to_its_device)) {
+    fail("add_graph: graph {} has kernels or tensors of {}, so it can't run on {}", in_quotes(part.name()),
+         part.device(), device());
+  }
+  const Definition definition = part.sketch_->definition_of(list);
+  const std::vector<const Tensor*> given = definition.match(inputs, Definition::Recorded::allowed);
+  Sketch::Addition addition{
+      .name = "graph",
+      .kind = NodeKind::graph,
+      .is_tied_to_its_device = std::ranges::any_of(list->nodes, &RecordedNode::is_tied_to_its_device)};
+  std::vector<bool> is_given;
+  for (const Tensor* tensor : given) {
+    is_given.push_back(tensor != nullptr);
+    if (tensor != nullptr) addition.tensors.push_back(*tensor);
+  }
+  addition.trace = [inner = definition.trace, is_given](Builder& builder, std::span<const Value> values) {
+    Values arguments;
+    auto next = values.begin();
+    for (const bool is_present : is_given) arguments.push_back(is_present ? *next++ : Value{});
+    return inner(builder, arguments);
+  };
+  const std::vector<Tensor> results = sketch_->add(std::move(addition)).results;
+  Tensors outputs;
+  for (std::size_t i = 0; i < results.size(); ++i) outputs.emplace(definition.outputs[i].name, results[i]);
+  return outputs;
+}
+
+std::string Graph::add_kernel(const Kernel& kernel, const Grid& groups, const Grid& threads_per_group,
+                              const std::vector<KernelArgument>& arguments, const NodeIds& dependencies) {
+  if (kernel.device() != device()) {
+    fail("kernel {} is for {}, but graph {} runs on {}", in_quotes(kernel.name()), kernel.device(), in_quotes(name()),
+         device());
+  }
+  const KernelCall call{kernel, groups, threads_per_group, arguments};
+  Sketch::Addition addition{
+      .name = kernel.name(), .kind = NodeKind::kernel, .dependencies = dependencies, .is_tied_to_its_device = true};
+  Command command{.kind = Command::Kind::kernel, .kernel = call.launcher, .parameters = call.parameters};
+  const auto read_count = std::ranges::count(call.tensors, false, &KernelArgument::is_written);
+  std::vector<bool> is_recorded;
+  for (const KernelArgument* argument : call.tensors) {
+    const auto place = std::ssize(addition.tensors);
+    const auto written = std::ssize(addition.written);
+    command.operand_slots.push_back(static_cast<int>(argument->is_written ? read_count + written : place - written));
+    if (argument->is_written) addition.written.push_back(static_cast<int>(place));
+    addition.tensors.push_back(*argument->tensor);
+    is_recorded.push_back(argument->tensor->is_recorded());
+  }
+  addition.trace = [command, is_recorded, read_count, scalars = call.scalars](Builder& builder,
+                                                                              std::span<const Value> values) {
+    Values read;
+    Values written;
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      if (command.operand_slots[i] >= read_count) {
+        written.push_back(values[i]);
+      } else {
+        read.push_back(is_recorded[i] ? builder.view(values[i], views::contiguous()) : values[i]);
+      }
+    }
+    builder.add_command("kernel", command, read, written, scalars);
+    return Values{};
+  };
+  return sketch_->add(std::move(addition)).id;
+}
+
+std::string Graph::add_copy(const Bytes& source, const Bytes& destination, int64_t bytes, const NodeIds& dependencies) {
+  const Trace trace = [bytes, is_recorded = source.tensor.is_recorded()](Builder& builder,
+                                                                         std::span<const Value> values) {
+    const Value from =
+        as_bytes(is_recorded ? builder.view(values[0], views::contiguous()) : values[0], bytes, "add_copy: the source");
+    builder.copy_bytes(from, as_bytes(values[1], bytes, "add_copy: the destination"));
+    return Values{};
+  };
+  return sketch_->add({"copy", NodeKind::copy, {source.tensor, destination.tensor}, {1}, trace, dependencies}).id;
+}
+
+std::string Graph::add_fill(const Bytes& destination, std::uint8_t byte, int64_t bytes, const NodeIds& dependencies) {
+  const Trace trace = [=](Builder& builder, std::span<const Value> values) {
+    const Value row = as_bytes(values[0], bytes, "add_fill: the destination");
+    builder.add_command("fill", {.kind = Command::Kind::fill}, {}, {&row, 1}, {byte});
+    return Values{};
+  };
+  return sketch_->add({"fill", NodeKind::fill, {destination.tensor}, {0}, trace, dependencies}).id;
+}
+
+std::string Graph::add_barrier(const NodeIds& dependencies) {
+  const Trace trace = [](Builder& builder, std::span<const Value>) {
+    builder.add_command("barrier", {.kind = Command::Kind::barrier});
+    return Values{};
+  };
+  return sketch_->add({"barrier", NodeKind::barrier, {}, {}, trace, dependencies}).id;
+}
+
+}  // namespace baton

@@ -1,0 +1,99 @@
+#include "graph/analysis.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "graph/commands.hpp"
+#include "graph/dot.hpp"
+#include "graph/passes/passes.hpp"
+
+namespace baton {
+namespace {
+
+void find_shape(const NodeList& list, GraphAnalysis& analysis) {
+  std::vector<bool> works;
+  const Edges before = list.predecessors(&works);
+  std::vector<int> depths(list.nodes.size());
+  std::vector<int> widths(list.nodes.size() + 1);
+  const auto depth_of = [&](int node) { return depths[node]; };
+  for (const int node : list.execution_order()) {
+    for (const int earlier : before[node]) depths[node] = std::max(depths[node], depths[earlier]);
+    if (works[node]) analysis.width = std::max(analysis.width, ++widths[++depths[node]]);
+  }
+  if (list.nodes.empty()) return;
+  for (int node = static_cast<int>(std::ranges::max_element(depths) - depths.begin());;
+       node = std::ranges::max(before[node], {}, depth_of)) {
+    if (works[node]) analysis.critical_path.push_back(list.nodes[node].id);
+    if (before[node].empty()) break;
+  }
+  std::ranges::reverse(analysis.critical_path);
+}
+
+std::vector<std::string> names_of(const Program& program, const std::vector<int>& nodes) {
+  std::vector<std::string> names;
+  for (const int node : std::set(nodes.begin(), nodes.end())) names.push_back(program.names[node]);
+  return names;
+}
+
+void find_opportunities(const Program& program, int batch_size, GraphAnalysis& analysis) {
+  std::vector<int> step_of(program.names.size(), -1);
+  for (int i = 0; i < std::ssize(program.steps); ++i) {
+    const Step& step = program.steps[i];
+    for (const int node : step.nodes) step_of[node] = i;
+    if (step.nodes.size() > 1)
+      (step.command ? analysis.coalescings : analysis.fusions).push_back({names_of(program, step.nodes)});
+    if (i % batch_size == 0) analysis.batches.emplace_back();
+    analysis.batches.back().nodes.push_back(step.name);
+    analysis.launches += does_work(step) ? 1 : 0;
+  }
+  for (const auto& [nodes, reason] : program.blockers.value()) {
+    if (step_of[nodes.first] == step_of[nodes.second]) continue;
+    analysis.near_misses.push_back({{program.names[nodes.first], program.names[nodes.second]}, std::string{reason}});
+  }
+}
+
+}  // namespace
+
+GraphAnalysis analyze(const NodeList& list, const Definition& definition, const GraphOptions& options,
+                      const Device& device) {
+  GraphAnalysis analysis;
+  find_shape(list, analysis);
+  Program program = definition.program_for(list.stand_in_inputs());
+  program.blockers.emplace();
+  analysis.passes = optimise(program, options, Inside::state(device).performance());
+  find_opportunities(program, batch_size_of(options, device), analysis);
+  return analysis;
+}
+
+int64_t estimate_footprint(const NodeList& list, const Definition& definition, const GraphOptions& options,
+                           const Device& device) {
+  const std::vector<std::optional<Operand>> inputs = list.stand_in_inputs();
+  Program program = definition.program_for(inputs);
+  optimise(program, options, Inside::state(device).performance());
+  int64_t bytes = largest_live_set(program);
+  for (const std::optional<Operand>& input : inputs) bytes += input ? bytes_of(*input, input->dtype) : 0;
+  std::set<int> used;
+  for (const Step& step : program.steps) {
+    for (int slot = 0; slot < step.operand_count(); ++slot) used.insert(step.ref_at(slot).array);
+  }
+  for (const int number : used) {
+    const Array& array = program.arrays[number];
+    if (array.role == Role::output) bytes += array.bytes;
+    if (array.constant) bytes += array.constant->size();
+    if (array.buffer) bytes += array.buffer->size();
+  }
+  return bytes;
+}
+
+std::string draw(const NodeList& list) {
+  const Edges before = list.predecessors();
+  Drawing drawing;
+  for (int i = 0; i < std::ssize(list.nodes); ++i) {
+    const RecordedNode& node = list.nodes[i];
+    if (!node.is_removed || !node.dependencies.empty() || node.kind == NodeKind::barrier)
+      drawing.add({node.is_removed ? "" : node.id}, i, before[i]);
+  }
+  return drawing.text();
+}
+
+}  // namespace baton

@@ -1,0 +1,24 @@
+// What a built graph computes: its ports, and the function that writes its Program for any input layouts.
+#pragma once
+
+#include "baton/graph.hpp"
+#include "graph/builder.hpp"
+
+namespace baton {
+
+struct Definition {
+  enum class Recorded : bool { refused, allowed };
+
+  std::string name;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  Trace trace;
+  NodeIds order;
+
+  /// Gives null for an optional input that is left out. Throws InvalidArgument or InvalidType, with what is expected.
+  std::vector<const Tensor*> match(const Tensors& given, Recorded recorded = Recorded::refused) const;
+  /// As it was recorded, before any pass.
+  Program program_for(std::span<const std::optional<Operand>> operands) const;
+};
+
+}  // namespace baton

@@ -1,0 +1,85 @@
+#include "runtime/feeder.hpp"
+
+#include <unistd.h>
+
+#include <deque>
+#include <thread>
+#include <utility>
+
+namespace baton {
+namespace {
+
+/// Enough to keep a GPU busy while the feeder's thread wakes.
+constexpr std::size_t most_in_flight = 4;
+constexpr std::chrono::milliseconds idle_lifetime{200};
+
+}  // namespace
+
+struct Feeder::Shared {
+  pid_t process = getpid();
+  std::mutex mutex;
+  std::condition_variable has_changed;
+  std::deque<std::shared_ptr<TaskState>> held_back;
+  std::vector<std::shared_ptr<TaskState>> to_watch;
+  std::optional<std::thread::id> worker;
+  bool is_closing = false;
+};
+
+Feeder::~Feeder() {
+  if (!shared_ || shared_->process != getpid()) return;
+  std::unique_lock lock{shared_->mutex};
+  shared_->is_closing = true;
+  shared_->has_changed.notify_all();
+  // A task or its callback may hold the last handle to this feeder's owner.
+  shared_->has_changed.wait(lock, [&] { return !shared_->worker || shared_->worker == std::this_thread::get_id(); });
+}
+
+void Feeder::feed(std::shared_ptr<TaskState> task) { add(std::move(task), true); }
+
+void Feeder::watch(std::shared_ptr<TaskState> task) { add(std::move(task), false); }
+
+void Feeder::add(std::shared_ptr<TaskState> task, bool starts) {
+  const std::scoped_lock outer{mutex_};
+  if (shared_ && shared_->process != getpid()) new std::shared_ptr{std::move(shared_)};  // Its thread is the parent's.
+  if (!shared_) shared_ = std::make_shared<Shared>();
+  const std::scoped_lock lock{shared_->mutex};
+  if (!shared_->worker) {
+    std::thread thread{work, shared_};
+    shared_->worker = thread.get_id();
+    thread.detach();
+  }
+  starts ? shared_->held_back.push_back(std::move(task)) : shared_->to_watch.push_back(std::move(task));
+  shared_->has_changed.notify_all();
+}
+
+void Feeder::work(const std::shared_ptr<Shared>& shared) {
+  std::vector<std::shared_ptr<TaskState>> in_flight;
+  std::unique_lock lock{shared->mutex};
+  const auto has_news = [&] { return !shared->held_back.empty() || !shared->to_watch.empty(); };
+  while (true) {
+    if (!in_flight.empty()) {
+      shared->has_changed.wait_for(lock, polling_interval, has_news);
+    } else if (shared->has_changed.wait_for(lock, idle_lifetime, [&] { return has_news() || shared->is_closing; });
+               !has_news()) {
+      break;
+    }
+    for (auto& task : std::exchange(shared->to_watch, {})) in_flight.push_back(std::move(task));
+    std::shared_ptr<TaskState> next;
+    if (!shared->held_back.empty()) {
+      next = std::move(shared->held_back.front());
+      shared->held_back.pop_front();
+    }
+    lock.unlock();
+    if (next) {
+      if (in_flight.size() >= most_in_flight) in_flight.front()->wait();
+      next->start();
+      in_flight.push_back(std::move(next));
+    }
+    std::erase_if(in_flight, [](const auto& task) { return task->poll(); });
+    lock.lock();
+  }
+  shared->worker.reset();
+  shared->has_changed.notify_all();
+}
+
+}  // namespace baton

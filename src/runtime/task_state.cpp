@@ -1,0 +1,115 @@
+#include "runtime/task_state.hpp"
+
+#include <thread>
+#include <utility>
+
+#include "core/log.hpp"
+#include "runtime/feeder.hpp"
+
+namespace baton {
+
+std::exception_ptr TaskState::start() {
+  TaskResult result{.cancelled = cancel_ && cancel_->is_cancelled()};
+  Stopwatch watch;
+  std::exception_ptr error;
+  try {
+    if (!result.cancelled) watch = start_(result);
+  } catch (...) {
+    error = std::current_exception();
+  }
+  start_ = nullptr;
+  std::unique_lock lock{mutex_};
+  result_ = std::move(result);
+  watch_ = std::move(watch);
+  error_ = error;
+  phase_ = Phase::started;
+  has_started_.notify_all();
+  if (!watch_.stop) complete(lock);
+  return error;
+}
+
+void TaskState::complete(std::unique_lock<std::mutex>& lock) {
+  try {
+    if (watch_.stop && !error_) result_.microseconds = watch_.seconds() * 1e6;
+    if (!error_) finish_(result_);
+  } catch (const Error&) {
+    error_ = std::current_exception();
+  }
+  phase_ = Phase::done;
+  const auto callbacks = std::exchange(callbacks_, {});
+  const Finish finished = std::exchange(finish_, nullptr);
+  lock.unlock();
+  for (const auto& callback : callbacks) call(callback);
+}
+
+void TaskState::call(const std::function<void(const Task&)>& callback) {
+  try {
+    callback(handle());
+  } catch (const std::exception& error) {
+    log_message(LogLevel::warning, "a task's callback threw: {}", error.what());
+  }
+}
+
+bool TaskState::poll() {
+  std::unique_lock lock{mutex_};
+  if (phase_ != Phase::started) return phase_ == Phase::done;
+  try {
+    if (!watch_.stop->is_done()) return false;
+  } catch (const Error&) {
+    error_ = std::current_exception();
+  }
+  complete(lock);
+  return true;
+}
+
+void TaskState::wait() {
+  std::unique_lock lock{mutex_};
+  has_started_.wait(lock, [&] { return phase_ != Phase::held_back; });
+  if (phase_ == Phase::done) return;
+  lock.unlock();
+  std::exception_ptr error;
+  try {
+    watch_.stop->wait();
+  } catch (const Error&) {
+    error = std::current_exception();
+  }
+  lock.lock();
+  if (phase_ == Phase::done) return;
+  error_ = error;
+  complete(lock);
+}
+
+TaskResult TaskState::result() {
+  wait();
+  if (error_) std::rethrow_exception(error_);
+  return result_;
+}
+
+bool TaskState::add_callback(std::function<void(const Task&)> callback) {
+  if (std::unique_lock lock{mutex_}; phase_ != Phase::done) {
+    callbacks_.push_back(std::move(callback));
+    return phase_ == Phase::started;  // A task that is held back has its feeder.
+  }
+  call(callback);
+  return false;
+}
+
+bool Task::is_done() const { return state_->poll(); }
+
+TaskResult Task::wait() const { return state_->result(); }
+
+bool Task::wait_for(std::chrono::duration<double> limit) const {
+  const auto start = std::chrono::steady_clock::now();
+  while (!state_->poll()) {
+    if (std::chrono::steady_clock::now() - start >= limit) return false;
+    std::this_thread::sleep_for(polling_interval);
+  }
+  return true;
+}
+
+void Task::on_done(std::function<void(const Task&)> callback) const {
+  static Feeder& watcher = *new Feeder;
+  if (state_->add_callback(std::move(callback))) watcher.watch(state_);
+}
+
+}  // namespace baton
