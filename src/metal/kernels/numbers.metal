@@ -52,24 +52,8 @@ struct ByteFormat {
   }
 };
 
-template <class T>
-struct Format : NativeFormat<T, T> {};
-template <>
-struct Format<half> : NativeFormat<half, float> {};
-template <>
-struct Format<char> : NativeFormat<char, int> {};
-template <>
-struct Format<uchar> : NativeFormat<uchar, int> {};
-template <>
-struct Format<bool> : NativeFormat<uchar, bool> {};
-template <>
-struct Format<Float8E4M3> : ByteFormat<3, false> {};
-template <>
-struct Format<Float8E5M2> : ByteFormat<2, true> {};
-
 // Metal's own bfloat needs macOS 14.
-template <>
-struct Format<BFloat16> {
+struct BFloat16Format {
   using Stored = ushort;
   using Value = float;
   static float load(ushort stored) { return float_from_bits(uint(stored) << 16); }
@@ -79,6 +63,18 @@ struct Format<BFloat16> {
     return ushort((bits + 0x7FFFu + ((bits >> 16) & 1)) >> 16);
   }
 };
+
+// clang-format off
+template <class T> struct FormatOf { using Type = NativeFormat<T, T>; };
+template <> struct FormatOf<half> { using Type = NativeFormat<half, float>; };
+template <> struct FormatOf<char> { using Type = NativeFormat<char, int>; };
+template <> struct FormatOf<uchar> { using Type = NativeFormat<uchar, int>; };
+template <> struct FormatOf<bool> { using Type = NativeFormat<uchar, bool>; };
+template <> struct FormatOf<BFloat16> { using Type = BFloat16Format; };
+template <> struct FormatOf<Float8E4M3> { using Type = ByteFormat<3, false>; };
+template <> struct FormatOf<Float8E5M2> { using Type = ByteFormat<2, true>; };
+template <class T> using Format = typename FormatOf<T>::Type;
+// clang-format on
 
 inline float lowest(float) { return -infinity(); }
 inline long lowest(long) { return -0x7FFFFFFFFFFFFFFFl - 1; }

@@ -10,7 +10,8 @@ namespace {
 
 // What `setBytes` takes. Sixteen loaded operands of the highest rank need fewer.
 constexpr int most_words = 512;
-constexpr int64_t most_groups_in_a_row = 1 << 16;
+// A grid has rows, because the threads along one of its axes are counted in 32 bits.
+constexpr int64_t most_groups_in_a_row = 1024;
 // Every GPU takes a binding that is aligned so.
 constexpr int64_t binding_alignment = 16;
 // Constant divisors save a little. Only a measurement can choose such a route anyway.

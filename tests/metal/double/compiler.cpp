@@ -93,9 +93,10 @@ void for_each_match(const std::string& text, const char* pattern, const Visit& v
 }
 
 std::string broken_rule(const std::string& code) {
-  constexpr std::array<std::pair<const char*, const char*>, 4> rules{{
+  constexpr std::array<std::pair<const char*, const char*>, 5> rules{{
       {R"(\b(double|long long|goto|virtual|throw|new|delete|dynamic_cast|typeid|register)\b)", "Metal lacks this"},
       {R"(\[[&=]?\] ?[({])", "Metal has no lambdas"},
+      {R"((struct|class) [\w<>]+ : )", "Metal has no derived classes"},
       {R"([(,;{]\s*(const )?[\w:<>]+[*&] \w+)", "a pointer or a reference needs an address space"},
       {R"(\n(static |const |constexpr )+\w+ \w+ =)", "a global needs the constant address space"},
   }};

@@ -70,6 +70,39 @@ TEST_F(MetalRoutes, MpsGraphTakesConvolutionPoolingBatchNormAndActivations) {
   }
 }
 
+TEST_F(MetalRoutes, RowsMayLieFurtherApartThan32BitsReach) {
+  constexpr int64_t stride = (int64_t{1} << 31) + 8;
+  const auto input = start().allocate(stride + 16, StorageMode::shared);
+  const auto output = backend->allocate(16, StorageMode::shared);
+  std::fill_n(input->host(), 16, std::byte{1});
+  std::fill_n(input->host() + stride, 16, std::byte{2});
+  const Operand rows = cases::strided(i8, {2, 16}, {stride, 1});
+  const Case squared =
+      cases::of("", lower::Product{.transpose_b = true, .has_out_dtype = true, .out_dtype = i32}, {rows, rows});
+  const auto queue = backend->make_queue();
+  Offers offers;
+  backend->offer(squared.problem, offers);
+  offers.routes.at(0).prepare().launcher->launch({std::array{input->address(), input->address(), output->address()}},
+                                                 *queue);
+  queue->synchronize();
+  const auto* sums = reinterpret_cast<const std::int32_t*>(output->host());
+  EXPECT_EQ(std::vector(sums, sums + 4), (std::vector{16, 32, 32, 64}));
+}
+
+TEST_F(MetalRoutes, EachShaderIsRightWith64BitIndices) {
+  start();
+  imitation::set_faults({.original = "using Index = int", .replacement = "using Index = long"});
+  const Operand image = cases::channels_last(f32, {2, 8, 9, 7});
+  const auto is_own = [](const Route& route) { return is_general(route) && !route.vendor; };
+  for (const Case& one :
+       {cases::of("conv", lower::Conv2d{.padding = 1}, {image, cases::dense(f32, {16, 8, 3, 3})}),
+        cases::of("pool", lower::Pool2d{.size = 3}, {image}),
+        cases::of("argmax", lower::Fold{lower::Statistic::argmax, lower::AxisList::of("", {1})}, {image}),
+        cases::of("relu", lower::Elementwise{&function_named("relu")}, {image})}) {
+    EXPECT_FALSE(expect_right(one, is_own).empty());
+  }
+}
+
 TEST_F(MetalRoutes, F64IsRefusedByNameAndStaysOnTheCpuOtherwise) {
   const Device device = start_device();
   const Tensor a = Tensor::full({8, 8}, 1, f64);
