@@ -94,7 +94,7 @@ class ProgramBuilder {
     step.read = kernels_.reader(term.dtype);
     // With several outputs, one could replace this input before another has been stored from it.
     const bool is_replaced = std::ranges::count(problem_.outputs, term.slot, &Output::overwrites) != 0;
-    step.in_place = term.dtype == held_type(term.dtype) && !(is_replaced && problem_.outputs.size() > 1);
+    step.in_place = term.dtype == held_type(term.dtype) && (!is_replaced || problem_.outputs.size() == 1);
     return add(std::move(step));
   }
 

@@ -52,7 +52,7 @@ bool SystemBlas::was_looked_for() { return has_looked; }
 
 std::string SystemBlas::installed() {
   namespace fs = std::filesystem;
-  const std::string name = library_names().front();
+  std::string name = library_names().front();
   for (const char* folder : {"/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/usr/lib64", "/usr/lib"}) {
     std::error_code missing;
     const fs::path file = fs::canonical(fs::path{folder} / name, missing);

@@ -204,7 +204,9 @@ bool Share::claim_from_job() {
   const int size = job_->team.size;
   do {
     Seat& source = job_->seats[source_];
-    if (source.peek() < source.end && (next_ = source.take(job_->grain)) < source.end) {
+    const int64_t first = source.peek() < source.end ? source.take(job_->grain) : source.end;
+    if (first < source.end) {
+      next_ = first;
       end_ = std::min(next_ + job_->grain, source.end);
       // Workers that served another caller at the start may be free by now.
       if (seat_ == 0 && job_->taken_seats < size) Pool::instance().recruit(*job_);

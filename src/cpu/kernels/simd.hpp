@@ -220,7 +220,8 @@ HWY_INLINE V clamped(V value, V low, V high) {
 #if HWY_ARCH_X86
   return hn::Min(high, hn::Max(low, value));  // These instructions give their second operand if either is NaN.
 #else
-  return hn::IfThenElse(hn::Lt(value, low), low, hn::IfThenElse(hn::Gt(value, high), high, value));
+  const V raised = hn::IfThenElse(hn::Lt(value, low), low, value);
+  return hn::IfThenElse(hn::Gt(raised, high), high, raised);
 #endif
 }
 

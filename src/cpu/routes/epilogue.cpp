@@ -11,7 +11,7 @@ namespace {
 
 /// The outputs as a Map, with one axis for the rows if every operand's strides allow that.
 Problem as_matrices(const Problem& problem) {
-  const Problem map{Map{}, problem.shape, problem.inputs, problem.outputs};
+  Problem map{Map{}, problem.shape, problem.inputs, problem.outputs};
   Problem flat = map;
   flat.shape = {element_count(problem.shape) / problem.shape.back(), problem.shape.back()};
   const auto flatten_rows = [&](Layout& layout) {
@@ -34,6 +34,7 @@ Problem as_matrices(const Problem& problem) {
 std::vector<Expr> share_nodes(Problem& problem) {
   const Listing listing = flatten(output_values(problem));
   std::vector<Expr> nodes;
+  nodes.reserve(listing.instructions.size());
   for (const Instruction& instruction : listing.instructions) {
     nodes.emplace_back(instruction, picked(nodes, instruction.arguments));
   }
