@@ -22,6 +22,7 @@ namespace {
 constexpr cuda::VendorOptions peer_options{.algorithms = 12, .keeps_promises = false};
 constexpr int trial_rounds = 2;
 constexpr int final_rounds = 9;
+constexpr double hopeless = 3;  // An own route predicted this much slower than the best gets no trial.
 constexpr double max_error = 1e-2;
 
 enum class Side { peer, own, vendor };
@@ -56,7 +57,10 @@ std::vector<Entrant> entrants_for(const Backend& backend, const Problem& problem
   const bool has_peers = !peers.routes.empty();
   std::vector<Entrant> entrants;
   for (Route& route : peers.routes) entrants.push_back({std::move(route), Side::peer});
-  for (Route& route : routes_for(backend, problem).routes) {
+  std::vector<Route> routes = routes_for(backend, problem).routes;
+  const double limit = routes.front().predicted_seconds * hopeless;
+  for (Route& route : routes) {
+    if (!route.vendor && route.predicted_seconds > limit) continue;
     const Side side = !route.vendor ? Side::own : has_peers ? Side::vendor : Side::peer;
     if (routed || side != Side::vendor) entrants.push_back({std::move(route), side});
   }

@@ -50,13 +50,15 @@ Address Arena::take_random(DType dtype, int64_t bytes) {
   const int64_t period = random_elements * size_of(dtype);
   std::unique_ptr<Memory>& source = random_[dtype];
   if (source == nullptr) {
-    source = backend_.allocate(period, StorageMode::shared);
+    source = backend_.allocate(2 * period, StorageMode::shared);
     std::mt19937 random{static_cast<unsigned>(dtype)};
     std::normal_distribution<double> normal{0, is_floating(dtype) ? 1.0 : 40.0};
-    for (int64_t at = 0; at < period; at += size_of(dtype)) store_real(dtype, source->host() + at, normal(random));
+    for (int64_t at = 0; at < 2 * period; at += size_of(dtype)) store_real(dtype, source->host() + at, normal(random));
   }
   const Address taken = take(bytes);
-  queue_->copy(taken, source->address(), std::min(period, bytes));
+  // Each array starts elsewhere in the numbers, so that no two operands are alike.
+  const int64_t start = ++arrays_ * 7919 % random_elements * size_of(dtype);
+  queue_->copy(taken, source->address() + start, std::min(period, bytes));
   for (int64_t done = period; done < bytes; done *= 2) queue_->copy(taken + done, taken, std::min(done, bytes - done));
   return taken;
 }

@@ -25,6 +25,7 @@ class Arena {
   std::unique_ptr<Memory> memory_;
   std::map<DType, std::unique_ptr<Memory>> random_;
   int64_t used_ = 0;
+  int64_t arrays_ = 0;
 };
 
 class Stage {

@@ -76,39 +76,33 @@ struct Box {
 };
 
 #define BATON_BOX(box) "r"(box.x), "r"(box.y), "r"(box.z), "r"(box.w)
+#define BATON_STORE "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group"
 #define BATON_LOAD "cp.async.bulk.tensor.4d.shared::cluster.global"
 
 inline void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
-/// Streamed data is not wanted again soon, so the L2 cache drops it first.
-template <bool is_streamed>
-u64 cache_policy() {
+/// For data that is not wanted again soon, which the L2 cache then drops first. Nothing else gets a policy, not even
+/// the normal one: with any, a large product whose blocks ask for the same lines takes a third longer on an H200.
+inline u64 streaming_policy() {
   u64 policy;
-  if constexpr (is_streamed) {
-    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-  } else {
-    asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
-  }
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
   return policy;
 }
 
 /// With `is_multicast`, the box goes to the same place and barrier in each of the cluster's blocks in `ranks`.
 template <bool is_multicast, bool is_streamed>
 void load_box(u32 destination, Barrier barrier, const TensorMap& map, Box box, u16 ranks = 0) {
-  const u64 policy = cache_policy<is_streamed>();
-  if constexpr (is_multicast) {
-    asm volatile(BATON_LOAD
-                 ".mbarrier::complete_tx::bytes.multicast::cluster.L2::cache_hint [%0], [%1, {%2, %3, %4, %5}], [%6], "
-                 "%7, %8;"
-                 :
-                 : "r"(destination), "l"(&map), BATON_BOX(box), "r"(barrier.address), "h"(ranks), "l"(policy)
-                 : "memory");
-  } else {
-    asm volatile(BATON_LOAD ".mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1, {%2, %3, %4, %5}], [%6], %7;"
-                 :
-                 : "r"(destination), "l"(&map), BATON_BOX(box), "r"(barrier.address), "l"(policy)
-                 : "memory");
-  }
+#define BATON_LOAD_BOX(modifiers, operands)                                                                        \
+  asm volatile(BATON_LOAD ".mbarrier::complete_tx::bytes" modifiers " [%0], [%1, {%2, %3, %4, %5}], [%6]" operands \
+               :                                                                                                   \
+               : "r"(destination), "l"(&map), BATON_BOX(box), "r"(barrier.address), "h"(ranks),                    \
+                 "l"(is_streamed ? streaming_policy() : 0)                                                         \
+               : "memory")
+  if constexpr (is_multicast && is_streamed) BATON_LOAD_BOX(".multicast::cluster.L2::cache_hint", ", %7, %8;");
+  if constexpr (is_multicast && !is_streamed) BATON_LOAD_BOX(".multicast::cluster", ", %7;");
+  if constexpr (!is_multicast && is_streamed) BATON_LOAD_BOX(".L2::cache_hint", ", %8;");
+  if constexpr (!is_multicast && !is_streamed) BATON_LOAD_BOX("", ";");
+#undef BATON_LOAD_BOX
 }
 
 /// For a run of windows, from the one whose corner is at `box`, the pixel `across` and `down` from each corner.
@@ -142,12 +136,15 @@ inline void publish_shared_stores() { asm volatile("fence.proxy.async.shared::ct
 
 template <bool is_streamed>
 void store_box(u32 source, const TensorMap& map, Box box) {
-  asm volatile(
-      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group.L2::cache_hint [%1, {%2, %3, %4, %5}], [%0], %6;"
-      "cp.async.bulk.commit_group;"
-      :
-      : "r"(source), "l"(&map), BATON_BOX(box), "l"(cache_policy<is_streamed>())
-      : "memory");
+  if constexpr (is_streamed) {
+    asm volatile(BATON_STORE ".L2::cache_hint [%1, {%2, %3, %4, %5}], [%0], %6;"
+                 :
+                 : "r"(source), "l"(&map), BATON_BOX(box), "l"(streaming_policy())
+                 : "memory");
+  } else {
+    asm volatile(BATON_STORE " [%1, {%2, %3, %4, %5}], [%0];" : : "r"(source), "l"(&map), BATON_BOX(box) : "memory");
+  }
+  asm volatile("cp.async.bulk.commit_group;" ::: "memory");
 }
 
 /// Waits until at most `pending` of this thread's boxes are still being read from shared memory.

@@ -158,13 +158,13 @@ void write_writer(KernelWriter& kernel, const Work& work, const Variant& variant
   outputs.finish();
 }
 
-/// Whether all the blocks that want a part of `b` ask at about the same time, and it should then leave the cache.
-/// A model's weights would otherwise push out its activations and its code, which costs ResNet-50 8% on an H200.
+/// Whether few blocks want each part of `b`, all at about the same time, and it should then leave the cache. A model's
+/// weights would otherwise push out its activations and its code.
 bool streams_b(const Job& job, const Work& work, const Tiling& tiling) {
   const Operand& b = job.problem.inputs[matrix_of(job.problem, 1)->input];
-  const bool is_one_wave = tiling.clusters(work.size) * tiling.cluster_size() <= job.gpu.multiprocessors;
+  constexpr int64_t most_readers = 4;
   const bool is_large = reach_of(b).last * size_of(b.dtype) > job.gpu.cache_bytes / 4;
-  return (is_one_wave || work.size.m <= tiling.tile_m) && (b.constant || is_large);
+  return work.size.batch == 1 && tiling.clusters_down(work.size) <= most_readers && (b.constant || is_large);
 }
 
 Kernel wgmma_kernel(const Job& job, const Work& work, const Variant& variant) {
