@@ -112,7 +112,7 @@ TEST_P(Ops, WorkOnTwoStreamsIsOrderedByItsBuffers) {
 }
 
 TEST_P(Ops, HostDataRunsOnANamedDeviceAndComesBack) {
-  const Values values{-1, 2};
+  const std::vector<float> values{-1, 2};
   const Tensor result = relu(view(values, {2}), {.device = GetParam()});
   EXPECT_EQ(result.device(), Device::cpu());
   EXPECT_THAT(values_of(result), are({0, 2}));

@@ -43,16 +43,19 @@ const Command& build_command() {
       "--param=asan-globals=0",
       "--param=asan-instrumentation-with-call-threshold=0",
       "-isystem",
-      METAL_DOUBLE_INCLUDE};
+      METAL_DOUBLE_INCLUDE,
+      "-include",
+      "metal_stdlib"};
   return command;
 }
 
 const Command& check_command() {
-  static const Command command{METAL_DOUBLE_CLANG,  "-x",       "clcpp",
-                               "-cl-std=clc++2021", "-target",  "spir64",
-                               "-cl-no-stdinc",     "-Xclang",  "-cl-ext=-cl_khr_fp64,-__opencl_c_fp64",
-                               "-fsyntax-only",     "-Werror",  "-Wc++17-extensions",
-                               "-Wno-pass-failed",  "-isystem", METAL_DOUBLE_INCLUDE};
+  static const Command command{METAL_DOUBLE_CLANG,  "-x",          "clcpp",
+                               "-cl-std=clc++2021", "-target",     "spir64",
+                               "-cl-no-stdinc",     "-Xclang",     "-cl-ext=-cl_khr_fp64,-__opencl_c_fp64",
+                               "-fsyntax-only",     "-Werror",     "-Wc++17-extensions",
+                               "-Wno-pass-failed",  "-isystem",    METAL_DOUBLE_INCLUDE,
+                               "-include",          "metal_stdlib"};
   return command;
 }
 
