@@ -84,6 +84,7 @@ Stage::Stage(Arena& arena, const Problem& problem, int64_t workspace_bytes)
 
 std::vector<BoundStep> Stage::bind(const Prepared& prepared, int count) {
   std::vector<BoundStep> steps(count, {prepared.launcher, operands_, {}, workspace_});
+  put_in_single_file(steps);
   for (int copy = 0; copy < count; ++copy) {
     std::vector<Address>& operands = steps[copy].operands;
     operands[1].offset += copy * weight_bytes_;

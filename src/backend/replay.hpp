@@ -20,7 +20,18 @@ struct BoundStep {
   bool rebinds = false;
 
   Arguments arguments() const { return {operands, scalars, workspace}; }
+  void bind(const Arguments& arguments) {
+    operands.assign(arguments.operands.begin(), arguments.operands.end());
+    scalars.assign(arguments.scalars.begin(), arguments.scalars.end());
+    workspace = arguments.workspace;
+  }
 };
+
+/// Has each step follow the one before it.
+void put_in_single_file(std::span<BoundStep> steps);
+
+/// The steps' numbers, in groups that run one after another. The steps of one group may run side by side.
+std::vector<std::vector<int>> waves_of(std::span<const BoundStep> steps);
 
 /// One thread uses it at a time, and its launches never run beside each other. It may be updated and launched again
 /// while an earlier launch is in flight, which keeps the arguments that it had.

@@ -56,7 +56,7 @@ class CpuBackend final : public Backend {
   std::unique_ptr<Memory> register_host(void* data, int64_t /*bytes*/) override { return borrow_memory(data); }
   std::unique_ptr<Queue> make_queue() override { return cpu::make_queue(); }
   std::unique_ptr<Queue> wrap_queue(void* /*native*/) override { return cpu::make_queue(); }
-  std::unique_ptr<Replay> record(std::vector<BoundStep> steps) override { return make_replay(std::move(steps)); }
+  std::unique_ptr<Replay> record(std::vector<BoundStep> steps) override { return make_replay(machine_.team(machine_.threads), std::move(steps)); }
 
   void spread(int64_t count, const std::function<void(int64_t)>& job) override {
     for_each_task(machine_.team(machine_.threads), count, job);

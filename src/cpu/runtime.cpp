@@ -65,24 +65,26 @@ class HostQueue final : public Queue {
   void* native() const override { return nullptr; }
 };
 
-/// Each step spreads itself over the cores, so they run in the order given.
+/// The steps of a wave go to the pool as tasks, and each may spread itself further over the threads that are left.
 class HostReplay final : public Replay {
  public:
-  explicit HostReplay(std::vector<BoundStep> steps) : steps_(std::move(steps)) {}
+  HostReplay(Team team, std::vector<BoundStep> steps) : team_(team), steps_(std::move(steps)), waves_(waves_of(steps_)) {}
 
-  void rebind(int step, const Arguments& arguments) override {
-    BoundStep& bound = steps_[step];
-    bound.operands.assign(arguments.operands.begin(), arguments.operands.end());
-    bound.scalars.assign(arguments.scalars.begin(), arguments.scalars.end());
-    bound.workspace = arguments.workspace;
-  }
+  void rebind(int step, const Arguments& arguments) override { steps_[step].bind(arguments); }
 
   void launch(Queue& queue) override {
-    for (const BoundStep& step : steps_) step.launcher->launch(step.arguments(), queue);
+    for (const std::vector<int>& wave : waves_) {
+      for_each_task(team_, std::ssize(wave), [&](int64_t task) {
+        const BoundStep& step = steps_[wave[task]];
+        step.launcher->launch(step.arguments(), queue);
+      });
+    }
   }
 
  private:
+  Team team_;
   std::vector<BoundStep> steps_;
+  std::vector<std::vector<int>> waves_;
 };
 
 }  // namespace
@@ -105,8 +107,8 @@ std::unique_ptr<Memory> borrow_memory(void* data) {
 
 std::unique_ptr<Queue> make_queue() { return std::make_unique<HostQueue>(); }
 
-std::unique_ptr<Replay> make_replay(std::vector<BoundStep> steps) {
-  return std::make_unique<HostReplay>(std::move(steps));
+std::unique_ptr<Replay> make_replay(Team team, std::vector<BoundStep> steps) {
+  return std::make_unique<HostReplay>(team, std::move(steps));
 }
 
 }  // namespace baton::cpu

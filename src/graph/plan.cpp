@@ -6,6 +6,7 @@
 #include "core/clock.hpp"
 #include "core/text.hpp"
 #include "graph/commands.hpp"
+#include "graph/race.hpp"
 #include "runtime/device_state.hpp"
 #include "runtime/profiler_range.hpp"
 
@@ -100,7 +101,7 @@ void Plan::record(Context& context, const Bindings& bindings) const {
       }
       bind(launch, context, bindings, steps[i]);
     }
-    context.batches.push_back(Inside::state(device_).backend().record(std::move(steps)));
+    context.batches.push_back(record_in_faster_order(Inside::state(device_).backend(), std::move(steps)));
   }
 }
 

@@ -159,8 +159,8 @@ TEST_F(Runtime, OverlappedKernelsSeeEachOthersResults) {
       const Address to = arrays[1 - step % 2];
       steps.push_back(step % 4 == 3 ? BoundStep{add, {from, to}, {1.0}}
                                     : BoundStep{prepared.launcher, {from, shift, to}, {}, workspace});
-      if (step > 0) steps.back().after = {step - 1};
     }
+    put_in_single_file(steps);
     const std::unique_ptr<Replay> replay = backend().record(steps);
     for (int run = 0; run < 5; ++run) {
       replay->launch(queue());
@@ -200,6 +200,7 @@ TEST_F(Runtime, AReplayOrdersAndRebindsUsersKernelsCopiesAndFills) {
   const std::array targets{filled(f32, 4, 0), filled(f32, 4, 0), pinned->address()};
   std::vector<BoundStep> steps(count, {backend().compile(user_source, "k")->launcher(user_shape()), {x}, {true, 1.0}});
   steps.push_back({std::make_shared<Mover>(), {x, targets[0]}});
+  put_in_single_file(steps);
   const std::unique_ptr<Replay> replay = backend().record(steps);
   for (int run = 1; run <= targets.size(); ++run) {
     replay->rebind(count, {std::array{x, targets[run - 1]}});

@@ -70,6 +70,7 @@ struct Driver {
   BATON_FUNCTION(Driver, cuTensorMapEncodeTiled);
 
   BATON_FUNCTION(Driver, cuGraphAddChildGraphNode);
+  BATON_FUNCTION(Driver, cuGraphAddEmptyNode);
   BATON_FUNCTION(Driver, cuGraphAddKernelNode);
   BATON_FUNCTION(Driver, cuGraphAddMemcpyNode);
   BATON_FUNCTION(Driver, cuGraphAddMemsetNode);

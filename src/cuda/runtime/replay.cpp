@@ -1,6 +1,8 @@
-// The steps form one chain, in the order given. Between two of Baton's own kernels the edge is programmatic: the
-// second starts while the first still runs, loads its weights, and waits only when it needs the first one's results.
+// Between two of Baton's own kernels an edge is programmatic: the second starts while the first still runs, loads its
+// weights, and waits only when it needs the first one's results.
 #include "cuda/runtime/replay.hpp"
+
+#include <map>
 
 #include "cuda/runtime/queue.hpp"
 
@@ -64,7 +66,10 @@ class NoteTaker final : public CudaQueue {
   std::vector<Note> notes_;
 };
 
-/// A graph that grows at its end.
+/// The last nodes of some work, each with whether it is an own kernel.
+using Ends = std::map<CUgraphNode, bool>;
+
+/// A graph in which each node follows the one added before it, unless it is told to follow others.
 class Chain {
  public:
   explicit Chain(Context& context) : context_(context) {
@@ -75,6 +80,14 @@ class Chain {
 
   CUgraph graph() const { return graph_.get(); }
 
+  void follow(Ends ends) { ends_ = std::move(ends); }
+
+  /// At most one node, so that a barrier between many steps and many others does not join each to each.
+  const Ends& end() {
+    if (ends_.size() > 1) append(driver().cuGraphAddEmptyNode);
+    return ends_;
+  }
+
   CUgraphNode add(KernelNote& note) {
     CUgraphNode node = nullptr;
     const CUDA_KERNEL_NODE_PARAMS described = note.described();
@@ -84,13 +97,14 @@ class Chain {
       driver().cuGraphKernelNodeSetAttribute(node, cluster.id, &cluster.value);
     }
     const bool is_own = note.call.overlap != Overlap::none;
-    CUgraphEdgeData edge{};
-    if (is_own && ends_in_own_kernel_ && context_.gpu().has_dependent_launch()) {
-      edge = {.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC, .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
+    for (const auto& [before, follows_own] : ends_) {
+      CUgraphEdgeData edge{};
+      if (is_own && follows_own && context_.gpu().has_dependent_launch()) {
+        edge = {.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC, .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
+      }
+      driver().add_graph_edges(graph(), &before, &node, &edge, 1);
     }
-    for (const CUgraphNode& before : end_) driver().add_graph_edges(graph(), &before, &node, &edge, 1);
-    end_ = {node};
-    ends_in_own_kernel_ = is_own;
+    ends_ = {{node, is_own}};
     return node;
   }
 
@@ -105,7 +119,8 @@ class Chain {
 
   /// As whatever nodes `work` makes on `stream`, which keeps a vendor library's own overlapping of its kernels.
   void add_captured(const StreamWork& work, CUstream stream) {
-    driver().cuStreamBeginCaptureToGraph(stream, graph(), end_.data(), nullptr, end_.size(),
+    const std::vector<CUgraphNode> before = end_nodes();
+    driver().cuStreamBeginCaptureToGraph(stream, graph(), before.data(), nullptr, before.size(),
                                          CU_STREAM_CAPTURE_MODE_RELAXED);
     CUgraph captured = nullptr;
     try {
@@ -115,30 +130,36 @@ class Chain {
       const CUgraphEdgeData* edges = nullptr;
       std::size_t count = 0;
       driver().get_capture_info(stream, &status, nullptr, nullptr, &last, &edges, &count);
-      end_.assign(last, last + count);
+      ends_.clear();
+      for (CUgraphNode node : std::span{last, count}) ends_.emplace(node, false);
     } catch (...) {
       // The driver destroys the graph of a capture that it has invalidated.
       if (driver().cuStreamEndCapture.unchecked(stream, &captured) != CUDA_SUCCESS) std::ignore = graph_.release();
       throw;
     }
     driver().cuStreamEndCapture(stream, &captured);
-    ends_in_own_kernel_ = false;
   }
 
  private:
+  std::vector<CUgraphNode> end_nodes() const {
+    std::vector<CUgraphNode> nodes;
+    nodes.reserve(ends_.size());
+    for (const auto& [node, is_own] : ends_) nodes.push_back(node);
+    return nodes;
+  }
+
   template <class Function, class... Values>
   CUgraphNode append(const Function& add_node, Values... values) {
     CUgraphNode node = nullptr;
-    add_node(&node, graph(), end_.data(), end_.size(), values...);
-    end_ = {node};
-    ends_in_own_kernel_ = false;
+    const std::vector<CUgraphNode> before = end_nodes();
+    add_node(&node, graph(), before.data(), before.size(), values...);
+    ends_ = {{node, false}};
     return node;
   }
 
   Context& context_;
   Owned<CUgraph> graph_;
-  std::vector<CUgraphNode> end_;
-  bool ends_in_own_kernel_ = false;
+  Ends ends_;
 };
 
 class GraphReplay final : public Replay {
@@ -150,9 +171,7 @@ class GraphReplay final : public Replay {
 
   void rebind(int number, const Arguments& arguments) override {
     BoundStep& step = steps_[number];
-    step.operands.assign(arguments.operands.begin(), arguments.operands.end());
-    step.scalars.assign(arguments.scalars.begin(), arguments.scalars.end());
-    step.workspace = arguments.workspace;
+    step.bind(arguments);
     step.rebinds = true;
     if (is_stale_) return;
 
@@ -181,11 +200,16 @@ class GraphReplay final : public Replay {
   void build() {
     Chain chain{context_};
     std::vector<std::vector<Node>> nodes(steps_.size());
+    std::vector<Ends> ends;
     for (std::size_t number = 0; number < steps_.size(); ++number) {
+      Ends before;
+      for (const int earlier : steps_[number].after) before.insert(ends[earlier].begin(), ends[earlier].end());
+      chain.follow(std::move(before));
       for (Note& note : NoteTaker::notes_of(context_, steps_[number])) {
         const bool rebinds = steps_[number].rebinds;
         nodes[number].push_back({note.index(), std::visit([&](auto& one) { return add(chain, one, rebinds); }, note)});
       }
+      ends.push_back(chain.end());
     }
     CUgraphExec executable = nullptr;
     driver().cuGraphInstantiateWithFlags(&executable, chain.graph(), 0);
