@@ -95,7 +95,9 @@ ModelInputs inputs_for(const Graph& model, const Request& request) {
   for (const Port& port : ports) {
     const auto given = shapes.find(port.name);
     for (int axis = 0; given != shapes.end() && axis < std::min<int>(given->second.size(), port.shape.size()); ++axis) {
-      if (!port.shape[axis].name.empty()) axes.try_emplace(port.shape[axis].name, given->second[axis]);
+      const std::string& name = port.shape[axis].name;
+      if (name.empty() || axes.try_emplace(name, given->second[axis]).first->second == given->second[axis]) continue;
+      fail("axis {} is {}, but input {} is {}", in_quotes(name), axes.at(name), in_quotes(port.name), given->second);
     }
   }
 

@@ -14,7 +14,7 @@ constexpr int failed = 1;
 constexpr int bad_usage = 2;
 
 void add_model_flags(CLI::App& command, Request& request) {
-  command.add_option("--device", request.device, "cpu, cuda or cuda:N. The default is the best");
+  command.add_option("--device", request.device, "cpu, cuda, cuda:N or metal. The default is the best");
   command.add_option("--precision", request.precision, "The narrowest form for f32 data: f32, tf32, bf16 or f16");
   command.add_option("--route", request.route, "own, vendor, a family or one route's name");
   command.add_option("--shape", request.shapes, "An input's shape, as NAME=1x128, or a named axis's size, as NAME=128")
@@ -46,7 +46,7 @@ void describe(CLI::App& app, Request& request, Command& chosen) {
   run.add_flag("--check", request.check, "Compare with the float64 reference, which is slow");
 
   CLI::App& demo = add("demo", "Run a built-in ResNet-50 with seeded weights", baton::cli::run_demo);
-  demo.add_option("--device", request.device, "cpu, cuda or cuda:N. The default is the best");
+  demo.add_option("--device", request.device, "cpu, cuda, cuda:N or metal. The default is the best");
   demo.add_option("--precision", request.precision, "f32, tf32, bf16 or f16. The default is f16 on a GPU");
   add_tuning_flag(demo, request);
   demo.add_flag("--steps", request.steps, "Also list each step of the plan");

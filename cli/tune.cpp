@@ -3,6 +3,7 @@
 #include "common.hpp"
 #include "core/clock.hpp"
 #include "core/store.hpp"
+#include "runtime/transfer_times.hpp"
 
 namespace baton::cli {
 namespace {
@@ -18,6 +19,8 @@ void draw_bar(int done, int total) {
 }  // namespace
 
 int tune(const Request& request) {
+  const Store store = Store::from_environment();
+  store.require_writable();
   const Device device = device_of(request);
   GraphOptions options = graph_options_of(request);
   options.tuning = Tuning::measure;
@@ -32,7 +35,8 @@ int tune(const Request& request) {
   model.run(inputs);
   const double tuning_seconds = now_seconds() - start;
   const double seconds = median_seconds([&] { model.run(inputs); });
-  const std::string folder = Store::from_environment().directory().string();
+  if (device != Device::cpu()) TransferTimes::calibrated(device);
+  const std::string folder = store.directory().string();
   if (request.json) {
     print_json({{"model", model.name()},
                 {"device", device.id()},

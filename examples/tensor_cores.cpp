@@ -6,6 +6,7 @@ int main() try {
   using baton::DType;
   const baton::TensorCores cores;
   if (cores.available()) std::cout << "Tensor cores of generation " << cores.capabilities().generation << '\n';
+  std::cout << cores.dtype_pairs().size() << " pairs of input and output dtypes\n";
 
   const auto ones = baton::Tensor::full({256, 256}, 1, DType::f16, cores.device());
   const auto sums = baton::Tensor::empty({256, 256}, DType::f32, cores.device());
@@ -25,6 +26,11 @@ int main() try {
   const baton::TaskResult result = product.wait();
   std::cout << result.route << ": " << result.microseconds << " µs, " << 100 * result.share_of_peak << "% of peak. "
             << cores.statistics().operations << " calls so far.\n";
+
+  token.cancel();
+  const baton::Task dropped =
+      cores.matmul_async(input, input, output, {.m = 256, .n = 256, .k = 1}, {cores.device().stream(), token});
+  if (dropped.is_done() && dropped.wait().cancelled) std::cout << "The last call was dropped, and wrote nothing.\n";
   return sums.to_vector<float>().back() == 256 ? 0 : 1;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

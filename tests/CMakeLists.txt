@@ -21,6 +21,7 @@ target_compile_options(test_support PRIVATE -O0)
 target_link_libraries(test_support PUBLIC baton baton_internal GTest::gmock)
 
 baton_add_tests(unit test_support)
+target_sources(unit_tests PRIVATE ${PROJECT_SOURCE_DIR}/cli/resnet.cpp)
 baton_add_tests(cpu)
 if(TARGET baton_cuda_headers)
   baton_add_tests(cuda baton_cuda_headers)

@@ -39,6 +39,7 @@ class Buffer {
   Device device_;
   void* native_ = nullptr;
   std::int64_t native_offset_ = 0;
+  std::int64_t position_ = 0;
   std::byte* host_ = nullptr;
   std::int64_t size_ = 0;
   StorageMode mode_ = StorageMode::device_private;

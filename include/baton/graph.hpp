@@ -121,14 +121,18 @@ class Graph {
   Tensor input(std::string name, std::vector<Extent> shape, DType dtype = DType::f32);
   /// A snapshot of `tensor`, which may be on any device.
   Tensor constant(const Tensor& tensor);
+  /// A real tensor as one of the graph's. An op on real tensors alone runs at once, and an op on this runs in each run.
+  Tensor tensor(const Tensor& real);
   /// Memory of the graph's own, for kernels, copies, fills and `out` to write. Each run starts with it unspecified.
   Tensor scratch(const Dims& shape, DType dtype = DType::f32);
   /// Records all of `part` as it is now, with this graph's options, and gives its outputs.
   Tensors add_graph(const Graph& part, const Tensors& inputs);
+  /// A tensor that can be written is read when the run ends.
   void output(std::string name, const Tensor& tensor);
 
   /// Each gives the new node's id. A node runs after its dependencies, and after each node added before it that writes
-  /// what it touches or reads what it writes. A kernel sees a recorded tensor row-major, and any other as it lies.
+  /// what it touches or reads what it writes. A kernel sees a real tensor as it lies, and a recorded one row-major:
+  /// one that it writes must be so already.
   std::string add_kernel(const Kernel& kernel, const Grid& groups, const Grid& threads_per_group,
                          const std::vector<KernelArgument>& arguments, const NodeIds& dependencies = {});
   /// The two ranges may overlap.

@@ -41,7 +41,7 @@ struct GraphAnalysis {
   /// The longest chain of nodes that do work, and the most such nodes at one depth.
   std::vector<std::string> critical_path;
   int width = 0;
-  /// Each lists the nodes that become one step, or one submission to the device.
+  /// Each lists the nodes that become one step, or one recorded batch of steps.
   std::vector<Opportunity> fusions;
   std::vector<Opportunity> coalescings;
   std::vector<Opportunity> batches;

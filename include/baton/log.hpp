@@ -8,7 +8,7 @@ namespace baton {
 
 enum class LogLevel { debug, info, warning, error };
 
-/// Receives one message at a time, from any thread. It must not throw.
+/// Any thread may call it, and several at once. It must not throw.
 using Logger = std::function<void(LogLevel, std::string_view)>;
 
 /// Sets the logger of everything that was not given its own. With none set, messages are dropped, unless the

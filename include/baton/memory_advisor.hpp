@@ -35,7 +35,8 @@ struct DeviceInfo {
   Capabilities capabilities;
 };
 
-/// Counted for the device, by all advisors and by the library itself.
+/// Counted for the device, by all advisors and by the library itself, for which each use of a tensor in shared or
+/// registered memory is one operation.
 struct MemoryStatistics {
   std::int64_t zero_copy_operations = 0;
   std::int64_t zero_copy_bytes = 0;

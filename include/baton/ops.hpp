@@ -3,6 +3,8 @@
 // InvalidArgument or InvalidType before anything is written.
 #pragma once
 
+#include <array>
+
 #include "baton/routing.hpp"
 #include "baton/window.hpp"
 
@@ -42,6 +44,60 @@ struct Conv2dOptions {
 /// memory, which is what the next convolution reads fastest.
 Tensor conv2d(const Tensor& input, const Tensor& weight, const std::optional<Tensor>& bias = std::nullopt,
               const Conv2dOptions& options = {}, const CallOptions& call = {});
+
+struct Conv1dOptions {
+  std::int64_t stride = 1;
+  std::int64_t padding = 0;
+  std::int64_t dilation = 1;
+  std::int64_t groups = 1;
+  std::optional<Precision> precision;
+};
+
+/// `input` is indexed [n, c, length] or [c, length], and `weight` [o, c / groups, size].
+Tensor conv1d(const Tensor& input, const Tensor& weight, const std::optional<Tensor>& bias = std::nullopt,
+              const Conv1dOptions& options = {}, const CallOptions& call = {});
+
+struct ConvTranspose2dOptions {
+  Pair stride = 1;
+  Padding padding = 0;
+  Pair output_padding = 0;
+  Pair dilation = 1;
+  std::int64_t groups = 1;
+  std::optional<Precision> precision;
+};
+
+/// `weight` is indexed [c, o / groups, r, s].
+Tensor conv_transpose2d(const Tensor& input, const Tensor& weight, const std::optional<Tensor>& bias = std::nullopt,
+                        const ConvTranspose2dOptions& options = {}, const CallOptions& call = {});
+
+struct AttentionOptions {
+  /// It broadcasts to [..., m, n]. A bool is true where a query attends to a key, and a real number adds to the score.
+  std::optional<Tensor> attn_mask;
+  bool is_causal = false;       ///< Query `i` attends to the keys up to `i`.
+  std::optional<double> scale;  ///< The default is 1 / sqrt(d).
+};
+
+/// `softmax(scale * query @ key.T + mask) @ value`, for [..., m, d], [..., n, d] and [..., n, e]. Leading axes
+/// broadcast. A query that attends to nothing gives zeros.
+Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value, const AttentionOptions& options = {},
+                 const CallOptions& call = {});
+
+/// NumPy's `take`. Negative indices count from the end. One that is out of range throws InvalidArgument, so the call
+/// waits for the indices, and in a graph the run throws. Under stream capture nothing is checked, and it gives 0.
+Tensor gather(const Tensor& input, const Tensor& indices, std::int64_t axis = 0, const CallOptions& call = {});
+
+enum class ResizeMode : std::uint8_t { nearest, bilinear };
+
+/// As PyTorch's `interpolate`, with either a size or the factors for the height and the width.
+struct ResizeOptions {
+  std::optional<Pair> size;
+  std::optional<std::array<double, 2>> scale_factor;
+  ResizeMode mode = ResizeMode::nearest;
+  bool align_corners = false;
+};
+
+/// Along the last two axes.
+Tensor resize(const Tensor& input, const ResizeOptions& options, const CallOptions& call = {});
 
 struct MaxPool2dOptions {
   std::optional<Pair> stride;  ///< The default is the kernel's size.

@@ -63,7 +63,7 @@ class Tensor {
   /// The elements in row-major order, cast to `T`, from any device.
   template <class T>
   std::vector<T> to_vector() const {
-    const Tensor host = to(dtype_of<T>()).contiguous().to(Device::cpu());
+    const Tensor host = to(Device::cpu()).to(dtype_of<T>()).contiguous();
     const T* first = host.data<const T>();
     return {first, first + host.size()};
   }

@@ -64,6 +64,12 @@ class Backend {
   /// Lets the device address the caller's host memory, at any alignment, without a copy.
   virtual std::unique_ptr<Memory> register_host(void* data, int64_t bytes) = 0;
 
+  /// Where an address lies in one space of all the device's memory: two bytes have one position just if they are the
+  /// same byte. By default a handle is a pointer.
+  virtual int64_t position_of(const Address& address) {
+    return reinterpret_cast<std::intptr_t>(address.base) + address.offset;
+  }
+
   /// A queue of Baton's own, which does not wait for any of the caller's.
   virtual std::unique_ptr<Queue> make_queue() = 0;
 
@@ -71,8 +77,9 @@ class Backend {
   virtual std::unique_ptr<Queue> wrap_queue(void* native) = 0;
 
   /// Lists the routes for a simplified problem with at least one output element, and says why each other family has
-  /// none. There is an own route that is not specialised for every Map and Reduce, and for every other problem whose
-  /// sources and output are plain. `routes_for` in routing/ builds the rest from those, so a family refuses freely.
+  /// none. There is an own route that is not specialised for every Map and Reduce, and for every Matmul, Conv and Pool
+  /// whose sources and output are plain. `routes_for` in routing/ builds the rest from those, so a family refuses
+  /// freely.
   virtual void offer(const Problem& problem, Offers& offers) const = 0;
 
   /// A step's launcher may also be one from above the seam, which calls the queue's `copy` or `fill`.

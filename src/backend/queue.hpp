@@ -9,8 +9,8 @@
 
 namespace baton {
 
-/// A place in a device's memory. `base` is the back end's handle of an allocation: a pointer on the CPU and on CUDA, and
-/// a buffer object on Metal, which is why the offset stays apart.
+/// A place in a device's memory. `base` is the back end's handle of an allocation: a pointer on the CPU and on CUDA,
+/// and a buffer object on Metal, which is why the offset stays apart.
 struct Address {
   void* base = nullptr;
   int64_t offset = 0;  ///< In bytes.
@@ -42,6 +42,7 @@ class Event {
   virtual ~Event() = default;
 
   virtual bool is_done() const = 0;
+  /// Throws DeviceError if the work before it failed, which `is_done` need not.
   virtual void wait() const = 0;
 
   /// On the device's clock. Both events are timed, done, and of one queue.
@@ -76,6 +77,9 @@ class Queue {
 
   /// Whether the queue's owner is capturing it into a graph of their own, so that nothing may be timed or waited for.
   virtual bool is_capturing() const = 0;
+
+  /// While it is capturing: a number that no other capture has.
+  virtual std::uint64_t capture_id() const { return 0; }
 
   /// The platform's handle, such as a CUstream. Null on the CPU.
   virtual void* native() const = 0;

@@ -10,6 +10,13 @@
 
 namespace baton {
 
+/// A kernel's number that each run of a graph may replace.
+struct KernelParameter {
+  int slot = 0;  ///< Among the launch's scalars.
+  std::string name;
+  DType dtype = DType::f32;
+};
+
 struct KernelShape {
   Grid groups;  ///< Each count here is positive.
   Grid threads;

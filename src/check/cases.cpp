@@ -13,6 +13,7 @@ std::vector<Case> standard_cases() {
   cases::add_reduce_cases(all);
   cases::add_matmul_cases(all);
   cases::add_window_cases(all);
+  cases::add_attention_cases(all);
   return all;
 }
 

@@ -18,6 +18,7 @@ void add_map_cases(std::vector<Case>& all);
 void add_reduce_cases(std::vector<Case>& all);
 void add_matmul_cases(std::vector<Case>& all);
 void add_window_cases(std::vector<Case>& all);
+void add_attention_cases(std::vector<Case>& all);
 
 Operand dense(DType dtype, const Dims& shape);
 Operand strided(DType dtype, const Dims& shape, const Dims& strides);

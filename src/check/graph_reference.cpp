@@ -86,7 +86,7 @@ Tensors reference_outputs(const Graph& graph, const Tensors& inputs) {
     on_host.push_back(input == nullptr ? std::nullopt : std::optional{input->to(Device::cpu())});
     operands.push_back(input == nullptr ? std::nullopt : std::optional{operand_of(*on_host.back())});
   }
-  const Program program = definition.program_for(operands);
+  const Program program = definition.program_for(operands, executable->shaping_values(definition.match(inputs)));
   HostArrays arrays{program, std::move(on_host)};
   for (const Step& step : program.steps) {
     if (!does_work(step)) continue;
@@ -106,7 +106,7 @@ Tensors reference_outputs(const Graph& graph, const Tensors& inputs) {
 
   Tensors outputs;
   for (int i = 0; i < std::ssize(program.arrays); ++i) {
-    if (program.arrays[i].role != Role::output) continue;
+    if (program.arrays[i].role != Role::output || program.arrays[i].number >= std::ssize(definition.outputs)) continue;
     const Operand& result = program.outputs[program.arrays[i].number];
     outputs.emplace(definition.outputs[program.arrays[i].number].name,
                     Inside::tensor_over(arrays.buffer_of(i), result.dtype, result));

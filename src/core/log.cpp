@@ -24,7 +24,8 @@ ProcessLogger& process_logger() {
 }
 
 void print_if_asked(LogLevel level, std::string_view message) {
-  static const auto lowest = std::ranges::find(level_names, environment("BATON_LOG").value_or("")) - level_names.begin();
+  static const auto lowest =
+      std::ranges::find(level_names, environment("BATON_LOG").value_or("")) - level_names.begin();
   if (static_cast<int>(level) >= lowest) std::fputs(formatted("baton {}: {}\n", level, message).c_str(), stderr);
 }
 

@@ -51,9 +51,10 @@ std::vector<Entry> list_entries(const fs::path& directory) {
   return entries;
 }
 
-// Compiled kernels are code, so nobody else may put any there.
+// Compiled kernels are code, so nobody else may put any there. Others may read them, for a store that is shipped.
 void create_private_folder(const fs::path& folder) {
-  if (fs::create_directories(folder)) fs::permissions(folder, fs::perms::owner_all);
+  if (fs::create_directories(folder))
+    fs::permissions(folder, fs::perms::group_write | fs::perms::others_write, fs::perm_options::remove);
 }
 
 // Listing the store is slow, so a process does it at its first write and after each sixteenth of the limit.
@@ -78,14 +79,14 @@ Store Store::from_environment() {
 std::optional<std::string> Store::get(std::string_view section, std::string_view key) const {
   const fs::path entry = root_of(directory_) / section / digest(key);
   std::error_code ignored;
-  if (directory_.empty() || !fs::exists(entry, ignored)) return std::nullopt;
   try {
+    if (directory_.empty() || !fs::exists(entry)) return std::nullopt;
     const std::string bytes = read_file(entry);
     std::string value = bytes.substr(std::min(digest_size, bytes.size()));
     if (!bytes.starts_with(checksum(entry, value))) fail("{} is damaged", in_quotes(entry.string()));
     fs::last_write_time(entry, fs::file_time_type::clock::now(), ignored);
     return value;
-  } catch (const Error& error) {
+  } catch (const std::runtime_error& error) {
     log_message(LogLevel::warning, "store: {}", error.what());
     return std::nullopt;
   }
@@ -102,6 +103,18 @@ void Store::put(std::string_view section, std::string_view key, std::string_view
     if (is_time_to_trim(static_cast<int64_t>(sum.size() + value.size()), limit_)) trim(limit_);
   } catch (const std::runtime_error& error) {
     log_message(LogLevel::info, "store: not remembered: {}", error.what());
+  }
+}
+
+void Store::require_writable() const {
+  if (directory_.empty()) fail("the store has no folder. Set BATON_CACHE_DIR");
+  const fs::path probe = root_of(directory_) / "probe";
+  try {
+    create_private_folder(root_of(directory_));
+    write_file(probe, {});
+    fs::remove(probe);
+  } catch (const std::runtime_error& error) {
+    fail<Error>("the store {} can't be written: {}", in_quotes(directory_.string()), error.what());
   }
 }
 

@@ -34,6 +34,9 @@ class Store {
   std::optional<std::string> get(std::string_view section, std::string_view key) const;
   void put(std::string_view section, std::string_view key, std::string_view value) const;
 
+  /// Throws, with the reason, if `put` would be in vain.
+  void require_writable() const;
+
   std::map<std::string, Usage> usage() const;
 
   /// Removes the entries least recently used until at most `bytes` remain, and returns what it removed.

@@ -56,7 +56,9 @@ class CpuBackend final : public Backend {
   std::unique_ptr<Memory> register_host(void* data, int64_t /*bytes*/) override { return borrow_memory(data); }
   std::unique_ptr<Queue> make_queue() override { return cpu::make_queue(); }
   std::unique_ptr<Queue> wrap_queue(void* /*native*/) override { return cpu::make_queue(); }
-  std::unique_ptr<Replay> record(std::vector<BoundStep> steps) override { return make_replay(machine_.team(machine_.threads), std::move(steps)); }
+  std::unique_ptr<Replay> record(std::vector<BoundStep> steps) override {
+    return make_replay(machine_.team(machine_.threads), std::move(steps));
+  }
 
   void spread(int64_t count, const std::function<void(int64_t)>& job) override {
     for_each_task(machine_.team(machine_.threads), count, job);
@@ -71,6 +73,7 @@ class CpuBackend final : public Backend {
         {offer_blocked, offer_tiny, offer_small, offer_dot, offer_swapped, offer_blas},
         {offer_blocked, offer_winograd, offer_depthwise},
         {offer_pool},
+        {},
     }};
     const Offering offering{machine_, std::make_shared<const Problem>(problem), offers};
     for (const Family family : (*families)[problem.kind.index()]) family(offering);

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "core/clock.hpp"
+#include "core/interrupt.hpp"
 #include "core/text.hpp"
 
 namespace baton::cpu {
@@ -68,12 +69,14 @@ class HostQueue final : public Queue {
 /// The steps of a wave go to the pool as tasks, and each may spread itself further over the threads that are left.
 class HostReplay final : public Replay {
  public:
-  HostReplay(Team team, std::vector<BoundStep> steps) : team_(team), steps_(std::move(steps)), waves_(waves_of(steps_)) {}
+  HostReplay(Team team, std::vector<BoundStep> steps)
+      : team_(team), steps_(std::move(steps)), waves_(waves_of(steps_)) {}
 
   void rebind(int step, const Arguments& arguments) override { steps_[step].bind(arguments); }
 
   void launch(Queue& queue) override {
     for (const std::vector<int>& wave : waves_) {
+      check_interrupt();
       for_each_task(team_, std::ssize(wave), [&](int64_t task) {
         const BoundStep& step = steps_[wave[task]];
         step.launcher->launch(step.arguments(), queue);

@@ -21,7 +21,8 @@ class CudaBackend final : public Backend {
       : context_(context),
         description_{.id = formatted("cuda:{}", context.ordinal()),
                      .hardware = context.gpu().name,
-                     .performance = performance_of(context.gpu())} {}
+                     .performance = performance_of(context.gpu()),
+                     .unified_memory = context.gpu().integrated} {}
 
   const Description& description() const override { return description_; }
 

@@ -35,6 +35,11 @@ Tensor Graph::constant(const Tensor& tensor) {
   return sketch_->add({.name = "constant", .kind = NodeKind::constant, .trace = trace}).results.front();
 }
 
+Tensor Graph::tensor(const Tensor& real) {
+  if (real.is_recorded()) fail("graph {}: tensor() needs data, but this tensor is a graph's", in_quotes(name()));
+  return sketch_->add_tensor(real);
+}
+
 Tensor Graph::scratch(const Dims& shape, DType dtype) {
   element_count(shape);
   const Trace trace = [=](Builder& builder, std::span<const Value>) { return Values{builder.scratch(shape, dtype)}; };
@@ -63,7 +68,9 @@ Tensors Graph::add_graph(const Graph& part, const Tensors& inputs) {
     Values arguments;
     auto next = values.begin();
     for (const bool is_present : is_given) arguments.push_back(is_present ? *next++ : Value{});
-    return inner(builder, arguments);
+    Values results = inner(builder, arguments);
+    for (Value& result : results) result = builder.as_of_now(result);
+    return results;
   };
   const std::vector<Tensor> results = sketch_->add(std::move(addition)).results;
   Tensors outputs;
@@ -97,6 +104,11 @@ std::string Graph::add_kernel(const Kernel& kernel, const Grid& groups, const Gr
     Values written;
     for (std::size_t i = 0; i < values.size(); ++i) {
       if (command.operand_slots[i] >= read_count) {
+        if (is_recorded[i] && !is_row_major(values[i])) {
+          fail(
+              "add_kernel: a graph's tensor that a kernel writes must be row-major, but this one is {} with strides {}",
+              values[i].shape, values[i].strides);
+        }
         written.push_back(values[i]);
       } else {
         read.push_back(is_recorded[i] ? builder.view(values[i], views::contiguous()) : values[i]);

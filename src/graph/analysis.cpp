@@ -31,7 +31,11 @@ void find_shape(const NodeList& list, GraphAnalysis& analysis) {
 
 std::vector<std::string> names_of(const Program& program, const std::vector<int>& nodes) {
   std::vector<std::string> names;
-  for (const int node : std::set(nodes.begin(), nodes.end())) names.push_back(program.names[node]);
+  // The last names are the outputs', which are no nodes.
+  const std::size_t count = program.names.size() - (program.outputs.size() - program.index_reports.size());
+  for (const int node : std::set(nodes.begin(), nodes.end())) {
+    if (node < count) names.push_back(program.names[node]);
+  }
   return names;
 }
 
@@ -40,8 +44,8 @@ void find_opportunities(const Program& program, int batch_size, GraphAnalysis& a
   for (int i = 0; i < std::ssize(program.steps); ++i) {
     const Step& step = program.steps[i];
     for (const int node : step.nodes) step_of[node] = i;
-    if (step.nodes.size() > 1)
-      (step.command ? analysis.coalescings : analysis.fusions).push_back({names_of(program, step.nodes)});
+    if (std::vector<std::string> names = names_of(program, step.nodes); names.size() > 1)
+      (step.command ? analysis.coalescings : analysis.fusions).push_back({std::move(names)});
     if (i % batch_size == 0) analysis.batches.emplace_back();
     analysis.batches.back().nodes.push_back(step.name);
     analysis.launches += does_work(step) ? 1 : 0;
@@ -90,8 +94,7 @@ std::string draw(const NodeList& list) {
   Drawing drawing;
   for (int i = 0; i < std::ssize(list.nodes); ++i) {
     const RecordedNode& node = list.nodes[i];
-    if (!node.is_removed || !node.dependencies.empty() || node.kind == NodeKind::barrier)
-      drawing.add({node.is_removed ? "" : node.id}, i, before[i]);
+    if (!node.is_removed) drawing.add({node.id}, i, before[i]);
   }
   return drawing.text();
 }

@@ -4,6 +4,8 @@
 #include <set>
 
 #include "problem/lower/elementwise.hpp"
+#include "problem/lower/indexing.hpp"
+#include "problem/slots.hpp"
 #include "routing/transfer.hpp"
 #include "runtime/byte_range.hpp"
 #include "runtime/device_state.hpp"
@@ -67,6 +69,8 @@ Value Builder::view(const Value& base, const View& view) {
 Value Builder::apply(std::string_view op, const Lowering& lower, std::span<const Value> inputs,
                      std::span<const Scalar> scalars, const Wishes& wishes) {
   Lowered lowered = lower(std::vector<Operand>(inputs.begin(), inputs.end()));
+  if (!scalars.empty()) NarrowScalars{lowered.problem}.check(op, scalars);
+  for (const auto& [operand, extent] : lowered.index_checks) check_indices(op, inputs[operand], extent);
   const Value result{lowered.result, program_.add({.bytes = bytes_of(lowered.result, lowered.result.dtype)})};
   const auto is_known = [&](const Value& input) {
     return program_.is_constant(input.ref) || constant_steps_.contains(input.ref.array);
@@ -79,6 +83,26 @@ Value Builder::apply(std::string_view op, const Lowering& lower, std::span<const
   step.tuning = wishes.tuning;
   step.has_own_precision = wishes.has_own_precision;
   return result;
+}
+
+void Builder::check_indices(std::string_view op, const Value& indices, int64_t extent) {
+  const Value worst =
+      apply("check_indices", std::bind_front(&lower::WorstIndex::lower, lower::WorstIndex{extent}), {&indices, 1});
+  if (const std::optional<Tensor> known = evaluate(worst))
+    return lower::check_index(op, *known->data<const int64_t>(), extent);
+  program_.index_reports.push_back({program_.names.back(), extent});
+  worst_indices_.push_back(worst);
+}
+
+Program Builder::finish() && {
+  for (const Value& worst : worst_indices_) output(worst);
+  return std::move(program_);
+}
+
+Value Builder::as_of_now(const Value& value) {
+  const Role role = program_.array_of(value.ref).role;
+  if (role != Role::external && role != Role::scratch) return value;
+  return apply("copy", std::bind_front(&lower::Convert::lower, lower::Convert{.dtype = value.dtype}), {&value, 1});
 }
 
 void Builder::assign(std::string_view op, const Value& destination, const Value& value) {
@@ -157,6 +181,21 @@ void Builder::add_step(std::string_view op, Lowered lowered, std::span<const Val
 std::optional<Tensor> Builder::evaluate(const Value& value) {
   if (!program_.is_constant(value.ref) && !constant_steps_.contains(value.ref.array)) return std::nullopt;
   return Inside::tensor_over(constant_of(value.ref.array)->bytes(), value.dtype, value, value.ref.offset).read_only();
+}
+
+std::vector<int> Builder::inputs_behind(const Value& value) const {
+  std::set<int> arrays{value.ref.array};
+  for (auto step = program_.steps.rbegin(); step != program_.steps.rend(); ++step) {
+    if (step->outputs.empty() || !arrays.contains(step->outputs.front().array)) continue;
+    for (const Ref& input : step->inputs) arrays.insert(input.array);
+  }
+  std::vector<int> numbers;
+  for (const int number : arrays) {
+    const Array& array = program_.arrays[number];
+    if (array.role == Role::external || array.role == Role::scratch) return {};
+    if (array.role == Role::input) numbers.push_back(array.number);
+  }
+  return numbers;
 }
 
 std::shared_ptr<const Constant> Builder::constant_of(int array) {

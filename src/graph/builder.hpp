@@ -5,6 +5,7 @@
 #include <map>
 #include <span>
 
+#include "baton/error.hpp"
 #include "graph/program.hpp"
 #include "problem/lower/lowered.hpp"
 #include "runtime/views.hpp"
@@ -37,6 +38,14 @@ struct Wishes {
   bool has_own_precision = false;
 };
 
+/// Shapes depend on the values of these inputs of the graph, so a program can only be written for given ones.
+class NeedsValues : public Unsupported {
+ public:
+  NeedsValues(const std::string& message, std::vector<int> inputs) : Unsupported(message), inputs(std::move(inputs)) {}
+
+  std::vector<int> inputs;
+};
+
 class Builder {
  public:
   /// Names the steps that follow.
@@ -56,6 +65,8 @@ class Builder {
   /// `op` has static storage.
   Value apply(std::string_view op, const Lowering& lower, std::span<const Value> inputs,
               std::span<const Scalar> scalars = {}, const Wishes& wishes = {});
+  /// `value` itself, or a copy if later steps could change it.
+  Value as_of_now(const Value& value);
   /// Copies `value` into an external or a scratch array.
   void assign(std::string_view op, const Value& destination, const Value& value);
   void add_command(std::string_view op, Command command, std::span<const Value> reads = {},
@@ -68,16 +79,21 @@ class Builder {
   /// The elements on the host, or nothing if they depend on more than constants.
   std::optional<Tensor> evaluate(const Value& value);
 
-  Program finish() && { return std::move(program_); }
+  /// The numbers of the inputs from which `value` is computed. None if something else that varies has a part in it.
+  std::vector<int> inputs_behind(const Value& value) const;
+
+  Program finish() &&;
 
  private:
   void add_step(std::string_view op, Lowered lowered, std::span<const Value> inputs, std::span<const Scalar> scalars,
                 const Ref& output);
+  void check_indices(std::string_view op, const Value& indices, int64_t extent);
   Step& new_step(std::string_view op);
   std::shared_ptr<const Constant> constant_of(int array);
 
   Program program_;
   int signal_count_ = 0;
+  std::vector<Value> worst_indices_;
   std::map<const Constant*, Ref> constants_;
   std::map<std::pair<int64_t, int64_t>, Ref> externals_;
   /// For the temporaries that depend on constants alone: the step that writes each, and what `evaluate` has made of it.

@@ -39,9 +39,12 @@ std::vector<const Tensor*> Definition::match(const Tensors& given, Recorded reco
   return tensors;
 }
 
-Program Definition::program_for(std::span<const std::optional<Operand>> operands) const {
+Program Definition::program_for(std::span<const std::optional<Operand>> operands,
+                                const std::map<int, Tensor>& values) const {
   Builder builder;
-  const std::vector<Value> results = trace(builder, builder.inputs(operands));
+  std::vector<Value> given = builder.inputs(operands);
+  for (const auto& [number, tensor] : values) given[number] = builder.constant(Snapshot::of(tensor));
+  const std::vector<Value> results = trace(builder, given);
   for (std::size_t i = 0; i < results.size(); ++i) {
     builder.set_name(outputs[i].name);
     builder.output(results[i]);

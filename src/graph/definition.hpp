@@ -17,8 +17,8 @@ struct Definition {
 
   /// Gives null for an optional input that is left out. Throws InvalidArgument or InvalidType, with what is expected.
   std::vector<const Tensor*> match(const Tensors& given, Recorded recorded = Recorded::refused) const;
-  /// As it was recorded, before any pass.
-  Program program_for(std::span<const std::optional<Operand>> operands) const;
+  /// As it was recorded, before any pass. The inputs in `values` become constants. Throws NeedsValues if more must.
+  Program program_for(std::span<const std::optional<Operand>> operands, const std::map<int, Tensor>& values = {}) const;
 };
 
 }  // namespace baton

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <thread>
+#include <utility>
 
 #include "core/clock.hpp"
 #include "core/text.hpp"
+#include "problem/lower/indexing.hpp"
 #include "routing/eager.hpp"
 #include "routing/transfer.hpp"
 #include "runtime/profiler_range.hpp"
@@ -22,7 +24,7 @@ std::optional<Operand> fixed_operand(const Port& port) {
   return Operand{row_major(shape), port.dtype};
 }
 
-std::string key_of(std::span<const std::optional<Operand>> operands) {
+std::string key_of(std::span<const std::optional<Operand>> operands, const std::map<int, Tensor>& values) {
   std::string key;
   const auto add = [&](int64_t number) { key.append(reinterpret_cast<const char*>(&number), sizeof number); };
   for (const std::optional<Operand>& operand : operands) {
@@ -31,6 +33,10 @@ std::string key_of(std::span<const std::optional<Operand>> operands) {
       add(operand->shape[axis]);
       add(operand->shape[axis] == 1 ? 0 : operand->strides[axis]);
     }
+  }
+  for (const auto& [number, value] : values) {
+    add(number);
+    key.append(reinterpret_cast<const char*>(Inside::address(value).pointer()), value.size() * size_of(value.dtype()));
   }
   return key;
 }
@@ -54,16 +60,57 @@ Executable::Executable(Definition definition, std::shared_ptr<Workshop> workshop
     operands.push_back(port.is_optional ? std::nullopt : fixed_operand(port));
     if (!port.is_optional && !operands.back()) return;
   }
-  instance_for(operands, nullptr);
+  instance_for(operands, {}, nullptr, true);
+}
+
+void IndexVerdicts::check() const {
+  for (const auto& [report, worst] : reports)
+    lower::check_index("node " + in_quotes(report.node), *worst.data<const int64_t>(), report.extent);
+}
+
+std::map<int, Tensor> Executable::shaping_values(std::span<const Tensor* const> inputs, const Stream* stream) {
+  std::unique_lock lock{mutex_};
+  const std::set<int> numbers = shaping_inputs_;
+  lock.unlock();
+  std::map<int, Tensor> values;
+  for (const int number : numbers) {
+    const Tensor* input = inputs[number];
+    if (input == nullptr) continue;
+    if (input->buffer().size() == 0 && input->size() > 0)
+      fail("graph {}: input {} decides shapes, so it must be given", in_quotes(definition_.name),
+           in_quotes(definition_.inputs[number].name));
+    values.emplace(number, (is_on_host(input) ? *input : moved_to(*input, Device::cpu(), stream)).contiguous());
+  }
+  return values;
+}
+
+bool Executable::learn_shaping_inputs(const std::vector<int>& numbers,
+                                      std::span<const std::optional<Operand>> operands) {
+  // Each new value needs a new plan, which suits a list of sizes and not an image.
+  constexpr int64_t most_elements = 64;
+  if (numbers.empty() ||
+      std::ranges::any_of(numbers, [&](int number) { return element_count(operands[number]->shape) > most_elements; }))
+    return false;
+  const std::scoped_lock lock{mutex_};
+  shaping_inputs_.insert(numbers.begin(), numbers.end());
+  return true;
 }
 
 std::shared_ptr<Instance> Executable::instance_for(std::span<const std::optional<Operand>> operands,
-                                                   const StreamState* stream) {
-  return instances_.get(key_of(operands), [&] {
-    const bool may_measure = stream == nullptr || !stream->queue().is_capturing();
-    return std::make_shared<Instance>(workshop_, definition_.program_for(operands), static_cast<int>(operands.size()),
-                                      may_measure);
-  });
+                                                   std::span<const Tensor* const> inputs, const Stream* stream,
+                                                   bool may_measure) {
+  while (true) {
+    const std::map<int, Tensor> values = inputs.empty() ? std::map<int, Tensor>{} : shaping_values(inputs, stream);
+    try {
+      return instances_.get(key_of(operands, values), [&] {
+        return std::make_shared<Instance>(workshop_, definition_.program_for(operands, values),
+                                          static_cast<int>(operands.size()), may_measure);
+      });
+    } catch (const NeedsValues& need) {
+      if (!learn_shaping_inputs(need.inputs, operands)) throw;
+      if (inputs.empty()) return nullptr;
+    }
+  }
 }
 
 void Executable::check_out(const Tensors& out, const Instance& instance) const {
@@ -84,7 +131,8 @@ void Executable::check_out(const Tensors& out, const Instance& instance) const {
   }
 }
 
-Executable::Staged Executable::stage(const Tensors& inputs, const RunOptions& options, const StreamState& stream) {
+Executable::Staged Executable::stage(const Tensors& inputs, const RunOptions& options, const StreamState& stream,
+                                     bool waits) {
   const Device& device = workshop_->router.device();
   Staged staged{.ends = definition_.match(inputs)};
   std::vector<const Tensor*>& ends = staged.ends;
@@ -92,17 +140,22 @@ Executable::Staged Executable::stage(const Tensors& inputs, const RunOptions& op
   std::vector<std::optional<Operand>> operands;
   operands.reserve(ends.size());
   for (const Tensor*& input : ends) {
-    if (input != nullptr && input->device() != device)
-      input = &staged.copies.emplace_back(moved_to(*input, device, named_stream(options)));
+    if (input != nullptr && input->device() != device) {
+      // Letting go of memory that is used where it lies waits for the run.
+      const std::optional<Tensor> shared = waits ? shared_with(*input, device) : std::nullopt;
+      input = &staged.copies.emplace_back(shared ? *shared : moved_to(*input, device, named_stream(options)));
+    }
+    if (input != nullptr) count_if_shared(*input);
     operands.push_back(input == nullptr ? std::nullopt : std::optional{operand_of(*input)});
   }
-  const Instance& instance = *(staged.instance = instance_for(operands, &stream));
+  const Instance& instance =
+      *(staged.instance = instance_for(operands, ends, named_stream(options), !stream.queue().is_capturing()));
   check_out(options.out, instance);
   for (const auto& [name, value] : options.parameters) instance.check_parameter(name, value);
-  for (const Tensor* input : ends) {
-    if (input != nullptr && instance.written().overlaps(range_of(*input))) {
-      fail("graph {}: an input lies in a tensor that the graph writes. Pass a copy of it", in_quotes(definition_.name));
-    }
+  for (std::size_t i = 0; i < ends.size(); ++i) {
+    if (ends[i] == nullptr || !instance.written().overlaps(range_of(*ends[i]))) continue;
+    fail("graph {}: input {} lies in a tensor that the graph writes. Pass a copy of it", in_quotes(definition_.name),
+         in_quotes(definition_.inputs[i].name));
   }
 
   const auto can_write_to = [&](const Tensor& out) {
@@ -120,6 +173,11 @@ Executable::Staged Executable::stage(const Tensors& inputs, const RunOptions& op
     ends.push_back(
         &staged.results.emplace(name, is_direct ? out->second : Tensor::empty(result.shape, result.dtype, device))
              .first->second);
+  }
+  staged.verdicts.reports.reserve(instance.index_reports().size());
+  for (const IndexReport& report : instance.index_reports()) {
+    const Tensor worst{Buffer{device, sizeof(int64_t), StorageMode::shared}, DType::i64, {}};
+    ends.push_back(&staged.verdicts.reports.emplace_back(report, worst).second);
   }
   return staged;
 }
@@ -139,24 +197,32 @@ void Executable::deliver(Staged& staged, const RunOptions& options, StreamState&
   }
 }
 
-Tensors Executable::execute(const Tensors& inputs, const RunOptions& options, Stopwatch* watch, bool waits) {
+/// Without a `watch`, it waits.
+Executable::Staged Executable::execute(const Tensors& inputs, const RunOptions& options, Stopwatch* watch) {
+  const bool waits = watch == nullptr;
   RunLog& log = workshop_->log;
   try {
     StreamState& stream = stream_on(workshop_->router.device(), named_stream(options), "run");
     const ProfilerRange range{stream.device().backend(), definition_.name};
-    Staged staged = stage(inputs, options, stream);
+    Staged staged = stage(inputs, options, stream, waits);
     const auto& timeout = workshop_->options.timeout;
     const bool is_timed = watch != nullptr || timeout || stream.device().is_host() || log.is_due_for_timing();
     Stopwatch own_watch;
     Stopwatch& used = watch != nullptr ? *watch : own_watch;
     staged.instance->launch({staged.ends, options.parameters}, stream, is_timed ? &used : nullptr);
-    log.note_run(staged.instance->launch_count(), staged.instance->bytes_moved(), used);
+    log.note_run(staged.instance->launch_count(), staged.instance->bytes_moved(), used, waits);
     if (waits && timeout && used.stop) wait_at_most(*used.stop, *timeout);
     deliver(staged, options, stream);
-    if (waits && !stream.queue().is_capturing()) stream.synchronize();
+    if (stream.queue().is_capturing()) {
+      for (const auto& [report, worst] : std::exchange(staged.verdicts.reports, {}))
+        Submission{stream}.use_scratch(worst.buffer());
+    } else if (waits) {
+      stream.synchronize();
+      staged.verdicts.check();
+    }
     // The work after the run's own is a part of it to whoever waits.
     if (watch != nullptr && watch->stop && !options.out.empty()) watch->stop = stream.queue().record(Timing::on);
-    return std::move(staged.results);
+    return staged;
   } catch (...) {
     log.note_failure();
     throw;
@@ -164,17 +230,20 @@ Tensors Executable::execute(const Tensors& inputs, const RunOptions& options, St
 }
 
 Tensors Executable::run(const Tensors& inputs, const RunOptions& options) {
-  return execute(inputs, options, nullptr, true);
+  return execute(inputs, options, nullptr).results;
 }
 
-Tensors Executable::enqueue(const Tensors& inputs, const RunOptions& options, Stopwatch* watch) {
-  return execute(inputs, options, watch, false);
+Tensors Executable::enqueue(const Tensors& inputs, const RunOptions& options, Stopwatch& watch,
+                            IndexVerdicts& verdicts) {
+  Staged staged = execute(inputs, options, &watch);
+  verdicts = std::move(staged.verdicts);
+  return std::move(staged.results);
 }
 
 GraphProfile Executable::profile(const Tensors& inputs) {
   const RunOptions options;
   StreamState& stream = stream_on(workshop_->router.device(), nullptr, "profile");
-  const Staged staged = stage(inputs, options, stream);
+  const Staged staged = stage(inputs, options, stream, true);
   return staged.instance->profile({staged.ends, options.parameters}, stream);
 }
 
@@ -186,12 +255,13 @@ GraphExplanation Executable::explain(const Tensors& inputs) {
     complete.try_emplace(port.name, Inside::tensor_over(Buffer{workshop_->router.device(), 0}, port.dtype, *operand));
   }
   std::vector<std::optional<Operand>> operands;
-  for (const Tensor* input : definition_.match(complete)) {
+  const std::vector<const Tensor*> given = definition_.match(complete);
+  for (const Tensor* input : given) {
     operands.emplace_back();
     if (input != nullptr)
       operands.back() = input->device() == workshop_->router.device() ? operand_of(*input) : moved_operand(*input);
   }
-  return instance_for(operands, nullptr)->explain();
+  return instance_for(operands, given, nullptr, true)->explain();
 }
 
 }  // namespace baton

@@ -60,13 +60,22 @@ Tensors Graph::run(const Tensors& inputs, const RunOptions& options) const {
 Task Graph::run_async(const Tensors& inputs, const RunOptions& options, std::optional<CancelToken> cancel) const {
   const std::shared_ptr<Executable> executable = sketch_->built("run_async");
   executable->definition().match(inputs);
-  auto start = [executable, inputs, options](TaskResult& result) {
+  const auto verdicts = std::make_shared<IndexVerdicts>();
+  auto start = [executable, inputs, options, verdicts](TaskResult& result) {
     Stopwatch watch;
-    result.outputs = executable->enqueue(inputs, options, &watch);
+    result.outputs = executable->enqueue(inputs, options, watch, *verdicts);
     result.captured = !watch.stop;
     return watch;
   };
-  const auto task = std::make_shared<TaskState>(std::move(start), [](TaskResult&) {}, std::move(cancel));
+  auto finish = [executable, verdicts](TaskResult& /*result*/) {
+    try {
+      verdicts->check();
+    } catch (const InvalidArgument&) {
+      executable->note_failure();
+      throw;
+    }
+  };
+  const auto task = std::make_shared<TaskState>(std::move(start), std::move(finish), std::move(cancel));
   if (!options.stream) {
     sketch_->feeder.feed(task);
   } else if (const std::exception_ptr error = task->start()) {

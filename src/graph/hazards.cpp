@@ -20,6 +20,15 @@ int Hazards::latest_race(const ByteRange& range, Access access) const {
   return latest;
 }
 
+void Hazards::touch_sparingly(int step, const ByteRange& range, Access access, std::vector<int>& after) {
+  // A read that counts as a write stands for all that came before it.
+  constexpr std::size_t most_edges = 64;
+  std::size_t edges = 0;
+  for (auto piece = cut_at(range.first); piece != pieces_.end() && piece->first < range.last; ++piece)
+    edges += 1 + piece->second.readers.size();
+  touch(step, range, edges > most_edges ? Access::write : access, after);
+}
+
 void Hazards::touch(int step, const ByteRange& range, Access access, std::vector<int>& after) {
   if (range.first == range.last) return;
   const auto first = cut_at(range.first);

@@ -14,6 +14,8 @@ class Hazards {
  public:
   /// Notes the access, and appends to `after` the steps that it races with. They may repeat, or be `step` itself.
   void touch(int step, const ByteRange& range, Access access, std::vector<int>& after);
+  /// The same, with some needless order where that keeps many steps from each waiting for many others.
+  void touch_sparingly(int step, const ByteRange& range, Access access, std::vector<int>& after);
   /// The latest step that such an access would race with, or -1.
   int latest_race(const ByteRange& range, Access access) const;
 

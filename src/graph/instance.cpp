@@ -58,26 +58,30 @@ void Instance::survey() {
     describe_operands(*program_, step);
     launch_count_ += does_work(step) ? 1 : 0;
     bytes_moved_ += bytes_moved_by(step);
-    for (const Ref& output : step.outputs) {
-      const auto& buffer = program_->array_of(output).buffer;
-      if (buffer) written_.add(range_of(*buffer));
-      has_effects_ |= buffer != nullptr;
+    for (int slot = 0; slot < step.operand_count(); ++slot) {
+      if (program_->array_of(step.ref_at(slot)).role != Role::external) continue;
+      const ByteRange range = program_->region_of(step, slot).range;
+      touched_.add(range);
+      if (step.access_at(slot) == Access::read) continue;
+      written_.add(range);
+      has_effects_ = writes_real_tensors_ = true;
     }
     if (!step.is(Command::Kind::kernel)) continue;
     has_effects_ = true;
-    for (const auto& [slot, name] : step.command->parameters)
-      is_integer_parameter_[name] |= step.scalars[slot].dtype() != DType::f64;
-  }
-  for (const Array& array : program_->arrays) {
-    if (array.buffer) touched_.add(range_of(*array.buffer));
+    for (const auto& [slot, name, dtype] : step.command->parameters) parameters_.emplace(name, dtype);
   }
 }
 
 void Instance::check_parameter(const std::string& name, const Scalar& value) const {
-  const auto known = is_integer_parameter_.find(name);
-  if (known == is_integer_parameter_.end()) fail("run: no kernel of the graph has a parameter {}", in_quotes(name));
-  if (known->second && value.dtype() == DType::f64)
-    fail<InvalidType>("run: parameter {} is an integer, but got {}", in_quotes(name), value.real());
+  const auto [first, last] = parameters_.equal_range(name);
+  if (first == last) fail("run: no kernel of the graph has a parameter {}", in_quotes(name));
+  for (auto use = first; use != last; ++use) {
+    if (is_floating(use->second)) continue;
+    if (value.dtype() == DType::f64)
+      fail<InvalidType>("run: parameter {} is an integer, but got {}", in_quotes(name), value.real());
+    if (wrap_to(use->second, value.integer()) != value.integer())
+      fail("run: parameter {} is {}, which can't hold {}", in_quotes(name), use->second, value.integer());
+  }
 }
 
 void Instance::choose_routes() {
@@ -151,7 +155,32 @@ void Instance::tune_a_little(StreamState& stream) {
 
 void Instance::launch(const Bindings& bindings, StreamState& stream, Stopwatch* watch) {
   if (!is_settled_.load(std::memory_order_relaxed) && !stream.queue().is_capturing()) tune_a_little(stream);
-  plan()->launch(bindings, stream, watch);
+  const std::unique_lock turn = take_turn();
+  while (true) {
+    try {
+      return plan()->launch(bindings, stream, watch);
+    } catch (const DeviceError&) {
+      // Steps that ran before the failure can only run again if they wrote nothing but the run's own memory.
+      if (stream.queue().is_capturing() || !drop_broken_routes() || has_effects_) throw;
+    }
+  }
+}
+
+bool Instance::drop_broken_routes() {
+  try {
+    for (const auto& choice : distinct_) choice->drop_if_broken();
+    if (!plan()->is_stale()) return false;
+    replan();
+    return true;
+  } catch (const Error& error) {
+    log_to(workshop_->options.logger, LogLevel::warning, "no other plan can be made: {}", error.what());
+    return false;
+  }
+}
+
+std::unique_lock<std::mutex> Instance::take_turn() const {
+  const bool must_wait = writes_real_tensors_ && Inside::state(workshop_->router.device()).is_host();
+  return must_wait ? std::unique_lock{workshop_->turn} : std::unique_lock<std::mutex>{};
 }
 
 GraphExplanation Instance::explain() {
@@ -180,6 +209,7 @@ GraphExplanation Instance::explain() {
 
 GraphProfile Instance::profile(const Bindings& bindings, StreamState& stream) {
   constexpr int passes = 7;
+  const std::unique_lock turn = take_turn();
   const std::shared_ptr<Plan> current = plan();
   std::vector<double> least = current->time_steps(bindings, stream);
   for (int pass = 1; pass < passes && !has_effects_; ++pass) {

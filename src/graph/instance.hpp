@@ -26,6 +26,8 @@ struct Workshop {
   ConstantForms forms;
   RunLog log;
   std::atomic<bool> has_planned{false};
+  /// On a GPU the streams' order keeps apart the runs that write a caller's tensor. On the host this does.
+  std::mutex turn;
 };
 
 class Instance : public std::enable_shared_from_this<Instance> {
@@ -34,7 +36,8 @@ class Instance : public std::enable_shared_from_this<Instance> {
   Instance(std::shared_ptr<Workshop> workshop, Program program, int input_count, bool may_measure);
 
   const std::vector<Operand>& outputs() const { return program_->outputs; }
-  /// The caller's buffers that the graph writes, and all that it touches.
+  const std::vector<IndexReport>& index_reports() const { return program_->index_reports; }
+  /// The caller's memory that the graph writes, and all that it touches.
   const ByteRanges& written() const { return written_; }
   const ByteRanges& touched() const { return touched_; }
 
@@ -54,6 +57,8 @@ class Instance : public std::enable_shared_from_this<Instance> {
   void measure_now();
   void tune_a_little(StreamState& stream);
   void replan();
+  bool drop_broken_routes();
+  std::unique_lock<std::mutex> take_turn() const;
   std::shared_ptr<Plan> plan();
 
   std::shared_ptr<Workshop> workshop_;
@@ -63,7 +68,8 @@ class Instance : public std::enable_shared_from_this<Instance> {
   int64_t launch_count_ = 0;
   int64_t bytes_moved_ = 0;
   bool has_effects_ = false;
-  std::map<std::string, bool> is_integer_parameter_;
+  bool writes_real_tensors_ = false;
+  std::multimap<std::string, DType> parameters_;
   ByteRanges written_;
   ByteRanges touched_;
   std::vector<std::shared_ptr<Choice>> choices_;   ///< For each step.

@@ -27,11 +27,11 @@ std::string describe_cycle(const std::vector<RecordedNode>& nodes, const Edges& 
   for (; previous[node] < 0; node = previous[node]) previous[node] = *std::ranges::find_if(before[node], is_stuck);
   std::vector<std::string> ids;
   for (int at = previous[node];; at = previous[at]) {
-    if (!nodes[at].is_removed) ids.push_back(escaped(nodes[at].id));
+    ids.push_back(escaped(nodes[at].id));
     if (at == node) break;
   }
   std::ranges::reverse(ids);
-  if (!ids.empty()) ids.push_back(std::string{ids.front()});
+  ids.push_back(std::string{ids.front()});
   return joined(ids, " -> ");
 }
 

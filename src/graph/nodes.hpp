@@ -18,8 +18,7 @@ struct RecordedNode {
   std::shared_ptr<const Trace> trace;  ///< Null for an input.
   std::vector<int> dependencies;
   bool is_tied_to_its_device = false;  ///< By a kernel or a real tensor.
-  /// A node that was removed stays, with nothing to do, for the order that it gave to others.
-  bool is_removed = false;
+  bool is_removed = false;  ///< It then does nothing and nothing follows it, but the others keep their numbers.
 };
 
 using Edges = std::vector<std::vector<int>>;

@@ -44,11 +44,7 @@ Plan::Plan(const Device& device, std::shared_ptr<const Program> program, std::ve
         std::ranges::any_of(launch.operands, [](const Place& place) { return place.base >= 0; });
     if (does_work(*launch.step) && (touches_an_end || takes_parameters(launch))) rebinding_.push_back(i);
   }
-  if (!Inside::state(device).is_host()) return;
-  if (options.timeout) host_timeout_ = options.timeout->count();
-  if (std::ranges::any_of(schedule_.externals, [](const auto& external) { return external.second == Access::write; })) {
-    turn_ = std::make_unique<std::mutex>();
-  }
+  if (options.timeout && Inside::state(device).is_host()) host_timeout_ = options.timeout->count();
 }
 
 bool Plan::is_stale() const {
@@ -74,11 +70,10 @@ void Plan::bind(const Launch& launch, const Context& context, const Bindings& bi
     return;
   }
   for (const int slot : launch.step->command->operand_slots) add(launch.operands[slot]);
-  for (const auto& [slot, name] : launch.step->command->parameters) {
+  for (const auto& [slot, name, dtype] : launch.step->command->parameters) {
     const auto given = bindings.parameters.find(name);
     if (given == bindings.parameters.end()) continue;
-    const bool is_real = step.scalars[slot].dtype() == DType::f64;
-    step.scalars[slot] = is_real ? Scalar{given->second.real()} : given->second;
+    step.scalars[slot] = is_floating(dtype) ? Scalar{given->second.real()} : given->second;
   }
 }
 
@@ -154,7 +149,6 @@ void Plan::launch(const Bindings& bindings, StreamState& stream, Stopwatch* watc
   Queue& queue = stream.queue();
   std::unique_ptr<Context> context = lease(queue, bindings);
   {
-    const auto turn = turn_ ? std::unique_lock{*turn_} : std::unique_lock<std::mutex>{};
     Submission submission{stream};
     use_buffers(*context, bindings, submission);
     const bool is_timed = watch != nullptr && !submission.is_capturing();

@@ -57,8 +57,6 @@ class Plan : public std::enable_shared_from_this<Plan> {
   std::optional<double> host_timeout_;
   Schedule schedule_;
   std::vector<int> rebinding_;  ///< The launches that touch an input, an output or a parameter.
-  /// On a GPU the streams' order keeps apart the runs that write a caller's tensor. On the host this does.
-  std::unique_ptr<std::mutex> turn_;
 
   std::mutex mutex_;
   std::vector<std::unique_ptr<Context>> idle_;

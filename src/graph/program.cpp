@@ -12,10 +12,7 @@ Expr Step::read(const Ref& ref, const Operand& operand) {
     const Operand& known = problem.inputs[slot];
     if (inputs[slot] != ref || known.dtype != operand.dtype || !same_elements(known, operand)) continue;
     // A source's input is indexed in a space of its own, even where the shapes happen to agree.
-    const auto uses_it = [&](const Source* source) {
-      return std::ranges::count(inputs_used_by({&source->value, 1}), slot) > 0;
-    };
-    if (std::ranges::none_of(sources_of(problem), uses_it)) return Expr::read(slot, operand.dtype);
+    if (std::ranges::count(inputs_used_by(inner_values(problem)), slot) == 0) return Expr::read(slot, operand.dtype);
   }
   inputs.push_back(ref);
   return add_input(problem, operand);
@@ -35,7 +32,7 @@ Region Program::region_of(const Step& step, int slot) const {
   const Ref& ref = step.ref_at(slot);
   const Operand& operand = step.operand_at(slot);
   const std::shared_ptr<const Buffer>& buffer = array_of(ref).buffer;
-  const int64_t origin = (buffer ? position_of(Inside::address(*buffer)) : 0) + ref.offset;
+  const int64_t origin = (buffer ? Inside::position(*buffer) : 0) + ref.offset;
   return {buffer ? -1 : ref.array, range_of(origin, operand.shape, operand.strides, operand.dtype)};
 }
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "backend/user_kernel.hpp"
 #include "baton/routing.hpp"
 #include "graph/constant.hpp"
 #include "problem/problem.hpp"
@@ -53,7 +54,7 @@ struct Command {
   Kind kind = Kind::join;
   std::shared_ptr<const Launcher> kernel;
   std::vector<int> operand_slots;  ///< A kernel's pointers in turn, numbered as the inputs and then the outputs.
-  std::vector<std::pair<int, std::string>> parameters;  ///< The scalars that a run may replace, and their names.
+  std::vector<KernelParameter> parameters;
 };
 
 /// The alignment and constness of the problem's operands are only set when a plan is made, from their arrays.
@@ -102,10 +103,17 @@ struct Region {
   ByteRange range;
 };
 
+/// What `lower::WorstIndex` found for a node is one more output, which each run looks at.
+struct IndexReport {
+  std::string node;
+  int64_t extent = 0;
+};
+
 struct Program {
   std::vector<Array> arrays;
   std::vector<Step> steps;
-  std::vector<Operand> outputs;
+  std::vector<Operand> outputs;  ///< The graph's, and then one for each of `index_reports`.
+  std::vector<IndexReport> index_reports;
   std::vector<std::string> names;
   /// If set, passes note here why they left two nodes apart.
   std::optional<std::map<std::pair<int, int>, std::string_view>> blockers;

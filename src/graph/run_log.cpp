@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "baton/error.hpp"
+
 namespace baton {
 
 void RunLog::note_plan(const std::map<std::string, int>& passes) {
@@ -18,13 +20,13 @@ bool RunLog::is_due_for_timing() {
          statistics_.last_microseconds > always_timed_microseconds;
 }
 
-void RunLog::note_run(int64_t launches, int64_t bytes, const Stopwatch& watch) {
+void RunLog::note_run(int64_t launches, int64_t bytes, const Stopwatch& watch, bool is_waited_for) {
   const std::scoped_lock lock{mutex_};
   ++statistics_.runs;
   statistics_.launches += launches;
   statistics_.bytes_moved += bytes;
   if (!watch.stop) return;
-  running_.push_back(watch);
+  running_.emplace_back(watch, is_waited_for);
   collect();
 }
 
@@ -36,8 +38,16 @@ void RunLog::note_failure() {
 
 void RunLog::collect() {
   GraphStatistics& all = statistics_;
-  for (; !running_.empty() && running_.front().stop->is_done(); running_.pop_front()) {
-    const double time = all.last_microseconds = running_.front().seconds() * 1e6;
+  for (; !running_.empty(); running_.pop_front()) {
+    const auto& [watch, is_waited_for] = running_.front();
+    try {
+      if (!watch.stop->is_done()) return;
+      watch.stop->wait();
+    } catch (const Error&) {
+      all.failures += is_waited_for ? 0 : 1;
+      continue;
+    }
+    const double time = all.last_microseconds = watch.seconds() * 1e6;
     all.least_microseconds = all.timed_runs++ == 0 ? time : std::min(all.least_microseconds, time);
     all.most_microseconds = std::max(all.most_microseconds, time);
     all.mean_microseconds += (time - all.mean_microseconds) / static_cast<double>(all.timed_runs);

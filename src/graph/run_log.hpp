@@ -13,7 +13,8 @@ class RunLog {
  public:
   void note_plan(const std::map<std::string, int>& passes);
   bool is_due_for_timing();
-  void note_run(int64_t launches, int64_t bytes, const Stopwatch& watch);
+  /// If a run that no one here waits for turns out to fail, that is counted when its time is asked for.
+  void note_run(int64_t launches, int64_t bytes, const Stopwatch& watch, bool is_waited_for);
   void note_failure();
   GraphStatistics read();
 
@@ -22,7 +23,7 @@ class RunLog {
 
   std::mutex mutex_;
   GraphStatistics statistics_;
-  std::deque<Stopwatch> running_;
+  std::deque<std::pair<Stopwatch, bool>> running_;  ///< Each with whether it is waited for.
 };
 
 }  // namespace baton

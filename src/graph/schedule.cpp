@@ -106,8 +106,10 @@ class Scheduler {
         if (role == Role::constant || role == Role::input) continue;
         const auto& [base, address] = launch.operands[slot];
         const Operand& operand = launch.step->operand_at(slot);
-        by_base[base].touch(i, range_of(position_of(address), operand.shape, operand.strides, operand.dtype),
-                            launch.step->access_at(slot), launch.after);
+        const ByteRange range = role == Role::external
+                                    ? program_.region_of(*launch.step, slot).range
+                                    : range_of(address.offset, operand.shape, operand.strides, operand.dtype);
+        by_base[base].touch_sparingly(i, range, launch.step->access_at(slot), launch.after);
       }
       by_base[Place::in_arena].touch(i, {launch.workspace, launch.workspace + launch.workspace_bytes()}, Access::write,
                                      launch.after);

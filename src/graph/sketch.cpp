@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/text.hpp"
+#include "problem/slots.hpp"
 
 namespace baton {
 namespace {
@@ -109,7 +110,7 @@ Sketch::Added Sketch::append(std::string_view stem, RecordedNode node, const std
   for (const int input : node.inputs) ++previews_[input].uses;
   numbers_.emplace(node.id, number);
   list_.nodes.push_back(std::move(node));
-  executable_ = nullptr;
+  note_edit();
   return added;
 }
 
@@ -192,25 +193,33 @@ Tensor Sketch::add_input(Port port) {
   return append("input", {.kind = NodeKind::input}, {preview}).results.front();
 }
 
+Tensor Sketch::add_tensor(const Tensor& real) {
+  const Trace itself = [](Builder&, std::span<const Value> values) { return std::vector{values.front()}; };
+  return add({.name = "tensor",
+              .kind = NodeKind::tensor,
+              .tensors = {real},
+              .trace = itself,
+              .gives_writable = !real.is_read_only()})
+      .results.front();
+}
+
 void Sketch::add_output(std::string port, const Tensor& tensor) {
   if (!tensor.is_recorded()) {
-    const Trace itself = [](Builder&, std::span<const Value> values) { return std::vector{values.front()}; };
-    return add_output(
-        std::move(port),
-        add({.name = "tensor", .kind = NodeKind::tensor, .tensors = {tensor}, .trace = itself}).results.front());
+    check_new_port(outputs(), "output", port);
+    return add_output(std::move(port), add_tensor(tensor));
   }
   const std::scoped_lock lock{mutex_};
   check_new_port(list_.outputs, "output", port);
   ++previews_[list_.output_values.emplace_back(value_of(tensor, "output"))].uses;
   list_.outputs.push_back({std::move(port), tensor.dtype(), {tensor.shape().begin(), tensor.shape().end()}});
-  executable_ = nullptr;
+  note_edit();
 }
 
 void Sketch::add_dependency(const std::string& node, const std::string& dependency) {
   const std::scoped_lock lock{mutex_};
   const int earlier = node_of(dependency, "add_dependency");
   list_.nodes[node_of(node, "add_dependency")].dependencies.push_back(earlier);
-  executable_ = nullptr;
+  note_edit();
 }
 
 bool Sketch::remove(const std::string& id) {
@@ -224,22 +233,21 @@ bool Sketch::remove(const std::string& id) {
       fail("remove_node: the value of {} is in use by another node or an output", in_quotes(id));
   }
 
-  // What followed it by the memory that they touch now follows it by name, and so still follows what it followed.
+  // What followed it, for whatever reason, now follows by name what it followed.
   const Edges before = list_.predecessors();
-  bool is_followed = false;
   for (int later = 0; later < std::ssize(before); ++later) {
-    if (later == number || !std::ranges::binary_search(before[later], number)) continue;
-    is_followed = true;
+    if (later == number || list_.nodes[later].is_removed || !std::ranges::binary_search(before[later], number))
+      continue;
     std::vector<int>& named = list_.nodes[later].dependencies;
-    if (node.kind != NodeKind::barrier && std::ranges::count(named, number) == 0) named.push_back(number);
+    std::erase(named, number);
+    std::ranges::copy_if(before[number], std::back_inserter(named), [&](int earlier) {
+      return earlier != later && earlier != number && !std::ranges::binary_search(before[later], earlier);
+    });
   }
-  node.dependencies = is_followed ? before[number] : std::vector<int>{};
-  std::erase(node.dependencies, number);
+  node.dependencies.clear();
   for (const int input : std::exchange(node.inputs, {})) --previews_[input].uses;
-  if (node.kind != NodeKind::barrier || !is_followed) {
-    node.trace = nullptr;
-    node.kind = NodeKind::op;
-  }
+  node.trace = nullptr;
+  node.kind = NodeKind::op;
   if (const auto port = std::ranges::find(list_.input_values, node.first_result);
       node.result_count > 0 && port != list_.input_values.end()) {
     list_.inputs.erase(list_.inputs.begin() + (port - list_.input_values.begin()));
@@ -247,7 +255,7 @@ bool Sketch::remove(const std::string& id) {
   }
   node.is_removed = true;
   numbers_.erase(id);
-  executable_ = nullptr;
+  note_edit();
   return true;
 }
 
@@ -257,7 +265,7 @@ void Sketch::clear() {
   list_ = {};
   previews_.clear();
   numbers_.clear();
-  executable_ = nullptr;
+  note_edit();
 }
 
 void Sketch::adopt(Definition definition) {
@@ -280,17 +288,9 @@ void Sketch::adopt(Definition definition) {
 GraphNode Sketch::describe(const RecordedNode& node) const {
   GraphNode shown{node.id, node.kind};
   std::unordered_set<int> seen;
-  std::vector<int> stack(node.dependencies.rbegin(), node.dependencies.rend());
-  for (auto input = node.inputs.rbegin(); input != node.inputs.rend(); ++input) stack.push_back(list_.makers[*input]);
-  while (!stack.empty()) {
-    const int number = stack.back();
-    stack.pop_back();
-    if (!seen.insert(number).second) continue;
-    const RecordedNode& earlier = list_.nodes[number];
-    if (earlier.is_removed) {
-      stack.insert(stack.end(), earlier.dependencies.rbegin(), earlier.dependencies.rend());
-    } else {
-      shown.dependencies.push_back(earlier.id);
+  for (const std::vector<int>& numbers : {picked(list_.makers, node.inputs), node.dependencies}) {
+    for (const int number : numbers) {
+      if (seen.insert(number).second) shown.dependencies.push_back(list_.nodes[number].id);
     }
   }
   return shown;
@@ -354,10 +354,20 @@ Definition Sketch::definition_of(const std::shared_ptr<const NodeList>& list) co
   return definition;
 }
 
+void Sketch::note_edit() {
+  ++edits_;
+  executable_ = nullptr;
+}
+
 void Sketch::build() {
-  const std::scoped_lock lock{mutex_};
-  if (!executable_)
-    executable_ = std::make_shared<Executable>(definition_of(std::make_shared<NodeList>(list_)), workshop);
+  std::unique_lock lock{mutex_};
+  if (executable_) return;
+  const int64_t edits = edits_;
+  const auto list = std::make_shared<const NodeList>(list_);
+  lock.unlock();  // Planning is slow, and calls the user's logger and progress function.
+  auto executable = std::make_shared<Executable>(definition_of(list), workshop);
+  lock.lock();
+  if (edits == edits_ && !executable_) executable_ = std::move(executable);
 }
 
 std::shared_ptr<Executable> Sketch::executable() const {

@@ -38,6 +38,7 @@ class Sketch final : public Recorder, public std::enable_shared_from_this<Sketch
   /// Tries the trace, which throws for bad arguments, and then adds the node.
   Added add(Addition addition);
   Tensor add_input(Port port);
+  Tensor add_tensor(const Tensor& real);
   void add_output(std::string port, const Tensor& tensor);
   void add_dependency(const std::string& node, const std::string& dependency);
   bool remove(const std::string& id);
@@ -81,6 +82,7 @@ class Sketch final : public Recorder, public std::enable_shared_from_this<Sketch
   void check_new_port(const std::vector<Port>& ports, std::string_view what, const std::string& port) const;
   static std::vector<Preview> try_out(const Trace& trace, const std::vector<Preview>& inputs);
   Added append(std::string_view stem, RecordedNode node, const std::vector<Preview>& results);
+  void note_edit();
   GraphNode describe(const RecordedNode& node) const;
 
   mutable std::mutex mutex_;
@@ -88,6 +90,7 @@ class Sketch final : public Recorder, public std::enable_shared_from_this<Sketch
   std::deque<Preview> previews_;
   std::unordered_map<std::string, int> numbers_;
   int64_t cleared_values_ = 0;  ///< Tensors number their values from the graph's making, so that old ones are known.
+  int64_t edits_ = 0;
   std::shared_ptr<Executable> executable_;
 };
 

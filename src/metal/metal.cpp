@@ -67,9 +67,11 @@ class MetalBackend final : public Backend {
     return std::make_unique<MetalQueue>(context_, static_cast<Id>(native));
   }
 
+  int64_t position_of(const Address& address) override { return metal::position_of(address); }
+
   void offer(const Problem& problem, Offers& offers) const override {
     if (uses_f64(problem)) return offers.refuse("metal", "Metal has no f64. Cast to f32, or use the CPU");
-    probes_->offer_guarded(problem, offers);
+    if (problem.as<Attention>() == nullptr) probes_->offer_guarded(problem, offers);
   }
 
   std::unique_ptr<Replay> record(std::vector<BoundStep> steps) override { return metal::record(std::move(steps)); }

@@ -4,6 +4,7 @@
 #include "core/text.hpp"
 #include "onnx/tensor_data.hpp"
 #include "problem/lower/elementwise.hpp"
+#include "problem/lower/indexing.hpp"
 
 namespace baton::onnx {
 namespace {
@@ -71,8 +72,10 @@ std::optional<std::vector<int64_t>> Call::integers(std::string_view attribute, s
 Tensor Call::known(std::size_t index) const {
   std::optional<Tensor> tensor = builder_.evaluate(input(index));
   if (!tensor) {
-    fail<Unsupported>("input {} depends on the model's input data, but must follow from constants and shapes",
-                      in_quotes(node_.inputs[index]));
+    throw NeedsValues{
+        formatted("input {} decides a shape, so it may depend on the model's small inputs but not on its data",
+                  in_quotes(node_.inputs[index])),
+        builder_.inputs_behind(input(index))};
   }
   return *std::move(tensor);
 }
@@ -115,6 +118,41 @@ Value Call::cast(const Value& value, DType dtype) const {
 Value Call::reshape(const Value& value, const Dims& shape) const { return builder_.view(value, views::reshape(shape)); }
 
 Value Call::permute(const Value& value, const Dims& axes) const { return builder_.view(value, views::permute(axes)); }
+
+Value Call::slice(const Value& value, int64_t axis, int64_t start, int64_t stop, int64_t step) const {
+  return builder_.view(value, views::slice(axis, start, stop, step));
+}
+
+Value Call::broadcast(const Value& value, const Dims& shape) const {
+  return builder_.view(value, views::broadcast_to(shape));
+}
+
+Value Call::fold(lower::Statistic statistic, const Value& input, const std::optional<Dims>& axes, bool keepdims) const {
+  const std::string_view name = to_string(statistic);
+  return apply(name, lower::Fold{statistic, axes ? lower::AxisList::of(name, *axes) : lower::AxisList{}, keepdims},
+               {input});
+}
+
+Value Call::count_to(int64_t count) const { return apply("arange", lower::Arange{count}, {}, {0, 1}); }
+
+Value Call::number(double value, DType dtype) const {
+  return builder_.constant(snapshot_of({}, dtype, std::array{value}));
+}
+
+int Call::choice(std::string_view attribute, std::initializer_list<std::string_view> names) const {
+  const std::string_view given = text(attribute, *names.begin());
+  const auto* const found = std::ranges::find(names, given);
+  if (found == names.end()) fail<Unsupported>("{} = {}. Baton takes {}", attribute, in_quotes(given), joined(names));
+  return static_cast<int>(found - names.begin());
+}
+
+Value saturating_cast(const Call& call, Value value, DType dtype) {
+  if (is_floating(dtype) && size_of(dtype) == 1 && call.integer("saturate", 1) != 0) {
+    const double largest = dtype == DType::f8e4m3 ? 448 : 57344;
+    value = call.map("clamp", {call.cast(value, promote(value.dtype, DType::f32)), Scalar{-largest}, Scalar{largest}});
+  }
+  return call.cast(value, dtype);
+}
 
 Value Call::constant(const Dims& shape, const std::vector<int64_t>& values) const {
   return builder_.constant(snapshot_of(shape, DType::i64, values));

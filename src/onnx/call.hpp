@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "onnx/model.hpp"
+#include "problem/lower/reduction.hpp"
 
 namespace baton::onnx {
 
@@ -22,6 +23,7 @@ class Call {
   /// Throws InvalidArgument if it is left out.
   const Value& input(std::size_t index) const;
   bool has_input(std::size_t index) const { return index < inputs_.size() && inputs_[index].is_present(); }
+  bool has_output(std::size_t index) const { return index < node_.outputs.size() && !node_.outputs[index].empty(); }
   /// Those that are present.
   Values inputs() const;
 
@@ -34,7 +36,7 @@ class Call {
   /// A list that was an attribute in early opsets, and is an input in later ones.
   std::optional<std::vector<int64_t>> integers(std::string_view attribute, std::size_t index) const;
 
-  /// An input's elements, which shapes may depend on. Throws Unsupported if they are only known when the model runs.
+  /// An input's elements, which shapes may depend on. Throws NeedsValues if they are only known when the model runs.
   std::vector<int64_t> known_integers(std::size_t index) const;
   std::vector<double> known_reals(std::size_t index) const;
   /// The one element of an input, if it has just one and that is known.
@@ -50,6 +52,16 @@ class Call {
   Value cast(const Value& value, DType dtype) const;
   Value reshape(const Value& value, const Dims& shape) const;
   Value permute(const Value& value, const Dims& axes) const;
+  Value slice(const Value& value, int64_t axis, int64_t start, int64_t stop, int64_t step = 1) const;
+  Value broadcast(const Value& value, const Dims& shape) const;
+  /// Along the axes given, or all.
+  Value fold(lower::Statistic statistic, const Value& input, const std::optional<Dims>& axes, bool keepdims) const;
+  /// 0, 1 and so on, as i64.
+  Value count_to(int64_t count) const;
+  /// Without axes.
+  Value number(double value, DType dtype) const;
+  /// The place in `names` of a string attribute's value, whose default is the first. Throws Unsupported for another.
+  int choice(std::string_view attribute, std::initializer_list<std::string_view> names) const;
   Value constant(const Dims& shape, const std::vector<int64_t>& values) const;
 
  private:
@@ -62,6 +74,9 @@ class Call {
   Values inputs_;
 };
 
+/// Rounds `value` to `dtype`. For fp8 it first clamps, unless the node says `saturate = 0`.
+Value saturating_cast(const Call& call, Value value, DType dtype);
+
 struct Operator {
   std::string_view op_type;
   /// All that it obeys, or that can't change a result, between spaces. A node with any other is refused.
@@ -70,8 +85,11 @@ struct Operator {
   Values (*import)(const Call&);
 };
 
+std::span<const Operator> attention_operators();
 std::span<const Operator> elementwise_operators();
+std::span<const Operator> indexing_operators();
 std::span<const Operator> layer_operators();
+std::span<const Operator> quantisation_operators();
 std::span<const Operator> reduction_operators();
 std::span<const Operator> shape_operators();
 

@@ -1,5 +1,7 @@
 // Turns an ONNX model into a graph. Its nodes are imported anew for each set of input shapes, so that whatever the
 // model computes from shapes is a constant by the time it is planned.
+#include "onnx/load.hpp"
+
 #include <algorithm>
 #include <set>
 #include <unordered_map>
@@ -7,6 +9,7 @@
 #include "core/text.hpp"
 #include "graph/sketch.hpp"
 #include "onnx/call.hpp"
+#include "onnx/tensor_data.hpp"
 
 namespace baton {
 namespace onnx {
@@ -17,13 +20,30 @@ constexpr int64_t oldest_opset = 7;
 const Operator* operator_for(const Node& node) {
   static const auto table = [] {
     std::map<std::string_view, const Operator*> all;
-    for (const auto group : {elementwise_operators(), layer_operators(), reduction_operators(), shape_operators()}) {
+    for (const auto group : {attention_operators(), elementwise_operators(), indexing_operators(), layer_operators(),
+                             quantisation_operators(), reduction_operators(), shape_operators()}) {
       for (const Operator& op : group) all.emplace(op.op_type, &op);
     }
     return all;
   }();
   const auto found = table.find(node.op_type);
   return node.domain.empty() && found != table.end() ? found->second : nullptr;
+}
+
+/// What the values of a node's attributes ask for and Baton lacks, as far as that shows without the inputs' shapes.
+std::optional<std::string> lack_in(const Node& node) {
+  try {
+    Builder unused;
+    const Call call{unused, node, 0, {}};
+    for (const char* name : {"to", "output_dtype", "stash_type"}) {
+      if (call.integer(name, 0) != 0) dtype_from_code(call.integer(name));
+    }
+    const std::size_t axes = call.integers("kernel_shape").value_or(std::vector<int64_t>{}).size();
+    if (axes > 2) return formatted("a window over {} axes", axes);
+  } catch (const Unsupported& error) {
+    return error.what();
+  }
+  return std::nullopt;
 }
 
 void check_support(const Model& model, const std::filesystem::path& path) {
@@ -38,6 +58,7 @@ void check_support(const Model& model, const std::filesystem::path& path) {
       ++operators[escaped(node.domain.empty() ? node.op_type : node.domain + "." + node.op_type)];
       continue;
     }
+    if (const auto lack = lack_in(node)) others.insert(formatted("{} in {}", *lack, node.op_type));
     for (const auto& [name, attribute] : node.attributes) {
       if (formatted(" {} ", op->attributes).find(" " + name + " ") != std::string::npos) continue;
       others.insert(formatted("attribute {} of {}", in_quotes(name), node.op_type));
@@ -72,7 +93,9 @@ class Importer {
  public:
   Importer(const Model& model, Builder& builder) : model_(model), builder_(builder) {}
 
-  void define(const std::string& name, const Value& value) { values_.insert_or_assign(name, value); }
+  void define(const std::string& name, const Value& value) {
+    if (!name.empty() && !values_.emplace(name, value).second) fail("{} is defined twice", in_quotes(name));
+  }
 
   Value value_of(const std::string& name) {
     if (name.empty()) return {};
@@ -101,6 +124,8 @@ class Importer {
       throw InvalidType{in_context(error)};
     } catch (const InvalidArgument& error) {
       throw InvalidArgument{in_context(error)};
+    } catch (const NeedsValues& need) {
+      throw NeedsValues{in_context(need), need.inputs};
     } catch (const Unsupported& error) {
       throw Unsupported{in_context(error)};
     }
@@ -133,15 +158,20 @@ Definition definition_of(const std::shared_ptr<const Model>& model, std::string 
 }
 
 }  // namespace
+
+Loaded load(const std::filesystem::path& path, const Device& device, GraphOptions options) {
+  const auto model = std::make_shared<const Model>(read_model(path));
+  check_support(*model, path);
+  Graph graph{path.filename().string(), device, std::move(options)};
+  Inside::sketch(graph).adopt(definition_of(model, graph.name()));
+  graph.build();
+  return {graph, {model->weight_files.begin(), model->weight_files.end()}};
+}
+
 }  // namespace onnx
 
 Graph load(const std::filesystem::path& path, const Device& device, GraphOptions options) {
-  const auto model = std::make_shared<const onnx::Model>(onnx::read_model(path));
-  onnx::check_support(*model, path);
-  Graph graph{path.filename().string(), device, std::move(options)};
-  Inside::sketch(graph).adopt(onnx::definition_of(model, graph.name()));
-  graph.build();
-  return graph;
+  return onnx::load(path, device, std::move(options)).graph;
 }
 
 }  // namespace baton

@@ -84,11 +84,17 @@ class Reader {
     }
   }
 
+  NamedTensor tensor_in(std::string_view message) {
+    NamedTensor tensor = read_tensor(message, folder_);
+    if (tensor.file) model_.weight_files.insert(*tensor.file);
+    return tensor;
+  }
+
   void read_graph_field(Fields& fields) {
     switch (fields.number()) {
       case 1: model_.nodes.push_back(read_node(fields.bytes())); break;
       case 5: {
-        NamedTensor tensor = read_tensor(fields.bytes(), folder_);
+        NamedTensor tensor = tensor_in(fields.bytes());
         model_.initializers.insert_or_assign(std::move(tensor.name), std::move(tensor.snapshot));
         break;
       }
@@ -115,7 +121,7 @@ class Reader {
     return node;
   }
 
-  std::pair<std::string, Attribute> read_attribute(std::string_view message) const {
+  std::pair<std::string, Attribute> read_attribute(std::string_view message) {
     std::string name;
     Attribute attribute;
     int64_t type = 0;
@@ -127,7 +133,7 @@ class Reader {
         case 3:
         case 8: fields.append_integers(attribute.integers); break;
         case 4: attribute.text = fields.bytes(); break;
-        case 5: attribute.tensor = read_tensor(fields.bytes(), folder_).snapshot; break;
+        case 5: attribute.tensor = tensor_in(fields.bytes()).snapshot; break;
         case 20: type = fields.integer(); break;
         default: fields.skip();
       }

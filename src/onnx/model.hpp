@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -34,6 +35,7 @@ struct Model {
   int64_t opset = 0;
   std::vector<Node> nodes;
   std::map<std::string, Snapshot> initializers;
+  std::set<std::string> weight_files;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   /// What the file holds that Baton has no form for, such as a dtype. Loading reports it with the missing operators.

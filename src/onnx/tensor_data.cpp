@@ -173,7 +173,8 @@ DType dtype_from_code(int64_t code) {
 NamedTensor read_tensor(std::string_view message, const std::filesystem::path& folder) {
   const Stored stored = parse(message);
   try {
-    return {stored.name, materialise(stored, folder)};
+    return {stored.name, materialise(stored, folder),
+            stored.is_external ? std::optional<std::string>{stored.external.at("location")} : std::nullopt};
   } catch (const InvalidArgument& error) {
     fail("tensor {}: {}", in_quotes(stored.name), error.what());
   }

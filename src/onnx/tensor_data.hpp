@@ -15,6 +15,7 @@ DType dtype_from_code(int64_t code);
 struct NamedTensor {
   std::string name;
   Snapshot snapshot;
+  std::optional<std::string> file;  ///< Where it is external.
 };
 
 /// `message` is a TensorProto. External data must lie within `folder`.

@@ -105,7 +105,8 @@ KernelCall::KernelCall(const Kernel& kernel, const Grid& groups, const Grid& thr
       const std::size_t place = shape.parameters.size();
       shape.parameters.push_back(argument.tensor ? std::nullopt : std::optional{argument.dtype});
       if (!argument.tensor) {
-        if (!argument.parameter.empty()) parameters.emplace_back(scalars.size(), argument.parameter);
+        if (!argument.parameter.empty())
+          parameters.push_back({static_cast<int>(scalars.size()), argument.parameter, argument.dtype});
         scalars.push_back(argument.number);
         continue;
       }
@@ -142,6 +143,7 @@ void Kernel::launch(const Grid& groups, const Grid& threads_per_group, const std
       fail("kernel {}: a graph's tensor has no data. Use Graph::add_kernel", in_quotes(name_));
     submission.use(argument->tensor->buffer(), argument->is_written ? Access::write : Access::read);
     operands.push_back(Inside::address(*argument->tensor));
+    count_if_shared(*argument->tensor);
   }
   if (!call.launcher) return;
   if (submission.is_capturing()) state.device().keep_for_captured_work(call.launcher);

@@ -16,7 +16,7 @@ struct KernelCall {
   std::shared_ptr<const Launcher> launcher;  ///< Null if there are no groups.
   std::vector<const KernelArgument*> tensors;
   std::vector<Scalar> scalars;
-  std::vector<std::pair<int, std::string>> parameters;  ///< The scalars that have names.
+  std::vector<KernelParameter> parameters;
 };
 
 }  // namespace baton

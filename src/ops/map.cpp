@@ -17,6 +17,7 @@ struct Element::Node {
   std::vector<Element> arguments;
   int position = -1;
   Scalar number;
+  int depth = 0;
 };
 
 namespace {
@@ -41,13 +42,11 @@ struct Formula {
   Lowered lower(Operands operands) const;
 };
 
-int add_lines(const Element& element, Formula& formula, std::unordered_map<const void*, int>& known, int depth) {
+int add_lines(const Element& element, Formula& formula, std::unordered_map<const void*, int>& known) {
   const Element::Node& node = element.node();
   if (const auto found = known.find(&node); found != known.end()) return found->second;
-  if (depth > most_functions) fail<Unsupported>("map: the function nests more than {} calls", most_functions);
   Formula::Line line{node.function, {}, node.position, node.number};
-  for (const Element& argument : node.arguments)
-    line.arguments.push_back(add_lines(argument, formula, known, depth + 1));
+  for (const Element& argument : node.arguments) line.arguments.push_back(add_lines(argument, formula, known));
   if (node.function == nullptr && node.position < 0 && formula.scalars.size() < max_scalars) {
     line.scalar = static_cast<int>(formula.scalars.size());
     formula.scalars.push_back(node.number);
@@ -89,6 +88,9 @@ Lowered Formula::lower(Operands operands) const {
       }
     }
     const Lowered part = op.lower(likes);
+    std::vector<Scalar> given;
+    std::ranges::transform(numbers, std::back_inserter(given), &Line::number);
+    NarrowScalars{part.problem}.check(line.function->name, given);
     const Expr value = rewrite(part.problem.outputs.front().value, [&](const Expr& node) -> std::optional<Expr> {
       if (node.op() == Op::read) return values[node.slot()];
       if (node.op() != Op::scalar) return std::nullopt;
@@ -113,7 +115,10 @@ Element Element::of_call(std::string_view function, std::vector<Element> argumen
   const Function& named = function_named(function);
   if (std::ssize(arguments) != named.arity)
     fail("{}: takes {} arguments, but got {}", function, named.arity, arguments.size());
-  return Element{std::make_shared<Node>(Node{&named, std::move(arguments)})};
+  int depth = 0;
+  for (const Element& argument : arguments) depth = std::max(depth, argument.node().depth + 1);
+  if (depth > most_functions) fail<Unsupported>("map: the function nests more than {} calls", most_functions);
+  return Element{std::make_shared<Node>(Node{.function = &named, .arguments = std::move(arguments), .depth = depth})};
 }
 
 Tensor map_elements(const Element& result, std::span<const Tensor> inputs, const CallOptions& call) {
@@ -121,7 +126,7 @@ Tensor map_elements(const Element& result, std::span<const Tensor> inputs, const
     fail("map: takes 1 to {} tensors, but got {}", max_op_inputs, inputs.size());
   Formula formula;
   std::unordered_map<const void*, int> known;
-  add_lines(result, formula, known, 0);
+  add_lines(result, formula, known);
   formula.key = digest(formula.key);
   Inputs tensors;
   for (const Tensor& input : inputs) tensors.add(input);

@@ -3,9 +3,12 @@
 #include "baton/elementwise.hpp"
 #include "core/text.hpp"
 #include "ops/apply.hpp"
+#include "problem/lower/attention.hpp"
 #include "problem/lower/elementwise.hpp"
+#include "problem/lower/indexing.hpp"
 #include "problem/lower/product.hpp"
 #include "problem/lower/reduction.hpp"
+#include "problem/lower/resize.hpp"
 #include "problem/lower/windowed.hpp"
 #include "routing/transfer.hpp"
 
@@ -64,6 +67,9 @@ Tensor matmul(const Tensor& a, const Tensor& b, const MatmulOptions& options, co
 }
 
 Tensor linear(const Tensor& input, const Tensor& weight, const std::optional<Tensor>& bias, const CallOptions& call) {
+  const int64_t features = input.rank() == 0 ? 0 : input.shape().back();
+  if (weight.rank() == 0 || (features >= 0 && weight.shape().back() >= 0 && features != weight.shape().back()))
+    fail("linear: input is {} and weight is {}, but their last axes must agree", input.shape(), weight.shape());
   const lower::Product op{.transpose_b = weight.rank() > 1, .has_bias = bias.has_value()};
   return apply("linear", op, Inputs{input, weight, bias}, call);
 }
@@ -76,6 +82,57 @@ Tensor conv2d(const Tensor& input, const Tensor& weight, const std::optional<Ten
                          .groups = options.groups,
                          .precision = options.precision.value_or(Precision::f32)};
   return apply("conv2d", op, Inputs{input, weight, bias}, call, {}, options.precision);
+}
+
+Tensor conv1d(const Tensor& input, const Tensor& weight, const std::optional<Tensor>& bias,
+              const Conv1dOptions& options, const CallOptions& call) {
+  const lower::Conv1d op{options.stride, options.padding, options.dilation, options.groups,
+                         options.precision.value_or(Precision::f32)};
+  return apply("conv1d", op, Inputs{input, weight, bias}, call, {}, options.precision);
+}
+
+Tensor conv_transpose2d(const Tensor& input, const Tensor& weight, const std::optional<Tensor>& bias,
+                        const ConvTranspose2dOptions& options, const CallOptions& call) {
+  const auto [top, bottom, left, right] = options.padding;
+  const auto [rows, columns] = options.output_padding;
+  if (std::min({top, bottom, left, right, rows, columns}) < 0)
+    fail("conv_transpose2d: padding and output_padding can't be negative");
+  const lower::ConvTranspose2d op{options.stride,
+                                  {top, bottom - rows, left, right - columns},
+                                  options.dilation,
+                                  options.groups,
+                                  options.precision.value_or(Precision::f32)};
+  return apply("conv_transpose2d", op, Inputs{input, weight, bias}, call, {}, options.precision);
+}
+
+Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value, const AttentionOptions& options,
+                 const CallOptions& call) {
+  const lower::Attend op{.has_scale = options.scale.has_value(), .is_causal = options.is_causal};
+  const Scalar scale{options.scale.value_or(1)};
+  return apply("attention", op, Inputs{query, key, value, options.attn_mask}, call, {&scale, op.has_scale ? 1U : 0U});
+}
+
+Tensor gather(const Tensor& input, const Tensor& indices, int64_t axis, const CallOptions& call) {
+  return apply("gather", lower::Gather{axis}, Inputs{input, indices}, call);
+}
+
+Tensor resize(const Tensor& input, const ResizeOptions& options, const CallOptions& call) {
+  using lower::Resize;
+  if (options.size.has_value() == options.scale_factor.has_value()) fail("resize: give either size or scale_factor");
+  if (options.mode == ResizeMode::nearest && options.align_corners) fail("resize: align_corners needs mode bilinear");
+  Resize op{.axes = {{{.axis = -2}, {.axis = -1}}}};
+  for (const int i : {0, 1}) {
+    if (options.scale_factor) {
+      op.axes[i].scale = lower::Fraction::of(static_cast<float>((*options.scale_factor)[i]));
+    } else if ((op.axes[i].extent = i == 0 ? options.size->height : options.size->width) < 0) {
+      fail("resize: size is ({}, {}), but can't be negative", options.size->height, options.size->width);
+    }
+  }
+  if (options.mode == ResizeMode::bilinear) {
+    op.placing = options.align_corners ? Resize::Placing::align_corners : Resize::Placing::half_pixel;
+    op.sampling = Resize::Sampling::linear;
+  }
+  return apply("resize", op, Inputs{input}, call);
 }
 
 Tensor max_pool2d(const Tensor& input, Pair kernel_size, const MaxPool2dOptions& options, const CallOptions& call) {

@@ -21,9 +21,17 @@ void Orchestrator::conv2d(const Tensor& image, const Tensor& filter, const Tenso
   }
   const bool is_planar = options.layout == ImageLayout::planar;
   const auto planar = [&](const Tensor& tensor, const Dims& axes) { return is_planar ? tensor : tensor.permute(axes); };
-  baton::conv2d(planar(image, {2, 0, 1}), planar(filter, {0, 3, 1, 2}), std::nullopt,
-                {.stride = options.stride, .padding = options.padding},
-                {.out = planar(output, {2, 0, 1}), .orchestrator = this});
+  try {
+    baton::conv2d(planar(image, {2, 0, 1}), planar(filter, {0, 3, 1, 2}), std::nullopt,
+                  {.stride = options.stride, .padding = options.padding},
+                  {.out = planar(output, {2, 0, 1}), .orchestrator = this});
+  } catch (const InvalidType&) {
+    throw;
+  } catch (const InvalidArgument& error) {
+    if (is_planar) throw;
+    fail("{} (with channels first; you gave image {}, filter {} and output {})", error.what(), image.shape(),
+         filter.shape(), output.shape());
+  }
 }
 
 void Orchestrator::relu(const Tensor& input, const Tensor& output) const {

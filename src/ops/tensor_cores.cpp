@@ -82,6 +82,7 @@ class TensorCores::State {
 
   bool takes(const DTypePair& pair) const {
     const std::vector<DType>& native = device().capabilities().tensor_cores.dtypes;
+    if (pair.first == f64 && !Inside::state(device()).backend().description().has_f64) return false;
     return std::ranges::count(all_pairs, pair) > 0 && (native.empty() || std::ranges::count(native, pair.first) > 0);
   }
 

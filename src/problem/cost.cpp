@@ -49,6 +49,11 @@ Cost cost_of(const Problem& problem) {
     }
   } else if (const auto* pool = problem.as<Pool>()) {
     cost.scalar_operations += elements * static_cast<double>(pool->window.size[0] * pool->window.size[1]);
+  } else if (const auto* attention = problem.as<Attention>()) {
+    constexpr double softmax_functions = 5;
+    const double scores = count_of(attention->score_shape());
+    cost.scalar_operations += scores * (softmax_functions + function_count({&attention->score, 1}));
+    cost.product_operations = 2 * scores * static_cast<double>(attention->query.shape.back() + problem.shape.back());
   } else if (problem.as<Map>() == nullptr) {
     cost.product_operations = 2 * elements * static_cast<double>(product_size(problem).k);
   }

@@ -18,7 +18,7 @@ struct ProductSize {
 ProductSize product_size(const Problem& problem);
 
 struct Cost {
-  double product_operations = 0;  ///< Two for each multiply-add of a Matmul or Conv.
+  double product_operations = 0;  ///< Two for each multiply-add of a product.
   double scalar_operations = 0;   ///< One for each function of each Expr at each index, and each element folded.
   double bytes = 0;               ///< Each input read once, and each output written once.
 };

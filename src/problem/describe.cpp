@@ -24,9 +24,12 @@ std::string core_key(const Problem& problem) {
     key += formatted("axes {} combine", reduce->axes);
     for (const Reduction& reduction : reduce->reductions) key += formatted(" {}", static_cast<int>(reduction.combine));
   } else if (const auto* conv = problem.as<Conv>()) {
-    key += formatted(" {} image dilation {} groups {}", key_of(conv->window), joined(conv->image_dilation), conv->groups);
+    key +=
+        formatted(" {} image dilation {} groups {}", key_of(conv->window), joined(conv->image_dilation), conv->groups);
   } else if (const auto* pool = problem.as<Pool>()) {
     key += formatted(" {} pooling {}", key_of(pool->window), static_cast<int>(pool->pooling));
+  } else if (const auto* attention = problem.as<Attention>()) {
+    key += formatted(" zeroes {}", attention->zeroes_masked_rows);
   }
   return key;
 }
@@ -49,7 +52,8 @@ std::string key_of(const Problem& problem) {
   for (const Instruction& instruction : listing.instructions) {
     key += formatted("{}.{} {} ({})", primitive(instruction.op).name, instruction.dtype, instruction.slot,
                      joined(instruction.arguments));
-    if (instruction.op == Op::constant) key += formatted(" {} {}", instruction.value.real(), instruction.value.integer());
+    if (instruction.op == Op::constant)
+      key += formatted(" {} {}", instruction.value.real(), instruction.value.integer());
     key += '\n';
   }
   return key + joined(listing.roots);
@@ -65,12 +69,16 @@ std::string summary_of(const Problem& problem) {
            (size.batch == 1 ? "" : formatted(" batch {}", size.batch));
   }
   if (const auto* conv = problem.as<Conv>()) {
-    return head + formatted("{} to {}, {}", joined(conv->image.shape, "x"), problem.shape.back(),
-                            window_summary(conv->window)) +
+    return head +
+           formatted("{} to {}, {}", joined(conv->image.shape, "x"), problem.shape.back(),
+                     window_summary(conv->window)) +
            (conv->groups == 1 ? "" : formatted(" groups {}", conv->groups));
   }
   if (const auto* pool = problem.as<Pool>()) {
     return head + formatted("{}, {}", joined(pool->image.shape, "x"), window_summary(pool->window));
+  }
+  if (const auto* attention = problem.as<Attention>()) {
+    return head + formatted("{}, head size {}", joined(attention->score_shape(), "x"), attention->query.shape.back());
   }
   return head + (problem.shape.empty() ? "1" : joined(problem.shape, "x"));
 }

@@ -66,8 +66,11 @@ class Flattener {
 
 }  // namespace
 
-Expr::Expr(Term term, std::vector<Expr> arguments)
-    : node_(std::make_shared<const Node>(Node{term, std::move(arguments)})) {}
+Expr::Expr(Term term, std::vector<Expr> arguments) {
+  int depth = 0;
+  for (const Expr& argument : arguments) depth = std::max(depth, argument.depth() + 1);
+  node_ = std::make_shared<const Node>(Node{term, std::move(arguments), depth});
+}
 
 Expr Expr::constant(Scalar value, DType dtype) {
   return Expr{{.op = Op::constant, .dtype = dtype, .value = fitted(value, dtype)}};

@@ -90,6 +90,9 @@ class Expr {
   int slot() const { return term().slot; }
   const std::vector<Expr>& arguments() const { return node_->arguments; }
 
+  /// The most functions on a path down from it.
+  int depth() const { return node_->depth; }
+
   /// Equal for copies of one handle. For equal structure, compare what `flatten` gives.
   const void* identity() const { return node_.get(); }
 
@@ -97,6 +100,7 @@ class Expr {
   struct Node {
     Term term;
     std::vector<Expr> arguments;
+    int depth;
   };
   std::shared_ptr<const Node> node_;
 };

@@ -10,6 +10,7 @@ std::vector<SourceType*> sources_in(KindType& kind) {
   if (auto* matmul = std::get_if<Matmul>(&kind)) return {&matmul->a, &matmul->b};
   if (auto* conv = std::get_if<Conv>(&kind)) return {&conv->image, &conv->filter};
   if (auto* pool = std::get_if<Pool>(&kind)) return {&pool->image};
+  if (auto* attention = std::get_if<Attention>(&kind)) return {&attention->query, &attention->key, &attention->value};
   return {};
 }
 
@@ -35,9 +36,15 @@ std::vector<Expr> output_values(const Problem& problem) {
   return values;
 }
 
-std::vector<Expr> all_values(const Problem& problem) {
+std::vector<Expr> inner_values(const Problem& problem) {
   std::vector<Expr> values;
   for (const Source* source : sources_of(problem)) values.push_back(source->value);
+  if (const auto* attention = problem.as<Attention>()) values.push_back(attention->score);
+  return values;
+}
+
+std::vector<Expr> all_values(const Problem& problem) {
+  std::vector<Expr> values = inner_values(problem);
   if (const auto* reduce = problem.as<Reduce>()) {
     for (const Reduction& reduction : reduce->reductions) values.push_back(reduction.value);
   }
@@ -47,6 +54,7 @@ std::vector<Expr> all_values(const Problem& problem) {
 
 void rewrite_values(Problem& problem, const Replacer& replace) {
   for (Source* source : sources_of(problem)) source->value = rewrite(source->value, replace);
+  if (auto* attention = std::get_if<Attention>(&problem.kind)) attention->score = rewrite(attention->score, replace);
   if (auto* reduce = std::get_if<Reduce>(&problem.kind)) {
     for (Reduction& reduction : reduce->reductions) reduction.value = rewrite(reduction.value, replace);
   }
@@ -62,8 +70,8 @@ int scalar_count(const Problem& problem) {
 }
 
 std::string_view kind_name(const Problem& problem) {
-  static constexpr std::array<std::string_view, std::variant_size_v<Kind>> names{"map", "reduce", "matmul", "conv",
-                                                                                 "pool"};
+  static constexpr std::array<std::string_view, std::variant_size_v<Kind>> names{"map",  "reduce", "matmul",
+                                                                                 "conv", "pool",   "attention"};
   return names[problem.kind.index()];
 }
 

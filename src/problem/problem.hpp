@@ -99,7 +99,26 @@ struct Pool {
   Pooling pooling = Pooling::max;
 };
 
-using Kind = std::variant<Map, Reduce, Matmul, Conv, Pool>;
+/// Result 0 is `softmax(score) @ value` over the shape [batch..., m, e]. `query` is [batch..., m, d], `key` is
+/// [batch..., d, n] and `value` is [batch..., n, e], with n above 0. They have one floating dtype, to which the
+/// softmax's weights may be rounded.
+struct Attention {
+  Source query;
+  Source key;
+  Source value;
+  /// Over `score_shape()`, where result 0 is `query @ key`. It holds the scale and the masks.
+  Expr score;
+  /// A row whose scores are all minus infinity gives zeros. Otherwise it gives NaN, as a softmax does.
+  bool zeroes_masked_rows = true;
+
+  Dims score_shape() const {
+    Dims shape = query.shape;
+    shape.back() = key.shape.back();
+    return shape;
+  }
+};
+
+using Kind = std::variant<Map, Reduce, Matmul, Conv, Pool, Attention>;
 
 struct Output {
   Expr value;  ///< Over the problem's shape. Its compute type is the operand's, and the store rounds or wraps it.
@@ -110,14 +129,15 @@ struct Output {
   int overwrites = -1;
 };
 
-/// An input is used in one index space: the problem's shape, or one source's. One that is only loaded has any shape.
+/// An input is used in one index space: the problem's, one source's or the scores'. One that is only loaded has any
+/// shape.
 struct Problem {
   Kind kind;
   Dims shape;  ///< The index space of the outputs' Exprs and of reductions.
   std::vector<Operand> inputs;
   std::vector<Output> outputs;
 
-  /// Anything but f32 lets a Matmul or Conv round f32 sources to tf32, and bf16 also lets it round them to bf16.
+  /// Anything but f32 lets a product round f32 sources to tf32, and bf16 also lets it round them to bf16.
   Precision precision = Precision::f32;
 
   template <class Core>
@@ -143,14 +163,17 @@ DType result_type(const Problem& problem);
 
 std::vector<Expr> output_values(const Problem& problem);
 
-/// Every Expr of the problem: the sources' or reductions', and then the outputs'.
+/// The Exprs that have an index space of their own: the sources', and the score.
+std::vector<Expr> inner_values(const Problem& problem);
+
+/// Every Expr of the problem: the inner ones or the reductions', and then the outputs'.
 std::vector<Expr> all_values(const Problem& problem);
 void rewrite_values(Problem& problem, const Replacer& replace);
 
 /// How many scalar arguments a launch needs.
 int scalar_count(const Problem& problem);
 
-/// "map", "reduce", "matmul", "conv" or "pool".
+/// "map", "reduce", "matmul", "conv", "pool" or "attention".
 std::string_view kind_name(const Problem& problem);
 
 /// The whole problem as text. Problems with equal keys are equal, so this is what caches hash and compare.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/text.hpp"
+
 namespace baton {
 namespace {
 
@@ -50,6 +52,21 @@ Expr with_slot(const Expr& node, int slot) {
 }
 
 std::vector<int> inputs_used_by(std::span<const Expr> values) { return slots_used_by(values, uses_input); }
+
+NarrowScalars::NarrowScalars(const Problem& problem) {
+  for (const Expr& value : all_values(problem)) {
+    for_each_node(value, [&](const Expr& node) {
+      const Expr& number = node.op() == Op::cast ? node.arguments().front() : node;
+      if (number.op() == Op::scalar && is_integer(node.dtype()) && node.dtype() != DType::i64)
+        slots_.emplace_back(number.slot(), node.dtype());
+    });
+  }
+}
+
+void NarrowScalars::require_fit(std::string_view op, const Scalar& number, DType dtype) {
+  if (is_integer(dtype) && wrap_to(dtype, number.integer()) != number.integer())
+    fail("{}: the number {} does not fit {}", op, number.integer(), dtype);
+}
 
 Expr add_input(Problem& problem, const Operand& operand) {
   problem.inputs.push_back(operand);

@@ -29,6 +29,24 @@ inline bool uses_input(Op op) { return op == Op::read || op == Op::load; }
 /// The inputs that `values` use, in order of first use.
 std::vector<int> inputs_used_by(std::span<const Expr> values);
 
+/// The scalars that a problem takes as integers narrower than i64.
+class NarrowScalars {
+ public:
+  NarrowScalars() = default;
+  explicit NarrowScalars(const Problem& problem);
+
+  /// Throws InvalidArgument for a number that would wrap.
+  void check(std::string_view op, std::span<const Scalar> scalars) const {
+    for (const auto& [slot, dtype] : slots_) {
+      if (slot < std::ssize(scalars)) require_fit(op, scalars[slot], dtype);
+    }
+  }
+  static void require_fit(std::string_view op, const Scalar& number, DType dtype);
+
+ private:
+  std::vector<std::pair<int, DType>> slots_;
+};
+
 /// Appends an input, and returns a read of it.
 Expr add_input(Problem& problem, const Operand& operand);
 

@@ -1,6 +1,7 @@
 #include "routing/choice.hpp"
 
 #include <algorithm>
+#include <deque>
 #include <nlohmann/json.hpp>
 
 #include "core/log.hpp"
@@ -20,9 +21,9 @@ bool allows(std::string_view policy, const Route& route) {
   return policy.empty() || policy == route.name || policy == family_of(route.name);
 }
 
-bool is_ready(const Route& route) { return !route.is_ready || route.is_ready(); }
-
 }  // namespace
+
+bool is_ready(const Route& route) { return !route.is_ready || route.is_ready(); }
 
 std::vector<Route> allowed_routes(const Device& device, const Problem& problem, std::string_view policy) {
   Offers offers = routes_for(Inside::state(device).backend(), problem);
@@ -46,8 +47,7 @@ Choice::Choice(const Device& device, Problem problem, Preference preference, Log
   is_settled_ = !may_measure || !measured_.empty();
   if (!is_settled_) measuring_cost_ = contest_cost(shortlist(all));
   select(std::move(all));
-  constexpr double shortest_call = 1e-7;
-  launches_before_measuring_ = static_cast<int64_t>(measuring_cost_ / std::max(current().seconds, shortest_call));
+  postpone_measuring();
 }
 
 std::vector<Route> Choice::routes() const {
@@ -129,6 +129,16 @@ void Choice::drop(const Selection& failed, const Error& error) {
   }
 }
 
+void Choice::drop_if_broken() {
+  const Selection& selection = current();
+  TrialData data{device_, problem_, selection.prepared.workspace_bytes};
+  try {
+    data.results_of(data.bind(selection.prepared));
+  } catch (const DeviceError& error) {
+    drop(selection, error);
+  }
+}
+
 void Choice::count_launch(StreamState& stream) {
   if (preference_.tuning == Tuning::measure) {
     settle();
@@ -168,11 +178,36 @@ bool Choice::advance(StreamState& stream) {
       auto contest = std::make_unique<Contest>(self->device_, self->problem_, std::move(entrants));
       held.lock();
       if (!self->is_settled_) self->contest_ = std::move(contest);
+      held.unlock();
+      self->note_open_contest();
     } catch (const Error& error) {
       self->give_up(error);
     }
   });
   return false;
+}
+
+/// A contest holds a copy of its operands, and only goes on while its problem is called. So the oldest are given up.
+void Choice::note_open_contest() {
+  constexpr std::size_t most_open = 4;
+  static auto& open = *new std::deque<std::weak_ptr<Choice>>;  // Only the one background job touches it.
+  std::erase_if(open, [](const std::weak_ptr<Choice>& weak) {
+    const std::shared_ptr<Choice> choice = weak.lock();
+    return !choice || choice->is_settled();
+  });
+  open.push_back(weak_from_this());
+  if (open.size() <= most_open) return;
+  const std::shared_ptr<Choice> oldest = open.front().lock();
+  open.pop_front();
+  if (!oldest) return;
+  const std::scoped_lock lock{oldest->mutex_};
+  oldest->contest_.reset();
+  oldest->postpone_measuring();
+}
+
+void Choice::postpone_measuring() {
+  constexpr double shortest_call = 1e-7;
+  launches_before_measuring_ = static_cast<int64_t>(measuring_cost_ / std::max(current().seconds, shortest_call));
 }
 
 void Choice::settle() {

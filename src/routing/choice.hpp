@@ -24,6 +24,8 @@ struct Preference {
 /// The routes that a policy allows, best predicted first. Throws Unsupported, with the reasons, if there are none.
 std::vector<Route> allowed_routes(const Device& device, const Problem& problem, std::string_view policy);
 
+bool is_ready(const Route& route);
+
 /// A prepared route. It lasts as long as its Choice.
 struct Selection {
   std::string name;
@@ -60,6 +62,9 @@ class Choice : public std::enable_shared_from_this<Choice> {
   /// Logs that `failed` threw, and takes the next route. Throws if there is none.
   void drop(const Selection& failed, const Error& error);
 
+  /// Tries the current route on scratch data, and drops it if it fails.
+  void drop_if_broken();
+
   Explanation explain();
 
  private:
@@ -69,6 +74,8 @@ class Choice : public std::enable_shared_from_this<Choice> {
   void select(std::vector<Route> routes);
   void use(const Route& route, Prepared prepared);
   void measure();
+  void postpone_measuring();
+  void note_open_contest();
   void conclude(const Contest& contest);
   void give_up(const std::exception& error);
   void put_out(const std::string& route, const std::string& reason, LogLevel level);

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "baton/error.hpp"
+#include "core/interrupt.hpp"
 #include "core/parallel.hpp"
 #include "routing/routes.hpp"
 #include "runtime/device_state.hpp"
@@ -34,7 +35,7 @@ void attempt(Contest::Entrant& entrant, const Action& action) {
 
 std::vector<BoundStep> repeated(const BoundStep& step, int count) {
   std::vector<BoundStep> steps(count, step);
-  for (int i = 1; i < count; ++i) steps[i].after = {i - 1};
+  put_in_single_file(steps);
   return steps;
 }
 
@@ -128,7 +129,10 @@ void Contest::start_round() {
 bool Contest::step(StreamState& stream) {
   for (; !running_.empty() && running_.front().watch.stop->is_done(); running_.pop_front()) {
     const auto& [entrant, watch] = running_.front();
-    entrant->seconds = std::min(entrant->seconds, watch.seconds() / repeats_);
+    attempt(*entrant, [&, &timed = *entrant, &stopwatch = watch] {
+      stopwatch.stop->wait();
+      timed.seconds = std::min(timed.seconds, stopwatch.seconds() / repeats_);
+    });
   }
   if (waiting_.empty() && running_.empty()) {
     if (round_ == round_limits.size()) return true;
@@ -151,6 +155,7 @@ bool Contest::step(StreamState& stream) {
 void Contest::finish() {
   const Stream stream{device_};
   while (!step(Inside::state(stream))) {
+    check_interrupt();
     if (waiting_.empty() && !running_.empty()) running_.back().watch.stop->wait();
   }
 }

@@ -4,7 +4,9 @@
 
 #include "core/text.hpp"
 #include "problem/lower/elementwise.hpp"
+#include "problem/lower/indexing.hpp"
 #include "problem/slots.hpp"
+#include "routing/transfer.hpp"
 #include "runtime/byte_range.hpp"
 #include "runtime/inside.hpp"
 
@@ -20,6 +22,8 @@ struct EagerCall {
   Operand result;
   int64_t result_bytes = 0;
   std::vector<Scalar> shape_scalars;
+  std::vector<IndexCheck> index_checks;
+  NarrowScalars narrow_scalars;
   /// `out` overlaps the inputs in a way that no route allows, so the result is made elsewhere and copied.
   bool needs_detour = false;
   std::shared_ptr<Choice> choice;  ///< Null for a detour or an empty result.
@@ -49,10 +53,9 @@ int overlap_of(const OpCall& call) {
 
 bool can_overwrite(const Problem& problem, int input) {
   const Output& output = problem.outputs.front();
-  if (problem.as<Reduce>() != nullptr || problem.as<Pool>() != nullptr || contains(output.value, Op::load))
+  if (problem.as<Reduce>() != nullptr || problem.as<Pool>() != nullptr || contains(output.value, Op::load) ||
+      std::ranges::count(inputs_used_by(inner_values(problem)), input) > 0) {
     return false;
-  for (const Source* source : sources_of(problem)) {
-    if (std::ranges::count(inputs_used_by({&source->value, 1}), input) > 0) return false;
   }
   return problem.inputs[input].dtype == output.operand.dtype && same_elements(problem.inputs[input], output.operand);
 }
@@ -67,6 +70,8 @@ std::shared_ptr<EagerCall> plan(Router& router, const OpCall& call, int overlap)
   planned->result = lowered.result;
   planned->result_bytes = call.out == nullptr ? bytes_of(lowered.result, lowered.result.dtype) : 0;
   planned->shape_scalars = lowered.scalars;
+  planned->narrow_scalars = NarrowScalars{lowered.problem};
+  planned->index_checks = lowered.index_checks;
   planned->needs_detour = overlap == tangled || (overlap >= 0 && !can_overwrite(lowered.problem, overlap));
   if (planned->needs_detour || element_count(lowered.result.shape) == 0) return planned;
   lowered.problem.outputs.front().overwrites = overlap;
@@ -111,15 +116,19 @@ void launch(const Router& router, const OpCall& call, EagerCall& planned, const 
   for (const Tensor* input : call.inputs) {
     submission.use(input->buffer(), Access::read);
     operands.push(Inside::address(*input));
+    count_if_shared(*input);
   }
   submission.use(result.buffer(), Access::write);
   operands.push(Inside::address(result));
+  count_if_shared(result);
   Stack<Scalar, max_scalars> scalars;
   for (const Scalar& scalar : call.scalars) scalars.push(scalar);
   for (const Scalar& scalar : planned.shape_scalars) scalars.push(scalar);
   Arguments arguments{.operands = operands.items(), .scalars = scalars.items()};
-  if (selection.prepared.workspace_bytes > 0) {
-    submission.use_scratch(workspace.emplace(router.device(), selection.prepared.workspace_bytes));
+  if (const int64_t bytes = selection.prepared.workspace_bytes; bytes > 0) {
+    workspace = submission.is_capturing() ? stream.device().workspace_for_capture(submission.queue(), bytes)
+                                          : Buffer{router.device(), bytes};
+    submission.use(*workspace, Access::write);
     arguments.workspace = Inside::address(*workspace);
   }
 
@@ -156,6 +165,17 @@ void launch_until_one_works(const Router& router, const OpCall& call, EagerCall&
   }
 }
 
+void check_indices(const Device& device, const OpCall& call, const IndexCheck& check) {
+  if (stream_on(device, call.stream, call.name).queue().is_capturing()) return;
+  const lower::WorstIndex op{check.extent};
+  OpCall search{"check_indices", op, call.inputs.subspan(check.operand, 1)};
+  search.stream = call.stream;
+  search.tuning = Tuning::off;
+  Tensor worst = run_eagerly(default_routers(device).device, search);
+  if (device != Device::cpu()) worst = moved_to(worst, Device::cpu(), call.stream);
+  lower::check_index(call.name, *worst.data<const int64_t>(), check.extent);
+}
+
 Tensor run_by_detour(Router& router, const OpCall& call) {
   const Tensor aside = Tensor::empty(call.out->shape(), call.out->dtype(), router.device());
   OpCall diverted = call;
@@ -184,6 +204,7 @@ Tensor run_eagerly(Router& router, const OpCall& call) {
   const int overlap = overlap_of(call);
   const std::shared_ptr<EagerCall> planned =
       router.calls().get(CallKey{call, overlap}.text(), [&] { return plan(router, call, overlap); });
+  planned->narrow_scalars.check(call.name, call.scalars);
   if (planned->needs_detour) return run_by_detour(router, call);
 
   Tensor result = call.out != nullptr ? *call.out
@@ -194,6 +215,7 @@ Tensor run_eagerly(Router& router, const OpCall& call) {
                                         : Explanation{.problem = formatted("{} with an empty result", call.name),
                                                       .device = router.device().id()};
   } else if (planned->choice) {
+    for (const IndexCheck& check : planned->index_checks) check_indices(router.device(), call, check);
     launch_until_one_works(router, call, *planned, result, stream);
   }
   return result;

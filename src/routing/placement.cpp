@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/log.hpp"
+#include "routing/background.hpp"
 #include "routing/eager.hpp"
 #include "routing/transfer.hpp"
 #include "runtime/byte_range.hpp"
@@ -12,12 +13,18 @@ namespace baton {
 /// What an op on host data costs on each side. A side that is null can't run it, or could not possibly win.
 struct Placement {
   std::shared_ptr<Choice> on_cpu;
+  std::optional<Problem> moved;  ///< What the device would compute, if it might win.
+  Operand moved_result;
+
+  std::mutex mutex;
+  std::atomic<bool> is_weighed{false};  ///< From then on, the next two are fixed.
   std::shared_ptr<Choice> on_device;
   double transfer_seconds = 0;
+  std::atomic<bool> has_failed{false};
 
   bool prefers_device() const {
-    if (!on_device || !on_cpu) return on_device != nullptr;
-    return on_device->current().seconds + transfer_seconds < on_cpu->current().seconds;
+    if (!is_weighed || !on_device || has_failed) return false;
+    return !on_cpu || on_device->current().seconds + transfer_seconds < on_cpu->current().seconds;
   }
 };
 
@@ -40,18 +47,19 @@ double transfer_seconds(const OpCall& call, const Operand& result, const Transfe
   return seconds;
 }
 
-std::shared_ptr<Placement> weigh(Routers& routers, const OpCall& call) {
+std::shared_ptr<Choice> choose(Router& router, const Problem& problem, const OpCall& call) {
+  std::shared_ptr<Choice> choice =
+      router.choice_for(problem, {.policy = std::string{call.policy}, .tuning = call.tuning});
+  if (call.tuning == Tuning::measure) choice->settle();
+  return choice;
+}
+
+std::shared_ptr<Placement> weigh_the_cpu(Routers& routers, const OpCall& call) {
   auto placement = std::make_shared<Placement>();
   const Lowered here = lower_on(call, operand_of);
   if (element_count(here.result.shape) == 0) return placement;
-  const Preference preference{.policy = std::string{call.policy}, .tuning = call.tuning};
-  const auto choose = [&](Router& router, const Problem& problem) {
-    std::shared_ptr<Choice> choice = router.choice_for(problem, preference);
-    if (call.tuning == Tuning::measure) choice->settle();
-    return choice;
-  };
   try {
-    placement->on_cpu = choose(routers.cpu, here.problem);
+    placement->on_cpu = choose(routers.cpu, here.problem, call);
   } catch (const Unsupported&) {
     placement->on_cpu = nullptr;  // The policy names a route of the device's.
   }
@@ -62,26 +70,56 @@ std::shared_ptr<Placement> weigh(Routers& routers, const OpCall& call) {
   const Lowered there = lower_on(call, moved_operand);
   const double least = floor_seconds(there.problem, Inside::state(device).performance()) +
                        (fastest_link * transfer_seconds(call, there.result, TransferTimes::typical(), device));
-  if (placement->on_cpu && placement->on_cpu->current().seconds <= least) return placement;
-  try {
-    placement->on_device = choose(routers.device, there.problem);
-    const auto calibrate = [&] { return TransferTimes::calibrated(device); };
-    const TransferTimes times =
-        call.tuning == Tuning::off ? TransferTimes::typical() : routers.transfer_times.get(calibrate);
-    placement->transfer_seconds = transfer_seconds(call, there.result, times, device);
-  } catch (const Error& error) {
-    if (!placement->on_cpu) throw;
-    log_to(routers.device.logger(), LogLevel::warning, "{}: stays on the CPU: {}", call.name, error.what());
-    placement->on_device = nullptr;
-  }
+  if (!placement->on_cpu || placement->on_cpu->current().seconds > least) placement->moved = there.problem;
+  placement->moved_result = there.result;
   return placement;
 }
 
-/// Some of the call's tensors are not on the router's device.
-Tensor run_moved(Router& router, const OpCall& call) {
+/// Whether weighing the device now would stall a call that the CPU could answer. If so, the device is made ready.
+bool would_stall(Routers& routers, const OpCall& call, const Placement& placement) {
+  // The CPU is no way out where it takes as long as a compiler.
+  constexpr double compile_seconds = 0.1;
+  if (call.tuning != Tuning::automatic || call.explanation != nullptr || !placement.on_cpu ||
+      placement.on_cpu->current().seconds > compile_seconds) {
+    return false;
+  }
+  const Device& device = routers.device.device();
+  if (*routers.is_device_awake && std::ranges::any_of(allowed_routes(device, *placement.moved, call.policy), is_ready))
+    return false;
+  try_in_background([device, problem = *placement.moved, policy = std::string{call.policy},
+                     is_awake = routers.is_device_awake, logger = routers.device.logger()] {
+    const std::shared_ptr<void> on_exit{nullptr, [&](void*) { *is_awake = true; }};
+    const Choice compiles{device, problem, {.policy = policy, .tuning = Tuning::off}, logger};
+  });
+  return true;
+}
+
+void weigh_the_device(Routers& routers, const OpCall& call, Placement& placement) {
+  const std::scoped_lock lock{placement.mutex};
+  if (placement.is_weighed) return;
+  const Device& device = routers.device.device();
+  try {
+    if (would_stall(routers, call, placement)) return;
+    const auto recall = [&] { return TransferTimes::remembered(device).value_or(TransferTimes::typical()); };
+    const TransferTimes times = call.tuning == Tuning::measure ? TransferTimes::calibrated(device)
+                                : call.tuning == Tuning::off   ? TransferTimes::typical()
+                                                               : routers.remembered_times.get(recall);
+    placement.transfer_seconds = transfer_seconds(call, placement.moved_result, times, device);
+    placement.on_device = choose(routers.device, *placement.moved, call);
+    *routers.is_device_awake = true;
+  } catch (const Error& error) {
+    if (!placement.on_cpu) throw;
+    log_to(routers.device.logger(), LogLevel::warning, "{}: stays on the CPU: {}", call.name, error.what());
+  }
+  placement.is_weighed = true;
+}
+
+/// Some of the call's tensors are not on the router's device. `spoils_inputs` is set before any of them is written.
+Tensor run_moved(Router& router, const OpCall& call, bool& spoils_inputs) {
   const Device& device = router.device();
   const auto move = [&](const Tensor& tensor) {
     if (tensor.device() == device) return tensor;
+    if (call.explanation != nullptr) return allocate_like(moved_operand(tensor), device);
     const std::optional<Tensor> shared = shared_with(tensor, device);
     return shared ? *shared : moved_to(tensor, device, call.stream);
   };
@@ -95,11 +133,13 @@ Tensor run_moved(Router& router, const OpCall& call) {
   there.inputs = inputs;
   std::optional<Tensor> out;
   bool needs_copy_back = false;
+  bool is_in_place = false;
   if (call.out != nullptr && call.out->device() != device) {
     if (call.out->is_read_only()) fail("{}: out is read-only", call.name);
     // Two registrations of the same memory would hide their overlap.
     const auto overlaps = [&](const Tensor* input) { return range_of(*input).overlaps(range_of(*call.out)); };
-    if (std::ranges::none_of(call.inputs, overlaps)) out = shared_with(*call.out, device);
+    is_in_place = std::ranges::any_of(call.inputs, overlaps);
+    if (!is_in_place && call.explanation == nullptr) out = shared_with(*call.out, device);
     needs_copy_back = !out;
     const Layout layout = dense_in_order(lowered.result.shape, memory_order(lowered.result));
     const DType dtype = call.out->dtype();
@@ -108,6 +148,8 @@ Tensor run_moved(Router& router, const OpCall& call) {
   }
   Tensor result = run_eagerly(router, there);
   if (call.explanation != nullptr) return result;
+  if (is_in_place) stream_on(device, call.stream, call.name).synchronize();
+  spoils_inputs = is_in_place;
   if (needs_copy_back) copy_anywhere(result, *call.out, call.stream);
   if (call.out != nullptr) return *call.out;
   const bool is_host_data =
@@ -115,23 +157,44 @@ Tensor run_moved(Router& router, const OpCall& call) {
   return is_host_data ? moved_to(result, Device::cpu(), call.stream) : result;
 }
 
+/// Nothing if the device fails and the CPU can still do the work.
+std::optional<Tensor> try_on_device(Router& router, const OpCall& call, Placement& placement) {
+  bool spoils_inputs = false;
+  try {
+    return run_moved(router, call, spoils_inputs);
+  } catch (const InvalidArgument&) {
+    throw;
+  } catch (const Error& error) {
+    if (!placement.on_cpu || spoils_inputs) throw;
+    log_to(router.logger(), LogLevel::warning, "{}: falls back to the CPU: {}", call.name, error.what());
+    placement.has_failed = dynamic_cast<const OutOfMemory*>(&error) == nullptr;
+    return std::nullopt;
+  }
+}
+
+std::string comparison(const Placement& placement) {
+  const std::string cpu_time = format_seconds(placement.on_cpu->current().seconds);
+  if (!placement.moved) return formatted("the CPU takes {}, which moving the data can't beat", cpu_time);
+  if (!placement.on_device || placement.has_failed) return "it could not run this, and the log says why";
+  return formatted("the CPU takes {}, and the device {} plus {} of transfers", cpu_time,
+                   format_seconds(placement.on_device->current().seconds), format_seconds(placement.transfer_seconds));
+}
+
 Tensor run_where_faster(Routers& routers, const OpCall& call) {
   const std::shared_ptr<Placement> placement =
-      routers.placements.get(CallKey{call, 0}.text(), [&] { return weigh(routers, call); });
-  const bool moves = placement->prefers_device();
-  OpCall on_cpu = call;
-  on_cpu.stream = nullptr;
-  Tensor result = moves ? run_moved(routers.device, call) : run_eagerly(routers.cpu, on_cpu);
-  if (call.explanation != nullptr && placement->on_cpu) {
-    const std::string cpu_time = format_seconds(placement->on_cpu->current().seconds);
-    const std::string reason = placement->on_device
-                                   ? formatted("the CPU takes {}, and the device {} plus {} of transfers", cpu_time,
-                                               format_seconds(placement->on_device->current().seconds),
-                                               format_seconds(placement->transfer_seconds))
-                                   : formatted("the CPU takes {}, which moving the data can't beat", cpu_time);
-    call.explanation->refused.push_back({(moves ? routers.cpu : routers.device).device().id(), reason});
+      routers.placements.get(CallKey{call, 0}.text(), [&] { return weigh_the_cpu(routers, call); });
+  if (placement->moved && !placement->is_weighed) weigh_the_device(routers, call, *placement);
+  std::optional<Tensor> result =
+      placement->prefers_device() ? try_on_device(routers.device, call, *placement) : std::nullopt;
+  const Device& passed_over = (result ? routers.cpu : routers.device).device();
+  if (!result) {
+    OpCall on_cpu = call;
+    on_cpu.stream = nullptr;
+    result = run_eagerly(routers.cpu, on_cpu);
   }
-  return result;
+  if (call.explanation != nullptr && placement->on_cpu)
+    call.explanation->refused.push_back({passed_over.id(), comparison(*placement)});
+  return *std::move(result);
 }
 
 /// The one device of the call's tensors, or nothing if they are on several.
@@ -173,7 +236,8 @@ Tensor place_and_run(OpCall& call, const CallOptions& options) {
     fail("{}: the orchestrator is for {}, but the call is for {}", call.name, routers.device.device(), device);
   }
   Router& router = device == routers.device.device() ? routers.device : routers.cpu;
-  return home == device ? run_eagerly(router, call) : run_moved(router, call);
+  bool spoils_inputs = false;
+  return home == device ? run_eagerly(router, call) : run_moved(router, call, spoils_inputs);
 }
 
 }  // namespace baton

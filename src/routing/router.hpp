@@ -51,7 +51,9 @@ struct Routers {
   Router device;
   Router cpu;  ///< For host data that is not worth moving to `device`.
   BoundedCache<Placement> placements{2048};
-  Lazy<TransferTimes> transfer_times;
+  /// Whether the device has its context and its libraries, so that asking for its routes is quick.
+  std::shared_ptr<std::atomic<bool>> is_device_awake = std::make_shared<std::atomic<bool>>(false);
+  Lazy<TransferTimes> remembered_times;  ///< Or else typical ones.
 };
 
 /// For the ops that are given no orchestrator.

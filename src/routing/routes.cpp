@@ -7,8 +7,10 @@
 #include "problem/lower/lowered.hpp"
 #include "problem/simplify.hpp"
 #include "problem/slots.hpp"
+#include "routing/attention_pieces.hpp"
 #include "routing/sequence.hpp"
 #include "routing/tidy.hpp"
+#include "runtime/inside.hpp"
 
 namespace baton {
 namespace {
@@ -19,37 +21,10 @@ Offers offers_for(const Backend& backend, const Problem& problem) {
   return offers;
 }
 
-int64_t bytes_of(const Operand& dense) { return reach_of(dense).last * size_of(dense.dtype); }
-
-/// A problem, and where its operands lie.
-struct Part {
-  Problem problem;
-  std::vector<Location> inputs;
-  std::vector<Location> outputs;
-
-  Expr add(const Operand& operand, Location location) {
-    inputs.push_back(location);
-    return add_input(problem, operand);
-  }
-
-  void compact() { inputs = picked(inputs, compact_inputs(problem)); }
-
-  Piece run_by(Route route) const {
-    Piece piece{std::move(route), inputs};
-    piece.operands.insert(piece.operands.end(), outputs.begin(), outputs.end());
-    return piece;
-  }
-};
-
 /// A problem from which Maps are peeled off, to run before and after what is left of it.
 class Splitter {
  public:
-  Splitter(const Backend& backend, const Problem& problem) : backend_(backend), core_{problem} {
-    const int inputs = static_cast<int>(problem.inputs.size());
-    for (int slot = 0; slot < inputs + problem.outputs.size(); ++slot) {
-      (slot < inputs ? core_.inputs : core_.outputs).push_back({slot});
-    }
-  }
+  Splitter(const Backend& backend, const Problem& problem) : backend_(backend), core_(Part::whole(problem)) {}
 
   /// Each returns whether there was anything to peel off.
   bool stage_sources() {
@@ -71,7 +46,7 @@ class Splitter {
     if (has_plain_output(problem) && is_tidy(problem, output) && output.dtype == result_type(problem)) return false;
 
     const Operand result = tidy_result(problem);
-    const Location temporary = reserve(bytes_of(result));
+    const Location temporary = temporaries_.reserve(result);
     Part epilogue = core_;
     epilogue.problem.kind = Map{};
     const Expr stored = epilogue.add(result, temporary);
@@ -93,7 +68,7 @@ class Splitter {
       std::vector<Piece> pieces = before_;
       pieces.push_back(core_.run_by(route));
       pieces.insert(pieces.end(), after_.begin(), after_.end());
-      route = in_sequence(route, std::move(pieces), temporary_bytes_);
+      route = in_sequence(route, std::move(pieces), temporaries_.bytes);
     }
     return offers;
   }
@@ -110,18 +85,14 @@ class Splitter {
     const bool is_empty = element_count(staged.shape) == 0;
     staged.constant =
         !is_empty && copy.inputs.size() == 1 && copy.problem.inputs.front().constant && scalar_count(copy.problem) == 0;
-    const Location location = staged.constant ? copy.inputs.front() : reserve(bytes_of(staged));
+    const Location location = staged.constant ? copy.inputs.front() : temporaries_.reserve(staged);
     copy.outputs = {location};
     if (!is_empty) before_.push_back(as_piece(copy));
     if (staged.constant) {
       before_.back().packed_format = key_of(copy.problem);
-      before_.back().packed_bytes = bytes_of(staged);
+      before_.back().packed_bytes = bytes_of(staged, staged.dtype);
     }
     source.value = core_.add(viewed(staged, broadcast_to(staged, source.shape).value()), location);
-  }
-
-  Location reserve(int64_t bytes) {
-    return {.offset = std::exchange(temporary_bytes_, temporary_bytes_ + round_up(bytes, allocation_alignment))};
   }
 
   Piece as_piece(const Part& map) const {
@@ -137,7 +108,7 @@ class Splitter {
   Part core_;
   std::vector<Piece> before_;
   std::vector<Piece> after_;
-  int64_t temporary_bytes_ = 0;
+  Temporaries temporaries_;
 };
 
 bool has_family(const std::vector<Route>& routes, std::string_view family) {
@@ -187,6 +158,7 @@ Offers routes_for(const Backend& backend, const Problem& problem) {
   if (!sources_of(simple).empty()) {
     try {
       add_sequences(backend, simple, offers);
+      if (simple.as<Attention>() != nullptr) offer_attention_in_pieces(backend, simple, offers);
     } catch (const Unsupported& error) {
       offers.refuse("sequences", error.what());
     }

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
-#include "problem/problem.hpp"
+#include "problem/slots.hpp"
+#include "runtime/inside.hpp"
 
 namespace baton {
 namespace {
@@ -58,6 +60,32 @@ Prepared prepare_pieces(const std::vector<Piece>& pieces, int64_t temporary_byte
 }
 
 }  // namespace
+
+Part Part::whole(const Problem& problem) {
+  Part part{problem};
+  const int inputs = static_cast<int>(problem.inputs.size());
+  for (int slot = 0; slot < inputs + problem.outputs.size(); ++slot)
+    (slot < inputs ? part.inputs : part.outputs).push_back({slot});
+  return part;
+}
+
+Expr Part::add(const Operand& operand, Location location) {
+  inputs.push_back(location);
+  return add_input(problem, operand);
+}
+
+void Part::compact() { inputs = picked(inputs, compact_inputs(problem)); }
+
+Piece Part::run_by(Route route) const {
+  Piece piece{std::move(route), inputs};
+  piece.operands.insert(piece.operands.end(), outputs.begin(), outputs.end());
+  return piece;
+}
+
+Location Temporaries::reserve(const Operand& operand) {
+  const int64_t room = round_up(bytes_of(operand, operand.dtype), allocation_alignment);
+  return {.offset = std::exchange(bytes, checked_add(bytes, room))};
+}
 
 Route in_sequence(const Route& core, std::vector<Piece> pieces, int64_t temporary_bytes) {
   Route route = core;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/route.hpp"
+#include "problem/problem.hpp"
 
 namespace baton {
 
@@ -20,6 +21,26 @@ struct Piece {
   /// If not empty, the piece is no step of the sequence: it packs its first operand, a constant, into this format.
   std::string packed_format;
   int64_t packed_bytes = 0;
+};
+
+/// A problem, and where its operands lie.
+struct Part {
+  Problem problem;
+  std::vector<Location> inputs;
+  std::vector<Location> outputs;
+
+  static Part whole(const Problem& problem);
+  /// Appends an input, and returns a read of it.
+  Expr add(const Operand& operand, Location location);
+  /// Drops the inputs that no Expr uses.
+  void compact();
+  Piece run_by(Route route) const;
+};
+
+struct Temporaries {
+  int64_t bytes = 0;
+
+  Location reserve(const Operand& operand);
 };
 
 /// A route with the name and nature of `core` that runs `pieces`, of which `core` is one. All get the same scalars.

@@ -1,7 +1,7 @@
 #include "routing/transfer.hpp"
 
 #include "baton/memory_advisor.hpp"
-#include "core/text.hpp"
+#include "core/log.hpp"
 #include "routing/eager.hpp"
 #include "runtime/inside.hpp"
 
@@ -9,11 +9,6 @@ namespace baton {
 namespace {
 
 bool is_on_host(const Tensor& tensor) { return Inside::state(tensor.device()).is_host(); }
-
-Tensor allocate_like(const Operand& operand, const Device& device) {
-  const int64_t before = -reach_of(operand).first * size_of(operand.dtype);
-  return Inside::tensor_over(Buffer{device, moved_bytes(operand)}, operand.dtype, operand, before);
-}
 
 /// The two lie alike, and one of them is on the host.
 void carry(const Tensor& source, const Tensor& destination, const Stream* stream) {
@@ -54,6 +49,11 @@ int64_t moved_bytes(const Operand& moved) {
   return (reach.last - reach.first) * size_of(moved.dtype);
 }
 
+Tensor allocate_like(const Operand& operand, const Device& device) {
+  const int64_t before = -reach_of(operand).first * size_of(operand.dtype);
+  return Inside::tensor_over(Buffer{device, moved_bytes(operand)}, operand.dtype, operand, before);
+}
+
 Tensor moved_to(const Tensor& tensor, const Device& device, const Stream* stream) {
   if (!is_on_host(tensor) && !Inside::state(device).is_host()) {
     return moved_to(moved_to(tensor, Device::cpu(), if_on(tensor.device(), stream)), device, if_on(device, stream));
@@ -77,8 +77,13 @@ std::optional<Tensor> shared_with(const Tensor& tensor, const Device& device) {
   }
   const int64_t bytes = moved_bytes(operand_of(tensor));
   const int64_t before = -reach_of(layout_of(tensor)).first * size_of(tensor.dtype());
-  const Buffer buffer = register_host(device, Inside::address(tensor).pointer() - before, bytes);
-  return Inside::tensor_over(buffer, tensor.dtype(), layout_of(tensor), before);
+  try {
+    const Buffer buffer = register_host(device, Inside::address(tensor).pointer() - before, bytes);
+    return Inside::tensor_over(buffer, tensor.dtype(), layout_of(tensor), before);
+  } catch (const Error& error) {
+    log_message(LogLevel::debug, "host data is copied, because it can't be mapped: {}", error.what());
+    return std::nullopt;
+  }
 }
 
 void copy_anywhere(const Tensor& source, const Tensor& destination, const Stream* stream) {

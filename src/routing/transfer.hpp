@@ -9,6 +9,8 @@ namespace baton {
 /// How a tensor lies after a move: as it did, unless that would carry gaps along.
 Operand moved_operand(const Tensor& tensor);
 int64_t moved_bytes(const Operand& moved);
+/// Uninitialised.
+Tensor allocate_like(const Operand& operand, const Device& device);
 
 /// A copy on another device. `stream`, if given, belongs to the side that is not the host. It returns finished.
 Tensor moved_to(const Tensor& tensor, const Device& device, const Stream* stream = nullptr);

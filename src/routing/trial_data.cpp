@@ -24,6 +24,19 @@ double allowed_difference(const Problem& problem) {
   return allowed;
 }
 
+/// Where an epilogue has a step or a pole, the last bits of the core's result send a few elements far apart.
+double allowed_outliers(const Problem& problem) {
+  constexpr std::array abrupt{Op::select, Op::divide, Op::remainder, Op::power, Op::floor, Op::ceil,
+                              Op::round,  Op::sqrt,   Op::log,       Op::log1p, Op::sin,   Op::cos};
+  bool is_abrupt = false;
+  for (const Output& output : problem.outputs) {
+    for_each_node(output.value, [&](const Expr& node) {
+      is_abrupt |= !is_floating(node.dtype()) || std::ranges::count(abrupt, node.op()) > 0;
+    });
+  }
+  return is_abrupt && problem.as<Map>() == nullptr && is_floating(result_type(problem)) ? 0.02 : 0;
+}
+
 }  // namespace
 
 TrialData::TrialData(const Device& device, Problem problem, int64_t workspace_bytes)
@@ -113,10 +126,15 @@ bool TrialData::agree(const std::vector<double>& left, const std::vector<double>
   double squares = 0;
   for (const double value : left) squares += std::isfinite(value) ? value * value : 0;
   const double typical = std::sqrt(squares / static_cast<double>(left.size()));
-  return std::ranges::equal(left, right, [&, allowed = allowed_difference(problem_)](double x, double y) {
-    if (!std::isfinite(x)) return x == y || (std::isnan(x) && std::isnan(y));
-    return std::abs(x - y) <= allowed * (std::abs(x) + typical);
-  });
+  const double allowed = allowed_difference(problem_);
+  double outliers = 0;
+  for (std::size_t i = 0; i < left.size(); ++i) {
+    const auto [x, y] = std::pair{left[i], right[i]};
+    const bool is_near = std::isfinite(x) ? std::abs(x - y) <= allowed * (std::abs(x) + typical)
+                                          : x == y || (std::isnan(x) && std::isnan(y));
+    outliers += is_near ? 0 : 1;
+  }
+  return outliers <= allowed_outliers(problem_) * static_cast<double>(left.size());
 }
 
 void TrialData::use_in(Submission& submission) const {

@@ -32,6 +32,7 @@ Buffer Inside::buffer_over(const Device& device, std::shared_ptr<Block> block, i
   const Address address = block->memory().address();
   buffer.native_ = address.base;
   buffer.native_offset_ = address.offset;
+  buffer.position_ = state(device).backend().position_of(address);
   buffer.host_ = block->memory().host();
   buffer.size_ = bytes;
   buffer.mode_ = block->mode();
@@ -46,6 +47,7 @@ Buffer Buffer::wrap(const Device& device, void* native, int64_t bytes, std::shar
   if (native == nullptr && bytes != 0) fail("a buffer of {} bytes was given a null pointer", bytes);
   Buffer buffer{device};
   buffer.native_ = native;
+  buffer.position_ = Inside::state(device).backend().position_of({native});
   buffer.size_ = checked_size(bytes);
   if (Inside::state(device).is_host()) buffer.host_ = static_cast<std::byte*>(native);
   if (owner)
@@ -63,7 +65,6 @@ Buffer register_host(const Device& device, void* data, int64_t bytes) {
   if (data == nullptr || bytes <= 0)
     fail("register_host: needs a pointer and a positive size, but got {} bytes", bytes);
   std::unique_ptr<Memory> memory = Inside::state(device).backend().register_host(data, bytes);
-  Inside::state(device).traffic().count_zero_copy(bytes);
   return Inside::buffer_over(device, std::make_shared<Block>(std::move(memory), bytes, StorageMode::shared), bytes);
 }
 

@@ -8,7 +8,6 @@
 
 namespace baton {
 
-/// Where a device's handles are not pointers, two ranges may seem to overlap and not do so, but never the reverse.
 struct ByteRange {
   int64_t first = 0;
   int64_t last = 0;
@@ -16,10 +15,6 @@ struct ByteRange {
   bool overlaps(const ByteRange& other) const { return std::max(first, other.first) < std::min(last, other.last); }
   friend bool operator==(const ByteRange&, const ByteRange&) = default;
 };
-
-inline int64_t position_of(const Address& address) {
-  return reinterpret_cast<std::intptr_t>(address.base) + address.offset;
-}
 
 inline ByteRange range_of(int64_t origin, const Dims& shape, const Dims& strides, DType dtype) {
   const int64_t size = size_of(dtype);
@@ -33,11 +28,12 @@ inline ByteRange range_of(int64_t origin, const Dims& shape, const Dims& strides
 }
 
 inline ByteRange range_of(const Tensor& tensor) {
-  return range_of(position_of(Inside::address(tensor)), tensor.shape(), tensor.strides(), tensor.dtype());
+  return range_of(Inside::position(tensor.buffer()) + tensor.byte_offset(), tensor.shape(), tensor.strides(),
+                  tensor.dtype());
 }
 
 inline ByteRange range_of(const Buffer& buffer) {
-  const int64_t first = position_of(Inside::address(buffer));
+  const int64_t first = Inside::position(buffer);
   return {first, first + buffer.size()};
 }
 

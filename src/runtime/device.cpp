@@ -77,6 +77,17 @@ void DeviceState::keep_for_captured_work(std::shared_ptr<const void> resource) {
   captured_.push_back(std::move(resource));
 }
 
+Buffer DeviceState::workspace_for_capture(const Queue& queue, int64_t bytes) {
+  const std::pair key{queue.capture_id(), queue.native()};
+  const std::scoped_lock lock{mutex_};
+  if (const auto known = capture_workspaces_.find(key);
+      known != capture_workspaces_.end() && known->second.size() >= bytes)
+    return known->second;
+  const auto workspace = std::make_shared<const Buffer>(Inside::handle(*this), bytes);
+  captured_.push_back(workspace);
+  return capture_workspaces_.insert_or_assign(key, *workspace).first->second;
+}
+
 Device adopt(std::shared_ptr<Backend> backend) {
   static std::mutex mutex;
   static auto* const states = new std::deque<DeviceState>;

@@ -1,11 +1,13 @@
 // What the library keeps for each device, for as long as the process lives.
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "core/store.hpp"
 #include "runtime/buffer_pool.hpp"
 #include "runtime/inside.hpp"
+#include "runtime/transfer_times.hpp"
 
 namespace baton {
 
@@ -61,6 +63,11 @@ class DeviceState {
   /// Baton can't know when a graph that its caller captured is gone, so what that graph uses is never freed.
   void keep_for_captured_work(std::shared_ptr<const void> resource);
 
+  /// One workspace serves all the calls that are captured from one stream into one graph, since they run in turn.
+  Buffer workspace_for_capture(const Queue& queue, int64_t bytes);
+
+  Lazy<TransferTimes> transfer_times;
+
   /// For the ops that are given no orchestrator.
   Lazy<std::shared_ptr<Routers>> default_routers;
 
@@ -75,7 +82,14 @@ class DeviceState {
   Lazy<std::string> store_prefix_;
   std::mutex mutex_;
   std::vector<std::shared_ptr<const void>> captured_;
+  std::map<std::pair<std::uint64_t, void*>, Buffer> capture_workspaces_;
 };
+
+/// Counts a use of `tensor` if the device takes it from the host's memory where it lies.
+inline void count_if_shared(const Tensor& tensor) {
+  if (tensor.buffer().storage_mode() == StorageMode::shared)
+    Inside::state(tensor.device()).traffic().count_zero_copy(tensor.size() * size_of(tensor.dtype()));
+}
 
 /// Makes a device of a back end. It is never destroyed, so it can be used until the process ends.
 Device adopt(std::shared_ptr<Backend> backend);

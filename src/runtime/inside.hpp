@@ -28,6 +28,8 @@ struct Inside {
   static Buffer buffer_over(const Device& device, std::shared_ptr<Block> block, int64_t bytes);
 
   static Address address(const Buffer& buffer) { return {buffer.native_, buffer.native_offset_}; }
+  /// See `Backend::position_of`.
+  static int64_t position(const Buffer& buffer) { return buffer.position_; }
   static Address address(const Tensor& tensor) { return address(tensor.buffer_) + tensor.byte_offset_; }
 
   /// Without the public constructor's checks.

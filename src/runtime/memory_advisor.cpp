@@ -59,7 +59,7 @@ Buffer MemoryAdvisor::register_host(void* data, int64_t bytes) const {
 double MemoryAdvisor::estimate_gain(int64_t bytes, UsagePattern pattern) const {
   if (bytes < 0) fail("estimate_gain: the size can't be {}", bytes);
   if (bytes == 0 || best_mode(pattern) == StorageMode::device_private) return 1;
-  const TransferTimes times = TransferTimes::calibrated(device_);
+  const TransferTimes& times = TransferTimes::calibrated(device_);
   return times.seconds(Transfer::copy_and_read, bytes) / times.seconds(Transfer::read_in_place, bytes);
 }
 
@@ -78,7 +78,7 @@ MemoryStatistics MemoryAdvisor::statistics() const {
   const auto operations = static_cast<double>(statistics.zero_copy_operations);
   statistics.mean_zero_copy_bytes = static_cast<double>(statistics.zero_copy_bytes) / operations;
   const auto mean = static_cast<int64_t>(statistics.mean_zero_copy_bytes);
-  const TransferTimes times = TransferTimes::calibrated(device_);
+  const TransferTimes& times = TransferTimes::calibrated(device_);
   const double saved = times.seconds(Transfer::copy_and_read, mean) - times.seconds(Transfer::read_in_place, mean);
   statistics.saved_microseconds = operations * saved * 1e6;
   return statistics;

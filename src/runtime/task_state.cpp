@@ -47,6 +47,8 @@ void TaskState::call(const std::function<void(const Task&)>& callback) {
     callback(handle());
   } catch (const std::exception& error) {
     log_message(LogLevel::warning, "a task's callback threw: {}", error.what());
+  } catch (...) {
+    log_message(LogLevel::warning, "a task's callback threw what is no std::exception");
   }
 }
 
@@ -55,6 +57,7 @@ bool TaskState::poll() {
   if (phase_ != Phase::started) return phase_ == Phase::done;
   try {
     if (!watch_.stop->is_done()) return false;
+    watch_.stop->wait();
   } catch (const Error&) {
     error_ = std::current_exception();
   }

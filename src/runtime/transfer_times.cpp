@@ -56,9 +56,14 @@ std::optional<TransferTimes> TransferTimes::remembered(const Device& device) {
   return times;
 }
 
-TransferTimes TransferTimes::calibrated(const Device& device) {
-  if (const std::optional<TransferTimes> known = remembered(device)) return *known;
+const TransferTimes& TransferTimes::calibrated(const Device& device) {
+  return Inside::state(device).transfer_times.get([&] {
+    const std::optional<TransferTimes> known = remembered(device);
+    return known ? *known : measured(device);
+  });
+}
 
+TransferTimes TransferTimes::measured(const Device& device) {
   DeviceState& state = Inside::state(device);
   Backend& backend = state.backend();
   const std::unique_ptr<Queue> queue = backend.make_queue();

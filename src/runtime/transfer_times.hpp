@@ -27,12 +27,14 @@ class TransferTimes {
   static std::optional<TransferTimes> remembered(const Device& device);
 
   /// What is remembered, or else a new measurement, which is then remembered.
-  static TransferTimes calibrated(const Device& device);
+  static const TransferTimes& calibrated(const Device& device);
 
   /// Between the sizes measured it interpolates, and past them it keeps the last rate.
   double seconds(Transfer transfer, int64_t bytes) const;
 
  private:
+  static TransferTimes measured(const Device& device);
+
   std::array<std::array<double, sizes.size()>, 4> seconds_{};
 };
 

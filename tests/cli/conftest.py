@@ -4,8 +4,9 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
+
+import onnx
 from onnx import helper, numpy_helper
 
 BATON = os.environ.get("BATON_COMMAND", str(Path(__file__).parents[2] / "build/release/bin/baton"))

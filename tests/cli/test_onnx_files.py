@@ -1,8 +1,9 @@
 import numpy as np
 import onnxruntime
 import pytest
-from onnx import TensorProto
 from onnx.helper import make_node, make_tensor
+
+from onnx import TensorProto
 
 EXTERNAL = {"save_as_external_data": True, "location": "model.onnx.data", "size_threshold": 0}
 

@@ -181,8 +181,34 @@ TEST(Capabilities, FollowTheComputeCapability) {
     EXPECT_EQ(takes(version, bf16), version >= 80);
     EXPECT_EQ(takes(version, f8e4m3), version >= 89);
   }
-  // NVIDIA's data sheet gives 989 dense TFLOP/s for the H100 SXM.
-  EXPECT_NEAR(capabilities_of(described_gpu(90)).tensor_cores.peak_rate, 989e12, 2e12);
+}
+
+TEST(Capabilities, MatchNvidiasDataSheets) {
+  struct Sheet {
+    const char* card;
+    int version;
+    int multiprocessors;
+    double boost_megahertz;
+    int generation;
+    double dense_f16_teraflops;
+  };
+  for (const Sheet& sheet : {Sheet{"T4", 75, 40, 1590, 2, 65},
+                             {"A100", 80, 108, 1410, 3, 312},
+                             {"A40", 86, 84, 1740, 3, 149.7},
+                             {"RTX 4090", 89, 128, 2520, 4, 330.3},
+                             {"H100 SXM", 90, 132, 1980, 4, 989.4},
+                             {"B200", 100, 148, 1965, 5, 2250},
+                             {"RTX 5090", 120, 170, 2407, 5, 419}}) {
+    Gpu gpu = described_gpu(sheet.version);
+    gpu.multiprocessors = sheet.multiprocessors;
+    gpu.clock_rate = sheet.boost_megahertz * 1e6;
+    const TensorCoreCapabilities cores = capabilities_of(gpu).tensor_cores;
+    EXPECT_NEAR(cores.peak_rate / 1e12 / sheet.dense_f16_teraflops, 1, 0.01) << sheet.card;
+    EXPECT_EQ(cores.generation, sheet.generation) << sheet.card;
+    // PTX has mma.m16n8k16 for f16 from 8.0 on, and wgmma on 9.0 alone.
+    EXPECT_EQ(std::ranges::count(cores.tile_shapes, std::array{16, 8, 16}), sheet.version >= 80) << sheet.card;
+    EXPECT_EQ(std::ranges::count(cores.tile_shapes, std::array{64, 256, 16}), sheet.version == 90) << sheet.card;
+  }
 }
 
 }  // namespace

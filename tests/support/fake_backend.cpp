@@ -38,13 +38,14 @@ class FakeMemory final : public Memory {
 };
 
 struct FakeEvent final : Event {
-  explicit FakeEvent(double at) : time(at) {}
-  bool is_done() const override { return true; }
-  void wait() const override {}
+  explicit FakeEvent(FakeBackend& owner) : owner(owner), time(owner.clock) {}
+  bool is_done() const override { return !owner.is_busy; }
+  void wait() const override { owner.synchronizations += is_done() ? 0 : 1; }
   double seconds_since(const Event& earlier) const override {
     return time - static_cast<const FakeEvent&>(earlier).time;
   }
 
+  FakeBackend& owner;
   double time;
 };
 
@@ -64,7 +65,7 @@ class FakeQueue final : public Queue {
   void download(void* destination, Address source, int64_t bytes) override {
     std::memcpy(destination, source.pointer(), bytes);
   }
-  std::shared_ptr<const Event> record(Timing /*timing*/) override { return std::make_shared<FakeEvent>(owner_.clock); }
+  std::shared_ptr<const Event> record(Timing /*timing*/) override { return std::make_shared<FakeEvent>(owner_); }
   void wait_for(const Event& /*event*/) override { ++owner_.waits_between_queues; }
   void on_completion(std::function<void()> callback) override { callback(); }
   void synchronize() override { ++owner_.synchronizations; }
@@ -79,11 +80,7 @@ class FakeReplay final : public Replay {
  public:
   explicit FakeReplay(std::vector<BoundStep> steps) : steps_(std::move(steps)) {}
 
-  void rebind(int step, const Arguments& arguments) override {
-    steps_[step].operands.assign(arguments.operands.begin(), arguments.operands.end());
-    steps_[step].scalars.assign(arguments.scalars.begin(), arguments.scalars.end());
-    steps_[step].workspace = arguments.workspace;
-  }
+  void rebind(int step, const Arguments& arguments) override { steps_[step].bind(arguments); }
 
   // Of the steps that are free to run it always takes the last, which shows up any order that a schedule left out.
   void launch(Queue& queue) override {
@@ -189,7 +186,7 @@ void FakeBackend::offer(const Problem& problem, Offers& offers) const {
                     [launch, problem, &script, &counts] {
                       if (script.fails_to_prepare) throw DeviceError{"scripted compiler failure"};
                       ++counts.prepared;
-                      return Prepared{std::make_shared<FunctionLauncher>(launch), 0,
+                      return Prepared{std::make_shared<FunctionLauncher>(launch), script.workspace_bytes,
                                       script.packs_constants ? pack_weights(problem, counts) : std::vector<Packing>{}};
                     }});
   }

@@ -20,6 +20,7 @@ struct FakeRoute {
   bool packs_constants = false;
   bool fails_to_prepare = false;
   bool fails_to_launch = false;
+  int64_t workspace_bytes = 0;
 
   /// Runs after the launch, to spoil what it wrote.
   std::function<void(const Problem&, const Arguments&)> sabotage;
@@ -53,7 +54,8 @@ class FakeBackend final : public Backend {
   std::atomic<int64_t> live_bytes{0};
   std::atomic<int64_t> capacity_bytes{int64_t{1} << 40};
   std::atomic<int> waits_between_queues{0};
-  std::atomic<int> synchronizations{0};
+  std::atomic<int> synchronizations{0};  ///< Of queues, and waits for events while it is busy.
+  std::atomic<bool> is_busy{false};      ///< No event is done.
   std::atomic<bool> is_capturing{false};
   mutable std::atomic<double> clock{0};
 

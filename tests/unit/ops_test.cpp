@@ -129,5 +129,20 @@ TEST(HostOps, RefuseTensorsOnDifferentDevices) {
               HasSubstr("Move them to one device"));
 }
 
+TEST_P(Ops, ANumberThatWouldWrapIsAnError) {
+  const Tensor x = make({3}, {-5, 3, 100}, DType::i32);
+  EXPECT_THAT(message_of([&] { clamp(x, 0, 3'000'000'000); }),
+              HasSubstr("clamp: the number 3000000000 does not fit i32"));
+  EXPECT_THAT(message_of([&] { maximum(x.to(DType::u8), 300); }), HasSubstr("300 does not fit u8"));
+  Graph graph{"g", device()};
+  EXPECT_THAT(message_of([&] { graph.input("x", {1}, DType::i8) + 128; }), HasSubstr("128 does not fit i8"));
+  EXPECT_THAT(values_of(less(x, 3'000'000'000)), are({1, 1, 1}));
+  EXPECT_THAT(values_of(logical_and(x, 256)), are({1, 1, 1}));
+}
+
+TEST_P(Ops, ALargeWindowIsAveragedAccurately) {
+  EXPECT_THAT(values_of(avg_pool2d(full({1, 1024, 1024}, 0.1), 1024)), are({0.1}, 1e-5));
+}
+
 }  // namespace
 }  // namespace baton::test

@@ -2,6 +2,7 @@
 #include <unordered_set>
 
 #include "core/json.hpp"
+#include "routing/background.hpp"
 #include "support/tensors.hpp"
 
 namespace baton::test {
@@ -43,6 +44,9 @@ TEST_P(Orchestrators, KeepTinyWorkOnTheCpuAndMoveLargeWork) {
   for (const int64_t size : {4, 4096}) {
     const Tensor a = Tensor::full({size, size}, 1, DType::f32);
     const Tensor c = Tensor::full({size, size}, 1, DType::f32);
+    orchestrator.explain([&](const CallOptions& call) {
+      matmul(a, a, {.beta = 1}, {.out = c, .orchestrator = call.orchestrator, .explanation = call.explanation});
+    });
     orchestrator.matmul(a, a, c, {.beta = 1});
     EXPECT_THAT(values_of(c.slice(0, -1, std::nullopt)), Each(size + 1));
     EXPECT_EQ(explain([&](const CallOptions& call) { matmul(a, a, {}, call); }, {.device = "auto"}).device,
@@ -66,17 +70,65 @@ TEST(Placement, APolicyThatOnlyTheDeviceMeetsMovesEvenTinyWork) {
   EXPECT_EQ(MemoryAdvisor{fake.device}.statistics().copied_bytes, 32);
 }
 
+/// On the fake, a product is predicted to take no time.
+class LargeHostWork : public testing::Test {
+ protected:
+  /// The group of routes that has run it.
+  std::string multiply(const Orchestrator& orchestrator) const {
+    const int64_t before = orchestrator.metrics().cpu.calls;
+    orchestrator.matmul(a_, a_, c_);
+    EXPECT_THAT(values_of(c_.slice(0, 0, 1)), Each(size));
+    return orchestrator.metrics().cpu.calls > before ? "cpu" : "device";
+  }
+
+  void SetUp() override {
+    const FakeDevice fake;
+    const Explanation why =
+        Orchestrator{fake.device}.explain([&](const CallOptions& call) { matmul(a_, a_, {}, call); });
+    if (why.device == "cpu") GTEST_SKIP() << "this CPU is faster than the transfers";
+  }
+
+ private:
+  static constexpr int64_t size = 512;
+  Tensor a_ = Tensor::full({size, size}, 1, DType::f64);
+  Tensor c_ = Tensor::full({size, size}, 0, DType::f64);
+};
+
+TEST_F(LargeHostWork, StaysOnTheCpuUntilTheDeviceHasCompiled) {
+  const FakeDevice fake{{{.name = "fake.own", .needs_compiling = true}}};
+  const Orchestrator orchestrator{fake.device, {.tuning = Tuning::automatic}};
+  wait_for_background();
+  EXPECT_EQ(multiply(orchestrator), "cpu");
+  wait_for_background();
+  EXPECT_EQ(fake.backend->allocations, 0);
+  EXPECT_EQ(multiply(orchestrator), "device");
+}
+
+TEST_F(LargeHostWork, FallsBackToTheCpuWhenTheDeviceIsFullOrBroken) {
+  const FakeDevice full;
+  full.backend->capacity_bytes = 0;
+  for (const FakeDevice& fake : {full, FakeDevice{{{.name = "fake.broken", .fails_to_launch = true}}}}) {
+    const Warnings warnings;
+    multiply(Orchestrator{fake.device, {.tuning = Tuning::off, .logger = warnings.logger()}});
+    EXPECT_THAT(warnings.text(), HasSubstr("falls back to the CPU"));
+  }
+}
+
 TEST(Metrics, CountEachCallByOpRouteAndGroupWithoutWaiting) {
   const FakeDevice fake{
       {{.name = "fake.own", .seconds = 2e-6}, {.name = "fake.library", .seconds = 5e-6, .vendor = true}}};
   Orchestrator orchestrator{fake.device, {.tuning = Tuning::off}};
   const Tensor x = fake.ones({2, 2});
+  matmul(x, x, {}, {.route = "vendor", .orchestrator = &orchestrator});
   const int waits = fake.backend->synchronizations;
-  for (int i = 0; i < 100; ++i) matmul(x, x, {}, {.route = "vendor", .orchestrator = &orchestrator});
+  fake.backend->is_busy = true;
+  for (int i = 1; i < 100; ++i) matmul(x, x, {}, {.route = "vendor", .orchestrator = &orchestrator});
   relu(x, {.route = "own", .orchestrator = &orchestrator});
   relu(Tensor::full({1}, 1, DType::f32), {.orchestrator = &orchestrator});
-  const Metrics metrics = orchestrator.metrics();
+  EXPECT_EQ(orchestrator.metrics().vendor.calls, 100);
   EXPECT_EQ(fake.backend->synchronizations, waits);
+  fake.backend->is_busy = false;
+  const Metrics metrics = orchestrator.metrics();
   EXPECT_EQ(metrics.by_op.at("relu").calls, 2);
   EXPECT_NEAR(metrics.by_route.at("fake.library").total_microseconds, 500, 0.1);
   EXPECT_NEAR(metrics.own.mean_microseconds(), 2, 0.01);
@@ -113,7 +165,9 @@ TEST_P(Advisors, AdviseByPatternAndByFlags) {
   const MemoryAdvisor advisor{device()};
   const bool is_unified = advisor.is_unified_memory();
   EXPECT_EQ(is_unified, advisor.device_info().capabilities.unified_memory);
-  EXPECT_EQ(advisor.is_apple_silicon(), is_unified && device().hardware().starts_with("Apple"));
+  if (GetParam() != "cpu") {
+    EXPECT_EQ(advisor.is_apple_silicon(), device().capabilities().family.starts_with("Apple"));
+  }
   EXPECT_EQ(advisor.best_mode(UsagePattern::temporary), StorageMode::device_private);
   EXPECT_EQ(advisor.best_mode(UsagePattern::streaming), StorageMode::shared);
   EXPECT_EQ(advisor.best_mode(UsagePattern::read_only), is_unified ? StorageMode::shared : StorageMode::device_private);
@@ -145,8 +199,8 @@ TEST_P(Advisors, CountWhatIsUsedWithoutACopy) {
   EXPECT_THAT(std::vector(own.begin(), own.begin() + 2), ElementsAre(2, 6));
   advisor.track_zero_copy(1 << 20);
   const MemoryStatistics after = advisor.statistics();
-  EXPECT_EQ(after.zero_copy_operations - before.zero_copy_operations, 2);
-  EXPECT_EQ(after.zero_copy_bytes - before.zero_copy_bytes, 4000 + (1 << 20));
+  EXPECT_EQ(after.zero_copy_operations - before.zero_copy_operations, 3);
+  EXPECT_EQ(after.zero_copy_bytes - before.zero_copy_bytes, 8000 + (1 << 20));
   EXPECT_EQ(after.copied_bytes, before.copied_bytes);
   EXPECT_DOUBLE_EQ(after.mean_zero_copy_bytes,
                    static_cast<double>(after.zero_copy_bytes) / static_cast<double>(after.zero_copy_operations));

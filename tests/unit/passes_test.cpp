@@ -194,5 +194,28 @@ TEST_P(Pass, AProductThatAsksForF32GetsItInANarrowGraph) {
         0);
 }
 
+TEST_P(Pass, ANormThatIsSpeltOutBecomesOneStep) {
+  const Tensor x = input({2, 5, 24});
+  const Tensor centred = x - mean(x, {.axis = -1, .keepdims = true});
+  const Tensor deviation = sqrt(mean(centred * centred, {.axis = -1, .keepdims = true}) + (abs(constant({})) + 0.1));
+  EXPECT_EQ(steps({(centred / deviation * constant({24})) + constant({24})}).size(), 1);
+}
+
+TEST_P(Pass, AMeanOfColumnsStaysApartFromTheMapOverRows) {
+  const Tensor x = input({6, 6});
+  EXPECT_EQ(steps({x - mean(x, {.axis = -1})}).size(), 2);
+}
+
+TEST_P(Pass, AttentionThatIsSpeltOutBecomesOneStep) {
+  const Tensor scores = matmul(input({6, 5, 8}), input({6, 7, 8}).transpose()).reshape({2, 3, 5, 7});
+  const Tensor weights = softmax((scores * 0.3) + input({2, 1, 1, 7}));
+  EXPECT_EQ(steps({relu(matmul(weights.reshape({6, 5, 7}), input({6, 7, 4})))}).size(), 1);
+}
+
+TEST_P(Pass, ASoftmaxOverTheQueriesIsNoAttention) {
+  const Tensor weights = softmax(matmul(input({5, 8}), input({8, 5})), 0);
+  EXPECT_EQ(steps({matmul(weights, input({5, 4}))}).size(), 3);
+}
+
 }  // namespace
 }  // namespace baton::test

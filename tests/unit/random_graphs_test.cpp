@@ -26,7 +26,7 @@ class Story {
     if (chance(4)) options.concurrency = 2;
     Graph& graph = recorded_.graph.emplace("random", device, options);
     for (int i = 0; i < 2; ++i) {
-      const Tensor memory = data({48});
+      const Tensor& memory = first_memories_.emplace_back(data({48}));
       for (World* world : {&recorded_, &eager_}) {
         const Tensor& own = world->memories.emplace_back(cast(memory, DType::f32));
         for (const int start : {0, 8, 24}) world->writable.push_back(own.slice(0, start, start + 24).reshape({4, 6}));
@@ -51,8 +51,11 @@ class Story {
     edit();
   }
 
-  void check() {
+  void check(int runs) {
     Graph& graph = *recorded_.graph;
+    for (const std::string& id : removable_) {
+      if (graph.find_node(id)->kind == NodeKind::fill || chance(2)) graph.remove_node(id);
+    }
     std::vector<Values> expected;
     for (int i = 0; i < 3; ++i) {
       const int value = i == 0 ? static_cast<int>(eager_.values.size()) - 1 : pick(eager_.values.size());
@@ -61,13 +64,20 @@ class Story {
     }
     const GraphAnalysis analysis = graph.analyze();
     graph.build();
-    const Tensors results = graph.run(inputs_);
     SCOPED_TRACE(to_string(analysis));
-    for (int i = 0; i < 3; ++i)
-      EXPECT_THAT(values_of(results.at(std::to_string(i))), are(expected[i], 1e-3)) << "output " << i;
-    for (int i = 0; i < 2; ++i)
-      EXPECT_THAT(values_of(recorded_.memories[i]), are(values_of(eager_.memories[i]), 1e-3)) << "memory " << i;
-    EXPECT_EQ(graph.statistics().launches, analysis.launches);
+    // A later run has new pointers, and some run their branches in single file.
+    for (int run = 1; run <= runs; ++run) {
+      for (int i = 0; i < 2; ++i) copy(first_memories_[i], recorded_.memories[i]);
+      for (auto& [name, input] : inputs_) input = cast(input, DType::f32);
+      const Tensors results = graph.run(inputs_);
+      for (int i = 0; i < 3; ++i)
+        EXPECT_THAT(values_of(results.at(std::to_string(i))), are(expected[i], 1e-3))
+            << "output " << i << ", run " << run;
+      for (int i = 0; i < 2; ++i)
+        EXPECT_THAT(values_of(recorded_.memories[i]), are(values_of(eager_.memories[i]), 1e-3))
+            << "memory " << i << ", run " << run;
+      EXPECT_EQ(graph.statistics().launches, analysis.launches * run);
+    }
   }
 
  private:
@@ -161,11 +171,18 @@ class Story {
 
   void edit() {
     Graph& graph = *recorded_.graph;
-    const int kind = pick(4);
-    if (kind == 0) graph.add_barrier(dependencies());
+    const int kind = pick(6);
+    if (kind == 0) removable_.push_back(graph.add_barrier(dependencies()));
+    if (kind == 4) removable_.push_back(graph.add_fill(recorded_.writable[pick(7)], 1, 96, dependencies()));
+    // An earlier node now waits for a later one, so the order of adding is no longer an order of running.
+    if (kind == 5 && removable_.empty()) {
+      const std::string earlier = graph.nodes().back().id;
+      graph.add_dependency(earlier, graph.add_fill(graph.scratch({1}), 0, 4));
+      has_forward_edge_ = true;
+    }
     if (kind == 1) graph.build();
     if (kind == 2) graph.remove_node(graph.add_fill(recorded_.writable[pick(7)], 1, 96, dependencies()));
-    if (kind != 3) return;
+    if (kind != 3 || has_forward_edge_) return;
     const std::vector<GraphNode> nodes = graph.nodes();
     const int later = 1 + pick(nodes.size() - 1);
     graph.add_dependency(nodes[later].id, nodes[pick(later)].id);
@@ -177,6 +194,9 @@ class Story {
   World recorded_;
   World eager_;
   Tensors inputs_;
+  NodeIds removable_;  ///< Barriers, and fills that the eager twin never ran.
+  bool has_forward_edge_ = false;
+  std::vector<Tensor> first_memories_;
 };
 
 using RandomGraphs = OnDevice;
@@ -194,7 +214,7 @@ TEST_P(RandomGraphs, ReplayAsTheirNodesRunOneByOne) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     Story story{device(), blend, static_cast<unsigned>(seed)};
     for (int i = 0; i < 4 + (seed % 28); ++i) story.act();
-    story.check();
+    story.check(seed % 8 == 0 ? 15 : 2);
   }
 }
 

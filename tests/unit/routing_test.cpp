@@ -120,23 +120,48 @@ TEST(Routing, AFastRouteThatDisagreesIsDroppedForGood) {
   EXPECT_THAT(later.refused.at(0).reason, HasSubstr("disagrees"));
 }
 
+TEST(Routing, AStepInAnEpilogueDoesNotMakeRightRoutesDisagree) {
+  const Warnings warnings;
+  Graph graph{"g", Device::cpu(), {.tuning = Tuning::measure, .logger = warnings.logger()}};
+  graph.output("y", cast(matmul(graph.input("x", {256, 2048}), graph.input("w", {2048, 256})) * 100, DType::i8));
+  graph.build();
+  EXPECT_EQ(warnings.text(), "");
+}
+
+TEST(Routing, MeasurementsThatAreLeftUnfinishedLetGoOfTheirMemory) {
+  const FakeDevice fake{misjudged()};
+  constexpr int64_t size = 1 << 14;
+  for (int64_t shape = 0; shape < 20; ++shape) {
+    const Tensor x = fake.ones({size + shape});
+    for (const int before = fake.backend->counts(1).launched; fake.backend->counts(1).launched == before;
+         wait_for_background())
+      relu(x, {.out = x});
+  }
+  fake.device.release_cached_memory();
+  EXPECT_LT(fake.backend->live_bytes, 10 * size * 4);
+}
+
 TEST(Routing, NothingIsTunedOrWaitedForUnderCapture) {
   const FakeDevice fake{misjudged()};
   const Tensor a = fake.ones({2, 2});
   const int waits = fake.backend->synchronizations;
-  fake.backend->is_capturing = true;
+  fake.backend->is_capturing = fake.backend->is_busy = true;
   matmul(a, a, {}, {.tuning = Tuning::measure});
-  fake.backend->is_capturing = false;
+  fake.backend->is_capturing = fake.backend->is_busy = false;
   EXPECT_EQ(fake.backend->counts(1).launched, 0);
   EXPECT_EQ(fake.backend->synchronizations, waits);
 }
 
 TEST(Routing, AWarmCallAllocatesNothingOnTheDevice) {
-  const FakeDevice fake;
+  const FakeDevice fake{{{.name = "fake.roomy", .workspace_bytes = 1 << 20}}};
   const Tensor a = fake.ones({2, 2});
   matmul(a, a);
   const int allocations = fake.backend->allocations;
-  for (int i = 0; i < 10; ++i) matmul(a, a);
+  for (const bool is_capturing : {false, true}) {
+    fake.backend->is_capturing = is_capturing;
+    for (int i = 0; i < 10; ++i) matmul(a, a);
+  }
+  fake.backend->is_capturing = false;
   EXPECT_EQ(fake.backend->allocations, allocations);
   EXPECT_EQ(fake.backend->counts(0).prepared, 1);
 }
@@ -161,10 +186,12 @@ BATON_ON_EACH_DEVICE(NewShapes);
 
 TEST_P(NewShapes, NeedNoCompilingAfterTheFirstFew) {
   if (device() == Device::cpu()) GTEST_SKIP() << "the CPU compiles nothing at run time";
-  const Tensor rows = full({1200, 384}, 1, DType::f16);
-  const Tensor weights = full({384, 1536}, 1, DType::f16);
-  const auto expect_right = [&](int64_t m) {
-    EXPECT_THAT(values_of(matmul(rows.slice(0, 0, m), weights, {}, {.route = "own"}).slice(0, m - 1, m)), Each(384));
+  // Metal may be an imitation, which is slow.
+  const auto [n, k] = GetParam() == "cuda" ? std::pair{1536, 384} : std::pair{64, 16};
+  const Tensor rows = full({1200, k}, 1, DType::f16);
+  const Tensor weights = full({k, n}, 1, DType::f16);
+  const auto expect_right = [&, k = k](int64_t m) {
+    EXPECT_THAT(values_of(matmul(rows.slice(0, 0, m), weights, {}, {.route = "own"}).slice(0, m - 1, m)), Each(k));
   };
   for (const int64_t m : {1, 16, 100, 400, 1100}) expect_right(m);
   wait_for_background();
@@ -173,9 +200,11 @@ TEST_P(NewShapes, NeedNoCompilingAfterTheFirstFew) {
     if (message.starts_with("compiling") && std::this_thread::get_id() == caller) ++compiled_in_a_call;
   });
   for (int64_t m = 3; m < 1103; m += 11) expect_right(m);
+  EXPECT_EQ(compiled_in_a_call, 0);
+  map([](auto x) { return cos(erf(floor(x))); }, weights);  // This is new, so the logger must hear of it.
+  EXPECT_EQ(compiled_in_a_call, 1);
   wait_for_background();
   set_logger({});
-  EXPECT_EQ(compiled_in_a_call, 0);
 }
 
 }  // namespace

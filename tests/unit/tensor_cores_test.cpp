@@ -110,7 +110,7 @@ TEST_P(Cores, RefuseBadArgumentsAtOnce) {
 
 TEST_P(Cores, ACancelDropsTheCallsHeldBackAndTheCountIsExact) {
   const TensorCores cores{device()};
-  const int64_t size = device() == Device::cpu() ? 256 : 4096;
+  const int64_t size = GetParam() == "cuda" ? 4096 : 256;
   const Tensor a = full({size, size}, 1, DType::bf16);
   const Tensor c = full({size, size}, 0);
   const CancelToken token;
@@ -138,6 +138,13 @@ TEST_P(Cores, OnAStreamTheTokenIsCheckedAtTheCall) {
   EXPECT_TRUE(task.is_done());
   EXPECT_TRUE(task.wait().cancelled);
   EXPECT_THAT(values_of(x), Each(7));
+}
+
+TEST_P(Cores, WhatACallbackThrowsStaysThere) {
+  const Tensor x = full({2, 2}, 0);
+  const Task task = TensorCores{device()}.matmul_async(pointer(x), pointer(x), pointer(x), {2, 2, 2, DType::f16});
+  task.wait();
+  EXPECT_NO_THROW(task.on_done([](const Task&) { throw 42; }));
 }
 
 TEST_P(Cores, ACallbackComesWithoutAnyoneWaiting) {

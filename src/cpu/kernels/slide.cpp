@@ -17,6 +17,8 @@ struct Sliding {
   static HWY_INLINE void fold_tile(const WindowRun& run, int64_t pixel, int64_t channel, Edge edge) {
     Accumulators<T, height, width, Edge> tile{fold == WindowFold::max ? lowest(run) : 0, edge};
     const int64_t pixel_stride = run.pixel_stride;
+    // One running sum would lose the last pixels of a large window, so each row has its own.
+    Accumulators<T, height, width, Edge> rows{0, edge};
     for (int64_t tap_row = 0; tap_row < run.taps.rows; ++tap_row) {
       for (int64_t tap_column = 0; tap_column < run.taps.columns; ++tap_column) {
         const T* const tap = as<T>(run.image) + pixel * pixel_stride + channel + tap_row * run.tap_row_stride +
@@ -32,9 +34,15 @@ struct Sliding {
           }
         }
       }
+      if constexpr (fold == WindowFold::average) {
+        BATON_FOR_TILE(row, vector) {
+          rows.sums[row][vector] = hn::Add(rows.sums[row][vector], tile.sums[row][vector]);
+          tile.sums[row][vector] = splat<T>(0);
+        }
+      }
     }
     if constexpr (fold == WindowFold::average) {
-      BATON_FOR_TILE(row, vector) tile.sums[row][vector] = hn::Div(tile.sums[row][vector], splat<T>(run.divisor));
+      BATON_FOR_TILE(row, vector) tile.sums[row][vector] = hn::Div(rows.sums[row][vector], splat<T>(run.divisor));
     }
     tile.finish(run.finish, pixel, channel);
   }

@@ -18,6 +18,7 @@ extern "C" __global__ void __launch_bounds__(config::threads) pool(const __grid_
 
   Lanes<Sum, Outputs::width> results;
   for (Sum& result : results.values) result = config::is_max ? math::lowest<config::Element>() : Sum(0);
+  Lanes<Sum, Outputs::width> rows{};  // One running sum would lose the last pixels of a large window.
   Index covered = 0;
 #pragma unroll config::unrolled_taps
   for (Index r = 0; r < args.taps_y; ++r) {
@@ -36,12 +37,18 @@ extern "C" __global__ void __launch_bounds__(config::threads) pool(const __grid_
         results[lane] = is_inside ? next : results[lane];
       }
     }
+#pragma unroll
+    for (int lane = 0; lane < Outputs::width && !config::is_max; ++lane) {
+      rows[lane] = math::add(rows[lane], results[lane]);
+      results[lane] = Sum(0);
+    }
   }
   if constexpr (config::counts_padding) {
     covered = taps_before(args.padded_end_y, corner.y, args.taps_y, args.dilation_y) *
               taps_before(args.padded_end_x, corner.x, args.taps_x, args.dilation_x);
   }
   if constexpr (!config::is_max) {
+    results = rows;
     for (Sum& result : results.values) result = math::divide(result, Sum(covered > 0 ? covered : 1));
   }
   finish<Outputs>(args, {pixel, channel}, count, results);

@@ -1,5 +1,8 @@
 #include "cuda/runtime/library.hpp"
 
+#include <dlfcn.h>
+
+#include <algorithm>
 #include <filesystem>
 #include <sstream>
 #include <vector>
@@ -18,8 +21,21 @@ std::vector<std::string> folders_in(const std::string& list) {
   return folders;
 }
 
-/// `file` in each of `folders`, and then beside each folder of headers.
+/// Where NVIDIA's pip packages have their libraries, if this code is part of a Python package beside them.
+std::vector<std::string> package_folders() {
+  Dl_info self{};
+  dladdr(reinterpret_cast<void*>(&package_folders), &self);
+  std::vector<std::string> folders;
+  std::error_code absent;
+  for (const auto& package :
+       std::filesystem::directory_iterator{std::filesystem::path{self.dli_fname}.parent_path() / "../nvidia", absent})
+    folders.push_back(package.path() / "lib");
+  return folders;
+}
+
+/// `file` in each of `folders`, then in NVIDIA's pip packages, and then beside each folder of headers.
 std::vector<std::string> paths_of(const std::string& file, std::vector<std::string> folders = {}) {
+  std::ranges::move(package_folders(), std::back_inserter(folders));
   for (const std::string& headers : header_folders())
     folders.insert(folders.end(), {headers + "/../lib64", headers + "/../lib"});
   for (std::string& folder : folders) folder += "/" + file;

@@ -142,6 +142,14 @@ void CudaQueue::synchronize() {
   driver().cuStreamSynchronize(stream_);
 }
 
+std::uint64_t CudaQueue::capture_id() const {
+  const Context::Scope scope{context_};
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  cuuint64_t id = 0;
+  driver().get_capture_info(stream_, &status, &id, nullptr, nullptr, nullptr, nullptr);
+  return id;
+}
+
 bool CudaQueue::is_capturing() const {
   const Context::Scope scope{context_};
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;

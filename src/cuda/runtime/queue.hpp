@@ -54,6 +54,7 @@ class CudaQueue : public Queue {
   void on_completion(std::function<void()> callback) override;
   void synchronize() override;
   bool is_capturing() const override;
+  std::uint64_t capture_id() const override;
   void* native() const override { return stream_; }
 
   Context& context() const { return context_; }

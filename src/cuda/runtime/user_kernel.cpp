@@ -18,7 +18,6 @@ std::string shown(const Grid& grid) { return formatted("{}x{}x{}", grid.x, grid.
 
 /// What the driver knows of a loaded kernel.
 struct Signature {
-  std::string name;
   CUfunction function = nullptr;
   int most_threads = 0;
   std::vector<std::size_t> offsets;
@@ -61,23 +60,22 @@ class UserKernel final : public CompiledKernel {
   explicit UserKernel(Signature signature) : signature_(std::make_shared<const Signature>(std::move(signature))) {}
 
   std::shared_ptr<const Launcher> launcher(const KernelShape& shape) const override {
-    const auto& [name, function, most_threads, offsets, sizes] = *signature_;
+    const auto& [function, most_threads, offsets, sizes] = *signature_;
     const Grid& threads = shape.threads;
     if (!is_within(shape.groups, max_groups)) {
-      fail("kernel {}: {} groups are more than the {} that a launch can have", name, shown(shape.groups),
-           shown(max_groups));
+      fail("{} groups are more than the {} that a launch can have", shown(shape.groups), shown(max_groups));
     }
     if (!is_within(threads, max_threads) || threads.x * threads.y * threads.z > most_threads) {
-      fail("kernel {}: a group of {} threads is too large. It can have {} in all, within {}", name, shown(threads),
-           most_threads, shown(max_threads));
+      fail("a group of {} threads is too large. It can have {} in all, within {}", shown(threads), most_threads,
+           shown(max_threads));
     }
     if (shape.parameters.size() != sizes.size()) {
-      fail("kernel {}: takes {} arguments, but was given {}", name, sizes.size(), shape.parameters.size());
+      fail("takes {} arguments, but was given {}", sizes.size(), shape.parameters.size());
     }
     for (std::size_t number = 0; number < sizes.size(); ++number) {
       const std::optional<DType> dtype = shape.parameters[number];
       if (sizes[number] == (dtype ? size_of(*dtype) : sizeof(CUdeviceptr))) continue;
-      fail("kernel {}: parameter {} has {} bytes, but was given {}", name, number, sizes[number],
+      fail("parameter {} has {} bytes, but was given {}", number, sizes[number],
            dtype ? formatted("a number of type {}", *dtype) : "a tensor");
     }
     return std::make_shared<UserLauncher>(signature_, shape);
@@ -92,7 +90,7 @@ class UserKernel final : public CompiledKernel {
 std::shared_ptr<const CompiledKernel> compile_user_kernel(Context& context, const std::string& source,
                                                           const std::string& entry) {
   const Context::Scope scope{context};
-  Signature signature{in_quotes(entry), context.function({entry, source, context.gpu().target(), false})};
+  Signature signature{context.function({entry, source, context.gpu().target(), false})};
   driver().cuFuncGetAttribute(&signature.most_threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, signature.function);
 
   // The driver tells how many parameters there are only by refusing the first that is not there.

@@ -45,18 +45,13 @@ std::variant<Step, const char*> joined(const Step& core, const Step& map, int sl
     return without_idle_cast(node);
   };
   fused.problem.outputs.clear();
-  fused.outputs = map.outputs;
   for (const Output& output : map.problem.outputs) {
     const std::optional<Viewed> view = reindexing.carry(output.operand);
     if (!view) return views_differ;
     fused.problem.outputs.push_back({rewrite(output.value, replace), viewed(output.operand, view->layout)});
   }
   fused.scalars.insert(fused.scalars.end(), map.scalars.begin(), map.scalars.end());
-  fused.ops.insert(fused.ops.end(), map.ops.begin(), map.ops.end());
-  fused.nodes.insert(fused.nodes.end(), map.nodes.begin(), map.nodes.end());
-  fused.waits = map.waits;
-  fused.signals = map.signals;
-  finish_fusing(fused);
+  take_over(fused, map);
   if (!fused.fits_limits()) return too_many_operands;
   return fused;
 }
@@ -71,7 +66,7 @@ const char* blocker_of(const Program& program, const Usage& usage, int reader, i
   }
   if (!usage.is_movable(core)) return is_held_in_place;
   if (!map.policy.empty()) return names_a_route;
-  if (std::ssize(core.ops) + std::ssize(map.ops) > depth) return too_deep;
+  if ((Bulk{core} + Bulk{map}).exceeds(depth)) return too_deep;
   return is_pointwise(map.problem) ? nullptr : views_differ;
 }
 

@@ -51,7 +51,7 @@ Traits traits_of(const Problem& problem) {
 class Fusion {
  public:
   Fusion(Program& program, const Usage& usage, std::vector<int>& owners, int root)
-      : program_(program), usage_(usage), owners_(owners), root_(root) {
+      : program_(program), usage_(usage), owners_(owners), root_(root), bulk_(program.steps[root]) {
     const Step& step = program.steps[root];
     const Traits traits = traits_of(step.problem);
     Member& member = members_.emplace_back(Member{.step = root, .wire = -1});
@@ -60,11 +60,10 @@ class Fusion {
     }
     operand_count_ = wires_.size() + step.outputs.size();
     scalar_count_ = step.scalars.size();
-    op_count_ = step.ops.size();
   }
 
   /// Takes the latest writer first, so that by a step's turn all of its readers that can join have done so.
-  int grow(std::size_t depth) {
+  int grow(int depth) {
     for (int before = root_;;) {
       int next = -1;
       for (int i = 0; i < std::ssize(wires_); ++i) {
@@ -75,7 +74,7 @@ class Fusion {
       before = usage_.writer(wires_[next].ref);
       Step& writer = program_.steps[before];
       if (!writer.is<Map>() || owners_[before] != before) continue;
-      const char* blocker = op_count_ + writer.ops.size() > depth ? too_deep : try_to_absorb(next, before);
+      const char* blocker = (bulk_ + Bulk{writer}).exceeds(depth) ? too_deep : try_to_absorb(next, before);
       if (blocker != nullptr) program_.note_blocker(writer, program_.steps[wires_[next].reader], blocker);
     }
   }
@@ -100,11 +99,11 @@ class Fusion {
   const Usage& usage_;
   std::vector<int>& owners_;
   int root_;
+  Bulk bulk_;
   std::vector<Wire> wires_;
   std::vector<Member> members_;
   std::size_t operand_count_;
   std::size_t scalar_count_;
-  std::size_t op_count_;
 };
 
 const char* Fusion::try_to_absorb(int wire, int writer) {
@@ -155,7 +154,7 @@ const char* Fusion::try_to_absorb(int wire, int writer) {
   }
   operand_count_ = operands;
   scalar_count_ += step.scalars.size();
-  op_count_ += step.ops.size();
+  bulk_ = bulk_ + Bulk{step};
   wires_[wire].is_absorbed = true;
   owners_[writer] = root_;
   members_.push_back(std::move(member));

@@ -15,7 +15,8 @@ namespace {
 constexpr double huge = 32768;
 
 bool is_narrowable_product(const Step& step) {
-  return step.is_product() && !step.has_own_precision && sources_of(step.problem).front()->dtype() == DType::f32;
+  return (step.is_product() || step.is<Attention>()) && !step.has_own_precision &&
+         sources_of(step.problem).front()->dtype() == DType::f32;
 }
 
 bool holds_huge_value(const Constant& constant) {

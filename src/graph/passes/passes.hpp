@@ -29,6 +29,10 @@ enum class FuseInto : bool { maps, reductions };
 int fuse_maps(Program& program, FuseInto readers, int depth);
 /// Computes Maps inside the step with a core that they read from, on its way out.
 int fuse_epilogues(Program& program, int depth);
+/// Computes a Reduce inside the Map or Reduce that reads it over the same rows.
+int fuse_reductions(Program& program, int depth);
+/// Makes one step of `softmax(f(q @ k)) @ v`.
+int fuse_attention(Program& program, int depth);
 
 /// Makes one scale and one shift of what an epilogue does to each channel, and moves the scale into the weights.
 int fold_batch_norm(Program& program);

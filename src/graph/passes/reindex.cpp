@@ -77,6 +77,10 @@ bool Reindexing::is_one_to_one() const {
   return offset == 0 && element_count(visitor.shape) == element_count(home.shape) && is_dense(visitor);
 }
 
+Bulk::Bulk(const Step& step) : ops(static_cast<int>(step.ops.size())) {
+  for (const Expr& value : all_values(step.problem)) nesting = std::max(nesting, value.depth());
+}
+
 Expr as_if_stored(const Output& output) {
   return is_16_bit(output.operand.dtype) ? output.value : cast(output.value, output.operand.dtype);
 }
@@ -84,6 +88,15 @@ Expr as_if_stored(const Output& output) {
 std::optional<Expr> without_idle_cast(const Expr& node) {
   if (node.op() != Op::cast || node.arguments().front().dtype() != node.dtype()) return std::nullopt;
   return node.arguments().front();
+}
+
+void take_over(Step& fused, const Step& later) {
+  fused.outputs = later.outputs;
+  fused.ops.insert(fused.ops.end(), later.ops.begin(), later.ops.end());
+  fused.nodes.insert(fused.nodes.end(), later.nodes.begin(), later.nodes.end());
+  fused.waits = later.waits;
+  fused.signals = later.signals;
+  finish_fusing(fused);
 }
 
 void finish_fusing(Step& step) {

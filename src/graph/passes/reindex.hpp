@@ -23,6 +23,24 @@ struct Reindexing {
   bool is_one_to_one() const;
 };
 
+/// What a step uses up of `GraphOptions::fusion_depth`, and of the stack in whatever walks its Exprs.
+struct Bulk {
+  explicit Bulk(const Step& step);
+
+  Bulk operator+(Bulk other) const {
+    other.ops += ops;
+    other.nesting += nesting;
+    return other;
+  }
+  bool exceeds(int fusion_depth) const {
+    constexpr int most_nesting = 1024;
+    return ops > fusion_depth || nesting > most_nesting;
+  }
+
+  int ops;
+  int nesting = 0;
+};
+
 // Why two steps stay apart.
 inline constexpr const char* too_deep = "the fused step would have more ops than the fusion depth";
 inline constexpr const char* too_many_operands =
@@ -38,6 +56,8 @@ inline constexpr const char* views_differ = "strides can't say how the second re
 Expr as_if_stored(const Output& output);
 /// `node`, or its argument if it is a cast that has come to change nothing.
 std::optional<Expr> without_idle_cast(const Expr& node);
+/// Gives `fused` the outputs and the place in the order of `later`, whose Exprs it has taken in, and tidies it.
+void take_over(Step& fused, const Step& later);
 /// Tidies a step whose Exprs were put together from several.
 void finish_fusing(Step& step);
 

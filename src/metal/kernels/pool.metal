@@ -9,6 +9,7 @@ inline void run(thread const Operands& at, Place place) {
   Value total = empty_window();
   Index count = 0;
   for (Index i = 0; i < size::window_height(at); ++i) {
+    Value row = empty_window();  // One running sum would lose the last pixels of a large window.
     for (Index j = 0; j < size::window_width(at); ++j) {
       const Index y = corner.y + i * size::dilation_y(at);
       const Index x = corner.x + j * size::dilation_x(at);
@@ -16,8 +17,9 @@ inline void run(thread const Operands& at, Place place) {
       if (counts_padding ? y < size::padded_bottom(at) && x < size::padded_right(at) : is_inside) ++count;
       if (!is_inside) continue;
       const Value value = image(at, corner.image, y, x, channel);
-      total = takes_max ? math::maximum(total, value) : math::add(total, value);
+      row = takes_max ? math::maximum(row, value) : math::add(row, value);
     }
+    total = takes_max ? math::maximum(total, row) : math::add(total, row);
   }
   store(at, pixel, channel, Results{takes_max || count == 0 ? total : math::divide(total, Value(count))});
 }

@@ -2,16 +2,60 @@
 
 #include <unistd.h>
 
+#include <map>
+#include <mutex>
+#include <vector>
+
 #include "core/text.hpp"
 
 namespace baton::metal {
 namespace {
 
+/// A buffer that the host sees lies at its host address, so two buffers over the same pages overlap. Any other gets a
+/// stretch of its own below zero.
+class Positions {
+ public:
+  static Positions& all() {
+    static Positions& only = *new Positions;
+    return only;
+  }
+
+  int64_t of(Id buffer) {
+    const std::scoped_lock lock{mutex_};
+    const auto [known, is_new] = starts_.try_emplace(buffer);
+    if (!is_new) return known->second;
+    if (free_.empty()) free_.push_back(lowest_ -= stretch);
+    known->second = free_.back();
+    free_.pop_back();
+    return known->second;
+  }
+
+  /// With null, it forgets the buffer.
+  void place(Id buffer, const std::byte* host) {
+    const std::scoped_lock lock{mutex_};
+    if (const auto old = starts_.extract(buffer); old && old.mapped() < 0) free_.push_back(old.mapped());
+    if (host != nullptr) starts_[buffer] = reinterpret_cast<std::intptr_t>(host);
+  }
+
+ private:
+  static constexpr int64_t stretch = int64_t{1} << 40;
+
+  std::mutex mutex_;
+  std::map<Id, int64_t> starts_;
+  std::vector<int64_t> free_;
+  int64_t lowest_ = 0;
+};
+
 class MetalMemory final : public Memory {
  public:
   MetalMemory(SharedContext context, Ref buffer, int64_t offset, void* host)
-      : context_(std::move(context)), buffer_(std::move(buffer)), offset_(offset), host_(host) {}
-  ~MetalMemory() override { context_->managed.remove(buffer_); }
+      : context_(std::move(context)), buffer_(std::move(buffer)), offset_(offset), host_(host) {
+    Positions::all().place(buffer_, static_cast<std::byte*>(host) - offset);
+  }
+  ~MetalMemory() override {
+    context_->managed.remove(buffer_);
+    Positions::all().place(buffer_, nullptr);
+  }
 
   Address address() const override { return {static_cast<Id>(buffer_), offset_}; }
   std::byte* host() const override { return static_cast<std::byte*>(host_); }
@@ -36,6 +80,8 @@ Uint storage_for(const Gpu& gpu, StorageMode mode) {
 }
 
 }  // namespace
+
+int64_t position_of(const Address& address) { return Positions::all().of(buffer_of(address)) + address.offset; }
 
 Ref new_buffer(const Context& context, int64_t bytes, Uint storage) {
   require_room(context.gpu, bytes);

@@ -7,6 +7,9 @@ namespace baton::metal {
 
 inline Id buffer_of(const Address& address) { return static_cast<Id>(address.base); }
 
+/// See `Backend::position_of`.
+int64_t position_of(const Address& address);
+
 /// `storage` is one of the `api::storage_` constants. Throws OutOfMemory.
 Ref new_buffer(const Context& context, int64_t bytes, Uint storage);
 

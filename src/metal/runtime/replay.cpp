@@ -9,9 +9,7 @@ class MetalReplay final : public Replay {
  public:
   explicit MetalReplay(std::vector<BoundStep> steps) : steps_(std::move(steps)), waves_(waves_of(steps_)) {}
 
-  void rebind(int step, const Arguments& arguments) override {
-    steps_[step].bind(arguments);
-  }
+  void rebind(int step, const Arguments& arguments) override { steps_[step].bind(arguments); }
 
   void launch(Queue& queue) override {
     MetalQueue::of(queue).encode([&](Encoder& encoder) {

@@ -46,8 +46,8 @@ class UserLauncher final : public Launcher {
 
 class UserKernel final : public CompiledKernel {
  public:
-  UserKernel(std::shared_ptr<const Pipeline> pipeline, const std::string& entry, Size max_group_size)
-      : pipeline_(std::move(pipeline)), name_(in_quotes(entry)), max_group_size_(max_group_size) {}
+  UserKernel(std::shared_ptr<const Pipeline> pipeline, Size max_group_size)
+      : pipeline_(std::move(pipeline)), max_group_size_(max_group_size) {}
 
   std::shared_ptr<const Launcher> launcher(const KernelShape& shape) const override {
     check_grid(shape.groups, shape.threads);
@@ -59,30 +59,28 @@ class UserKernel final : public CompiledKernel {
   void check_grid(const Grid& groups, const Grid& threads) const {
     if (threads.x > max_group_size_.width || threads.y > max_group_size_.height || threads.z > max_group_size_.depth ||
         threads.x * threads.y * threads.z > pipeline_->max_threads) {
-      fail("kernel {}: a group of {} threads is too large: the most is {}", name_,
+      fail("a group of {} threads is too large: the most is {}",
            joined(std::array{threads.x, threads.y, threads.z}, "x"), pipeline_->max_threads);
     }
     for (const auto axis : {&Grid::x, &Grid::y, &Grid::z}) {
       if (groups.*axis <= most_threads_along_an_axis / threads.*axis) continue;
-      fail("kernel {}: {} groups are too many: an axis has at most {} threads", name_, groups.*axis,
-           most_threads_along_an_axis);
+      fail("{} groups are too many: an axis has at most {} threads", groups.*axis, most_threads_along_an_axis);
     }
   }
 
   void check_parameters(const std::vector<std::optional<DType>>& given) const {
     const std::map<Uint, Uint>& sizes = pipeline_->buffer_sizes;
     const Uint count = sizes.empty() ? 0 : sizes.rbegin()->first + 1;
-    if (given.size() != count) fail("kernel {}: takes {} arguments, but got {}", name_, count, given.size());
+    if (given.size() != count) fail("takes {} arguments, but got {}", count, given.size());
     for (const auto& [index, size] : sizes) {
-      if (given[index] == DType::f64) fail("kernel {}: argument {} is an f64, which Metal lacks", name_, index);
+      if (given[index] == DType::f64) fail("argument {} is an f64, which Metal lacks", index);
       if (given[index] && size_of(*given[index]) != size) {
-        fail("kernel {}: argument {} has {} bytes, but got an {}", name_, index, size, *given[index]);
+        fail("argument {} has {} bytes, but got an {}", index, size, *given[index]);
       }
     }
   }
 
   std::shared_ptr<const Pipeline> pipeline_;
-  std::string name_;
   Size max_group_size_;
 };
 
@@ -94,7 +92,7 @@ std::shared_ptr<const CompiledKernel> compile_user_kernel(const SharedContext& c
   if (!pipeline->takes_only_buffers) {
     fail("kernel {}: only buffer parameters can be bound. Declare threadgroup arrays in its body", in_quotes(entry));
   }
-  return std::make_shared<UserKernel>(std::move(pipeline), entry, context->gpu.max_group_size);
+  return std::make_shared<UserKernel>(std::move(pipeline), context->gpu.max_group_size);
 }
 
 }  // namespace baton::metal

@@ -21,7 +21,13 @@ Values unary(const Call& call) {
   return {call.map(Function.text.data(), {call.input(0)})};
 }
 
-/// Of two inputs, or of any number for the operators that take so many.
+template <Name Function>
+Values binary(const Call& call) {
+  if (call.node().inputs.size() != 2) fail("it takes two inputs, but has {}", call.node().inputs.size());
+  return {call.map(Function.text.data(), {call.input(0), call.input(1)})};
+}
+
+/// Of any number of inputs.
 template <Name Function>
 Values chain(const Call& call) {
   Value result = call.input(0);
@@ -64,9 +70,7 @@ Values hard_sigmoid(const Call& call) {
 }
 
 Values gelu(const Call& call) {
-  const std::string_view form = call.text("approximate", "none");
-  if (form != "none" && form != "tanh") fail<Unsupported>("approximate = {}", in_quotes(form));
-  return {call.map(form == "tanh" ? "gelu_tanh" : "gelu", {call.input(0)})};
+  return {call.map(call.choice("approximate", {"none", "tanh"}) == 1 ? "gelu_tanh" : "gelu", {call.input(0)})};
 }
 
 Values prelu(const Call& call) {
@@ -74,26 +78,19 @@ Values prelu(const Call& call) {
   return {call.map("where", {call.map("less", {x, Scalar{0}}), call.map("multiply", {x, call.input(1)}), x})};
 }
 
-Values cast_to(const Call& call, DType dtype) {
-  Value value = call.input(0);
-  if (is_floating(dtype) && size_of(dtype) == 1 && call.integer("saturate", 1) != 0) {
-    const double largest = dtype == DType::f8e4m3 ? 448 : 57344;
-    value = call.map("clamp", {call.cast(value, promote(value.dtype, DType::f32)), Scalar{-largest}, Scalar{largest}});
-  }
-  return {call.cast(value, dtype)};
-}
+Values cast_to(const Call& call, DType dtype) { return {saturating_cast(call, call.input(0), dtype)}; }
 
 Values dropout(const Call& call) {
-  if (call.has_input(2) && call.known_integers(2) != std::vector<int64_t>{0}) fail<Unsupported>("training_mode");
-  const Value kept = call.builder().constant(
-      snapshot_of({}, call.opset() < 10 ? call.input(0).dtype : DType::boolean, std::array{1.0}));
-  return {call.input(0), call.builder().view(kept, views::broadcast_to(call.input(0).shape))};
+  const bool trains = call.has_input(2) && call.known_integers(2) != std::vector<int64_t>{0};
+  if (trains && (!call.has_input(1) || call.known_reals(1) != std::vector{0.0})) fail<Unsupported>("training_mode");
+  const Value kept = call.number(1, call.opset() < 10 ? call.input(0).dtype : DType::boolean);
+  return {call.input(0), call.broadcast(kept, call.input(0).shape)};
 }
 
 constexpr auto table = std::to_array<Operator>({
     {"Abs", "", unary<"abs">},
-    {"Add", "", chain<"add">},
-    {"And", "", chain<"logical_and">},
+    {"Add", "", binary<"add">},
+    {"And", "", binary<"logical_and">},
     {"Cast", "to saturate round_mode", [](const Call& c) { return cast_to(c, dtype_from_code(c.integer("to"))); }},
     {"CastLike", "saturate round_mode", [](const Call& c) { return cast_to(c, c.input(1).dtype); }},
     {"Ceil", "", unary<"ceil">},
@@ -102,28 +99,28 @@ constexpr auto table = std::to_array<Operator>({
     {"Div", "", divide},
     {"Dropout", "ratio seed", dropout},
     {"Elu", "alpha", [](const Call& c) { return Values{c.map("elu", {c.input(0), Scalar{c.real("alpha", 1)}})}; }},
-    {"Equal", "", chain<"equal">},
+    {"Equal", "", binary<"equal">},
     {"Erf", "", unary<"erf">},
     {"Exp", "", unary<"exp">},
     {"Floor", "", unary<"floor">},
     {"Gelu", "approximate", gelu},
-    {"Greater", "", chain<"greater">},
-    {"GreaterOrEqual", "", chain<"greater_equal">},
+    {"Greater", "", binary<"greater">},
+    {"GreaterOrEqual", "", binary<"greater_equal">},
     {"HardSigmoid", "alpha beta", hard_sigmoid},
     {"HardSwish", "", unary<"hardswish">},
     {"IsNaN", "", unary<"isnan">},
     {"LeakyRelu", "alpha",
      [](const Call& c) { return Values{c.map("leaky_relu", {c.input(0), Scalar{c.real("alpha", 0.01)}})}; }},
-    {"Less", "", chain<"less">},
-    {"LessOrEqual", "", chain<"less_equal">},
+    {"Less", "", binary<"less">},
+    {"LessOrEqual", "", binary<"less_equal">},
     {"Log", "", unary<"log">},
     {"Max", "", chain<"maximum">},
     {"Min", "", chain<"minimum">},
     {"Mod", "fmod", modulo},
-    {"Mul", "", chain<"multiply">},
+    {"Mul", "", binary<"multiply">},
     {"Neg", "", unary<"negative">},
     {"Not", "", unary<"logical_not">},
-    {"Or", "", chain<"logical_or">},
+    {"Or", "", binary<"logical_or">},
     {"Pow", "", power},
     {"PRelu", "", prelu},
     {"Reciprocal", "", unary<"reciprocal">},
@@ -134,7 +131,7 @@ constexpr auto table = std::to_array<Operator>({
     {"Sin", "", unary<"sin">},
     {"Softplus", "", unary<"softplus">},
     {"Sqrt", "", unary<"sqrt">},
-    {"Sub", "", chain<"subtract">},
+    {"Sub", "", binary<"subtract">},
     {"Sum", "", chain<"add">},
     {"Tanh", "", unary<"tanh">},
     {"Where", "", [](const Call& c) { return Values{c.map("where", {c.input(0), c.input(1), c.input(2)})}; }},

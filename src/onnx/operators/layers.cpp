@@ -29,17 +29,20 @@ class Geometry {
     return {axes_ == 2 ? values[0] : otherwise, values.back()};
   }
 
-  /// `total` gives the padding that keeps the size along an axis of the image, under auto_pad.
+  /// `total` gives the padding that keeps the size along an axis of the image, under auto_pad or output_shape.
   template <class Total>
   Padding padding(const Total& total) const {
     const std::string_view mode = call_.text("auto_pad", "NOTSET");
-    if (mode == "VALID") return 0;
-    if (mode == "NOTSET" || mode.empty()) {
+    const bool is_set = mode != "NOTSET" && !mode.empty();
+    if (is_set && mode != "VALID" && mode != "SAME_UPPER" && mode != "SAME_LOWER")
+      fail("auto_pad is {}", in_quotes(mode));
+    if (!call_.has("output_shape")) {
       const std::vector<int64_t> pads = list("pads", 2 * axes_, 0);
-      return axes_ == 2 ? Padding{pads[0], pads[2], pads[1], pads[3]} : Padding{0, 0, pads[0], pads[1]};
+      if (!is_set) return axes_ == 2 ? Padding{pads[0], pads[2], pads[1], pads[3]} : Padding{0, 0, pads[0], pads[1]};
+      if (pads != std::vector<int64_t>(pads.size())) fail("it has both pads and auto_pad");
+      if (mode == "VALID") return 0;
     }
-    if (mode != "SAME_UPPER" && mode != "SAME_LOWER") fail("auto_pad is {}", in_quotes(mode));
-    const auto before = [&](int64_t sum) { return (mode == "SAME_UPPER" ? sum : sum + 1) / 2; };
+    const auto before = [&](int64_t sum) { return (mode == "SAME_UPPER" ? sum : sum + 1) >> 1; };
     const int64_t rows = total(&Pair::height);
     const int64_t columns = total(&Pair::width);
     return {before(rows), rows - before(rows), before(columns), columns - before(columns)};
@@ -66,15 +69,40 @@ class Geometry {
   int axes_;
 };
 
-Values conv(const Call& call) {
-  const Geometry geometry{call};
+/// The image, the filters, and the bias if there is one.
+Values convolution_inputs(const Call& call, const Geometry& geometry) {
   Values inputs{geometry.as_image(call.input(0)), geometry.as_image(call.input(1))};
   if (call.has_input(2)) inputs.push_back(call.input(2));
-  const Pair kernel{inputs[1].shape[2], inputs[1].shape[3]};
   if (const Pair stated = geometry.pair("kernel_shape", 1);
-      call.has("kernel_shape") && (stated.height != kernel.height || stated.width != kernel.width)) {
+      call.has("kernel_shape") && (stated.height != inputs[1].shape[2] || stated.width != inputs[1].shape[3])) {
     fail("kernel_shape does not match the weight, which is {}", call.input(1).shape);
   }
+  return inputs;
+}
+
+Values transposed_conv(const Call& call) {
+  const Geometry geometry{call};
+  const Values inputs = convolution_inputs(call, geometry);
+  const Pair extra = geometry.pair("output_padding", 0);
+  lower::ConvTranspose2d op{.stride = geometry.pair("strides", 1),
+                            .dilation = geometry.pair("dilations", 1),
+                            .groups = call.integer("group", 1)};
+  op.padding = geometry.padding([&](int64_t Pair::* axis) {
+    const int64_t size = Pair{inputs[0].shape[2], inputs[0].shape[3]}.*axis;
+    const int64_t reach = checked_multiply(Pair{inputs[1].shape[2], inputs[1].shape[3]}.*axis - 1, op.dilation.*axis);
+    const int64_t spread = checked_multiply(size, op.stride.*axis);
+    const int64_t whole = checked_add(checked_add(spread - op.stride.*axis + 1, reach), extra.*axis);
+    return whole - (call.has("output_shape") ? geometry.pair("output_shape", 1).*axis : spread);
+  });
+  op.padding.bottom -= extra.height;
+  op.padding.right -= extra.width;
+  return {geometry.from_image(call.apply("conv_transpose2d", op, inputs))};
+}
+
+Values conv(const Call& call) {
+  const Geometry geometry{call};
+  const Values inputs = convolution_inputs(call, geometry);
+  const Pair kernel{inputs[1].shape[2], inputs[1].shape[3]};
   const lower::Conv2d op{.stride = geometry.pair("strides", 1),
                          .padding = geometry.padding(inputs[0], kernel),
                          .dilation = geometry.pair("dilations", 1),
@@ -118,12 +146,14 @@ Values gemm(const Call& call) {
   const Value result = product(call, op, op.has_alpha ? std::vector<Scalar>{alpha} : std::vector<Scalar>{});
   if (!call.has_input(2) || beta == 0) return {result};
   const Value addend = beta == 1 ? call.input(2) : call.map("multiply", {call.input(2), Scalar{beta}});
-  return {call.map("add", {result, call.builder().view(addend, views::broadcast_to(result.shape))})};
+  return {call.map("add", {result, call.broadcast(addend, result.shape)})};
 }
 
 constexpr auto table = std::to_array<Operator>({
     {"AveragePool", "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides", average_pool},
     {"Conv", "auto_pad dilations group kernel_shape pads strides", conv},
+    {"ConvTranspose", "auto_pad dilations group kernel_shape output_padding output_shape pads strides",
+     transposed_conv},
     {"Gemm", "alpha beta transA transB", gemm},
     {"MatMul", "", [](const Call& c) { return Values{product(c, {})}; }},
     {"MaxPool", "auto_pad ceil_mode dilations kernel_shape pads storage_order strides",

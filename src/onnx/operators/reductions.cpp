@@ -1,4 +1,6 @@
 // ONNX's reductions, softmaxes and norms.
+#include <limits>
+
 #include "core/numbers.hpp"
 #include "core/text.hpp"
 #include "onnx/call.hpp"
@@ -13,16 +15,31 @@ using lower::Statistic;
 
 Dims axes_from(int first, const Value& value) { return identity_axes(value.rank()).slice(first, value.rank()); }
 
-Value fold(const Call& call, Statistic statistic, const Value& input, const Dims& axes, bool keepdims) {
-  const std::string_view name = to_string(statistic);
-  return call.apply(name, lower::Fold{statistic, AxisList::of(name, axes), keepdims}, {input});
+/// What ONNX gives for the greatest or least of no elements.
+Value extreme_of_nothing(const Call& call, Statistic statistic, const Value& zeros, DType dtype) {
+  const double infinity = std::numeric_limits<double>::infinity();
+  if (!is_floating(dtype) && size_of(dtype) == 1) {
+    const bool is_signed = dtype == DType::i8;
+    return call.broadcast(
+        call.number(statistic == Statistic::max ? (is_signed ? -128 : 0) : (is_signed ? 127 : 255), dtype),
+        zeros.shape);
+  }
+  return call.broadcast(call.number(statistic == Statistic::max ? -infinity : infinity, dtype), zeros.shape);
 }
 
 Value reduce(const Call& call, Statistic statistic, const Value& input) {
   Dims axes{call.integers("axes", 1).value_or(std::vector<int64_t>{})};
   if (axes.empty() && call.integer("noop_with_empty_axes", 0) != 0) return input;
   if (axes.empty()) axes = axes_from(0, input);
-  return call.cast(fold(call, statistic, input, axes, call.integer("keepdims", 1) != 0), input.dtype);
+  const bool keepdims = call.integer("keepdims", 1) != 0;
+  int64_t count = 1;
+  for (const int64_t axis : axes) count *= input.shape[checked_axis(to_string(statistic), axis, input.shape)];
+  if (statistic == Statistic::mean && !is_floating(input.dtype))
+    return call.cast(call.map("divide_toward_zero", {call.fold(Statistic::sum, input, axes, keepdims), Scalar{count}}),
+                     input.dtype);
+  if (count == 0 && (statistic == Statistic::max || statistic == Statistic::min))
+    return extreme_of_nothing(call, statistic, call.fold(Statistic::sum, input, axes, keepdims), input.dtype);
+  return call.cast(call.fold(statistic, input, axes, keepdims), input.dtype);
 }
 
 template <Statistic Kind>
@@ -40,17 +57,17 @@ template <Statistic Kind>
 Values global_pool(const Call& call) {
   const Value& input = call.input(0);
   if (input.rank() < 3) fail("the input is {}, but needs a batch, a channel and a spatial axis", input.shape);
-  return {fold(call, Kind, input, axes_from(2, input), true)};
+  return {call.fold(Kind, input, axes_from(2, input), true)};
 }
 
 Values argmax(const Call& call) {
   const Value& input = call.input(0);
   const int axis = checked_axis("argmax", call.integer("axis", 0), input.shape);
   const bool keepdims = call.integer("keepdims", 1) != 0;
-  if (call.integer("select_last_index", 0) == 0) return {fold(call, Statistic::argmax, input, {axis}, keepdims)};
+  if (call.integer("select_last_index", 0) == 0) return {call.fold(Statistic::argmax, input, Dims{axis}, keepdims)};
   const Value reversed = call.builder().view(input, views::slice(axis, std::nullopt, std::nullopt, -1));
-  return {
-      call.map("subtract", {Scalar{input.shape[axis] - 1}, fold(call, Statistic::argmax, reversed, {axis}, keepdims)})};
+  return {call.map("subtract",
+                   {Scalar{input.shape[axis] - 1}, call.fold(Statistic::argmax, reversed, Dims{axis}, keepdims)})};
 }
 
 /// Before opset 13 it spans every axis from `axis` on.
@@ -65,7 +82,7 @@ Values softmax(const Call& call) {
 }
 
 Values batch_norm(const Call& call) {
-  if (call.integer("training_mode", 0) != 0) fail<Unsupported>("training_mode");
+  if (call.integer("training_mode", 0) != 0 || call.has_output(1)) fail<Unsupported>("training_mode");
   if (call.integer("spatial", 1) != 1) fail<Unsupported>("spatial = 0");
   const Values inputs{call.input(0), call.input(3), call.input(4), call.input(1), call.input(2)};
   return {call.apply("batch_norm", lower::BatchNorm{true, true}, inputs, {call.real("epsilon", 1e-5)})};
@@ -79,10 +96,10 @@ Values layer_norm(const Call& call) {
   const Value result = call.apply("layer_norm", op, call.inputs(), {epsilon});
   if (call.node().outputs.size() == 1) return {result};
   const Value wide = call.cast(input, DType::f32);
-  const Value mean = fold(call, Statistic::mean, wide, axes_from(axis, input), true);
+  const Value mean = call.fold(Statistic::mean, wide, axes_from(axis, input), true);
   const Value centred = call.map("subtract", {wide, mean});
   const Value variance =
-      fold(call, Statistic::mean, call.map("multiply", {centred, centred}), axes_from(axis, input), true);
+      call.fold(Statistic::mean, call.map("multiply", {centred, centred}), axes_from(axis, input), true);
   return {result, mean, call.map("reciprocal", {call.map("sqrt", {call.map("add", {variance, Scalar{epsilon}})})})};
 }
 

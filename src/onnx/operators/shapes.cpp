@@ -43,10 +43,16 @@ Values range(const Call& call) {
   const std::array limits{call.known_reals(0), call.known_reals(1), call.known_reals(2)};
   if (std::ranges::any_of(limits, [](const auto& limit) { return limit.size() != 1; }))
     fail("each input must be one number");
-  const double count = std::max(std::ceil((limits[1][0] - limits[0][0]) / limits[2][0]), 0.0);
+  const Scalar start = call.known_number(0).value();
+  // Large integers are subtracted before they are rounded.
+  const double length =
+      start.dtype() == DType::f64
+          ? limits[1][0] - limits[0][0]
+          : static_cast<double>(checked_add(call.known_integers(1)[0], checked_multiply(start.integer(), -1)));
+  const double count = std::max(std::ceil(length / limits[2][0]), 0.0);
   if (!(count < 0x1p53)) fail("from {} to {} by {} has no end", limits[0][0], limits[1][0], limits[2][0]);
   const lower::Arange op{static_cast<int64_t>(count), call.input(0).dtype};
-  return {call.apply("arange", op, {}, {call.known_number(0).value(), call.known_number(2).value()})};
+  return {call.apply("arange", op, {}, {start, call.known_number(2).value()})};
 }
 
 Values reshape(const Call& call) {
@@ -102,7 +108,7 @@ Values expand(const Call& call) {
   const Dims wanted{call.known_integers(1)};
   const std::optional<Dims> both = broadcast_shapes(call.input(0).shape, wanted);
   if (!both) fail("{} does not broadcast with {}", call.input(0).shape, wanted);
-  return {call.builder().view(call.input(0), views::broadcast_to(*both))};
+  return {call.broadcast(call.input(0), *both)};
 }
 
 Values tile(const Call& call) {
@@ -116,7 +122,7 @@ Values tile(const Call& call) {
     value = call.reshape(value, split);
     split[axis] = repeats[axis];
     merged[axis] = checked_multiply(merged[axis], repeats[axis]);
-    value = call.reshape(call.builder().view(value, views::broadcast_to(split)), merged);
+    value = call.reshape(call.broadcast(value, split), merged);
   }
   return {value};
 }
@@ -136,7 +142,7 @@ Values slice(const Call& call) {
   for (std::size_t i = 0; i < axes.size(); ++i) {
     // Going backward from before the front, ONNX starts at the front where Python gives nothing.
     const int64_t start = std::max((*starts)[i], -value.shape[checked_axis("slice", axes[i], value.shape)]);
-    value = call.builder().view(value, views::slice(axes[i], start, (*ends)[i], steps[i]));
+    value = call.slice(value, axes[i], start, (*ends)[i], steps[i]);
   }
   return {value};
 }
@@ -155,7 +161,7 @@ Values split(const Call& call) {
     const int64_t size =
         sizes.empty() ? std::min(ceil_div(input.shape[axis], count), input.shape[axis] - start) : sizes[i];
     if (size < 0) fail("a part has size {}", size);
-    parts.push_back(call.builder().view(input, views::slice(axis, start, checked_add(start, size), 1)));
+    parts.push_back(call.slice(input, axis, start, checked_add(start, size)));
     start += size;
   }
   if (start != input.shape[axis]) fail("the parts add up to {}, but axis {} of {} does not", start, axis, input.shape);
@@ -177,29 +183,12 @@ Values concat(const Call& call) {
   return parts;
 }
 
-Values gather(const Call& call) {
-  const Value& data = call.input(0);
-  const int axis = checked_axis("gather", call.integer("axis", 0), data.shape);
-  const std::vector<int64_t> indices = call.known_integers(1);
-  for (const int64_t index : indices) {
-    if (index < -data.shape[axis] || index >= data.shape[axis])
-      fail("index {} is out of range for axis {} of {}", index, axis, data.shape);
-  }
-  if (indices.size() != 1) return {call.apply("gather", lower::Gather{axis}, {data, call.input(1)})};
-  const int64_t index = indices[0] < 0 ? indices[0] + data.shape[axis] : indices[0];
-  Dims picked = data.shape;
-  picked.erase(axis);
-  for (int i = 0; i < call.input(1).rank(); ++i) picked.insert(axis, 1);
-  return {call.reshape(call.builder().view(data, views::slice(axis, index, index + 1, 1)), picked)};
-}
-
 constexpr auto table = std::to_array<Operator>({
     {"Concat", "axis", concat},
     {"Constant", "value value_float value_floats value_int value_ints", constant},
     {"ConstantOfShape", "value", constant_of_shape},
     {"Expand", "", expand},
     {"Flatten", "axis", flatten},
-    {"Gather", "axis", gather},
     {"Identity", "", [](const Call& c) { return Values{c.input(0)}; }},
     {"Range", "", range},
     {"Reshape", "allowzero", reshape},

@@ -50,6 +50,12 @@ DType argument_dtype(const Elementwise& op, int place, DType common) {
   return common == DType::boolean ? DType::i32 : common;
 }
 
+Expr number_in(int slot, Place place, DType dtype) {
+  if (place == Place::real && dtype == DType::boolean) return promoted(Expr::scalar(slot, DType::f32), dtype);
+  // The cast tells NarrowScalars which dtype the number must fit.
+  return is_integer(dtype) ? cast(Expr::scalar(slot, dtype), dtype) : Expr::scalar(slot, dtype);
+}
+
 }  // namespace
 
 Place place_of(const Scalar& number) {
@@ -84,10 +90,8 @@ Lowered Elementwise::lower(Operands operands) const {
   int scalar = 0;
   for (int place = 0; place < function->arity; ++place) {
     const DType dtype = argument_dtype(*this, place, common);
-    const bool is_real_as_flag = places[place] == Place::real && dtype == DType::boolean;
-    const Expr argument = places[place] == Place::tensor
-                              ? add_broadcast_input(lowered.problem, *operand++, dtype)
-                              : promoted(Expr::scalar(scalar++, is_real_as_flag ? DType::f32 : dtype), dtype);
+    const Expr argument = places[place] == Place::tensor ? add_broadcast_input(lowered.problem, *operand++, dtype)
+                                                         : number_in(scalar++, places[place], dtype);
     // Without rounding, an f16 tensor that was filled with 0.1 would not equal 0.1.
     arguments.push_back(compares && is_floating(dtype) ? cast(argument, dtype) : argument);
   }

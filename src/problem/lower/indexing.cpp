@@ -1,11 +1,42 @@
 #include "problem/lower/indexing.hpp"
 
+#include <algorithm>
+
 #include "core/numbers.hpp"
 #include "core/text.hpp"
 #include "problem/slots.hpp"
 
 namespace baton::lower {
 namespace {
+
+Expr is_negative(const Expr& index) { return call(Op::less, {index, constant_like(index, 0)}); }
+
+/// Adds `picks`, which is the op's next operand, as positions along an axis of `extent`.
+Expr add_picks(Lowered& lowered, const Operand& picks, int64_t extent) {
+  if (!is_integer(picks.dtype)) fail<InvalidType>("gather: the indices are {}, but must be integers", picks.dtype);
+  if (element_count(picks.shape) > 0)
+    lowered.index_checks.push_back({static_cast<int>(lowered.problem.inputs.size()), extent});
+  const Expr pick = add_broadcast_input(lowered.problem, picks, DType::i64);
+  return select(is_negative(pick), pick + add_extent(lowered, extent), pick);
+}
+
+void finish(Lowered& lowered, const Expr& value, DType dtype, const Dims& order) {
+  lowered.set_result(value, dtype, lowered.problem.shape, order, identity_axes(order.size()));
+}
+
+void finish_gather(Lowered& lowered, std::vector<Expr> indices) {
+  const DType dtype = lowered.problem.inputs.front().dtype;
+  finish(lowered, Expr::load(0, dtype, std::move(indices)), dtype, identity_axes(lowered.problem.shape.size()));
+}
+
+Expr padded_position(Pad::Mode mode, const Expr& position, const Expr& extent) {
+  const Expr last = extent - 1;
+  if (mode == Pad::Mode::edge) return call(Op::minimum, {call(Op::maximum, {position, constant_like(last, 0)}), last});
+  if (mode == Pad::Mode::wrap) return call(Op::remainder, {call(Op::remainder, {position, extent}) + extent, extent});
+  return last - call(Op::abs, {last - call(Op::remainder, {call(Op::abs, {position}), last * 2})});
+}
+
+}  // namespace
 
 std::vector<Expr> own_indices(int rank) {
   std::vector<Expr> indices;
@@ -14,21 +45,10 @@ std::vector<Expr> own_indices(int rank) {
   return indices;
 }
 
-Expr from_the_end_if_negative(const Expr& index, const Expr& extent) {
-  return select(call(Op::less, {index, constant_like(index, 0)}), index + extent, index);
-}
-
-/// An extent as a scalar argument, so that a new size needs no new kernel.
 Expr add_extent(Lowered& lowered, int64_t extent) {
   lowered.scalars.emplace_back(extent);
   return Expr::scalar(static_cast<int>(lowered.scalars.size()) - 1, DType::i64);
 }
-
-void finish(Lowered& lowered, const Expr& value, DType dtype, const Dims& order) {
-  lowered.set_result(value, dtype, lowered.problem.shape, order, identity_axes(order.size()));
-}
-
-}  // namespace
 
 Lowered Arange::lower(Operands /*operands*/) const {
   Lowered lowered{.problem = {.shape = {count}}};
@@ -53,7 +73,7 @@ Lowered Concat::lower(Operands operands) const {
     const int slot = add_input(lowered.problem, part).slot();
     std::vector<Expr> indices = own_indices(first.rank());
     if (value) indices[along] = indices[along] - add_extent(lowered, shape[along]);
-    const Expr is_earlier = call(Op::less, {indices[along], constant_like(indices[along], 0)});
+    const Expr is_earlier = is_negative(indices[along]);
     const Expr element = Expr::load(slot, part.dtype, std::move(indices));
     value = value ? select(is_earlier, *value, element) : element;
     shape[along] = checked_add(shape[along], part.shape[along]);
@@ -65,7 +85,6 @@ Lowered Concat::lower(Operands operands) const {
 Lowered Gather::lower(Operands operands) const {
   const Operand& data = operands[0];
   const Operand& picks = operands[1];
-  if (!is_integer(picks.dtype)) fail<InvalidType>("gather: the indices are {}, but must be integers", picks.dtype);
   const int along = checked_axis("gather", axis, data.shape);
   Lowered lowered{.problem = {.shape = data.shape}};
   Problem& problem = lowered.problem;
@@ -76,11 +95,90 @@ Lowered Gather::lower(Operands operands) const {
     pick_axes.insert(along + i, i);
   }
   add_input(problem, data);
-  const Expr pick = add_broadcast_input(problem, with_axes(picks, pick_axes), DType::i64);
   std::vector<Expr> indices = own_indices(problem.shape.size());
   const auto place = indices.erase(indices.begin() + along, indices.begin() + along + picks.rank());
-  indices.insert(place, from_the_end_if_negative(pick, add_extent(lowered, data.shape[along])));
-  finish(lowered, Expr::load(0, data.dtype, std::move(indices)), data.dtype, identity_axes(problem.shape.size()));
+  indices.insert(place, add_picks(lowered, with_axes(picks, pick_axes), data.shape[along]));
+  finish_gather(lowered, std::move(indices));
+  return lowered;
+}
+
+Lowered GatherElements::lower(Operands operands) const {
+  const Operand& data = operands[0];
+  const Operand& picks = operands[1];
+  const int along = checked_axis("gather", axis, data.shape);
+  Dims others = picks.shape;
+  if (picks.rank() == data.rank()) others[along] = 0;
+  if (!std::ranges::equal(others, data.shape, std::less_equal{}))
+    fail("gather: the indices are {}, which does not fit into the data, {}", picks.shape, data.shape);
+  Lowered lowered{.problem = {.shape = picks.shape, .inputs = {data}}};
+  std::vector<Expr> indices = own_indices(data.rank());
+  indices[along] = add_picks(lowered, picks, data.shape[along]);
+  finish_gather(lowered, std::move(indices));
+  return lowered;
+}
+
+Lowered GatherSlices::lower(Operands operands) const {
+  const Operand& data = operands[0];
+  const Dims& places = operands.back().shape;
+  const int batch = static_cast<int>(std::clamp<int64_t>(batch_axes, 0, max_rank));
+  const int kept = batch + static_cast<int>(operands.size()) - 1;
+  if (batch != batch_axes || kept > data.rank() || batch > places.size() ||
+      places.slice(0, batch) != data.shape.slice(0, batch)) {
+    fail("gather: {} lists of indices, each {}, don't fit {} with {} batch axes", kept - batch, places, data.shape,
+         batch_axes);
+  }
+  Lowered lowered{.problem = {.shape = places, .inputs = {data}}};
+  Dims pick_axes = identity_axes(places.size());
+  for (const int64_t extent : data.shape.slice(kept, data.rank())) {
+    lowered.problem.shape.push_back(extent);
+    pick_axes.push_back(-1);
+  }
+  std::vector<Expr> indices = own_indices(batch);
+  for (const Operand& picks : operands.subspan(1))
+    indices.push_back(add_picks(lowered, with_axes(picks, pick_axes), data.shape[static_cast<int>(indices.size())]));
+  for (int axis = places.size(); axis < pick_axes.size(); ++axis) indices.push_back(Expr::index(axis));
+  finish_gather(lowered, std::move(indices));
+  return lowered;
+}
+
+Lowered WorstIndex::lower(Operands operands) const {
+  const Operand& picks = operands[0];
+  Lowered lowered{.problem = {.shape = picks.shape}};
+  const Expr pick = add_broadcast_input(lowered.problem, picks, DType::i64);
+  lowered.problem.kind = Reduce{picks.rank(), {{Combine::max, pick}, {Combine::min, pick}}};
+  const Expr greatest = Expr::result(0, DType::i64);
+  const Expr worst =
+      select(call(Op::less, {greatest, add_extent(lowered, extent)}), Expr::result(1, DType::i64), greatest);
+  lowered.set_result(worst, DType::i64, {}, {}, Dims::filled(picks.rank(), -1));
+  return lowered;
+}
+
+void check_index(std::string_view op, int64_t index, int64_t extent) {
+  if (index < -extent || index >= extent)
+    fail("{}: index {} is out of range for an axis of size {}", op, index, extent);
+}
+
+Lowered Pad::lower(Operands operands) const {
+  const Operand& data = operands[0];
+  Lowered lowered{.problem = {.shape = data.shape, .inputs = {data}}};
+  std::vector<Expr> indices = own_indices(data.rank());
+  std::vector<Expr> conditions;
+  for (int axis = 0; axis < data.rank(); ++axis) {
+    if (before[axis] == 0 && after[axis] == 0) continue;
+    if (data.shape[axis] == 0 && mode != Mode::constant)
+      fail("pad: axis {} of {} has nothing to repeat", axis, data.shape);
+    lowered.problem.shape[axis] = checked_add(data.shape[axis], checked_add(before[axis], after[axis]));
+    const Expr extent = add_extent(lowered, data.shape[axis]);
+    Expr& index = indices[axis] = indices[axis] - before[axis];
+    conditions.push_back(call(Op::logical_or, {is_negative(index), call(Op::less_equal, {extent, index})}));
+    if (mode != Mode::constant) index = padded_position(mode, index, extent);
+  }
+  Expr value = Expr::load(0, data.dtype, std::move(indices));
+  if (mode == Mode::constant) {
+    const Expr filling = add_broadcast_input(lowered.problem, operands[1], data.dtype);
+    for (const Expr& is_outside : conditions) value = select(is_outside, filling, value);
+  }
+  finish(lowered, value, data.dtype, memory_order(data));
   return lowered;
 }
 

@@ -10,6 +10,12 @@ namespace baton {
 
 using Operands = std::span<const Operand>;
 
+/// Each element of an op's operand must be from `-extent` up to `extent`. Whoever runs the op sees to that.
+struct IndexCheck {
+  int operand = 0;
+  int64_t extent = 0;
+};
+
 struct Lowered {
   /// Its input `i` is a view of the op's operand `i` from the same element 0. It has one output.
   Problem problem;
@@ -22,6 +28,8 @@ struct Lowered {
 
   /// Scalars that come from the shapes, such as the count of a mean. Their slots follow those of the op's own.
   std::vector<Scalar> scalars;
+
+  std::vector<IndexCheck> index_checks;
 
   /// Makes `value` the output: a new dense array of `dtype` whose axes lie in memory in `order`.
   void set_result(const Expr& value, DType dtype, const Dims& shape, const Dims& order, const Dims& axes);

@@ -5,6 +5,7 @@
 
 #include "core/text.hpp"
 #include "problem/slots.hpp"
+#include "problem/softmax.hpp"
 
 namespace baton::lower {
 namespace {
@@ -124,11 +125,9 @@ Lowered Softmax::lower(Operands operands) const {
   const Operand& input = operands[0];
   require_floating(op, input.dtype);
   Builder builder{input, checked_axes(op, axes, input.shape), memory_order(input)};
-  const Expr shifted = builder.x - builder.reduce(Combine::max, builder.x);
-  const Expr power = call(Op::exp, {shifted});
-  const Expr total = builder.reduce(Combine::sum, power);
-  return builder.finish_like_input(take_log ? shifted - call(Op::log, {total})
-                                            : power * (constant_like(total, 1) / total));
+  const SoftmaxTerms terms{builder.x};
+  for (const auto& [combine, value] : terms.reductions) builder.reduce(combine, value);
+  return builder.finish_like_input(take_log ? terms.log_weight() : terms.weight());
 }
 
 Lowered Normalize::lower(Operands operands) const {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/text.hpp"
+#include "problem/lower/indexing.hpp"
 #include "problem/lower/product.hpp"
 #include "problem/slots.hpp"
 
@@ -63,6 +64,55 @@ Dims output_shape(std::string_view op, const Dims& image, const Window& window, 
 /// The problem's shape as the caller indexes it, who has `rank` axes.
 Dims result_shape(const Dims& shape, int rank) { return permuted(shape, {0, 3, 1, 2}).slice(4 - rank, 4); }
 
+void finish_convolution(std::string_view op, Lowered& lowered, Operands operands, bool has_scale) {
+  Problem& problem = lowered.problem;
+  const Operand& input = operands[0];
+  const Dims axes = channels_last_axes(op, input);
+  const int64_t filters = problem.shape.back();
+  DType dtype = product_dtype(std::get<Conv>(problem.kind).image);
+  Expr value = Expr::result(0, result_type(problem));
+  if (has_scale) {
+    dtype = promote(dtype, DType::f32);
+    value = promoted(value, dtype) * Expr::scalar(0, dtype);
+  }
+  if (operands.size() == 3) {
+    const Operand& bias = operands[2];
+    if (bias.shape != Dims{filters}) fail("{}: bias is {}, but there are {} filters", op, bias.shape, filters);
+    if (is_floating(bias.dtype) && !is_floating(dtype)) {
+      fail<InvalidType>("{}: bias is {}, but the result is {}", op, bias.dtype, dtype);
+    }
+    value = value + add_broadcast_input(problem, bias, dtype);
+  }
+  lowered.set_result(value, dtype, result_shape(problem.shape, input.rank()), axes.slice(4 - input.rank(), 4), axes);
+}
+
+/// A transposed convolution's filters [c, o / groups, r, s], turned about and indexed as a Conv's.
+Source turned_filters(const Operand& weight, int64_t groups, DType dtype) {
+  const Dims& shape = weight.shape;
+  const int64_t channels = shape[0] / groups;
+  const Expr filter = Expr::index(0);
+  const Expr group = filter / shape[1];
+  const auto flipped = [&](int axis) { return constant_like(filter, shape[axis + 1] - 1) - Expr::index(axis); };
+  const Expr element = Expr::load(
+      1, weight.dtype, {(group * channels) + Expr::index(3), filter - (group * shape[1]), flipped(1), flipped(2)});
+  return {cast(element, dtype), {checked_multiply(shape[1], groups), shape[2], shape[3], channels}};
+}
+
+/// For padding that cuts deeper than the filter reaches: the image as it lies spread out and padded, zeros and all.
+void spread_out(Conv& conv, DType stored, const Dims& shape) {
+  std::vector<Expr> indices = own_indices(4);
+  for (const int axis : {0, 1}) {
+    const Expr position = indices[axis + 1] - conv.window.pad_before[axis];
+    const Expr pixel = position / conv.image_dilation[axis];
+    const Expr is_pixel = call(Op::equal, {pixel * conv.image_dilation[axis], position});
+    indices[axis + 1] = select(is_pixel, pixel, constant_like(pixel, -1));
+    conv.image.shape[axis + 1] = shape[axis + 1] + span_of(conv.window, axis) - 1;
+  }
+  conv.image.value = cast(Expr::load(0, stored, std::move(indices)), conv.image.dtype());
+  conv.window.pad_before = conv.window.pad_after = {0, 0};
+  conv.image_dilation = {1, 1};
+}
+
 }  // namespace
 
 Lowered Conv2d::lower(Operands operands) const {
@@ -86,21 +136,64 @@ Lowered Conv2d::lower(Operands operands) const {
   problem.kind = Conv{.image = pixels, .filter = filter, .window = window, .groups = groups};
   if (pixels.dtype() == DType::f32) problem.precision = precision;
 
-  DType dtype = product_dtype(pixels);
-  Expr value = Expr::result(0, result_type(problem));
-  if (has_scale) {
-    dtype = promote(dtype, DType::f32);
-    value = promoted(value, dtype) * Expr::scalar(0, dtype);
+  finish_convolution("conv2d", lowered, operands, has_scale);
+  return lowered;
+}
+
+Lowered Conv1d::lower(Operands operands) const {
+  const int rank = operands[0].rank();
+  if (rank < 2 || rank > 3 || operands[1].rank() != 3) {
+    fail(
+        "conv1d: input is {} and weight is {}, but they must be [batch, channels, length] and [filters, channels, "
+        "size]",
+        operands[0].shape, operands[1].shape);
   }
-  if (operands.size() == 3) {
-    const Operand& bias = operands[2];
-    if (bias.shape != Dims{filters}) fail("conv2d: bias is {}, but there are {} filters", bias.shape, filters);
-    if (is_floating(bias.dtype) && !is_floating(dtype)) {
-      fail<InvalidType>("conv2d: bias is {}, but the result is {}", bias.dtype, dtype);
-    }
-    value = value + add_broadcast_input(problem, bias, dtype);
+  std::vector<Operand> images(operands.begin(), operands.end());
+  images[0] = with_axes(images[0], rank == 3 ? Dims{0, 1, -1, 2} : Dims{0, -1, 1});
+  images[1] = with_axes(images[1], {0, 1, -1, 2});
+  Lowered lowered = Conv2d{{1, stride}, {0, padding}, {1, dilation}, groups, precision}.lower(images);
+  lowered.result = with_axes(lowered.result, rank == 3 ? Dims{0, 1, 3} : Dims{0, 2});
+  lowered.result_axes = {rank - 3, -1, rank - 1, rank - 2};
+  return lowered;
+}
+
+Lowered ConvTranspose2d::lower(Operands operands) const {
+  constexpr std::string_view op = "conv_transpose2d";
+  const Operand image = with_axes(operands[0], channels_last_axes(op, operands[0]));
+  const Operand& weight = operands[1];
+  if (weight.rank() != 4 || weight.shape[0] != image.shape.back() || groups < 1 || weight.shape[0] % groups != 0) {
+    fail(
+        "{}: input is {} and weight is {} with groups = {}, but weight must be [channels, filters / groups, height, "
+        "width]",
+        op, operands[0].shape, weight.shape, groups);
   }
-  lowered.set_result(value, dtype, result_shape(problem.shape, input.rank()), axes.slice(4 - input.rank(), 4), axes);
+  const Padding sizes{std::abs(padding.top), std::abs(padding.bottom), std::abs(padding.left), std::abs(padding.right)};
+  const Window given = checked_window(op, {weight.shape[2], weight.shape[3]}, stride, dilation, sizes);
+
+  Lowered lowered;
+  Problem& problem = lowered.problem;
+  const auto [pixels, filter] = add_factors(op, problem, image, weight);
+  Conv conv{.image = pixels,
+            .filter = turned_filters(weight, groups, filter.dtype()),
+            .window = {.size = given.size, .dilation = given.dilation},
+            .image_dilation = given.stride,
+            .groups = groups};
+  problem.shape = {image.shape[0], 0, 0, conv.filter.shape[0]};
+  for (const int axis : {0, 1}) {
+    const int64_t reach = span_of(given, axis) - 1;
+    const int64_t before = conv.window.pad_before[axis] = reach - (axis == 0 ? padding.top : padding.left);
+    const int64_t after = conv.window.pad_after[axis] = reach - (axis == 0 ? padding.bottom : padding.right);
+    problem.shape[axis + 1] =
+        checked_add(checked_multiply(image.shape[axis + 1] - 1, given.stride[axis]), before + after + 1 - reach);
+    if (image.shape[axis + 1] == 0 || problem.shape[axis + 1] < 1)
+      fail("{}: input {} gives no pixels along the {} with this padding", op, operands[0].shape,
+           axis == 0 ? "height" : "width");
+  }
+  if (std::min(std::ranges::min(conv.window.pad_before), std::ranges::min(conv.window.pad_after)) < 0)
+    spread_out(conv, image.dtype, problem.shape);
+  problem.kind = conv;
+  if (pixels.dtype() == DType::f32) problem.precision = precision;
+  finish_convolution(op, lowered, operands, false);
   return lowered;
 }
 

@@ -19,6 +19,31 @@ struct Conv2d {
   Lowered lower(Operands operands) const;
 };
 
+/// The same along one axis: the input is [n, c, w] or [c, w], and the filter [o, c / groups, s].
+struct Conv1d {
+  int64_t stride = 1;
+  int64_t padding = 0;
+  int64_t dilation = 1;
+  int64_t groups = 1;
+  Precision precision = Precision::f32;
+  std::array<char, 7> unused{};
+
+  Lowered lower(Operands operands) const;
+};
+
+/// Operands: the input and the filter [c, o / groups, r, s], then the bias if present. The padding is cut from the
+/// result, which is channels-last. A negative one adds to it.
+struct ConvTranspose2d {
+  Pair stride = 1;
+  Padding padding = 0;
+  Pair dilation = 1;
+  int64_t groups = 1;
+  Precision precision = Precision::f32;
+  std::array<char, 7> unused{};
+
+  Lowered lower(Operands operands) const;
+};
+
 /// The result is laid out as the input.
 struct Pool2d {
   Pair size = 1;

@@ -1,5 +1,6 @@
 #include "problem/reference/reference.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "problem/reference/cores.hpp"
@@ -95,6 +96,38 @@ Numbers reduce_rows(const Problem& problem, const Reduce& reduce, const Inputs& 
   return results;
 }
 
+void turn_into_weights(std::span<Number> scores, const Attention& attention) {
+  const DType dtype = attention.value.dtype();
+  const DType type = compute_type(dtype);
+  const Number top = combine(Combine::max, type, scores);
+  if (attention.zeroes_masked_rows && std::isinf(top.real) && top.real < 0) {
+    std::ranges::fill(scores, Number{});
+    return;
+  }
+  for (Number& score : scores) {
+    const Number shifted = compute(Op::subtract, type, score, top);
+    score = compute(Op::exp, type, shifted, shifted);
+  }
+  const Number total = combine(Combine::sum, type, scores);
+  for (Number& score : scores) {
+    score = compute(Op::divide, type, score, total);
+    score.error += (unit_roundoff(dtype) * score.real) + smallest_step(dtype);
+  }
+}
+
+Numbers attend(const Problem& problem, const Inputs& inputs, std::vector<Numbers> sources) {
+  const auto& attention = std::get<Attention>(problem.kind);
+  Problem product = problem;
+  product.kind = Matmul{attention.query, attention.key};
+  product.shape = attention.score_shape();
+  Numbers& weights = sources[1] = tabulate(attention.score, product.shape, inputs, evaluate_core(product, sources), 1);
+  for (std::size_t first = 0; first < weights.size(); first += product.shape.back())
+    turn_into_weights(std::span{weights}.subspan(first, product.shape.back()), attention);
+  product.kind = Matmul{{Expr::constant(0, attention.value.dtype()), product.shape}, attention.value};
+  product.shape = problem.shape;
+  return evaluate_core(product, std::span{sources}.subspan(1));
+}
+
 }  // namespace
 
 std::vector<Numbers> evaluate(const Problem& problem, std::span<const std::byte* const> data,
@@ -111,7 +144,8 @@ std::vector<Numbers> evaluate(const Problem& problem, std::span<const std::byte*
   } else if (problem.as<Map>() == nullptr) {
     std::vector<Numbers> sources;
     for (const Source* source : sources_of(problem)) sources.push_back(tabulate(source->value, source->shape, inputs));
-    results = evaluate_core(problem, sources);
+    results = problem.as<Attention>() != nullptr ? attend(problem, inputs, std::move(sources))
+                                                 : evaluate_core(problem, sources);
     width = 1;
   }
 

@@ -4,6 +4,7 @@
 #include "baton/kernel.hpp"
 #include "metal/suite/mac.hpp"
 #include "routing/routes.hpp"
+#include "runtime/device_state.hpp"
 
 namespace baton::metal {
 namespace {
@@ -219,6 +220,31 @@ TEST_F(MetalRoutes, TheShaderChecksCatchWhatMetalWouldReject) {
   EXPECT_THAT(verdict("x[0] = y[0] * 0.1;"), HasSubstr("double precision"));
   EXPECT_THAT(verdict("x[0] = metal::erf(y[0]);"), HasSubstr("no member named"));
   EXPECT_THAT(verdict("x[0] = [&] { return y[0]; }();"), HasSubstr("no lambdas"));
+}
+
+TEST_F(MetalRoutes, AFailedCommandBufferFailsItsTaskEvenIfThatIsOnlyPolled) {
+  const Device device = start_device();
+  Graph graph{"g", device};
+  graph.add_fill(Buffer{device, 4}, 1, 4);
+  graph.build();
+  imitation::set_faults({.failing_command_buffers = 1});
+  const Task task = graph.run_async();
+  ASSERT_TRUE(task.wait_for(std::chrono::seconds{60}));
+  EXPECT_THROW(task.wait(), DeviceError);
+  EXPECT_EQ(graph.statistics().failures, 1);
+  EXPECT_EQ(graph.statistics().timed_runs, 0);
+  EXPECT_THROW(device.stream().synchronize(), DeviceError);
+}
+
+TEST_F(MetalRoutes, AGraphReadsHostDataWhereItLies) {
+  const Device device = start_device();
+  Graph graph{"g", device};
+  graph.output("y", sum(graph.input("x", {1000})));
+  graph.build();
+  EXPECT_THAT(values_of(graph.run({{"x", Tensor::full({1000}, 1, f32)}}).at("y")), Each(1000));
+  const Traffic& traffic = Inside::state(device).traffic();
+  EXPECT_EQ(traffic.zero_copy_bytes, 4000);
+  EXPECT_EQ(traffic.copied_bytes, 4);
 }
 
 }  // namespace

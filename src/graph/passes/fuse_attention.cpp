@@ -1,0 +1,163 @@
+// A product, a softmax over its rows and a product with those weights become one Attention. Other fusion has come
+// first, so the scale and the masks already lie in the first product's epilogue, or in the softmax.
+#include <algorithm>
+
+#include "graph/passes/passes.hpp"
+#include "graph/passes/precompute.hpp"
+#include "graph/passes/reindex.hpp"
+#include "problem/lower/lowered.hpp"
+#include "problem/slots.hpp"
+#include "problem/softmax.hpp"
+
+namespace baton {
+namespace {
+
+bool are_alike(const Expr& left, const Expr& right) {
+  const std::vector<int> roots = flatten(std::array{left, right}).roots;
+  return roots[0] == roots[1];
+}
+
+bool is_zero(const Program& program, const Step& step, const Expr& value) {
+  if (value.op() == Op::scalar) return step.scalars[value.slot()].real() == 0;
+  if (value.op() != Op::read) return value.op() == Op::constant && value.term().value.real() == 0;
+  return single_value(program, step.inputs[value.slot()], step.problem.inputs[value.slot()]).value_or(1).real() == 0;
+}
+
+/// If the step is a softmax along its last axis, whether it then puts 0 for NaN, as exporters do for masked rows.
+std::optional<bool> softmax_form(const Program& program, const Step& step) {
+  const Reduce& reduce = *step.problem.as<Reduce>();
+  const Expr& x = reduce.reductions.front().value;
+  if (reduce.axes != 1 || reduce.reductions.size() != 2 || !is_floating(x.dtype())) return std::nullopt;
+  const SoftmaxTerms terms{x};
+  const auto is_alike = [](const Reduction& a, const Reduction& b) {
+    return a.combine == b.combine && are_alike(a.value, b.value);
+  };
+  if (!std::ranges::equal(reduce.reductions, terms.reductions, is_alike)) return std::nullopt;
+  const Expr& weight = step.problem.outputs.front().value;
+  if (are_alike(weight, terms.weight())) return false;
+  if (weight.op() != Op::select || !is_zero(program, step, weight.arguments()[1])) return std::nullopt;
+  const Expr is_nan = call(Op::logical_not, {call(Op::equal, {terms.weight(), terms.weight()})});
+  return are_alike(weight, select(is_nan, weight.arguments()[1], terms.weight())) ? std::optional{true} : std::nullopt;
+}
+
+/// Carries Exprs of the three steps into one. Exporters fold the batch axes of the products, and not those of the
+/// masks.
+class Merger {
+ public:
+  explicit Merger(const Dims& scores) : batch_(scores.slice(0, scores.size() - 2)) {}
+
+  Dims shape_for(const Dims& shape) const {
+    Dims unfolded = batch_;
+    for (const int64_t extent : shape.slice(shape.size() - 2, shape.size())) unfolded.push_back(extent);
+    return unfolded;
+  }
+
+  Operand carry(const Operand& operand) {
+    const Dims shape = shape_for(operand.shape);
+    const std::optional<Layout> layout =
+        element_count(shape) == element_count(operand.shape) ? reshaped(operand, shape) : std::nullopt;
+    fits &= layout.has_value();
+    return layout ? viewed(operand, *layout) : operand;
+  }
+
+  /// `value` belongs to `step`. Where it reads all of `link` in row-major order, it gets `linked`.
+  Expr carry(const Step& step, const Expr& value, const Ref& link = {}, const Expr& linked = {}) {
+    return rewrite(value, [&](const Expr& node) -> std::optional<Expr> {
+      if (node.op() == Op::scalar) return fused.scalar(step.scalars[node.slot()], node.dtype());
+      if (node.op() == Op::index) fits &= shape_for(step.problem.shape) == step.problem.shape;
+      if (!uses_input(node.op())) return without_idle_cast(node);
+      const Ref& ref = step.inputs[node.slot()];
+      const Operand& input = step.problem.inputs[node.slot()];
+      if (ref.array == link.array) {
+        fits &= node.op() == Op::read && ref == link && is_row_major(input);
+        return linked;
+      }
+      fused.inputs.push_back(ref);
+      return with_slot(node, add_input(fused.problem, node.op() == Op::read ? carry(input) : input).slot());
+    });
+  }
+
+  Source carry(const Step& step, const Source& source) { return {carry(step, source.value), shape_for(source.shape)}; }
+
+  Step fused;
+  bool fits = true;
+
+ private:
+  Dims batch_;
+};
+
+std::optional<Step> joined(const Step& scoring, const Step& weighing, const Step& summing, bool zeroes_masked_rows) {
+  const Dims& scores = weighing.problem.shape;
+  const Matmul& first = *scoring.problem.as<Matmul>();
+  const Matmul& second = *summing.problem.as<Matmul>();
+  if (scores.size() < 2 || element_count(scores) == 0) return std::nullopt;
+  Merger merger{scores};
+  const auto holds_scores = [&](const Operand& operand) {
+    return is_row_major(operand) && merger.shape_for(operand.shape) == scores &&
+           element_count(operand.shape) == element_count(scores);
+  };
+  const DType dtype = second.b.dtype();
+  if (!holds_scores(scoring.problem.outputs.front().operand) ||
+      !holds_scores(weighing.problem.outputs.front().operand) ||
+      !holds_scores(summing.problem.inputs[second.a.value.slot()]) || first.a.dtype() != dtype ||
+      first.b.dtype() != dtype || size_of(dtype) == 1) {
+    return std::nullopt;
+  }
+  Step& fused = merger.fused;
+  const Expr product = merger.carry(scoring, as_if_stored(scoring.problem.outputs.front()));
+  fused.problem.kind = Attention{
+      merger.carry(scoring, first.a), merger.carry(scoring, first.b), merger.carry(summing, second.b),
+      merger.carry(weighing, weighing.problem.as<Reduce>()->reductions.front().value, scoring.outputs.front(), product),
+      zeroes_masked_rows};
+  fused.problem.shape = merger.shape_for(summing.problem.shape);
+  for (const Output& output : summing.problem.outputs)
+    fused.problem.outputs.push_back({merger.carry(summing, output.value), merger.carry(output.operand)});
+  if (!merger.fits || compute_type(fused.problem.as<Attention>()->score.dtype()) != compute_type(dtype))
+    return std::nullopt;
+  fused.name = weighing.name;
+  for (const Step* step : {&scoring, &weighing}) {
+    fused.ops.insert(fused.ops.end(), step->ops.begin(), step->ops.end());
+    fused.nodes.insert(fused.nodes.end(), step->nodes.begin(), step->nodes.end());
+  }
+  take_over(fused, summing);
+  return fused.fits_limits() ? std::optional{std::move(fused)} : std::nullopt;
+}
+
+bool has_no_wishes(const Step& step) { return step.policy.empty() && !step.tuning && !step.has_own_precision; }
+
+/// The step of kind `Core` that writes `ref` for one operand of one step alone, or -1.
+template <class Core>
+int feeder_of(const Program& program, const Usage& usage, const Ref& ref) {
+  const int writer = usage.writer(ref);
+  if (writer < 0 || !program.is_temporary(ref) || ref.offset != 0 || usage.readers(ref).size() != 1) return -1;
+  const Step& step = program.steps[writer];
+  return step.is<Core>() && step.outputs.size() == 1 && usage.is_movable(step) && has_no_wishes(step) ? writer : -1;
+}
+
+}  // namespace
+
+int fuse_attention(Program& program, int depth) {
+  const Usage usage{program};
+  std::vector<bool> is_absorbed(program.steps.size());
+  for (Step& summing : program.steps) {
+    const std::optional<int> slot =
+        summing.is<Matmul>() && has_no_wishes(summing) ? plain_input(summing.problem.as<Matmul>()->a) : std::nullopt;
+    const int middle = slot ? feeder_of<Reduce>(program, usage, summing.inputs[*slot]) : -1;
+    if (middle < 0) continue;
+    const Step& weighing = program.steps[middle];
+    const std::optional<bool> zeroes_masked_rows = softmax_form(program, weighing);
+    for (std::size_t i = 0; zeroes_masked_rows && i < weighing.inputs.size(); ++i) {
+      const int first = feeder_of<Matmul>(program, usage, weighing.inputs[i]);
+      if (first < 0 || (Bulk{program.steps[first]} + Bulk{weighing} + Bulk{summing}).exceeds(depth)) continue;
+      if (std::optional<Step> fused = joined(program.steps[first], weighing, summing, *zeroes_masked_rows)) {
+        summing = std::move(*fused);
+        is_absorbed[first] = is_absorbed[middle] = true;
+        break;
+      }
+    }
+  }
+  program.erase_steps(is_absorbed);
+  return static_cast<int>(std::ranges::count(is_absorbed, true)) / 2;
+}
+
+}  // namespace baton

@@ -1,0 +1,90 @@
+// A step that goes over the same rows as the Reduce that it reads becomes one Reduce with it. That makes one step of a
+// norm or a softmax that was spelt out in small ops.
+#include <algorithm>
+
+#include "graph/passes/passes.hpp"
+#include "graph/passes/reindex.hpp"
+#include "problem/slots.hpp"
+
+namespace baton {
+namespace {
+
+/// A Reduce gives a row to one group of threads, so a Map over few and long rows is better left apart.
+constexpr int64_t longest_row = 1 << 15;
+
+bool goes_over_same_rows(const Step& first, const Step& second) {
+  const Dims& shape = first.problem.shape;
+  const int axes = first.problem.as<Reduce>()->axes;
+  if (second.problem.shape != shape || element_count(shape.slice(shape.size() - axes, shape.size())) > longest_row)
+    return false;
+  return second.is<Map>() || (second.is<Reduce>() && second.problem.as<Reduce>()->axes == axes);
+}
+
+std::optional<Step> joined(const Step& first, const Step& second) {
+  const Output& stored = first.problem.outputs.front();
+  const Ref& link = first.outputs.front();
+  const Layout seen = broadcast_to(stored.operand, first.problem.shape).value();
+  Step fused = first;
+  fused.scalars.insert(fused.scalars.end(), second.scalars.begin(), second.scalars.end());
+  std::vector<Reduction> reductions = first.problem.as<Reduce>()->reductions;
+  const int earlier = static_cast<int>(reductions.size());
+  bool fits = true;
+  const Replacer replace = [&](const Expr& node) -> std::optional<Expr> {
+    if (node.op() == Op::result) return with_slot(node, earlier + node.slot());
+    if (node.op() == Op::scalar) return with_slot(node, static_cast<int>(first.scalars.size()) + node.slot());
+    fits &= node.op() != Op::load;
+    if (node.op() != Op::read) return without_idle_cast(node);
+    const Ref& ref = second.inputs[node.slot()];
+    const Operand& input = second.problem.inputs[node.slot()];
+    if (ref.array != link.array) return fused.read(ref, input);
+    fits &= ref == link && same_elements(input, seen);
+    return as_if_stored(stored);
+  };
+  if (const auto* later = second.problem.as<Reduce>()) {
+    for (const auto& [combine, value] : later->reductions) reductions.push_back({combine, rewrite(value, replace)});
+  }
+  std::vector<Output> outputs = second.problem.outputs;
+  for (Output& output : outputs) output.value = rewrite(output.value, replace);
+  std::get<Reduce>(fused.problem.kind).reductions = std::move(reductions);
+  fused.problem.outputs = std::move(outputs);
+  take_over(fused, second);
+  return fits && fused.fits_limits() ? std::optional{fused} : std::nullopt;
+}
+
+int sweep(Program& program, int depth) {
+  const Usage usage{program};
+  std::vector<bool> is_absorbed(program.steps.size());
+  for (int i = 0; i < std::ssize(program.steps); ++i) {
+    Step& second = program.steps[i];
+    for (std::size_t slot = 0; slot < second.inputs.size() && second.policy.empty(); ++slot) {
+      const Ref ref = second.inputs[slot];
+      const int writer = usage.writer(ref);
+      if (writer < 0 || !program.is_temporary(ref)) continue;
+      const Step& first = program.steps[writer];
+      const auto is_second = [&](int reader) { return reader == i; };
+      if (!first.is<Reduce>() || first.outputs.size() != 1 || !usage.is_movable(first) ||
+          !std::ranges::all_of(usage.readers(ref), is_second) || !goes_over_same_rows(first, second) ||
+          (Bulk{first} + Bulk{second}).exceeds(depth)) {
+        continue;
+      }
+      if (std::optional<Step> fused = joined(first, second)) {
+        second = std::move(*fused);
+        is_absorbed[writer] = true;
+        break;
+      }
+    }
+  }
+  program.erase_steps(is_absorbed);
+  return static_cast<int>(std::ranges::count(is_absorbed, true));
+}
+
+}  // namespace
+
+int fuse_reductions(Program& program, int depth) {
+  int count = 0;
+  // A result with two readers can only go in once one sweep has made one step of those.
+  while (const int fused = sweep(program, depth)) count += fused;
+  return count;
+}
+
+}  // namespace baton

@@ -1,0 +1,122 @@
+// ONNX's Attention, with its grouped heads, caches and windows.
+#include "problem/lower/attention.hpp"
+
+#include <cmath>
+#include <limits>
+
+#include "core/numbers.hpp"
+#include "core/text.hpp"
+#include "onnx/call.hpp"
+#include "onnx/tensor_data.hpp"
+#include "problem/lower/indexing.hpp"
+#include "problem/lower/product.hpp"
+
+namespace baton::onnx {
+namespace {
+
+constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
+
+/// As [batch, heads, length, size], after what the cache at `past` holds.
+Value heads_of(const Call& call, std::size_t index, std::string_view count,
+               std::optional<std::size_t> past = std::nullopt) {
+  Value value = call.input(index);
+  const Dims shape = value.shape;
+  if (shape.size() != 3 && shape.size() != 4) fail("input {} is {}, but needs 3 or 4 axes", index, shape);
+  if (shape.size() == 3)
+    value = call.permute(call.reshape(value, {shape[0], shape[1], call.integer(count), -1}), {0, 2, 1, 3});
+  return past && call.has_input(*past) ? call.apply("concat", lower::Concat{2}, {call.input(*past), value}) : value;
+}
+
+/// Each broadcasts to the scores, which are [batch, heads, m, n].
+Values masks_of(const Call& call, int64_t m, int64_t n) {
+  Values masks;
+  if (call.has_input(3)) {
+    const Value& given = call.input(3);
+    const bool is_flags = given.dtype == DType::boolean;
+    Value& mask = masks.emplace_back(is_integer(given.dtype) ? call.cast(given, DType::f32) : given);
+    if (mask.rank() > 0 && mask.shape.back() < n && (call.opset() > 23 || mask.shape.back() != 1)) {
+      lower::Pad op;
+      op.after[mask.rank() - 1] = n - mask.shape.back();
+      mask = call.apply("pad", op, {mask, call.number(is_flags ? 0 : minus_infinity, mask.dtype)});
+    }
+  }
+  // Where each query stands among the keys.
+  const Value keys = call.count_to(n);
+  Value queries = call.reshape(call.count_to(m), {m, 1});
+  if (call.has_input(4)) queries = call.map("add", {queries, Scalar{call.input(4).shape[2]}});
+  if (call.has_input(6)) {
+    const Value lengths = call.reshape(call.input(6), {-1, 1, 1, 1});
+    masks.push_back(call.map("less", {keys, lengths}));
+    queries = call.map("add", {queries, call.map("subtract", {lengths, Scalar{m}})});
+  }
+  const int64_t behind = call.integer("left_window_size", -1);
+  const int64_t ahead = call.integer("is_causal", 0) != 0 ? 0 : call.integer("right_window_size", -1);
+  if (behind >= 0) masks.push_back(call.map("less_equal", {call.map("subtract", {queries, Scalar{behind}}), keys}));
+  if (ahead >= 0) masks.push_back(call.map("less_equal", {call.map("subtract", {keys, Scalar{ahead}}), queries}));
+  return masks;
+}
+
+/// The fourth output: the scores at the stage that the node names. `operands` are those of `lower::Attend`.
+Value scores_of(const Call& call, const Values& operands, double scale, double cap) {
+  const int64_t stage = call.integer("qk_matmul_output_mode", 0);
+  const lower::Product product{
+      .transpose_b = true, .has_alpha = true, .has_out_dtype = true, .out_dtype = compute_type(operands[0].dtype)};
+  Value scores = call.apply("matmul", product, {operands[0], operands[1]}, {scale});
+  if (stage >= 1 && cap > 0)
+    scores = call.map("multiply", {call.map("tanh", {call.map("divide", {scores, Scalar{cap}})}), Scalar{cap}});
+  if (stage < 2) return scores;
+  for (const Value& mask : std::span{operands}.subspan(3))
+    scores = mask.dtype == DType::boolean ? call.map("where", {mask, scores, Scalar{minus_infinity}})
+                                          : call.map("add", {scores, mask});
+  if (stage == 2) return scores;
+  const Value is_masked =
+      call.map("equal", {call.fold(lower::Statistic::max, scores, Dims{-1}, true), Scalar{minus_infinity}});
+  return call.map("where", {is_masked, Scalar{0},
+                            call.apply("softmax", lower::Softmax{lower::AxisList::of("softmax", {-1})}, {scores})});
+}
+
+Values attention(const Call& call) {
+  const Value query = heads_of(call, 0, "q_num_heads");
+  const Value key = heads_of(call, 1, "kv_num_heads", 4);
+  const Value value = heads_of(call, 2, "kv_num_heads", 5);
+  const auto [batch, heads, m, n] = std::tuple{query.shape[0], query.shape[1], query.shape[2], key.shape[2]};
+  const int64_t groups = key.shape[1];
+  if (groups == 0 || heads % groups != 0) fail("{} heads can't share {} of keys", heads, groups);
+  const DType precision =
+      call.has("softmax_precision") ? dtype_from_code(call.integer("softmax_precision")) : query.dtype;
+
+  // The heads that share their keys get an axis of their own, along which those broadcast.
+  const auto grouped = [&, heads = heads](const Value& operand) {
+    Dims shape = operand.shape;
+    while (shape.size() < 4) shape.insert(0, 1);
+    shape.insert(2, shape[1] == heads ? heads / groups : 1);
+    shape[1] /= shape[2];
+    return call.reshape(operand, shape);
+  };
+  Values operands{grouped(precision == DType::f64 ? call.cast(query, precision) : query), grouped(key), grouped(value)};
+  for (const Value& mask : masks_of(call, m, n)) operands.push_back(grouped(mask));
+  const double scale = call.real("scale", 1 / std::sqrt(static_cast<double>(query.shape[3])));
+  const double cap = call.real("softcap", 0);
+  const Value attended = call.apply("attention", lower::Attend{.has_scale = true, .has_cap = cap > 0}, operands,
+                                    cap > 0 ? std::vector<Scalar>{scale, cap} : std::vector<Scalar>{scale});
+
+  Value result = call.reshape(call.cast(attended, query.dtype), {batch, heads, m, value.shape[3]});
+  if (call.input(0).rank() == 3)
+    result = call.reshape(call.permute(result, {0, 2, 1, 3}), {batch, m, heads * value.shape[3]});
+  if (!call.has_output(3)) return {result, key, value};
+  return {result, key, value,
+          call.reshape(call.cast(scores_of(call, operands, scale, cap), query.dtype), {batch, heads, m, n})};
+}
+
+constexpr auto table = std::to_array<Operator>({
+    {"Attention",
+     "is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode right_window_size scale softcap "
+     "softmax_precision",
+     attention},
+});
+
+}  // namespace
+
+std::span<const Operator> attention_operators() { return table; }
+
+}  // namespace baton::onnx

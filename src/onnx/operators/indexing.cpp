@@ -1,0 +1,182 @@
+// ONNX operators that pick, pad, resample or mask by position.
+#include "problem/lower/indexing.hpp"
+
+#include <algorithm>
+
+#include "core/numbers.hpp"
+#include "core/text.hpp"
+#include "onnx/call.hpp"
+#include "problem/lower/resize.hpp"
+
+namespace baton::onnx {
+namespace {
+
+using lower::Pad;
+using lower::Resize;
+
+Values gather(const Call& call) {
+  const Value& data = call.input(0);
+  const int axis = checked_axis("gather", call.integer("axis", 0), data.shape);
+  const std::optional<Scalar> single = is_integer(call.input(1).dtype) ? call.known_number(1) : std::nullopt;
+  if (!single) return {call.apply("gather", lower::Gather{axis}, {data, call.input(1)})};
+  lower::check_index("gather", single->integer(), data.shape[axis]);
+  const int64_t index = single->integer() + (single->integer() < 0 ? data.shape[axis] : 0);
+  Dims picked = data.shape;
+  picked.erase(axis);
+  for (int i = 0; i < call.input(1).rank(); ++i) picked.insert(axis, 1);
+  return {call.reshape(call.slice(data, axis, index, index + 1), picked)};
+}
+
+Values gather_elements(const Call& call) {
+  return {call.apply("gather", lower::GatherElements{call.integer("axis", 0)}, {call.input(0), call.input(1)})};
+}
+
+Values gather_nd(const Call& call) {
+  const Value& tuples = call.input(1);
+  Values operands{call.input(0)};
+  if (tuples.rank() == 0 || tuples.shape.back() < 1 || tuples.shape.back() > operands[0].rank())
+    fail("the indices are {}, whose last axis must count some of the axes of {}", tuples.shape, operands[0].shape);
+  for (int64_t i = 0; i < tuples.shape.back(); ++i)
+    operands.push_back(call.reshape(call.slice(tuples, -1, i, i + 1), tuples.shape.slice(0, tuples.rank() - 1)));
+  return {call.apply("gather", lower::GatherSlices{call.integer("batch_dims", 0)}, operands)};
+}
+
+Dims axes_or_all(std::string_view op, const std::optional<std::vector<int64_t>>& given, const Dims& shape) {
+  Dims axes = given ? Dims{*given} : identity_axes(shape.size());
+  for (int64_t& axis : axes) axis = checked_axis(op, axis, shape);
+  return axes;
+}
+
+Values pad(const Call& call) {
+  Value data = call.input(0);
+  const Dims axes = axes_or_all("pad", call.integers("axes", 3), data.shape);
+  const std::vector<int64_t> pads = call.integers("pads", 1).value_or(std::vector<int64_t>{});
+  if (pads.size() != 2 * axes.size()) fail("there are {} pads for {} axes", pads.size(), axes.size());
+  Pad op{.mode = static_cast<Pad::Mode>(call.choice("mode", {"constant", "edge", "reflect", "wrap"}))};
+  for (int i = 0; i < axes.size(); ++i) {
+    const int axis = static_cast<int>(axes[i]);
+    const auto [before, after] = std::pair{pads[i], pads[i + axes.size()]};
+    const int64_t cut = checked_add(std::min<int64_t>(before, 0), std::min<int64_t>(after, 0));
+    if (cut < -data.shape[axis]) fail("the pads cut more from axis {} than {} has", axis, data.shape);
+    data = call.slice(data, axis, -std::min<int64_t>(before, 0), data.shape[axis] + std::min<int64_t>(after, 0));
+    op.before[axis] = std::max<int64_t>(before, 0);
+    op.after[axis] = std::max<int64_t>(after, 0);
+  }
+  if (op.mode != Pad::Mode::constant) return {call.apply("pad", op, {data})};
+  const Value filling =
+      call.has_input(2) ? call.reshape(call.input(2), {}) : call.number(call.real("value", 0), data.dtype);
+  return {call.apply("pad", op, {data, filling})};
+}
+
+/// Each of the few passes adds the sums that lie twice as far back.
+Values cumulative_sum(const Call& call) {
+  const Value& input = call.input(0);
+  const std::vector<int64_t> axes = call.known_integers(1);
+  if (axes.size() != 1) fail("axis must be one number");
+  const int axis = checked_axis("cumsum", axes[0], input.shape);
+  const int64_t length = input.shape[axis];
+  const bool is_reversed = call.integer("reverse", 0) != 0;
+  Value sums = call.cast(input, compute_type(input.dtype));
+  const auto shifted = [&](int64_t distance) {
+    Pad op;
+    (is_reversed ? op.after : op.before)[axis] = distance;
+    const int64_t first = is_reversed ? distance : 0;
+    return call.apply("pad", op,
+                      {call.slice(sums, axis, first, first + length - distance), call.number(0, sums.dtype)});
+  };
+  if (call.integer("exclusive", 0) != 0 && length > 0) sums = shifted(1);
+  for (int64_t distance = 1; distance < length; distance *= 2) sums = call.map("add", {sums, shifted(distance)});
+  return {call.cast(sums, input.dtype)};
+}
+
+Values triangle(const Call& call) {
+  const Value& input = call.input(0);
+  if (input.rank() < 2) fail("the input is {}, but needs two axes", input.shape);
+  const int64_t rows = input.shape[input.rank() - 2];
+  const Value diagonal =
+      call.map("subtract", {call.count_to(input.shape.back()), call.reshape(call.count_to(rows), {rows, 1})});
+  const Value limit = call.has_input(1) ? call.reshape(call.input(1), {}) : call.number(0, DType::i64);
+  const Value is_kept = call.map(call.integer("upper", 1) != 0 ? "greater_equal" : "less_equal", {diagonal, limit});
+  return {call.map("where", {is_kept, input, call.number(0, input.dtype)})};
+}
+
+/// Gives all the axes the one scale that fits the sizes, from within or from without.
+void keep_aspect_ratio(std::span<Resize::Axis> axes, const Dims& shape, bool fits_within) {
+  const auto ratio = [&](const Resize::Axis& one) {
+    return static_cast<double>(one.extent) / static_cast<double>(shape[static_cast<int>(one.axis)]);
+  };
+  const Resize::Axis chosen = fits_within ? std::ranges::min(axes, {}, ratio) : std::ranges::max(axes, {}, ratio);
+  const lower::Fraction scale{chosen.extent, std::max<int64_t>(shape[static_cast<int>(chosen.axis)], 1)};
+  for (Resize::Axis& one : axes) {
+    one.scale = scale;
+    one.extent =
+        checked_add(checked_multiply(shape[static_cast<int>(one.axis)], scale.numerator), scale.denominator / 2) /
+        scale.denominator;
+  }
+}
+
+std::vector<Resize::Axis> resized_axes(const Call& call) {
+  const Dims& shape = call.input(0).shape;
+  const Dims axes = axes_or_all("resize", call.integers("axes"), shape);
+  const bool has_sizes = call.has_input(3) && element_count(call.input(3).shape) > 0;
+  const std::vector<double> wanted = call.known_reals(has_sizes ? 3 : (call.opset() < 11 ? 1 : 2));
+  if (wanted.size() != axes.size() || axes.empty())
+    fail("there are {} sizes or scales for {} axes", wanted.size(), axes.size());
+  std::vector<Resize::Axis> resized;
+  for (int i = 0; i < axes.size(); ++i) {
+    if (has_sizes && !(wanted[i] >= 0 && wanted[i] < 0x1p53)) fail("a size is {}", wanted[i]);
+    resized.push_back(has_sizes ? Resize::Axis{axes[i], static_cast<int64_t>(wanted[i])}
+                                : Resize::Axis{axes[i], -1, lower::Fraction::of(static_cast<float>(wanted[i]))});
+  }
+  const int policy = call.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
+  if (has_sizes && policy != 0) keep_aspect_ratio(resized, shape, policy == 1);
+  std::erase_if(resized, [&](const Resize::Axis& one) {
+    return one.scale.numerator == 0 ? one.extent == shape[static_cast<int>(one.axis)]
+                                    : one.scale.numerator == one.scale.denominator;
+  });
+  return resized;
+}
+
+Values resize(const Call& call) {
+  using enum Resize::Placing;
+  using enum Resize::Sampling;
+  const bool is_linear = call.choice("mode", {"nearest", "linear"}) == 1;
+  if (is_linear && call.integer("antialias", 0) != 0) fail<Unsupported>("antialias");
+  const int placing = call.choice("coordinate_transformation_mode", {"half_pixel", "asymmetric", "pytorch_half_pixel",
+                                                                     "half_pixel_symmetric", "align_corners"});
+  const int rounding = call.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
+  const bool is_early = call.opset() < 11;
+  Resize op{.placing = is_early ? asymmetric
+                                : std::array{half_pixel, asymmetric, pytorch_half_pixel, half_pixel_symmetric,
+                                             align_corners}[placing],
+            .sampling = is_linear
+                            ? linear
+                            : std::array{round_prefer_floor, round_prefer_ceil, floor, ceil}[is_early ? 2 : rounding]};
+  const std::vector<Resize::Axis> axes = resized_axes(call);
+  Value value = call.input(0);
+  for (std::size_t first = 0; first < axes.size(); first += op.axes.size()) {
+    op.axis_count = static_cast<int>(std::min(op.axes.size(), axes.size() - first));
+    std::copy_n(&axes[first], op.axis_count, op.axes.begin());
+    value = call.apply("resize", op, {value});
+  }
+  return {value};
+}
+
+constexpr auto table = std::to_array<Operator>({
+    {"CumSum", "exclusive reverse", cumulative_sum},
+    {"Gather", "axis", gather},
+    {"GatherElements", "axis", gather_elements},
+    {"GatherND", "batch_dims", gather_nd},
+    {"Pad", "mode pads value", pad},
+    {"Resize",
+     "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside extrapolation_value "
+     "keep_aspect_ratio_policy mode nearest_mode",
+     resize},
+    {"Trilu", "upper", triangle},
+});
+
+}  // namespace
+
+std::span<const Operator> indexing_operators() { return table; }
+
+}  // namespace baton::onnx

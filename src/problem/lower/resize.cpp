@@ -1,0 +1,102 @@
+#include "problem/lower/resize.hpp"
+
+#include <cmath>
+#include <numeric>
+
+#include "core/text.hpp"
+#include "problem/lower/indexing.hpp"
+#include "problem/slots.hpp"
+
+namespace baton::lower {
+namespace {
+
+/// Output position `p` stands at `(p * step + shift) / unit` in the input. `unit` is even.
+struct Line {
+  int64_t step = 0;
+  int64_t shift = 0;
+  int64_t unit = 2;
+};
+
+Line line_of(Resize::Placing placing, int64_t from, int64_t to, Fraction scale) {
+  using enum Resize::Placing;
+  const auto [up, down] = scale;
+  if (to <= 1 && (placing == align_corners || placing == pytorch_half_pixel)) return {};
+  if (placing == align_corners) return {2 * (from - 1), 0, 2 * (to - 1)};
+  const int64_t slack = checked_multiply(from, 4 * up) - checked_multiply(to, 4 * down);
+  if (placing == asymmetric) return {2 * down, 0, 2 * up};
+  return {2 * down, down - up + (placing == half_pixel_symmetric ? slack / 4 : 0), 2 * up};
+}
+
+int64_t rounding_shift(Resize::Sampling sampling, int64_t unit) {
+  switch (sampling) {
+    case Resize::Sampling::ceil: return unit - 1;
+    case Resize::Sampling::round_prefer_floor: return (unit / 2) - 1;
+    case Resize::Sampling::round_prefer_ceil: return unit / 2;
+    default: return 0;
+  }
+}
+
+int64_t scaled_extent(int64_t extent, Fraction scale) {
+  // In f32, as ONNX infers it: 10 times 0.7 is then 7.
+  const float factor = static_cast<float>(scale.numerator) / static_cast<float>(scale.denominator);
+  return static_cast<int64_t>(static_cast<float>(extent) * factor);
+}
+
+/// What is read along one axis: `low`, or a blend with a `share` of `high`.
+struct Taps {
+  int axis;
+  Expr low;
+  Expr high;
+  Expr share;
+};
+
+Expr blend(std::span<const Taps> taps, std::vector<Expr> indices, DType dtype, bool is_linear) {
+  if (taps.empty()) return Expr::load(0, dtype, std::move(indices));
+  const auto at = [&](const Expr& position) {
+    indices[taps.front().axis] = position;
+    return blend(taps.subspan(1), indices, dtype, is_linear);
+  };
+  const Expr low = at(taps.front().low);
+  if (!is_linear) return low;
+  const Expr& share = taps.front().share;
+  return (low * (constant_like(share, 1) - share)) + (at(taps.front().high) * share);
+}
+
+}  // namespace
+
+Fraction Fraction::of(float scale) {
+  if (!(scale >= 0x1p-12F && scale <= 0x1p12F)) fail("resize: a scale is {}, but must be from 1/4096 to 4096", scale);
+  constexpr int64_t unit = int64_t{1} << 36;
+  const auto units = static_cast<int64_t>(static_cast<double>(scale) * unit);
+  return {units / std::gcd(units, unit), unit / std::gcd(units, unit)};
+}
+
+Lowered Resize::lower(Operands operands) const {
+  const Operand& input = operands[0];
+  const bool is_linear = sampling == Sampling::linear;
+  if (is_linear) require_floating("resize", input.dtype);
+  Lowered lowered{.problem = {.shape = input.shape, .inputs = {input}}};
+  std::vector<Taps> taps;
+  for (const Axis& resized : std::span{axes}.first(axis_count)) {
+    const int axis = checked_axis("resize", resized.axis, input.shape);
+    const int64_t from = input.shape[axis];
+    const int64_t to = resized.extent < 0 ? scaled_extent(from, resized.scale) : resized.extent;
+    if (from == 0 && to > 0) fail("resize: axis {} of {} is empty, and can't become {} long", axis, input.shape, to);
+    lowered.problem.shape[axis] = to;
+    const Line line = line_of(placing, from, to, resized.scale.numerator == 0 ? Fraction{to, from} : resized.scale);
+    const Expr step = add_extent(lowered, line.step);
+    const Expr shift = add_extent(lowered, line.shift + rounding_shift(sampling, line.unit));
+    const Expr unit = add_extent(lowered, line.unit);
+    const Expr last = add_extent(lowered, from - 1);
+    const Expr units = call(Op::maximum, {(Expr::index(axis) * step) + shift, constant_like(step, 0)});
+    const Expr whole = units / unit;
+    const DType real = is_linear ? input.dtype : DType::f32;
+    taps.push_back({axis, call(Op::minimum, {whole, last}), call(Op::minimum, {whole + 1, last}),
+                    promoted(units - (whole * unit), real) / promoted(unit, real)});
+  }
+  lowered.set_result(blend(taps, own_indices(input.rank()), input.dtype, is_linear), input.dtype, lowered.problem.shape,
+                     memory_order(input), identity_axes(input.rank()));
+  return lowered;
+}
+
+}  // namespace baton::lower

@@ -1,0 +1,42 @@
+// Resampling along one or two axes. Positions are exact fractions, so no pixel is chosen by a rounding error.
+#pragma once
+
+#include "problem/lower/lowered.hpp"
+
+namespace baton::lower {
+
+struct Fraction {
+  int64_t numerator = 0;
+  int64_t denominator = 1;
+
+  /// Exactly. Throws InvalidArgument unless it is from 1 / 4096 to 4096.
+  static Fraction of(float scale);
+};
+
+/// The result is laid out as the input.
+struct Resize {
+  struct Axis {
+    int64_t axis = 0;
+    int64_t extent = -1;  ///< By default, the input's times the scale, rounded down.
+    Fraction scale;       ///< By default, the ratio of the extents.
+  };
+  /// Where an output pixel stands in the input. These are ONNX's coordinate transformation modes.
+  enum class Placing : std::uint16_t {
+    asymmetric,
+    half_pixel,
+    pytorch_half_pixel,
+    half_pixel_symmetric,
+    align_corners
+  };
+  /// The pixel below that position or above it, the nearest with ties going down or up, or a blend of two.
+  enum class Sampling : std::uint16_t { floor, ceil, round_prefer_floor, round_prefer_ceil, linear };
+
+  std::array<Axis, 2> axes;
+  std::int32_t axis_count = 2;
+  Placing placing = Placing::asymmetric;
+  Sampling sampling = Sampling::floor;
+
+  Lowered lower(Operands operands) const;
+};
+
+}  // namespace baton::lower

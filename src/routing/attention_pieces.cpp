@@ -1,0 +1,74 @@
+#include "routing/attention_pieces.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include "core/text.hpp"
+#include "problem/softmax.hpp"
+#include "routing/routes.hpp"
+#include "routing/sequence.hpp"
+#include "routing/tidy.hpp"
+
+namespace baton {
+namespace {
+
+/// The first takes the best predicted route of each piece, the second each one's runner-up, and so on.
+constexpr std::size_t most_variants = 4;
+
+std::array<Part, 3> parts_of(const Problem& problem, Temporaries& temporaries) {
+  const auto& attention = std::get<Attention>(problem.kind);
+  std::array parts{Part::whole(problem), Part::whole(problem), Part::whole(problem)};
+  auto& [scoring, weighing, summing] = parts;
+  scoring.problem.shape = weighing.problem.shape = attention.score_shape();
+
+  scoring.problem.kind = Matmul{attention.query, attention.key};
+  const Operand products = tidy_result(scoring.problem);
+  scoring.problem.outputs = {{Expr::result(0, products.dtype), products}};
+  scoring.outputs = {temporaries.reserve(products)};
+
+  const Expr product = weighing.add(products, scoring.outputs.front());
+  const SoftmaxTerms terms{rewrite(attention.score, [&](const Expr& node) {
+    return node.op() == Op::result ? std::optional{product} : std::nullopt;
+  })};
+  const Expr is_masked =
+      call(Op::equal, {terms.top, constant_like(terms.top, -std::numeric_limits<double>::infinity())});
+  const DType dtype = attention.value.dtype();
+  const Operand weights = tidy_source(scoring.problem, {Expr::constant(0, dtype), products.shape});
+  weighing.problem.kind = Reduce{1, terms.reductions};
+  weighing.problem.precision = Precision::f32;
+  weighing.problem.outputs = {
+      {attention.zeroes_masked_rows ? select(is_masked, constant_like(terms.top, 0), terms.weight()) : terms.weight(),
+       weights}};
+  weighing.outputs = {temporaries.reserve(weights)};
+
+  summing.problem.kind = Matmul{{summing.add(weights, weighing.outputs.front()), weights.shape}, attention.value};
+  for (Part& part : parts) part.compact();
+  return parts;
+}
+
+std::vector<Route> own_routes(const Backend& backend, const Problem& problem) {
+  Offers offers = routes_for(backend, problem);
+  std::erase_if(offers.routes, [](const Route& route) { return route.vendor || route.specialised; });
+  if (offers.routes.empty()) fail<Unsupported>("{} has no route", summary_of(problem));
+  return std::move(offers.routes);
+}
+
+}  // namespace
+
+void offer_attention_in_pieces(const Backend& backend, const Problem& problem, Offers& offers) {
+  Temporaries temporaries;
+  const std::array<Part, 3> parts = parts_of(problem, temporaries);
+  std::array<std::vector<Route>, 3> routes;
+  std::ranges::transform(parts, routes.begin(), [&](const Part& part) { return own_routes(backend, part.problem); });
+  for (std::size_t rank = 0; rank < std::min(most_variants, std::max(routes[0].size(), routes[2].size())); ++rank) {
+    std::vector<Piece> pieces;
+    pieces.reserve(parts.size());
+    for (std::size_t i = 0; i < parts.size(); ++i)
+      pieces.push_back(parts[i].run_by(routes[i][i != 1 && rank < routes[i].size() ? rank : 0]));
+    const Route whole{.name = formatted("pieces/{};{}", pieces[0].route.name, pieces[2].route.name),
+                      .tensor_cores = pieces[0].route.tensor_cores};
+    offers.add(in_sequence(whole, std::move(pieces), temporaries.bytes));
+  }
+}
+
+}  // namespace baton
