@@ -5,6 +5,11 @@ target_include_directories(baton PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(baton PRIVATE baton_internal baton_json baton_protozero baton_xxhash)
 
 baton_add_folders(baton core problem backend runtime routing ops graph onnx check)
+# GCC clears and copies a tensor's fields with string instructions, whose start-up is a large part of a small eager call.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR MATCHES x86_64)
+  set_source_files_properties(ops/ops.cpp routing/eager.cpp routing/placement.cpp PROPERTIES
+                              COMPILE_OPTIONS -mtune=znver2)
+endif()
 add_subdirectory(cpu)
 add_subdirectory(cuda)
 add_subdirectory(metal)

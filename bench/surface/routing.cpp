@@ -108,7 +108,9 @@ void placement(const Device& device) {
                                      product.with({.tuning = Tuning::measure, .device = "cpu"}),
                                      product.with({.tuning = Tuning::measure, .device = device.id()})});
     ratios.add(shape, std::min(seconds[2], seconds[3]), seconds[0], seconds[1],
-               formatted("device over cpu {:.2f}", seconds[3] / seconds[2]));
+               formatted("device over cpu {:.2f} | {} | {}", seconds[3] / seconds[2],
+                         product.why({.tuning = Tuning::measure, .device = "auto"}).chosen,
+                         product.why({.tuning = Tuning::off, .device = "auto"}).chosen));
   }
   ratios.finish();
 }

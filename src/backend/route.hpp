@@ -55,6 +55,8 @@ struct Route {
   /// same in every process, because the store remembers it.
   std::string name;
   double predicted_seconds = 0;
+  /// What the host spends to queue one launch outside a replay, if that can be longer than the device spends on it.
+  double queueing_seconds = 0;
   bool vendor = false;
   bool tensor_cores = false;
 

@@ -54,6 +54,9 @@ Expr with_slot(const Expr& node, int slot) {
 std::vector<int> inputs_used_by(std::span<const Expr> values) { return slots_used_by(values, uses_input); }
 
 NarrowScalars::NarrowScalars(const Problem& problem) {
+  if (std::ranges::all_of(problem.inputs, is_floating, &Operand::dtype) &&
+      is_floating(problem.outputs.front().operand.dtype))
+    return;
   for (const Expr& value : all_values(problem)) {
     for_each_node(value, [&](const Expr& node) {
       const Expr& number = node.op() == Op::cast ? node.arguments().front() : node;

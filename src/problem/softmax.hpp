@@ -13,7 +13,6 @@ struct SoftmaxTerms {
         reductions{{Combine::max, x}, {Combine::sum, call(Op::exp, {shifted})}} {}
 
   Expr weight() const { return reductions[1].value * (constant_like(total, 1) / total); }
-  Expr log_weight() const { return shifted - call(Op::log, {total}); }
 
   Expr top;
   Expr total;

@@ -56,6 +56,17 @@ std::vector<Route> Choice::routes() const {
   return all;
 }
 
+double Choice::cost_of(double on_device, double queueing) const {
+  // Of routes that the host holds up alike, the one that frees the device soonest is the better.
+  constexpr double tie_break = 0.05;
+  return preference_.is_eager && queueing > on_device ? queueing - (tie_break * (queueing - on_device)) : on_device;
+}
+
+std::optional<double> Choice::measured_cost(const std::string& route) const {
+  if (!measured_.contains(route)) return std::nullopt;
+  return cost_of(measured_.at(route), queueing_.contains(route) ? queueing_.at(route) : 0);
+}
+
 std::string Choice::store_key() const {
   return formatted("{}\n{}\n{}", Inside::state(device_).store_prefix(), preference_.policy, key_of(problem_));
 }
@@ -66,6 +77,7 @@ void Choice::recall() {
   try {
     const nlohmann::json json = nlohmann::json::parse(*entry);
     json.at("dropped").get_to(dropped_);
+    json.at("queueing").get_to(queueing_);
     json.at("seconds").get_to(measured_);
   } catch (const nlohmann::json::exception& error) {
     log_to(logger_, LogLevel::warning, "{}: ignoring a stored measurement: {}", summary_of(problem_), error.what());
@@ -76,9 +88,10 @@ void Choice::select(std::vector<Route> routes) {
   std::erase_if(routes, [&](const Route& route) { return dropped_.contains(route.name); });
   const bool is_in_a_hurry = preference_.tuning == Tuning::automatic && !preference_.waits_for_best;
   const auto rank = [&](const Route& route, bool needs_ready) {
-    if (const auto found = measured_.find(route.name); found != measured_.end()) return std::pair{0, found->second};
-    if (route.specialised) return std::pair{3, route.predicted_seconds};
-    return std::pair{needs_ready && !is_ready(route) ? 2 : 1, route.predicted_seconds};
+    if (const std::optional<double> cost = measured_cost(route.name)) return std::pair{0, *cost};
+    const double predicted = cost_of(route.predicted_seconds, route.queueing_seconds);
+    if (route.specialised) return std::pair{3, predicted};
+    return std::pair{needs_ready && !is_ready(route) ? 2 : 1, predicted};
   };
   const auto best = [&](bool needs_ready) {
     return std::ranges::min_element(routes, {}, [&](const Route& route) { return rank(route, needs_ready); });
@@ -89,6 +102,7 @@ void Choice::select(std::vector<Route> routes) {
       use(*route, route->prepare());
       if (const auto ideal = best(false); ideal != route) upgrade_ = *ideal;
       wants_upgrade_ = upgrade_.has_value();
+      prepare_for_capture(routes);
       return;
     } catch (const Unsupported& error) {
       put_out(route->name, error.what(), LogLevel::debug);
@@ -102,14 +116,28 @@ void Choice::select(std::vector<Route> routes) {
   fail<DeviceError>("{} on {}: every route failed{}", summary_of(problem_), device_, reasons);
 }
 
+const Selection& Choice::keep(const Route& route, Prepared prepared) {
+  const double seconds = measured_cost(route.name).value_or(cost_of(route.predicted_seconds, route.queueing_seconds));
+  return selections_.emplace_back(
+      Selection{route.name, route.vendor, route.tensor_cores, seconds, std::move(prepared)});
+}
+
 void Choice::use(const Route& route, Prepared prepared) {
-  const auto measured = measured_.find(route.name);
-  selections_.push_back({.name = route.name,
-                         .vendor = route.vendor,
-                         .tensor_cores = route.tensor_cores,
-                         .seconds = measured == measured_.end() ? route.predicted_seconds : measured->second,
-                         .prepared = std::move(prepared)});
-  current_.store(&selections_.back(), std::memory_order_release);
+  current_.store(&keep(route, std::move(prepared)), std::memory_order_release);
+}
+
+void Choice::prepare_for_capture(const std::vector<Route>& routes) {
+  const Route* fastest = nullptr;
+  for (const Route& route : routes) {
+    if (!measured_.contains(route.name) || dropped_.contains(route.name)) continue;
+    if (fastest == nullptr || measured_.at(route.name) < measured_.at(fastest->name)) fastest = &route;
+  }
+  fastest_on_device_ = nullptr;
+  try {
+    if (fastest != nullptr && fastest->name != current().name) fastest_on_device_ = &keep(*fastest, fastest->prepare());
+  } catch (const Error& error) {
+    put_out(fastest->name, error.what(), LogLevel::warning);
+  }
 }
 
 void Choice::put_out(const std::string& route, const std::string& reason, LogLevel level) {
@@ -119,7 +147,7 @@ void Choice::put_out(const std::string& route, const std::string& reason, LogLev
 
 void Choice::drop(const Selection& failed, const Error& error) {
   const std::scoped_lock lock{mutex_};
-  if (&failed != &current()) return;
+  if (&failed != &current() && &failed != &for_capture()) return;
   put_out(failed.name, error.what(), LogLevel::warning);
   try {
     select(routes());
@@ -256,10 +284,13 @@ void Choice::conclude(const Contest& contest) {
   const Contest::Entrant* winner = nullptr;
   // What failed to run may run next time. Only a wrong result is held against a route for good.
   std::map<std::string, std::string> dissenters;
+  std::vector<Route> finishers;
   for (const Contest::Entrant& entrant : contest.entrants()) {
     if (entrant.failure.empty()) {
       measured_[entrant.route.name] = entrant.seconds;
-      if (winner == nullptr || entrant.seconds < winner->seconds) winner = &entrant;
+      queueing_[entrant.route.name] = entrant.queueing_seconds;
+      finishers.push_back(entrant.route);
+      if (winner == nullptr || measured_cost(entrant.route.name) < measured_cost(winner->route.name)) winner = &entrant;
       continue;
     }
     put_out(entrant.route.name, entrant.failure, entrant.prepared.launcher ? LogLevel::warning : LogLevel::debug);
@@ -267,7 +298,8 @@ void Choice::conclude(const Contest& contest) {
   }
   if (winner != nullptr) {
     use(winner->route, winner->prepared);
-    const nlohmann::json entry{{"seconds", measured_}, {"dropped", dissenters}};
+    prepare_for_capture(finishers);
+    const nlohmann::json entry{{"seconds", measured_}, {"queueing", queueing_}, {"dropped", dissenters}};
     Inside::state(device_).store().put(store_section, store_key(), entry.dump());
     log_to(logger_, LogLevel::debug, "{}: measured {} routes, and {} won with {}", summary_of(problem_),
            measured_.size(), winner->route.name, format_seconds(winner->seconds));
@@ -285,15 +317,14 @@ Explanation Choice::explain() {
                   .floor_microseconds = floor_seconds(problem_, device.performance()) * 1e6};
   const Offers offers = routes_for(device.backend(), problem_);
   for (const Route& route : offers.routes) {
-    const auto measured = measured_.find(route.name);
     if (const auto dropped = dropped_.find(route.name); dropped != dropped_.end()) {
       why.refused.push_back({route.name, dropped->second});
     } else if (!allows(preference_.policy, route)) {
       why.refused.push_back({route.name, "the policy is " + in_quotes(preference_.policy)});
     } else {
-      const bool is_measured = measured != measured_.end();
-      const double seconds = is_measured ? measured->second : route.predicted_seconds;
-      why.candidates.push_back({route.name, route.vendor, seconds * 1e6, is_measured});
+      const std::optional<double> measured = measured_cost(route.name);
+      const double seconds = measured.value_or(cost_of(route.predicted_seconds, route.queueing_seconds));
+      why.candidates.push_back({route.name, route.vendor, seconds * 1e6, measured.has_value()});
     }
   }
   std::ranges::stable_sort(why.candidates, {},

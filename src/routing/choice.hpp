@@ -19,6 +19,8 @@ struct Preference {
   Tuning tuning = Tuning::automatic;
   /// Otherwise a route that is ready stands in while the best predicted one compiles.
   bool waits_for_best = false;
+  /// Each launch is queued by itself, so a route is no faster than the host can queue it.
+  bool is_eager = false;
 };
 
 /// The routes that a policy allows, best predicted first. Throws Unsupported, with the reasons, if there are none.
@@ -43,6 +45,11 @@ class Choice : public std::enable_shared_from_this<Choice> {
 
   const Problem& problem() const { return problem_; }
   const Selection& current() const { return *current_.load(std::memory_order_acquire); }
+  /// For a launch into a capture, whose replays cost the host nothing.
+  const Selection& for_capture() const {
+    const Selection* fastest = fastest_on_device_.load(std::memory_order_acquire);
+    return fastest != nullptr ? *fastest : current();
+  }
   bool is_settled() const { return is_settled_.load(std::memory_order_relaxed); }
   Tuning tuning() const { return preference_.tuning; }
   bool wants_upgrade() const { return wants_upgrade_.load(std::memory_order_relaxed) && !is_settled(); }
@@ -72,7 +79,11 @@ class Choice : public std::enable_shared_from_this<Choice> {
   std::string store_key() const;
   void recall();
   void select(std::vector<Route> routes);
+  double cost_of(double on_device, double queueing) const;
+  std::optional<double> measured_cost(const std::string& route) const;
+  const Selection& keep(const Route& route, Prepared prepared);
   void use(const Route& route, Prepared prepared);
+  void prepare_for_capture(const std::vector<Route>& routes);
   void measure();
   void postpone_measuring();
   void note_open_contest();
@@ -86,6 +97,7 @@ class Choice : public std::enable_shared_from_this<Choice> {
   Logger logger_;
   double measuring_cost_ = 0;
   std::atomic<const Selection*> current_{nullptr};
+  std::atomic<const Selection*> fastest_on_device_{nullptr};
   std::atomic<bool> is_settled_{false};
   std::atomic<bool> wants_upgrade_{false};
   std::atomic<int64_t> launches_before_measuring_{0};
@@ -93,6 +105,7 @@ class Choice : public std::enable_shared_from_this<Choice> {
   std::mutex mutex_;
   std::list<Selection> selections_;
   std::map<std::string, double> measured_;
+  std::map<std::string, double> queueing_;
   std::map<std::string, std::string> dropped_;
   std::optional<Route> upgrade_;
   std::unique_ptr<Contest> contest_;

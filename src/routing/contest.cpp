@@ -5,6 +5,7 @@
 #include <map>
 
 #include "baton/error.hpp"
+#include "core/clock.hpp"
 #include "core/interrupt.hpp"
 #include "core/parallel.hpp"
 #include "routing/routes.hpp"
@@ -31,6 +32,18 @@ void attempt(Contest::Entrant& entrant, const Action& action) {
   } catch (const Error& error) {
     entrant.failure = error.what();
   }
+}
+
+double median_queueing_seconds(const BoundStep& step, Queue& queue) {
+  std::array<double, 15> samples{};
+  for (double& sample : samples) {
+    const double start = now_seconds();
+    step.launcher->launch(step.arguments(), queue);
+    sample = now_seconds() - start;
+  }
+  queue.synchronize();
+  std::ranges::sort(samples);
+  return samples[samples.size() / 2];
 }
 
 std::vector<BoundStep> repeated(const BoundStep& step, int count) {
@@ -92,6 +105,9 @@ Contest::Contest(const Device& device, const Problem& problem, std::vector<Route
     attempt(entrant, [&] {
       const BoundStep step = data.bind(entrant.prepared);
       std::vector<double> sample = data.results_of(step);
+      // Only a launch that is short can be over before the next is queued.
+      if (entrant.route.predicted_seconds < 10 * entrant.route.queueing_seconds)
+        entrant.queueing_seconds = median_queueing_seconds(step, data.queue());
       entrant.trial = Inside::state(device).backend().record(repeated(step, repeats_));
       results.back() = std::move(sample);
     });

@@ -24,6 +24,7 @@ class Contest {
     Route route;
     Prepared prepared;
     double seconds = std::numeric_limits<double>::infinity();  ///< The best so far.
+    double queueing_seconds = 0;                               ///< As in Route, but measured.
     std::string failure;                                       ///< Why it is out, if it is.
     bool disagrees = false;
     std::unique_ptr<Replay> trial;

@@ -39,18 +39,6 @@ namespace {
 constexpr int no_overlap = -1;
 constexpr int tangled = -2;
 
-int overlap_of(const OpCall& call) {
-  if (call.out == nullptr) return no_overlap;
-  const ByteRange written = range_of(*call.out);
-  int overlap = no_overlap;
-  for (int i = 0; i < std::ssize(call.inputs); ++i) {
-    const ByteRange read = range_of(*call.inputs[i]);
-    if (!read.overlaps(written)) continue;
-    overlap = overlap == no_overlap && read == written ? i : tangled;
-  }
-  return overlap;
-}
-
 bool can_overwrite(const Problem& problem, int input) {
   const Output& output = problem.outputs.front();
   if (problem.as<Reduce>() != nullptr || problem.as<Pool>() != nullptr || contains(output.value, Op::load) ||
@@ -75,7 +63,8 @@ std::shared_ptr<EagerCall> plan(Router& router, const OpCall& call, int overlap)
   planned->needs_detour = overlap == tangled || (overlap >= 0 && !can_overwrite(lowered.problem, overlap));
   if (planned->needs_detour || element_count(lowered.result.shape) == 0) return planned;
   lowered.problem.outputs.front().overwrites = overlap;
-  planned->choice = router.choice_for(lowered.problem, {.policy = std::string{call.policy}, .tuning = call.tuning});
+  planned->choice =
+      router.choice_for(lowered.problem, {.policy = std::string{call.policy}, .tuning = call.tuning, .is_eager = true});
   return planned;
 }
 
@@ -154,7 +143,8 @@ void launch_until_one_works(const Router& router, const OpCall& call, EagerCall&
   Choice& choice = *planned.choice;
   if (!choice.is_settled() && !stream.queue().is_capturing()) choice.count_launch(stream);
   while (true) {
-    const Selection& selection = choice.current();
+    const bool has_two = &choice.for_capture() != &choice.current();
+    const Selection& selection = has_two && stream.queue().is_capturing() ? choice.for_capture() : choice.current();
     try {
       return launch(router, call, planned, selection, result, stream);
     } catch (const DeviceError& error) {
@@ -192,18 +182,34 @@ Tensor run_by_detour(Router& router, const OpCall& call) {
 
 }  // namespace
 
+int overlap_of(const OpCall& call) {
+  if (call.out == nullptr) return no_overlap;
+  const ByteRange written = range_of(*call.out);
+  int overlap = no_overlap;
+  for (int i = 0; i < std::ssize(call.inputs); ++i) {
+    const ByteRange read = range_of(*call.inputs[i]);
+    if (!read.overlaps(written)) continue;
+    overlap = overlap == no_overlap && read == written ? i : tangled;
+  }
+  return overlap;
+}
+
 StreamState& stream_on(const Device& device, const Stream* stream, std::string_view op) {
   if (stream == nullptr) return Inside::state(Inside::state(device).stream());
   if (stream->device() != device) fail("{}: it runs on {}, but the stream is on {}", op, device, stream->device());
   return Inside::state(*stream);
 }
 
-Tensor run_eagerly(Router& router, const OpCall& call) {
+std::shared_ptr<EagerCall> plan_eagerly(Router& router, const OpCall& call) {
+  const int overlap = overlap_of(call);
+  return router.calls().get(CallKey{call, overlap}.text(), [&] { return plan(router, call, overlap); });
+}
+
+Tensor run_eagerly(Router& router, const OpCall& call) { return run_eagerly(router, call, plan_eagerly(router, call)); }
+
+Tensor run_eagerly(Router& router, const OpCall& call, const std::shared_ptr<EagerCall>& planned) {
   if (call.out != nullptr && call.out->is_read_only()) fail("{}: out is read-only", call.name);
   StreamState& stream = stream_on(router.device(), call.stream, call.name);
-  const int overlap = overlap_of(call);
-  const std::shared_ptr<EagerCall> planned =
-      router.calls().get(CallKey{call, overlap}.text(), [&] { return plan(router, call, overlap); });
   planned->narrow_scalars.check(call.name, call.scalars);
   if (planned->needs_detour) return run_by_detour(router, call);
 

@@ -1,5 +1,8 @@
 #include "routing/op_call.hpp"
 
+#include <algorithm>
+#include <cstring>
+
 #include "core/text.hpp"
 #include "runtime/inside.hpp"
 
@@ -11,22 +14,25 @@ CallKey::CallKey(const OpCall& call, int64_t extra) {
   if (call.inputs.size() > max_op_inputs || call.attributes.size() > longest_attributes) {
     fail<Unsupported>("{}: takes at most {} tensors, but got {}", call.name, max_op_inputs, call.inputs.size());
   }
+  // A local, because a member would have to be read again after each store of bytes.
+  char* end = bytes_.data();
+  const auto add = [&](int64_t word) { end = static_cast<char*>(std::memcpy(end, &word, sizeof word)) + sizeof word; };
+  const auto add_tensor = [&](const Tensor& tensor) {
+    const int rank = tensor.rank();
+    add((rank << 16) | (alignment_of(Inside::address(tensor)) << 8) | static_cast<int>(tensor.dtype()));
+    for (int axis = 0; axis < rank; ++axis) {
+      add(tensor.shape()[axis]);
+      add(tensor.strides()[axis]);
+    }
+  };
   add(reinterpret_cast<std::intptr_t>(call.lower_with));
   add(reinterpret_cast<std::intptr_t>(call.name.data()));
-  add(extra);
-  add((std::ssize(call.inputs) << 8) | static_cast<int64_t>(call.tuning) | (call.out == nullptr ? 0 : 0x80));
-  add(call.attributes.data(), call.attributes.size());
-  for (const Tensor* input : call.inputs) add(*input);
-  if (call.out != nullptr) add(*call.out);
-  if (!call.policy.empty()) add(call.policy.data(), call.policy.size());
-}
-
-void CallKey::add(const Tensor& tensor) {
-  add((tensor.rank() << 16) | (alignment_of(Inside::address(tensor)) << 8) | static_cast<int>(tensor.dtype()));
-  for (int axis = 0; axis < tensor.rank(); ++axis) {
-    add(tensor.shape()[axis]);
-    add(tensor.strides()[axis]);
-  }
+  add((extra << 16) | (std::ssize(call.inputs) << 8) | static_cast<int64_t>(call.tuning) |
+      (call.out == nullptr ? 0 : 0x80));
+  end = std::copy_n(reinterpret_cast<const char*>(call.attributes.data()), call.attributes.size(), end);
+  for (const Tensor* input : call.inputs) add_tensor(*input);
+  if (call.out != nullptr) add_tensor(*call.out);
+  size_ = std::ranges::copy(call.policy, end).out - bytes_.data();
 }
 
 }  // namespace baton

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <array>
-#include <cstring>
 #include <span>
 #include <string_view>
 #include <type_traits>
@@ -72,13 +71,6 @@ class CallKey {
   std::string_view text() const { return {bytes_.data(), size_}; }
 
  private:
-  void add(const void* data, std::size_t bytes) {
-    std::memcpy(&bytes_[size_], data, bytes);
-    size_ += bytes;
-  }
-  void add(int64_t word) { add(&word, sizeof word); }
-  void add(const Tensor& tensor);
-
   static constexpr std::size_t longest_policy = 256;
   static constexpr std::size_t longest_attributes = 512;
   static constexpr std::size_t tensor_bytes = (1 + (2 * max_rank)) * sizeof(int64_t);

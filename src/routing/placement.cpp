@@ -13,6 +13,7 @@ namespace baton {
 /// What an op on host data costs on each side. A side that is null can't run it, or could not possibly win.
 struct Placement {
   std::shared_ptr<Choice> on_cpu;
+  std::shared_ptr<EagerCall> cpu_call;
   std::optional<Problem> moved;  ///< What the device would compute, if it might win.
   Operand moved_result;
 
@@ -49,7 +50,7 @@ double transfer_seconds(const OpCall& call, const Operand& result, const Transfe
 
 std::shared_ptr<Choice> choose(Router& router, const Problem& problem, const OpCall& call) {
   std::shared_ptr<Choice> choice =
-      router.choice_for(problem, {.policy = std::string{call.policy}, .tuning = call.tuning});
+      router.choice_for(problem, {.policy = std::string{call.policy}, .tuning = call.tuning, .is_eager = true});
   if (call.tuning == Tuning::measure) choice->settle();
   return choice;
 }
@@ -57,8 +58,9 @@ std::shared_ptr<Choice> choose(Router& router, const Problem& problem, const OpC
 std::shared_ptr<Placement> weigh_the_cpu(Routers& routers, const OpCall& call) {
   auto placement = std::make_shared<Placement>();
   const Lowered here = lower_on(call, operand_of);
-  if (element_count(here.result.shape) == 0) return placement;
   try {
+    placement->cpu_call = plan_eagerly(routers.cpu, call);
+    if (element_count(here.result.shape) == 0) return placement;
     placement->on_cpu = choose(routers.cpu, here.problem, call);
   } catch (const Unsupported&) {
     placement->on_cpu = nullptr;  // The policy names a route of the device's.
@@ -89,7 +91,7 @@ bool would_stall(Routers& routers, const OpCall& call, const Placement& placemen
   try_in_background([device, problem = *placement.moved, policy = std::string{call.policy},
                      is_awake = routers.is_device_awake, logger = routers.device.logger()] {
     const std::shared_ptr<void> on_exit{nullptr, [&](void*) { *is_awake = true; }};
-    const Choice compiles{device, problem, {.policy = policy, .tuning = Tuning::off}, logger};
+    const Choice compiles{device, problem, {.policy = policy, .tuning = Tuning::off, .is_eager = true}, logger};
   });
   return true;
 }
@@ -180,29 +182,32 @@ std::string comparison(const Placement& placement) {
                    format_seconds(placement.on_device->current().seconds), format_seconds(placement.transfer_seconds));
 }
 
-Tensor run_where_faster(Routers& routers, const OpCall& call) {
+Tensor run_where_faster(Routers& routers, OpCall& call) {
   const std::shared_ptr<Placement> placement =
-      routers.placements.get(CallKey{call, 0}.text(), [&] { return weigh_the_cpu(routers, call); });
+      routers.placements.get(CallKey{call, overlap_of(call)}.text(), [&] { return weigh_the_cpu(routers, call); });
+  const auto pass_over = [&](const Router& router) {
+    if (call.explanation != nullptr && placement->on_cpu)
+      call.explanation->refused.push_back({router.device().id(), comparison(*placement)});
+  };
   if (placement->moved && !placement->is_weighed) weigh_the_device(routers, call, *placement);
-  std::optional<Tensor> result =
-      placement->prefers_device() ? try_on_device(routers.device, call, *placement) : std::nullopt;
-  const Device& passed_over = (result ? routers.cpu : routers.device).device();
-  if (!result) {
-    OpCall on_cpu = call;
-    on_cpu.stream = nullptr;
-    result = run_eagerly(routers.cpu, on_cpu);
+  if (placement->prefers_device()) {
+    if (std::optional<Tensor> result = try_on_device(routers.device, call, *placement)) {
+      pass_over(routers.cpu);
+      return *std::move(result);
+    }
   }
-  if (call.explanation != nullptr && placement->on_cpu)
-    call.explanation->refused.push_back({passed_over.id(), comparison(*placement)});
-  return *std::move(result);
+  call.stream = nullptr;
+  Tensor result = run_eagerly(routers.cpu, call, placement->cpu_call);
+  pass_over(routers.device);
+  return result;
 }
 
-/// The one device of the call's tensors, or nothing if they are on several.
-std::optional<Device> home_of(const OpCall& call) {
+/// The one device of the call's tensors, or null if they are on several.
+const Device* home_of(const OpCall& call) {
   const Device& first = call.out != nullptr ? call.out->device() : call.inputs.front()->device();
   const bool is_shared =
       std::ranges::all_of(call.inputs, [&](const Tensor* input) { return input->device() == first; });
-  return is_shared ? std::optional{first} : std::nullopt;
+  return is_shared ? &first : nullptr;
 }
 
 [[noreturn]] void fail_for_mixed_devices(const OpCall& call) {
@@ -219,10 +224,10 @@ Tensor place_and_run(OpCall& call, const CallOptions& options) {
   call.stream = options.stream ? &*options.stream : nullptr;
   call.explanation = options.explanation;
 
-  const std::optional<Device> home = home_of(call);
-  const bool is_automatic = options.device == "auto";
+  const Device* home = home_of(call);
+  const bool is_automatic = std::string_view{options.device} == "auto";
   const bool is_named = !is_automatic && !options.device.empty();
-  if (!home && !is_named) fail_for_mixed_devices(call);
+  if (home == nullptr && !is_named) fail_for_mixed_devices(call);
   const bool may_choose =
       !is_named && Inside::state(*home).is_host() && (is_automatic || options.orchestrator != nullptr);
   const Device device = is_named ? Device{options.device} : *home;
@@ -237,7 +242,7 @@ Tensor place_and_run(OpCall& call, const CallOptions& options) {
   }
   Router& router = device == routers.device.device() ? routers.device : routers.cpu;
   bool spoils_inputs = false;
-  return home == device ? run_eagerly(router, call) : run_moved(router, call, spoils_inputs);
+  return home != nullptr && *home == device ? run_eagerly(router, call) : run_moved(router, call, spoils_inputs);
 }
 
 }  // namespace baton

@@ -9,7 +9,8 @@ namespace baton {
 
 std::shared_ptr<Choice> Router::choice_for(const Problem& problem, const Preference& preference) {
   Problem simple = simplify(problem);
-  const std::string key = formatted("{} {}\n{}", preference.tuning, preference.policy, key_of(simple));
+  const std::string key =
+      formatted("{} {} {}\n{}", preference.tuning, preference.is_eager, preference.policy, key_of(simple));
   return choices_.get(key, [&] { return std::make_shared<Choice>(device_, std::move(simple), preference, logger_); });
 }
 

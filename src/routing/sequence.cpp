@@ -89,9 +89,12 @@ Location Temporaries::reserve(const Operand& operand) {
 
 Route in_sequence(const Route& core, std::vector<Piece> pieces, int64_t temporary_bytes) {
   Route route = core;
-  route.predicted_seconds = 0;
-  for (const Piece& piece : pieces)
-    route.predicted_seconds += piece.packed_format.empty() ? piece.route.predicted_seconds : 0;
+  route.predicted_seconds = route.queueing_seconds = 0;
+  for (const Piece& piece : pieces) {
+    if (!piece.packed_format.empty()) continue;
+    route.predicted_seconds += piece.route.predicted_seconds;
+    route.queueing_seconds += piece.route.queueing_seconds;
+  }
 
   const auto shared = std::make_shared<const std::vector<Piece>>(std::move(pieces));
   route.is_ready = [shared] {

@@ -25,6 +25,7 @@ class TrialData {
   bool agree(const std::vector<double>& left, const std::vector<double>& right) const;
   /// For launches on another stream.
   void use_in(Submission& submission) const;
+  Queue& queue() const;
 
  private:
   struct Array {
@@ -36,7 +37,6 @@ class TrialData {
   Address allocate(int64_t bytes);
   Array allocate(const Operand& operand);
   void fill_randomly(const Array& array, DType dtype);
-  Queue& queue() const;
 
   Device device_;
   Stream stream_;

@@ -32,6 +32,10 @@ TEST_F(Capture, TakesWarmCallsOnEachRouteAndAGraphsRun) {
   device.stream().synchronize();
   work(false);
 
+  // The caller's own calls into the driver need the primary context.
+  CUcontext context = nullptr;
+  driver().cuDevicePrimaryCtxRetain(&context, 0);
+  driver().cuCtxPushCurrent(context);
   auto* const native = static_cast<CUstream>(stream.native());
   CUgraph captured = nullptr;
   driver().cuGraphCreate(&captured, 0);
@@ -45,6 +49,7 @@ TEST_F(Capture, TakesWarmCallsOnEachRouteAndAGraphsRun) {
   EXPECT_THAT(into.out.at("y").to_vector<float>(), testing::Each(-6 * size));
   driver().cuGraphExecDestroy(executable);
   driver().cuGraphDestroy(captured);
+  driver().cuCtxPopCurrent(&context);
 }
 
 }  // namespace

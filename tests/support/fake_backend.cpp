@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <thread>
 
 #include "core/text.hpp"
 #include "problem/reference/reference.hpp"
@@ -172,6 +173,7 @@ void FakeBackend::offer(const Problem& problem, Offers& offers) const {
     }
     const auto launch = [this, problem, &script, &counts](const Arguments& arguments) {
       if (script.fails_to_launch) throw DeviceError{"scripted launch failure"};
+      std::this_thread::sleep_for(std::chrono::duration<double>{script.queueing_seconds});
       run_reference(problem, arguments);
       if (script.sabotage) script.sabotage(problem, arguments);
       clock += script.seconds;
@@ -179,6 +181,7 @@ void FakeBackend::offer(const Problem& problem, Offers& offers) const {
     };
     offers.add({.name = script.name,
                 .predicted_seconds = script.predicted_seconds,
+                .queueing_seconds = script.queueing_seconds,
                 .vendor = script.vendor,
                 .specialised = script.specialised,
                 .is_ready = [&] { return !script.needs_compiling || counts.prepared > 0; },

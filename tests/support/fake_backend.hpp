@@ -21,6 +21,7 @@ struct FakeRoute {
   bool fails_to_prepare = false;
   bool fails_to_launch = false;
   int64_t workspace_bytes = 0;
+  double queueing_seconds = 0;  ///< Predicted, and really spent.
 
   /// Runs after the launch, to spoil what it wrote.
   std::function<void(const Problem&, const Arguments&)> sabotage;

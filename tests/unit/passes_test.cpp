@@ -182,8 +182,10 @@ TEST_P(Pass, SixteenBitsKeepAHugeMaskAndSumsFinite) {
          sum(matmul(input(full({64, 16}, 30)), graph().constant(full({16, 16}, 1))))},
         5e-3);
   EXPECT_EQ(results.at("y0").dtype(), DType::f32);
-  const auto is_narrow = [](const StepExplanation& step) { return step.route.problem.starts_with("matmul f16"); };
-  EXPECT_EQ(std::ranges::count_if(plan.steps, is_narrow), device() == Device::cpu() ? 0 : 3);
+  const auto is_narrow = [](const StepExplanation& step) {
+    return step.route.problem.find(" f16 ") != std::string::npos;
+  };
+  EXPECT_EQ(std::ranges::count_if(plan.steps, is_narrow), device() == Device::cpu() ? 0 : 2);
 }
 
 TEST_P(Pass, AProductThatAsksForF32GetsItInANarrowGraph) {

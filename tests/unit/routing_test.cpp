@@ -141,6 +141,26 @@ TEST(Routing, MeasurementsThatAreLeftUnfinishedLetGoOfTheirMemory) {
   EXPECT_LT(fake.backend->live_bytes, 10 * size * 4);
 }
 
+TEST(Routing, OnlyACallThatIsQueuedByItselfCountsTheHostsTime) {
+  const FakeDevice fake{
+      {{.name = "fake.hard_to_queue", .predicted_seconds = 1e-4, .seconds = 1e-4, .queueing_seconds = 2e-3},
+       {.name = "fake.plain", .predicted_seconds = 2e-4, .seconds = 2e-4}}};
+  for (const Tuning tuning : {Tuning::off, Tuning::measure}) {
+    EXPECT_EQ(why(fake, {.tuning = tuning}).chosen, "fake.plain");
+    Graph graph{"g", fake.device, {.tuning = tuning}};
+    graph.output("y", matmul(graph.input("a", {2, 3}), graph.input("b", {3, 2})));
+    graph.build();
+    EXPECT_EQ(graph.explain().steps.at(0).route.chosen, "fake.hard_to_queue");
+  }
+  const Tensor a = fake.ones({2, 3});
+  const Tensor b = fake.ones({3, 2});
+  const int before = fake.backend->counts(0).launched;
+  fake.backend->is_capturing = true;
+  matmul(a, b, {}, {.tuning = Tuning::measure});
+  fake.backend->is_capturing = false;
+  EXPECT_EQ(fake.backend->counts(0).launched, before + 1);
+}
+
 TEST(Routing, NothingIsTunedOrWaitedForUnderCapture) {
   const FakeDevice fake{misjudged()};
   const Tensor a = fake.ones({2, 2});

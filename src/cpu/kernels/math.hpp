@@ -83,14 +83,12 @@ HWY_INLINE Floats vector_tanh(Floats x) {
 }
 
 HWY_INLINE Floats vector_erf(Floats x) {
-  // A minimax fit of erf(x)/x in x² up to 3.92, where erf rounds to 1. Just past that the fit exceeds 1.
-  static constexpr std::array above{2.05008746e-06F, 0.000284883194F, 0.0037656303F,
-                                    0.0527487658F,   0.190406755F,    1.12837911F};
-  static constexpr std::array below{3.80917409e-05F, 0.001162539F, 0.0149692437F, 0.114109233F, 0.502076328F, 1.0F};
-  const Floats near = clamped(x, splat(-4.5F), splat(4.5F));
-  const Floats square = hn::Mul(near, near);
-  const Floats ratio = hn::Div(hn::Mul(near, polynomial(square, above)), polynomial(square, below));
-  return clamped(ratio, splat(-1.0F), splat(1.0F));
+  // A minimax fit of log(1 - erf(x))/x up to 4, where erf has rounded to 1. It keeps 1 - erf right, which GELU needs.
+  static constexpr std::array slope{4.75009028e-06F, -7.47823797e-05F, 0.000473263353F,
+                                    -0.00137033011F, -0.000131738911F, 0.0193019696F,
+                                    -0.102813259F,   -0.636616349F,    -1.12837923F};
+  const Floats size = least(hn::Abs(x), splat(4.0F));
+  return hn::CopySign(limited_expm1(hn::Mul(size, polynomial(size, slope))), x);
 }
 
 }  // namespace baton::cpu::BATON_ISA

@@ -1,6 +1,7 @@
 // Matrix products by the system's BLAS.
 #include <algorithm>
 #include <climits>
+#include <cmath>
 
 #include "core/text.hpp"
 #include "cpu/routes/left_factor.hpp"
@@ -69,10 +70,14 @@ std::optional<std::string> objection(int threads) {
 double predicted_seconds(const Machine& machine, const Problem& problem) {
   const ProductSize size = product_size(problem);
   const Cost cost = cost_of(problem);
-  const double each = cost.product_operations / 2 / static_cast<double>(size.batch);
+  const auto [m, n, k] = std::array{round_up(size.m, 4), round_up(size.n, 8), size.k};
+  const double each = static_cast<double>(m * n) * static_cast<double>(k);
   const int threads = each > 1e6 ? machine.threads : 1;
-  const double multiplying = each / (0.85 * threads * peak_products_per_cycle(machine, result_type(problem)));
-  return (static_cast<double>(size.batch) * (200 + multiplying + 2 * team_cycles(threads)) +
+  const double multiplying = each / (0.85 * peak_products_per_cycle(machine, result_type(problem)));
+  // It packs both factors and clears the result first, and its threads wait for each other between the phases.
+  const double preparing = static_cast<double>(((m + n) * k) + (m * n));
+  return (static_cast<double>(size.batch) *
+              (600 + (multiplying + preparing) / std::pow(threads, 0.85) + 2 * team_cycles(threads)) +
           2 * traffic_cycles(machine, cost.bytes, threads)) /
          machine.hertz;
 }

@@ -101,13 +101,15 @@ void offer_mma(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
     all.push_back({.name = formatted("{}/{}", family, variant.tiling.label()),
                    .seconds = predict(gpu, problem, variant),
                    .tensor_cores = true,
-                   .plan = [variant](Job job) {
-                     Plan plan;
-                     make_k_major(plan, job);
-                     add_product(plan, job, variant.tiling.slices,
-                                 [&](const Job& part) { return mma_kernel(part, variant); });
-                     return plan;
-                   }});
+                   .plan =
+                       [variant](Job job) {
+                         Plan plan;
+                         make_k_major(plan, job);
+                         add_product(plan, job, variant.tiling.slices,
+                                     [&](const Job& part) { return mma_kernel(part, variant); });
+                         return plan;
+                       },
+                   .queueing_seconds = launch_queueing_seconds * (variant.tiling.slices > 1 ? 2 : 1)});
   };
   for (Variant variant : variants) {
     if (variant.shared_bytes() > gpu.shared_bytes || variant.tiling.tile_m * variant.tiling.tile_n > max_area) continue;

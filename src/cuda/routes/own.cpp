@@ -59,6 +59,7 @@ void offer_own(Context& context, const Problem& problem, Offers& offers) {
     };
     offers.add({.name = candidate.name + (is_specialised ? ",fixed" : ""),
                 .predicted_seconds = candidate.seconds,
+                .queueing_seconds = candidate.queueing_seconds,
                 .tensor_cores = candidate.tensor_cores,
                 .specialised = is_specialised,
                 .is_ready = is_ready,

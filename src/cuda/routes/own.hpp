@@ -5,12 +5,16 @@
 
 namespace baton::cuda {
 
+/// What the driver takes of the host's time for one launch.
+inline constexpr double launch_queueing_seconds = 3.5e-6;
+
 struct Candidate {
   std::string name;  ///< As "cuda.mma/64x64". A specialised form's route has ",fixed" after it.
   double seconds = 0;
   Form form = Form::general;
   bool tensor_cores = false;
   std::function<Plan(Job)> plan;
+  double queueing_seconds = launch_queueing_seconds;
 };
 
 struct Candidates {

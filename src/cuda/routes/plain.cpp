@@ -85,12 +85,14 @@ void offer_plain(const Gpu& gpu, const Problem& problem, Candidates& candidates)
     variant.tiling.slices = slices_to_fill(size, variant.tiling, ceil_div(size.k, variant.depth), 8, blocks);
     all.push_back({.name = "cuda.plain/" + variant.tiling.label(),
                    .seconds = predict(gpu, problem, variant),
-                   .plan = [variant](const Job& job) {
-                     Plan plan;
-                     add_product(plan, job, variant.tiling.slices,
-                                 [&](const Job& part) { return plain_kernel(part, variant); });
-                     return plan;
-                   }});
+                   .plan =
+                       [variant](const Job& job) {
+                         Plan plan;
+                         add_product(plan, job, variant.tiling.slices,
+                                     [&](const Job& part) { return plain_kernel(part, variant); });
+                         return plan;
+                       },
+                   .queueing_seconds = launch_queueing_seconds * (variant.tiling.slices > 1 ? 2 : 1)});
   }
   keep_best(all, 2);
   // Where tensor cores take the problem, no other form of this family can win.

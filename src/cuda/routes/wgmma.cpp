@@ -268,7 +268,11 @@ void offer_wgmma(const Gpu& gpu, const Problem& problem, Candidates& candidates)
                     [&](const Job& part) { return wgmma_kernel(part, work, variant); });
         return made;
       };
-      candidates.add({formatted("{}/{}", family, choice.variant.label()), choice.seconds + copying, form, true, plan});
+      // Each launch also encodes its tensor maps.
+      constexpr double encoding_seconds = 0.9e-6;
+      const int launches = 1 + (choice.variant.tiling.slices > 1 ? 1 : 0) + (copying > 0 ? 1 : 0);
+      candidates.add({formatted("{}/{}", family, choice.variant.label()), choice.seconds + copying, form, true, plan,
+                      (launches * launch_queueing_seconds) + encoding_seconds});
     }
   }
 }

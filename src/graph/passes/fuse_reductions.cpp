@@ -21,9 +21,6 @@ bool goes_over_same_rows(const Step& first, const Step& second) {
 }
 
 std::optional<Step> joined(const Step& first, const Step& second) {
-  const Output& stored = first.problem.outputs.front();
-  const Ref& link = first.outputs.front();
-  const Layout seen = broadcast_to(stored.operand, first.problem.shape).value();
   Step fused = first;
   fused.scalars.insert(fused.scalars.end(), second.scalars.begin(), second.scalars.end());
   std::vector<Reduction> reductions = first.problem.as<Reduce>()->reductions;
@@ -36,8 +33,10 @@ std::optional<Step> joined(const Step& first, const Step& second) {
     if (node.op() != Op::read) return without_idle_cast(node);
     const Ref& ref = second.inputs[node.slot()];
     const Operand& input = second.problem.inputs[node.slot()];
-    if (ref.array != link.array) return fused.read(ref, input);
-    fits &= ref == link && same_elements(input, seen);
+    const auto link = std::ranges::find(first.outputs, ref.array, &Ref::array);
+    if (link == first.outputs.end()) return fused.read(ref, input);
+    const Output& stored = first.problem.outputs[link - first.outputs.begin()];
+    fits &= ref == *link && same_elements(input, broadcast_to(stored.operand, first.problem.shape).value());
     return as_if_stored(stored);
   };
   if (const auto* later = second.problem.as<Reduce>()) {
@@ -57,14 +56,15 @@ int sweep(Program& program, int depth) {
   for (int i = 0; i < std::ssize(program.steps); ++i) {
     Step& second = program.steps[i];
     for (std::size_t slot = 0; slot < second.inputs.size() && second.policy.empty(); ++slot) {
-      const Ref ref = second.inputs[slot];
-      const int writer = usage.writer(ref);
-      if (writer < 0 || !program.is_temporary(ref)) continue;
+      const int writer = usage.writer(second.inputs[slot]);
+      if (writer < 0) continue;
       const Step& first = program.steps[writer];
-      const auto is_second = [&](int reader) { return reader == i; };
-      if (!first.is<Reduce>() || first.outputs.size() != 1 || !usage.is_movable(first) ||
-          !std::ranges::all_of(usage.readers(ref), is_second) || !goes_over_same_rows(first, second) ||
-          (Bulk{first} + Bulk{second}).exceeds(depth)) {
+      const auto is_for_second_alone = [&](const Ref& result) {
+        return program.is_temporary(result) &&
+               std::ranges::count(usage.readers(result), i) == std::ssize(usage.readers(result));
+      };
+      if (!first.is<Reduce>() || !usage.is_movable(first) || !std::ranges::all_of(first.outputs, is_for_second_alone) ||
+          !goes_over_same_rows(first, second) || (Bulk{first} + Bulk{second}).exceeds(depth)) {
         continue;
       }
       if (std::optional<Step> fused = joined(first, second)) {

@@ -1,5 +1,7 @@
 #include "graph/passes/passes.hpp"
 
+#include <algorithm>
+
 namespace baton {
 
 std::map<std::string, int> optimise(Program& program, const GraphOptions& options, const Performance& performance) {
@@ -20,8 +22,9 @@ std::map<std::string, int> optimise(Program& program, const GraphOptions& option
     counts["fuse_maps"] = fuse_maps(program, FuseInto::maps, options.fusion_depth);
     counts["fuse_epilogues"] += fuse_epilogues(program, options.fusion_depth);
     counts["fuse_maps"] += fuse_maps(program, FuseInto::reductions, options.fusion_depth);
-    counts["fuse_reductions"] = fuse_reductions(program, options.fusion_depth);
-    counts["fuse_attention"] = fuse_attention(program, options.fusion_depth);
+    const bool has_reductions = std::ranges::any_of(program.steps, &Step::is<Reduce>);
+    counts["fuse_reductions"] = has_reductions ? fuse_reductions(program, options.fusion_depth) : 0;
+    counts["fuse_attention"] = has_reductions ? fuse_attention(program, options.fusion_depth) : 0;
   }
   if (passes.fold_batch_norm) counts["fold_batch_norm"] = fold_batch_norm(program);
   if (options.precision != Precision::f32) counts["narrow"] = narrow(program, options.precision, performance);

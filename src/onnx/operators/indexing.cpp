@@ -55,12 +55,16 @@ Values pad(const Call& call) {
   Pad op{.mode = static_cast<Pad::Mode>(call.choice("mode", {"constant", "edge", "reflect", "wrap"}))};
   for (int i = 0; i < axes.size(); ++i) {
     const int axis = static_cast<int>(axes[i]);
-    const auto [before, after] = std::pair{pads[i], pads[i + axes.size()]};
-    const int64_t cut = checked_add(std::min<int64_t>(before, 0), std::min<int64_t>(after, 0));
-    if (cut < -data.shape[axis]) fail("the pads cut more from axis {} than {} has", axis, data.shape);
-    data = call.slice(data, axis, -std::min<int64_t>(before, 0), data.shape[axis] + std::min<int64_t>(after, 0));
-    op.before[axis] = std::max<int64_t>(before, 0);
-    op.after[axis] = std::max<int64_t>(after, 0);
+    int64_t& before = op.before[axis] = pads[i];
+    int64_t& after = op.after[axis] = pads[i + axes.size()];
+    if (checked_add(checked_add(before, after), data.shape[axis]) < 0)
+      fail("the pads cut more from axis {} than {} has", axis, data.shape);
+    if (op.mode == Pad::Mode::constant) continue;
+    // What is cut off is not repeated.
+    const int64_t stop = std::max<int64_t>(data.shape[axis] + std::min<int64_t>(after, 0), 0);
+    data = call.slice(data, axis, checked_multiply(std::min<int64_t>(before, 0), -1), stop);
+    before = std::max<int64_t>(before, 0);
+    after = std::max<int64_t>(after, 0);
   }
   if (op.mode != Pad::Mode::constant) return {call.apply("pad", op, {data})};
   const Value filling =

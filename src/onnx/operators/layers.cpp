@@ -134,7 +134,7 @@ Value product(const Call& call, lower::Product op, const std::vector<Scalar>& sc
 }
 
 Values gemm(const Call& call) {
-  if (call.input(0).rank() != 2 || call.input(1).rank() != 2) {
+  if ((call.input(0).rank() != 2 && call.opset() < 29) || call.input(1).rank() != 2) {
     fail("A is {} and B is {}, but each must be a matrix", call.input(0).shape, call.input(1).shape);
   }
   const double alpha = call.real("alpha", 1);

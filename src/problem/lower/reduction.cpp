@@ -126,8 +126,16 @@ Lowered Softmax::lower(Operands operands) const {
   require_floating(op, input.dtype);
   Builder builder{input, checked_axes(op, axes, input.shape), memory_order(input)};
   const SoftmaxTerms terms{builder.x};
-  for (const auto& [combine, value] : terms.reductions) builder.reduce(combine, value);
-  return builder.finish_like_input(take_log ? terms.log_weight() : terms.weight());
+  if (!take_log) {
+    for (const auto& [combine, value] : terms.reductions) builder.reduce(combine, value);
+    return builder.finish_like_input(terms.weight());
+  }
+  // The greatest term is 1, beside which small ones would be lost, so they are summed apart.
+  const Expr zero = constant_like(terms.top, 0);
+  const Expr is_greatest = call(Op::equal, {builder.x, builder.reduce(Combine::max, builder.x)});
+  const Expr rest = builder.reduce(Combine::sum, select(is_greatest, zero, terms.reductions[1].value));
+  const Expr ties = builder.reduce(Combine::sum, select(is_greatest, terms.reductions[1].value, zero)) - 1;
+  return builder.finish_like_input(terms.shifted - call(Op::log1p, {rest + ties}));
 }
 
 Lowered Normalize::lower(Operands operands) const {
