@@ -1,0 +1,269 @@
+"""Graphs: ops are recorded once, then fused, planned and replayed."""
+
+import logging
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from typing import Any, TypedDict, Unpack
+
+from baton import _core
+from baton._arguments import Closable, DeviceLike, DTypeLike, Ints, device_of, dtype_name, grid, ints, logger_name
+from baton._core import (
+    CancelToken,
+    Device,
+    GraphAnalysis,
+    GraphExplanation,
+    GraphNode,
+    GraphProfile,
+    GraphStatistics,
+    Port,
+    Stream,
+)
+from baton.errors import InvalidType
+from baton.kernel import Argument, Kernel, arguments_of
+from baton.task import Task
+from baton.tensor import ArrayLike, Tensor, handle_of
+
+Arrays = Mapping[str, ArrayLike]
+
+
+class GraphOptions(TypedDict, total=False):
+    """What `Graph` and `load` take by keyword.
+
+    tuning: "auto", "measure" or "off".
+    precision: the narrowest form in which f32 data may be multiplied and kept: "f32", "tf32", "bf16" or "f16".
+    route: the policy for each product and convolution that names none.
+    passes: False for each pass that is not to run, as {"fuse": False}.
+    fusion_depth: the most ops in one fused step.
+    batch_size: the most steps in one submission to the device.
+    concurrency: the most steps that may run side by side.
+    memory_limit: the most bytes for the arena and the constants.
+    timeout: seconds after which `run` raises TimedOut.
+    progress: called with the problems measured so far, and their total.
+    """
+
+    tuning: str | None
+    precision: str
+    route: str | None
+    passes: Mapping[str, bool]
+    fusion_depth: int
+    batch_size: int | None
+    concurrency: int | None
+    memory_limit: int | None
+    timeout: float | None
+    logger: logging.Logger | None
+    progress: Callable[[int, int], None] | None
+
+
+def options_of(options: GraphOptions) -> _core.GraphOptions:
+    if unknown := options.keys() - GraphOptions.__optional_keys__:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    return _core.GraphOptions(
+        options.get("tuning"),
+        options.get("precision", "f32"),
+        options.get("route") or "",
+        [name for name, is_on in options.get("passes", {}).items() if not is_on],
+        options.get("fusion_depth", 32),
+        options.get("batch_size"),
+        options.get("concurrency"),
+        options.get("memory_limit"),
+        options.get("timeout"),
+        logger_name(options.get("logger")),
+        options.get("progress"),
+    )
+
+
+def _handles(arrays: Arrays | None, *, is_written: bool = False) -> dict[str, _core.Tensor]:
+    if not isinstance(arrays, Mapping | None):
+        raise InvalidType(f"a graph takes a dict of arrays by name, but got a {type(arrays).__name__}")
+    return {name: handle_of(array, is_written=is_written) for name, array in (arrays or {}).items()}
+
+
+def _tensors(handles: Mapping[str, _core.Tensor]) -> dict[str, Tensor]:
+    return {name: Tensor(handle) for name, handle in handles.items()}
+
+
+def _run_options(out: Arrays | None, stream: Stream | None, parameters: Mapping[str, float] | None) -> _core.RunOptions:
+    return _core.RunOptions(_handles(out, is_written=True), stream, parameters or {})
+
+
+class Graph(Closable[_core.Graph]):
+    """Records ops, kernels, copies, fills and barriers. Any edit makes it unbuilt, and any thread may use it.
+
+    A node runs after its dependencies, and after each earlier node that writes what it touches or reads what it writes.
+    """
+
+    def __init__(self, name: str, device: DeviceLike | None = None, **options: Unpack[GraphOptions]) -> None:
+        self._open = _core.Graph(name, device_of(device), options_of(options))
+
+    def input(self, name: str, shape: Sequence[int | str], dtype: DTypeLike = "f32") -> Tensor:
+        """An axis that is a name takes a new size at each run."""
+        extents: list[int | str] = [axis if isinstance(axis, str) else operator.index(axis) for axis in shape]
+        return Tensor(self._handle.input(name, extents, dtype_name(dtype)))
+
+    def constant(self, array: ArrayLike) -> Tensor:
+        """A snapshot, which Baton may fold and pack."""
+        return Tensor(self._handle.constant(handle_of(array)))
+
+    def tensor(self, array: ArrayLike) -> Tensor:
+        """An array that is read where it lies at each run. An op on arrays alone runs at once, and is not recorded."""
+        return Tensor(self._handle.tensor(handle_of(array, is_written=True)))
+
+    def scratch(self, shape: Ints, dtype: DTypeLike = "f32") -> Tensor:
+        """Memory of the graph's own, for kernels, copies, fills and `out` to write."""
+        return Tensor(self._handle.scratch(ints(shape), dtype_name(dtype)))
+
+    def add_graph(self, part: "Graph", inputs: Arrays | None = None) -> dict[str, Tensor]:
+        """Records all of `part`, such as a loaded model, and gives its outputs."""
+        return _tensors(self._handle.add_graph(part._handle, _handles(inputs)))
+
+    def output(self, name: str, tensor: ArrayLike) -> None:
+        self._handle.output(name, handle_of(tensor))
+
+    def add_kernel(
+        self,
+        kernel: Kernel,
+        groups: Ints,
+        threads_per_group: Ints,
+        arguments: Sequence[Argument],
+        dependencies: Sequence[str] = (),
+    ) -> str:
+        """Gives the new node's id, as each `add_` does."""
+        launch = grid(groups), grid(threads_per_group), arguments_of(arguments)
+        return self._handle.add_kernel(kernel._handle, *launch, dependencies)
+
+    def add_copy(self, source: ArrayLike, destination: ArrayLike, bytes: int, dependencies: Sequence[str] = ()) -> str:
+        """Between the starts of two row-major tensors, which may overlap."""
+        return self._handle.add_copy(handle_of(source), handle_of(destination, is_written=True), bytes, dependencies)
+
+    def add_fill(self, destination: ArrayLike, byte: int, bytes: int, dependencies: Sequence[str] = ()) -> str:
+        return self._handle.add_fill(handle_of(destination, is_written=True), byte, bytes, dependencies)
+
+    def add_barrier(self, dependencies: Sequence[str] = ()) -> str:
+        """It runs after its dependencies, and before every node added later."""
+        return self._handle.add_barrier(dependencies)
+
+    def add_dependency(self, node: str, dependency: str) -> None:
+        self._handle.add_dependency(node, dependency)
+
+    def id_of(self, tensor: Tensor) -> str:
+        """The node that gives a recorded tensor."""
+        return self._handle.id_of(tensor._handle)
+
+    def find_node(self, id: str) -> GraphNode | None:
+        return self._handle.find_node(id)
+
+    def remove_node(self, id: str) -> bool:
+        """Keeps the order among the nodes around it, and is refused while its value is in use."""
+        return self._handle.remove_node(id)
+
+    def clear(self) -> None:
+        self._handle.clear()
+
+    def analyze(self) -> GraphAnalysis:
+        """What building would do, and what blocks each near miss."""
+        return self._handle.analyze()
+
+    def to_dot(self) -> str:
+        """The nodes, for Graphviz. `explain().to_dot()` draws the steps."""
+        return self._handle.to_dot()
+
+    def build(self) -> None:
+        """Makes it ready to run. If all of its sizes are fixed this plans it, and otherwise each new size does."""
+        self._handle.build()
+
+    def run(
+        self,
+        inputs: Arrays | None = None,
+        *,
+        out: Arrays | None = None,
+        stream: Stream | None = None,
+        parameters: Mapping[str, float] | None = None,
+    ) -> dict[str, Tensor]:
+        """Returns finished. The outputs are on the host if the inputs all are, and else on the graph's device."""
+        return _tensors(self._handle.run(_handles(inputs), _run_options(out, stream, parameters)))
+
+    def run_async(
+        self,
+        inputs: Arrays | None = None,
+        *,
+        out: Arrays | None = None,
+        stream: Stream | None = None,
+        parameters: Mapping[str, float] | None = None,
+        cancel: CancelToken | None = None,
+    ) -> Task:
+        """The task's result has the outputs. Leave the inputs alone until it is done."""
+        return Task(self._handle.run_async(_handles(inputs), _run_options(out, stream, parameters), cancel))
+
+    def explain(self, inputs: Arrays | None = None) -> GraphExplanation:
+        """The plan for inputs like these. Those of fixed size may be left out."""
+        return self._handle.explain(_handles(inputs))
+
+    def profile(self, inputs: Arrays | None = None) -> GraphProfile:
+        """Runs it step by step, and times each."""
+        return self._handle.profile(_handles(inputs))
+
+    def statistics(self) -> GraphStatistics:
+        return self._handle.statistics()
+
+    def execution_order(self) -> list[str]:
+        return self._handle.execution_order()
+
+    @property
+    def name(self) -> str:
+        return self._handle.name()
+
+    @property
+    def id(self) -> int:
+        return self._handle.id()
+
+    @property
+    def created_at(self) -> datetime:
+        return self._handle.created_at()
+
+    @property
+    def device(self) -> Device:
+        return self._handle.device()
+
+    @property
+    def inputs(self) -> list[Port]:
+        return self._handle.inputs()
+
+    @property
+    def outputs(self) -> list[Port]:
+        return self._handle.outputs()
+
+    @property
+    def nodes(self) -> list[GraphNode]:
+        return self._handle.nodes()
+
+    @property
+    def node_count(self) -> int:
+        return self._handle.node_count()
+
+    @property
+    def is_empty(self) -> bool:
+        return self.node_count == 0
+
+    @property
+    def is_built(self) -> bool:
+        return self._handle.is_built()
+
+    @property
+    def is_optimized(self) -> bool:
+        return self._handle.is_optimized()
+
+    @property
+    def estimated_memory_footprint(self) -> int:
+        """In bytes."""
+        return self._handle.estimated_memory_footprint()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise InvalidType("only a model can be pickled, as `load` gave it. Send the function that makes this graph")
+
+    def __repr__(self) -> str:
+        if self._open is None:
+            return f"{type(self).__name__}, closed"
+        lines = [f"{type(self).__name__} {self.name!r} on {self.device}, {'built' if self.is_built else 'not built'}"]
+        lines += [f"  input   {port}" for port in self.inputs] + [f"  output  {port}" for port in self.outputs]
+        return "\n".join(lines)

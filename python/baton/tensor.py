@@ -1,0 +1,305 @@
+"""Tensors, how they are made, and the options that every op takes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
+
+import numpy as np
+
+from baton import _core, _dlpack
+from baton._arguments import DeviceLike, DTypeLike, Ints, device_of, dtype_name, ints
+from baton._core import Device, Stream
+from baton.errors import InvalidArgument, InvalidType
+
+if TYPE_CHECKING:
+    from baton.managers import Orchestrator
+
+ArrayLike = Any
+"""A Tensor, an array with `__dlpack__`, or whatever `numpy.asarray` takes."""
+
+
+class Options(TypedDict, total=False):
+    """What every op takes by keyword.
+
+    out: receives the result. It may have any strides, and may overlap the inputs.
+    route: "own", "vendor", a family such as "cuda.mma", or one route's name.
+    stream: where the work is queued.
+    tuning: "auto", "measure" or "off".
+    device: where to run. For host data, "auto" takes the faster of the CPU and the best device.
+    orchestrator: runs the op with its device, settings and metrics.
+    """
+
+    out: ArrayLike | None
+    route: str | None
+    stream: Stream | None
+    tuning: str | None
+    device: DeviceLike | None
+    orchestrator: Orchestrator | None
+
+
+explaining: ContextVar[_core.Explanation | None] = ContextVar("explaining", default=None)
+_PLAIN_CALL = _core.Call(None, "", None, None, "", None, None)
+
+
+def call_of(options: Options) -> _core.Call:
+    explanation = explaining.get()
+    if not options and explanation is None:
+        return _PLAIN_CALL
+    if unknown := options.keys() - Options.__optional_keys__:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    out, orchestrator = options.get("out"), options.get("orchestrator")
+    return _core.Call(
+        None if out is None else handle_of(out, is_written=True),
+        options.get("route") or "",
+        options.get("stream"),
+        options.get("tuning"),
+        str(options.get("device") or ""),
+        None if orchestrator is None else orchestrator._handle,
+        explanation,
+    )
+
+
+def handle_of(array: ArrayLike, *, is_written: bool = False) -> _core.Tensor:
+    return array._handle if isinstance(array, Tensor) else _dlpack.take(array, is_written=is_written)
+
+
+def number_or_handle(value: ArrayLike) -> _core.Tensor | bool | int | float:
+    plain = value.item() if isinstance(value, np.generic) else value
+    return plain if isinstance(plain, bool | int | float) else handle_of(plain)
+
+
+def elementwise(function: str, *arguments: Any, **options: Unpack[Options]) -> Any:
+    """The function of that name, on arrays and numbers or inside `map`."""
+    if any(isinstance(argument, Element) for argument in arguments):
+        return Element(_core.Element.of_call(function, [Element.handle_of(argument) for argument in arguments]))
+    return Tensor(_core.elementwise(function, [number_or_handle(x) for x in arguments], call_of(options)))
+
+
+def _operator(function: str, *, is_reflected: bool = False) -> Callable[[Any, Any], Any]:
+    def method(self: Any, other: Any) -> Any:
+        return elementwise(function, other, self) if is_reflected else elementwise(function, self, other)
+
+    return method
+
+
+class _Arithmetic:
+    # NumPy then leaves `array + tensor` to us.
+    __array_priority__ = 100
+
+    __add__, __radd__ = _operator("add"), _operator("add", is_reflected=True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", is_reflected=True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", is_reflected=True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", is_reflected=True)
+    __mod__, __rmod__ = _operator("remainder"), _operator("remainder", is_reflected=True)
+    __pow__, __rpow__ = _operator("pow"), _operator("pow", is_reflected=True)
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __eq__, __ne__ = _operator("equal"), _operator("not_equal")
+    __hash__ = object.__hash__
+
+    def __neg__(self) -> Self:
+        return elementwise("negative", self)  # type: ignore[no-any-return]
+
+    def __abs__(self) -> Self:
+        return elementwise("abs", self)  # type: ignore[no-any-return]
+
+
+class Element(_Arithmetic):
+    """Stands for one element inside the function of `map`."""
+
+    def __init__(self, handle: _core.Element) -> None:
+        self._handle = handle
+
+    @staticmethod
+    def handle_of(value: Any) -> _core.Element:
+        if isinstance(value, Element):
+            return value._handle
+        number = number_or_handle(value)
+        if isinstance(number, _core.Tensor):
+            raise InvalidType("map: its function may use only its own arguments and numbers. Pass the array to map")
+        return _core.Element.of_number(number)
+
+    def __bool__(self) -> bool:
+        raise InvalidType("map: an element has no value to branch on. Use where")
+
+
+class Tensor(_Arithmetic):
+    """A dtype, a shape and strides over memory on a device. Make one with `asarray`, `empty` or `full`.
+
+    `numpy.asarray` and each library's `from_dlpack` take it without a copy. A graph's tensors have no data: ops and
+    views on them are recorded in that graph.
+    """
+
+    def __init__(self, handle: _core.Tensor) -> None:
+        self._handle = handle
+
+    @property
+    def dtype(self) -> str:
+        return self._handle.dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """In a graph, a size that is not fixed shows as -1."""
+        return tuple(self._handle.shape)
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """In elements."""
+        return tuple(self._handle.strides)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def device(self) -> Device:
+        return self._handle.device
+
+    @property
+    def storage_mode(self) -> str:
+        return self._handle.storage_mode
+
+    @property
+    def T(self) -> Tensor:
+        return self.permute(range(self.ndim)[::-1])
+
+    def data_ptr(self) -> int:
+        """The address of element 0, on the CPU and on CUDA."""
+        return self._handle.address
+
+    def reshape(self, *shape: Ints) -> Tensor:
+        """One extent may be -1. It copies only where the strides allow no view."""
+        return Tensor(self._handle.reshape([size for part in shape for size in ints(part)]))
+
+    def permute(self, *axes: Ints) -> Tensor:
+        return Tensor(self._handle.permute([axis for part in axes for axis in ints(part)]))
+
+    def transpose(self, first: int = -2, second: int = -1) -> Tensor:
+        return Tensor(self._handle.transpose(first, second))
+
+    def broadcast_to(self, shape: Ints) -> Tensor:
+        return Tensor(self._handle.broadcast_to(ints(shape)))
+
+    def view(self, dtype: DTypeLike) -> Tensor:
+        """The same bytes as another dtype."""
+        return Tensor(self._handle.view(dtype_name(dtype)))
+
+    def contiguous(self) -> Tensor:
+        return Tensor(self._handle.contiguous())
+
+    def to(self, device: DeviceLike | None = None, dtype: DTypeLike | None = None) -> Tensor:
+        """It shares its memory if it already fits, and is else a copy."""
+        handle = self._handle if device is None else self._handle.to_device(device_of(device))
+        return Tensor(handle if dtype is None else handle.to_dtype(dtype_name(dtype)))
+
+    def numpy(self) -> np.ndarray[Any, Any]:
+        """From any device. Host data is not copied."""
+        return np.asarray(self.to("cpu"))
+
+    def __getitem__(self, index: Any) -> Tensor:
+        """A view, by integers, slices, None and an ellipsis."""
+        parts = list(index) if isinstance(index, tuple) else [index]
+        if not all(part is None or part is ... or isinstance(part, slice | int | np.integer) for part in parts):
+            raise InvalidType("a tensor is indexed by integers, slices, None and `...`. For an array, use gather")
+        spare = self.ndim - sum(part is not None and part is not ... for part in parts)
+        if spare < 0 or parts.count(...) > 1:
+            raise IndexError(f"{index} does not fit the shape {self.shape}")
+        at = parts.index(...) if ... in parts else len(parts)
+        parts[at : at + 1] = [slice(None)] * spare
+        handle, axis = self._handle, 0
+        for part in parts:
+            shape = handle.shape
+            if isinstance(part, slice):
+                handle = handle.slice(axis, part.start, part.stop, 1 if part.step is None else part.step)
+            elif part is None:
+                handle = handle.reshape([*shape[:axis], 1, *shape[axis:]])
+            elif shape[axis] >= 0 and not -shape[axis] <= part < shape[axis]:
+                raise IndexError(f"index {part} is out of range for an axis of size {shape[axis]}")
+            else:
+                handle = handle.slice(axis, part, part + 1 or None, 1).reshape(shape[:axis] + shape[axis + 1 :])
+            axis += part is None or isinstance(part, slice)
+        return Tensor(handle)
+
+    def __matmul__(self, other: ArrayLike) -> Tensor:
+        return Tensor(_core.matmul(self._handle, handle_of(other), False, False, 1, 0, None, None, call_of({})))
+
+    def __rmatmul__(self, other: ArrayLike) -> Tensor:
+        return asarray(other) @ self
+
+    def __len__(self) -> int:
+        if self.ndim == 0:
+            raise TypeError("a tensor without axes has no length")
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return bool(self.numpy())
+
+    def __float__(self) -> float:
+        return float(self.numpy().item())
+
+    def __int__(self) -> int:
+        return int(self.numpy().item())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        return np.array(_dlpack.as_numpy(self._handle), dtype=dtype, copy=copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _dlpack.place_of(self._handle)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        place = self.__dlpack_device__()
+        moves = dl_device is not None and tuple(dl_device) != place
+        if moves and (copy is False or tuple(dl_device or ()) != _dlpack.CPU):
+            raise BufferError(f"the tensor is on {self.device}, and can only be copied to the CPU")
+        handle = self.to("cpu")._handle if moves else self._handle
+        if copy and not moves:
+            handle = _core.cast(handle, self.dtype, _PLAIN_CALL)
+        is_versioned = max_version is not None and max_version[0] >= 1
+        return _dlpack.give(
+            handle, _dlpack.place_of(handle), stream, is_versioned=is_versioned, is_copy=moves or bool(copy)
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return asarray, (self.numpy(), str(self.device))
+
+    def __repr__(self) -> str:
+        head = f"Tensor {self.dtype} {list(self.shape)} on {self.device}"
+        if self._handle.is_recorded:
+            return f"{head}, recorded in a graph"
+        return f"{head}\n{self.to('cpu', 'f32' if self.dtype in _dlpack.BITS else None).numpy()}"
+
+
+def asarray(array: ArrayLike, device: DeviceLike | None = None, dtype: DTypeLike | None = None) -> Tensor:
+    """A tensor that shares the array's memory if its device and dtype already fit, and else a copy."""
+    return Tensor(handle_of(array)).to(device, dtype)
+
+
+def from_dlpack(array: Any) -> Tensor:
+    """A tensor over the memory of an array that has `__dlpack__`."""
+    if not hasattr(array, "__dlpack__"):
+        raise InvalidArgument(f"from_dlpack: a {type(array).__name__} has no __dlpack__")
+    return asarray(array)
+
+
+def empty(shape: Ints, dtype: DTypeLike = "f32", device: DeviceLike = "cpu") -> Tensor:
+    """A new row-major tensor, whose values are unspecified."""
+    return Tensor(_core.Tensor.empty(ints(shape), dtype_name(dtype), device_of(device)))
+
+
+def full(shape: Ints, value: float, dtype: DTypeLike = "f32", device: DeviceLike = "cpu") -> Tensor:
+    """A new row-major tensor, filled with one number."""
+    return Tensor(_core.Tensor.full(ints(shape), value, dtype_name(dtype), device_of(device)))

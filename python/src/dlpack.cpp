@@ -1,0 +1,157 @@
+// Tensors to and from DLPack capsules, of version 1 and of the form before it.
+#include <bit>
+
+#include "binding.hpp"
+#include "runtime/block.hpp"
+#include "runtime/byte_range.hpp"
+
+namespace baton::python {
+namespace {
+
+using namespace nb::literals;
+
+// The layouts and numbers of DLPack's ABI.
+struct Description {
+  void* data;
+  std::int32_t device_type;
+  std::int32_t device_number;
+  std::int32_t rank;
+  std::uint8_t code;
+  std::uint8_t bits;
+  std::uint16_t lanes;
+  int64_t* shape;
+  int64_t* strides;
+  std::uint64_t byte_offset;
+};
+
+struct Unversioned {
+  static constexpr const char* name = "dltensor";
+  static constexpr const char* used_name = "used_dltensor";
+
+  Description tensor;
+  void* context;
+  void (*deleter)(Unversioned*);
+};
+
+struct Versioned {
+  static constexpr const char* name = "dltensor_versioned";
+  static constexpr const char* used_name = "used_dltensor_versioned";
+  static constexpr std::uint64_t read_only = 1;
+  static constexpr std::uint64_t copied = 2;
+
+  std::uint32_t major = 1;
+  std::uint32_t minor = 1;
+  void* context;
+  void (*deleter)(Versioned*);
+  std::uint64_t flags;
+  Description tensor;
+};
+
+constexpr int on_cpu = 1;
+constexpr int on_metal = 8;
+/// In the order of DType.
+constexpr std::array<std::uint8_t, all_dtypes.size()> type_codes{2, 2, 2, 4, 10, 12, 0, 0, 0, 1, 6};
+
+DType dtype_in(const Description& given) {
+  for (const DType dtype : all_dtypes) {
+    if (type_codes[static_cast<int>(dtype)] == given.code && 8 * size_of(dtype) == given.bits && given.lanes == 1)
+      return dtype;
+  }
+  const std::map<int, std::string_view> kinds{{0, "int"}, {1, "uint"}, {2, "float"}, {5, "complex"}};
+  fail<InvalidType>("an array is of {}{}, but Baton takes {}",
+                    kinds.contains(given.code) ? kinds.at(given.code) : "a kind of float", given.bits,
+                    joined(all_dtypes));
+}
+
+template <class Managed>
+Tensor take(nb::handle capsule, const Device& device, const Name& seen_as) {
+  auto* const managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), Managed::name));
+  bool is_read_only = false;
+  if constexpr (std::is_same_v<Managed, Versioned>) {
+    if (managed->major != 1) fail<Unsupported>("DLPack version {}", managed->major);
+    is_read_only = (managed->flags & Versioned::read_only) != 0;
+  }
+  PyCapsule_SetName(capsule.ptr(), Managed::used_name);
+  std::shared_ptr<void> owner{managed, [](Managed* done) {
+                                if (done->deleter != nullptr) with_python([&] { done->deleter(done); });
+                              }};
+  const nb::gil_scoped_release unlocked;
+  const Description& given = managed->tensor;
+  const DType dtype = seen_as ? parse_dtype(*seen_as) : dtype_in(given);
+  Layout layout = row_major(Dims{std::span<const int64_t>{given.shape, static_cast<std::size_t>(given.rank)}});
+  if (given.strides != nullptr) std::copy_n(given.strides, given.rank, layout.strides.begin());
+
+  // A Metal buffer is a handle, so its range starts at its own start.
+  const auto origin = static_cast<int64_t>(given.byte_offset);
+  const ByteRange range = range_of(origin, layout.shape, layout.strides, dtype);
+  const int64_t first = given.device_type == on_metal ? 0 : range.first;
+  const Buffer buffer =
+      Buffer::wrap(device, static_cast<std::byte*>(given.data) + first, range.last - first, std::move(owner));
+  const Tensor tensor{buffer, dtype, layout.shape, layout.strides, range.last == range.first ? 0 : origin - first};
+  // The producer has ordered its work before the device's own stream, so any other stream must wait for that.
+  Submission{Inside::state(device.stream())}.use(buffer, Access::write);
+  return is_read_only ? tensor.read_only() : tensor;
+}
+
+template <class Managed>
+nb::capsule give(const Tensor& tensor, std::pair<int, int> place, bool is_copy) {
+  struct Export {
+    Managed managed;
+    Tensor tensor;
+    Layout layout;
+  };
+  auto* const all = new Export{{}, tensor, layout_of(tensor)};
+  const Address address =
+      place.first == on_cpu ? Address{tensor.buffer().host(), tensor.byte_offset()} : Inside::address(tensor);
+  const bool is_handle = place.first == on_metal;
+  all->managed.tensor = {is_handle ? address.base : address.pointer(),
+                         place.first,
+                         place.second,
+                         tensor.rank(),
+                         type_codes[static_cast<int>(tensor.dtype())],
+                         static_cast<std::uint8_t>(8 * size_of(tensor.dtype())),
+                         1,
+                         all->layout.shape.begin(),
+                         all->layout.strides.begin(),
+                         is_handle ? static_cast<std::uint64_t>(address.offset) : 0};
+  all->managed.context = all;
+  all->managed.deleter = [](Managed* done) { delete static_cast<Export*>(done->context); };
+  if constexpr (std::is_same_v<Managed, Versioned>)
+    all->managed.flags = (tensor.is_read_only() ? Versioned::read_only : 0) | (is_copy ? Versioned::copied : 0);
+  return nb::steal<nb::capsule>(PyCapsule_New(&all->managed, Managed::name, [](PyObject* capsule) {
+    if (PyCapsule_IsValid(capsule, Managed::name) == 0) return;
+    auto* const unused = static_cast<Managed*>(PyCapsule_GetPointer(capsule, Managed::name));
+    unused->deleter(unused);
+  }));
+}
+
+/// Has a consumer's stream, or else the host, wait for Baton's work on the tensor.
+void hand_over(const Tensor& tensor, std::optional<std::uintptr_t> stream) {
+  if (stream) {
+    const Stream theirs = Stream::wrap(tensor.device(), std::bit_cast<void*>(*stream));
+    Submission{Inside::state(theirs)}.use(tensor.buffer(), Access::write);
+  } else if (Block* block = Inside::block(tensor.buffer())) {
+    block->wait_until_idle();
+  }
+}
+
+}  // namespace
+
+void bind_dlpack(nb::module_& module) {
+  module.def(
+      "from_capsule",
+      [](nb::handle capsule, const Device& device, const Name& seen_as) {
+        if (PyCapsule_IsValid(capsule.ptr(), Versioned::name) != 0) return take<Versioned>(capsule, device, seen_as);
+        if (PyCapsule_IsValid(capsule.ptr(), Unversioned::name) == 0)
+          fail<InvalidType>("__dlpack__ gave no unused DLPack capsule");
+        return take<Unversioned>(capsule, device, seen_as);
+      },
+      "capsule"_a, "device"_a, "seen_as"_a.none());
+  module.def(
+      "to_capsule", [](const Tensor& tensor, std::pair<int, int> place, bool is_versioned, bool is_copy) -> nb::object {
+        return is_versioned ? give<Versioned>(tensor, place, is_copy) : give<Unversioned>(tensor, place, is_copy);
+      });
+  module.def("hand_over", hand_over, "tensor"_a, "stream"_a.none(), Unlocked{});
+}
+
+}  // namespace baton::python

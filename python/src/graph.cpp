@@ -1,0 +1,154 @@
+// Graphs and models.
+#include <nanobind/stl/chrono.h>
+#include <nanobind/stl/function.h>
+
+#include "binding.hpp"
+#include "onnx/load.hpp"
+
+namespace baton::python {
+namespace {
+
+using Self = Held<Graph>;
+using Three = std::array<int64_t, 3>;
+using Limit = std::optional<int>;
+
+void make_options(GraphOptions* self, const Name& tuning, std::string_view precision, std::string route,
+                  const std::vector<std::string>& passes_off, int fusion_depth, Limit batch_size, Limit concurrency,
+                  std::optional<int64_t> memory_limit, std::optional<double> timeout, const Name& logger,
+                  const std::optional<std::function<void(int, int)>>& progress) {
+  Passes passes;
+  const std::array flags{&passes.remove_dead_nodes, &passes.fold_constants, &passes.merge_duplicates, &passes.fuse,
+                         &passes.fold_batch_norm,   &passes.coalesce};
+  for (const std::string& pass : passes_off)
+    *flags.at(named<int>(
+        "a pass", pass,
+        {"remove_dead_nodes", "fold_constants", "merge_duplicates", "fuse", "fold_batch_norm", "coalesce"})) = false;
+  new (self) GraphOptions{parsed(tuning, parse_tuning),
+                          parse_precision(precision),
+                          std::move(route),
+                          passes,
+                          fusion_depth,
+                          batch_size,
+                          concurrency,
+                          memory_limit,
+                          timeout ? std::optional{std::chrono::duration<double>{*timeout}} : std::nullopt,
+                          logger_named(logger),
+                          progress.value_or(nullptr)};
+}
+
+void make_run(RunOptions* self, Tensors out, const std::optional<Stream>& stream,
+              const std::map<std::string, Number>& parameters) {
+  new (self) RunOptions{std::move(out), stream};
+  for (const auto& [name, number] : parameters) self->parameters.emplace(name, scalar_of(number));
+}
+
+/// A member of Graph, as one of its holder.
+template <class Result, class... Values>
+auto member(Result (Graph::*function)(Values...)) {
+  return [function](Self& self, Values... values) -> std::remove_cvref_t<Result> {
+    return (*self.handle.*function)(std::forward<Values>(values)...);
+  };
+}
+
+template <class Result, class... Values>
+auto member(Result (Graph::*function)(Values...) const) {
+  return [function](Self& self, Values... values) -> std::remove_cvref_t<Result> {
+    return (*self.handle.*function)(std::forward<Values>(values)...);
+  };
+}
+
+void bind_editing(nb::class_<Self>& type) {
+  type.def(
+          "input",
+          [](Self& self, std::string name, const std::vector<std::variant<int64_t, std::string>>& shape,
+             std::string_view dtype) {
+            std::vector<Extent> extents;
+            extents.reserve(shape.size());
+            for (const auto& axis : shape)
+              extents.push_back(std::visit([](const auto& value) { return Extent{value}; }, axis));
+            return self->input(std::move(name), std::move(extents), parse_dtype(dtype));
+          },
+          Unlocked{})
+      .def("constant", member(&Graph::constant), Unlocked{})
+      .def("tensor", member(&Graph::tensor), Unlocked{})
+      .def(
+          "scratch",
+          [](Self& self, const Sizes& shape, std::string_view dtype) {
+            return self->scratch(Dims{shape}, parse_dtype(dtype));
+          },
+          Unlocked{})
+      .def(
+          "add_graph",
+          [](Self& self, Self& part, const Tensors& inputs) { return self->add_graph(*part.handle, inputs); },
+          Unlocked{})
+      .def("output", member(&Graph::output), Unlocked{})
+      .def(
+          "add_kernel",
+          [](Self& self, const Kernel& kernel, Three groups, Three threads,
+             const std::vector<KernelArgument>& arguments, const NodeIds& after) {
+            return self->add_kernel(kernel, std::make_from_tuple<Grid>(groups), std::make_from_tuple<Grid>(threads),
+                                    arguments, after);
+          },
+          Unlocked{})
+      .def(
+          "add_copy",
+          [](Self& self, const Tensor& from, const Tensor& to, int64_t bytes, const NodeIds& after) {
+            return self->add_copy(from, to, bytes, after);
+          },
+          Unlocked{})
+      .def(
+          "add_fill",
+          [](Self& self, const Tensor& to, std::uint8_t byte, int64_t bytes, const NodeIds& after) {
+            return self->add_fill(to, byte, bytes, after);
+          },
+          Unlocked{})
+      .def("add_barrier", member(&Graph::add_barrier), Unlocked{})
+      .def("add_dependency", member(&Graph::add_dependency), Unlocked{})
+      .def("id_of", member(&Graph::id_of), Unlocked{})
+      .def("find_node", member(&Graph::find_node), Unlocked{})
+      .def("remove_node", member(&Graph::remove_node), Unlocked{})
+      .def("clear", member(&Graph::clear), Unlocked{});
+}
+
+}  // namespace
+
+void bind_graph(nb::module_& module) {
+  nb::class_<GraphOptions>(module, "GraphOptions").def("__init__", make_options);
+  nb::class_<RunOptions>(module, "RunOptions").def("__init__", make_run);
+  nb::class_<Self> type{module, "Graph"};
+  bind_editing(type);
+  type.def(
+          "__init__",
+          [](Self* self, std::string name, const Device& device, const GraphOptions& options) {
+            new (self) Self{Graph{std::move(name), device, options}};
+          },
+          Unlocked{})
+      .def("nodes", member(&Graph::nodes), Unlocked{})
+      .def("node_count", member(&Graph::node_count), Unlocked{})
+      .def("analyze", member(&Graph::analyze), Unlocked{})
+      .def("estimated_memory_footprint", member(&Graph::estimated_memory_footprint), Unlocked{})
+      .def("to_dot", member(&Graph::to_dot), Unlocked{})
+      .def("build", member(&Graph::build), Unlocked{})
+      .def("is_built", member(&Graph::is_built), Unlocked{})
+      .def("is_optimized", member(&Graph::is_optimized), Unlocked{})
+      .def("execution_order", member(&Graph::execution_order), Unlocked{})
+      .def("run", member(&Graph::run), Unlocked{})
+      .def("run_async", member(&Graph::run_async), Unlocked{})
+      .def("explain", member(&Graph::explain), Unlocked{})
+      .def("profile", member(&Graph::profile), Unlocked{})
+      .def("statistics", member(&Graph::statistics), Unlocked{})
+      .def("inputs", member(&Graph::inputs), Unlocked{})
+      .def("outputs", member(&Graph::outputs), Unlocked{})
+      .def("name", member(&Graph::name))
+      .def("id", member(&Graph::id))
+      .def("created_at", member(&Graph::created_at))
+      .def("device", member(&Graph::device));
+  module.def("load", [](const nb::bytes& path, const Device& device, const GraphOptions& options) {
+    const std::string file{path.c_str(), path.size()};
+    const nb::gil_scoped_release unlocked;
+    onnx::Loaded loaded = onnx::load(file, device, options);
+    return std::pair{Self{std::move(loaded.graph)}, std::move(loaded.weight_files)};
+  });
+}
+
+}  // namespace baton::python

@@ -1,0 +1,192 @@
+// The ops. Each takes its arguments in the order of its C++ options, and then a Call.
+#include <nanobind/stl/function.h>
+
+#include "binding.hpp"
+
+namespace baton::python {
+namespace {
+
+using namespace nb::literals;
+using Maybe = std::optional<Tensor>;
+using Call = const CallOptions&;
+
+Tensor apply_function(std::string_view name, const std::vector<std::variant<Tensor, bool, int64_t, double>>& given,
+                      Call call) {
+  const auto at = [&](int i) { return std::visit([](const auto& value) { return Argument{value}; }, given.at(i)); };
+  if (given.size() == 1) return elementwise(name, {at(0)}, call);
+  return given.size() == 2 ? elementwise(name, {at(0), at(1)}, call) : elementwise(name, {at(0), at(1), at(2)}, call);
+}
+
+void bind_layers(nb::module_& module) {
+  module.def(
+      "matmul",
+      [](const Tensor& a, const Tensor& b, bool transpose_a, bool transpose_b, double alpha, double beta,
+         const Name& dtype, const Name& precision, Call call) {
+        return matmul(
+            a, b,
+            {transpose_a, transpose_b, alpha, beta, parsed(dtype, parse_dtype), parsed(precision, parse_precision)},
+            call);
+      },
+      Unlocked{});
+  module.def("linear", &linear, Unlocked{});
+  module.def(
+      "conv1d",
+      [](const Tensor& x, const Tensor& weight, const Maybe& bias, int64_t stride, int64_t padding, int64_t dilation,
+         int64_t groups, const Name& precision, Call call) {
+        return conv1d(x, weight, bias, {stride, padding, dilation, groups, parsed(precision, parse_precision)}, call);
+      },
+      Unlocked{});
+  module.def(
+      "conv2d",
+      [](const Tensor& x, const Tensor& weight, const Maybe& bias, Two stride, Four padding, Two dilation,
+         int64_t groups, const Name& precision, Call call) {
+        return conv2d(
+            x, weight, bias,
+            {pair_of(stride), padding_of(padding), pair_of(dilation), groups, parsed(precision, parse_precision)},
+            call);
+      },
+      Unlocked{});
+  module.def(
+      "conv_transpose2d",
+      [](const Tensor& x, const Tensor& weight, const Maybe& bias, Two stride, Four padding, Two output_padding,
+         Two dilation, int64_t groups, const Name& precision, Call call) {
+        return conv_transpose2d(x, weight, bias,
+                                {pair_of(stride), padding_of(padding), pair_of(output_padding), pair_of(dilation),
+                                 groups, parsed(precision, parse_precision)},
+                                call);
+      },
+      Unlocked{});
+  module.def(
+      "max_pool2d",
+      [](const Tensor& x, Two size, Two stride, Four padding, Two dilation, bool ceil_mode, Call call) {
+        return max_pool2d(x, pair_of(size), {pair_of(stride), padding_of(padding), pair_of(dilation), ceil_mode}, call);
+      },
+      Unlocked{});
+  module.def(
+      "avg_pool2d",
+      [](const Tensor& x, Two size, Two stride, Four padding, Two dilation, bool ceil_mode, bool counts_padding,
+         Call call) {
+        return avg_pool2d(x, pair_of(size),
+                          {pair_of(stride), padding_of(padding), pair_of(dilation), ceil_mode, counts_padding}, call);
+      },
+      Unlocked{});
+  module.def(
+      "attention",
+      [](const Tensor& query, const Tensor& key, const Tensor& value, const Maybe& mask, bool is_causal,
+         std::optional<double> scale,
+         Call call) { return attention(query, key, value, {mask, is_causal, scale}, call); },
+      Unlocked{});
+  module.def("gather", &gather, Unlocked{});
+  module.def(
+      "resize",
+      [](const Tensor& x, std::optional<Two> size, std::optional<std::array<double, 2>> factors, std::string_view mode,
+         bool align_corners, Call call) {
+        return resize(x,
+                      {size ? std::optional{pair_of(*size)} : std::nullopt, factors,
+                       named<ResizeMode>("mode", mode, {"nearest", "bilinear"}), align_corners},
+                      call);
+      },
+      Unlocked{});
+}
+
+void bind_reductions(nb::module_& module) {
+  module.def(
+      "batch_norm",
+      [](const Tensor& x, const Tensor& mean, const Tensor& variance, const Maybe& weight, const Maybe& bias,
+         double eps, Call call) { return batch_norm(x, mean, variance, {weight, bias, eps}, call); },
+      Unlocked{});
+  for (const auto& [name, norm] : {std::pair{"layer_norm", &layer_norm}, std::pair{"rms_norm", &rms_norm}}) {
+    module.def(
+        name,
+        [op = norm](const Tensor& x, const Sizes& shape, const Maybe& weight, const Maybe& bias, double eps,
+                    Call call) { return op(x, Dims{shape}, {weight, bias, eps}, call); },
+        Unlocked{});
+  }
+  module.def("softmax", &softmax, Unlocked{});
+  module.def("log_softmax", &log_softmax, Unlocked{});
+  using Fold = std::pair<const char*, Tensor (*)(const Tensor&, const ReduceOptions&, Call)>;
+  for (const auto& [name, fold] : {Fold{"sum", sum}, {"mean", mean}, {"max", max}, {"min", min}, {"argmax", argmax}}) {
+    module.def(
+        name,
+        [op = fold](const Tensor& x, const std::optional<Sizes>& axes, bool keepdims, Call call) {
+          return op(x, {axes ? Axes{Dims{*axes}} : Axes{}, keepdims}, call);
+        },
+        Unlocked{});
+  }
+}
+
+void bind_kernels(nb::module_& module) {
+  nb::class_<Element>(module, "Element")
+      .def_static("of_number", [](const Number& number) { return Element::of_number(scalar_of(number)); })
+      .def_static("of_input", &Element::of_input)
+      .def_static("of_call", &Element::of_call);
+  module.def(
+      "map",
+      [](const Element& result, const std::vector<Tensor>& inputs, Call call) {
+        return map_elements(result, inputs, call);
+      },
+      Unlocked{});
+
+  nb::class_<KernelArgument>(module, "KernelArgument");
+  module.def("tensor_argument",
+             [](const Tensor& tensor, bool is_written) { return is_written ? writes(tensor) : reads(tensor); });
+  module.def("number_argument", [](const Number& number, std::string_view dtype, const Name& name) {
+    KernelArgument argument;
+    argument.number = scalar_of(number);
+    argument.dtype = parse_dtype(dtype);
+    return name ? parameter(*name, argument) : argument;
+  });
+  using Three = std::array<int64_t, 3>;
+  using Body = std::function<void(Three, Three, Three, std::vector<std::uintptr_t>)>;
+  nb::class_<Kernel>(module, "Kernel")
+      .def(nb::init<Device, std::string, std::string>(), Unlocked{})
+      .def_static("of_function",
+                  [](std::string name, int argument_count, Body body) {
+                    return Kernel{std::move(name), argument_count, [body = std::move(body)](const KernelGroup& group) {
+                                    const auto three = [](const Grid& grid) { return Three{grid.x, grid.y, grid.z}; };
+                                    std::vector<std::uintptr_t> addresses;
+                                    for (void* argument : group.arguments)
+                                      addresses.push_back(reinterpret_cast<std::uintptr_t>(argument));
+                                    with_python([&] {
+                                      body(three(group.index), three(group.count), three(group.threads), addresses);
+                                    });
+                                  }};
+                  })
+      .def(
+          "launch",
+          [](const Kernel& self, Three groups, Three threads, const std::vector<KernelArgument>& arguments,
+             const std::optional<Stream>& stream) {
+            self.launch(std::make_from_tuple<Grid>(groups), std::make_from_tuple<Grid>(threads), arguments, stream);
+          },
+          Unlocked{});
+}
+
+}  // namespace
+
+void bind_ops(nb::module_& module) {
+  nb::class_<CallOptions>(module, "Call")
+      .def(
+          "__init__",
+          [](CallOptions* self, const Maybe& out, std::string route, const std::optional<Stream>& stream,
+             const Name& tuning, std::string device, Held<Orchestrator>* orchestrator, Explanation* explanation) {
+            new (self) CallOptions{out,
+                                   std::move(route),
+                                   stream,
+                                   parsed(tuning, parse_tuning),
+                                   std::move(device),
+                                   orchestrator == nullptr ? nullptr : &*orchestrator->handle,
+                                   explanation};
+          },
+          "out"_a.none(), "route"_a, "stream"_a.none(), "tuning"_a.none(), "device"_a, "orchestrator"_a.none(),
+          "explanation"_a.none(), nb::keep_alive<1, 7>{}, nb::keep_alive<1, 8>{});
+  module.def("elementwise", apply_function, Unlocked{});
+  module.def(
+      "cast", [](const Tensor& x, std::string_view dtype, Call call) { return cast(x, parse_dtype(dtype), call); },
+      Unlocked{});
+  module.def("copy", &copy, Unlocked{});
+  bind_layers(module);
+  bind_reductions(module);
+  bind_kernels(module);
+}
+
+}  // namespace baton::python

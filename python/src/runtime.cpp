@@ -1,0 +1,148 @@
+// Devices, streams and tensors.
+#include <bit>
+
+#include "binding.hpp"
+#include "runtime/inside.hpp"
+
+namespace baton::python {
+namespace {
+
+using namespace nb::literals;
+
+void bind_capabilities(nb::module_& module) {
+  nb::class_<DeviceLimits>(module, "DeviceLimits")
+      .def_ro("memory_bytes", &DeviceLimits::memory_bytes)
+      .def_ro("max_buffer_bytes", &DeviceLimits::max_buffer_bytes)
+      .def_ro("cache_bytes", &DeviceLimits::cache_bytes)
+      .def_ro("group_memory_bytes", &DeviceLimits::group_memory_bytes)
+      .def_ro("max_threads_per_group", &DeviceLimits::max_threads_per_group)
+      .def_ro("compute_units", &DeviceLimits::compute_units);
+  nb::class_<TensorCoreCapabilities>(module, "TensorCoreCapabilities", "All zero and empty where a device has none.")
+      .def_ro("generation", &TensorCoreCapabilities::generation)
+      .def_prop_ro("dtypes",
+                   [](const TensorCoreCapabilities& cores) {
+                     std::vector<std::string_view> names;
+                     for (const DType dtype : cores.dtypes) names.push_back(to_string(dtype));
+                     return names;
+                   })
+      .def_ro("tile_shapes", &TensorCoreCapabilities::tile_shapes)
+      .def_ro("peak_rate", &TensorCoreCapabilities::peak_rate, "Dense f16 operations a second.");
+  nb::class_<Capabilities>(module, "Capabilities", "What a device can do, as a value that compares and hashes.")
+      .def_ro("family", &Capabilities::family)
+      .def_ro("family_version", &Capabilities::family_version)
+      .def_ro("has_blas", &Capabilities::has_blas)
+      .def_ro("has_cnn", &Capabilities::has_cnn)
+      .def_ro("has_neural_network", &Capabilities::has_neural_network)
+      .def_ro("unified_memory", &Capabilities::unified_memory)
+      .def_ro("limits", &Capabilities::limits)
+      .def_ro("tensor_cores", &Capabilities::tensor_cores)
+      .def(
+          "__eq__",
+          [](const Capabilities& self, nb::handle other) {
+            return nb::isinstance<Capabilities>(other) && self == nb::cast<Capabilities>(other);
+          },
+          "other"_a.none())
+      .def("__hash__", [](const Capabilities& self) { return std::hash<Capabilities>{}(self); })
+      .def("__repr__", [](const Capabilities& self) { return to_string(self); });
+}
+
+void bind_devices(nb::module_& module) {
+  nb::class_<Device> device(module, "Device", "One of this machine's devices, by a name such as cpu, cuda:1 or metal.");
+  nb::class_<Stream>(module, "Stream", "Work on one stream runs in order.")
+      .def(nb::init<Device>(), "device"_a, Unlocked{})
+      .def_static(
+          "wrap",
+          [](const Device& on, std::uintptr_t handle) { return Stream::wrap(on, std::bit_cast<void*>(handle)); },
+          "device"_a, "handle"_a, Unlocked{},
+          "A stream of yours, such as a torch stream's cuda_stream. It must outlive this.")
+      .def_prop_ro("device", &Stream::device)
+      .def_prop_ro("handle", [](const Stream& self) { return std::bit_cast<std::uintptr_t>(self.native()); })
+      .def("synchronize", &Stream::synchronize, Unlocked{});
+  device.def(nb::init<std::string_view>(), "name"_a, Unlocked{})
+      .def_static("best", &Device::best, Unlocked{})
+      .def_prop_ro("hardware", &Device::hardware)
+      .def_prop_ro(
+          "capabilities", [](const Device& self) { return self.capabilities(); }, Unlocked{})
+      .def_prop_ro("stream", &Device::stream, Unlocked{}, "Where ops go that are given no stream.")
+      .def("release_cached_memory", &Device::release_cached_memory, Unlocked{})
+      .def(
+          "__eq__",
+          [](const Device& self, nb::handle other) {
+            return nb::isinstance<Device>(other) && self == nb::cast<Device>(other);
+          },
+          "other"_a.none())
+      .def("__hash__", [](const Device& self) { return std::hash<std::string>{}(self.id()); })
+      .def("__getstate__", &Device::id)
+      .def("__setstate__", [](Device& self, std::string_view name) { new (&self) Device{name}; })
+      .def("__str__", &Device::id)
+      .def("__repr__", [](const Device& self) { return formatted("Device({})", in_quotes(self.id())); });
+  module.def("devices", &devices, Unlocked{}, "This machine's devices, best first. The CPU is always the last.");
+}
+
+Tensor reinterpreted(const Tensor& tensor, DType dtype) {
+  Layout layout = layout_of(tensor);
+  if (tensor.is_recorded()) fail("view: a graph's tensor can't be seen as another dtype");
+  if (size_of(dtype) != size_of(tensor.dtype())) {
+    if (tensor.rank() == 0 || !tensor.is_contiguous() ||
+        layout.shape.back() * size_of(tensor.dtype()) % size_of(dtype) != 0)
+      fail("view: {} {} must be row-major, with rows that hold whole elements of {}", tensor.dtype(), layout.shape,
+           dtype);
+    layout.shape.back() = layout.shape.back() * size_of(tensor.dtype()) / size_of(dtype);
+    layout = row_major(layout.shape);
+  }
+  const Tensor seen{tensor.buffer(), dtype, layout.shape, layout.strides, tensor.byte_offset()};
+  return tensor.is_read_only() ? seen.read_only() : seen;
+}
+
+void bind_tensor(nb::module_& module) {
+  nb::class_<Tensor>(module, "Tensor")
+      .def_static(
+          "empty",
+          [](const Sizes& shape, std::string_view dtype, const Device& device) {
+            return Tensor::empty(Dims{shape}, parse_dtype(dtype), device);
+          },
+          Unlocked{})
+      .def_static(
+          "full",
+          [](const Sizes& shape, const Number& value, std::string_view dtype, const Device& device) {
+            return Tensor::full(Dims{shape}, scalar_of(value), parse_dtype(dtype), device);
+          },
+          Unlocked{})
+      .def_prop_ro("dtype", [](const Tensor& self) { return to_string(self.dtype()); })
+      .def_prop_ro("shape", [](const Tensor& self) { return sizes_of(self.shape()); })
+      .def_prop_ro("strides", [](const Tensor& self) { return sizes_of(self.strides()); })
+      .def_prop_ro("device", [](const Tensor& self) { return self.device(); })
+      .def_prop_ro("storage_mode", [](const Tensor& self) { return to_string(self.buffer().storage_mode()); })
+      .def_prop_ro("is_host_visible",
+                   [](const Tensor& self) { return self.buffer().host() != nullptr || self.device() == Device::cpu(); })
+      .def_prop_ro("is_contiguous", &Tensor::is_contiguous)
+      .def_prop_ro("is_read_only", &Tensor::is_read_only)
+      .def_prop_ro("is_recorded", &Tensor::is_recorded)
+      .def_prop_ro("address",
+                   [](const Tensor& self) { return std::bit_cast<std::uintptr_t>(Inside::address(self).pointer()); })
+      .def(
+          "reshape", [](const Tensor& self, const Sizes& shape) { return self.reshape(Dims{shape}); }, Unlocked{})
+      .def(
+          "permute", [](const Tensor& self, const Sizes& axes) { return self.permute(Dims{axes}); }, Unlocked{})
+      .def(
+          "broadcast_to", [](const Tensor& self, const Sizes& shape) { return self.broadcast_to(Dims{shape}); },
+          Unlocked{})
+      .def("transpose", &Tensor::transpose, Unlocked{})
+      .def("slice", &Tensor::slice, "axis"_a, "start"_a.none(), "stop"_a.none(), "step"_a, Unlocked{})
+      .def("view", [](const Tensor& self, std::string_view dtype) { return reinterpreted(self, parse_dtype(dtype)); })
+      .def("contiguous", &Tensor::contiguous, Unlocked{})
+      .def(
+          "to_dtype", [](const Tensor& self, std::string_view dtype) { return self.to(parse_dtype(dtype)); },
+          Unlocked{})
+      .def("to_device", [](const Tensor& self, const Device& device) { return self.to(device); }, Unlocked{});
+}
+
+}  // namespace
+
+void bind_runtime(nb::module_& module) {
+  bind_capabilities(module);
+  bind_devices(module);
+  bind_tensor(module);
+}
+
+}  // namespace baton::python

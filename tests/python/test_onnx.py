@@ -1,0 +1,135 @@
+"""ONNX's own cases, and loaded models as Python objects."""
+
+import concurrent.futures
+import multiprocessing
+import pickle
+import re
+import warnings
+from pathlib import Path
+
+import baton as bt
+import numpy as np
+import pytest
+from baton import onnx_backend
+from numpy.testing import assert_allclose, assert_array_equal
+
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+MANUAL = (Path(__file__).parents[2] / "docs/onnx.md").read_text("utf-8")
+OPERATORS = set(re.findall(r"\b[A-Z]\w+", "".join(row.split("|")[2] for row in MANUAL.splitlines() if row[:2] == "| ")))
+# Each is a line under "What is refused" in the manual.
+OUTSIDE_OUR_DTYPES = r"dtype \w+|not a tensor"
+REFUSALS = r"window over 3|optional output|training_mode|cubic|antialias|tf_crop_and_resize|opset [1-6] "
+# Cases whose expected values don't follow from their models within their tolerances, with the tolerances that do.
+BEYOND_THEIR_MODELS = {
+    # The model spells out log(1 + 3e-8), which is 0 in ONNX's own evaluator too.
+    r"small_log_probability.*expanded": (1e-3, 1e-7),
+    # The expected values were rounded to f16 after each step, and are up to two steps off.
+    r"attention.*fp16": (2e-3, 1e-7),
+}
+
+
+def node_cases():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        from onnx.backend.test.case.node import collect_testcases
+
+        cases = collect_testcases(None)
+    return [case for case in cases if all(node.op_type in OPERATORS for node in case.model.graph.node)]
+
+
+def as_array(value):
+    return numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
+
+
+def verdict(case, device):
+    try:
+        prepared = onnx_backend.prepare(case.model, str(device))
+        results = [(prepared.run(inputs), outputs) for inputs, outputs in case.data_sets]
+    except bt.Unsupported as error:
+        if re.search(OUTSIDE_OUR_DTYPES, str(error)):
+            return "other dtype"
+        return "refused" if re.search(REFUSALS, str(error)) else f"{case.name}: {error}"
+    except bt.Error as error:
+        return f"{case.name}: {error}"
+    for actual, expected in (pair for got, wanted in results for pair in zip(got, map(as_array, wanted), strict=True)):
+        if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
+            return f"{case.name}: gives {actual.dtype} {actual.shape} for {expected.dtype} {expected.shape}"
+        # As ONNX's own runner, which allows bf16 two steps.
+        rtol = max(case.rtol, 2**-6) if expected.dtype.name == "bfloat16" else case.rtol
+        rtol, atol = next(
+            (pair for name, pair in BEYOND_THEIR_MODELS.items() if re.search(name, case.name)), (rtol, case.atol)
+        )
+        if not np.allclose(actual.astype(np.float64), expected.astype(np.float64), rtol, atol, equal_nan=True):
+            return f"{case.name}: is wrong"
+    return "passed"
+
+
+def test_each_of_onnxs_cases_passes_or_is_refused_by_name(device):
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        verdicts = list(pool.map(lambda case: verdict(case, device), node_cases()))
+    passed, refused = verdicts.count("passed"), verdicts.count("refused")
+    print(f"{passed} passed, {refused} refused, {verdicts.count('other dtype')} of other dtypes")
+    assert [line for line in verdicts if ":" in line] == []
+    assert passed > 500
+    assert passed >= 0.9 * (passed + refused)
+
+
+def model_of(nodes, inputs, outputs, weights=()):
+    def ports(side):
+        return [helper.make_tensor_value_info(name, *kind) for name, kind in side.items()]
+
+    tensors = [numpy_helper.from_array(array, name) for name, array in dict(weights).items()]
+    return helper.make_model(helper.make_graph(nodes, "test", ports(inputs), ports(outputs), tensors))
+
+
+@pytest.fixture
+def embedding(tmp_path):
+    """Its weights are in a second file."""
+    nodes = [helper.make_node("Gather", ["table", "ids"], ["rows"], name="lookup")]
+    table = np.arange(600, dtype=np.float32).reshape(300, 2)
+    model = model_of(
+        nodes, {"ids": (TensorProto.INT64, ["n"])}, {"rows": (TensorProto.FLOAT, ["n", 2])}, {"table": table}
+    )
+    onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, location="weights.bin")
+    return tmp_path / "model.onnx"
+
+
+def test_a_model_is_sent_to_another_process_after_its_files_are_gone(embedding):
+    model = bt.load(embedding, "cpu")
+    for file in embedding.parent.iterdir():
+        file.unlink()
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert_array_equal(pool.apply(bt.Graph.run, [model, {"ids": np.array([2])}])["rows"], [[4, 5]])
+
+
+def test_a_model_that_was_changed_is_not_pickled_as_something_else(embedding):
+    edited, overwritten = bt.load(embedding, "cpu"), bt.load(embedding, "cpu")
+    edited.add_barrier()
+    with pytest.raises(TypeError, match="only a model"):
+        pickle.dumps(edited)
+    embedding.with_name("weights.bin").write_bytes(b"other")
+    with pytest.raises(ValueError, match="has changed"):
+        pickle.dumps(overwritten)
+
+
+def test_a_bad_index_names_its_node(embedding, device):
+    with pytest.raises(ValueError, match='node "lookup": index 300 is out of range for an axis of size 300'):
+        bt.load(embedding, device).run({"ids": np.array([0, 300])})
+
+
+def test_a_model_is_a_part_of_a_larger_graph(embedding, device):
+    graph = bt.Graph("larger", device)
+    ids = graph.input("ids", ["n"], "i64")
+    graph.output("y", bt.sum(graph.add_graph(bt.load(embedding, "cpu"), {"ids": ids + 1})["rows"]))
+    graph.build()
+    assert_allclose(graph.run({"ids": np.array([0, 1])})["y"], 14)
+
+
+def test_each_value_of_an_input_that_decides_a_shape_gets_its_own_plan(device):
+    inputs = {"x": (TensorProto.FLOAT, [6]), "shape": (TensorProto.INT64, [2])}
+    nodes = [helper.make_node("Reshape", ["x", "shape"], ["y"])]
+    prepared = onnx_backend.prepare(model_of(nodes, inputs, {"y": (TensorProto.FLOAT, [None, None])}), str(device))
+    for shape in (2, 3), (3, 2), (2, 3):
+        assert prepared.run([np.zeros(6, np.float32), np.array(shape)])[0].shape == shape
