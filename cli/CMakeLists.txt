@@ -1,9 +1,32 @@
 baton_require_headers(cli11 CLI/CLI.hpp libcli11-dev cli11 cli11)
 
 add_executable(baton_cli)
-baton_add_folders(baton_cli .)
-set_target_properties(baton_cli PROPERTIES OUTPUT_NAME baton RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+baton_add_sources(baton_cli ${sources})
 target_link_libraries(baton_cli PRIVATE baton baton_internal baton_cli11 baton_json)
-# Parsing flags and printing take no time, but optimising them does.
-target_compile_options(baton_cli PRIVATE -O0)
-set_source_files_properties(npy.cpp resnet.cpp PROPERTIES COMPILE_OPTIONS -O2)
+# Parsing flags takes no time, but optimising that does.
+set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+
+# The command looks for its MPI library beside itself, and where that is installed.
+set(origin $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
+file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/baton)
+set_target_properties(baton_cli PROPERTIES
+  OUTPUT_NAME baton RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin
+  INSTALL_RPATH "${origin};${origin}/${libraries}" BUILD_WITH_INSTALL_RPATH ON)
+if(BATON_INSTALL)
+  install(TARGETS baton_cli)
+endif()
+
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI QUIET COMPONENTS CXX)
+if(NOT MPI_CXX_FOUND)
+  message(STATUS "MPI: left out, because it was not found")
+  return()
+endif()
+add_library(baton_mpi MODULE mpi/mpi_ranks.cpp)
+target_link_libraries(baton_mpi PRIVATE baton_internal MPI::MPI_CXX)
+set_target_properties(baton_mpi PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin INSTALL_RPATH_USE_LINK_PATH ON)
+add_dependencies(baton_cli baton_mpi)
+if(BATON_INSTALL)
+  install(TARGETS baton_mpi DESTINATION ${CMAKE_INSTALL_LIBDIR}/baton)
+endif()

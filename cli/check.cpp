@@ -50,7 +50,8 @@ Json check_device(const Device& device, const std::vector<Case>& all, bool print
 }  // namespace
 
 int check(const Request& request) {
-  std::vector<Case> all = standard_cases();
+  std::vector<Case> all = request.random_cases == 0 ? standard_cases() : std::vector<Case>{};
+  for (std::uint64_t i = 0; i < request.random_cases; ++i) all.push_back(random_case(request.seed + i));
   std::erase_if(all, [&](const Case& one) { return one.name.find(request.only) == std::string::npos; });
   if (all.empty()) fail("no case's name holds {}", in_quotes(request.only));
   Json reports = Json::array();

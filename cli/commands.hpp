@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <exception>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,7 @@ struct Request {
   std::string route;
   std::vector<std::string> shapes;
   std::vector<std::string> inputs;
+  std::string input_folder;
   std::string output_dir;
   std::string trace;
   bool once = false;
@@ -30,12 +32,21 @@ struct Request {
   std::int64_t groups = 1;
 
   std::string only;
+  std::uint32_t random_cases = 0;
+  std::uint64_t seed = 0;
   bool clear = false;
   std::int64_t trim_bytes = -1;
 };
 
+inline constexpr int failed = 1;
+inline constexpr int bad_usage = 2;
+
+/// Prints the error, and gives the exit status for it.
+int report_failure(const std::exception& error, const std::string& speaker = "baton");
+
 int list_devices(const Request& request);
 int run_model(const Request& request);
+int score_folder(const Request& request);
 int run_demo(const Request& request);
 int explain(const Request& request);
 int tune(const Request& request);

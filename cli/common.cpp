@@ -1,5 +1,7 @@
 #include "common.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <charconv>
 #include <ranges>
@@ -40,6 +42,20 @@ Dims shape_for(const Port& port, const std::map<std::string, int64_t>& axes) {
 }
 
 }  // namespace
+
+int report_failure(const std::exception& error, const std::string& speaker) {
+  std::fputs(formatted("{}: {}\n", speaker, error.what()).c_str(), stderr);
+  return dynamic_cast<const InvalidArgument*>(&error) != nullptr ? bad_usage : failed;
+}
+
+void draw_bar(int64_t done, int64_t total, std::string_view things) {
+  constexpr int width = 40;
+  if (isatty(STDERR_FILENO) == 0) return;
+  const int64_t filled = width * done / total;
+  const std::string bar = formatted("\r[{}{}] {} of {} {}{}", std::string(filled, '#'),
+                                    std::string(width - filled, ' '), done, total, things, done == total ? "\n" : "");
+  std::fputs(bar.c_str(), stderr);
+}
 
 Device device_of(const Request& request) { return request.device.empty() ? Device::best() : Device{request.device}; }
 

@@ -20,6 +20,9 @@ void print(Pattern<Values...> pattern, const Values&... values) {
 
 inline void print_json(const Json& json) { print("{}\n", json_text(json)); }
 
+/// On standard error, if that is a terminal.
+void draw_bar(int64_t done, int64_t total, std::string_view things);
+
 Device device_of(const Request& request);
 GraphOptions graph_options_of(const Request& request);
 /// "2x3x4".

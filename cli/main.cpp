@@ -1,17 +1,12 @@
 // The command line's grammar and exit status.
 #include <CLI/CLI.hpp>
-#include <iostream>
 
-#include "baton/error.hpp"
 #include "commands.hpp"
 
 namespace {
 
 using baton::cli::Request;
 using Command = int (*)(const Request&);
-
-constexpr int failed = 1;
-constexpr int bad_usage = 2;
 
 void add_model_flags(CLI::App& command, Request& request) {
   command.add_option("--device", request.device, "cpu, cuda, cuda:N or metal. The default is the best");
@@ -44,6 +39,10 @@ void describe(CLI::App& app, Request& request, Command& chosen) {
   run.add_option("--trace", request.trace, "Write those times to this file, as a Chrome trace");
   run.add_flag("--once", request.once, "Run it once, without timing it");
   run.add_flag("--check", request.check, "Compare with the float64 reference, which is slow");
+  run.add_option("--inputs", request.input_folder,
+                 "Score each .npy file in this folder, or each subfolder of such files. Ranks of mpirun share the work")
+      ->needs("--output-dir")
+      ->excludes("--input", "--shape", "--profile", "--trace", "--check");
 
   CLI::App& demo = add("demo", "Run a built-in ResNet-50 with seeded weights", baton::cli::run_demo);
   demo.add_option("--device", request.device, "cpu, cuda, cuda:N or metal. The default is the best");
@@ -68,11 +67,15 @@ void describe(CLI::App& app, Request& request, Command& chosen) {
   CLI::App& check = add("check", "Hold every route on this machine against the reference", baton::cli::check);
   check.add_option("--device", request.device, "The default is each in turn");
   check.add_option("--only", request.only, "Only the cases whose names hold this text");
+  check.add_option("--random", request.random_cases, "Draw this many problems, in place of the standard ones")
+      ->check(CLI::Range(1, 100'000));
+  check.add_option("--seed", request.seed, "That of the first drawn problem")->needs("--random");
 
   CLI::App& cache = add("cache", "Show, trim or clear what is remembered", baton::cli::manage_cache);
   CLI::Option* clear = cache.add_flag("--clear", request.clear, "Remove everything");
   cache.add_option("--trim", request.trim_bytes, "Remove the least recently used until this much is left, as 100MB")
       ->transform(CLI::AsSizeValue{false})
+      ->check(CLI::Validator{[](const std::string& size) { return size.size() > 18 ? "that is no size" : ""; }, ""})
       ->excludes(clear);
 }
 
@@ -89,14 +92,10 @@ int main(int argc, char** argv) {
     try {
       app.parse(argc, argv);
     } catch (const CLI::ParseError& error) {
-      return app.exit(error) == 0 ? 0 : bad_usage;
+      return app.exit(error) == 0 ? 0 : baton::cli::bad_usage;
     }
     return command(request);
-  } catch (const baton::InvalidArgument& error) {
-    std::cerr << "baton: " << error.what() << '\n';
-    return bad_usage;
   } catch (const std::exception& error) {
-    std::cerr << "baton: " << error.what() << '\n';
-    return failed;
+    return baton::cli::report_failure(error);
   }
 }

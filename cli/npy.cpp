@@ -5,14 +5,15 @@
 #include <cstring>
 
 #include "core/arithmetic.hpp"
-#include "core/files.hpp"
 #include "core/layout.hpp"
+#include "core/mistaken_files.hpp"
 #include "core/text.hpp"
 
 namespace baton::cli {
 namespace {
 
 constexpr std::string_view magic = "\x93NUMPY";
+constexpr std::uint32_t longest_header = 1 << 20;
 
 using TypeCode = std::pair<std::string_view, DType>;
 constexpr auto type_codes = std::to_array<TypeCode>({{"f8", DType::f64},
@@ -44,15 +45,17 @@ Dims shape_in(std::string_view tuple) {
   return shape;
 }
 
-Tensor parse(std::string_view file) {
-  if (file.starts_with("PK")) fail("it is an archive, such as .npz. Save the one array with numpy.save");
-  if (!file.starts_with(magic) || file.size() < 12) fail("it is not a .npy file");
-  const std::size_t length_bytes = file[magic.size()] == 1 ? 2 : 4;
+Tensor parse(const InputFile& file) {
+  const std::string start = file.read(0, 12);
+  if (!start.starts_with(magic)) fail("it is {}", what_it_is_instead(file).value_or("not a .npy file"));
+  if (start.size() < 12) fail("it is cut short in its header");
+  const int64_t length_bytes = start[magic.size()] == 1 ? 2 : 4;
   std::uint32_t length = 0;
-  std::memcpy(&length, &file[8], length_bytes);
-  if (8 + length_bytes + length > file.size()) fail("it is cut short in its header");
-  const std::string_view header = file.substr(8 + length_bytes, length);
-  const std::string_view data = file.substr(8 + length_bytes + length);
+  std::memcpy(&length, &start[8], length_bytes);
+  if (length > longest_header) fail("its header has {} bytes, but the limit is {}", length, longest_header);
+  const int64_t data_start = 8 + length_bytes + length;
+  if (data_start > file.size()) fail("it is cut short in its header");
+  const std::string header = file.read(8 + length_bytes, length);
 
   const std::string_view quoted = value_of(header, "descr");
   const std::string_view description = quoted.substr(1, quoted.find(quoted.front(), 1) - 1);
@@ -64,24 +67,26 @@ Tensor parse(std::string_view file) {
   }
   const int64_t size = size_of(type->second);
   const Dims shape = shape_in(value_of(header, "shape"));
-  if (const int64_t bytes = checked_multiply(element_count(shape), size); std::ssize(data) != bytes) {
-    fail("{} {} needs {} bytes, but it has {}", type->second, shape, bytes, data.size());
+  const int64_t bytes = element_count(shape) * size;
+  if (const int64_t stored = file.size() - data_start; stored != bytes) {
+    fail("{} {} needs {} bytes, but it has {}{}", type->second, shape, bytes, stored,
+         stored < bytes ? ", so it is cut short" : "");
   }
 
   Dims order = identity_axes(shape.size());
   if (value_of(header, "fortran_order").starts_with("True")) std::ranges::reverse(order);
   const Tensor tensor = Tensor::empty(permuted(shape, order), type->second);
-  auto* const bytes = reinterpret_cast<char*>(tensor.buffer().host());
-  std::ranges::copy(data, bytes);
-  for (int64_t at = 0; description.starts_with('>') && at < std::ssize(data); at += size)
-    std::reverse(bytes + at, bytes + at + size);
+  std::byte* const data = tensor.buffer().host();
+  file.read(data_start, {data, static_cast<std::size_t>(bytes)});
+  for (int64_t at = 0; description.starts_with('>') && at < bytes; at += size)
+    std::reverse(data + at, data + at + size);
   return tensor.permute(order).contiguous();
 }
 
 }  // namespace
 
 Tensor read_npy(const std::filesystem::path& path) {
-  const std::string file = read_file(path);
+  const InputFile file{path};
   try {
     return parse(file);
   } catch (const InvalidArgument& error) {

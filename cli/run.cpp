@@ -1,45 +1,25 @@
 #include <cmath>
-#include <set>
 
 #include "check/graph_reference.hpp"
 #include "common.hpp"
 #include "core/clock.hpp"
 #include "core/files.hpp"
-#include "npy.hpp"
+#include "port_files.hpp"
 
 namespace baton::cli {
 namespace {
 
-/// An output's name may hold anything, and must neither leave the folder nor take another's file.
-std::map<std::string, std::filesystem::path> files_for(const Tensors& outputs, const std::filesystem::path& folder) {
-  constexpr std::size_t longest = 200;
-  const auto stem_of = [](const std::string& name) {
-    std::string stem = name.substr(0, longest);
-    for (char& letter : stem) {
-      if (letter == '/' || letter == '\\' || letter == ':' || static_cast<unsigned char>(letter) < ' ') letter = '_';
-    }
-    return stem;
-  };
-  std::set<std::string> taken;
-  for (const auto& [name, tensor] : outputs) {
-    if (stem_of(name) == name) taken.insert(name);
-  }
-  std::map<std::string, std::filesystem::path> files;
-  for (const auto& [name, tensor] : outputs) {
-    std::string stem = stem_of(name);
-    for (int n = 2; stem != name && !taken.insert(stem).second; ++n) stem = formatted("{}_{}", stem_of(name), n);
-    files[name] = folder / (stem + ".npy");
-  }
-  return files;
+/// As a relative norm. Rounding stays well below it, even through a deep model.
+double most_error(const Graph& model, const Tensors& outputs) {
+  const auto is_narrow = [](const auto& output) { return size_of(output.second.dtype()) < size_of(DType::f32); };
+  return model.options().precision == Precision::f32 && std::ranges::none_of(outputs, is_narrow) ? 1e-2 : 0.2;
 }
 
 }  // namespace
 
 int run_model(const Request& request) {
-  if (std::error_code error;
-      !request.output_dir.empty() && !std::filesystem::create_directories(request.output_dir, error) && error) {
-    fail("can't make the folder {}: {}", in_quotes(request.output_dir), error.message());
-  }
+  if (!request.input_folder.empty()) return score_folder(request);
+  if (!request.output_dir.empty()) make_folder(request.output_dir);
   const Device device = device_of(request);
   const double start = now_seconds();
   const Graph model = load(request.subject.front(), device, graph_options_of(request));
@@ -57,8 +37,10 @@ int run_model(const Request& request) {
   for (const std::string& name : inputs.seeded) {
     text += formatted("input {} is seeded: {}\n", escaped(name), inputs.tensors.at(name).shape());
   }
+  bool is_right = true;
   Json listed = Json::array();
-  const auto files = files_for(outputs, request.output_dir);
+  const auto files = file_names_for(model.outputs());
+  if (!request.output_dir.empty()) write_outputs(outputs, files, request.output_dir);
   for (const auto& [name, tensor] : outputs) {
     Json entry{{"name", name},
                {"dtype", to_string(tensor.dtype())},
@@ -66,13 +48,14 @@ int run_model(const Request& request) {
     text += formatted("output {}: {} {}", escaped(name), tensor.dtype(), tensor.shape());
     if (request.check) {
       const double error = relative_error(tensor, expected.at(name));
+      is_right &= error <= most_error(model, outputs);
       entry["relative_error"] = error;
       text += formatted(", relative error {:.2g}", error);
     }
     if (!request.output_dir.empty()) {
-      write_npy(files.at(name), tensor);
-      entry["file"] = files.at(name).string();
-      text += ", written to " + escaped(files.at(name).string());
+      const std::string file = std::filesystem::path{request.output_dir} / files.at(name);
+      entry["file"] = file;
+      text += ", written to " + escaped(file);
     }
     listed.push_back(std::move(entry));
     text += '\n';
@@ -89,6 +72,7 @@ int run_model(const Request& request) {
     print("{}The first answer took {}{}.\n", text, format_seconds(first_answer),
           request.once ? "" : ", and a run takes " + format_seconds(seconds));
   }
+  if (!is_right) fail<Error>("an output is further from the reference than {:g}", most_error(model, outputs));
   return 0;
 }
 

@@ -1,22 +1,9 @@
-#include <unistd.h>
-
 #include "common.hpp"
 #include "core/clock.hpp"
 #include "core/store.hpp"
 #include "runtime/transfer_times.hpp"
 
 namespace baton::cli {
-namespace {
-
-void draw_bar(int done, int total) {
-  constexpr int width = 40;
-  const int filled = width * done / total;
-  const std::string bar = formatted("\r[{}{}] {} of {} problems{}", std::string(filled, '#'),
-                                    std::string(width - filled, ' '), done, total, done == total ? "\n" : "");
-  std::fputs(bar.c_str(), stderr);
-}
-
-}  // namespace
 
 int tune(const Request& request) {
   const Store store = Store::from_environment();
@@ -27,7 +14,7 @@ int tune(const Request& request) {
   int measured = 0;
   options.progress = [&](int done, int total) {
     measured += done > 0 ? 1 : 0;
-    if (isatty(STDERR_FILENO) != 0) draw_bar(done, total);
+    draw_bar(done, total, "problems");
   };
   const double start = now_seconds();
   const Graph model = load(request.subject.front(), device, options);

@@ -14,6 +14,8 @@ need_formulae() {
       cmake | python3) formula=$package ;;
       ninja-build) formula=ninja ;;
       libcli11-dev | libfmt-dev | libprotozero-dev | libxxhash-dev) formula=${package:3:${#package}-7} ;;
+      libopenmpi-dev) formula=open-mpi ;;
+      pkg-config) formula=pkgconf ;;
       libhwy-dev) formula=highway ;;
       libgtest-dev) formula=googletest ;;
       nlohmann-json3-dev) formula=nlohmann-json ;;

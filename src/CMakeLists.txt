@@ -7,8 +7,7 @@ target_link_libraries(baton PRIVATE baton_internal baton_json baton_protozero ba
 baton_add_folders(baton core problem backend runtime routing ops graph onnx check)
 # GCC clears and copies a tensor's fields with string instructions, whose start-up is a large part of a small eager call.
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR MATCHES x86_64)
-  set_source_files_properties(ops/ops.cpp routing/eager.cpp routing/placement.cpp PROPERTIES
-                              COMPILE_OPTIONS -mtune=znver2)
+  target_compile_options(baton PRIVATE -mtune=znver2)
 endif()
 add_subdirectory(cpu)
 add_subdirectory(cuda)

@@ -7,9 +7,8 @@
 
 #include "baton/device.hpp"
 
+#pragma GCC visibility push(default)
 namespace baton {
-
-class Block;
 
 /// A shared handle to memory. What Baton allocated goes back to the device's pool when the last handle is gone, and is
 /// not disturbed while queued work uses it.
@@ -47,3 +46,4 @@ class Buffer {
 };
 
 }  // namespace baton
+#pragma GCC visibility pop

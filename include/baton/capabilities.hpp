@@ -10,6 +10,7 @@
 
 #include "baton/dtype.hpp"
 
+#pragma GCC visibility push(default)
 namespace baton {
 
 /// Where a buffer lies. On CUDA these are mapped pinned, managed and device memory. On the CPU all three are the same.
@@ -62,6 +63,7 @@ std::string to_string(const Capabilities& capabilities);
 std::string_view to_string(StorageMode mode);
 
 }  // namespace baton
+#pragma GCC visibility pop
 
 template <>
 struct std::hash<baton::Capabilities> {

@@ -7,15 +7,12 @@
 #include <vector>
 
 #include "baton/capabilities.hpp"
+#include "baton/opaque.hpp"
 
+#pragma GCC visibility push(default)
 namespace baton {
 
-class DeviceState;
-class StreamState;
 class Stream;
-
-/// Reaches into the public types from inside the library.
-struct Inside;
 
 /// A handle to a device, cheap to copy. A device lasts as long as the process, and any thread may use it.
 class Device {
@@ -84,3 +81,4 @@ class Stream {
 };
 
 }  // namespace baton
+#pragma GCC visibility pop

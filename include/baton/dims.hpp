@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 
+#pragma GCC visibility push(default)
 namespace baton {
 
 /// The most axes that a tensor may have.
@@ -56,3 +57,4 @@ class Dims {
 std::string to_string(const Dims& dims);
 
 }  // namespace baton
+#pragma GCC visibility pop

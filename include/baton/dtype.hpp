@@ -6,6 +6,7 @@
 #include <string_view>
 #include <type_traits>
 
+#pragma GCC visibility push(default)
 namespace baton {
 
 /// The type of a tensor's elements. `f8e4m3` has no infinities. `boolean` takes one byte and is named "bool".
@@ -75,3 +76,4 @@ constexpr DType dtype_of() {
 }
 
 }  // namespace baton
+#pragma GCC visibility pop

@@ -3,6 +3,7 @@
 
 #include "baton/map.hpp"
 
+#pragma GCC visibility push(default)
 namespace baton {
 
 /// A tensor or a number, for the length of one call.
@@ -127,3 +128,4 @@ inline Tensor operator-(const Tensor& x) { return negative(x); }
 inline Element operator-(const Element& x) { return negative(x); }
 
 }  // namespace baton
+#pragma GCC visibility pop

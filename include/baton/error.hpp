@@ -3,6 +3,7 @@
 
 #include <stdexcept>
 
+#pragma GCC visibility push(default)
 namespace baton {
 
 /// The base of all of Baton's exceptions.
@@ -48,3 +49,4 @@ class DeviceError : public Error {
 };
 
 }  // namespace baton
+#pragma GCC visibility pop

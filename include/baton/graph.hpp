@@ -16,9 +16,8 @@
 #include "baton/log.hpp"
 #include "baton/task.hpp"
 
+#pragma GCC visibility push(default)
 namespace baton {
-
-class Sketch;
 
 /// A fixed size, or the name of one that each run gives anew.
 struct Extent {
@@ -203,3 +202,4 @@ class Graph {
 Graph load(const std::filesystem::path& path, const Device& device = Device::best(), GraphOptions options = {});
 
 }  // namespace baton
+#pragma GCC visibility pop

@@ -8,6 +8,7 @@
 
 #include "baton/routing.hpp"
 
+#pragma GCC visibility push(default)
 namespace baton {
 
 /// One launch of a plan.
@@ -85,3 +86,4 @@ std::string to_string(const GraphProfile& profile);
 std::string to_chrome_trace(const GraphProfile& profile);
 
 }  // namespace baton
+#pragma GCC visibility pop

@@ -11,9 +11,8 @@
 
 #include "baton/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace baton {
-
-class CompiledKernel;
 
 /// A count or a position along up to three axes.
 struct Grid {
@@ -91,3 +90,4 @@ class Kernel {
 };
 
 }  // namespace baton
+#pragma GCC visibility pop

@@ -4,6 +4,7 @@
 #include <functional>
 #include <string_view>
 
+#pragma GCC visibility push(default)
 namespace baton {
 
 enum class LogLevel { debug, info, warning, error };
@@ -18,3 +19,4 @@ void set_logger(Logger logger);
 std::string_view to_string(LogLevel level);
 
 }  // namespace baton
+#pragma GCC visibility pop

@@ -11,6 +11,7 @@
 
 #include "baton/routing.hpp"
 
+#pragma GCC visibility push(default)
 namespace baton {
 
 /// Stands for one element inside the lambda of `map`. It has no value to branch on: use `where`.
@@ -57,3 +58,4 @@ template <class... Values>
 concept HasElement = (std::same_as<Values, Element> || ...) && (std::convertible_to<Values, Element> && ...);
 
 }  // namespace baton
+#pragma GCC visibility pop

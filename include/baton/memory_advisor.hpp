@@ -6,6 +6,7 @@
 #include "baton/buffer.hpp"
 #include "baton/log.hpp"
 
+#pragma GCC visibility push(default)
 namespace baton {
 
 enum class UsagePattern : std::uint8_t {
@@ -82,3 +83,4 @@ class MemoryAdvisor {
 };
 
 }  // namespace baton
+#pragma GCC visibility pop

@@ -8,6 +8,7 @@
 #include "baton/routing.hpp"
 #include "baton/window.hpp"
 
+#pragma GCC visibility push(default)
 namespace baton {
 
 struct MatmulOptions {
@@ -172,3 +173,4 @@ Tensor cast(const Tensor& input, DType dtype, const CallOptions& call = {});
 void copy(const Tensor& source, const Tensor& destination, const std::optional<Stream>& stream = std::nullopt);
 
 }  // namespace baton
+#pragma GCC visibility pop

@@ -6,9 +6,8 @@
 #include "baton/log.hpp"
 #include "baton/ops.hpp"
 
+#pragma GCC visibility push(default)
 namespace baton {
-
-struct Routers;
 
 struct OrchestratorOptions {
   /// The default is that of the environment variable BATON_TUNING, or else automatic.
@@ -66,3 +65,4 @@ class Orchestrator {
 Explanation explain(const std::function<void(const CallOptions&)>& op, CallOptions call = {});
 
 }  // namespace baton
+#pragma GCC visibility pop

@@ -9,6 +9,7 @@
 
 #include "baton/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace baton {
 
 enum class Tuning : std::uint8_t {
@@ -99,3 +100,4 @@ struct CallOptions {
 };
 
 }  // namespace baton
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 
 #include "baton/dtype.hpp"
 
+#pragma GCC visibility push(default)
 namespace baton {
 
 /// A bool, an integer or a real number. Like a Python number in PyTorch, it takes the dtype of the tensor beside it.
@@ -35,3 +36,4 @@ class Scalar {
 };
 
 }  // namespace baton
+#pragma GCC visibility pop

@@ -11,9 +11,8 @@
 
 #include "baton/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace baton {
-
-class TaskState;
 
 /// Copies share one flag. A device can't take back work that it has been given, so a cancel drops only the calls that
 /// have not reached it. On a stream of yours that is decided when the call is made. Otherwise Baton holds all but a few
@@ -73,3 +72,4 @@ class Task {
 };
 
 }  // namespace baton
+#pragma GCC visibility pop

@@ -9,9 +9,8 @@
 #include "baton/dims.hpp"
 #include "baton/scalar.hpp"
 
+#pragma GCC visibility push(default)
 namespace baton {
-
-struct GraphValue;
 
 /// A dtype, a shape and strides over a buffer. Copies and views share the buffer. Strides count elements, and may be
 /// zero or negative. A graph's tensors have no data: ops and views on them are recorded in that graph.
@@ -96,3 +95,4 @@ Tensor view(Elements&& elements, const Dims& shape) {
 }
 
 }  // namespace baton
+#pragma GCC visibility pop

@@ -10,6 +10,7 @@
 #include "baton/orchestrator.hpp"
 #include "baton/task.hpp"
 
+#pragma GCC visibility push(default)
 namespace baton {
 
 enum class MatrixOrder : std::uint8_t { row_major, column_major };
@@ -99,3 +100,4 @@ class TensorCores {
 };
 
 }  // namespace baton
+#pragma GCC visibility pop

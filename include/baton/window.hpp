@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#pragma GCC visibility push(default)
 namespace baton {
 
 /// One number for both axes of an image, or one for each.
@@ -28,3 +29,4 @@ struct Padding {
 };
 
 }  // namespace baton
+#pragma GCC visibility pop

@@ -12,6 +12,10 @@ namespace baton {
 /// What `baton check` runs.
 std::vector<Case> standard_cases();
 
+/// A problem that depends on `seed` alone, with operands that end at guard pages. Seeds in a row take the kinds in
+/// turn. Sizes lie around the edges of tiles or past 65,535, layouts are awkward, and the data may not be finite.
+Case random_case(std::uint64_t seed);
+
 namespace cases {
 
 void add_map_cases(std::vector<Case>& all);

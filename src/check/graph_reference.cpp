@@ -34,7 +34,7 @@ class HostArrays {
     std::vector<int> group;
     ByteRange reach;
     for (const auto& [start, arrays] : by_start) {
-      if (start >= reach.last) {
+      if (group.empty() || start >= reach.last) {
         copy_externals(std::exchange(group, {}), reach);
         reach = {start, start};
       }

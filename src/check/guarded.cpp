@@ -1,21 +1,41 @@
 #include "check/guarded.hpp"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstring>
+
+#include "core/text.hpp"
 
 namespace baton {
 namespace {
 
 constexpr int64_t guard_bytes = 1024;
 
+/// `bytes`, which are whole pages, and then one that faults.
+std::shared_ptr<void> map_before_guard_page(int64_t bytes, int64_t page) {
+  void* const start = mmap(nullptr, bytes + page, PROT_NONE, MAP_PRIVATE | MAP_ANON, -1, 0);
+  if (start == MAP_FAILED || mprotect(start, bytes, PROT_READ | PROT_WRITE) != 0)
+    fail<OutOfMemory>("could not map {}", format_bytes(bytes));
+  return {start, [=](void* mapped) { munmap(mapped, bytes + page); }};
+}
+
 }  // namespace
 
-GuardedOperand::GuardedOperand(Backend& backend, const Operand& operand) : operand_(operand) {
+GuardedOperand::GuardedOperand(Backend& backend, const Operand& operand, Guard guard) : operand_(operand) {
   const Reach reach = reach_of(operand);
   const int element = size_of(operand.dtype);
   origin_ = round_up(guard_bytes - reach.first * element, allocation_alignment) + operand.alignment;
-  initial_.assign(origin_ + reach.last * element + guard_bytes, std::byte{poison});
-  memory_ = backend.allocate(std::ssize(initial_), StorageMode::device_private);
+  int64_t bytes = origin_ + reach.last * element + guard_bytes;
+  if (guard == Guard::page) {
+    const int64_t page = sysconf(_SC_PAGESIZE);
+    bytes = round_up(bytes, page);
+    origin_ = bytes - round_up(std::max<int64_t>(reach.last, 1) * element, operand.alignment);
+    pages_ = map_before_guard_page(bytes, page);
+  }
+  initial_.assign(bytes, std::byte{poison});
+  memory_ = pages_ ? backend.register_host(pages_.get(), bytes) : backend.allocate(bytes, StorageMode::device_private);
 }
 
 void GuardedOperand::reset(Queue& queue) const {

@@ -5,12 +5,18 @@
 
 namespace baton {
 
+/// What follows an operand's last element.
+enum class Guard : bool {
+  bytes,
+  page,  ///< One that can't be touched, so that a stray read faults. The operand is then in registered host memory.
+};
+
 class GuardedOperand {
  public:
   /// Every bit starts set, which is NaN in each floating dtype, so a stray read spoils the result.
   static constexpr std::uint8_t poison = 0xFF;
 
-  GuardedOperand(Backend& backend, const Operand& operand);
+  GuardedOperand(Backend& backend, const Operand& operand, Guard guard);
 
   const Operand& operand() const { return operand_; }
 
@@ -32,6 +38,7 @@ class GuardedOperand {
   int64_t origin_;
   std::vector<std::byte> initial_;
   std::vector<std::byte> fetched_;
+  std::shared_ptr<void> pages_;
   std::unique_ptr<Memory> memory_;
 };
 

@@ -32,7 +32,7 @@ class Bench {
     std::vector<const std::byte*> inputs;
     for (const Operand& operand : problem.inputs) {
       const int slot = static_cast<int>(arrays_.size());
-      std::byte* data = arrays_.emplace_back(backend, operand).initial();
+      std::byte* data = arrays_.emplace_back(backend, operand, case_.guard).initial();
       for_each_element(operand, [&](int64_t position, int64_t offset) {
         const std::optional<double> given = test_case.data ? test_case.data(slot, position) : std::nullopt;
         const double value = given ? *given : random_element(operand.dtype, random);
@@ -44,9 +44,9 @@ class Bench {
     }
     for (const Output& output : problem.outputs) {
       output_arrays_.push_back(output.overwrites >= 0 ? output.overwrites : static_cast<int>(arrays_.size()));
-      if (output.overwrites < 0) arrays_.emplace_back(backend, output.operand);
+      if (output.overwrites < 0) arrays_.emplace_back(backend, output.operand, case_.guard);
     }
-    for (const GuardedOperand& array : arrays_) decoys_.emplace_back(backend, array.operand());
+    for (const GuardedOperand& array : arrays_) decoys_.emplace_back(backend, array.operand(), Guard::bytes);
     expected_ = reference::evaluate(problem, inputs, test_case.scalars);
   }
 
@@ -91,7 +91,7 @@ class Bench {
   }
 
   GuardedOperand guarded_bytes(int64_t bytes) {
-    GuardedOperand array{backend_, {row_major({bytes}), DType::u8, allocation_alignment}};
+    GuardedOperand array{backend_, {row_major({bytes}), DType::u8, allocation_alignment}, case_.guard};
     array.reset(*queue_);
     queue_->synchronize();
     return array;

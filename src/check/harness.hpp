@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "backend/backend.hpp"
+#include "check/guarded.hpp"
 
 namespace baton {
 
@@ -17,6 +17,8 @@ struct Case {
   /// Element number `position`, counted row-major, of input `input`. Where this is empty or gives nothing, the element
   /// is seeded and random: within ±1 for a floating dtype, and over at most ±1000 for an integer.
   std::function<std::optional<double>(int input, int64_t position)> data;
+
+  Guard guard = Guard::bytes;
 };
 
 struct Outcome {

@@ -68,7 +68,7 @@ void add_shapes(std::vector<Case>& all, DType dtype) {
                    {strided(dtype, {3, 20, 32}, {32, 96, 1}), constant(dense(dtype, {32, 24}))}));
 }
 
-void add_layouts(std::vector<Case>& all, DType dtype) {
+void add_matrix_layouts(std::vector<Case>& all, DType dtype) {
   const Operand square = dense(dtype, {64, 64});
   all.push_back(of("unaligned", Product{}, {unaligned(square), square}, {}, unaligned(square)));
   all.push_back(of("row stride 65", Product{}, {square, strided(dtype, {64, 64}, {65, 1})}));
@@ -101,7 +101,7 @@ void add_matmul_cases(std::vector<Case>& all) {
   for (const DType dtype : {f32, f16, bf16, f64}) add_common(all, dtype);
   for (const DType dtype : {f32, f16}) {
     add_shapes(all, dtype);
-    add_layouts(all, dtype);
+    add_matrix_layouts(all, dtype);
   }
   add_dtypes(all);
 }

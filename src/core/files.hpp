@@ -1,17 +1,49 @@
-// Reading and writing whole files.
+// Reading files, and writing whole ones.
 #pragma once
+
+#include <sys/stat.h>
 
 #include <filesystem>
 #include <span>
 #include <string>
 #include <string_view>
 
+#include "core/arithmetic.hpp"
+
 namespace baton {
 
-/// Throws InvalidArgument with the path and the system's reason.
-std::string read_file(const std::filesystem::path& path);
+/// An open regular file. It stays readable after it was deleted or replaced, and any thread may read it.
+class InputFile {
+ public:
+  /// Throws InvalidArgument with the path and the system's reason.
+  explicit InputFile(const std::filesystem::path& path);
+  InputFile(const InputFile&) = delete;
+  InputFile& operator=(const InputFile&) = delete;
+  ~InputFile();
 
-/// Writes the pieces in turn. The file appears whole or not at all, also to other processes. Throws Error.
-void write_file(const std::filesystem::path& path, std::span<const std::string_view> pieces);
+  const std::filesystem::path& path() const { return path_; }
+  int64_t size() const { return status_.st_size; }
+  /// Whether nobody but this user and the administrator can have written it.
+  bool is_trusted() const;
+
+  /// Throws InvalidArgument if the file was written to since it was opened.
+  void read(int64_t offset, std::span<std::byte> bytes) const;
+  /// Whatever is there now, up to the file's end.
+  std::string read(int64_t offset, int64_t count) const;
+
+ private:
+  std::size_t read_some(int64_t offset, std::span<std::byte> bytes) const;
+
+  std::filesystem::path path_;
+  int descriptor_;
+  struct stat status_{};
+};
+
+enum class Readers : bool { anyone, owner };
+
+/// Writes the pieces in turn. The file appears whole or not at all, also to other processes: until then its
+/// name ends in ".partial". Throws Error.
+void write_file(const std::filesystem::path& path, std::span<const std::string_view> pieces,
+                Readers readers = Readers::anyone);
 
 }  // namespace baton

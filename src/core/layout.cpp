@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <numeric>
 
+#include "core/limits.hpp"
 #include "core/text.hpp"
 
 namespace baton {
@@ -15,7 +16,8 @@ int64_t element_count(const Dims& shape) {
   for (const int64_t extent : shape) {
     if (extent < 0) fail("shape {} has a negative extent", shape);
     is_empty |= extent == 0;
-    if (extent != 0 && __builtin_mul_overflow(count, extent, &count)) fail("shape {} has too many elements", shape);
+    if (extent != 0 && (__builtin_mul_overflow(count, extent, &count) || count > limits::elements))
+      fail("shape {} has too many elements: the limit is {}", shape, limits::elements);
   }
   return is_empty ? 0 : count;
 }

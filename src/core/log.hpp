@@ -9,14 +9,18 @@ namespace baton {
 /// Sends to `logger`, or to the process's logger if that is empty.
 void send_log(const Logger& logger, LogLevel level, std::string_view message);
 
+/// Destructors and threads of our own log too, so a lack of memory only costs the message.
 template <class... Values>
 void log_to(const Logger& logger, LogLevel level, Pattern<Values...> pattern, const Values&... values) {
-  send_log(logger, level, formatted<Values...>(pattern, values...));
+  try {
+    send_log(logger, level, formatted<Values...>(pattern, values...));
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
+  }
 }
 
 template <class... Values>
 void log_message(LogLevel level, Pattern<Values...> pattern, const Values&... values) {
-  send_log({}, level, formatted<Values...>(pattern, values...));
+  log_to<Values...>({}, level, pattern, values...);
 }
 
 }  // namespace baton

@@ -15,7 +15,8 @@ void run_in_parallel(int count, const std::function<void(int)>& job) {
   };
   const int threads = std::min(count, static_cast<int>(std::thread::hardware_concurrency()));
   std::vector<std::future<void>> helpers;
-  for (int thread = 1; thread < threads; ++thread) helpers.push_back(std::async(std::launch::async, work));
+  // Where no thread can start, this leaves the work to the caller.
+  for (int thread = 1; thread < threads; ++thread) helpers.push_back(std::async(work));
   work();
   for (std::future<void>& helper : helpers) helper.get();
 }

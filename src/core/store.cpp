@@ -2,9 +2,14 @@
 // name and the value together, and then the value.
 #include "core/store.hpp"
 
+#include <dirent.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cerrno>
+#include <memory>
+#include <sstream>
 #include <vector>
 
 #include "core/environment.hpp"
@@ -31,30 +36,56 @@ std::string checksum(const fs::path& entry, std::string_view value) {
   return digest(entry.filename().string() + digest(value));
 }
 
+std::optional<std::string> verified_value(const fs::path& entry, int64_t most_bytes) {
+  try {
+    const InputFile file{entry};
+    if (!file.is_trusted()) fail("{} is ignored, because another user may have written it", in_quotes(entry.string()));
+    const std::string bytes = file.read(0, most_bytes);
+    std::string value = bytes.substr(std::min(digest_size, bytes.size()));
+    if (!bytes.starts_with(checksum(entry, value))) fail("{} is damaged", in_quotes(entry.string()));
+    return value;
+  } catch (const Error& error) {
+    log_message(LogLevel::warning, "store: {}", error.what());
+    return std::nullopt;
+  }
+}
+
 // The directory may be one that the user keeps other things in, so only files named as ours count.
 bool is_entry_name(const std::string& name) {
   return name.ends_with(".partial") ||
          (name.size() == digest_size && name.find_first_not_of("0123456789abcdef") == std::string::npos);
 }
 
+// The standard library's iterators end the process if they run out of memory.
+std::vector<fs::path> paths_in(const fs::path& folder) {
+  std::vector<fs::path> paths;
+  const std::unique_ptr<DIR, int (*)(DIR*)> listing{opendir(folder.c_str()), closedir};
+  while (const dirent* item = listing ? readdir(listing.get()) : nullptr) {
+    if (const std::string_view name = item->d_name; name != "." && name != "..") paths.push_back(folder / name);
+  }
+  return paths;
+}
+
 std::vector<Entry> list_entries(const fs::path& directory) {
   std::vector<Entry> entries;
   if (directory.empty()) return entries;
-  std::error_code error;
-  for (fs::recursive_directory_iterator file{root_of(directory), error}, end; !error && file != end;
-       file.increment(error)) {
-    if (file.depth() != 1 || !is_entry_name(file->path().filename().string())) continue;
+  for (const fs::path& section : paths_in(root_of(directory))) {
     std::error_code gone;
-    const auto bytes = static_cast<int64_t>(file->file_size(gone));
-    if (!gone) entries.push_back({file->path(), bytes, file->last_write_time(gone)});
+    if (fs::is_symlink(section, gone)) continue;
+    for (const fs::path& file : paths_in(section)) {
+      const auto bytes = static_cast<int64_t>(fs::file_size(file, gone));
+      if (!gone && is_entry_name(file.filename().string()))
+        entries.push_back({file, bytes, fs::last_write_time(file, gone)});
+    }
   }
   return entries;
 }
 
-// Compiled kernels are code, so nobody else may put any there. Others may read them, for a store that is shipped.
+// Compiled kernels are code, and they and the keys of measurements tell what a user runs.
 void create_private_folder(const fs::path& folder) {
-  if (fs::create_directories(folder))
-    fs::permissions(folder, fs::perms::group_write | fs::perms::others_write, fs::perm_options::remove);
+  if (mkdir(folder.c_str(), S_IRWXU) == 0 || errno != ENOENT || !folder.has_parent_path()) return;
+  create_private_folder(folder.parent_path());
+  mkdir(folder.c_str(), S_IRWXU);
 }
 
 // Listing the store is slow, so a process does it at its first write and after each sixteenth of the limit.
@@ -79,30 +110,54 @@ Store Store::from_environment() {
 std::optional<std::string> Store::get(std::string_view section, std::string_view key) const {
   const fs::path entry = root_of(directory_) / section / digest(key);
   std::error_code ignored;
-  try {
-    if (directory_.empty() || !fs::exists(entry)) return std::nullopt;
-    const std::string bytes = read_file(entry);
-    std::string value = bytes.substr(std::min(digest_size, bytes.size()));
-    if (!bytes.starts_with(checksum(entry, value))) fail("{} is damaged", in_quotes(entry.string()));
-    fs::last_write_time(entry, fs::file_time_type::clock::now(), ignored);
-    return value;
-  } catch (const std::runtime_error& error) {
-    log_message(LogLevel::warning, "store: {}", error.what());
-    return std::nullopt;
-  }
+  if (directory_.empty() || !fs::exists(entry, ignored)) return std::nullopt;
+  std::optional<std::string> value = verified_value(entry, limit_);
+  if (value) fs::last_write_time(entry, fs::file_time_type::clock::now(), ignored);
+  return value;
 }
 
 void Store::put(std::string_view section, std::string_view key, std::string_view value) const {
-  if (directory_.empty()) return;
-  const fs::path entry = root_of(directory_) / section / digest(key);
+  if (!directory_.empty()) write_entry(root_of(directory_) / section / digest(key), value);
+}
+
+void Store::write_entry(const fs::path& entry, std::string_view value) const {
   try {
-    create_private_folder(root_of(directory_));
     create_private_folder(entry.parent_path());
     const std::string sum = checksum(entry, value);
-    write_file(entry, std::array<std::string_view, 2>{sum, value});
+    write_file(entry, std::array<std::string_view, 2>{sum, value}, Readers::owner);
     if (is_time_to_trim(static_cast<int64_t>(sum.size() + value.size()), limit_)) trim(limit_);
   } catch (const std::runtime_error& error) {
     log_message(LogLevel::info, "store: not remembered: {}", error.what());
+  }
+}
+
+std::string Store::pack(fs::file_time_type since) const {
+  std::string packed;
+  for (const Entry& entry : list_entries(directory_)) {
+    if (entry.last_use < since || entry.path.extension() == ".partial") continue;
+    if (const std::optional<std::string> value = verified_value(entry.path, limit_)) {
+      packed += formatted("{} {} {}\n", entry.path.parent_path().filename().string(), entry.path.filename().string(),
+                          value->size());
+      packed += *value;
+    }
+  }
+  return packed;
+}
+
+void Store::unpack(std::string_view packed) const {
+  while (!directory_.empty() && !packed.empty()) {
+    const std::string_view heading = packed.substr(0, packed.find('\n'));
+    std::string section;
+    std::string name;
+    std::size_t size = 0;
+    std::istringstream{std::string{heading}} >> section >> name >> size;
+    packed.remove_prefix(std::min(heading.size() + 1, packed.size()));
+    if (!is_entry_name(name) || name.find('.') != std::string::npos ||
+        section.find_first_of("./") != std::string::npos || size > packed.size()) {
+      return log_message(LogLevel::warning, "store: what was handed over is damaged");
+    }
+    write_entry(root_of(directory_) / section / name, packed.substr(0, size));
+    packed.remove_prefix(size);
   }
 }
 

@@ -12,8 +12,8 @@
 namespace baton {
 
 /// A map from a section and a key to bytes, with one file for each entry. Any number of threads and processes may
-/// share it. An entry that is missing, damaged or of another format version is a miss, and a failed write is logged:
-/// neither throws.
+/// share it. An entry that is missing, damaged, open to other users or of another format version is a miss, and a
+/// failed write is logged: neither throws.
 class Store {
  public:
   struct Usage {
@@ -34,6 +34,10 @@ class Store {
   std::optional<std::string> get(std::string_view section, std::string_view key) const;
   void put(std::string_view section, std::string_view key, std::string_view value) const;
 
+  /// The entries that were read or written since then, as bytes that `unpack` adds to another store.
+  std::string pack(std::filesystem::file_time_type since) const;
+  void unpack(std::string_view packed) const;
+
   /// Throws, with the reason, if `put` would be in vain.
   void require_writable() const;
 
@@ -46,6 +50,8 @@ class Store {
   int64_t limit() const { return limit_; }
 
  private:
+  void write_entry(const std::filesystem::path& entry, std::string_view value) const;
+
   std::filesystem::path directory_;
   int64_t limit_;
 };

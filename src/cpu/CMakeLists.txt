@@ -1,5 +1,5 @@
 file(GLOB runtime_sources CONFIGURE_DEPENDS *.cpp routes/*.cpp)
-target_sources(baton PRIVATE ${runtime_sources})
+baton_add_sources(baton ${runtime_sources})
 
 # Compiles kernels/ into the namespace baton::cpu::NAME. The instruction set is switched on by Highway's pragma and not
 # by a flag, because a flag would also reach the standard library's inline functions, and the linker could then hand

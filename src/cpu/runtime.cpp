@@ -8,6 +8,7 @@
 #include "core/clock.hpp"
 #include "core/interrupt.hpp"
 #include "core/text.hpp"
+#include "cpu/machine.hpp"
 
 namespace baton::cpu {
 namespace {
@@ -93,6 +94,11 @@ class HostReplay final : public Replay {
 }  // namespace
 
 std::unique_ptr<Memory> allocate_memory(int64_t bytes) {
+  // The system may well promise more than it has, and then kill the process that touches it.
+  if (static const int64_t most = memory_bytes(); bytes > most) {
+    fail<OutOfMemory>("cpu: can't allocate {}: the limit is this machine's memory, {}", format_bytes(bytes),
+                      format_bytes(most));
+  }
   void* data = nullptr;
   if (posix_memalign(&data, bytes >= huge_page ? huge_page : allocation_alignment, bytes) != 0) {
     fail<OutOfMemory>("cpu: could not allocate {}", format_bytes(bytes));

@@ -68,7 +68,8 @@ Tensors Graph::add_graph(const Graph& part, const Tensors& inputs) {
     Values arguments;
     auto next = values.begin();
     for (const bool is_present : is_given) arguments.push_back(is_present ? *next++ : Value{});
-    Values results = inner(builder, arguments);
+    Values results;
+    builder.nested([&] { results = inner(builder, arguments); });
     for (Value& result : results) result = builder.as_of_now(result);
     return results;
   };

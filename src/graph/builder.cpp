@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
+#include "core/text.hpp"
+#include "problem/cost.hpp"
 #include "problem/lower/elementwise.hpp"
 #include "problem/lower/indexing.hpp"
 #include "problem/slots.hpp"
@@ -11,6 +14,16 @@
 #include "runtime/device_state.hpp"
 
 namespace baton {
+namespace {
+
+/// The result's bytes or, since a sum of very many is small but slow, one for each operation that takes about as long.
+int64_t folding_weight(const Lowered& lowered) {
+  const Cost cost = cost_of(lowered.problem);
+  const double work = std::min((cost.scalar_operations / 4) + (cost.product_operations / 64), 0x1p60);
+  return std::max(bytes_of(lowered.result, lowered.result.dtype), static_cast<int64_t>(work));
+}
+
+}  // namespace
 
 Snapshot Snapshot::of(const Tensor& tensor) {
   const Layout layout = dense_in_order(tensor.shape(), memory_order(layout_of(tensor)));
@@ -75,8 +88,10 @@ Value Builder::apply(std::string_view op, const Lowering& lower, std::span<const
   const auto is_known = [&](const Value& input) {
     return program_.is_constant(input.ref) || constant_steps_.contains(input.ref.array);
   };
-  if (std::ranges::all_of(inputs, is_known))
+  if (std::ranges::all_of(inputs, is_known)) {
+    if (folding_) folding_->take(folding_weight(lowered));
     constant_steps_[result.ref.array] = static_cast<int>(program_.steps.size());
+  }
   add_step(op, std::move(lowered), inputs, scalars, result.ref);
   Step& step = program_.steps.back();
   step.policy = wishes.policy;
@@ -112,6 +127,7 @@ void Builder::assign(std::string_view op, const Value& destination, const Value&
 }
 
 Step& Builder::new_step(std::string_view op) {
+  if (step_count() == limits::steps) fail("the graph has too many steps: the limit is {}", limits::steps);
   if (program_.names.empty()) set_name("");
   Step& step = program_.steps.emplace_back();
   step.name = program_.names.back();
@@ -157,6 +173,14 @@ int Builder::in_order(const std::vector<int>& waits, bool is_awaited, std::span<
     if (is_awaited) step.signals.push_back(signal_count_);
   }
   return is_awaited ? signal_count_++ : -1;
+}
+
+void Builder::nested(const std::function<void()>& add_steps, std::optional<limits::Allowance> folding) {
+  if (++nesting_ > limits::nesting) fail("graphs are nested too deeply: the limit is {}", limits::nesting);
+  std::swap(folding_, folding);
+  add_steps();
+  std::swap(folding_, folding);
+  --nesting_;
 }
 
 void Builder::output(const Value& value) {

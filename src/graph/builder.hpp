@@ -6,6 +6,7 @@
 #include <span>
 
 #include "baton/error.hpp"
+#include "core/limits.hpp"
 #include "graph/program.hpp"
 #include "problem/lower/lowered.hpp"
 #include "runtime/views.hpp"
@@ -38,6 +39,9 @@ struct Wishes {
   bool has_own_precision = false;
 };
 
+/// Each new value of an input that decides shapes needs a new plan, which suits a list of sizes and not an image.
+inline constexpr int64_t most_shaping_elements = 64;
+
 /// Shapes depend on the values of these inputs of the graph, so a program can only be written for given ones.
 class NeedsValues : public Unsupported {
  public:
@@ -53,6 +57,9 @@ class Builder {
   /// Runs `add_steps`, whose steps follow those of each of `waits`. If `is_awaited`, returns a signal for later waits.
   int in_order(const std::vector<int>& waits, bool is_awaited, std::span<const Value> inputs,
                const std::function<void()>& add_steps);
+  /// Runs `add_steps` for a graph within a graph. What it computes from constants is counted against `folding`, if
+  /// given.
+  void nested(const std::function<void()>& add_steps, std::optional<limits::Allowance> folding = std::nullopt);
   int step_count() const { return static_cast<int>(program_.steps.size()); }
 
   Value input(int number, const Operand& operand);
@@ -93,6 +100,8 @@ class Builder {
 
   Program program_;
   int signal_count_ = 0;
+  int nesting_ = 0;
+  std::optional<limits::Allowance> folding_;
   std::vector<Value> worst_indices_;
   std::map<const Constant*, Ref> constants_;
   std::map<std::pair<int64_t, int64_t>, Ref> externals_;

@@ -5,9 +5,9 @@
 namespace baton {
 namespace {
 
-class Transfer final : public Launcher {
+class CopyOrFill final : public Launcher {
  public:
-  explicit Transfer(int64_t bytes) : bytes_(bytes) {}
+  explicit CopyOrFill(int64_t bytes) : bytes_(bytes) {}
 
   void launch(const Arguments& arguments, Queue& queue) const override {
     if (arguments.scalars.empty()) return queue.copy(arguments.operands[1], arguments.operands[0], bytes_);
@@ -28,7 +28,7 @@ class Nothing final : public Launcher {
 std::shared_ptr<const Launcher> launcher_of(const Step& command) {
   if (!does_work(command)) return std::make_shared<Nothing>();
   if (command.is(Command::Kind::kernel)) return command.command->kernel;
-  return std::make_shared<Transfer>(command.problem.outputs.front().operand.shape[0]);
+  return std::make_shared<CopyOrFill>(command.problem.outputs.front().operand.shape[0]);
 }
 
 bool does_work(const Step& step) {

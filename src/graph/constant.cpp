@@ -16,9 +16,13 @@ constexpr int64_t largest_known_by_content = 1024;
 /// A longer chain of recipes is computed at once, which bounds the recursion.
 constexpr int deepest_recipe = 64;
 
-std::string key_of_bytes(const Buffer& bytes) {
+std::string unique_key() {
   static std::atomic<int64_t> count{0};
-  if (bytes.size() > largest_known_by_content) return std::to_string(++count);
+  return std::to_string(++count);
+}
+
+std::string key_of_bytes(const Buffer& bytes) {
+  if (bytes.size() > largest_known_by_content) return unique_key();
   return digest({reinterpret_cast<const char*>(bytes.host()), static_cast<std::size_t>(bytes.size())});
 }
 
@@ -45,6 +49,9 @@ std::string key_of(std::span<const Scalar> scalars) {
 
 Constant::Constant(Buffer bytes) : key_(key_of_bytes(bytes)), size_(bytes.size()), bytes_(std::move(bytes)) {}
 
+Constant::Constant(int64_t size, std::function<Buffer()> fetch)
+    : key_(unique_key()), size_(size), fetch_(std::move(fetch)) {}
+
 Constant::Constant(Problem problem, std::vector<Piece> inputs, std::vector<Scalar> scalars)
     : size_(bytes_of(problem.outputs.front().operand, problem.outputs.front().operand.dtype)),
       problem_(std::move(problem)),
@@ -70,6 +77,7 @@ Buffer Constant::bytes() const {
 Buffer Constant::compute(Memo& memo) const {
   if (bytes_) return *bytes_;
   if (const auto known = memo.find(this); known != memo.end()) return known->second;
+  if (fetch_) return memo.emplace(this, fetch_()).first->second;
   std::vector<Address> operands;
   for (const Piece& input : inputs_) operands.push_back(Inside::address(input.constant->compute(memo)) + input.offset);
   const Buffer result = allocate_unpooled(Device::cpu(), size_);

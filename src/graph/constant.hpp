@@ -24,6 +24,8 @@ class Constant {
 
   /// `bytes` is on the host, and nothing else may write to it.
   explicit Constant(Buffer bytes);
+  /// What `fetch` gives, on the host, each time that it is needed.
+  Constant(int64_t size, std::function<Buffer()> fetch);
   /// The one dense output of `problem`.
   Constant(Problem problem, std::vector<Piece> inputs, std::vector<Scalar> scalars);
 
@@ -41,6 +43,7 @@ class Constant {
   int64_t size_;
   int depth_ = 0;
   std::optional<Buffer> bytes_;
+  std::function<Buffer()> fetch_;
   Problem problem_;
   std::vector<Piece> inputs_;
   std::vector<Scalar> scalars_;

@@ -86,10 +86,9 @@ std::map<int, Tensor> Executable::shaping_values(std::span<const Tensor* const> 
 
 bool Executable::learn_shaping_inputs(const std::vector<int>& numbers,
                                       std::span<const std::optional<Operand>> operands) {
-  // Each new value needs a new plan, which suits a list of sizes and not an image.
-  constexpr int64_t most_elements = 64;
-  if (numbers.empty() ||
-      std::ranges::any_of(numbers, [&](int number) { return element_count(operands[number]->shape) > most_elements; }))
+  if (numbers.empty() || std::ranges::any_of(numbers, [&](int number) {
+        return element_count(operands[number]->shape) > most_shaping_elements;
+      }))
     return false;
   const std::scoped_lock lock{mutex_};
   shaping_inputs_.insert(numbers.begin(), numbers.end());

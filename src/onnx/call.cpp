@@ -70,6 +70,8 @@ std::optional<std::vector<int64_t>> Call::integers(std::string_view attribute, s
 }
 
 Tensor Call::known(std::size_t index) const {
+  if (element_count(input(index).shape) > limits::list_length)
+    fail("input {} is {}, but the limit for a list is {} numbers", index, input(index).shape, limits::list_length);
   std::optional<Tensor> tensor = builder_.evaluate(input(index));
   if (!tensor) {
     throw NeedsValues{

@@ -48,7 +48,7 @@ std::optional<std::string> lack_in(const Node& node) {
 
 void check_support(const Model& model, const std::filesystem::path& path) {
   std::map<std::string, int> operators;
-  std::set<std::string> others(model.obstacles.begin(), model.obstacles.end());
+  std::set<std::string> others = model.obstacles;
   if (model.opset < oldest_opset && !model.nodes.empty()) {
     others.insert(formatted("opset {} (the oldest that it takes is {})", model.opset, oldest_opset));
   }
@@ -87,6 +87,13 @@ std::vector<Port> ports_of_inputs(const Model& model) {
     ports.push_back(std::move(port));
   }
   return ports;
+}
+
+/// Whether the input has one shape, and is too large to be a list that other shapes depend on.
+bool is_fixed_data(const Port& port) {
+  double elements = 1;
+  for (const Extent& extent : port.shape) elements *= static_cast<double>(std::max<int64_t>(extent.size, 0));
+  return port.has_rank && !port.is_optional && elements > most_shaping_elements;
 }
 
 class Importer {
@@ -144,7 +151,10 @@ Definition definition_of(const std::shared_ptr<const Model>& model, std::string 
     for (std::size_t i = 0; i < ports.size(); ++i) {
       if (inputs[i].is_present()) importer.define(ports[i].name, inputs[i]);
     }
-    for (const Node& node : model->nodes) importer.import(node);
+    limits::Allowance folding{"computing with this model's constants", limits::folding_bytes};
+    folding.grant_for_stored(model->stored_bytes);
+    builder.nested([&] { std::ranges::for_each(model->nodes, std::bind_front(&Importer::import, &importer)); },
+                   folding);
     Values outputs;
     for (const Port& port : model->outputs) {
       const Value& value = outputs.emplace_back(importer.value_of(port.name));
@@ -160,12 +170,14 @@ Definition definition_of(const std::shared_ptr<const Model>& model, std::string 
 }  // namespace
 
 Loaded load(const std::filesystem::path& path, const Device& device, GraphOptions options) {
-  const auto model = std::make_shared<const Model>(read_model(path));
+  const auto model = std::make_shared<Model>(read_model(path));
   check_support(*model, path);
+  // A model that is planned once only needs its weights as they are packed. Any other may need them at any time.
+  if (!std::ranges::all_of(ports_of_inputs(*model), is_fixed_data)) read_all_weights(*model);
   Graph graph{path.filename().string(), device, std::move(options)};
   Inside::sketch(graph).adopt(definition_of(model, graph.name()));
   graph.build();
-  return {graph, {model->weight_files.begin(), model->weight_files.end()}};
+  return {graph, model->weight_files};
 }
 
 }  // namespace onnx

@@ -1,9 +1,10 @@
 #include "onnx/model.hpp"
 
-#include "core/files.hpp"
+#include "core/mistaken_files.hpp"
 #include "core/text.hpp"
 #include "onnx/tensor_data.hpp"
 #include "onnx/wire.hpp"
+#include "runtime/device_state.hpp"
 
 namespace baton::onnx {
 namespace {
@@ -47,6 +48,7 @@ Port read_port(std::string_view message) {
       fields.skip();
       continue;
     }
+    if (port.shape.size() == max_rank) fail("{} has too many axes: the limit is {}", in_quotes(port.name), max_rank);
     const std::string_view dimension = fields.bytes();
     const int64_t size = find_integer(dimension, 1).value_or(-1);
     port.shape.push_back(size >= 0 ? Extent{size} : Extent{std::string{find_bytes(dimension, 2).value_or("")}});
@@ -56,11 +58,13 @@ Port read_port(std::string_view message) {
 
 class Reader {
  public:
-  explicit Reader(std::filesystem::path folder) : folder_(std::move(folder)) {}
+  Reader(ModelFiles& files, std::string_view image) : files_(files), image_(image) {}
 
-  Model read(std::string_view message) && {
+  Model read() && {
+    const std::string_view message = image_;
     const std::optional<std::string_view> graph = find_bytes(message, 7);
-    if (!graph) throw protozero::end_of_buffer_exception{};
+    // The opsets follow the graph, so a file may be cut off between the two.
+    if (!graph || !find_bytes(message, 8)) throw protozero::end_of_buffer_exception{};
     model_.ir_version = find_integer(message, 1).value_or(0);
     for (Fields fields{message}; fields.next();) {
       if (fields.number() != 8) {
@@ -71,6 +75,8 @@ class Reader {
       }
     }
     for (Fields fields{*graph}; fields.next();) note_obstacles([&] { read_graph_field(fields); });
+    model_.weight_files = files_.weight_locations();
+    model_.stored_bytes = files_.stored_bytes();
     return std::move(model_);
   }
 
@@ -80,14 +86,15 @@ class Reader {
     try {
       read();
     } catch (const Unsupported& error) {
-      model_.obstacles.emplace_back(error.what());
+      model_.obstacles.emplace(error.what());
     }
   }
 
-  NamedTensor tensor_in(std::string_view message) {
-    NamedTensor tensor = read_tensor(message, folder_);
-    if (tensor.file) model_.weight_files.insert(*tensor.file);
-    return tensor;
+  NamedTensor tensor_in(std::string_view message) { return read_tensor(message, image_, files_); }
+
+  Port port_in(std::string_view message) {
+    files_.take(sizeof(Port) + (max_rank * sizeof(Extent)));
+    return read_port(message);
   }
 
   void read_graph_field(Fields& fields) {
@@ -98,16 +105,20 @@ class Reader {
         model_.initializers.insert_or_assign(std::move(tensor.name), std::move(tensor.snapshot));
         break;
       }
-      case 11: model_.inputs.push_back(read_port(fields.bytes())); break;
-      case 12: model_.outputs.push_back(read_port(fields.bytes())); break;
-      case 15: model_.obstacles.emplace_back("sparse initializers"); [[fallthrough]];
+      case 11: model_.inputs.push_back(port_in(fields.bytes())); break;
+      case 12: model_.outputs.push_back(port_in(fields.bytes())); break;
+      case 15: model_.obstacles.emplace("sparse initializers"); [[fallthrough]];
       default: fields.skip();
     }
   }
 
   Node read_node(std::string_view message) {
+    if (std::ssize(model_.nodes) == limits::model_nodes)
+      fail("it has too many nodes: the limit is {}", limits::model_nodes);
+    files_.take(sizeof(Node));
     Node node;
     for (Fields fields{message}; fields.next();) {
+      files_.take(fields.number() == 5 ? sizeof(Attribute) : sizeof(std::string));
       switch (fields.number()) {
         case 1: node.inputs.emplace_back(fields.bytes()); break;
         case 2: node.outputs.emplace_back(fields.bytes()); break;
@@ -145,23 +156,47 @@ class Reader {
     return {std::move(name), std::move(attribute)};
   }
 
-  std::filesystem::path folder_;
+  ModelFiles& files_;
+  std::string_view image_;
   Model model_;
 };
+
+[[noreturn]] void fail_as_no_model(const InputFile& file) {
+  const std::string name = in_quotes(file.path().string());
+  if (const auto other = what_it_is_instead(file)) fail("{} is not an ONNX model: it is {}", name, *other);
+  // Every exporter starts with the IR version, which is field 1.
+  if (!file.read(0, 1).starts_with('\x08')) fail("{} is not an ONNX model", name);
+  fail("{} is cut short or damaged. It has {} bytes: compare that with the original", name, file.size());
+}
 
 }  // namespace
 
 Model read_model(const std::filesystem::path& path) {
-  const std::string bytes = read_file(path);
-  if (bytes.starts_with("version https://git-lfs")) {
-    fail("{} is a Git LFS pointer, not the model itself. Fetch that with git lfs pull", in_quotes(path.string()));
+  ModelFiles files{path};
+  const InputFile& file = *files.model();
+  if (file.size() > limits::model_file_bytes) {
+    if (what_it_is_instead(file)) fail_as_no_model(file);
+    fail("{} has {}, but the limit for a model's own file is {}. Save its weights as external data",
+         in_quotes(path.string()), format_bytes(file.size()), format_bytes(limits::model_file_bytes));
   }
+  const Buffer image = allocate_unpooled(Device::cpu(), file.size());
+  const auto size = static_cast<std::size_t>(file.size());
+  file.read(0, {image.host(), size});
   try {
-    return Reader{path.parent_path()}.read(bytes);
+    return Reader{files, {reinterpret_cast<const char*>(image.host()), size}}.read();
   } catch (const protozero::exception&) {
-    fail("{} is not an ONNX model, or is cut short. It has {} bytes", in_quotes(path.string()), bytes.size());
+    fail_as_no_model(file);
   } catch (const InvalidArgument& error) {
     fail("{}: {}", in_quotes(path.string()), error.what());
+  }
+}
+
+void read_all_weights(Model& model) {
+  for (auto& [name, snapshot] : model.initializers) snapshot = in_memory(snapshot);
+  for (Node& node : model.nodes) {
+    for (auto& [name, attribute] : node.attributes) {
+      if (attribute.tensor) attribute.tensor = in_memory(*attribute.tensor);
+    }
   }
 }
 

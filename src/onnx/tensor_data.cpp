@@ -3,8 +3,8 @@
 #include <bit>
 #include <charconv>
 #include <cstring>
-#include <fstream>
 
+#include "core/mistaken_files.hpp"
 #include "core/numbers.hpp"
 #include "core/text.hpp"
 #include "onnx/wire.hpp"
@@ -15,6 +15,8 @@ namespace baton::onnx {
 namespace {
 
 static_assert(std::endian::native == std::endian::little, "ONNX's raw data is little-endian");
+
+constexpr int64_t smallest_left_in_file = 256 << 10;
 
 struct TypeCode {
   std::string_view name;
@@ -113,43 +115,44 @@ int64_t external_number(const Stored& stored, std::string_view key, int64_t othe
   return number;
 }
 
-Snapshot read_external(const Stored& stored, const Dims& shape, DType dtype, const std::filesystem::path& folder) {
+Snapshot stored_at(const ModelFiles::File& file, int64_t offset, const Dims& shape, DType dtype) {
+  const Operand operand{row_major(shape), dtype};
+  const int64_t bytes = bytes_of(operand, dtype);
+  const auto read = [=] {
+    return filled(shape, dtype, [&](std::byte* data) { file->read(offset, {data, static_cast<std::size_t>(bytes)}); });
+  };
+  if (bytes < smallest_left_in_file) return read();
+  return {std::make_shared<Constant>(bytes, [read] { return read().constant->bytes(); }), operand};
+}
+
+Snapshot read_external(const Stored& stored, const Dims& shape, DType dtype, ModelFiles& files) {
   const auto entry = stored.external.find("location");
   if (entry == stored.external.end()) fail("it is external, but names no file");
-  const std::filesystem::path location = std::filesystem::path{entry->second}.lexically_normal();
-  if (location.empty() || location.is_absolute() || *location.begin() == "..") {
-    fail("its file {} is outside the model's folder", in_quotes(entry->second));
-  }
-  const std::filesystem::path path = folder / location;
-  std::error_code error;
-  const auto size = static_cast<int64_t>(std::filesystem::file_size(path, error));
-  if (error) fail("can't read {}: {}. Keep that file beside the model", in_quotes(path.string()), error.message());
-
+  const ModelFiles::File file = files.weights(entry->second);
   const int64_t bytes = bytes_of(row_major(shape), dtype);
   const int64_t offset = external_number(stored, "offset", 0);
   if (const int64_t length = external_number(stored, "length", bytes); length != bytes) {
     fail("{} {} needs {} bytes, but its length is {}", dtype, shape, bytes, length);
   }
-  if (checked_add(offset, bytes) > size) {
-    fail("it ends at byte {} of {}, which has only {}", offset + bytes, in_quotes(path.string()), size);
+  if (checked_add(offset, bytes) > file->size()) {
+    const std::optional<std::string_view> other = what_it_is_instead(*file);
+    fail("it ends at byte {} of {}, which has only {}. That file is cut short{}", offset + bytes,
+         in_quotes(entry->second), file->size(), other ? formatted(", or is {}", *other) : "");
   }
-  return filled(shape, dtype, [&](std::byte* data) {
-    if (!std::ifstream{path, std::ios::binary}.seekg(offset).read(reinterpret_cast<char*>(data), bytes)) {
-      fail("can't read {}", in_quotes(path.string()));
-    }
-  });
+  files.take(bytes);
+  return stored_at(file, offset, shape, dtype);
 }
 
-Snapshot materialise(const Stored& stored, const std::filesystem::path& folder) {
+Snapshot materialise(const Stored& stored, std::string_view image, ModelFiles& files) {
   const DType dtype = dtype_from_code(stored.type);
   const Dims shape{stored.dims};
   const int64_t count = element_count(shape);
-  if (stored.is_external) return read_external(stored, shape, dtype, folder);
+  if (stored.is_external) return read_external(stored, shape, dtype, files);
   if (stored.raw) {
-    if (std::ssize(*stored.raw) != checked_multiply(count, size_of(dtype))) {
+    if (std::ssize(*stored.raw) != count * size_of(dtype)) {
       fail("{} {} needs {} bytes, but it has {}", dtype, shape, count * size_of(dtype), stored.raw->size());
     }
-    return filled(shape, dtype, [&](std::byte* data) { std::memcpy(data, stored.raw->data(), stored.raw->size()); });
+    return stored_at(files.model(), stored.raw->data() - image.data(), shape, dtype);
   }
   const bool is_in_reals = dtype == DType::f32 || dtype == DType::f64;
   if (const std::size_t given = is_in_reals ? stored.reals.size() : stored.integers.size(); given != count) {
@@ -170,11 +173,16 @@ DType dtype_from_code(int64_t code) {
   return *type_codes[code].dtype;
 }
 
-NamedTensor read_tensor(std::string_view message, const std::filesystem::path& folder) {
+Snapshot in_memory(const Snapshot& snapshot) {
+  if (snapshot.constant->size() < smallest_left_in_file) return snapshot;
+  return {std::make_shared<Constant>(snapshot.constant->bytes()), snapshot.operand};
+}
+
+NamedTensor read_tensor(std::string_view message, std::string_view image, ModelFiles& files) {
   const Stored stored = parse(message);
   try {
-    return {stored.name, materialise(stored, folder),
-            stored.is_external ? std::optional<std::string>{stored.external.at("location")} : std::nullopt};
+    files.take(sizeof(Constant) + sizeof(NamedTensor) + allocation_alignment);
+    return {stored.name, materialise(stored, image, files)};
   } catch (const InvalidArgument& error) {
     fail("tensor {}: {}", in_quotes(stored.name), error.what());
   }

@@ -72,7 +72,7 @@ Expr truncating_divide(Values x) {
 
 using enum Typing;
 
-constexpr auto table = std::to_array<Function>({
+constexpr auto function_table = std::to_array<Function>({
     {"add", 2, any, direct<Op::add>},
     {"subtract", 2, numeric, direct<Op::subtract>},
     {"multiply", 2, any, direct<Op::multiply>},
@@ -125,11 +125,11 @@ constexpr auto table = std::to_array<Function>({
 
 }  // namespace
 
-std::span<const Function> all_functions() { return table; }
+std::span<const Function> all_functions() { return function_table; }
 
 const Function& function_named(std::string_view name) {
-  const auto* const found = std::ranges::find(table, name, &Function::name);
-  if (found == table.end()) fail("there is no elementwise function {}", in_quotes(name));
+  const auto* const found = std::ranges::find(function_table, name, &Function::name);
+  if (found == function_table.end()) fail("there is no elementwise function {}", in_quotes(name));
   return *found;
 }
 

@@ -31,7 +31,7 @@ int64_t integer_divide(int64_t x, int64_t y) {
   []([[maybe_unused]] int64_t x, [[maybe_unused]] int64_t y) { return static_cast<int64_t>(value); }
 
 // In the order of Op. The error allowances leave room for the fast forms that GPUs have of division and `exp`.
-constexpr auto table = std::to_array<Primitive>({
+constexpr auto primitive_table = std::to_array<Primitive>({
     {"constant"},
     {"scalar"},
     {"index"},
@@ -73,10 +73,10 @@ constexpr auto table = std::to_array<Primitive>({
 #undef BATON_REAL
 #undef BATON_INTEGER
 
-static_assert(table.size() == static_cast<int>(Op::logical_or) + 1);
+static_assert(primitive_table.size() == static_cast<int>(Op::logical_or) + 1);
 
 }  // namespace
 
-const Primitive& primitive(Op op) { return table[static_cast<int>(op)]; }
+const Primitive& primitive(Op op) { return primitive_table[static_cast<int>(op)]; }
 
 }  // namespace baton

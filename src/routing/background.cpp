@@ -46,7 +46,7 @@ bool try_in_background(std::function<void()> job) {
       }
       release();
     }}.detach();
-  } catch (const std::system_error&) {
+  } catch (const std::exception&) {
     release();
     return false;
   }

@@ -6,6 +6,18 @@
 #include "runtime/device_state.hpp"
 
 namespace baton {
+namespace {
+
+/// Work that is done needs no record.
+void wait_instead_of_noting(StreamState& stream) {
+  try {
+    stream.synchronize();
+  } catch (const std::exception& error) {
+    log_message(LogLevel::warning, "a stream failed: {}", error.what());
+  }
+}
+
+}  // namespace
 
 Block::~Block() {
   try {
@@ -55,7 +67,11 @@ Submission::Submission(StreamState& stream)
 Submission::~Submission() {
   if (uses_.empty()) return;
   const StreamState::Ticket ticket = stream_.issue_ticket();
-  for (const auto& [block, access] : uses_) block->note(access, stream_, ticket);
+  try {
+    for (const auto& [block, access] : uses_) block->note(access, stream_, ticket);
+  } catch (const std::bad_alloc&) {
+    wait_instead_of_noting(stream_);
+  }
 }
 
 void Submission::use_scratch(const Buffer& buffer) {

@@ -50,15 +50,18 @@ std::shared_ptr<Block> BufferPool::take(int64_t bytes, StorageMode mode) {
   return {block.release(), [this](Block* freed) { give_back(std::unique_ptr<Block>{freed}); }};
 }
 
-void BufferPool::give_back(std::unique_ptr<Block> block) {
-  std::unique_lock lock{mutex_};
-  Shelf& shelf = shelves_[{block->bytes(), block->mode()}];
-  idle_bytes_ += block->bytes();
-  shelf.last_use = ++clock_;
-  shelf.blocks.push_back(std::move(block));
-  if (idle_bytes_ <= max_idle_bytes) return;
-  lock.unlock();
-  release_down_to(max_idle_bytes);
+void BufferPool::give_back(std::unique_ptr<Block> block) noexcept {
+  try {
+    std::unique_lock lock{mutex_};
+    Shelf& shelf = shelves_[{block->bytes(), block->mode()}];
+    shelf.last_use = ++clock_;
+    idle_bytes_ += shelf.blocks.emplace_back(std::move(block))->bytes();
+    if (idle_bytes_ <= max_idle_bytes) return;
+    lock.unlock();
+    release_down_to(max_idle_bytes);
+  } catch (const std::bad_alloc&) {
+    block.reset();
+  }
 }
 
 void BufferPool::release_down_to(int64_t bytes) {
@@ -69,8 +72,7 @@ void BufferPool::release_down_to(int64_t bytes) {
     const auto oldest = std::ranges::min_element(shelves_, {}, [](const auto& entry) { return entry.second.last_use; });
     std::vector<std::unique_ptr<Block>>& blocks = oldest->second.blocks;
     for (; !blocks.empty() && idle_bytes_ > bytes; blocks.pop_back()) {
-      idle_bytes_ -= blocks.back()->bytes();
-      released.push_back(std::move(blocks.back()));
+      idle_bytes_ -= released.emplace_back(std::move(blocks.back()))->bytes();
     }
     if (blocks.empty()) shelves_.erase(oldest);
   }

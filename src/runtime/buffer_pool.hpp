@@ -26,7 +26,7 @@ class BufferPool {
     std::uint64_t last_use = 0;
   };
 
-  void give_back(std::unique_ptr<Block> block);
+  void give_back(std::unique_ptr<Block> block) noexcept;
   void release_down_to(int64_t bytes);
 
   Backend& backend_;

@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include <deque>
+#include <list>
 #include <thread>
 #include <utility>
 
@@ -15,12 +15,15 @@ constexpr std::chrono::milliseconds idle_lifetime{200};
 
 }  // namespace
 
+/// The feeder's thread only splices these, since nobody could be told that it ran out of memory.
+using TaskList = std::list<std::shared_ptr<TaskState>>;
+
 struct Feeder::Shared {
   pid_t process = getpid();
   std::mutex mutex;
   std::condition_variable has_changed;
-  std::deque<std::shared_ptr<TaskState>> held_back;
-  std::vector<std::shared_ptr<TaskState>> to_watch;
+  TaskList held_back;
+  TaskList to_watch;
   std::optional<std::thread::id> worker;
   bool is_closing = false;
 };
@@ -53,7 +56,7 @@ void Feeder::add(std::shared_ptr<TaskState> task, bool starts) {
 }
 
 void Feeder::work(const std::shared_ptr<Shared>& shared) {
-  std::vector<std::shared_ptr<TaskState>> in_flight;
+  TaskList in_flight;
   std::unique_lock lock{shared->mutex};
   const auto has_news = [&] { return !shared->held_back.empty() || !shared->to_watch.empty(); };
   while (true) {
@@ -63,17 +66,14 @@ void Feeder::work(const std::shared_ptr<Shared>& shared) {
                !has_news()) {
       break;
     }
-    for (auto& task : std::exchange(shared->to_watch, {})) in_flight.push_back(std::move(task));
-    std::shared_ptr<TaskState> next;
-    if (!shared->held_back.empty()) {
-      next = std::move(shared->held_back.front());
-      shared->held_back.pop_front();
-    }
+    in_flight.splice(in_flight.end(), shared->to_watch);
+    TaskList next;
+    if (!shared->held_back.empty()) next.splice(next.end(), shared->held_back, shared->held_back.begin());
     lock.unlock();
-    if (next) {
+    if (!next.empty()) {
       if (in_flight.size() >= most_in_flight) in_flight.front()->wait();
-      next->start();
-      in_flight.push_back(std::move(next));
+      next.front()->start();
+      in_flight.splice(in_flight.end(), next);
     }
     std::erase_if(in_flight, [](const auto& task) { return task->poll(); });
     lock.lock();

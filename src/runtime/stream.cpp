@@ -19,7 +19,7 @@ void StreamState::retire() {
   const std::scoped_lock lock{mutex_};
   try {
     if (!is_known_done(issued_) && !queue_->is_capturing()) last_event_ = queue_->record(Timing::off);
-  } catch (const Error& error) {
+  } catch (const std::exception& error) {
     log_message(LogLevel::warning, "a wrapped stream failed: {}", error.what());
   }
   if (!last_event_) done_ = issued_.load();

@@ -32,7 +32,7 @@ void TaskState::complete(std::unique_lock<std::mutex>& lock) {
   try {
     if (watch_.stop && !error_) result_.microseconds = watch_.seconds() * 1e6;
     if (!error_) finish_(result_);
-  } catch (const Error&) {
+  } catch (const std::exception&) {
     error_ = std::current_exception();
   }
   phase_ = Phase::done;
@@ -58,7 +58,7 @@ bool TaskState::poll() {
   try {
     if (!watch_.stop->is_done()) return false;
     watch_.stop->wait();
-  } catch (const Error&) {
+  } catch (const std::exception&) {
     error_ = std::current_exception();
   }
   complete(lock);
@@ -73,7 +73,7 @@ void TaskState::wait() {
   std::exception_ptr error;
   try {
     watch_.stop->wait();
-  } catch (const Error&) {
+  } catch (const std::exception&) {
     error = std::current_exception();
   }
   lock.lock();

@@ -1,4 +1,5 @@
 // A tensor's own members. Those that may copy are in ops/tensor_ops.cpp.
+#include "core/limits.hpp"
 #include "core/text.hpp"
 #include "runtime/block.hpp"
 #include "runtime/inside.hpp"
@@ -19,6 +20,10 @@ Tensor::Tensor(Buffer buffer, DType dtype, const Dims& shape, const std::optiona
       strides_(strides ? *strides : row_major(shape).strides),
       dtype_(dtype) {
   if (strides_.size() != shape.size()) fail("a tensor of shape {} can't have strides {}", shape, strides_);
+  for (const int64_t stride : strides_) {
+    if (stride < -limits::stride || stride > limits::stride)
+      fail("strides {} are too long: the limit is {}", strides_, limits::stride);
+  }
   if (element_count(shape) == 0) return;
   const Reach reach = reach_of({shape_, strides_});
   const int64_t first = checked_add(byte_offset, checked_multiply(reach.first, size_of(dtype)));

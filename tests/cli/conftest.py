@@ -18,15 +18,26 @@ class Baton:
     def __init__(self, folder):
         self.folder = folder
 
-    def __call__(self, *arguments, status=0, **environment):
+    def start(self, *arguments, launcher=(), **environment):
         settings = os.environ | {"BATON_CACHE_DIR": str(self.folder / "store")} | environment
-        command = [BATON, *map(str, arguments)]
-        done = subprocess.run(command, capture_output=True, text=True, cwd=self.folder, env=settings, timeout=600)
-        assert done.returncode == status, done.stdout + done.stderr
-        return done.stdout if status == 0 else done.stderr
+        command = [*map(str, launcher), BATON, *map(str, arguments)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
+        return subprocess.Popen(command, cwd=self.folder, env=settings, **pipes)
 
-    def json(self, *arguments):
-        return json.loads(self(*arguments, "--json"))
+    def outputs(self, *arguments, status=0, timeout=600, **options):
+        with self.start(*arguments, **options) as process:
+            try:
+                out, errors = process.communicate(timeout=timeout)
+            finally:
+                process.terminate()
+        assert process.returncode == status, out + errors
+        return out, errors
+
+    def __call__(self, *arguments, status=0, **options):
+        return self.outputs(*arguments, status=status, **options)[0 if status == 0 else 1]
+
+    def json(self, *arguments, **options):
+        return json.loads(self.outputs(*arguments, "--json", **options)[0])
 
     def save(self, nodes, inputs, outputs, weights=(), opset=20, ir=10, **save_options):
         """`inputs` and `outputs` map a name to a shape, or to a dtype and a shape. Returns the file's path."""

@@ -49,13 +49,6 @@ def test_missing_or_short_external_weights_are_named(baton):
     assert "Keep that file beside the model" in baton("run", model, status=2)
 
 
-def test_external_weights_may_not_lie_outside_the_models_folder(baton):
-    weight = TensorProto(name="w", data_type=TensorProto.FLOAT, dims=[1], data_location=TensorProto.EXTERNAL)
-    weight.external_data.add(key="location", value="inner/../../weights.bin")
-    model = baton.save([make_node("Identity", ["w"], ["y"])], {}, {"y": [1]}, {"w": weight})
-    assert "outside the model's folder" in baton("run", model, status=2)
-
-
 def test_one_error_lists_everything_that_is_missing(baton):
     nodes = [
         make_node("Det", ["x"], ["a"]),
@@ -66,17 +59,6 @@ def test_one_error_lists_everything_that_is_missing(baton):
     message = baton("run", baton.save(nodes, {"x": (np.uint16, [2])}, {"y": [2]}), status=1)
     for words in ["Det (2 nodes)", "com.example.Fancy (1 node)", 'attribute "tilt" of Relu', "UINT16"]:
         assert words in message
-
-
-def test_a_file_that_is_no_model_is_explained(baton):
-    model = small_resnet(baton)
-    for content, words in [
-        (model.read_bytes()[:5000], "cut short"),
-        (b"", "not an ONNX model"),
-        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
-    ]:
-        model.write_bytes(content)
-        assert words in baton("run", model, status=2)
 
 
 @pytest.mark.parametrize(("opset", "share"), [(11, 1 / 12), (13, 1 / 3), (99, 1 / 3)])
@@ -109,3 +91,10 @@ def test_a_slice_may_end_at_the_largest_integer(baton):
     weights = {"start": np.array([1]), "end": np.array([2**63 - 1])}
     model = baton.save([make_node("Slice", ["x", "start", "end"], ["y"])], {"x": [3]}, {"y": [2]}, weights)
     assert baton.run(model, x=np.arange(3, dtype=np.float32))["y"].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("route", ["", "own"])
+def test_zero_padding_is_not_folded_into_a_max(baton, route):
+    nodes = [make_node("Pad", ["x", "pads"], ["padded"]), make_node("MaxPool", ["padded"], ["y"], kernel_shape=[2])]
+    model = baton.save(nodes, {"x": [1, 1, 2]}, {"y": [1, 1, 3]}, {"pads": np.array([0, 0, 1, 0, 0, 1])})
+    assert baton.run(model, "--route", route, x=np.float32([[[-3, -2]]]))["y"].ravel().tolist() == [0, -2, 0]

@@ -77,6 +77,10 @@ TEST_P(Routes, PassTheStandardCases) {
   for (const Case& test_case : standard_cases()) expect_right(*backend, test_case);
 }
 
+TEST_P(Routes, PassDrawnProblemsThatEndAtGuardPages) {
+  for (std::uint64_t seed = 0; seed < 150; ++seed) check(random_case(seed));
+}
+
 TEST_P(Routes, MultiplyRandomMatrices) {
   for (int number = 0; number < 150; ++number) {
     const DType dtype = some_floating();

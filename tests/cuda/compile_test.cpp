@@ -116,6 +116,7 @@ TEST(Planning, EveryRouteHasANameOfItsOwnAndFitsItsGpu) {
     const Gpu gpu = described_gpu(version);
     for (const Case& test_case : all_cases()) {
       const Problem problem = simplify(test_case.problem);
+      if (std::holds_alternative<Attention>(problem.kind)) continue;  // It runs as pieces of the other kinds.
       std::set<std::pair<Form, std::string>> names;
       for (const Candidate& candidate : own_candidates(gpu, problem).all) {
         SCOPED_TRACE(test_case.name + ", " + candidate.name);

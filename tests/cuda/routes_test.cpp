@@ -25,6 +25,12 @@ TEST_F(Routes, PassTheStandardCases) { expect_all_to_pass(standard_cases()); }
 
 TEST_F(Routes, PassTheCasesWithManyTiles) { expect_all_to_pass(tile_cases()); }
 
+TEST_F(Routes, PassDrawnProblemsThatEndAtGuardPages) {
+  std::vector<Case> drawn(120);
+  for (std::size_t seed = 0; seed < drawn.size(); ++seed) drawn[seed] = random_case(seed);
+  expect_all_to_pass(drawn);
+}
+
 TEST_F(Routes, ReachRowsThatLiePast32BitOffsets) {
   constexpr int64_t stride = (int64_t{1} << 31) + 8;
   constexpr int64_t size = 64;

@@ -35,7 +35,7 @@ def test_narrow_floats_cross_through_ml_dtypes(dtype, device):
 
 
 def test_a_read_only_array_is_read_and_never_written():
-    array = np.broadcast_to(np.float32(-2), (3,))
+    array = np.frombuffer(np.float32([-2, -2, -2]).tobytes(), np.float32)
     assert_array_equal(bt.abs(array), [2, 2, 2])
     assert not np.asarray(bt.asarray(array)).flags.writeable
     with pytest.raises(ValueError, match="read-only"):

@@ -114,6 +114,23 @@ def test_a_model_that_was_changed_is_not_pickled_as_something_else(embedding):
         pickle.dumps(overwritten)
 
 
+def test_weights_that_stay_in_their_file_are_never_taken_from_another(tmp_path):
+    def load(rows, weight):
+        ports = [{name: (TensorProto.FLOAT, [rows, 512])} for name in "xy"]
+        weights = {"w": np.full((512, 512), weight, np.float32)}
+        onnx.save(model_of([helper.make_node("MatMul", ["x", "w"], ["y"])], *ports, weights), tmp_path / "model.onnx")
+        return bt.load(tmp_path / "model.onnx", "cpu")
+
+    fixed, dynamic, _ = load(2, 1), load("n", 2), load(2, 3)
+    x = np.ones((2, 512), np.float32)
+    assert_array_equal(fixed.run({"x": x})["y"], 512 * x)
+    assert_array_equal(dynamic.run({"x": x})["y"], 1024 * x)
+    larger = bt.Graph("larger", "cpu")
+    larger.output("y", larger.add_graph(fixed, {"x": larger.input("x", [2, 512])})["y"])
+    with pytest.raises(ValueError, match="was written to while it was in use"):
+        larger.build()
+
+
 def test_a_bad_index_names_its_node(embedding, device):
     with pytest.raises(ValueError, match='node "lookup": index 300 is out of range for an axis of size 300'):
         bt.load(embedding, device).run({"ids": np.array([0, 300])})

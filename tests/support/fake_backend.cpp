@@ -152,7 +152,8 @@ FakeBackend::FakeBackend(std::vector<FakeRoute> routes, std::string fingerprint)
 }
 
 std::unique_ptr<Memory> FakeBackend::allocate(int64_t bytes, StorageMode mode) {
-  if (live_bytes + bytes > capacity_bytes) fail<OutOfMemory>("fake:0 has no room for {} bytes", bytes);
+  if (allocations_left-- <= 0 || live_bytes + bytes > capacity_bytes)
+    fail<OutOfMemory>("fake:0 has no room for {} bytes", bytes);
   ++allocations;
   return std::make_unique<FakeMemory>(*this, bytes, mode);
 }
@@ -172,6 +173,7 @@ void FakeBackend::offer(const Problem& problem, Offers& offers) const {
       continue;
     }
     const auto launch = [this, problem, &script, &counts](const Arguments& arguments) {
+      if (is_lost) throw DeviceError{"the device has fallen off the bus"};
       if (script.fails_to_launch) throw DeviceError{"scripted launch failure"};
       std::this_thread::sleep_for(std::chrono::duration<double>{script.queueing_seconds});
       run_reference(problem, arguments);

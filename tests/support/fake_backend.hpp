@@ -54,6 +54,8 @@ class FakeBackend final : public Backend {
   std::atomic<int> allocations{0};
   std::atomic<int64_t> live_bytes{0};
   std::atomic<int64_t> capacity_bytes{int64_t{1} << 40};
+  std::atomic<int64_t> allocations_left{int64_t{1} << 40};
+  std::atomic<bool> is_lost{false};  ///< Every launch fails.
   std::atomic<int> waits_between_queues{0};
   std::atomic<int> synchronizations{0};  ///< Of queues, and waits for events while it is busy.
   std::atomic<bool> is_busy{false};      ///< No event is done.

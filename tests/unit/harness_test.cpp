@@ -36,6 +36,17 @@ TEST(Harness, CatchesWritesOutsideTheOutputsElements) {
               HasSubstr("workspace"));
 }
 
+TEST(Harness, AReadPastAnOperandsEndFaultsAtItsGuardPage) {
+  const auto read_on = [](auto&, const Arguments& arguments) {
+    floats(arguments.operands[1])[0] = floats(arguments.operands[0])[4];
+  };
+  FakeBackend backend{{{.name = "fake", .sabotage = read_on}}};
+  Case copy = cases::of("", lower::Convert{DType::f32}, {cases::dense(DType::f32, {4})});
+  copy.guard = Guard::page;
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_DEATH(check_case(backend, copy), "");
+}
+
 TEST(Harness, FailsACaseThatOnlyAVendorTakes) {
   FakeBackend backend{{{.name = "fake", .vendor = true}}};
   const Case copy = cases::of("", lower::Convert{DType::f32}, {cases::dense(DType::f32, {3})});

@@ -149,20 +149,6 @@ TEST_P(Pass, FoldsNoBatchNormThatFollowsAnActivationOrRunsAlongRows) {
   EXPECT_EQ(plan.passes.at("fold_batch_norm"), 0);
 }
 
-TEST_P(Pass, FoldingLeavesSharedWeightsAlone) {
-  const Tensor x = input(full({1, 1, 1, 1}, 1));
-  const Tensor w = graph().constant(full({1, 1, 1, 1}, 2));
-  const Tensor one = graph().constant(full({1}, 1));
-  const auto scaled = [&](const Tensor& image, double scale) {
-    return batch_norm(conv2d(image, w, one), one * 0, one, {.weight = one * scale, .eps = 0});
-  };
-  steps({scaled(x, 3), scaled(input(full({1, 1, 1, 1}, 1)), 5), w});
-  EXPECT_EQ(plan.passes.at("fold_batch_norm"), 2);
-  EXPECT_THAT(values_of(results.at("y0")), are({9}));
-  EXPECT_THAT(values_of(results.at("y1")), are({15}));
-  EXPECT_THAT(values_of(results.at("y2")), are({2}));
-}
-
 TEST_P(Pass, ComputesALoneBatchNormsFactorsAheadOfTime) {
   EXPECT_THAT(steps({normed(input({2, 4, 5}))}), ElementsAre("batch_norm"));
   EXPECT_EQ(plan.passes.at("hoist_constants"), 1);

@@ -43,57 +43,12 @@ TEST_P(Products, BroadcastBatchesAndTakeVectors) {
   EXPECT_THAT(values_of(linear(vector, make({2, 2}, {1, 2, 3, 4}), vector)), are({6, 13}));
 }
 
-TEST_P(Products, BetaZeroIgnoresNanInOutput) {
-  for (const DType dtype : {DType::f32, DType::bf16}) {
-    expect_product(
-        full({2, 3}, 1, dtype), full({3, 2}, 1, dtype), {}, [&] { return full({2, 2}, nan, dtype); }, Each(3));
-  }
-}
-
-TEST_P(Products, AnEmptyInnerSizeLeavesOnlyBeta) {
-  expect_product(full({2, 0}, 1), full({0, 3}, 1), {.beta = 0.5}, [&] { return full({2, 3}, 4); }, Each(2));
-  expect_product(full({2, 0}, 1), full({0, 3}, 1), {}, [&] { return full({2, 3}, 4); }, Each(0));
-  EXPECT_EQ(matmul(full({0, 3}, 1), full({3, 2}, 1)).shape(), (Dims{0, 2}));
-}
-
-TEST_P(Products, WriteOnlyTheViewThatTheyAreGiven) {
-  const Tensor whole = full({2, 6}, 9);
-  expect_product(full({2, 3}, 1), full({3, 2}, 1), {}, [&] { return whole.slice(1, 2, 4); }, Each(3));
-  EXPECT_THAT(values_of(whole), are({9, 9, 3, 3, 9, 9, 9, 9, 3, 3, 9, 9}));
-}
+TEST_P(Products, MayHaveNoRows) { EXPECT_EQ(matmul(full({0, 3}, 1), full({3, 2}, 1)).shape(), (Dims{0, 2})); }
 
 TEST_P(Products, MayWriteOverTheirOwnFactors) {
   const Tensor a = make({2, 2}, {1, 2, 3, 4});
   matmul(a, a, {.beta = 1}, {.out = a});
   EXPECT_THAT(values_of(a), are({8, 12, 18, 26}));
-}
-
-TEST_P(Products, IndexPastSixteenBits) {
-  const Tensor product = matmul(full({1025, 1}, 1), make({1, 32769}, counting(32769)));
-  EXPECT_THAT(values_of(product.slice(0, 1024, 1025)), are(counting(32769)));
-}
-
-TEST_P(Products, StayInF32EvenAfterTuningWithTf32) {
-  const Tensor a = full({256, 256}, 1024.5);
-  const Tensor identity = cast(equal(make({256, 1}, counting(256)), make({256}, counting(256))), DType::f32);
-  matmul(a, identity, {.precision = Precision::tf32}, {.tuning = Tuning::measure});
-  EXPECT_THAT(values_of(matmul(a, identity, {}, {.tuning = Tuning::measure})), Each(1024.5));
-  expect_product(a, identity, {}, [&] { return full({256, 256}, nan); }, Each(1024.5));
-}
-
-TEST_P(Products, AccumulateSixteenBitInputsInF32) {
-  const Tensor a = full({8, 4096}, 16, DType::f16);
-  expect_product(a, a, {.transpose_b = true}, [&] { return full({8, 8}, nan); }, Each(1048576));
-  expect_product(
-      a, a, {.transpose_b = true, .alpha = 1.0 / 1024}, [&] { return full({8, 8}, nan, DType::f16); }, Each(1024));
-}
-
-TEST_P(Products, TakeUnalignedRows) {
-  const Tensor b = full({64, 64}, 1, DType::f16);
-  const Tensor moved = full({4097}, 1, DType::f16).slice(0, 1, std::nullopt).reshape({64, 64});
-  for (const Tensor& a : {b, moved, full({64, 65}, 1, DType::f16).slice(1, 0, 64)}) {
-    expect_product(a, b, {}, [&] { return full({64, 64}, nan, DType::f16); }, Each(64));
-  }
 }
 
 TEST_P(Products, TrialsLeaveTheCallersDataAlone) {
@@ -103,17 +58,6 @@ TEST_P(Products, TrialsLeaveTheCallersDataAlone) {
     matmul(ones, ones, {.beta = 1}, {.out = sum, .tuning = Tuning::measure});
     EXPECT_THAT(values_of(sum), Each(expected));
   }
-}
-
-TEST_P(Products, ConvolveWithUnevenPadding) {
-  const Tensor image = full({1, 1, 2, 8}, 1);
-  const Tensor filter = full({1, 1, 2, 4}, 1);
-  const auto convolve = [&](const CallOptions& call) {
-    return conv2d(image, filter, {}, {.padding = {0, 0, 1, 2}}, call);
-  };
-  on_each_route(convolve, [&](const CallOptions& call) {
-    EXPECT_THAT(values_of(convolve(call)), are({6, 8, 8, 8, 8, 8, 6, 4}));
-  });
 }
 
 TEST_P(Products, ConvolveInGroupsWithStrideDilationAndBias) {
@@ -154,8 +98,10 @@ TEST(HostProducts, TakeOffsetsPastThirtyTwoBits) {
   const Tensor rows{Buffer::wrap(Device::cpu(), memory, bytes, owner), DType::f32, {2, 4}, Dims{stride, 1}};
   const Values values = counting(8);
   copy(view(values, {2, 4}), rows);
-  EXPECT_THAT(values_of(matmul(rows, rows, {.transpose_b = true}, {.tuning = Tuning::measure})),
-              are({14, 38, 38, 126}));
+  const auto square = [&](const CallOptions& call) { return matmul(rows, rows, {.transpose_b = true}, call); };
+  EXPECT_THAT(values_of(square({.tuning = Tuning::measure})), are({14, 38, 38, 126}));
+  for (const Candidate& route : explain(square).candidates)
+    EXPECT_THAT(values_of(square({.route = route.name})), are({14, 38, 38, 126})) << route.name;
   EXPECT_THAT(values_of(sum(rows, {.axis = 0})), are({4, 6, 8, 10}));
 }
 

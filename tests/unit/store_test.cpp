@@ -1,10 +1,15 @@
 #include "core/store.hpp"
 
 #include <gtest/gtest.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <fstream>
+
+#include "baton/error.hpp"
 
 namespace baton {
 namespace {
@@ -59,6 +64,80 @@ TEST_F(Stores, ThatCannotBeWrittenOnlyMiss) {
   std::ofstream{folder} << "a file, where the folder should be";
   store.put("routes", "key", "value");
   EXPECT_EQ(store.get("routes", "key"), std::nullopt);
+}
+
+TEST_F(Stores, AreTheirUsersAloneAndIgnoreWhatOthersCouldWrite) {
+  const mode_t before = umask(0);
+  store.put("kernels", "key", "code");
+  umask(before);
+  const auto is_private = [](const fs::path& path) {
+    return (fs::status(path).permissions() & (fs::perms::group_all | fs::perms::others_all)) == fs::perms::none;
+  };
+  EXPECT_TRUE(is_private(folder));
+  for (const auto& entry : fs::recursive_directory_iterator{folder}) EXPECT_TRUE(is_private(entry)) << entry;
+  fs::permissions(files().at(0), fs::perms::others_read, fs::perm_options::add);
+  EXPECT_EQ(store.get("kernels", "key"), "code");
+  fs::permissions(files().at(0), fs::perms::others_write, fs::perm_options::add);
+  EXPECT_EQ(store.get("kernels", "key"), std::nullopt);
+}
+
+TEST_F(Stores, TakeNoEntryForAnotherAndWaitOnNoPipe) {
+  store.put("routes", "first", "value");
+  const fs::path first = files().at(0);
+  fs::rename(first, folder / "aside");
+  store.put("routes", "second", "other");
+  fs::rename(fs::directory_iterator { first.parent_path() } -> path(), first);
+  EXPECT_EQ(store.get("routes", "first"), std::nullopt);
+  fs::remove(first);
+  ASSERT_EQ(mkfifo(first.c_str(), 0600), 0);
+  EXPECT_EQ(store.get("routes", "first"), std::nullopt);
+}
+
+TEST_F(Stores, OnAFullDiskKeepWhatTheyHadAndLeaveNoScraps) {
+  store.put("routes", "key", "old");
+  rlimit before{};
+  getrlimit(RLIMIT_FSIZE, &before);
+  const rlimit full{100, before.rlim_max};
+  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
+  setrlimit(RLIMIT_FSIZE, &full);
+  store.put("routes", "key", std::string(1000, 'n'));
+  setrlimit(RLIMIT_FSIZE, &before);
+  std::signal(SIGXFSZ, handler);
+  EXPECT_EQ(store.get("routes", "key"), "old");
+  EXPECT_EQ(files().size(), 1);
+}
+
+TEST_F(Stores, ThatAreShippedReadOnlyStillAnswer) {
+  store.put("routes", "key", "shipped");
+  const auto set_modes = [&](int mode) {
+    fs::permissions(folder, static_cast<fs::perms>(mode));
+    for (const auto& entry : fs::recursive_directory_iterator{folder})
+      fs::permissions(entry, static_cast<fs::perms>(mode));
+  };
+  set_modes(0555);
+  // No mode stops the administrator.
+  constexpr uid_t nobody = 65534;
+  const bool is_root = geteuid() == 0;
+  ASSERT_TRUE(!is_root || seteuid(nobody) == 0);
+  store.put("routes", "key", "new");
+  EXPECT_EQ(store.get("routes", "key"), "shipped");
+  EXPECT_THROW(store.require_writable(), Error);
+  ASSERT_TRUE(!is_root || seteuid(0) == 0);
+  set_modes(0700);
+}
+
+TEST_F(Stores, HandWhatWasUsedLatelyToAnother) {
+  store.put("routes", "stale", "1");
+  store.put("routes", "read", "2");
+  const auto now = fs::file_time_type::clock::now();
+  for (const fs::path& file : files()) fs::last_write_time(file, now - std::chrono::hours{1});
+  store.get("routes", "read");
+  store.put("kernels", "written", "two\nlines");
+  const Store other{folder / "other"};
+  other.unpack(store.pack(now - std::chrono::minutes{1}));
+  EXPECT_EQ(other.get("routes", "stale"), std::nullopt);
+  EXPECT_EQ(other.get("routes", "read"), "2");
+  EXPECT_EQ(other.get("kernels", "written"), "two\nlines");
 }
 
 TEST_F(Stores, StayWithinTheirLimit) {

@@ -11,7 +11,7 @@
 namespace baton::cpu {
 namespace {
 
-constexpr std::string_view family = "cpu.blas";
+constexpr std::string_view blas_family = "cpu.blas";
 
 /// An operand as CBLAS takes it.
 struct Matrices {
@@ -90,27 +90,28 @@ void offer_blas(const Offering& offering) {
   const DType dtype = matmul.a.dtype();
   const ProductSize size = product_size(problem);
   const int threads = offering.machine.threads;
-  if (dtype != DType::f32 && dtype != DType::f64) return offering.refuse(family, "needs f32 or f64 inputs");
-  if (size.k == 0) return offering.refuse(family, "needs an inner size above 0");
+  if (dtype != DType::f32 && dtype != DType::f64) return offering.refuse(blas_family, "needs f32 or f64 inputs");
+  if (size.k == 0) return offering.refuse(blas_family, "needs an inner size above 0");
   if (const auto why = SystemBlas::was_looked_for() ? objection(threads) : std::nullopt) {
-    return offering.refuse(family, *why);
+    return offering.refuse(blas_family, *why);
   }
-  if (!plain_input(matmul.a) || !plain_input(matmul.b)) return offering.refuse(family, "needs its factors in memory");
+  if (!plain_input(matmul.a) || !plain_input(matmul.b))
+    return offering.refuse(blas_family, "needs its factors in memory");
   const Operand& output = problem.outputs.front().operand;
-  if (!has_plain_output(problem) || output.dtype != dtype) return offering.refuse(family, "has no epilogue");
+  if (!has_plain_output(problem) || output.dtype != dtype) return offering.refuse(blas_family, "has no epilogue");
 
   const auto a = as_matrices(*plain_input(matmul.a), problem.inputs[*plain_input(matmul.a)]);
   const auto b = as_matrices(*plain_input(matmul.b), problem.inputs[*plain_input(matmul.b)]);
   const auto c = as_matrices(static_cast<int>(problem.inputs.size()), output);
   if (!a || !b || !c || c->transpose != SystemBlas::as_is) {
-    return offering.refuse(family, "needs contiguous rows or columns, and sizes that fit 32 bits");
+    return offering.refuse(blas_family, "needs contiguous rows or columns, and sizes that fit 32 bits");
   }
   const auto prepare = [=, matrices = std::array{*a, *b, *c}]() -> Prepared {
-    if (const auto why = objection(threads)) fail<Unsupported>("{}: {}", family, *why);
+    if (const auto why = objection(threads)) fail<Unsupported>("{}: {}", blas_family, *why);
     if (dtype == DType::f32) return {std::make_shared<BlasLauncher<float>>(SystemBlas::get().sgemm, size, matrices)};
     return {std::make_shared<BlasLauncher<double>>(SystemBlas::get().dgemm, size, matrices)};
   };
-  offering.offers.add({.name = std::string{family},
+  offering.offers.add({.name = std::string{blas_family},
                        .predicted_seconds = predicted_seconds(offering.machine, problem),
                        .vendor = true,
                        .is_ready = SystemBlas::was_looked_for,

@@ -9,7 +9,7 @@
 namespace baton::cpu {
 namespace {
 
-constexpr std::string_view family = "cpu.dot";
+constexpr std::string_view dot_family = "cpu.dot";
 
 /// A multiple of the rows of B that any kernel takes at once.
 constexpr int64_t task_columns = 48;
@@ -66,10 +66,10 @@ void offer_dot(const Offering& offering) {
   const Problem& problem = *offering.problem;
   const Source& b = problem.as<Matmul>()->b;
   const ProductSize size = product_size(problem);
-  if (b.dtype() != DType::f32 && b.dtype() != DType::f64) return offering.refuse(family, "needs f32 or f64 inputs");
-  if (size.m > most_dotted_rows) return offering.refuse(family, formatted("takes up to {} rows", most_dotted_rows));
+  if (b.dtype() != DType::f32 && b.dtype() != DType::f64) return offering.refuse(dot_family, "needs f32 or f64 inputs");
+  if (size.m > most_dotted_rows) return offering.refuse(dot_family, formatted("takes up to {} rows", most_dotted_rows));
   if (!plain_input(b) || problem.inputs[*plain_input(b)].strides[b.shape.size() - 2] != 1) {
-    return offering.refuse(family, "needs b to be contiguous along k");
+    return offering.refuse(dot_family, "needs b to be contiguous along k");
   }
   const Arithmetic arithmetic = widening_arithmetic(machine, b.dtype());
   const int64_t lanes = machine.kernels->lanes(b.dtype());
@@ -80,7 +80,7 @@ void offer_dot(const Offering& offering) {
   const double staging = is_left_staged(problem, arithmetic) ? staging_cycles(machine, problem.as<Matmul>()->a, 1) : 0;
   const double bytes = cost_of(problem).bytes;
   offering.add(
-      family, "",
+      dot_family, "",
       [&](int threads) {
         const auto busy = static_cast<int>(std::min<int64_t>(threads, tasks));
         return staging +

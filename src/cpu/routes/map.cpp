@@ -13,7 +13,7 @@ namespace {
 /// Columns in a tile that transposes, so that both sides move whole cache lines.
 constexpr int64_t transposing_width = 32;
 
-constexpr double launch_cycles = 250;
+constexpr double map_launch_cycles = 250;
 
 /// The axis other than `excluded` along which the operand's elements lie closest, if it varies along any.
 int closest_axis(const Operand& operand, int excluded = Plane::none) {
@@ -79,7 +79,7 @@ void offer_map(const Offering& offering) {
   offering.add(
       "cpu.map", "",
       [&](int threads) {
-        return launch_cycles + std::max(work / threads, traffic_cycles(offering.machine, bytes, threads));
+        return map_launch_cycles + std::max(work / threads, traffic_cycles(offering.machine, bytes, threads));
       },
       [](const Machine& machine, const Problem& map, int threads) {
         return Prepared{make_map(machine, map, threads)};
@@ -103,7 +103,7 @@ void Staging::run(const Arguments& arguments, std::byte* target) const {
 
 double staging_cycles(const Machine& machine, const Source& source, int threads) {
   const auto elements = static_cast<double>(element_count(source.shape));
-  return launch_cycles + team_cycles(threads) + elements * element_cycles(machine, {&source.value, 1}) / threads +
+  return map_launch_cycles + team_cycles(threads) + elements * element_cycles(machine, {&source.value, 1}) / threads +
          traffic_cycles(machine, 2 * elements * held_size(source.dtype()), threads);
 }
 

@@ -7,7 +7,7 @@ namespace {
 
 /// What a tap reads where it lies on no pixel. Nothing writes to it: it is not const so that it takes no room in the
 /// program's file.
-alignas(cache_line) std::array<std::byte, deepest_block * sizeof(double)> zeros;
+alignas(cache_line) std::array<std::byte, deepest_block * sizeof(double)> zero_bytes;
 
 /// The index of the pixel that a tap of a window lies on, or a negative number if it lies on none.
 int64_t pixel_at(const Patches& patches, int axis, int64_t window_number, int64_t tap) {
@@ -24,7 +24,7 @@ void locate_tap(const Patches& patches, const std::byte* line, Interval windows,
   if (patches.image_dilation[1] != 1) {
     for (int64_t window = 0; window < windows.size; ++window) {
       const int64_t x = pixel_at(patches, 1, windows.first + window, tap);
-      table[window] = x < 0 ? zeros.data() : line + x * pixel_bytes;
+      table[window] = x < 0 ? zero_bytes.data() : line + x * pixel_bytes;
     }
     return;
   }
@@ -32,7 +32,7 @@ void locate_tap(const Patches& patches, const std::byte* line, Interval windows,
   const auto width = static_cast<std::uint64_t>(patches.image.shape[2]);
   int64_t x = windows.first * stride - patches.window.pad_before[1] + tap * patches.window.dilation[1];
   for (int64_t window = 0; window < windows.size; ++window, x += stride) {
-    table[window] = static_cast<std::uint64_t>(x) < width ? line + x * pixel_bytes : zeros.data();
+    table[window] = static_cast<std::uint64_t>(x) < width ? line + x * pixel_bytes : zero_bytes.data();
   }
 }
 
@@ -50,7 +50,7 @@ void Patches::locate(const std::byte* data, Interval pixels, Interval taps, cons
     for (int64_t tap = 0; tap < taps.size; ++tap) {
       const std::byte** const entries = table + tap * pixels.size + done;
       if (const int64_t y = pixel_at(*this, 0, line, tap_row); y < 0) {
-        std::fill_n(entries, count, zeros.data());
+        std::fill_n(entries, count, zero_bytes.data());
       } else {
         locate_tap(*this, data + number * image.strides[0] + y * image.strides[1], {column, count}, tap_column,
                    entries);

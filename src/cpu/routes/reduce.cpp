@@ -8,7 +8,7 @@
 namespace baton::cpu {
 namespace {
 
-constexpr double launch_cycles = 600;
+constexpr double reduce_launch_cycles = 600;
 constexpr double row_cycles = 20;
 
 /// The most kept elements that go through the passes together.
@@ -185,7 +185,7 @@ void offer_reduce(const Offering& offering) {
       rows * row_cycles * static_cast<double>(problem.as<Reduce>()->reductions.size());
   const double bytes = cost_of(problem).bytes;
   const auto cycles = [&](int threads) {
-    return launch_cycles + std::max(work / threads, traffic_cycles(offering.machine, bytes, threads));
+    return reduce_launch_cycles + std::max(work / threads, traffic_cycles(offering.machine, bytes, threads));
   };
   offering.add("cpu.reduce", "", cycles, prepare);
 }

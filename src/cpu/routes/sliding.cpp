@@ -12,7 +12,7 @@
 namespace baton::cpu {
 namespace {
 
-constexpr double launch_cycles = 100;
+constexpr double slide_launch_cycles = 100;
 constexpr double run_cycles = 120;
 
 /// The most bytes of results that wait for the rest of an epilogue, unless one pixel has more.
@@ -202,7 +202,7 @@ void offer_sliding(const Offering& offering, std::string_view family) {
   const bool stages = !input_in_place(problem, image, result_type(problem));
   const double bytes = cost_of(problem).bytes;
   const auto cycles = [&](int threads) {
-    return launch_cycles + (stages ? staging_cycles(machine, image, threads) : 0) +
+    return slide_launch_cycles + (stages ? staging_cycles(machine, image, threads) : 0) +
            std::max(static_cast<double>(ceil_div(lines, threads)) * line, traffic_cycles(machine, bytes, threads));
   };
   offering.add(family, "", cycles, SlidingLauncher::prepare);

@@ -8,7 +8,7 @@ namespace baton::cpu {
 namespace {
 
 constexpr int64_t most_packed_bytes = 16 << 10;
-constexpr double launch_cycles = 80;
+constexpr double small_launch_cycles = 80;
 
 class SmallLauncher final : public Launcher {
  public:
@@ -74,10 +74,10 @@ void offer_small(const Offering& offering) {
   const Epilogue epilogue{*machine.kernels, problem, {}};
   if (!epilogue.is_direct()) return offering.refuse(family, "needs a linear epilogue and contiguous output rows");
 
-  const double packing = right.is_usable_in_place()
-                             ? 0
-                             : launch_cycles + right.pack_cycles_per_word() * static_cast<double>(size.k * size.n);
-  const double each = launch_cycles + packing + kernel_cycles(machine, arithmetic, {size.m, size.n}, {1, size.k});
+  const double packing = right.is_usable_in_place() ? 0
+                                                    : small_launch_cycles + right.pack_cycles_per_word() *
+                                                                                static_cast<double>(size.k * size.n);
+  const double each = small_launch_cycles + packing + kernel_cycles(machine, arithmetic, {size.m, size.n}, {1, size.k});
   const double bytes = cost_of(problem).bytes;
   offering.add(
       family, "",

@@ -6,7 +6,7 @@
 namespace baton::cpu {
 namespace {
 
-constexpr std::string_view family = "cpu.tiny";
+constexpr std::string_view tiny_family = "cpu.tiny";
 constexpr int64_t longest_side = 32;
 
 class TinyLauncher final : public Launcher {
@@ -73,12 +73,12 @@ void offer_tiny(const Offering& offering) {
   const ProductSize size = product_size(problem);
   const int64_t lanes = machine.kernels->lanes(DType::f32);
   if (std::max(size.m, size.k) > longest_side || machine.kernels->tiny({size.m, size.n}) == nullptr) {
-    return offering.refuse(family, formatted("takes up to {0}x{1}x{0}", longest_side, 2 * lanes));
+    return offering.refuse(tiny_family, formatted("takes up to {0}x{1}x{0}", longest_side, 2 * lanes));
   }
   const Operand& output = problem.outputs.front().operand;
   if (!input_in_place(problem, matmul.a, DType::f32) || !plain_input(matmul.b) || !has_plain_output(problem) ||
       output.dtype != DType::f32 || (output.strides.back() != 1 && size.n > 1)) {
-    return offering.refuse(family, "needs f32, contiguous rows of a and of the output, and no epilogue");
+    return offering.refuse(tiny_family, "needs f32, contiguous rows of a and of the output, and no epilogue");
   }
   const double vectors = 2 * size.n <= lanes ? 0.6 : static_cast<double>(ceil_div(size.n, lanes));
   const double word = std::max(static_cast<double>(size.m) * vectors / machine.multiply_adds_per_cycle, 2.0);
@@ -87,7 +87,7 @@ void offer_tiny(const Offering& offering) {
   const double each = 40 + copying + 1.1 * word * static_cast<double>(size.k + 2);
   const double bytes = cost_of(problem).bytes;
   offering.add(
-      family, "",
+      tiny_family, "",
       [&](int threads) {
         return std::max(static_cast<double>(ceil_div(size.batch, threads)) * each,
                         size.batch > 1 ? traffic_cycles(machine, bytes, threads) : 0);

@@ -16,7 +16,7 @@
 namespace baton::cpu {
 namespace {
 
-constexpr std::string_view family = "cpu.winograd";
+constexpr std::string_view winograd_family = "cpu.winograd";
 constexpr int64_t word = sizeof(float);
 constexpr int64_t most_positions = 36;
 constexpr int64_t most_tiles = table_size / most_positions;
@@ -283,15 +283,15 @@ void offer_winograd(const Offering& offering) {
   constexpr std::array<int64_t, 2> ones{1, 1};
   if (conv.window.size != std::array<int64_t, 2>{3, 3} || conv.window.stride != ones || conv.window.dilation != ones ||
       conv.image_dilation != ones || conv.groups != 1) {
-    return offering.refuse(family, "needs a 3x3 filter without stride, dilation or groups");
+    return offering.refuse(winograd_family, "needs a 3x3 filter without stride, dilation or groups");
   }
-  if (result_type(problem) != DType::f32) return offering.refuse(family, "needs sums in f32");
+  if (result_type(problem) != DType::f32) return offering.refuse(winograd_family, "needs sums in f32");
   if (!plain_input(conv.filter) || !problem.inputs[*plain_input(conv.filter)].constant) {
-    return offering.refuse(family, "needs a constant filter");
+    return offering.refuse(winograd_family, "needs a constant filter");
   }
   // The rounding errors of fewer channels don't average out to within the bound of a direct convolution.
   if (conv.filter.shape.back() < 16 || conv.filter.shape.back() > deepest_block) {
-    return offering.refuse(family, formatted("takes from 16 to {} channels", deepest_block));
+    return offering.refuse(winograd_family, formatted("takes from 16 to {} channels", deepest_block));
   }
   const bool stages = is_left_staged(problem, widening_arithmetic(machine, DType::f32));
   for (const int m : {2, 4}) {
@@ -299,7 +299,7 @@ void offer_winograd(const Offering& offering) {
       return make_plan(machine, problem, m, threads).cycles +
              (stages ? staging_cycles(machine, conv.image, threads) : 0);
     };
-    offering.add(family, formatted("{0}x{0}", m), cycles,
+    offering.add(winograd_family, formatted("{0}x{0}", m), cycles,
                  [m](const Machine& described, const Problem& layer, int threads) {
                    return WinogradLauncher::prepare(described, layer, m, threads);
                  });

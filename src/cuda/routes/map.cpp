@@ -7,8 +7,7 @@
 namespace baton::cuda {
 namespace {
 
-constexpr int threads = 256;
-constexpr int warp_size = 32;
+constexpr int map_threads = 256;
 constexpr int sector_bytes = 32;
 
 /// Whether an input runs along the rows in memory, and a band of them is worth a warp.
@@ -38,7 +37,7 @@ Kernel map_kernel(const Job& job) {
   const int64_t items = round_up(rows, band) * ceil_div(columns, width);
 
   KernelWriter kernel{job, "map"};
-  kernel.setting("threads", threads);
+  kernel.setting("threads", map_threads);
   kernel.setting("vectors", vectors);
   kernel.setting("band", band);
   kernel.size("rows", rows);
@@ -48,7 +47,7 @@ Kernel map_kernel(const Job& job) {
   Formulas outputs{kernel, "Outputs", {problem.shape, {problem.shape.size() - 1, 1}, width}};
   outputs.all_outputs();
   outputs.finish();
-  return kernel.finish({ceil_div(items, threads * vectors), threads});
+  return kernel.finish({ceil_div(items, map_threads * vectors), map_threads});
 }
 
 }  // namespace

@@ -4,9 +4,9 @@
 namespace baton::cuda {
 namespace {
 
-constexpr std::string_view family = "cuda.mma";
+constexpr std::string_view mma_family = "cuda.mma";
 
-struct Variant {
+struct MmaVariant {
   Tiling tiling;
   int warps_m;
   int warps_n;
@@ -21,10 +21,10 @@ struct Variant {
   }
 };
 
-constexpr std::array variants{
-    Variant{{128, 256}, 2, 4, 3, 0.85}, Variant{{128, 128}, 2, 4, 3, 0.75}, Variant{{128, 64}, 4, 2, 4, 0.55},
-    Variant{{64, 64}, 2, 2, 5, 0.45},   Variant{{32, 64}, 2, 2, 6, 0.3},    Variant{{32, 32}, 2, 2, 8, 0.2},
-    Variant{{16, 64}, 1, 4, 6, 0.15},
+constexpr std::array mma_variants{
+    MmaVariant{{128, 256}, 2, 4, 3, 0.85}, MmaVariant{{128, 128}, 2, 4, 3, 0.75}, MmaVariant{{128, 64}, 4, 2, 4, 0.55},
+    MmaVariant{{64, 64}, 2, 2, 5, 0.45},   MmaVariant{{32, 64}, 2, 2, 6, 0.3},    MmaVariant{{32, 32}, 2, 2, 8, 0.2},
+    MmaVariant{{16, 64}, 1, 4, 6, 0.15},
 };
 
 // On Hopper and on datacentre Blackwell, warp-level instructions reach only part of the rate.
@@ -48,7 +48,7 @@ void write_loader(KernelWriter& kernel, int source, const Dims& runs) {
   kernel.size(source == 0 ? "a_pitch" : "b_pitch", matrix.pitch);
 }
 
-Kernel mma_kernel(const Job& job, const Variant& variant) {
+Kernel mma_kernel(const Job& job, const MmaVariant& variant) {
   const Problem& problem = job.problem;
   const bool is_conv = problem.as<Conv>() != nullptr;
   const bool b_is_constant = problem.inputs[matrix_of(problem, 1)->input].constant;
@@ -72,7 +72,7 @@ Kernel mma_kernel(const Job& job, const Variant& variant) {
                        b_is_constant);
 }
 
-double predict(const Gpu& gpu, const Problem& problem, const Variant& variant) {
+double predict(const Gpu& gpu, const Problem& problem, const MmaVariant& variant) {
   const ProductSize size = product_size(problem);
   const Tiling& tiling = variant.tiling;
   const bool has_wider = gpu.version >= 90 && gpu.version < 120;
@@ -90,15 +90,15 @@ double predict(const Gpu& gpu, const Problem& problem, const Variant& variant) {
 }  // namespace
 
 void offer_mma(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
-  if (gpu.version < 80) return candidates.refuse(family, "needs compute capability 8.0");
-  if (auto reason = why_not_tensor_cores(gpu, problem)) return candidates.refuse(family, std::move(*reason));
+  if (gpu.version < 80) return candidates.refuse(mma_family, "needs compute capability 8.0");
+  if (auto reason = why_not_tensor_cores(gpu, problem)) return candidates.refuse(mma_family, std::move(*reason));
 
   // fp8 keeps two sets of sums.
   const DType dtype = sources_of(problem).front()->dtype();
   const int max_area = is_floating(dtype) && size_of(dtype) == 1 ? 128 * 128 : 128 * 256;
   std::vector<Candidate> all;
-  const auto add = [&](const Variant& variant) {
-    all.push_back({.name = formatted("{}/{}", family, variant.tiling.label()),
+  const auto add = [&](const MmaVariant& variant) {
+    all.push_back({.name = formatted("{}/{}", mma_family, variant.tiling.label()),
                    .seconds = predict(gpu, problem, variant),
                    .tensor_cores = true,
                    .plan =
@@ -111,7 +111,7 @@ void offer_mma(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
                        },
                    .queueing_seconds = launch_queueing_seconds * (variant.tiling.slices > 1 ? 2 : 1)});
   };
-  for (Variant variant : variants) {
+  for (MmaVariant variant : mma_variants) {
     if (variant.shared_bytes() > gpu.shared_bytes || variant.tiling.tile_m * variant.tiling.tile_n > max_area) continue;
     add(variant);
     variant.tiling.slices =

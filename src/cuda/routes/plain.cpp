@@ -6,7 +6,7 @@
 namespace baton::cuda {
 namespace {
 
-struct Variant {
+struct PlainVariant {
   Tiling tiling;
   int depth;
   int runs;  ///< A thread multiplies this many runs of rows by as many of columns,
@@ -18,8 +18,8 @@ struct Variant {
   int threads() const { return tiling.tile_m * tiling.tile_n / (runs * run * runs * run); }
 };
 
-constexpr std::array variants{Variant{{128, 128}, 8, 2, 4, 0.6}, Variant{{64, 64}, 16, 1, 4, 0.4},
-                              Variant{{16, 16}, 32, 1, 2, 0.1}};
+constexpr std::array plain_variants{PlainVariant{{128, 128}, 8, 2, 4, 0.6}, PlainVariant{{64, 64}, 16, 1, 4, 0.4},
+                                    PlainVariant{{16, 16}, 32, 1, 2, 0.1}};
 
 constexpr double step_latency = 0.45e-6;
 
@@ -49,7 +49,7 @@ void write_sources(KernelWriter& kernel) {
   write_source(kernel, "B", b, {batch_axes, 1, 1});
 }
 
-Kernel plain_kernel(const Job& job, const Variant& variant) {
+Kernel plain_kernel(const Job& job, const PlainVariant& variant) {
   const ProductSize size = product_size(job.problem);
   KernelWriter kernel{job, "plain"};
   write_tiling(kernel, variant.tiling, ceil_div(size.k, variant.depth), job.problem.as<Conv>() != nullptr);
@@ -62,7 +62,7 @@ Kernel plain_kernel(const Job& job, const Variant& variant) {
   return kernel.finish({variant.tiling.clusters(size), variant.threads()});
 }
 
-double predict(const Gpu& gpu, const Problem& problem, const Variant& variant) {
+double predict(const Gpu& gpu, const Problem& problem, const PlainVariant& variant) {
   const ProductSize size = product_size(problem);
   const Tiling& tiling = variant.tiling;
   const Performance performance = performance_of(gpu);
@@ -80,7 +80,7 @@ double predict(const Gpu& gpu, const Problem& problem, const Variant& variant) {
 void offer_plain(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
   const ProductSize size = product_size(problem);
   std::vector<Candidate> all;
-  for (Variant variant : variants) {
+  for (PlainVariant variant : plain_variants) {
     const int64_t blocks = int64_t{gpu.multiprocessors} * 512 / variant.threads();
     variant.tiling.slices = slices_to_fill(size, variant.tiling, ceil_div(size.k, variant.depth), 8, blocks);
     all.push_back({.name = "cuda.plain/" + variant.tiling.label(),

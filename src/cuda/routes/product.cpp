@@ -5,7 +5,7 @@
 namespace baton::cuda {
 namespace {
 
-constexpr double kernel_latency = 1.5e-6;
+constexpr double helper_latency = 1.5e-6;
 
 // The tiles that run together then cover about a square.
 constexpr int band_rows = 2048;
@@ -84,7 +84,7 @@ int64_t slices_to_fill(const ProductSize& size, const Tiling& tiling, int64_t st
 double slices_seconds(const Gpu& gpu, const ProductSize& size, int64_t slices) {
   if (slices == 1) return 0;
   const double bytes = static_cast<double>(slices * size.batch * size.m * size.n) * sizeof(float);
-  return kernel_latency + 2 * bytes / performance_of(gpu).bandwidth + static_cast<double>(slices) * 20e-9;
+  return helper_latency + 2 * bytes / performance_of(gpu).bandwidth + static_cast<double>(slices) * 20e-9;
 }
 
 void write_tiling(KernelWriter& kernel, const Tiling& tiling, int64_t steps, bool is_windowed) {
@@ -211,7 +211,7 @@ double make_k_major_seconds(const Gpu& gpu, const Problem& problem) {
     if (!needs_transposing(problem, source)) continue;
     const Operand& operand = problem.inputs[matrix_of(problem, source)->input];
     const auto bytes = static_cast<double>(reach_of(operand).last * size_of(operand.dtype));
-    if (!operand.constant) seconds += kernel_latency + 2 * bytes / performance_of(gpu).bandwidth;
+    if (!operand.constant) seconds += helper_latency + 2 * bytes / performance_of(gpu).bandwidth;
   }
   return seconds;
 }

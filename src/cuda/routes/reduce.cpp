@@ -7,7 +7,6 @@ namespace baton::cuda {
 namespace {
 
 constexpr int state_bytes = 16;
-constexpr int warp_size = 32;
 constexpr int max_team = 1024;
 constexpr int max_kept_vectors = 8;
 

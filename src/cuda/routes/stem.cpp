@@ -5,7 +5,7 @@
 namespace baton::cuda {
 namespace {
 
-constexpr std::string_view family = "cuda.stem";
+constexpr std::string_view stem_family = "cuda.stem";
 constexpr int tile_width = 16;
 constexpr int element_bytes = 2;
 
@@ -128,11 +128,12 @@ bool fits(const Gpu& gpu, const Conv& conv, const Tiles& tiles) {
 void offer_stem(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
   const auto& conv = std::get<Conv>(problem.kind);
   const int64_t channels = conv.image.shape.back();
-  if (gpu.version < 80) return candidates.refuse(family, "needs compute capability 8.0");
-  if (!is_16_bit(conv.image.dtype())) return candidates.refuse(family, "needs f16 or bf16 inputs");
-  if (channels < 1 || channels > 8 || conv.groups > 1) return candidates.refuse(family, "needs 1 to 8 channels in all");
-  if (is_image_dilated(conv) || conv.window.dilation[1] > 1) return candidates.refuse(family, "needs dense lines");
-  if (!plain_input(conv.filter)) return candidates.refuse(family, "needs a plain filter");
+  if (gpu.version < 80) return candidates.refuse(stem_family, "needs compute capability 8.0");
+  if (!is_16_bit(conv.image.dtype())) return candidates.refuse(stem_family, "needs f16 or bf16 inputs");
+  if (channels < 1 || channels > 8 || conv.groups > 1)
+    return candidates.refuse(stem_family, "needs 1 to 8 channels in all");
+  if (is_image_dilated(conv) || conv.window.dilation[1] > 1) return candidates.refuse(stem_family, "needs dense lines");
+  if (!plain_input(conv.filter)) return candidates.refuse(stem_family, "needs a plain filter");
 
   const ProductSize size = product_size(problem);
   const std::size_t before = candidates.all.size();
@@ -141,12 +142,12 @@ void offer_stem(const Gpu& gpu, const Problem& problem, Candidates& candidates) 
     if (!fits(gpu, conv, tiles)) continue;
     const double operations = 2.0 * static_cast<double>(size.m * round_up(size.n, 16) * tiles.filter_elements);
     const double rate = performance_of(gpu).product_rate(DType::f16) * efficiency * (lines_per_warp + 2) / 4;
-    candidates.add_both_forms({.name = formatted("{}/{}x{},w{}", family, tiles.height(), tile_width, warps),
+    candidates.add_both_forms({.name = formatted("{}/{}x{},w{}", stem_family, tiles.height(), tile_width, warps),
                                .seconds = streaming_seconds(gpu, problem) + operations / rate + 0.5e-6 * lines_per_warp,
                                .tensor_cores = true,
                                .plan = [tiles](Job job) { return plan_stem(std::move(job), tiles); }});
   }
-  if (candidates.all.size() == before) candidates.refuse(family, "the window or its stride is too large");
+  if (candidates.all.size() == before) candidates.refuse(stem_family, "the window or its stride is too large");
 }
 
 }  // namespace baton::cuda

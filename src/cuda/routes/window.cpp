@@ -9,7 +9,7 @@
 namespace baton::cuda {
 namespace {
 
-constexpr int threads = 128;
+constexpr int window_threads = 128;
 constexpr int max_unrolled_taps = 4;
 constexpr int64_t max_depthwise_span = 16;
 
@@ -17,7 +17,7 @@ constexpr int64_t max_depthwise_span = 16;
 int write_channels(KernelWriter& kernel, const Source& image) {
   const Problem& problem = kernel.job().problem;
   const int width = std::min(vector_width(problem.outputs.front().operand), 8);
-  kernel.setting("threads", threads);
+  kernel.setting("threads", window_threads);
   kernel.size("channels", problem.shape.back());
   kernel.divisor("vectors_in_pixel", ceil_div(problem.shape.back(), width));
   kernel.reaches(element_count(problem.shape));
@@ -42,7 +42,7 @@ Plan plan_pool(const Job& job) {
   kernel.size("padded_end_x", pool.image.shape[2] + pool.window.pad_after[1]);
   write_window(kernel, pool.window, pool.image.shape);
   const int width = write_channels(kernel, pool.image);
-  return {{kernel.finish({ceil_div(pixels * ceil_div(shape.back(), width), threads), threads})}};
+  return {{kernel.finish({ceil_div(pixels * ceil_div(shape.back(), width), window_threads), window_threads})}};
 }
 
 int64_t span_of(const Window& window, int pixels) {
@@ -78,7 +78,8 @@ Plan plan_depthwise(Job job, int pixels) {
   write_window(kernel, conv.window, conv.image.shape);
   const int width = write_channels(kernel, conv.image);
   write_source(kernel, "Filter", taps, {1, 1, 1}, width);
-  plan.kernels.push_back(kernel.finish({ceil_div(lines * runs * ceil_div(shape.back(), width), threads), threads}));
+  plan.kernels.push_back(
+      kernel.finish({ceil_div(lines * runs * ceil_div(shape.back(), width), window_threads), window_threads}));
   return plan;
 }
 

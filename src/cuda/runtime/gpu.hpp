@@ -23,6 +23,7 @@ struct Gpu {
 };
 
 inline constexpr int oldest_version = 75;
+inline constexpr int warp_size = 32;
 
 /// All but the vendor libraries' flags.
 Capabilities capabilities_of(const Gpu& gpu);

@@ -4,7 +4,7 @@
 namespace baton::metal {
 namespace {
 
-constexpr int group_size = 256;
+constexpr int pool_group_size = 256;
 
 std::string_view empty_window(const Pool& pool) {
   const DType dtype = pool.image.dtype();
@@ -15,7 +15,7 @@ std::string_view empty_window(const Pool& pool) {
 Shader write_pool(const Problem& problem, Extents extents) {
   const auto& pool = std::get<Pool>(problem.kind);
   const int64_t elements = element_count(problem.shape);
-  ShaderWriter writer{problem, extents, group_size};
+  ShaderWriter writer{problem, extents, pool_group_size};
   writer.setting("takes_max", pool.pooling == Pooling::max ? 1 : 0);
   writer.setting("counts_padding", pool.pooling == Pooling::average_with_padding ? 1 : 0);
   writer.size("elements", elements);
@@ -24,7 +24,7 @@ Shader write_pool(const Problem& problem, Extents extents) {
   writer.append(formatted("inline Value empty_window() {{ return {}; }}\n", empty_window(pool)));
   writer.source("image", pool.image, {{"n"}, {"y"}, {"x"}, {"channel"}});
   writer.store("store", problem.shape, {{"pixel", 3}, {"channel"}});
-  return writer.finish("pool", ceil_div(elements, group_size));
+  return writer.finish("pool", ceil_div(elements, pool_group_size));
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 #include "metal/runtime/compiler.hpp"
 
-#include "core/text.hpp"
+#include "core/log.hpp"
 #include "metal/runtime/foundation.hpp"
 
 namespace baton::metal {
@@ -34,6 +34,7 @@ Ref options_for(Author author) {
 }
 
 Pipeline build(Id device, const std::string& source, const std::string& entry, Author author) {
+  log_message(LogLevel::debug, "compiling {} for Metal", escaped(entry));
   const AutoreleasePool pool;
   // A library that compiled may still come with an error, which then holds warnings.
   Id error = nullptr;

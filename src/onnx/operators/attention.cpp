@@ -108,7 +108,7 @@ Values attention(const Call& call) {
           call.reshape(call.cast(scores_of(call, operands, scale, cap), query.dtype), {batch, heads, m, n})};
 }
 
-constexpr auto table = std::to_array<Operator>({
+constexpr auto attention_table = std::to_array<Operator>({
     {"Attention",
      "is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode right_window_size scale softcap "
      "softmax_precision",
@@ -117,6 +117,6 @@ constexpr auto table = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> attention_operators() { return table; }
+std::span<const Operator> attention_operators() { return attention_table; }
 
 }  // namespace baton::onnx

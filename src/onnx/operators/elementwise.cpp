@@ -87,7 +87,7 @@ Values dropout(const Call& call) {
   return {call.input(0), call.broadcast(kept, call.input(0).shape)};
 }
 
-constexpr auto table = std::to_array<Operator>({
+constexpr auto elementwise_table = std::to_array<Operator>({
     {"Abs", "", unary<"abs">},
     {"Add", "", binary<"add">},
     {"And", "", binary<"logical_and">},
@@ -139,6 +139,6 @@ constexpr auto table = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> elementwise_operators() { return table; }
+std::span<const Operator> elementwise_operators() { return elementwise_table; }
 
 }  // namespace baton::onnx

@@ -166,7 +166,7 @@ Values resize(const Call& call) {
   return {value};
 }
 
-constexpr auto table = std::to_array<Operator>({
+constexpr auto indexing_table = std::to_array<Operator>({
     {"CumSum", "exclusive reverse", cumulative_sum},
     {"Gather", "axis", gather},
     {"GatherElements", "axis", gather_elements},
@@ -181,6 +181,6 @@ constexpr auto table = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> indexing_operators() { return table; }
+std::span<const Operator> indexing_operators() { return indexing_table; }
 
 }  // namespace baton::onnx

@@ -149,7 +149,7 @@ Values gemm(const Call& call) {
   return {call.map("add", {result, call.broadcast(addend, result.shape)})};
 }
 
-constexpr auto table = std::to_array<Operator>({
+constexpr auto layer_table = std::to_array<Operator>({
     {"AveragePool", "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides", average_pool},
     {"Conv", "auto_pad dilations group kernel_shape pads strides", conv},
     {"ConvTranspose", "auto_pad dilations group kernel_shape output_padding output_shape pads strides",
@@ -162,6 +162,6 @@ constexpr auto table = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> layer_operators() { return table; }
+std::span<const Operator> layer_operators() { return layer_table; }
 
 }  // namespace baton::onnx

@@ -92,7 +92,7 @@ Values integer_product(const Call& call) {
   return {call.map("subtract", {result, call.map("multiply", {rows, *q})})};
 }
 
-constexpr auto table = std::to_array<Operator>({
+constexpr auto quantisation_table = std::to_array<Operator>({
     {"DequantizeLinear", "axis block_size output_dtype", dequantize},
     {"DynamicQuantizeLinear", "", quantize_dynamically},
     {"MatMulInteger", "", integer_product},
@@ -101,6 +101,6 @@ constexpr auto table = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> quantisation_operators() { return table; }
+std::span<const Operator> quantisation_operators() { return quantisation_table; }
 
 }  // namespace baton::onnx

@@ -132,7 +132,7 @@ Values group_norm_of(const Call& call, std::string_view name, int64_t groups) {
 
 constexpr std::string_view reduce_attributes = "axes keepdims noop_with_empty_axes";
 
-constexpr auto table = std::to_array<Operator>({
+constexpr auto reduction_table = std::to_array<Operator>({
     {"ArgMax", "axis keepdims select_last_index", argmax},
     {"BatchNormalization", "epsilon momentum spatial training_mode", batch_norm},
     {"GlobalAveragePool", "", global_pool<Statistic::mean>},
@@ -154,6 +154,6 @@ constexpr auto table = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> reduction_operators() { return table; }
+std::span<const Operator> reduction_operators() { return reduction_table; }
 
 }  // namespace baton::onnx

@@ -183,7 +183,7 @@ Values concat(const Call& call) {
   return parts;
 }
 
-constexpr auto table = std::to_array<Operator>({
+constexpr auto shape_table = std::to_array<Operator>({
     {"Concat", "axis", concat},
     {"Constant", "value value_float value_floats value_int value_ints", constant},
     {"ConstantOfShape", "value", constant_of_shape},
@@ -204,6 +204,6 @@ constexpr auto table = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> shape_operators() { return table; }
+std::span<const Operator> shape_operators() { return shape_table; }
 
 }  // namespace baton::onnx

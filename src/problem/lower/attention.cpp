@@ -9,8 +9,6 @@
 namespace baton::lower {
 namespace {
 
-int64_t rows_of(const Operand& operand) { return operand.shape[operand.rank() - 2]; }
-
 Dims checked_batch(Operands operands) {
   std::optional<Dims> batch = Dims{};
   for (const Operand& operand : operands.first(3)) {

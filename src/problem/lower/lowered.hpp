@@ -54,6 +54,8 @@ Expr add_broadcast_input(Problem& problem, const Operand& operand, DType dtype);
 /// `axis` counted from the front. Throws unless it is from `-rank` up to `rank`.
 int checked_axis(std::string_view op, int64_t axis, const Dims& shape);
 
+inline int64_t rows_of(const Operand& matrices) { return matrices.shape[matrices.rank() - 2]; }
+
 void require_floating(std::string_view op, DType dtype);
 
 }  // namespace baton

@@ -7,7 +7,6 @@ namespace baton::lower {
 namespace {
 
 Dims batch_of(const Operand& matrix) { return matrix.shape.slice(0, matrix.rank() - 2); }
-int64_t rows_of(const Operand& matrix) { return matrix.shape[matrix.rank() - 2]; }
 
 Dims with_matrix(Dims batch, int64_t rows, int64_t columns) {
   batch.push_back(rows);

@@ -20,6 +20,11 @@ TEST_P(MetalHarness, EveryRouteAgreesWithTheReference) {
   EXPECT_GT(checked, all.size() / parts);
 }
 
+TEST_P(MetalHarness, PassesDrawnProblemsThatEndAtGuardPages) {
+  start();
+  for (int seed = GetParam(); seed < 24; seed += parts) expect_right(random_case(seed), is_general);
+}
+
 INSTANTIATE_TEST_SUITE_P(Part, MetalHarness, testing::Range(0, parts));
 
 }  // namespace

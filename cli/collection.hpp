@@ -1,0 +1,39 @@
+// A folder of a model's inputs, and the folder of their results. An *item* is the file STEM.npy, or the subfolder STEM
+// with a file for each input. Its results go to STEM/OUTPUT.npy.
+#pragma once
+
+#include <filesystem>
+
+#include "baton/graph.hpp"
+
+namespace baton::cli {
+
+class Collection {
+ public:
+  Collection(const Graph& model, std::filesystem::path inputs, std::filesystem::path results);
+
+  /// Makes the results' folder, and notes in it whose results these are. Throws InvalidArgument if it holds another's.
+  void claim(const std::string& model_identity) const;
+
+  /// The items' names in the folder, in order. Throws InvalidArgument if there is none.
+  std::vector<std::string> items() const;
+  /// Whether each of its results is there, and no older than its inputs.
+  bool is_done(const std::string& item) const;
+
+  /// Throws InvalidArgument.
+  Tensors read(const std::string& item) const;
+  void write(const std::string& item, const Tensors& outputs) const;
+
+ private:
+  std::map<std::string, std::filesystem::path> files_of(const std::string& item) const;
+  std::filesystem::path results_of(const std::string& item) const;
+
+  std::filesystem::path inputs_;
+  std::filesystem::path results_;
+  std::vector<Port> ports_;
+  std::optional<std::string> only_input_;
+  std::map<std::string, std::string> input_files_;
+  std::map<std::string, std::string> output_files_;
+};
+
+}  // namespace baton::cli

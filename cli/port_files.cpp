@@ -1,0 +1,67 @@
+#include "port_files.hpp"
+
+#include <sys/stat.h>
+
+#include <set>
+
+#include "core/text.hpp"
+#include "npy.hpp"
+
+namespace baton::cli {
+namespace {
+
+std::string stem_of(const std::string& name) {
+  constexpr std::size_t longest = 200;
+  std::size_t length = std::min(name.size(), longest);
+  while (length > 0 && length < name.size() && (name[length] & 0xC0) == 0x80) --length;
+  std::string stem = name.substr(0, length);
+  for (char& letter : stem) {
+    const auto code = static_cast<unsigned char>(letter);
+    if (letter == '/' || letter == '\\' || letter == ':' || code < ' ' || code == 0x7F) letter = '_';
+  }
+  return stem;
+}
+
+/// 0 if there is no such file.
+ino_t identity_of(const std::filesystem::path& file) {
+  struct stat status{};
+  return lstat(file.c_str(), &status) == 0 ? status.st_ino : 0;
+}
+
+}  // namespace
+
+std::map<std::string, std::string> file_names_for(const std::vector<Port>& ports) {
+  std::map<std::string, std::string> files;
+  std::set<std::string> taken;
+  for (const Port& port : ports) {
+    files[port.name] = stem_of(port.name);
+    if (stem_of(port.name) == port.name) taken.insert(port.name);
+  }
+  for (auto& [name, file] : files) {
+    for (int n = 2; file != name && !taken.insert(file).second; ++n) file = formatted("{}_{}", stem_of(name), n);
+    file += ".npy";
+  }
+  return files;
+}
+
+void make_folder(const std::filesystem::path& folder) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (error) fail("can't make the folder {}: {}", in_quotes(folder.string()), error.message());
+}
+
+void write_outputs(const Tensors& outputs, const std::map<std::string, std::string>& names,
+                   const std::filesystem::path& folder) {
+  std::map<ino_t, std::string_view> written;
+  for (const auto& [name, tensor] : outputs) {
+    const std::filesystem::path file = folder / names.at(name);
+    if (const auto other = written.find(identity_of(file)); other != written.end()) {
+      fail<Error>("outputs {} and {} would be one file in {}. Write to a file system that tells their names apart",
+                  in_quotes(other->second), in_quotes(name), in_quotes(folder.string()));
+    }
+    write_npy(file, tensor);
+    if (const ino_t identity = identity_of(file); identity != 0) written.emplace(identity, name);
+  }
+}
+
+}  // namespace baton::cli

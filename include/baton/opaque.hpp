@@ -1,0 +1,18 @@
+// The library's own types, which the public ones hold. They are no part of its interface.
+#pragma once
+
+namespace baton {
+
+class Block;
+class CompiledKernel;
+class DeviceState;
+class Sketch;
+class StreamState;
+class TaskState;
+struct GraphValue;
+struct Routers;
+
+/// Reaches into the public types from inside the library.
+struct Inside;
+
+}  // namespace baton

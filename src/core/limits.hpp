@@ -1,0 +1,47 @@
+// The limits that docs/reliability.md states. Each lies well above real use.
+#pragma once
+
+#include <string_view>
+
+#include "core/arithmetic.hpp"
+
+namespace baton::limits {
+
+/// Of a tensor. With these, a product's m·n·k and every offset in bytes fit in 64 bits.
+inline constexpr int64_t elements = int64_t{1} << 40;
+inline constexpr int64_t stride = int64_t{1} << 48;
+
+/// Protocol buffers allow no more. Larger models keep their weights in other files.
+inline constexpr int64_t model_file_bytes = int64_t{2} << 30;
+inline constexpr int64_t model_nodes = 1'000'000;
+/// Of a tensor that gives sizes, axes or pads.
+inline constexpr int64_t list_length = 1'000'000;
+
+/// Of a program, before any pass.
+inline constexpr int64_t steps = 2'000'000;
+/// Of graphs in graphs.
+inline constexpr int nesting = 64;
+
+/// What a model's description and weights may take in memory, and what may be computed from its constants, each on top
+/// of `bytes_per_stored_byte` for every byte of its files.
+inline constexpr int64_t loading_bytes = int64_t{512} << 20;
+inline constexpr int64_t folding_bytes = int64_t{2} << 30;
+inline constexpr int64_t bytes_per_stored_byte = 16;
+
+/// Memory that is counted before it is used, so that a small file can't ask for a great deal of it.
+class Allowance {
+ public:
+  /// `purpose` has static storage, and reads as "loading this model".
+  Allowance(std::string_view purpose, int64_t bytes) : purpose_(purpose), limit_(bytes) {}
+
+  void grant_for_stored(int64_t bytes);
+  /// Throws InvalidArgument, which names the limit.
+  void take(int64_t bytes);
+
+ private:
+  std::string_view purpose_;
+  int64_t limit_;
+  int64_t taken_ = 0;
+};
+
+}  // namespace baton::limits

@@ -1,0 +1,148 @@
+"""`baton run --inputs`, alone and under MPI."""
+
+import os
+import shutil
+import time
+
+import numpy as np
+import pytest
+from onnx.helper import make_node
+
+WEIGHTS = np.random.default_rng(0).normal(size=(32, 16)).astype(np.float32)
+SCORE = ["--inputs", "in", "--output-dir", "out", "--device", "cpu"]
+# Open MPI's leave to run as the administrator and on fewer cores than ranks, and to stay on this machine.
+OPEN_MPI = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    "OMPI_MCA_btl": "self,vader",
+}
+
+
+@pytest.fixture
+def model(baton):
+    nodes = [make_node("MatMul", ["x", "w"], ["raw/scores"]), make_node("Relu", ["raw/scores"], ["y"])]
+    return baton.save(nodes, {"x": ["n", 32]}, {"y": ["n", 16], "raw/scores": ["n", 16]}, {"w": WEIGHTS})
+
+
+def fill(baton, count):
+    (baton.folder / "in").mkdir()
+    arrays = {f"item {i}.v1": np.random.default_rng(i).normal(size=(8, 32)).astype(np.float32) for i in range(count)}
+    for stem, array in arrays.items():
+        np.save(baton.folder / f"in/{stem}.npy", array)
+    return arrays
+
+
+def expect_results(baton, arrays):
+    assert {path.name for path in (baton.folder / "out").iterdir() if path.is_dir()} == set(arrays)
+    for stem, array in arrays.items():
+        folder = baton.folder / "out" / stem
+        assert sorted(os.listdir(folder)) == ["raw_scores.npy", "y.npy"]
+        np.testing.assert_allclose(np.load(folder / "y.npy"), np.maximum(array @ WEIGHTS, 0), atol=1e-4)
+
+
+def on_ranks(count, *before):
+    if not shutil.which("mpirun"):
+        pytest.skip("MPI is not installed")
+    return {"launcher": ["mpirun", "-n", count, *before], "timeout": 120, **OPEN_MPI}
+
+
+def test_a_bad_input_is_named_and_the_rest_go_on(baton, model):
+    arrays = fill(baton, 5)
+    np.save(baton.folder / "in/wrong shape.npy", np.ones(3, np.float32))
+    for name in "cut.npy", "._item 0.v1.npy", "notes.txt":
+        (baton.folder / "in" / name).write_bytes(b"\x93NUMPY")
+    out, errors = baton.outputs("run", model, *SCORE, status=2)
+    assert "Scored 5 inputs" in out
+    assert 'input "cut.npy" failed' in errors
+    assert "but got [3]" in errors
+    assert errors.count("failed") == 2
+    expect_results(baton, arrays)
+
+
+def test_a_model_with_several_inputs_takes_subfolders(baton):
+    model = baton.save([make_node("Sub", ["a", "b:0"], ["y"])], {"a": [1], "b:0": [1]}, {"y": [1]})
+    for stem, files in {"whole": ["a", "b_0"], "half": ["a"]}.items():
+        (baton.folder / "in" / stem).mkdir(parents=True)
+        for value, name in enumerate(files):
+            np.save(baton.folder / f"in/{stem}/{name}.npy", np.float32([value]))
+    (failure,) = baton.json("run", model, *SCORE, status=2)["failures"]
+    assert failure["input"] == "half"
+    assert "b_0.npy" in failure["reason"]
+    assert np.load(baton.folder / "out/whole/y.npy") == -1
+
+
+def test_after_a_kill_only_what_is_missing_is_done(baton, model):
+    arrays = fill(baton, 400)
+    with baton.start("run", model, *SCORE) as process:
+        while len(list(baton.folder.glob("out/*/y.npy"))) < 5 and process.poll() is None:
+            time.sleep(0.001)
+        process.kill()
+    done = {path: path.stat().st_mtime_ns for path in baton.folder.glob("out/*/y.npy")}
+    report = baton.json("run", model, *SCORE)
+    assert (report["done_before"], report["scored"]) == (len(done), 400 - len(done))
+    assert done == {path: path.stat().st_mtime_ns for path in done}
+    expect_results(baton, arrays)
+
+
+def test_no_stale_result_is_kept(baton, model):
+    arrays = fill(baton, 3)
+    baton("run", model, *SCORE)
+    arrays["item 1.v1"] *= -1
+    np.save(baton.folder / "in/item 1.v1.npy", arrays["item 1.v1"])
+    (baton.folder / "out/item 2.v1/raw_scores.npy").unlink()
+    assert baton.json("run", model, *SCORE)["scored"] == 2
+    expect_results(baton, arrays)
+    assert "another model or precision" in baton("run", model, *SCORE, "--precision", "bf16", status=2)
+
+
+def test_a_folder_without_inputs_is_an_error(baton, model):
+    assert "is no folder" in baton("run", model, *SCORE, status=2)
+    fill(baton, 0)
+    assert "has no .npy file, and no subfolder with x.npy" in baton("run", model, *SCORE, status=2)
+
+
+@pytest.mark.parametrize("count", [1, 2, 4])
+def test_ranks_give_the_bytes_of_one_process(baton, model, count):
+    def results():
+        return {path: path.read_bytes() for path in baton.folder.glob("out/*/*")}
+
+    fill(baton, 40)
+    baton("run", model, *SCORE, "--tuning", "off", BATON_THREADS="1")
+    alone = results()
+    shutil.rmtree(baton.folder / "out")
+    report = baton.json("run", model, *SCORE, "--tuning", "off", BATON_THREADS="1", **on_ranks(count))
+    assert (len(report["ranks"]), report["scored"]) == (count, 40)
+    assert results() == alone
+
+
+def test_one_rank_tunes_for_ranks_with_stores_of_their_own(baton, model):
+    arrays = fill(baton, 9)
+    own_store = ["sh", "-c", 'BATON_CACHE_DIR=store$$ exec "$0" "$@"']
+    report = baton.json("run", model, *SCORE, "--tuning", "measure", **on_ranks(3, *own_store))
+    assert [rank["tuned"] for rank in report["ranks"]] == [True, False, False]
+    stores = [sorted(file.read_bytes() for file in store.glob("*/routes/*")) for store in baton.folder.glob("store*")]
+    assert stores[0]
+    assert stores == [stores[0]] * 3
+    expect_results(baton, arrays)
+
+
+def test_a_faster_rank_takes_more(baton):
+    nodes = [make_node("MatMul", ["x", "x"], ["square"]), make_node("ReduceMax", ["square"], ["y"])]
+    model = baton.save(nodes, {"x": ["n", "n"]}, {"y": [1, 1]})
+    (baton.folder / "in").mkdir()
+    # Whoever takes the first is the slower rank.
+    for number, size in enumerate([3000] + [2] * 30):
+        np.save(baton.folder / f"in/{number:02}.npy", np.ones((size, size), np.float32))
+    report = baton.json("run", model, *SCORE, "--tuning", "off", BATON_THREADS="1", **on_ranks(2))
+    assert max(rank["scored"] for rank in report["ranks"]) >= 25
+
+
+def test_a_fatal_error_on_one_rank_ends_the_job_with_its_message(baton, model):
+    fill(baton, 40)
+    (baton.folder / "out").mkdir()
+    (baton.folder / "out/item 30.v1").write_text("a file, where a folder should be")
+    errors = baton("run", model, *SCORE, status=1, **on_ranks(4))
+    assert "baton, rank" in errors
+    assert "item 30.v1" in errors
