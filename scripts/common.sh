@@ -71,13 +71,18 @@ need_cuda_if_there_is_a_driver() {
   done
 }
 
-# build TARGET [CMAKE_OPTION...]
-build() {
+need_build_tools() {
   need_packages g++ cmake ninja-build libcli11-dev libfmt-dev libhwy-dev libopenblas-dev libprotozero-dev \
     libxxhash-dev nlohmann-json3-dev
   need_cuda_if_there_is_a_driver
-  local target=$1
-  shift
-  cmake -S "$ROOT" --preset release "$@" >&2
-  cmake --build "$BUILD" --target "$target" >&2
+}
+
+# build PRESET "TARGET..." [CMAKE_OPTION...]
+build() {
+  need_build_tools
+  local preset=$1 targets
+  read -ra targets <<<"$2"
+  shift 2
+  cmake -S "$ROOT" --preset "$preset" "$@" >&2
+  cmake --build "$ROOT/build/$preset" --target "${targets[@]}" >&2
 }

@@ -5,6 +5,7 @@ Usage: compile_for_macos.py BUILD_FOLDER
 
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -35,15 +36,24 @@ THIRD_PARTY = ["CLI", "fmt", "hwy", "nlohmann", "protozero", "xxhash.h"]
 NEON = ["-DBATON_ISA=neon", "-DHWY_COMPILE_ONLY_STATIC"]
 
 
+def lies_in(path: Path, *folders: str) -> bool:
+    return any(path.is_relative_to(ROOT / folder) for folder in folders)
+
+
+def members_of(file: Path) -> list[Path]:
+    """Those of a unity file are compiled one by one, which also shows that each has the includes that it needs."""
+    names = re.findall(r'#include "(.+)"', file.read_text("utf-8")) if file.parent.name == "Unity" else [file]
+    return [Path(name).resolve() for name in names]
+
+
 def sources(build: Path) -> dict[Path, list[str]]:
     """What a Mac would build, with each file's include folders and definitions."""
     found = {ROOT / "src/cuda/absent.cpp": [f"-I{ROOT}/include", f"-I{ROOT}/src", '-DBATON_WHY_NO_CUDA="macOS"']}
     for entry in json.loads((build / "compile_commands.json").read_text("utf-8")):
-        path = Path(entry["file"]).resolve()
-        if path.is_relative_to(ROOT / "src/cuda") or not any(path.is_relative_to(ROOT / top) for top in ("src", "cli")):
-            continue
         flags = [word for word in shlex.split(entry["command"]) if word.startswith("-I")]
-        found[path] = flags + (NEON if path.is_relative_to(ROOT / "src/cpu/kernels") else [])
+        for path in members_of(Path(entry["file"])):
+            if lies_in(path, "src", "cli") and not lies_in(path, "src/cuda", "cli/mpi"):
+                found[path] = flags + (NEON if lies_in(path, "src/cpu/kernels") else [])
     return found
 
 

@@ -10,6 +10,8 @@ namespace baton {
 namespace cases {
 namespace {
 
+using enum DType;
+
 /// It takes its numbers from the engine itself, because the standard's distributions differ between libraries. No two
 /// draws are arguments of one call, whose order differs between compilers.
 class Drawer {
@@ -28,8 +30,6 @@ class Drawer {
   }
 
  private:
-  using enum DType;
-
   int64_t between(int64_t least, int64_t most) { return least + static_cast<int64_t>(engine_() % (most - least + 1)); }
   bool one_in(int64_t count) { return between(1, count) == 1; }
 

@@ -188,9 +188,10 @@ Store::Usage Store::trim(int64_t bytes) const {
   std::ranges::sort(entries, std::greater{}, &Entry::last_use);
   Usage removed;
   for (const Entry& entry : entries) {
-    bytes -= entry.bytes;
+    // An empty one may be another process's, about to be written, so only a lack of room removes it.
+    bytes -= std::max<int64_t>(entry.bytes, 1);
     std::error_code ignored;
-    if ((bytes < 0 || entry.bytes == 0) && fs::remove(entry.path, ignored)) {
+    if (bytes < 0 && fs::remove(entry.path, ignored)) {
       ++removed.entries;
       removed.bytes += entry.bytes;
     }

@@ -22,8 +22,8 @@ int64_t checked_size(int64_t bytes) {
   return bytes;
 }
 
-// Even an empty buffer has an address, so that no back end meets a null one.
-int64_t allocation_size(int64_t bytes) { return std::max<int64_t>(checked_size(bytes), 1); }
+// Even an empty buffer has an address and room for an element, which Metal demands of whatever is bound.
+int64_t allocation_size(int64_t bytes) { return std::max<int64_t>(checked_size(bytes), size_of(DType::i64)); }
 
 }  // namespace
 

@@ -205,7 +205,8 @@ TEST_P(Pitfalls, FoldingLeavesSharedWeightsAlone) {
   const auto two_branches = [](const Inputs& x, CallOptions call) {
     const std::optional<Tensor> out = std::exchange(call.out, std::nullopt);
     const auto branch = [&](const Tensor& scale, const CallOptions& route) {
-      return batch_norm(conv2d(x[0], x[1], x[2], {}, route), x[2] - 1, x[2], {.weight = scale, .eps = 0}).reshape({1});
+      const Tensor y = conv2d(x[0], x[1], x[2], {}, route);
+      return batch_norm(y, x[2] - 1, x[2], {.weight = scale, .eps = 0}).reshape({1});
     };
     const Tensor first = branch(x[3], call);
     copy(first, out->slice(0, 0, 1));
