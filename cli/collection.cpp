@@ -57,6 +57,7 @@ std::vector<std::string> Collection::items() const {
   }
   if (names.empty()) {
     std::vector<std::string> files;
+    files.reserve(ports_.size());
     for (const Port& port : ports_) files.push_back(escaped(input_files_.at(port.name)));
     fail("{} has {}no subfolder with {}", in_quotes(inputs_.string()), only_input_ ? "no .npy file, and " : "",
          joined(files));

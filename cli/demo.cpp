@@ -51,6 +51,7 @@ int run_demo(const Request& request) {
   if (!request.json) {
     if (request.steps) print("{}", plan);
     std::vector<Row> rows;
+    rows.reserve(routes.size());
     for (const auto& [name, count] : routes) rows.push_back({formatted("{} x", count), name});
     print("routes\n{}op by op     {}\nas a graph   {}\n", format_table(rows, "rl"), format_seconds(eager_seconds),
           format_seconds(graph_seconds));

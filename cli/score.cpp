@@ -18,7 +18,7 @@ std::string identity_of(const std::filesystem::path& path, const onnx::Loaded& m
   constexpr int64_t piece = 1 << 20;
   std::string identity{to_string(model.graph.options().precision)};
   const auto add = [&](const InputFile& file) {
-    for (int64_t at = 0; at < file.size(); at += piece) identity = digest(identity + digest(file.read(at, piece)));
+    for (int64_t at = 0; at < file.size(); at += piece) identity = digest(file.read(at, piece).append(identity));
   };
   add(InputFile{path});
   for (const std::string& name : model.weight_files) add(InputFile{path.parent_path() / name});

@@ -56,6 +56,7 @@ std::vector<Entrant> entrants_for(const Backend& backend, const Problem& problem
   // Where no library takes the whole problem, the peer is its product and then a Map.
   const bool has_peers = !peers.routes.empty();
   std::vector<Entrant> entrants;
+  entrants.reserve(peers.routes.size());
   for (Route& route : peers.routes) entrants.push_back({std::move(route), Side::peer});
   std::vector<Route> routes = routes_for(backend, problem).routes;
   const double limit = routes.front().predicted_seconds * hopeless;

@@ -25,7 +25,7 @@ class CancelToken {
     requires requires(const StopToken& token) {
       { token.stop_requested() } -> std::same_as<bool>;
     }
-  CancelToken(StopToken token) : follows_([token] { return token.stop_requested(); }) {}
+  CancelToken(const StopToken& token) : follows_([token] { return token.stop_requested(); }) {}
 
   void cancel() const { *flag_ = true; }
   bool is_cancelled() const { return *flag_ || (follows_ && follows_()); }

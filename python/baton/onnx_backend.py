@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import onnx
 from onnx.backend import base
 
-import onnx
 from baton._core import Device
 from baton.errors import DeviceError, InvalidArgument
 from baton.model import Model, from_files

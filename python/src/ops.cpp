@@ -127,7 +127,7 @@ void bind_kernels(nb::module_& module) {
       },
       Unlocked{});
 
-  nb::class_<KernelArgument>(module, "KernelArgument");
+  const nb::class_<KernelArgument> opaque_argument(module, "KernelArgument");
   module.def("tensor_argument",
              [](const Tensor& tensor, bool is_written) { return is_written ? writes(tensor) : reads(tensor); });
   module.def("number_argument", [](const Number& number, std::string_view dtype, const Name& name) {

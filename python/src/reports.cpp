@@ -93,6 +93,7 @@ void bind_structure(nb::module_& module) {
           [](const Port& self) {
             using Axis = std::optional<std::variant<int64_t, std::string>>;
             std::vector<Axis> axes;
+            axes.reserve(self.shape.size());
             for (const auto& [size, name] : self.shape)
               axes.push_back(size >= 0 ? Axis{size} : (name.empty() ? Axis{} : Axis{name}));
             return self.has_rank ? std::optional{axes} : std::nullopt;

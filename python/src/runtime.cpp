@@ -22,6 +22,7 @@ void bind_capabilities(nb::module_& module) {
       .def_prop_ro("dtypes",
                    [](const TensorCoreCapabilities& cores) {
                      std::vector<std::string_view> names;
+                     names.reserve(cores.dtypes.size());
                      for (const DType dtype : cores.dtypes) names.push_back(to_string(dtype));
                      return names;
                    })

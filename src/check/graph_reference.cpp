@@ -99,6 +99,7 @@ Tensors reference_outputs(const Graph& graph, const Tensors& inputs) {
       continue;
     }
     std::vector<const std::byte*> addresses;
+    addresses.reserve(step.inputs.size());
     for (const Ref& input : step.inputs) addresses.push_back(arrays.at(input));
     reference::store(reference::evaluate(step.problem, addresses, step.scalars).front(), result,
                      arrays.at(step.outputs.front()));

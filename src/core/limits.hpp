@@ -11,6 +11,9 @@ namespace baton::limits {
 inline constexpr int64_t elements = int64_t{1} << 40;
 inline constexpr int64_t stride = int64_t{1} << 48;
 
+/// Of the size, stride, dilation and padding of a window, so that no position in one overflows.
+inline constexpr int64_t window = int64_t{1} << 30;
+
 /// Protocol buffers allow no more. Larger models keep their weights in other files.
 inline constexpr int64_t model_file_bytes = int64_t{2} << 30;
 inline constexpr int64_t model_nodes = 1'000'000;

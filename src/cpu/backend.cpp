@@ -73,7 +73,7 @@ class CpuBackend final : public Backend {
         {offer_blocked, offer_tiny, offer_small, offer_dot, offer_swapped, offer_blas},
         {offer_blocked, offer_winograd, offer_depthwise},
         {offer_pool},
-        {},
+        {offer_attention},
     }};
     const Offering offering{machine_, std::make_shared<const Problem>(problem), offers};
     for (const Family family : (*families)[problem.kind.index()]) family(offering);

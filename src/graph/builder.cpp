@@ -1,6 +1,7 @@
 #include "graph/builder.hpp"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 #include <utility>
 
@@ -209,9 +210,9 @@ std::optional<Tensor> Builder::evaluate(const Value& value) {
 
 std::vector<int> Builder::inputs_behind(const Value& value) const {
   std::set<int> arrays{value.ref.array};
-  for (auto step = program_.steps.rbegin(); step != program_.steps.rend(); ++step) {
-    if (step->outputs.empty() || !arrays.contains(step->outputs.front().array)) continue;
-    for (const Ref& input : step->inputs) arrays.insert(input.array);
+  for (const Step& step : std::views::reverse(program_.steps)) {
+    if (step.outputs.empty() || !arrays.contains(step.outputs.front().array)) continue;
+    for (const Ref& input : step.inputs) arrays.insert(input.array);
   }
   std::vector<int> numbers;
   for (const int number : arrays) {
@@ -238,6 +239,7 @@ std::shared_ptr<const Constant> Builder::constant_of(int array) {
   for (const int next : needed) {
     const Step& step = program_.steps[constant_steps_.at(next)];
     std::vector<Constant::Piece> pieces;
+    pieces.reserve(step.inputs.size());
     for (const Ref& input : step.inputs) pieces.push_back({known(input.array), input.offset});
     evaluated_[next] = std::make_shared<Constant>(Constant{step.problem, std::move(pieces), step.scalars}.bytes());
   }

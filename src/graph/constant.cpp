@@ -79,6 +79,7 @@ Buffer Constant::compute(Memo& memo) const {
   if (const auto known = memo.find(this); known != memo.end()) return known->second;
   if (fetch_) return memo.emplace(this, fetch_()).first->second;
   std::vector<Address> operands;
+  operands.reserve(inputs_.size() + 1);
   for (const Piece& input : inputs_) operands.push_back(Inside::address(input.constant->compute(memo)) + input.offset);
   const Buffer result = allocate_unpooled(Device::cpu(), size_);
   operands.push_back(Inside::address(result));

@@ -47,6 +47,7 @@ Ref Program::add(Array array) {
 
 std::shared_ptr<const Constant> Program::recipe_for(const Step& step) const {
   std::vector<Constant::Piece> pieces;
+  pieces.reserve(step.inputs.size());
   for (const Ref& input : step.inputs) pieces.push_back({array_of(input).constant, input.offset});
   return std::make_shared<Constant>(step.problem, std::move(pieces), step.scalars);
 }

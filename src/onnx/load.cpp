@@ -65,6 +65,7 @@ void check_support(const Model& model, const std::filesystem::path& path) {
     }
   }
   std::vector<std::string> missing;
+  missing.reserve(operators.size() + others.size());
   for (const auto& [name, count] : operators) {
     missing.push_back(formatted("operator {} ({} node{})", name, count, count == 1 ? "" : "s"));
   }

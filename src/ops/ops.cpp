@@ -124,7 +124,7 @@ Tensor resize(const Tensor& input, const ResizeOptions& options, const CallOptio
   for (const int i : {0, 1}) {
     if (options.scale_factor) {
       op.axes[i].scale = lower::Fraction::of(static_cast<float>((*options.scale_factor)[i]));
-    } else if ((op.axes[i].extent = i == 0 ? options.size->height : options.size->width) < 0) {
+    } else if (op.axes[i].extent = i == 0 ? options.size->height : options.size->width; op.axes[i].extent < 0) {
       fail("resize: size is ({}, {}), but can't be negative", options.size->height, options.size->width);
     }
   }

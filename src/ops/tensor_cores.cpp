@@ -108,6 +108,7 @@ class TensorCores::State {
     };
     auto start = [routers = routers, job = std::move(job), stream = options.stream](TaskResult& result) {
       std::vector<const Tensor*> inputs;
+      inputs.reserve(job.inputs.size());
       for (const Tensor& input : job.inputs) inputs.push_back(&input);
       LaunchRecord record;
       OpCall call{job.name, job.op, inputs, job.scalars};

@@ -65,7 +65,7 @@ Expr unary(Values x) {
 }
 
 Expr truncating_divide(Values x) {
-  const Expr quotient = x[0] / x[1];
+  Expr quotient = x[0] / x[1];
   if (!is_floating(quotient.dtype())) return quotient;
   return select(less(quotient, zero(quotient)), call(Op::ceil, {quotient}), call(Op::floor, {quotient}));
 }

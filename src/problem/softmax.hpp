@@ -1,6 +1,8 @@
 // The one spelling of softmax as a Reduce, so that what is lowered so can be recognised again.
 #pragma once
 
+#include <limits>
+
 #include "problem/problem.hpp"
 
 namespace baton {
@@ -19,5 +21,17 @@ struct SoftmaxTerms {
   Expr shifted;
   std::vector<Reduction> reductions;
 };
+
+/// An attention's weights, as a Reduce over its scores. `products` stands for `query @ key`.
+inline std::pair<Reduce, Expr> attention_weights(const Attention& attention, const Expr& products) {
+  const SoftmaxTerms terms{rewrite(attention.score, [&](const Expr& node) {
+    return node.op() == Op::result ? std::optional{products} : std::nullopt;
+  })};
+  const Expr is_masked =
+      call(Op::equal, {terms.top, constant_like(terms.top, -std::numeric_limits<double>::infinity())});
+  return {
+      {1, terms.reductions},
+      attention.zeroes_masked_rows ? select(is_masked, constant_like(terms.top, 0), terms.weight()) : terms.weight()};
+}
 
 }  // namespace baton

@@ -1,7 +1,6 @@
 #include "routing/attention_pieces.hpp"
 
 #include <algorithm>
-#include <limits>
 
 #include "core/text.hpp"
 #include "problem/softmax.hpp"
@@ -26,19 +25,12 @@ std::array<Part, 3> parts_of(const Problem& problem, Temporaries& temporaries) {
   scoring.problem.outputs = {{Expr::result(0, products.dtype), products}};
   scoring.outputs = {temporaries.reserve(products)};
 
-  const Expr product = weighing.add(products, scoring.outputs.front());
-  const SoftmaxTerms terms{rewrite(attention.score, [&](const Expr& node) {
-    return node.op() == Op::result ? std::optional{product} : std::nullopt;
-  })};
-  const Expr is_masked =
-      call(Op::equal, {terms.top, constant_like(terms.top, -std::numeric_limits<double>::infinity())});
+  const auto [softmax, weight] = attention_weights(attention, weighing.add(products, scoring.outputs.front()));
   const DType dtype = attention.value.dtype();
   const Operand weights = tidy_source(scoring.problem, {Expr::constant(0, dtype), products.shape});
-  weighing.problem.kind = Reduce{1, terms.reductions};
+  weighing.problem.kind = softmax;
   weighing.problem.precision = Precision::f32;
-  weighing.problem.outputs = {
-      {attention.zeroes_masked_rows ? select(is_masked, constant_like(terms.top, 0), terms.weight()) : terms.weight(),
-       weights}};
+  weighing.problem.outputs = {{weight, weights}};
   weighing.outputs = {temporaries.reserve(weights)};
 
   summing.problem.kind = Matmul{{summing.add(weights, weighing.outputs.front()), weights.shape}, attention.value};

@@ -29,12 +29,14 @@ Tuning parse_tuning(std::string_view name) { return parse_name<Tuning>("tuning",
 
 std::string to_string(const Explanation& explanation) {
   std::vector<Row> candidates;
+  candidates.reserve(explanation.candidates.size());
   for (const Candidate& candidate : explanation.candidates) {
     candidates.push_back({candidate.name == explanation.chosen ? "*" : "", candidate.name,
                           candidate.vendor ? "vendor" : "own", format_seconds(candidate.microseconds / 1e6),
                           candidate.measured ? "measured" : "predicted"});
   }
   std::vector<Row> refusals;
+  refusals.reserve(explanation.refused.size());
   for (const Refused& refused : explanation.refused) refusals.push_back({"-", refused.name, refused.reason});
   return formatted("{} on {}, floor {}\n{}{}", explanation.problem, explanation.device,
                    format_seconds(explanation.floor_microseconds / 1e6), format_table(candidates, "lllrl"),

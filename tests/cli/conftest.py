@@ -4,9 +4,8 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
-import pytest
-
 import onnx
+import pytest
 from onnx import helper, numpy_helper
 
 BATON = os.environ.get("BATON_COMMAND", str(Path(__file__).parents[2] / "build/release/bin/baton"))

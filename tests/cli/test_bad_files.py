@@ -8,9 +8,8 @@ import zipfile
 
 import numpy as np
 import pytest
-from onnx.helper import make_node
-
 from onnx import TensorProto
+from onnx.helper import make_node
 
 
 def refusal(baton, model, *flags, status=2):
@@ -127,6 +126,27 @@ def test_a_small_file_cannot_ask_for_much_memory(baton):
 def test_constants_cannot_ask_for_much_memory_or_time(baton, shape, then, words):
     nodes = [make_node("ConstantOfShape", ["shape"], ["big"]), then]
     assert words in refusal(baton, baton.save(nodes, {}, {"y": None}, {"shape": np.array(shape)}))
+
+
+@pytest.mark.parametrize(
+    ("operator", "attributes", "words"),
+    [
+        ("MaxPool", {"auto_pad": "SAME_UPPER", "kernel_shape": [-(2**63), 3]}, "the limit is 1073741824"),
+        ("MaxPool", {"auto_pad": "SAME_UPPER", "kernel_shape": [3, 3], "strides": [2**63 - 1, 2]}, "the limit is"),
+        ("ConvTranspose", {"pads": [1, -(2**63), 1, 2]}, "the limit is 1073741824"),
+        ("Attention", {}, "0 heads"),
+    ],
+)
+def test_extreme_numbers_overflow_nothing(baton, operator, attributes, words):
+    inputs = {"MaxPool": ["w"], "ConvTranspose": ["w", "w"], "Attention": ["none", "w", "w"]}[operator]
+    weights = {"w": np.ones((1, 1, 3, 3), np.float32), "none": np.ones((1, 0, 3, 3), np.float32)}
+    model = baton.save([make_node(operator, inputs, ["y"], **attributes)], {}, {"y": None}, weights, opset=23)
+    assert words in refusal(baton, model)
+
+
+def test_planning_takes_no_longer_for_a_huge_image(baton):
+    model = baton.save([make_node("MaxPool", ["x"], ["y"], kernel_shape=[2])], {"x": [1, 1, 1 << 39]}, {"y": None})
+    assert "the limit is this machine's memory" in refusal(baton, model, "--device", "cpu", status=1)
 
 
 def test_too_many_nodes_or_bytes_are_refused_at_once(baton):

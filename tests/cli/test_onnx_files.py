@@ -3,8 +3,6 @@ import onnxruntime
 import pytest
 from onnx.helper import make_node, make_tensor
 
-from onnx import TensorProto
-
 EXTERNAL = {"save_as_external_data": True, "location": "model.onnx.data", "size_threshold": 0}
 
 

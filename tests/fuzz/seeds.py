@@ -1,17 +1,48 @@
-"""Writes the inputs that each fuzz target starts from. Usage: seeds.py FOLDER"""
+"""Writes the inputs that each fuzz target starts from. Usage: seeds.py FOLDER [VARIANTS_OF_EACH_MODEL]"""
 
+import copy
 import io
 import json
+import random
 import sys
 import warnings
 from pathlib import Path
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from onnx import AttributeProto, TensorProto, helper, numpy_helper
+
+
+EXTREMES = [0, -1, 1, 2, 7, 2**31, 2**39, 2**62, 2**63 - 1, -(2**63), -(2**31)]
+CHANCE = random.Random(0)
+VARIANTS = int(sys.argv[2]) if len(sys.argv) > 2 else 4
+LONGEST = 2048
+
+
+def with_an_extreme(model):
+    """A fuzzer that changes bytes seldom makes a number longer, since that spoils the lengths around it."""
+    changed = copy.deepcopy(model)
+    graph = changed.graph
+    attributes = [one for node in graph.node for one in node.attribute if one.type in (one.INT, one.INTS)]
+    lists = [one for one in graph.initializer if one.data_type == TensorProto.INT64 and one.raw_data]
+    axes = [axis for port in graph.input for axis in port.type.tensor_type.shape.dim]
+    for _ in range(CHANCE.choice([1, 1, 2]) if attributes or lists or axes else 0):
+        place = CHANCE.choice(CHANCE.choice([sort for sort in (attributes, lists, axes) if sort]))
+        value = CHANCE.choice(EXTREMES)
+        if isinstance(place, TensorProto):
+            numbers = np.frombuffer(place.raw_data, np.int64).copy()
+            numbers[CHANCE.randrange(numbers.size)] = value
+            place.raw_data = numbers.tobytes()
+        elif not isinstance(place, AttributeProto):
+            place.dim_value = value
+        elif place.ints:
+            place.ints[CHANCE.randrange(len(place.ints))] = value
+        else:
+            place.i = value
+    return changed.SerializeToString()
 
 
 def models():
-    """ONNX's own small cases. In each second one the inputs are constants, which the fuzzer can then change."""
+    """ONNX's own small cases, also with their inputs as constants, which the fuzzer can then change."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         from onnx.backend.test.case.node import collect_testcases
@@ -25,6 +56,7 @@ def models():
                 graph.initializer.append(numpy_helper.from_array(array, port.name))
                 graph.input.remove(port)
         yield case.model.SerializeToString()
+        yield from (with_an_extreme(case.model) for _ in range(VARIANTS if case.model.ByteSize() <= LONGEST else 0))
     weight = TensorProto(name="w", data_type=TensorProto.FLOAT, dims=[4], data_location=TensorProto.EXTERNAL)
     for key, value in {"location": "weights.bin", "offset": "8", "length": "16"}.items():
         weight.external_data.add(key=key, value=value)
@@ -49,5 +81,5 @@ def entries():
 for reader, inputs in {"onnx": models(), "npy": arrays(), "store": entries()}.items():
     folder = Path(sys.argv[1], reader)
     folder.mkdir(parents=True, exist_ok=True)
-    for number, data in enumerate(dict.fromkeys(data for data in inputs if len(data) <= 2048)):
+    for number, data in enumerate(dict.fromkeys(data for data in inputs if len(data) <= LONGEST)):
         (folder / str(number)).write_bytes(data)

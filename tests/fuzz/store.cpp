@@ -15,7 +15,7 @@ void read_as_file(std::string_view bytes) {
   const Store store{folder() / "files"};
   store.put("routes", "key", "value");
   saved(std::filesystem::directory_iterator{store.directory() / "v1/routes"} -> path(), bytes);
-  if (store.get("routes", "key").value_or("value") != "value") std::abort();
+  if (const auto value = store.get("routes", "key"); value && !bytes.ends_with(*value)) std::abort();
   store.unpack(bytes);
   std::filesystem::remove_all(store.directory());
 }

@@ -10,21 +10,12 @@ from pathlib import Path
 import pytest
 
 HERE = Path(__file__).parent
-ROOT = HERE.parents[1]
 
 
 def run(*command, **environment):
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
-
-
-@pytest.fixture(scope="module")
-def prefix(tmp_path_factory):
-    """It is moved after it was installed, as packagers do."""
-    folder = tmp_path_factory.mktemp("install")
-    run("cmake", "--install", ROOT / "build/release", "--prefix", folder / "first", "--strip")
-    return (folder / "first").rename(folder / "moved")
 
 
 def expect_to_work(program, **environment):

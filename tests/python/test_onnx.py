@@ -9,11 +9,10 @@ from pathlib import Path
 
 import baton as bt
 import numpy as np
+import onnx
 import pytest
 from baton import onnx_backend
 from numpy.testing import assert_allclose, assert_array_equal
-
-import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 MANUAL = (Path(__file__).parents[2] / "docs/onnx.md").read_text("utf-8")

@@ -36,6 +36,7 @@ class Pass : public OnDevice {
     }
     plan = graph().explain(inputs_);
     std::vector<std::string> names;
+    names.reserve(plan.steps.size());
     for (const StepExplanation& step : plan.steps) names.push_back(joined(step.ops, "+"));
     return names;
   }

@@ -4,9 +4,11 @@
 #include "cpu/kernels/simd.hpp"
 
 /// Runs the statement after it for each `row` and `vector` of a tile `height` by `width`.
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares its arguments.
 #define BATON_FOR_TILE(row, vector)                         \
   BATON_UNROLLED for (int row = 0; (row) < height; ++(row)) \
       BATON_UNROLLED for (int vector = 0; (vector) < width; ++(vector))
+// NOLINTEND(bugprone-macro-parentheses)
 
 HWY_BEFORE_NAMESPACE();
 namespace baton::cpu::BATON_ISA {

@@ -230,6 +230,9 @@ struct Kernels {
   /// Null where this processor lacks the instruction.
   Multiply (*multiply_packed)(DotProduct product);
 
+  /// Words of four i8 or u8, without a dot product of bytes.
+  Multiply (*multiply_bytes)(DType a, DType b);
+
   /// Makes each row of 32-bit words in `to` from `group` rows of narrow elements. `extent` counts words.
   void (*interleave)(int group, const Rows& from, const Rows& to, Extent extent);
 

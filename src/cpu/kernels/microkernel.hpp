@@ -44,8 +44,19 @@ class Lookahead {
   int64_t lines_ = 0;
 };
 
-/// `Product` gives the type `Word`, which is also that of the sums, the type `Narrow` of Accumulators::finish, and the
-/// function `add(sum, a, b)`.
+/// A product that takes each word in one step. One that takes it in several has A as a plane of words for each.
+struct WholeWords {
+  static constexpr int planes = 1;
+  static constexpr int64_t plane_words = 0;
+
+  template <class V>
+  static HWY_INLINE V for_plane(V b, int /*plane*/) {
+    return b;
+  }
+};
+
+/// `Product` gives the type `Word`, which is also that of the sums, the type `Narrow` of Accumulators::finish, the
+/// function `add(sum, a, b)`, and what WholeWords has.
 template <class Product>
 class Microkernel {
  public:
@@ -82,10 +93,14 @@ class Microkernel {
   template <int height, int width, class Edge>
   static HWY_INLINE void multiply_add(Accumulators<T, height, width, Edge>& tile, const std::byte* const* a, int64_t k,
                                       const T* b) {
-    Vector<T> b_row[width];
     BATON_UNROLLED
-    for (int vector = 0; vector < width; ++vector) b_row[vector] = tile.load(b, vector);
-    BATON_FOR_TILE(row, vector) Product::add(tile.sums[row][vector], broadcast(a[row] + k * sizeof(T)), b_row[vector]);
+    for (int plane = 0; plane < Product::planes; ++plane, k += Product::plane_words) {
+      Vector<T> b_row[width];
+      BATON_UNROLLED
+      for (int vector = 0; vector < width; ++vector) b_row[vector] = Product::for_plane(tile.load(b, vector), plane);
+      BATON_FOR_TILE(row, vector)
+      Product::add(tile.sums[row][vector], broadcast(a[row] + k * sizeof(T)), b_row[vector]);
+    }
   }
 
   /// Asks for the lines that the epilogue will touch, which then arrive during the multiplying.

@@ -6,7 +6,7 @@ namespace baton::cpu::BATON_ISA {
 namespace {
 
 template <class T>
-struct Reals {
+struct Reals : WholeWords {
   using Word = T;
   using Narrow = T;
 

@@ -35,7 +35,7 @@ void interleave(int group, const Rows& from, const Rows& to, Extent extent) {
 
 namespace {
 
-struct BrainPairs {
+struct BrainPairs : WholeWords {
   using Word = float;
   using Narrow = BFloat16;
 
@@ -46,7 +46,7 @@ struct BrainPairs {
   }
 };
 
-struct ByteFours {
+struct ByteFours : WholeWords {
   using Word = std::int32_t;
   using Narrow = Word;
 

@@ -48,6 +48,7 @@ Fold fold(Combine combine, DType type);
 Multiply multiply(DType type);
 Slide slide(WindowFold fold, DType type);
 Multiply multiply_packed(DotProduct product);
+Multiply multiply_bytes(DType a, DType b);
 void interleave(int group, const Rows& from, const Rows& to, Extent extent);
 Dot dot(DType type);
 Tiny tiny(Extent extent);

@@ -21,6 +21,7 @@ constinit const Kernels kernels{
     .multiply = multiply,
     .slide = slide,
     .multiply_packed = multiply_packed,
+    .multiply_bytes = multiply_bytes,
     .interleave = interleave,
     .dot = dot,
     .tiny = tiny,

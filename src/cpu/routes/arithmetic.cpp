@@ -19,6 +19,10 @@ std::optional<Arithmetic> narrow_arithmetic(const Machine& machine, DType a, DTy
     narrow = {u8, i8, i32, machine.kernels->multiply_packed(DotProduct::u8_by_i8),
               lanes * machine.multiply_adds_per_cycle};
   }
+  if (narrow.multiply == nullptr && (a == u8 || a == i8)) {
+    // Two multiplications and two additions for each word, and B's share of the widening.
+    narrow = {a, b, i32, machine.kernels->multiply_bytes(a, b), lanes * machine.multiply_adds_per_cycle / 2.25};
+  }
   return narrow.multiply != nullptr ? std::optional{narrow} : std::nullopt;
 }
 

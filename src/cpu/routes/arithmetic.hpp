@@ -20,7 +20,7 @@ struct Arithmetic {
 /// The one that widens both factors to their compute type, which takes every dtype.
 Arithmetic widening_arithmetic(const Machine& machine, DType dtype);
 
-/// The processor's dot product for these factors, if it has one.
+/// The one that takes several of these factors in a word, if there is one.
 std::optional<Arithmetic> narrow_arithmetic(const Machine& machine, DType a, DType b, Precision precision);
 
 /// Multiply-adds of single elements by one core.

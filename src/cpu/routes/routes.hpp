@@ -32,6 +32,7 @@ void offer_swapped(const Offering& offering);
 void offer_winograd(const Offering& offering);
 void offer_depthwise(const Offering& offering);
 void offer_pool(const Offering& offering);
+void offer_attention(const Offering& offering);
 void offer_blas(const Offering& offering);
 
 /// What it costs to start and join a team.

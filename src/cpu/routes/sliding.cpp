@@ -28,14 +28,6 @@ WindowFold fold_of(const Problem& problem) {
   return pool->pooling == Pooling::max ? WindowFold::max : WindowFold::average;
 }
 
-/// The taps of window number `at` that lie at positions from 0 up to `end`.
-Interval taps_within(const Window& window, int axis, int64_t at, int64_t end) {
-  const int64_t start = at * window.stride[axis] - window.pad_before[axis];
-  const int64_t first = ceil_div(std::max<int64_t>(-start, 0), window.dilation[axis]);
-  const int64_t last = std::min(window.size[axis], ceil_div(std::max<int64_t>(end - start, 0), window.dilation[axis]));
-  return first < last ? Interval{first, last - first} : Interval{};
-}
-
 /// Neighbouring windows along one axis that cover the image alike.
 struct Run {
   Interval windows;
@@ -43,27 +35,48 @@ struct Run {
   int64_t counted;  ///< Toward an average's divisor.
 };
 
-std::vector<Run> runs_along(const Problem& problem, int axis, int64_t longest) {
-  const Window& window = window_of(problem);
-  const int64_t extent = sources_of(problem).front()->shape[axis + 1];
-  const auto* pool = problem.as<Pool>();
-  Window padded = window;
-  padded.pad_before = {0, 0};
-  std::vector<Run> runs;
-  for (int64_t at = 0; at < problem.shape[axis + 1]; ++at) {
-    const Interval taps = taps_within(window, axis, at, extent);
-    const int64_t counted =
-        pool != nullptr && pool->pooling == Pooling::average_with_padding
-            ? taps_within(padded, axis, at, window.pad_before[axis] + extent + window.pad_after[axis]).size
-            : taps.size;
-    if (runs.empty() || runs.back().taps.first != taps.first || runs.back().taps.size != taps.size ||
-        runs.back().counted != counted || runs.back().windows.size == longest) {
-      runs.push_back({{at, 0}, taps, counted});
-    }
-    ++runs.back().windows.size;
+/// The windows along one axis of an image.
+class Track {
+ public:
+  Track(const Problem& problem, int axis)
+      : window_(window_of(problem)), axis_(axis), extent_(sources_of(problem).front()->shape[axis + 1]) {
+    const auto* pool = problem.as<Pool>();
+    counts_padding_ = pool != nullptr && pool->pooling == Pooling::average_with_padding;
+    const int64_t room = extent_ + window_.pad_before[axis] - (window_.size[axis] - 1) * window_.dilation[axis];
+    inside_ = {ceil_div(window_.pad_before[axis], window_.stride[axis]), 0};
+    inside_.size =
+        std::min(ceil_div(std::max<int64_t>(room, 0), window_.stride[axis]), problem.shape[axis + 1]) - inside_.first;
   }
-  return runs;
-}
+
+  /// The run that starts at window `at`, with at most `longest` windows.
+  Run run_from(int64_t at, int64_t longest) const {
+    const int64_t size = window_.size[axis_];
+    if (at >= inside_.first && at < inside_.end())
+      return {{at, std::min(inside_.end() - at, longest)}, {0, size}, size};
+    const int64_t start = at * window_.stride[axis_] - window_.pad_before[axis_];
+    const Interval taps = taps_within(start, extent_);
+    const int64_t before = window_.pad_before[axis_];
+    return {
+        {at, 1},
+        taps,
+        counts_padding_ ? taps_within(start + before, before + extent_ + window_.pad_after[axis_]).size : taps.size};
+  }
+
+ private:
+  /// The taps of a window at `start` that lie at positions from 0 up to `end`.
+  Interval taps_within(int64_t start, int64_t end) const {
+    const int64_t dilation = window_.dilation[axis_];
+    const int64_t first = ceil_div(std::max<int64_t>(-start, 0), dilation);
+    const int64_t last = std::min(window_.size[axis_], ceil_div(std::max<int64_t>(end - start, 0), dilation));
+    return first < last ? Interval{first, last - first} : Interval{};
+  }
+
+  Window window_;
+  int axis_;
+  int64_t extent_;
+  bool counts_padding_;
+  Interval inside_;  ///< The windows that lie wholly in the image.
+};
 
 /// Copies a depthwise filter to [r, s, c] in its held type. Its operands are the filter and the copy.
 std::shared_ptr<const TileLauncher> make_filter_packer(const Machine& machine, const Operand& filter) {
@@ -80,12 +93,12 @@ class SlidingLauncher final : public Launcher {
         slide_(machine.kernels->slide(fold_of(problem), type_)),
         window_(window_of(problem)),
         output_(problem.shape),
-        epilogue_(*machine.kernels, problem, {}) {
+        epilogue_(*machine.kernels, problem, {}),
+        down_(problem, 0),
+        across_(problem, 1) {
     const int64_t pixel_bytes = output_.back() * size_of(type_);
-    const int64_t longest = epilogue_.is_direct() ? output_[2] : ceil_div(waiting_bytes, pixel_bytes);
-    lines_ = runs_along(problem, 0, 1);
-    runs_ = runs_along(problem, 1, longest);
-    seat_bytes_ = epilogue_.is_direct() ? 0 : round_up(longest * pixel_bytes, allocation_alignment);
+    longest_ = epilogue_.is_direct() ? output_[2] : ceil_div(waiting_bytes, pixel_bytes);
+    seat_bytes_ = epilogue_.is_direct() ? 0 : round_up(longest_ * pixel_bytes, allocation_alignment);
     staged_offset_ = threads * seat_bytes_;
 
     const Source& image = *sources_of(problem).front();
@@ -142,11 +155,12 @@ class SlidingLauncher final : public Launcher {
 
   void run_line(const Arguments& arguments, int64_t number, const std::byte* image, const std::byte* filter,
                 Rows buffer) const {
-    const Run& line = lines_[number % output_[1]];
+    const Run line = down_.run_from(number % output_[1], 1);
     const int64_t channels = output_.back();
     const int64_t size = size_of(type_);
     image += (number / output_[1] * image_.strides[0] + offset_along(0, line)) * size;
-    for (const Run& run : runs_) {
+    for (Run run{}; run.windows.end() < output_[2];) {
+      run = across_.run_from(run.windows.end(), longest_);
       const Corner corner{number * output_[2] + run.windows.first, 0};
       const Extent extent{run.windows.size, channels};
       const int64_t first_tap = line.taps.first * window_.size[1] + run.taps.first;
@@ -172,8 +186,9 @@ class SlidingLauncher final : public Launcher {
   Window window_;
   Dims output_;
   Epilogue epilogue_;
-  std::vector<Run> lines_;
-  std::vector<Run> runs_;
+  Track down_;
+  Track across_;
+  int64_t longest_ = 0;  ///< Of a run.
   int64_t lowest_ = std::numeric_limits<int64_t>::lowest();
 
   std::optional<int> image_slot_;

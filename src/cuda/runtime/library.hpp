@@ -40,8 +40,10 @@ class Checked {
 
 // Declares a member of an Api. NVIDIA's headers add version suffixes with macros, hence the two steps to the name.
 #define BATON_TEXT_OF(name) #name
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares its argument.
 #define BATON_FUNCTION(Api, name) \
   Checked<Api, decltype(&::name)> name { library, BATON_TEXT_OF(name) }
+// NOLINTEND(bugprone-macro-parentheses)
 
 /// The process's one attempt to open a library. An `Api` has a `name`, a `file()`, an `open()` and a `version()`.
 template <class Api>

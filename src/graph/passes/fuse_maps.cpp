@@ -1,6 +1,7 @@
 // A group grows backward from one step, and its Exprs are built once, when it is complete. So the time is linear.
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "graph/passes/passes.hpp"
 #include "graph/passes/reindex.hpp"
@@ -175,27 +176,27 @@ Step Fusion::fuse() {
   }
 
   std::vector<Output> stored;
-  for (auto member = members_.rbegin(); member != members_.rend(); ++member) {
-    const Step& step = program_.steps[member->step];
+  for (const auto& member : std::views::reverse(members_)) {
+    const Step& step = program_.steps[member.step];
     const int first_scalar = static_cast<int>(fused.scalars.size());
     fused.scalars.insert(fused.scalars.end(), step.scalars.begin(), step.scalars.end());
     fused.ops.insert(fused.ops.end(), step.ops.begin(), step.ops.end());
     fused.nodes.insert(fused.nodes.end(), step.nodes.begin(), step.nodes.end());
     const Replacer replace = [&](const Expr& node) -> std::optional<Expr> {
-      if (node.op() == Op::read) return wires_[member->inputs[node.slot()]].value;
-      if (node.op() == Op::load) return with_slot(node, wires_[member->inputs[node.slot()]].value->slot());
+      if (node.op() == Op::read) return wires_[member.inputs[node.slot()]].value;
+      if (node.op() == Op::load) return with_slot(node, wires_[member.inputs[node.slot()]].value->slot());
       if (node.op() == Op::scalar) return with_slot(node, first_scalar + node.slot());
-      if (node.op() == Op::index && member->wire >= 0) return member->indices[node.slot()];
+      if (node.op() == Op::index && member.wire >= 0) return member.indices[node.slot()];
       return without_idle_cast(node);
     };
-    if (member->wire < 0) {
+    if (member.wire < 0) {
       rewrite_values(fused.problem, replace);
       continue;
     }
-    Wire& wire = wires_[member->wire];
+    Wire& wire = wires_[member.wire];
     const Output output{rewrite(step.problem.outputs.front().value, replace), wire.operand};
     wire.value = as_if_stored(output);
-    if (!member->is_also_stored) continue;
+    if (!member.is_also_stored) continue;
     stored.push_back(output);
     fused.outputs.push_back(wire.ref);
   }

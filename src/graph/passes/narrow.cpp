@@ -68,9 +68,9 @@ std::vector<bool> arrays_to_narrow(const Program& program) {
     }
   }
   for (const Step& step : program.steps) {
-    for (std::size_t i = 0; i < step.outputs.size(); ++i) {
-      const int array = step.outputs[i].array;
-      if (is_factor[array] && program.is_temporary(step.outputs[i]) && (!is_risky[array] || other_reads[array] == 0)) {
+    for (const Ref& output : step.outputs) {
+      const int array = output.array;
+      if (is_factor[array] && program.is_temporary(output) && (!is_risky[array] || other_reads[array] == 0)) {
         is_narrow[array] = true;
       }
     }

@@ -81,7 +81,7 @@ Values attention(const Call& call) {
   const Value value = heads_of(call, 2, "kv_num_heads", 5);
   const auto [batch, heads, m, n] = std::tuple{query.shape[0], query.shape[1], query.shape[2], key.shape[2]};
   const int64_t groups = key.shape[1];
-  if (groups == 0 || heads % groups != 0) fail("{} heads can't share {} of keys", heads, groups);
+  if (groups == 0 || heads == 0 || heads % groups != 0) fail("{} heads can't share {} of keys", heads, groups);
   const DType precision =
       call.has("softmax_precision") ? dtype_from_code(call.integer("softmax_precision")) : query.dtype;
 

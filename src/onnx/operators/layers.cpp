@@ -1,4 +1,6 @@
 // ONNX's products, convolutions and pools.
+#include <algorithm>
+
 #include "core/text.hpp"
 #include "onnx/call.hpp"
 #include "problem/lower/product.hpp"
@@ -62,6 +64,8 @@ class Geometry {
     std::vector<int64_t> values = call_.integers(attribute).value_or(std::vector<int64_t>{});
     if (values.empty()) values.assign(count, otherwise);
     if (values.size() != count) fail("{} has {} values, but needs {}", attribute, values.size(), count);
+    if (std::ranges::any_of(values, [](int64_t value) { return value < -limits::window || value > limits::window; }))
+      fail("{} is ({}), but the limit is {}", attribute, joined(values), limits::window);
     return values;
   }
 

@@ -56,7 +56,7 @@ Expr blend(std::span<const Taps> taps, std::vector<Expr> indices, DType dtype, b
     indices[taps.front().axis] = position;
     return blend(taps.subspan(1), indices, dtype, is_linear);
   };
-  const Expr low = at(taps.front().low);
+  Expr low = at(taps.front().low);
   if (!is_linear) return low;
   const Expr& share = taps.front().share;
   return (low * (constant_like(share, 1) - share)) + (at(taps.front().high) * share);

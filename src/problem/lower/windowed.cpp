@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/limits.hpp"
 #include "core/text.hpp"
 #include "problem/lower/indexing.hpp"
 #include "problem/lower/product.hpp"
@@ -9,9 +10,6 @@
 
 namespace baton::lower {
 namespace {
-
-// Far above real use, and low enough that no position in a window overflows.
-constexpr int64_t max_window_setting = int64_t{1} << 30;
 
 /// The axes of an image as a Problem indexes them.
 Dims channels_last_axes(std::string_view op, const Operand& image) {
@@ -27,8 +25,8 @@ Window checked_window(std::string_view op, Pair size, Pair stride, Pair dilation
                       {padding.top, padding.left},
                       {padding.bottom, padding.right}};
   const auto check = [&](std::string_view name, std::array<int64_t, 2> values, int64_t least) {
-    if (std::ranges::min(values) < least || std::ranges::max(values) > max_window_setting) {
-      fail("{}: {} is ({}), but must be from {} to {}", op, name, joined(values), least, max_window_setting);
+    if (std::ranges::min(values) < least || std::ranges::max(values) > limits::window) {
+      fail("{}: {} is ({}), but must be from {} to {}", op, name, joined(values), least, limits::window);
     }
   };
   check("the window's size", window.size, 1);
@@ -167,7 +165,9 @@ Lowered ConvTranspose2d::lower(Operands operands) const {
         "width]",
         op, operands[0].shape, weight.shape, groups);
   }
-  const Padding sizes{std::abs(padding.top), std::abs(padding.bottom), std::abs(padding.left), std::abs(padding.right)};
+  const auto magnitude = [](int64_t side) { return side < 0 ? checked_multiply(side, -1) : side; };
+  const Padding sizes{magnitude(padding.top), magnitude(padding.bottom), magnitude(padding.left),
+                      magnitude(padding.right)};
   const Window given = checked_window(op, {weight.shape[2], weight.shape[3]}, stride, dilation, sizes);
 
   Lowered lowered;

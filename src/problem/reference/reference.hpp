@@ -9,8 +9,8 @@ namespace baton::reference {
 /// An array's elements in row-major order.
 using Numbers = std::vector<Number>;
 
-/// Each output's values before they are stored. `inputs` points to element 0 of each input, in host memory.
-std::vector<Numbers> evaluate(const Problem& problem, std::span<const std::byte* const> inputs,
+/// Each output's values before they are stored. `data` points to element 0 of each input, in host memory.
+std::vector<Numbers> evaluate(const Problem& problem, std::span<const std::byte* const> data,
                               std::span<const Scalar> scalars);
 
 /// Stores `values` to the view whose element 0 is at `data`.

@@ -1,0 +1,79 @@
+"""Every snippet and link of the README and the docs, against an installed Baton."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.parser
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def snippets(language):
+    pattern = re.compile(rf"^```{language}\n(.*?)^```", re.DOTALL | re.MULTILINE)
+    return [pytest.param(text, id=page.stem) for page in PAGES for text in pattern.findall(page.read_text("utf-8"))]
+
+
+@pytest.fixture
+def run(prefix, tmp_path):
+    """Runs a command among the files that the docs speak of."""
+    graph = "model (float[2, 8] x) => (float[2, 8] y) { y = Softmax(x) }"
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 20]> {graph}'), tmp_path / "model.onnx")
+    (tmp_path / "photos").mkdir()
+    for name in "x.npy", "photos/cat.npy", "photos/dog.npy":
+        np.save(tmp_path / name, np.ones((2, 8), np.float32))
+    settings = {
+        "PATH": f"{prefix / 'bin'}:{os.environ['PATH']}",
+        "PYTHONPATH": str(ROOT / "build/release/python"),
+        "BATON_CACHE_DIR": str(tmp_path / "store"),
+        "OMPI_ALLOW_RUN_AS_ROOT": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+        "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    }
+    return lambda *command: subprocess.run(command, cwd=tmp_path, env=os.environ | settings, check=True, timeout=600)
+
+
+@pytest.mark.parametrize("text", snippets("cpp"))
+def test_cpp_runs_or_is_an_excerpt_of_the_file_that_it_names(text, run, prefix, tmp_path):
+    if excerpt := re.fullmatch(r"// (src/\S+)\n(.*)", text, re.DOTALL):
+        assert excerpt[2] in (ROOT / excerpt[1]).read_text("utf-8")
+        return
+    headers = "#include <algorithm>\n#include <baton/baton.hpp>\n#include <iostream>\n"
+    (tmp_path / "main.cpp").write_text(f"{headers}int main() {{\n{text}}}\n", "utf-8")
+    library = next(prefix.rglob("libbaton.*"))
+    run("c++", "-std=c++20", "main.cpp", f"-I{prefix}/include", library, f"-Wl,-rpath,{library.parent}", "-o", "main")
+    if sys.platform == "darwin" or 'Device{"metal"}' not in text:
+        run("./main")
+
+
+@pytest.mark.parametrize("text", snippets("python"))
+def test_python_runs(text, run):
+    run(sys.executable, "-c", text)
+
+
+@pytest.mark.parametrize("text", snippets("sh"))
+def test_the_command_runs_and_other_shell_code_parses(text, run):
+    """The rest installs or takes minutes, or needs a GPU, a Mac or a cluster."""
+    if "mpirun" in text and not shutil.which("mpirun"):
+        pytest.skip("MPI is not installed")
+    run("sh", "-ec" if text.startswith("baton ") else "-nc", text)
+    for path in re.findall(r"(?<![\w/])(?:scripts|bench)/[\w/.]+", text):
+        assert (ROOT / path).exists()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_and_paths_lead_somewhere(page):
+    text = re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
+    for path in re.findall(r"`((?:src|include|tests|examples|scripts|bench|python|docs)/[\w/.]*)`", text):
+        assert (ROOT / path).exists()
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / (file or page.name)
+        assert target.exists()
+        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text("utf-8").lower()
