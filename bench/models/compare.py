@@ -14,12 +14,14 @@ import numpy as np
 import runners
 import torch
 import zoo
+from onnxruntime.quantization import quantize_dynamic
 
 ROUNDS = 9
 SECONDS_A_ROUND = 0.15
 # Long enough for the last runner's threads to stop spinning.
 PAUSE = 0.25
 TOLERANCES = {"f32": 1e-4, "f16": 2e-2, "bf16": 1e-1}
+QUANTISED_TOLERANCE = 1e-1
 TORCH_DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 VARIANTS = {"untuned": ["off", ""], "tuned": ["measure", ""], "own": ["measure", "own"]}
 
@@ -32,7 +34,7 @@ def runners_for(model: zoo.Model, folder: Path, flags: argparse.Namespace) -> di
     if flags.device == "cpu":
         all_runners["onnxruntime"] = runners.onnx_runtime(model, folder, flags.threads)
         if importlib.util.find_spec("openvino"):
-            all_runners["openvino"] = runners.open_vino(model, folder, flags.threads)
+            all_runners["openvino"] = runners.open_vino(model, folder, flags.threads, flags.precision)
         else:
             print("OpenVINO is not installed, so it is left out", file=sys.stderr)
     else:
@@ -45,14 +47,16 @@ def runners_for(model: zoo.Model, folder: Path, flags: argparse.Namespace) -> di
 
 def measure(spec: str, folder: Path, flags: argparse.Namespace) -> dict[str, object]:
     model = zoo.make(spec)
-    model.export(folder)
+    model.export(folder, dynamo=not flags.quantise)
+    if flags.quantise:
+        quantize_dynamic(folder / "model.onnx", folder / "model.onnx")
     with torch.no_grad():
         expected = model.module(*model.inputs.values()).numpy()
     all_runners = runners_for(model, folder, flags)
     errors = {}
     for name, runner in all_runners.items():
         errors[name] = float(np.linalg.norm(runner.output - expected) / np.linalg.norm(expected))
-        if not errors[name] <= TOLERANCES[flags.precision]:
+        if not errors[name] <= (QUANTISED_TOLERANCE if flags.quantise else TOLERANCES[flags.precision]):
             raise SystemExit(f"{spec}: {name} is off by {errors[name]:.2g}")
 
     counts = {name: max(5, int(SECONDS_A_ROUND / min(runner.times(5)))) for name, runner in all_runners.items()}
@@ -64,7 +68,8 @@ def measure(spec: str, folder: Path, flags: argparse.Namespace) -> dict[str, obj
     return {
         "model": spec,
         "device": flags.device,
-        "precision": flags.precision,
+        "precision": "8 bits" if flags.quantise else flags.precision,
+        "threads": flags.threads,
         "microseconds": {name: round(statistics.median(seconds) * 1e6, 1) for name, seconds in times.items()},
         "relative_errors": {name: float(f"{error:.2g}") for name, error in errors.items()},
         "first_answer_seconds": {name: r.first_answer for name, r in all_runners.items() if r.first_answer},
@@ -76,6 +81,7 @@ def main() -> None:
     parser.add_argument("models", nargs="+", help="NAME or NAME:BATCH, such as resnet50:32")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--precision", default="f32", choices=list(TOLERANCES))
+    parser.add_argument("--quantise", action="store_true", help="to 8 bits, by ONNX Runtime's dynamic quantiser")
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--variants", nargs="+", default=["untuned", "tuned"], choices=list(VARIANTS))
     parser.add_argument("--compile", action="store_true", help="also time torch.compile, which is slow to start")

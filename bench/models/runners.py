@@ -68,10 +68,10 @@ def onnx_runtime(model: Model, folder: Path, threads: int) -> Runner:
     return Runner(session.run(None, feeds[0])[0], timed(lambda i: session.run(None, feeds[i])))
 
 
-def open_vino(model: Model, folder: Path, threads: int) -> Runner:
+def open_vino(model: Model, folder: Path, threads: int, precision: str) -> Runner:
     import openvino
 
-    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": precision}
     # Left to itself it takes one thread a core, which on a small machine is fewer than the others get.
     settings["ENABLE_HYPER_THREADING"] = True
     request = openvino.Core().compile_model(folder / "model.onnx", "CPU", settings).create_infer_request()

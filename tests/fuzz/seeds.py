@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
-
 EXTREMES = [0, -1, 1, 2, 7, 2**31, 2**39, 2**62, 2**63 - 1, -(2**63), -(2**31)]
 CHANCE = random.Random(0)
 VARIANTS = int(sys.argv[2]) if len(sys.argv) > 2 else 4
