@@ -154,12 +154,12 @@ double multiply_adds_per_cycle([[maybe_unused]] const Kernels& kernels) {
 #endif
 }
 
-double bf16_dots_per_cycle(double multiply_adds) {
+bool is_intel() {
 #if defined(__x86_64__)
-  // Intel's cores take a pair of bf16 more slowly than two f32.
-  if (__builtin_cpu_is("intel")) return 0.5;
+  return __builtin_cpu_is("intel") != 0;
+#else
+  return false;
 #endif
-  return multiply_adds;
 }
 
 }  // namespace
@@ -187,7 +187,9 @@ Machine detect_machine() {
   machine.core_cache_bytes = second_level > 0 ? std::clamp<int64_t>(second_level, 256 << 10, 2 << 20) : 512 << 10;
   machine.shared_cache_bytes = std::max(cache_bytes(3), machine.core_cache_bytes);
   if (machine.kernels != nullptr) machine.multiply_adds_per_cycle = multiply_adds_per_cycle(*machine.kernels);
-  machine.bf16_dots_per_cycle = bf16_dots_per_cycle(machine.multiply_adds_per_cycle);
+  // Intel's cores take a pair of bf16 more slowly than two f32.
+  machine.bf16_dots_per_cycle = is_intel() ? 0.5 : machine.multiply_adds_per_cycle;
+  machine.follows_streams = is_intel();
   return machine;
 }
 

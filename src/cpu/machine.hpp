@@ -23,6 +23,9 @@ struct Machine {
   double multiply_adds_per_cycle = 0;  ///< Of whole vectors.
   double bf16_dots_per_cycle = 0;
 
+  /// Its caches fetch ahead in sixteen rows at once, and do that better than instructions can.
+  bool follows_streams = false;
+
   Team team(int size) const { return {size, threads}; }
 };
 

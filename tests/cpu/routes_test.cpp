@@ -97,6 +97,24 @@ TEST_P(Routes, MultiplyRandomMatrices) {
   for (const char* family : {"cpu.matmul", "cpu.small", "cpu.dot"}) EXPECT_TRUE(families_.contains(family)) << family;
 }
 
+TEST_P(Routes, StreamWeightsPastFewRowsWhoeverFetchesThem) {
+  for (const bool follows_streams : {false, true}) {
+    Machine described = cramped();
+    described.follows_streams = follows_streams;
+    const auto backend = make_backend(described);
+    for (const int64_t m : {1, 2, 3, 4, 7, 16, 24, 25}) {
+      for (const bool transpose_b : {false, true}) {
+        const DType dtype = one_in(3) ? f64 : f32;
+        const auto [n, k] = std::array{between(400, 500), between(40, 70)};
+        const Operand b = dense(dtype, transpose_b ? Dims{n, k} : Dims{k, n});
+        expect_right(*backend,
+                     with_some_epilogue(of("few rows", lower::Product{.transpose_b = transpose_b, .has_bias = true},
+                                           {dense(dtype, {m, k}), b, dense(dtype, {n})})));
+      }
+    }
+  }
+}
+
 TEST_P(Routes, MultiplyTinyMatricesOfEachHeightAndWidth) {
   for (int64_t m = 1; m <= 17; ++m) {
     for (const int64_t n : {1, 3, 4, 7, 8, 9, 16, 17, 32}) {

@@ -5,9 +5,12 @@ HWY_BEFORE_NAMESPACE();
 namespace baton::cpu::BATON_ISA {
 namespace {
 
-/// Rows of B that stream side by side.
-constexpr int streams = register_count / 8 + 2;
 constexpr int tallest = register_count == 32 ? 4 : 2;
+
+/// Rows of B that stream side by side. A processor that fetches them by itself is faster the more there are.
+constexpr int streams(bool prefetches, int height) {
+  return prefetches ? register_count / 8 + 2 : std::min(register_count * 3 / 4 / height, 12);
+}
 
 struct Plus {
   template <class V>
@@ -31,9 +34,9 @@ HWY_INLINE void multiply_add(Vector<T> (&sums)[height][width], const T* const* a
 }
 
 /// Columns past the block's last repeat that one, and are not stored.
-template <class T, int height>
+template <class T, bool prefetches, int height>
 void dot_tile(const Dots& block, int64_t top, int64_t left) {
-  constexpr int width = streams;
+  constexpr int width = streams(prefetches, height);
   const int64_t columns = std::min<int64_t>(width, block.extent.columns - left);
   const T* a[height];
   const T* b[width];
@@ -50,7 +53,7 @@ void dot_tile(const Dots& block, int64_t top, int64_t left) {
   int64_t k = 0;
   for (; k + lanes<T> <= block.depth; k += lanes<T>, ahead += HWY_MAX_BYTES / passes) {
     BATON_UNROLLED
-    for (int column = 0; column < width; ++column) prefetch_far(ahead + column * pitch_bytes);
+    for (int column = 0; column < (prefetches ? width : 0); ++column) prefetch_far(ahead + column * pitch_bytes);
     multiply_add(sums, a, b, k, Whole<T>{});
   }
   if (k < block.depth) multiply_add(sums, a, b, k, Ragged<T>{block.depth - k});
@@ -60,18 +63,23 @@ void dot_tile(const Dots& block, int64_t top, int64_t left) {
   }
 }
 
-template <class T, int height = tallest>
+template <class T, bool prefetches, int height = tallest>
 HWY_INLINE void dot_rows(const Dots& block, int64_t top, int64_t left) {
   if constexpr (height > 1) {
-    if (block.extent.rows - top < height) return dot_rows<T, height - 1>(block, top, left);
+    if (block.extent.rows - top < height) return dot_rows<T, prefetches, height - 1>(block, top, left);
   }
-  dot_tile<T, height>(block, top, left);
+  dot_tile<T, prefetches, height>(block, top, left);
 }
 
 template <class T>
 void dot_block(const Dots& block) {
-  for (int64_t left = 0; left < block.extent.columns; left += streams) {
-    for (int64_t top = 0; top < block.extent.rows; top += tallest) dot_rows<T>(block, top, left);
+  const auto [rows, columns] = block.extent;
+  if (block.follows_streams && rows <= tallest) {
+    for (int64_t left = 0; left < columns; left += streams(false, rows)) dot_rows<T, false>(block, 0, left);
+    return;
+  }
+  for (int64_t left = 0; left < columns; left += streams(true, tallest)) {
+    for (int64_t top = 0; top < rows; top += tallest) dot_rows<T, true>(block, top, left);
   }
 }
 

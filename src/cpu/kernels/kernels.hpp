@@ -141,7 +141,7 @@ using Multiply = void (*)(const Multiplication& block);
 enum class DotProduct : std::uint8_t { bf16, u8_by_i8 };
 
 /// The most rows of A that a Dots takes.
-inline constexpr int most_dotted_rows = 8;
+inline constexpr int most_dotted_rows = 16;
 
 /// A product of a few rows of A with the rows of B's transpose, which are read once, in place and along k.
 struct Dots {
@@ -150,6 +150,7 @@ struct Dots {
   Rows a;
   Rows b;
   Rows out;
+  bool follows_streams;  ///< As in Machine.
 };
 
 using Dot = void (*)(const Dots& block);

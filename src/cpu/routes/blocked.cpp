@@ -127,8 +127,22 @@ class BlockedLauncher final : public Launcher {
             .next = done + extent.rows == task.rows.size ? next_block(right, task, number, step) : Prefetch{},
             .finish = finish_of_step(finish, waits_in_buffer ? buffer : Rows{finish.out}, step == 0, is_last)};
         left_.locate(left, block, table.data(), product);
-        work_.arithmetic.multiply(product);
+        blocking_.paced_columns == 0 ? work_.arithmetic.multiply(product) : multiply_paced(product);
         if (is_last) epilogue_.complete(arguments, corner, extent, buffer);
+      }
+    }
+  }
+
+  /// B lies in place, so its columns are as wide as the sums.
+  void multiply_paced(Multiplication part) const {
+    const int64_t bytes = blocking_.paced_columns * work_.arithmetic.word_bytes();
+    part.next = {};
+    for (int64_t left = part.extent.columns;; part.b += bytes) {
+      part.extent.columns = std::min(left, blocking_.paced_columns);
+      work_.arithmetic.multiply(part);
+      if ((left -= part.extent.columns) == 0) return;
+      for (Terms* terms : {&part.finish.out, &part.finish.addend, &part.finish.bias}) {
+        if (terms->data != nullptr) terms->data += bytes;
       }
     }
   }

@@ -18,6 +18,9 @@ constexpr double exposed = 0.3;
 /// Long enough to fetch the next block of B in, and short enough that an epilogue finds its sums in the cache.
 constexpr int64_t tallest_group = 96;
 
+/// The widest panel.
+constexpr int64_t paced_bytes = 256;
+
 double real(int64_t value) { return static_cast<double>(value); }
 
 /// Whether B is read in place although it is too large for its rows to stay in the cache side by side.
@@ -26,10 +29,16 @@ bool streams(const Machine& machine, const ProductWork& work) {
          work.size.n * work.size.k * work.arithmetic.word_bytes() > machine.core_cache_bytes / 4;
 }
 
+/// With more rows, steps this shallow spend more on moving their sums than they save. Measured on Ice Lake.
+bool is_paced(const Machine& machine, const ProductWork& work) {
+  return machine.follows_streams && streams(machine, work) && work.size.m <= 24;
+}
+
 /// A block of B shares the second-level cache with the next, which is on its way in.
 int64_t block_bytes(const Machine& machine) { return machine.core_cache_bytes / 4; }
 
 int64_t usual_depth(const Machine& machine, const ProductWork& work) {
+  if (is_paced(machine, work)) return 16;
   if (streams(machine, work)) return work.size.m <= strip_height ? 8 : 32;
   return std::clamp<int64_t>(work.row.words(), 64, 512);
 }
@@ -120,6 +129,7 @@ Blocking choose_blocking(const Machine& machine, const ProductWork& work, int th
     if (threads == 1 || batch * column_parts >= 8 * threads) break;
   }
   best.rows_are_outer = m / work.row.segments > n;
+  if (is_paced(machine, work)) best.paced_columns = m <= strip_height ? n : paced_bytes / work.arithmetic.word_bytes();
   return best;
 }
 

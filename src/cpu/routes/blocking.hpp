@@ -38,6 +38,10 @@ struct Blocking {
   int64_t step_words = 0;
   int64_t group_rows = 0;
 
+  /// If not 0, all of a group's rows pass this many columns before the next, so that B is read at an even pace.
+  /// Fetching ahead is then left to the processor.
+  int64_t paced_columns = 0;
+
   double cycles = 0;
 };
 

@@ -21,6 +21,7 @@ class DotLauncher final : public Launcher {
         size_(product_size(problem)),
         word_bytes_(size_of(result_type(problem))),
         dot_(machine.kernels->dot(result_type(problem))),
+        follows_streams_(machine.follows_streams),
         left_(machine, problem, widening_arithmetic(machine, result_type(problem)), 1),
         right_slot_(*plain_input(problem.as<Matmul>()->b)),
         right_(problem.inputs[right_slot_]),
@@ -43,7 +44,12 @@ class DotLauncher final : public Launcher {
       alignas(cache_line) std::array<std::byte, most_dotted_rows * task_columns * sizeof(double)> sums;
       const Extent extent{size_.m, std::min(task_columns, size_.n - column)};
       const Rows out{sums.data(), extent.columns};
-      dot_({extent, size_.k, {const_cast<std::byte*>(rows.a), rows.a_pitch / word_bytes_}, {right, pitch}, out});
+      dot_({extent,
+            size_.k,
+            {const_cast<std::byte*>(rows.a), rows.a_pitch / word_bytes_},
+            {right, pitch},
+            out,
+            follows_streams_});
       epilogue_.complete(arguments, {batch * size_.m, column}, extent, out);
     });
   }
@@ -53,6 +59,7 @@ class DotLauncher final : public Launcher {
   ProductSize size_;
   int64_t word_bytes_;
   Dot dot_;
+  bool follows_streams_;
   LeftFactor left_;
   int right_slot_;
   Layout right_;
@@ -74,7 +81,9 @@ void offer_dot(const Offering& offering) {
   const Arithmetic arithmetic = widening_arithmetic(machine, b.dtype());
   const int64_t lanes = machine.kernels->lanes(b.dtype());
   const int64_t columns = round_up(std::min(size.n, task_columns), 6);
-  const double sum = static_cast<double>(round_up(size.k, lanes)) / arithmetic.words_per_cycle * 1.1 + 6;
+  // With many rows, both factors come from the second-level cache at each pass.
+  const double slowdown = size.m > 8 ? 1.8 : 1.1;
+  const double sum = static_cast<double>(round_up(size.k, lanes)) / arithmetic.words_per_cycle * slowdown + 6;
   const double task = 250 + static_cast<double>(size.m * columns) * sum;
   const int64_t tasks = size.batch * ceil_div(size.n, task_columns);
   const double staging = is_left_staged(problem, arithmetic) ? staging_cycles(machine, problem.as<Matmul>()->a, 1) : 0;
