@@ -16,7 +16,7 @@ import torch
 import zoo
 from onnxruntime.quantization import quantize_dynamic
 
-ROUNDS = 9
+ROUNDS = 25
 SECONDS_A_ROUND = 0.15
 # Long enough for the last runner's threads to stop spinning.
 PAUSE = 0.25
