@@ -122,6 +122,15 @@ def long_graph():
     return graph
 
 
+@pytest.fixture
+def interruptible():
+    """A shell starts a background job with SIGINT ignored, and Python then installs no handler."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
+@pytest.mark.usefixtures("interruptible")
 def test_ctrl_c_from_another_thread_stops_a_long_run(long_graph):
     """The other thread only gets to send it because the run has let go of the GIL."""
     threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
