@@ -66,7 +66,7 @@ TEST_P(Kernels, OfOneNameAreToldApartByTheirSource) {
 }
 
 TEST_P(Kernels, AMapRunsAnywhereAndPromotesAsOpsDo) {
-  const auto formula = [](auto p, auto q) {
+  const auto formula = [](const auto& p, const auto& q) {
     return where(less(p, 0), -p, sigmoid(relu(p * 1.5 + q) - 0.5) * p + tanh(q));
   };
   const Tensor p = seeded({33, 7});

@@ -140,7 +140,8 @@ class BlockedLauncher final : public Launcher {
     for (int64_t left = part.extent.columns;; part.b += bytes) {
       part.extent.columns = std::min(left, blocking_.paced_columns);
       work_.arithmetic.multiply(part);
-      if ((left -= part.extent.columns) == 0) return;
+      left -= part.extent.columns;
+      if (left == 0) return;
       for (Terms* terms : {&part.finish.out, &part.finish.addend, &part.finish.bias}) {
         if (terms->data != nullptr) terms->data += bytes;
       }
