@@ -30,9 +30,7 @@ class Splitter {
   bool stage_sources() {
     bool has_staged = false;
     for (Source* source : sources_of(core_.problem)) {
-      const std::optional<int> input = plain_input(*source);
-      if (input && (is_tidy(core_.problem, core_.problem.inputs[*input]) || element_count(source->shape) == 0))
-        continue;
+      if (is_tidy(core_.problem, *source)) continue;
       stage(*source);
       has_staged = true;
     }

@@ -20,13 +20,9 @@ Operand padded_matrices(const Dims& shape, DType dtype, bool is_column_major) {
   return {{shape, dense_in_order(padded, order).strides}, dtype};
 }
 
-}  // namespace
-
-bool is_tidy(const Problem& problem, const Operand& operand) {
-  if (operand.alignment < full_alignment) return false;
-  if (problem.as<Matmul>() == nullptr) return is_row_major(operand);
+bool has_aligned_lines(const Operand& operand, bool is_column_major) {
   const int last = operand.rank() - 1;
-  const int inner = operand.strides[last - 1] == 1 && operand.strides[last] != 1 ? last - 1 : last;
+  const int inner = is_column_major ? last - 1 : last;
   for (int axis = 0; axis <= last; ++axis) {
     const int64_t stride = operand.strides[axis];
     if (operand.shape[axis] == 1) continue;
@@ -34,10 +30,31 @@ bool is_tidy(const Problem& problem, const Operand& operand) {
     if (axis == inner ? stride != 1 : stride < least || stride * size_of(operand.dtype) % full_alignment != 0)
       return false;
   }
-  return true;
+  return operand.alignment >= full_alignment;
+}
+
+/// An Attention's sources lie head by head, and a key is a column.
+bool is_key(const Problem& problem, const Source& source) { return &source == &problem.as<Attention>()->key; }
+
+}  // namespace
+
+bool is_tidy(const Problem& problem, const Operand& operand) {
+  if (problem.as<Matmul>() == nullptr) return operand.alignment >= full_alignment && is_row_major(operand);
+  const int last = operand.rank() - 1;
+  return has_aligned_lines(operand, operand.strides[last - 1] == 1 && operand.strides[last] != 1);
+}
+
+bool is_tidy(const Problem& problem, const Source& source) {
+  const std::optional<int> input = plain_input(source);
+  if (!input) return false;
+  if (element_count(source.shape) == 0) return true;
+  const Operand& operand = problem.inputs[*input];
+  return problem.as<Attention>() != nullptr ? has_aligned_lines(operand, is_key(problem, source))
+                                            : is_tidy(problem, operand);
 }
 
 Operand tidy_source(const Problem& problem, const Source& source) {
+  if (problem.as<Attention>() != nullptr) return padded_matrices(source.shape, source.dtype(), is_key(problem, source));
   if (problem.as<Matmul>() == nullptr) return {row_major(source.shape), source.dtype()};
   const std::vector<Operand> inputs = picked(problem.inputs, inputs_used_by({&source.value, 1}));
   if (inputs.empty() || contains(source.value, Op::index) || contains(source.value, Op::load)) {

@@ -6,6 +6,7 @@
 #include "cuda/gpu.hpp"
 #include "cuda/routes/own.hpp"
 #include "cuda/tile_cases.hpp"
+#include "problem/lower/attention.hpp"
 #include "problem/simplify.hpp"
 
 namespace baton::cuda {
@@ -64,7 +65,7 @@ TEST_P(Compiling, EveryFamilyCompilesWithoutWarnings) {
   const int version = GetParam();
   const std::vector<Program> programs = sample_programs(described_gpu(version), version == 90);
   std::set<std::string> expected{"depthwise", "map", "plain", "pool", "reduce", "sum_slices"};
-  if (version >= 80) expected.insert({"mma", "stem"});
+  if (version >= 80) expected.insert({"attention", "mma", "stem"});
   if (version == 90) expected.insert("wgmma");
   std::set<std::string> seen;
   for (const Program& program : programs) seen.insert(program.name);
@@ -116,7 +117,6 @@ TEST(Planning, EveryRouteHasANameOfItsOwnAndFitsItsGpu) {
     const Gpu gpu = described_gpu(version);
     for (const Case& test_case : all_cases()) {
       const Problem problem = simplify(test_case.problem);
-      if (std::holds_alternative<Attention>(problem.kind)) continue;  // It runs as pieces of the other kinds.
       std::set<std::pair<Form, std::string>> names;
       for (const Candidate& candidate : own_candidates(gpu, problem).all) {
         SCOPED_TRACE(test_case.name + ", " + candidate.name);
@@ -127,6 +127,7 @@ TEST(Planning, EveryRouteHasANameOfItsOwnAndFitsItsGpu) {
           EXPECT_EQ(kernel.geometry.blocks.x % kernel.geometry.cluster, 0);
         }
       }
+      if (names.empty() && problem.as<Attention>() != nullptr) continue;  // It can run as pieces of the other kinds.
       EXPECT_TRUE(!names.empty() && names.begin()->first == Form::general) << test_case.name;
     }
   }
@@ -149,6 +150,23 @@ TEST(Planning, AHundredValuesOfMNeedOnlyAFewKernels) {
     }
     EXPECT_LE(sources.size(), 6) << version;
   }
+}
+
+TEST(Planning, AttentionNeedsNoWorkspaceAndOneKernelOfEachVariantForAllLengths) {
+  const Gpu gpu = described_gpu(90);
+  std::map<std::string, std::set<std::string>> sources;
+  for (const int64_t length : {2, 17, 128, 197, 4096}) {
+    const Operand heads = dense(f16, {2, 12, length, 64});
+    const Problem problem =
+        simplify(of("", lower::Attend{}, {heads, heads, heads, dense(f32, {2, 1, 1, length})}).problem);
+    for (const Candidate& candidate : own_candidates(gpu, problem).all) {
+      const Plan plan = plan_of(gpu, problem, candidate);
+      EXPECT_EQ(plan.workspace_bytes, 0);
+      if (candidate.form == Form::general) sources[candidate.name].insert(plan.kernels.at(0).program.generated);
+    }
+  }
+  EXPECT_FALSE(sources.empty());
+  for (const auto& [name, texts] : sources) EXPECT_EQ(texts.size(), 1) << name;
 }
 
 TEST(Planning, IndicesAreWideOnlyWhereAnOffsetNeedsIt) {

@@ -1,6 +1,7 @@
 #include "cuda/tile_cases.hpp"
 
 #include "core/text.hpp"
+#include "problem/lower/attention.hpp"
 
 namespace baton::cuda {
 namespace {
@@ -53,12 +54,30 @@ void add_convolutions(std::vector<Case>& all) {
   all.push_back(layer(bf16, {2, 1, 30, 33}, {20, 1, 3, 3}, {.padding = 1}));
 }
 
+Case attention(DType dtype, int64_t heads, int64_t m, int64_t n, int64_t size, int64_t value_size,
+               const lower::Attend& op, std::optional<Operand> mask = std::nullopt) {
+  std::vector operands{dense(dtype, {heads, m, size}), dense(dtype, {heads, n, size}),
+                       dense(dtype, {heads, n, value_size})};
+  if (mask) operands.push_back(*mask);
+  return of("heads", op, operands, op.has_scale ? std::vector<Scalar>{1.5} : std::vector<Scalar>{});
+}
+
+void add_attentions(std::vector<Case>& all) {
+  all.push_back(attention(f16, 12, 128, 128, 64, 64, {}, dense(f32, {128})));
+  all.push_back(attention(bf16, 70, 197, 197, 32, 32, {.has_scale = true}));
+  all.push_back(attention(f16, 2, 300, 300, 128, 128, {.is_causal = true}));
+  all.push_back(attention(f16, 3, 1, 700, 80, 24, {.has_scale = true}, dense(boolean, {3, 1, 700})));
+  all.push_back(with_nans(attention(bf16, 2, 45, 1, 20, 13, {}), 301));
+  all.push_back(attention(f16, 1, 70, 90, 256, 256, {}, dense(f16, {70, 90})));
+}
+
 }  // namespace
 
 std::vector<Case> tile_cases() {
   std::vector<Case> all;
   add_products(all);
   add_convolutions(all);
+  add_attentions(all);
   return all;
 }
 

@@ -119,10 +119,7 @@ void run_reference(const Problem& problem, const Arguments& arguments) {
 }
 
 bool is_tidy_core(const Problem& problem) {
-  const auto is_tidy_source = [&](const Source* source) {
-    const std::optional<int> input = plain_input(*source);
-    return input && (is_tidy(problem, problem.inputs[*input]) || element_count(source->shape) == 0);
-  };
+  const auto is_tidy_source = [&](const Source* source) { return is_tidy(problem, *source); };
   const auto sources = sources_of(problem);
   return sources.empty() || (has_plain_output(problem) && std::ranges::all_of(sources, is_tidy_source));
 }

@@ -124,6 +124,12 @@ T maximum(T x, T y) {
   }
 }
 
+/// Within two units in the last place. What would be subnormal is 0.
+inline f32 power_of_two(f32 x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 /// Minimax fits, within 9 unit roundoffs, in two thirds of the library's instructions. GELU's speed rests on it.
 inline f32 erf(f32 x) {
   const auto polynomial = [](f32 at, f32 sum, auto... coefficients) {
@@ -131,9 +137,8 @@ inline f32 erf(f32 x) {
   };
   const f32 size = ::fabs(x);
   const f32 near_zero = x * polynomial(x * x, -0.023901919f, 0.11228693f, -0.37609312f, 1.1283789f);
-  f32 complement =
-      polynomial(size, -0.00238795788f, 0.0265254434f, -0.142345279f, -0.924610317f, -1.62512183f, -0.000475762557f);
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(complement));
+  const f32 complement = power_of_two(
+      polynomial(size, -0.00238795788f, 0.0265254434f, -0.142345279f, -0.924610317f, -1.62512183f, -0.000475762557f));
   return size < 0.55f ? near_zero : ::copysign(1 - complement, x);
 }
 

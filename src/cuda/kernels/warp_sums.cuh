@@ -22,7 +22,16 @@ FragmentPlace fragment_place() {
 /// A warp's sums for `down` by `across` squares of 16 by 16.
 template <int down, int across>
 struct WarpSums {
+  /// A lane holds the elements where these many rows and columns cross.
+  static constexpr int lane_rows = down * 2;
+  static constexpr int lane_columns = across * 4;
+  static int row_of(int i) { return i * 8 + lane_number() / 4; }
+  static int column_of(int j) { return j / 2 * 8 + lane_number() % 4 * 2 + j % 2; }
+
   config::Sum sums[down][across * 2][4] = {};
+
+  config::Sum& at(int i, int j) { return sums[i / 2][j / 2][i % 2 * 2 + j % 2]; }
+  config::Sum at(int i, int j) const { return sums[i / 2][j / 2][i % 2 * 2 + j % 2]; }
 
   /// Each of `a` and `b` is 16 lines by two chunks of k, as `fragment_place` orders them.
   void multiply_add(const Lanes<u32, 4> (&a)[down], const Lanes<u32, 4> (&b)[across]) {
@@ -44,15 +53,31 @@ struct WarpSums {
     for (int i = 0; i < down * across * 8; ++i) (&sums[0][0][0])[i] += (&other.sums[0][0][0])[i];
   }
 
+  void scale_row(int i, config::Sum factor) {
+#pragma unroll
+    for (int j = 0; j < lane_columns; ++j) at(i, j) *= factor;
+  }
+
+  /// One square, rounded to 16 bits, as the `a` of another product. Its elements already lie in the right lanes.
+  template <class Element>
+  Lanes<u32, 4> as_fragment(int i, int j) const {
+    const auto pair = [&](int row, int column) { return encode_pair<Element>(at(row, column), at(row, column + 1)); };
+    return {pair(i * 2, j * 4), pair(i * 2 + 1, j * 4), pair(i * 2, j * 4 + 2), pair(i * 2 + 1, j * 4 + 2)};
+  }
+
+  /// Calls `visit(i, j)` for each element that this lane holds.
+  static void for_each_element(const auto& visit) {
+#pragma unroll
+    for (int i = 0; i < lane_rows; ++i) {
+#pragma unroll
+      for (int j = 0; j < lane_columns; ++j) visit(i, j);
+    }
+  }
+
   /// Calls `visit(row, column, first, second)` for each pair of neighbouring columns that this lane holds.
   void for_each_pair(const auto& visit) const {
-#pragma unroll
-    for (int i = 0; i < down * 2; ++i) {
-#pragma unroll
-      for (int j = 0; j < across * 2; ++j) {
-        const auto& d = sums[i / 2][j];
-        visit(i * 8 + lane_number() / 4, j * 8 + lane_number() % 4 * 2, d[i % 2 * 2], d[i % 2 * 2 + 1]);
-      }
-    }
+    for_each_element([&](int i, int j) {
+      if (j % 2 == 0) visit(row_of(i), column_of(j), at(i, j), at(i, j + 1));
+    });
   }
 };

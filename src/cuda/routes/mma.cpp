@@ -54,9 +54,7 @@ Kernel mma_kernel(const Job& job, const MmaVariant& variant) {
   const bool b_is_constant = problem.inputs[matrix_of(problem, 1)->input].constant;
   KernelWriter kernel{job, "mma"};
   write_tiling(kernel, variant.tiling, steps_of(problem), is_conv);
-  const std::string types = write_elements(kernel);
-  kernel.macro("BATON_MMA", formatted("\"mma.sync.aligned.m16n8k{}.row.col.{}.{}\"",
-                                      32 / size_of(sources_of(problem).front()->dtype()), types, types.substr(0, 3)));
+  write_warp_product(kernel);
   kernel.setting("warps_m", variant.warps_m);
   kernel.setting("warps_n", variant.warps_n);
   kernel.setting("stages", variant.stages);

@@ -38,6 +38,7 @@ Candidates own_candidates(const Gpu& gpu, const Problem& problem) {
   if (problem.as<Pool>() != nullptr) ask(offer_pool);
   if (problem.as<Matmul>() != nullptr) ask(offer_wgmma, offer_mma, offer_plain);
   if (problem.as<Conv>() != nullptr) ask(offer_wgmma, offer_mma, offer_stem, offer_depthwise, offer_plain);
+  if (problem.as<Attention>() != nullptr) ask(offer_attention);
   return candidates;
 }
 

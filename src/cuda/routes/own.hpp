@@ -36,6 +36,7 @@ void offer_stem(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_plain(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_mma(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_wgmma(const Gpu& gpu, const Problem& problem, Candidates& candidates);
+void offer_attention(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 
 /// Those of every family that the problem's kind has.
 Candidates own_candidates(const Gpu& gpu, const Problem& problem);

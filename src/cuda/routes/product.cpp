@@ -228,6 +228,12 @@ std::string write_elements(KernelWriter& kernel) {
                    names[static_cast<int>(sources[1]->dtype())]);
 }
 
+void write_warp_product(KernelWriter& kernel) {
+  const std::string types = write_elements(kernel);
+  const int depth = 32 / size_of(sources_of(kernel.job().problem).front()->dtype());
+  kernel.macro("BATON_MMA", formatted("\"mma.sync.aligned.m16n8k{}.row.col.{}.{}\"", depth, types, types.substr(0, 3)));
+}
+
 void keep_best(std::vector<Candidate>& candidates, std::size_t count) {
   std::ranges::stable_sort(candidates, {}, &Candidate::seconds);
   candidates.resize(std::min(candidates.size(), count));

@@ -67,6 +67,9 @@ double make_k_major_seconds(const Gpu& gpu, const Problem& problem);
 /// Declares ElementA and ElementB, and the macro BATON_SUM. Returns the instructions' types, as "f32.f16.f16".
 std::string write_elements(KernelWriter& kernel);
 
+/// The same, and the macro BATON_MMA, for kernels/warp_sums.cuh.
+void write_warp_product(KernelWriter& kernel);
+
 /// Keeps the `count` quickest.
 void keep_best(std::vector<Candidate>& candidates, std::size_t count);
 

@@ -72,7 +72,7 @@ Plan plan_stem(Job job, const Tiles& tiles) {
   const int64_t walkers = std::clamp<int64_t>(resident * job.gpu.multiprocessors / groups, 1, count);
 
   KernelWriter kernel{job, "stem"};
-  kernel.macro("BATON_MMA", formatted("\"mma.sync.aligned.m16n8k16.row.col.{}.f32\"", write_elements(kernel)));
+  write_warp_product(kernel);
   kernel.type("Element", conv.image.dtype());
   kernel.type("Sum", DType::f32);
   kernel.setting("resident", resident);
