@@ -201,6 +201,47 @@ TEST_P(Pass, AttentionThatIsSpeltOutBecomesOneStep) {
   EXPECT_EQ(steps({relu(matmul(weights.reshape({6, 5, 7}), input({6, 7, 4})))}).size(), 1);
 }
 
+TEST_P(Pass, AFactorsScaleMovesToTheResult) {
+  const Tensor both = input({9, 2, 8});
+  const Tensor queries = both.slice(1, 0, 1).reshape({9, 8}) * 0.25;
+  const Tensor keys = both.slice(1, 1, 2).reshape({9, 8}).transpose() / (constant({}) + 3);
+  EXPECT_THAT(steps({matmul(queries, keys, {.alpha = 3})}), ElementsAre("divide+multiply+matmul"));
+}
+
+TEST_P(Pass, AScaleThatKeepsTheSumsInRangeStays) {
+  const Tensor x = input(seeded({4, 4}) * 1e25);
+  EXPECT_THAT(steps({matmul(x * 1e-25, x)}), ElementsAre("multiply", "matmul"));
+}
+
+TEST_P(Pass, ProjectionsOfOneTensorBecomeOneProduct) {
+  const Tensor x = input({2, 5, 12});
+  const auto heads = [&](int64_t size) {
+    return linear(x, constant({2 * size, 12}), constant({2 * size})).reshape({2, 5, 2, size}).transpose(1, 2);
+  };
+  const Tensor queries = heads(8) * 0.5;
+  const Tensor keys = heads(8) * 0.5;
+  EXPECT_EQ(steps({matmul(softmax(matmul(queries, keys.transpose())), heads(4))}).size(), 2);
+  EXPECT_EQ(plan.passes.at("merge_siblings"), 2);
+}
+
+TEST_P(Pass, SiblingsOfSiblingsAreMergedToo) {
+  const auto pair_of = [&](const Tensor& x) {
+    return std::pair{matmul(x, constant({8, 8})), matmul(x, constant({8, 8}))};
+  };
+  const auto [a, b] = pair_of(input({8, 8}));
+  const auto [c, d] = pair_of(b);
+  EXPECT_EQ(steps({matmul(a, c), matmul(d, b)}).size(), 4);
+}
+
+TEST_P(Pass, ProductsWithOtherEpiloguesOrReadersStayApart) {
+  const Tensor x = input({8, 8});
+  const auto product = [&] { return matmul(x, constant({8, 8})); };
+  steps({matmul(relu(product()), tanh(product())),
+         matmul(product(), product().reshape({4, 16}).slice(1, 4, 12).transpose()),
+         matmul(matmul(x, input({8, 8})), x)});
+  EXPECT_EQ(plan.passes.at("merge_siblings"), 0);
+}
+
 TEST_P(Pass, ASoftmaxOverTheQueriesIsNoAttention) {
   const Tensor weights = softmax(matmul(input({5, 8}), input({8, 5})), 0);
   EXPECT_EQ(steps({matmul(weights, input({5, 4}))}).size(), 3);

@@ -15,6 +15,7 @@ struct World {
   std::vector<Tensor> memories;
   std::vector<Tensor> writable;
   std::vector<Tensor> values;
+  std::vector<Tensor> weights;
   std::optional<Graph> graph;
 };
 
@@ -35,6 +36,7 @@ class Story {
       eager_.values.push_back(inputs_.emplace(name, data({4, 6})).first->second);
       recorded_.values.push_back(graph.input(name, {4, 6}));
       recorded_.values.push_back(graph.constant(eager_.values.emplace_back(data(i == 0 ? Dims{6} : Dims{6, 4}))));
+      recorded_.weights.push_back(graph.constant(eager_.weights.emplace_back(data({6, 8 << i}))));
     }
     recorded_.writable.push_back(graph.scratch({4, 6}));
     graph.add_fill(recorded_.writable.back(), 0, 96);
@@ -43,7 +45,8 @@ class Story {
 
   void act() {
     const int kind = pick(20);
-    if (kind < 9) return add_op();
+    if (kind < 8) return add_op();
+    if (kind < 9) return add_siblings();
     if (kind < 12) return add_view();
     if (kind < 14) return add_write();
     if (kind < 17) return add_transfer();
@@ -100,11 +103,11 @@ class Story {
   }
 
   void add_op() {
-    in_both([kind = pick(11), first = pick_value(), second = pick_value(), memory = pick(7)](World& world) {
+    in_both([kind = pick(12), first = pick_value(), second = pick_value(), memory = pick(7)](World& world) {
       const Tensor x = world.values[first];
       const Tensor y = world.values[second];
       // Each keeps its result within a few units, so that one tolerance fits a story of any length.
-      const std::array<std::function<Tensor()>, 11> ops{
+      const std::array<std::function<Tensor()>, 12> ops{
           [&] { return (x + y) * 0.5; },
           [&] { return tanh(x * y); },
           [&] { return relu(x) - 0.25; },
@@ -115,8 +118,15 @@ class Story {
           [&] { return x - max(x, {.axis = 0}) * 0.5; },
           [&] { return (x + world.writable[memory]) * 0.5; },
           [&] { return map([](auto p, auto q) { return p * sigmoid(q); }, x, y); },
+          [&] { return matmul(x * 0.25, y.transpose() / 2); },
           [&] { return matmul(x, y) * 0.125; }};
       world.values.push_back(ops[kind]());
+    });
+  }
+
+  void add_siblings() {
+    in_both([first = pick_value()](World& world) {
+      for (const Tensor& weights : world.weights) world.values.push_back(sin(matmul(world.values[first], weights)));
     });
   }
 

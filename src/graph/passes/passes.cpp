@@ -16,6 +16,7 @@ std::map<std::string, int> optimise(Program& program, const GraphOptions& option
   if (passes.merge_duplicates) counts["merge_duplicates"] = merge_duplicates(program);
   if (passes.fuse) {
     counts["write_outputs_directly"] = write_outputs_directly(program);
+    counts["lift_scales"] = lift_scales(program, options.fusion_depth);
     // Each core first takes what follows it alone, or two branches' batch norms would both go with their sum. It has
     // another turn when diamonds have become single Maps. Reductions come last, as they compute a Map in each fold.
     counts["fuse_epilogues"] = fuse_epilogues(program, options.fusion_depth);
@@ -27,6 +28,7 @@ std::map<std::string, int> optimise(Program& program, const GraphOptions& option
     counts["fuse_attention"] = has_reductions ? fuse_attention(program, options.fusion_depth) : 0;
   }
   if (passes.fold_batch_norm) counts["fold_batch_norm"] = fold_batch_norm(program);
+  if (passes.fuse) counts["merge_siblings"] = merge_siblings(program, options.fusion_depth);
   if (options.precision != Precision::f32) counts["narrow"] = narrow(program, options.precision, performance);
   if (passes.fold_constants) counts["hoist_constants"] = hoist_constants(program);
   return counts;

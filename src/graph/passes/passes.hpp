@@ -24,6 +24,9 @@ int coalesce(Program& program);
 /// Has a step write straight into an output, where that is a plain copy of all of its result.
 int write_outputs_directly(Program& program);
 
+/// Multiplies a product's result by a number, instead of its factor.
+int lift_scales(Program& program, int depth);
+
 enum class FuseInto : bool { maps, reductions };
 /// Computes Maps inside the steps that read them. No step gets more than `depth` ops.
 int fuse_maps(Program& program, FuseInto readers, int depth);
@@ -33,6 +36,8 @@ int fuse_epilogues(Program& program, int depth);
 int fuse_reductions(Program& program, int depth);
 /// Makes one step of `softmax(f(q @ k)) @ v`.
 int fuse_attention(Program& program, int depth);
+/// Makes one product of those that differ only in their constant columns.
+int merge_siblings(Program& program, int depth);
 
 /// Makes one scale and one shift of what an epilogue does to each channel, and moves the scale into the weights.
 int fold_batch_norm(Program& program);

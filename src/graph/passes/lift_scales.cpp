@@ -1,0 +1,90 @@
+// Exporters scale an attention's queries and keys before they multiply them. On the product's result that costs no
+// step, and leaves the projections alike, so that they can be merged.
+#include <cmath>
+
+#include "graph/passes/passes.hpp"
+#include "graph/passes/precompute.hpp"
+#include "graph/passes/reindex.hpp"
+#include "problem/lower/lowered.hpp"
+
+namespace baton {
+namespace {
+
+/// A scale beyond this, or below its inverse, may be what keeps the sums in range.
+constexpr double largest_lifted_scale = 64;
+
+/// A Map that multiplies or divides one input by one number.
+struct Scaling {
+  int input;
+  double scale;
+};
+
+std::optional<double> number_of(const Program& program, const Step& step, const Expr& value) {
+  if (value.op() == Op::scalar) return step.scalars[value.slot()].real();
+  if (value.op() != Op::read) return std::nullopt;
+  const std::optional<Scalar> single =
+      single_value(program, step.inputs[value.slot()], step.problem.inputs[value.slot()]);
+  return single ? std::optional{single->real()} : std::nullopt;
+}
+
+std::optional<Scaling> scaling_of(const Program& program, const Step& map) {
+  const Output& output = map.problem.outputs.front();
+  const bool divides = output.value.op() == Op::divide;
+  if (!divides && output.value.op() != Op::multiply) return std::nullopt;
+  for (int side = 0; side < (divides ? 1 : 2); ++side) {
+    const Expr& data = output.value.arguments()[side];
+    const std::optional<double> number = number_of(program, map, output.value.arguments()[1 - side]);
+    if (data.op() != Op::read || data.dtype() != output.operand.dtype || !number) continue;
+    if (std::abs(*number) <= largest_lifted_scale && std::abs(*number) >= 1 / largest_lifted_scale)
+      return Scaling{data.slot(), divides ? 1 / *number : *number};
+  }
+  return std::nullopt;
+}
+
+/// Has `product` read what `map` reads, in place of its input `slot`.
+bool lift(const Program& program, const Step& map, Step& product, int slot) {
+  const std::optional<Scaling> scaling = scaling_of(program, map);
+  if (!scaling) return false;
+  Operand& factor = product.problem.inputs[slot];
+  const int64_t size = size_of(factor.dtype);
+  const Reindexing reindexing{map.problem.outputs.front().operand, factor, product.inputs[slot].offset / size};
+  const std::optional<Viewed> view = reindexing.carry(map.problem.inputs[scaling->input]);
+  if (!view) return false;
+  factor = viewed(factor, view->layout);
+  product.inputs[slot] = map.inputs[scaling->input];
+  product.inputs[slot].offset += view->offset * size;
+
+  const Expr sums = Expr::result(0, result_type(product.problem));
+  const Expr scaled = sums * product.scalar(scaling->scale, sums.dtype());
+  for (Output& output : product.problem.outputs) {
+    output.value = rewrite(
+        output.value, [&](const Expr& node) { return node.op() == Op::result ? std::optional{scaled} : std::nullopt; });
+  }
+  product.ops.insert(product.ops.begin(), map.ops.begin(), map.ops.end());
+  product.nodes.insert(product.nodes.begin(), map.nodes.begin(), map.nodes.end());
+  return true;
+}
+
+}  // namespace
+
+int lift_scales(Program& program, int depth) {
+  const Usage usage{program};
+  std::vector<bool> is_absorbed(program.steps.size());
+  for (Step& product : program.steps) {
+    if (!product.is<Matmul>() || !product.policy.empty()) continue;
+    for (const Source* source : sources_of(product.problem)) {
+      const std::optional<int> slot = plain_input(*source);
+      if (!slot || !is_floating(source->dtype()) || size_of(source->dtype()) == 1) continue;
+      const Ref ref = product.inputs[*slot];
+      if (!program.is_temporary(ref) || usage.readers(ref).size() != 1) continue;
+      const Step& map = program.steps[usage.writer(ref)];
+      const bool may_join = map.is<Map>() && map.policy.empty() && usage.is_movable(map) &&
+                            product.scalars.size() < max_scalars && !(Bulk{map} + Bulk{product}).exceeds(depth);
+      if (may_join && lift(program, map, product, *slot)) is_absorbed[usage.writer(ref)] = true;
+    }
+  }
+  program.erase_steps(is_absorbed);
+  return static_cast<int>(std::ranges::count(is_absorbed, true));
+}
+
+}  // namespace baton
