@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "core/hash.hpp"
+#include "core/spin_lock.hpp"
 
 namespace baton {
 
@@ -49,7 +50,7 @@ class BoundedCache {
   using Map = std::unordered_map<std::string, std::shared_ptr<Value>, Hash, std::equal_to<>>;
 
   std::size_t generation_size_;
-  std::mutex mutex_;
+  SpinLock mutex_;
   Map young_;
   Map old_;
 };

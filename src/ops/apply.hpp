@@ -22,7 +22,7 @@ class Inputs {
   std::span<const Tensor* const> list() const { return {tensors_.data(), size_}; }
 
  private:
-  std::array<const Tensor*, max_op_inputs> tensors_{};
+  std::array<const Tensor*, max_op_inputs> tensors_;  ///< Clearing it would take a twentieth of a warm call.
   std::size_t size_ = 0;
 };
 

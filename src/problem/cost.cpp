@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "problem/slots.hpp"
+
 namespace baton {
 namespace {
 
@@ -20,6 +22,22 @@ double function_count(std::span<const Expr> values) {
   return static_cast<double>(std::ranges::count_if(flatten(values).instructions, is_function));
 }
 
+/// A load takes one element at each index, so it may leave most of a large table alone.
+double bytes_read(const Problem& problem) {
+  double indices = count_of(problem.shape);
+  for (const Source* source : sources_of(problem)) indices = std::max(indices, count_of(source->shape));
+  if (const auto* attention = problem.as<Attention>()) indices = std::max(indices, count_of(attention->score_shape()));
+  std::vector<double> taken(problem.inputs.size());
+  for (const Instruction& instruction : flatten(all_values(problem)).instructions) {
+    if (uses_input(instruction.op))
+      taken[instruction.slot] += indices * size_of(problem.inputs[instruction.slot].dtype);
+  }
+  double bytes = 0;
+  for (std::size_t slot = 0; slot < taken.size(); ++slot)
+    bytes += std::min(taken[slot], bytes_of(problem.inputs[slot]));
+  return bytes;
+}
+
 }  // namespace
 
 ProductSize product_size(const Problem& problem) {
@@ -34,8 +52,7 @@ ProductSize product_size(const Problem& problem) {
 }
 
 Cost cost_of(const Problem& problem) {
-  Cost cost;
-  for (const Operand& input : problem.inputs) cost.bytes += bytes_of(input);
+  Cost cost{.bytes = bytes_read(problem)};
   for (const Output& output : problem.outputs) cost.bytes += bytes_of(output.operand);
 
   const double elements = count_of(problem.shape);

@@ -166,18 +166,17 @@ void check_indices(const Device& device, const OpCall& call, const IndexCheck& c
   lower::check_index(call.name, *worst.data<const int64_t>(), check.extent);
 }
 
-Tensor run_by_detour(Router& router, const OpCall& call) {
+void run_by_detour(Router& router, const OpCall& call) {
   const Tensor aside = Tensor::empty(call.out->shape(), call.out->dtype(), router.device());
   OpCall diverted = call;
   diverted.out = &aside;
   run_eagerly(router, diverted);
-  if (call.explanation != nullptr) return *call.out;
+  if (call.explanation != nullptr) return;
   Submission{stream_on(router.device(), call.stream, call.name)}.use_scratch(aside.buffer());
   copy_on_device(aside, *call.out, call.stream);
   if (call.record != nullptr && call.record->watch.stop) {
     call.record->watch.stop = stream_on(router.device(), call.stream, call.name).queue().record(Timing::on);
   }
-  return *call.out;
 }
 
 }  // namespace
@@ -211,12 +210,12 @@ Tensor run_eagerly(Router& router, const OpCall& call, const std::shared_ptr<Eag
   if (call.out != nullptr && call.out->is_read_only()) fail("{}: out is read-only", call.name);
   StreamState& stream = stream_on(router.device(), call.stream, call.name);
   planned->narrow_scalars.check(call.name, call.scalars);
-  if (planned->needs_detour) return run_by_detour(router, call);
-
   Tensor result = call.out != nullptr ? *call.out
                                       : Inside::tensor_over(Buffer{router.device(), planned->result_bytes},
                                                             planned->result.dtype, planned->result);
-  if (call.explanation != nullptr) {
+  if (planned->needs_detour) {
+    run_by_detour(router, call);
+  } else if (call.explanation != nullptr) {
     *call.explanation = planned->choice ? planned->choice->explain()
                                         : Explanation{.problem = formatted("{} with an empty result", call.name),
                                                       .device = router.device().id()};

@@ -34,12 +34,7 @@ struct Inside {
 
   /// Without the public constructor's checks.
   static Tensor tensor_over(Buffer buffer, DType dtype, const Layout& layout, int64_t byte_offset = 0) {
-    Tensor tensor{std::move(buffer)};
-    tensor.dtype_ = dtype;
-    tensor.shape_ = layout.shape;
-    tensor.strides_ = layout.strides;
-    tensor.byte_offset_ = byte_offset;
-    return tensor;
+    return {dtype, layout.shape, layout.strides, std::move(buffer), byte_offset};
   }
 
   /// Another view of the same buffer, whose element 0 is `offset` elements on.

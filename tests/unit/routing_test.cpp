@@ -41,6 +41,15 @@ TEST(Routing, MeasureFindsTheFasterRouteAndExplainsBoth) {
   EXPECT_GT(explanation.floor_microseconds, 0);
 }
 
+TEST(Routing, AGathersFloorDoesNotGrowWithItsTable) {
+  const auto floor_with = [](int64_t rows) {
+    const Tensor table = Tensor::full({rows, 64}, 1, DType::f32);
+    const Tensor indices = Tensor::full({8}, 3, DType::i64);
+    return explain([&](const CallOptions& call) { gather(table, indices, 0, call); }, {}).floor_microseconds;
+  };
+  EXPECT_EQ(floor_with(100), floor_with(100'000));
+}
+
 TEST(Routing, AMeasurementIsRememberedForThatProblemAndDeviceAlone) {
   multiply(FakeDevice{misjudged(), "one machine"}, {.tuning = Tuning::measure});
   const FakeDevice restarted{misjudged(), "one machine"};
