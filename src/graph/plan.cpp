@@ -136,6 +136,12 @@ std::unique_ptr<Plan::Context> Plan::lease(const Queue& queue, const Bindings& b
   return context;
 }
 
+void Plan::give_back(std::unique_ptr<Context> context, const Queue& queue) {
+  context->last_queue = &queue;
+  const std::scoped_lock lock{mutex_};
+  idle_.push_back(std::move(context));
+}
+
 void Plan::use_buffers(const Context& context, const Bindings& bindings, Submission& submission) const {
   for (int i = 0; i < std::ssize(bindings.ends); ++i) {
     if (bindings.ends[i] != nullptr)
@@ -166,13 +172,12 @@ void Plan::launch(const Bindings& bindings, StreamState& stream, Stopwatch* watc
       return stream.device().keep_for_captured_work(std::move(context));
     }
   }
-  context->last_queue = &queue;
-  const std::scoped_lock lock{mutex_};
-  idle_.push_back(std::move(context));
+  give_back(std::move(context), queue);
 }
 
 std::vector<double> Plan::time_steps(const Bindings& bindings, StreamState& stream) {
-  const std::unique_ptr<Context> context = new_context(bindings);
+  // A new arena would charge the first steps for its page faults.
+  std::unique_ptr<Context> context = lease(stream.queue(), bindings);
   std::vector<std::shared_ptr<const Event>> events;
   {
     Submission submission{stream};
@@ -186,6 +191,7 @@ std::vector<double> Plan::time_steps(const Bindings& bindings, StreamState& stre
       events.push_back(stream.queue().record(Timing::on));
     }
   }
+  give_back(std::move(context), stream.queue());
   stream.synchronize();
   std::vector<double> seconds;
   for (std::size_t i = 1; i < events.size(); ++i) seconds.push_back(events[i]->seconds_since(*events[i - 1]));

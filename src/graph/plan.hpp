@@ -47,6 +47,7 @@ class Plan : public std::enable_shared_from_this<Plan> {
   void record(Context& context, const Bindings& bindings) const;
   void rebind(Context& context, const Bindings& bindings) const;
   std::unique_ptr<Context> lease(const Queue& queue, const Bindings& bindings);
+  void give_back(std::unique_ptr<Context> context, const Queue& queue);
   void use_buffers(const Context& context, const Bindings& bindings, Submission& submission) const;
 
   Device device_;
