@@ -101,6 +101,7 @@ void Evaluation::perform(const Step& step, Extent extent, Value& value) {
     case Action::result: return read(step, results_[step.slot], held, value);
     case Action::load: return load(step, held, out);
     case Action::load_runs: return load_runs(step, held, out);
+    case Action::mosaic: return program_.mosaics_[step.slot].fill(arguments_, *origin_, held, out);
     case Action::fold: return fold(step, extent, out);
   }
 }

@@ -6,6 +6,8 @@
 #include <map>
 #include <utility>
 
+#include "cpu/activations.hpp"
+
 namespace baton::cpu {
 namespace {
 
@@ -165,8 +167,23 @@ class ProgramBuilder {
     return add_call(instruction, kernels_.narrowing(instruction.dtype), {converted});
   }
 
+  /// One step for an instruction and several before it, where there is one.
+  std::optional<int> add_compound(int number) {
+    const DType dtype = listing_.instructions[number].dtype;
+    if (const std::optional<FoundActivation> found = activation_at(listing_, number))
+      return add_call({.dtype = dtype}, kernels_.activation(found->activation), {step_for(found->argument)});
+    std::optional<Mosaic> mosaic = Mosaic::of(kernels_, problem_, listing_, number, options_.plane);
+    if (!mosaic) return std::nullopt;
+    program_.mosaics_.push_back(*std::move(mosaic));
+    const int slot = static_cast<int>(program_.mosaics_.size()) - 1;
+    return add({{.dtype = dtype, .slot = slot}, Action::mosaic, Variation::by_element});
+  }
+
   int step_for(int instruction) {
-    if (step_of_[instruction] < 0) step_of_[instruction] = add_instruction(listing_.instructions[instruction]);
+    if (step_of_[instruction] < 0) {
+      const std::optional<int> compound = add_compound(instruction);
+      step_of_[instruction] = compound ? *compound : add_instruction(listing_.instructions[instruction]);
+    }
     return step_of_[instruction];
   }
 
@@ -238,6 +255,7 @@ class ProgramBuilder {
   void place_values() {
     const std::vector<int> last = last_uses();
     int64_t widest = 4;
+    constexpr int64_t widest_by_row = 8;
     int64_t end = round_up(std::ssize(steps_) * int64_t{sizeof(Value)}, cache_line);
     for (int number = 0; number < steps_.size(); ++number) {
       Step& step = steps_[number];
@@ -245,24 +263,27 @@ class ProgramBuilder {
         step.offset = std::exchange(end, end + chunk * step.held_bytes);
       } else if (last[number] >= 0) {
         program_.varying_steps_.push_back(number);
-        widest = std::max<int64_t>(widest, step.held_bytes);
+        if (step.variation == Variation::by_element) widest = std::max<int64_t>(widest, step.held_bytes);
       }
     }
     const int64_t tiles = assign_buffers(Variation::by_element, last);
     const int64_t columns = assign_buffers(Variation::by_row, last);
 
     int64_t& capacity = program_.capacity_;
-    const int64_t fitting = std::clamp(live_bytes / ((tiles + columns) * widest + 1), chunk, largest_tile);
+    int64_t& rows = program_.tallest_;
+    const int64_t narrowest = std::clamp<int64_t>(problem_.shape[options_.plane.column_axis], 1, 32);
+    const int64_t element_bytes = tiles * widest + columns * widest_by_row / narrowest + 1;
+    const int64_t fitting = std::clamp(live_bytes / element_bytes, chunk, largest_tile);
     capacity = static_cast<int64_t>(std::bit_ceil<std::uint64_t>(fitting * 3 / 4));
-    int64_t rows = capacity;
+    rows = ceil_div(capacity, narrowest);
     if (options_.folds_rows) {
       // The steps that vary by row are mostly latency, which more rows share.
       const int64_t length = problem_.shape.back();
-      rows = std::clamp<int64_t>(folding_bytes / ((tiles * length + columns) * widest), 1, largest_tile);
+      rows = std::clamp<int64_t>(folding_bytes / (tiles * length * widest + columns * widest_by_row), 1, largest_tile);
       capacity = rows * length;
     }
     const int64_t tile_bytes = round_up(capacity, chunk) * widest;
-    const int64_t column_bytes = round_up(rows, chunk) * widest;
+    const int64_t column_bytes = round_up(rows, chunk) * widest_by_row;
     for (const int number : program_.varying_steps_) {
       Step& step = steps_[number];
       const bool is_column = step.variation == Variation::by_row;

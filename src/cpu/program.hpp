@@ -5,18 +5,9 @@
 #include <span>
 #include <vector>
 
-#include "backend/route.hpp"
-#include "cpu/kernels/kernels.hpp"
+#include "cpu/mosaic.hpp"
 
 namespace baton::cpu {
-
-/// The two axes of the index space that a tile spans. The rows' may be `none`.
-struct Plane {
-  static constexpr int none = -1;
-
-  int row_axis = none;
-  int column_axis = 0;
-};
 
 /// How much of a tile a value takes to compute: one element, one for each row, or all.
 enum class Variation : std::uint8_t { uniform, by_row, by_element };
@@ -44,6 +35,9 @@ class Program {
   /// The most elements in a tile.
   int64_t capacity() const { return capacity_; }
 
+  /// The most rows in a tile. One that is as wide as the problem, or has 32 columns, reaches the capacity first.
+  int64_t tallest() const { return tallest_; }
+
   /// Whether an Evaluation's values fit on the stack.
   bool is_compact() const { return scratch_bytes_ <= stack_bytes; }
 
@@ -53,7 +47,19 @@ class Program {
 
   static constexpr int64_t stack_bytes = 48 << 10;
 
-  enum class Action : std::uint8_t { call, constant, scalar, index, read, result, load, load_runs, spread, fold };
+  enum class Action : std::uint8_t {
+    call,
+    constant,
+    scalar,
+    index,
+    read,
+    result,
+    load,
+    load_runs,
+    mosaic,
+    spread,
+    fold
+  };
 
   struct Step : Term {
     Action action = Action::call;
@@ -87,8 +93,10 @@ class Program {
   std::vector<int> varying_steps_;
   std::vector<View> views_;  ///< Of the inputs, and then the outputs.
   std::vector<Store> stores_;
+  std::vector<Mosaic> mosaics_;  ///< Their steps' slots count these.
   int kept_step_ = 0;
   int64_t capacity_ = 0;
+  int64_t tallest_ = 0;
   int64_t scratch_bytes_ = 0;
 };
 

@@ -135,6 +135,12 @@ void zero_unit_strides(Problem& problem) {
 
 }  // namespace
 
+void swap_axes(Problem& problem, int first, int second) {
+  Dims order = identity_axes(problem.shape.size());
+  std::swap(order[first], order[second]);
+  space_of(problem, all_values(problem)).permute(order);
+}
+
 Problem simplify(Problem problem) {
   zero_unit_strides(problem);
   const bool keep_axes =

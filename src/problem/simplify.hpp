@@ -15,4 +15,8 @@ namespace baton {
 /// Axes stay as they are where an Expr uses `index`.
 Problem simplify(Problem problem);
 
+/// Swaps two axes in the shape, the outputs and every input that is read. What the kind says of axes is left to the
+/// caller.
+void swap_axes(Problem& problem, int first, int second);
+
 }  // namespace baton

@@ -1,13 +1,10 @@
-// Every route against the reference, on a machine described so that small problems meet every edge of the blocking.
+// The routes of products, windows and reductions against the reference.
 #include <algorithm>
 #include <cmath>
-#include <random>
-#include <set>
 
 #include "core/text.hpp"
-#include "cpu/support.hpp"
+#include "cpu/random_routes.hpp"
 #include "problem/slots.hpp"
-#include "routing/routes.hpp"
 
 namespace baton::cpu {
 namespace {
@@ -17,54 +14,7 @@ using enum DType;
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
-class Routes : public EachInstructionSet {
- protected:
-  /// Its caches hold next to nothing, and it multiplies so slowly that three threads always pay.
-  static Machine cramped() {
-    Machine described = machine();
-    described.threads = 3;
-    described.core_cache_bytes = 32 << 10;
-    described.multiply_adds_per_cycle = described.bf16_dots_per_cycle = 0.01;
-    return described;
-  }
-
-  void check(const Case& test_case) {
-    for (Backend* backend : {real_.get(), cramped_.get()}) {
-      for (const std::string& route : expect_right(*backend, test_case)) families_.emplace(family_of(route));
-    }
-  }
-
-  int64_t between(int64_t least, int64_t most) { return least + static_cast<int64_t>(random_() % (most - least + 1)); }
-  bool one_in(int64_t count) { return between(1, count) == 1; }
-
-  /// Small sizes are as likely as large ones.
-  int64_t size_up_to(int64_t most) { return between(1, std::max<int64_t>(most >> between(0, 4), 1)); }
-
-  DType some_floating() { return std::array{f32, f32, f32, bf16, bf16, f16, f64}[between(0, 6)]; }
-  Operand maybe_constant(const Operand& operand) { return one_in(2) ? constant(operand) : operand; }
-
-  Operand some_matrices(DType dtype, int64_t batch, int64_t rows, int64_t columns) {
-    const int64_t gap = one_in(3) ? between(1, 5) : 0;
-    const int64_t apart = (rows + gap) * (columns + gap);
-    const Dims strides = one_in(2) ? Dims{apart, columns + gap, 1} : Dims{apart, 1, rows + gap};
-    const Operand operand = strided(dtype, {batch, rows, columns}, strides);
-    return one_in(3) ? unaligned(operand) : operand;
-  }
-
-  Case with_some_epilogue(Case base) {
-    if (one_in(3)) return base;
-    const bool has_residual = one_in(2);
-    base = with_epilogue(base, one_in(3) ? "tanh" : "relu", has_residual);
-    return has_residual && one_in(2) ? in_place(base) : base;
-  }
-
-  std::set<std::string> families_;
-
- private:
-  std::mt19937_64 random_{1};
-  std::shared_ptr<Backend> real_ = make_backend(machine());
-  std::shared_ptr<Backend> cramped_ = make_backend(cramped());
-};
+class Routes : public RandomRoutes {};
 BATON_FOR_EACH_INSTRUCTION_SET(Routes);
 
 Case convolution(const Dims& image, const Dims& filter, const lower::Conv2d& op, DType dtype = f32) {
@@ -199,24 +149,14 @@ TEST_P(Routes, ConvolveIntoViewsWhoseRowsHaveNoOnePitch) {
   check(with_epilogue(of("into a view", lower::Conv2d{.padding = 1}, operands, {}, wider), "relu", true));
 }
 
-TEST_P(Routes, LoadShiftedRunsWithZerosOutside) {
-  for (const int64_t shift : {-50, -20, -3, 0, 5, 40}) {
-    for (const DType dtype : {f32, i8}) {
-      const Operand output = dense(dtype, {5, 37});
-      const Expr value = Expr::load(0, dtype, {Expr::index(0) - 1, Expr::index(1) + shift + Expr::index(0)});
-      check({formatted("shift {}", shift),
-             {Map{}, output.shape, {strided(dtype, {3, 30}, {70, -2})}, {{value, output}}}});
-    }
+TEST_P(Routes, FoldShortRowsWhereverTheLongAxisLies) {
+  for (const Dims& shape : {Dims{300, 3, 8}, Dims{3, 300, 16}, Dims{2, 150, 5, 17}, Dims{3, 2, 4}}) {
+    Dims wider = shape;
+    wider[1] += 1;
+    const Operand rows = strided(f32, shape, row_major(wider).strides);
+    check(of("softmax", lower::Softmax{lower::AxisList::of("softmax", {-1})}, {rows}));
+    check(of("argmax", lower::Fold{lower::Statistic::argmax, lower::AxisList::of("argmax", {-1})}, {rows}));
   }
-}
-
-TEST_P(Routes, EvaluateMoreLiveValuesThanTheStackHolds) {
-  const Operand array = dense(f64, {40});
-  std::vector<Expr> terms{Expr::read(0, f64)};
-  while (terms.size() < 400) terms.push_back(terms.back() + 1.0);
-  Expr sum = terms.back();
-  for (const Expr& term : terms) sum = sum + term;
-  check({"long", {Map{}, array.shape, {array}, {{sum, array}}}});
 }
 
 TEST_P(Routes, NormaliseRowsOfEachLength) {
@@ -225,18 +165,6 @@ TEST_P(Routes, NormaliseRowsOfEachLength) {
     const Operand parameter = dense(f32, {length});
     check(of("layer norm", lower::Normalize{1, true, true, true}, {rows, parameter, parameter}, {1e-5}, rows));
     check(of("softmax", lower::Softmax{lower::AxisList::of("softmax", {between(0, 1)})}, {rows}));
-  }
-}
-
-TEST_P(Routes, FunctionsHoldTheirBoundsOverTheWholeRange) {
-  constexpr int64_t count = 20000;
-  for (const char* name : {"exp", "tanh", "erf", "log", "sin", "cos", "softplus"}) {
-    Case sweep = of(name, lower::Elementwise{&function_named(name)}, {dense(f32, {count})});
-    sweep.data = [](int /*input*/, int64_t position) {
-      const double size = std::exp2(-16 + 30 * static_cast<double>(position) / count);
-      return position % 2 == 0 ? size : -size;
-    };
-    check(sweep);
   }
 }
 

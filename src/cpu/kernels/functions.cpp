@@ -232,6 +232,13 @@ Function function(Op op, DType type) {
   }
 }
 
+Function activation(Activation activation) {
+  static constexpr std::array loops{each_vector<float, vector_sigmoid>, each_vector<float, vector_silu>,
+                                    each_vector<float, vector_gelu>, each_vector<float, vector_gelu_tanh>,
+                                    each_vector<float, vector_hardswish>};
+  return loops[static_cast<int>(activation)];
+}
+
 Function conversion(DType from, DType to) { return for_held_type<Conversions>(from, to); }
 
 }  // namespace baton::cpu::BATON_ISA

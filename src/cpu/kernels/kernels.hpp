@@ -63,6 +63,8 @@ struct Call {
 
 using Function = void (*)(const Call& call);
 
+enum class Activation : std::uint8_t { sigmoid, silu, gelu, gelu_tanh, hardswish };
+
 // Reductions.
 
 /// What a reduction knows of the elements so far. Sums gather in 64 bits, which keeps long ones accurate.
@@ -217,6 +219,7 @@ struct Kernels {
 
   /// `type` is the held type of the last argument.
   Function (*function)(Op op, DType type);
+  Function (*activation)(Activation activation);  ///< On f32.
 
   /// A cast is a conversion from a held type to that of `to`, and then a narrowing. Each is null where it does nothing.
   Function (*conversion)(DType from, DType to);

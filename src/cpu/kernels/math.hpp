@@ -1,6 +1,8 @@
 // The exponential and its relatives in f32, for every argument: Highway's own give up outside a range, and lack erf.
 #pragma once
 
+#include <numbers>
+
 #include "cpu/kernels/simd.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -89,6 +91,27 @@ HWY_INLINE Floats vector_erf(Floats x) {
                                     -0.102813259F,   -0.636616349F,    -1.12837923F};
   const Floats size = least(hn::Abs(x), splat(4.0F));
   return hn::CopySign(limited_expm1(hn::Mul(size, polynomial(size, slope))), x);
+}
+
+// The activations, as problem/functions.cpp defines them.
+
+HWY_INLINE Floats over_one_plus_exp(Floats x, Floats y) { return hn::Div(x, hn::Add(vector_exp(y), splat(1.0F))); }
+HWY_INLINE Floats vector_sigmoid(Floats x) { return over_one_plus_exp(splat(1.0F), hn::Neg(x)); }
+HWY_INLINE Floats vector_silu(Floats x) { return over_one_plus_exp(x, hn::Neg(x)); }
+
+HWY_INLINE Floats vector_gelu(Floats x) {
+  const Floats erf = vector_erf(hn::Mul(x, splat<float>(std::numbers::sqrt2 / 2)));
+  return hn::Mul(x, hn::MulAdd(erf, splat(0.5F), splat(0.5F)));
+}
+
+HWY_INLINE Floats vector_gelu_tanh(Floats x) {
+  constexpr double factor = -2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  const Floats slope = hn::MulAdd(hn::Mul(x, x), splat<float>(0.044715 * factor), splat<float>(factor));
+  return over_one_plus_exp(x, hn::Mul(x, slope));
+}
+
+HWY_INLINE Floats vector_hardswish(Floats x) {
+  return hn::Mul(x, clamped(hn::Add(hn::Mul(x, splat<float>(1.0 / 6)), splat(0.5F)), splat(0.0F), splat(1.0F)));
 }
 
 }  // namespace baton::cpu::BATON_ISA

@@ -42,6 +42,7 @@ inline constexpr int panel_vectors = register_count / 8;
 Transfer reader(DType dtype);
 Transfer writer(DType dtype);
 Function function(Op op, DType type);
+Function activation(Activation activation);
 Function conversion(DType from, DType to);
 Function narrowing(DType to);
 Fold fold(Combine combine, DType type);

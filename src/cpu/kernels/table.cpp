@@ -15,6 +15,7 @@ constinit const Kernels kernels{
     .reader = reader,
     .writer = writer,
     .function = function,
+    .activation = activation,
     .conversion = conversion,
     .narrowing = narrowing,
     .fold = fold,

@@ -168,7 +168,7 @@ void Epilogue::run_rest(const Arguments& arguments, Corner corner, Extent extent
   Evaluation evaluation{*rest_, arguments};
   const int row_axis = shape_.size() - 2;
   const int64_t widest = std::min(extent.columns, rest_->capacity());
-  const int64_t tallest = rest_->capacity() / widest;
+  const int64_t tallest = std::min(rest_->capacity() / widest, rest_->tallest());
   Dims origin = shape_;
   for (int64_t row = 0, rows = 0; row < extent.rows; row += rows) {
     origin[0] = corner.row + row;

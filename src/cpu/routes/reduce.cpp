@@ -4,6 +4,7 @@
 
 #include "cpu/routes/map.hpp"
 #include "problem/cost.hpp"
+#include "problem/simplify.hpp"
 
 namespace baton::cpu {
 namespace {
@@ -16,10 +17,12 @@ constexpr int64_t widest_band = 128;
 
 int kept_rank(const Problem& problem) { return problem.shape.size() - problem.as<Reduce>()->axes; }
 
-/// Whether the data lies along the last kept axis, so that it is folded down a tile's columns.
+/// Whether the data is folded down a tile's columns, as it is where it lies along the last kept axis.
 bool folds_down(const Problem& problem) {
   const int kept = kept_rank(problem) - 1;
   if (problem.shape[kept] < chunk / 2) return false;
+  // Folding a row has a cost of its own, which for a short one is more than that of transposing it.
+  if (problem.shape.back() <= chunk && kept == problem.shape.size() - 2) return true;
   for (const Instruction& instruction : flatten(all_values(problem)).instructions) {
     if (instruction.op != Op::read) continue;
     const Dims& strides = problem.inputs[instruction.slot].strides;
@@ -161,7 +164,18 @@ class PassLauncher final : public Launcher {
   std::optional<Tiling> tiles_;
 };
 
-Prepared prepare(const Machine& machine, const Problem& problem, int threads) {
+/// A tile spans only the last of the kept axes, so that one should not be short.
+Problem with_long_bands(Problem problem) {
+  const int last = kept_rank(problem) - 1;
+  const auto uses_index = [](const Expr& value) { return contains(value, Op::index); };
+  if (problem.shape[last] >= chunk / 2 || std::ranges::any_of(all_values(problem), uses_index)) return problem;
+  const int64_t* const longest = std::max_element(problem.shape.begin(), &problem.shape[last] + 1);
+  swap_axes(problem, static_cast<int>(longest - problem.shape.begin()), last);
+  return problem;
+}
+
+Prepared prepare(const Machine& machine, const Problem& given, int threads) {
+  const Problem problem = with_long_bands(given);
   const int rank = problem.shape.size();
   if (problem.as<Reduce>()->axes == 1 && problem.shape.back() > 0 && !folds_down(problem)) {
     const Plane plane{rank - 2, rank - 1};

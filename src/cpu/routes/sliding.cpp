@@ -159,10 +159,12 @@ class SlidingLauncher final : public Launcher {
     const int64_t channels = output_.back();
     const int64_t size = size_of(type_);
     image += (number / output_[1] * image_.strides[0] + offset_along(0, line)) * size;
+    Interval waiting;
     for (Run run{}; run.windows.end() < output_[2];) {
-      run = across_.run_from(run.windows.end(), longest_);
+      run = across_.run_from(run.windows.end(), longest_ - waiting.size);
       const Corner corner{number * output_[2] + run.windows.first, 0};
       const Extent extent{run.windows.size, channels};
+      const Rows place{buffer.data + (epilogue_.is_direct() ? 0 : waiting.size * channels * size), buffer.pitch};
       const int64_t first_tap = line.taps.first * window_.size[1] + run.taps.first;
       slide_({.extent = extent,
               .taps = {line.taps.size, run.taps.size},
@@ -175,8 +177,11 @@ class SlidingLauncher final : public Launcher {
               .weight_column_stride = channels,
               .divisor = static_cast<double>(std::max<int64_t>(line.counted * run.counted, 1)),
               .lowest = lowest_,
-              .finish = epilogue_.finish(arguments, corner, buffer)});
-      epilogue_.complete(arguments, corner, extent, buffer);
+              .finish = epilogue_.finish(arguments, corner, place)});
+      waiting.size += extent.rows;
+      if (waiting.size < longest_ && waiting.end() < output_[2]) continue;
+      epilogue_.complete(arguments, {number * output_[2] + waiting.first, 0}, {waiting.size, channels}, buffer);
+      waiting = {waiting.end(), 0};
     }
   }
 

@@ -5,6 +5,7 @@
 
 #include "cpu/routes/routes.hpp"
 #include "problem/cost.hpp"
+#include "problem/simplify.hpp"
 
 namespace baton::cpu {
 namespace {
@@ -14,21 +15,10 @@ constexpr int64_t longest_short_side = 64;
 
 Problem transposed(Problem problem) {
   const int last = problem.shape.size() - 1;
-  const auto swap_axes = [&](Dims& dims) { std::swap(dims[last - 1], dims[last]); };
-  const auto transpose = [&](Layout& layout) {
-    swap_axes(layout.shape);
-    swap_axes(layout.strides);
-  };
-  std::array<bool, max_operands> is_read{};
-  for (const Instruction& instruction : flatten(all_values(problem)).instructions) {
-    if (instruction.op == Op::read && !std::exchange(is_read[instruction.slot], true)) {
-      transpose(problem.inputs[instruction.slot]);
-    }
-  }
-  for (Output& output : problem.outputs) transpose(output.operand);
+  swap_axes(problem, last - 1, last);
   auto& [a, b] = std::get<Matmul>(problem.kind);
   std::swap(a, b);
-  for (Dims* shape : {&problem.shape, &a.shape, &b.shape}) swap_axes(*shape);
+  for (Dims* shape : {&a.shape, &b.shape}) std::swap((*shape)[last - 1], (*shape)[last]);
   return problem;
 }
 

@@ -1,0 +1,48 @@
+#include "cpu/activations.hpp"
+
+#include <vector>
+
+#include "problem/functions.hpp"
+
+namespace baton::cpu {
+namespace {
+
+/// Each as an Expr of one read.
+const std::vector<std::pair<Activation, Expr>>& activation_patterns() {
+  static const auto* const patterns = [] {
+    const Expr x = Expr::read(0, DType::f32);
+    const auto of = [&](std::string_view name) { return function_named(name).build({&x, 1}); };
+    return new std::vector<std::pair<Activation, Expr>>{
+        {Activation::sigmoid, of("sigmoid")},     {Activation::silu, of("silu")},
+        {Activation::silu, x * of("sigmoid")},    {Activation::gelu, of("gelu")},
+        {Activation::gelu_tanh, of("gelu_tanh")}, {Activation::hardswish, of("hardswish")}};
+  }();
+  return *patterns;
+}
+
+/// `argument` is the instruction that the pattern's read stands for, or -1 until that is met.
+bool fits_pattern(const Listing& listing, int instruction, const Expr& pattern, int& argument) {
+  if (pattern.op() == Op::read) {
+    if (argument < 0) argument = instruction;
+    return argument == instruction;
+  }
+  const Instruction& node = listing.instructions[instruction];
+  if (node.op != pattern.op() || node.dtype != pattern.dtype()) return false;
+  if (node.op == Op::constant) return node.value.real() == pattern.term().value.real();
+  for (std::size_t place = 0; place < node.arguments.size(); ++place) {
+    if (!fits_pattern(listing, node.arguments[place], pattern.arguments()[place], argument)) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+std::optional<FoundActivation> activation_at(const Listing& listing, int instruction) {
+  for (const auto& [activation, pattern] : activation_patterns()) {
+    int argument = -1;
+    if (fits_pattern(listing, instruction, pattern, argument)) return FoundActivation{activation, argument};
+  }
+  return std::nullopt;
+}
+
+}  // namespace baton::cpu

@@ -1,0 +1,17 @@
+// Finds the activations that have a loop of their own, which is about twice as fast as one for each of their functions.
+#pragma once
+
+#include <optional>
+
+#include "cpu/kernels/kernels.hpp"
+
+namespace baton::cpu {
+
+struct FoundActivation {
+  Activation activation;
+  int argument;  ///< An instruction.
+};
+
+std::optional<FoundActivation> activation_at(const Listing& listing, int instruction);
+
+}  // namespace baton::cpu

@@ -1,0 +1,116 @@
+// Exprs that take the evaluator's special steps, against the reference.
+#include <cmath>
+
+#include "core/text.hpp"
+#include "cpu/activations.hpp"
+#include "cpu/random_routes.hpp"
+#include "problem/lower/indexing.hpp"
+
+namespace baton::cpu {
+namespace {
+
+using namespace cases;
+using enum DType;
+
+class Evaluator : public RandomRoutes {
+ protected:
+  Operand some_layout(DType dtype, const Dims& shape) {
+    Dims order = identity_axes(shape.size());
+    std::swap(order[static_cast<int>(between(0, shape.size() - 1))], order.back());
+    Operand operand{dense_in_order(shape, order), dtype};
+    if (one_in(4)) operand.strides.back() *= -1;
+    return operand;
+  }
+  DType some_dtype() { return std::array{f32, f32, f16, i64, u8}[between(0, 4)]; }
+};
+BATON_FOR_EACH_INSTRUCTION_SET(Evaluator);
+
+TEST_P(Evaluator, JoinsRandomPartsAlongEachAxis) {
+  for (int number = 0; number < 60; ++number) {
+    const DType dtype = some_dtype();
+    const int axis = static_cast<int>(between(0, 2));
+    Dims shape{size_up_to(5), size_up_to(40), size_up_to(90)};
+    std::vector<Operand> parts(between(1, 6));
+    for (Operand& part : parts) {
+      shape[axis] = one_in(6) ? 0 : size_up_to(70);
+      part = some_layout(dtype, shape);
+    }
+    check(of(formatted("concat {}", number), lower::Concat{axis}, parts));
+  }
+}
+
+TEST_P(Evaluator, PadsAndCropsRandomSides) {
+  for (int number = 0; number < 40; ++number) {
+    const DType dtype = some_dtype();
+    lower::Pad pad{.mode = one_in(3) ? lower::Pad::Mode::edge : lower::Pad::Mode::constant};
+    for (int axis = 0; axis < 3; ++axis) {
+      pad.before[axis] = between(-2, 4);
+      pad.after[axis] = between(-2, 20);
+    }
+    std::vector operands{some_layout(dtype, {5, 5 + size_up_to(30), 5 + size_up_to(60)})};
+    if (pad.mode == lower::Pad::Mode::constant) operands.push_back(dense(dtype, {}));
+    check(of(formatted("pad {}", number), pad, operands));
+  }
+}
+
+TEST_P(Evaluator, JoinsPartsWhoseBorderCrossesRowsAndColumns) {
+  for (const Dims& shape : {Dims{58, 2}, Dims{3, 50}, Dims{40, 40}}) {
+    const Expr place = Expr::index(0) * between(1, 3) + Expr::index(1) * between(1, 60);
+    const Expr later = place - 45;
+    const Expr value = select(call(Op::less, {later, constant_like(later, 0)}), Expr::load(0, f32, {place - 3}),
+                              Expr::load(1, f32, {later}));
+    check({"slanted", {Map{}, shape, {dense(f32, {30}), dense(f32, {90})}, {{value, dense(f32, shape)}}}});
+  }
+}
+
+TEST_P(Evaluator, LoadsShiftedRunsWithZerosOutside) {
+  for (const int64_t shift : {-50, -20, -3, 0, 5, 40}) {
+    for (const DType dtype : {f32, i8}) {
+      const Operand output = dense(dtype, {5, 37});
+      const Expr value = Expr::load(0, dtype, {Expr::index(0) - 1, Expr::index(1) + shift + Expr::index(0)});
+      check({formatted("shift {}", shift),
+             {Map{}, output.shape, {strided(dtype, {3, 30}, {70, -2})}, {{value, output}}}});
+    }
+  }
+}
+
+TEST_P(Evaluator, TakesMoreLiveValuesThanTheStackHolds) {
+  const Operand array = dense(f64, {40});
+  std::vector<Expr> terms{Expr::read(0, f64)};
+  while (terms.size() < 400) terms.push_back(terms.back() + 1.0);
+  Expr sum = terms.back();
+  for (const Expr& term : terms) sum = sum + term;
+  check({"long", {Map{}, array.shape, {array}, {{sum, array}}}});
+}
+
+TEST_P(Evaluator, FunctionsHoldTheirBoundsOverTheWholeRange) {
+  constexpr int64_t count = 20000;
+  for (const char* name :
+       {"exp", "tanh", "erf", "log", "sin", "cos", "softplus", "sigmoid", "silu", "gelu", "gelu_tanh", "hardswish"}) {
+    Case sweep = of(name, lower::Elementwise{&function_named(name)}, {dense(f32, {count})});
+    sweep.data = [](int /*input*/, int64_t position) {
+      const double size = std::exp2(-16 + 30 * static_cast<double>(position) / count);
+      return position % 2 == 0 ? size : -size;
+    };
+    check(sweep);
+  }
+}
+
+TEST(Activations, AreFoundOnlyWhereEveryPartFits) {
+  const Expr x = Expr::read(0, f32);
+  const Expr y = Expr::read(1, f32);
+  const auto found_in = [](const Expr& value) -> std::optional<Activation> {
+    const Listing listing = flatten({&value, 1});
+    const std::optional<FoundActivation> found = activation_at(listing, listing.roots.front());
+    return found ? std::optional{found->activation} : std::nullopt;
+  };
+  const auto of_one = [](std::string_view name, const Expr& value) { return function_named(name).build({&value, 1}); };
+  EXPECT_EQ(found_in(of_one("gelu", x + y)), Activation::gelu);
+  EXPECT_EQ(found_in(x * of_one("sigmoid", x)), Activation::silu);
+  EXPECT_EQ(found_in(y * of_one("sigmoid", x)), std::nullopt);
+  EXPECT_EQ(found_in(x / (call(Op::exp, {-x}) + 2)), std::nullopt);
+  EXPECT_EQ(found_in(of_one("gelu", Expr::read(0, f64))), std::nullopt);
+}
+
+}  // namespace
+}  // namespace baton::cpu
