@@ -210,6 +210,14 @@ TEST_F(Runtime, AReplayOrdersAndRebindsUsersKernelsCopiesAndFills) {
   }
 }
 
+TEST(Failures, SayWhenTheDeviceIsLost) {
+  const auto says_lost = testing::HasSubstr("The device is lost");
+  for (const CUresult status : {CUDA_ERROR_ILLEGAL_ADDRESS, CUDA_ERROR_LAUNCH_FAILED, CUDA_ERROR_ECC_UNCORRECTABLE})
+    EXPECT_THAT(failure_message(status, "cuStreamSynchronize", "a fault"), says_lost);
+  for (const CUresult status : {CUDA_ERROR_OUT_OF_MEMORY, CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES})
+    EXPECT_THAT(failure_message(status, "cuLaunchKernelEx", "too much"), testing::Not(says_lost));
+}
+
 TEST_F(Runtime, AForkedChildGetsAClearError) {
   const pid_t child = fork();
   if (child == 0) {

@@ -2,6 +2,9 @@
 
 #include <pthread.h>
 
+#include <algorithm>
+#include <array>
+
 #include "core/text.hpp"
 
 namespace baton::cuda {
@@ -18,6 +21,15 @@ const Driver& start() {
 
 }  // namespace
 
+std::string failure_message(CUresult status, std::string_view function, std::string_view reason) {
+  // Those that cuda.h says are final for the process. They go by number, because older headers lack some of the names.
+  constexpr std::array final_errors{214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911};
+  const int number = static_cast<int>(status);
+  const bool is_lost = std::ranges::count(final_errors, number) > 0;
+  return formatted("{}: {} (CUDA error {}){}", function, reason, number,
+                   is_lost ? ". The device is lost to this process: restart it to use the device again" : "");
+}
+
 std::string Driver::version() const {
   int number = 0;
   cuDriverGetVersion.unchecked(&number);
@@ -27,8 +39,7 @@ std::string Driver::version() const {
 void Driver::raise(CUresult status, const char* function) {
   const char* reason = nullptr;
   Library<Driver>::get().cuGetErrorString.unchecked(status, &reason);
-  const std::string message =
-      formatted("{}: {} (CUDA error {})", function, reason != nullptr ? reason : "unknown", static_cast<int>(status));
+  const std::string message = failure_message(status, function, reason != nullptr ? reason : "unknown");
   if (status == CUDA_ERROR_OUT_OF_MEMORY) throw OutOfMemory{message};
   throw DeviceError{message};
 }

@@ -101,4 +101,6 @@ const Driver& driver();
 
 inline CUdeviceptr device_pointer(Address address) { return reinterpret_cast<CUdeviceptr>(address.pointer()); }
 
+std::string failure_message(CUresult status, std::string_view function, std::string_view reason);
+
 }  // namespace baton::cuda
