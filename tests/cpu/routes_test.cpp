@@ -133,6 +133,15 @@ TEST_P(Routes, WinogradKeepsInfinitiesAndNansInTheirWindows) {
   }
 }
 
+TEST_P(Routes, SlideOverFewPixelsOfManyChannels) {
+  for (const int64_t channels : {200, 1300}) {
+    const lower::Conv2d op{.padding = 2, .groups = channels};
+    const Case layer = convolution({1, channels, 9, 11}, {channels, 1, 5, 5}, op);
+    check(with_epilogue(layer, "relu", true));
+    check(with_epilogue(layer, "silu", true));
+  }
+}
+
 TEST_P(Routes, ClampInRegistersToLimitsThatAreArguments) {
   for (const auto& [low, high] : {std::pair{0.0, 0.5}, {1.0, -1.0}, {std::nan(""), 1.0}, {0.0, std::nan("")}}) {
     Case clamped = convolution({1, 20, 6, 7}, {20, 20, 3, 3}, {.padding = 1});

@@ -41,28 +41,30 @@ std::optional<Scaling> scaling_of(const Program& program, const Step& map) {
   return std::nullopt;
 }
 
-/// Has `product` read what `map` reads, in place of its input `slot`.
-bool lift(const Program& program, const Step& map, Step& product, int slot) {
+/// Has `product` read what `map` reads, in place of its input `slot`, and gives the scale that it then lacks.
+std::optional<double> lift(const Program& program, const Step& map, Step& product, int slot) {
   const std::optional<Scaling> scaling = scaling_of(program, map);
-  if (!scaling) return false;
+  if (!scaling) return std::nullopt;
   Operand& factor = product.problem.inputs[slot];
   const int64_t size = size_of(factor.dtype);
   const Reindexing reindexing{map.problem.outputs.front().operand, factor, product.inputs[slot].offset / size};
   const std::optional<Viewed> view = reindexing.carry(map.problem.inputs[scaling->input]);
-  if (!view) return false;
+  if (!view) return std::nullopt;
   factor = viewed(factor, view->layout);
   product.inputs[slot] = map.inputs[scaling->input];
   product.inputs[slot].offset += view->offset * size;
+  product.ops.insert(product.ops.begin(), map.ops.begin(), map.ops.end());
+  product.nodes.insert(product.nodes.begin(), map.nodes.begin(), map.nodes.end());
+  return scaling->scale;
+}
 
+void scale_sums(Step& product, double scale) {
   const Expr sums = Expr::result(0, result_type(product.problem));
-  const Expr scaled = sums * product.scalar(scaling->scale, sums.dtype());
+  const Expr scaled = sums * product.scalar(scale, sums.dtype());
   for (Output& output : product.problem.outputs) {
     output.value = rewrite(
         output.value, [&](const Expr& node) { return node.op() == Op::result ? std::optional{scaled} : std::nullopt; });
   }
-  product.ops.insert(product.ops.begin(), map.ops.begin(), map.ops.end());
-  product.nodes.insert(product.nodes.begin(), map.nodes.begin(), map.nodes.end());
-  return true;
 }
 
 }  // namespace
@@ -72,6 +74,7 @@ int lift_scales(Program& program, int depth) {
   std::vector<bool> is_absorbed(program.steps.size());
   for (Step& product : program.steps) {
     if (!product.is<Matmul>() || !product.policy.empty()) continue;
+    double total = 1;
     for (const Source* source : sources_of(product.problem)) {
       const std::optional<int> slot = plain_input(*source);
       if (!slot || !is_floating(source->dtype()) || size_of(source->dtype()) == 1) continue;
@@ -80,8 +83,11 @@ int lift_scales(Program& program, int depth) {
       const Step& map = program.steps[usage.writer(ref)];
       const bool may_join = map.is<Map>() && map.policy.empty() && usage.is_movable(map) &&
                             product.scalars.size() < max_scalars && !(Bulk{map} + Bulk{product}).exceeds(depth);
-      if (may_join && lift(program, map, product, *slot)) is_absorbed[usage.writer(ref)] = true;
+      const std::optional<double> scale = may_join ? lift(program, map, product, *slot) : std::nullopt;
+      is_absorbed[usage.writer(ref)] = scale.has_value();
+      total *= scale.value_or(1);
     }
+    if (total != 1) scale_sums(product, total);
   }
   program.erase_steps(is_absorbed);
   return static_cast<int>(std::ranges::count(is_absorbed, true));
