@@ -29,12 +29,11 @@ class BoundedCache {
     lock.unlock();
     if (!value) value = make();
 
+    // Whatever goes is destroyed after the lock is released.
     Map forgotten;
-    lock.lock();
+    const std::scoped_lock again{mutex_};
     if (young_.size() >= generation_size_) forgotten = std::exchange(old_, std::exchange(young_, {}));
-    value = young_.try_emplace(std::string{key}, std::move(value)).first->second;
-    lock.unlock();
-    return value;
+    return young_.try_emplace(std::string{key}, value).first->second;
   }
 
   std::size_t size() {

@@ -172,6 +172,7 @@ Executable::Staged Executable::stage(const Tensors& inputs, const RunOptions& op
     ends.push_back(
         &staged.results.emplace(name, is_direct ? out->second : Tensor::empty(result.shape, result.dtype, device))
              .first->second);
+    count_if_shared(*ends.back());
   }
   staged.verdicts.reports.reserve(instance.index_reports().size());
   for (const IndexReport& report : instance.index_reports()) {

@@ -4,6 +4,7 @@
 #include <list>
 #include <set>
 
+#include "core/spin_lock.hpp"
 #include "graph/definition.hpp"
 #include "graph/instance.hpp"
 
@@ -56,7 +57,7 @@ class Executable {
   Definition definition_;
   std::shared_ptr<Workshop> workshop_;
   BoundedCache<Instance> instances_{32};
-  std::mutex mutex_;
+  SpinLock mutex_;
   std::set<int> shaping_inputs_;
 };
 

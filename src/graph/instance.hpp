@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "baton/graph.hpp"
+#include "core/spin_lock.hpp"
 #include "graph/plan.hpp"
 #include "graph/run_log.hpp"
 #include "routing/router.hpp"
@@ -77,7 +78,7 @@ class Instance : public std::enable_shared_from_this<Instance> {
   std::atomic<int64_t> runs_before_measuring_{0};
   std::atomic<bool> is_settled_{false};
 
-  std::mutex mutex_;
+  SpinLock mutex_;
   std::shared_ptr<Plan> plan_;
 };
 

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "core/clock.hpp"
+#include "core/interrupt.hpp"
 #include "core/text.hpp"
 #include "graph/commands.hpp"
 #include "graph/race.hpp"
@@ -147,7 +148,10 @@ void Plan::use_buffers(const Context& context, const Bindings& bindings, Submiss
     if (bindings.ends[i] != nullptr)
       submission.use(bindings.ends[i]->buffer(), i < input_count_ ? Access::read : Access::write);
   }
-  for (const auto& [buffer, access] : schedule_.externals) submission.use(*buffer, access);
+  for (const auto& [buffer, access] : schedule_.externals) {
+    submission.use(*buffer, access);
+    if (buffer->storage_mode() == StorageMode::shared) Inside::state(device_).traffic().count_zero_copy(buffer->size());
+  }
   submission.use(context.arena, Access::write);
 }
 
@@ -185,6 +189,7 @@ std::vector<double> Plan::time_steps(const Bindings& bindings, StreamState& stre
     events.push_back(stream.queue().record(Timing::on));
     BoundStep step;
     for (const Launch& launch : schedule_.launches) {
+      if (stream.device().is_host()) check_interrupt();
       const ProfilerRange range{stream.device().backend(), launch.step->name};
       bind(launch, *context, bindings, step);
       launch.launcher->launch(step.arguments(), stream.queue());

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <vector>
 
+#include "core/spin_lock.hpp"
 #include "graph/schedule.hpp"
 #include "runtime/task_state.hpp"
 
@@ -59,7 +60,7 @@ class Plan : public std::enable_shared_from_this<Plan> {
   Schedule schedule_;
   std::vector<int> rebinding_;  ///< The launches that touch an input, an output or a parameter.
 
-  std::mutex mutex_;
+  SpinLock mutex_;
   std::vector<std::unique_ptr<Context>> idle_;
 };
 

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "baton/graph_reports.hpp"
+#include "core/spin_lock.hpp"
 #include "runtime/task_state.hpp"
 
 namespace baton {
@@ -21,7 +22,7 @@ class RunLog {
  private:
   void collect();
 
-  std::mutex mutex_;
+  SpinLock mutex_;
   GraphStatistics statistics_;
   std::deque<std::pair<Stopwatch, bool>> running_;  ///< Each with whether it is waited for.
 };

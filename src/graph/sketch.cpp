@@ -356,7 +356,12 @@ Definition Sketch::definition_of(const std::shared_ptr<const NodeList>& list) co
 
 void Sketch::note_edit() {
   ++edits_;
-  executable_ = nullptr;
+  replace_executable(nullptr);
+}
+
+void Sketch::replace_executable(std::shared_ptr<Executable> executable) {
+  const std::scoped_lock lock{executable_mutex_};
+  executable_.swap(executable);
 }
 
 void Sketch::build() {
@@ -367,11 +372,11 @@ void Sketch::build() {
   lock.unlock();  // Planning is slow, and calls the user's logger and progress function.
   auto executable = std::make_shared<Executable>(definition_of(list), workshop);
   lock.lock();
-  if (edits == edits_ && !executable_) executable_ = std::move(executable);
+  if (edits == edits_ && !executable_) replace_executable(std::move(executable));
 }
 
 std::shared_ptr<Executable> Sketch::executable() const {
-  const std::scoped_lock lock{mutex_};
+  const std::scoped_lock lock{executable_mutex_};
   return executable_;
 }
 

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "core/spin_lock.hpp"
 #include "graph/executable.hpp"
 #include "graph/nodes.hpp"
 #include "runtime/feeder.hpp"
@@ -83,6 +84,7 @@ class Sketch final : public Recorder, public std::enable_shared_from_this<Sketch
   static std::vector<Preview> try_out(const Trace& trace, const std::vector<Preview>& inputs);
   Added append(std::string_view stem, RecordedNode node, const std::vector<Preview>& results);
   void note_edit();
+  void replace_executable(std::shared_ptr<Executable> executable);
   GraphNode describe(const RecordedNode& node) const;
 
   mutable std::mutex mutex_;
@@ -91,6 +93,7 @@ class Sketch final : public Recorder, public std::enable_shared_from_this<Sketch
   std::unordered_map<std::string, int> numbers_;
   int64_t cleared_values_ = 0;  ///< Tensors number their values from the graph's making, so that old ones are known.
   int64_t edits_ = 0;
+  mutable SpinLock executable_mutex_;  ///< A run takes only this one. A change of `executable_` takes both.
   std::shared_ptr<Executable> executable_;
 };
 

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "core/log.hpp"
+#include "core/spin_lock.hpp"
 
 namespace baton {
 namespace {
@@ -30,7 +31,15 @@ struct WaitAtExit {
 // main thread's own objects go earlier still. And a forked child would inherit whatever locks a job held.
 [[maybe_unused]] const bool is_guarded = [] {
   thread_local const WaitAtExit guard;
-  return pthread_atfork(hold, release, release) == 0;
+  const auto before = [] {
+    hold();
+    SpinLock::lock_all();
+  };
+  const auto after = [] {
+    SpinLock::unlock_all();
+    release();
+  };
+  return pthread_atfork(before, after, after) == 0;
 }();
 
 }  // namespace

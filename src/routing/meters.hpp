@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "baton/routing.hpp"
+#include "core/spin_lock.hpp"
 #include "runtime/task_state.hpp"
 
 namespace baton {
@@ -53,7 +54,7 @@ class Meters {
 
   void collect();
 
-  std::mutex mutex_;
+  SpinLock mutex_;
   std::map<std::pair<std::string, std::string>, Entry> entries_;
   std::deque<Sample> samples_;
 };

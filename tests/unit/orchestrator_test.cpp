@@ -206,6 +206,21 @@ TEST_P(Advisors, CountWhatIsUsedWithoutACopy) {
                    static_cast<double>(after.zero_copy_bytes) / static_cast<double>(after.zero_copy_operations));
 }
 
+TEST_P(Advisors, CountEachSharedTensorOfAGraphsRun) {
+  const MemoryAdvisor advisor{device()};
+  const auto shared = [&] {
+    const Tensor tensor{Buffer{device(), 256, StorageMode::shared}, DType::f32, {64}};
+    std::fill_n(tensor.data<float>(), 64, 1);
+    return tensor;
+  };
+  Graph graph{"g", device(), {.tuning = Tuning::off}};
+  graph.output("y", graph.input("x", {64}) + graph.tensor(shared()));
+  graph.build();
+  const int64_t before = advisor.statistics().zero_copy_operations;
+  graph.run({{"x", shared()}}, {.out = {{"y", shared()}}});
+  EXPECT_EQ(advisor.statistics().zero_copy_operations - before, 3);
+}
+
 TEST_P(Advisors, EstimateAGainOnlyWhereACopyIsSaved) {
   const MemoryAdvisor advisor{device()};
   EXPECT_EQ(advisor.estimate_gain(4 << 20, UsagePattern::device_only), 1);
