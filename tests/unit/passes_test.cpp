@@ -202,15 +202,29 @@ TEST_P(Pass, AttentionThatIsSpeltOutBecomesOneStep) {
 }
 
 TEST_P(Pass, AFactorsScaleMovesToTheResult) {
-  const Tensor both = input({9, 2, 8});
+  const Tensor both = tanh(input({9, 2, 8}));
   const Tensor queries = both.slice(1, 0, 1).reshape({9, 8}) * 0.25;
   const Tensor keys = both.slice(1, 1, 2).reshape({9, 8}).transpose() / (constant({}) + 3);
-  EXPECT_THAT(steps({matmul(queries, keys, {.alpha = 3})}), ElementsAre("divide+multiply+matmul"));
+  EXPECT_THAT(steps({matmul(queries, keys, {.alpha = 3})}), ElementsAre("tanh", "divide+multiply+matmul"));
 }
 
 TEST_P(Pass, AScaleThatKeepsTheSumsInRangeStays) {
-  const Tensor x = input(seeded({4, 4}) * 1e25);
-  EXPECT_THAT(steps({matmul(x * 1e-25, x)}), ElementsAre("multiply", "matmul"));
+  const Tensor x = abs(input(full({4, 4}, 6e19)));
+  steps({matmul(x * 1e-25, x), matmul(x / 32, x.transpose() / 64)});
+  EXPECT_EQ(plan.passes.at("lift_scales"), 1);
+}
+
+TEST_P(Pass, AScaleThatBringsAnInputIntoSixteenBitsStays) {
+  options.precision = Precision::f16;
+  steps({matmul(input(full({8, 8}, 1e5)) / 32, input({8, 8}))}, 5e-3);
+  EXPECT_EQ(plan.passes.at("lift_scales"), 0);
+}
+
+TEST_P(Pass, SixteenBitsKeepAStreamOfResidualsInF32) {
+  options.precision = Precision::bf16;
+  Tensor stream = tanh(input({16, 32})) + 300;
+  for (int layer = 0; layer < 2; ++layer) stream = stream + linear(layer_norm(stream, {32}), constant({32, 32}) * 0.1);
+  steps({layer_norm(stream, {32})}, 1e-2);
 }
 
 TEST_P(Pass, ProjectionsOfOneTensorBecomeOneProduct) {

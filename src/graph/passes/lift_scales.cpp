@@ -10,8 +10,12 @@
 namespace baton {
 namespace {
 
-/// A scale beyond this, or below its inverse, may be what keeps the sums in range.
+/// Scales beyond this together, or below its inverse, may be what keeps a factor or the sums in range.
 constexpr double largest_lifted_scale = 64;
+
+bool is_modest(double scale) {
+  return std::abs(scale) <= largest_lifted_scale && std::abs(scale) >= 1 / largest_lifted_scale;
+}
 
 /// A Map that multiplies or divides one input by one number.
 struct Scaling {
@@ -35,16 +39,18 @@ std::optional<Scaling> scaling_of(const Program& program, const Step& map) {
     const Expr& data = output.value.arguments()[side];
     const std::optional<double> number = number_of(program, map, output.value.arguments()[1 - side]);
     if (data.op() != Op::read || data.dtype() != output.operand.dtype || !number) continue;
-    if (std::abs(*number) <= largest_lifted_scale && std::abs(*number) >= 1 / largest_lifted_scale)
-      return Scaling{data.slot(), divides ? 1 / *number : *number};
+    return Scaling{data.slot(), divides ? 1 / *number : *number};
   }
   return std::nullopt;
 }
 
-/// Has `product` read what `map` reads, in place of its input `slot`, and gives the scale that it then lacks.
-std::optional<double> lift(const Program& program, const Step& map, Step& product, int slot) {
+/// Has `product` read what `map` reads, in place of its input `slot`, and gives the scale that it then lacks. It
+/// already lacks `lifted`.
+std::optional<double> lift(const Program& program, const Step& map, Step& product, int slot, double lifted) {
   const std::optional<Scaling> scaling = scaling_of(program, map);
-  if (!scaling) return std::nullopt;
+  if (!scaling || !is_modest(scaling->scale) || !is_modest(scaling->scale * lifted)) return std::nullopt;
+  // The scale may be what brings an input into the range of 16 bits.
+  if (!program.is_temporary(map.inputs[scaling->input])) return std::nullopt;
   Operand& factor = product.problem.inputs[slot];
   const int64_t size = size_of(factor.dtype);
   const Reindexing reindexing{map.problem.outputs.front().operand, factor, product.inputs[slot].offset / size};
@@ -73,7 +79,8 @@ int lift_scales(Program& program, int depth) {
   const Usage usage{program};
   std::vector<bool> is_absorbed(program.steps.size());
   for (Step& product : program.steps) {
-    if (!product.is<Matmul>() || !product.policy.empty()) continue;
+    const auto is_constant = [&](const Ref& input) { return program.is_constant(input); };
+    if (!product.is<Matmul>() || !product.policy.empty() || std::ranges::any_of(product.inputs, is_constant)) continue;
     double total = 1;
     for (const Source* source : sources_of(product.problem)) {
       const std::optional<int> slot = plain_input(*source);
@@ -83,7 +90,7 @@ int lift_scales(Program& program, int depth) {
       const Step& map = program.steps[usage.writer(ref)];
       const bool may_join = map.is<Map>() && map.policy.empty() && usage.is_movable(map) &&
                             product.scalars.size() < max_scalars && !(Bulk{map} + Bulk{product}).exceeds(depth);
-      const std::optional<double> scale = may_join ? lift(program, map, product, *slot) : std::nullopt;
+      const std::optional<double> scale = may_join ? lift(program, map, product, *slot, total) : std::nullopt;
       is_absorbed[usage.writer(ref)] = scale.has_value();
       total *= scale.value_or(1);
     }

@@ -43,36 +43,41 @@ bool may_be_huge(const Program& program, const Step& step, const Output& output,
   return may;
 }
 
+/// Whether `output` adds to something in f32 that earlier steps made, as a transformer's layers do to their input.
+bool extends_wide_sum(const Program& program, const Step& step, const Output& output,
+                      const std::vector<bool>& is_narrow) {
+  return std::ranges::any_of(inputs_used_by({&output.value, 1}), [&](int slot) {
+    const Ref& ref = step.inputs[slot];
+    return program.is_temporary(ref) && !is_narrow[ref.array] && step.problem.inputs[slot].dtype == DType::f32;
+  });
+}
+
 std::vector<bool> arrays_to_narrow(const Program& program) {
-  std::vector<bool> is_narrow(program.arrays.size());
-  std::vector<bool> is_risky(program.arrays.size());
   std::vector<int> other_reads(program.arrays.size());
   std::vector<bool> is_factor(program.arrays.size());
   for (const Step& step : program.steps) {
-    const bool is_product = is_narrowable_product(step);
     for (const Ref& input : step.inputs) ++other_reads[input.array];
     for (const Source* source : sources_of(step.problem)) {
       const std::optional<int> slot = plain_input(*source);
-      if (!is_product || !slot) continue;
+      if (!is_narrowable_product(step) || !slot) continue;
       is_factor[step.inputs[*slot].array] = true;
       --other_reads[step.inputs[*slot].array];
     }
-    const bool reads_narrow =
-        std::ranges::any_of(step.inputs, [&](const Ref& input) { return is_narrow[input.array]; });
+  }
+  std::vector<bool> is_narrow(program.arrays.size());
+  std::vector<bool> is_risky(program.arrays.size());
+  for (const Step& step : program.steps) {
+    const bool pools_narrow =
+        step.is<Pool>() && std::ranges::any_of(step.inputs, [&](const Ref& input) { return is_narrow[input.array]; });
     for (std::size_t i = 0; i < step.outputs.size(); ++i) {
       const Output& output = step.problem.outputs[i];
       if (!program.is_temporary(step.outputs[i]) || output.operand.dtype != DType::f32) continue;
       const int array = step.outputs[i].array;
       is_risky[array] = step.problem.as<Reduce>() == nullptr && may_be_huge(program, step, output, is_risky);
-      is_narrow[array] = !is_risky[array] && (is_product || (step.problem.as<Pool>() != nullptr && reads_narrow));
-    }
-  }
-  for (const Step& step : program.steps) {
-    for (const Ref& output : step.outputs) {
-      const int array = output.array;
-      if (is_factor[array] && program.is_temporary(output) && (!is_risky[array] || other_reads[array] == 0)) {
-        is_narrow[array] = true;
-      }
+      const bool is_narrow_result =
+          pools_narrow || (is_narrowable_product(step) && !extends_wide_sum(program, step, output, is_narrow));
+      is_narrow[array] =
+          is_risky[array] ? is_factor[array] && other_reads[array] == 0 : is_narrow_result || is_factor[array];
     }
   }
   // A product that named its own precision gets its factors whole, and a user's kernel its arguments.
