@@ -99,7 +99,7 @@ bool Collection::is_done(const std::string& item) const {
 
 Tensors Collection::read(const std::string& item) const {
   Tensors tensors;
-  for (const auto& [name, file] : files_of(item)) tensors.emplace(name, read_npy(file));
+  for (const auto& [name, file] : files_of(item)) tensors.emplace(name, read_input(file, ports_, name));
   return tensors;
 }
 

@@ -88,7 +88,8 @@ ModelInputs inputs_for(const Graph& model, const Request& request) {
   std::map<std::string, Dims> shapes;
   for (const std::string& text : request.inputs) {
     const auto [name, path] = split_at_name("--input", text, names);
-    if (!inputs.tensors.emplace(name, read_npy(path)).second) fail("--input names {} twice", in_quotes(name));
+    if (!inputs.tensors.emplace(name, read_input(path, ports, name)).second)
+      fail("--input names {} twice", in_quotes(name));
     shapes[name] = inputs.tensors.at(name).shape();
   }
 

@@ -94,6 +94,13 @@ Tensor read_npy(const std::filesystem::path& path) {
   }
 }
 
+Tensor read_input(const std::filesystem::path& path, const std::vector<Port>& ports, std::string_view name) {
+  const DType dtype = std::ranges::find(ports, name, &Port::name)->dtype;
+  const Tensor tensor = read_npy(path);
+  const bool stands_in = tensor.dtype() == DType::f32 && std::ranges::count(type_codes, dtype, &TypeCode::second) == 0;
+  return stands_in ? tensor.to(dtype) : tensor;
+}
+
 void write_npy(const std::filesystem::path& path, const Tensor& tensor) {
   const auto* const type = std::ranges::find(type_codes, tensor.dtype(), &TypeCode::second);
   if (type == type_codes.end()) return write_npy(path, tensor.to(DType::f32));

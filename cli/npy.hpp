@@ -3,13 +3,14 @@
 
 #include <filesystem>
 
-#include "baton/tensor.hpp"
+#include "baton/graph.hpp"
 
 namespace baton::cli {
 
 /// In C or Fortran order, either byte order, and any header version. Throws InvalidArgument.
 Tensor read_npy(const std::filesystem::path& path);
-/// NumPy has no bf16 or fp8, so those are written as f32, which holds them exactly.
+/// NumPy has no bf16 or fp8, so a file of f32, which holds them exactly, stands for those both ways.
+Tensor read_input(const std::filesystem::path& path, const std::vector<Port>& ports, std::string_view name);
 void write_npy(const std::filesystem::path& path, const Tensor& tensor);
 
 }  // namespace baton::cli

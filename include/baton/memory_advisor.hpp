@@ -75,6 +75,7 @@ class MemoryAdvisor {
   /// Counts a use without a copy that Baton can't see, such as by the caller's own kernel.
   void track_zero_copy(std::int64_t bytes) const;
 
+  /// The time saved may need the same calibration as `estimate_gain`.
   MemoryStatistics statistics() const;
 
  private:

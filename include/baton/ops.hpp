@@ -123,7 +123,7 @@ Tensor avg_pool2d(const Tensor& input, Pair kernel_size, const AvgPool2dOptions&
 struct NormOptions {
   std::optional<Tensor> weight;
   std::optional<Tensor> bias;
-  double eps = 1e-5;
+  std::optional<double> eps;  ///< By default 1e-5, but for `rms_norm` the epsilon of f32, or of f64 for such input.
 };
 
 /// For inference: along axis 1, with the given statistics.

@@ -43,7 +43,8 @@ struct Explanation {
   std::vector<Candidate> candidates;  ///< The measured ones and then the rest, each fastest first.
   std::vector<Refused> refused;
 
-  /// No route can be faster: the larger of operations over peak rate and bytes over bandwidth.
+  /// The larger of operations over the peak rate and bytes over the memory's bandwidth. A route can beat it on data
+  /// that stays in a cache, or by needing fewer operations, as Winograd does.
   double floor_microseconds = 0;
 };
 
@@ -54,7 +55,7 @@ std::string to_json(const Explanation& explanation);
 struct Tally {
   std::int64_t calls = 0;
 
-  /// On the device's clock. Short calls are timed by sample, and a call still in flight counts as the mean.
+  /// On the device's clock. Short calls are timed by sample, and a call still in flight counts as the latest sample.
   double total_microseconds = 0;
 
   double mean_microseconds() const { return calls == 0 ? 0 : total_microseconds / static_cast<double>(calls); }

@@ -44,6 +44,8 @@ class Tensor {
   Tensor transpose(std::int64_t first = -2, std::int64_t second = -1) const;
   Tensor slice(std::int64_t axis, std::optional<std::int64_t> start, std::optional<std::int64_t> stop,
                std::int64_t step = 1) const;
+  Tensor select(std::int64_t axis, std::int64_t index) const;  ///< The result lacks that axis.
+  Tensor unsqueeze(std::int64_t axis) const;                   ///< With a new axis of extent 1.
   Tensor broadcast_to(const Dims& shape) const;
   Tensor read_only() const;
 

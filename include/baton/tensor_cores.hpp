@@ -85,7 +85,8 @@ class TensorCores {
   TensorCoreStatistics statistics() const;
 
   /// The pointers are the device's, and must stay valid until the task is done. Bad arguments throw here: InvalidType,
-  /// for a dtype pair that the device lacks. Once a problem has been seen, a call on a stream neither waits nor
+  /// for a dtype pair that the device lacks. Without a stream, the lack of a route that the options allow is thrown by
+  /// the task's `wait`. Once a problem has been seen, a call on a stream neither waits nor
   /// allocates device memory, so it can be captured.
   Task matmul_async(const void* a, const void* b, void* c, const MatmulParameters& parameters,
                     const AsyncOptions& options = {}) const;

@@ -56,6 +56,13 @@ def ints(values: Ints) -> list[int]:
     return [operator.index(value) for value in (values if isinstance(values, Iterable) else [values])]
 
 
+def single(name: str, values: Ints) -> int:
+    given = [] if isinstance(values, str) else ints(values)
+    if len(given) != 1:
+        raise InvalidArgument(f"{name} is {values!r}, but must be one number")
+    return given[0]
+
+
 def pair(name: str, values: Ints) -> list[int]:
     """The height's and the width's."""
     given = ints(values)

@@ -25,16 +25,18 @@ def take(array: Any, *, is_written: bool) -> _core.Tensor:
     if isinstance(array, np.ndarray) or not hasattr(array, "__dlpack__"):
         if isinstance(array, np.ma.MaskedArray):
             raise InvalidType("Baton would ignore the mask of a masked array. Pass its filled() or its data")
+        if is_written and not isinstance(array, np.ndarray):
+            raise InvalidType(f"a {type(array).__name__} can't be written to. Pass an array or a tensor")
         given, array = array, np.asarray(array)
         seen_as = dtype_name(array.dtype)
         array = np.require(array, array.dtype.newbyteorder("="), "A")
-        if is_written and not (
-            isinstance(given, np.ndarray) and (array.size == 0 or np.may_share_memory(array, given))
-        ):
+        if is_written and array.size > 0 and not np.may_share_memory(array, given):
             raise InvalidArgument("an array that is written must be aligned, and in this machine's byte order")
         array = array.view(NUMPY_NAMES[BITS.get(seen_as, seen_as)])
-    elif getattr(array, "requires_grad", False):
-        array = array.detach()
+    elif hasattr(array, "resolve_neg"):  # PyTorch's export refuses a gradient, and drops a pending negation.
+        if is_written and array.is_neg():
+            raise InvalidArgument("a tensor that is written can't be a negated view")
+        array = array.detach().resolve_neg()
 
     kind, number = map(int, array.__dlpack_device__())
     if kind not in DEVICE_KINDS:
@@ -45,7 +47,9 @@ def take(array: Any, *, is_written: bool) -> _core.Tensor:
         capsule = array.__dlpack__(max_version=VERSION, **ordering)
     except TypeError:  # The protocol's way to tell a producer from before version 1.
         capsule = array.__dlpack__(**ordering)
-    return _core.from_capsule(capsule, device, seen_as)
+    tensor = _core.from_capsule(capsule, device, seen_as)
+    # JAX's arrays are immutable, which their capsules don't say.
+    return tensor.read_only() if type(array).__module__.startswith("jax") else tensor
 
 
 def place_of(tensor: _core.Tensor) -> tuple[int, int]:

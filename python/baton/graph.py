@@ -60,7 +60,7 @@ def options_of(options: GraphOptions) -> _core.GraphOptions:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     return _core.GraphOptions(
         options.get("tuning"),
-        options.get("precision", "f32"),
+        options.get("precision") or "f32",
         options.get("route") or "",
         [name for name, is_on in options.get("passes", {}).items() if not is_on],
         options.get("fusion_depth", 32),
@@ -76,7 +76,13 @@ def options_of(options: GraphOptions) -> _core.GraphOptions:
 def _handles(arrays: Arrays | None, *, is_written: bool = False) -> dict[str, _core.Tensor]:
     if not isinstance(arrays, Mapping | None):
         raise InvalidType(f"a graph takes a dict of arrays by name, but got a {type(arrays).__name__}")
-    return {name: handle_of(array, is_written=is_written) for name, array in (arrays or {}).items()}
+    handles = {}
+    for name, array in (arrays or {}).items():
+        try:
+            handles[name] = handle_of(array, is_written=is_written)
+        except InvalidType as error:
+            raise InvalidType(f"{name!r}: {error}") from None
+    return handles
 
 
 def _tensors(handles: Mapping[str, _core.Tensor]) -> dict[str, Tensor]:

@@ -53,13 +53,20 @@ class Orchestrator(Closable[_core.Orchestrator]):
         layout: str = "planar",
     ) -> Tensor:
         """One image. "planar" is [c, h, w] with filters [o, c, r, s], and "channels_last" has c last in both."""
+        if layout not in ("planar", "channels_last"):
+            raise InvalidArgument(f"layout is {layout!r}, but must be planar or channels_last")
+        image, filter = asarray(image), asarray(filter)
+        out = None if out is None else Tensor(handle_of(out, is_written=True))
+        given = f"image {image.shape}, filter {filter.shape} and out {None if out is None else out.shape}"
+        if (image.ndim, filter.ndim, 3 if out is None else out.ndim) != (3, 4, 3):
+            raise InvalidArgument(f"conv2d: {given} need 3, 4 and 3 axes")
         if layout == "planar":
             return ops.conv2d(image, filter, None, stride, padding, out=out, orchestrator=self)
-        if layout != "channels_last":
-            raise InvalidArgument(f"layout is {layout!r}, but must be planar or channels_last")
-        planar_out = None if out is None else Tensor(handle_of(out, is_written=True)).permute(2, 0, 1)
-        planar = asarray(image).permute(2, 0, 1), asarray(filter).permute(0, 3, 1, 2)
-        return self.conv2d(*planar, planar_out, stride=stride, padding=padding).permute(1, 2, 0)
+        planar = image.permute(2, 0, 1), filter.permute(0, 3, 1, 2), None if out is None else out.permute(2, 0, 1)
+        try:
+            return self.conv2d(*planar, stride=stride, padding=padding).permute(1, 2, 0)
+        except InvalidArgument as error:
+            raise type(error)(f"{error} (with channels first; you gave {given})") from None
 
     def relu(self, input: ArrayLike, out: ArrayLike | None = None) -> Tensor:
         """As `baton.relu`."""

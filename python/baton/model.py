@@ -3,6 +3,7 @@
 import os
 import tempfile
 import weakref
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -35,6 +36,14 @@ class _Source:
         return data
 
 
+def _reader_of(path: Path) -> Callable[[], bytes]:
+    """A model may have thousands of small files, which would use up the process's descriptors."""
+    if path.stat().st_size > 1 << 16:
+        return _Source(path).read
+    data = path.read_bytes()
+    return lambda: data
+
+
 class Model(Graph):
     """A built graph that came from an ONNX file. Its pickle holds that file and its weights."""
 
@@ -43,7 +52,7 @@ class Model(Graph):
     ) -> None:
         file = Path(path)
         self._open, weight_files = _core.load(os.fsencode(file), device_of(device), options_of(options))
-        self._sources = {name: _Source(file.parent / name) for name in (file.name, *weight_files)}
+        self._sources = {name: _reader_of(file.parent / name) for name in (file.name, *weight_files)}
         self._settings = None if device is None else str(device), options
         self._first_nodes = [node.id for node in self.nodes], len(self.outputs)
 
@@ -55,7 +64,7 @@ class Model(Graph):
         if self._first_nodes != ([node.id for node in self.nodes], len(self.outputs)):
             return super().__reduce__()
         device, options = self._settings
-        files = {name: source.read() for name, source in self._sources.items()}
+        files = {name: read() for name, read in self._sources.items()}
         return from_files, (files, device, options | {"progress": None})
 
 

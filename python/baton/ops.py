@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
 from baton import _core
-from baton._arguments import DTypeLike, Ints, dtype_name, ints, pair, sides
+from baton._arguments import DTypeLike, Ints, dtype_name, ints, pair, sides, single
 from baton._core import Explanation, Stream
 from baton.errors import InvalidArgument
 from baton.tensor import ArrayLike, Options, Tensor, call_of, explaining, handle_of
@@ -64,9 +64,9 @@ def conv1d(
     input: ArrayLike,
     weight: ArrayLike,
     bias: ArrayLike | None = None,
-    stride: int = 1,
-    padding: int = 0,
-    dilation: int = 1,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    dilation: Ints = 1,
     groups: int = 1,
     *,
     precision: str | None = None,
@@ -74,7 +74,8 @@ def conv1d(
 ) -> Tensor:
     """`input` is [n, c, length] or [c, length], and `weight` is [o, c / groups, size]."""
     tensors = handle_of(input), handle_of(weight), _optional(bias)
-    return Tensor(_core.conv1d(*tensors, stride, padding, dilation, groups, precision, call_of(options)))
+    window = single("stride", stride), single("padding", padding), single("dilation", dilation)
+    return Tensor(_core.conv1d(*tensors, *window, groups, precision, call_of(options)))
 
 
 def conv2d(
@@ -187,7 +188,11 @@ def resize(
 ) -> Tensor:
     """PyTorch's `interpolate` along the last two axes. `mode` is "nearest" or "bilinear"."""
     extents = None if size is None else pair("size", size)
-    factors = [scale_factor] * 2 if isinstance(scale_factor, int | float) else scale_factor
+    factors = None
+    if scale_factor is not None:
+        factors = [*map(float, scale_factor)] if isinstance(scale_factor, Sequence) else [float(scale_factor)] * 2
+        if len(factors) != 2:
+            raise InvalidArgument(f"scale_factor is {scale_factor}, but must be one number or two")
     return Tensor(_core.resize(handle_of(input), extents, factors, mode, align_corners, call_of(options)))
 
 
@@ -223,10 +228,10 @@ def rms_norm(
     input: ArrayLike,
     normalized_shape: Ints,
     weight: ArrayLike | None = None,
-    eps: float = 1e-5,
+    eps: float | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """As `layer_norm`, without taking the mean away."""
+    """As `layer_norm`, without taking the mean away. `eps` is by default that of f32, or of f64 for such input."""
     affine = _optional(weight), None
     return Tensor(_core.rms_norm(handle_of(input), ints(normalized_shape), *affine, eps, call_of(options)))
 

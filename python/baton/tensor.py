@@ -68,6 +68,8 @@ def handle_of(array: ArrayLike, *, is_written: bool = False) -> _core.Tensor:
 
 def number_or_handle(value: ArrayLike) -> _core.Tensor | bool | int | float:
     plain = value.item() if isinstance(value, np.generic) else value
+    if isinstance(plain, int) and not -(2**63) <= plain < 2**63:
+        raise InvalidArgument(f"the number {plain} does not fit i64. Pass it as a float")
     return plain if isinstance(plain, bool | int | float) else handle_of(plain)
 
 
@@ -80,6 +82,8 @@ def elementwise(function: str, *arguments: Any, **options: Unpack[Options]) -> A
 
 def _operator(function: str, *, is_reflected: bool = False) -> Callable[[Any, Any], Any]:
     def method(self: Any, other: Any) -> Any:
+        if other is None:
+            return NotImplemented
         return elementwise(function, other, self) if is_reflected else elementwise(function, self, other)
 
     return method
@@ -156,7 +160,8 @@ class Tensor(_Arithmetic):
 
     @property
     def size(self) -> int:
-        return math.prod(self.shape)
+        """In a graph it is -1 unless every size is fixed."""
+        return -1 if -1 in self.shape else math.prod(self.shape)
 
     @property
     def device(self) -> Device:
@@ -206,7 +211,8 @@ class Tensor(_Arithmetic):
     def __getitem__(self, index: Any) -> Tensor:
         """A view, by integers, slices, None and an ellipsis."""
         parts = list(index) if isinstance(index, tuple) else [index]
-        if not all(part is None or part is ... or isinstance(part, slice | int | np.integer) for part in parts):
+        is_simple = all(part is None or part is ... or isinstance(part, slice | int | np.integer) for part in parts)
+        if not is_simple or any(isinstance(part, bool) for part in parts):
             raise InvalidType("a tensor is indexed by integers, slices, None and `...`. For an array, use gather")
         spare = self.ndim - sum(part is not None and part is not ... for part in parts)
         if spare < 0 or parts.count(...) > 1:
@@ -219,11 +225,11 @@ class Tensor(_Arithmetic):
             if isinstance(part, slice):
                 handle = handle.slice(axis, part.start, part.stop, 1 if part.step is None else part.step)
             elif part is None:
-                handle = handle.reshape([*shape[:axis], 1, *shape[axis:]])
+                handle = handle.unsqueeze(axis)
             elif shape[axis] >= 0 and not -shape[axis] <= part < shape[axis]:
                 raise IndexError(f"index {part} is out of range for an axis of size {shape[axis]}")
             else:
-                handle = handle.slice(axis, part, part + 1 or None, 1).reshape(shape[:axis] + shape[axis + 1 :])
+                handle = handle.select(axis, part)
             axis += part is None or isinstance(part, slice)
         return Tensor(handle)
 

@@ -19,8 +19,23 @@ namespace baton::python {
 
 namespace nb = nanobind;
 
+/// Lets go of the GIL for as long as it lives. A daemon thread that comes back while the interpreter ends sleeps for
+/// good.
+class WithoutGil {
+ public:
+  WithoutGil() : thread_(PyEval_SaveThread()) {}
+  WithoutGil(const WithoutGil&) = delete;
+  WithoutGil& operator=(const WithoutGil&) = delete;
+  ~WithoutGil() { take_back(thread_); }
+
+ private:
+  [[gnu::noinline]] static void take_back(PyThreadState* thread);
+
+  PyThreadState* thread_;
+};
+
 /// For every call that may wait or take one of Baton's locks, whose holder may be waiting for the GIL to log.
-using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+using Unlocked = nb::call_guard<WithoutGil>;
 
 using Sizes = std::vector<int64_t>;
 using Two = std::array<int64_t, 2>;
@@ -55,7 +70,7 @@ struct Held {
   Held(const Held&) = default;
   Held& operator=(const Held&) = delete;
   ~Held() {
-    std::optional<nb::gil_scoped_release> unlocked;
+    std::optional<WithoutGil> unlocked;
     if (PyGILState_Check() != 0) unlocked.emplace();
     handle.reset();
   }

@@ -75,7 +75,7 @@ Tensor take(nb::handle capsule, const Device& device, const Name& seen_as) {
   std::shared_ptr<void> owner{managed, [](Managed* done) {
                                 if (done->deleter != nullptr) with_python([&] { done->deleter(done); });
                               }};
-  const nb::gil_scoped_release unlocked;
+  const WithoutGil unlocked;
   const Description& given = managed->tensor;
   const DType dtype = seen_as ? parse_dtype(*seen_as) : dtype_in(given);
   Layout layout = row_major(Dims{std::span<const int64_t>{given.shape, static_cast<std::size_t>(given.rank)}});

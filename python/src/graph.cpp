@@ -145,7 +145,7 @@ void bind_graph(nb::module_& module) {
       .def("device", member(&Graph::device));
   module.def("load", [](const nb::bytes& path, const Device& device, const GraphOptions& options) {
     const std::string file{path.c_str(), path.size()};
-    const nb::gil_scoped_release unlocked;
+    const WithoutGil unlocked;
     onnx::Loaded loaded = onnx::load(file, device, options);
     return std::pair{Self{std::move(loaded.graph)}, std::move(loaded.weight_files)};
   });

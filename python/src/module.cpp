@@ -1,4 +1,6 @@
 // The extension's life in the interpreter: errors, logs, Ctrl-C, fork and exit.
+#include <unistd.h>
+
 #include <atomic>
 #include <thread>
 
@@ -58,6 +60,19 @@ void leave_python() {
 }
 
 }  // namespace
+
+void WithoutGil::take_back(PyThreadState* thread) {
+  // Before 3.14, Python ends such a thread by unwinding its stack, which would abort the process at the first
+  // destructor.
+  struct Net {
+    ~Net() {
+      while (is_falling) pause();
+    }
+    bool is_falling = true;
+  } net;
+  PyEval_RestoreThread(thread);
+  net.is_falling = false;
+}
 
 void with_python(const std::function<void()>& action) {
   ++callers_in_python;

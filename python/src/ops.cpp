@@ -98,8 +98,8 @@ void bind_reductions(nb::module_& module) {
   for (const auto& [name, norm] : {std::pair{"layer_norm", &layer_norm}, std::pair{"rms_norm", &rms_norm}}) {
     module.def(
         name,
-        [op = norm](const Tensor& x, const Sizes& shape, const Maybe& weight, const Maybe& bias, double eps,
-                    Call call) { return op(x, Dims{shape}, {weight, bias, eps}, call); },
+        [op = norm](const Tensor& x, const Sizes& shape, const Maybe& weight, const Maybe& bias,
+                    std::optional<double> eps, Call call) { return op(x, Dims{shape}, {weight, bias, eps}, call); },
         Unlocked{});
   }
   module.def("softmax", &softmax, Unlocked{});

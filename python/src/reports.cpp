@@ -15,7 +15,7 @@ nb::class_<Value> report(nb::module_& module, const char* name) {
       std::vector<std::string> fields;
       for (const nb::handle field : self.type().attr("__dict__")) {
         const nb::str label{field};
-        if (*label.c_str() != '_')
+        if (*label.c_str() != '_' && PyCallable_Check(self.attr(field).ptr()) == 0)
           fields.push_back(formatted("{}={}", label.c_str(), nb::repr(self.attr(field)).c_str()));
       }
       return formatted("{}({})", name, joined(fields));

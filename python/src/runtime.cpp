@@ -130,6 +130,9 @@ void bind_tensor(nb::module_& module) {
           Unlocked{})
       .def("transpose", &Tensor::transpose, Unlocked{})
       .def("slice", &Tensor::slice, "axis"_a, "start"_a.none(), "stop"_a.none(), "step"_a, Unlocked{})
+      .def("select", &Tensor::select, Unlocked{})
+      .def("unsqueeze", &Tensor::unsqueeze, Unlocked{})
+      .def("read_only", &Tensor::read_only)
       .def("view", [](const Tensor& self, std::string_view dtype) { return reinterpreted(self, parse_dtype(dtype)); })
       .def("contiguous", &Tensor::contiguous, Unlocked{})
       .def(

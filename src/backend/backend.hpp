@@ -103,7 +103,7 @@ struct Discovery {
   std::string why_none;
 };
 
-/// No route is faster than this: the larger of operations over peak rate and bytes over bandwidth.
+/// As `Explanation::floor_microseconds`.
 double floor_seconds(const Problem& problem, const Performance& performance);
 
 bool uses_f64(const Problem& problem);

@@ -15,6 +15,8 @@
 namespace baton {
 namespace {
 
+constexpr double usual_eps = 1e-5;
+
 Tensor fold(lower::Statistic statistic, const Tensor& input, const ReduceOptions& options, const CallOptions& call) {
   const std::string_view name = to_string(statistic);
   const std::optional<Dims>& axes = options.axis.list();
@@ -40,7 +42,8 @@ Tensor normalize(std::string_view name, bool centres, const Tensor& input, const
                             .centres = centres,
                             .has_weight = options.weight.has_value(),
                             .has_bias = options.bias.has_value()};
-  const std::array<Scalar, 1> scalars{options.eps};
+  const double least_eps = input.dtype() == DType::f64 ? 0x1p-52 : 0x1p-23;
+  const std::array<Scalar, 1> scalars{options.eps.value_or(centres ? usual_eps : least_eps)};
   return apply(name, op, Inputs{input, options.weight, options.bias}, call, scalars);
 }
 
@@ -158,7 +161,7 @@ Tensor avg_pool2d(const Tensor& input, Pair kernel_size, const AvgPool2dOptions&
 Tensor batch_norm(const Tensor& input, const Tensor& running_mean, const Tensor& running_var,
                   const NormOptions& options, const CallOptions& call) {
   const lower::BatchNorm op{.has_weight = options.weight.has_value(), .has_bias = options.bias.has_value()};
-  const std::array<Scalar, 1> scalars{options.eps};
+  const std::array<Scalar, 1> scalars{options.eps.value_or(usual_eps)};
   return apply("batch_norm", op, Inputs{input, running_mean, running_var, options.weight, options.bias}, call, scalars);
 }
 

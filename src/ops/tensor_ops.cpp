@@ -4,6 +4,7 @@
 #include "core/text.hpp"
 #include "ops/apply.hpp"
 #include "problem/lower/elementwise.hpp"
+#include "problem/slots.hpp"
 #include "routing/transfer.hpp"
 #include "runtime/inside.hpp"
 #include "runtime/recorder.hpp"
@@ -23,6 +24,7 @@ Tensor take_view(std::string_view name, const Tensor& base, const View& view) {
 }  // namespace
 
 Tensor Tensor::full(const Dims& shape, Scalar value, DType dtype, const Device& device) {
+  NarrowScalars::require_fit("full", value, dtype);
   const Tensor element = empty({}, dtype);
   store_scalar(dtype, element.buffer().host(), value);
   Tensor tensor = empty(shape, dtype, device);
@@ -41,6 +43,12 @@ Tensor Tensor::transpose(int64_t first, int64_t second) const {
 Tensor Tensor::slice(int64_t axis, std::optional<int64_t> start, std::optional<int64_t> stop, int64_t step) const {
   return take_view("slice", *this, views::slice(axis, start, stop, step));
 }
+
+Tensor Tensor::select(int64_t axis, int64_t index) const {
+  return take_view("select", *this, views::select(axis, index));
+}
+
+Tensor Tensor::unsqueeze(int64_t axis) const { return take_view("unsqueeze", *this, views::unsqueeze(axis)); }
 
 Tensor Tensor::broadcast_to(const Dims& shape) const {
   return take_view("broadcast_to", *this, views::broadcast_to(shape));

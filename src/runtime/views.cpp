@@ -73,6 +73,31 @@ View slice(int64_t axis, std::optional<int64_t> start, std::optional<int64_t> st
   };
 }
 
+View select(int64_t axis, int64_t index) {
+  return [=](Layout layout) {
+    const int along = checked_axis("select", axis, layout.shape);
+    const int64_t extent = layout.shape[along];
+    if (index < -extent || index >= extent)
+      fail("select: index {} is out of range for axis {} of {}", index, axis, layout.shape);
+    const int64_t offset =
+        element_count(layout.shape) == 0 ? 0 : (index < 0 ? index + extent : index) * layout.strides[along];
+    layout.shape.erase(along);
+    layout.strides.erase(along);
+    return Viewed{layout, offset};
+  };
+}
+
+View unsqueeze(int64_t axis) {
+  return [=](Layout layout) {
+    if (axis < -layout.rank() - 1 || axis > layout.rank())
+      fail("unsqueeze: axis {} is out of range for shape {}", axis, layout.shape);
+    const auto along = static_cast<int>(axis < 0 ? axis + layout.rank() + 1 : axis);
+    layout.shape.insert(along, 1);
+    layout.strides.insert(along, 0);
+    return Viewed{layout};
+  };
+}
+
 View broadcast_to(const Dims& shape) {
   element_count(shape);
   return [shape](const Layout& layout) {

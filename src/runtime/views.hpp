@@ -22,6 +22,8 @@ View reshape(const Dims& shape);
 View permute(const Dims& axes);
 View transpose(int64_t first, int64_t second);
 View slice(int64_t axis, std::optional<int64_t> start, std::optional<int64_t> stop, int64_t step);
+View select(int64_t axis, int64_t index);
+View unsqueeze(int64_t axis);
 View broadcast_to(const Dims& shape);
 View contiguous();
 

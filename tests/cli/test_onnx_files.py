@@ -1,3 +1,4 @@
+import ml_dtypes
 import numpy as np
 import onnxruntime
 import pytest
@@ -96,3 +97,9 @@ def test_zero_padding_is_not_folded_into_a_max(baton, route):
     nodes = [make_node("Pad", ["x", "pads"], ["padded"]), make_node("MaxPool", ["padded"], ["y"], kernel_shape=[2])]
     model = baton.save(nodes, {"x": [1, 1, 2]}, {"y": [1, 1, 3]}, {"pads": np.array([0, 0, 1, 0, 0, 1])})
     assert baton.run(model, "--route", route, x=np.float32([[[-3, -2]]]))["y"].ravel().tolist() == [0, -2, 0]
+
+
+def test_an_input_of_bf16_is_given_as_f32(baton):
+    ports = [{name: (ml_dtypes.bfloat16, [2])} for name in "xy"]
+    model = baton.save([make_node("Neg", ["x"], ["y"])], *ports)
+    assert baton.run(model, x=np.float32([1.5, -257]))["y"].tolist() == [-1.5, 256]

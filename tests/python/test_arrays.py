@@ -98,3 +98,37 @@ def test_streams_are_ordered_in_both_directions(torch, device):
             torch.cuda._sleep(50_000_000)
             assert (bt.relu(theirs.fill_(7)).numpy() == 7).all()
             assert torch.from_dlpack(large @ large)[-1, -1].item() == 4096
+
+
+def test_torchs_pending_negation_is_applied(torch):
+    assert bt.add(torch.tensor([1 + 2j, 3 - 4j]).conj().imag, 0).numpy().tolist() == [-2, 4]
+
+
+def test_a_jax_array_is_read_and_never_written():
+    array = pytest.importorskip("jax.numpy").array([-1.0, 2.0])
+    assert_array_equal(bt.relu(array).numpy(), [0, 2])
+    with pytest.raises(ValueError, match="read-only"):
+        bt.relu(array, out=array)
+
+
+def test_a_number_that_would_change_is_refused():
+    with pytest.raises(ValueError, match="300 does not fit u8"):
+        bt.full(2, 300, "u8")
+    with pytest.raises(ValueError, match="does not fit i64"):
+        bt.add(np.arange(2), 2**63)
+    with pytest.raises(TypeError, match="indexed by"):
+        bt.full(2, 1)[True]
+
+
+@pytest.mark.parametrize("view", [np.s_[..., None], np.s_[..., -1], np.s_[None, 1, :, None]])
+def test_a_graphs_tensor_with_free_axes_is_indexed_as_in_numpy(view):
+    array = np.arange(24, dtype=np.float32).reshape(2, 4, 3)
+    graph = bt.Graph("g", device="cpu")
+    graph.output("y", graph.input("x", ("batch", "length", 3), "f32")[view])
+    graph.build()
+    assert_array_equal(graph.run({"x": array})["y"], array[view], strict=True)
+
+
+def test_conv1d_takes_the_tuples_that_a_module_stores():
+    signal, weight = np.float32([[1, 2, 3]]), np.float32([[[1, 10]]])
+    assert_array_equal(bt.conv1d(signal, weight, stride=(2,), padding=(1,)), [[10, 32]])

@@ -87,7 +87,7 @@ def model_of(nodes, inputs, outputs, weights=()):
 def embedding(tmp_path):
     """Its weights are in a second file."""
     nodes = [helper.make_node("Gather", ["table", "ids"], ["rows"], name="lookup")]
-    table = np.arange(600, dtype=np.float32).reshape(300, 2)
+    table = np.arange(60000, dtype=np.float32).reshape(-1, 2)
     model = model_of(
         nodes, {"ids": (TensorProto.INT64, ["n"])}, {"rows": (TensorProto.FLOAT, ["n", 2])}, {"table": table}
     )
@@ -131,8 +131,8 @@ def test_weights_that_stay_in_their_file_are_never_taken_from_another(tmp_path):
 
 
 def test_a_bad_index_names_its_node(embedding, device):
-    with pytest.raises(ValueError, match='node "lookup": index 300 is out of range for an axis of size 300'):
-        bt.load(embedding, device).run({"ids": np.array([0, 300])})
+    with pytest.raises(ValueError, match='node "lookup": index 30000 is out of range for an axis of size 30000'):
+        bt.load(embedding, device).run({"ids": np.array([0, 30000])})
 
 
 def test_a_model_is_a_part_of_a_larger_graph(embedding, device):
@@ -149,3 +149,14 @@ def test_each_value_of_an_input_that_decides_a_shape_gets_its_own_plan(device):
     prepared = onnx_backend.prepare(model_of(nodes, inputs, {"y": (TensorProto.FLOAT, [None, None])}), str(device))
     for shape in (2, 3), (3, 2), (2, 3):
         assert prepared.run([np.zeros(6, np.float32), np.array(shape)])[0].shape == shape
+
+
+def test_many_small_files_of_weights_hold_no_descriptors(tmp_path):
+    weights = {f"w{i}": np.full(300, i, np.float32) for i in range(50)}
+    nodes = [helper.make_node("Sum", ["x", *weights], ["y"])]
+    model = model_of(nodes, *[{name: (TensorProto.FLOAT, [300])} for name in "xy"], weights)
+    onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, all_tensors_to_one_file=False)
+    before = len(list(Path("/dev/fd").iterdir()))
+    loaded = bt.load(tmp_path / "model.onnx", "cpu")
+    assert len(list(Path("/dev/fd").iterdir())) - before < 5
+    assert_array_equal(pickle.loads(pickle.dumps(loaded)).run({"x": np.zeros(300, np.float32)})["y"], [1225] * 300)

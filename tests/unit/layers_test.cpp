@@ -1,4 +1,6 @@
 // Attention, gather, resize, and the convolutions beside conv2d.
+#include <numeric>
+
 #include "support/tensors.hpp"
 
 namespace baton::test {
@@ -59,6 +61,21 @@ TEST_P(Layers, ResizeSamplesAsPyTorchDoes) {
               are({0, 1, 3, 5, 7, 8}));
   EXPECT_THAT(values_of(resize(row, {.size = Pair{1, 5}, .mode = ResizeMode::bilinear, .align_corners = true})),
               are({0, 2, 4, 6, 8}));
+}
+
+TEST_P(Layers, AScaleThatNoFloatHoldsPicksThePixelsThatItMeans) {
+  Values counting(30);
+  std::iota(counting.begin(), counting.end(), 0);
+  const auto picked = [&](double scale) {
+    return values_of(resize(make({1, 1, 1, 30}, counting), {.scale_factor = {{1, scale}}}));
+  };
+  EXPECT_THAT(picked(0.1), are({0, 10, 20}));
+  EXPECT_THAT(picked(1.0 / 6), are({0, 6, 12, 18, 24}));
+  EXPECT_THAT(picked(0.4), are({0, 2, 5, 7, 10, 12, 15, 17, 20, 22, 25, 27}));
+}
+
+TEST_P(Layers, RmsNormsDefaultEpsilonLeavesSmallDataItsScale) {
+  EXPECT_THAT(values_of(rms_norm(make({2}, {3e-3, -3e-3}), {2})), are({0.99344, -0.99344}, 1e-4));
 }
 
 TEST_P(Layers, Conv1dSlidesAlongOneAxis) {

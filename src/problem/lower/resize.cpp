@@ -1,7 +1,7 @@
 #include "problem/lower/resize.hpp"
 
 #include <cmath>
-#include <numeric>
+#include <utility>
 
 #include "core/text.hpp"
 #include "problem/lower/indexing.hpp"
@@ -38,8 +38,7 @@ int64_t rounding_shift(Resize::Sampling sampling, int64_t unit) {
 
 int64_t scaled_extent(int64_t extent, Fraction scale) {
   // In f32, as ONNX infers it: 10 times 0.7 is then 7.
-  const float factor = static_cast<float>(scale.numerator) / static_cast<float>(scale.denominator);
-  return static_cast<int64_t>(static_cast<float>(extent) * factor);
+  return static_cast<int64_t>(static_cast<float>(extent) * scale.rounded());
 }
 
 /// What is read along one axis: `low`, or a blend with a `share` of `high`.
@@ -67,8 +66,15 @@ Expr blend(std::span<const Taps> taps, std::vector<Expr> indices, DType dtype, b
 Fraction Fraction::of(float scale) {
   if (!(scale >= 0x1p-12F && scale <= 0x1p12F)) fail("resize: a scale is {}, but must be from 1/4096 to 4096", scale);
   constexpr int64_t unit = int64_t{1} << 36;
-  const auto units = static_cast<int64_t>(static_cast<double>(scale) * unit);
-  return {units / std::gcd(units, unit), unit / std::gcd(units, unit)};
+  Fraction rest{static_cast<int64_t>(static_cast<double>(scale) * unit), unit};
+  // The convergents of its continued fraction, of which the last is exact.
+  for (Fraction earlier{0, 1}, near{1, 0};;) {
+    const int64_t whole = rest.numerator / rest.denominator;
+    earlier = std::exchange(
+        near, {whole * near.numerator + earlier.numerator, whole * near.denominator + earlier.denominator});
+    if (near.rounded() == scale) return near;
+    rest = {rest.denominator, rest.numerator % rest.denominator};
+  }
 }
 
 Lowered Resize::lower(Operands operands) const {

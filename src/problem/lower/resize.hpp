@@ -9,8 +9,12 @@ struct Fraction {
   int64_t numerator = 0;
   int64_t denominator = 1;
 
-  /// Exactly. Throws InvalidArgument unless it is from 1 / 4096 to 4096.
+  /// A simple one that rounds to `scale`, so that 0.1 is a tenth. Throws InvalidArgument unless it is from 1 / 4096 to
+  /// 4096.
   static Fraction of(float scale);
+  float rounded() const {
+    return static_cast<float>(static_cast<double>(numerator) / static_cast<double>(denominator));
+  }
 };
 
 /// The result is laid out as the input.
