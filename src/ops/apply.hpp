@@ -1,7 +1,7 @@
 // The one way in for every op: it is recorded on a graph's tensors, and run on real ones.
 #pragma once
 
-#include <algorithm>
+#include <array>
 #include <optional>
 
 #include "routing/placement.hpp"
@@ -34,9 +34,9 @@ template <class Attributes>
 Tensor apply(std::string_view name, const Attributes& op, const Inputs& inputs, const CallOptions& options,
              std::span<const Scalar> scalars = {}, std::optional<Precision> precision = std::nullopt) {
   OpCall call{name, op, inputs.list(), scalars};
-  if (std::ranges::none_of(call.inputs, &Tensor::is_recorded) && !(options.out && options.out->is_recorded())) {
-    return place_and_run(call, options);
-  }
+  bool is_recorded = options.out && options.out->is_recorded();
+  for (const Tensor* input : call.inputs) is_recorded |= input->is_recorded();
+  if (!is_recorded) return place_and_run(call, options);
   return record(call, [op](Operands operands) { return op.lower(operands); }, options, precision);
 }
 

@@ -2,6 +2,8 @@
 // pool reuse memory at once, and keeps memory alive under queued work.
 #pragma once
 
+#include <array>
+#include <cstddef>
 #include <vector>
 
 #include "baton/buffer.hpp"
@@ -31,6 +33,9 @@ class Block {
 
   /// Has the host wait for all work on it.
   void wait_until_idle();
+
+  /// For the pool, which so lends it without allocating.
+  alignas(std::max_align_t) std::array<std::byte, 64> room_for_counts;
 
  private:
   struct Use {

@@ -21,6 +21,26 @@ int64_t size_class(int64_t bytes) {
 
 }  // namespace
 
+/// The allocator of a shared pointer's counts. They lie in the block, so it comes back when they are freed.
+template <class Counts>
+struct BufferPool::Loan {
+  using value_type = Counts;
+
+  Loan(BufferPool* pool, Block* block) : pool(pool), block(block) {}
+  template <class Other>
+  Loan(const Loan<Other>& other) : Loan(other.pool, other.block) {}
+
+  Counts* allocate(std::size_t /*count*/) const {
+    static_assert(sizeof(Counts) <= sizeof block->room_for_counts);
+    return reinterpret_cast<Counts*>(block->room_for_counts.data());
+  }
+  void deallocate(Counts* /*counts*/, std::size_t /*count*/) const { pool->give_back(std::unique_ptr<Block>{block}); }
+  bool operator==(const Loan&) const = default;
+
+  BufferPool* pool;
+  Block* block;
+};
+
 std::unique_ptr<Block> BufferPool::allocate(int64_t bytes, StorageMode mode) {
   if (bytes > max_block_bytes)
     fail<OutOfMemory>("{}: can't allocate {}", backend_.description().id, format_bytes(bytes));
@@ -47,7 +67,8 @@ std::shared_ptr<Block> BufferPool::take(int64_t bytes, StorageMode mode) {
   if (!block) block = allocate(size, mode);
   // Streams order themselves after the block's last work, but the host would write to it at once.
   if (mode != StorageMode::device_private) block->wait_until_idle();
-  return {block.release(), [this](Block* freed) { give_back(std::unique_ptr<Block>{freed}); }};
+  Block* const lent = block.release();
+  return {lent, [](Block* /*block*/) {}, Loan<Block>{this, lent}};
 }
 
 void BufferPool::give_back(std::unique_ptr<Block> block) noexcept {

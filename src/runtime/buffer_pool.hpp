@@ -22,6 +22,9 @@ class BufferPool {
   void release_all() { release_down_to(0); }
 
  private:
+  template <class Counts>
+  struct Loan;
+
   struct Shelf {
     std::vector<std::unique_ptr<Block>> blocks;
     std::uint64_t last_use = 0;
