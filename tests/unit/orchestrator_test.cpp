@@ -3,6 +3,7 @@
 
 #include "core/json.hpp"
 #include "routing/background.hpp"
+#include "runtime/transfer_times.hpp"
 #include "support/tensors.hpp"
 
 namespace baton::test {
@@ -224,7 +225,11 @@ TEST_P(Advisors, CountEachSharedTensorOfAGraphsRun) {
 TEST_P(Advisors, EstimateAGainOnlyWhereACopyIsSaved) {
   const MemoryAdvisor advisor{device()};
   EXPECT_EQ(advisor.estimate_gain(4 << 20, UsagePattern::device_only), 1);
-  EXPECT_GT(advisor.estimate_gain(64 << 20, UsagePattern::streaming), 1);
+  // On a busy machine the calibration may find any ratio, so only its use is checked. `surface_bench` checks its truth.
+  const TransferTimes& times = TransferTimes::calibrated(device());
+  EXPECT_DOUBLE_EQ(
+      advisor.estimate_gain(64 << 20, UsagePattern::streaming) * times.seconds(Transfer::read_in_place, 64 << 20),
+      times.seconds(Transfer::copy_and_read, 64 << 20));
   EXPECT_THAT(message_of([&] { advisor.estimate_gain(-1, UsagePattern::streaming); }), HasSubstr("-1"));
 }
 
