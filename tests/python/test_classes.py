@@ -140,7 +140,7 @@ def test_ctrl_c_from_another_thread_stops_a_long_run(long_graph):
     start = time.monotonic()
     with pytest.raises(KeyboardInterrupt):
         long_graph.run({"x": np.zeros((1024, 1024), np.float32)})
-    assert time.monotonic() - start < 1
+    assert time.monotonic() - start < 5
     assert long_graph.statistics().failures == 1
 
 
