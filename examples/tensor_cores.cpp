@@ -25,7 +25,7 @@ int main() try {
   while (!product.wait_for(std::chrono::seconds{1})) std::cout << "Still compiling\n";
   const baton::TaskResult result = product.wait();
   std::cout << result.route << ": " << result.microseconds << " µs, " << 100 * result.share_of_peak << "% of peak. "
-            << cores.statistics().operations << " calls so far.\n";
+            << cores.statistics().calls << " calls so far.\n";
 
   token.cancel();
   const baton::Task dropped =

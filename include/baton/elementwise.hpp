@@ -23,14 +23,15 @@ class Argument {
 };
 
 /// Applies the function named as one of those below, such as "relu". The rest of this file is shorthand for it.
+/// Any other name that it takes may go away.
 Tensor elementwise(std::string_view function, std::initializer_list<Argument> arguments, const CallOptions& call = {});
 
 // Each function also takes the Elements of a `map`.
-#define BATON_ON_ELEMENTS(name)                  \
-  template <class... Values>                     \
-    requires HasElement<Values...>               \
-  Element name(const Values&... values) {        \
-    return Element::of_call(#name, {values...}); \
+#define BATON_ON_ELEMENTS(name)                        \
+  template <class... Values>                           \
+    requires detail::HasElement<Values...>             \
+  Element name(const Values&... values) {              \
+    return detail::Elements::call(#name, {values...}); \
   }
 #define BATON_UNARY(name) \
   BATON_ON_ELEMENTS(name) \
@@ -106,15 +107,17 @@ inline Tensor where(const Tensor& condition, Argument if_true, Argument if_false
   return elementwise("where", {condition, if_true, if_false}, call);
 }
 
+namespace detail {
 template <class Left, class Right>
 concept HasTensor = (std::same_as<Left, Tensor> || std::same_as<Right, Tensor>) &&
                     std::convertible_to<Left, Argument> && std::convertible_to<Right, Argument>;
+}  // namespace detail
 
-#define BATON_OPERATOR(symbol, name)                           \
-  template <class Left, class Right>                           \
-    requires HasTensor<Left, Right> || HasElement<Left, Right> \
-  auto operator symbol(const Left& x, const Right& y) {        \
-    return name(x, y);                                         \
+#define BATON_OPERATOR(symbol, name)                                           \
+  template <class Left, class Right>                                           \
+    requires detail::HasTensor<Left, Right> || detail::HasElement<Left, Right> \
+  auto operator symbol(const Left& x, const Right& y) {                        \
+    return name(x, y);                                                         \
   }
 
 BATON_OPERATOR(+, add)

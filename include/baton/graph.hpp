@@ -69,7 +69,7 @@ struct GraphOptions {
   /// The most ops in one fused step.
   int fusion_depth = 32;
   /// The most steps in one submission to the device, and the most that may run side by side.
-  std::optional<int> batch_size;
+  std::optional<int> steps_per_batch;
   std::optional<int> concurrency;
   /// Planning throws OutOfMemory if the arena and the constants would take more bytes.
   std::optional<std::int64_t> memory_limit;

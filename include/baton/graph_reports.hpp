@@ -21,7 +21,7 @@ struct StepExplanation {
 
 struct GraphExplanation {
   std::vector<StepExplanation> steps;
-  std::map<std::string, int> passes;  ///< How many changes each made.
+  std::map<std::string, int> passes;  ///< How many changes each made. Their names may change.
   std::int64_t arena_bytes = 0;
   std::int64_t largest_live_bytes = 0;  ///< No arena could be smaller.
   std::int64_t constant_bytes = 0;

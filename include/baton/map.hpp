@@ -14,28 +14,39 @@
 #pragma GCC visibility push(default)
 namespace baton {
 
+class Element;
+
+/// What the templates of these headers are made of. Programs must not name any of it: it may change.
+namespace detail {
+
+struct Elements {
+  struct Node;
+
+  static Element number(Scalar number);
+  static Element input(int position);
+  static Element call(std::string_view function, std::vector<Element> arguments);
+  static Tensor map(const Element& result, std::span<const Tensor> inputs, const CallOptions& call);
+  static const Node& node_of(const Element& element);
+};
+
+/// Elements and numbers, of which at least one is an Element.
+template <class... Values>
+concept HasElement = (std::same_as<Values, Element> || ...) && (std::convertible_to<Values, Element> && ...);
+
+}  // namespace detail
+
 /// Stands for one element inside the lambda of `map`. It has no value to branch on: use `where`.
 class Element {
  public:
-  struct Node;
-
   template <std::convertible_to<Scalar> Number>
-  Element(Number number) : Element(of_number(number)) {}
-  static Element of_number(Scalar number);
-  static Element of_input(int position);
-  /// Any function of elementwise.hpp, by name.
-  static Element of_call(std::string_view function, std::vector<Element> arguments);
-
-  const Node& node() const { return *node_; }
+  Element(Number number) : Element(detail::Elements::number(number)) {}
 
  private:
-  explicit Element(std::shared_ptr<const Node> node) : node_(std::move(node)) {}
+  friend detail::Elements;
+  explicit Element(std::shared_ptr<const detail::Elements::Node> node) : node_(std::move(node)) {}
 
-  std::shared_ptr<const Node> node_;
+  std::shared_ptr<const detail::Elements::Node> node_;
 };
-
-/// What `map` does once it has called its lambda.
-Tensor map_elements(const Element& result, std::span<const Tensor> inputs, const CallOptions& call = {});
 
 /// `function` takes an Element for each tensor, and computes one with the operators and functions of elementwise.hpp.
 /// That runs as one kernel on any device, and in a graph fuses with its neighbours. The tensors broadcast.
@@ -44,18 +55,14 @@ Tensor map_elements(const Element& result, std::span<const Tensor> inputs, const
 template <class Function, std::same_as<Tensor>... Inputs>
 Tensor map(const CallOptions& call, const Function& function, const Inputs&... inputs) {
   int position = 0;
-  const std::array elements{(static_cast<void>(inputs), Element::of_input(position++))...};
-  return map_elements(std::apply(function, elements), std::array{inputs...}, call);
+  const std::array elements{(static_cast<void>(inputs), detail::Elements::input(position++))...};
+  return detail::Elements::map(std::apply(function, elements), std::array{inputs...}, call);
 }
 
 template <class Function, std::same_as<Tensor>... Inputs>
 Tensor map(const Function& function, const Inputs&... inputs) {
   return map(CallOptions{}, function, inputs...);
 }
-
-/// Elements and numbers, of which at least one is an Element.
-template <class... Values>
-concept HasElement = (std::same_as<Values, Element> || ...) && (std::convertible_to<Values, Element> && ...);
 
 }  // namespace baton
 #pragma GCC visibility pop

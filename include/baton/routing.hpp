@@ -96,7 +96,7 @@ struct CallOptions {
   /// Runs the op with this orchestrator's device, settings and metrics.
   const Orchestrator* orchestrator = nullptr;
 
-  /// If set, this is filled in and the op is not run: its result's values are unspecified.
+  /// Only `explain` sets this, in the options that it hands you. Pass it on: the op is then described, and not run.
   Explanation* explanation = nullptr;
 };
 

@@ -63,7 +63,7 @@ struct AsyncOptions {
 
 /// Of the calls that are known to have finished.
 struct TensorCoreStatistics {
-  std::int64_t operations = 0;  ///< Calls, without those that were cancelled or captured.
+  std::int64_t calls = 0;  ///< Without those that were cancelled or captured.
   std::int64_t cancelled = 0;
   double total_microseconds = 0;
   double mean_operations_per_second = 0;

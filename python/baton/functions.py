@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Protocol, Unpack
 
 from baton import _core
+from baton.errors import InvalidArgument
 from baton.tensor import ArrayLike, Element, Options, Tensor, call_of, elementwise, handle_of
 
 
@@ -100,6 +101,8 @@ def clamp(
     input: ArrayLike, min: ArrayLike | None = None, max: ArrayLike | None = None, **options: Unpack[Options]
 ) -> Tensor:
     """`input`, held within the limits that are given."""
+    if min is None and max is None:
+        raise InvalidArgument("clamp: give min, max or both")
     if min is None or max is None:
         return minimum(input, max, **options) if min is None else maximum(input, min, **options)
     result: Tensor = elementwise("clamp", input, min, max, **options)

@@ -35,7 +35,7 @@ class GraphOptions(TypedDict, total=False):
     route: the policy for each product and convolution that names none.
     passes: False for each pass that is not to run, as {"fuse": False}.
     fusion_depth: the most ops in one fused step.
-    batch_size: the most steps in one submission to the device.
+    steps_per_batch: the most steps in one submission to the device.
     concurrency: the most steps that may run side by side.
     memory_limit: the most bytes for the arena and the constants.
     timeout: seconds after which `run` raises TimedOut.
@@ -43,13 +43,13 @@ class GraphOptions(TypedDict, total=False):
     """
 
     tuning: str | None
-    precision: str
+    precision: DTypeLike
     route: str | None
     passes: Mapping[str, bool]
     fusion_depth: int
-    batch_size: int | None
+    steps_per_batch: int | None
     concurrency: int | None
-    memory_limit: int | None
+    memory_limit: float | None
     timeout: float | None
     logger: logging.Logger | None
     progress: Callable[[int, int], None] | None
@@ -58,15 +58,16 @@ class GraphOptions(TypedDict, total=False):
 def options_of(options: GraphOptions) -> _core.GraphOptions:
     if unknown := options.keys() - GraphOptions.__optional_keys__:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    precision, memory_limit = options.get("precision") or "f32", options.get("memory_limit")
     return _core.GraphOptions(
         options.get("tuning"),
-        options.get("precision") or "f32",
+        precision if isinstance(precision, str) else dtype_name(precision),
         options.get("route") or "",
         [name for name, is_on in options.get("passes", {}).items() if not is_on],
         options.get("fusion_depth", 32),
-        options.get("batch_size"),
+        options.get("steps_per_batch"),
         options.get("concurrency"),
-        options.get("memory_limit"),
+        None if memory_limit is None else int(memory_limit),
         options.get("timeout"),
         logger_name(options.get("logger")),
         options.get("progress"),

@@ -183,17 +183,20 @@ def resize(
     size: Ints | None = None,
     scale_factor: float | Sequence[float] | None = None,
     mode: str = "nearest",
-    align_corners: bool = False,
+    align_corners: bool | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """PyTorch's `interpolate` along the last two axes. `mode` is "nearest" or "bilinear"."""
+    """PyTorch's `interpolate` along the last two axes. `mode` is "nearest" or "bilinear".
+
+    Positions are exact fractions, so one that falls just on a pixel's edge may take the neighbour of PyTorch's pixel.
+    """
     extents = None if size is None else pair("size", size)
     factors = None
     if scale_factor is not None:
         factors = [*map(float, scale_factor)] if isinstance(scale_factor, Sequence) else [float(scale_factor)] * 2
         if len(factors) != 2:
             raise InvalidArgument(f"scale_factor is {scale_factor}, but must be one number or two")
-    return Tensor(_core.resize(handle_of(input), extents, factors, mode, align_corners, call_of(options)))
+    return Tensor(_core.resize(handle_of(input), extents, factors, mode, bool(align_corners), call_of(options)))
 
 
 def batch_norm(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
@@ -89,9 +89,37 @@ def _operator(function: str, *, is_reflected: bool = False) -> Callable[[Any, An
     return method
 
 
+def _in_place(function: str) -> Callable[[Any, Any], Any]:
+    def method(self: Any, other: Any) -> Any:
+        if any(isinstance(side, Tensor) and side._handle.is_recorded for side in (self, other)):
+            return NotImplemented  # A node's value can't be written, so Python binds the name to a new one.
+        elementwise(function, self, other, out=self)
+        return self
+
+    return method
+
+
+_ORDERINGS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
+_OPERATOR_UFUNCS = {"power": "pow"} | {
+    name: name for name in ("add", "subtract", "multiply", "divide", "remainder", *_ORDERINGS)
+}
+
+
 class _Arithmetic:
-    # NumPy then leaves `array + tensor` to us.
-    __array_priority__ = 100
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+        """`array + tensor` is Baton's. All else is NumPy's, so that `array += tensor` writes to the array."""
+        if method == "__call__" and not keywords:
+            if ufunc is np.matmul:
+                return asarray(inputs[0]) @ inputs[1]
+            if ufunc.__name__ in _OPERATOR_UFUNCS:
+                return elementwise(_OPERATOR_UFUNCS[ufunc.__name__], *inputs)
+
+        def for_numpy(value: Any) -> Any:
+            if isinstance(value, tuple):
+                return tuple(map(for_numpy, value))
+            return np.asarray(value) if isinstance(value, _Arithmetic) else value
+
+        return getattr(ufunc, method)(*for_numpy(inputs), **{name: for_numpy(x) for name, x in keywords.items()})
 
     __add__, __radd__ = _operator("add"), _operator("add", is_reflected=True)
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", is_reflected=True)
@@ -233,6 +261,9 @@ class Tensor(_Arithmetic):
             axis += part is None or isinstance(part, slice)
         return Tensor(handle)
 
+    __iadd__, __isub__, __imul__ = _in_place("add"), _in_place("subtract"), _in_place("multiply")
+    __itruediv__, __imod__, __ipow__ = _in_place("divide"), _in_place("remainder"), _in_place("pow")
+
     def __matmul__(self, other: ArrayLike) -> Tensor:
         return Tensor(_core.matmul(self._handle, handle_of(other), False, False, 1, 0, None, None, call_of({})))
 
@@ -242,7 +273,12 @@ class Tensor(_Arithmetic):
     def __len__(self) -> int:
         if self.ndim == 0:
             raise TypeError("a tensor without axes has no length")
+        if self.shape[0] < 0:
+            raise TypeError("a graph's tensor has no length while its first size is not fixed")
         return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return map(self.__getitem__, range(len(self)))
 
     def __bool__(self) -> bool:
         return bool(self.numpy())

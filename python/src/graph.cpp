@@ -13,9 +13,9 @@ using Three = std::array<int64_t, 3>;
 using Limit = std::optional<int>;
 
 void make_options(GraphOptions* self, const Name& tuning, std::string_view precision, std::string route,
-                  const std::vector<std::string>& passes_off, int fusion_depth, Limit batch_size, Limit concurrency,
-                  std::optional<int64_t> memory_limit, std::optional<double> timeout, const Name& logger,
-                  const std::optional<std::function<void(int, int)>>& progress) {
+                  const std::vector<std::string>& passes_off, int fusion_depth, Limit steps_per_batch,
+                  Limit concurrency, std::optional<int64_t> memory_limit, std::optional<double> timeout,
+                  const Name& logger, const std::optional<std::function<void(int, int)>>& progress) {
   Passes passes;
   const std::array flags{&passes.remove_dead_nodes, &passes.fold_constants, &passes.merge_duplicates, &passes.fuse,
                          &passes.fold_batch_norm,   &passes.coalesce};
@@ -28,7 +28,7 @@ void make_options(GraphOptions* self, const Name& tuning, std::string_view preci
                           std::move(route),
                           passes,
                           fusion_depth,
-                          batch_size,
+                          steps_per_batch,
                           concurrency,
                           memory_limit,
                           timeout ? std::optional{std::chrono::duration<double>{*timeout}} : std::nullopt,

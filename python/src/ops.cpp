@@ -117,13 +117,13 @@ void bind_reductions(nb::module_& module) {
 
 void bind_kernels(nb::module_& module) {
   nb::class_<Element>(module, "Element")
-      .def_static("of_number", [](const Number& number) { return Element::of_number(scalar_of(number)); })
-      .def_static("of_input", &Element::of_input)
-      .def_static("of_call", &Element::of_call);
+      .def_static("of_number", [](const Number& number) { return detail::Elements::number(scalar_of(number)); })
+      .def_static("of_input", &detail::Elements::input)
+      .def_static("of_call", &detail::Elements::call);
   module.def(
       "map",
       [](const Element& result, const std::vector<Tensor>& inputs, Call call) {
-        return map_elements(result, inputs, call);
+        return detail::Elements::map(result, inputs, call);
       },
       Unlocked{});
 

@@ -65,7 +65,7 @@ void bind_counts(nb::module_& module) {
       .def_ro("copied_bytes", &MemoryStatistics::copied_bytes)
       .def_ro("saved_microseconds", &MemoryStatistics::saved_microseconds);
   report<TensorCoreStatistics>(module, "TensorCoreStatistics")
-      .def_ro("operations", &TensorCoreStatistics::operations)
+      .def_ro("calls", &TensorCoreStatistics::calls)
       .def_ro("cancelled", &TensorCoreStatistics::cancelled)
       .def_ro("total_microseconds", &TensorCoreStatistics::total_microseconds)
       .def_ro("mean_operations_per_second", &TensorCoreStatistics::mean_operations_per_second)

@@ -27,8 +27,8 @@ std::string literal(const Term& constant, const Dialect& dialect) {
   return value == std::numeric_limits<int64_t>::min() ? formatted("{} - 1", value + 1) : formatted("{}", value);
 }
 
-std::string text_of(const Instruction& instruction, std::span<const std::string> arguments, const Dialect& dialect,
-                    const LeafPrinter& print_leaf) {
+std::string text_of(const Instruction& instruction, std::string_view function, std::span<const std::string> arguments,
+                    const Dialect& dialect, const LeafPrinter& print_leaf) {
   switch (instruction.op) {
     case Op::constant: return literal(instruction, dialect);
     case Op::scalar:
@@ -39,7 +39,9 @@ std::string text_of(const Instruction& instruction, std::span<const std::string>
     case Op::cast:
       return formatted("{}cast<{}>({})", dialect.function_prefix, dialect.type_name(instruction.dtype), arguments[0]);
     case Op::select: return formatted("{} ? {} : {}", arguments[0], arguments[1], arguments[2]);
-    default: return formatted("{}{}({})", dialect.function_prefix, primitive(instruction.op).name, joined(arguments));
+    default:
+      return formatted("{}{}({})", dialect.function_prefix,
+                       function.empty() ? primitive(instruction.op).name : function, joined(arguments));
   }
 }
 
@@ -52,12 +54,14 @@ std::vector<std::string> names_of(std::span<const int> instructions) {
 
 }  // namespace
 
-PrintedCode print(const Listing& listing, const Dialect& dialect, const LeafPrinter& print_leaf) {
+PrintedCode print(const Listing& listing, const Dialect& dialect, const LeafPrinter& print_leaf,
+                  std::span<const std::string_view> functions) {
   PrintedCode code{.roots = names_of(listing.roots)};
   for (const Instruction& instruction : listing.instructions) {
-    code.statements.push_back(formatted("const {} v{} = {};", dialect.type_name(compute_type(instruction.dtype)),
-                                        code.statements.size(),
-                                        text_of(instruction, names_of(instruction.arguments), dialect, print_leaf)));
+    const std::string_view function = functions.empty() ? "" : functions[code.statements.size()];
+    code.statements.push_back(
+        formatted("const {} v{} = {};", dialect.type_name(compute_type(instruction.dtype)), code.statements.size(),
+                  text_of(instruction, function, names_of(instruction.arguments), dialect, print_leaf)));
   }
   return code;
 }

@@ -32,6 +32,8 @@ struct PrintedCode {
   std::vector<std::string> roots;       ///< The name that holds each of the listing's roots.
 };
 
-PrintedCode print(const Listing& listing, const Dialect& dialect, const LeafPrinter& print_leaf);
+/// `functions` may name, for each instruction, another function of the prelude to call.
+PrintedCode print(const Listing& listing, const Dialect& dialect, const LeafPrinter& print_leaf,
+                  std::span<const std::string_view> functions = {});
 
 }  // namespace baton

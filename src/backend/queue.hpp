@@ -70,9 +70,6 @@ class Queue {
   /// Later work of this queue starts after `event`, which is of the same device. The host does not wait.
   virtual void wait_for(const Event& event) = 0;
 
-  /// Calls `callback`, on any thread, once the work so far is done. It must not throw or call into the device.
-  virtual void on_completion(std::function<void()> callback) = 0;
-
   virtual void synchronize() = 0;
 
   /// Whether the queue's owner is capturing it into a graph of their own, so that nothing may be timed or waited for.

@@ -1,11 +1,25 @@
 #include "backend/replay.hpp"
 
 #include <algorithm>
+#include <bitset>
 
 namespace baton {
 
 void put_in_single_file(std::span<BoundStep> steps) {
   for (int i = 1; i < std::ssize(steps); ++i) steps[i].after = {i - 1};
+}
+
+void drop_implied_order(std::span<BoundStep> steps) {
+  // Bit d of a step's set says that it follows the step d places before it.
+  constexpr int horizon = 2048;
+  std::vector<std::bitset<horizon>> follows(steps.size());
+  for (int i = 0; i < std::ssize(steps); ++i) {
+    for (const int earlier : steps[i].after) follows[i] |= follows[earlier] << (i - earlier);
+    std::erase_if(steps[i].after, [&](int earlier) { return i - earlier < horizon && follows[i][i - earlier]; });
+    for (const int earlier : steps[i].after) {
+      if (i - earlier < horizon) follows[i].set(i - earlier);
+    }
+  }
 }
 
 std::vector<std::vector<int>> waves_of(std::span<const BoundStep> steps) {

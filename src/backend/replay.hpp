@@ -30,6 +30,9 @@ struct BoundStep {
 /// Has each step follow the one before it.
 void put_in_single_file(std::span<BoundStep> steps);
 
+/// Takes out of each step's `after` those that it follows through the others anyway. Very distant ones may stay.
+void drop_implied_order(std::span<BoundStep> steps);
+
 /// The steps' numbers, in groups that run one after another. The steps of one group may run side by side.
 std::vector<std::vector<int>> waves_of(std::span<const BoundStep> steps);
 

@@ -64,6 +64,9 @@ struct Route {
   /// offers one also offers a general form, which takes its extents as arguments.
   bool specialised = false;
 
+  /// Its code is the same whatever the extents. It is slow, and only stands in while a better route compiles.
+  bool standby = false;
+
   /// Whether `prepare` would return without compiling or loading a library. Empty means that it always does.
   std::function<bool()> is_ready;
 
@@ -71,6 +74,8 @@ struct Route {
   /// out not to exist, as when a vendor library has fewer algorithms than were offered.
   std::function<Prepared()> prepare;
 };
+
+inline bool is_ready(const Route& route) { return !route.is_ready || route.is_ready(); }
 
 struct Refusal {
   std::string family;  ///< As "cuda.mma".

@@ -40,11 +40,15 @@ void add_common_convolutions(std::vector<Case>& all, DType dtype) {
 
 void add_convolutions(std::vector<Case>& all, DType dtype) {
   all.push_back(stem(dtype));
+  all.push_back(layer("patches", dtype, {2, 3, 26, 19}, {40, 3, 8, 4}, {.stride = {8, 4}}));
+  all.push_back(
+      of("planar patches", Conv2d{.stride = 16}, {dense(dtype, {1, 3, 48, 35}), dense(dtype, {24, 3, 16, 16})}));
   all.push_back(layer("pointwise", dtype, {3, 64, 9, 9}, {136, 64, 1, 1}, {}));
   all.push_back(layer("pointwise", dtype, {1, 64, 14, 15}, {64, 64, 1, 1}, {.stride = 2}));
   all.push_back(with_epilogue(layer("deep", dtype, {1, 256, 7, 7}, {64, 256, 3, 3}, {.padding = 1}), "silu", false));
   all.push_back(layer("dilated", dtype, {1, 16, 17, 12}, {24, 16, 3, 3}, {.stride = 2, .padding = 2, .dilation = 2}));
   all.push_back(layer("grouped", dtype, {2, 32, 8, 8}, {48, 8, 3, 3}, {.padding = 1, .groups = 4}));
+  all.push_back(layer("narrow groups", dtype, {2, 24, 9, 7}, {24, 4, 3, 3}, {.padding = 1, .groups = 6}));
   all.push_back(layer("depthwise", dtype, {2, 40, 15, 13}, {40, 1, 3, 3}, {.stride = 2, .padding = 1, .groups = 40}));
   all.push_back(layer("depthwise, doubled", dtype, {1, 5, 9, 9}, {10, 1, 5, 5}, {.padding = 2, .groups = 5}));
   all.push_back(layer("padding past the window", dtype, {1, 8, 3, 3}, {8, 8, 2, 2}, {.padding = 3}));

@@ -17,14 +17,6 @@ constexpr std::size_t most_bytes_a_call = std::size_t{1} << 30;
 
 std::string system_reason(int error) { return std::generic_category().message(error); }
 
-std::pair<int64_t, int64_t> time_of_last_write(const struct stat& status) {
-#if defined(__APPLE__)
-  return {status.st_mtimespec.tv_sec, status.st_mtimespec.tv_nsec};
-#else
-  return {status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
-#endif
-}
-
 /// Returns the system's error number, or 0.
 int write_all(int descriptor, std::span<const std::string_view> pieces) {
   for (std::string_view piece : pieces) {
@@ -38,6 +30,22 @@ int write_all(int descriptor, std::span<const std::string_view> pieces) {
 }
 
 }  // namespace
+
+FileTime time_of_write(const struct stat& status) {
+#if defined(__APPLE__)
+  return {status.st_mtimespec.tv_sec, status.st_mtimespec.tv_nsec};
+#else
+  return {status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
+#endif
+}
+
+FileTime time_of_change(const struct stat& status) {
+#if defined(__APPLE__)
+  return {status.st_ctimespec.tv_sec, status.st_ctimespec.tv_nsec};
+#else
+  return {status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
+#endif
+}
 
 // Opening a pipe would otherwise wait for its writer.
 InputFile::InputFile(const std::filesystem::path& path)
@@ -72,7 +80,7 @@ void InputFile::read(int64_t offset, std::span<std::byte> bytes) const {
   const bool is_whole = read_some(offset, bytes) == bytes.size();
   struct stat now{};
   fstat(descriptor_, &now);
-  if (!is_whole || now.st_size != size() || time_of_last_write(now) != time_of_last_write(status_))
+  if (!is_whole || now.st_size != size() || time_of_write(now) != time_of_write(status_))
     fail("{} was written to while it was in use. Load it again", in_quotes(path_.string()));
 }
 

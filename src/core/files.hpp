@@ -7,10 +7,18 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "core/arithmetic.hpp"
 
 namespace baton {
+
+/// Seconds and nanoseconds.
+using FileTime = std::pair<int64_t, int64_t>;
+
+FileTime time_of_write(const struct stat& status);
+/// Some tools keep a file's time of writing as they put it in another's place, but none can keep this.
+FileTime time_of_change(const struct stat& status);
 
 /// An open regular file. It stays readable after it was deleted or replaced, and any thread may read it.
 class InputFile {

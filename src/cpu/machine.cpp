@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <charconv>
 #include <fstream>
-#include <sstream>
 #include <thread>
 
 #include "core/clock.hpp"
 #include "core/environment.hpp"
 #include "core/log.hpp"
+#include "cpu/control_groups.hpp"
 
 #if defined(__APPLE__)
 #include <sys/sysctl.h>
@@ -39,13 +39,6 @@ extern const Kernels kernels;
 namespace {
 
 namespace fs = std::filesystem;
-
-/// Empty if the file can't be read.
-std::string text_of(const fs::path& path) {
-  std::ostringstream text;
-  text << std::ifstream{path}.rdbuf();
-  return text.str();
-}
 
 /// The number that `text` starts with, or 0.
 int64_t leading_number(std::string_view text) {
@@ -84,16 +77,16 @@ int usable_cores() {
   cpu_set_t cores{};
   for (int processor = 0; processor < CPU_SETSIZE; ++processor) {
     if (!CPU_ISSET(processor, &allowed)) continue;
-    const std::string siblings = text_of(folder_of(processor) / "topology/thread_siblings_list");
+    const std::string siblings = system_text(folder_of(processor) / "topology/thread_siblings_list");
     CPU_SET(siblings.empty() ? processor : leading_number(siblings), &cores);
   }
-  return std::min(CPU_COUNT(&cores), cpu_quota(text_of("/proc/self/cgroup"), "/sys/fs/cgroup").value_or(max_threads));
+  return static_cast<int>(std::min<int64_t>(CPU_COUNT(&cores), ControlGroups{}.cores().value_or(max_threads)));
 }
 
 int64_t cache_bytes(int level) {
   for (int index = 0; index < 4; ++index) {
     const fs::path cache = folder_of(0) / formatted("cache/index{}", index);
-    if (leading_number(text_of(cache / "level")) == level) return leading_number(text_of(cache / "size")) << 10;
+    if (leading_number(system_text(cache / "level")) == level) return leading_number(system_text(cache / "size")) << 10;
   }
   return std::max<int64_t>(sysconf(level == 2 ? _SC_LEVEL2_CACHE_SIZE : _SC_LEVEL3_CACHE_SIZE), 0);
 }
@@ -209,31 +202,10 @@ std::string processor_name() {
   return "unknown processor";
 }
 
-int64_t memory_bytes() { return int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE); }
-
-std::optional<int> cpu_quota(std::string_view membership, const fs::path& root) {
-  int64_t least = 0;
-  const auto include = [&](const std::string& quota_and_period) {
-    int64_t quota = 0;
-    int64_t period = 0;
-    std::istringstream{quota_and_period} >> quota >> period;
-    if (quota > 0 && period > 0 && (least == 0 || ceil_div(quota, period) < least)) least = ceil_div(quota, period);
-  };
-  // A line is "number:controllers:path". A limit on any group above the process's own binds it too.
-  std::istringstream lines{std::string{membership}};
-  for (std::string line; std::getline(lines, line);) {
-    const std::size_t slash = line.find(":/");
-    if (slash == std::string::npos) continue;
-    const bool is_unified = line.starts_with("0::");
-    if (!is_unified && line.find("cpu") > slash) continue;
-    for (fs::path group = line.substr(slash + 2);; group = group.parent_path()) {
-      const fs::path old_style = root / "cpu" / group;
-      include(is_unified ? text_of(root / group / "cpu.max")
-                         : text_of(old_style / "cpu.cfs_quota_us") + " " + text_of(old_style / "cpu.cfs_period_us"));
-      if (!group.has_relative_path()) break;
-    }
-  }
-  return least > 0 ? std::optional{static_cast<int>(std::min<int64_t>(least, max_threads))} : std::nullopt;
+int64_t memory_bytes() {
+  static const int64_t installed = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
+  static const int64_t allowed = ControlGroups{}.memory_bytes().value_or(installed);
+  return std::min(installed, allowed);
 }
 
 }  // namespace baton::cpu

@@ -1,8 +1,6 @@
 // What routes need to know of the processor.
 #pragma once
 
-#include <filesystem>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -36,10 +34,7 @@ std::vector<const Kernels*> supported_kernels();
 Machine detect_machine();
 
 std::string processor_name();
+/// The machine's, or what the process's control groups allow if that is less. It is read once.
 int64_t memory_bytes();
-
-/// The cores' worth of time that a process's control groups allow, rounded up. `membership` is the text of
-/// /proc/self/cgroup, and `root` is where the groups are mounted.
-std::optional<int> cpu_quota(std::string_view membership, const std::filesystem::path& root);
 
 }  // namespace baton::cpu

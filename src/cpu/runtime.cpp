@@ -61,7 +61,6 @@ class HostQueue final : public Queue {
     return std::make_shared<Moment>(timing == Timing::on ? now_seconds() : 0);
   }
   void wait_for(const Event& /*event*/) override {}
-  void on_completion(std::function<void()> callback) override { callback(); }
   void synchronize() override {}
   bool is_capturing() const override { return false; }
   void* native() const override { return nullptr; }
@@ -95,7 +94,7 @@ class HostReplay final : public Replay {
 
 std::unique_ptr<Memory> allocate_memory(int64_t bytes) {
   // The system may well promise more than it has, and then kill the process that touches it.
-  if (static const int64_t most = memory_bytes(); bytes > most) {
+  if (const int64_t most = memory_bytes(); bytes > most) {
     fail<OutOfMemory>("cpu: can't allocate {}: the limit is this machine's memory, {}", format_bytes(bytes),
                       format_bytes(most));
   }

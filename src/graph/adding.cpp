@@ -73,7 +73,13 @@ Tensors Graph::add_graph(const Graph& part, const Tensors& inputs) {
     for (Value& result : results) result = builder.as_of_now(result);
     return results;
   };
-  const std::vector<Tensor> results = sketch_->add(std::move(addition)).results;
+  std::vector<Tensor> results;
+  try {
+    results = sketch_->add(std::move(addition)).results;
+  } catch (const NeedsValues&) {
+    fail<Unsupported>("add_graph: the values of an input decide a shape in graph {}. Give that input as a constant",
+                      in_quotes(part.name()));
+  }
   Tensors outputs;
   for (std::size_t i = 0; i < results.size(); ++i) outputs.emplace(definition.outputs[i].name, results[i]);
   return outputs;

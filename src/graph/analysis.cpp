@@ -39,14 +39,14 @@ std::vector<std::string> names_of(const Program& program, const std::vector<int>
   return names;
 }
 
-void find_opportunities(const Program& program, int batch_size, GraphAnalysis& analysis) {
+void find_opportunities(const Program& program, int steps_per_batch, GraphAnalysis& analysis) {
   std::vector<int> step_of(program.names.size(), -1);
   for (int i = 0; i < std::ssize(program.steps); ++i) {
     const Step& step = program.steps[i];
     for (const int node : step.nodes) step_of[node] = i;
     if (std::vector<std::string> names = names_of(program, step.nodes); names.size() > 1)
       (step.command ? analysis.coalescings : analysis.fusions).push_back({std::move(names)});
-    if (i % batch_size == 0) analysis.batches.emplace_back();
+    if (i % steps_per_batch == 0) analysis.batches.emplace_back();
     analysis.batches.back().nodes.push_back(step.name);
     analysis.launches += does_work(step) ? 1 : 0;
   }
@@ -65,7 +65,7 @@ GraphAnalysis analyze(const NodeList& list, const Definition& definition, const 
   Program program = definition.program_for(list.stand_in_inputs());
   program.blockers.emplace();
   analysis.passes = optimise(program, options, Inside::state(device).performance());
-  find_opportunities(program, batch_size_of(options, device), analysis);
+  find_opportunities(program, steps_per_batch_of(options, device), analysis);
   return analysis;
 }
 

@@ -9,6 +9,7 @@
 #include "problem/cost.hpp"
 #include "problem/lower/elementwise.hpp"
 #include "problem/lower/indexing.hpp"
+#include "problem/narrow_scalars.hpp"
 #include "problem/slots.hpp"
 #include "routing/transfer.hpp"
 #include "runtime/byte_range.hpp"
@@ -20,7 +21,10 @@ namespace {
 /// The result's bytes or, since a sum of very many is small but slow, one for each operation that takes about as long.
 int64_t folding_weight(const Lowered& lowered) {
   const Cost cost = cost_of(lowered.problem);
-  const double work = std::min((cost.scalar_operations / 4) + (cost.product_operations / 64), 0x1p60);
+  constexpr double functions_per_byte = 4;
+  constexpr double product_operations_per_byte = 64;
+  const double work = std::min(
+      (cost.scalar_operations / functions_per_byte) + (cost.product_operations / product_operations_per_byte), 0x1p60);
   return std::max(bytes_of(lowered.result, lowered.result.dtype), static_cast<int64_t>(work));
 }
 

@@ -87,42 +87,4 @@ Buffer Constant::compute(Memo& memo) const {
   return memo.emplace(this, result).first->second;
 }
 
-ConstantForms::Form ConstantForms::get(const Constant::Piece& piece, const Operand& operand,
-                                       std::span<const Packing> packings) {
-  const std::scoped_lock lock{mutex_};
-  if (!stream_) stream_.emplace(device_);
-  if (forms_.size() >= next_sweep_) {
-    std::erase_if(forms_, [](const auto& entry) { return entry.second.expired(); });
-    next_sweep_ = 2 * (forms_.size() + 1);
-  }
-  return make(piece, operand, packings);
-}
-
-ConstantForms::Form ConstantForms::make(const Constant::Piece& piece, const Operand& operand,
-                                        std::span<const Packing> packings) {
-  std::string key = piece.constant->key();
-  if (!packings.empty()) key += formatted("+{} {} {} {}", piece.offset, operand.dtype, operand.shape, operand.strides);
-  for (const Packing& packing : packings) key += " " + packing.format;
-
-  std::shared_ptr<const Buffer> buffer = forms_[key].lock();
-  if (!buffer) {
-    Queue& queue = Inside::state(*stream_).queue();
-    if (!packings.empty()) {
-      const Form source = make(piece, operand, packings.first(packings.size() - 1));
-      buffer = std::make_shared<Buffer>(allocate_unpooled(device_, packings.back().bytes));
-      const std::array operands{source.address, Inside::address(*buffer)};
-      packings.back().packer->launch({.operands = operands}, queue);
-      queue.synchronize();
-    } else if (const Buffer host = piece.constant->bytes(); Inside::state(device_).is_host()) {
-      buffer = std::make_shared<Buffer>(host);
-    } else {
-      buffer = std::make_shared<Buffer>(allocate_unpooled(device_, host.size()));
-      if (host.size() > 0) queue.upload(Inside::address(*buffer), host.host(), host.size());
-      queue.synchronize();
-    }
-    forms_[key] = buffer;
-  }
-  return {buffer, Inside::address(*buffer) + (packings.empty() ? piece.offset : 0)};
-}
-
 }  // namespace baton

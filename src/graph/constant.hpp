@@ -1,14 +1,13 @@
 // A graph's constants. What is computed from them is kept as a recipe, so that only the forms in use take up memory.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "backend/route.hpp"
 #include "baton/buffer.hpp"
 #include "problem/problem.hpp"
 
@@ -47,29 +46,6 @@ class Constant {
   Problem problem_;
   std::vector<Piece> inputs_;
   std::vector<Scalar> scalars_;
-};
-
-/// The copies of constants on one device, plain or packed. Each lasts for as long as some plan holds it.
-class ConstantForms {
- public:
-  struct Form {
-    std::shared_ptr<const Buffer> buffer;
-    Address address;
-  };
-
-  explicit ConstantForms(const Device& device) : device_(device) {}
-
-  /// The view `operand` of `piece`, after each of `packings` in turn. It returns finished.
-  Form get(const Constant::Piece& piece, const Operand& operand, std::span<const Packing> packings);
-
- private:
-  Form make(const Constant::Piece& piece, const Operand& operand, std::span<const Packing> packings);
-
-  Device device_;
-  std::mutex mutex_;
-  std::optional<Stream> stream_;
-  std::map<std::string, std::weak_ptr<const Buffer>> forms_;
-  std::size_t next_sweep_ = 0;
 };
 
 /// The exact bits of each scalar, for keys.

@@ -58,7 +58,9 @@ Executable::Executable(Definition definition, std::shared_ptr<Workshop> workshop
   std::vector<std::optional<Operand>> operands;
   for (const Port& port : definition_.inputs) {
     operands.push_back(port.is_optional ? std::nullopt : fixed_operand(port));
-    if (!port.is_optional && !operands.back()) return;
+    if (port.is_optional || operands.back()) continue;
+    workshop_->has_dynamic_axes = true;
+    return;
   }
   instance_for(operands, {}, nullptr, true);
 }
@@ -102,8 +104,7 @@ std::shared_ptr<Instance> Executable::instance_for(std::span<const std::optional
     const std::map<int, Tensor> values = inputs.empty() ? std::map<int, Tensor>{} : shaping_values(inputs, stream);
     try {
       return instances_.get(key_of(operands, values), [&] {
-        return std::make_shared<Instance>(workshop_, definition_.program_for(operands, values),
-                                          static_cast<int>(operands.size()), may_measure);
+        return std::make_shared<Instance>(workshop_, definition_.program_for(operands, values), operands, may_measure);
       });
     } catch (const NeedsValues& need) {
       if (!learn_shaping_inputs(need.inputs, operands)) throw;

@@ -56,7 +56,8 @@ class Executable {
 
   Definition definition_;
   std::shared_ptr<Workshop> workshop_;
-  BoundedCache<Instance> instances_{32};
+  static constexpr std::size_t least_plans_kept = 32;
+  BoundedCache<Instance> instances_{least_plans_kept};
   SpinLock mutex_;
   std::set<int> shaping_inputs_;
 };

@@ -7,6 +7,7 @@
 #include "core/parallel.hpp"
 #include "graph/commands.hpp"
 #include "graph/passes/passes.hpp"
+#include "graph/tune_in_place.hpp"
 #include "routing/background.hpp"
 
 namespace baton {
@@ -33,10 +34,10 @@ std::string policy_of(const Step& step, const std::string& graph_policy) {
 
 }  // namespace
 
-Instance::Instance(std::shared_ptr<Workshop> workshop, Program program, int input_count, bool may_measure)
-    : workshop_(std::move(workshop)),
-      program_(std::make_shared<Program>(std::move(program))),
-      input_count_(input_count) {
+Instance::Instance(std::shared_ptr<Workshop> workshop, Program program, std::span<const std::optional<Operand>> inputs,
+                   bool may_measure)
+    : workshop_(std::move(workshop)), program_(std::make_shared<Program>(std::move(program))) {
+  for (const std::optional<Operand>& input : inputs) inputs_.push_back(input.value_or(Operand{}));
   pass_counts_ = optimise(*program_, workshop_->options, Inside::state(workshop_->router.device()).performance());
   survey();
   choose_routes();
@@ -104,6 +105,10 @@ void Instance::choose_routes() {
   distinct_.resize(wanted.size());
   run_in_parallel(static_cast<int>(wanted.size()),
                   [&](int i) { distinct_[i] = workshop_->router.choice_for(*wanted[i].first, wanted[i].second); });
+  if (is_first && workshop_->has_dynamic_axes && workshop_->tuning == Tuning::automatic &&
+      !Inside::state(workshop_->router.device()).is_host()) {
+    run_in_parallel(static_cast<int>(distinct_.size()), [&](int i) { distinct_[i]->prepare_standby(); });
+  }
   for (const int number : number_of_step) choices_.push_back(number < 0 ? nullptr : distinct_[number]);
 }
 
@@ -113,12 +118,31 @@ void Instance::measure_now() {
     if (choice->tuning() == Tuning::measure && !choice->is_settled() && std::ranges::count(due, choice.get()) == 0)
       due.push_back(choice.get());
   }
+  if (due.empty()) return;
   Choice::settle_all(due, workshop_->options.progress);
+  const Device& device = workshop_->router.device();
+  if (Inside::state(device).is_host()) return;
+  if (launch_count_ > 1 && !has_effects_) measure_in_place(due);
+  device.release_cached_memory();  // The trials' copies of the weights would stay in the pool.
+}
+
+void Instance::measure_in_place(std::span<Choice* const> measured) {
+  std::vector<Operand> ends = inputs_;
+  ends.insert(ends.end(), outputs().begin(), outputs().end());
+  try {
+    tune_in_place(workshop_->router.device(), choices_, measured, ends, std::bind_front(&Instance::plan_with, this));
+  } catch (const OutOfMemory& error) {
+    log_to(workshop_->options.logger, LogLevel::warning, "routes were not timed in their places: {}", error.what());
+  }
+}
+
+std::shared_ptr<Plan> Instance::plan_with(std::span<const Selection* const> selections) const {
+  return std::make_shared<Plan>(workshop_->router.device(), program_, choices_, selections,
+                                static_cast<int>(inputs_.size()), workshop_->options, workshop_->forms);
 }
 
 void Instance::replan() {
-  auto fresh = std::make_shared<Plan>(workshop_->router.device(), program_, choices_, input_count_, workshop_->options,
-                                      workshop_->forms);
+  std::shared_ptr<Plan> fresh = plan_with(selections_of(choices_));
   const std::scoped_lock lock{mutex_};
   plan_.swap(fresh);
 }
@@ -132,13 +156,11 @@ void Instance::tune_a_little(StreamState& stream) {
   measure_now();
   const auto unsettled = std::ranges::find_if_not(distinct_, &Choice::is_settled);
   const bool is_measuring = runs_before_measuring_-- <= 0;
-  if (unsettled != distinct_.end() && is_measuring) {
-    (*unsettled)->advance(stream);
-    return;
-  }
   const auto waiting = std::ranges::find_if(distinct_, &Choice::wants_upgrade);
   if (waiting != distinct_.end()) {
     (*waiting)->upgrade_in_background();
+  } else if (unsettled != distinct_.end() && is_measuring) {
+    (*unsettled)->advance(stream);
   } else if (plan()->is_stale()) {
     try_in_background([self = shared_from_this()] {
       try {

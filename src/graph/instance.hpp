@@ -27,6 +27,7 @@ struct Workshop {
   ConstantForms forms;
   RunLog log;
   std::atomic<bool> has_planned{false};
+  std::atomic<bool> has_dynamic_axes{false};
   /// On a GPU the streams' order keeps apart the runs that write a caller's tensor. On the host this does.
   std::mutex turn;
 };
@@ -34,7 +35,8 @@ struct Workshop {
 class Instance : public std::enable_shared_from_this<Instance> {
  public:
   /// Optimises and plans `program`. Nothing is measured unless `may_measure`.
-  Instance(std::shared_ptr<Workshop> workshop, Program program, int input_count, bool may_measure);
+  Instance(std::shared_ptr<Workshop> workshop, Program program, std::span<const std::optional<Operand>> inputs,
+           bool may_measure);
 
   const std::vector<Operand>& outputs() const { return program_->outputs; }
   const std::vector<IndexReport>& index_reports() const { return program_->index_reports; }
@@ -56,7 +58,9 @@ class Instance : public std::enable_shared_from_this<Instance> {
   void survey();
   void choose_routes();
   void measure_now();
+  void measure_in_place(std::span<Choice* const> measured);
   void tune_a_little(StreamState& stream);
+  std::shared_ptr<Plan> plan_with(std::span<const Selection* const> selections) const;
   void replan();
   bool drop_broken_routes();
   std::unique_lock<std::mutex> take_turn() const;
@@ -64,7 +68,7 @@ class Instance : public std::enable_shared_from_this<Instance> {
 
   std::shared_ptr<Workshop> workshop_;
   std::shared_ptr<Program> program_;
-  int input_count_;
+  std::vector<Operand> inputs_;
   std::map<std::string, int> pass_counts_;
   int64_t launch_count_ = 0;
   int64_t bytes_moved_ = 0;

@@ -25,20 +25,21 @@ bool takes_parameters(const Launch& launch) {
 
 }  // namespace
 
-int batch_size_of(const GraphOptions& options, const Device& device) {
+int steps_per_batch_of(const GraphOptions& options, const Device& device) {
   // The host can only look at the clock between two batches.
   if (options.timeout && Inside::state(device).is_host()) return 1;
-  return options.batch_size.value_or(std::numeric_limits<int>::max());
+  return options.steps_per_batch.value_or(std::numeric_limits<int>::max());
 }
 
 Plan::Plan(const Device& device, std::shared_ptr<const Program> program, std::vector<std::shared_ptr<Choice>> choices,
-           int input_count, const GraphOptions& options, ConstantForms& forms)
+           std::span<const Selection* const> selections, int input_count, const GraphOptions& options,
+           ConstantForms& forms)
     : device_(device),
       program_(std::move(program)),
       choices_(std::move(choices)),
       input_count_(input_count),
-      batch_size_(batch_size_of(options, device)),
-      schedule_(make_schedule(*program_, choices_, input_count, options, forms)) {
+      steps_per_batch_(steps_per_batch_of(options, device)),
+      schedule_(make_schedule(*program_, choices_, selections, input_count, options, forms)) {
   for (int i = 0; i < std::ssize(schedule_.launches); ++i) {
     const Launch& launch = schedule_.launches[i];
     const bool touches_an_end =
@@ -86,8 +87,8 @@ std::unique_ptr<Plan::Context> Plan::new_context(const Bindings& bindings) const
 }
 
 void Plan::record(Context& context, const Bindings& bindings) const {
-  for (int64_t first = 0; first < std::ssize(schedule_.launches); first += batch_size_) {
-    std::vector<BoundStep> steps(std::min<int64_t>(batch_size_, std::ssize(schedule_.launches) - first));
+  for (int64_t first = 0; first < std::ssize(schedule_.launches); first += steps_per_batch_) {
+    std::vector<BoundStep> steps(std::min<int64_t>(steps_per_batch_, std::ssize(schedule_.launches) - first));
     for (int i = 0; i < std::ssize(steps); ++i) {
       const Launch& launch = schedule_.launches[first + i];
       steps[i].launcher = launch.launcher;
@@ -112,7 +113,7 @@ void Plan::rebind(Context& context, const Bindings& bindings) const {
     const Launch& launch = schedule_.launches[i];
     if (std::ranges::none_of(launch.operands, has_moved) && !(has_new_parameters && takes_parameters(launch))) continue;
     bind(launch, context, bindings, step);
-    context.batches[i / batch_size_]->rebind(i % batch_size_, step.arguments());
+    context.batches[i / steps_per_batch_]->rebind(i % steps_per_batch_, step.arguments());
   }
   std::ranges::transform(bindings.ends, context.ends.begin(), address_of);
   context.has_parameters = !bindings.parameters.empty();

@@ -18,12 +18,13 @@ struct Bindings {
 };
 
 /// The most steps in one replay.
-int batch_size_of(const GraphOptions& options, const Device& device);
+int steps_per_batch_of(const GraphOptions& options, const Device& device);
 
 class Plan : public std::enable_shared_from_this<Plan> {
  public:
   Plan(const Device& device, std::shared_ptr<const Program> program, std::vector<std::shared_ptr<Choice>> choices,
-       int input_count, const GraphOptions& options, ConstantForms& forms);
+       std::span<const Selection* const> selections, int input_count, const GraphOptions& options,
+       ConstantForms& forms);
 
   const Schedule& schedule() const { return schedule_; }
   /// Whether some choice has since moved to another route.
@@ -55,7 +56,7 @@ class Plan : public std::enable_shared_from_this<Plan> {
   std::shared_ptr<const Program> program_;
   std::vector<std::shared_ptr<Choice>> choices_;
   int input_count_;
-  int batch_size_;
+  int steps_per_batch_;
   std::optional<double> host_timeout_;
   Schedule schedule_;
   std::vector<int> rebinding_;  ///< The launches that touch an input, an output or a parameter.

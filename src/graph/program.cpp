@@ -12,7 +12,8 @@ Expr Step::read(const Ref& ref, const Operand& operand) {
     const Operand& known = problem.inputs[slot];
     if (inputs[slot] != ref || known.dtype != operand.dtype || !same_elements(known, operand)) continue;
     // A source's input is indexed in a space of its own, even where the shapes happen to agree.
-    if (std::ranges::count(inputs_used_by(inner_values(problem)), slot) == 0) return Expr::read(slot, operand.dtype);
+    const bool is_of_a_source = std::ranges::count(inputs_used_by(inner_values(problem)), slot) > 0;
+    if (!is_of_a_source && !is_loaded(problem, slot)) return Expr::read(slot, operand.dtype);
   }
   inputs.push_back(ref);
   return add_input(problem, operand);
@@ -26,6 +27,11 @@ Expr Step::scalar(const Scalar& value, DType dtype) {
 void Step::compact() {
   inputs = picked(inputs, compact_inputs(problem));
   scalars = picked(scalars, compact_scalars(problem));
+}
+
+void Step::stand_for(const Step& other) {
+  ops.insert(ops.end(), other.ops.begin(), other.ops.end());
+  nodes.insert(nodes.end(), other.nodes.begin(), other.nodes.end());
 }
 
 Region Program::region_of(const Step& step, int slot) const {
@@ -52,8 +58,8 @@ std::shared_ptr<const Constant> Program::recipe_for(const Step& step) const {
   return std::make_shared<Constant>(step.problem, std::move(pieces), step.scalars);
 }
 
-void Program::erase_steps(const std::vector<bool>& is_gone) {
-  std::erase_if(steps, [&](const Step& step) { return is_gone[&step - steps.data()]; });
+int Program::erase_steps(const std::vector<bool>& is_gone) {
+  return static_cast<int>(std::erase_if(steps, [&](const Step& step) { return is_gone[&step - steps.data()]; }));
 }
 
 Usage::Usage(const Program& program)

@@ -94,6 +94,8 @@ struct Step {
   Expr scalar(const Scalar& value, DType dtype);
   /// Drops the inputs and scalars that no Expr uses, and numbers the rest in order of use.
   void compact();
+  /// Lists the ops and nodes of `other` after its own.
+  void stand_for(const Step& other);
   bool fits_limits() const { return inputs.size() + outputs.size() <= max_operands && scalars.size() <= max_scalars; }
 };
 
@@ -126,7 +128,8 @@ struct Program {
   Ref add(Array array);
   /// A constant that holds the one output of `step`, all of whose inputs are constant.
   std::shared_ptr<const Constant> recipe_for(const Step& step) const;
-  void erase_steps(const std::vector<bool>& is_gone);
+  /// Returns how many they were.
+  int erase_steps(const std::vector<bool>& is_gone);
 };
 
 /// Who writes and reads each array.

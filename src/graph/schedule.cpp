@@ -32,9 +32,9 @@ class Scheduler {
   Scheduler(const Program& program, int input_count, const GraphOptions& options, ConstantForms& forms)
       : program_(program), input_count_(input_count), options_(options), forms_(forms) {}
 
-  Schedule run(std::span<const std::shared_ptr<Choice>> choices) && {
+  Schedule run(std::span<const std::shared_ptr<Choice>> choices, std::span<const Selection* const> selections) && {
     for (std::size_t i = 0; i < choices.size(); ++i) {
-      const Selection* selection = choices[i] ? &choices[i]->current() : nullptr;
+      const Selection* selection = selections[i];
       const Step& step = program_.steps[i];
       schedule_.launches.push_back(
           {&step, selection, selection != nullptr ? selection->prepared.launcher : launcher_of(step)});
@@ -89,9 +89,9 @@ class Scheduler {
     std::erase_if(packings, [&](const Packing& packing) { return packing.input != slot; });
     const Operand& operand = choice != nullptr ? choice->problem().inputs[slot] : launch.step->operand_at(slot);
     const ConstantForms::Form form = forms_.get({array.constant, ref.offset}, operand, packings);
-    if (held_.insert(form.buffer.get()).second) {
-      schedule_.constants.push_back(form.buffer);
-      schedule_.constant_bytes += form.buffer->size();
+    if (held_.insert(form.held.get()).second) {
+      schedule_.constants.push_back(form.held);
+      schedule_.constant_bytes += form.held->bytes;
       check_limit();
     }
     return {Place::fixed, form.address};
@@ -140,14 +140,22 @@ class Scheduler {
   Schedule schedule_;
   std::vector<Lodger> lodgers_;
   std::map<int, Access> externals_;
-  std::set<const Buffer*> held_;
+  std::set<const HeldBytes*> held_;
 };
 
 }  // namespace
 
-Schedule make_schedule(const Program& program, std::span<const std::shared_ptr<Choice>> choices, int input_count,
-                       const GraphOptions& options, ConstantForms& forms) {
-  return Scheduler{program, input_count, options, forms}.run(choices);
+std::vector<const Selection*> selections_of(std::span<const std::shared_ptr<Choice>> choices) {
+  std::vector<const Selection*> selections;
+  selections.reserve(choices.size());
+  for (const auto& choice : choices) selections.push_back(choice ? &choice->current() : nullptr);
+  return selections;
+}
+
+Schedule make_schedule(const Program& program, std::span<const std::shared_ptr<Choice>> choices,
+                       std::span<const Selection* const> selections, int input_count, const GraphOptions& options,
+                       ConstantForms& forms) {
+  return Scheduler{program, input_count, options, forms}.run(choices, selections);
 }
 
 int64_t largest_live_set(const Program& program) { return largest_live_set(lodgers_of(program)); }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "baton/graph.hpp"
+#include "graph/constant_forms.hpp"
 #include "graph/program.hpp"
 #include "routing/choice.hpp"
 
@@ -33,16 +34,20 @@ struct Launch {
 /// It points into the program and the choices that it was made from.
 struct Schedule {
   std::vector<Launch> launches;  ///< One for each step.
-  std::vector<std::shared_ptr<const Buffer>> constants;
+  std::vector<std::shared_ptr<const HeldBytes>> constants;
   std::vector<std::pair<std::shared_ptr<const Buffer>, Access>> externals;
   int64_t arena_bytes = 0;
   int64_t live_bytes = 0;
   int64_t constant_bytes = 0;
 };
 
-/// `choices` has one for each step, or null. It takes their current routes. Throws OutOfMemory past the options' limit.
-Schedule make_schedule(const Program& program, std::span<const std::shared_ptr<Choice>> choices, int input_count,
-                       const GraphOptions& options, ConstantForms& forms);
+/// The current route of each choice that is not null.
+std::vector<const Selection*> selections_of(std::span<const std::shared_ptr<Choice>> choices);
+
+/// Each step has a choice and one of its selections, or nulls. Throws OutOfMemory past the options' limit.
+Schedule make_schedule(const Program& program, std::span<const std::shared_ptr<Choice>> choices,
+                       std::span<const Selection* const> selections, int input_count, const GraphOptions& options,
+                       ConstantForms& forms);
 
 /// The most bytes of temporaries and scratch arrays that are alive at one step.
 int64_t largest_live_set(const Program& program);

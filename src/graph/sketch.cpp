@@ -29,7 +29,7 @@ Sketch::Sketch(std::string name, const Device& device, GraphOptions options)
     if (!(value > 0)) fail("graph {}: {} is {}, but must be positive", in_quotes(this->name), what, value);
   };
   require_positive("fusion_depth", set.fusion_depth);
-  require_positive("batch_size", set.batch_size.value_or(1));
+  require_positive("steps_per_batch", set.steps_per_batch.value_or(1));
   require_positive("concurrency", set.concurrency.value_or(1));
   require_positive("memory_limit", set.memory_limit.value_or(1));
   require_positive("timeout", set.timeout ? set.timeout->count() : 1);
@@ -70,7 +70,9 @@ std::vector<Sketch::Preview> Sketch::try_out(const Trace& trace, const std::vect
     Builder builder;
     std::vector<Value> values;
     values.reserve(inputs.size());
-    for (const Preview& input : inputs) values.push_back(builder.input(0, input.operands[size]));
+    for (const Preview& input : inputs)
+      values.push_back(input.constant ? (*input.constant)(builder, {}).front()
+                                      : builder.input(0, input.operands[size]));
     return trace(builder, values);
   };
   const bool is_fixed =
@@ -122,7 +124,10 @@ Sketch::Added Sketch::add(Addition addition) {
   std::vector<Preview> inputs;
   for (const Tensor& tensor : addition.tensors) {
     if (tensor.is_recorded()) {
-      inputs.push_back(previews_[node.inputs.emplace_back(value_of(tensor, addition.name))]);
+      const int value = node.inputs.emplace_back(value_of(tensor, addition.name));
+      inputs.push_back(previews_[value]);
+      const RecordedNode& maker = list_.nodes[list_.makers[value]];
+      if (addition.kind == NodeKind::graph && maker.kind == NodeKind::constant) inputs.back().constant = maker.trace;
     } else {
       check_real(tensor, addition.name);
       inputs.push_back({{operand_of(tensor), operand_of(tensor)}, !tensor.is_read_only()});

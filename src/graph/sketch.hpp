@@ -74,6 +74,8 @@ class Sketch final : public Recorder, public std::enable_shared_from_this<Sketch
     std::array<Operand, stand_in_sizes.size()> operands;
     bool is_writable = false;
     int uses = 0;
+    /// Gives a constant itself, since a model may take a shape from its elements.
+    std::shared_ptr<const Trace> constant;
   };
 
   const Device& device() const { return workshop->router.device(); }

@@ -8,7 +8,8 @@
 
 #include "core/text.hpp"
 #include "graph/sketch.hpp"
-#include "onnx/call.hpp"
+#include "onnx/node_order.hpp"
+#include "onnx/operators/operators.hpp"
 #include "onnx/tensor_data.hpp"
 
 namespace baton {
@@ -112,12 +113,12 @@ class Importer {
       return known->second;
     }
     const auto initializer = model_.initializers.find(name);
-    if (initializer == model_.initializers.end()) fail("{} is used before anything defines it", in_quotes(name));
+    if (initializer == model_.initializers.end()) fail("{} is used, but nothing defines it", in_quotes(name));
     return builder_.constant(initializer->second);
   }
 
   void import(const Node& node) {
-    const std::string& name = node.name.empty() && !node.outputs.empty() ? node.outputs.front() : node.name;
+    const std::string& name = node.label();
     const auto in_context = [&](const Error& error) {
       return formatted("{} node {}: {}", node.op_type, in_quotes(name), error.what());
     };
@@ -173,6 +174,7 @@ Definition definition_of(const std::shared_ptr<const Model>& model, std::string 
 Loaded load(const std::filesystem::path& path, const Device& device, GraphOptions options) {
   const auto model = std::make_shared<Model>(read_model(path));
   check_support(*model, path);
+  put_in_order(model->nodes);
   // A model that is planned once only needs its weights as they are packed. Any other may need them at any time.
   if (!std::ranges::all_of(ports_of_inputs(*model), is_fixed_data)) read_all_weights(*model);
   Graph graph{path.filename().string(), device, std::move(options)};

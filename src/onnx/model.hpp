@@ -28,6 +28,9 @@ struct Node {
   std::vector<std::string> inputs;  ///< An empty name is an optional one that is left out.
   std::vector<std::string> outputs;
   std::map<std::string, Attribute, std::less<>> attributes;
+
+  /// Many exporters name only the values.
+  const std::string& label() const { return name.empty() && !outputs.empty() ? outputs.front() : name; }
 };
 
 struct Model {

@@ -13,8 +13,8 @@ bool is_inside(const fs::path& path, const fs::path& folder) {
   return std::ranges::mismatch(folder, path).in1 == folder.end();
 }
 
-/// In that cache a model lies under CACHE/models--OWNER--NAME/snapshots, as links into the `blobs` of a repository or
-/// of the whole cache.
+/// In a Hugging Face cache a model lies under CACHE/models--OWNER--NAME/snapshots, as links into the `blobs` of a
+/// repository or of the whole cache.
 bool is_blob_of_same_cache(const fs::path& file, fs::path folder) {
   for (; folder.has_relative_path(); folder = folder.parent_path()) {
     const fs::path repository = folder.parent_path();
@@ -51,8 +51,9 @@ fs::path ModelFiles::resolve(std::string_view location) const {
   std::error_code error;
   fs::path real = fs::canonical(folder_ / relative, error);
   if (error) {
-    fail("can't read {}: {}. Keep that file beside the model", in_quotes((folder_ / relative).string()),
-         error.message());
+    fail(
+        "can't read {}: {}. {}", in_quotes((folder_ / relative).string()), error.message(),
+        fs::is_symlink(model_->path()) ? "The model is a link, so name its target" : "Keep that file beside the model");
   }
   if (!is_inside(real, folder_) && !is_blob_of_same_cache(real, folder_))
     fail("its file {} is a link that leads outside the model's folder. Copy the file there", in_quotes(location));

@@ -7,12 +7,15 @@
 #include "core/text.hpp"
 #include "ops/apply.hpp"
 #include "problem/lower/elementwise.hpp"
+#include "problem/narrow_scalars.hpp"
 #include "problem/slots.hpp"
 
 namespace baton {
 
+using detail::Elements;
+
 /// A call if it has a function, or else an input if it has a position, or else a number.
-struct Element::Node {
+struct Elements::Node {
   const Function* function = nullptr;
   std::vector<Element> arguments;
   int position = -1;
@@ -43,7 +46,7 @@ struct Formula {
 };
 
 int add_lines(const Element& element, Formula& formula, std::unordered_map<const void*, int>& known) {
-  const Element::Node& node = element.node();
+  const Elements::Node& node = Elements::node_of(element);
   if (const auto found = known.find(&node); found != known.end()) return found->second;
   Formula::Line line{node.function, {}, node.position, node.number};
   for (const Element& argument : node.arguments) line.arguments.push_back(add_lines(argument, formula, known));
@@ -107,21 +110,23 @@ Lowered Formula::lower(Operands operands) const {
 
 }  // namespace
 
-Element Element::of_number(Scalar number) { return Element{std::make_shared<Node>(Node{.number = number})}; }
+Element Elements::number(Scalar number) { return Element{std::make_shared<Node>(Node{.number = number})}; }
 
-Element Element::of_input(int position) { return Element{std::make_shared<Node>(Node{.position = position})}; }
+Element Elements::input(int position) { return Element{std::make_shared<Node>(Node{.position = position})}; }
 
-Element Element::of_call(std::string_view function, std::vector<Element> arguments) {
+Element Elements::call(std::string_view function, std::vector<Element> arguments) {
   const Function& named = function_named(function);
   if (std::ssize(arguments) != named.arity)
     fail("{}: takes {} arguments, but got {}", function, named.arity, arguments.size());
   int depth = 0;
-  for (const Element& argument : arguments) depth = std::max(depth, argument.node().depth + 1);
+  for (const Element& argument : arguments) depth = std::max(depth, node_of(argument).depth + 1);
   if (depth > most_functions) fail<Unsupported>("map: the function nests more than {} calls", most_functions);
   return Element{std::make_shared<Node>(Node{.function = &named, .arguments = std::move(arguments), .depth = depth})};
 }
 
-Tensor map_elements(const Element& result, std::span<const Tensor> inputs, const CallOptions& call) {
+const Elements::Node& Elements::node_of(const Element& element) { return *element.node_; }
+
+Tensor Elements::map(const Element& result, std::span<const Tensor> inputs, const CallOptions& call) {
   if (inputs.empty() || inputs.size() > max_op_inputs)
     fail("map: takes 1 to {} tensors, but got {}", max_op_inputs, inputs.size());
   Formula formula;

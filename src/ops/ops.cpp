@@ -73,6 +73,10 @@ Tensor linear(const Tensor& input, const Tensor& weight, const std::optional<Ten
   const int64_t features = input.rank() == 0 ? 0 : input.shape().back();
   if (weight.rank() == 0 || (features >= 0 && weight.shape().back() >= 0 && features != weight.shape().back()))
     fail("linear: input is {} and weight is {}, but their last axes must agree", input.shape(), weight.shape());
+  const auto outputs = weight.rank() > 1 ? weight.shape()[weight.rank() - 2] : -1;
+  const int64_t biases = bias && bias->rank() > 0 ? bias->shape().back() : 1;
+  if (outputs >= 0 && biases > 1 && biases != outputs)
+    fail("linear: bias is {}, but weight {} has {} outputs", bias->shape(), weight.shape(), outputs);
   const lower::Product op{.transpose_b = weight.rank() > 1, .has_bias = bias.has_value()};
   return apply("linear", op, Inputs{input, weight, bias}, call);
 }
@@ -127,6 +131,7 @@ Tensor resize(const Tensor& input, const ResizeOptions& options, const CallOptio
   for (const int i : {0, 1}) {
     if (options.scale_factor) {
       op.axes[i].scale = lower::Fraction::of(static_cast<float>((*options.scale_factor)[i]));
+      op.axes[i].torch_scale = std::bit_cast<std::uint64_t>((*options.scale_factor)[i]);
     } else if (op.axes[i].extent = i == 0 ? options.size->height : options.size->width; op.axes[i].extent < 0) {
       fail("resize: size is ({}, {}), but can't be negative", options.size->height, options.size->width);
     }

@@ -52,7 +52,7 @@ struct Ledger {
     const std::scoped_lock lock{mutex};
     statistics.cancelled += result.cancelled ? 1 : 0;
     if (result.cancelled || result.captured) return;
-    ++statistics.operations;
+    ++statistics.calls;
     operations += count;
     statistics.total_microseconds += result.microseconds;
     if (statistics.total_microseconds > 0)

@@ -4,6 +4,7 @@
 #include "core/text.hpp"
 #include "ops/apply.hpp"
 #include "problem/lower/elementwise.hpp"
+#include "problem/narrow_scalars.hpp"
 #include "problem/slots.hpp"
 #include "routing/transfer.hpp"
 #include "runtime/inside.hpp"

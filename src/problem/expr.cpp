@@ -124,11 +124,31 @@ void for_each_node(const Expr& root, const std::function<void(const Expr&)>& vis
   });
 }
 
+Expr promoted(const Expr& value, DType dtype) {
+  return compute_type(value.dtype()) == compute_type(dtype) ? value : cast(value, compute_type(dtype));
+}
+
+Expr storable(const Expr& value, DType dtype) {
+  return compute_type(value.dtype()) == compute_type(dtype) ? value : cast(value, dtype);
+}
+
+Replacer result_as(Expr value) {
+  return [value = std::move(value)](const Expr& node) {
+    return node.op() == Op::result ? std::optional{value} : std::nullopt;
+  };
+}
+
 bool contains(const Expr& root, Op op) {
   bool found = false;
   for_each_node(root, [&](const Expr& node) { found |= node.op() == op; });
   return found;
 }
+
+bool contains(std::span<const Expr> roots, Op op) {
+  return std::ranges::any_of(roots, [op](const Expr& root) { return contains(root, op); });
+}
+
+bool is_pointwise(const Expr& root) { return !contains(root, Op::index) && !contains(root, Op::load); }
 
 Listing flatten(std::span<const Expr> roots) {
   Flattener flattener;

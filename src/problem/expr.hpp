@@ -112,6 +112,12 @@ Expr call(Op op, std::vector<Expr> arguments);
 Expr cast(const Expr& value, DType dtype);
 Expr select(const Expr& condition, const Expr& if_true, const Expr& if_false);
 
+/// `value` in the compute type of `dtype`, without the rounding that a cast to `dtype` would add.
+Expr promoted(const Expr& value, DType dtype);
+
+/// What must be stored to `dtype` to have `value` converted to it.
+Expr storable(const Expr& value, DType dtype);
+
 /// A constant in the compute type of `like`.
 Expr constant_like(const Expr& like, Scalar value);
 
@@ -129,10 +135,16 @@ inline Expr operator/(const Expr& x, Scalar y) { return x / constant_like(x, y);
 /// what stands in its place, or nothing to keep it. A replacement has the same compute type.
 using Replacer = std::function<std::optional<Expr>(const Expr&)>;
 Expr rewrite(const Expr& root, const Replacer& replace);
+/// Puts `value` in place of the result of a core that has just one.
+Replacer result_as(Expr value);
 
 /// Visits each node once, after its arguments.
 void for_each_node(const Expr& root, const std::function<void(const Expr&)>& visit);
 bool contains(const Expr& root, Op op);
+bool contains(std::span<const Expr> roots, Op op);
+
+/// Whether it has neither an index nor a load, and so stays right however its index space is renumbered.
+bool is_pointwise(const Expr& root);
 
 /// One node of a Listing. Its arguments are the numbers of earlier instructions.
 struct Instruction : Term {

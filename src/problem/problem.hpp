@@ -56,6 +56,9 @@ struct Reduction {
 struct Reduce {
   int axes = 1;
   std::vector<Reduction> reductions;
+
+  /// The elements in one row of a problem of this shape.
+  int64_t row_length(const Dims& shape) const { return element_count(shape.slice(shape.size() - axes, shape.size())); }
 };
 
 /// Result 0 is the product of `a` [batch..., m, k] and `b` [batch..., k, n], over the shape [batch..., m, n]. The two
@@ -72,6 +75,12 @@ struct Window {
   std::array<int64_t, 2> dilation{1, 1};
   std::array<int64_t, 2> pad_before{0, 0};
   std::array<int64_t, 2> pad_after{0, 0};
+
+  /// Whether each output pixel sees just the input pixel in its own place.
+  bool is_one_to_one() const {
+    const Window one;
+    return size == one.size && stride == one.stride && pad_before == one.pad_before && pad_after == one.pad_after;
+  }
 };
 
 /// Result 0 is the cross-correlation of `image` [n, h, w, c] with `filter` [o, r, s, c / groups], over the shape
@@ -129,8 +138,8 @@ struct Output {
   int overwrites = -1;
 };
 
-/// An input is used in one index space: the problem's, one source's or the scores'. One that is only loaded has any
-/// shape.
+/// An input is used in one index space: the problem's, one source's or the scores'. Or else it is only loaded, and has
+/// any shape. It is never both, since axes are merged and swapped under a read, and not under a load.
 struct Problem {
   Kind kind;
   Dims shape;  ///< The index space of the outputs' Exprs and of reductions.

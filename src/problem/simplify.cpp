@@ -1,6 +1,10 @@
 #include "problem/simplify.hpp"
 
 #include <algorithm>
+#include <map>
+
+#include "core/text.hpp"
+#include "problem/slots.hpp"
 
 namespace baton {
 namespace {
@@ -123,6 +127,16 @@ void simplify_matmul(Problem& problem, Matmul& matmul) {
   }
 }
 
+void require_reads_apart_from_loads(const Problem& problem) {
+  std::map<int, Op> uses;
+  for (const Instruction& instruction : flatten(all_values(problem)).instructions) {
+    if (uses_input(instruction.op) &&
+        uses.try_emplace(instruction.slot, instruction.op).first->second != instruction.op)
+      fail<Error>("{}: input {} is both read and loaded, which is a fault in Baton", summary_of(problem),
+                  instruction.slot);
+  }
+}
+
 void zero_unit_strides(Problem& problem) {
   const auto zero = [](Layout& layout) {
     for (int axis = 0; axis < layout.rank(); ++axis) {
@@ -142,9 +156,9 @@ void swap_axes(Problem& problem, int first, int second) {
 }
 
 Problem simplify(Problem problem) {
+  require_reads_apart_from_loads(problem);
   zero_unit_strides(problem);
-  const bool keep_axes =
-      std::ranges::any_of(all_values(problem), [](const Expr& value) { return contains(value, Op::index); });
+  const bool keep_axes = contains(all_values(problem), Op::index);
   if (problem.as<Map>() != nullptr) {
     simplify_map(problem, keep_axes);
   } else if (auto* reduce = std::get_if<Reduce>(&problem.kind)) {

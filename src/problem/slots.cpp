@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "core/text.hpp"
-
 namespace baton {
 namespace {
 
@@ -53,35 +51,13 @@ Expr with_slot(const Expr& node, int slot) {
 
 std::vector<int> inputs_used_by(std::span<const Expr> values) { return slots_used_by(values, uses_input); }
 
-NarrowScalars::NarrowScalars(const Problem& problem) {
-  if (std::ranges::all_of(problem.inputs, is_floating, &Operand::dtype) &&
-      is_floating(problem.outputs.front().operand.dtype))
-    return;
-  for (const Expr& value : all_values(problem)) {
-    for_each_node(value, [&](const Expr& node) {
-      const Expr& number = node.op() == Op::cast ? node.arguments().front() : node;
-      if (number.op() == Op::scalar && is_integer(node.dtype()) && node.dtype() != DType::i64)
-        slots_.emplace_back(number.slot(), node.dtype());
-    });
-  }
-}
-
-void NarrowScalars::require_fit(std::string_view op, const Scalar& number, DType dtype) {
-  if (is_integer(dtype) && wrap_to(dtype, number.integer()) != number.integer())
-    fail("{}: the number {} does not fit {}", op, number.integer(), dtype);
+bool is_loaded(const Problem& problem, int input) {
+  return std::ranges::count(slots_used_by(all_values(problem), [](Op op) { return op == Op::load; }), input) > 0;
 }
 
 Expr add_input(Problem& problem, const Operand& operand) {
   problem.inputs.push_back(operand);
   return Expr::read(static_cast<int>(problem.inputs.size()) - 1, operand.dtype);
-}
-
-Expr promoted(const Expr& value, DType dtype) {
-  return compute_type(value.dtype()) == compute_type(dtype) ? value : cast(value, compute_type(dtype));
-}
-
-Expr storable(const Expr& value, DType dtype) {
-  return compute_type(value.dtype()) == compute_type(dtype) ? value : cast(value, dtype);
 }
 
 }  // namespace baton

@@ -1,4 +1,4 @@
-// Renumbering a Problem's inputs and scalars after its Exprs were edited.
+// The numbers of a Problem's inputs and scalars, which change when its Exprs are edited.
 #pragma once
 
 #include "problem/problem.hpp"
@@ -29,31 +29,9 @@ inline bool uses_input(Op op) { return op == Op::read || op == Op::load; }
 /// The inputs that `values` use, in order of first use.
 std::vector<int> inputs_used_by(std::span<const Expr> values);
 
-/// The scalars that a problem takes as integers narrower than i64.
-class NarrowScalars {
- public:
-  NarrowScalars() = default;
-  explicit NarrowScalars(const Problem& problem);
-
-  /// Throws InvalidArgument for a number that would wrap.
-  void check(std::string_view op, std::span<const Scalar> scalars) const {
-    for (const auto& [slot, dtype] : slots_) {
-      if (slot < std::ssize(scalars)) require_fit(op, scalars[slot], dtype);
-    }
-  }
-  static void require_fit(std::string_view op, const Scalar& number, DType dtype);
-
- private:
-  std::vector<std::pair<int, DType>> slots_;
-};
+bool is_loaded(const Problem& problem, int input);
 
 /// Appends an input, and returns a read of it.
 Expr add_input(Problem& problem, const Operand& operand);
-
-/// `value` in the compute type of `dtype`, without the rounding that a cast to `dtype` would add.
-Expr promoted(const Expr& value, DType dtype);
-
-/// What must be stored to `dtype` to have `value` converted to it.
-Expr storable(const Expr& value, DType dtype);
 
 }  // namespace baton

@@ -24,9 +24,7 @@ struct SoftmaxTerms {
 
 /// An attention's weights, as a Reduce over its scores. `products` stands for `query @ key`.
 inline std::pair<Reduce, Expr> attention_weights(const Attention& attention, const Expr& products) {
-  const SoftmaxTerms terms{rewrite(attention.score, [&](const Expr& node) {
-    return node.op() == Op::result ? std::optional{products} : std::nullopt;
-  })};
+  const SoftmaxTerms terms{rewrite(attention.score, result_as(products))};
   const Expr is_masked =
       call(Op::equal, {terms.top, constant_like(terms.top, -std::numeric_limits<double>::infinity())});
   return {

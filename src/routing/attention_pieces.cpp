@@ -52,15 +52,21 @@ void offer_attention_in_pieces(const Backend& backend, const Problem& problem, O
   const std::array<Part, 3> parts = parts_of(problem, temporaries);
   std::array<std::vector<Route>, 3> routes;
   std::ranges::transform(parts, routes.begin(), [&](const Part& part) { return own_routes(backend, part.problem); });
-  for (std::size_t rank = 0; rank < std::min(most_variants, std::max(routes[0].size(), routes[2].size())); ++rank) {
+  const auto offer = [&](const auto& pick) {
     std::vector<Piece> pieces;
     pieces.reserve(parts.size());
-    for (std::size_t i = 0; i < parts.size(); ++i)
-      pieces.push_back(parts[i].run_by(routes[i][i != 1 && rank < routes[i].size() ? rank : 0]));
+    for (std::size_t i = 0; i < parts.size(); ++i) pieces.push_back(parts[i].run_by(pick(i)));
     const Route whole{.name = formatted("pieces/{};{}", pieces[0].route.name, pieces[2].route.name),
-                      .tensor_cores = pieces[0].route.tensor_cores};
+                      .tensor_cores = pieces[0].route.tensor_cores,
+                      .standby = pieces[0].route.standby};
     offers.add(in_sequence(whole, std::move(pieces), temporaries.bytes));
-  }
+  };
+  const auto standby = [&](std::size_t i) { return *std::ranges::find_if(routes[i], &Route::standby); };
+  if (std::ranges::all_of(routes, [](const auto& some) { return std::ranges::any_of(some, &Route::standby); }))
+    offer(standby);
+  for (std::vector<Route>& some : routes) std::erase_if(some, std::mem_fn(&Route::standby));
+  for (std::size_t rank = 0; rank < std::min(most_variants, std::max(routes[0].size(), routes[2].size())); ++rank)
+    offer([&](std::size_t i) { return routes[i][i != 1 && rank < routes[i].size() ? rank : 0]; });
 }
 
 }  // namespace baton

@@ -1,9 +1,9 @@
 #include "routing/choice.hpp"
 
 #include <algorithm>
-#include <deque>
 #include <nlohmann/json.hpp>
 
+#include "core/clock.hpp"
 #include "core/log.hpp"
 #include "core/parallel.hpp"
 #include "routing/background.hpp"
@@ -23,8 +23,6 @@ bool allows(std::string_view policy, const Route& route) {
 
 }  // namespace
 
-bool is_ready(const Route& route) { return !route.is_ready || route.is_ready(); }
-
 std::vector<Route> allowed_routes(const Device& device, const Problem& problem, std::string_view policy) {
   Offers offers = routes_for(Inside::state(device).backend(), problem);
   const auto is_allowed = [&](const Route& route) { return allows(policy, route); };
@@ -42,12 +40,13 @@ std::vector<Route> allowed_routes(const Device& device, const Problem& problem, 
 Choice::Choice(const Device& device, Problem problem, Preference preference, Logger logger)
     : device_(device), problem_(std::move(problem)), preference_(std::move(preference)), logger_(std::move(logger)) {
   std::vector<Route> all = routes();
-  const bool may_measure = preference_.tuning != Tuning::off && all.size() > 1;
+  const bool may_measure = preference_.tuning != Tuning::off && std::ranges::count(all, false, &Route::standby) > 1;
   if (may_measure) recall();
   is_settled_ = !may_measure || !measured_.empty();
   if (!is_settled_) measuring_cost_ = contest_cost(shortlist(all));
   select(std::move(all));
-  postpone_measuring();
+  constexpr double shortest_call = 1e-7;
+  launches_before_measuring_ = static_cast<int64_t>(measuring_cost_ / std::max(current().seconds, shortest_call));
 }
 
 std::vector<Route> Choice::routes() const {
@@ -82,6 +81,11 @@ void Choice::recall() {
   } catch (const nlohmann::json::exception& error) {
     log_to(logger_, LogLevel::warning, "{}: ignoring a stored measurement: {}", summary_of(problem_), error.what());
   }
+}
+
+void Choice::remember() const {
+  const nlohmann::json entry{{"seconds", measured_}, {"queueing", queueing_}, {"dropped", dissenters_}};
+  Inside::state(device_).store().put(store_section, store_key(), entry.dump());
 }
 
 void Choice::select(std::vector<Route> routes) {
@@ -170,72 +174,89 @@ void Choice::drop_if_broken() {
 void Choice::count_launch(StreamState& stream) {
   if (preference_.tuning == Tuning::measure) {
     settle();
-  } else if (launches_before_measuring_.fetch_sub(1, std::memory_order_relaxed) <= 0) {
+  } else if (!wants_upgrade() && launches_before_measuring_.fetch_sub(1, std::memory_order_relaxed) <= 0) {
     advance(stream);
   } else {
     upgrade_in_background();
   }
 }
 
+void Choice::prepare_standby() {
+  std::unique_lock lock{mutex_};
+  const std::vector<Route> all = routes();
+  lock.unlock();
+  const auto standby = std::ranges::find_if(all, &Route::standby);
+  if (standby != all.end() && !is_ready(*standby)) standby->prepare();
+}
+
 void Choice::upgrade_in_background() {
   if (!wants_upgrade()) return;
   try_in_background([self = shared_from_this()] {
+    const std::shared_ptr<void> at_end{nullptr, [&](void*) { self->wants_upgrade_ = false; }};
     std::unique_lock lock{self->mutex_};
-    self->wants_upgrade_ = false;
     const std::optional<Route> route = std::exchange(self->upgrade_, std::nullopt);
     if (!route) return;
     lock.unlock();
     Prepared prepared = route->prepare();
     lock.lock();
-    if (!self->is_settled_) self->use(*route, std::move(prepared));
+    if (self->measured_.empty()) self->use(*route, std::move(prepared));
   });
 }
 
-bool Choice::advance(StreamState& stream) {
+void Choice::advance(StreamState& stream) {
   const std::unique_lock lock{mutex_, std::try_to_lock};
-  if (!lock.owns_lock() || is_settled_) return is_settled_;
+  if (!lock.owns_lock() || is_settled_) return;
   if (contest_) {
+    last_stepped_ = now_seconds();
     if (contest_->step(stream)) conclude(*std::exchange(contest_, nullptr));
-    return is_settled_;
+  } else if (calls_to_sit_out_ > 0) {
+    --calls_to_sit_out_;
+  } else {
+    try_in_background([self = shared_from_this()] { self->open_contest(); });
   }
-  try_in_background([self = shared_from_this()] {
-    std::unique_lock held{self->mutex_};
-    try {
-      std::vector<Route> entrants = shortlist(self->routes());
-      held.unlock();
-      auto contest = std::make_unique<Contest>(self->device_, self->problem_, std::move(entrants));
-      held.lock();
-      if (!self->is_settled_) self->contest_ = std::move(contest);
-      held.unlock();
-      self->note_open_contest();
-    } catch (const Error& error) {
-      self->give_up(error);
+}
+
+void Choice::open_contest() {
+  if (!take_a_seat()) return;
+  try {
+    std::unique_lock lock{mutex_};
+    std::vector<Route> entrants = shortlist(routes());
+    lock.unlock();
+    auto contest = std::make_unique<Contest>(device_, problem_, std::move(entrants));
+    lock.lock();
+    if (!is_settled_) contest_ = std::move(contest);
+    last_stepped_ = now_seconds();
+  } catch (const Error& error) {
+    give_up(error);
+  }
+}
+
+/// A contest holds a copy of its operands, so only a few are open at once. It goes on only while its problem is called,
+/// and gives way to a problem that has been called many times while it stood still.
+bool Choice::take_a_seat() {
+  constexpr std::size_t seats = 4;
+  constexpr int patience = 64;
+  static auto& seated = *new std::vector<std::weak_ptr<Choice>>;  // Only the one background job touches it.
+  const double waiting_since = std::exchange(last_applied_, now_seconds());
+  std::vector<std::shared_ptr<Choice>> others;
+  for (const std::weak_ptr<Choice>& weak : seated) {
+    if (const auto other = weak.lock(); other && !other->is_settled_ && other.get() != this) others.push_back(other);
+  }
+  if (others.size() >= seats) {
+    const auto idlest = std::ranges::min_element(others, {}, [](const auto& one) { return one->last_stepped_.load(); });
+    if ((*idlest)->last_stepped_ > waiting_since) {
+      calls_to_sit_out_ = patience;
+      return false;
     }
-  });
-  return false;
-}
-
-/// A contest holds a copy of its operands, and only goes on while its problem is called. So the oldest are given up.
-void Choice::note_open_contest() {
-  constexpr std::size_t most_open = 4;
-  static auto& open = *new std::deque<std::weak_ptr<Choice>>;  // Only the one background job touches it.
-  std::erase_if(open, [](const std::weak_ptr<Choice>& weak) {
-    const std::shared_ptr<Choice> choice = weak.lock();
-    return !choice || choice->is_settled();
-  });
-  open.push_back(weak_from_this());
-  if (open.size() <= most_open) return;
-  const std::shared_ptr<Choice> oldest = open.front().lock();
-  open.pop_front();
-  if (!oldest) return;
-  const std::scoped_lock lock{oldest->mutex_};
-  oldest->contest_.reset();
-  oldest->postpone_measuring();
-}
-
-void Choice::postpone_measuring() {
-  constexpr double shortest_call = 1e-7;
-  launches_before_measuring_ = static_cast<int64_t>(measuring_cost_ / std::max(current().seconds, shortest_call));
+    const std::shared_ptr<Choice> loser = std::move(*idlest);
+    others.erase(idlest);
+    const std::scoped_lock lock{loser->mutex_};
+    loser->contest_.reset();
+    loser->last_applied_ = 0;
+  }
+  seated.assign(others.begin(), others.end());
+  seated.push_back(weak_from_this());
+  return true;
 }
 
 void Choice::settle() {
@@ -266,8 +287,10 @@ void Choice::settle_all(const std::vector<Choice*>& choices, const std::function
 
 void Choice::measure() {
   contest_.reset();
+  std::vector<Route> entrants = shortlist(routes());
+  if (entrants.empty()) return;  // An earlier contest has put them all out.
   try {
-    Contest contest{device_, problem_, shortlist(routes())};
+    Contest contest{device_, problem_, std::move(entrants)};
     contest.finish();
     conclude(contest);
   } catch (const OutOfMemory& error) {
@@ -282,8 +305,6 @@ void Choice::give_up(const std::exception& error) {
 
 void Choice::conclude(const Contest& contest) {
   const Contest::Entrant* winner = nullptr;
-  // What failed to run may run next time. Only a wrong result is held against a route for good.
-  std::map<std::string, std::string> dissenters;
   std::vector<Route> finishers;
   for (const Contest::Entrant& entrant : contest.entrants()) {
     if (entrant.failure.empty()) {
@@ -294,17 +315,42 @@ void Choice::conclude(const Contest& contest) {
       continue;
     }
     put_out(entrant.route.name, entrant.failure, entrant.prepared.launcher ? LogLevel::warning : LogLevel::debug);
-    if (entrant.disagrees) dissenters[entrant.route.name] = entrant.failure;
+    if (entrant.disagrees) dissenters_[entrant.route.name] = entrant.failure;
   }
   if (winner != nullptr) {
     use(winner->route, winner->prepared);
     prepare_for_capture(finishers);
-    const nlohmann::json entry{{"seconds", measured_}, {"queueing", queueing_}, {"dropped", dissenters}};
-    Inside::state(device_).store().put(store_section, store_key(), entry.dump());
+    remember();
     log_to(logger_, LogLevel::debug, "{}: measured {} routes, and {} won with {}", summary_of(problem_),
            measured_.size(), winner->route.name, format_seconds(winner->seconds));
   }
   is_settled_ = true;
+}
+
+std::vector<const Selection*> Choice::runners_up(int most, double margin) {
+  const std::scoped_lock lock{mutex_};
+  std::vector<Route> close = routes();
+  std::erase_if(close, [&](const Route& route) {
+    const std::optional<double> cost = measured_cost(route.name);
+    // A library's call overlaps neither neighbour, so no place helps it against an own kernel.
+    const bool is_hopeless = route.vendor && !current().vendor;
+    return !cost || *cost > current().seconds + margin || route.name == current().name || is_hopeless;
+  });
+  std::ranges::sort(close, {}, [&](const Route& route) { return measured_cost(route.name); });
+  std::vector<const Selection*> prepared;
+  for (const Route& route : close) {
+    if (std::ssize(prepared) < most) prepared.push_back(&keep(route, route.prepare()));
+  }
+  return prepared;
+}
+
+void Choice::promote(const Selection& runner_up, double gain) {
+  const std::scoped_lock lock{mutex_};
+  Selection& winner = selections_.emplace_back(runner_up);
+  winner.seconds = measured_[winner.name] = current().seconds;
+  measured_[current().name] += gain;
+  current_.store(&winner, std::memory_order_release);
+  remember();
 }
 
 Explanation Choice::explain() {

@@ -16,8 +16,11 @@ namespace baton {
 namespace {
 
 constexpr std::size_t most_entrants = 24;
-constexpr int most_of_an_own_family = 12;
+/// NVRTC parses one kernel at a time however many cores there are, so the count of entrants sets a tune's length.
+constexpr int most_of_an_own_family = 10;
 constexpr int most_of_a_vendor_family = 4;
+/// No family's predictions are expected to be off by more than this factor.
+constexpr double worst_misprediction = 10;
 /// A trial repeats a short launch for about this long, so that the timer's own few microseconds don't decide.
 constexpr double trial_seconds = 200e-6;
 constexpr int most_repeats = 32;
@@ -56,13 +59,13 @@ std::vector<BoundStep> repeated(const BoundStep& step, int count) {
 
 std::vector<Route> shortlist(const std::vector<Route>& routes) {
   // Predictions compare well within a family and loosely between families, so each family's best comes first.
-  constexpr double hopeless_family = 10;
   constexpr double hopeless_variant = 3;
   std::multimap<bool, const Route*> by_turn;
   std::map<std::string_view, int> counts;
   for (const Route& route : routes) {
+    if (route.standby && !by_turn.empty()) continue;
     const int rank = counts[family_of(route.name)]++;
-    const double limit = routes.front().predicted_seconds * (rank == 0 ? hopeless_family : hopeless_variant);
+    const double limit = routes.front().predicted_seconds * (rank == 0 ? worst_misprediction : hopeless_variant);
     const int most = route.vendor ? most_of_a_vendor_family : most_of_an_own_family;
     if (rank < most && route.predicted_seconds <= limit) by_turn.emplace(rank > 0, &route);
   }
@@ -74,12 +77,11 @@ std::vector<Route> shortlist(const std::vector<Route>& routes) {
 }
 
 double contest_cost(const std::vector<Route>& entrants) {
-  constexpr double compile_seconds = 0.3;
   constexpr double setup_seconds = 2e-3;
   double seconds = 0;
   for (const Route& route : entrants) {
     seconds += setup_seconds + (round_limits.size() * std::max(route.predicted_seconds, trial_seconds));
-    if (route.is_ready && !route.is_ready()) seconds += compile_seconds;
+    if (!is_ready(route)) seconds += usual_compile_seconds;
   }
   return seconds;
 }
@@ -106,7 +108,7 @@ Contest::Contest(const Device& device, const Problem& problem, std::vector<Route
       const BoundStep step = data.bind(entrant.prepared);
       std::vector<double> sample = data.results_of(step);
       // Only a launch that is short can be over before the next is queued.
-      if (entrant.route.predicted_seconds < 10 * entrant.route.queueing_seconds)
+      if (entrant.route.predicted_seconds < worst_misprediction * entrant.route.queueing_seconds)
         entrant.queueing_seconds = median_queueing_seconds(step, data.queue());
       entrant.trial = Inside::state(device).backend().record(repeated(step, repeats_));
       results.back() = std::move(sample);

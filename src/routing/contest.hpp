@@ -13,6 +13,9 @@
 
 namespace baton {
 
+/// About what NVRTC takes for one tensor-core kernel.
+inline constexpr double usual_compile_seconds = 0.3;
+
 /// The routes worth timing, out of `routes`, which has the best predicted first.
 std::vector<Route> shortlist(const std::vector<Route>& routes);
 /// About how many seconds a contest among them takes, compiling included.

@@ -5,6 +5,7 @@
 #include "core/text.hpp"
 #include "problem/lower/elementwise.hpp"
 #include "problem/lower/indexing.hpp"
+#include "problem/narrow_scalars.hpp"
 #include "problem/slots.hpp"
 #include "routing/transfer.hpp"
 #include "runtime/byte_range.hpp"
@@ -49,11 +50,7 @@ bool can_overwrite(const Problem& problem, int input) {
 }
 
 std::shared_ptr<EagerCall> plan(Router& router, const OpCall& call, int overlap) {
-  std::vector<Operand> operands;
-  for (const Tensor* input : call.inputs) operands.push_back(operand_of(*input));
-  Lowered lowered = call.lower(operands);
-  if (call.out != nullptr) lowered.write_into(call.name, operand_of(*call.out));
-
+  Lowered lowered = call.lower_on(operand_of);
   auto planned = std::make_shared<EagerCall>();
   planned->result = lowered.result;
   planned->result_bytes = call.out == nullptr ? bytes_of(lowered.result, lowered.result.dtype) : 0;

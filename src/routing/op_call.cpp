@@ -8,12 +8,19 @@
 
 namespace baton {
 
+Lowered OpCall::lower_on(Operand (*describe)(const Tensor&)) const {
+  std::vector<Operand> operands;
+  for (const Tensor* input : inputs) operands.push_back(describe(*input));
+  Lowered lowered = lower(operands);
+  if (out != nullptr) lowered.write_into(name, describe(*out));
+  return lowered;
+}
+
 // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): clearing the bytes would cost more than the whole lookup.
 CallKey::CallKey(const OpCall& call, int64_t extra) {
   if (call.policy.size() > longest_policy) fail<Unsupported>("{}: no route {}", call.name, in_quotes(call.policy));
-  if (call.inputs.size() > max_op_inputs || call.attributes.size() > longest_attributes) {
+  if (call.inputs.size() > max_op_inputs)
     fail<Unsupported>("{}: takes at most {} tensors, but got {}", call.name, max_op_inputs, call.inputs.size());
-  }
   // A local, because a member would have to be read again after each store of bytes.
   char* end = bytes_.data();
   const auto add = [&](int64_t word) { end = static_cast<char*>(std::memcpy(end, &word, sizeof word)) + sizeof word; };

@@ -15,13 +15,16 @@ namespace baton {
 /// The most tensors that one op takes.
 inline constexpr int max_op_inputs = max_operands - 1;
 
-/// An op is known by its own bytes, or else by those of its member `key`.
+inline constexpr std::size_t longest_attributes = 512;
+
+/// An op is known by its own bytes, or else by those of its member `key`, which is a digest.
 template <class Attributes>
 std::span<const std::byte> key_bytes(const Attributes& op) {
   if constexpr (requires { op.key; }) {
     return std::as_bytes(std::span{op.key});
   } else {
     static_assert(std::has_unique_object_representations_v<Attributes>, "its bytes are a key, so it has no padding");
+    static_assert(sizeof op <= longest_attributes);
     return std::as_bytes(std::span{&op, 1});
   }
 }
@@ -48,6 +51,8 @@ struct OpCall {
         scalars(scalars) {}
 
   Lowered lower(Operands operands) const { return lower_with(op, operands); }
+  /// On the inputs and into `out`, each laid out as `describe` says.
+  Lowered lower_on(Operand (*describe)(const Tensor&)) const;
 
   std::string_view name;
   std::span<const std::byte> attributes;
@@ -72,7 +77,6 @@ class CallKey {
 
  private:
   static constexpr std::size_t longest_policy = 256;
-  static constexpr std::size_t longest_attributes = 512;
   static constexpr std::size_t tensor_bytes = (1 + (2 * max_rank)) * sizeof(int64_t);
   std::array<char, 64 + longest_policy + longest_attributes + (max_operands * tensor_bytes)> bytes_;
   std::size_t size_ = 0;

@@ -31,14 +31,6 @@ struct Placement {
 
 namespace {
 
-Lowered lower_on(const OpCall& call, Operand (*describe)(const Tensor&)) {
-  std::vector<Operand> operands;
-  for (const Tensor* input : call.inputs) operands.push_back(describe(*input));
-  Lowered lowered = call.lower(operands);
-  if (call.out != nullptr) lowered.write_into(call.name, describe(*call.out));
-  return lowered;
-}
-
 double transfer_seconds(const OpCall& call, const Operand& result, const TransferTimes& times, const Device& device) {
   // Memory that is shared costs only a launch and its wait.
   if (Inside::state(device).backend().description().unified_memory) return times.seconds(Transfer::read_in_place, 0);
@@ -57,7 +49,7 @@ std::shared_ptr<Choice> choose(Router& router, const Problem& problem, const OpC
 
 std::shared_ptr<Placement> weigh_the_cpu(Routers& routers, const OpCall& call) {
   auto placement = std::make_shared<Placement>();
-  const Lowered here = lower_on(call, operand_of);
+  const Lowered here = call.lower_on(operand_of);
   try {
     placement->cpu_call = plan_eagerly(routers.cpu, call);
     if (element_count(here.result.shape) == 0) return placement;
@@ -69,7 +61,7 @@ std::shared_ptr<Placement> weigh_the_cpu(Routers& routers, const OpCall& call) {
   // Work that is over before the fastest link could carry it never wakes the device.
   constexpr double fastest_link = 0.25;
   const Device& device = routers.device.device();
-  const Lowered there = lower_on(call, moved_operand);
+  const Lowered there = call.lower_on(moved_operand);
   const double least = floor_seconds(there.problem, Inside::state(device).performance()) +
                        (fastest_link * transfer_seconds(call, there.result, TransferTimes::typical(), device));
   if (!placement->on_cpu || placement->on_cpu->current().seconds > least) placement->moved = there.problem;
@@ -79,8 +71,8 @@ std::shared_ptr<Placement> weigh_the_cpu(Routers& routers, const OpCall& call) {
 
 /// Whether weighing the device now would stall a call that the CPU could answer. If so, the device is made ready.
 bool would_stall(Routers& routers, const OpCall& call, const Placement& placement) {
-  // The CPU is no way out where it takes as long as a compiler.
-  constexpr double compile_seconds = 0.1;
+  // The CPU is no way out where it takes as long as the quickest compilation.
+  constexpr double compile_seconds = usual_compile_seconds / 3;
   if (call.tuning != Tuning::automatic || call.explanation != nullptr || !placement.on_cpu ||
       placement.on_cpu->current().seconds > compile_seconds) {
     return false;
@@ -125,7 +117,7 @@ Tensor run_moved(Router& router, const OpCall& call, bool& spoils_inputs) {
     const std::optional<Tensor> shared = shared_with(tensor, device);
     return shared ? *shared : moved_to(tensor, device, call.stream);
   };
-  const Lowered lowered = lower_on(call, moved_operand);  // Bad arguments show before anything is moved.
+  const Lowered lowered = call.lower_on(moved_operand);  // Bad arguments show before anything is moved.
   std::vector<Tensor> moved;
   moved.reserve(call.inputs.size());
   std::vector<const Tensor*> inputs;

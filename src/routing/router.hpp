@@ -13,6 +13,8 @@
 
 namespace baton {
 
+inline constexpr std::size_t least_problems_kept = 2048;
+
 struct EagerCall;
 struct Placement;
 
@@ -32,14 +34,12 @@ class Router {
   std::shared_ptr<Choice> choice_for(const Problem& problem, const Preference& preference);
 
  private:
-  static constexpr std::size_t generation_size = 2048;
-
   Device device_;
   Logger logger_;
   Meters* meters_;
   bool stands_in_;
-  BoundedCache<Choice> choices_{generation_size};
-  BoundedCache<EagerCall> calls_{generation_size};
+  BoundedCache<Choice> choices_{least_problems_kept};
+  BoundedCache<EagerCall> calls_{least_problems_kept};
 };
 
 struct Routers {
@@ -50,7 +50,7 @@ struct Routers {
   Meters meters;
   Router device;
   Router cpu;  ///< For host data that is not worth moving to `device`.
-  BoundedCache<Placement> placements{2048};
+  BoundedCache<Placement> placements{least_problems_kept};
   /// Whether the device has its context and its libraries, so that asking for its routes is quick.
   std::shared_ptr<std::atomic<bool>> is_device_awake = std::make_shared<std::atomic<bool>>(false);
   Lazy<TransferTimes> remembered_times;  ///< Or else typical ones.

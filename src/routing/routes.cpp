@@ -9,6 +9,7 @@
 #include "problem/slots.hpp"
 #include "routing/attention_pieces.hpp"
 #include "routing/sequence.hpp"
+#include "routing/side_by_side.hpp"
 #include "routing/tidy.hpp"
 #include "runtime/inside.hpp"
 
@@ -31,11 +32,25 @@ class Splitter {
     bool has_staged = false;
     for (Source* source : sources_of(core_.problem)) {
       if (is_tidy(core_.problem, *source)) continue;
-      stage(*source);
+      const Operand staged = tidy_source(core_.problem, *source);
+      source->value = stage(source->value, core_.problem.inputs, staged, broadcast_to(staged, source->shape).value());
       has_staged = true;
     }
     core_.compact();
     return has_staged;
+  }
+
+  bool cut_patches() {
+    const std::optional<std::array<Patches, 2>> cut = patches_of(core_.problem);
+    if (!cut) return false;
+    const std::vector<Source*> sources = sources_of(core_.problem);
+    for (int i = 0; i < 2; ++i) {
+      const auto& [inputs, gathered, shape] = (*cut)[i];
+      *sources[i] = {stage(sources[i]->value, inputs, gathered, row_major(shape)), shape};
+    }
+    std::get<Conv>(core_.problem.kind).window = {};
+    core_.compact();
+    return true;
   }
 
   bool split_outputs() {
@@ -47,9 +62,7 @@ class Splitter {
     const Location temporary = temporaries_.reserve(result);
     Part epilogue = core_;
     epilogue.problem.kind = Map{};
-    const Expr stored = epilogue.add(result, temporary);
-    rewrite_values(epilogue.problem,
-                   [&](const Expr& node) { return node.op() == Op::result ? std::optional{stored} : std::nullopt; });
+    rewrite_values(epilogue.problem, result_as(epilogue.add(result, temporary)));
     epilogue.compact();
     after_.push_back(as_piece(epilogue));
 
@@ -62,6 +75,7 @@ class Splitter {
   /// The back end's answer to what is left, with each route wrapped in the Maps.
   Offers offers() const {
     Offers offers = offers_for(backend_, core_.problem);
+    std::erase_if(offers.routes, std::mem_fn(&Route::standby));
     for (Route& route : offers.routes) {
       std::vector<Piece> pieces = before_;
       pieces.push_back(core_.run_by(route));
@@ -72,11 +86,11 @@ class Splitter {
   }
 
  private:
-  void stage(Source& source) {
-    Operand staged = tidy_source(core_.problem, source);
-    Part copy{{Map{}, staged.shape, core_.problem.inputs, {{source.value, staged}}}, core_.inputs};
+  /// Stores `value`, an Expr of `inputs`, as `staged`. Returns the core's read of that, which sees it as `view`.
+  Expr stage(const Expr& value, const std::vector<Operand>& inputs, Operand staged, const Layout& view) {
+    Part copy{{Map{}, staged.shape, inputs, {{value, staged}}}, core_.inputs};
     copy.compact();
-    if (staged.shape != source.shape) {
+    if (!contains(value, Op::load)) {
       for (Operand& input : copy.problem.inputs) input.shape = staged.shape;
     }
 
@@ -90,7 +104,7 @@ class Splitter {
       before_.back().packed_format = key_of(copy.problem);
       before_.back().packed_bytes = bytes_of(staged, staged.dtype);
     }
-    source.value = core_.add(viewed(staged, broadcast_to(staged, source.shape).value()), location);
+    return core_.add(viewed(staged, view), location);
   }
 
   Piece as_piece(const Part& map) const {
@@ -111,6 +125,15 @@ class Splitter {
 
 bool has_family(const std::vector<Route>& routes, std::string_view family) {
   return std::ranges::any_of(routes, [&](const Route& route) { return family_of(route.name) == family; });
+}
+
+void add_patches(const Backend& backend, const Problem& problem, Offers& offers) {
+  Splitter splitter{backend, problem};
+  if (!splitter.cut_patches()) return;
+  for (Route& route : splitter.offers().routes) {
+    route.name += "+patches";
+    offers.add(std::move(route));
+  }
 }
 
 void add_sequences(const Backend& backend, const Problem& problem, Offers& offers) {
@@ -156,6 +179,7 @@ Offers routes_for(const Backend& backend, const Problem& problem) {
   if (!sources_of(simple).empty()) {
     try {
       add_sequences(backend, simple, offers);
+      add_patches(backend, simple, offers);
       if (simple.as<Attention>() != nullptr) offer_attention_in_pieces(backend, simple, offers);
     } catch (const Unsupported& error) {
       offers.refuse("sequences", error.what());

@@ -97,10 +97,7 @@ Route in_sequence(const Route& core, std::vector<Piece> pieces, int64_t temporar
   }
 
   const auto shared = std::make_shared<const std::vector<Piece>>(std::move(pieces));
-  route.is_ready = [shared] {
-    return std::ranges::all_of(*shared,
-                               [](const Piece& piece) { return !piece.route.is_ready || piece.route.is_ready(); });
-  };
+  route.is_ready = [shared] { return std::ranges::all_of(*shared, is_ready, &Piece::route); };
   route.prepare = [shared, temporary_bytes] { return prepare_pieces(*shared, temporary_bytes); };
   return route;
 }

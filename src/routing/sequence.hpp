@@ -43,7 +43,7 @@ struct Temporaries {
   Location reserve(const Operand& operand);
 };
 
-/// A route with the name and nature of `core` that runs `pieces`, of which `core` is one. All get the same scalars.
+/// A route with the name and nature of `core` that runs `pieces`. All get the same scalars.
 /// The temporaries take the first `temporary_bytes` of the workspace.
 Route in_sequence(const Route& core, std::vector<Piece> pieces, int64_t temporary_bytes);
 

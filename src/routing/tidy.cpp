@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "problem/lower/lowered.hpp"
 #include "problem/slots.hpp"
 
 namespace baton {
@@ -57,7 +58,7 @@ Operand tidy_source(const Problem& problem, const Source& source) {
   if (problem.as<Attention>() != nullptr) return padded_matrices(source.shape, source.dtype(), is_key(problem, source));
   if (problem.as<Matmul>() == nullptr) return {row_major(source.shape), source.dtype()};
   const std::vector<Operand> inputs = picked(problem.inputs, inputs_used_by({&source.value, 1}));
-  if (inputs.empty() || contains(source.value, Op::index) || contains(source.value, Op::load)) {
+  if (inputs.empty() || !is_pointwise(source.value)) {
     return padded_matrices(source.shape, source.dtype(), false);
   }
   Dims shape = source.shape;

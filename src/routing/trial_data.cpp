@@ -28,13 +28,14 @@ double allowed_difference(const Problem& problem) {
 double allowed_outliers(const Problem& problem) {
   constexpr std::array abrupt{Op::select, Op::divide, Op::remainder, Op::power, Op::floor, Op::ceil,
                               Op::round,  Op::sqrt,   Op::log,       Op::log1p, Op::sin,   Op::cos};
+  constexpr double share_near_a_step = 0.02;  // Far more than rounding moves across one, far fewer than a fault spoils.
   bool is_abrupt = false;
   for (const Output& output : problem.outputs) {
     for_each_node(output.value, [&](const Expr& node) {
       is_abrupt |= !is_floating(node.dtype()) || std::ranges::count(abrupt, node.op()) > 0;
     });
   }
-  return is_abrupt && problem.as<Map>() == nullptr && is_floating(result_type(problem)) ? 0.02 : 0;
+  return is_abrupt && problem.as<Map>() == nullptr && is_floating(result_type(problem)) ? share_near_a_step : 0;
 }
 
 }  // namespace

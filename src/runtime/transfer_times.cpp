@@ -13,7 +13,8 @@ namespace {
 constexpr std::string_view section = "transfers";
 
 double median_seconds(const std::function<void()>& work, int64_t bytes) {
-  std::vector<double> samples(bytes > (4 << 20) ? 3 : 15);
+  constexpr int64_t steady_bytes = 4 << 20;  // A longer transfer varies little, and is slow to repeat.
+  std::vector<double> samples(bytes > steady_bytes ? 3 : 15);
   work();
   for (double& sample : samples) {
     const double start = now_seconds();

@@ -4,6 +4,7 @@
 #include <fstream>
 
 #include "core/environment.hpp"
+#include "cpu/control_groups.hpp"
 #include "cpu/support.hpp"
 
 namespace baton::cpu {
@@ -47,32 +48,43 @@ TEST(Machine, UsesOnlyTheCoresOfItsAffinityMask) {
 }
 #endif
 
-class ControlGroups : public testing::Test {
+class Container : public testing::Test {
  protected:
-  ~ControlGroups() override { fs::remove_all(root); }
+  ~Container() override { fs::remove_all(root); }
 
   void write(const fs::path& file, const char* text) const {
     fs::create_directories((root / file).parent_path());
     std::ofstream{root / file} << text;
   }
 
+  ControlGroups groups(const char* membership) const { return {membership, root}; }
+
   const fs::path root = fs::temp_directory_path() / ("baton-test-groups-" + std::to_string(getpid()));
 };
 
-TEST_F(ControlGroups, TheTightestLimitAboveTheProcessHolds) {
+TEST_F(Container, TheTightestLimitAboveTheProcessHolds) {
   write("cpu.max", "max 100000\n");
   write("pod/cpu.max", "250000 100000\n");
   write("pod/app/cpu.max", "800000 100000\n");
-  EXPECT_EQ(cpu_quota("0::/pod/app\n", root), 3);
-  EXPECT_EQ(cpu_quota("0::/\n", root), std::nullopt);
+  EXPECT_EQ(groups("0::/pod/app\n").cores(), 3);
+  EXPECT_EQ(groups("0::/\n").cores(), std::nullopt);
 }
 
-TEST_F(ControlGroups, TheFirstVersionIsReadToo) {
+TEST_F(Container, MemoryIsLimitedInBothVersions) {
+  write("pod/memory.max", "5000\n");
+  write("pod/app/memory.max", "max\n");
+  write("memory/docker/memory.limit_in_bytes", "7000\n");
+  EXPECT_EQ(groups("0::/pod/app\n").memory_bytes(), 5000);
+  EXPECT_EQ(groups("5:memory:/docker\n4:cpu:/\n").memory_bytes(), 7000);
+  EXPECT_EQ(groups("0::/\n").memory_bytes(), std::nullopt);
+}
+
+TEST_F(Container, TheFirstVersionIsReadToo) {
   write("cpu/cpu.cfs_quota_us", "50000\n");
   write("cpu/cpu.cfs_period_us", "100000\n");
-  EXPECT_EQ(cpu_quota("5:memory:/docker/1\n4:cpu,cpuacct:/docker/1\n", root), 1);
+  EXPECT_EQ(groups("5:memory:/docker/1\n4:cpu,cpuacct:/docker/1\n").cores(), 1);
   write("cpu/cpu.cfs_quota_us", "-1\n");
-  EXPECT_EQ(cpu_quota("4:cpu,cpuacct:/docker/1\n", root), std::nullopt);
+  EXPECT_EQ(groups("4:cpu,cpuacct:/docker/1\n").cores(), std::nullopt);
 }
 
 }  // namespace

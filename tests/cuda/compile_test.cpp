@@ -169,6 +169,39 @@ TEST(Planning, AttentionNeedsNoWorkspaceAndOneKernelOfEachVariantForAllLengths) 
   for (const auto& [name, texts] : sources) EXPECT_EQ(texts.size(), 1) << name;
 }
 
+TEST(Planning, AStandbysSourceIsTheSameForAllLengths) {
+  const Gpu gpu = described_gpu(90);
+  std::set<std::string> sources;
+  for (const int64_t length : {2, 17, 128, 197, 4096}) {
+    for (const Case& test_case : {of("", lower::Elementwise{&function_named("relu")}, {dense(f16, {length})}),
+                                  of("", lower::Softmax{}, {dense(f32, {12, length})}),
+                                  of("", lower::Product{}, {dense(f16, {length, 64}), dense(f16, {64, length})})}) {
+      const Problem problem = simplify(test_case.problem);
+      for (const Candidate& candidate : own_candidates(gpu, problem).all) {
+        if (candidate.form == Form::standby)
+          sources.insert(plan_of(gpu, problem, candidate).kernels.at(0).program.generated);
+      }
+    }
+  }
+  EXPECT_EQ(sources.size(), 3);
+}
+
+TEST(Planning, FunctionsAreRoughOnlyWhereRoundingHidesIt) {
+  const auto source_for = [](DType dtype, const std::function<Expr(const Expr&)>& function) {
+    const Operand row = dense(dtype, {64});
+    const Case map{.problem = {Map{}, row.shape, {row}, {{function(cast(Expr::read(0, dtype), f32)), row}}}};
+    return untuned_kernel(described_gpu(90), map).program.generated;
+  };
+  const auto third = [](const Expr& x) { return x / 3; };
+  EXPECT_THAT(source_for(f16, third), HasSubstr("divide_roughly"));
+  EXPECT_THAT(source_for(f32, third), Not(HasSubstr("divide_roughly")));
+  EXPECT_THAT(source_for(f16, [](const Expr& x) { return call(Op::floor, {x / 3}); }),
+              Not(HasSubstr("divide_roughly")));
+  EXPECT_THAT(source_for(bf16, [](const Expr& x) { return call(Op::erf, {x}) * 0.5 + 0.5; }), HasSubstr("beside_one"));
+  EXPECT_THAT(source_for(bf16, [](const Expr& x) { return call(Op::erf, {x}) + 0.5; }), Not(HasSubstr("beside_one")));
+  EXPECT_THAT(source_for(bf16, [](const Expr& x) { return call(Op::erf, {x}); }), Not(HasSubstr("beside_one")));
+}
+
 TEST(Planning, IndicesAreWideOnlyWhereAnOffsetNeedsIt) {
   const auto source_for = [](int64_t stride) {
     const Case relu = of("", lower::Elementwise{&function_named("relu")}, {strided(f16, {2, 8}, {stride, 1})});

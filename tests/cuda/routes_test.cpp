@@ -31,6 +31,13 @@ TEST_F(Routes, PassDrawnProblemsThatEndAtGuardPages) {
   expect_all_to_pass(drawn);
 }
 
+TEST_F(Routes, PassWhereClustersEndAtOnceWhileOthersWriteToTheHost) {
+  Case column = cases::of("one step of k", lower::Product{},
+                          {cases::dense(DType::i8, {65715, 1}), cases::dense(DType::i8, {1, 1})});
+  column.guard = Guard::page;
+  expect_all_to_pass(std::vector(32, column));
+}
+
 TEST_F(Routes, ReachRowsThatLiePast32BitOffsets) {
   constexpr int64_t stride = (int64_t{1} << 31) + 8;
   constexpr int64_t size = 64;

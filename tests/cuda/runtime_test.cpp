@@ -3,7 +3,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <future>
 #include <numeric>
 
 #include "check/cases.hpp"
@@ -86,15 +85,6 @@ TEST_F(Runtime, TooMuchMemoryIsAnErrorThatLeavesTheDeviceUsable) {
   EXPECT_THAT(values_at(filled(f32, 4, 3), f32, 4), Each(3));
 }
 
-TEST_F(Runtime, ACallbackFollowsTheWorkBeforeIt) {
-  const std::unique_ptr<Memory> memory = backend().allocate(1 << 20, StorageMode::shared);
-  std::promise<std::byte> seen;
-  queue().fill(memory->address(), 9, 1 << 20);
-  queue().on_completion([&] { seen.set_value(memory->host()[(1 << 20) - 1]); });
-  EXPECT_EQ(seen.get_future().get(), std::byte{9});
-  queue().synchronize();
-}
-
 TEST_F(Runtime, AllocatesCompilesAndReplaysInsideACallersCapture) {
   const Address input = filled(bf16, 333, 1);
   auto& own = CudaQueue::of(queue());
@@ -165,6 +155,27 @@ TEST_F(Runtime, OverlappedKernelsSeeEachOthersResults) {
     for (int run = 0; run < 5; ++run) {
       replay->launch(queue());
       ASSERT_TRUE(values_at(arrays[0], f16, m * n) == expected) << route.name;
+    }
+  }
+}
+
+TEST_F(Runtime, BlocksOfAClusterOutliveTheSignalsThatAreSentToThem) {
+  // With little or nothing to write, a block ends just after it has released its last stage to the others.
+  for (const auto [m, n, k] : {std::array<int64_t, 3>{65715, 1, 8}, {304, 1296, 1176}, {511, 64, 24}}) {
+    const Case product =
+        of("", lower::Product{.transpose_b = true}, {dense(f16, {m, k}), constant(dense(f16, {n, k}))});
+    const Address a = filled(f16, m * k, 1);
+    const Address b = filled(f16, n * k, 1);
+    const Address workspace = filled(u8, 16 << 20, 0);
+    for (const Route& route : routes_for(backend(), product.problem).routes) {
+      const Prepared prepared = route.vendor ? Prepared{} : route.prepare();
+      if (!prepared.launcher || !prepared.packings.empty()) continue;
+      const Address c = filled(f16, m * n, 0);
+      std::vector steps(200, BoundStep{prepared.launcher, {a, b, c}, {}, workspace});
+      put_in_single_file(steps);
+      const std::unique_ptr<Replay> replay = backend().record(steps);
+      for (int run = 0; run < 25; ++run) replay->launch(queue());
+      ASSERT_TRUE(values_at(c, f16, m * n) == std::vector(m * n, static_cast<double>(k))) << route.name;
     }
   }
 }

@@ -36,6 +36,7 @@ void add_products(std::vector<Case>& all) {
   all.push_back(with_epilogue(linear(bf16, 2304, 1096, 72), "gelu", true));
   all.push_back(with_epilogue(linear(f16, 128, 384, 1536), "relu", true));
   all.push_back(linear(f16, 5, 2056, 2056));
+  all.push_back(linear(bf16, 21, 2440, 3080));
   all.push_back(of("two batch axes", Product{.transpose_b = true},
                    {strided(f16, {5, 12, 200, 64}, {153600, 64, 768, 1}), dense(f16, {12, 136, 64})}));
   for (const DType dtype : {f32, f8e4m3, i8}) {
@@ -51,6 +52,8 @@ void add_convolutions(std::vector<Case>& all) {
   all.push_back(layer(f16, {3, 136, 29, 27}, {144, 136, 3, 2}, {.stride = {2, 3}, .padding = {0, 2, 1, 3}}));
   all.push_back(layer(f32, {2, 40, 20, 20}, {48, 40, 3, 3}, {.padding = 1, .precision = Precision::tf32}));
   all.push_back(with_nans(layer(f16, {5, 3, 224, 200}, {72, 3, 7, 7}, {.stride = 2, .padding = 3}), 9001));
+  all.push_back(with_nans(layer(bf16, {1, 64, 14, 15}, {64, 8, 3, 3}, {.stride = 2, .padding = 1, .groups = 8}), 997));
+  all.push_back(layer(f16, {3, 96, 28, 27}, {96, 1, 7, 7}, {.padding = 3, .groups = 96}));
   all.push_back(layer(bf16, {2, 1, 30, 33}, {20, 1, 3, 3}, {.padding = 1}));
 }
 

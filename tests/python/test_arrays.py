@@ -80,6 +80,43 @@ def test_operators_mix_with_numpy_and_tensors_pickle(device):
     assert_array_equal((x == 2).numpy(), [False, True])
 
 
+def test_an_operator_in_place_writes_to_the_memory_on_its_left():
+    array = np.ones(2, np.float32)
+    alias, tensor = array, bt.asarray(array)
+    tensor *= 3
+    alias += bt.full(2, 1)
+    assert_array_equal(array, [4, 4])
+    assert alias is array
+    whole = bt.asarray(np.arange(2))
+    with pytest.raises(TypeError):
+        whole /= 2
+
+
+def test_numpys_own_functions_take_a_tensor():
+    tensor = bt.asarray(np.float32([1, 4]))
+    assert_array_equal(np.sqrt(tensor), np.float32([1, 2]), strict=True)
+    assert np.add.reduce(tensor) == 5
+    assert float(np.float32([1, 1]) @ tensor) == 5
+    assert_array_equal(bt.map(lambda x: np.float32(2) * x, tensor), [2, 8])
+
+
+def test_in_a_graph_an_operator_in_place_records_a_new_value():
+    graph = bt.Graph("g", device="cpu")
+    x = y = graph.input("x", ("n",))
+    y += 1
+    graph.output("y", x * y)
+    graph.build()
+    assert_array_equal(graph.run({"x": np.float32([2])})["y"], [6])
+
+
+def test_a_tensor_without_a_length_is_not_iterated():
+    assert [float(row[0]) for row in bt.asarray(np.eye(2))] == [1, 0]
+    graph = bt.Graph("g", device="cpu")
+    for tensor in bt.asarray(np.float32(3)), graph.input("x", ("n", 3)):
+        with pytest.raises(TypeError, match="no length"):
+            list(tensor)
+
+
 def test_torch_shares_memory_in_both_directions(torch, device):
     for dtype in torch.float32, torch.bfloat16, torch.float8_e4m3fn:
         theirs = torch.arange(8.0, device=str(device)).to(dtype)[4:]
@@ -100,6 +137,19 @@ def test_streams_are_ordered_in_both_directions(torch, device):
             assert torch.from_dlpack(large @ large)[-1, -1].item() == 4096
 
 
+def test_cupy_shares_memory_and_streams_in_both_directions(device):
+    if str(device) == "cpu":
+        pytest.skip("CuPy's arrays are on a GPU")
+    cupy = pytest.importorskip("cupy")
+    theirs = cupy.arange(-6, 6, dtype="f4").reshape(3, 4)[1:, ::2]
+    assert cupy.from_dlpack(bt.asarray(theirs)).data.ptr == theirs.data.ptr
+    bt.relu(theirs, out=theirs)
+    assert theirs.tolist() == [[0, 0], [2, 4]]
+    with cupy.cuda.Stream(non_blocking=True):
+        large = cupy.ones((4096, 4096), "f4")
+        assert cupy.from_dlpack(bt.matmul(large @ large, large))[-1, -1].item() == 4096**2
+
+
 def test_torchs_pending_negation_is_applied(torch):
     assert bt.add(torch.tensor([1 + 2j, 3 - 4j]).conj().imag, 0).numpy().tolist() == [-2, 4]
 
@@ -107,6 +157,7 @@ def test_torchs_pending_negation_is_applied(torch):
 def test_a_jax_array_is_read_and_never_written():
     array = pytest.importorskip("jax.numpy").array([-1.0, 2.0])
     assert_array_equal(bt.relu(array).numpy(), [0, 2])
+    assert_array_equal(pytest.importorskip("jax.dlpack").from_dlpack(bt.relu(array)), [0, 2])
     with pytest.raises(ValueError, match="read-only"):
         bt.relu(array, out=array)
 

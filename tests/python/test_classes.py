@@ -105,6 +105,23 @@ def test_what_a_kernel_raises_the_launch_raises():
         bt.Kernel.from_function(lambda group: 1 / 0, 0).launch(8, 1, [])
 
 
+def test_after_a_kernel_fails_the_gpu_is_said_to_be_lost_and_the_cpu_works(device):
+    if str(device) == "cpu":
+        pytest.skip("only a GPU can be lost")
+    program = """if True:
+        import baton as bt, pytest
+        gpu = bt.Device("cuda")
+        x = bt.empty(4, device=gpu)
+        with pytest.raises(bt.DeviceError, match="device is lost"):
+            bt.Kernel(gpu, "stop", "__global__ void stop(float*) { __trap(); }").launch(1, 1, [bt.writes(x)])
+            x.numpy()
+        with pytest.raises(bt.DeviceError, match="device is lost"):
+            bt.relu(x).numpy()
+        assert bt.relu(bt.empty(4, device="cpu")).numpy().shape == (4,)
+    """
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=120)
+
+
 def test_logs_go_to_logging(caplog):
     graph = bt.Graph("quiet", "cpu", logger=logging.getLogger("mine"))
     graph.output("y", -graph.input("x", [1]))

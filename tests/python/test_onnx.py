@@ -14,6 +14,7 @@ import pytest
 from baton import onnx_backend
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx import TensorProto, helper, numpy_helper
+from packaging.version import Version
 
 MANUAL = (Path(__file__).parents[2] / "docs/onnx.md").read_text("utf-8")
 OPERATORS = set(re.findall(r"\b[A-Z]\w+", "".join(row.split("|")[2] for row in MANUAL.splitlines() if row[:2] == "| ")))
@@ -35,6 +36,9 @@ def node_cases():
         from onnx.backend.test.case.node import collect_testcases
 
         cases = collect_testcases(None)
+    if Version(onnx.__version__) < Version("1.24"):
+        # ONNX has since corrected what this case expects.
+        cases = [case for case in cases if case.name != "test_resize_downsample_scales_linear_align_corners"]
     return [case for case in cases if all(node.op_type in OPERATORS for node in case.model.graph.node)]
 
 
@@ -75,12 +79,53 @@ def test_each_of_onnxs_cases_passes_or_is_refused_by_name(device):
     assert passed >= 0.9 * (passed + refused)
 
 
-def model_of(nodes, inputs, outputs, weights=()):
+def model_of(nodes, inputs, outputs, weights=(), opset=None):
     def ports(side):
         return [helper.make_tensor_value_info(name, *kind) for name, kind in side.items()]
 
     tensors = [numpy_helper.from_array(array, name) for name, array in dict(weights).items()]
-    return helper.make_model(helper.make_graph(nodes, "test", ports(inputs), ports(outputs), tensors))
+    opsets = opset and [helper.make_opsetid("", opset)]
+    return helper.make_model(
+        helper.make_graph(nodes, "test", ports(inputs), ports(outputs), tensors), opset_imports=opsets
+    )
+
+
+def test_nearest_resize_of_opset_10_rounds_up_only_on_an_axis_that_shrinks(device):
+    ports = [{name: (TensorProto.FLOAT, [None] * 2)} for name in "xy"]
+    nodes = [helper.make_node("Resize", ["x", "scales"], ["y"])]
+    model = model_of(nodes, *ports, {"scales": np.float32([1.5, 0.6])}, opset=10)
+    (y,) = onnx_backend.prepare(model, str(device)).run([np.float32([[1, 2, 3, 4], [5, 6, 7, 8]])])
+    assert_array_equal(y, [[1, 3], [1, 3], [5, 7]])
+
+
+def test_nodes_may_come_in_any_order_but_not_in_a_cycle():
+    def run(first_input):
+        nodes = [helper.make_node("Neg", ["b"], ["y"]), helper.make_node("Add", ["a", "x"], ["b"])]
+        ports = [{name: (TensorProto.FLOAT, [1])} for name in "xy"]
+        model = model_of([*nodes, helper.make_node("Abs", [first_input], ["a"])], *ports)
+        return onnx_backend.prepare(model, "cpu").run([np.float32([3])])[0]
+
+    assert run("x") == -6
+    with pytest.raises(ValueError, match="cycle"):
+        run("b")
+
+
+def test_batch_normalization_takes_a_vector_as_one_channel():
+    weights = {name: np.float32([value]) for name, value in {"scale": 2, "bias": 1, "mean": 3, "variance": 4}.items()}
+    node = helper.make_node("BatchNormalization", ["x", *weights], ["y"], epsilon=0.0)
+    model = model_of([node], *({name: (TensorProto.FLOAT, [2])} for name in "xy"), weights)
+    assert_array_equal(onnx_backend.prepare(model, "cpu").run([np.float32([3, 5])])[0], [1, 3])
+
+
+def test_an_input_that_decides_a_shape_is_a_constant_in_a_larger_graph(tmp_path):
+    inputs = {"x": (TensorProto.FLOAT, [3, 4]), "sizes": (TensorProto.INT64, [2])}
+    nodes = [helper.make_node("Reshape", list(inputs), ["y"])]
+    onnx.save(model_of(nodes, inputs, {"y": (TensorProto.FLOAT, [None] * 2)}), tmp_path / "model.onnx")
+    model, graph = bt.load(tmp_path / "model.onnx", "cpu"), bt.Graph("larger", "cpu")
+    x = graph.input("x", (3, 4))
+    with pytest.raises(bt.Unsupported, match="as a constant"):
+        graph.add_graph(model, {"x": x, "sizes": graph.input("sizes", (2,), "i64")})
+    assert graph.add_graph(model, {"x": x, "sizes": graph.constant(np.array([2, 6]))})["y"].shape == (2, 6)
 
 
 @pytest.fixture

@@ -68,7 +68,6 @@ class FakeQueue final : public Queue {
   }
   std::shared_ptr<const Event> record(Timing /*timing*/) override { return std::make_shared<FakeEvent>(owner_); }
   void wait_for(const Event& /*event*/) override { ++owner_.waits_between_queues; }
-  void on_completion(std::function<void()> callback) override { callback(); }
   void synchronize() override { ++owner_.synchronizations; }
   bool is_capturing() const override { return owner_.is_capturing; }
   void* native() const override { return nullptr; }
@@ -183,9 +182,11 @@ void FakeBackend::offer(const Problem& problem, Offers& offers) const {
                 .queueing_seconds = script.queueing_seconds,
                 .vendor = script.vendor,
                 .specialised = script.specialised,
+                .standby = script.standby,
                 .is_ready = [&] { return !script.needs_compiling || counts.prepared > 0; },
                 .prepare =
-                    [launch, problem, &script, &counts] {
+                    [this, launch, problem, &script, &counts] {
+                      if (script.needs_compiling) const std::scoped_lock turn{compiler};
                       if (script.fails_to_prepare) throw DeviceError{"scripted compiler failure"};
                       ++counts.prepared;
                       return Prepared{std::make_shared<FunctionLauncher>(launch), script.workspace_bytes,

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <deque>
+#include <mutex>
 
 #include "backend/backend.hpp"
 
@@ -15,6 +16,7 @@ struct FakeRoute {
   double seconds = 1e-6;  ///< On the device's clock, which only launches advance.
   bool vendor = false;
   bool specialised = false;
+  bool standby = false;
   bool needs_compiling = false;  ///< It is not ready until it has been prepared for some problem.
   bool takes_only_tidy_cores = false;
   bool packs_constants = false;
@@ -60,6 +62,7 @@ class FakeBackend final : public Backend {
   std::atomic<int> synchronizations{0};  ///< Of queues, and waits for events while it is busy.
   std::atomic<bool> is_busy{false};      ///< No event is done.
   std::atomic<bool> is_capturing{false};
+  mutable std::mutex compiler;  ///< While a test holds it, a route that needs compiling can't be prepared.
   mutable std::atomic<double> clock{0};
 
  private:

@@ -185,6 +185,24 @@ TEST(GraphBuilding, JoinsManyWritersToManyReadersWithFewEdges) {
   EXPECT_LT(edges, 100 * count);
 }
 
+TEST(GraphBuilding, PutsWeightsInFewAllocationsThatAreNearlyFullAndFreesThem) {
+  constexpr int layers = 200;
+  constexpr int64_t elements = 288 << 10;  // Alone, each would take 2 MiB for its 1.125.
+  const FakeDevice fake;
+  {
+    Graph graph{"g", fake.device, {.tuning = Tuning::off}};
+    Tensor total = graph.input("x", {elements});
+    for (int layer = 0; layer < layers; ++layer)
+      total = tanh(total + graph.constant(Tensor::full({elements}, layer, DType::f32)));
+    graph.output("y", total);
+    graph.build();
+    EXPECT_EQ(graph.explain({}).constant_bytes, layers * elements * 4);
+    EXPECT_LT(fake.backend->allocations, layers / 2);
+    EXPECT_THAT(fake.backend->live_bytes / (4.0 * layers * elements), testing::DoubleNear(1.125, 0.125));
+  }
+  EXPECT_LT(fake.backend->live_bytes, elements);
+}
+
 TEST(GraphBuilding, GivesResNet50AnArenaWithinATenthOfItsLiveSet) {
   Graph graph{"resnet", Device::cpu(), {.tuning = Tuning::off}};
   const auto weights = [&](int, const std::function<Tensor()>& make) { return graph.constant(make()); };

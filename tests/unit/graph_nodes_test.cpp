@@ -101,7 +101,7 @@ TEST_P(Nodes, IndependentStepsHaveNoEdgesUnlessConcurrencyIsLimited) {
 }
 
 TEST_P(Nodes, BatchesOfAnySizeGiveTheSameResult) {
-  Graph graph{"g", device(), {.passes = Passes::none(), .batch_size = 2}};
+  Graph graph{"g", device(), {.passes = Passes::none(), .steps_per_batch = 2}};
   graph.output("y", (((graph.input("x", {4}) + 1) * 2) + 3) * 4);
   EXPECT_THAT(graph.analyze().batches, SizeIs(3));
   graph.build();
@@ -290,7 +290,8 @@ TEST(Options, TheMemoryLimitAndTheTimeOutAreObeyed) {
   graph.build();
   EXPECT_THAT(message_of<TimedOut>([&] { graph.run(); }), HasSubstr("10 ms"));
   EXPECT_EQ(calls, 1);
-  EXPECT_THAT(message_of([] { const Graph bad("g", Device::cpu(), {.batch_size = 0}); }), HasSubstr("batch_size is 0"));
+  EXPECT_THAT(message_of([] { const Graph bad("g", Device::cpu(), {.steps_per_batch = 0}); }),
+              HasSubstr("steps_per_batch is 0"));
 }
 
 TEST(LargeGraphs, BuildAndRunWithoutDeepRecursion) {

@@ -74,6 +74,31 @@ TEST_P(Layers, AScaleThatNoFloatHoldsPicksThePixelsThatItMeans) {
   EXPECT_THAT(picked(0.4), are({0, 2, 5, 7, 10, 12, 15, 17, 20, 22, 25, 27}));
 }
 
+TEST_P(Layers, AScaleGivesPyTorchsExtentAndIsIgnoredWherePyTorchIgnoresIt) {
+  const auto resized = [&](int width, double scale, ResizeMode mode = ResizeMode::nearest) {
+    return values_of(resize(make({1, 1, 1, width}, counting(width)), {.scale_factor = {{1, scale}}, .mode = mode}));
+  };
+  EXPECT_EQ(resized(90, 1.3).size(), 117);
+  EXPECT_EQ(resized(90, 0.7).size(), 62);
+  EXPECT_THAT(resized(6, 1.1), are(counting(6)));
+  EXPECT_THAT(resized(6, 1.1, ResizeMode::bilinear), are(counting(6)));
+  EXPECT_THAT(resized(3, 2.1), are({0, 0, 1, 1, 2, 2}));
+}
+
+TEST(HostLayers, ResizeCountsPastWhatAFloatHolds) {
+  constexpr int64_t width = (1 << 24) + 1;
+  Graph graph{"g", Device::cpu()};
+  EXPECT_EQ(resize(graph.input("x", {1, 1, 1, width}), {.scale_factor = {{2, 1}}}).shape(), (Dims{1, 1, 2, width}));
+}
+
+TEST(HostLayers, ErrorsNameTheOpAndTheShapesThatTheCallerGave) {
+  const auto ones = [](const Dims& shape) { return Tensor::full(shape, 1, DType::f32); };
+  EXPECT_THAT(message_of([&] { conv1d(ones({1, 3, 8}), ones({4, 2, 3})); }),
+              testing::StartsWith("conv1d: input [1, 3, 8] has 3 channels, but weight [4, 2, 3]"));
+  EXPECT_THAT(message_of([&] { linear(ones({2, 3}), ones({4, 3}), ones({5})); }),
+              testing::StartsWith("linear: bias is [5]"));
+}
+
 TEST_P(Layers, RmsNormsDefaultEpsilonLeavesSmallDataItsScale) {
   EXPECT_THAT(values_of(rms_norm(make({2}, {3e-3, -3e-3}), {2})), are({0.99344, -0.99344}, 1e-4));
 }

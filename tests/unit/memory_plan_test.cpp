@@ -3,6 +3,7 @@
 
 #include <random>
 
+#include "backend/replay.hpp"
 #include "graph/arena.hpp"
 #include "graph/hazards.hpp"
 
@@ -52,6 +53,14 @@ TEST(Hazards, OrderOnlyStepsThatShareBytesOfWhichOneIsWritten) {
   EXPECT_THAT(touch(3, {0, 50}, Access::read), ElementsAre(0));
   EXPECT_THAT(touch(4, {40, 101}, Access::write), ElementsAre(2, 3, 0, 1));
   EXPECT_THAT(touch(5, {100, 102}, Access::read), ElementsAre(4, 1));
+}
+
+TEST(Order, WhatOtherEdgesImplyIsDropped) {
+  std::vector<BoundStep> steps{{}, {.after = {0}}, {.after = {0}}, {.after = {0, 1}}, {.after = {0, 1, 2, 3}}};
+  drop_implied_order(steps);
+  EXPECT_THAT(steps[2].after, ElementsAre(0));
+  EXPECT_THAT(steps[3].after, ElementsAre(1));
+  EXPECT_THAT(steps[4].after, ElementsAre(2, 3));
 }
 
 }  // namespace

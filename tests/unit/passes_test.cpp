@@ -99,6 +99,20 @@ TEST_P(Pass, FusionKeepsCastsAndIntegerWrapping) {
   EXPECT_THAT(values_of(results.at("y1")), are({2049}));
 }
 
+TEST_P(Pass, ACastAfterACoreStillRoundsWhenMoreIsFusedBehindIt) {
+  const auto rounded = [](const Tensor& x) { return cast(cast(x, DType::f16), DType::f32); };
+  const Tensor x = input(make({2, 1}, {2049, 4099}));
+  const Tensor product = rounded(matmul(x, input(make({1, 1}, {1}))));
+  EXPECT_EQ(steps({product, rounded(sum(x, {1})), rounded(max_pool2d(x.reshape({1, 2, 1}), 1))}).size(), 3);
+  for (const auto& [name, result] : results) EXPECT_THAT(values_of(result), are({2048, 4100})) << name;
+}
+
+TEST_P(Pass, LeavesALastCastToTheStoreUnlessItChangesTheKindOfNumber) {
+  const Tensor x = input({4, 4});
+  steps({cast(matmul(x, x), DType::f16), cast(matmul(x, x.transpose()), DType::i32)}, 1e-3);
+  EXPECT_EQ(plan.passes.at("drop_last_casts"), 1);
+}
+
 TEST_P(Pass, ObeysTheFusionDepth) {
   options.fusion_depth = 3;
   Tensor x = input({8});
@@ -135,6 +149,12 @@ TEST_P(Pass, FusesAroundAReduction) {
   EXPECT_THAT(steps({sqrt(mean(x * x, {.axis = -1}) + 1)}), ElementsAre("multiply+mean+add+sqrt"));
 }
 
+TEST_P(Pass, ATensorThatAFusedStepBothGathersFromAndReadsKeepsItsAxesForTheGather) {
+  const Tensor x = input(make({2, 2}, {1, 2, 3, 4}));
+  steps({x + sum(gather(x, input(make({2}, {1, 1}, DType::i64)), 0), {.keepdims = true})});
+  EXPECT_THAT(values_of(results.at("y0")), are({15, 16, 17, 18}));
+}
+
 TEST_P(Pass, FoldsEachBranchsBatchNormIntoItsOwnWeights) {
   const Tensor x = input({1, 8, 6, 6});
   const Tensor branch =
@@ -148,6 +168,12 @@ TEST_P(Pass, FoldsNoBatchNormThatFollowsAnActivationOrRunsAlongRows) {
   const Tensor after_relu = normed(relu(conv2d(input({1, 4, 3, 3}), constant({4, 4, 1, 1}))));
   steps({after_relu, normed(matmul(input({2, 4, 4}), constant({4, 4})))});
   EXPECT_EQ(plan.passes.at("fold_batch_norm"), 0);
+}
+
+TEST_P(Pass, AnInfiniteScaleStaysOutOfTheWeightsAndTheShift) {
+  const Tensor product = matmul(input(make({1, 2}, {3, 2})), graph().constant(make({2, 2}, {1, 0, 0, 1})));
+  steps({(product + graph().constant(make({2}, {-1, -1}))) / graph().constant(make({2}, {0, 1}))});
+  EXPECT_THAT(values_of(results.at("y0")), are({std::numeric_limits<double>::infinity(), 1}));
 }
 
 TEST_P(Pass, ComputesALoneBatchNormsFactorsAheadOfTime) {
@@ -199,6 +225,35 @@ TEST_P(Pass, AttentionThatIsSpeltOutBecomesOneStep) {
   const Tensor scores = matmul(input({6, 5, 8}), input({6, 7, 8}).transpose()).reshape({2, 3, 5, 7});
   const Tensor weights = softmax((scores * 0.3) + input({2, 1, 1, 7}));
   EXPECT_EQ(steps({relu(matmul(weights.reshape({6, 5, 7}), input({6, 7, 4})))}).size(), 1);
+}
+
+TEST_P(Pass, AttentionWithItsSoftmaxInF32BecomesOneStep) {
+  const auto half = [&](const Dims& shape) { return input(seeded(shape, DType::f16)); };
+  const Tensor weights = softmax(cast(matmul(half({2, 5, 8}), half({2, 7, 8}).transpose()), DType::f32));
+  EXPECT_EQ(steps({matmul(cast(weights, DType::f16), half({2, 7, 8}))}, 5e-3).size(), 1);
+}
+
+TEST_P(Pass, AttentionReadsHeadsThatWereCopiedToFoldTheBatch) {
+  const Tensor heads =
+      matmul(input({10, 4}), input({4, 24})).reshape({2, 5, 3, 8}).slice(2, 0, 2).permute({0, 2, 1, 3});
+  const Tensor keys = heads.reshape({4, 5, 8}).transpose().reshape({2, 2, 8, 5});
+  steps({matmul(softmax(matmul(input({2, 2, 4, 8}), keys)), input({2, 2, 5, 8}))});
+  EXPECT_EQ(plan.passes.at("read_through_copies"), 1);
+  EXPECT_EQ(plan.steps.size(), 2);
+}
+
+TEST_P(Pass, ACopyThatMakesHeadsContiguousStays) {
+  const Tensor keys = input({2, 8, 5}).transpose().contiguous().transpose();
+  EXPECT_EQ(steps({matmul(softmax(matmul(input({2, 4, 8}), keys)), input({2, 5, 8}))}).size(), 2);
+}
+
+TEST_P(Pass, AMaskThatIsAlikeForAllQueriesIsComputedOnce) {
+  const Tensor keys = input({4, 1, 32});
+  const Tensor alike = tanh(keys * graph().constant(full({64, 1}, 2)));
+  const Tensor varying = tanh(keys * constant({64, 1}));
+  const auto masked = [&](const Tensor& mask) { return matmul(input({4, 64, 8}), input({4, 8, 32})) + mask; };
+  steps({masked(alike), masked(alike), masked(varying), masked(varying)});
+  EXPECT_EQ(plan.passes.at("shrink_broadcasts"), 1);
 }
 
 TEST_P(Pass, AFactorsScaleMovesToTheResult) {

@@ -201,6 +201,22 @@ TEST_P(Pitfalls, TanhGeluDoesNotOverflow) {
                   .tolerance = 1e-5});
 }
 
+TEST_P(Pitfalls, AWholeQuotientIsExact) {
+  const auto floored_quotient = [](const Inputs& x, CallOptions call) {
+    const std::optional<Tensor> out = std::exchange(call.out, std::nullopt);
+    return floor(divide(x[0], x[1], call), {.out = out});
+  };
+  Values divisors = counting(300);
+  for (double& divisor : divisors) divisor += 1;
+  for (const DType dtype : {DType::f32, DType::f16}) {
+    expect_avoided({.inputs = {host({300}, divisors, dtype) * 5, host({300}, divisors, dtype)},
+                    .compute = floored_quotient,
+                    .shape = {300},
+                    .expected = {5},
+                    .dtype = dtype});
+  }
+}
+
 TEST_P(Pitfalls, FoldingLeavesSharedWeightsAlone) {
   const auto two_branches = [](const Inputs& x, CallOptions call) {
     const std::optional<Tensor> out = std::exchange(call.out, std::nullopt);

@@ -23,7 +23,7 @@ class Story {
  public:
   Story(const Device& device, const Kernel& blend, unsigned seed) : device_(device), blend_(blend), random_(seed) {
     GraphOptions options{.tuning = Tuning::off, .fusion_depth = chance(4) ? 3 : 32};
-    if (chance(4)) options.batch_size = 3;
+    if (chance(4)) options.steps_per_batch = 3;
     if (chance(4)) options.concurrency = 2;
     Graph& graph = recorded_.graph.emplace("random", device, options);
     for (int i = 0; i < 2; ++i) {
@@ -103,11 +103,12 @@ class Story {
   }
 
   void add_op() {
-    in_both([kind = pick(12), first = pick_value(), second = pick_value(), memory = pick(7)](World& world) {
+    in_both([kind = pick(15), first = pick_value(), second = pick_value(), memory = pick(7)](World& world) {
       const Tensor x = world.values[first];
       const Tensor y = world.values[second];
+      const Tensor order = Tensor::full({4}, -1, DType::i64, x.device());
       // Each keeps its result within a few units, so that one tolerance fits a story of any length.
-      const std::array<std::function<Tensor()>, 12> ops{
+      const std::array<std::function<Tensor()>, 15> ops{
           [&] { return (x + y) * 0.5; },
           [&] { return tanh(x * y); },
           [&] { return relu(x) - 0.25; },
@@ -119,7 +120,10 @@ class Story {
           [&] { return (x + world.writable[memory]) * 0.5; },
           [&] { return map([](auto p, auto q) { return p * sigmoid(q); }, x, y); },
           [&] { return matmul(x * 0.25, y.transpose() / 2); },
-          [&] { return matmul(x, y) * 0.125; }};
+          [&] { return matmul(x, y) * 0.125; },
+          [&] { return resize(x, {.size = Pair{4, 6}, .mode = ResizeMode::bilinear}); },
+          [&] { return (x + mean(gather(y, order, 0))) * 0.5; },
+          [&] { return (x - mean(resize(x, {.scale_factor = {{1, 1}}}), {.keepdims = true})) * 0.5; }};
       world.values.push_back(ops[kind]());
     });
   }

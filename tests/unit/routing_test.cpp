@@ -139,7 +139,7 @@ TEST(Routing, AStepInAnEpilogueDoesNotMakeRightRoutesDisagree) {
 
 TEST(Routing, MeasurementsThatAreLeftUnfinishedLetGoOfTheirMemory) {
   const FakeDevice fake{misjudged()};
-  constexpr int64_t size = 1 << 14;
+  constexpr int64_t size = 1 << 12;
   for (int64_t shape = 0; shape < 20; ++shape) {
     const Tensor x = fake.ones({size + shape});
     for (const int before = fake.backend->counts(1).launched; fake.backend->counts(1).launched == before;
@@ -148,6 +148,30 @@ TEST(Routing, MeasurementsThatAreLeftUnfinishedLetGoOfTheirMemory) {
   }
   fake.device.release_cached_memory();
   EXPECT_LT(fake.backend->live_bytes, 10 * size * 4);
+}
+
+TEST(Routing, AGraphThatRunsAtManySizesInTurnGetsThemAllMeasured) {
+  const FakeDevice fake{misjudged()};
+  Graph graph{"g", fake.device};
+  graph.output("y", matmul(graph.input("x", {"rows", 3}), graph.constant(fake.ones({3, 2}))));
+  graph.build();
+  const auto run_each_size = [&] {
+    for (int64_t rows = 2; rows < 12; ++rows) {
+      graph.run({{"x", fake.ones({rows, 3})}});
+      wait_for_background();
+    }
+  };
+  for (int round = 0; round < 300; ++round) run_each_size();
+  const int by_favourite = fake.backend->counts(0).launched;
+  run_each_size();
+  EXPECT_EQ(fake.backend->counts(0).launched, by_favourite);
+  EXPECT_EQ(fake.backend->counts(1).prepared, 10);
+}
+
+TEST(Routing, ExplainsARouteThatFailedItsOnlyTrial) {
+  const FakeDevice fake{{{.name = "fake.crashing", .fails_to_launch = true}}};
+  for (int time = 0; time < 2; ++time)
+    EXPECT_THAT(why(fake, {.tuning = Tuning::measure}).refused.at(0).reason, HasSubstr("scripted launch failure"));
 }
 
 TEST(Routing, OnlyACallThatIsQueuedByItselfCountsTheHostsTime) {
@@ -210,6 +234,45 @@ TEST(Routing, AGraphMovesToMeasuredRoutesWhileItRuns) {
   EXPECT_EQ(fake.backend->counts(0).launched, by_favourite);
 }
 
+TEST(Routing, AGraphTimesCloseRoutesInTheirPlaces) {
+  // The soloist wins when it is repeated, but is slow to follow another kind of step.
+  FakeBackend* backend = nullptr;
+  bool follows_product = true;
+  const auto delayed_by = [&](double seconds) {
+    return [&, seconds](const Problem& problem, const Arguments& /*arguments*/) {
+      const bool is_product = problem.as<Matmul>() != nullptr;
+      if (is_product && !follows_product) backend->clock += seconds;
+      follows_product = is_product;
+    };
+  };
+  const FakeDevice fake{{{.name = "fake.soloist", .seconds = 2e-6, .sabotage = delayed_by(1e-6)},
+                         {.name = "fake.partner", .seconds = 2.5e-6, .sabotage = delayed_by(0)}}};
+  backend = fake.backend.get();
+  const auto chosen = [&] {
+    Graph graph{"g", fake.device, {.tuning = Tuning::measure}};
+    graph.output("y", matmul(softmax(graph.input("x", {2, 3})), graph.constant(fake.ones({3, 2}))));
+    graph.build();
+    const GraphExplanation plan = graph.explain({});
+    return std::pair{plan.steps[0].route.chosen, plan.steps[1].route.chosen};
+  };
+  EXPECT_THAT(chosen(), testing::Pair("fake.soloist", "fake.partner"));
+  const int launched = backend->counts(1).launched;
+  EXPECT_THAT(chosen(), testing::Pair("fake.soloist", "fake.partner"));
+  EXPECT_EQ(backend->counts(1).launched, launched);
+}
+
+TEST(Routing, AStandbyGivesWayEvenWhereThereIsNothingToMeasure) {
+  const FakeDevice fake{{{.name = "fake.best", .needs_compiling = true},
+                         {.name = "fake.standby", .predicted_seconds = 4e-6, .standby = true}}};
+  std::unique_lock slow_compiler{fake.backend->compiler};
+  multiply(fake, {});
+  EXPECT_EQ(fake.backend->counts(1).launched, 1);
+  slow_compiler.unlock();
+  wait_for_background();
+  multiply(fake, {});
+  EXPECT_EQ(fake.backend->counts(0).launched, 1);
+}
+
 using NewShapes = OnDevice;
 BATON_ON_EACH_DEVICE(NewShapes);
 
@@ -234,6 +297,26 @@ TEST_P(NewShapes, NeedNoCompilingAfterTheFirstFew) {
   EXPECT_EQ(compiled_in_a_call, 1);
   wait_for_background();
   set_logger({});
+}
+
+TEST_P(NewShapes, OfAGraphNeedNoCompilerForTheirFirstAnswer) {
+  if (GetParam() != "cuda") GTEST_SKIP() << "only CUDA has routes that stand by";
+  Graph graph{"g", device(), {.route = "own"}};
+  const Tensor x = graph.input("x", {"tokens", 64}, DType::f16);
+  const Tensor y = tanh(matmul(x, graph.constant(full({64, 64}, 1, DType::f16))));
+  graph.output("y", matmul(softmax(matmul(y, y.transpose())), y) * mean(x));
+  graph.build();
+  const Tensor rows = full({700, 64}, 1, DType::f16);
+  graph.run({{"x", rows.slice(0, 0, 64)}});
+
+  // `explain` plans without running, and so starts nothing in the background.
+  std::atomic<int> compiled{0};
+  wait_for_background();
+  set_logger([&](LogLevel, std::string_view message) { compiled += message.starts_with("compiling") ? 1 : 0; });
+  for (const int64_t tokens : {5, 33, 257, 700}) graph.explain({{"x", rows.slice(0, 0, tokens)}});
+  set_logger({});
+  EXPECT_EQ(compiled, 0);
+  EXPECT_THAT(values_of(graph.run({{"x", rows.slice(0, 0, 5)}}).at("y")), Each(testing::DoubleNear(1, 2e-3)));
 }
 
 }  // namespace

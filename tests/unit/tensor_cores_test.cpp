@@ -59,7 +59,7 @@ TEST_P(Cores, SayWhetherTensorCoresRanAndCountTheirCalls) {
   EXPECT_EQ(cores.available(), !cores.capabilities().tile_shapes.empty());
   EXPECT_GT(result.share_of_peak, 0);
   const TensorCoreStatistics statistics = cores.statistics();
-  EXPECT_EQ(statistics.operations, 2);
+  EXPECT_EQ(statistics.calls, 2);
   EXPECT_EQ(statistics.cached_kernels, 1);
   EXPECT_GE(statistics.peak_operations_per_second, statistics.mean_operations_per_second);
   EXPECT_DOUBLE_EQ(statistics.mean_operations_per_second, 4.0 * 512 * 512 * 512 / statistics.total_microseconds * 1e6);
@@ -187,7 +187,7 @@ TEST(Tasks, ACapturedCallIsNeitherTimedNorCounted) {
                                        {2, 2, 2, DType::f32}, {fake.device.stream()});
   fake.backend->is_capturing = false;
   EXPECT_TRUE(task.wait().captured);
-  EXPECT_EQ(cores.statistics().operations, 0);
+  EXPECT_EQ(cores.statistics().calls, 0);
 }
 
 TEST(Tasks, ATokenFollowsAStopToken) {

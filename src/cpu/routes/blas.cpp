@@ -64,7 +64,8 @@ std::optional<std::string> objection(int threads) {
   const SystemBlas& blas = SystemBlas::get();
   if (!blas.status.loaded) return blas.status.detail;
   if (blas.thread_count == nullptr || blas.thread_count() <= threads) return std::nullopt;
-  return formatted("the library runs {} threads, and Baton may use {}", blas.thread_count(), threads);
+  return formatted("the library runs {} threads, and Baton may use {}. Set OPENBLAS_NUM_THREADS or MKL_NUM_THREADS",
+                   blas.thread_count(), threads);
 }
 
 double predicted_seconds(const Machine& machine, const Problem& problem) {

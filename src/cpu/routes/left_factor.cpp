@@ -23,11 +23,7 @@ bool joins_taps(const Conv& conv) {
          has_modest_padding(1);
 }
 
-bool is_pointwise(const Conv& conv) {
-  const Window& window = conv.window;
-  return window.size == ones && window.stride == ones && window.pad_before == zeros && window.pad_after == zeros &&
-         conv.image_dilation == ones;
-}
+bool is_plain_product(const Conv& conv) { return conv.window.is_one_to_one() && conv.image_dilation == ones; }
 
 }  // namespace
 
@@ -46,7 +42,7 @@ LeftFactor::LeftFactor(const Machine& machine, const Problem& problem, const Ari
   const Layout image = matrices_;
   const ProductSize size = product_size(problem);
   const Layout pixels{image.shape.slice(0, 3), image.strides.slice(0, 3)};
-  const std::optional<Layout> rows = is_pointwise(*conv) ? reshaped(pixels, {size.m}) : std::nullopt;
+  const std::optional<Layout> rows = is_plain_product(*conv) ? reshaped(pixels, {size.m}) : std::nullopt;
   matrices_ = {{size.batch, size.m, size.k},
                {conv->filter.shape.back() * size_of(arithmetic.a),
                 rows ? rows->strides[0] : conv->window.stride[1] * image.strides[2], 0}};

@@ -167,8 +167,7 @@ class PassLauncher final : public Launcher {
 /// A tile spans only the last of the kept axes, so that one should not be short.
 Problem with_long_bands(Problem problem) {
   const int last = kept_rank(problem) - 1;
-  const auto uses_index = [](const Expr& value) { return contains(value, Op::index); };
-  if (problem.shape[last] >= chunk / 2 || std::ranges::any_of(all_values(problem), uses_index)) return problem;
+  if (problem.shape[last] >= chunk / 2 || contains(all_values(problem), Op::index)) return problem;
   const int64_t* const longest = std::max_element(problem.shape.begin(), &problem.shape[last] + 1);
   swap_axes(problem, static_cast<int>(longest - problem.shape.begin()), last);
   return problem;

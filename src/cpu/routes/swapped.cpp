@@ -27,12 +27,9 @@ Problem transposed(Problem problem) {
 void offer_swapped(const Offering& offering) {
   const Problem& problem = *offering.problem;
   const ProductSize size = product_size(problem);
-  const auto depends_on_axes = [](const Expr& value) {
-    return contains(value, Op::index) || contains(value, Op::load);
-  };
   const bool has_few_rows = size.m <= longest_short_side && size.n > 4 * size.m;
   const bool has_few_columns = size.n < chunk && size.m > size.n;
-  if (!(has_few_rows || has_few_columns) || std::ranges::any_of(all_values(problem), depends_on_axes)) return;
+  if (!(has_few_rows || has_few_columns) || !std::ranges::all_of(all_values(problem), is_pointwise)) return;
 
   Offers offers;
   const Offering swapped{offering.machine, std::make_shared<const Problem>(transposed(problem)), offers};

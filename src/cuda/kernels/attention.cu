@@ -170,7 +170,7 @@ inline void normalise(Sums& sums, Softmax (&rows)[Sums::lane_rows], Softmax* sha
       all.total += theirs.total * all.weight_of(theirs.top);
     }
     const bool is_zeroed = config::zeroes_masked_rows && all.total == 0;
-    sums.scale_row(i, is_zeroed ? 0 : math::divide(all.weight_of(rows[i].top), all.total));
+    sums.scale_row(i, is_zeroed ? 0 : math::divide_roughly(all.weight_of(rows[i].top), all.total));
   }
 }
 

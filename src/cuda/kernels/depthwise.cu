@@ -1,5 +1,6 @@
-// A convolution with one filter for each channel. A thread owns a vector of channels of `config::pixels` neighbouring
-// output pixels. For each line of the window it loads the pixels that they cover once, and slides the taps over them.
+// A convolution with one filter for each channel, which sees that channel alone or a small group around it. A thread
+// owns a vector of whole groups of `config::pixels` neighbouring output pixels. For each line of the window it loads
+// the pixels that they cover once, and slides the taps over them.
 #include "window.cuh"
 
 using Sum = config::Sum;
@@ -7,7 +8,8 @@ using Vector = Lanes<Sum, Outputs::width>;
 
 constexpr int span = (config::pixels - 1) * config::stride_x + (config::taps_x - 1) * config::dilation_x + 1;
 
-extern "C" __global__ void __launch_bounds__(config::threads) depthwise(const __grid_constant__ Arguments args) {
+// Told that a few blocks on a multiprocessor will do, the assembler starts all the loads before it uses any.
+extern "C" __global__ void __launch_bounds__(config::threads, 3) depthwise(const __grid_constant__ Arguments args) {
   const auto [run, vector] = divide(Index(blockIdx.x) * config::threads + threadIdx.x, args.vectors_in_pixel);
   const auto [line, run_in_line] = divide(run, args.runs_in_line);
   const Index channel = vector * Outputs::width;
@@ -18,6 +20,12 @@ extern "C" __global__ void __launch_bounds__(config::threads) depthwise(const __
   await_previous_kernel();
   if (line >= args.lines) return;
 
+  Outputs::Inputs addends[config::pixels];
+#pragma unroll
+  for (int j = 0; j < config::pixels; ++j) {
+    if (j == 0 || (q + j < args.line_pixels && !Outputs::reads_by_column))
+      addends[j] = Outputs::read(args, {pixel + j, channel}, count);
+  }
   Vector sums[config::pixels] = {};
 #pragma unroll config::unrolled_lines
   for (Index r = 0; r < args.taps_y; ++r) {
@@ -29,20 +37,25 @@ extern "C" __global__ void __launch_bounds__(config::threads) depthwise(const __
       covered[i] = is_in_image(args, y, x) ? Image::read(args, {corner.image, y, x, channel}, count) : Image::Inputs{};
     }
 #pragma unroll
-    for (int s = 0; s < config::taps_x; ++s) {
-      const Vector weights = values_of<Filter>(args, {r, s, channel}, count);
+    for (int tap = 0; tap < config::taps_x * config::group; ++tap) {
+      const int s = tap / config::group;
+      const int member = tap % config::group;
+      const Vector weights = values_of<Filter>(args, {r, s, member, channel}, count);
 #pragma unroll
       for (int j = 0; j < config::pixels; ++j) {
         const Vector values = Image::value(args, {}, covered[j * config::stride_x + s * config::dilation_x], 0);
 #pragma unroll
         for (int lane = 0; lane < Outputs::width; ++lane) {
-          sums[j][lane] = math::multiply_add(values[lane], weights[lane], sums[j][lane]);
+          const Sum value = values[lane - lane % config::group + member];
+          sums[j][lane] = math::multiply_add(value, weights[lane], sums[j][lane]);
         }
       }
     }
   }
 #pragma unroll
   for (int j = 0; j < config::pixels; ++j) {
-    if (q + j < args.line_pixels) finish<Outputs>(args, {pixel + j, channel}, count, sums[j]);
+    if (q + j >= args.line_pixels) continue;
+    const Point at{pixel + j, channel};
+    Outputs::write(args, at, count, Outputs::evaluate(args, at, addends[Outputs::reads_by_column ? 0 : j], sums[j]));
   }
 }

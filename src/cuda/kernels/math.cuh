@@ -71,15 +71,16 @@ T abs(T x) {
 template <class T>
 T divide(T x, T y) {
   if constexpr (is_same<T, f32>) {
-    // Within two units in the last place over the whole range, and without the exact form's subroutine.
-    asm("div.full.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
-    return x;
+    return __fdiv_rn(x, y);
   } else if constexpr (is_floating<T>) {
     return x / y;
   } else {
     return y == 0 ? 0 : y == -1 ? negate(x) : x / y;
   }
 }
+
+/// Within two units in the last place over the whole range, and without the exact form's subroutine.
+inline f32 divide_roughly(f32 x, f32 y) { return x / y; }
 
 template <class T>
 T remainder(T x, T y) {
@@ -130,16 +131,22 @@ inline f32 power_of_two(f32 x) {
   return x;
 }
 
-/// Minimax fits, within 9 unit roundoffs, in two thirds of the library's instructions. GELU's speed rests on it.
+f32 polynomial(f32 at, f32 sum, auto... coefficients) { return ((sum = ::fma(sum, at, coefficients)), ...); }
+
+/// Minimax fits, within 9 unit roundoffs, in two thirds of the library's instructions.
 inline f32 erf(f32 x) {
-  const auto polynomial = [](f32 at, f32 sum, auto... coefficients) {
-    return ((sum = ::fma(sum, at, coefficients)), ...);
-  };
   const f32 size = ::fabs(x);
   const f32 near_zero = x * polynomial(x * x, -0.023901919f, 0.11228693f, -0.37609312f, 1.1283789f);
   const f32 complement = power_of_two(
       polynomial(size, -0.00238795788f, 0.0265254434f, -0.142345279f, -0.924610317f, -1.62512183f, -0.000475762557f));
   return size < 0.55f ? near_zero : ::copysign(1 - complement, x);
+}
+
+/// For `1 + erf(x)`, which has no use for the digits of a tiny erf. It is within 7e-7, and GELU's speed rests on it.
+inline f32 erf_beside_one(f32 x) {
+  const f32 size = ::fabs(x);
+  const f32 slope = polynomial(size, -0.00298744952f, 0.0297634061f, -0.148893714f, -0.91839695f, -1.62790537f);
+  return ::copysign(1 - power_of_two(size * slope), x);
 }
 
 inline f64 erf(f64 x) { return ::erf(x); }

@@ -20,13 +20,20 @@ extern __shared__ __align__(1024) u8 shared_memory[];
 
 inline u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
 
-/// A kernel may start while the one before it still runs. Until this returns, it may read only constants, may write
-/// no global memory, and may not end. The kernel after it may start from then on, so at most two overlap.
-inline void await_previous_kernel() {
+/// Lets the next kernel start, once a thread of every block has said so.
+inline void release_next_kernel() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
+}
+
+/// A kernel may start while the one before it still runs. Until this returns, it may read only constants, may write
+/// no global memory, and may not end. It releases the next kernel no sooner, so at most two overlap.
+inline void await_previous_kernel(bool releases_next = true) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+  if (releases_next) release_next_kernel();
 }
 
 /// A positive extent, with the multiplier and shift that divide a 31-bit number by it.

@@ -35,9 +35,12 @@ class Member {
   explicit Member(const Arguments& args) : args_(args), number_(threadIdx.x / spacing % config::team) {
     const auto [group, slice] = divide(blockIdx.x, config::is_sliced ? args.slices : 1);
     slice_ = slice;
-    row_ = group * teams + (config::interleaved ? threadIdx.x % teams : threadIdx.x / config::team);
+    const Index row = group * teams + (config::interleaved ? threadIdx.x % teams : threadIdx.x / config::team);
+    // A team past the last row repeats it, and writes nothing.
+    writes_ = row < args.rows;
+    row_ = smaller(row, args.rows - 1);
     first_ = slice * args.slice_columns + number_ * Elements::width;
-    end_ = row_ < args.rows ? smaller(args.columns, (slice + 1) * args.slice_columns) : 0;
+    end_ = smaller(args.columns, (slice + 1) * args.slice_columns);
     await_previous_kernel();
 #pragma unroll
     for (int i = 0; i < config::kept_vectors; ++i) {
@@ -53,7 +56,7 @@ class Member {
       write(results);
     } else if constexpr (config::is_sliced && pass == config::launch) {
       const auto state = merge_team(fold_elements<pass>(results));
-      if (number_ == 0 && row_ < args_.rows) state_of<pass>(slice_) = state;
+      if (number_ == 0 && writes_) state_of<pass>(slice_) = state;
     } else {
       const auto state = config::is_sliced ? fold_slices<pass>() : fold_elements<pass>(results);
       Pass<pass>::result(results) = merge_team(state).result();
@@ -62,12 +65,11 @@ class Member {
   }
 
  private:
+  /// Kept vectors are visited even past the row's end. Without branches, what they have in common is computed once.
   void for_each_vector(const auto& visit) const {
     if constexpr (config::kept_vectors > 0) {
 #pragma unroll
-      for (int i = 0; i < config::kept_vectors; ++i) {
-        if (first_ + i * stride < end_) visit(Point{row_, first_ + i * stride}, kept_[i]);
-      }
+      for (int i = 0; i < config::kept_vectors; ++i) visit(Point{row_, first_ + i * stride}, kept_[i]);
     } else {
       constexpr int in_flight = 4;
       for (Index column = first_; column < end_; column += in_flight * stride) {
@@ -92,7 +94,7 @@ class Member {
       const auto terms = Pass<pass>::terms(args_, at, inputs, results);
 #pragma unroll
       for (int lane = 0; lane < Elements::width; ++lane) {
-        if (lane < Elements::lanes(end_ - at[1])) state.take(terms[lane], at[1] + lane);
+        if (at[1] < end_ && lane < Elements::lanes(end_ - at[1])) state.take(terms[lane], at[1] + lane);
       }
     });
     return state;
@@ -107,24 +109,26 @@ class Member {
   template <int pass>
   auto fold_slices() const {
     typename Pass<pass>::State state;
-    if (row_ >= args_.rows) return state;
     for (Index slice = number_; slice < args_.slices; slice += config::team) state.merge(state_of<pass>(slice));
     return state;
   }
 
   void write(const Results& results) const {
+    if (!writes_) return;
     if constexpr (Elements::has_outputs) {
       for_each_vector([&](Point at, const Elements::Inputs& inputs) {
-        Elements::write(args_, at, end_ - at[1], Elements::evaluate(args_, at, inputs, results));
+        const Elements::Values values = Elements::evaluate(args_, at, inputs, results);
+        if (at[1] < end_) Elements::write(args_, at, end_ - at[1], values);
       });
     }
-    if (number_ == 0 && slice_ == 0 && row_ < args_.rows) finish<Totals>(args_, {row_}, 1, results);
+    if (number_ == 0 && slice_ == 0) finish<Totals>(args_, {row_}, 1, results);
   }
 
   const Arguments& args_;
   int number_;
+  bool writes_;
   Index slice_, row_, first_, end_;
-  Elements::Inputs kept_[config::kept_vectors > 0 ? config::kept_vectors : 1];
+  Elements::Inputs kept_[config::kept_vectors > 0 ? config::kept_vectors : 1]{};
 };
 
 extern "C" __global__ void __launch_bounds__(config::threads) reduce(const __grid_constant__ Arguments args) {

@@ -9,6 +9,10 @@
 constexpr int consumer_warps = config::consumers * 4;
 constexpr int instructions_in_step = 4;
 
+/// A kernel that is bound by memory releases the next only so many steps before its last load. The next one's first
+/// loads then keep the memory busy while this one ends. 1 and 14 are slower on an H200.
+constexpr int steps_after_release = 6;
+
 /// Calls `visit(tile, is_last)` for each of this block's tiles.
 void for_each_tile(const Arguments& args, const auto& visit) {
   const Index clusters = gridDim.x / cluster_size;
@@ -27,17 +31,27 @@ template <class Loader>
 void produce(const Arguments& args) {
   Cursor cursor;
   bool is_first = true;
-  for_each_tile(args, [&](const Tile& tile, bool /*is_last*/) {
+  for_each_tile(args, [&](const Tile& tile, bool is_last) {
     const Loader loader{args, tile};
-    if (!Loader::is_constant && is_first) await_previous_kernel();
+    if (!Loader::is_constant && is_first) await_previous_kernel(!config::releases_late);
     is_first = false;
 #pragma unroll 1
     for (Index step = 0; step < tile.steps; ++step, cursor.advance()) {
+      if constexpr (config::releases_late && !Loader::is_constant) {
+        if (is_last && step + steps_after_release == tile.steps) release_next_kernel();
+      }
       cursor.empty().await(cursor.parity ^ 1);
       cursor.full().arrive_expecting(Loader::lines * step_bytes);
       loader.load(cursor.memory() + Loader::offset, cursor.full(), tile.first_step + step);
     }
   });
+
+  // A release that reaches a block which has ended is a fault, so this thread stays until the last has come. The
+  // cluster's barrier would not do: it can overtake a release that is on its way.
+  if constexpr (multicast_size > 1) {
+#pragma unroll 1
+    for (int stage = 0; stage < config::stages; ++stage, cursor.advance()) cursor.empty().await(cursor.parity ^ 1);
+  }
 }
 
 /// Starts the products of one step for one block of rows.
@@ -108,7 +122,7 @@ inline void consume(const Arguments& args, int consumer) {
   u32 count = 0;
   for_each_tile(args, [&](const Tile& tile, bool is_last) {
     const u32 number = count++;
-    if (number == 0) await_previous_kernel();
+    if (number == 0) await_previous_kernel(!config::releases_late);
     if (config::takes_turns && number % 2 != consumer) return cursor.skip(tile.steps);
     Writer writer{args, tile};
     if (config::takes_turns && number > 0) meet(first_turn_barrier + consumer, 2 * warpgroup_size);
@@ -119,9 +133,6 @@ inline void consume(const Arguments& args, int consumer) {
     writer.write(sums, config::takes_turns ? number / 2 : number);
   });
   Writer::close();
-
-  // No block may end while another may still release a stage to it.
-  if constexpr (multicast_size > 1) meet_cluster();
 }
 
 extern "C" __global__ void __launch_bounds__(config::threads, config::resident)

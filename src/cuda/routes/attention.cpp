@@ -9,6 +9,8 @@ constexpr std::string_view attention_family = "cuda.attention";
 /// The sums and the scores that one lane can hold beside its fragments and its masks.
 constexpr int most_held_values = 136;
 
+constexpr std::size_t specialised_attentions = 4;
+
 struct AttentionVariant {
   int tile_m;
   int step_keys;
@@ -19,8 +21,8 @@ struct AttentionVariant {
 };
 
 constexpr std::array attention_variants{
-    AttentionVariant{128, 64, 4, 1}, AttentionVariant{64, 64, 4, 1},  AttentionVariant{64, 16, 4, 1},
-    AttentionVariant{32, 128, 2, 4}, AttentionVariant{16, 128, 1, 4}, AttentionVariant{16, 128, 1, 8},
+    AttentionVariant{128, 64, 8, 1}, AttentionVariant{128, 32, 4, 1}, AttentionVariant{64, 64, 4, 1},
+    AttentionVariant{64, 16, 4, 1},  AttentionVariant{32, 128, 2, 4}, AttentionVariant{16, 128, 1, 4},
 };
 
 /// The host's side of the sizes in kernels/attention.cu.
@@ -88,23 +90,23 @@ Kernel attention_kernel(const Job& job, const AttentionShape& shape) {
   return kernel.finish({.blocks = shape.blocks(), .threads = shape.threads(), .shared_bytes = shape.shared_bytes()});
 }
 
-/// An estimate from counts of instructions. A step is bound by reading fragments, or else by one warp's way through it.
+/// A step is bound by a multiprocessor's work, or else by one warp's way through it. The figures are cycles, fitted to
+/// 54 trials on an H200, whose times they give to about 10%.
 double attention_seconds(const Gpu& gpu, const Problem& problem, const AttentionShape& shape) {
-  constexpr double shared_bytes_per_cycle = 128;
-  constexpr double instructions_per_score = 14;
-  constexpr double issued_per_cycle = 4;
-  constexpr double wait_cycles = 700;
-  const auto sizes = static_cast<double>(shape.key_size + shape.value_size);
-  const double fragments =
-      2 * (sizes * shape.step_keys * shape.warps_m + static_cast<double>(shape.key_size) * shape.tile_m * shape.parts);
-  const double instructions = shape.tile_m * shape.step_keys * (instructions_per_score + sizes / 32) / warp_size;
-  const double busy =
-      (fragments + static_cast<double>(shape.step_bytes())) / shared_bytes_per_cycle + instructions / issued_per_cycle;
-  const double alone = wait_cycles + 2 * instructions / (shape.warps_m * shape.parts);
+  constexpr double score = 0.25;
+  constexpr double byte_copied = 0.025;
+  constexpr double least_step = 740;
+  constexpr double byte_of_a_thread = 5.4;
+  constexpr double sum_written = 0.24;
+  constexpr double tall_warps = 1.1;  // They take twice the registers, so fewer blocks share a multiprocessor.
+  const auto bytes = static_cast<double>(2 * shape.step_keys * (shape.key_size + shape.value_size));
   const auto rounds = static_cast<double>(ceil_div(shape.blocks(), gpu.multiprocessors));
-  const double walking = static_cast<double>(shape.steps()) * std::max(rounds * busy, alone) / gpu.clock_rate;
-  const double streaming = streaming_seconds(gpu, problem);
-  return std::max(streaming, walking) + std::min(streaming, walking) / 2;
+  const double busy = (shape.tile_m * shape.step_keys * score + bytes * byte_copied) *
+                      (shape.tile_m > 16 * shape.warps_m ? tall_warps : 1);
+  const double alone = least_step + bytes * byte_of_a_thread / shape.threads();
+  const double closing = static_cast<double>(shape.value_size) * shape.tile_m * shape.parts * sum_written;
+  const double cycles = static_cast<double>(shape.steps()) * std::max(rounds * busy, alone) + rounds * closing;
+  return std::max(streaming_seconds(gpu, problem), kernel_latency + cycles / gpu.clock_rate);
 }
 
 }  // namespace
@@ -129,8 +131,10 @@ void offer_attention(const Gpu& gpu, const Problem& problem, Candidates& candida
                    .plan = [shape](const Job& job) { return Plan{{attention_kernel(job, shape)}}; }});
   }
   if (all.empty()) return refuse("needs heads of 1 to 256 elements");
-  keep_best(all, 4);
-  for (Candidate& candidate : all) candidates.add_both_forms(std::move(candidate));
+  // Every general form stays on offer, so that whichever is compiled can serve a new length.
+  std::ranges::stable_sort(all, {}, &Candidate::seconds);
+  for (std::size_t rank = 0; rank < all.size(); ++rank)
+    rank < specialised_attentions ? candidates.add_both_forms(all[rank]) : candidates.add(all[rank]);
 }
 
 }  // namespace baton::cuda

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "backend/printer.hpp"
+#include "cuda/routes/shortcuts.hpp"
 
 namespace baton::cuda {
 namespace {
@@ -135,7 +136,9 @@ std::string Formulas::lane_loop(std::span<const Expr> roots) {
       default: return is_reduce ? formatted("results.result{}", leaf.slot) : "results[lane]";
     }
   };
-  const PrintedCode code = print(flatten(roots), dialect(), print_leaf);
+  const Listing listing = flatten(roots);
+  const auto shortcuts = kernel_.takes_shortcuts() ? shortcuts_in(listing) : std::vector<std::string_view>{};
+  const PrintedCode code = print(listing, dialect(), print_leaf, shortcuts);
   std::string text;
   std::string body = joined(code.statements, "\n      ");
   for (std::size_t root = 0; root < roots.size(); ++root) {

@@ -3,6 +3,8 @@
 #include <bit>
 #include <cstring>
 
+#include "cuda/routes/shortcuts.hpp"
+
 namespace baton::cuda {
 namespace {
 
@@ -34,7 +36,8 @@ Job job_for(const Gpu& gpu, Problem problem, Form form) {
 
 std::string_view type_name(DType dtype) { return to_string(dtype); }
 
-KernelWriter::KernelWriter(const Job& job, std::string name) : job_(job) {
+KernelWriter::KernelWriter(const Job& job, std::string name)
+    : job_(job), takes_shortcuts_(allows_shortcuts(job.problem)) {
   kernel_.program = {.name = std::move(name), .target = job.gpu.target()};
 }
 
@@ -55,11 +58,16 @@ std::optional<std::size_t> KernelWriter::declare(std::string_view type, const st
   return offset;
 }
 
-std::string KernelWriter::size(const std::string& name, int64_t value) {
+std::string KernelWriter::fixed_size(const std::string& name, int64_t value) {
   reaches(value);
-  if (job_.form == Form::specialised) {
-    if (names_.insert(name).second) members_ += formatted("  static constexpr Index {} = {};\n", name, value);
-  } else if (const auto offset = declare("Index", name, sizeof value)) {
+  if (names_.insert(name).second) members_ += formatted("  static constexpr Index {} = {};\n", name, value);
+  return "args." + name;
+}
+
+std::string KernelWriter::size(const std::string& name, int64_t value) {
+  if (job_.form == Form::specialised) return fixed_size(name, value);
+  reaches(value);
+  if (const auto offset = declare("Index", name, sizeof value)) {
     // The low half comes first, so these bytes serve either width of Index.
     std::memcpy(&kernel_.arguments[*offset], &value, sizeof value);
   }

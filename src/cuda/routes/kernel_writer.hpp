@@ -8,8 +8,12 @@
 
 namespace baton::cuda {
 
-/// Whether sizes are a kernel's arguments, or constants in its source. The kernel says `args.m` either way.
-enum class Form : bool { general, specialised };
+/// The kernel says `args.m` in each form.
+enum class Form : std::uint8_t {
+  general,      ///< Sizes are arguments, though they may decide the tiles and the width of vectors.
+  specialised,  ///< Sizes are constants in the source.
+  standby,      ///< Sizes decide nothing, so each thread takes one element at a time.
+};
 
 /// A problem to write kernels for, and where its operands are.
 struct Job {
@@ -31,6 +35,7 @@ class KernelWriter {
   KernelWriter(const Job& job, std::string name);
 
   const Job& job() const { return job_; }
+  bool takes_shortcuts() const { return takes_shortcuts_; }  ///< See shortcuts.hpp.
 
   /// These go into the namespace `config`, and so are part of the source in either form.
   template <class T>
@@ -44,6 +49,7 @@ class KernelWriter {
   /// These become members of `Arguments`, and return the text that reads them. A name that is declared again keeps
   /// its first value.
   std::string size(const std::string& name, int64_t value);
+  std::string fixed_size(const std::string& name, int64_t value);  ///< A constant in every form.
   std::string divisor(const std::string& name, int64_t value);
   std::string pointer(const std::string& name, DType dtype, Place place);
   std::string scalar(int slot, DType dtype);
@@ -62,6 +68,7 @@ class KernelWriter {
   std::optional<std::size_t> declare(std::string_view type, const std::string& name, int bytes, int alignment = 8);
 
   const Job& job_;
+  bool takes_shortcuts_;
   Kernel kernel_;
   std::string macros_, settings_, members_, code_;
   std::set<std::string> names_;

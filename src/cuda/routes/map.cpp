@@ -24,16 +24,22 @@ Kernel map_kernel(const Job& job) {
   const Operand& output = problem.outputs.front().operand;
   const int64_t columns = problem.shape.back();
   const int64_t rows = element_count(problem.shape) / columns;
-  const bool is_banded = has_transposed_input(problem);
+  const bool is_standby = job.form == Form::standby;
+  const bool is_banded = !is_standby && has_transposed_input(problem);
   const int band = is_banded ? warp_size : 1;
 
-  int width = vector_width(output);
+  int width = is_standby ? 1 : vector_width(output);
   if (is_banded && width > 1) width = sector_bytes / size_of(output.dtype);
   if (is_banded && !is_vector(output, width)) width = vector_width(output);
   if (rows > 1) width = std::min(width, static_cast<int>(std::bit_ceil<std::uint64_t>(std::min<int64_t>(columns, 64))));
 
-  // Each thread has 16 bytes or so on their way. With fewer, the threads can't keep the memory busy.
-  const int vectors = std::clamp(full_alignment / (width * size_of(output.dtype)), 1, 4);
+  // Each thread has 16 bytes or so on their way. With fewer, the threads can't keep the memory busy, and with many
+  // more, a small Map has too few threads. A thread's gathers come one after another.
+  int widest = size_of(output.dtype);
+  for (const Operand& input : problem.inputs) widest = std::max(widest, size_of(input.dtype));
+  const bool gathers = contains(output_values(problem), Op::load);
+  width = std::min(width, gathers ? 4 : sector_bytes / widest);
+  const int vectors = gathers ? 1 : std::clamp(full_alignment / (width * widest), 1, 4);
   const int64_t items = round_up(rows, band) * ceil_div(columns, width);
 
   KernelWriter kernel{job, "map"};
@@ -58,6 +64,7 @@ void offer_map(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
                       .plan = [](const Job& job) { return Plan{{map_kernel(job)}}; }};
   // Constant sizes only save the divisions that find a point's axes.
   problem.shape.size() > 2 ? candidates.add_both_forms(candidate) : candidates.add(candidate);
+  candidates.add_standby(candidate);
 }
 
 void rearrange(Plan& plan, Job& job, int input, const Operand& view, const Expr& value, const Operand& copy) {

@@ -5,14 +5,14 @@
 namespace baton::cuda {
 namespace {
 
-// From the end of one short kernel to the end of the next that depends on it, in a replay on an H100.
-constexpr double kernel_latency = 1.3e-6;
-
 // Most functions are one instruction, and a few are dozens.
 constexpr double instructions_per_function = 3;
 
 // What constant sizes save, roughly. It mostly ranks the two forms.
 constexpr double specialised_share = 0.95;
+constexpr double standby_share = 4;
+
+constexpr std::array<std::string_view, 3> form_suffixes{"", ",fixed", ",any"};
 
 }  // namespace
 
@@ -20,6 +20,12 @@ void Candidates::add_both_forms(Candidate candidate) {
   add(candidate);
   candidate.form = Form::specialised;
   candidate.seconds *= specialised_share;
+  add(std::move(candidate));
+}
+
+void Candidates::add_standby(Candidate candidate) {
+  candidate.form = Form::standby;
+  candidate.seconds *= standby_share;
   add(std::move(candidate));
 }
 
@@ -50,7 +56,6 @@ void offer_own(Context& context, const Problem& problem, Offers& offers) {
   offers.refusals.insert(offers.refusals.end(), candidates.refusals.begin(), candidates.refusals.end());
   const auto shared = std::make_shared<const Problem>(problem);
   for (Candidate& candidate : candidates.all) {
-    const bool is_specialised = candidate.form == Form::specialised;
     const auto plan = [&context, shared, form = candidate.form, make = std::move(candidate.plan)] {
       return make(job_for(context.gpu(), *shared, form));
     };
@@ -58,11 +63,12 @@ void offer_own(Context& context, const Problem& problem, Offers& offers) {
       const Plan made = plan();
       return std::ranges::none_of(made.programs(), [&](const Program* one) { return context.needs_compiling(*one); });
     };
-    offers.add({.name = candidate.name + (is_specialised ? ",fixed" : ""),
+    offers.add({.name = formatted("{}{}", candidate.name, form_suffixes.at(static_cast<int>(candidate.form))),
                 .predicted_seconds = candidate.seconds,
                 .queueing_seconds = candidate.queueing_seconds,
                 .tensor_cores = candidate.tensor_cores,
-                .specialised = is_specialised,
+                .specialised = candidate.form == Form::specialised,
+                .standby = candidate.form == Form::standby,
                 .is_ready = is_ready,
                 .prepare = [&context, plan] { return prepare(context, plan()); }});
   }

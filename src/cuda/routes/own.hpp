@@ -8,8 +8,11 @@ namespace baton::cuda {
 /// What the driver takes of the host's time for one launch.
 inline constexpr double launch_queueing_seconds = 3.5e-6;
 
+/// From the end of one short kernel to the end of the next that depends on it, in a replay on an H100.
+inline constexpr double kernel_latency = 1.3e-6;
+
 struct Candidate {
-  std::string name;  ///< As "cuda.mma/64x64". A specialised form's route has ",fixed" after it.
+  std::string name;  ///< As "cuda.mma/64x64". The other forms' routes have ",fixed" or ",any" after it.
   double seconds = 0;
   Form form = Form::general;
   bool tensor_cores = false;
@@ -23,6 +26,7 @@ struct Candidates {
 
   void add(Candidate candidate) { all.push_back(std::move(candidate)); }
   void add_both_forms(Candidate candidate);
+  void add_standby(Candidate candidate);
   void refuse(std::string_view family, std::string reason) {
     refusals.push_back({std::string{family}, std::move(reason)});
   }

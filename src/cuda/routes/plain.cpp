@@ -18,8 +18,13 @@ struct PlainVariant {
   int threads() const { return tiling.tile_m * tiling.tile_n / (runs * run * runs * run); }
 };
 
-constexpr std::array plain_variants{PlainVariant{{128, 128}, 8, 2, 4, 0.6}, PlainVariant{{64, 64}, 16, 1, 4, 0.4},
-                                    PlainVariant{{16, 16}, 32, 1, 2, 0.1}};
+constexpr PlainVariant large_tiles{{128, 128}, 8, 2, 4, 0.6};
+constexpr PlainVariant medium_tiles{{64, 64}, 16, 1, 4, 0.4};
+constexpr PlainVariant small_tiles{{16, 16}, 32, 1, 2, 0.1};
+
+/// Beside another family, this one is worth a trial only if it is predicted within this factor, which covers the error
+/// of the predictions.
+constexpr double most_behind = 1.5;
 
 constexpr double step_latency = 0.45e-6;
 
@@ -58,7 +63,7 @@ Kernel plain_kernel(const Job& job, const PlainVariant& variant) {
   kernel.setting("run", variant.run);
   kernel.setting("resident", size_of(result_type(job.problem)) == 8 ? 1 : 2);
   write_sources(kernel);
-  write_outputs(kernel, variant.run);
+  write_outputs(kernel, job.form == Form::standby ? 1 : variant.run);
   return kernel.finish({variant.tiling.clusters(size), variant.threads()});
 }
 
@@ -75,30 +80,36 @@ double predict(const Gpu& gpu, const Problem& problem, const PlainVariant& varia
          slices_seconds(gpu, size, tiling.slices);
 }
 
+Candidate candidate_for(const Gpu& gpu, const Problem& problem, const PlainVariant& variant) {
+  const auto plan = [variant](const Job& job) {
+    Plan made;
+    add_product(made, job, variant.tiling.slices, [&](const Job& part) { return plain_kernel(part, variant); });
+    return made;
+  };
+  return {.name = "cuda.plain/" + variant.tiling.label(),
+          .seconds = predict(gpu, problem, variant),
+          .plan = plan,
+          .queueing_seconds = launch_queueing_seconds * (variant.tiling.slices > 1 ? 2 : 1)};
+}
+
 }  // namespace
 
 void offer_plain(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
   const ProductSize size = product_size(problem);
   std::vector<Candidate> all;
-  for (PlainVariant variant : plain_variants) {
+  for (PlainVariant variant : {large_tiles, medium_tiles, small_tiles}) {
     const int64_t blocks = int64_t{gpu.multiprocessors} * 512 / variant.threads();
     variant.tiling.slices = slices_to_fill(size, variant.tiling, ceil_div(size.k, variant.depth), 8, blocks);
-    all.push_back({.name = "cuda.plain/" + variant.tiling.label(),
-                   .seconds = predict(gpu, problem, variant),
-                   .plan =
-                       [variant](const Job& job) {
-                         Plan plan;
-                         add_product(plan, job, variant.tiling.slices,
-                                     [&](const Job& part) { return plain_kernel(part, variant); });
-                         return plan;
-                       },
-                   .queueing_seconds = launch_queueing_seconds * (variant.tiling.slices > 1 ? 2 : 1)});
+    all.push_back(candidate_for(gpu, problem, variant));
   }
   keep_best(all, 2);
-  // Where tensor cores take the problem, no other form of this family can win.
-  if (!candidates.all.empty()) return candidates.add(all.front());
-  candidates.add_both_forms(all.front());
-  candidates.add(all.back());
+  if (candidates.all.empty()) {
+    candidates.add_both_forms(all.front());
+    candidates.add(all.back());
+  } else if (all.front().seconds < most_behind * std::ranges::min(candidates.all, {}, &Candidate::seconds).seconds) {
+    candidates.add(all.front());
+  }
+  candidates.add_standby(candidate_for(gpu, problem, medium_tiles));
 }
 
 }  // namespace baton::cuda

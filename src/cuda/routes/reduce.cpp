@@ -40,15 +40,21 @@ const Operand* leading_input(const Problem& problem, int kept) {
   return leading;
 }
 
-Teams teams_for(const Gpu& gpu, const Problem& problem, const Reduce& reduce) {
+Teams teams_for(const Gpu& gpu, const Problem& problem, const Reduce& reduce, Form form) {
   const int kept = problem.shape.size() - reduce.axes;
-  Teams teams{.rows = element_count(problem.shape.slice(0, kept)),
-              .columns = element_count(problem.shape.slice(kept, problem.shape.size()))};
+  Teams teams{.rows = element_count(problem.shape.slice(0, kept)), .columns = reduce.row_length(problem.shape)};
+  if (form == Form::standby) {
+    teams.threads = teams.team = 128;
+    teams.slice_columns = teams.columns;
+    return teams;
+  }
   if (const Operand* input = leading_input(problem, kept)) {
     const int64_t row_stride = std::abs(input->strides[kept - 1]);
     teams.interleaved = row_stride != 0 && row_stride < std::abs(input->strides.back());
     teams.width = vector_width(*input, reduce.axes > 1 ? problem.shape.back() : 0);
   }
+  // A gather loads each lane by itself, and wide vectors would leave a warp's loads far apart.
+  if (contains(all_values(problem), Op::load)) teams.width = std::min(teams.width, 2);
   const int64_t vectors = ceil_div(teams.columns, teams.width);
 
   // A thread takes several vectors only where there are threads enough to fill the GPU.
@@ -72,7 +78,7 @@ Teams teams_for(const Gpu& gpu, const Problem& problem, const Reduce& reduce) {
   const int64_t each = ceil_div(vectors, teams.team);
   const bool fits_registers = each * std::ssize(problem.inputs) <= max_kept_vectors * (teams.threads > 512 ? 1 : 3);
   if (teams.slices == 1 && each <= max_kept_vectors && fits_registers) {
-    teams.kept_vectors = power_of_two_for(each, max_kept_vectors);
+    teams.kept_vectors = static_cast<int>(each);
   }
   return teams;
 }
@@ -116,7 +122,7 @@ void write_formulas(KernelWriter& kernel, const Reduce& reduce, int width) {
 
 Plan plan_reduce(const Job& job) {
   const auto& reduce = std::get<Reduce>(job.problem.kind);
-  const Teams teams = teams_for(job.gpu, job.problem, reduce);
+  const Teams teams = teams_for(job.gpu, job.problem, reduce, job.form);
   const int reductions = static_cast<int>(reduce.reductions.size());
   const bool is_sliced = teams.slices > 1;
 
@@ -147,8 +153,10 @@ Plan plan_reduce(const Job& job) {
 }  // namespace
 
 void offer_reduce(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
-  candidates.add_both_forms(
-      {.name = "cuda.reduce/teams", .seconds = streaming_seconds(gpu, problem), .plan = plan_reduce});
+  const Candidate candidate{
+      .name = "cuda.reduce/teams", .seconds = streaming_seconds(gpu, problem), .plan = plan_reduce};
+  candidates.add_both_forms(candidate);
+  candidates.add_standby(candidate);
 }
 
 }  // namespace baton::cuda

@@ -12,6 +12,9 @@ constexpr int max_batch_axes = 2;
 constexpr int64_t max_extent = int64_t{1} << 29;
 constexpr int64_t max_stride = int64_t{1} << 36;
 
+// With more rows than this, a product is not bound by reading its weights.
+constexpr int64_t most_streaming_rows = 128;
+
 // An epilogue that is longer than this for a tile becomes a loop.
 constexpr double max_unrolled_instructions = 1500;
 
@@ -45,10 +48,8 @@ std::optional<TensorMapShape> output_map_of(const Problem& problem, const Operan
   return map && is_whole && map->extents[2] * map->extents[3] == size.batch ? map : std::nullopt;
 }
 
-bool is_pointwise(const Problem& problem, const Conv& conv) {
-  const Window one;
-  return conv.window.size == one.size && conv.window.stride == one.stride && conv.window.pad_before == one.pad_before &&
-         conv.window.pad_after == one.pad_after && map_of(problem.inputs[*plain_input(conv.image)], 3);
+bool is_plain_product(const Problem& problem, const Conv& conv) {
+  return conv.window.is_one_to_one() && map_of(problem.inputs[*plain_input(conv.image)], 3);
 }
 
 std::optional<TensorMapShape> source_map_of(const Problem& problem, int source) {
@@ -64,7 +65,7 @@ std::optional<TensorMapShape> source_map_of(const Problem& problem, int source) 
     const Layout by_tap{{operand.shape[1] * operand.shape[2], filters, channels}, {channels, operand.strides[0], 1}};
     return map_of({by_tap, operand.dtype}, 1);
   }
-  if (is_pointwise(problem, *conv)) return map_of(operand, 3);
+  if (is_plain_product(problem, *conv)) return map_of(operand, 3);
   std::optional<TensorMapShape> map = map_of(operand, 1);
   if (!map || map->extents[2] != operand.shape[1] || map->extents[3] != operand.shape[0]) return std::nullopt;
   map->window = conv->window;
@@ -188,6 +189,7 @@ Kernel wgmma_kernel(const Job& job, const Work& work, const Variant& variant) {
   kernel.setting("moves_registers", moves_registers);
   kernel.setting("consumers", variant.consumers);
   kernel.setting("takes_turns", variant.takes_turns);
+  kernel.setting("releases_late", variant.releases_late);
   kernel.setting("cluster_m", tiling.cluster_m);
   kernel.setting("cluster_n", tiling.cluster_n);
   kernel.setting("parts", tiling.parts);
@@ -216,7 +218,7 @@ double epilogue_instructions(const Problem& problem) {
 
 }  // namespace
 
-Work work_of(const Problem& problem) {
+Work work_of(const Gpu& gpu, const Problem& problem) {
   const DType dtype = sources_of(problem).front()->dtype();
   const Operand& output = problem.outputs.front().operand;
   Work work{.size = product_size(problem),
@@ -228,7 +230,7 @@ Work work_of(const Problem& problem) {
             .epilogue_instructions = epilogue_instructions(problem),
             .bytes = cost_of(problem).bytes};
   if (const auto* conv = problem.as<Conv>()) {
-    work.is_windowed = !is_pointwise(problem, *conv);
+    work.is_windowed = !is_plain_product(problem, *conv);
     work.line_pixels = problem.shape[2];
     work.steps =
         conv->window.size[0] * conv->window.size[1] * ceil_div(conv->image.shape.back() * size_of(dtype), step_bytes);
@@ -236,6 +238,9 @@ Work work_of(const Problem& problem) {
     work.a_is_k_major = !is_16_bit(dtype) || matrix_of(problem, 0)->is_k_major;
     work.b_is_k_major = !is_16_bit(dtype) || matrix_of(problem, 1)->is_k_major;
     work.steps = ceil_div(work.size.k * size_of(dtype), step_bytes);
+    const auto is_constant = [&](int source) { return problem.inputs[matrix_of(problem, source)->input].constant; };
+    work.streams_weights = is_constant(1) && !is_constant(0) && work.size.m <= most_streaming_rows &&
+                           work.size.n * work.size.k * size_of(dtype) > gpu.cache_bytes / 8;
   }
   for (const int source : {0, 1}) {
     const TensorMapShape map = *source_map_of(problem, source);
@@ -257,7 +262,7 @@ Work work_of(const Problem& problem) {
 void offer_wgmma(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
   using namespace wgmma;
   if (auto reason = why_not(gpu, problem)) return candidates.refuse(family, std::move(*reason));
-  const Work work = work_of(problem);
+  const Work work = work_of(gpu, problem);
   const double copying = make_k_major_seconds(gpu, problem);
   for (const Form form : {Form::general, Form::specialised}) {
     for (const Choice& choice : choose(gpu, work, form)) {

@@ -16,6 +16,7 @@ struct Work {
   bool is_integer = false;
   bool a_is_k_major = true;  ///< As the kernel will find it.
   bool b_is_k_major = true;
+  bool streams_weights = false;        ///< Its time goes into reading a constant `b` from memory.
   int64_t line_pixels = 0;             ///< Of a Conv's output.
   std::array<int, 2> row_alignment{};  ///< Of each source's rows, in bytes, as far as a cache line's.
 
@@ -27,7 +28,7 @@ struct Work {
   double bytes = 0;
 };
 
-Work work_of(const Problem& problem);
+Work work_of(const Gpu& gpu, const Problem& problem);
 
 struct Variant {
   Tiling tiling;
@@ -35,6 +36,7 @@ struct Variant {
   bool takes_turns = false;
   int loaded_rows = 0;  ///< Of the tile's, where the product has fewer.
   int stages = 0;
+  bool releases_late = false;  ///< It lets the next kernel start only near its end.
 
   /// With boxes, a block walks over many tiles. Each warp has this many in shared memory. 0 means the other writer.
   int box_slots = 0;

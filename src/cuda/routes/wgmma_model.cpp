@@ -46,6 +46,10 @@ constexpr double stage_filled = 10.3;
 constexpr double block_started = 323;
 constexpr double general_start = 93.9;
 
+// A late release fills the gap between two kernels, but leaves the next one's blocks unevenly spread.
+constexpr double late_gain = 2400;
+constexpr double late_share = 0.06;
+
 // Factors on a whole time. `crowding` is for clusters that must share multiprocessors.
 constexpr double crowding = 1.35;
 constexpr double memory_share = 1.16;
@@ -134,6 +138,7 @@ double predict(const Gpu& gpu, const Work& work, const Variant& variant, Form fo
       has_company ? 0 : fitted::launch_alone + std::min<double>(steps, variant.stages) * fitted::stage_filled;
   double cycles = overlapped({working, streaming}) + fitted::launch + starting +
                   (tiling.cluster_size() > 1 ? fitted::launch_cluster : 0) + (tiling.parts - 1) * fitted::part_sent;
+  if (variant.releases_late) cycles += streaming * fitted::late_share - fitted::late_gain;
   if (form == Form::general) cycles = cycles * fitted::general_share + fitted::general_start;
   return cycles / fitted::cycle_rate + slices_seconds(gpu, work.size, tiling.slices);
 }

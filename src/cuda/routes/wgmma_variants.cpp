@@ -54,12 +54,13 @@ class Search {
     std::ranges::stable_sort(choices_, {}, &Choice::seconds);
     // The model is least sure between tiles, so the trials are spread over several.
     const std::size_t most_alike = form_ == Form::general ? 1 : count / 5 + 1;
-    std::map<std::tuple<int, int, bool>, std::size_t> alike;
+    std::map<std::tuple<int, int, bool, bool>, std::size_t> alike;
     std::vector<Choice> kept;
     for (const Choice& choice : choices_) {
       const Variant& variant = choice.variant;
       if (kept.size() == count) break;
-      if (alike[{variant.tiling.tile_m, variant.tiling.tile_n, variant.takes_turns}]++ < most_alike)
+      if (alike[{variant.tiling.tile_m, variant.tiling.tile_n, variant.takes_turns, variant.releases_late}]++ <
+          most_alike)
         kept.push_back(choice);
     }
     return kept;
@@ -69,7 +70,7 @@ class Search {
   int loaded_rows(const Tiling& tiling) const {
     if (!work_.a_is_k_major) return tiling.tile_m;
     if (form_ == Form::general) return work_.size.m <= 16 && tiling.tile_m == 64 ? 16 : tiling.tile_m;
-    return static_cast<int>(std::min<int64_t>(round_up(work_.size.m, 8), tiling.tile_m));
+    return static_cast<int>(std::min<int64_t>(round_up(work_.size.m, 8 * tiling.cluster_n), tiling.tile_m));
   }
 
   void add_writers(Variant variant) {
@@ -103,6 +104,10 @@ class Search {
       if (variant.stages < std::min(useful, 3) || variant.stages <= beaten || is_wasted) continue;
       beaten = variant.stages;
       choices_.push_back({variant, predict(gpu_, work_, variant, form_)});
+      if (!work_.streams_weights || form_ == Form::general || resident_blocks(gpu_, work_, variant) == 1) continue;
+      Variant late = variant;
+      late.releases_late = true;
+      choices_.push_back({late, predict(gpu_, work_, late, form_)});
     }
     return beaten;
   }
@@ -122,8 +127,10 @@ void add_general(Search& search, const Gpu& gpu, const Work& work) {
                                {128, 128},
                                {128, 192, 2},
                                {128, 256, 2},
+                               {.tile_m = 64, .tile_n = 32, .parts = 2},
                                {.tile_m = 64, .tile_n = 32, .parts = 4},
-                               {.tile_m = 64, .tile_n = 64, .parts = 2}}) {
+                               {.tile_m = 64, .tile_n = 64, .parts = 2},
+                               {.tile_m = 64, .tile_n = 64, .parts = 4}}) {
     search.add(tiling);
   }
   search.add({128, 128}, true);
@@ -156,8 +163,8 @@ void add_specialised(Search& search, const Gpu& gpu, const Work& work) {
 }  // namespace
 
 std::string Variant::label() const {
-  return formatted("{},s{}{}{}", tiling.label(), stages, box_slots > 0 ? formatted(",b{}", box_slots) : "",
-                   takes_turns ? ",turns" : "");
+  return formatted("{},s{}{}{}{}", tiling.label(), stages, box_slots > 0 ? formatted(",b{}", box_slots) : "",
+                   takes_turns ? ",turns" : "", releases_late ? ",late" : "");
 }
 
 SharedLayout layout_of(const Work& work, const Variant& variant) {

@@ -11,4 +11,11 @@ void write_window(KernelWriter& kernel, const Window& window, const Dims& image,
 
 inline bool is_image_dilated(const Conv& conv) { return conv.image_dilation != std::array<int64_t, 2>{1, 1}; }
 
+/// For the kernels in which a thread owns a vector of channels, and walks the windows of its own pixels.
+inline constexpr int window_threads = 128;
+int widest_channels(const Problem& problem);
+
+/// Declares those vectors, and the image and the outputs over them.
+void write_channels(KernelWriter& kernel, const Source& image, int width);
+
 }  // namespace baton::cuda

@@ -28,8 +28,8 @@ std::vector<std::string> options_for(const Program& program) {
                                    "--device-as-default-execution-space"};
   if (program.is_own) {
     // Contraction is off so that an Expr has one value wherever it is evaluated: softmax subtracts the maximum of
-    // values that it computes twice. Kernels call `fma` where they mean it.
-    options.insert(options.end(), {"--fmad=false", "--ptxas-options=--verbose"});
+    // values that it computes twice. Kernels call `fma` where they mean it, and `math::divide` for an exact quotient.
+    options.insert(options.end(), {"--fmad=false", "--minimal", "--prec-div=false", "--ptxas-options=--verbose"});
   } else {
     for (const std::string& folder : header_folders()) options.push_back("--include-path=" + folder);
   }

@@ -47,7 +47,6 @@ struct Driver {
   BATON_FUNCTION(Driver, cuMemcpyHtoDAsync);
   BATON_FUNCTION(Driver, cuMemsetD8Async);
 
-  BATON_FUNCTION(Driver, cuStreamAddCallback);
   BATON_FUNCTION(Driver, cuStreamCreate);
   BATON_FUNCTION(Driver, cuStreamDestroy);
   BATON_FUNCTION(Driver, cuStreamIsCapturing);

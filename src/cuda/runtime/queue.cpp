@@ -38,11 +38,6 @@ class CudaEvent final : public Event {
   Owned<CUevent> event_;
 };
 
-void call_once_and_free(CUstream /*stream*/, CUresult /*status*/, void* callback) {
-  const std::unique_ptr<std::function<void()>> owned{static_cast<std::function<void()>*>(callback)};
-  (*owned)();
-}
-
 }  // namespace
 
 CUlaunchAttribute cluster_attribute(const Geometry& geometry) {
@@ -126,15 +121,6 @@ std::shared_ptr<const Event> CudaQueue::record(Timing timing) {
 void CudaQueue::wait_for(const Event& event) {
   const Context::Scope scope{context_};
   driver().cuStreamWaitEvent(stream_, CudaEvent::handle_of(event), CU_EVENT_WAIT_DEFAULT);
-}
-
-// Unlike a host function, a stream callback also runs after the device has failed, so nobody waits for ever.
-void CudaQueue::on_completion(std::function<void()> callback) {
-  if (is_capturing()) throw Unsupported{"a stream that is being captured can't take a completion callback"};
-  const Context::Scope scope{context_};
-  auto owned = std::make_unique<std::function<void()>>(std::move(callback));
-  driver().cuStreamAddCallback(stream_, call_once_and_free, owned.get(), 0);
-  std::ignore = owned.release();
 }
 
 void CudaQueue::synchronize() {

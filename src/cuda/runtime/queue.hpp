@@ -51,7 +51,6 @@ class CudaQueue : public Queue {
   void download(void* destination, Address source, int64_t bytes) override;
   std::shared_ptr<const Event> record(Timing timing) override;
   void wait_for(const Event& event) override;
-  void on_completion(std::function<void()> callback) override;
   void synchronize() override;
   bool is_capturing() const override;
   std::uint64_t capture_id() const override;

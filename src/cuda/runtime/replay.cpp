@@ -165,6 +165,8 @@ class Chain {
 class GraphReplay final : public Replay {
  public:
   GraphReplay(Context& context, std::vector<BoundStep> steps) : context_(context), steps_(std::move(steps)) {
+    // A kernel with more than one edge into it does not start early.
+    drop_implied_order(steps_);
     const Context::Scope scope{context_};
     build();
   }

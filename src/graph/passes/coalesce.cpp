@@ -49,8 +49,7 @@ class Sweep {
       }
       for (const int signal : step.signals) last_giver_[signal] = std::max(last_giver_[signal], place);
     }
-    program_.erase_steps(is_merged_);
-    return static_cast<int>(std::ranges::count(is_merged_, true));
+    return program_.erase_steps(is_merged_);
   }
 
  private:

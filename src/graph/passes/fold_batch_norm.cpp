@@ -1,6 +1,7 @@
 // By now a batch norm is part of an epilogue, so this looks for its algebra and not its name. It also finds one that an
 // exporter spelt out, and merges a bias with the shifts after it.
 #include <algorithm>
+#include <cmath>
 #include <unordered_map>
 
 #include "graph/passes/passes.hpp"
@@ -67,6 +68,14 @@ std::pair<Expr, Affine> affine_part(const Program& program, const Step& step) {
   return part;
 }
 
+/// An infinite scale can't be taken inside a sum: it would meet zeros, and terms of both signs.
+bool is_finite(Program& program, const Step& step, const Expr& scale) {
+  const Precomputed factors = precompute(program, step, scale, step.problem.shape, DType::f64);
+  const Buffer bytes = program.array_of(factors.ref).constant->bytes();
+  const std::span values{reinterpret_cast<const double*>(bytes.host()), bytes.size() / sizeof(double)};
+  return std::ranges::all_of(values, [](double value) { return std::isfinite(value); });
+}
+
 /// Weights narrower than f32 would be rounded again, so their scale stays in the epilogue.
 bool scale_weights(Program& program, Step& step, const Expr& scale) {
   const Source weights = *sources_of(step.problem).back();
@@ -87,6 +96,7 @@ bool fold(Program& program, Step& step) {
   const auto [part, affine] = affine_part(program, step);
   const bool scales_by_channel = affine.scale && contains(*affine.scale, Op::read);
   if (!scales_by_channel && (affine.scale || affine.functions < 2)) return false;
+  if (affine.scale && !is_finite(program, step, *affine.scale)) return false;
 
   Expr value = Expr::result(0, part.dtype());
   if (affine.scale && !scale_weights(program, step, *affine.scale)) value = value * *affine.scale;

@@ -14,8 +14,7 @@ int fold_constants(Program& program) {
     if (is_folded[i])
       program.arrays[step.outputs.front().array] = {.role = Role::constant, .constant = program.recipe_for(step)};
   }
-  program.erase_steps(is_folded);
-  return static_cast<int>(std::ranges::count(is_folded, true));
+  return program.erase_steps(is_folded);
 }
 
 }  // namespace baton

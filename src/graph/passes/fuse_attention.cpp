@@ -2,12 +2,13 @@
 // first, so the scale and the masks already lie in the first product's epilogue, or in the softmax.
 #include <algorithm>
 
+#include "graph/passes/fusing.hpp"
 #include "graph/passes/passes.hpp"
 #include "graph/passes/precompute.hpp"
-#include "graph/passes/reindex.hpp"
 #include "problem/lower/lowered.hpp"
 #include "problem/slots.hpp"
 #include "problem/softmax.hpp"
+#include "runtime/views.hpp"
 
 namespace baton {
 namespace {
@@ -15,12 +16,6 @@ namespace {
 bool are_alike(const Expr& left, const Expr& right) {
   const std::vector<int> roots = flatten(std::array{left, right}).roots;
   return roots[0] == roots[1];
-}
-
-bool is_zero(const Program& program, const Step& step, const Expr& value) {
-  if (value.op() == Op::scalar) return step.scalars[value.slot()].real() == 0;
-  if (value.op() != Op::read) return value.op() == Op::constant && value.term().value.real() == 0;
-  return single_value(program, step.inputs[value.slot()], step.problem.inputs[value.slot()]).value_or(1).real() == 0;
 }
 
 /// If the step is a softmax along its last axis, whether it then puts 0 for NaN, as exporters do for masked rows.
@@ -33,9 +28,9 @@ std::optional<bool> softmax_form(const Program& program, const Step& step) {
     return a.combine == b.combine && are_alike(a.value, b.value);
   };
   if (!std::ranges::equal(reduce.reductions, terms.reductions, is_alike)) return std::nullopt;
-  const Expr& weight = step.problem.outputs.front().value;
+  const Expr weight = before_storing(step.problem.outputs.front());
   if (are_alike(weight, terms.weight())) return false;
-  if (weight.op() != Op::select || !is_zero(program, step, weight.arguments()[1])) return std::nullopt;
+  if (weight.op() != Op::select || number_of(program, step, weight.arguments()[1]) != 0.0) return std::nullopt;
   const Expr is_nan = call(Op::logical_not, {call(Op::equal, {terms.weight(), terms.weight()})});
   return are_alike(weight, select(is_nan, weight.arguments()[1], terms.weight())) ? std::optional{true} : std::nullopt;
 }
@@ -115,10 +110,8 @@ std::optional<Step> joined(const Step& scoring, const Step& weighing, const Step
   if (!merger.fits || compute_type(fused.problem.as<Attention>()->score.dtype()) != compute_type(dtype))
     return std::nullopt;
   fused.name = weighing.name;
-  for (const Step* step : {&scoring, &weighing}) {
-    fused.ops.insert(fused.ops.end(), step->ops.begin(), step->ops.end());
-    fused.nodes.insert(fused.nodes.end(), step->nodes.begin(), step->nodes.end());
-  }
+  fused.stand_for(scoring);
+  fused.stand_for(weighing);
   take_over(fused, summing);
   return fused.fits_limits() ? std::optional{std::move(fused)} : std::nullopt;
 }
@@ -156,8 +149,7 @@ int fuse_attention(Program& program, int depth) {
       }
     }
   }
-  program.erase_steps(is_absorbed);
-  return static_cast<int>(std::ranges::count(is_absorbed, true)) / 2;
+  return program.erase_steps(is_absorbed) / 2;
 }
 
 }  // namespace baton

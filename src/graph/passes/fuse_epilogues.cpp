@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "graph/passes/fusing.hpp"
 #include "graph/passes/passes.hpp"
 #include "graph/passes/reindex.hpp"
 #include "problem/lower/lowered.hpp"
@@ -8,11 +9,8 @@
 namespace baton {
 namespace {
 
-bool is_pointwise(const Problem& problem) {
-  const auto wanders = [](const Output& output) {
-    return contains(output.value, Op::index) || contains(output.value, Op::load);
-  };
-  return std::ranges::none_of(problem.outputs, wanders);
+bool has_pointwise_outputs(const Problem& problem) {
+  return std::ranges::all_of(problem.outputs, is_pointwise, &Output::value);
 }
 
 /// `core` with `map` as its epilogue. The map's input `slot` lies in the core's output.
@@ -67,7 +65,7 @@ const char* blocker_of(const Program& program, const Usage& usage, int reader, i
   if (!usage.is_movable(core)) return is_held_in_place;
   if (!map.policy.empty()) return names_a_route;
   if ((Bulk{core} + Bulk{map}).exceeds(depth)) return too_deep;
-  return is_pointwise(map.problem) ? nullptr : views_differ;
+  return has_pointwise_outputs(map.problem) ? nullptr : views_differ;
 }
 
 }  // namespace
@@ -99,8 +97,7 @@ int fuse_epilogues(Program& program, int depth) {
       }
     }
   }
-  program.erase_steps(is_absorbed);
-  return static_cast<int>(std::ranges::count(is_absorbed, true));
+  return program.erase_steps(is_absorbed);
 }
 
 }  // namespace baton

@@ -3,6 +3,7 @@
 #include <numeric>
 #include <ranges>
 
+#include "graph/passes/fusing.hpp"
 #include "graph/passes/passes.hpp"
 #include "graph/passes/reindex.hpp"
 #include "problem/cost.hpp"
@@ -180,8 +181,7 @@ Step Fusion::fuse() {
     const Step& step = program_.steps[member.step];
     const int first_scalar = static_cast<int>(fused.scalars.size());
     fused.scalars.insert(fused.scalars.end(), step.scalars.begin(), step.scalars.end());
-    fused.ops.insert(fused.ops.end(), step.ops.begin(), step.ops.end());
-    fused.nodes.insert(fused.nodes.end(), step.nodes.begin(), step.nodes.end());
+    fused.stand_for(step);
     const Replacer replace = [&](const Expr& node) -> std::optional<Expr> {
       if (node.op() == Op::read) return wires_[member.inputs[node.slot()]].value;
       if (node.op() == Op::load) return with_slot(node, wires_[member.inputs[node.slot()]].value->slot());
@@ -212,20 +212,16 @@ int fuse_maps(Program& program, FuseInto readers, int depth) {
   const Usage usage{program};
   std::vector<int> owners(program.steps.size());
   std::iota(owners.begin(), owners.end(), 0);
-  int count = 0;
   for (int root = static_cast<int>(program.steps.size()) - 1; root >= 0; --root) {
     const Step& step = program.steps[root];
     const bool takes_maps = readers == FuseInto::maps ? step.is<Map>() : step.is<Reduce>();
     if (!takes_maps || owners[root] != root) continue;
     Fusion fusion{program, usage, owners, root};
-    const int absorbed = fusion.grow(depth);
-    if (absorbed > 0) program.steps[root] = fusion.fuse();
-    count += absorbed;
+    if (fusion.grow(depth) > 0) program.steps[root] = fusion.fuse();
   }
   std::vector<bool> is_absorbed(owners.size());
   for (int i = 0; i < std::ssize(owners); ++i) is_absorbed[i] = owners[i] != i;
-  program.erase_steps(is_absorbed);
-  return count;
+  return program.erase_steps(is_absorbed);
 }
 
 }  // namespace baton

@@ -2,9 +2,10 @@
 // norm or a softmax that was spelt out in small ops.
 #include <algorithm>
 
+#include "graph/passes/fusing.hpp"
 #include "graph/passes/passes.hpp"
-#include "graph/passes/reindex.hpp"
 #include "problem/slots.hpp"
+#include "runtime/views.hpp"
 
 namespace baton {
 namespace {
@@ -14,10 +15,9 @@ constexpr int64_t longest_row = 1 << 15;
 
 bool goes_over_same_rows(const Step& first, const Step& second) {
   const Dims& shape = first.problem.shape;
-  const int axes = first.problem.as<Reduce>()->axes;
-  if (second.problem.shape != shape || element_count(shape.slice(shape.size() - axes, shape.size())) > longest_row)
-    return false;
-  return second.is<Map>() || (second.is<Reduce>() && second.problem.as<Reduce>()->axes == axes);
+  const Reduce& reduce = *first.problem.as<Reduce>();
+  if (second.problem.shape != shape || reduce.row_length(shape) > longest_row) return false;
+  return second.is<Map>() || (second.is<Reduce>() && second.problem.as<Reduce>()->axes == reduce.axes);
 }
 
 std::optional<Step> joined(const Step& first, const Step& second) {
@@ -74,8 +74,7 @@ int sweep(Program& program, int depth) {
       }
     }
   }
-  program.erase_steps(is_absorbed);
-  return static_cast<int>(std::ranges::count(is_absorbed, true));
+  return program.erase_steps(is_absorbed);
 }
 
 }  // namespace

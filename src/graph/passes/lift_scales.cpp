@@ -2,6 +2,7 @@
 // step, and leaves the projections alike, so that they can be merged.
 #include <cmath>
 
+#include "graph/passes/fusing.hpp"
 #include "graph/passes/passes.hpp"
 #include "graph/passes/precompute.hpp"
 #include "graph/passes/reindex.hpp"
@@ -22,14 +23,6 @@ struct Scaling {
   int input;
   double scale;
 };
-
-std::optional<double> number_of(const Program& program, const Step& step, const Expr& value) {
-  if (value.op() == Op::scalar) return step.scalars[value.slot()].real();
-  if (value.op() != Op::read) return std::nullopt;
-  const std::optional<Scalar> single =
-      single_value(program, step.inputs[value.slot()], step.problem.inputs[value.slot()]);
-  return single ? std::optional{single->real()} : std::nullopt;
-}
 
 std::optional<Scaling> scaling_of(const Program& program, const Step& map) {
   const Output& output = map.problem.outputs.front();
@@ -67,10 +60,7 @@ std::optional<double> lift(const Program& program, const Step& map, Step& produc
 void scale_sums(Step& product, double scale) {
   const Expr sums = Expr::result(0, result_type(product.problem));
   const Expr scaled = sums * product.scalar(scale, sums.dtype());
-  for (Output& output : product.problem.outputs) {
-    output.value = rewrite(
-        output.value, [&](const Expr& node) { return node.op() == Op::result ? std::optional{scaled} : std::nullopt; });
-  }
+  for (Output& output : product.problem.outputs) output.value = rewrite(output.value, result_as(scaled));
 }
 
 }  // namespace
@@ -96,8 +86,7 @@ int lift_scales(Program& program, int depth) {
     }
     if (total != 1) scale_sums(product, total);
   }
-  program.erase_steps(is_absorbed);
-  return static_cast<int>(std::ranges::count(is_absorbed, true));
+  return program.erase_steps(is_absorbed);
 }
 
 }  // namespace baton

@@ -49,8 +49,7 @@ int merge_duplicates(Program& program) {
     is_duplicate[i] = !is_new;
     stand_in[step.outputs.front().array] = original->second->outputs.front().array;
   }
-  program.erase_steps(is_duplicate);
-  return static_cast<int>(std::ranges::count(is_duplicate, true));
+  return program.erase_steps(is_duplicate);
 }
 
 }  // namespace baton

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "core/text.hpp"
+#include "graph/passes/fusing.hpp"
 #include "graph/passes/passes.hpp"
 #include "graph/passes/reindex.hpp"
 #include "problem/lower/indexing.hpp"
@@ -46,7 +47,7 @@ bool may_have_siblings(const Program& program, const Usage& usage, const Step& s
   if (!plain_input(step.problem.as<Matmul>()->a) || !weights || !varies_by_column(step, *weights) ||
       !program.is_temporary(step.outputs.front()) || !usage.is_movable(step) || !is_row_major(output.operand) ||
       element_count(step.problem.shape) == 0 || step.problem.shape.back() % band_multiple != 0 ||
-      contains(output.value, Op::index) || contains(output.value, Op::load)) {
+      !is_pointwise(output.value)) {
     return false;
   }
   for (int slot = 0; slot < std::ssize(step.inputs); ++slot) {
@@ -136,9 +137,7 @@ void merge(Program& program, const Usage& usage, std::span<const int> siblings) 
     const Step& sibling = program.steps[number];
     point_readers_at(program, usage, sibling, band, columns);
     band.offset += sibling.problem.shape.back() * size;
-    if (number == siblings.front()) continue;
-    merged.ops.insert(merged.ops.end(), sibling.ops.begin(), sibling.ops.end());
-    merged.nodes.insert(merged.nodes.end(), sibling.nodes.begin(), sibling.nodes.end());
+    if (number != siblings.front()) merged.stand_for(sibling);
   }
   program.steps[siblings.front()] = std::move(merged);
 }
@@ -166,8 +165,7 @@ int merge_siblings(Program& program, int depth) {
     if (siblings.size() > 1) merge(program, usage, siblings);
     for (const int number : std::span{siblings}.subspan(1)) is_absorbed[number] = true;
   }
-  program.erase_steps(is_absorbed);
-  return static_cast<int>(std::ranges::count(is_absorbed, true));
+  return program.erase_steps(is_absorbed);
 }
 
 }  // namespace baton

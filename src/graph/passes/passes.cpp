@@ -26,6 +26,9 @@ std::map<std::string, int> optimise(Program& program, const GraphOptions& option
     const bool has_reductions = std::ranges::any_of(program.steps, &Step::is<Reduce>);
     counts["fuse_reductions"] = has_reductions ? fuse_reductions(program, options.fusion_depth) : 0;
     counts["fuse_attention"] = has_reductions ? fuse_attention(program, options.fusion_depth) : 0;
+    counts["drop_last_casts"] = drop_last_casts(program);
+    counts["read_through_copies"] = counts["fuse_attention"] > 0 ? read_through_copies(program) : 0;
+    counts["shrink_broadcasts"] = shrink_broadcasts(program);
   }
   if (passes.fold_batch_norm) counts["fold_batch_norm"] = fold_batch_norm(program);
   if (passes.fuse) counts["merge_siblings"] = merge_siblings(program, options.fusion_depth);

@@ -36,6 +36,12 @@ int fuse_epilogues(Program& program, int depth);
 int fuse_reductions(Program& program, int depth);
 /// Makes one step of `softmax(f(q @ k)) @ v`.
 int fuse_attention(Program& program, int depth);
+/// Leaves it to the store to round an output.
+int drop_last_casts(Program& program);
+/// Has an Attention read what a plain copy was made from.
+int read_through_copies(Program& program);
+/// Computes a Map just once along the axes on which its result does not vary.
+int shrink_broadcasts(Program& program);
 /// Makes one product of those that differ only in their constant columns.
 int merge_siblings(Program& program, int depth);
 

@@ -38,4 +38,13 @@ std::optional<Scalar> single_value(const Program& program, const Ref& ref, const
                                     : Scalar{load_integer(operand.dtype, element)};
 }
 
+std::optional<double> number_of(const Program& program, const Step& step, const Expr& value) {
+  if (value.op() == Op::constant) return value.term().value.real();
+  if (value.op() == Op::scalar) return step.scalars[value.slot()].real();
+  if (value.op() != Op::read) return std::nullopt;
+  const std::optional<Scalar> single =
+      single_value(program, step.inputs[value.slot()], step.problem.inputs[value.slot()]);
+  return single ? std::optional{single->real()} : std::nullopt;
+}
+
 }  // namespace baton

@@ -17,4 +17,7 @@ Precomputed precompute(Program& program, const Step& step, const Expr& value, co
 /// The value of a constant, if `operand` shows just one element of it.
 std::optional<Scalar> single_value(const Program& program, const Ref& ref, const Operand& operand);
 
+/// The number that a leaf of one of the step's Exprs stands for everywhere, if there is one.
+std::optional<double> number_of(const Program& program, const Step& step, const Expr& value);
+
 }  // namespace baton

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/numbers.hpp"
+#include "problem/lower/lowered.hpp"
 
 namespace baton {
 namespace {
@@ -77,38 +77,32 @@ bool Reindexing::is_one_to_one() const {
   return offset == 0 && element_count(visitor.shape) == element_count(home.shape) && is_dense(visitor);
 }
 
-Bulk::Bulk(const Step& step) : ops(static_cast<int>(step.ops.size())) {
-  for (const Expr& value : all_values(step.problem)) nesting = std::max(nesting, value.depth());
-}
-
-Expr as_if_stored(const Output& output) {
-  return is_16_bit(output.operand.dtype) ? output.value : cast(output.value, output.operand.dtype);
-}
-
-std::optional<Expr> without_idle_cast(const Expr& node) {
-  if (node.op() != Op::cast || node.arguments().front().dtype() != node.dtype()) return std::nullopt;
-  return node.arguments().front();
-}
-
-void take_over(Step& fused, const Step& later) {
-  fused.outputs = later.outputs;
-  fused.ops.insert(fused.ops.end(), later.ops.begin(), later.ops.end());
-  fused.nodes.insert(fused.nodes.end(), later.nodes.begin(), later.nodes.end());
-  fused.waits = later.waits;
-  fused.signals = later.signals;
-  finish_fusing(fused);
-}
-
-void finish_fusing(Step& step) {
-  for (Output& output : step.problem.outputs) {
-    const Expr value = output.value;
-    const bool store_does_it = value.op() == Op::cast && value.dtype() == output.operand.dtype &&
-                               compute_type(value.arguments().front().dtype()) == compute_type(value.dtype());
-    if (store_does_it) output.value = value.arguments().front();
+bool redirect_readers(Program& program, const Usage& usage, const Step& writer, Ref ref, const Operand& operand,
+                      const ViewTest& accepts) {
+  struct Change {
+    Step* reader;
+    int slot;
+    Viewed view;
+  };
+  std::vector<Change> changes;
+  const Operand& stored = writer.problem.outputs.front().operand;
+  const int64_t size = size_of(stored.dtype);
+  for (const int number : usage.readers(writer.outputs.front())) {
+    Step& reader = program.steps[number];
+    if (reader.command) return false;
+    for (int slot = 0; slot < std::ssize(reader.inputs); ++slot) {
+      if (reader.inputs[slot].array != writer.outputs.front().array) continue;
+      const Operand& input = reader.problem.inputs[slot];
+      const std::optional<Viewed> view = Reindexing{stored, input, reader.inputs[slot].offset / size}.carry(operand);
+      if (!view || input.dtype != stored.dtype || !accepts(reader, slot, viewed(input, view->layout))) return false;
+      changes.push_back({&reader, slot, *view});
+    }
   }
-  if (step.ops.size() > 1) std::erase(step.ops, "output");
-  if (step.ops.empty()) step.ops = {"output"};
-  step.compact();
+  for (const auto& [reader, slot, view] : changes) {
+    reader->inputs[slot] = {ref.array, ref.offset + (view.offset * size)};
+    reader->problem.inputs[slot] = viewed(reader->problem.inputs[slot], view.layout);
+  }
+  return !changes.empty();
 }
 
 }  // namespace baton

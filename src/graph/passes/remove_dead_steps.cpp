@@ -15,8 +15,7 @@ int remove_dead_steps(Program& program) {
     if (is_dead[i]) continue;
     for (const Ref& input : step.inputs) is_read[input.array] = true;
   }
-  program.erase_steps(is_dead);
-  return static_cast<int>(std::ranges::count(is_dead, true));
+  return program.erase_steps(is_dead);
 }
 
 }  // namespace baton

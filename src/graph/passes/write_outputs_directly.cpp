@@ -15,8 +15,7 @@ int write_outputs_directly(Program& program) {
         copy.inputs.front().offset == 0 && source.bytes == output.bytes && is_row_major(copy.problem.inputs.front());
     if (is_needless[i]) std::swap(source, output);
   }
-  program.erase_steps(is_needless);
-  return static_cast<int>(std::ranges::count(is_needless, true));
+  return program.erase_steps(is_needless);
 }
 
 }  // namespace baton

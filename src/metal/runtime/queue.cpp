@@ -125,14 +125,6 @@ void MetalQueue::wait_for(const Event& event) {
   encode([&](Encoder& encoder) { other->order_before(encoder.command_buffer()); });
 }
 
-void MetalQueue::on_completion(std::function<void()> callback) {
-  encode([&](Encoder& encoder) {
-    encoder.batch().afterwards.push_back(std::move(callback));
-    encoder.commit();
-  });
-  timeline_->retire_in_background();
-}
-
 void MetalQueue::synchronize() {
   const std::shared_ptr<const Mark> mark = flush();
   timeline_->retire_until(*mark);

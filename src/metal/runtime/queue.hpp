@@ -36,7 +36,6 @@ class MetalQueue final : public Queue {
   void download(void* destination, Address source, int64_t bytes) override;
   std::shared_ptr<const Event> record(Timing timing) override;
   void wait_for(const Event& event) override;
-  void on_completion(std::function<void()> callback) override;
   void synchronize() override;
   bool is_capturing() const override { return false; }
   void* native() const override;

@@ -69,23 +69,6 @@ void Timeline::retire_until(const Mark& mark) {
   }
 }
 
-void Timeline::retire_in_background() {
-  const std::scoped_lock lock{mutex_};
-  if (awaited_in_background_ == 0) {
-    std::thread{[self = shared_from_this()] {
-      std::unique_lock held{self->mutex_};
-      while (!self->flights_.empty() && self->flights_.front().mark->serial <= self->awaited_in_background_) {
-        const std::shared_ptr<const Mark> next = self->flights_.front().mark;
-        held.unlock();
-        self->retire_until(*next);
-        held.lock();
-      }
-      self->awaited_in_background_ = 0;
-    }}.detach();
-  }
-  awaited_in_background_ = last_mark_->serial;
-}
-
 void Timeline::retire(Flight& flight) {
   const std::vector<Ref>& command_buffers = flight.batch.command_buffers;
   const auto failed =

@@ -30,7 +30,7 @@ struct Mark {
   double busy_seconds = 0;  ///< For how long the GPU has run this queue's work so far. Set once it is reached.
 };
 
-class Timeline : public std::enable_shared_from_this<Timeline> {
+class Timeline {
  public:
   Timeline(Ref device, Ref queue);
 
@@ -45,7 +45,6 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   /// A batch is retired once it and those before it are done: its actions run, and it lets go of what it kept.
   void retire_finished();
   void retire_until(const Mark& mark);
-  void retire_in_background();
 
   /// Throws for the first failure up to `mark` that this thread has yet to acknowledge. Each thread that had work in a
   /// failed batch must do so itself, so that none takes another's error and leaves it with a wrong result.
@@ -78,7 +77,6 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   std::deque<Flight> flights_;
   std::shared_ptr<const Mark> last_mark_;
   std::vector<Failure> failures_;
-  Uint awaited_in_background_ = 0;
 
   std::mutex retiring_;
   double busy_seconds_ = 0;

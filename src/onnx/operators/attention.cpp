@@ -6,7 +6,7 @@
 
 #include "core/numbers.hpp"
 #include "core/text.hpp"
-#include "onnx/call.hpp"
+#include "onnx/operators/operators.hpp"
 #include "onnx/tensor_data.hpp"
 #include "problem/lower/indexing.hpp"
 #include "problem/lower/product.hpp"

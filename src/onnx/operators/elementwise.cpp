@@ -3,7 +3,7 @@
 
 #include "core/numbers.hpp"
 #include "core/text.hpp"
-#include "onnx/call.hpp"
+#include "onnx/operators/operators.hpp"
 #include "onnx/tensor_data.hpp"
 
 namespace baton::onnx {

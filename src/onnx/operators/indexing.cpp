@@ -5,7 +5,7 @@
 
 #include "core/numbers.hpp"
 #include "core/text.hpp"
-#include "onnx/call.hpp"
+#include "onnx/operators/operators.hpp"
 #include "problem/lower/resize.hpp"
 
 namespace baton::onnx {
@@ -145,17 +145,20 @@ Values resize(const Call& call) {
   using enum Resize::Placing;
   using enum Resize::Sampling;
   const bool is_linear = call.choice("mode", {"nearest", "linear"}) == 1;
+  if (is_linear && !is_floating(call.input(0).dtype))
+    fail<Unsupported>("linear mode for dtype {}", call.input(0).dtype);
   if (is_linear && call.integer("antialias", 0) != 0) fail<Unsupported>("antialias");
   const int placing = call.choice("coordinate_transformation_mode", {"half_pixel", "asymmetric", "pytorch_half_pixel",
                                                                      "half_pixel_symmetric", "align_corners"});
   const int rounding = call.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
+  const Resize::Sampling nearest = std::array{round_prefer_floor, round_prefer_ceil, floor, ceil}[rounding];
   const bool is_early = call.opset() < 11;
   Resize op{.placing = is_early ? asymmetric
                                 : std::array{half_pixel, asymmetric, pytorch_half_pixel, half_pixel_symmetric,
                                              align_corners}[placing],
-            .sampling = is_linear
-                            ? linear
-                            : std::array{round_prefer_floor, round_prefer_ceil, floor, ceil}[is_early ? 2 : rounding]};
+            .sampling = is_linear  ? linear
+                        : is_early ? floor_unless_shrinking
+                                   : nearest};
   const std::vector<Resize::Axis> axes = resized_axes(call);
   Value value = call.input(0);
   for (std::size_t first = 0; first < axes.size(); first += op.axes.size()) {

@@ -1,7 +1,7 @@
 // ONNX's linear quantisation, and its product of 8-bit integers.
 #include "core/numbers.hpp"
 #include "core/text.hpp"
-#include "onnx/call.hpp"
+#include "onnx/operators/operators.hpp"
 #include "onnx/tensor_data.hpp"
 #include "problem/lower/indexing.hpp"
 #include "problem/lower/product.hpp"

@@ -3,7 +3,7 @@
 
 #include "core/numbers.hpp"
 #include "core/text.hpp"
-#include "onnx/call.hpp"
+#include "onnx/operators/operators.hpp"
 #include "problem/lower/elementwise.hpp"
 #include "problem/lower/reduction.hpp"
 
@@ -84,8 +84,12 @@ Values softmax(const Call& call) {
 Values batch_norm(const Call& call) {
   if (call.integer("training_mode", 0) != 0 || call.has_output(1)) fail<Unsupported>("training_mode");
   if (call.integer("spatial", 1) != 1) fail<Unsupported>("spatial = 0");
-  const Values inputs{call.input(0), call.input(3), call.input(4), call.input(1), call.input(2)};
-  return {call.apply("batch_norm", lower::BatchNorm{true, true}, inputs, {call.real("epsilon", 1e-5)})};
+  const Value& input = call.input(0);
+  const bool has_channels = input.rank() != 1;
+  const Values inputs{has_channels ? input : call.reshape(input, {input.shape[0], 1}), call.input(3), call.input(4),
+                      call.input(1), call.input(2)};
+  const Value result = call.apply("batch_norm", lower::BatchNorm{true, true}, inputs, {call.real("epsilon", 1e-5)});
+  return {has_channels ? result : call.reshape(result, input.shape)};
 }
 
 Values layer_norm(const Call& call) {

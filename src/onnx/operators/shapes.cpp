@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "core/text.hpp"
-#include "onnx/call.hpp"
+#include "onnx/operators/operators.hpp"
 #include "onnx/tensor_data.hpp"
 #include "problem/lower/indexing.hpp"
 

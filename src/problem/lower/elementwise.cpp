@@ -4,6 +4,7 @@
 
 #include "core/text.hpp"
 #include "problem/lower/promotion.hpp"
+#include "problem/narrow_scalars.hpp"
 #include "problem/slots.hpp"
 
 namespace baton::lower {

@@ -14,7 +14,7 @@ struct Arange {
   Lowered lower(Operands operands) const;
 };
 
-/// The result is laid out as the first operand.
+/// The result is laid out as the operand that is longest along the axis.
 struct Concat {
   int64_t axis = 0;
 

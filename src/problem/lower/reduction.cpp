@@ -39,10 +39,7 @@ class Builder {
     return Expr::result(static_cast<int>(reductions.size()) - 1, reductions.back().dtype());
   }
 
-  int64_t folded_count() const {
-    const Dims& shape = lowered.problem.shape;
-    return element_count(shape.slice(shape.size() - lowered.problem.as<Reduce>()->axes, shape.size()));
-  }
+  int64_t folded_count() const { return lowered.problem.as<Reduce>()->row_length(lowered.problem.shape); }
 
   /// The count of folded elements, as an argument in `slot`, so that one kernel serves every size.
   Expr count_in(int slot) {

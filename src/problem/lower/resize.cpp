@@ -1,6 +1,9 @@
 #include "problem/lower/resize.hpp"
 
+#include <algorithm>
+#include <bit>
 #include <cmath>
+#include <limits>
 #include <utility>
 
 #include "core/text.hpp"
@@ -27,17 +30,24 @@ Line line_of(Resize::Placing placing, int64_t from, int64_t to, Fraction scale) 
   return {2 * down, down - up + (placing == half_pixel_symmetric ? slack / 4 : 0), 2 * up};
 }
 
-int64_t rounding_shift(Resize::Sampling sampling, int64_t unit) {
+int64_t rounding_shift(Resize::Sampling sampling, const Line& line) {
+  const int64_t unit = line.unit;
   switch (sampling) {
     case Resize::Sampling::ceil: return unit - 1;
+    case Resize::Sampling::floor_unless_shrinking: return line.step > unit ? unit - 1 : 0;
     case Resize::Sampling::round_prefer_floor: return (unit / 2) - 1;
     case Resize::Sampling::round_prefer_ceil: return unit / 2;
     default: return 0;
   }
 }
 
-int64_t scaled_extent(int64_t extent, Fraction scale) {
-  // In f32, as ONNX infers it: 10 times 0.7 is then 7.
+int64_t scaled_extent(int64_t extent, const Resize::Axis& axis) {
+  if (axis.torch_scale != 0)
+    return static_cast<int64_t>(static_cast<double>(extent) * std::bit_cast<double>(axis.torch_scale));
+  const Fraction scale = axis.scale;
+  // In f32, as ONNX infers it, for as long as that holds every whole number.
+  const int64_t exact = checked_multiply(extent, scale.numerator) / scale.denominator;
+  if (std::max(extent, exact) > (int64_t{1} << std::numeric_limits<float>::digits)) return exact;
   return static_cast<int64_t>(static_cast<float>(extent) * scale.rounded());
 }
 
@@ -86,12 +96,14 @@ Lowered Resize::lower(Operands operands) const {
   for (const Axis& resized : std::span{axes}.first(axis_count)) {
     const int axis = checked_axis("resize", resized.axis, input.shape);
     const int64_t from = input.shape[axis];
-    const int64_t to = resized.extent < 0 ? scaled_extent(from, resized.scale) : resized.extent;
+    const int64_t to = resized.extent < 0 ? scaled_extent(from, resized) : resized.extent;
     if (from == 0 && to > 0) fail("resize: axis {} of {} is empty, and can't become {} long", axis, input.shape, to);
     lowered.problem.shape[axis] = to;
-    const Line line = line_of(placing, from, to, resized.scale.numerator == 0 ? Fraction{to, from} : resized.scale);
+    const bool ignores_scale = resized.torch_scale != 0 && (to == from || (!is_linear && to == 2 * from));
+    const Line line =
+        line_of(placing, from, to, resized.scale.numerator == 0 || ignores_scale ? Fraction{to, from} : resized.scale);
     const Expr step = add_extent(lowered, line.step);
-    const Expr shift = add_extent(lowered, line.shift + rounding_shift(sampling, line.unit));
+    const Expr shift = add_extent(lowered, line.shift + rounding_shift(sampling, line));
     const Expr unit = add_extent(lowered, line.unit);
     const Expr last = add_extent(lowered, from - 1);
     const Expr units = call(Op::maximum, {(Expr::index(axis) * step) + shift, constant_like(step, 0)});

@@ -23,6 +23,9 @@ struct Resize {
     int64_t axis = 0;
     int64_t extent = -1;  ///< By default, the input's times the scale, rounded down.
     Fraction scale;       ///< By default, the ratio of the extents.
+    /// The bits of the same scale as a double, or 0. With them it follows PyTorch and not ONNX: the extent is computed
+    /// in f64, and the scale is ignored where the extent stays as it is, or just doubles under a nearest sampling.
+    std::uint64_t torch_scale = 0;
   };
   /// Where an output pixel stands in the input. These are ONNX's coordinate transformation modes.
   enum class Placing : std::uint16_t {
@@ -33,7 +36,15 @@ struct Resize {
     align_corners
   };
   /// The pixel below that position or above it, the nearest with ties going down or up, or a blend of two.
-  enum class Sampling : std::uint16_t { floor, ceil, round_prefer_floor, round_prefer_ceil, linear };
+  /// `floor_unless_shrinking` takes the one above on an axis that shrinks, as ONNX did before opset 11.
+  enum class Sampling : std::uint16_t {
+    floor,
+    ceil,
+    floor_unless_shrinking,
+    round_prefer_floor,
+    round_prefer_ceil,
+    linear
+  };
 
   std::array<Axis, 2> axes;
   std::int32_t axis_count = 2;

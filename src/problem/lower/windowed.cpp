@@ -111,32 +111,37 @@ void spread_out(Conv& conv, DType stored, const Dims& shape) {
   conv.image_dilation = {1, 1};
 }
 
-}  // namespace
-
-Lowered Conv2d::lower(Operands operands) const {
+/// Errors name `op`, and the shapes that its caller has `given`.
+Lowered convolve(std::string_view op, const Conv2d& conv, Operands operands, Operands given) {
+  const int64_t groups = conv.groups;
   const Operand& input = operands[0];
   const Operand& weight = operands[1];
-  const Dims axes = channels_last_axes("conv2d", input);
+  const Dims axes = channels_last_axes(op, input);
   const Operand image = with_axes(input, axes);
-  if (weight.rank() != 4) fail("conv2d: weight is {}, but must be [filters, channels, height, width]", weight.shape);
+  if (weight.rank() != 4) fail("{}: weight is {}, but must be [filters, channels, height, width]", op, weight.shape);
   const int64_t filters = weight.shape[0];
-  if (groups < 1 || filters % groups != 0) fail("conv2d: {} filters can't be split into {} groups", filters, groups);
+  if (groups < 1 || filters % groups != 0) fail("{}: {} filters can't be split into {} groups", op, filters, groups);
   if (checked_multiply(weight.shape[1], groups) != image.shape.back()) {
-    fail("conv2d: input {} has {} channels, but weight {} takes {} with groups = {}", input.shape, image.shape.back(),
-         weight.shape, weight.shape[1] * groups, groups);
+    fail("{}: input {} has {} channels, but weight {} takes {} with groups = {}", op, given[0].shape,
+         image.shape.back(), given[1].shape, weight.shape[1] * groups, groups);
   }
-  const Window window = checked_window("conv2d", {weight.shape[2], weight.shape[3]}, stride, dilation, padding);
+  const Window window =
+      checked_window(op, {weight.shape[2], weight.shape[3]}, conv.stride, conv.dilation, conv.padding);
 
   Lowered lowered;
   Problem& problem = lowered.problem;
-  problem.shape = output_shape("conv2d", image.shape, window, filters, false);
-  const auto [pixels, filter] = add_factors("conv2d", problem, image, with_axes(weight, {0, 2, 3, 1}));
+  problem.shape = output_shape(op, image.shape, window, filters, false);
+  const auto [pixels, filter] = add_factors(op, problem, image, with_axes(weight, {0, 2, 3, 1}));
   problem.kind = Conv{.image = pixels, .filter = filter, .window = window, .groups = groups};
-  if (pixels.dtype() == DType::f32) problem.precision = precision;
+  if (pixels.dtype() == DType::f32) problem.precision = conv.precision;
 
-  finish_convolution("conv2d", lowered, operands, has_scale);
+  finish_convolution(op, lowered, operands, conv.has_scale);
   return lowered;
 }
+
+}  // namespace
+
+Lowered Conv2d::lower(Operands operands) const { return convolve("conv2d", *this, operands, operands); }
 
 Lowered Conv1d::lower(Operands operands) const {
   const int rank = operands[0].rank();
@@ -149,7 +154,7 @@ Lowered Conv1d::lower(Operands operands) const {
   std::vector<Operand> images(operands.begin(), operands.end());
   images[0] = with_axes(images[0], rank == 3 ? Dims{0, 1, -1, 2} : Dims{0, -1, 1});
   images[1] = with_axes(images[1], {0, 1, -1, 2});
-  Lowered lowered = Conv2d{{1, stride}, {0, padding}, {1, dilation}, groups, precision}.lower(images);
+  Lowered lowered = convolve("conv1d", {{1, stride}, {0, padding}, {1, dilation}, groups, precision}, images, operands);
   lowered.result = with_axes(lowered.result, rank == 3 ? Dims{0, 1, 3} : Dims{0, 2});
   lowered.result_axes = {rank - 3, -1, rank - 1, rank - 2};
   return lowered;

@@ -75,14 +75,10 @@ Numbers tabulate(const Expr& value, const Dims& shape, const Inputs& inputs, std
   return values;
 }
 
-int64_t folded_count(const Dims& shape, const Reduce& reduce) {
-  return element_count(shape.slice(shape.size() - reduce.axes, shape.size()));
-}
-
 /// For each row, the result of each reduction.
 Numbers reduce_rows(const Problem& problem, const Reduce& reduce, const Inputs& inputs) {
   const int64_t rows = element_count(problem.shape.slice(0, problem.shape.size() - reduce.axes));
-  const int64_t run = folded_count(problem.shape, reduce);
+  const int64_t run = reduce.row_length(problem.shape);
   const int64_t width = std::ssize(reduce.reductions);
   Numbers results(rows * width);
   for (int64_t pass = 0; pass < width; ++pass) {
@@ -153,7 +149,7 @@ std::vector<Numbers> evaluate(const Problem& problem, std::span<const std::byte*
   for (const Output& output : problem.outputs) {
     const Dims& shape = output.operand.shape;
     outputs.push_back(
-        tabulate(output.value, shape, inputs, results, width, reduce != nullptr ? folded_count(shape, *reduce) : 1));
+        tabulate(output.value, shape, inputs, results, width, reduce != nullptr ? reduce->row_length(shape) : 1));
   }
   return outputs;
 }

@@ -122,16 +122,6 @@ TEST_F(MetalRuntime, AQueueWaitsForAnothersEventWithoutTheHost) {
   EXPECT_GT(after->seconds_since(*before), 0);
 }
 
-TEST_F(MetalRuntime, ACallbackComesWithoutAWait) {
-  const auto memory = start().allocate(4, StorageMode::shared);
-  const auto queue = backend->make_queue();
-  std::promise<std::byte> seen;
-  queue->fill(memory->address(), 9, 4);
-  queue->on_completion([&] { seen.set_value(*memory->host()); });
-  EXPECT_EQ(seen.get_future().get(), std::byte{9});
-  queue->synchronize();
-}
-
 TEST_F(MetalRuntime, WorkOnASharedCommandQueueIsCommittedAtOnce) {
   const auto memory = start().allocate(4, StorageMode::device_private);
   const auto owner = backend->make_queue();

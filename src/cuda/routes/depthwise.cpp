@@ -1,0 +1,110 @@
+// Convolutions with one filter for each channel, in groups too small for the tensor cores.
+#include "cuda/routes/product.hpp"
+#include "cuda/routes/window.hpp"
+#include "problem/lower/lowered.hpp"
+
+namespace baton::cuda {
+namespace {
+
+constexpr std::string_view depthwise_family = "cuda.depthwise";
+constexpr int64_t max_span = 16;
+constexpr int64_t max_unrolled_bytes = 640;
+
+/// What a thread owns.
+struct Share {
+  int pixels;
+  int width;
+};
+
+int64_t span_of(const Window& window, int pixels) {
+  return (pixels - 1) * window.stride[1] + (window.size[1] - 1) * window.dilation[1] + 1;
+}
+
+/// The vectors of pixels and weights that a thread loads.
+int64_t loads_of(const Conv& conv, Share share) {
+  return conv.window.size[0] * (span_of(conv.window, share.pixels) + conv.window.size[1] * conv.filter.shape.back());
+}
+
+/// If so, all of a thread's loads are under way at once. Otherwise it waits for each line of the window in turn.
+bool unrolls_lines(const Conv& conv, Share share) {
+  return loads_of(conv, share) * std::max(share.width * size_of(conv.image.dtype()), 4) <= max_unrolled_bytes;
+}
+
+Plan plan_depthwise(Job job, Share share) {
+  Plan plan;
+  const auto& conv = std::get<Conv>(job.problem.kind);
+  const Dims& shape = job.problem.shape;
+
+  // The filters become [r, s, member of the group, channels], so that a tap's weights are a vector too.
+  const int input = *plain_input(conv.filter);
+  Operand& filter = job.problem.inputs[input];
+  const Operand view = with_axes(filter, {1, 2, 3, 0});
+  const Operand copy{row_major(view.shape), filter.dtype};
+  const Source taps{conv.filter.value, view.shape};
+  if (filter.constant) rearrange(plan, job, input, view, Expr::read(0, filter.dtype), copy);
+  filter = filter.constant ? copy : view;
+
+  KernelWriter kernel{job, "depthwise"};
+  kernel.type("Sum", result_type(job.problem));
+  kernel.setting("pixels", share.pixels);
+  kernel.setting("group", conv.filter.shape.back());
+  kernel.fixed_size("taps_y", conv.window.size[0]);
+  kernel.setting("taps_x", conv.window.size[1]);
+  kernel.setting("stride_x", conv.window.stride[1]);
+  kernel.setting("dilation_x", conv.window.dilation[1]);
+  kernel.setting("unrolled_lines", unrolls_lines(conv, share) ? conv.window.size[0] : 1);
+  const int64_t lines = shape[0] * shape[1];
+  const int64_t runs = ceil_div(shape[2], share.pixels);
+  kernel.size("lines", lines);
+  kernel.size("line_pixels", shape[2]);
+  kernel.divisor("runs_in_line", runs);
+  write_window(kernel, conv.window, conv.image.shape);
+  write_channels(kernel, conv.image, share.width);
+  write_source(kernel, "Filter", taps, {1, 1, 1, 1}, share.width);
+  plan.kernels.push_back(
+      kernel.finish({ceil_div(lines * runs * ceil_div(shape.back(), share.width), window_threads), window_threads}));
+  return plan;
+}
+
+/// A thread's own work is serial, which counts where threads are few.
+double depthwise_seconds(const Gpu& gpu, const Problem& problem, Share share) {
+  constexpr double instructions_per_load = 5;
+  constexpr double line_latency = 0.4e-6;
+  const Conv& conv = *problem.as<Conv>();
+  const auto products = static_cast<double>(product_size(problem).k * share.pixels * share.width);
+  const double instructions =
+      products + static_cast<double>(loads_of(conv, share)) * (share.width + instructions_per_load);
+  const double threads = static_cast<double>(element_count(problem.shape)) / (share.pixels * share.width);
+  const auto waits = static_cast<double>(unrolls_lines(conv, share) ? 0 : conv.window.size[0] - 1);
+  return streaming_seconds(gpu, problem) + waits * line_latency +
+         instructions * (threads / performance_of(gpu).scalar_rate + 2 / gpu.clock_rate);
+}
+
+}  // namespace
+
+void offer_depthwise(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
+  const auto refuse = [&](std::string reason) { candidates.refuse(depthwise_family, std::move(reason)); };
+  const auto& conv = std::get<Conv>(problem.kind);
+  const int64_t group = conv.filter.shape.back();
+  const int widest = widest_channels(problem);
+  if (problem.shape.back() != conv.image.shape.back() || group == 0 || widest % group != 0)
+    return refuse("needs one filter for each channel, in groups of 1, 2, 4 or 8 that fill whole vectors");
+  if (!plain_input(conv.image) || !plain_input(conv.filter)) return refuse("needs plain sources");
+  if (is_image_dilated(conv) || span_of(conv.window, 1) > max_span)
+    return refuse(formatted("needs a dense image and a window at most {} wide", max_span));
+
+  std::vector<Candidate> all;
+  for (int width = widest; width >= std::max<int64_t>(group, std::min(widest, 2)); width /= 2) {
+    for (const int pixels : {1, 2, 4}) {
+      if (span_of(conv.window, pixels) > max_span) break;
+      const Share share{pixels, width};
+      all.push_back({.name = formatted("{}/{}x{}", depthwise_family, pixels, width),
+                     .seconds = depthwise_seconds(gpu, problem, share),
+                     .plan = [share](Job job) { return plan_depthwise(std::move(job), share); }});
+    }
+  }
+  keep_best(all, 4);
+  for (Candidate& candidate : all) candidates.add_both_forms(std::move(candidate));
+}
+
+}  // namespace baton::cuda

@@ -1,0 +1,57 @@
+#include "cuda/routes/shortcuts.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace baton::cuda {
+namespace {
+
+bool is_narrow_float(const Output& output) {
+  return is_floating(output.operand.dtype) && size_of(output.operand.dtype) <= 2;
+}
+
+/// Whether a floating value meets a function in which its last bit can make a whole step, as in `floor(6 / 3)`.
+bool has_steps(const Problem& problem) {
+  constexpr std::array stepping{Op::floor, Op::ceil, Op::round, Op::remainder};
+  const Listing listing = flatten(all_values(problem));
+  return std::ranges::any_of(listing.instructions, [&](const Instruction& instruction) {
+    const bool takes_float =
+        !instruction.arguments.empty() && is_floating(listing.instructions[instruction.arguments.front()].dtype);
+    return takes_float && (!is_floating(instruction.dtype) || std::ranges::count(stepping, instruction.op) > 0);
+  });
+}
+
+/// Whether `scale` times value `number` is used only by adding `scale` to it, perhaps after more scaling.
+bool only_meets_one(const Listing& listing, int number, double scale = 1) {
+  if (std::ranges::count(listing.roots, number) > 0) return false;
+  for (int user = number + 1; user < std::ssize(listing.instructions); ++user) {
+    const Instruction& use = listing.instructions[user];
+    if (std::ranges::count(use.arguments, number) == 0) continue;
+    const Instruction& other =
+        listing.instructions[use.arguments[0] == number ? use.arguments.back() : use.arguments[0]];
+    if (other.op != Op::constant) return false;
+    const double value = other.value.real();
+    const bool meets_one = (use.op == Op::add || use.op == Op::subtract) && std::abs(value) == std::abs(scale);
+    if (!meets_one && !(use.op == Op::multiply && only_meets_one(listing, user, scale * value))) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+bool allows_shortcuts(const Problem& problem) {
+  return std::ranges::all_of(problem.outputs, is_narrow_float) && !has_steps(problem);
+}
+
+std::vector<std::string_view> shortcuts_in(const Listing& listing) {
+  std::vector<std::string_view> names(listing.instructions.size());
+  for (int number = 0; number < std::ssize(names); ++number) {
+    const Instruction& instruction = listing.instructions[number];
+    if (compute_type(instruction.dtype) != DType::f32) continue;
+    if (instruction.op == Op::divide) names[number] = "divide_roughly";
+    if (instruction.op == Op::erf && only_meets_one(listing, number)) names[number] = "erf_beside_one";
+  }
+  return names;
+}
+
+}  // namespace baton::cuda

@@ -1,0 +1,43 @@
+#include "graph/passes/fusing.hpp"
+
+#include <algorithm>
+
+#include "core/numbers.hpp"
+
+namespace baton {
+
+Bulk::Bulk(const Step& step) : ops(static_cast<int>(step.ops.size())) {
+  for (const Expr& value : all_values(step.problem)) nesting = std::max(nesting, value.depth());
+}
+
+Expr as_if_stored(const Output& output) {
+  return is_16_bit(output.operand.dtype) ? output.value : cast(output.value, output.operand.dtype);
+}
+
+Expr before_storing(const Output& output) {
+  const Expr& value = output.value;
+  const bool store_does_it = value.op() == Op::cast && value.dtype() == output.operand.dtype &&
+                             compute_type(value.arguments().front().dtype()) == compute_type(value.dtype());
+  return store_does_it ? value.arguments().front() : value;
+}
+
+std::optional<Expr> without_idle_cast(const Expr& node) {
+  if (node.op() != Op::cast || node.arguments().front().dtype() != node.dtype()) return std::nullopt;
+  return node.arguments().front();
+}
+
+void take_over(Step& fused, const Step& later) {
+  fused.outputs = later.outputs;
+  fused.stand_for(later);
+  fused.waits = later.waits;
+  fused.signals = later.signals;
+  finish_fusing(fused);
+}
+
+void finish_fusing(Step& step) {
+  if (step.ops.size() > 1) std::erase(step.ops, "output");
+  if (step.ops.empty()) step.ops = {"output"};
+  step.compact();
+}
+
+}  // namespace baton

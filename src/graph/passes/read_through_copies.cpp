@@ -1,0 +1,38 @@
+// Exporters fold the batch and the heads into one axis, which takes a copy. An Attention has them apart again, and so
+// can read the heads where they were.
+#include "graph/passes/passes.hpp"
+#include "graph/passes/reindex.hpp"
+
+namespace baton {
+namespace {
+
+bool is_plain_copy(const Program& program, const Step& step) {
+  if (!step.is<Map>() || step.outputs.size() != 1 || !program.is_temporary(step.outputs.front())) return false;
+  const Output& output = step.problem.outputs.front();
+  return output.value.op() == Op::read && output.value.dtype() == output.operand.dtype && step.policy.empty();
+}
+
+bool keeps_heads_whole(const Step& reader, int slot, const Operand& view) {
+  const Operand& before = reader.problem.inputs[slot];
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    if (before.shape[axis] > 1 && before.strides[axis] == 1 && view.strides[axis] != 1) return false;
+  }
+  return reader.is<Attention>();
+}
+
+}  // namespace
+
+int read_through_copies(Program& program) {
+  const Usage usage{program};
+  std::vector<bool> is_gone(program.steps.size());
+  for (std::size_t i = 0; i < is_gone.size(); ++i) {
+    const Step& copy = program.steps[i];
+    if (!is_plain_copy(program, copy) || !usage.is_movable(copy)) continue;
+    const int slot = copy.problem.outputs.front().value.slot();
+    is_gone[i] =
+        redirect_readers(program, usage, copy, copy.inputs[slot], copy.problem.inputs[slot], keeps_heads_whole);
+  }
+  return program.erase_steps(is_gone);
+}
+
+}  // namespace baton

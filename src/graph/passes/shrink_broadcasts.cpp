@@ -1,0 +1,76 @@
+// Exporters spell a padding mask out for every query, though it depends on the key alone. Such a Map computes one
+// line, and its readers broadcast that.
+#include <algorithm>
+#include <cstring>
+
+#include "graph/passes/passes.hpp"
+#include "graph/passes/reindex.hpp"
+#include "problem/lower/lowered.hpp"
+#include "problem/slots.hpp"
+
+namespace baton {
+namespace {
+
+/// A constant has to be computed to be looked at, so large ones count as varying.
+constexpr int64_t most_inspected_bytes = 64 << 10;
+
+bool is_uniform(const Program& program, const Ref& ref, DType dtype) {
+  if (!program.is_constant(ref) || program.array_of(ref).constant->size() > most_inspected_bytes) return false;
+  const Buffer bytes = program.array_of(ref).constant->bytes();
+  const int64_t size = size_of(dtype);
+  return std::memcmp(bytes.host(), bytes.host() + size, bytes.size() - size) == 0;
+}
+
+/// The Map's shape, with 1 on the axes along which its result does not vary.
+Dims varying_shape(const Program& program, const Step& map) {
+  Dims shape = map.problem.shape;
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    std::vector<int> along;
+    for (int slot = 0; slot < std::ssize(map.inputs); ++slot) {
+      if (map.problem.inputs[slot].strides[axis] != 0) along.push_back(slot);
+    }
+    const auto is_constant = [&](int slot) { return program.is_constant(map.inputs[slot]); };
+    const auto is_alike = [&](int slot) {
+      return is_uniform(program, map.inputs[slot], map.problem.inputs[slot].dtype);
+    };
+    if (shape[axis] > 1 && std::ranges::all_of(along, is_constant) && std::ranges::all_of(along, is_alike))
+      shape[axis] = 1;
+  }
+  return shape;
+}
+
+bool shrink(Program& program, const Usage& usage, Step& map) {
+  Output& output = map.problem.outputs.front();
+  if (element_count(map.problem.shape) == 0 || !is_pointwise(output.value)) return false;
+  const Dims shape = varying_shape(program, map);
+  if (shape == map.problem.shape) return false;
+  const Layout shrunk = dense_in_order(shape, memory_order(output.operand));
+  const Ref ref = map.outputs.front();
+  const Operand spread = viewed(output.operand, broadcast_to(shrunk, map.problem.shape).value());
+  // A core would only have its source copied out again.
+  const auto is_no_source = [](const Step& reader, int slot, const Operand& /*view*/) {
+    return std::ranges::none_of(sources_of(reader.problem), [&](const Source* source) {
+      return std::ranges::count(inputs_used_by({&source->value, 1}), slot) > 0;
+    });
+  };
+  if (!redirect_readers(program, usage, map, ref, spread, is_no_source)) return false;
+  map.problem.shape = shape;
+  for (Operand& input : map.problem.inputs) input.shape = shape;
+  output.operand = viewed(output.operand, shrunk);
+  program.arrays[ref.array].bytes = element_count(shape) * size_of(output.operand.dtype);
+  return true;
+}
+
+}  // namespace
+
+int shrink_broadcasts(Program& program) {
+  const Usage usage{program};
+  int count = 0;
+  for (Step& step : program.steps) {
+    if (!step.is<Map>() || step.outputs.size() != 1 || !program.is_temporary(step.outputs.front())) continue;
+    count += shrink(program, usage, step) ? 1 : 0;
+  }
+  return count;
+}
+
+}  // namespace baton
