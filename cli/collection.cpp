@@ -1,5 +1,7 @@
 #include "collection.hpp"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 
 #include "core/files.hpp"
@@ -14,8 +16,19 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view note_name = ".baton-model";
 
+/// What can't be looked at is no folder. It fails when it is read.
+bool is_folder(const fs::path& path) {
+  std::error_code unreadable;
+  return fs::is_directory(path, unreadable);
+}
+
 bool is_array_file(const fs::path& path) {
-  return (path.extension() == ".npy" || path.extension() == ".NPY") && !fs::is_directory(path);
+  return (path.extension() == ".npy" || path.extension() == ".NPY") && !is_folder(path);
+}
+
+bool holds_array_file(const fs::path& folder) {
+  std::error_code unreadable;
+  return std::ranges::any_of(fs::directory_iterator{folder, unreadable}, is_array_file) || unreadable;
 }
 
 }  // namespace
@@ -31,29 +44,40 @@ Collection::Collection(const Graph& model, fs::path inputs, fs::path results)
   if (!fs::is_directory(inputs_)) fail("--inputs {} is no folder", in_quotes(inputs_.string()));
 }
 
-void Collection::claim(const std::string& model_identity) const {
+void Collection::claim(const std::string& model_identity, const std::vector<std::string>& items) const {
   make_folder(results_);
   if (fs::equivalent(inputs_, results_)) fail("--inputs and --output-dir must be different folders");
+  const auto refuse = [&](std::string_view whose) {
+    fail("{} holds {}. Remove them, or choose another --output-dir", in_quotes(results_.string()), whose);
+  };
   const fs::path note = results_ / note_name;
-  const bool has_results = std::ranges::any_of(fs::directory_iterator{results_},
-                                               [](const fs::directory_entry& entry) { return entry.is_directory(); });
-  if (has_results && fs::exists(note) && InputFile{note}.read(0, 1024) != model_identity) {
-    fail("{} holds the results of another model or precision. Remove them, or choose another --output-dir",
-         in_quotes(results_.string()));
+  const std::string own = model_identity + fs::canonical(inputs_).string() + '\n';
+  if (!fs::exists(note)) {
+    if (std::ranges::any_of(items, [&](const std::string& item) { return is_folder(results_of(item)); }))
+      refuse(formatted("folders with the names of inputs, but no {} to say whose results they are", note_name));
+  } else if (std::ranges::any_of(fs::directory_iterator{results_}, is_folder)) {
+    const InputFile file{note};
+    const std::string noted = file.read(0, file.size());
+    if (!noted.starts_with(model_identity)) refuse("the results of another model or precision");
+    if (noted != own)
+      refuse("the results of the inputs in " +
+             in_quotes(noted.substr(model_identity.size(), noted.size() - model_identity.size() - 1)));
   }
-  write_file(note, std::array<std::string_view, 1>{model_identity});
+  write_file(note, std::array<std::string_view, 1>{own});
 }
 
-std::vector<std::string> Collection::items() const {
-  std::vector<std::string> names;
+Collection::Listing Collection::list() const {
+  Listing listing;
+  std::vector<std::string>& names = listing.items;
   for (const fs::directory_entry& entry : fs::directory_iterator{inputs_}) {
     const fs::path& path = entry.path();
+    std::error_code no_results_yet;
     // Among the hidden ones are the "._" files that macOS leaves beside each real one.
-    if (path.filename().string().starts_with('.')) continue;
-    const bool is_item = entry.is_directory() ? !fs::equivalent(path, results_) && path.filename() != "__MACOSX" &&
-                                                    (!only_input_ || fs::exists(path / input_files_.at(*only_input_)))
-                                              : only_input_ && is_array_file(path);
-    if (is_item) names.push_back(path.filename());
+    if (path.filename().string().starts_with('.') || path.filename() == "__MACOSX" ||
+        fs::equivalent(path, results_, no_results_yet))
+      continue;
+    const bool is_item = is_folder(path) ? !only_input_ || holds_array_file(path) : only_input_ && is_array_file(path);
+    (is_item ? names : listing.others).push_back(path.filename());
   }
   if (names.empty()) {
     std::vector<std::string> files;
@@ -68,7 +92,7 @@ std::vector<std::string> Collection::items() const {
     if (const auto [owner, is_new] = owners.emplace(results_of(name), name); !is_new)
       fail("{} and {} would have one folder of results. Rename one", in_quotes(owner->second), in_quotes(name));
   }
-  return names;
+  return listing;
 }
 
 std::map<std::string, fs::path> Collection::files_of(const std::string& item) const {
@@ -86,14 +110,16 @@ fs::path Collection::results_of(const std::string& item) const {
 }
 
 bool Collection::is_done(const std::string& item) const {
-  std::error_code missing;
-  auto newest_input = fs::file_time_type::min();
+  struct stat status{};
+  FileTime newest_input;
   for (const auto& [name, file] : files_of(item)) {
-    newest_input = std::max(newest_input, fs::last_write_time(file, missing));
-    if (missing) return false;
+    if (stat(file.c_str(), &status) != 0) return false;
+    newest_input = std::max(newest_input, time_of_change(status));
   }
+  // A machine that crashed may have left a file empty.
   return std::ranges::all_of(output_files_, [&](const auto& output) {
-    return fs::last_write_time(results_of(item) / output.second, missing) >= newest_input && !missing;
+    return stat((results_of(item) / output.second).c_str(), &status) == 0 && status.st_size > 0 &&
+           time_of_write(status) >= newest_input;
   });
 }
 
@@ -105,7 +131,9 @@ Tensors Collection::read(const std::string& item) const {
 
 void Collection::write(const std::string& item, const Tensors& outputs) const {
   const fs::path folder = results_of(item);
-  if (!fs::create_directory(folder)) {
+  std::error_code error;
+  if (!fs::create_directory(folder, error)) {
+    if (error) fail<Error>("can't make the folder {}: {}", in_quotes(folder.string()), error.message());
     // A run that was killed may have left these.
     for (const fs::directory_entry& entry : fs::directory_iterator{folder}) {
       if (entry.path().extension() == ".partial") fs::remove(entry.path());

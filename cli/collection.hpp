@@ -13,10 +13,14 @@ class Collection {
   Collection(const Graph& model, std::filesystem::path inputs, std::filesystem::path results);
 
   /// Makes the results' folder, and notes in it whose results these are. Throws InvalidArgument if it holds another's.
-  void claim(const std::string& model_identity) const;
+  void claim(const std::string& model_identity, const std::vector<std::string>& items) const;
 
-  /// The items' names in the folder, in order. Throws InvalidArgument if there is none.
-  std::vector<std::string> items() const;
+  struct Listing {
+    std::vector<std::string> items;   ///< Their names in the folder, in order.
+    std::vector<std::string> others;  ///< What is neither an item nor hidden.
+  };
+  /// Throws InvalidArgument if there is no item.
+  Listing list() const;
   /// Whether each of its results is there, and no older than its inputs.
   bool is_done(const std::string& item) const;
 

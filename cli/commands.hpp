@@ -18,6 +18,8 @@ struct Request {
   std::string route;
   std::vector<std::string> shapes;
   std::vector<std::string> inputs;
+  std::int64_t memory_limit = -1;
+  double timeout = 0;
   std::string input_folder;
   std::string output_dir;
   std::string trace;

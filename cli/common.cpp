@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <charconv>
 #include <ranges>
 
@@ -36,31 +37,47 @@ Dims shape_for(const Port& port, const std::map<std::string, int64_t>& axes) {
     shape.push_back(extent.size >= 0 ? extent.size : named->second);
   }
   if (!port.has_rank || shape.size() < std::ssize(port.shape)) {
-    fail("input {} has a size that is not fixed. Give it with --shape {}=AxBxC", port, escaped(port.name));
+    std::vector<std::string> sizes(port.has_rank ? 0 : 2, "N");
+    for (const Extent& extent : port.shape) sizes.push_back(extent.size < 0 ? "N" : std::to_string(extent.size));
+    fail("input {} has a size that is not fixed. Give it with --shape {}={}", port, escaped(port.name),
+         joined(sizes, "x"));
   }
   return shape;
 }
 
 }  // namespace
 
+void write_to(std::FILE* file, std::string_view name, std::string_view text) {
+  if (file == nullptr || std::fwrite(text.data(), 1, text.size(), file) != text.size() || std::fflush(file) != 0)
+    fail<Error>("can't write {}: {}", name, std::generic_category().message(errno));
+}
+
 int report_failure(const std::exception& error, const std::string& speaker) {
-  std::fputs(formatted("{}: {}\n", speaker, error.what()).c_str(), stderr);
+  print_aside("{}: {}\n", speaker, error.what());
   return dynamic_cast<const InvalidArgument*>(&error) != nullptr ? bad_usage : failed;
 }
 
 void draw_bar(int64_t done, int64_t total, std::string_view things) {
   constexpr int width = 40;
-  if (isatty(STDERR_FILENO) == 0) return;
+  constexpr double seconds_between_lines = 10;
+  if (isatty(STDERR_FILENO) == 0) {
+    static double last_line = now_seconds();
+    if (now_seconds() < last_line + seconds_between_lines) return;
+    last_line = now_seconds();
+    print_aside("baton: {} of {} {}\n", done, total, things);
+    return;
+  }
   const int64_t filled = width * done / total;
-  const std::string bar = formatted("\r[{}{}] {} of {} {}{}", std::string(filled, '#'),
-                                    std::string(width - filled, ' '), done, total, things, done == total ? "\n" : "");
-  std::fputs(bar.c_str(), stderr);
+  print_aside("\r[{}{}] {} of {} {}{}", std::string(filled, '#'), std::string(width - filled, ' '), done, total, things,
+              done == total ? "\n" : "");
 }
 
 Device device_of(const Request& request) { return request.device.empty() ? Device::best() : Device{request.device}; }
 
 GraphOptions graph_options_of(const Request& request) {
   GraphOptions options{.route = request.route};
+  if (request.memory_limit >= 0) options.memory_limit = request.memory_limit;
+  if (request.timeout > 0) options.timeout = std::chrono::duration<double>{request.timeout};
   if (!request.precision.empty()) options.precision = parse_precision(request.precision);
   if (!request.tuning.empty()) options.tuning = parse_tuning(request.tuning);
   return options;
@@ -104,7 +121,8 @@ ModelInputs inputs_for(const Graph& model, const Request& request) {
     const Dims sizes = parse_sizes(value);
     if (std::ranges::count(ports, name, &Port::name) == 0) {
       if (sizes.size() != 1) fail("--shape {}: an axis has one size", in_quotes(text));
-      axes[name] = sizes[0];
+      if (axes.try_emplace(name, sizes[0]).first->second != sizes[0])
+        fail("--shape {}: that axis is already {}", in_quotes(text), axes.at(name));
     } else if (shapes.try_emplace(name, sizes).first->second != sizes) {
       fail("--shape {}: that input is already {}", in_quotes(text), shapes.at(name));
     }

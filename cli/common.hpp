@@ -11,16 +11,23 @@
 
 namespace baton::cli {
 
+/// Throws Error, with `name`, unless all of `text` gets there. `file` may be what a failed `fopen` gave.
+void write_to(std::FILE* file, std::string_view name, std::string_view text);
+
 template <class... Values>
 void print(Pattern<Values...> pattern, const Values&... values) {
-  const std::string text = formatted<Values...>(pattern, values...);
-  std::fwrite(text.data(), 1, text.size(), stdout);
-  std::fflush(stdout);
+  write_to(stdout, "standard output", formatted<Values...>(pattern, values...));
+}
+
+/// On standard error, whose own failure can't be reported anywhere.
+template <class... Values>
+void print_aside(Pattern<Values...> pattern, const Values&... values) {
+  std::fputs(formatted<Values...>(pattern, values...).c_str(), stderr);
 }
 
 inline void print_json(const Json& json) { print("{}\n", json_text(json)); }
 
-/// On standard error, if that is a terminal.
+/// On standard error. If that is no terminal, as under mpirun or in a log, it gets a line now and then.
 void draw_bar(int64_t done, int64_t total, std::string_view things);
 
 Device device_of(const Request& request);

@@ -10,9 +10,17 @@ namespace baton::cli {
 namespace {
 
 /// As a relative norm. Rounding stays well below it, even through a deep model.
-double most_error(const Graph& model, const Tensors& outputs) {
-  const auto is_narrow = [](const auto& output) { return size_of(output.second.dtype()) < size_of(DType::f32); };
-  return model.options().precision == Precision::f32 && std::ranges::none_of(outputs, is_narrow) ? 1e-2 : 0.2;
+double most_error(const Graph& model, const Tensor& output) {
+  return model.options().precision == Precision::f32 && size_of(output.dtype()) >= size_of(DType::f32) ? 1e-2 : 0.2;
+}
+
+/// A link, a pipe or a device is written through, and not replaced.
+void write_trace(const std::string& path, std::string_view text) {
+  namespace fs = std::filesystem;
+  const fs::file_status status = fs::symlink_status(path);
+  if (!fs::exists(status) || fs::is_regular_file(status)) return write_file(path, std::array{text});
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file{std::fopen(path.c_str(), "w"), std::fclose};
+  write_to(file.get(), in_quotes(path), text);
 }
 
 }  // namespace
@@ -32,12 +40,12 @@ int run_model(const Request& request) {
 
   std::string text = formatted("{} on {} ({})\n", escaped(model.name()), device, device.hardware());
   const GraphProfile profile = request.steps || !request.trace.empty() ? model.profile(resident) : GraphProfile{};
-  if (!request.trace.empty()) write_file(request.trace, std::array<std::string_view, 1>{to_chrome_trace(profile)});
+  if (!request.trace.empty()) write_trace(request.trace, to_chrome_trace(profile));
   if (request.steps) text += to_string(profile);
   for (const std::string& name : inputs.seeded) {
     text += formatted("input {} is seeded: {}\n", escaped(name), inputs.tensors.at(name).shape());
   }
-  bool is_right = true;
+  std::string complaint;
   Json listed = Json::array();
   const auto files = file_names_for(model.outputs());
   if (!request.output_dir.empty()) write_outputs(outputs, files, request.output_dir);
@@ -48,7 +56,8 @@ int run_model(const Request& request) {
     text += formatted("output {}: {} {}", escaped(name), tensor.dtype(), tensor.shape());
     if (request.check) {
       const double error = relative_error(tensor, expected.at(name));
-      is_right &= error <= most_error(model, outputs);
+      if (const double most = most_error(model, tensor); !(error <= most))
+        complaint = formatted("output {} is further from the reference than {:g}", in_quotes(name), most);
       entry["relative_error"] = error;
       text += formatted(", relative error {:.2g}", error);
     }
@@ -72,7 +81,7 @@ int run_model(const Request& request) {
     print("{}The first answer took {}{}.\n", text, format_seconds(first_answer),
           request.once ? "" : ", and a run takes " + format_seconds(seconds));
   }
-  if (!is_right) fail<Error>("an output is further from the reference than {:g}", most_error(model, outputs));
+  if (!complaint.empty()) throw Error{complaint};
   return 0;
 }
 

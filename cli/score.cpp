@@ -81,11 +81,17 @@ class Scorer {
 
   void list_missing(const Collection& collection, const onnx::Loaded& model) {
     if (ranks_.rank() == 0) {
-      items_ = collection.items();
-      collection.claim(identity_of(request_.subject.front(), model));
+      auto [items, others] = collection.list();
+      collection.claim(identity_of(request_.subject.front(), model), items);
+      if (!others.empty()) {
+        print_aside("baton: passing over what is no input: {}{}\n", in_quotes(std::ranges::min(others)),
+                    others.size() > 1 ? formatted(" and {} more", others.size() - 1) : "");
+      }
+      items_ = std::move(items);
       done_before_ = std::erase_if(items_, std::bind_front(&Collection::is_done, &collection));
     }
     items_ = names_in(ranks_.exchange(joined(items_, "/")).front());
+    is_fresh_ = ranks_.exchange(std::to_string(done_before_)).front() == "0";
   }
 
   void tune_on_first_good_item(const Collection& collection) const {
@@ -110,7 +116,7 @@ class Scorer {
       std::future<Taken> next = std::async(std::launch::async, take);
       const std::string& item = items_[taken.number];
       Tensors outputs;
-      if (!taken.fault) taken.fault = fault_of_item([&] { outputs = model.run(taken.inputs); });
+      if (!taken.fault) taken.fault = fault_of_item([&] { outputs = run_counting_refusals(model, taken.inputs); });
       if (writing.valid()) writing.get();
       if (taken.fault) {
         note_failure(item, *taken.fault);
@@ -124,6 +130,15 @@ class Scorer {
     if (count > 0) show_progress(count);
   }
 
+  Tensors run_counting_refusals(const Graph& model, const Tensors& inputs) {
+    try {
+      return model.run(inputs);
+    } catch (const Unsupported&) {
+      ++refusals_;
+      throw;
+    }
+  }
+
   /// Items are dealt in order, so the number of one says how far all ranks are.
   void show_progress(int64_t done) {
     constexpr double interval = 0.1;
@@ -133,8 +148,12 @@ class Scorer {
   }
 
   void note_failure(const std::string& item, const std::string& reason) {
-    std::fputs(formatted("\rbaton: input {} failed: {}\n", in_quotes(item), reason).c_str(), stderr);
+    print_aside("\rbaton: input {} failed: {}\n", in_quotes(item), reason);
     failures_.push_back({{"input", item}, {"reason", reason}});
+    // One refusal may be of an input that is past a limit. So many are of the model, or of a flag.
+    constexpr int enough = 20;
+    if (is_fresh_ && scored_ == 0 && refusals_ == enough)
+      fail<Unsupported>("the model ran on none of the first {} inputs, so the rest are not tried", enough);
   }
 
   int report(const std::vector<std::string>& accounts, double seconds) const {
@@ -161,8 +180,10 @@ class Scorer {
   Device device_;
   GraphOptions options_;
   std::vector<std::string> items_;  ///< Those that are not done.
-  std::size_t done_before_ = 0;
+  std::size_t done_before_ = 0;     ///< On rank 0.
+  bool is_fresh_ = true;            ///< None was done before.
   int64_t scored_ = 0;
+  int64_t refusals_ = 0;
   Json failures_ = Json::array();
   double last_shown_ = 0;
 };

@@ -71,10 +71,14 @@ class MpiRanks final : public Ranks {
  private:
   std::int64_t next_number() { return std::min(next_++, count_); }
 
-  /// Starts a request and waits for it. MPI's own waits spin, on a core that another rank needs.
+  /// Starts a request and waits for it. MPI's own waits spin, on a core that another rank needs. Waking costs too,
+  /// so naps grow with the wait. A rank asks one input ahead, which hides an answer that is a quarter late.
   template <class Start>
   MPI_Status complete(const Start& start) {
-    constexpr std::chrono::microseconds nap{250};
+    using Clock = std::chrono::steady_clock;
+    constexpr std::chrono::microseconds shortest_nap{250};
+    constexpr std::chrono::milliseconds longest_nap{10};
+    const Clock::time_point began = Clock::now();
     std::unique_lock lock{mutex_};
     MPI_Request request = MPI_REQUEST_NULL;
     start(&request);
@@ -83,7 +87,7 @@ class MpiRanks final : public Ranks {
       MPI_Test(&request, &is_done, &status);
       if (is_done != 0) return status;
       lock.unlock();
-      std::this_thread::sleep_for(nap);
+      std::this_thread::sleep_for(std::clamp<Clock::duration>((Clock::now() - began) / 4, shortest_nap, longest_nap));
     }
   }
 

@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 from onnx.helper import make_node
@@ -70,7 +72,11 @@ def test_demo_is_right_and_says_that_it_is_seeded(baton):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ([], "Give it with --shape x="),
+        ([], "Give it with --shape x=Nx64"),
+        (["--shape", "rows=2", "--shape", "rows=3"], "already 2"),
+        (["--inputs", "", "--output-dir", "out"], "it is empty"),
+        (["--output-dir", ""], "it is empty"),
+        (["--memory-limit", "-5"], "no size"),
         (["--shape", "x=2x3"], "takes x: f32 [rows, 64], but got [2, 3]"),
         (["--shape", "x=2by3"], "not a list of sizes"),
         (["--shape", "z=2"], 'one of "x", "rows"'),
@@ -82,6 +88,51 @@ def test_demo_is_right_and_says_that_it_is_seeded(baton):
 )
 def test_bad_usage_exits_with_2_and_names_the_cause(baton, layer, arguments, words):
     assert words in baton("run", layer, *arguments, status=2)
+
+
+def test_a_flag_that_would_be_ignored_is_refused(baton, identity):
+    assert "--precision" in baton("explain", identity, "--dtype", "f16", status=2)
+    assert "only for a model" in baton("explain", "matmul", "8x8x8", "--brief", status=2)
+    assert "only for conv" in baton("explain", "matmul", "8x8x8", "--stride", 2, status=2)
+    assert "devices" in baton(identity, status=2)
+
+
+def test_a_model_is_held_to_the_memory_limit(baton, layer):
+    assert "limit" in baton("run", layer, "--shape", "rows=1", "--memory-limit", "1KB", status=1)
+
+
+def test_tune_takes_an_input_that_decides_a_shape(baton):
+    model = baton.save([make_node("Reshape", ["x", "s"], ["y"])], {"x": [6], "s": (np.int64, [2])}, {"y": [2, 3]})
+    np.save(baton.folder / "s.npy", np.array([2, 3]))
+    assert baton.json("tune", model, "--input", "s=s.npy")["run_microseconds"] > 0
+
+
+def test_a_trace_goes_through_a_link_or_a_pipe_and_leaves_it_there(baton, identity):
+    link, pipe = baton.folder / "link", baton.folder / "pipe"
+    link.symlink_to("target")
+    os.mkfifo(pipe)
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), encoding="utf-8") as reader:
+        for path in link, pipe:
+            baton("run", identity, "--once", "--trace", path)
+        assert "traceEvents" in reader.read()
+    assert "traceEvents" in (baton.folder / "target").read_text("utf-8")
+    assert link.is_symlink()
+    assert pipe.is_fifo()
+
+
+def test_a_report_that_cannot_be_written_is_a_failure(baton):
+    closed_output = ["sh", "-c", 'exec "$0" "$@" 1</dev/null']
+    assert "can't write standard output" in baton("cache", status=1, launcher=closed_output)
+
+
+def test_a_narrow_output_does_not_loosen_the_check_of_another(baton):
+    # The two products differ by 10, and f32 holds neither.
+    nodes = [make_node("MatMul", ["x", "w"], ["y"]), make_node("IsNaN", ["x"], ["flag"])]
+    weights = {"w": np.float32([[4097], [5595133]])}
+    model = baton.save(nodes, {"x": [1, 2]}, {"y": [1, 1], "flag": (bool, [1, 2])}, weights)
+    np.save(baton.folder / "x.npy", np.float32([[4097, -3]]))
+    errors = baton("run", model, "--once", "--check", "--input", "x=x.npy", status=1)
+    assert 'output "y" is further from the reference than 0.01' in errors
 
 
 def test_a_bad_setting_is_named(baton, identity):

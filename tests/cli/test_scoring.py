@@ -97,6 +97,49 @@ def test_no_stale_result_is_kept(baton, model):
     assert "another model or precision" in baton("run", model, *SCORE, "--precision", "bf16", status=2)
 
 
+def test_an_input_that_is_replaced_by_an_older_file_and_an_empty_result_are_done_again(baton, model):
+    arrays = fill(baton, 3)
+    arrays["item 0.v1"] *= -1
+    np.save(baton.folder / "older.npy", arrays["item 0.v1"])
+    baton("run", model, *SCORE)
+    time.sleep(0.02)  # File systems round their times.
+    (baton.folder / "older.npy").replace(baton.folder / "in/item 0.v1.npy")
+    (baton.folder / "out/item 1.v1/y.npy").write_bytes(b"")
+    assert baton.json("run", model, *SCORE)["scored"] == 2
+    expect_results(baton, arrays)
+
+
+def test_results_of_other_inputs_or_of_no_known_job_are_not_taken_over(baton, model):
+    fill(baton, 2)
+    shutil.copytree(baton.folder / "in", baton.folder / "train")
+    baton("run", model, "--inputs", "train", "--output-dir", "out")
+    assert 'train". Remove them' in baton("run", model, *SCORE, status=2)
+    (baton.folder / "out/.baton-model").unlink()
+    assert "no .baton-model" in baton("run", model, *SCORE, status=2)
+
+
+def test_nothing_that_may_be_an_input_is_left_out_in_silence(baton, model):
+    arrays = fill(baton, 2)
+    (baton.folder / "in/typo").mkdir()
+    np.save(baton.folder / "in/typo/z.npy", np.ones((1, 32), np.float32))
+    np.savez(baton.folder / "in/archive.npz", x=np.ones(1))
+    (baton.folder / "in/loop.npy").symlink_to("loop.npy")
+    errors = baton("run", model, *SCORE, status=2)
+    assert all(words in errors for words in ['"typo" failed', '"loop.npy" failed', 'no input: "archive.npz"'])
+    expect_results(baton, arrays)
+
+
+def test_a_model_that_runs_on_nothing_ends_the_job_early_but_bad_inputs_never_do(baton, model):
+    arrays = fill(baton, 30)
+    errors = baton("run", model, *SCORE, "--route", "nope", status=1)
+    assert errors.count('no route "nope"') == 20
+    assert "the rest are not tried" in errors
+    for number in range(30):
+        np.save(baton.folder / f"in/bad {number}.npy", np.ones(3, np.float32))
+    baton("run", model, *SCORE, status=2)
+    expect_results(baton, arrays)
+
+
 def test_a_folder_without_inputs_is_an_error(baton, model):
     assert "is no folder" in baton("run", model, *SCORE, status=2)
     fill(baton, 0)
