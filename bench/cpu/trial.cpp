@@ -21,8 +21,9 @@ int64_t bytes_of(const Operand& operand) { return reach_of(operand).last * size_
 
 /// Every library's threads spin for a while after a call, and would slow the next rival.
 void wait_for_quiet() {
-  constexpr std::chrono::milliseconds pause{2};
-  for (int attempt = 0; attempt < 200; ++attempt) {
+  // The time of another thread that is running is counted only at the kernel's ticks, which may be 10 ms apart.
+  constexpr std::chrono::milliseconds pause{12};
+  for (int attempt = 0; attempt < 40; ++attempt) {
     const std::clock_t before = std::clock();
     std::this_thread::sleep_for(pause);
     if (std::clock() - before < CLOCKS_PER_SEC / 5000) return;

@@ -34,6 +34,10 @@ struct Entrant {
   std::unique_ptr<Replay> replay;
   std::vector<double> times;
 
+  void run_lap(Stage& stage) try { times.push_back(stage.seconds(*replay)); } catch (const DeviceError& error) {
+    fail<DeviceError>("{}: {}", route.name, error.what());
+  }
+
   double median() const {
     std::vector<double> sorted = times;
     std::ranges::sort(sorted);
@@ -107,7 +111,7 @@ nlohmann::json race(Arena& arena, const Workload& workload, std::vector<Entrant>
     entrant.replay = stage.record(entrant.prepared);
   }
   for (int round = 0; round < trial_rounds; ++round) {
-    for (Entrant& entrant : entrants) entrant.times.push_back(stage.seconds(*entrant.replay));
+    for (Entrant& entrant : entrants) entrant.run_lap(stage);
   }
   std::ranges::sort(entrants, {}, &Entrant::median);
   for (const Entrant& entrant : entrants) {
@@ -125,7 +129,7 @@ nlohmann::json race(Arena& arena, const Workload& workload, std::vector<Entrant>
   for (Entrant& entrant : entrants) entrant.times.clear();
   for (int round = 0; round < final_rounds; ++round) {
     for (const auto& [role, entrant] : finalists) {
-      if (entrant->times.size() == round) entrant->times.push_back(stage.seconds(*entrant->replay));
+      if (entrant->times.size() == round) entrant->run_lap(stage);
     }
   }
 

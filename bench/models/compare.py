@@ -23,13 +23,15 @@ PAUSE = 0.25
 TOLERANCES = {"f32": 1e-4, "f16": 2e-2, "bf16": 1e-1}
 QUANTISED_TOLERANCE = 1e-1
 TORCH_DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
-VARIANTS = {"untuned": ["off", ""], "tuned": ["measure", ""], "own": ["measure", "own"]}
+# They share a store, so "reloaded" is a later process that finds what "tuned" measured.
+VARIANTS = {"untuned": ["off", ""], "tuned": ["measure", ""], "reloaded": ["measure", ""], "own": ["measure", "own"]}
 
 
 def runners_for(model: zoo.Model, folder: Path, flags: argparse.Namespace) -> dict[str, runners.Runner]:
     command = [flags.driver, str(folder), flags.device, flags.precision]
     all_runners = {
-        f"baton {name}": runners.baton(command + VARIANTS[name], folder, flags.threads) for name in flags.variants
+        f"baton {name}": runners.baton(command + VARIANTS[name], folder, flags.threads, flags.device != "cpu")
+        for name in flags.variants
     }
     if flags.device == "cpu":
         all_runners["onnxruntime"] = runners.onnx_runtime(model, folder, flags.threads)
@@ -73,6 +75,7 @@ def measure(spec: str, folder: Path, flags: argparse.Namespace) -> dict[str, obj
         "microseconds": {name: round(statistics.median(seconds) * 1e6, 1) for name, seconds in times.items()},
         "relative_errors": {name: float(f"{error:.2g}") for name, error in errors.items()},
         "first_answer_seconds": {name: r.first_answer for name, r in all_runners.items() if r.first_answer},
+        "memory_shares": {name: round(r.memory_share, 2) for name, r in all_runners.items() if r.memory_share},
     }
 
 

@@ -2,8 +2,9 @@
 //
 //     model_driver FOLDER DEVICE PRECISION TUNING ROUTE
 //
-// It runs FOLDER/model.onnx on FOLDER/inputs/*.npy, writes FOLDER/baton.npy and prints the seconds to that first
-// answer. Then for each count that it reads, it prints the seconds of that many runs on one line.
+// It puts FOLDER/inputs/*.npy on the device, prints an empty line and waits for one. Then it runs FOLDER/model.onnx,
+// writes FOLDER/baton.npy, and prints the seconds to that first answer and the bytes of the plan's constants and arena.
+// For each count that it reads after that, it prints the seconds of that many runs on one line.
 #include <iostream>
 
 #include "baton/baton.hpp"
@@ -19,13 +20,16 @@ void serve(const std::filesystem::path& folder, const baton::Device& device, con
   for (const auto& file : std::filesystem::directory_iterator{folder / "inputs"}) {
     for (baton::Tensors& set : inputs) set.emplace(file.path().stem(), baton::cli::read_npy(file).to(device));
   }
+  std::cout << '\n' << std::flush;
+  std::cin.get();
   const double start = baton::now_seconds();
   const baton::Graph model = baton::load(folder / "model.onnx", device, options);
   std::vector<baton::RunOptions> outputs{{.out = model.run(inputs.front())}};
   const double first_answer = baton::now_seconds() - start;
   while (outputs.size() < buffer_count) outputs.push_back({.out = model.run(inputs[outputs.size()])});
   baton::cli::write_npy(folder / "baton.npy", outputs.back().out.at(model.outputs().front().name));
-  std::cout << first_answer << '\n' << std::flush;
+  const baton::GraphExplanation plan = model.explain(inputs.front());
+  std::cout << first_answer << ' ' << plan.constant_bytes + plan.arena_bytes << '\n' << std::flush;
 
   for (int count = 0; std::cin >> count;) {
     std::vector<double> times;

@@ -22,6 +22,8 @@ class Runner:
     output: Array
     times: Callable[[int], list[float]]
     first_answer: float | None = None
+    # What a GPU's free memory fell by, over the bytes of the weights and the arena.
+    memory_share: float | None = None
 
 
 def timed(run: Callable[[int], object]) -> Callable[[int], list[float]]:
@@ -36,7 +38,7 @@ def timed(run: Callable[[int], object]) -> Callable[[int], list[float]]:
     return times
 
 
-def baton(command: list[str], folder: Path, threads: int) -> Runner:
+def baton(command: list[str], folder: Path, threads: int, is_on_gpu: bool) -> Runner:
     environment = os.environ | {"BATON_THREADS": str(threads), "BATON_CACHE_DIR": str(folder / "store")}
     process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment)
 
@@ -50,8 +52,15 @@ def baton(command: list[str], folder: Path, threads: int) -> Runner:
         print(count, file=process.stdin, flush=True)
         return read()
 
-    first_answer = read()[0]
-    return Runner(np.load(folder / "baton.npy"), times, first_answer)
+    def free_bytes() -> int:
+        return int(torch.cuda.mem_get_info()[0]) if is_on_gpu else 0
+
+    read()
+    free_before = free_bytes()
+    print(file=process.stdin, flush=True)
+    first_answer, planned_bytes = read()
+    memory_share = (free_before - free_bytes()) / planned_bytes
+    return Runner(np.load(folder / "baton.npy"), times, first_answer, memory_share)
 
 
 def feeds_of(model: Model) -> list[dict[str, Array]]:
