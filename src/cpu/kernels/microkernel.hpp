@@ -114,11 +114,14 @@ class Microkernel {
     }
   }
 
-  /// Four turns read a line of each row, and between them ask for that line of each row of the next strip.
+  /// Four turns read a line of each row, and between them ask for a line of each row of the next strip. They ask from
+  /// its far end: at a pitch of a power of two, the lines right below would evict those that are being read.
   template <int height>
-  static HWY_INLINE void prefetch_next_strip(const std::byte* first_row, int64_t pitch, int64_t turn) {
-    prefetch_far(address_of(first_row) + (height + (turn & 3)) * pitch);
-    prefetch_far(address_of(first_row) + (height + 4 + (turn & 1)) * pitch);
+  static HWY_INLINE void prefetch_next_strip(const Multiplication& block, const std::byte* first_row, int64_t k) {
+    const std::uintptr_t line = address_of(first_row) + (block.depth - unrolling - k) * sizeof(T);
+    const int64_t turn = k / unrolling;
+    prefetch_far(line + (height + (turn & 3)) * block.a_pitch);
+    prefetch_far(line + (height + 4 + (turn & 1)) * block.a_pitch);
   }
 
   template <int height, int width, class Edge>
@@ -148,7 +151,7 @@ class Microkernel {
       if constexpr (height >= strip_height - 1 || std::is_same_v<Edge, Whole<T>>) {
         for (; k + unrolling <= depth; k += unrolling) {
           ahead.turn();
-          if (is_last_panel) prefetch_next_strip<height>(a[0] + k * sizeof(T), block.a_pitch, k / unrolling);
+          if (is_last_panel) prefetch_next_strip<height>(block, a[0], k);
           BATON_UNROLLED
           for (int step = 0; step < unrolling; ++step, b += pitch) multiply_add(tile, a, k + step, b);
         }
