@@ -178,6 +178,7 @@ void offer_feeds(const Offering& offering, std::string_view family, const Arithm
   ProductWork work{.size = product_size(problem),
                    .row = row_shape(problem, arithmetic),
                    .arithmetic = arithmetic,
+                   .has_plain_rows = right.is_usable_in_place(),
                    .pack_cycles = right.pack_cycles_per_word(),
                    .epilogue_cycles = epilogue_cycles(machine, problem, arithmetic.a == DType::bf16)};
   const bool stages = is_left_staged(problem, arithmetic);
@@ -195,7 +196,7 @@ void offer_feeds(const Offering& offering, std::string_view family, const Arithm
   if (right.is_constant() && work.size.k > 0) return add(Feed::prepacked, "prepacked");
   add(Feed::packed, "packed");
   const bool is_small = work.size.n * work.size.k * arithmetic.word_bytes() <= machine.core_cache_bytes / 4;
-  if (right.is_usable_in_place() && (is_small || work.size.m <= most_rows_in_place)) add(Feed::in_place, "in-place");
+  if (work.has_plain_rows && (is_small || work.size.m <= most_rows_in_place)) add(Feed::in_place, "in-place");
 }
 
 }  // namespace

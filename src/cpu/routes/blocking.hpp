@@ -19,8 +19,9 @@ struct ProductWork {
   RowShape row;
   Arithmetic arithmetic;
   Feed feed = Feed::packed;
-  double pack_cycles = 0;      ///< For each word of B that is packed at launch.
-  double epilogue_cycles = 0;  ///< For each output element. Zero if the kernel stores to the output itself.
+  bool has_plain_rows = false;  ///< Whether B could be read in place.
+  double pack_cycles = 0;       ///< For each word of B that is packed at launch.
+  double epilogue_cycles = 0;   ///< For each output element. Zero if the kernel stores to the output itself.
 };
 
 /// A task is some rows by some panels of one product. It goes along k in steps, each with a block of B that stays in
