@@ -10,7 +10,6 @@
 #include "problem/lower/elementwise.hpp"
 #include "problem/lower/indexing.hpp"
 #include "problem/narrow_scalars.hpp"
-#include "problem/slots.hpp"
 #include "routing/transfer.hpp"
 #include "runtime/byte_range.hpp"
 #include "runtime/device_state.hpp"

@@ -123,6 +123,9 @@ struct Program {
   const Array& array_of(const Ref& ref) const { return arrays[ref.array]; }
   bool is_constant(const Ref& ref) const { return array_of(ref).role == Role::constant; }
   bool is_temporary(const Ref& ref) const { return array_of(ref).role == Role::temporary; }
+  bool writes_one_temporary(const Step& step) const {
+    return step.outputs.size() == 1 && is_temporary(step.outputs.front());
+  }
   Region region_of(const Step& step, int slot) const;
   void note_blocker(const Step& first, const Step& second, std::string_view reason);
   Ref add(Array array);

@@ -5,7 +5,6 @@
 #include "ops/apply.hpp"
 #include "problem/lower/elementwise.hpp"
 #include "problem/narrow_scalars.hpp"
-#include "problem/slots.hpp"
 #include "routing/transfer.hpp"
 #include "runtime/inside.hpp"
 #include "runtime/recorder.hpp"

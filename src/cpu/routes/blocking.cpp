@@ -21,7 +21,7 @@ constexpr int64_t tallest_group = 96;
 /// The widest panel.
 constexpr int64_t paced_bytes = 256;
 
-/// Bytes of each row of B in a block, where few rows of A hide its packing. Shorter runs come slowly from memory.
+/// Bytes of each row of B in a block, where A has too few rows to hide the packing. Shorter runs come slowly.
 constexpr int64_t shortest_run = 1024;
 
 double real(int64_t value) { return static_cast<double>(value); }
@@ -43,9 +43,10 @@ int64_t block_bytes(const Machine& machine) { return machine.core_cache_bytes / 
 int64_t usual_depth(const Machine& machine, const ProductWork& work) {
   if (is_paced(machine, work)) return 16;
   if (streams(machine, work)) return work.size.m <= strip_height ? 8 : 32;
+  constexpr int64_t shallowest = 64;
+  const int64_t depth = std::clamp<int64_t>(work.row.words(), shallowest, 512);
   const bool waits_for_packing = work.feed == Feed::packed && work.has_plain_rows && work.size.m <= 64;
-  const int64_t deepest = waits_for_packing ? std::min<int64_t>(block_bytes(machine) / shortest_run, 512) : 512;
-  return std::max<int64_t>(std::min(work.row.words(), deepest), 64);
+  return waits_for_packing ? std::clamp(block_bytes(machine) / shortest_run, shallowest, depth) : depth;
 }
 
 void cut_depth(const Machine& machine, const ProductWork& work, Blocking& blocking) {

@@ -41,7 +41,7 @@ int merge_duplicates(Program& program) {
   for (std::size_t i = 0; i < program.steps.size(); ++i) {
     Step& step = program.steps[i];
     for (Ref& input : step.inputs) input.array = stand_in[input.array];
-    if (step.outputs.size() != 1 || !program.is_temporary(step.outputs.front()) || !usage.is_movable(step)) continue;
+    if (!program.writes_one_temporary(step) || !usage.is_movable(step)) continue;
     const auto [alike, is_first] = unkeyed.emplace(hash_of_arguments(step), &step);
     if (is_first) continue;
     if (const Step* first = std::exchange(alike->second, nullptr)) by_key.emplace(key_of(*first), first);

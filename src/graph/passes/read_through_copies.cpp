@@ -7,7 +7,7 @@ namespace baton {
 namespace {
 
 bool is_plain_copy(const Program& program, const Step& step) {
-  if (!step.is<Map>() || step.outputs.size() != 1 || !program.is_temporary(step.outputs.front())) return false;
+  if (!step.is<Map>() || !program.writes_one_temporary(step)) return false;
   const Output& output = step.problem.outputs.front();
   return output.value.op() == Op::read && output.value.dtype() == output.operand.dtype && step.policy.empty();
 }

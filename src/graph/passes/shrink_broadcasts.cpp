@@ -67,7 +67,7 @@ int shrink_broadcasts(Program& program) {
   const Usage usage{program};
   int count = 0;
   for (Step& step : program.steps) {
-    if (!step.is<Map>() || step.outputs.size() != 1 || !program.is_temporary(step.outputs.front())) continue;
+    if (!step.is<Map>() || !program.writes_one_temporary(step)) continue;
     count += shrink(program, usage, step) ? 1 : 0;
   }
   return count;
