@@ -27,6 +27,9 @@ class Launcher {
   /// Queues the work, without allocating, compiling or waiting. The queue is one that the same back end made, perhaps
   /// one that only takes notes for a Replay.
   virtual void launch(const Arguments& arguments, Queue& queue) const = 0;
+
+  /// Says that it was only tried, and that those trials are over. Its code may then leave the device along with it.
+  virtual void discard() const {}
 };
 
 /// A constant input that a route wants in a form of its own. The packed copy is made once, shared with every route that

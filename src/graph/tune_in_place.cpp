@@ -71,16 +71,20 @@ void tune_in_place(const Device& device, std::span<const std::shared_ptr<Choice>
   for (Choice* choice : measured) {
     const auto uses = static_cast<double>(std::ranges::count(choices, choice, &std::shared_ptr<Choice>::get));
     if (uses * sway_seconds < least_share * run_seconds) continue;
-    for (const Selection* runner_up : choice->runners_up(most_runners_up, sway_seconds)) {
+    for (const Selection& runner_up : choice->runners_up(most_runners_up, sway_seconds)) {
       check_interrupt();
       std::vector<const Selection*> selections = selections_of(choices);
-      std::ranges::replace(selections, &choice->current(), runner_up);
+      std::ranges::replace(selections, &choice->current(), &runner_up);
       const std::shared_ptr<Plan> rival = planner(selections);
       track.warm(*rival);
       const double gain = track.sure_gain(*leader, *rival);
-      if (gain <= 0) continue;
-      choice->promote(*runner_up, gain / uses);
-      leader = rival;
+      if (gain > 0) {
+        choice->promote(runner_up, gain / uses);
+        leader = planner(selections_of(choices));
+        track.warm(*leader);
+      } else {
+        runner_up.prepared.launcher->discard();
+      }
     }
   }
 }

@@ -120,10 +120,13 @@ void Choice::select(std::vector<Route> routes) {
   fail<DeviceError>("{} on {}: every route failed{}", summary_of(problem_), device_, reasons);
 }
 
-const Selection& Choice::keep(const Route& route, Prepared prepared) {
+Selection Choice::selection_of(const Route& route, Prepared prepared) const {
   const double seconds = measured_cost(route.name).value_or(cost_of(route.predicted_seconds, route.queueing_seconds));
-  return selections_.emplace_back(
-      Selection{route.name, route.vendor, route.tensor_cores, seconds, std::move(prepared)});
+  return {route.name, route.vendor, route.tensor_cores, seconds, std::move(prepared)};
+}
+
+const Selection& Choice::keep(const Route& route, Prepared prepared) {
+  return selections_.emplace_back(selection_of(route, std::move(prepared)));
 }
 
 void Choice::use(const Route& route, Prepared prepared) {
@@ -208,7 +211,10 @@ void Choice::advance(StreamState& stream) {
   if (!lock.owns_lock() || is_settled_) return;
   if (contest_) {
     last_stepped_ = now_seconds();
-    if (contest_->step(stream)) conclude(*std::exchange(contest_, nullptr));
+    if (!contest_->step(stream)) return;
+    std::shared_ptr<const Contest> over = std::move(contest_);
+    conclude(*over);
+    try_in_background([over = std::move(over)] {});  // Unloading the losers may wait for the device.
   } else if (calls_to_sit_out_ > 0) {
     --calls_to_sit_out_;
   } else {
@@ -275,7 +281,7 @@ void Choice::settle_all(const std::vector<Choice*>& choices, const std::function
   }
   run_in_parallel(static_cast<int>(cold.size()), [&](int i) {
     try {
-      if (!is_ready(cold[i])) cold[i].prepare();
+      if (!is_ready(cold[i])) cold[i].prepare().launcher->discard();
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): its contest meets the same error, and reports it.
     }
   });
@@ -317,6 +323,9 @@ void Choice::conclude(const Contest& contest) {
     put_out(entrant.route.name, entrant.failure, entrant.prepared.launcher ? LogLevel::warning : LogLevel::debug);
     if (entrant.disagrees) dissenters_[entrant.route.name] = entrant.failure;
   }
+  for (const Contest::Entrant& entrant : contest.entrants()) {
+    if (&entrant != winner && entrant.failure.empty()) entrant.prepared.launcher->discard();
+  }
   if (winner != nullptr) {
     use(winner->route, winner->prepared);
     prepare_for_capture(finishers);
@@ -327,7 +336,7 @@ void Choice::conclude(const Contest& contest) {
   is_settled_ = true;
 }
 
-std::vector<const Selection*> Choice::runners_up(int most, double margin) {
+std::vector<Selection> Choice::runners_up(int most, double margin) {
   const std::scoped_lock lock{mutex_};
   std::vector<Route> close = routes();
   std::erase_if(close, [&](const Route& route) {
@@ -337,16 +346,16 @@ std::vector<const Selection*> Choice::runners_up(int most, double margin) {
     return !cost || *cost > current().seconds + margin || route.name == current().name || is_hopeless;
   });
   std::ranges::sort(close, {}, [&](const Route& route) { return measured_cost(route.name); });
-  std::vector<const Selection*> prepared;
+  std::vector<Selection> prepared;
   for (const Route& route : close) {
-    if (std::ssize(prepared) < most) prepared.push_back(&keep(route, route.prepare()));
+    if (std::ssize(prepared) < most) prepared.push_back(selection_of(route, route.prepare()));
   }
   return prepared;
 }
 
-void Choice::promote(const Selection& runner_up, double gain) {
+void Choice::promote(Selection runner_up, double gain) {
   const std::scoped_lock lock{mutex_};
-  Selection& winner = selections_.emplace_back(runner_up);
+  Selection& winner = selections_.emplace_back(std::move(runner_up));
   winner.seconds = measured_[winner.name] = current().seconds;
   measured_[current().name] += gain;
   current_.store(&winner, std::memory_order_release);

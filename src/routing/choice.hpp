@@ -26,7 +26,7 @@ struct Preference {
 /// The routes that a policy allows, best predicted first. Throws Unsupported, with the reasons, if there are none.
 std::vector<Route> allowed_routes(const Device& device, const Problem& problem, std::string_view policy);
 
-/// A prepared route. It lasts as long as its Choice.
+/// A prepared route. One that has been in use lasts as long as its Choice.
 struct Selection {
   std::string name;
   bool vendor = false;
@@ -67,9 +67,9 @@ class Choice : public std::enable_shared_from_this<Choice> {
   /// The same for several, whose candidates all compile at once.
   static void settle_all(const std::vector<Choice*>& choices, const std::function<void(int, int)>& progress);
   /// Prepares the `most` best of the other routes that were measured within `margin` seconds of the current one.
-  std::vector<const Selection*> runners_up(int most, double margin);
+  std::vector<Selection> runners_up(int most, double margin);
   /// Takes and remembers a runner-up that has proved faster. It gets the current route's time, and that `gain` more.
-  void promote(const Selection& runner_up, double gain);
+  void promote(Selection runner_up, double gain);
   /// Logs that `failed` threw, and takes the next route. Throws if there is none.
   void drop(const Selection& failed, const Error& error);
 
@@ -86,6 +86,7 @@ class Choice : public std::enable_shared_from_this<Choice> {
   void select(std::vector<Route> routes);
   double cost_of(double on_device, double queueing) const;
   std::optional<double> measured_cost(const std::string& route) const;
+  Selection selection_of(const Route& route, Prepared prepared) const;
   const Selection& keep(const Route& route, Prepared prepared);
   void use(const Route& route, Prepared prepared);
   void prepare_for_capture(const std::vector<Route>& routes);

@@ -33,6 +33,10 @@ class SequenceLauncher final : public Launcher {
     }
   }
 
+  void discard() const override {
+    for (const Step& step : steps_) step.launcher->discard();
+  }
+
  private:
   std::vector<Step> steps_;
   int64_t temporary_bytes_;

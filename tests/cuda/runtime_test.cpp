@@ -85,7 +85,7 @@ TEST_F(Runtime, TooMuchMemoryIsAnErrorThatLeavesTheDeviceUsable) {
   EXPECT_THAT(values_at(filled(f32, 4, 3), f32, 4), Each(3));
 }
 
-TEST_F(Runtime, AllocatesCompilesAndReplaysInsideACallersCapture) {
+TEST_F(Runtime, AllocatesCompilesUnloadsAndReplaysInsideACallersCapture) {
   const Address input = filled(bf16, 333, 1);
   auto& own = CudaQueue::of(queue());
   const Context::Scope scope{own.context()};
@@ -99,6 +99,7 @@ TEST_F(Runtime, AllocatesCompilesAndReplaysInsideACallersCapture) {
   const std::unique_ptr<Memory> memory = backend().allocate(4096, StorageMode::device_private);
   const Address middle = memory->address();
   const Address output = middle + 2048;
+  adder(i64, 333)->discard();
   adder(bf16, 333)->launch({std::array{input, middle}, std::array{Scalar{2.0}}}, queue());
   backend().record({{adder(bf16, 333), {middle, output}, {4.0}}})->launch(queue());
 
@@ -109,6 +110,20 @@ TEST_F(Runtime, AllocatesCompilesAndReplaysInsideACallersCapture) {
   EXPECT_THAT(values_at(output, bf16, 333), Each(7));
   driver().cuGraphExecDestroy(executable);
   driver().cuGraphDestroy(graph);
+}
+
+TEST_F(Runtime, DiscardedCodeLeavesOnlyWithItsLastUserAndComesBack) {
+  const Address x = filled(f64, 555, 1);
+  const auto add = [&](const Launcher& launcher) {
+    launcher.launch({std::array{x, x}, std::array{Scalar{2.0}}}, queue());
+    queue().synchronize();
+  };
+  adder(f64, 555)->discard();
+  const std::shared_ptr<const Launcher> kept = adder(f64, 555);
+  add(*kept);
+  adder(f64, 555)->discard();
+  add(*kept);
+  EXPECT_THAT(values_at(x, f64, 555), Each(5));
 }
 
 TEST_F(Runtime, ALaunchInFlightKeepsItsArgumentsWhenTheReplayIsRebound) {

@@ -101,10 +101,13 @@ class FakeReplay final : public Replay {
 };
 
 struct FunctionLauncher final : Launcher {
-  explicit FunctionLauncher(std::function<void(const Arguments&)> function) : body(std::move(function)) {}
+  FunctionLauncher(std::function<void(const Arguments&)> function, FakeCounts& counts)
+      : body(std::move(function)), counts(counts) {}
   void launch(const Arguments& arguments, Queue& /*queue*/) const override { body(arguments); }
+  void discard() const override { ++counts.discarded; }
 
   std::function<void(const Arguments&)> body;
+  FakeCounts& counts;
 };
 
 void run_reference(const Problem& problem, const Arguments& arguments) {
@@ -129,10 +132,11 @@ std::vector<Packing> pack_weights(const Problem& problem, FakeCounts& counts) {
   const std::optional<int> input = sources.size() == 2 ? plain_input(*sources[1]) : std::nullopt;
   if (!input || !problem.inputs[*input].constant) return {};
   const int64_t bytes = reach_of(problem.inputs[*input]).last * size_of(problem.inputs[*input].dtype);
-  return {{*input, "fake copy", bytes, std::make_shared<FunctionLauncher>([bytes, &counts](const Arguments& arguments) {
-             std::memcpy(arguments.operands[1].pointer(), arguments.operands[0].pointer(), bytes);
-             ++counts.packed;
-           })}};
+  const auto copy = [bytes, &counts](const Arguments& arguments) {
+    std::memcpy(arguments.operands[1].pointer(), arguments.operands[0].pointer(), bytes);
+    ++counts.packed;
+  };
+  return {{*input, "fake copy", bytes, std::make_shared<FunctionLauncher>(copy, counts)}};
 }
 
 }  // namespace
@@ -189,7 +193,7 @@ void FakeBackend::offer(const Problem& problem, Offers& offers) const {
                       if (script.needs_compiling) const std::scoped_lock turn{compiler};
                       if (script.fails_to_prepare) throw DeviceError{"scripted compiler failure"};
                       ++counts.prepared;
-                      return Prepared{std::make_shared<FunctionLauncher>(launch), script.workspace_bytes,
+                      return Prepared{std::make_shared<FunctionLauncher>(launch, counts), script.workspace_bytes,
                                       script.packs_constants ? pack_weights(problem, counts) : std::vector<Packing>{}};
                     }});
   }

@@ -33,6 +33,7 @@ struct FakeCounts {
   std::atomic<int> prepared{0};
   std::atomic<int> launched{0};
   std::atomic<int> packed{0};
+  std::atomic<int> discarded{0};
 };
 
 class FakeBackend final : public Backend {

@@ -261,6 +261,17 @@ TEST(Routing, AGraphTimesCloseRoutesInTheirPlaces) {
   EXPECT_EQ(backend->counts(1).launched, launched);
 }
 
+TEST(Routing, TuningKeepsTheCodeOfNoRouteThatLost) {
+  const FakeDevice fake{{{.name = "fake.winner", .seconds = 2e-6, .needs_compiling = true},
+                         {.name = "fake.loser", .predicted_seconds = 2e-6, .seconds = 3e-6, .needs_compiling = true}}};
+  Graph graph{"g", fake.device, {.tuning = Tuning::measure}};
+  graph.output("y", matmul(softmax(graph.input("x", {2, 3})), graph.constant(fake.ones({3, 2}))));
+  graph.build();
+  EXPECT_EQ(fake.backend->counts(0).discarded, 0);
+  EXPECT_GE(fake.backend->counts(1).prepared, 4) << "each step tries it alone, and then in its place";
+  EXPECT_EQ(fake.backend->counts(1).discarded, fake.backend->counts(1).prepared);
+}
+
 TEST(Routing, AStandbyGivesWayEvenWhereThereIsNothingToMeasure) {
   const FakeDevice fake{{{.name = "fake.best", .needs_compiling = true},
                          {.name = "fake.standby", .predicted_seconds = 4e-6, .standby = true}}};

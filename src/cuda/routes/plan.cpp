@@ -51,13 +51,27 @@ class FieldWriter {
 class KernelLauncher final : public Launcher {
  public:
   KernelLauncher(Context& context, std::vector<Kernel> kernels)
-      : context_(context), kernels_(std::move(kernels)), functions_(kernels_.size()) {
+      : context_(context), kernels_(std::move(kernels)), modules_(kernels_.size()), functions_(kernels_.size()) {
     run_in_parallel(static_cast<int>(kernels_.size()), [&](int number) {
-      Kernel& kernel = kernels_[number];
-      if (kernel.arguments.size() > max_argument_bytes) throw Unsupported{"the operands have too many axes"};
-      functions_[number] = context.function(std::exchange(kernel.program, {}));
+      if (kernels_[number].arguments.size() > max_argument_bytes) throw Unsupported{"the operands have too many axes"};
+      const Program program = std::exchange(kernels_[number].program, {});
+      const Context::Scope scope{context};
+      modules_[number] = &context.module_of(program);
+      functions_[number] = modules_[number]->load(program, context.gpu());
     });
   }
+
+  KernelLauncher(const KernelLauncher&) = delete;
+  KernelLauncher& operator=(const KernelLauncher&) = delete;
+
+  // Any other launcher's kernels may still be queued, or lie in a graph that a caller has captured.
+  ~KernelLauncher() override {
+    if (!is_discarded_) return;
+    const Release unload{&context_, [](void* module) { static_cast<Module*>(module)->unload(); }};
+    std::ranges::for_each(modules_, unload);
+  }
+
+  void discard() const override { is_discarded_ = true; }
 
   void launch(const Arguments& arguments, Queue& queue) const override {
     const Context::Scope scope{context_};
@@ -75,7 +89,9 @@ class KernelLauncher final : public Launcher {
  private:
   Context& context_;
   std::vector<Kernel> kernels_;
+  std::vector<Module*> modules_;
   std::vector<CUfunction> functions_;
+  mutable std::atomic<bool> is_discarded_{false};
 };
 
 }  // namespace

@@ -1,7 +1,6 @@
 #include "cuda/runtime/context.hpp"
 
 #include "core/hash.hpp"
-#include "core/text.hpp"
 
 namespace baton::cuda {
 namespace {
@@ -32,29 +31,6 @@ Gpu describe(CUdevice device) {
 }
 
 std::string key_of(const Program& program) { return program.name + digest(program.generated); }
-
-CUfunction load(const Program& program, const Gpu& gpu) {
-  const Binary binary = binary_of(program);
-  CUmodule module = nullptr;
-  driver().cuModuleLoadData(&module, binary.cubin.data());
-  CUfunction function = nullptr;
-  const CUresult status = driver().cuModuleGetFunction.unchecked(&function, module, binary.symbol.c_str());
-  if (status == CUDA_ERROR_NOT_FOUND) fail("{} is not a __global__ function", in_quotes(program.name));
-  Driver::check(status, "cuModuleGetFunction");
-  if (!program.is_own) return function;
-
-  int static_bytes = 0;
-  driver().cuFuncGetAttribute(&static_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function);
-  driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                              static_cast<int>(gpu.shared_bytes) - static_bytes);
-
-  // A multiprocessor must drain before it divides its memory anew, so kernels overlap only if they all ask alike.
-  if (gpu.has_dependent_launch()) {
-    driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
-                                CU_SHAREDMEM_CARVEOUT_MAX_SHARED);
-  }
-  return function;
-}
 
 }  // namespace
 
@@ -98,22 +74,17 @@ CUcontext Context::handle() {
   return primary;
 }
 
-CUfunction Context::function(const Program& program) {
-  const Scope scope{*this};
-  std::unique_lock table{kernels_mutex_};
-  Loaded& kernel = kernels_[key_of(program)];
-  table.unlock();
-
-  const std::scoped_lock lock{kernel.loading};
-  if (kernel.function == nullptr) kernel.function = load(program, gpu_);
-  return kernel.function;
+Module& Context::module_of(const Program& program) {
+  const std::string key = key_of(program);
+  const std::scoped_lock lock{modules_mutex_};
+  return modules_[key];
 }
 
 bool Context::needs_compiling(const Program& program) {
   {
-    const std::scoped_lock lock{kernels_mutex_};
-    const auto known = kernels_.find(key_of(program));
-    if (known != kernels_.end() && known->second.function != nullptr) return false;
+    const std::scoped_lock lock{modules_mutex_};
+    const auto known = modules_.find(key_of(program));
+    if (known != modules_.end() && known->second.is_compiled()) return false;
   }
   return !is_in_store(program);
 }

@@ -6,9 +6,7 @@
 #include <typeindex>
 #include <unordered_map>
 
-#include "cuda/runtime/compiler.hpp"
-#include "cuda/runtime/driver.hpp"
-#include "cuda/runtime/gpu.hpp"
+#include "cuda/runtime/module.hpp"
 
 namespace baton::cuda {
 
@@ -36,8 +34,7 @@ class Context {
   int ordinal() const { return ordinal_; }
   const Gpu& gpu() const { return gpu_; }
 
-  /// Loads the kernel, compiling it if the store lacks it. Different kernels compile side by side.
-  CUfunction function(const Program& program);
+  Module& module_of(const Program& program);
   bool needs_compiling(const Program& program);
 
   /// The context's one `T`, made at first use. It is for vendor libraries' handles.
@@ -51,11 +48,6 @@ class Context {
   }
 
  private:
-  struct Loaded {
-    std::mutex loading;
-    std::atomic<CUfunction> function{nullptr};
-  };
-
   explicit Context(int ordinal);
 
   int ordinal_;
@@ -63,8 +55,8 @@ class Context {
   Gpu gpu_;
   std::atomic<CUcontext> handle_{nullptr};
 
-  std::mutex kernels_mutex_;
-  std::unordered_map<std::string, Loaded> kernels_;
+  std::mutex modules_mutex_;
+  std::unordered_map<std::string, Module> modules_;
   std::mutex attachments_mutex_;
   std::map<std::type_index, void*> attachments_;
 };

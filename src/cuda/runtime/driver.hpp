@@ -65,6 +65,7 @@ struct Driver {
   BATON_FUNCTION(Driver, cuLaunchKernelEx);
   BATON_FUNCTION(Driver, cuModuleGetFunction);
   BATON_FUNCTION(Driver, cuModuleLoadData);
+  BATON_FUNCTION(Driver, cuModuleUnload);
   BATON_FUNCTION(Driver, cuTensorMapEncodeIm2col);
   BATON_FUNCTION(Driver, cuTensorMapEncodeTiled);
 

@@ -90,7 +90,8 @@ class UserKernel final : public CompiledKernel {
 std::shared_ptr<const CompiledKernel> compile_user_kernel(Context& context, const std::string& source,
                                                           const std::string& entry) {
   const Context::Scope scope{context};
-  Signature signature{context.function({entry, source, context.gpu().target(), false})};
+  const Program program{entry, source, context.gpu().target(), false};
+  Signature signature{context.module_of(program).load(program, context.gpu())};
   driver().cuFuncGetAttribute(&signature.most_threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, signature.function);
 
   // The driver tells how many parameters there are only by refusing the first that is not there.
