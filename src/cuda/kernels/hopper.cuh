@@ -26,8 +26,9 @@ void raise_registers_to() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(count));
 }
 
-/// Waits for every thread of the cluster that has not ended. It orders no memory but newly initialised barriers.
-inline void meet_cluster() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
+/// A barrier among the cluster's threads that have not ended. It orders no memory but newly initialised barriers.
+inline void pass_cluster() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+inline void await_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
 /// The same place in the shared memory of the cluster's block `rank`.
 inline u32 in_block(u32 address, int rank) {
@@ -61,12 +62,12 @@ struct Barrier {
   }
 };
 
-/// Stores four words in another block's shared memory, and counts their bytes on its barrier.
-inline void send(int rank, u32 address, Barrier barrier, const Lanes<u32, 4>& x) {
-  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];"
+/// Copies `bytes` to the shared memory of the cluster's block `rank`, and counts them on its barrier. Only that block
+/// learns when the source has been read.
+inline void send(int rank, u32 destination, Barrier barrier, u32 source, int bytes) {
+  asm volatile("cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
                :
-               : "r"(in_block(address, rank)), "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]),
-                 "r"(in_block(barrier.address, rank))
+               : "r"(in_block(destination, rank)), "r"(source), "r"(bytes), "r"(in_block(barrier.address, rank))
                : "memory");
 }
 

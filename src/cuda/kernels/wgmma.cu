@@ -154,7 +154,7 @@ extern "C" __global__ void __launch_bounds__(config::threads, config::resident)
 #endif
   }
   __syncthreads();
-  if constexpr (cluster_size > 1) meet_cluster();
+  if constexpr (cluster_size > 1) pass_cluster(), await_cluster();
 
   if (warp < consumer_warps) {
     if constexpr (config::moves_registers) raise_registers_to<232>();

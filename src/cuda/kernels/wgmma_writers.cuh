@@ -196,17 +196,20 @@ class Writer {
  public:
   Writer(const Arguments& args, const Tile& tile) : writer_(args, Locate{args, tile}) {
     if (config::parts > 1 && threadIdx.x == 0) {
-      const int rows = smaller(own_rows, config::loaded_rows - cluster_rank() * own_rows);
-      writer_barrier(0).arrive_expecting(max(rows, 0) * config::tile_n * config::parts * sizeof(Sum));
+      writer_barrier(0).arrive_expecting(config::parts * bytes_finished_by(cluster_rank()));
     }
   }
 
   void write(const Sums& sums, u32 /*turn*/) {
-    config::parts == 1 ? deposit(sums) : exchange(sums);
+    deposit(sums);
+    if constexpr (config::parts > 1) exchange();
     writer_.write(tile_sums());
   }
 
-  static void close() {}
+  /// Shared memory must outlast the copies that read it.
+  static void close() {
+    if constexpr (config::parts > 1) await_cluster();
+  }
 
  private:
   static constexpr int threads = config::consumers * warpgroup_size;
@@ -227,10 +230,15 @@ class Writer {
   using Shared = TileWriter<own_rows, config::tile_n, threads, config::parts, Locate>;
   static_assert(config::writer_offset + Shared::bytes <= config::barriers_offset);
 
+  static Sum* own_sums() { return reinterpret_cast<Sum*>(shared_memory); }
   static Sum* tile_sums() { return reinterpret_cast<Sum*>(shared_memory + config::writer_offset); }
 
+  static int bytes_finished_by(int rank) {
+    return max(smaller(own_rows, config::loaded_rows - rank * own_rows), 0) * Shared::pitch * sizeof(Sum);
+  }
+
   static void deposit(const Sums& sums) {
-    // A whole tile's sums lie over the stages, which another warp may still be reading.
+    // A block's own sums lie over the stages, which another warp may still be reading.
     meet(1, threads);
 #pragma unroll
     for (int i = 0; i < row_blocks * 2; ++i) {
@@ -239,36 +247,21 @@ class Writer {
 #pragma unroll
       for (int j = 0; j < config::tile_n / 8; ++j) {
         const Sum* const pair = sums[i / 2] + j * 4 + i % 2 * 2;
-        Shared::deposit(tile_sums(), row, j * 8 + lane_number() % 4 * 2, pair[0], pair[1]);
+        Shared::deposit(own_sums(), row, j * 8 + lane_number() % 4 * 2, pair[0], pair[1]);
       }
     }
+    if constexpr (config::parts > 1) publish_shared_stores();
     meet(1, threads);
   }
 
-  /// Messages between blocks cost more than their bytes, so neighbouring lanes first swap halves: each then has four
-  /// columns of one row.
-  static void exchange(const Sums& sums) {
-    const bool is_odd = lane_number() % 2 == 1;
-#pragma unroll
-    for (int block = 0; block < row_blocks; ++block) {
-      const int first_row = first_row_of_warp() + block * 64;
-      if (first_row >= config::loaded_rows) continue;
-      const int row = first_row + is_odd * 8 + lane_number() / 4;
-      const Sum* const place = tile_sums() + Shared::offset_of(cluster_rank(), row % own_rows, (lane_number() & 2) * 2);
-#pragma unroll
-      for (int j = 0; j < config::tile_n / 8; ++j) {
-        Lanes<u32, 4> words;
-#pragma unroll
-        for (int i = 0; i < 2; ++i) {
-          const u32 upper = encode<Sum>(sums[block][j * 4 + i]), lower = encode<Sum>(sums[block][j * 4 + 2 + i]);
-          const u32 swapped = __shfl_xor_sync(whole_warp, is_odd ? upper : lower, 1);
-          words[i] = is_odd ? swapped : upper;
-          words[2 + i] = is_odd ? lower : swapped;
-        }
-        if (row < config::loaded_rows) send(row / own_rows, shared_address(place + j * 8), writer_barrier(0), words);
-      }
+  /// Messages between blocks cost more than their bytes, so each block gets its rows in one copy.
+  static void exchange() {
+    if (const int rank = threadIdx.x; rank < config::parts && bytes_finished_by(rank) > 0) {
+      send(rank, shared_address(tile_sums() + Shared::offset_of(cluster_rank(), 0, 0)), writer_barrier(0),
+           shared_address(own_sums() + Shared::offset_of(rank, 0, 0)), bytes_finished_by(rank));
     }
     writer_barrier(0).await(0);
+    pass_cluster();
   }
 
   Shared writer_;

@@ -35,8 +35,9 @@ constexpr double box_row = 0.546;
 constexpr double box_awaited = 69.1;
 constexpr double element_stored = 16.2;
 constexpr double element_shared = 28.1;
-constexpr double element_sent = 47.9;
-constexpr double part_sent = 161;
+constexpr double element_sent = 34.6;
+constexpr double sums_exchanged = 162;
+constexpr double part_sent = 143;
 
 // Starting, where a block is alone on its multiprocessor, in a cluster, or a general form.
 constexpr double launch = 1500;
@@ -94,9 +95,8 @@ double writing_cycles(const Work& work, const Variant& variant) {
   const Tiling& tiling = variant.tiling;
   const double elements = variant.loaded_rows * tiling.tile_n / 128.0;
   double cycles = fitted::tile_written + elements * work.epilogue_instructions * fitted::function_share / tiling.parts;
-  if (variant.box_slots == 0) {
-    return cycles + elements * (tiling.parts > 1 ? fitted::element_sent : fitted::element_shared);
-  }
+  if (tiling.parts > 1) return cycles + fitted::sums_exchanged + elements * fitted::element_sent;
+  if (variant.box_slots == 0) return cycles + elements * fitted::element_shared;
   if (!work.stores_boxes) return cycles + elements * fitted::element_stored;
   const int boxes = variant.boxes_per_warp();
   const double rows = 1.0 * variant.loaded_rows * tiling.tile_n / variant.box_columns;
