@@ -5,31 +5,45 @@
 
 #include "backend/route.hpp"
 #include "graph/constant.hpp"
-#include "graph/slabs.hpp"
 
 namespace baton {
+
+/// Some bytes of a buffer, which it keeps alive.
+struct HeldBytes {
+  Buffer buffer;
+  Address address;
+};
 
 /// The copies of constants on one device, plain or packed. Each lasts for as long as some plan holds it.
 class ConstantForms {
  public:
+  /// The view `operand` of `piece`, after each of `packings` in turn.
+  struct Request {
+    Constant::Piece piece;
+    Operand operand;
+    std::vector<Packing> packings;
+
+    std::string key() const;
+    int64_t bytes() const { return packings.empty() ? piece.constant->size() : packings.back().bytes; }
+  };
+
   struct Form {
     std::shared_ptr<const HeldBytes> held;
     Address address;
   };
 
-  explicit ConstantForms(const Device& device) : device_(device), slabs_(device) {}
+  explicit ConstantForms(const Device& device) : device_(device) {}
 
-  /// The view `operand` of `piece`, after each of `packings` in turn. It returns finished.
-  Form get(const Constant::Piece& piece, const Operand& operand, std::span<const Packing> packings);
+  /// One for each request. It returns finished.
+  std::vector<Form> get(std::span<const Request> requests);
 
  private:
-  /// A form that is not kept is only there to be packed.
-  Form make(const Constant::Piece& piece, const Operand& operand, std::span<const Packing> packings, bool is_kept);
+  /// Without a `room`, a new form gets a buffer of its own.
+  Form make(const Request& request, const std::optional<HeldBytes>& room = std::nullopt);
 
   Device device_;
   std::mutex mutex_;
   std::optional<Stream> stream_;
-  Slabs slabs_;
   std::map<std::string, std::weak_ptr<const HeldBytes>> forms_;
   std::size_t next_sweep_ = 0;
 };

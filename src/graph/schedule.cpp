@@ -45,6 +45,7 @@ class Scheduler {
       for (int slot = 0; slot < launch.step->operand_count(); ++slot)
         launch.operands.push_back(place_of(launch, slot, choices[i].get()));
     }
+    place_constants();
     for (const auto& [array, access] : externals_)
       schedule_.externals.emplace_back(program_.arrays[array].buffer, access);
     order_by_memory();
@@ -56,8 +57,8 @@ class Scheduler {
   void check_limit() const {
     const int64_t bytes = schedule_.arena_bytes + schedule_.constant_bytes;
     if (!options_.memory_limit || bytes <= *options_.memory_limit) return;
-    fail<OutOfMemory>("the graph needs at least {}, of which {} is its arena, but its memory limit is {}",
-                      format_bytes(bytes), format_bytes(schedule_.arena_bytes), format_bytes(*options_.memory_limit));
+    fail<OutOfMemory>("the graph needs {}, of which {} is its arena, but its memory limit is {}", format_bytes(bytes),
+                      format_bytes(schedule_.arena_bytes), format_bytes(*options_.memory_limit));
   }
 
   void lay_out_arena() {
@@ -68,10 +69,10 @@ class Scheduler {
     schedule_.live_bytes = largest_live_set(lodgers_);
     auto lodger = lodgers_.begin() + std::ssize(program_.arrays);
     for (Launch& launch : schedule_.launches) launch.workspace = (lodger++)->offset;
-    check_limit();
   }
 
-  Place place_of(const Launch& launch, int slot, const Choice* choice) {
+  /// A constant is only asked for here. `place_constants` gives it its address.
+  Place place_of(Launch& launch, int slot, const Choice* choice) {
     const Ref& ref = launch.step->ref_at(slot);
     const Array& array = program_.array_of(ref);
     const Address offset{.offset = ref.offset};
@@ -88,13 +89,24 @@ class Scheduler {
     std::vector<Packing> packings = choice != nullptr ? launch.selection->prepared.packings : std::vector<Packing>{};
     std::erase_if(packings, [&](const Packing& packing) { return packing.input != slot; });
     const Operand& operand = choice != nullptr ? choice->problem().inputs[slot] : launch.step->operand_at(slot);
-    const ConstantForms::Form form = forms_.get({array.constant, ref.offset}, operand, packings);
-    if (held_.insert(form.held.get()).second) {
-      schedule_.constants.push_back(form.held);
-      schedule_.constant_bytes += form.held->bytes;
-      check_limit();
+    requests_.push_back({{array.constant, ref.offset}, operand, std::move(packings)});
+    requesters_.emplace_back(&launch, slot);
+    return {};
+  }
+
+  void place_constants() {
+    std::set<std::string> keys;
+    for (const ConstantForms::Request& request : requests_) {
+      if (keys.insert(request.key()).second)
+        schedule_.constant_bytes = checked_add(schedule_.constant_bytes, request.bytes());
     }
-    return {Place::fixed, form.address};
+    check_limit();
+    const std::vector<ConstantForms::Form> forms = forms_.get(requests_);
+    for (std::size_t i = 0; i < forms.size(); ++i) {
+      const auto [launch, slot] = requesters_[i];
+      launch->operands[slot] = {Place::fixed, forms[i].address};
+      schedule_.constants.push_back(forms[i].held);
+    }
   }
 
   void order_by_memory() {
@@ -140,7 +152,8 @@ class Scheduler {
   Schedule schedule_;
   std::vector<Lodger> lodgers_;
   std::map<int, Access> externals_;
-  std::set<const HeldBytes*> held_;
+  std::vector<ConstantForms::Request> requests_;
+  std::vector<std::pair<Launch*, int>> requesters_;  ///< With the slot, for each request.
 };
 
 }  // namespace
