@@ -60,6 +60,8 @@ struct Route {
   double predicted_seconds = 0;
   /// What the host spends to queue one launch outside a replay, if that can be longer than the device spends on it.
   double queueing_seconds = 0;
+  /// It is never faster than this in a replay. A route says so if merely trying it costs device memory for good.
+  double least_seconds = 0;
   bool vendor = false;
   bool tensor_cores = false;
 

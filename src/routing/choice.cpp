@@ -43,7 +43,8 @@ Choice::Choice(const Device& device, Problem problem, Preference preference, Log
   const bool may_measure = preference_.tuning != Tuning::off && std::ranges::count(all, false, &Route::standby) > 1;
   if (may_measure) recall();
   is_settled_ = !may_measure || !measured_.empty();
-  if (!is_settled_) measuring_cost_ = contest_cost(shortlist(all));
+  if (!preference_.is_eager) to_beat_ = all.front().predicted_seconds;
+  if (!is_settled_) measuring_cost_ = contest_cost(entrants_among(all));
   select(std::move(all));
   constexpr double shortest_call = 1e-7;
   launches_before_measuring_ = static_cast<int64_t>(measuring_cost_ / std::max(current().seconds, shortest_call));
@@ -53,6 +54,13 @@ std::vector<Route> Choice::routes() const {
   std::vector<Route> all = allowed_routes(device_, problem_, preference_.policy);
   std::erase_if(all, [&](const Route& route) { return dropped_.contains(route.name); });
   return all;
+}
+
+std::vector<Route> Choice::entrants_among(std::vector<Route> routes) const {
+  if (routes.empty()) return {};
+  const double limit = std::max(to_beat_, routes.front().least_seconds);
+  std::erase_if(routes, [&](const Route& route) { return route.least_seconds > limit; });
+  return shortlist(routes);
 }
 
 double Choice::cost_of(double on_device, double queueing) const {
@@ -226,7 +234,7 @@ void Choice::open_contest() {
   if (!take_a_seat()) return;
   try {
     std::unique_lock lock{mutex_};
-    std::vector<Route> entrants = shortlist(routes());
+    std::vector<Route> entrants = entrants_among(routes());
     lock.unlock();
     auto contest = std::make_unique<Contest>(device_, problem_, std::move(entrants));
     lock.lock();
@@ -277,7 +285,7 @@ void Choice::settle_all(const std::vector<Choice*>& choices, const std::function
   std::vector<Route> cold;
   for (Choice* choice : choices) {
     const std::scoped_lock lock{choice->mutex_};
-    std::ranges::remove_copy_if(shortlist(choice->routes()), std::back_inserter(cold), is_ready);
+    std::ranges::remove_copy_if(choice->entrants_among(choice->routes()), std::back_inserter(cold), is_ready);
   }
   run_in_parallel(static_cast<int>(cold.size()), [&](int i) {
     try {
@@ -293,12 +301,13 @@ void Choice::settle_all(const std::vector<Choice*>& choices, const std::function
 
 void Choice::measure() {
   contest_.reset();
-  std::vector<Route> entrants = shortlist(routes());
+  std::vector<Route> entrants = entrants_among(routes());
   if (entrants.empty()) return;  // An earlier contest has put them all out.
   try {
     Contest contest{device_, problem_, std::move(entrants)};
     contest.finish();
     conclude(contest);
+    if (!is_settled_) measure();
   } catch (const OutOfMemory& error) {
     give_up(error);
   }
@@ -326,14 +335,19 @@ void Choice::conclude(const Contest& contest) {
   for (const Contest::Entrant& entrant : contest.entrants()) {
     if (&entrant != winner && entrant.failure.empty()) entrant.prepared.launcher->discard();
   }
+  // If the prediction was too hopeful, those that it kept out get another contest.
+  const double best = winner != nullptr ? winner->seconds : std::numeric_limits<double>::infinity();
+  const bool has_new_rivals = std::ranges::any_of(
+      routes(), [&](const Route& route) { return route.least_seconds > to_beat_ && route.least_seconds < best; });
+  to_beat_ = std::max(to_beat_, best);
   if (winner != nullptr) {
     use(winner->route, winner->prepared);
     prepare_for_capture(finishers);
-    remember();
+    if (!has_new_rivals) remember();
     log_to(logger_, LogLevel::debug, "{}: measured {} routes, and {} won with {}", summary_of(problem_),
            measured_.size(), winner->route.name, format_seconds(winner->seconds));
   }
-  is_settled_ = true;
+  is_settled_ = !has_new_rivals;
 }
 
 std::vector<Selection> Choice::runners_up(int most, double margin) {

@@ -80,6 +80,7 @@ class Choice : public std::enable_shared_from_this<Choice> {
 
  private:
   std::vector<Route> routes() const;
+  std::vector<Route> entrants_among(std::vector<Route> routes) const;
   std::string store_key() const;
   void recall();
   void remember() const;
@@ -118,6 +119,8 @@ class Choice : public std::enable_shared_from_this<Choice> {
   std::map<std::string, std::string> dropped_;
   /// What failed to run may run next time. Only a wrong result is held against a route for good.
   std::map<std::string, std::string> dissenters_;
+  /// The best time, predicted and then measured. A route that can't beat it gets no trial.
+  double to_beat_ = std::numeric_limits<double>::infinity();
   std::optional<Route> upgrade_;
   std::unique_ptr<Contest> contest_;
 };

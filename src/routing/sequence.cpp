@@ -100,6 +100,8 @@ Route in_sequence(const Route& core, std::vector<Piece> pieces, int64_t temporar
     route.queueing_seconds += piece.route.queueing_seconds;
   }
 
+  if (core.least_seconds > 0) route.least_seconds += route.predicted_seconds - core.predicted_seconds;
+
   const auto shared = std::make_shared<const std::vector<Piece>>(std::move(pieces));
   route.is_ready = [shared] { return std::ranges::all_of(*shared, is_ready, &Piece::route); };
   route.prepare = [shared, temporary_bytes] { return prepare_pieces(*shared, temporary_bytes); };

@@ -184,6 +184,7 @@ void FakeBackend::offer(const Problem& problem, Offers& offers) const {
     offers.add({.name = script.name,
                 .predicted_seconds = script.predicted_seconds,
                 .queueing_seconds = script.queueing_seconds,
+                .least_seconds = script.least_seconds,
                 .vendor = script.vendor,
                 .specialised = script.specialised,
                 .standby = script.standby,

@@ -14,6 +14,7 @@ struct FakeRoute {
   std::string name;
   double predicted_seconds = 1e-6;
   double seconds = 1e-6;  ///< On the device's clock, which only launches advance.
+  double least_seconds = 0;
   bool vendor = false;
   bool specialised = false;
   bool standby = false;

@@ -272,6 +272,21 @@ TEST(Routing, TuningKeepsTheCodeOfNoRouteThatLost) {
   EXPECT_EQ(fake.backend->counts(1).discarded, fake.backend->counts(1).prepared);
 }
 
+TEST(Routing, AGraphOpensALibraryOnlyIfItCanWin) {
+  const auto tuned = [](double own_seconds) {
+    const FakeDevice fake{
+        {{.name = "fake.own", .seconds = own_seconds},
+         {.name = "fake.library", .predicted_seconds = 5e-6, .seconds = 4e-6, .least_seconds = 3e-6, .vendor = true}}};
+    Graph graph{"g", fake.device, {.tuning = Tuning::measure}};
+    graph.output("y", matmul(graph.input("x", {2, 3}), graph.constant(fake.ones({3, 2}))));
+    graph.build();
+    return std::pair{graph.explain({}).steps[0].route.chosen, fake.backend->counts(1).prepared > 0};
+  };
+  EXPECT_THAT(tuned(2e-6), testing::Pair("fake.own", false));
+  EXPECT_THAT(tuned(3.5e-6), testing::Pair("fake.own", true));
+  EXPECT_THAT(tuned(9e-6), testing::Pair("fake.library", true));
+}
+
 TEST(Routing, AStandbyGivesWayEvenWhereThereIsNothingToMeasure) {
   const FakeDevice fake{{{.name = "fake.best", .needs_compiling = true},
                          {.name = "fake.standby", .predicted_seconds = 4e-6, .standby = true}}};
