@@ -3,6 +3,7 @@
 #include <fstream>
 #include <iostream>
 #include <nlohmann/json.hpp>
+#include <random>
 #include <regex>
 
 #include "core/parallel.hpp"
@@ -21,7 +22,9 @@ namespace {
 // The peer is free of Baton's promises on numbers.
 constexpr cuda::VendorOptions peer_options{.algorithms = 12, .keeps_promises = false};
 constexpr int trial_rounds = 2;
-constexpr int final_rounds = 9;
+constexpr int heat_rounds = 7;
+constexpr int final_rounds = 15;
+constexpr int heat_places = 3;  // For each side.
 constexpr double hopeless = 3;  // An own route predicted this much slower than the best gets no trial.
 constexpr double max_error = 1e-2;
 
@@ -89,55 +92,71 @@ void prepare_all(std::vector<std::vector<Entrant>>& fields) {
     std::erase_if(field, [](const Entrant& one) { return !one.prepared.launcher; });
 }
 
-/// The entrants are sorted by their trials.
+/// Under load the GPU's clock falls and swings, so no runner always follows the same other. Sorts them by their times.
+void run_rounds(Stage& stage, std::vector<Entrant*>& runners, int rounds) {
+  std::mt19937 random{std::random_device{}()};
+  for (Entrant* runner : runners) runner->times.clear();
+  for (int round = 0; round < rounds; ++round) {
+    std::ranges::shuffle(runners, random);
+    for (Entrant* runner : runners) runner->run_lap(stage);
+  }
+  std::ranges::sort(runners, {}, &Entrant::median);
+}
+
 template <class Accept>
-Entrant& best_of(std::vector<Entrant>& entrants, const Accept& accept) {
-  const auto found = std::ranges::find_if(entrants, accept);
-  if (found == entrants.end()) fail<Unsupported>("the peer has no algorithm for it");
+Entrant* first_of(const std::vector<Entrant*>& runners, const Accept& accept) {
+  const auto found = std::ranges::find_if(runners, accept, &Entrant::side);
+  if (found == runners.end()) fail<Unsupported>("the peer has no algorithm for it");
   return *found;
+}
+
+nlohmann::json times_of(const std::vector<Entrant*>& runners) {
+  nlohmann::json times;
+  for (const Entrant* one : runners)
+    times.push_back({one->route.name, one->side == Side::peer, one->median(), one->route.predicted_seconds});
+  return times;
 }
 
 nlohmann::json race(Arena& arena, const Workload& workload, std::vector<Entrant> entrants) {
   int64_t workspace = 0;
   for (const Entrant& entrant : entrants) workspace = std::max(workspace, entrant.prepared.workspace_bytes);
   Stage stage{arena, workload.problem, workspace};
-  const auto is_peer = [](const Entrant& entrant) { return entrant.side == Side::peer; };
-  stage.trust(best_of(entrants, is_peer).prepared);
-
-  nlohmann::json trials;
+  std::vector<Entrant*> runners(entrants.size());
+  std::ranges::transform(entrants, runners.begin(), [](Entrant& entrant) { return &entrant; });
+  const auto is_peer = [](Side side) { return side == Side::peer; };
+  stage.trust(first_of(runners, is_peer)->prepared);
   for (Entrant& entrant : entrants) {
     const double error = stage.error_of(entrant.prepared);
     if (!(error < max_error)) fail<Error>("{} differs from the peer by {}", entrant.route.name, error);
     entrant.replay = stage.record(entrant.prepared);
   }
-  for (int round = 0; round < trial_rounds; ++round) {
-    for (Entrant& entrant : entrants) entrant.run_lap(stage);
-  }
-  std::ranges::sort(entrants, {}, &Entrant::median);
-  for (const Entrant& entrant : entrants) {
-    trials.push_back({entrant.route.name, is_peer(entrant), entrant.median(), entrant.route.predicted_seconds});
-  }
-
-  Entrant& untuned = *std::ranges::min_element(entrants, {}, [&](const Entrant& one) {
-    return is_peer(one) || one.route.specialised ? 1.0 : one.route.predicted_seconds;
-  });
-  const std::map<std::string, Entrant*> finalists{
-      {"peer", &best_of(entrants, is_peer)},
-      {"own", &best_of(entrants, [](const Entrant& one) { return one.side == Side::own; })},
-      {"routed", &best_of(entrants, std::not_fn(is_peer))},
-      {"untuned", &untuned}};
-  for (Entrant& entrant : entrants) entrant.times.clear();
-  for (int round = 0; round < final_rounds; ++round) {
-    for (const auto& [role, entrant] : finalists) {
-      if (entrant->times.size() == round) entrant->run_lap(stage);
-    }
-  }
 
   nlohmann::json row{{"class", workload.group},
                      {"shape", workload.shape},
                      {"listed", workload.is_listed},
-                     {"floor", floor_seconds(workload.problem, arena.backend().description().performance)},
-                     {"trials", trials}};
+                     {"floor", floor_seconds(workload.problem, arena.backend().description().performance)}};
+  run_rounds(stage, runners, trial_rounds);
+  row["trials"] = times_of(runners);
+  std::map<Side, int> places;
+  std::vector<Entrant*> heat;
+  for (Entrant* runner : runners) {
+    if (places[runner->side]++ < heat_places) heat.push_back(runner);
+  }
+  run_rounds(stage, heat, heat_rounds);
+  row["heat"] = times_of(heat);
+
+  Entrant& untuned = *std::ranges::min_element(entrants, {}, [&](const Entrant& one) {
+    return is_peer(one.side) || one.route.specialised ? 1.0 : one.route.predicted_seconds;
+  });
+  const std::map<std::string, Entrant*> finalists{{"peer", first_of(heat, is_peer)},
+                                                  {"own", first_of(heat, [](Side side) { return side == Side::own; })},
+                                                  {"routed", first_of(heat, std::not_fn(is_peer))},
+                                                  {"untuned", &untuned}};
+  runners.clear();
+  for (const auto& [role, entrant] : finalists) {
+    if (std::ranges::count(runners, entrant) == 0) runners.push_back(entrant);
+  }
+  run_rounds(stage, runners, final_rounds);
   for (const auto& [role, entrant] : finalists)
     row[role] = {{"route", entrant->route.name}, {"seconds", entrant->median()}};
   return row;
