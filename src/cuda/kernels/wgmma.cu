@@ -41,7 +41,7 @@ void produce(const Arguments& args) {
         if (is_last && step + steps_after_release == tile.steps) release_next_kernel();
       }
       cursor.empty().await(cursor.parity ^ 1);
-      cursor.full().arrive_expecting(Loader::lines * step_bytes);
+      cursor.full().arrive_expecting(Loader::bytes_in_step(args));
       loader.load(cursor.memory() + Loader::offset, cursor.full(), tile.first_step + step);
     }
   });

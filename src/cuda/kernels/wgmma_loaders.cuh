@@ -28,6 +28,7 @@ struct SideA {
 
   static const TensorMap& map(const Arguments& args) { return args.a_map; }
   static int batch_axes(const Arguments& args) { return args.a_batch_axes; }
+  static int bytes_in_step(const Arguments& args) { return args.a_step_bytes; }
   static Index first_line(const Tile& tile) { return tile.row; }
   static int share() { return cluster_rank() / config::cluster_m % shares; }
   static u16 ranks() {
@@ -47,6 +48,7 @@ struct SideB {
 
   static const TensorMap& map(const Arguments& args) { return args.b_map; }
   static int batch_axes(const Arguments& args) { return args.b_batch_axes; }
+  static int bytes_in_step(const Arguments& args) { return args.b_step_bytes; }
   static Index first_line(const Tile& tile) { return tile.column; }
   static int share() { return cluster_rank() % shares; }
   static u16 ranks() { return ((1 << shares) - 1) << cluster_rank() / shares * shares; }

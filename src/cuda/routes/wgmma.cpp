@@ -114,7 +114,11 @@ bool write_source_map(KernelWriter& kernel, int source, bool is_k_major, int lin
   TensorMapShape map = *source_map_of(job.problem, source);
   const int depth = step_bytes / map.element_bytes;
   map.box_columns = is_k_major ? depth : block_lines(lines);
-  map.box_rows = (is_k_major ? lines : depth) / shares;
+  // The accelerator is slow to fill lines past the end with zeros, and their sums are dropped anyway.
+  const bool may_be_cut = is_k_major && shares == 1 && !map.window;
+  const int loaded_lines = may_be_cut ? static_cast<int>(std::min<int64_t>(lines, map.extents[1])) : lines;
+  map.box_rows = (is_k_major ? loaded_lines : depth) / shares;
+  kernel.size(name + "_step_bytes", int64_t{loaded_lines} * step_bytes);
   kernel.tensor_map(name + "_map", job.places[input], map);
   kernel.size(name + "_batch_axes", (map.extents[2] > 1 ? 1 : 0) + (map.extents[3] > 1 ? 2 : 0));
   kernel.setting(name + "_is_k_major", is_k_major);
