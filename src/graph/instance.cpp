@@ -120,10 +120,7 @@ void Instance::measure_now() {
   }
   if (due.empty()) return;
   Choice::settle_all(due, workshop_->options.progress);
-  const Device& device = workshop_->router.device();
-  if (Inside::state(device).is_host()) return;
-  if (launch_count_ > 1 && !has_effects_) measure_in_place(due);
-  device.release_cached_memory();  // The trials' copies of the weights would stay in the pool.
+  if (!Inside::state(workshop_->router.device()).is_host() && launch_count_ > 1 && !has_effects_) measure_in_place(due);
 }
 
 void Instance::measure_in_place(std::span<Choice* const> measured) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/interrupt.hpp"
+#include "runtime/device_state.hpp"
 #include "runtime/inside.hpp"
 
 namespace baton {
@@ -24,7 +25,8 @@ class Track {
     for (const Operand& end : ends) {
       const auto [first, last] = reach_of(end);
       const int64_t before = round_up(-first, full_alignment);
-      const Tensor room = Tensor::empty({before + last + 1}, end.dtype, device);
+      const int64_t count = before + last + 1;
+      const Tensor room{allocate_unpooled(device, count * size_of(end.dtype)), end.dtype, {count}};
       Submission submission{Inside::state(stream_)};
       submission.use(room.buffer(), Access::write);
       Inside::state(stream_).queue().fill(Inside::address(room), 0, room.buffer().size());

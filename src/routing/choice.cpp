@@ -219,10 +219,7 @@ void Choice::advance(StreamState& stream) {
   if (!lock.owns_lock() || is_settled_) return;
   if (contest_) {
     last_stepped_ = now_seconds();
-    if (!contest_->step(stream)) return;
-    std::shared_ptr<const Contest> over = std::move(contest_);
-    conclude(*over);
-    try_in_background([over = std::move(over)] {});  // Unloading the losers may wait for the device.
+    if (contest_->step(stream)) try_in_background([self = shared_from_this()] { self->close_contest(); });
   } else if (calls_to_sit_out_ > 0) {
     --calls_to_sit_out_;
   } else {
@@ -243,6 +240,14 @@ void Choice::open_contest() {
   } catch (const Error& error) {
     give_up(error);
   }
+}
+
+/// Freeing its memory and unloading the losers may wait for the device.
+void Choice::close_contest() {
+  std::unique_ptr<Contest> over;
+  const std::scoped_lock lock{mutex_};
+  over = std::move(contest_);
+  if (over) conclude(*over);
 }
 
 /// A contest holds a copy of its operands, so only a few are open at once. It goes on only while its problem is called,

@@ -93,6 +93,7 @@ class Choice : public std::enable_shared_from_this<Choice> {
   void prepare_for_capture(const std::vector<Route>& routes);
   void measure();
   void open_contest();
+  void close_contest();
   bool take_a_seat();
   void conclude(const Contest& contest);
   void give_up(const std::exception& error);

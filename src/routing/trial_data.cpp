@@ -51,7 +51,8 @@ TrialData::TrialData(const Device& device, Problem problem, int64_t workspace_by
 Queue& TrialData::queue() const { return Inside::state(stream_).queue(); }
 
 Address TrialData::allocate(int64_t bytes) {
-  const Buffer& buffer = buffers_.emplace_back(device_, std::max<int64_t>(bytes, 1));
+  // In the pool it would outlast the trials, and keep their streams alive, each of which takes 0.5 MiB of a GPU.
+  const Buffer& buffer = buffers_.emplace_back(allocate_unpooled(device_, std::max<int64_t>(bytes, 1)));
   Submission{Inside::state(stream_)}.use(buffer, Access::write);
   return Inside::address(buffer);
 }

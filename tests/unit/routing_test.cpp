@@ -272,6 +272,17 @@ TEST(Routing, TuningKeepsTheCodeOfNoRouteThatLost) {
   EXPECT_EQ(fake.backend->counts(1).discarded, fake.backend->counts(1).prepared);
 }
 
+TEST(Routing, TrialsLeaveNoMemoryBehind) {
+  const auto bytes_after = [](Tuning tuning) {
+    const FakeDevice fake{misjudged()};
+    Graph graph{"g", fake.device, {.tuning = tuning}};
+    graph.output("y", matmul(softmax(graph.input("x", {2, 3})), graph.constant(fake.ones({3, 2}))));
+    graph.build();
+    return fake.backend->live_bytes.load();
+  };
+  EXPECT_EQ(bytes_after(Tuning::measure), bytes_after(Tuning::off));
+}
+
 TEST(Routing, AGraphOpensALibraryOnlyIfItCanWin) {
   const auto tuned = [](double own_seconds) {
     const FakeDevice fake{
