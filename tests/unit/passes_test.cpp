@@ -149,6 +149,13 @@ TEST_P(Pass, FusesAroundAReduction) {
   EXPECT_THAT(steps({sqrt(mean(x * x, {.axis = -1}) + 1)}), ElementsAre("multiply+mean+add+sqrt"));
 }
 
+TEST_P(Pass, ANormTakesBothOfItsNeighboursAndAPoolWhatFollowsIt) {
+  const Dims image{1, 4, 6, 6};
+  EXPECT_THAT(steps({relu(layer_norm(input({4, 6}) + input({4, 6}), {6})),
+                     sigmoid(max_pool2d(input(image) + input(image), 2))}),
+              testing::UnorderedElementsAre("add+layer_norm+relu", "add", "max_pool2d+sigmoid"));
+}
+
 TEST_P(Pass, ATensorThatAFusedStepBothGathersFromAndReadsKeepsItsAxesForTheGather) {
   const Tensor x = input(make({2, 2}, {1, 2, 3, 4}));
   steps({x + sum(gather(x, input(make({2}, {1, 1}, DType::i64)), 0), {.keepdims = true})});
