@@ -62,7 +62,7 @@ struct Barrier {
   }
 };
 
-/// Copies `bytes` to the shared memory of the cluster's block `rank`, and counts them on its barrier. Only that block
+/// Copies `bytes` to the shared memory of another block of the cluster, and counts them on its barrier. Only that block
 /// learns when the source has been read.
 inline void send(int rank, u32 destination, Barrier barrier, u32 source, int bytes) {
   asm volatile("cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"

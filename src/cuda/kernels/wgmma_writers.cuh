@@ -196,7 +196,7 @@ class Writer {
  public:
   Writer(const Arguments& args, const Tile& tile) : writer_(args, Locate{args, tile}) {
     if (config::parts > 1 && threadIdx.x == 0) {
-      writer_barrier(0).arrive_expecting(config::parts * bytes_finished_by(cluster_rank()));
+      writer_barrier(0).arrive_expecting((config::parts - 1) * bytes_finished_by(cluster_rank()));
     }
   }
 
@@ -230,7 +230,8 @@ class Writer {
   using Shared = TileWriter<own_rows, config::tile_n, threads, config::parts, Locate>;
   static_assert(config::writer_offset + Shared::bytes <= config::barriers_offset);
 
-  static Sum* own_sums() { return reinterpret_cast<Sum*>(shared_memory); }
+  /// The rows to send lie over the stages. Those to finish lie beyond them, or in their place if there are no parts.
+  static Sum* outgoing_sums() { return reinterpret_cast<Sum*>(shared_memory); }
   static Sum* tile_sums() { return reinterpret_cast<Sum*>(shared_memory + config::writer_offset); }
 
   static int bytes_finished_by(int rank) {
@@ -238,16 +239,17 @@ class Writer {
   }
 
   static void deposit(const Sums& sums) {
-    // A block's own sums lie over the stages, which another warp may still be reading.
+    // Another warp may still be reading the stages.
     meet(1, threads);
 #pragma unroll
     for (int i = 0; i < row_blocks * 2; ++i) {
       const int row = first_row_of_warp() + i / 2 * 64 + i % 2 * 8 + lane_number() / 4;
       if (row >= config::loaded_rows) continue;
+      Sum* const rows = config::parts > 1 && row / own_rows != cluster_rank() ? outgoing_sums() : tile_sums();
 #pragma unroll
       for (int j = 0; j < config::tile_n / 8; ++j) {
         const Sum* const pair = sums[i / 2] + j * 4 + i % 2 * 2;
-        Shared::deposit(own_sums(), row, j * 8 + lane_number() % 4 * 2, pair[0], pair[1]);
+        Shared::deposit(rows, row, j * 8 + lane_number() % 4 * 2, pair[0], pair[1]);
       }
     }
     if constexpr (config::parts > 1) publish_shared_stores();
@@ -256,9 +258,10 @@ class Writer {
 
   /// Messages between blocks cost more than their bytes, so each block gets its rows in one copy.
   static void exchange() {
-    if (const int rank = threadIdx.x; rank < config::parts && bytes_finished_by(rank) > 0) {
+    const int rank = threadIdx.x;
+    if (rank < config::parts && rank != cluster_rank() && bytes_finished_by(rank) > 0) {
       send(rank, shared_address(tile_sums() + Shared::offset_of(cluster_rank(), 0, 0)), writer_barrier(0),
-           shared_address(own_sums() + Shared::offset_of(rank, 0, 0)), bytes_finished_by(rank));
+           shared_address(outgoing_sums() + Shared::offset_of(rank, 0, 0)), bytes_finished_by(rank));
     }
     writer_barrier(0).await(0);
     pass_cluster();

@@ -177,7 +177,7 @@ SharedLayout layout_of(const Work& work, const Variant& variant) {
   const int64_t overhang = ring - variant.stage_bytes() + int64_t{tiling.tile_m} * step_bytes;
   SharedLayout layout;
   if (variant.box_slots > 0) layout.writer_offset = ring;
-  // A block's own sums lie over the ring, and those that it is sent beyond them.
+  // The sums that a block sends lie over the ring, and those that it finishes beyond them.
   if (tiling.parts > 1) layout.writer_offset = std::max(ring, sums);
   layout.barriers_offset = std::max({ring, overhang, layout.writer_offset + (variant.box_slots > 0 ? boxes : sums)});
   layout.bytes = layout.barriers_offset + (2 * variant.stages + 4 * variant.consumers) * 8;
