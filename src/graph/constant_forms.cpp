@@ -1,5 +1,8 @@
 #include "graph/constant_forms.hpp"
 
+#include <set>
+#include <utility>
+
 #include "core/text.hpp"
 #include "runtime/device_state.hpp"
 #include "runtime/inside.hpp"
@@ -8,7 +11,31 @@
 namespace baton {
 namespace {
 
+constexpr int64_t gpu_page_bytes = 2 << 20;
+constexpr int64_t least_slab_bytes = 8 << 20;
+constexpr int64_t slab_bytes_per_wasted_byte = 32;
+
 HeldBytes all_of(const Buffer& buffer) { return {buffer, Inside::address(buffer)}; }
+
+/// CUDA rounds each large allocation up to a page, which would add a third to a transformer's weights, so forms share
+/// slabs. They go in order of size, since those of one size mostly serve one route, and so are freed together.
+std::map<std::string, HeldBytes> rooms_for(const Device& device,
+                                           const std::set<std::pair<int64_t, std::string>>& forms) {
+  std::map<std::string, HeldBytes> rooms;
+  std::map<std::string, int64_t> offsets;
+  int64_t used = 0;
+  for (const auto& [bytes, key] : forms) {
+    offsets.emplace(key, used);
+    used = checked_add(used, round_up(std::max<int64_t>(bytes, 1), allocation_alignment));
+    const int64_t wasted = round_up(used, gpu_page_bytes) - used;
+    const bool is_full = used >= least_slab_bytes && wasted <= used / slab_bytes_per_wasted_byte;
+    if (!is_full && rooms.size() + offsets.size() < forms.size()) continue;
+    const Buffer slab = allocate_unpooled(device, std::exchange(used, 0));
+    for (const auto& [lodger, offset] : std::exchange(offsets, {}))
+      rooms.emplace(lodger, HeldBytes{slab, Inside::address(slab) + offset});
+  }
+  return rooms;
+}
 
 }  // namespace
 
@@ -27,32 +54,26 @@ std::vector<ConstantForms::Form> ConstantForms::get(std::span<const Request> req
     next_sweep_ = 2 * (forms_.size() + 1);
   }
 
-  // CUDA rounds each large allocation up to 2 MiB, which would add a third to a transformer's weights, so on a GPU the
-  // new forms share one.
-  std::map<std::string, int64_t> offsets;
-  int64_t slab_bytes = 0;
+  std::set<std::pair<int64_t, std::string>> missing;
   for (const Request& request : requests) {
-    const std::string key = request.key();
-    if (!Inside::state(device_).is_host() && forms_[key].expired() && offsets.emplace(key, slab_bytes).second)
-      slab_bytes = checked_add(slab_bytes, round_up(std::max<int64_t>(request.bytes(), 1), allocation_alignment));
+    if (!Inside::state(device_).is_host() && forms_[request.key()].expired())
+      missing.emplace(request.bytes(), request.key());
   }
-  std::shared_ptr<const Buffer> slab;
-  if (slab_bytes > 0) slab = std::make_shared<Buffer>(allocate_unpooled(device_, slab_bytes));
+  const std::map<std::string, HeldBytes> rooms = rooms_for(device_, missing);
 
   std::vector<Form> made;
   made.reserve(requests.size());
   for (const Request& request : requests) {
-    const auto offset = offsets.find(request.key());
-    made.push_back(offset == offsets.end() ? make(request)
-                                           : make(request, HeldBytes{*slab, Inside::address(*slab) + offset->second}));
+    const auto room = rooms.find(request.key());
+    made.push_back(make(request, room == rooms.end() ? nullptr : &room->second));
   }
   return made;
 }
 
-ConstantForms::Form ConstantForms::make(const Request& request, const std::optional<HeldBytes>& room) {
+ConstantForms::Form ConstantForms::make(const Request& request, const HeldBytes* room) {
   const auto& [piece, operand, packings] = request;
   const auto allocate = [&] {
-    return std::make_shared<HeldBytes>(room ? *room : all_of(allocate_unpooled(device_, request.bytes())));
+    return std::make_shared<HeldBytes>(room != nullptr ? *room : all_of(allocate_unpooled(device_, request.bytes())));
   };
   std::weak_ptr<const HeldBytes>& known = forms_[request.key()];
   std::shared_ptr<const HeldBytes> held = known.lock();
