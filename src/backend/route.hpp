@@ -50,6 +50,12 @@ struct Prepared {
   std::shared_ptr<const Launcher> launcher;
   int64_t workspace_bytes = 0;
   std::vector<Packing> packings;  ///< Several of one input apply in turn, each to the copy made by the one before.
+
+  /// As `Launcher::discard`, for all that it holds.
+  void discard() const {
+    if (launcher) launcher->discard();
+    for (const Packing& packing : packings) packing.packer->discard();
+  }
 };
 
 /// One way to compute one Problem. Making one is cheap: whatever is slow belongs in `prepare`.

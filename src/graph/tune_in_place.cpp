@@ -85,7 +85,7 @@ void tune_in_place(const Device& device, std::span<const std::shared_ptr<Choice>
         leader = planner(selections_of(choices));
         track.warm(*leader);
       } else {
-        runner_up.prepared.launcher->discard();
+        runner_up.prepared.discard();
       }
     }
   }

@@ -294,7 +294,7 @@ void Choice::settle_all(const std::vector<Choice*>& choices, const std::function
   }
   run_in_parallel(static_cast<int>(cold.size()), [&](int i) {
     try {
-      if (!is_ready(cold[i])) cold[i].prepare().launcher->discard();
+      if (!is_ready(cold[i])) cold[i].prepare().discard();
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): its contest meets the same error, and reports it.
     }
   });
@@ -306,13 +306,14 @@ void Choice::settle_all(const std::vector<Choice*>& choices, const std::function
 
 void Choice::measure() {
   contest_.reset();
-  std::vector<Route> entrants = entrants_among(routes());
-  if (entrants.empty()) return;  // An earlier contest has put them all out.
   try {
-    Contest contest{device_, problem_, std::move(entrants)};
-    contest.finish();
-    conclude(contest);
-    if (!is_settled_) measure();
+    do {
+      std::vector<Route> entrants = entrants_among(routes());
+      if (entrants.empty()) return;  // An earlier contest has put them all out.
+      Contest contest{device_, problem_, std::move(entrants)};
+      contest.finish();
+      conclude(contest);
+    } while (!is_settled_);
   } catch (const OutOfMemory& error) {
     give_up(error);
   }
@@ -323,10 +324,10 @@ void Choice::give_up(const std::exception& error) {
   is_settled_ = true;
 }
 
-void Choice::conclude(const Contest& contest) {
-  const Contest::Entrant* winner = nullptr;
+void Choice::conclude(Contest& contest) {
+  Contest::Entrant* winner = nullptr;
   std::vector<Route> finishers;
-  for (const Contest::Entrant& entrant : contest.entrants()) {
+  for (Contest::Entrant& entrant : contest.entrants()) {
     if (entrant.failure.empty()) {
       measured_[entrant.route.name] = entrant.seconds;
       queueing_[entrant.route.name] = entrant.queueing_seconds;
@@ -337,18 +338,15 @@ void Choice::conclude(const Contest& contest) {
     put_out(entrant.route.name, entrant.failure, entrant.prepared.launcher ? LogLevel::warning : LogLevel::debug);
     if (entrant.disagrees) dissenters_[entrant.route.name] = entrant.failure;
   }
-  for (const Contest::Entrant& entrant : contest.entrants()) {
-    if (&entrant != winner && entrant.failure.empty()) entrant.prepared.launcher->discard();
-  }
   // If the prediction was too hopeful, those that it kept out get another contest.
   const double best = winner != nullptr ? winner->seconds : std::numeric_limits<double>::infinity();
   const bool has_new_rivals = std::ranges::any_of(
       routes(), [&](const Route& route) { return route.least_seconds > to_beat_ && route.least_seconds < best; });
   to_beat_ = std::max(to_beat_, best);
   if (winner != nullptr) {
-    use(winner->route, winner->prepared);
+    use(winner->route, std::exchange(winner->prepared, {}));
     prepare_for_capture(finishers);
-    if (!has_new_rivals) remember();
+    remember();
     log_to(logger_, LogLevel::debug, "{}: measured {} routes, and {} won with {}", summary_of(problem_),
            measured_.size(), winner->route.name, format_seconds(winner->seconds));
   }

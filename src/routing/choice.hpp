@@ -95,7 +95,7 @@ class Choice : public std::enable_shared_from_this<Choice> {
   void open_contest();
   void close_contest();
   bool take_a_seat();
-  void conclude(const Contest& contest);
+  void conclude(Contest& contest);
   void give_up(const std::exception& error);
   void put_out(const std::string& route, const std::string& reason, LogLevel level);
 

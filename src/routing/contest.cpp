@@ -7,6 +7,7 @@
 #include "baton/error.hpp"
 #include "core/clock.hpp"
 #include "core/interrupt.hpp"
+#include "core/log.hpp"
 #include "core/parallel.hpp"
 #include "routing/routes.hpp"
 #include "runtime/device_state.hpp"
@@ -117,6 +118,14 @@ Contest::Contest(const Device& device, const Problem& problem, std::vector<Route
   put_out_dissenters(results);
 }
 
+Contest::~Contest() {
+  try {
+    if (!running_.empty()) running_.back().watch.stop->wait();
+  } catch (const std::exception& error) {
+    log_message(LogLevel::warning, "a trial failed: {}", error.what());
+  }
+}
+
 void Contest::put_out_dissenters(const std::vector<std::vector<double>>& results) {
   const auto support = [&](std::size_t i) {
     const auto agrees = [&](const auto& other) { return !other.empty() && data_->agree(results[i], other); };
@@ -160,9 +169,8 @@ bool Contest::step(StreamState& stream) {
 
   Entrant& entrant = *waiting_.front();
   waiting_.pop_front();
-  Submission submission{stream};
-  data_->use_in(submission);
   attempt(entrant, [&] {
+    if (!running_.empty()) stream.queue().wait_for(*running_.back().watch.stop);  // It may be on another stream.
     auto start = stream.queue().record(Timing::on);
     entrant.trial->launch(stream.queue());
     running_.push_back({&entrant, {std::move(start), stream.queue().record(Timing::on)}});

@@ -24,8 +24,13 @@ double contest_cost(const std::vector<Route>& entrants);
 class Contest {
  public:
   struct Entrant {
+    Entrant() = default;
+    Entrant(const Entrant&) = delete;
+    Entrant& operator=(const Entrant&) = delete;
+    ~Entrant() { prepared.discard(); }
+
     Route route;
-    Prepared prepared;
+    Prepared prepared;                                         ///< A winner's is moved out.
     double seconds = std::numeric_limits<double>::infinity();  ///< The best so far.
     double queueing_seconds = 0;                               ///< As in Route, but measured.
     std::string failure;                                       ///< Why it is out, if it is.
@@ -35,12 +40,17 @@ class Contest {
 
   /// The slow part: it prepares each route, runs it once, and puts out those that fail or disagree with most others.
   Contest(const Device& device, const Problem& problem, std::vector<Route> routes);
+  Contest(const Contest&) = delete;
+  Contest& operator=(const Contest&) = delete;
+
+  /// Waits for the trials that are queued. It leaves their stream alone, which its owner may be capturing by now.
+  ~Contest();
 
   /// Queues at most one short trial on `stream`, and never waits. True once every trial is done.
   bool step(StreamState& stream);
   void finish();
 
-  const std::vector<Entrant>& entrants() const { return entrants_; }
+  std::span<Entrant> entrants() { return entrants_; }
 
  private:
   struct Running {

@@ -139,8 +139,4 @@ bool TrialData::agree(const std::vector<double>& left, const std::vector<double>
   return outliers <= allowed_outliers(problem_) * static_cast<double>(left.size());
 }
 
-void TrialData::use_in(Submission& submission) const {
-  for (const Buffer& buffer : buffers_) submission.use(buffer, Access::write);
-}
-
 }  // namespace baton

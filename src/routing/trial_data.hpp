@@ -23,8 +23,6 @@ class TrialData {
   std::vector<double> results_of(const BoundStep& step);
   /// Whether two such samples differ by no more than two right routes may.
   bool agree(const std::vector<double>& left, const std::vector<double>& right) const;
-  /// For launches on another stream.
-  void use_in(Submission& submission) const;
   Queue& queue() const;
 
  private:

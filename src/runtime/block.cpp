@@ -21,7 +21,9 @@ void wait_instead_of_noting(StreamState& stream) {
 
 Block::~Block() {
   try {
-    wait_until_idle();
+    const auto captured = std::ranges::find_if(
+        uses_, [](const Use& use) { return !use.stream->is_known_done(use.ticket) && !use.stream->can_fence(); });
+    captured == uses_.end() ? wait_until_idle() : captured->stream->device().keep_for_captured_work(std::move(memory_));
   } catch (const std::exception& error) {
     log_message(LogLevel::warning, "the work on a freed buffer failed: {}", error.what());
   }

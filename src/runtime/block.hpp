@@ -20,7 +20,7 @@ class Block {
   Block(const Block&) = delete;
   Block& operator=(const Block&) = delete;
 
-  /// Waits for the work that uses it.
+  /// Waits for the work that uses it. If that is on a stream which is now being captured, the memory is never freed.
   ~Block();
 
   const Memory& memory() const { return *memory_; }

@@ -15,6 +15,11 @@ std::shared_ptr<const Event> StreamState::fence() {
   return last_event_ ? last_event_ : queue_->record(Timing::off);
 }
 
+bool StreamState::can_fence() {
+  const std::scoped_lock lock{mutex_};
+  return last_event_ || !queue_->is_capturing();
+}
+
 void StreamState::retire() {
   const std::scoped_lock lock{mutex_};
   try {

@@ -28,6 +28,8 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
 
   /// An event after all work with a ticket.
   std::shared_ptr<const Event> fence();
+  /// Not while it is being captured: waiting for that event would spoil the capture.
+  bool can_fence();
 
   /// The caller's handle may be destroyed after this, while buffers still remember work on it.
   void retire();

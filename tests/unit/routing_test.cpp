@@ -205,6 +205,19 @@ TEST(Routing, NothingIsTunedOrWaitedForUnderCapture) {
   EXPECT_EQ(fake.backend->synchronizations, waits);
 }
 
+TEST(Routing, AGraphThatEndsUnderCaptureWaitsForNothing) {
+  const FakeDevice fake{misjudged()};
+  std::optional<Graph> graph{std::in_place, "g", fake.device};
+  graph->output("y", -softmax(matmul(graph->input("x", {2, 3}), graph->constant(fake.ones({3, 2})))));
+  graph->build();
+  graph->run({{"x", fake.ones({2, 3})}}, {.stream = Stream{fake.device}});
+  const int waits = fake.backend->synchronizations;
+  fake.backend->is_capturing = fake.backend->is_busy = true;
+  graph.reset();
+  fake.backend->is_capturing = fake.backend->is_busy = false;
+  EXPECT_EQ(fake.backend->synchronizations, waits);
+}
+
 TEST(Routing, AWarmCallAllocatesNothingOnTheDevice) {
   const FakeDevice fake{{{.name = "fake.roomy", .workspace_bytes = 1 << 20}}};
   const Tensor a = fake.ones({2, 2});
