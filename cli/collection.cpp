@@ -3,8 +3,10 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <fstream>
+#include <limits>
 
-#include "core/files.hpp"
+#include "core/hash.hpp"
 #include "core/text.hpp"
 #include "npy.hpp"
 #include "port_files.hpp"
@@ -15,6 +17,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view note_name = ".baton-model";
+/// A line for each item: its identity, and the time up to which its results were those of other files.
+constexpr std::string_view ledger_name = ".baton-inputs";
 
 /// What can't be looked at is no folder. It fails when it is read.
 bool is_folder(const fs::path& path) {
@@ -109,18 +113,41 @@ fs::path Collection::results_of(const std::string& item) const {
   return results_ / (is_array_file(inputs_ / item) ? fs::path{item}.stem() : fs::path{item});
 }
 
-bool Collection::is_done(const std::string& item) const {
+Collection::State Collection::state_of(const std::string& item) const {
+  constexpr FileTime never{std::numeric_limits<int64_t>::max(), 0};
+  State state{.identity = item, .oldest_result = never};
   struct stat status{};
-  FileTime newest_input;
   for (const auto& [name, file] : files_of(item)) {
-    if (stat(file.c_str(), &status) != 0) return false;
-    newest_input = std::max(newest_input, time_of_change(status));
+    const bool is_there = stat(file.c_str(), &status) == 0;
+    state.identity += formatted("/{}", is_there ? status.st_ino : 0);
+    state.last_change = std::max(state.last_change, is_there ? time_of_change(status) : never);
   }
-  // A machine that crashed may have left a file empty.
-  return std::ranges::all_of(output_files_, [&](const auto& output) {
-    return stat((results_of(item) / output.second).c_str(), &status) == 0 && status.st_size > 0 &&
-           time_of_write(status) >= newest_input;
+  state.identity = digest(state.identity);
+  for (const auto& [name, file] : output_files_) {
+    // A machine that crashed may have left a file empty.
+    const bool is_there = stat((results_of(item) / file).c_str(), &status) == 0 && status.st_size > 0;
+    const FileTime written = is_there ? time_of_write(status) : FileTime{};
+    state.oldest_result = std::min(state.oldest_result, written);
+    state.newest_result = std::max(state.newest_result, written);
+  }
+  return state;
+}
+
+std::vector<std::string> Collection::missing(std::vector<std::string> items) const {
+  std::map<std::string, FileTime> foreign_until;
+  std::ifstream old_ledger{results_ / ledger_name};
+  FileTime time;
+  for (std::string identity; old_ledger >> identity >> time.first >> time.second;) foreign_until[identity] = time;
+
+  std::string ledger;
+  std::erase_if(items, [&](const std::string& item) {
+    const State state = state_of(item);
+    const FileTime foreign = foreign_until.try_emplace(state.identity, state.newest_result).first->second;
+    ledger += formatted("{} {} {}\n", state.identity, foreign.first, foreign.second);
+    return state.oldest_result > foreign && state.oldest_result >= state.last_change;
   });
+  write_file(results_ / ledger_name, std::array<std::string_view, 1>{ledger});
+  return items;
 }
 
 Tensors Collection::read(const std::string& item) const {

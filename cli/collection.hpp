@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "baton/graph.hpp"
+#include "core/files.hpp"
 
 namespace baton::cli {
 
@@ -21,8 +22,9 @@ class Collection {
   };
   /// Throws InvalidArgument if there is no item.
   Listing list() const;
-  /// Whether each of its results is there, and no older than its inputs.
-  bool is_done(const std::string& item) const;
+  /// Those of `items` that lack a result, or have one that is of another file or of an older state of theirs. It notes
+  /// which files they are now.
+  std::vector<std::string> missing(std::vector<std::string> items) const;
 
   /// Throws InvalidArgument.
   Tensors read(const std::string& item) const;
@@ -31,6 +33,14 @@ class Collection {
  private:
   std::map<std::string, std::filesystem::path> files_of(const std::string& item) const;
   std::filesystem::path results_of(const std::string& item) const;
+
+  struct State {
+    std::string identity;  ///< Of its files, whatever links and folders lead to them.
+    FileTime last_change;
+    FileTime oldest_result;  ///< 0 if one is missing.
+    FileTime newest_result;
+  };
+  State state_of(const std::string& item) const;
 
   std::filesystem::path inputs_;
   std::filesystem::path results_;

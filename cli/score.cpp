@@ -87,8 +87,8 @@ class Scorer {
         print_aside("baton: passing over what is no input: {}{}\n", in_quotes(std::ranges::min(others)),
                     others.size() > 1 ? formatted(" and {} more", others.size() - 1) : "");
       }
-      items_ = std::move(items);
-      done_before_ = std::erase_if(items_, std::bind_front(&Collection::is_done, &collection));
+      items_ = collection.missing(items);
+      done_before_ = items.size() - items_.size();
     }
     items_ = names_in(ranks_.exchange(joined(items_, "/")).front());
     is_fresh_ = ranks_.exchange(std::to_string(done_before_)).front() == "0";

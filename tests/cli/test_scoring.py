@@ -109,6 +109,24 @@ def test_an_input_that_is_replaced_by_an_older_file_and_an_empty_result_are_done
     expect_results(baton, arrays)
 
 
+@pytest.mark.parametrize("linked", [False, True])
+def test_older_files_that_a_renamed_folder_brings_in_are_scored(baton, model, linked):
+    arrays = {stem: -array for stem, array in fill(baton, 3).items()}
+    current = baton.folder / ("data" if linked else "in")
+    (baton.folder / "in").rename(current)
+    (baton.folder / "in").mkdir(exist_ok=True)
+    (baton.folder / "next").mkdir()
+    for stem, array in arrays.items():
+        np.save(baton.folder / f"next/{stem}.npy", array)
+        if linked:
+            (baton.folder / f"in/{stem}.npy").symlink_to(f"../data/{stem}.npy")
+    baton("run", model, *SCORE)
+    current.rename(baton.folder / "last")
+    (baton.folder / "next").rename(current)
+    assert [baton.json("run", model, *SCORE)["scored"] for _ in range(2)] == [3, 0]
+    expect_results(baton, arrays)
+
+
 def test_results_of_other_inputs_or_of_no_known_job_are_not_taken_over(baton, model):
     fill(baton, 2)
     shutil.copytree(baton.folder / "in", baton.folder / "train")
