@@ -155,7 +155,7 @@ class Graph {
   std::int64_t node_count() const;
   bool is_empty() const { return node_count() == 0; }
 
-  /// These three work before building. They take named axes to be 96.
+  /// These three work before building. They take named axes to be 96, if that suits the graph.
   GraphAnalysis analyze() const;
   /// The bytes of the inputs, outputs, constants and real tensors, and of the most intermediates alive at once.
   std::int64_t estimated_memory_footprint() const;

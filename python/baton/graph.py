@@ -1,7 +1,6 @@
 """Graphs: ops are recorded once, then fused, planned and replayed."""
 
 import logging
-import operator
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, TypedDict, Unpack
@@ -105,7 +104,7 @@ class Graph(Closable[_core.Graph]):
 
     def input(self, name: str, shape: Sequence[int | str], dtype: DTypeLike = "f32") -> Tensor:
         """An axis that is a name takes a new size at each run."""
-        extents: list[int | str] = [axis if isinstance(axis, str) else operator.index(axis) for axis in shape]
+        extents: list[int | str] = [axis if isinstance(axis, str) else ints(axis)[0] for axis in shape]
         return Tensor(self._handle.input(name, extents, dtype_name(dtype)))
 
     def constant(self, array: ArrayLike) -> Tensor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 import numpy as np
 
 from baton import _core, _dlpack
-from baton._arguments import DeviceLike, DTypeLike, Ints, device_of, dtype_name, ints
+from baton._arguments import FREE_SIZE, DeviceLike, DTypeLike, Ints, device_of, dtype_name, ints
 from baton._core import Device, Stream
 from baton.errors import InvalidArgument, InvalidType
 
@@ -67,6 +68,8 @@ def handle_of(array: ArrayLike, *, is_written: bool = False) -> _core.Tensor:
 
 
 def number_or_handle(value: ArrayLike) -> _core.Tensor | bool | int | float:
+    if value is FREE_SIZE:
+        value.refuse()
     plain = value.item() if isinstance(value, np.generic) else value
     if isinstance(plain, int) and not -(2**63) <= plain < 2**63:
         raise InvalidArgument(f"the number {plain} does not fit i64. Pass it as a float")
@@ -174,8 +177,8 @@ class Tensor(_Arithmetic):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """In a graph, a size that is not fixed shows as -1."""
-        return tuple(self._handle.shape)
+        """In a graph, a size that is not fixed shows as a -1 that only `reshape` takes."""
+        return tuple(size if size >= 0 else FREE_SIZE for size in self._handle.shape)
 
     @property
     def strides(self) -> tuple[int, ...]:
@@ -189,7 +192,7 @@ class Tensor(_Arithmetic):
     @property
     def size(self) -> int:
         """In a graph it is -1 unless every size is fixed."""
-        return -1 if -1 in self.shape else math.prod(self.shape)
+        return FREE_SIZE if -1 in self.shape else math.prod(self.shape)
 
     @property
     def device(self) -> Device:
@@ -273,7 +276,7 @@ class Tensor(_Arithmetic):
     def __len__(self) -> int:
         if self.ndim == 0:
             raise TypeError("a tensor without axes has no length")
-        if self.shape[0] < 0:
+        if self.shape[0] is FREE_SIZE:
             raise TypeError("a graph's tensor has no length while its first size is not fixed")
         return self.shape[0]
 
@@ -288,6 +291,12 @@ class Tensor(_Arithmetic):
 
     def __int__(self) -> int:
         return int(self.numpy().item())
+
+    def __index__(self) -> int:
+        return operator.index(self.numpy())
+
+    def __format__(self, specification: str) -> str:
+        return format(self.numpy().item(), specification) if specification else str(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         return np.array(_dlpack.as_numpy(self._handle), dtype=dtype, copy=copy)

@@ -48,7 +48,8 @@ std::vector<std::optional<Operand>> NodeList::stand_in_inputs() const {
   std::vector<std::optional<Operand>> operands;
   operands.reserve(inputs.size());
   for (const Port& port : inputs)
-    operands.push_back(port.is_optional ? std::nullopt : std::optional{stand_in_for(port, stand_in_sizes[0])});
+    operands.push_back(port.is_optional ? std::nullopt
+                                        : std::optional{stand_in_for(port, stand_in_sizes[stand_ins.front()])});
   return operands;
 }
 

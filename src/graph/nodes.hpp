@@ -23,6 +23,10 @@ struct RecordedNode {
 
 using Edges = std::vector<std::vector<int>>;
 
+/// What a named axis is while a graph is recorded: small, and divisible by the usual strides and head counts. What
+/// differs between the sizes is not fixed.
+inline constexpr std::array<int64_t, 5> stand_in_sizes{96, 192, 60, 30, 2};
+
 struct NodeList {
   std::vector<RecordedNode> nodes;
   std::vector<int> makers;  ///< For each value, its node.
@@ -30,6 +34,8 @@ struct NodeList {
   std::vector<Port> outputs;
   std::vector<int> input_values;
   std::vector<int> output_values;
+  /// Which of the stand-in sizes suit every node so far. There are always at least two.
+  std::vector<int> stand_ins{0, 1, 2, 3, 4};
 
   /// Adds the nodes in `order`, and gives the outputs. `first_steps` gets where each one's steps begin, and their end.
   std::vector<Value> trace(Builder& builder, std::span<const Value> given, std::span<const int> order,
@@ -44,9 +50,6 @@ struct NodeList {
   std::vector<int> execution_order() const;
 };
 
-/// What a named axis is while a graph is recorded: small, and divisible by the usual strides and head counts. What
-/// differs between the two sizes is not fixed.
-inline constexpr std::array<int64_t, 2> stand_in_sizes{96, 192};
 Operand stand_in_for(const Port& port, int64_t size);
 
 }  // namespace baton

@@ -71,25 +71,35 @@ std::vector<Sketch::Preview> Sketch::try_out(const Trace& trace, const std::vect
     std::vector<Value> values;
     values.reserve(inputs.size());
     for (const Preview& input : inputs)
-      values.push_back(input.constant ? (*input.constant)(builder, {}).front()
-                                      : builder.input(0, input.operands[size]));
+      values.push_back(input.constant ? (*input.constant)(builder, {}).front() : builder.input(0, input.at(size)));
     return trace(builder, values);
   };
-  const bool is_fixed =
-      std::ranges::all_of(inputs, [](const Preview& input) { return input.operands[0] == input.operands[1]; });
-  try {
-    const std::vector<Value> small = results_at(0);
-    const std::vector<Value> large = is_fixed ? small : results_at(1);
-    std::vector<Preview> results;
-    results.reserve(small.size());
-    for (std::size_t i = 0; i < small.size(); ++i) results.push_back({{small[i], large[i]}});
+  std::vector<Preview> results;
+  if (std::ranges::all_of(inputs, &Preview::is_fixed)) {
+    for (const Value& result : results_at(0)) results.push_back({{result}});
     return results;
-  } catch (const InvalidType&) {
-    throw;
-  } catch (const InvalidArgument& error) {
-    if (is_fixed) throw;
-    fail("{} (named axes were tried at {} and at {})", error.what(), stand_in_sizes[0], stand_in_sizes[1]);
   }
+  std::vector<int> suitable;
+  std::string first_failure;
+  for (const int size : list_.stand_ins) {
+    try {
+      const std::vector<Value> values = results_at(size);
+      results.resize(values.size(), {std::vector<Operand>(stand_in_sizes.size())});
+      for (std::size_t i = 0; i < values.size(); ++i) results[i].operands[size] = values[i];
+      suitable.push_back(size);
+    } catch (const InvalidType&) {
+      throw;
+    } catch (const InvalidArgument& error) {
+      if (first_failure.empty()) first_failure = error.what();
+    }
+  }
+  if (suitable.size() < 2) {
+    std::vector<int64_t> sizes{stand_in_sizes.begin(), stand_in_sizes.end()};
+    fail("{} (named axes were tried at {}, and two of those must suit)", first_failure,
+         joined(picked(sizes, list_.stand_ins)));
+  }
+  list_.stand_ins = std::move(suitable);
+  return results;
 }
 
 Sketch::Added Sketch::append(std::string_view stem, RecordedNode node, const std::vector<Preview>& results) {
@@ -99,13 +109,15 @@ Sketch::Added Sketch::append(std::string_view stem, RecordedNode node, const std
   node.result_count = static_cast<int>(results.size());
   Added added{node.id};
   for (const Preview& result : results) {
-    Layout shown = result.operands[0];
-    for (int axis = 0; axis < shown.rank(); ++axis) {
-      if (result.operands[1].rank() != shown.rank() || result.operands[1].shape[axis] != shown.shape[axis])
-        shown.shape[axis] = -1;
+    Operand shown = result.at(list_.stand_ins.front());
+    for (const int size : list_.stand_ins) {
+      const Operand& other = result.at(size);
+      for (int axis = 0; axis < shown.rank(); ++axis) {
+        if (other.rank() != shown.rank() || other.shape[axis] != shown.shape[axis]) shown.shape[axis] = -1;
+      }
     }
     auto value = std::make_shared<GraphValue>(GraphValue{weak_from_this(), cleared_values_ + std::ssize(previews_)});
-    added.results.push_back(Inside::recorded(device(), result.operands[0].dtype, shown, std::move(value)));
+    added.results.push_back(Inside::recorded(device(), shown.dtype, shown, std::move(value)));
     previews_.push_back(result);
     list_.makers.push_back(number);
   }
@@ -130,7 +142,7 @@ Sketch::Added Sketch::add(Addition addition) {
       if (addition.kind == NodeKind::graph && maker.kind == NodeKind::constant) inputs.back().constant = maker.trace;
     } else {
       check_real(tensor, addition.name);
-      inputs.push_back({{operand_of(tensor), operand_of(tensor)}, !tensor.is_read_only()});
+      inputs.push_back({{operand_of(tensor)}, !tensor.is_read_only()});
     }
   }
   for (const int place : addition.written) {
@@ -180,7 +192,8 @@ Tensor Sketch::record(RecordedOp op) {
 Tensor Sketch::record_view(std::string_view op, const Tensor& base, View view) {
   std::unique_lock lock{mutex_};
   const Preview& preview = previews_[value_of(base, op)];
-  const bool is_writable = preview.is_writable && !base.is_read_only() && view(preview.operands[0]).has_value();
+  const bool is_writable =
+      preview.is_writable && !base.is_read_only() && view(preview.at(list_.stand_ins.front())).has_value();
   lock.unlock();
   const Trace trace = [view = std::move(view)](Builder& builder, std::span<const Value> values) {
     return std::vector{builder.view(values.front(), view)};
@@ -192,7 +205,9 @@ Tensor Sketch::record_view(std::string_view op, const Tensor& base, View view) {
 Tensor Sketch::add_input(Port port) {
   const std::scoped_lock lock{mutex_};
   check_new_port(list_.inputs, "input", port.name);
-  const Preview preview{{stand_in_for(port, stand_in_sizes[0]), stand_in_for(port, stand_in_sizes[1])}};
+  Preview preview{std::vector<Operand>(stand_in_sizes.size())};
+  std::ranges::transform(stand_in_sizes, preview.operands.begin(), std::bind_front(stand_in_for, port));
+  if (preview.operands[0] == preview.operands[1]) preview.operands.resize(1);
   list_.inputs.push_back(std::move(port));
   list_.input_values.push_back(static_cast<int>(previews_.size()));
   return append("input", {.kind = NodeKind::input}, {preview}).results.front();

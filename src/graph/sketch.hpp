@@ -71,11 +71,14 @@ class Sketch final : public Recorder, public std::enable_shared_from_this<Sketch
 
  private:
   struct Preview {
-    std::array<Operand, stand_in_sizes.size()> operands;
+    std::vector<Operand> operands{Operand{}};  ///< For each stand-in size, or just one if no named axis reaches it.
     bool is_writable = false;
     int uses = 0;
     /// Gives a constant itself, since a model may take a shape from its elements.
     std::shared_ptr<const Trace> constant;
+
+    bool is_fixed() const { return operands.size() == 1; }
+    const Operand& at(int stand_in) const { return operands[is_fixed() ? 0 : stand_in]; }
   };
 
   const Device& device() const { return workshop->router.device(); }
@@ -83,7 +86,8 @@ class Sketch final : public Recorder, public std::enable_shared_from_this<Sketch
   int node_of(const std::string& id, std::string_view op) const;
   void check_real(const Tensor& tensor, std::string_view op) const;
   void check_new_port(const std::vector<Port>& ports, std::string_view what, const std::string& port) const;
-  static std::vector<Preview> try_out(const Trace& trace, const std::vector<Preview>& inputs);
+  /// Drops the stand-in sizes at which the trace fails, or throws if that would leave fewer than two.
+  std::vector<Preview> try_out(const Trace& trace, const std::vector<Preview>& inputs);
   Added append(std::string_view stem, RecordedNode node, const std::vector<Preview>& results);
   void note_edit();
   void replace_executable(std::shared_ptr<Executable> executable);

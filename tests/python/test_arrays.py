@@ -180,6 +180,31 @@ def test_a_graphs_tensor_with_free_axes_is_indexed_as_in_numpy(view):
     assert_array_equal(graph.run({"x": array})["y"], array[view], strict=True)
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x: x / x.shape[0],
+        lambda x: x * (1.0 / x.size),
+        lambda x: x * x.shape[0] ** 0.5,
+        lambda x: x / len(x[:64]),
+    ],
+)
+def test_a_size_that_is_not_fixed_is_no_number(use):
+    graph = bt.Graph("g", device="cpu")
+    x = graph.input("x", ("n", 4))
+    assert x.reshape(x.shape[0], 2, 2).shape == (-1, 2, 2)
+    with pytest.raises(TypeError, match="not fixed"):
+        use(x)
+
+
+def test_a_tensor_of_one_number_indexes_and_formats_as_that_number():
+    scores = np.float32([0.25, 2, 1])
+    assert "abc"[bt.argmax(scores)] == "b"
+    assert f"{bt.sum(scores):.1f}" == "3.2"
+    with pytest.raises(TypeError):
+        "abc"[bt.sum(scores)]
+
+
 def test_conv1d_takes_the_tuples_that_a_module_stores():
     signal, weight = np.float32([[1, 2, 3]]), np.float32([[[1, 10]]])
     assert_array_equal(bt.conv1d(signal, weight, stride=(2,), padding=(1,)), [[10, 32]])
