@@ -97,6 +97,7 @@ def torch_graph(model: Model, dtype: torch.dtype, compiled: bool) -> Runner:
     inputs = [tensor.to("cuda", dtype if tensor.is_floating_point() else None) for tensor in model.inputs.values()]
     inputs = [x.contiguous(memory_format=torch.channels_last) if x.dim() == 4 else x for x in inputs]
     if compiled:
+        torch.compiler.reset()  # Or a second batch size of one model would be compiled as a dynamic one.
         module = torch.compile(module, options={"freezing": True})
     graph = torch.cuda.CUDAGraph()
     with torch.no_grad():
