@@ -1,4 +1,4 @@
-// Times Baton's own matmul and convolution kernels beside cuBLASLt and cuDNN. docs/cuda.md gives the method.
+// Times Baton's own matmul and convolution kernels beside cuBLASLt and cuDNN. docs/performance.md gives the method.
 #include <CLI/CLI.hpp>
 #include <fstream>
 #include <iostream>
