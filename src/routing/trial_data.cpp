@@ -6,6 +6,7 @@
 
 #include "core/numbers.hpp"
 #include "core/text.hpp"
+#include "runtime/device_state.hpp"
 #include "runtime/inside.hpp"
 
 namespace baton {
