@@ -6,7 +6,18 @@ from datetime import datetime
 from typing import Any, TypedDict, Unpack
 
 from baton import _core
-from baton._arguments import Closable, DeviceLike, DTypeLike, Ints, device_of, dtype_name, grid, ints, logger_name
+from baton._arguments import (
+    Closable,
+    DeviceLike,
+    DTypeLike,
+    Ints,
+    device_of,
+    dtype_name,
+    grid,
+    ints,
+    logger_name,
+    single,
+)
 from baton._core import (
     CancelToken,
     Device,
@@ -104,7 +115,7 @@ class Graph(Closable[_core.Graph]):
 
     def input(self, name: str, shape: Sequence[int | str], dtype: DTypeLike = "f32") -> Tensor:
         """An axis that is a name takes a new size at each run."""
-        extents: list[int | str] = [axis if isinstance(axis, str) else ints(axis)[0] for axis in shape]
+        extents: list[int | str] = [axis if isinstance(axis, str) else single("an axis", axis) for axis in shape]
         return Tensor(self._handle.input(name, extents, dtype_name(dtype)))
 
     def constant(self, array: ArrayLike) -> Tensor:

@@ -197,6 +197,11 @@ def test_a_size_that_is_not_fixed_is_no_number(use):
         use(x)
 
 
+def test_an_inputs_axis_is_one_number_or_a_name():
+    with pytest.raises(ValueError, match="must be one number"):
+        bt.Graph("g", device="cpu").input("x", [(2, 3)])
+
+
 def test_a_tensor_of_one_number_indexes_and_formats_as_that_number():
     scores = np.float32([0.25, 2, 1])
     assert "abc"[bt.argmax(scores)] == "b"
