@@ -2,6 +2,8 @@
 #include <thread>
 
 #include "routing/background.hpp"
+#include "runtime/device_state.hpp"
+#include "runtime/inside.hpp"
 #include "support/tensors.hpp"
 
 namespace baton::test {
@@ -205,15 +207,13 @@ TEST(Routing, NothingIsTunedOrWaitedForUnderCapture) {
   EXPECT_EQ(fake.backend->synchronizations, waits);
 }
 
-TEST(Routing, AGraphThatEndsUnderCaptureWaitsForNothing) {
-  const FakeDevice fake{misjudged()};
-  std::optional<Graph> graph{std::in_place, "g", fake.device};
-  graph->output("y", -softmax(matmul(graph->input("x", {2, 3}), graph->constant(fake.ones({3, 2})))));
-  graph->build();
-  graph->run({{"x", fake.ones({2, 3})}}, {.stream = Stream{fake.device}});
+TEST(Routing, MemoryThatIsFreedUnderCaptureWaitsForNothing) {
+  const FakeDevice fake;
+  std::optional<Buffer> buffer = allocate_unpooled(fake.device, 64);
+  Submission{Inside::state(fake.device.stream())}.use(*buffer, Access::write);
   const int waits = fake.backend->synchronizations;
   fake.backend->is_capturing = fake.backend->is_busy = true;
-  graph.reset();
+  buffer.reset();
   fake.backend->is_capturing = fake.backend->is_busy = false;
   EXPECT_EQ(fake.backend->synchronizations, waits);
 }
