@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/text.hpp"
+#include "problem/chain.hpp"
 #include "problem/cost.hpp"
 
 namespace baton {
@@ -20,7 +21,8 @@ double floor_seconds(const Problem& problem, const Performance& performance) {
   const double moving = cost.bytes / performance.bandwidth;
   if (cost.product_operations == 0) return moving;
 
-  const DType dtype = sources_of(problem).front()->dtype();
+  const Problem product = problem.as<Chain>() != nullptr ? product_of(problem) : problem;
+  const DType dtype = sources_of(product).front()->dtype();
   double rate = performance.product_rate(dtype);
   if (dtype == DType::f32 && problem.precision != Precision::f32) rate = std::max(rate, performance.tf32_rate);
   return std::max(moving, cost.product_operations / rate);

@@ -82,6 +82,9 @@ class Backend {
   /// freely.
   virtual void offer(const Problem& problem, Offers& offers) const = 0;
 
+  /// The same for a Chain, which `offer` never sees. A graph only makes the chains for which this has a route.
+  virtual void offer_chained(const Problem& /*chain*/, Offers& /*offers*/) const {}
+
   /// A step's launcher may also be one from above the seam, which calls the queue's `copy` or `fill`.
   virtual std::unique_ptr<Replay> record(std::vector<BoundStep> steps) = 0;
 

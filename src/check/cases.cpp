@@ -14,6 +14,7 @@ std::vector<Case> standard_cases() {
   cases::add_matmul_cases(all);
   cases::add_window_cases(all);
   cases::add_attention_cases(all);
+  cases::add_chain_cases(all);
   return all;
 }
 

@@ -23,6 +23,7 @@ void add_reduce_cases(std::vector<Case>& all);
 void add_matmul_cases(std::vector<Case>& all);
 void add_window_cases(std::vector<Case>& all);
 void add_attention_cases(std::vector<Case>& all);
+void add_chain_cases(std::vector<Case>& all);
 
 Operand dense(DType dtype, const Dims& shape);
 Operand strided(DType dtype, const Dims& shape, const Dims& strides);
@@ -47,6 +48,9 @@ Case of(std::string_view label, const Op& op, const std::vector<Operand>& operan
 
 /// The case with a residual laid out as its output added, if asked, and then the named unary function applied.
 Case with_epilogue(Case base, std::string_view function, bool residual);
+
+/// The Chain of two cases, where the follower's first input is the product's output.
+Case followed_by(const Case& product, const Case& follower, bool keeps_link = false);
 
 /// The case with its output written over its last input.
 Case in_place(Case base);

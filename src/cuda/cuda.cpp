@@ -65,6 +65,8 @@ class CudaBackend final : public Backend {
     cudnn_library.offer(context_, problem, offers, {});
   }
 
+  void offer_chained(const Problem& chain, Offers& offers) const override { offer_own(context_, chain, offers); }
+
   std::unique_ptr<Replay> record(std::vector<BoundStep> steps) override {
     return cuda::record(context_, std::move(steps));
   }

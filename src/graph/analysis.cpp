@@ -64,7 +64,7 @@ GraphAnalysis analyze(const NodeList& list, const Definition& definition, const 
   find_shape(list, analysis);
   Program program = definition.program_for(list.stand_in_inputs());
   program.blockers.emplace();
-  analysis.passes = optimise(program, options, Inside::state(device).performance());
+  analysis.passes = optimise(program, options, Inside::state(device).backend());
   find_opportunities(program, steps_per_batch_of(options, device), analysis);
   return analysis;
 }
@@ -73,7 +73,7 @@ int64_t estimate_footprint(const NodeList& list, const Definition& definition, c
                            const Device& device) {
   const std::vector<std::optional<Operand>> inputs = list.stand_in_inputs();
   Program program = definition.program_for(inputs);
-  optimise(program, options, Inside::state(device).performance());
+  optimise(program, options, Inside::state(device).backend());
   int64_t bytes = largest_live_set(program);
   for (const std::optional<Operand>& input : inputs) bytes += input ? bytes_of(*input, input->dtype) : 0;
   std::set<int> used;

@@ -48,7 +48,6 @@ std::string ConstantForms::Request::key() const {
 
 std::vector<ConstantForms::Form> ConstantForms::get(std::span<const Request> requests) {
   const std::scoped_lock lock{mutex_};
-  if (!stream_) stream_.emplace(device_);
   if (forms_.size() >= next_sweep_) {
     std::erase_if(forms_, [](const auto& entry) { return entry.second.expired(); });
     next_sweep_ = 2 * (forms_.size() + 1);
@@ -78,7 +77,7 @@ ConstantForms::Form ConstantForms::make(const Request& request, const HeldBytes*
   std::weak_ptr<const HeldBytes>& known = forms_[request.key()];
   std::shared_ptr<const HeldBytes> held = known.lock();
   if (!held) {
-    Queue& queue = Inside::state(*stream_).queue();
+    Queue& queue = Inside::state(Inside::state(device_).side_stream()).queue();
     if (!packings.empty()) {
       const Form source = make({piece, operand, {packings.begin(), packings.end() - 1}});
       held = allocate();

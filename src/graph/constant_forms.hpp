@@ -43,7 +43,6 @@ class ConstantForms {
 
   Device device_;
   std::mutex mutex_;
-  std::optional<Stream> stream_;
   std::map<std::string, std::weak_ptr<const HeldBytes>> forms_;
   std::size_t next_sweep_ = 0;
 };

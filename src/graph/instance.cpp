@@ -38,7 +38,7 @@ Instance::Instance(std::shared_ptr<Workshop> workshop, Program program, std::spa
                    bool may_measure)
     : workshop_(std::move(workshop)), program_(std::make_shared<Program>(std::move(program))) {
   for (const std::optional<Operand>& input : inputs) inputs_.push_back(input.value_or(Operand{}));
-  pass_counts_ = optimise(*program_, workshop_->options, Inside::state(workshop_->router.device()).performance());
+  pass_counts_ = optimise(*program_, workshop_->options, Inside::state(workshop_->router.device()).backend());
   survey();
   choose_routes();
   if (may_measure) measure_now();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "problem/chain.hpp"
 #include "problem/slots.hpp"
 
 namespace baton {
@@ -52,6 +53,13 @@ ProductSize product_size(const Problem& problem) {
 }
 
 Cost cost_of(const Problem& problem) {
+  if (const auto* chain = problem.as<Chain>()) {
+    Cost cost = cost_of(product_of(problem));
+    const Cost later = cost_of(follower_of(problem));
+    cost.bytes += later.bytes - (2 * bytes_of(chain->link.operand));
+    cost.scalar_operations += later.scalar_operations;
+    return cost;
+  }
   Cost cost{.bytes = bytes_read(problem)};
   for (const Output& output : problem.outputs) cost.bytes += bytes_of(output.operand);
 

@@ -1,5 +1,6 @@
 // A Problem as text: whole for caches, and short for people.
 #include "core/text.hpp"
+#include "problem/chain.hpp"
 #include "problem/cost.hpp"
 #include "problem/primitives.hpp"
 #include "problem/problem.hpp"
@@ -30,6 +31,9 @@ std::string core_key(const Problem& problem) {
     key += formatted(" {} pooling {}", key_of(pool->window), static_cast<int>(pool->pooling));
   } else if (const auto* attention = problem.as<Attention>()) {
     key += formatted(" zeroes {}", attention->zeroes_masked_rows);
+  } else if (const auto* chain = problem.as<Chain>()) {
+    key += formatted("{} link {} {}", core_key(product_of(problem)), key_of(chain->link.operand),
+                     core_key(follower_of(problem)));
   }
   return key;
 }
@@ -60,6 +64,8 @@ std::string key_of(const Problem& problem) {
 }
 
 std::string summary_of(const Problem& problem) {
+  if (problem.as<Chain>() != nullptr)
+    return formatted("{}, then {}", summary_of(product_of(problem)), kind_name(follower_of(problem)));
   const auto sources = sources_of(problem);
   const DType dtype = sources.empty() ? problem.outputs.front().operand.dtype : sources.front()->dtype();
   const std::string head = formatted("{} {} ", kind_name(problem), dtype);

@@ -14,6 +14,31 @@ std::vector<SourceType*> sources_in(KindType& kind) {
   return {};
 }
 
+template <class Core, class Other>
+constexpr bool is = std::is_same_v<const Core, const Other>;
+
+/// The Exprs that a kind holds, which are const if it is.
+template <class Value, class Variant>
+std::vector<Value*> values_in(Variant& kind) {
+  const auto list = []<class Core>(Core& core) {
+    std::vector<Value*> values;
+    if constexpr (is<Core, Matmul>) values = {&core.a.value, &core.b.value};
+    if constexpr (is<Core, Conv>) values = {&core.image.value, &core.filter.value};
+    if constexpr (is<Core, Pool>) values = {&core.image.value};
+    if constexpr (is<Core, Attention>) values = {&core.query.value, &core.key.value, &core.value.value, &core.score};
+    if constexpr (is<Core, Reduce>) {
+      for (auto& reduction : core.reductions) values.push_back(&reduction.value);
+    }
+    if constexpr (is<Core, Chain>) {
+      values = values_in<Value>(core.product);
+      values.push_back(&core.link.value);
+      std::ranges::copy(values_in<Value>(core.follower), std::back_inserter(values));
+    }
+    return values;
+  };
+  return std::visit(list, kind);
+}
+
 }  // namespace
 
 std::vector<const Source*> sources_of(const Problem& problem) { return sources_in<const Source>(problem.kind); }
@@ -26,6 +51,7 @@ bool has_plain_output(const Problem& problem) {
 
 DType result_type(const Problem& problem) {
   if (const auto* reduce = problem.as<Reduce>()) return reduce->reductions.front().dtype();
+  if (const auto* chain = problem.as<Chain>()) return chain->link.operand.dtype;
   return compute_type(sources_of(problem).front()->dtype());
 }
 
@@ -44,20 +70,14 @@ std::vector<Expr> inner_values(const Problem& problem) {
 }
 
 std::vector<Expr> all_values(const Problem& problem) {
-  std::vector<Expr> values = inner_values(problem);
-  if (const auto* reduce = problem.as<Reduce>()) {
-    for (const Reduction& reduction : reduce->reductions) values.push_back(reduction.value);
-  }
+  std::vector<Expr> values;
+  for (const Expr* value : values_in<const Expr>(problem.kind)) values.push_back(*value);
   for (const Output& output : problem.outputs) values.push_back(output.value);
   return values;
 }
 
 void rewrite_values(Problem& problem, const Replacer& replace) {
-  for (Source* source : sources_of(problem)) source->value = rewrite(source->value, replace);
-  if (auto* attention = std::get_if<Attention>(&problem.kind)) attention->score = rewrite(attention->score, replace);
-  if (auto* reduce = std::get_if<Reduce>(&problem.kind)) {
-    for (Reduction& reduction : reduce->reductions) reduction.value = rewrite(reduction.value, replace);
-  }
+  for (Expr* value : values_in<Expr>(problem.kind)) *value = rewrite(*value, replace);
   for (Output& output : problem.outputs) output.value = rewrite(output.value, replace);
 }
 
@@ -70,8 +90,8 @@ int scalar_count(const Problem& problem) {
 }
 
 std::string_view kind_name(const Problem& problem) {
-  static constexpr std::array<std::string_view, std::variant_size_v<Kind>> names{"map",  "reduce", "matmul",
-                                                                                 "conv", "pool",   "attention"};
+  static constexpr std::array<std::string_view, std::variant_size_v<Kind>> names{"map",  "reduce",    "matmul", "conv",
+                                                                                 "pool", "attention", "chain"};
   return names[problem.kind.index()];
 }
 

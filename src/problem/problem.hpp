@@ -127,8 +127,6 @@ struct Attention {
   }
 };
 
-using Kind = std::variant<Map, Reduce, Matmul, Conv, Pool, Attention>;
-
 struct Output {
   Expr value;  ///< Over the problem's shape. Its compute type is the operand's, and the store rounds or wraps it.
   Operand operand;
@@ -137,6 +135,20 @@ struct Output {
   /// only a Map, Matmul or Conv has one. In no other way does an output overlap an input, another output or itself.
   int overwrites = -1;
 };
+
+/// A product and the Reduce or Pool that reads its result, which a back end may share out among its kernels as it
+/// likes. The problem's shape and outputs are the follower's. Only a graph makes one, and chain.hpp takes it apart
+/// again.
+struct Chain {
+  /// The follower's Exprs find the link, as if it had been stored, as the result with this number.
+  static constexpr int link_slot = -1;
+
+  std::variant<Matmul, Conv> product;
+  Output link;  ///< The product's one output, row-major. It need not come to be in memory.
+  std::variant<Reduce, Pool> follower;
+};
+
+using Kind = std::variant<Map, Reduce, Matmul, Conv, Pool, Attention, Chain>;
 
 /// An input is used in one index space: the problem's, one source's or the scores'. Or else it is only loaded, and has
 /// any shape. It is never both, since axes are merged and swapped under a read, and not under a load.
@@ -155,7 +167,7 @@ struct Problem {
   }
 };
 
-/// The core's sources in order: none for Map and Reduce.
+/// The core's sources in order: none for Map, Reduce and Chain.
 std::vector<const Source*> sources_of(const Problem& problem);
 std::vector<Source*> sources_of(Problem& problem);
 
@@ -167,7 +179,7 @@ inline std::optional<int> plain_input(const Source& source) {
 /// Whether there is one output, and it is result 0 as it is.
 bool has_plain_output(const Problem& problem);
 
-/// The dtype of the core's result 0. Not for a Map.
+/// The dtype of the core's result 0, or of a Chain's link. Not for a Map.
 DType result_type(const Problem& problem);
 
 std::vector<Expr> output_values(const Problem& problem);
@@ -175,14 +187,14 @@ std::vector<Expr> output_values(const Problem& problem);
 /// The Exprs that have an index space of their own: the sources', and the score.
 std::vector<Expr> inner_values(const Problem& problem);
 
-/// Every Expr of the problem: the inner ones or the reductions', and then the outputs'.
+/// Every Expr of the problem: the kind's, and then the outputs'.
 std::vector<Expr> all_values(const Problem& problem);
 void rewrite_values(Problem& problem, const Replacer& replace);
 
 /// How many scalar arguments a launch needs.
 int scalar_count(const Problem& problem);
 
-/// "map", "reduce", "matmul", "conv", "pool" or "attention".
+/// "map", "reduce", "matmul", "conv", "pool", "attention" or "chain".
 std::string_view kind_name(const Problem& problem);
 
 /// The whole problem as text. Problems with equal keys are equal, so this is what caches hash and compare.

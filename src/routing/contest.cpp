@@ -179,8 +179,7 @@ bool Contest::step(StreamState& stream) {
 }
 
 void Contest::finish() {
-  const Stream stream{device_};
-  while (!step(Inside::state(stream))) {
+  while (!step(Inside::state(Inside::state(device_).side_stream()))) {
     check_interrupt();
     if (waiting_.empty() && !running_.empty()) running_.back().watch.stop->wait();
   }

@@ -8,6 +8,7 @@
 #include "problem/simplify.hpp"
 #include "problem/slots.hpp"
 #include "routing/attention_pieces.hpp"
+#include "routing/chain_apart.hpp"
 #include "routing/sequence.hpp"
 #include "routing/side_by_side.hpp"
 #include "routing/tidy.hpp"
@@ -174,7 +175,12 @@ std::string_view family_of(std::string_view route) { return route.substr(0, rout
 Offers routes_for(const Backend& backend, const Problem& problem) {
   const Problem simple = simplify(problem);
   Offers offers;
-  backend.offer(simple, offers);
+  if (simple.as<Chain>() != nullptr) {
+    backend.offer_chained(simple, offers);
+    offer_chain_apart(backend, simple, offers);
+  } else {
+    backend.offer(simple, offers);
+  }
   // Where the device can't even run the Maps, its own refusals say why.
   if (!sources_of(simple).empty()) {
     try {

@@ -42,7 +42,10 @@ double allowed_outliers(const Problem& problem) {
 }  // namespace
 
 TrialData::TrialData(const Device& device, Problem problem, int64_t workspace_bytes)
-    : device_(device), stream_(device), problem_(std::move(problem)), workspace_(allocate(workspace_bytes)) {
+    : device_(device),
+      stream_(Inside::state(device).side_stream()),
+      problem_(std::move(problem)),
+      workspace_(allocate(workspace_bytes)) {
   for (const Operand& input : problem_.inputs) fill_randomly(arrays_.emplace_back(allocate(input)), input.dtype);
   for (const Output& output : problem_.outputs) {
     arrays_.push_back(output.overwrites >= 0 ? arrays_[output.overwrites] : allocate(output.operand));
@@ -52,7 +55,7 @@ TrialData::TrialData(const Device& device, Problem problem, int64_t workspace_by
 Queue& TrialData::queue() const { return Inside::state(stream_).queue(); }
 
 Address TrialData::allocate(int64_t bytes) {
-  // In the pool it would outlast the trials, and keep their streams alive, each of which takes 0.5 MiB of a GPU.
+  // In the pool it would outlast the trials.
   const Buffer& buffer = buffers_.emplace_back(allocate_unpooled(device_, std::max<int64_t>(bytes, 1)));
   Submission{Inside::state(stream_)}.use(buffer, Access::write);
   return Inside::address(buffer);

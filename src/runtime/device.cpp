@@ -68,6 +68,10 @@ const Stream& DeviceState::stream() {
   return stream_.get([&] { return Stream{Inside::handle(*this)}; });
 }
 
+const Stream& DeviceState::side_stream() {
+  return side_stream_.get([&] { return Stream{Inside::handle(*this)}; });
+}
+
 const std::string& DeviceState::store_prefix() {
   return store_prefix_.get([&] { return formatted("baton {}\n{}\n", BATON_VERSION, backend_->fingerprint()); });
 }

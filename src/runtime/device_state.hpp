@@ -56,6 +56,8 @@ class DeviceState {
 
   const Capabilities& capabilities();
   const Stream& stream();
+  /// For uploads and trials. They share it because a GPU's driver keeps 0.5 MiB for each stream that was ever in use.
+  const Stream& side_stream();
 
   /// What the store's keys for this device begin with.
   const std::string& store_prefix();
@@ -79,6 +81,7 @@ class DeviceState {
   Traffic traffic_;
   Lazy<Capabilities> capabilities_;
   Lazy<Stream> stream_;
+  Lazy<Stream> side_stream_;
   Lazy<std::string> store_prefix_;
   std::mutex mutex_;
   std::vector<std::shared_ptr<const void>> captured_;

@@ -40,6 +40,7 @@ std::vector<Program> sample_programs(const Gpu& gpu, bool by_path) {
         std::string sort = formatted("{} {} {}", kernel.program.name, has("CONV 1"), candidate.form == Form::general);
         if (has_tensor_cores || casts)
           sort = formatted("{} {} {}", kernel.program.name, has("CONV 1"), problem.inputs[0].dtype);
+        if (problem.as<Chain>() != nullptr) sort += candidate.name.substr(0, candidate.name.find('/'));
         if (by_path) {
           sort += formatted("{}{}{}{}{}{}", has(" BATON_BOXES 1"), has("STORES_BOXES 1"), has("BOXED_INPUT 1"),
                             has("takes_turns = true"), has("parts = 1;"), has("is_sliced = true"));
@@ -127,7 +128,8 @@ TEST(Planning, EveryRouteHasANameOfItsOwnAndFitsItsGpu) {
           EXPECT_EQ(kernel.geometry.blocks.x % kernel.geometry.cluster, 0);
         }
       }
-      if (names.empty() && problem.as<Attention>() != nullptr) continue;  // It can run as pieces of the other kinds.
+      // These can run as pieces of the other kinds.
+      if (names.empty() && (problem.as<Attention>() != nullptr || problem.as<Chain>() != nullptr)) continue;
       EXPECT_TRUE(!names.empty() && names.begin()->first == Form::general) << test_case.name;
     }
   }

@@ -74,6 +74,17 @@ void add_attentions(std::vector<Case>& all) {
   all.push_back(attention(f16, 1, 70, 90, 256, 256, {}, dense(f16, {70, 90})));
 }
 
+void add_chains(std::vector<Case>& all) {
+  const lower::Normalize norm{.has_weight = true};
+  all.push_back(followed_by(with_epilogue(linear(f16, 128, 384, 1536), "relu", true),
+                            of("norm", norm, {dense(f16, {128, 384}), dense(f16, {384})}, {1e-5})));
+  all.push_back(followed_by(product(f32, 3, 5000, 260, false, false),
+                            of("softmax", lower::Softmax{lower::AxisList::of("", {1})}, {dense(f32, {3, 5000})}),
+                            true));
+  all.push_back(followed_by(layer(f16, {4, 3, 224, 200}, {72, 3, 7, 7}, {.stride = 2, .padding = 3}),
+                            of("pool", lower::Pool2d{3, 2, 1}, {channels_last(f16, {4, 72, 112, 100})})));
+}
+
 }  // namespace
 
 std::vector<Case> tile_cases() {
@@ -81,6 +92,7 @@ std::vector<Case> tile_cases() {
   add_products(all);
   add_convolutions(all);
   add_attentions(all);
+  add_chains(all);
   return all;
 }
 

@@ -168,6 +168,7 @@ void FakeBackend::offer(const Problem& problem, Offers& offers) const {
   for (std::size_t number = 0; number < routes_.size(); ++number) {
     const FakeRoute& script = routes_[number];
     FakeCounts& counts = counts_[number];
+    if (script.takes_chains != (problem.as<Chain>() != nullptr)) continue;
     if (script.takes_only_tidy_cores && !is_tidy_core(problem)) {
       offers.refuse(script.name, "takes only tidy cores");
       continue;

@@ -20,6 +20,7 @@ struct FakeRoute {
   bool standby = false;
   bool needs_compiling = false;  ///< It is not ready until it has been prepared for some problem.
   bool takes_only_tidy_cores = false;
+  bool takes_chains = false;  ///< And nothing else.
   bool packs_constants = false;
   bool fails_to_prepare = false;
   bool fails_to_launch = false;
@@ -51,6 +52,7 @@ class FakeBackend final : public Backend {
   std::unique_ptr<Queue> make_queue() override;
   std::unique_ptr<Queue> wrap_queue(void* /*native*/) override { return make_queue(); }
   void offer(const Problem& problem, Offers& offers) const override;
+  void offer_chained(const Problem& chain, Offers& offers) const override { offer(chain, offers); }
   std::unique_ptr<Replay> record(std::vector<BoundStep> steps) override;
 
   const FakeCounts& counts(int route) const { return counts_[route]; }

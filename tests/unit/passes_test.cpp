@@ -156,6 +156,16 @@ TEST_P(Pass, ANormTakesBothOfItsNeighboursAndAPoolWhatFollowsIt) {
               testing::UnorderedElementsAre("add+layer_norm+relu", "add", "max_pool2d+sigmoid"));
 }
 
+TEST_P(Pass, OnHopperANormAndAPoolJoinTheirProducts) {
+  options.precision = Precision::f16;
+  const Tensor sum = linear(sigmoid(input({20, 512})), constant({64, 512}) * 0.1) + input({20, 64});
+  const Tensor pooled = max_pool2d(relu(conv2d(input({1, 3, 20, 20}), constant({16, 3, 3, 3}))), 2);
+  steps({layer_norm(sum, {64}), sum, pooled}, 5e-3);
+  if (device().capabilities().family == "Hopper") {
+    EXPECT_EQ(plan.passes.at("chain_followers"), 2);
+  }
+}
+
 TEST_P(Pass, ATensorThatAFusedStepBothGathersFromAndReadsKeepsItsAxesForTheGather) {
   const Tensor x = input(make({2, 2}, {1, 2, 3, 4}));
   steps({x + sum(gather(x, input(make({2}, {1, 1}, DType::i64)), 0), {.keepdims = true})});

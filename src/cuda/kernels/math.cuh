@@ -125,6 +125,14 @@ T maximum(T x, T y) {
   }
 }
 
+/// Of each half of two words that hold 16-bit numbers, from compute capability 8.0 on.
+template <class T>
+u32 maximum_of_pairs(u32 x, u32 y) {
+  if constexpr (is_same<T, f16>) asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(x) : "r"(y));
+  if constexpr (is_same<T, bf16>) asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(x) : "r"(y));
+  return x;
+}
+
 /// Within two units in the last place. What would be subnormal is 0.
 inline f32 power_of_two(f32 x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));

@@ -2,22 +2,16 @@
 // shared memory and walks over tiles of output pixels. For each it evaluates the patch of the image that the tile
 // covers, once, with the channels padded to 4 or 8. One line of a window is then contiguous, so the tensor cores'
 // operands are loaded straight from the patch, through rows that overlap.
-#include "tile_writer.cuh"
-#include "warp_sums.cuh"
+#include "stem_writers.cuh"
 #include "window.cuh"
 
 using Element = config::Element;
 using Pixel = Pack<Element, config::padded_channels>;
 
-constexpr int threads = config::warps * warp_size;
-constexpr int tile_width = 16;
-constexpr int tile_height = config::warps * config::lines_per_warp;
 constexpr int patch_pixels = config::patch_height * config::patch_width;
 constexpr int filter_pitch = config::filter_elements * sizeof(Element);
 constexpr int line_elements = config::taps_x * config::padded_channels;
 constexpr int line_steps = ceil_div(line_elements, 16);
-
-using Sums = WarpSums<config::lines_per_warp, config::filters / 16>;
 
 struct Patch {
   Index image, p, q;  ///< Of the tile's first pixel.
@@ -37,7 +31,9 @@ struct Patch {
   void fetch(const Arguments& args, Index tile) {
     const auto [band, across] = divide(tile, args.tiles_across);
     const auto [number, down] = divide(band, args.tiles_down);
-    image = number, p = down * tile_height, q = across * tile_width;
+    image = number;
+    p = down * config::advance_y - config::overhang_y;
+    q = across * config::advance_x - config::overhang_x;
     for_each_pixel(args, [&](int i, int /*number*/, Index y, Index x) {
       if (!is_in_image(args, y, x)) return;
 #pragma unroll
@@ -101,7 +97,6 @@ inline Sums multiply(u32 patch, u32 filters) {
 
 extern "C" __global__ void __launch_bounds__(threads, config::resident) stem(const __grid_constant__ Arguments args) {
   __builtin_assume(threadIdx.x < threads);
-  f32* const tile_sums = reinterpret_cast<f32*>(shared_memory);
   Pixel* const pixels = reinterpret_cast<Pixel*>(shared_memory + config::patch_offset);
   const u32 filters = shared_address(shared_memory + config::filters_offset);
   const auto [walker, filter_group] = divide(blockIdx.x, args.filter_groups);
@@ -117,22 +112,11 @@ extern "C" __global__ void __launch_bounds__(threads, config::resident) stem(con
 #pragma unroll 1
   for (Index tile = walker; tile < args.tiles; tile += args.walkers) {
     patch.put(args, pixels);
-    const auto locate = [&args, first_filter, image = patch.image, p = patch.p, q = patch.q](int pixel, int column) {
-      const Index line = p + u32(pixel) / tile_width;
-      const Index across = q + u32(pixel) % tile_width;
-      const Point point{(image * args.lines + line) * args.line_pixels + across, first_filter + column};
-      return Target{point, line < args.lines && across < args.line_pixels ? args.n - point[1] : 0};
-    };
-    TileWriter<tile_height * tile_width, config::filters, threads, 1, decltype(locate)> writer{args, locate};
-    static_assert(decltype(writer)::bytes <= config::patch_offset);
+    Writer writer{args, {patch.image, patch.p, patch.q, first_filter}};
     if (tile + args.walkers < args.tiles) patch.fetch(args, tile + args.walkers);
     __syncthreads();
-
-    const int first_row = warp_number() * config::lines_per_warp * tile_width;
-    multiply(shared_address(pixels), filters).for_each_pair([&](int row, int column, f32 first, f32 second) {
-      writer.deposit(tile_sums, first_row + row, column, first, second);
-    });
+    writer.deposit(multiply(shared_address(pixels), filters));
     __syncthreads();
-    writer.write(tile_sums);
+    writer.write();
   }
 }

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "cuda/routes/shortcuts.hpp"
+#include "problem/chain.hpp"
 
 namespace baton::cuda {
 namespace {
@@ -34,11 +35,29 @@ Job job_for(const Gpu& gpu, Problem problem, Form form) {
   return {gpu, std::move(problem), std::move(places), form};
 }
 
+Job product_job(const Job& chain) {
+  Job job{chain.gpu, product_of(chain.problem), chain.places, chain.form};
+  job.places.resize(job.problem.inputs.size());
+  job.places.emplace_back();
+  return job;
+}
+
+Job follower_job(const Job& chain) {
+  Job job{chain.gpu, follower_of(chain.problem), chain.places, chain.form};
+  job.places.emplace(job.places.begin() + std::ssize(chain.problem.inputs));
+  return job;
+}
+
 std::string_view type_name(DType dtype) { return to_string(dtype); }
 
-KernelWriter::KernelWriter(const Job& job, std::string name)
-    : job_(job), takes_shortcuts_(allows_shortcuts(job.problem)) {
+KernelWriter::KernelWriter(const Job& job, std::string name) {
   kernel_.program = {.name = std::move(name), .target = job.gpu.target()};
+  go_on_with(job);
+}
+
+void KernelWriter::go_on_with(const Job& job) {
+  job_ = &job;
+  takes_shortcuts_ = allows_shortcuts(job.problem);
 }
 
 void KernelWriter::type(std::string_view name, DType dtype) {
@@ -65,7 +84,7 @@ std::string KernelWriter::fixed_size(const std::string& name, int64_t value) {
 }
 
 std::string KernelWriter::size(const std::string& name, int64_t value) {
-  if (job_.form == Form::specialised) return fixed_size(name, value);
+  if (job_->form == Form::specialised) return fixed_size(name, value);
   reaches(value);
   if (const auto offset = declare("Index", name, sizeof value)) {
     // The low half comes first, so these bytes serve either width of Index.
@@ -76,7 +95,7 @@ std::string KernelWriter::size(const std::string& name, int64_t value) {
 
 std::string KernelWriter::divisor(const std::string& name, int64_t value) {
   value = std::max<int64_t>(value, 1);
-  if (job_.form == Form::specialised) return size(name, value);
+  if (job_->form == Form::specialised) return size(name, value);
   reaches(value);
   const Divisor divisor = divisor_of(value);
   if (const auto offset = declare("Divisor", name, sizeof divisor)) {

@@ -26,6 +26,10 @@ struct Job {
 /// The job whose operands are the launch's own.
 Job job_for(const Gpu& gpu, Problem problem, Form form);
 
+/// The two parts of a Chain's job. The link between them lies nowhere.
+Job product_job(const Job& chain);
+Job follower_job(const Job& chain);
+
 /// What kernels call the dtype.
 std::string_view type_name(DType dtype);
 
@@ -34,7 +38,9 @@ class KernelWriter {
   /// For kernels/NAME.cu.
   KernelWriter(const Job& job, std::string name);
 
-  const Job& job() const { return job_; }
+  const Job& job() const { return *job_; }
+  /// What is written from now on is for `job`, whose slots mean the same as those used so far.
+  void go_on_with(const Job& job);
   bool takes_shortcuts() const { return takes_shortcuts_; }  ///< See shortcuts.hpp.
 
   /// These go into the namespace `config`, and so are part of the source in either form.
@@ -67,8 +73,8 @@ class KernelWriter {
   /// Returns the new member's offset, or nothing if the name was declared before.
   std::optional<std::size_t> declare(std::string_view type, const std::string& name, int bytes, int alignment = 8);
 
-  const Job& job_;
-  bool takes_shortcuts_;
+  const Job* job_ = nullptr;
+  bool takes_shortcuts_ = false;
   Kernel kernel_;
   std::string macros_, settings_, members_, code_;
   std::set<std::string> names_;

@@ -12,6 +12,9 @@ constexpr double instructions_per_function = 3;
 constexpr double specialised_share = 0.95;
 constexpr double standby_share = 4;
 
+// This factor covers the error of the predictions.
+constexpr double most_behind = 1.5;
+
 constexpr std::array<std::string_view, 3> form_suffixes{"", ",fixed", ",any"};
 
 }  // namespace
@@ -29,6 +32,10 @@ void Candidates::add_standby(Candidate candidate) {
   add(std::move(candidate));
 }
 
+bool Candidates::is_worth_a_trial(double seconds) const {
+  return std::ranges::all_of(all, [&](const Candidate& other) { return seconds < most_behind * other.seconds; });
+}
+
 double streaming_seconds(const Gpu& gpu, const Problem& problem) {
   const Cost cost = cost_of(problem);
   const Performance performance = performance_of(gpu);
@@ -42,9 +49,11 @@ Candidates own_candidates(const Gpu& gpu, const Problem& problem) {
   if (problem.as<Map>() != nullptr) ask(offer_map);
   if (problem.as<Reduce>() != nullptr) ask(offer_reduce);
   if (problem.as<Pool>() != nullptr) ask(offer_pool);
-  if (problem.as<Matmul>() != nullptr) ask(offer_wgmma, offer_mma, offer_plain);
-  if (problem.as<Conv>() != nullptr) ask(offer_wgmma, offer_mma, offer_stem, offer_depthwise, offer_plain);
+  if (problem.as<Matmul>() != nullptr) ask(offer_wgmma, offer_mma, offer_plain, offer_dots);
+  if (problem.as<Conv>() != nullptr) ask(offer_wgmma, offer_mma, offer_stem, offer_depthwise, offer_plain, offer_dots);
   if (problem.as<Attention>() != nullptr) ask(offer_attention);
+  if (const auto* chain = problem.as<Chain>())
+    ask(std::holds_alternative<Pool>(chain->follower) ? offer_pooled_stem : offer_slices);
   return candidates;
 }
 

@@ -27,6 +27,8 @@ struct Candidates {
   void add(Candidate candidate) { all.push_back(std::move(candidate)); }
   void add_both_forms(Candidate candidate);
   void add_standby(Candidate candidate);
+  /// Whether a route of another family that is predicted to take so long might beat these.
+  bool is_worth_a_trial(double seconds) const;
   void refuse(std::string_view family, std::string reason) {
     refusals.push_back({std::string{family}, std::move(reason)});
   }
@@ -38,9 +40,12 @@ void offer_pool(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_depthwise(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_stem(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_plain(const Gpu& gpu, const Problem& problem, Candidates& candidates);
+void offer_dots(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_mma(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_wgmma(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_attention(const Gpu& gpu, const Problem& problem, Candidates& candidates);
+void offer_pooled_stem(const Gpu& gpu, const Problem& chain, Candidates& candidates);
+void offer_slices(const Gpu& gpu, const Problem& chain, Candidates& candidates);
 
 /// Those of every family that the problem's kind has.
 Candidates own_candidates(const Gpu& gpu, const Problem& problem);

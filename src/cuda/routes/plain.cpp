@@ -22,10 +22,6 @@ constexpr PlainVariant large_tiles{{128, 128}, 8, 2, 4, 0.6};
 constexpr PlainVariant medium_tiles{{64, 64}, 16, 1, 4, 0.4};
 constexpr PlainVariant small_tiles{{16, 16}, 32, 1, 2, 0.1};
 
-/// Beside another family, this one is worth a trial only if it is predicted within this factor, which covers the error
-/// of the predictions.
-constexpr double most_behind = 1.5;
-
 constexpr double step_latency = 0.45e-6;
 
 /// Whether neighbours along axis `k` lie closer in memory than those along `line`.
@@ -106,7 +102,7 @@ void offer_plain(const Gpu& gpu, const Problem& problem, Candidates& candidates)
   if (candidates.all.empty()) {
     candidates.add_both_forms(all.front());
     candidates.add(all.back());
-  } else if (all.front().seconds < most_behind * std::ranges::min(candidates.all, {}, &Candidate::seconds).seconds) {
+  } else if (candidates.is_worth_a_trial(all.front().seconds)) {
     candidates.add(all.front());
   }
   candidates.add_standby(candidate_for(gpu, problem, medium_tiles));

@@ -130,8 +130,7 @@ void write_outputs(KernelWriter& kernel, int max_width) {
   outputs.finish();
 }
 
-void add_product(Plan& plan, const Job& job, int64_t slices, const std::function<Kernel(const Job&)>& write) {
-  if (slices == 1) return plan.kernels.push_back(write(job));
+Job sliced_job(Plan& plan, const Job& job, int64_t slices) {
   const int64_t m = product_size(job.problem).m;
   const int64_t columns = job.problem.shape.back();
   const int64_t pitch = round_up(columns, 8);
@@ -142,8 +141,14 @@ void add_product(Plan& plan, const Job& job, int64_t slices, const std::function
   partial.problem.outputs = {{Expr::result(0, dtype), sums}};
   partial.places.resize(job.problem.inputs.size());
   partial.places.push_back(plan.reserve(sums.shape[0] * m * pitch * size_of(dtype)));
+  return partial;
+}
+
+void add_product(Plan& plan, const Job& job, int64_t slices, const std::function<Kernel(const Job&)>& write) {
+  if (slices == 1) return plan.kernels.push_back(write(job));
+  const Job partial = sliced_job(plan, job, slices);
   plan.kernels.push_back(write(partial));
-  plan.kernels.push_back(sum_slices_kernel(job, partial.places.back(), sums, slices));
+  plan.kernels.push_back(sum_slices_kernel(job, partial.places.back(), partial.problem.outputs[0].operand, slices));
 }
 
 std::optional<Matrix> matrix_of(const Problem& problem, int source) {

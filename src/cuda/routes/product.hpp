@@ -43,8 +43,11 @@ void write_tiling(KernelWriter& kernel, const Tiling& tiling, int64_t steps, boo
 Space output_space(const Problem& problem, int max_width);
 void write_outputs(KernelWriter& kernel, int max_width);
 
-/// Adds the kernel that `write` gives for the job. With several slices that is a job whose one output takes their
-/// sums, and the kernel that adds those follows.
+/// The job of the product alone, whose one output takes each slice's sums into the workspace.
+Job sliced_job(Plan& plan, const Job& job, int64_t slices);
+
+/// Adds the kernel that `write` gives for the job. With several slices that is the sliced job, and the kernel that
+/// adds their sums follows.
 void add_product(Plan& plan, const Job& job, int64_t slices, const std::function<Kernel(const Job&)>& write);
 
 /// A source that lies in aligned rows, along k or across it.

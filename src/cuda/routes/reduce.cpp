@@ -1,3 +1,5 @@
+#include "cuda/routes/reduce.hpp"
+
 #include <bit>
 
 #include "cuda/routes/formulas.hpp"
@@ -120,13 +122,14 @@ void write_formulas(KernelWriter& kernel, const Reduce& reduce, int width) {
   write_passes(kernel, reduce);
 }
 
-Plan plan_reduce(const Job& job) {
+}  // namespace
+
+void add_reduce(Plan& plan, const Job& job) {
   const auto& reduce = std::get<Reduce>(job.problem.kind);
   const Teams teams = teams_for(job.gpu, job.problem, reduce, job.form);
   const int reductions = static_cast<int>(reduce.reductions.size());
   const bool is_sliced = teams.slices > 1;
 
-  Plan plan;
   const Place states = plan.reserve(is_sliced ? reductions * teams.rows * teams.slices * state_bytes : 0);
   for (int launch = is_sliced ? 0 : reductions; launch <= reductions; ++launch) {
     KernelWriter kernel{job, "reduce"};
@@ -147,14 +150,15 @@ Plan plan_reduce(const Job& job) {
                                           .threads = teams.threads,
                                           .shared_bytes = teams.threads * state_bytes}));
   }
-  return plan;
 }
 
-}  // namespace
-
 void offer_reduce(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
-  const Candidate candidate{
-      .name = "cuda.reduce/teams", .seconds = streaming_seconds(gpu, problem), .plan = plan_reduce};
+  const auto plan = [](const Job& job) {
+    Plan made;
+    add_reduce(made, job);
+    return made;
+  };
+  const Candidate candidate{.name = "cuda.reduce/teams", .seconds = streaming_seconds(gpu, problem), .plan = plan};
   candidates.add_both_forms(candidate);
   candidates.add_standby(candidate);
 }

@@ -1,11 +1,13 @@
 // The family for images with a few channels, which the other tensor-core kernels can't copy in chunks.
 #include "cuda/routes/product.hpp"
 #include "cuda/routes/window.hpp"
+#include "problem/chain.hpp"
 
 namespace baton::cuda {
 namespace {
 
 constexpr std::string_view stem_family = "cuda.stem";
+constexpr std::string_view pooled_family = "cuda.pooled_stem";
 constexpr int tile_width = 16;
 constexpr int element_bytes = 2;
 
@@ -57,14 +59,56 @@ void pad_filters(Plan& plan, Job& job, const Tiles& tiles) {
   rearrange(plan, job, input, filter, value, {row_major(shape), filter.dtype});
 }
 
-Plan plan_stem(Job job, const Tiles& tiles) {
+/// How tiles cover one axis of the outputs. Without a pool, the window is a single pixel.
+struct Cover {
+  int64_t advance;  ///< From one tile to the next, in the convolution's pixels.
+  int64_t tiles;
+};
+
+Cover cover_of(const Tiles& tiles, const Window& pool, const Dims& outputs, int axis) {
+  const int64_t windows = ((axis == 0 ? tiles.height() : tile_width) - pool.size[axis]) / pool.stride[axis] + 1;
+  return {windows * pool.stride[axis], ceil_div(outputs[axis + 1], windows)};
+}
+
+Window pool_of(const Problem& last) { return last.as<Pool>() != nullptr ? last.as<Pool>()->window : Window{}; }
+
+void write_ending(KernelWriter& kernel, const Tiles& tiles, const Job& last) {
+  const Dims& shape = last.problem.shape;
+  const Window pool = pool_of(last.problem);
+  const bool pools = last.problem.as<Pool>() != nullptr;
+  kernel.flag("BATON_POOLS", pools);
+  for (const int axis : {0, 1}) {
+    const auto setting = [&](std::string_view name, int64_t value) {
+      kernel.setting(formatted("{}_{}", name, axis == 0 ? 'y' : 'x'), value);
+    };
+    setting("advance", cover_of(tiles, pool, shape, axis).advance);
+    setting("overhang", pool.pad_before[axis]);
+    setting("pool_size", pool.size[axis]);
+    setting("pool_stride", pool.stride[axis]);
+  }
+  if (pools) {
+    kernel.size("pooled_lines", shape[1]);
+    kernel.size("pooled_pixels", shape[2]);
+    kernel.reaches(element_count(kernel.job().problem.shape.slice(0, 3)));
+    const Output& link = kernel.job().problem.outputs.front();
+    kernel.type("Link", link.operand.dtype);
+    write_source(kernel, "Link", {link.value, link.operand.shape}, {3, 1}, 2);
+    kernel.go_on_with(last);
+  }
+  Formulas outputs{kernel, "Outputs", {shape, {3, 1}, pools ? 8 : output_space(last.problem, 8).width}};
+  outputs.all_outputs();
+  outputs.finish();
+}
+
+/// `last` writes the outputs: it is the pool that follows, or the job itself.
+Plan plan_stem(Job job, const Tiles& tiles, const Job& last) {
   Plan plan;
   pad_filters(plan, job, tiles);
   const Problem& problem = job.problem;
   const auto& conv = std::get<Conv>(problem.kind);
   const int filter = *plain_input(conv.filter);
-  const int64_t down = ceil_div(problem.shape[1], tiles.height());
-  const int64_t across = ceil_div(problem.shape[2], tile_width);
+  const int64_t down = cover_of(tiles, pool_of(last.problem), last.problem.shape, 0).tiles;
+  const int64_t across = cover_of(tiles, pool_of(last.problem), last.problem.shape, 1).tiles;
   const int64_t count = problem.shape[0] * down * across;
   const int64_t groups = ceil_div(problem.shape[3], tiles.filters);
   const int64_t resident =
@@ -107,9 +151,7 @@ Plan plan_stem(Job job, const Tiles& tiles) {
   kernel.divisor("filter_groups", groups);
   write_window(kernel, conv.window, conv.image.shape);
   write_source(kernel, "Image", conv.image, {1, 1, 1, 1});
-  Formulas outputs{kernel, "Outputs", {problem.shape, {3, 1}, output_space(problem, 8).width}};
-  outputs.all_outputs();
-  outputs.finish();
+  write_ending(kernel, tiles, last);
   plan.kernels.push_back(
       kernel.finish({.blocks = walkers * groups, .threads = tiles.warps * 32, .shared_bytes = tiles.shared_bytes()},
                     problem.inputs[filter].constant));
@@ -123,31 +165,58 @@ bool fits(const Gpu& gpu, const Conv& conv, const Tiles& tiles) {
              max_values_in_flight;
 }
 
-}  // namespace
-
-void offer_stem(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
-  const auto& conv = std::get<Conv>(problem.kind);
+std::optional<std::string> why_not_stem(const Gpu& gpu, const Conv& conv) {
   const int64_t channels = conv.image.shape.back();
-  if (gpu.version < 80) return candidates.refuse(stem_family, "needs compute capability 8.0");
-  if (!is_16_bit(conv.image.dtype())) return candidates.refuse(stem_family, "needs f16 or bf16 inputs");
-  if (channels < 1 || channels > 8 || conv.groups > 1)
-    return candidates.refuse(stem_family, "needs 1 to 8 channels in all");
-  if (is_image_dilated(conv) || conv.window.dilation[1] > 1) return candidates.refuse(stem_family, "needs dense lines");
-  if (!plain_input(conv.filter)) return candidates.refuse(stem_family, "needs a plain filter");
+  if (gpu.version < 80) return "needs compute capability 8.0";
+  if (!is_16_bit(conv.image.dtype())) return "needs f16 or bf16 inputs";
+  if (channels < 1 || channels > 8 || conv.groups > 1) return "needs 1 to 8 channels in all";
+  if (is_image_dilated(conv) || conv.window.dilation[1] > 1) return "needs dense lines";
+  if (!plain_input(conv.filter)) return "needs a plain filter";
+  return std::nullopt;
+}
 
-  const ProductSize size = product_size(problem);
+/// `whole` is `product`, or a Chain of it and the pool `last`.
+void offer_tiles(const Gpu& gpu, const Problem& whole, const Problem& product, const Problem& last,
+                 Candidates& candidates) {
+  const bool pools = last.as<Pool>() != nullptr;
+  const std::string_view family = pools ? pooled_family : stem_family;
+  const auto& conv = std::get<Conv>(product.kind);
+  if (std::optional<std::string> reason = why_not_stem(gpu, conv)) return candidates.refuse(family, std::move(*reason));
+
+  const Window pool = pool_of(last);
   const std::size_t before = candidates.all.size();
   for (const auto& [warps, lines_per_warp] : {std::pair{8, 2}, {4, 2}, {8, 1}, {4, 1}}) {
     const Tiles tiles = tiles_for(conv, warps, lines_per_warp);
-    if (!fits(gpu, conv, tiles)) continue;
-    const double operations = 2.0 * static_cast<double>(size.m * round_up(size.n, 16) * tiles.filter_elements);
+    if (!fits(gpu, conv, tiles) || pool.size[0] > tiles.height() || pool.size[1] > tile_width) continue;
+    const int64_t count =
+        last.shape[0] * cover_of(tiles, pool, last.shape, 0).tiles * cover_of(tiles, pool, last.shape, 1).tiles;
+    const double operations = 2.0 * static_cast<double>(count) * tiles.height() * tile_width *
+                              static_cast<double>(round_up(last.shape[3], 16) * tiles.filter_elements);
     const double rate = performance_of(gpu).product_rate(DType::f16) * efficiency * (lines_per_warp + 2) / 4;
-    candidates.add_both_forms({.name = formatted("{}/{}x{},w{}", stem_family, tiles.height(), tile_width, warps),
-                               .seconds = streaming_seconds(gpu, problem) + operations / rate + 0.5e-6 * lines_per_warp,
+    const auto plan = [tiles, pools](const Job& job) {
+      return pools ? plan_stem(product_job(job), tiles, follower_job(job)) : plan_stem(job, tiles, job);
+    };
+    candidates.add_both_forms({.name = formatted("{}/{}x{},w{}", family, tiles.height(), tile_width, warps),
+                               .seconds = streaming_seconds(gpu, whole) + operations / rate + 0.5e-6 * lines_per_warp,
                                .tensor_cores = true,
-                               .plan = [tiles](Job job) { return plan_stem(std::move(job), tiles); }});
+                               .plan = plan});
   }
-  if (candidates.all.size() == before) candidates.refuse(stem_family, "the window or its stride is too large");
+  if (candidates.all.size() == before) candidates.refuse(family, "a window or a stride is too large");
+}
+
+}  // namespace
+
+void offer_stem(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
+  offer_tiles(gpu, problem, problem, problem, candidates);
+}
+
+void offer_pooled_stem(const Gpu& gpu, const Problem& chain, Candidates& candidates) {
+  const Problem follower = follower_of(chain);
+  const auto& [image, window, pooling] = std::get<Pool>(follower.kind);
+  const bool is_dense = window.dilation == Window{}.dilation && std::ranges::max(window.stride) <= tile_width;
+  if (pooling != Pooling::max || !is_dense || !plain_input(image) || !is_16_bit(image.dtype()))
+    return candidates.refuse(pooled_family, "needs a maximum of 16-bit numbers, over dense windows");
+  offer_tiles(gpu, chain, product_of(chain), follower, candidates);
 }
 
 }  // namespace baton::cuda

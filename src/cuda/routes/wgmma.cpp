@@ -72,21 +72,6 @@ std::optional<TensorMapShape> source_map_of(const Problem& problem, int source) 
   return map;
 }
 
-std::optional<std::string> why_not(const Gpu& gpu, const Problem& problem) {
-  if (gpu.version != 90) return "needs compute capability 9.0";
-  if (std::optional<std::string> reason = why_not_tensor_cores(gpu, problem)) return reason;
-  const auto [batch, m, n, k] = product_size(problem);
-  if (std::max({batch, m, n, k}) >= max_extent) return "a size is past 2^29";
-  if (const auto* conv = problem.as<Conv>()) {
-    if (conv->groups > 1) return "needs one group";
-    if (!is_window_supported(conv->window)) return "needs strides up to 8, and padding and windows up to 127";
-  } else if (problem.shape.size() - 2 > max_batch_axes) {
-    return formatted("needs at most {} batch axes that don't merge", max_batch_axes);
-  }
-  if (!source_map_of(problem, 0) || !source_map_of(problem, 1)) return "needs sources with positive strides";
-  return std::nullopt;
-}
-
 /// Its operands are as many registers as the tile is wide, so no template can spell it.
 std::string instruction_for(const Work& work, const Variant& variant, DType dtype, const std::string& types) {
   const int count = variant.tiling.tile_n / 2;
@@ -172,46 +157,6 @@ bool streams_b(const Job& job, const Work& work, const Tiling& tiling) {
   return work.size.batch == 1 && tiling.clusters_down(work.size) <= most_readers && (b.constant || is_large);
 }
 
-Kernel wgmma_kernel(const Job& job, const Work& work, const Variant& variant) {
-  const Problem& problem = job.problem;
-  const Tiling& tiling = variant.tiling;
-  const SharedLayout layout = layout_of(work, variant);
-  const int resident = resident_blocks(job.gpu, work, variant);
-  const bool moves_registers = variant.consumers == 2 && resident == 1;
-  const int threads = variant.consumers * 128 + (moves_registers ? 128 : 64);
-  const int64_t tiles = tiling.clusters(work.size);
-  const int64_t clusters =
-      variant.box_slots > 0 ? std::min<int64_t>(tiles, job.gpu.multiprocessors / tiling.cluster_size()) : tiles;
-
-  KernelWriter kernel{job, "wgmma"};
-  bool reads_early = write_source_map(kernel, 0, work.a_is_k_major, variant.loaded_rows, tiling.cluster_n);
-  reads_early |= write_source_map(kernel, 1, work.b_is_k_major, tiling.tile_n, tiling.cluster_m);
-  write_tiling(kernel, tiling, work.steps, work.is_windowed);
-  kernel.code(instruction_for(work, variant, sources_of(problem).front()->dtype(), write_elements(kernel)));
-  kernel.setting("threads", threads);
-  kernel.setting("resident", resident);
-  kernel.setting("moves_registers", moves_registers);
-  kernel.setting("consumers", variant.consumers);
-  kernel.setting("takes_turns", variant.takes_turns);
-  kernel.setting("releases_late", variant.releases_late);
-  kernel.setting("cluster_m", tiling.cluster_m);
-  kernel.setting("cluster_n", tiling.cluster_n);
-  kernel.setting("parts", tiling.parts);
-  kernel.setting("loaded_rows", variant.loaded_rows);
-  kernel.setting("stages", variant.stages);
-  kernel.setting("writer_offset", layout.writer_offset);
-  kernel.setting("barriers_offset", layout.barriers_offset);
-  const bool has_batches = problem.as<Matmul>() != nullptr && problem.shape.size() > 2;
-  kernel.divisor("inner_batches", has_batches ? problem.shape[problem.shape.size() - 3] : 1);
-  kernel.setting("b_is_streamed", streams_b(job, work, tiling));
-  if (work.is_windowed) {
-    const Window& window = problem.as<Conv>()->window;
-    kernel.divisor("steps_in_tap", work.steps / (window.size[0] * window.size[1]));
-  }
-  write_writer(kernel, work, variant);
-  return kernel.finish({clusters * tiling.cluster_size(), threads, tiling.cluster_size(), layout.bytes}, reads_early);
-}
-
 double epilogue_instructions(const Problem& problem) {
   double count = 2;
   for (const Instruction& instruction : flatten(output_values(problem)).instructions) {
@@ -221,6 +166,21 @@ double epilogue_instructions(const Problem& problem) {
 }
 
 }  // namespace
+
+std::optional<std::string> why_not(const Gpu& gpu, const Problem& problem) {
+  if (gpu.version != 90) return "needs compute capability 9.0";
+  if (std::optional<std::string> reason = why_not_tensor_cores(gpu, problem)) return reason;
+  const auto [batch, m, n, k] = product_size(problem);
+  if (std::max({batch, m, n, k}) >= max_extent) return "a size is past 2^29";
+  if (const auto* conv = problem.as<Conv>()) {
+    if (conv->groups > 1) return "needs one group";
+    if (!is_window_supported(conv->window)) return "needs strides up to 8, and padding and windows up to 127";
+  } else if (problem.shape.size() - 2 > max_batch_axes) {
+    return formatted("needs at most {} batch axes that don't merge", max_batch_axes);
+  }
+  if (!source_map_of(problem, 0) || !source_map_of(problem, 1)) return "needs sources with positive strides";
+  return std::nullopt;
+}
 
 Work work_of(const Gpu& gpu, const Problem& problem) {
   const DType dtype = sources_of(problem).front()->dtype();
@@ -259,6 +219,46 @@ Work work_of(const Gpu& gpu, const Problem& problem) {
     if (size_of(input.dtype) == work.output_bytes && output_map_of(problem, input)) work.boxed_input = instruction.slot;
   }
   return work;
+}
+
+Kernel wgmma_kernel(const Job& job, const Work& work, const Variant& variant) {
+  const Problem& problem = job.problem;
+  const Tiling& tiling = variant.tiling;
+  const SharedLayout layout = layout_of(work, variant);
+  const int resident = resident_blocks(job.gpu, work, variant);
+  const bool moves_registers = variant.consumers == 2 && resident == 1;
+  const int threads = variant.consumers * 128 + (moves_registers ? 128 : 64);
+  const int64_t tiles = tiling.clusters(work.size);
+  const int64_t clusters =
+      variant.box_slots > 0 ? std::min<int64_t>(tiles, job.gpu.multiprocessors / tiling.cluster_size()) : tiles;
+
+  KernelWriter kernel{job, "wgmma"};
+  bool reads_early = write_source_map(kernel, 0, work.a_is_k_major, variant.loaded_rows, tiling.cluster_n);
+  reads_early |= write_source_map(kernel, 1, work.b_is_k_major, tiling.tile_n, tiling.cluster_m);
+  write_tiling(kernel, tiling, work.steps, work.is_windowed);
+  kernel.code(instruction_for(work, variant, sources_of(problem).front()->dtype(), write_elements(kernel)));
+  kernel.setting("threads", threads);
+  kernel.setting("resident", resident);
+  kernel.setting("moves_registers", moves_registers);
+  kernel.setting("consumers", variant.consumers);
+  kernel.setting("takes_turns", variant.takes_turns);
+  kernel.setting("releases_late", variant.releases_late);
+  kernel.setting("cluster_m", tiling.cluster_m);
+  kernel.setting("cluster_n", tiling.cluster_n);
+  kernel.setting("parts", tiling.parts);
+  kernel.setting("loaded_rows", variant.loaded_rows);
+  kernel.setting("stages", variant.stages);
+  kernel.setting("writer_offset", layout.writer_offset);
+  kernel.setting("barriers_offset", layout.barriers_offset);
+  const bool has_batches = problem.as<Matmul>() != nullptr && problem.shape.size() > 2;
+  kernel.divisor("inner_batches", has_batches ? problem.shape[problem.shape.size() - 3] : 1);
+  kernel.setting("b_is_streamed", streams_b(job, work, tiling));
+  if (work.is_windowed) {
+    const Window& window = problem.as<Conv>()->window;
+    kernel.divisor("steps_in_tap", work.steps / (window.size[0] * window.size[1]));
+  }
+  write_writer(kernel, work, variant);
+  return kernel.finish({clusters * tiling.cluster_size(), threads, tiling.cluster_size(), layout.bytes}, reads_early);
 }
 
 }  // namespace wgmma

@@ -26,8 +26,11 @@ struct Work {
   std::optional<int> boxed_input;    ///< An input that it can bring into the output's boxes.
   double epilogue_instructions = 0;  ///< For each element, roughly.
   double bytes = 0;
+
+  bool leaves_slices = false;  ///< It is always cut into slices of k, and the Reduce after it adds them.
 };
 
+std::optional<std::string> why_not(const Gpu& gpu, const Problem& problem);
 Work work_of(const Gpu& gpu, const Problem& problem);
 
 struct Variant {
@@ -72,5 +75,7 @@ struct Choice {
 
 /// The few that are worth a trial, best first. General forms come from a short list, so that new sizes find them ready.
 std::vector<Choice> choose(const Gpu& gpu, const Work& work, Form form);
+
+Kernel wgmma_kernel(const Job& job, const Work& work, const Variant& variant);
 
 }  // namespace baton::cuda::wgmma

@@ -55,6 +55,9 @@ constexpr double late_share = 0.06;
 constexpr double crowding = 1.35;
 constexpr double memory_share = 1.16;
 constexpr double general_share = 1.01;
+
+// Of the memory's time, for slices that a Reduce finds in the cache.
+constexpr double cached_share = 0.4;
 }  // namespace fitted
 
 /// Stands for the longest of some things that overlap, but not perfectly.
@@ -140,7 +143,9 @@ double predict(const Gpu& gpu, const Work& work, const Variant& variant, Form fo
                   (tiling.cluster_size() > 1 ? fitted::launch_cluster : 0) + (tiling.parts - 1) * fitted::part_sent;
   if (variant.releases_late) cycles += streaming * fitted::late_share - fitted::late_gain;
   if (form == Form::general) cycles = cycles * fitted::general_share + fitted::general_start;
-  return cycles / fitted::cycle_rate + slices_seconds(gpu, work.size, tiling.slices);
+  if (!work.leaves_slices) return cycles / fitted::cycle_rate + slices_seconds(gpu, work.size, tiling.slices);
+  const double sums = static_cast<double>(tiling.slices * work.size.m * work.size.n) * sizeof(float);
+  return cycles / fitted::cycle_rate + kernel_latency + fitted::cached_share * sums / performance_of(gpu).bandwidth;
 }
 
 }  // namespace baton::cuda::wgmma

@@ -9,8 +9,10 @@ namespace {
 constexpr int max_stages = 16;
 constexpr int max_sum_registers = 192;
 constexpr int max_parts = 8;
+constexpr int max_added_slices = 6;
 constexpr std::size_t general_trials = 3;
 constexpr std::size_t specialised_trials = 10;
+constexpr std::size_t sliced_trials = 3;
 
 /// The shared memory with which a block leaves room for one of the next kernel. The system keeps 1 KiB for each.
 int64_t half_of_shared(const Gpu& gpu) { return (gpu.shared_bytes - 1024) / 2; }
@@ -160,6 +162,17 @@ void add_specialised(Search& search, const Gpu& gpu, const Work& work) {
   }
 }
 
+/// The count of slices is part of the Reduce's source, so general forms have few.
+void add_slices(Search& search, const Gpu& gpu, const Work& work, Form form) {
+  const bool is_general = form == Form::general;
+  for (int tile_n = 32; tile_n <= 128; tile_n += is_general ? 32 : 16) {
+    for (int slices = 2; slices <= max_added_slices; slices += is_general ? 2 : 1) {
+      const Tiling tiling{.tile_m = 64, .tile_n = tile_n, .slices = slices};
+      if (tiling.clusters(work.size) <= gpu.multiprocessors) search.add(tiling);
+    }
+  }
+}
+
 }  // namespace
 
 std::string Variant::label() const {
@@ -191,6 +204,10 @@ int resident_blocks(const Gpu& gpu, const Work& work, const Variant& variant) {
 
 std::vector<Choice> choose(const Gpu& gpu, const Work& work, Form form) {
   Search search{gpu, work, form};
+  if (work.leaves_slices) {
+    add_slices(search, gpu, work, form);
+    return search.best(sliced_trials);
+  }
   (form == Form::general ? add_general : add_specialised)(search, gpu, work);
   return search.best(form == Form::general ? general_trials : specialised_trials);
 }

@@ -4,7 +4,7 @@
 
 namespace baton {
 
-std::map<std::string, int> optimise(Program& program, const GraphOptions& options, const Performance& performance) {
+std::map<std::string, int> optimise(Program& program, const GraphOptions& options, const Backend& backend) {
   const Passes& passes = options.passes;
   std::map<std::string, int> counts;
   if (passes.coalesce) {
@@ -32,8 +32,12 @@ std::map<std::string, int> optimise(Program& program, const GraphOptions& option
   }
   if (passes.fold_batch_norm) counts["fold_batch_norm"] = fold_batch_norm(program);
   if (passes.fuse) counts["merge_siblings"] = merge_siblings(program, options.fusion_depth);
-  if (options.precision != Precision::f32) counts["narrow"] = narrow(program, options.precision, performance);
+  if (options.precision != Precision::f32)
+    counts["narrow"] = narrow(program, options.precision, backend.description().performance);
   if (passes.fold_constants) counts["hoist_constants"] = hoist_constants(program);
+  // A route that the graph names for its products is one for a product alone.
+  if (passes.fuse && (options.route.empty() || options.route == "own"))
+    counts["chain_followers"] = chain_followers(program, options.fusion_depth, backend);
   return counts;
 }
 

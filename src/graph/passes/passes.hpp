@@ -51,8 +51,10 @@ int fold_batch_norm(Program& program);
 int hoist_constants(Program& program);
 /// Multiplies f32 data in `precision`, and keeps it so between steps where that is safe, if the device gains by it.
 int narrow(Program& program, Precision precision, const Performance& performance);
+/// Makes a Chain of a product and the Reduce or Pool after it, if `backend` has a route for it. No pass may follow.
+int chain_followers(Program& program, int depth, const Backend& backend);
 
 /// Runs the passes that `options` leaves on, and gives each one's count by its name.
-std::map<std::string, int> optimise(Program& program, const GraphOptions& options, const Performance& performance);
+std::map<std::string, int> optimise(Program& program, const GraphOptions& options, const Backend& backend);
 
 }  // namespace baton

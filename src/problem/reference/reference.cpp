@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "problem/chain.hpp"
 #include "problem/reference/cores.hpp"
 
 namespace baton::reference {
@@ -12,9 +13,11 @@ struct Inputs {
   std::span<const Operand> operands;
   std::span<const std::byte* const> data;
   std::span<const Scalar> scalars;
+  std::span<const Number> link;  ///< The input past those with data, as a Chain's product left it.
 
   Number at(int input, const Dims& index) const {
     const Operand& operand = operands[input];
+    if (input == std::ssize(data)) return link[offset_of(index, operand.strides)];
     return load_number(operand.dtype, data[input] + offset_of(index, operand.strides) * size_of(operand.dtype));
   }
 };
@@ -124,12 +127,7 @@ Numbers attend(const Problem& problem, const Inputs& inputs, std::vector<Numbers
   return evaluate_core(product, std::span{sources}.subspan(1));
 }
 
-}  // namespace
-
-std::vector<Numbers> evaluate(const Problem& problem, std::span<const std::byte* const> data,
-                              std::span<const Scalar> scalars) {
-  if (element_count(problem.outputs.front().operand.shape) == 0) return std::vector<Numbers>(problem.outputs.size());
-  const Inputs inputs{problem.inputs, data, scalars};
+std::vector<Numbers> outputs_of(const Problem& problem, const Inputs& inputs) {
   const auto* reduce = problem.as<Reduce>();
 
   Numbers results;
@@ -152,6 +150,22 @@ std::vector<Numbers> evaluate(const Problem& problem, std::span<const std::byte*
         tabulate(output.value, shape, inputs, results, width, reduce != nullptr ? reduce->row_length(shape) : 1));
   }
   return outputs;
+}
+
+}  // namespace
+
+std::vector<Numbers> evaluate(const Problem& problem, std::span<const std::byte* const> data,
+                              std::span<const Scalar> scalars) {
+  if (element_count(problem.outputs.front().operand.shape) == 0) return std::vector<Numbers>(problem.outputs.size());
+  const Inputs inputs{problem.inputs, data, scalars};
+  if (problem.as<Chain>() == nullptr) return outputs_of(problem, inputs);
+
+  Problem product = product_of(problem);
+  Output& stored = product.outputs.front();
+  stored.value = cast(stored.value, stored.operand.dtype);
+  const Numbers link = outputs_of(product, inputs).front();
+  const Problem follower = follower_of(problem);
+  return outputs_of(follower, {follower.inputs, data, scalars, link});
 }
 
 void store(const Numbers& values, const Operand& operand, std::byte* data) {

@@ -1,0 +1,60 @@
+#include "check/cases.hpp"
+#include "core/text.hpp"
+#include "problem/chain.hpp"
+#include "problem/slots.hpp"
+
+namespace baton::cases {
+namespace {
+
+using enum DType;
+
+Case dense_layer(DType dtype, int64_t m, int64_t n, int64_t k, bool transpose_b = true) {
+  const Case product = of("layer", lower::Product{.transpose_b = transpose_b, .has_bias = true},
+                          {dense(dtype, {m, k}), constant(dense(dtype, transpose_b ? Dims{n, k} : Dims{k, n})),
+                           constant(dense(dtype, {n}))});
+  return with_epilogue(product, "relu", true);
+}
+
+Case normed(const Case& product, bool centres, bool keeps_link) {
+  const Operand& rows = product.problem.outputs.front().operand;
+  const Operand parameter = constant(dense(rows.dtype, {rows.shape.back()}));
+  const lower::Normalize norm{.centres = centres, .has_weight = true, .has_bias = true};
+  return followed_by(product, of("norm", norm, {rows, parameter, parameter}, {1e-5}), keeps_link);
+}
+
+template <class Op>
+Case reduced(const Case& product, std::string_view label, const Op& op) {
+  return followed_by(product, of(label, op, {product.problem.outputs.front().operand}));
+}
+
+Case pooled(DType dtype, const Dims& image, const Dims& filter, const lower::Conv2d& conv, const lower::Pool2d& pool) {
+  const std::vector operands{dense(dtype, image), constant(dense(dtype, filter)), constant(dense(dtype, {filter[0]}))};
+  const Dims shape = conv.lower(operands).result.shape;
+  return followed_by(of("stem", conv, operands),
+                     with_epilogue(of("pool", pool, {channels_last(dtype, shape)}), "abs", false));
+}
+
+}  // namespace
+
+Case followed_by(const Case& product, const Case& follower, bool keeps_link) {
+  const auto first_scalar = static_cast<int>(product.scalars.size());
+  Case both{.problem = chained(product.problem, follower.problem, 0, first_scalar, keeps_link).value(),
+            .scalars = product.scalars};
+  both.scalars.insert(both.scalars.end(), follower.scalars.begin(), follower.scalars.end());
+  compact_inputs(both.problem);
+  both.name = formatted("{}, then {}{}", product.name, follower.name, keeps_link ? ", and the link" : "");
+  return both;
+}
+
+void add_chain_cases(std::vector<Case>& all) {
+  const lower::AxisList last = lower::AxisList::of("fold", {1});
+  all.push_back(normed(dense_layer(f16, 70, 384, 128, false), true, false));
+  all.push_back(normed(dense_layer(bf16, 9, 101, 136), false, true));
+  all.push_back(with_nans(reduced(dense_layer(f16, 33, 24, 128), "softmax", lower::Softmax{last}), 701));
+  all.push_back(reduced(dense_layer(f16, 21, 200, 192), "max", lower::Fold{lower::Statistic::max, last}));
+  all.push_back(pooled(f16, {2, 3, 45, 70}, {24, 3, 7, 7}, {.stride = 2, .padding = 3}, {3, 2, 1}));
+  all.push_back(with_nans(
+      pooled(bf16, {1, 1, 21, 35}, {5, 1, 3, 3}, {}, {.size = {2, 3}, .stride = {2, 3}, .ceil_mode = true}), 307));
+}
+
+}  // namespace baton::cases

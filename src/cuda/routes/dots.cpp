@@ -1,0 +1,76 @@
+// A product with few results, as a Reduce with one row for each. Nothing passes through shared memory, so it has the
+// latency of a single load, whatever the dtypes and the alignment.
+#include "cuda/routes/product.hpp"
+#include "cuda/routes/reduce.hpp"
+#include "cuda/routes/window.hpp"
+#include "problem/lower/lowered.hpp"
+#include "problem/simplify.hpp"
+#include "problem/slots.hpp"
+
+namespace baton::cuda {
+namespace {
+
+constexpr std::string_view dots_family = "cuda.dots";
+
+// Each factor is read once for each result, from caches that are this much faster than the memory on an H100.
+constexpr double cache_speed_up = 1.3;
+
+/// The strides of a source's input over the product's axes, and then k.
+Dims strides_over_k(const Problem& problem, int source, Dims strides) {
+  const int last = strides.size() - 1;
+  if (source == 0) {
+    strides.insert(last, 0);
+  } else if (problem.as<Conv>() != nullptr) {
+    strides = {0, 0, 0, strides[0], strides[last]};
+  } else {
+    std::swap(strides[last - 1], strides[last]);
+    strides.insert(last - 1, 0);
+  }
+  return strides;
+}
+
+Problem as_reduce(const Problem& problem) {
+  const std::vector<const Source*> sources = sources_of(problem);
+  Problem dots{Reduce{1, {{Combine::sum, sources[0]->value * sources[1]->value}}}, problem.shape, problem.inputs,
+               problem.outputs};
+  dots.shape.push_back(product_size(problem).k);
+  for (const int source : {0, 1}) {
+    for (const int slot : inputs_used_by({&sources[source]->value, 1})) {
+      Operand& input = dots.inputs[slot];
+      input = viewed(input, {dots.shape, strides_over_k(problem, source, input.strides)});
+    }
+  }
+  for (const int slot : inputs_used_by(output_values(problem))) {
+    dots.inputs[slot].shape = dots.shape;
+    dots.inputs[slot].strides.push_back(0);
+  }
+  for (Output& output : dots.outputs) {
+    output.operand.shape.push_back(1);
+    output.operand.strides.push_back(0);
+  }
+  return simplify(std::move(dots));
+}
+
+}  // namespace
+
+void offer_dots(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
+  const auto refuse = [&](std::string reason) { candidates.refuse(dots_family, std::move(reason)); };
+  const auto* conv = problem.as<Conv>();
+  if (conv != nullptr && (!conv->window.is_one_to_one() || conv->groups > 1 || is_image_dilated(*conv)))
+    return refuse("needs one group, and a window of one pixel");
+  const auto [batch, m, n, k] = product_size(problem);
+  if (k < 2 || problem.shape.size() == max_rank || !std::ranges::all_of(all_values(problem), is_pointwise))
+    return refuse("needs an inner size, and no gather");
+
+  const double bytes = cost_of(problem).product_operations * size_of(sources_of(problem).front()->dtype());
+  const double seconds = streaming_seconds(gpu, problem) + bytes / (cache_speed_up * performance_of(gpu).bandwidth);
+  if (!candidates.is_worth_a_trial(seconds)) return;
+  candidates.add_both_forms({.name = formatted("{}/teams", dots_family), .seconds = seconds, .plan = [](Job job) {
+                               job.problem = as_reduce(job.problem);
+                               Plan plan;
+                               add_reduce(plan, job);
+                               return plan;
+                             }});
+}
+
+}  // namespace baton::cuda

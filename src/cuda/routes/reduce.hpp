@@ -1,0 +1,12 @@
+// The reduction kernel, for the families that end in one.
+#pragma once
+
+#include "cuda/routes/kernel_writer.hpp"
+
+namespace baton::cuda {
+
+/// Adds the kernels for a job whose problem is a simplified Reduce. Here even its folded outputs may read
+/// inputs, if those don't vary along a row.
+void add_reduce(Plan& plan, const Job& job);
+
+}  // namespace baton::cuda

@@ -1,0 +1,64 @@
+// A product and the norm or pool that reads it become one step, where the back end has a route that fuses them. Its
+// routes still include the two apart, so the fusion is only used where it is faster.
+#include <algorithm>
+
+#include "graph/commands.hpp"
+#include "graph/passes/fusing.hpp"
+#include "graph/passes/passes.hpp"
+#include "problem/chain.hpp"
+
+namespace baton {
+namespace {
+
+std::optional<Step> joined(const Program& program, const Usage& usage, int reader, int slot) {
+  const Step& follower = program.steps[reader];
+  const Ref& link = follower.inputs[slot];
+  const Step& product = program.steps[usage.writer(link)];
+  const std::vector<int>& readers = usage.readers(link);
+  if (!product.is_product() || !usage.is_movable(product) || !product.policy.empty() || product.tuning ||
+      link != product.outputs.front() || readers.front() != reader || std::ranges::count(readers, reader) > 1) {
+    return std::nullopt;
+  }
+  const bool keeps_link = readers.size() > 1 || !program.is_temporary(link);
+  std::optional<Problem> chain =
+      chained(product.problem, follower.problem, slot, static_cast<int>(product.scalars.size()), keeps_link);
+  if (!chain) return std::nullopt;
+
+  Step both = product;
+  both.problem = std::move(*chain);
+  both.inputs.insert(both.inputs.end(), follower.inputs.begin(), follower.inputs.end());
+  both.scalars.insert(both.scalars.end(), follower.scalars.begin(), follower.scalars.end());
+  take_over(both, follower);
+  if (keeps_link) both.outputs.push_back(link);
+  return both.fits_limits() ? std::optional{both} : std::nullopt;
+}
+
+bool has_route(const Backend& backend, const Step& chain) {
+  Offers offers;
+  backend.offer_chained(chain.problem, offers);
+  return !offers.routes.empty();
+}
+
+}  // namespace
+
+int chain_followers(Program& program, int depth, const Backend& backend) {
+  const Usage usage{program};
+  std::vector<bool> is_absorbed(program.steps.size());
+  for (int i = 0; i < std::ssize(program.steps); ++i) {
+    Step& follower = program.steps[i];
+    const bool may_follow = follower.is<Reduce>() || follower.is<Pool>();
+    if (!may_follow || !does_work(follower) || !usage.is_movable(follower) || !follower.policy.empty()) continue;
+    for (int slot = 0; slot < std::ssize(follower.inputs); ++slot) {
+      const int writer = usage.writer(follower.inputs[slot]);
+      if (writer < 0 || (Bulk{program.steps[writer]} + Bulk{follower}).exceeds(depth)) continue;
+      std::optional<Step> chain = joined(program, usage, i, slot);
+      if (!chain || !has_route(backend, *chain)) continue;
+      follower = std::move(*chain);
+      is_absorbed[writer] = true;
+      break;
+    }
+  }
+  return program.erase_steps(is_absorbed);
+}
+
+}  // namespace baton

@@ -1,0 +1,76 @@
+// When a product and the norm or pool after it become one step, on a device that has a route for any such pair.
+#include "core/text.hpp"
+#include "support/tensors.hpp"
+
+namespace baton::test {
+namespace {
+
+using testing::ElementsAre;
+using testing::UnorderedElementsAre;
+
+/// The parameter is the seconds that the fused route takes. The two apart take 2e-6.
+class Chains : public testing::TestWithParam<double> {
+ protected:
+  Tensor input(const Dims& shape) {
+    const std::string name = "x" + std::to_string(inputs_.size());
+    inputs_.emplace(name, seeded_tensor(shape, DType::f32, ++seed_).to(fake_.device));
+    return graph_.input(name, {shape.begin(), shape.end()});
+  }
+  Tensor constant(const Dims& shape) { return graph_.constant(seeded_tensor(shape, DType::f32, ++seed_)); }
+  Tensor layer(const Tensor& x) { return linear(x, constant({8, 8}), constant({8})) * 3 + x; }
+
+  /// The ops of each step. Results are held against the reference, and each chain must be on its faster route.
+  std::vector<std::string> steps(const std::vector<Tensor>& outputs) {
+    for (std::size_t i = 0; i < outputs.size(); ++i) graph_.output("y" + std::to_string(i), outputs[i]);
+    graph_.build();
+    const Tensors results = graph_.run(inputs_);
+    for (const auto& [name, expected] : reference_outputs(graph_, inputs_))
+      EXPECT_LE(relative_error(results.at(name), expected), 1e-5) << name;
+    std::vector<std::string> names;
+    for (const StepExplanation& step : graph_.explain(inputs_).steps) {
+      names.push_back(joined(step.ops, "+"));
+      if (step.route.problem.find(", then ") == std::string::npos) continue;
+      EXPECT_EQ(step.route.chosen, GetParam() < 2e-6 ? "fake.fused" : "fake.single+apart");
+    }
+    return names;
+  }
+
+ private:
+  FakeDevice fake_{{{.name = "fake.single"}, {.name = "fake.fused", .seconds = GetParam(), .takes_chains = true}}};
+  Graph graph_{"g", fake_.device, {.tuning = Tuning::measure}};
+  Tensors inputs_;
+  std::uint64_t seed_ = 0;
+};
+INSTANTIATE_TEST_SUITE_P(Where, Chains, testing::Values(1e-6, 3e-6),
+                         [](const auto& info) { return info.index == 0 ? "FusingGains" : "FusingLoses"; });
+
+TEST_P(Chains, ANormJoinsTheProductBeforeIt) {
+  const Tensor normed = layer_norm(layer(input({2, 3, 8})), {8}, {.weight = constant({8}), .eps = 0.5});
+  EXPECT_THAT(steps({normed}), ElementsAre("linear+multiply+add+layer_norm"));
+}
+
+TEST_P(Chains, ASumThatALaterLayerAddsToIsStillStored) {
+  const Tensor sum = layer(input({6, 8}));
+  EXPECT_THAT(steps({matmul(layer_norm(sum, {8}), constant({8, 8})) + sum, sum}).size(), 2);
+}
+
+TEST_P(Chains, APoolJoinsTheConvolutionBeforeIt) {
+  const Tensor features = relu(conv2d(input({2, 3, 9, 8}), constant({4, 3, 3, 3}), constant({4})));
+  EXPECT_THAT(steps({tanh(max_pool2d(features, 2))}), ElementsAre("conv2d+relu+max_pool2d+tanh"));
+}
+
+TEST_P(Chains, AFollowerThatSeesOtherRowsOrOnlyAPartStaysApart) {
+  const Tensor image = conv2d(input({1, 3, 9, 8}), constant({4, 3, 3, 3}));
+  EXPECT_THAT(steps({softmax(layer(input({8, 8})), 0), softmax(layer(input({6, 8})).slice(0, 1, 6)),
+                     softmax(layer(input({6, 8})).reshape({3, 16})), max_pool2d(image, 2), image}),
+              testing::Each(testing::Not(testing::ContainsRegex("[+](softmax|max_pool2d)"))));
+}
+
+TEST_P(Chains, AProductThatAnEarlierStepReadsStaysInItsPlace) {
+  const Tensor sum = layer(input({6, 8}));
+  const Tensor earlier = matmul(sum, constant({8, 4}));
+  EXPECT_THAT(steps({earlier, softmax(sum)}), UnorderedElementsAre("linear+multiply+add", "matmul", "softmax"));
+}
+
+}  // namespace
+}  // namespace baton::test
