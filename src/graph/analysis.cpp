@@ -77,9 +77,13 @@ int64_t estimate_footprint(const NodeList& list, const Definition& definition, c
   int64_t bytes = largest_live_set(program);
   for (const std::optional<Operand>& input : inputs) bytes += input ? bytes_of(*input, input->dtype) : 0;
   std::set<int> used;
+  int64_t largest_link = 0;
   for (const Step& step : program.steps) {
     for (int slot = 0; slot < step.operand_count(); ++slot) used.insert(step.ref_at(slot).array);
+    if (const auto* chain = step.problem.as<Chain>())
+      largest_link = std::max(largest_link, bytes_of(chain->link.operand, chain->link.operand.dtype));
   }
+  bytes += largest_link;
   for (const int number : used) {
     const Array& array = program.arrays[number];
     if (array.role == Role::output) bytes += array.bytes;

@@ -60,16 +60,17 @@ std::vector<ConstantForms::Form> ConstantForms::get(std::span<const Request> req
   }
   const std::map<std::string, HeldBytes> rooms = rooms_for(device_, missing);
 
+  const Stream stream = Inside::state(device_).spare_stream();
   std::vector<Form> made;
   made.reserve(requests.size());
   for (const Request& request : requests) {
     const auto room = rooms.find(request.key());
-    made.push_back(make(request, room == rooms.end() ? nullptr : &room->second));
+    made.push_back(make(request, Inside::state(stream).queue(), room == rooms.end() ? nullptr : &room->second));
   }
   return made;
 }
 
-ConstantForms::Form ConstantForms::make(const Request& request, const HeldBytes* room) {
+ConstantForms::Form ConstantForms::make(const Request& request, Queue& queue, const HeldBytes* room) {
   const auto& [piece, operand, packings] = request;
   const auto allocate = [&] {
     return std::make_shared<HeldBytes>(room != nullptr ? *room : all_of(allocate_unpooled(device_, request.bytes())));
@@ -77,9 +78,8 @@ ConstantForms::Form ConstantForms::make(const Request& request, const HeldBytes*
   std::weak_ptr<const HeldBytes>& known = forms_[request.key()];
   std::shared_ptr<const HeldBytes> held = known.lock();
   if (!held) {
-    Queue& queue = Inside::state(Inside::state(device_).side_stream()).queue();
     if (!packings.empty()) {
-      const Form source = make({piece, operand, {packings.begin(), packings.end() - 1}});
+      const Form source = make({piece, operand, {packings.begin(), packings.end() - 1}}, queue);
       held = allocate();
       const std::array operands{source.address, held->address};
       packings.back().packer->launch({.operands = operands}, queue);

@@ -39,7 +39,7 @@ class ConstantForms {
 
  private:
   /// Without a `room`, a new form gets a buffer of its own.
-  Form make(const Request& request, const HeldBytes* room = nullptr);
+  Form make(const Request& request, Queue& queue, const HeldBytes* room = nullptr);
 
   Device device_;
   std::mutex mutex_;

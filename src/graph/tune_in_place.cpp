@@ -20,7 +20,7 @@ constexpr int paired_laps = 16;
 
 class Track {
  public:
-  Track(const Device& device, std::span<const Operand> ends) : stream_(Inside::state(device).side_stream()) {
+  Track(const Device& device, std::span<const Operand> ends) : stream_(Inside::state(device).spare_stream()) {
     tensors_.reserve(ends.size());
     for (const Operand& end : ends) {
       const auto [first, last] = reach_of(end);

@@ -11,12 +11,12 @@ Kind as_kind(const Variant& part) {
   return std::visit([](const auto& core) { return Kind{core}; }, part);
 }
 
-std::optional<Chain> chain_of(const Problem& product, const Problem& follower) {
+std::optional<Chain> chain_of(const Problem& product, const Problem& follower, bool keeps_link) {
   const Output& link = product.outputs.front();
   const auto* reduce = follower.as<Reduce>();
   if (product.as<Matmul>() != nullptr && reduce != nullptr && reduce->axes == 1)
-    return Chain{*product.as<Matmul>(), link, *reduce};
-  if (product.as<Conv>() != nullptr && follower.as<Pool>() != nullptr)
+    return Chain{*product.as<Matmul>(), link, *reduce, keeps_link};
+  if (product.as<Conv>() != nullptr && follower.as<Pool>() != nullptr && !keeps_link)
     return Chain{*product.as<Conv>(), link, *follower.as<Pool>()};
   return std::nullopt;
 }
@@ -30,7 +30,7 @@ std::optional<Problem> chained(const Problem& product, const Problem& follower, 
   const auto& [value, stored, overwrites] = first.outputs.front();
   const Operand& seen = second.inputs[link];
   if (first.outputs.size() != 1 || overwrites >= 0 || !is_row_major(stored) || !same_elements(stored, seen) ||
-      stored.dtype != seen.dtype || is_loaded(second, link) || (keeps_link && second.shape != stored.shape)) {
+      stored.dtype != seen.dtype || is_loaded(second, link)) {
     return std::nullopt;
   }
 
@@ -40,7 +40,7 @@ std::optional<Problem> chained(const Problem& product, const Problem& follower, 
     if (!uses_input(node.op())) return std::nullopt;
     return node.slot() == link ? linked : with_slot(node, static_cast<int>(first.inputs.size()) + node.slot());
   });
-  const std::optional<Chain> chain = chain_of(first, second);
+  const std::optional<Chain> chain = chain_of(first, second, keeps_link);
   if (!chain) return std::nullopt;
   Problem whole{*chain, second.shape, first.inputs, second.outputs, first.precision};
   whole.inputs.insert(whole.inputs.end(), second.inputs.begin(), second.inputs.end());
@@ -49,12 +49,12 @@ std::optional<Problem> chained(const Problem& product, const Problem& follower, 
 }
 
 Problem product_of(const Problem& chain) {
-  const auto& [product, link, follower] = std::get<Chain>(chain.kind);
+  const auto& [product, link, follower, keeps_link] = std::get<Chain>(chain.kind);
   return {as_kind(product), link.operand.shape, chain.inputs, {link}, chain.precision};
 }
 
 Problem follower_of(const Problem& chain) {
-  const auto& [product, link, follower] = std::get<Chain>(chain.kind);
+  const auto& [product, link, follower, keeps_link] = std::get<Chain>(chain.kind);
   Problem alone{as_kind(follower), chain.shape, chain.inputs, chain.outputs};
   const Expr read = add_input(alone, link.operand);
   rewrite_values(alone, [&](const Expr& node) {

@@ -7,7 +7,7 @@ namespace baton {
 
 /// `follower`, whose input `link` is all that `product` writes, joined to that product. They must be a Matmul and a
 /// Reduce of its rows, or a Conv and a Pool. The chain has the product's inputs and then the follower's, of which the
-/// link is left unused, and its follower's scalars start at `first_scalar`. With `keeps_link`, that is its last output.
+/// link is left unused, and its follower's scalars start at `first_scalar`. Nothing if they don't fit.
 std::optional<Problem> chained(const Problem& product, const Problem& follower, int link, int first_scalar,
                                bool keeps_link);
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "problem/chain.hpp"
+
 namespace baton {
 namespace {
 
@@ -51,7 +53,7 @@ bool has_plain_output(const Problem& problem) {
 
 DType result_type(const Problem& problem) {
   if (const auto* reduce = problem.as<Reduce>()) return reduce->reductions.front().dtype();
-  if (const auto* chain = problem.as<Chain>()) return chain->link.operand.dtype;
+  if (problem.as<Chain>() != nullptr) return result_type(product_of(problem));
   return compute_type(sources_of(problem).front()->dtype());
 }
 

@@ -146,6 +146,7 @@ struct Chain {
   std::variant<Matmul, Conv> product;
   Output link;  ///< The product's one output, row-major. It need not come to be in memory.
   std::variant<Reduce, Pool> follower;
+  bool keeps_link = false;  ///< It is also the last output. Only a Reduce does that.
 };
 
 using Kind = std::variant<Map, Reduce, Matmul, Conv, Pool, Attention, Chain>;
@@ -179,7 +180,7 @@ inline std::optional<int> plain_input(const Source& source) {
 /// Whether there is one output, and it is result 0 as it is.
 bool has_plain_output(const Problem& problem);
 
-/// The dtype of the core's result 0, or of a Chain's link. Not for a Map.
+/// The dtype of the core's result 0, which for a Chain is its product's. Not for a Map.
 DType result_type(const Problem& problem);
 
 std::vector<Expr> output_values(const Problem& problem);

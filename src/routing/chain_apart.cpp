@@ -3,28 +3,29 @@
 #include <algorithm>
 
 #include "problem/chain.hpp"
+#include "problem/slots.hpp"
 #include "routing/routes.hpp"
 #include "routing/sequence.hpp"
 
 namespace baton {
 namespace {
 
-std::array<Part, 2> links_of(const Problem& chain, Temporaries& temporaries) {
-  const Part whole = Part::whole(chain);
-  Part product{product_of(chain), whole.inputs};
-  Part follower{follower_of(chain), whole.inputs, whole.outputs};
-  const Output& last = chain.outputs.back();
-  const Operand& link = std::get<Chain>(chain.kind).link.operand;
-  const bool keeps_link = chain.outputs.size() > 1 && last.value.op() == Op::result &&
-                          last.value.slot() == Chain::link_slot && last.operand.dtype == link.dtype &&
-                          same_elements(last.operand, link);
-  if (keeps_link) {
-    product.problem.outputs.front().operand = follower.problem.inputs.back() = last.operand;
+std::array<Part, 2> halves_of(const Problem& problem, Temporaries& temporaries) {
+  const auto& chain = std::get<Chain>(problem.kind);
+  const Part whole = Part::whole(problem);
+  Part product{product_of(problem), whole.inputs};
+  Part follower{follower_of(problem), whole.inputs, whole.outputs, scalar_count(product.problem)};
+  // Numbered as if it stood alone, it finds the kernels of those sizes at which it does.
+  rewrite_values(follower.problem, [&](const Expr& node) {
+    return node.op() == Op::scalar ? std::optional{with_slot(node, node.slot() - follower.first_scalar)} : std::nullopt;
+  });
+  if (chain.keeps_link) {
+    product.problem.outputs.front().operand = follower.problem.inputs.back() = problem.outputs.back().operand;
     product.outputs = {whole.outputs.back()};
     follower.problem.outputs.pop_back();
     follower.outputs.pop_back();
   } else {
-    product.outputs = {temporaries.reserve(link)};
+    product.outputs = {temporaries.reserve(chain.link.operand)};
   }
   follower.inputs.push_back(product.outputs.front());
   product.compact();
@@ -36,7 +37,7 @@ std::array<Part, 2> links_of(const Problem& chain, Temporaries& temporaries) {
 
 void offer_chain_apart(const Backend& backend, const Problem& chain, Offers& offers) {
   Temporaries temporaries;
-  const auto [product, follower] = links_of(chain, temporaries);
+  const auto [product, follower] = halves_of(chain, temporaries);
   const std::vector<Route> followers = routes_for(backend, follower.problem).routes;
   const Offers products = routes_for(backend, product.problem);
   offers.refusals.insert(offers.refusals.end(), products.refusals.begin(), products.refusals.end());

@@ -179,7 +179,8 @@ bool Contest::step(StreamState& stream) {
 }
 
 void Contest::finish() {
-  while (!step(Inside::state(Inside::state(device_).side_stream()))) {
+  const Stream stream = Inside::state(device_).spare_stream();
+  while (!step(Inside::state(stream))) {
     check_interrupt();
     if (waiting_.empty() && !running_.empty()) running_.back().watch.stop->wait();
   }

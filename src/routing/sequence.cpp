@@ -15,6 +15,7 @@ class SequenceLauncher final : public Launcher {
   struct Step {
     std::shared_ptr<const Launcher> launcher;
     std::vector<Location> operands;
+    int first_scalar;
   };
 
   SequenceLauncher(std::vector<Step> steps, int64_t temporary_bytes)
@@ -27,9 +28,9 @@ class SequenceLauncher final : public Launcher {
         return location.operand == Location::workspace ? arguments.workspace + location.offset
                                                        : arguments.operands[location.operand];
       });
-      step.launcher->launch(
-          {std::span{addresses}.first(step.operands.size()), arguments.scalars, arguments.workspace + temporary_bytes_},
-          queue);
+      step.launcher->launch({std::span{addresses}.first(step.operands.size()),
+                             arguments.scalars.subspan(step.first_scalar), arguments.workspace + temporary_bytes_},
+                            queue);
     }
   }
 
@@ -57,7 +58,7 @@ Prepared prepare_pieces(const std::vector<Piece>& pieces, int64_t temporary_byte
       whole.packings.push_back(std::move(packing));
     }
     whole.workspace_bytes = std::max(whole.workspace_bytes, temporary_bytes + prepared.workspace_bytes);
-    steps.push_back({std::move(prepared.launcher), piece.operands});
+    steps.push_back({std::move(prepared.launcher), piece.operands, piece.first_scalar});
   }
   whole.launcher = std::make_shared<SequenceLauncher>(std::move(steps), temporary_bytes);
   return whole;
@@ -81,7 +82,7 @@ Expr Part::add(const Operand& operand, Location location) {
 void Part::compact() { inputs = picked(inputs, compact_inputs(problem)); }
 
 Piece Part::run_by(Route route) const {
-  Piece piece{std::move(route), inputs};
+  Piece piece{std::move(route), inputs, first_scalar};
   piece.operands.insert(piece.operands.end(), outputs.begin(), outputs.end());
   return piece;
 }

@@ -17,6 +17,7 @@ struct Location {
 struct Piece {
   Route route;
   std::vector<Location> operands;
+  int first_scalar = 0;  ///< Of the whole problem's, the one that is its scalar 0.
 
   /// If not empty, the piece is no step of the sequence: it packs its first operand, a constant, into this format.
   std::string packed_format;
@@ -28,6 +29,7 @@ struct Part {
   Problem problem;
   std::vector<Location> inputs;
   std::vector<Location> outputs;
+  int first_scalar = 0;
 
   static Part whole(const Problem& problem);
   /// Appends an input, and returns a read of it.
@@ -43,7 +45,7 @@ struct Temporaries {
   Location reserve(const Operand& operand);
 };
 
-/// A route with the name and nature of `core` that runs `pieces`. All get the same scalars.
+/// A route with the name and nature of `core` that runs `pieces`.
 /// The temporaries take the first `temporary_bytes` of the workspace.
 Route in_sequence(const Route& core, std::vector<Piece> pieces, int64_t temporary_bytes);
 

@@ -16,12 +16,19 @@ constexpr int64_t largest_array = int64_t{2} << 30;
 constexpr int64_t random_elements = 16381;  // A prime, so that the pattern does not line up with rows.
 constexpr int64_t sampled_elements = 1 << 16;
 
+/// What is rounded to its dtype on the way: the outputs, and a Chain's link.
+std::vector<Output> stored_by(const Problem& problem) {
+  std::vector<Output> stored = problem.outputs;
+  if (const auto* chain = problem.as<Chain>()) stored.push_back(chain->link);
+  return stored;
+}
+
 double allowed_difference(const Problem& problem) {
   constexpr double from_summing = 2e-3;
   constexpr double from_narrow_products = 6e-2;
   double allowed = problem.precision == Precision::f32 ? from_summing : from_narrow_products;
   for (const Expr& value : all_values(problem)) allowed = std::max(allowed, 8 * unit_roundoff(value.dtype()));
-  for (const Output& output : problem.outputs) allowed = std::max(allowed, 8 * unit_roundoff(output.operand.dtype));
+  for (const Output& output : stored_by(problem)) allowed = std::max(allowed, 8 * unit_roundoff(output.operand.dtype));
   return allowed;
 }
 
@@ -31,7 +38,7 @@ double allowed_outliers(const Problem& problem) {
                               Op::round,  Op::sqrt,   Op::log,       Op::log1p, Op::sin,   Op::cos};
   constexpr double share_near_a_step = 0.02;  // Far more than rounding moves across one, far fewer than a fault spoils.
   bool is_abrupt = false;
-  for (const Output& output : problem.outputs) {
+  for (const Output& output : stored_by(problem)) {
     for_each_node(output.value, [&](const Expr& node) {
       is_abrupt |= !is_floating(node.dtype()) || std::ranges::count(abrupt, node.op()) > 0;
     });
@@ -43,7 +50,7 @@ double allowed_outliers(const Problem& problem) {
 
 TrialData::TrialData(const Device& device, Problem problem, int64_t workspace_bytes)
     : device_(device),
-      stream_(Inside::state(device).side_stream()),
+      stream_(Inside::state(device).spare_stream()),
       problem_(std::move(problem)),
       workspace_(allocate(workspace_bytes)) {
   for (const Operand& input : problem_.inputs) fill_randomly(arrays_.emplace_back(allocate(input)), input.dtype);

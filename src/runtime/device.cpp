@@ -68,8 +68,11 @@ const Stream& DeviceState::stream() {
   return stream_.get([&] { return Stream{Inside::handle(*this)}; });
 }
 
-const Stream& DeviceState::side_stream() {
-  return side_stream_.get([&] { return Stream{Inside::handle(*this)}; });
+Stream DeviceState::spare_stream() {
+  const std::scoped_lock lock{mutex_};
+  const auto idle = std::ranges::find(spare_streams_, 1, [](const auto& one) { return one.use_count(); });
+  if (idle != spare_streams_.end()) return Inside::handle(*idle);
+  return Inside::handle(spare_streams_.emplace_back(std::make_shared<StreamState>(*this, backend_->make_queue())));
 }
 
 const std::string& DeviceState::store_prefix() {

@@ -56,8 +56,9 @@ class DeviceState {
 
   const Capabilities& capabilities();
   const Stream& stream();
-  /// For uploads and trials. They share it because a GPU's driver keeps 0.5 MiB for each stream that was ever in use.
-  const Stream& side_stream();
+  /// A stream that no one else holds, for uploads and trials. It is lent again later, because a GPU's driver never
+  /// gives back the 0.5 MiB that each takes.
+  Stream spare_stream();
 
   /// What the store's keys for this device begin with.
   const std::string& store_prefix();
@@ -81,9 +82,9 @@ class DeviceState {
   Traffic traffic_;
   Lazy<Capabilities> capabilities_;
   Lazy<Stream> stream_;
-  Lazy<Stream> side_stream_;
   Lazy<std::string> store_prefix_;
   std::mutex mutex_;
+  std::vector<std::shared_ptr<StreamState>> spare_streams_;
   std::vector<std::shared_ptr<const void>> captured_;
   std::map<std::pair<std::uint64_t, void*>, Buffer> capture_workspaces_;
 };

@@ -66,6 +66,19 @@ TEST_P(Chains, AFollowerThatSeesOtherRowsOrOnlyAPartStaysApart) {
               testing::Each(testing::Not(testing::ContainsRegex("[+](softmax|max_pool2d)"))));
 }
 
+TEST_P(Chains, APoolOfTheSameSizeLeavesAConvolutionThatOthersRead) {
+  const Tensor image = conv2d(input({1, 3, 9, 8}), constant({4, 3, 3, 3}));
+  const Tensor pooled = max_pool2d(image, 3, {.stride = 1, .padding = 1});
+  EXPECT_THAT(steps({pooled, conv2d(image, constant({2, 4, 1, 1}))}),
+              UnorderedElementsAre("conv2d", "max_pool2d", "conv2d"));
+}
+
+TEST_P(Chains, AnEmptyProductAndAFollowerWithItsOwnTuningStayApart) {
+  EXPECT_THAT(steps({sum(matmul(input({4, 8}), input({8, 0})), {.axis = Dims{1}}),
+                     softmax(layer(input({6, 8})), -1, {.tuning = Tuning::off})}),
+              testing::IsSupersetOf({"sum", "softmax"}));
+}
+
 TEST_P(Chains, AProductThatAnEarlierStepReadsStaysInItsPlace) {
   const Tensor sum = layer(input({6, 8}));
   const Tensor earlier = matmul(sum, constant({8, 4}));

@@ -369,5 +369,15 @@ TEST_P(NewShapes, OfAGraphNeedNoCompilerForTheirFirstAnswer) {
   EXPECT_THAT(values_of(graph.run({{"x", rows.slice(0, 0, 5)}}).at("y")), Each(testing::DoubleNear(1, 2e-3)));
 }
 
+TEST(Streams, ASpareOneIsLentToOneAtATimeAndThenAgain) {
+  const FakeDevice fake;
+  DeviceState& device = Inside::state(fake.device);
+  const Stream held = device.spare_stream();
+  const std::weak_ptr<StreamState> returned = Inside::state(device.spare_stream()).weak_from_this();
+  EXPECT_NE(returned.lock().get(), &Inside::state(held));
+  const Stream again = device.spare_stream();
+  EXPECT_EQ(returned.lock().get(), &Inside::state(again));
+}
+
 }  // namespace
 }  // namespace baton::test

@@ -58,19 +58,15 @@ void offer_dots(const Gpu& gpu, const Problem& problem, Candidates& candidates) 
   const auto* conv = problem.as<Conv>();
   if (conv != nullptr && (!conv->window.is_one_to_one() || conv->groups > 1 || is_image_dilated(*conv)))
     return refuse("needs one group, and a window of one pixel");
-  const auto [batch, m, n, k] = product_size(problem);
-  if (k < 2 || problem.shape.size() == max_rank || !std::ranges::all_of(all_values(problem), is_pointwise))
-    return refuse("needs an inner size, and no gather");
+  if (product_size(problem).k < 2 || problem.shape.size() == max_rank)
+    return refuse(formatted("needs k above 1, and fewer than {} axes", max_rank));
+  if (!std::ranges::all_of(all_values(problem), is_pointwise)) return refuse("needs Exprs without a gather");
 
   const double bytes = cost_of(problem).product_operations * size_of(sources_of(problem).front()->dtype());
   const double seconds = streaming_seconds(gpu, problem) + bytes / (cache_speed_up * performance_of(gpu).bandwidth);
-  if (!candidates.is_worth_a_trial(seconds)) return;
-  candidates.add_both_forms({.name = formatted("{}/teams", dots_family), .seconds = seconds, .plan = [](Job job) {
-                               job.problem = as_reduce(job.problem);
-                               Plan plan;
-                               add_reduce(plan, job);
-                               return plan;
-                             }});
+  if (!candidates.is_worth_a_trial(seconds)) return refuse("is only quick with few results");
+  const auto plan = [](const Job& job) { return plan_reduce({job.gpu, as_reduce(job.problem), job.places, job.form}); };
+  candidates.add_both_forms({.name = formatted("{}/teams", dots_family), .seconds = seconds, .plan = plan});
 }
 
 }  // namespace baton::cuda

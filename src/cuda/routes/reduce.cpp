@@ -152,13 +152,15 @@ void add_reduce(Plan& plan, const Job& job) {
   }
 }
 
+Plan plan_reduce(const Job& job) {
+  Plan plan;
+  add_reduce(plan, job);
+  return plan;
+}
+
 void offer_reduce(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
-  const auto plan = [](const Job& job) {
-    Plan made;
-    add_reduce(made, job);
-    return made;
-  };
-  const Candidate candidate{.name = "cuda.reduce/teams", .seconds = streaming_seconds(gpu, problem), .plan = plan};
+  const Candidate candidate{
+      .name = "cuda.reduce/teams", .seconds = streaming_seconds(gpu, problem), .plan = plan_reduce};
   candidates.add_both_forms(candidate);
   candidates.add_standby(candidate);
 }

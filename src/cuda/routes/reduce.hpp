@@ -8,5 +8,6 @@ namespace baton::cuda {
 /// Adds the kernels for a job whose problem is a simplified Reduce. Here even its folded outputs may read
 /// inputs, if those don't vary along a row.
 void add_reduce(Plan& plan, const Job& job);
+Plan plan_reduce(const Job& job);
 
 }  // namespace baton::cuda

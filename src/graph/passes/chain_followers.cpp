@@ -10,13 +10,18 @@
 namespace baton {
 namespace {
 
+/// A step that names its own route or tuning keeps them.
+bool may_be_chained(const Usage& usage, const Step& step) {
+  return does_work(step) && usage.is_movable(step) && step.policy.empty() && !step.tuning;
+}
+
 std::optional<Step> joined(const Program& program, const Usage& usage, int reader, int slot) {
   const Step& follower = program.steps[reader];
   const Ref& link = follower.inputs[slot];
   const Step& product = program.steps[usage.writer(link)];
   const std::vector<int>& readers = usage.readers(link);
-  if (!product.is_product() || !usage.is_movable(product) || !product.policy.empty() || product.tuning ||
-      link != product.outputs.front() || readers.front() != reader || std::ranges::count(readers, reader) > 1) {
+  if (!product.is_product() || !may_be_chained(usage, product) || link != product.outputs.front() ||
+      readers.front() != reader || std::ranges::count(readers, reader) > 1) {
     return std::nullopt;
   }
   const bool keeps_link = readers.size() > 1 || !program.is_temporary(link);
@@ -47,7 +52,7 @@ int chain_followers(Program& program, int depth, const Backend& backend) {
   for (int i = 0; i < std::ssize(program.steps); ++i) {
     Step& follower = program.steps[i];
     const bool may_follow = follower.is<Reduce>() || follower.is<Pool>();
-    if (!may_follow || !does_work(follower) || !usage.is_movable(follower) || !follower.policy.empty()) continue;
+    if (!may_follow || !may_be_chained(usage, follower)) continue;
     for (int slot = 0; slot < std::ssize(follower.inputs); ++slot) {
       const int writer = usage.writer(follower.inputs[slot]);
       if (writer < 0 || (Bulk{program.steps[writer]} + Bulk{follower}).exceeds(depth)) continue;
