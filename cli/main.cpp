@@ -70,7 +70,7 @@ void describe(CLI::App& app, Request& request, Command& chosen) {
                  "Score each .npy file in this folder, or each subfolder of such files. Ranks of mpirun share the work")
       ->check(is_a_path)
       ->needs("--output-dir")
-      ->excludes("--input", "--shape", "--profile", "--trace", "--check");
+      ->excludes("--input", "--shape", "--profile", "--trace", "--once", "--check");
 
   CLI::App& demo = add("demo", "Run a built-in ResNet-50 with seeded weights", baton::cli::run_demo);
   demo.add_option("--device", request.device, "cpu, cuda, cuda:N or metal. The default is the best");

@@ -23,6 +23,18 @@ void write_trace(const std::string& path, std::string_view text) {
   write_to(file.get(), in_quotes(path), text);
 }
 
+Json listed_steps(const GraphProfile& profile) {
+  Json steps = Json::array();
+  for (const auto& [name, ops, route, microseconds, floor] : profile.steps) {
+    steps.push_back({{"name", name},
+                     {"ops", ops},
+                     {"route", route},
+                     {"microseconds", microseconds},
+                     {"floor_microseconds", floor}});
+  }
+  return steps;
+}
+
 }  // namespace
 
 int run_model(const Request& request) {
@@ -74,7 +86,7 @@ int run_model(const Request& request) {
                 {"device", device.id()},
                 {"seeded_inputs", inputs.seeded},
                 {"outputs", listed},
-                {"profile", Json::parse(to_chrome_trace(profile))["traceEvents"]},
+                {"profile", listed_steps(profile)},
                 {"first_answer_microseconds", first_answer * 1e6},
                 {"run_microseconds", seconds * 1e6}});
   } else {

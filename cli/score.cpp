@@ -157,7 +157,8 @@ class Scorer {
   }
 
   int report(const std::vector<std::string>& accounts, double seconds) const {
-    Json all{{"scored", 0}, {"done_before", done_before_}, {"failures", Json::array()}, {"seconds", seconds}};
+    Json all{
+        {"scored", 0}, {"done_before", done_before_}, {"failures", Json::array()}, {"microseconds", seconds * 1e6}};
     for (const std::string& text : accounts) {
       Json account = Json::parse(text);
       all["scored"] = all["scored"].get<int64_t>() + account["scored"].get<int64_t>();

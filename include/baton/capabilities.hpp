@@ -42,7 +42,7 @@ struct TensorCoreCapabilities {
 };
 
 struct Capabilities {
-  std::string family;      ///< Such as "Hopper", "Apple8" or "AVX2".
+  std::string family;      ///< Such as "Hopper", "Apple8" or "avx2".
   int family_version = 0;  ///< Such as 90 for compute capability 9.0, 8 for Apple8, or a CPU's vector width in bits.
 
   /// Each is true only if that vendor library loads and supports the device.

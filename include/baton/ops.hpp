@@ -1,4 +1,4 @@
-// The ops. Each runs at once on real tensors, and records a node on a graph's. They take the names and arguments of
+// The ops. Each runs at once on real tensors, and records a node on a graph's. Most take the names and arguments of
 // torch.nn.functional, dtypes promote as in PyTorch, and axes are as in NumPy. Any strides will do. Bad arguments throw
 // InvalidArgument or InvalidType before anything is written.
 #pragma once
@@ -29,9 +29,13 @@ struct MatmulOptions {
 /// `alpha * a @ b + beta * out`. Leading axes are batches and broadcast, and either side may be a vector.
 Tensor matmul(const Tensor& a, const Tensor& b, const MatmulOptions& options = {}, const CallOptions& call = {});
 
+struct LinearOptions {
+  std::optional<Precision> precision;
+};
+
 /// `input @ weight.T + bias`.
 Tensor linear(const Tensor& input, const Tensor& weight, const std::optional<Tensor>& bias = std::nullopt,
-              const CallOptions& call = {});
+              const LinearOptions& options = {}, const CallOptions& call = {});
 
 struct Conv2dOptions {
   Pair stride = 1;
@@ -62,8 +66,8 @@ struct ConvTranspose2dOptions {
   Pair stride = 1;
   Padding padding = 0;
   Pair output_padding = 0;
-  Pair dilation = 1;
   std::int64_t groups = 1;
+  Pair dilation = 1;
   std::optional<Precision> precision;
 };
 

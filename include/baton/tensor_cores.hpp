@@ -67,8 +67,8 @@ struct TensorCoreStatistics {
   std::int64_t cancelled = 0;
   double total_microseconds = 0;
   double mean_operations_per_second = 0;
-  double peak_operations_per_second = 0;
-  std::int64_t cached_kernels = 0;  ///< The problems for which a prepared route is held.
+  double peak_operations_per_second = 0;  ///< Of the best call so far.
+  std::int64_t cached_kernels = 0;        ///< The problems for which a prepared route is held.
 };
 
 /// Many threads may use it at once. On a device without tensor cores the calls still work, on its ordinary routes.

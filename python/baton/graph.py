@@ -73,7 +73,7 @@ def options_of(options: GraphOptions) -> _core.GraphOptions:
         options.get("tuning"),
         precision if isinstance(precision, str) else dtype_name(precision),
         options.get("route") or "",
-        [name for name, is_on in options.get("passes", {}).items() if not is_on],
+        {name: bool(is_on) for name, is_on in options.get("passes", {}).items()},
         options.get("fusion_depth", 32),
         options.get("steps_per_batch"),
         options.get("concurrency"),

@@ -84,10 +84,10 @@ class Orchestrator(Closable[_core.Orchestrator]):
         self._handle.reset_metrics()
 
 
-def _usage(pattern: str | None, options: dict[str, bool]) -> str | list[str]:
+def _usage(pattern: str | None, options: dict[str, bool]) -> str | dict[str, bool]:
     if pattern is not None and options:
         raise InvalidArgument("give a usage pattern or options, and not both")
-    return [name for name, is_set in options.items() if is_set] if pattern is None else pattern
+    return {name: bool(is_set) for name, is_set in options.items()} if pattern is None else pattern
 
 
 class MemoryAdvisor(Closable[_core.MemoryAdvisor]):

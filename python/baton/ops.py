@@ -55,9 +55,16 @@ def matmul(
     return Tensor(_core.matmul(*factors, transpose_a, transpose_b, alpha, beta, dtype, precision, call_of(options)))
 
 
-def linear(input: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None, **options: Unpack[Options]) -> Tensor:
+def linear(
+    input: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    *,
+    precision: str | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
     """`input @ weight.T + bias`."""
-    return Tensor(_core.linear(handle_of(input), handle_of(weight), _optional(bias), call_of(options)))
+    return Tensor(_core.linear(handle_of(input), handle_of(weight), _optional(bias), precision, call_of(options)))
 
 
 def conv1d(
@@ -114,8 +121,10 @@ def conv_transpose2d(
 ) -> Tensor:
     """`weight` is [c, o / groups, r, s]."""
     tensors = handle_of(input), handle_of(weight), _optional(bias)
-    window = pair("stride", stride), sides(padding), pair("output_padding", output_padding), pair("dilation", dilation)
-    return Tensor(_core.conv_transpose2d(*tensors, *window, groups, precision, call_of(options)))
+    window = pair("stride", stride), sides(padding), pair("output_padding", output_padding)
+    return Tensor(
+        _core.conv_transpose2d(*tensors, *window, groups, pair("dilation", dilation), precision, call_of(options))
+    )
 
 
 def _pool_window(

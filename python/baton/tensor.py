@@ -79,6 +79,8 @@ def number_or_handle(value: ArrayLike) -> _core.Tensor | bool | int | float:
 def elementwise(function: str, *arguments: Any, **options: Unpack[Options]) -> Any:
     """The function of that name, on arrays and numbers or inside `map`."""
     if any(isinstance(argument, Element) for argument in arguments):
+        if options:
+            raise TypeError(f"inside map, {function} takes no keyword argument {min(options)!r}")
         return Element(_core.Element.of_call(function, [Element.handle_of(argument) for argument in arguments]))
     return Tensor(_core.elementwise(function, [number_or_handle(x) for x in arguments], call_of(options)))
 

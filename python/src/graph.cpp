@@ -13,16 +13,16 @@ using Three = std::array<int64_t, 3>;
 using Limit = std::optional<int>;
 
 void make_options(GraphOptions* self, const Name& tuning, std::string_view precision, std::string route,
-                  const std::vector<std::string>& passes_off, int fusion_depth, Limit steps_per_batch,
+                  const std::map<std::string, bool>& switches, int fusion_depth, Limit steps_per_batch,
                   Limit concurrency, std::optional<int64_t> memory_limit, std::optional<double> timeout,
                   const Name& logger, const std::optional<std::function<void(int, int)>>& progress) {
   Passes passes;
   const std::array flags{&passes.remove_dead_nodes, &passes.fold_constants, &passes.merge_duplicates, &passes.fuse,
                          &passes.fold_batch_norm,   &passes.coalesce};
-  for (const std::string& pass : passes_off)
+  for (const auto& [pass, is_on] : switches)
     *flags.at(named<int>(
         "a pass", pass,
-        {"remove_dead_nodes", "fold_constants", "merge_duplicates", "fuse", "fold_batch_norm", "coalesce"})) = false;
+        {"remove_dead_nodes", "fold_constants", "merge_duplicates", "fuse", "fold_batch_norm", "coalesce"})) = is_on;
   new (self) GraphOptions{parsed(tuning, parse_tuning),
                           parse_precision(precision),
                           std::move(route),

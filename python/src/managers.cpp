@@ -25,8 +25,8 @@ UsagePattern pattern_named(std::string_view name) {
       "pattern", name, {"read_only", "streaming", "frequent_transfer", "host_visible", "device_only", "temporary"});
 }
 
-/// A usage pattern, or the names of the options that are set.
-using Usage = std::variant<std::string, std::vector<std::string>>;
+/// A usage pattern, or options by their names.
+using Usage = std::variant<std::string, std::map<std::string, bool>>;
 
 template <class Action>
 auto with_usage(const Usage& usage, const Action& action) {
@@ -35,10 +35,10 @@ auto with_usage(const Usage& usage, const Action& action) {
   const std::array flags{&options.pinned,       &options.mapped,       &options.write_combined,
                          &options.unified,      &options.coherent,     &options.cached,
                          &options.host_visible, &options.device_local, &options.zeroed};
-  for (const std::string& flag : std::get<1>(usage)) {
+  for (const auto& [flag, is_set] : std::get<1>(usage)) {
     *flags.at(named<int>("an option", flag,
                          {"pinned", "mapped", "write_combined", "unified", "coherent", "cached", "host_visible",
-                          "device_local", "zeroed"})) = true;
+                          "device_local", "zeroed"})) = is_set;
   }
   return action(options);
 }

@@ -28,7 +28,12 @@ void bind_layers(nb::module_& module) {
             call);
       },
       Unlocked{});
-  module.def("linear", &linear, Unlocked{});
+  module.def(
+      "linear",
+      [](const Tensor& x, const Tensor& weight, const Maybe& bias, const Name& precision, Call call) {
+        return linear(x, weight, bias, {parsed(precision, parse_precision)}, call);
+      },
+      Unlocked{});
   module.def(
       "conv1d",
       [](const Tensor& x, const Tensor& weight, const Maybe& bias, int64_t stride, int64_t padding, int64_t dilation,
@@ -49,10 +54,10 @@ void bind_layers(nb::module_& module) {
   module.def(
       "conv_transpose2d",
       [](const Tensor& x, const Tensor& weight, const Maybe& bias, Two stride, Four padding, Two output_padding,
-         Two dilation, int64_t groups, const Name& precision, Call call) {
+         int64_t groups, Two dilation, const Name& precision, Call call) {
         return conv_transpose2d(x, weight, bias,
-                                {pair_of(stride), padding_of(padding), pair_of(output_padding), pair_of(dilation),
-                                 groups, parsed(precision, parse_precision)},
+                                {pair_of(stride), padding_of(padding), pair_of(output_padding), groups,
+                                 pair_of(dilation), parsed(precision, parse_precision)},
                                 call);
       },
       Unlocked{});

@@ -69,7 +69,8 @@ Tensor matmul(const Tensor& a, const Tensor& b, const MatmulOptions& options, co
   return apply("matmul", op, inputs, call, scalars.list(), options.precision);
 }
 
-Tensor linear(const Tensor& input, const Tensor& weight, const std::optional<Tensor>& bias, const CallOptions& call) {
+Tensor linear(const Tensor& input, const Tensor& weight, const std::optional<Tensor>& bias,
+              const LinearOptions& options, const CallOptions& call) {
   const int64_t features = input.rank() == 0 ? 0 : input.shape().back();
   if (weight.rank() == 0 || (features >= 0 && weight.shape().back() >= 0 && features != weight.shape().back()))
     fail("linear: input is {} and weight is {}, but their last axes must agree", input.shape(), weight.shape());
@@ -77,8 +78,10 @@ Tensor linear(const Tensor& input, const Tensor& weight, const std::optional<Ten
   const int64_t biases = bias && bias->rank() > 0 ? bias->shape().back() : 1;
   if (outputs >= 0 && biases > 1 && biases != outputs)
     fail("linear: bias is {}, but weight {} has {} outputs", bias->shape(), weight.shape(), outputs);
-  const lower::Product op{.transpose_b = weight.rank() > 1, .has_bias = bias.has_value()};
-  return apply("linear", op, Inputs{input, weight, bias}, call);
+  const lower::Product op{.transpose_b = weight.rank() > 1,
+                          .has_bias = bias.has_value(),
+                          .precision = options.precision.value_or(Precision::f32)};
+  return apply("linear", op, Inputs{input, weight, bias}, call, {}, options.precision);
 }
 
 Tensor conv2d(const Tensor& input, const Tensor& weight, const std::optional<Tensor>& bias,

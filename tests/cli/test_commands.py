@@ -107,6 +107,13 @@ def test_tune_takes_an_input_that_decides_a_shape(baton):
     assert baton.json("tune", model, "--input", "s=s.npy")["run_microseconds"] > 0
 
 
+def test_a_profile_in_json_has_each_steps_route_and_time(baton, layer):
+    (step,) = baton.json("run", layer, "--shape", "rows=1", "--once", "--profile")["profile"]
+    assert step["microseconds"] > 0
+    assert "matmul" in step["ops"]
+    assert "." in step["route"]
+
+
 def test_a_trace_goes_through_a_link_or_a_pipe_and_leaves_it_there(baton, identity):
     link, pipe = baton.folder / "link", baton.folder / "pipe"
     link.symlink_to("target")

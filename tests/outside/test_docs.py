@@ -69,6 +69,13 @@ def test_the_command_runs_and_other_shell_code_parses(text, run):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_no_snippet_escapes_these_tests_by_a_broken_fence(page):
+    text = page.read_text("utf-8")
+    assert text.startswith("# ")
+    assert {line for line in text.splitlines() if "```" in line} <= {"```", "```cpp", "```python", "```sh"}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_and_paths_lead_somewhere(page):
     text = re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
     for path in re.findall(r"`((?:src|include|tests|examples|scripts|bench|python|docs)/[\w/.]*)`", text):

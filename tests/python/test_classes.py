@@ -18,6 +18,26 @@ from numpy.testing import assert_array_equal
 ONES = np.ones((4, 4), np.float32)
 
 
+@pytest.mark.parametrize("value", [True, False])
+def test_a_misspelt_option_is_refused_whatever_its_value(value):
+    with pytest.raises(bt.InvalidArgument, match="fuze"):
+        bt.Graph("g", passes={"fuze": value})
+    with pytest.raises(bt.InvalidArgument, match="pined"):
+        bt.MemoryAdvisor().best_mode(pined=value)
+    with pytest.raises(TypeError, match="takes no keyword argument 'out'"):
+        bt.map(lambda x: bt.relu(x, out=ONES), ONES)
+
+
+def test_a_linear_layer_keeps_its_own_precision_in_a_narrow_graph():
+    x = np.full((64, 64), 1 + 2**-12, np.float32)
+    graph = bt.Graph("g", precision="bf16")
+    graph.output("y", bt.linear(graph.input("x", x.shape), graph.constant(np.eye(64, dtype="f")), precision="f32"))
+    graph.build()
+    assert_array_equal(graph.run({"x": x})["y"].numpy(), x)
+    with pytest.raises(bt.InvalidArgument, match="f17"):
+        bt.linear(x, x, precision="f17")
+
+
 def test_explain_names_routes_that_can_be_asked_for():
     why = bt.explain(bt.matmul, ONES, ONES)
     assert why.chosen in repr(why)
