@@ -143,6 +143,18 @@ Kernel untuned_kernel(const Gpu& gpu, const Case& test_case) {
   return plan_of(gpu, problem, *std::ranges::min_element(all, {}, &Candidate::seconds)).kernels.front();
 }
 
+TEST(Planning, AProductIsAReductionOnlyWhereItsThreadsAreFewAndQuick) {
+  const auto kernel_for = [](int64_t m, int64_t n, int64_t k, bool transpose_b) {
+    const Case product = of("", lower::Product{.transpose_b = transpose_b},
+                            {dense(f16, {m, k}), dense(f16, transpose_b ? Dims{n, k} : Dims{k, n})});
+    return untuned_kernel(described_gpu(90), product).program.name;
+  };
+  EXPECT_EQ(kernel_for(1, 20, 480, true), "reduce");
+  EXPECT_EQ(kernel_for(1, 480, 20, true), "reduce");
+  EXPECT_EQ(kernel_for(7, 32, 600, false), "wgmma");
+  EXPECT_EQ(kernel_for(427, 1248, 4, false), "plain");
+}
+
 TEST(Planning, AHundredValuesOfMNeedOnlyAFewKernels) {
   for (const int version : {80, 90}) {
     std::set<std::string> sources;

@@ -63,7 +63,9 @@ void offer_dots(const Gpu& gpu, const Problem& problem, Candidates& candidates) 
   if (!std::ranges::all_of(all_values(problem), is_pointwise)) return refuse("needs Exprs without a gather");
 
   const double bytes = cost_of(problem).product_operations * size_of(sources_of(problem).front()->dtype());
-  const double seconds = streaming_seconds(gpu, problem) + bytes / (cache_speed_up * performance_of(gpu).bandwidth);
+  double seconds = streaming_seconds(gpu, problem) + bytes / (cache_speed_up * performance_of(gpu).bandwidth);
+  // Most products are out already, and so are spared making the Reduce.
+  if (candidates.is_worth_a_trial(seconds)) seconds += teamwork_seconds(gpu, as_reduce(problem));
   if (!candidates.is_worth_a_trial(seconds)) return refuse("is only quick with few results");
   const auto plan = [](const Job& job) { return plan_reduce({job.gpu, as_reduce(job.problem), job.places, job.form}); };
   candidates.add_both_forms({.name = formatted("{}/teams", dots_family), .seconds = seconds, .plan = plan});

@@ -11,6 +11,11 @@ namespace {
 constexpr int state_bytes = 16;
 constexpr int max_team = 1024;
 constexpr int max_kept_vectors = 8;
+constexpr int vectors_in_flight = 4;  // As in kernels/reduce.cu.
+
+// What a thread takes to start and to merge, and for each round of loads after its first, on an H200.
+constexpr double thread_instructions = 60;
+constexpr double round_latency = 0.35e-6;
 
 /// How rows are shared out among threads.
 struct Teams {
@@ -156,6 +161,14 @@ Plan plan_reduce(const Job& job) {
   Plan plan;
   add_reduce(plan, job);
   return plan;
+}
+
+double teamwork_seconds(const Gpu& gpu, const Problem& problem) {
+  const Teams teams = teams_for(gpu, problem, std::get<Reduce>(problem.kind), Form::general);
+  const int64_t round = int64_t{teams.team} * teams.width * std::max(teams.kept_vectors, vectors_in_flight);
+  const auto threads = static_cast<double>(teams.groups() * teams.slices * teams.threads);
+  return static_cast<double>(ceil_div(teams.slice_columns, round) - 1) * round_latency +
+         threads * thread_instructions / performance_of(gpu).scalar_rate + (teams.slices > 1 ? kernel_latency : 0);
 }
 
 void offer_reduce(const Gpu& gpu, const Problem& problem, Candidates& candidates) {

@@ -10,4 +10,7 @@ namespace baton::cuda {
 void add_reduce(Plan& plan, const Job& job);
 Plan plan_reduce(const Job& job);
 
+/// What such a Reduce, over rows that are not empty, takes beyond moving its bytes.
+double teamwork_seconds(const Gpu& gpu, const Problem& problem);
+
 }  // namespace baton::cuda
