@@ -1,5 +1,4 @@
 add_executable(cpu_bench)
 baton_add_folders(cpu_bench .)
-set_target_properties(cpu_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 target_compile_options(cpu_bench PRIVATE -O1)
 target_link_libraries(cpu_bench PRIVATE baton baton_internal baton_json)

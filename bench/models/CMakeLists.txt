@@ -1,6 +1,5 @@
 if(TARGET baton_cli)
   add_executable(model_driver driver.cpp ${PROJECT_SOURCE_DIR}/cli/npy.cpp)
   target_include_directories(model_driver PRIVATE ${PROJECT_SOURCE_DIR}/cli)
-  set_target_properties(model_driver PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
   target_link_libraries(model_driver PRIVATE baton baton_internal)
 endif()

@@ -21,8 +21,8 @@ double floor_seconds(const Problem& problem, const Performance& performance) {
   const double moving = cost.bytes / performance.bandwidth;
   if (cost.product_operations == 0) return moving;
 
-  const Problem product = problem.as<Chain>() != nullptr ? product_of(problem) : problem;
-  const DType dtype = sources_of(product).front()->dtype();
+  const auto factor_type = [](const Problem& product) { return sources_of(product).front()->dtype(); };
+  const DType dtype = problem.as<Chain>() != nullptr ? factor_type(product_of(problem)) : factor_type(problem);
   double rate = performance.product_rate(dtype);
   if (dtype == DType::f32 && problem.precision != Precision::f32) rate = std::max(rate, performance.tf32_rate);
   return std::max(moving, cost.product_operations / rate);

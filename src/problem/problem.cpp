@@ -7,27 +7,30 @@
 namespace baton {
 namespace {
 
-template <class SourceType, class KindType>
-std::vector<SourceType*> sources_in(KindType& kind) {
-  if (auto* matmul = std::get_if<Matmul>(&kind)) return {&matmul->a, &matmul->b};
-  if (auto* conv = std::get_if<Conv>(&kind)) return {&conv->image, &conv->filter};
-  if (auto* pool = std::get_if<Pool>(&kind)) return {&pool->image};
-  if (auto* attention = std::get_if<Attention>(&kind)) return {&attention->query, &attention->key, &attention->value};
-  return {};
-}
-
 template <class Core, class Other>
 constexpr bool is = std::is_same_v<const Core, const Other>;
 
-/// The Exprs that a kind holds, which are const if it is.
+/// `kind` is a Kind, or a part of a Chain. The results of these two are const if it is.
+template <class SourceType, class Variant>
+std::vector<SourceType*> sources_in(Variant& kind) {
+  const auto list = []<class Core>(Core& core) {
+    std::vector<SourceType*> sources;
+    if constexpr (is<Core, Matmul>) sources = {&core.a, &core.b};
+    if constexpr (is<Core, Conv>) sources = {&core.image, &core.filter};
+    if constexpr (is<Core, Pool>) sources = {&core.image};
+    if constexpr (is<Core, Attention>) sources = {&core.query, &core.key, &core.value};
+    return sources;
+  };
+  return std::visit(list, kind);
+}
+
 template <class Value, class Variant>
 std::vector<Value*> values_in(Variant& kind) {
-  const auto list = []<class Core>(Core& core) {
-    std::vector<Value*> values;
-    if constexpr (is<Core, Matmul>) values = {&core.a.value, &core.b.value};
-    if constexpr (is<Core, Conv>) values = {&core.image.value, &core.filter.value};
-    if constexpr (is<Core, Pool>) values = {&core.image.value};
-    if constexpr (is<Core, Attention>) values = {&core.query.value, &core.key.value, &core.value.value, &core.score};
+  using SourceType = std::conditional_t<std::is_const_v<Value>, const Source, Source>;
+  std::vector<Value*> values;
+  for (SourceType* source : sources_in<SourceType>(kind)) values.push_back(&source->value);
+  const auto add_the_rest = [&]<class Core>(Core& core) {
+    if constexpr (is<Core, Attention>) values.push_back(&core.score);
     if constexpr (is<Core, Reduce>) {
       for (auto& reduction : core.reductions) values.push_back(&reduction.value);
     }
@@ -36,9 +39,9 @@ std::vector<Value*> values_in(Variant& kind) {
       values.push_back(&core.link.value);
       std::ranges::copy(values_in<Value>(core.follower), std::back_inserter(values));
     }
-    return values;
   };
-  return std::visit(list, kind);
+  std::visit(add_the_rest, kind);
+  return values;
 }
 
 }  // namespace

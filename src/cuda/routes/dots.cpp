@@ -1,5 +1,5 @@
-// A product with few results, as a Reduce with one row for each. Nothing passes through shared memory, so it has the
-// latency of a single load, whatever the dtypes and the alignment.
+// A product with few results, as a Reduce with one row for each. The factors go straight into registers, so it starts
+// sooner than a tiled kernel, whatever the dtypes and the alignment.
 #include "cuda/routes/product.hpp"
 #include "cuda/routes/reduce.hpp"
 #include "cuda/routes/window.hpp"

@@ -47,7 +47,7 @@ void offer_slices(const Gpu& gpu, const Problem& chain, Candidates& candidates) 
 
   wgmma::Work work = wgmma::work_of(gpu, product);
   work.leaves_slices = true;
-  work.epilogue_instructions = 2;
+  work.epilogue_instructions = 2;  // As for any plain store.
   for (const Form form : {Form::general, Form::specialised}) {
     for (const wgmma::Choice& choice : choose(gpu, work, form)) {
       const auto plan = [work, variant = choice.variant](const Job& whole) {
