@@ -71,7 +71,7 @@ class Member {
 #pragma unroll
       for (int i = 0; i < config::kept_vectors; ++i) visit(Point{row_, first_ + i * stride}, kept_[i]);
     } else {
-      constexpr int in_flight = 4;
+      constexpr int in_flight = config::vectors_in_flight;
       for (Index column = first_; column < end_; column += in_flight * stride) {
         Elements::Inputs inputs[in_flight];
 #pragma unroll

@@ -1,7 +1,8 @@
 // A convolution of an image with few channels, such as a network's first. A block keeps `config::filters` filters in
 // shared memory and walks over tiles of output pixels. For each it evaluates the patch of the image that the tile
 // covers, once, with the channels padded to 4 or 8. One line of a window is then contiguous, so the tensor cores'
-// operands are loaded straight from the patch, through rows that overlap.
+// operands are loaded straight from the patch, through rows that overlap. Where a max pool follows, tiles overlap too,
+// and only the maxima are stored.
 #include "stem_writers.cuh"
 #include "window.cuh"
 

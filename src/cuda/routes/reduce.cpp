@@ -11,7 +11,7 @@ namespace {
 constexpr int state_bytes = 16;
 constexpr int max_team = 1024;
 constexpr int max_kept_vectors = 8;
-constexpr int vectors_in_flight = 4;  // As in kernels/reduce.cu.
+constexpr int vectors_in_flight = 4;
 
 // What a thread takes to start and to merge, and for each round of loads after its first, on an H200.
 constexpr double thread_instructions = 60;
@@ -141,6 +141,7 @@ void add_reduce(Plan& plan, const Job& job) {
     kernel.setting("threads", teams.threads);
     kernel.setting("team", teams.team);
     kernel.setting("interleaved", teams.interleaved);
+    kernel.setting("vectors_in_flight", vectors_in_flight);
     kernel.setting("kept_vectors", teams.kept_vectors);
     kernel.setting("reductions", reductions);
     kernel.setting("is_sliced", is_sliced);

@@ -72,6 +72,11 @@ Cover cover_of(const Tiles& tiles, const Window& pool, const Dims& outputs, int 
 
 Window pool_of(const Problem& last) { return last.as<Pool>() != nullptr ? last.as<Pool>()->window : Window{}; }
 
+int64_t tile_count(const Tiles& tiles, const Problem& last) {
+  const auto along = [&](int axis) { return cover_of(tiles, pool_of(last), last.shape, axis).tiles; };
+  return last.shape[0] * along(0) * along(1);
+}
+
 void write_ending(KernelWriter& kernel, const Tiles& tiles, const Job& last) {
   const Dims& shape = last.problem.shape;
   const Window pool = pool_of(last.problem);
@@ -107,9 +112,7 @@ Plan plan_stem(Job job, const Tiles& tiles, const Job& last) {
   const Problem& problem = job.problem;
   const auto& conv = std::get<Conv>(problem.kind);
   const int filter = *plain_input(conv.filter);
-  const int64_t down = cover_of(tiles, pool_of(last.problem), last.problem.shape, 0).tiles;
-  const int64_t across = cover_of(tiles, pool_of(last.problem), last.problem.shape, 1).tiles;
-  const int64_t count = problem.shape[0] * down * across;
+  const int64_t count = tile_count(tiles, last.problem);
   const int64_t groups = ceil_div(problem.shape[3], tiles.filters);
   const int64_t resident =
       std::clamp<int64_t>(job.gpu.shared_bytes / tiles.shared_bytes(), 1, tiles.warps == 4 ? 3 : 2);
@@ -146,8 +149,8 @@ Plan plan_stem(Job job, const Tiles& tiles, const Job& last) {
   kernel.size("line_pixels", problem.shape[2]);
   kernel.size("tiles", count);
   kernel.size("walkers", walkers);
-  kernel.divisor("tiles_down", down);
-  kernel.divisor("tiles_across", across);
+  kernel.divisor("tiles_down", cover_of(tiles, pool_of(last.problem), last.problem.shape, 0).tiles);
+  kernel.divisor("tiles_across", cover_of(tiles, pool_of(last.problem), last.problem.shape, 1).tiles);
   kernel.divisor("filter_groups", groups);
   write_window(kernel, conv.window, conv.image.shape);
   write_source(kernel, "Image", conv.image, {1, 1, 1, 1});
@@ -188,9 +191,7 @@ void offer_tiles(const Gpu& gpu, const Problem& whole, const Problem& product, c
   for (const auto& [warps, lines_per_warp] : {std::pair{8, 2}, {4, 2}, {8, 1}, {4, 1}}) {
     const Tiles tiles = tiles_for(conv, warps, lines_per_warp);
     if (!fits(gpu, conv, tiles) || pool.size[0] > tiles.height() || pool.size[1] > tile_width) continue;
-    const int64_t count =
-        last.shape[0] * cover_of(tiles, pool, last.shape, 0).tiles * cover_of(tiles, pool, last.shape, 1).tiles;
-    const double operations = 2.0 * static_cast<double>(count) * tiles.height() * tile_width *
+    const double operations = 2.0 * static_cast<double>(tile_count(tiles, last)) * tiles.height() * tile_width *
                               static_cast<double>(round_up(last.shape[3], 16) * tiles.filter_elements);
     const double rate = performance_of(gpu).product_rate(DType::f16) * efficiency * (lines_per_warp + 2) / 4;
     const auto plan = [tiles, pools](const Job& job) {
