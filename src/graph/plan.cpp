@@ -35,6 +35,7 @@ Plan::Plan(const Device& device, std::shared_ptr<const Program> program, std::ve
            std::span<const Selection* const> selections, int input_count, const GraphOptions& options,
            ConstantForms& forms)
     : device_(device),
+      slabs_(forms.slabs()),
       program_(std::move(program)),
       choices_(std::move(choices)),
       input_count_(input_count),
@@ -80,8 +81,8 @@ void Plan::bind(const Launch& launch, const Context& context, const Bindings& bi
 }
 
 std::unique_ptr<Plan::Context> Plan::new_context(const Bindings& bindings) const {
-  auto context = std::make_unique<Context>(Context{.has_parameters = !bindings.parameters.empty(),
-                                                   .arena = allocate_unpooled(device_, schedule_.arena_bytes)});
+  auto context = std::make_unique<Context>(
+      Context{.has_parameters = !bindings.parameters.empty(), .arena = slabs_.arena(schedule_.arena_bytes)});
   std::ranges::transform(bindings.ends, std::back_inserter(context->ends), address_of);
   return context;
 }

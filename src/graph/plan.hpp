@@ -53,6 +53,7 @@ class Plan : public std::enable_shared_from_this<Plan> {
   void use_buffers(const Context& context, const Bindings& bindings, Submission& submission) const;
 
   Device device_;
+  Slabs& slabs_;  ///< Its graph's, which outlives its last launch.
   std::shared_ptr<const Program> program_;
   std::vector<std::shared_ptr<Choice>> choices_;
   int input_count_;

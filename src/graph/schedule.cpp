@@ -101,7 +101,7 @@ class Scheduler {
         schedule_.constant_bytes = checked_add(schedule_.constant_bytes, request.bytes());
     }
     check_limit();
-    const std::vector<ConstantForms::Form> forms = forms_.get(requests_);
+    const std::vector<ConstantForms::Form> forms = forms_.get(requests_, schedule_.arena_bytes);
     for (std::size_t i = 0; i < forms.size(); ++i) {
       const auto [launch, slot] = requesters_[i];
       launch->operands[slot] = {Place::fixed, forms[i].address};

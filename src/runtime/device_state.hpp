@@ -56,9 +56,11 @@ class DeviceState {
 
   const Capabilities& capabilities();
   const Stream& stream();
-  /// A stream that no one else holds, for uploads and trials. It is lent again later, because a GPU's driver never
+  /// A stream that no one else holds, for trials. It is lent again later, because a GPU's driver never
   /// gives back the 0.5 MiB that each takes.
   Stream spare_stream();
+  /// Does `work` on a queue that no caller can be capturing, and waits for it.
+  void do_aside(const std::function<void(Queue&)>& work);
 
   /// What the store's keys for this device begin with.
   const std::string& store_prefix();

@@ -203,6 +203,49 @@ TEST(GraphBuilding, PutsWeightsInFewAllocationsThatAreNearlyFullAndFreesThem) {
   EXPECT_LT(fake.backend->live_bytes, elements);
 }
 
+/// The first product lies in the arena, which so grows with the rows.
+Graph two_products(const FakeDevice& fake) {
+  Graph graph{"g", fake.device, {.tuning = Tuning::off}};
+  const Tensor product = matmul(graph.input("x", {"rows", 2}), graph.constant(Tensor::full({2, 64}, 3, DType::f32)));
+  graph.output("y", matmul(product, graph.constant(Tensor::full({64, 1}, 1, DType::f32))));
+  graph.build();
+  return graph;
+}
+
+TEST(GraphRuns, LendTheRoomBesideTheWeightsToOneArenaThatFits) {
+  const FakeDevice fake;
+  const Graph graph = two_products(fake);
+  const auto allocations_for = [&](int64_t rows, const Stream& stream) {
+    const Tensors inputs{{"x", fake.ones({rows, 2})}};
+    const RunOptions options{.out = {{"y", fake.ones({rows, 1})}}, .stream = stream};
+    const int before = fake.backend->allocations;
+    graph.run(inputs, options);
+    const int made = fake.backend->allocations - before;
+    EXPECT_THAT(values_of(options.out.at("y")), Each(2 * 3 * 64));
+    return made;
+  };
+  graph.explain({{"x", fake.ones({8, 2})}});
+  EXPECT_EQ(allocations_for(9, fake.device.stream()), 1) << "it is too large for the room";
+  EXPECT_EQ(allocations_for(8, fake.device.stream()), 0);
+  EXPECT_EQ(allocations_for(8, Stream{fake.device}), 1) << "the room is taken";
+  EXPECT_EQ(allocations_for(7, fake.device.stream()), 1) << "the room is taken";
+}
+
+TEST(GraphRuns, UploadWeightsOnTheDevicesStreamUnlessItIsBusyOrTheCallerCouldCaptureIt) {
+  const auto queues_after = [](const std::function<void(const FakeDevice&)>& prelude) {
+    const FakeDevice fake;
+    const Tensor x = fake.ones({1, 2});
+    fake.device.stream().synchronize();
+    prelude(fake);
+    const int before = fake.backend->queues;
+    EXPECT_THAT(values_of(two_products(fake).run({{"x", x}}).at("y")), Each(2 * 3 * 64));
+    return fake.backend->queues - before;
+  };
+  EXPECT_EQ(queues_after([](const FakeDevice&) {}), 0);
+  EXPECT_EQ(queues_after([](const FakeDevice& fake) { fake.device.stream().native(); }), 1);
+  EXPECT_EQ(queues_after([](const FakeDevice& fake) { relu(fake.ones({1}), {.tuning = Tuning::off}); }), 1);
+}
+
 TEST(GraphBuilding, GivesResNet50AnArenaWithinATenthOfItsLiveSet) {
   Graph graph{"resnet", Device::cpu(), {.tuning = Tuning::off}};
   const auto weights = [&](int, const std::function<Tensor()>& make) { return graph.constant(make()); };

@@ -1,0 +1,62 @@
+#include "graph/slabs.hpp"
+
+#include <algorithm>
+
+#include "runtime/device_state.hpp"
+
+namespace baton {
+namespace {
+
+constexpr int64_t gpu_page_bytes = 2 << 20;
+constexpr int64_t least_slab_bytes = 8 << 20;
+constexpr int64_t slab_bytes_per_wasted_byte = 32;
+/// The room stays for as long as its slab does, whether or not a later plan's arena fits it.
+constexpr int64_t largest_room_bytes = 8 << 20;
+
+bool is_full(int64_t used) {
+  return used >= least_slab_bytes && round_up(used, gpu_page_bytes) - used <= used / slab_bytes_per_wasted_byte;
+}
+
+}  // namespace
+
+HeldBytes all_of(const Buffer& buffer) { return {std::make_shared<const Buffer>(buffer), Inside::address(buffer)}; }
+
+std::vector<HeldBytes> Slabs::rooms_for(std::span<const int64_t> sizes, int64_t arena_bytes) {
+  std::unique_lock lock{mutex_};
+  const bool leaves_room = host_.expired() && arena_bytes <= largest_room_bytes;
+  lock.unlock();
+
+  std::vector<HeldBytes> rooms;
+  std::vector<int64_t> offsets;
+  int64_t used = leaves_room ? round_up(arena_bytes, allocation_alignment) : 0;
+  for (const int64_t bytes : sizes) {
+    offsets.push_back(used);
+    used = checked_add(used, round_up(std::max<int64_t>(bytes, 1), allocation_alignment));
+    if (!is_full(used) && rooms.size() + offsets.size() < sizes.size()) continue;
+    const HeldBytes slab = all_of(allocate_unpooled(device_, std::exchange(used, 0)));
+    for (const int64_t offset : std::exchange(offsets, {})) rooms.push_back({slab.buffer, slab.address + offset});
+  }
+
+  if (leaves_room && !rooms.empty()) {
+    lock.lock();
+    host_ = rooms.front().buffer;
+    room_bytes_ = arena_bytes;
+  }
+  return rooms;
+}
+
+Buffer Slabs::arena(int64_t bytes) {
+  {
+    const std::scoped_lock lock{mutex_};
+    const std::shared_ptr<const Buffer> slab = host_.lock();
+    if (slab && tenant_.expired() && bytes > 0 && bytes <= room_bytes_) {
+      // The arena lets go of its owner only once the work on it is done.
+      const auto tenant = std::make_shared<std::shared_ptr<const Buffer>>(slab);
+      tenant_ = tenant;
+      return Buffer::wrap(device_, slab->native(), bytes, tenant);
+    }
+  }
+  return allocate_unpooled(device_, bytes);
+}
+
+}  // namespace baton

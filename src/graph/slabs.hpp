@@ -1,0 +1,42 @@
+// A graph's memory on a GPU. The driver rounds each large allocation up to a page, which would add a third to a
+// transformer's weights, so constants share slabs, and a small arena lies in one too.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "backend/queue.hpp"
+#include "baton/buffer.hpp"
+
+namespace baton {
+
+/// Some bytes of a buffer, which it keeps alive.
+struct HeldBytes {
+  std::shared_ptr<const Buffer> buffer;
+  Address address;
+};
+
+HeldBytes all_of(const Buffer& buffer);
+
+class Slabs {
+ public:
+  explicit Slabs(const Device& device) : device_(device) {}
+
+  /// Room for each of `sizes`, in new slabs. Neighbours share a slab, which is freed with the last of them.
+  /// `arena_bytes` is what the plan that will read them is about to ask of `arena`.
+  std::vector<HeldBytes> rooms_for(std::span<const int64_t> sizes, int64_t arena_bytes);
+
+  /// It lies in a slab if the room that was left there is free and large enough.
+  Buffer arena(int64_t bytes);
+
+ private:
+  Device device_;
+  std::mutex mutex_;
+  std::weak_ptr<const Buffer> host_;  ///< The slab that begins with room for an arena.
+  int64_t room_bytes_ = 0;
+  std::weak_ptr<void> tenant_;
+};
+
+}  // namespace baton
