@@ -6,6 +6,7 @@
 #include "core/text.hpp"
 #include "runtime/device_state.hpp"
 #include "runtime/inside.hpp"
+#include "runtime/stream_state.hpp"
 
 namespace baton {
 
@@ -31,6 +32,7 @@ std::vector<ConstantForms::Form> ConstantForms::get(std::span<const Request> req
     const auto room = rooms.find(request.key());
     made.push_back(make(request, room == rooms.end() ? nullptr : &room->second));
   }
+  has_served_a_plan_ = true;
   return made;
 }
 
@@ -64,17 +66,25 @@ ConstantForms::Form ConstantForms::make(const Request& request, const HeldBytes*
       held = allocate();
       const std::array operands{source.address, held->address};
       const Launcher& packer = *packings.back().packer;
-      Inside::state(device_).do_aside([&](Queue& queue) { packer.launch({.operands = operands}, queue); });
+      finish([&](Queue& queue) { packer.launch({.operands = operands}, queue); });
     } else if (const Buffer host = piece.constant->bytes(); Inside::state(device_).is_host()) {
       held = std::make_shared<HeldBytes>(all_of(host));
     } else {
       held = allocate();
-      if (host.size() > 0)
-        Inside::state(device_).do_aside([&](Queue& queue) { queue.upload(held->address, host.host(), host.size()); });
+      if (host.size() > 0) finish([&](Queue& queue) { queue.upload(held->address, host.host(), host.size()); });
     }
     known = held;
   }
   return {held, held->address + (packings.empty() ? piece.offset : 0)};
+}
+
+void ConstantForms::finish(const std::function<void(Queue&)>& work) const {
+  DeviceState& device = Inside::state(device_);
+  // A later plan may be made in the background, where it must not hold up the graph's runs.
+  if (!has_served_a_plan_ && device.try_without_a_spare(work)) return;
+  const Stream spare = device.spare_stream();
+  work(Inside::state(spare).queue());
+  spare.synchronize();
 }
 
 }  // namespace baton

@@ -1,6 +1,8 @@
 #include "graph/slabs.hpp"
 
 #include <algorithm>
+#include <numeric>
+#include <utility>
 
 #include "runtime/device_state.hpp"
 
@@ -10,8 +12,10 @@ namespace {
 constexpr int64_t gpu_page_bytes = 2 << 20;
 constexpr int64_t least_slab_bytes = 8 << 20;
 constexpr int64_t slab_bytes_per_wasted_byte = 32;
-/// The room stays for as long as its slab does, whether or not a later plan's arena fits it.
-constexpr int64_t largest_room_bytes = 8 << 20;
+/// Sharing saves at most a page, which is a sixteenth of this.
+constexpr int64_t most_constants_beside_an_arena = 32 << 20;
+/// The room lies idle if a later plan's arena is larger, or is wanted while the old one is still in use.
+constexpr int64_t largest_room_bytes = 4 * gpu_page_bytes;
 
 bool is_full(int64_t used) {
   return used >= least_slab_bytes && round_up(used, gpu_page_bytes) - used <= used / slab_bytes_per_wasted_byte;
@@ -22,8 +26,10 @@ bool is_full(int64_t used) {
 HeldBytes all_of(const Buffer& buffer) { return {std::make_shared<const Buffer>(buffer), Inside::address(buffer)}; }
 
 std::vector<HeldBytes> Slabs::rooms_for(std::span<const int64_t> sizes, int64_t arena_bytes) {
+  const bool is_small = arena_bytes > 0 && arena_bytes <= largest_room_bytes &&
+                        std::accumulate(sizes.begin(), sizes.end(), int64_t{0}) <= most_constants_beside_an_arena;
   std::unique_lock lock{mutex_};
-  const bool leaves_room = host_.expired() && arena_bytes <= largest_room_bytes;
+  const bool leaves_room = is_small && slab_with_room_.expired();
   lock.unlock();
 
   std::vector<HeldBytes> rooms;
@@ -39,7 +45,7 @@ std::vector<HeldBytes> Slabs::rooms_for(std::span<const int64_t> sizes, int64_t 
 
   if (leaves_room && !rooms.empty()) {
     lock.lock();
-    host_ = rooms.front().buffer;
+    slab_with_room_ = rooms.front().buffer;
     room_bytes_ = arena_bytes;
   }
   return rooms;
@@ -48,7 +54,7 @@ std::vector<HeldBytes> Slabs::rooms_for(std::span<const int64_t> sizes, int64_t 
 Buffer Slabs::arena(int64_t bytes) {
   {
     const std::scoped_lock lock{mutex_};
-    const std::shared_ptr<const Buffer> slab = host_.lock();
+    const std::shared_ptr<const Buffer> slab = slab_with_room_.lock();
     if (slab && tenant_.expired() && bytes > 0 && bytes <= room_bytes_) {
       // The arena lets go of its owner only once the work on it is done.
       const auto tenant = std::make_shared<std::shared_ptr<const Buffer>>(slab);

@@ -1,5 +1,5 @@
-// A graph's memory on a GPU. The driver rounds each large allocation up to a page, which would add a third to a
-// transformer's weights, so constants share slabs, and a small arena lies in one too.
+// A graph's memory on a GPU. CUDA rounds each large allocation up to a page, which would add a third to a
+// transformer's weights, so constants share slabs, and a small graph's arena lies in one too.
 #pragma once
 
 #include <memory>
@@ -34,7 +34,7 @@ class Slabs {
  private:
   Device device_;
   std::mutex mutex_;
-  std::weak_ptr<const Buffer> host_;  ///< The slab that begins with room for an arena.
+  std::weak_ptr<const Buffer> slab_with_room_;  ///< The room is at its start, so the two have one handle.
   int64_t room_bytes_ = 0;
   std::weak_ptr<void> tenant_;
 };

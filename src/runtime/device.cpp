@@ -75,15 +75,11 @@ Stream DeviceState::spare_stream() {
   return Inside::handle(spare_streams_.emplace_back(std::make_shared<StreamState>(*this, backend_->make_queue())));
 }
 
-void DeviceState::do_aside(const std::function<void(Queue&)>& work) {
-  // CUDA takes a whole page at the second stream, which is a fifth of a small model.
+bool DeviceState::try_without_a_spare(const std::function<void(Queue&)>& work) {
   std::unique_lock lock{mutex_};
   const bool saves_a_stream = !is_host_ && spare_streams_.empty();
   lock.unlock();
-  if (saves_a_stream && Inside::state(stream()).try_in_private(work)) return;
-  const Stream spare = spare_stream();
-  work(Inside::state(spare).queue());
-  spare.synchronize();
+  return saves_a_stream && Inside::state(stream()).try_in_private(work);
 }
 
 const std::string& DeviceState::store_prefix() {

@@ -2,6 +2,9 @@
 #include <thread>
 
 #include "../cli/resnet.hpp"
+#include "graph/slabs.hpp"
+#include "runtime/block.hpp"
+#include "runtime/inside.hpp"
 #include "support/kernels.hpp"
 #include "support/tensors.hpp"
 
@@ -203,47 +206,55 @@ TEST(GraphBuilding, PutsWeightsInFewAllocationsThatAreNearlyFullAndFreesThem) {
   EXPECT_LT(fake.backend->live_bytes, elements);
 }
 
-/// The first product lies in the arena, which so grows with the rows.
-Graph two_products(const FakeDevice& fake) {
-  Graph graph{"g", fake.device, {.tuning = Tuning::off}};
-  const Tensor product = matmul(graph.input("x", {"rows", 2}), graph.constant(Tensor::full({2, 64}, 3, DType::f32)));
-  graph.output("y", matmul(product, graph.constant(Tensor::full({64, 1}, 1, DType::f32))));
-  graph.build();
-  return graph;
-}
-
-TEST(GraphRuns, LendTheRoomBesideTheWeightsToOneArenaThatFits) {
-  const FakeDevice fake;
-  const Graph graph = two_products(fake);
-  const auto allocations_for = [&](int64_t rows, const Stream& stream) {
-    const Tensors inputs{{"x", fake.ones({rows, 2})}};
-    const RunOptions options{.out = {{"y", fake.ones({rows, 1})}}, .stream = stream};
-    const int before = fake.backend->allocations;
-    graph.run(inputs, options);
-    const int made = fake.backend->allocations - before;
-    EXPECT_THAT(values_of(options.out.at("y")), Each(2 * 3 * 64));
-    return made;
-  };
-  graph.explain({{"x", fake.ones({8, 2})}});
-  EXPECT_EQ(allocations_for(9, fake.device.stream()), 1) << "it is too large for the room";
-  EXPECT_EQ(allocations_for(8, fake.device.stream()), 0);
-  EXPECT_EQ(allocations_for(8, Stream{fake.device}), 1) << "the room is taken";
-  EXPECT_EQ(allocations_for(7, fake.device.stream()), 1) << "the room is taken";
-}
-
-TEST(GraphRuns, UploadWeightsOnTheDevicesStreamUnlessItIsBusyOrTheCallerCouldCaptureIt) {
-  const auto queues_after = [](const std::function<void(const FakeDevice&)>& prelude) {
+TEST(GraphRuns, OfASmallGraphTakeOneAllocationAndASecondStreamOnlyIfTheFirstIsBusyOrHandedOut) {
+  const auto made_after = [](const std::function<void(const FakeDevice&)>& prelude) {
     const FakeDevice fake;
-    const Tensor x = fake.ones({1, 2});
+    const Tensors inputs{{"x", fake.ones({1, 2})}};
+    const RunOptions options{.out = {{"y", fake.ones({1, 1})}}};
     fake.device.stream().synchronize();
     prelude(fake);
-    const int before = fake.backend->queues;
-    EXPECT_THAT(values_of(two_products(fake).run({{"x", x}}).at("y")), Each(2 * 3 * 64));
-    return fake.backend->queues - before;
+    const int allocations = fake.backend->allocations;
+    const int queues = fake.backend->queues;
+    const int waits = fake.backend->synchronizations;
+
+    Graph graph{"g", fake.device, {.tuning = Tuning::off}};
+    const Tensor wide = matmul(graph.input("x", {1, 2}), graph.constant(Tensor::full({2, 64}, 3, DType::f32)));
+    graph.output("y", matmul(wide, graph.constant(Tensor::full({64, 1}, 1, DType::f32))));
+    graph.build();
+    EXPECT_EQ(fake.backend->synchronizations - waits, 2) << "each upload is waited for";
+    graph.run(inputs, options);
+    EXPECT_EQ(fake.backend->allocations - allocations, 1);
+    EXPECT_THAT(values_of(options.out.at("y")), Each(2 * 3 * 64));
+    return fake.backend->queues - queues;
   };
-  EXPECT_EQ(queues_after([](const FakeDevice&) {}), 0);
-  EXPECT_EQ(queues_after([](const FakeDevice& fake) { fake.device.stream().native(); }), 1);
-  EXPECT_EQ(queues_after([](const FakeDevice& fake) { relu(fake.ones({1}), {.tuning = Tuning::off}); }), 1);
+  EXPECT_EQ(made_after([](const FakeDevice&) {}), 0);
+  EXPECT_EQ(made_after([](const FakeDevice& fake) { fake.device.stream().native(); }), 1);
+  EXPECT_EQ(made_after([](const FakeDevice& fake) { relu(fake.ones({1}), {.tuning = Tuning::off}); }), 1);
+}
+
+TEST(Slabs, LendTheirRoomToOneArenaThatFitsAndAgainOnceItsWorkIsDone) {
+  const FakeDevice fake;
+  Slabs slabs{fake.device};
+  const HeldBytes weights = slabs.rooms_for(std::array<int64_t, 1>{100}, 1000).front();
+  const void* const room = weights.buffer->native();
+  EXPECT_GE(weights.address.offset, 1000);
+  EXPECT_NE(slabs.arena(1001).native(), room);
+
+  std::optional<Buffer> tenant = slabs.arena(1000);
+  EXPECT_EQ(tenant->native(), room);
+  EXPECT_NE(slabs.arena(1).native(), room);
+  Submission{Inside::state(fake.device.stream())}.use(*tenant, Access::write);
+  fake.backend->is_busy = true;
+  const int waits = fake.backend->synchronizations;
+  tenant.reset();
+  EXPECT_EQ(fake.backend->synchronizations - waits, 1);
+  EXPECT_EQ(slabs.arena(1).native(), room);
+}
+
+TEST(Slabs, LeaveNoRoomWhereAPageIsLittle) {
+  const FakeDevice fake;
+  for (const auto& [weights, arena] : {std::pair<int64_t, int64_t>{256, 9 << 20}, {33 << 20, 256}})
+    EXPECT_EQ(Slabs{fake.device}.rooms_for(std::array{weights}, arena).front().buffer->size(), weights);
 }
 
 TEST(GraphBuilding, GivesResNet50AnArenaWithinATenthOfItsLiveSet) {
