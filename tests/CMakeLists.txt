@@ -22,6 +22,9 @@ target_link_libraries(test_support PUBLIC baton baton_internal GTest::gmock)
 
 baton_add_tests(unit test_support)
 target_sources(unit_tests PRIVATE ${PROJECT_SOURCE_DIR}/cli/resnet.cpp)
+# Workspaces grow with the threads, so a large machine lays its arenas out differently.
+add_test(NAME OnSixteenThreads.GraphBuilding COMMAND unit_tests --gtest_filter=GraphBuilding.*)
+set_tests_properties(OnSixteenThreads.GraphBuilding PROPERTIES ENVIRONMENT BATON_THREADS=16)
 baton_add_tests(cpu)
 baton_add_tests(faults test_support)
 if(TARGET baton_cuda_headers)

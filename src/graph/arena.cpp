@@ -12,10 +12,12 @@ namespace {
 
 /// Fitting takes quadratic time, so only the largest arrays get it.
 constexpr std::size_t most_fitted = 2048;
+constexpr int most_refits = 16;
+constexpr int64_t live_bytes_per_wasted_byte = 10;
 
 int64_t room_for(const Lodger& lodger) { return round_up(lodger.bytes, allocation_alignment); }
 
-/// Largest first, each into the lowest gap among those that are live with it.
+/// In the order given, each into the lowest gap among those that are live with it.
 int64_t fit(std::span<Lodger*> lodgers) {
   std::vector<const Lodger*> by_offset;
   int64_t top = 0;
@@ -30,6 +32,28 @@ int64_t fit(std::span<Lodger*> lodgers) {
     top = std::max(top, checked_add(lodger->offset, room_for(*lodger)));
   }
   return top;
+}
+
+/// The first order can leave a gap just too small for what comes later. So while the layout is wasteful, the array that
+/// ended on top moves to the head of the order.
+int64_t fit_tightly(std::span<Lodger*> lodgers) {
+  std::vector<Lodger> rooms;
+  rooms.reserve(lodgers.size());
+  for (const Lodger* lodger : lodgers) rooms.push_back({room_for(*lodger), lodger->first_step, lodger->last_step});
+  int64_t least = fit(lodgers);
+  const int64_t live = largest_live_set(rooms);
+  const auto is_tight = [&] { return least - live <= live / live_bytes_per_wasted_byte; };
+
+  std::vector order(lodgers.begin(), lodgers.end());
+  for (int refit = 0; refit < most_refits && !is_tight(); ++refit) {
+    const auto top = std::ranges::max_element(order, {}, [](const Lodger* one) { return one->offset + one->bytes; });
+    std::rotate(order.begin(), top, top + 1);
+    if (const int64_t size = fit(order); size < least) {
+      least = size;
+      std::ranges::copy(order, lodgers.begin());
+    }
+  }
+  return is_tight() ? least : fit(lodgers);
 }
 
 /// In order of time, each into the smallest free place that holds it, or else on top.
@@ -63,7 +87,7 @@ int64_t lay_out(std::span<Lodger> lodgers) {
   }
   std::ranges::stable_sort(by_size, std::greater{}, &Lodger::bytes);
   const std::size_t fitted = std::min(by_size.size(), most_fitted);
-  return stack_up(std::span{by_size}.subspan(fitted), fit(std::span{by_size}.first(fitted)));
+  return stack_up(std::span{by_size}.subspan(fitted), fit_tightly(std::span{by_size}.first(fitted)));
 }
 
 int64_t largest_live_set(std::span<const Lodger> lodgers) {

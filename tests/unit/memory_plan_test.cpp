@@ -21,6 +21,16 @@ TEST(Arena, AChainNeedsOnlyTwoPlaces) {
   EXPECT_EQ(largest_live_set(lodgers), 2048);
 }
 
+TEST(Arena, AChainThatNarrowsAndWidensNeedsNoThirdPlace) {
+  // Largest first, both ends would lie at the bottom, and both middle arrays above them.
+  std::vector<Lodger> lodgers{{4096, 0, 1}, {3072, 1, 2}, {3072, 2, 3}, {4096, 3, 4}};
+  EXPECT_EQ(lay_out(lodgers), 4096 + 3072);
+  for (int i = 0; i < 3; ++i) {
+    const auto [low, high] = std::ranges::minmax(lodgers[i], lodgers[i + 1], {}, &Lodger::offset);
+    EXPECT_LE(low.offset + low.bytes, high.offset);
+  }
+}
+
 TEST(Arena, ArraysThatAreLiveTogetherNeverOverlap) {
   std::minstd_rand random{1};
   std::vector<Lodger> lodgers(3000);
