@@ -67,8 +67,8 @@ class Stream {
 
   Device device() const;
 
-  /// The platform's handle, such as a cudaStream_t. Null on the CPU. Baton uploads no weights on a stream whose handle
-  /// you have, so you may capture it at any time.
+  /// The platform's handle, such as a cudaStream_t. Null on the CPU. It waits for any upload of a graph's weights on
+  /// this stream, and later ones go elsewhere, so they never enter a capture of yours.
   void* native() const;
 
   /// Waits for the work so far. Throws DeviceError if it failed.

@@ -12,7 +12,9 @@ namespace {
 
 /// Fitting takes quadratic time, so only the largest arrays get it.
 constexpr std::size_t most_fitted = 2048;
+/// Each costs a whole fit. These are enough for ResNet-50 on a CPU of 1 to 128 threads.
 constexpr int most_refits = 16;
+/// Less waste than a tenth is not worth another fit.
 constexpr int64_t live_bytes_per_wasted_byte = 10;
 
 int64_t room_for(const Lodger& lodger) { return round_up(lodger.bytes, allocation_alignment); }

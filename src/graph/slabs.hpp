@@ -1,5 +1,5 @@
 // A graph's memory on a GPU. CUDA rounds each large allocation up to a page, which would add a third to a
-// transformer's weights, so constants share slabs, and a small graph's arena lies in one too.
+// transformer's weights, so constants share slabs, and a small arena can lie in one too.
 #pragma once
 
 #include <memory>

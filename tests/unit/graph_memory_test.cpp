@@ -2,6 +2,7 @@
 #include <thread>
 
 #include "../cli/resnet.hpp"
+#include "graph/constant_forms.hpp"
 #include "graph/slabs.hpp"
 #include "runtime/block.hpp"
 #include "runtime/inside.hpp"
@@ -230,6 +231,20 @@ TEST(GraphRuns, OfASmallGraphTakeOneAllocationAndASecondStreamOnlyIfTheFirstIsBu
   EXPECT_EQ(made_after([](const FakeDevice&) {}), 0);
   EXPECT_EQ(made_after([](const FakeDevice& fake) { fake.device.stream().native(); }), 1);
   EXPECT_EQ(made_after([](const FakeDevice& fake) { relu(fake.ones({1}), {.tuning = Tuning::off}); }), 1);
+}
+
+TEST(ConstantForms, OfALaterPlanNeverBorrowTheDevicesStream) {
+  const FakeDevice fake;
+  fake.device.stream().synchronize();
+  ConstantForms forms{fake.device};
+  const auto queues_for_a_plan = [&](double value) {
+    const auto constant = std::make_shared<const Constant>(Tensor::full({4}, value, DType::f32).buffer());
+    const int before = fake.backend->queues;
+    forms.get(std::array{ConstantForms::Request{.piece = {constant}}}, 0);
+    return fake.backend->queues - before;
+  };
+  EXPECT_EQ(queues_for_a_plan(1), 0);
+  EXPECT_EQ(queues_for_a_plan(2), 1);
 }
 
 TEST(Slabs, LendTheirRoomToOneArenaThatFitsAndAgainOnceItsWorkIsDone) {
