@@ -67,8 +67,7 @@ class Stream {
 
   Device device() const;
 
-  /// The platform's handle, such as a cudaStream_t. Null on the CPU. It waits for any upload of a graph's weights on
-  /// this stream, and later ones go elsewhere, so they never enter a capture of yours.
+  /// The platform's handle, such as a cudaStream_t. Null on the CPU.
   void* native() const;
 
   /// Waits for the work so far. Throws DeviceError if it failed.

@@ -57,8 +57,7 @@ void bind_devices(nb::module_& module) {
           "device"_a, "handle"_a, Unlocked{},
           "A stream of yours, such as a torch stream's cuda_stream. It must outlive this.")
       .def_prop_ro("device", &Stream::device)
-      .def_prop_ro(
-          "handle", [](const Stream& self) { return std::bit_cast<std::uintptr_t>(self.native()); }, Unlocked{})
+      .def_prop_ro("handle", [](const Stream& self) { return std::bit_cast<std::uintptr_t>(self.native()); })
       .def("synchronize", &Stream::synchronize, Unlocked{});
   device.def(nb::init<std::string_view>(), "name"_a, Unlocked{})
       .def_static("best", &Device::best, Unlocked{})

@@ -26,13 +26,13 @@ std::vector<ConstantForms::Form> ConstantForms::get(std::span<const Request> req
 
   const std::map<std::string, HeldBytes> rooms = rooms_for_missing(requests, arena_bytes);
 
+  const Stream stream = Inside::state(device_).spare_stream();
   std::vector<Form> made;
   made.reserve(requests.size());
   for (const Request& request : requests) {
     const auto room = rooms.find(request.key());
-    made.push_back(make(request, room == rooms.end() ? nullptr : &room->second));
+    made.push_back(make(request, Inside::state(stream).queue(), room == rooms.end() ? nullptr : &room->second));
   }
-  has_served_a_plan_ = true;
   return made;
 }
 
@@ -41,19 +41,20 @@ std::map<std::string, HeldBytes> ConstantForms::rooms_for_missing(std::span<cons
   if (Inside::state(device_).is_host()) return {};
   // They go in order of size, since those of one size mostly serve one route, and so are freed together.
   std::set<std::pair<int64_t, std::string>> missing;
-  for (const Request& request : requests) {
-    if (forms_[request.key()].expired()) missing.emplace(request.bytes(), request.key());
-  }
+  for (const Request& request : requests) missing.emplace(request.bytes(), request.key());
+  PlanBytes plan{.arena = arena_bytes};
+  for (const auto& [bytes, key] : missing) plan.constants += bytes;
+  std::erase_if(missing, [&](const auto& form) { return !forms_[form.second].expired(); });
   std::vector<int64_t> sizes;
   sizes.reserve(missing.size());
   for (const auto& [bytes, key] : missing) sizes.push_back(bytes);
   std::map<std::string, HeldBytes> rooms;
   auto form = missing.begin();
-  for (const HeldBytes& room : slabs_.rooms_for(sizes, arena_bytes)) rooms.emplace((form++)->second, room);
+  for (const HeldBytes& room : slabs_.rooms_for(sizes, plan)) rooms.emplace((form++)->second, room);
   return rooms;
 }
 
-ConstantForms::Form ConstantForms::make(const Request& request, const HeldBytes* room) {
+ConstantForms::Form ConstantForms::make(const Request& request, Queue& queue, const HeldBytes* room) {
   const auto& [piece, operand, packings] = request;
   const auto allocate = [&] {
     return std::make_shared<HeldBytes>(room != nullptr ? *room : all_of(allocate_unpooled(device_, request.bytes())));
@@ -62,29 +63,21 @@ ConstantForms::Form ConstantForms::make(const Request& request, const HeldBytes*
   std::shared_ptr<const HeldBytes> held = known.lock();
   if (!held) {
     if (!packings.empty()) {
-      const Form source = make({piece, operand, {packings.begin(), packings.end() - 1}});
+      const Form source = make({piece, operand, {packings.begin(), packings.end() - 1}}, queue);
       held = allocate();
       const std::array operands{source.address, held->address};
-      const Launcher& packer = *packings.back().packer;
-      finish([&](Queue& queue) { packer.launch({.operands = operands}, queue); });
+      packings.back().packer->launch({.operands = operands}, queue);
+      queue.synchronize();
     } else if (const Buffer host = piece.constant->bytes(); Inside::state(device_).is_host()) {
       held = std::make_shared<HeldBytes>(all_of(host));
     } else {
       held = allocate();
-      if (host.size() > 0) finish([&](Queue& queue) { queue.upload(held->address, host.host(), host.size()); });
+      if (host.size() > 0) queue.upload(held->address, host.host(), host.size());
+      queue.synchronize();
     }
     known = held;
   }
   return {held, held->address + (packings.empty() ? piece.offset : 0)};
-}
-
-void ConstantForms::finish(const std::function<void(Queue&)>& work) const {
-  DeviceState& device = Inside::state(device_);
-  // A later plan may be made in the background, where it must not hold up the graph's runs.
-  if (!has_served_a_plan_ && device.try_without_a_spare(work)) return;
-  const Stream spare = device.spare_stream();
-  work(Inside::state(spare).queue());
-  spare.synchronize();
 }
 
 }  // namespace baton

@@ -38,16 +38,13 @@ class ConstantForms {
   /// By key. On the host there are none.
   std::map<std::string, HeldBytes> rooms_for_missing(std::span<const Request> requests, int64_t arena_bytes);
   /// Without a `room`, a new form gets a buffer of its own.
-  Form make(const Request& request, const HeldBytes* room = nullptr);
-  /// Does `work` on a queue that no caller can be capturing, and waits for it.
-  void finish(const std::function<void(Queue&)>& work) const;
+  Form make(const Request& request, Queue& queue, const HeldBytes* room = nullptr);
 
   Device device_;
   Slabs slabs_;
   std::mutex mutex_;
   std::map<std::string, std::weak_ptr<const HeldBytes>> forms_;
   std::size_t next_sweep_ = 0;
-  bool has_served_a_plan_ = false;
 };
 
 }  // namespace baton

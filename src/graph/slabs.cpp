@@ -1,7 +1,6 @@
 #include "graph/slabs.hpp"
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
 #include "runtime/device_state.hpp"
@@ -25,16 +24,16 @@ bool is_full(int64_t used) {
 
 HeldBytes all_of(const Buffer& buffer) { return {std::make_shared<const Buffer>(buffer), Inside::address(buffer)}; }
 
-std::vector<HeldBytes> Slabs::rooms_for(std::span<const int64_t> sizes, int64_t arena_bytes) {
-  const bool is_small = arena_bytes > 0 && arena_bytes <= largest_room_bytes &&
-                        std::accumulate(sizes.begin(), sizes.end(), int64_t{0}) <= most_constants_beside_an_arena;
+std::vector<HeldBytes> Slabs::rooms_for(std::span<const int64_t> sizes, const PlanBytes& plan) {
+  const bool is_small =
+      plan.arena > 0 && plan.arena <= largest_room_bytes && plan.constants <= most_constants_beside_an_arena;
   std::unique_lock lock{mutex_};
   const bool leaves_room = is_small && slab_with_room_.expired();
   lock.unlock();
 
   std::vector<HeldBytes> rooms;
   std::vector<int64_t> offsets;
-  int64_t used = leaves_room ? round_up(arena_bytes, allocation_alignment) : 0;
+  int64_t used = leaves_room ? round_up(plan.arena, allocation_alignment) : 0;
   for (const int64_t bytes : sizes) {
     offsets.push_back(used);
     used = checked_add(used, round_up(std::max<int64_t>(bytes, 1), allocation_alignment));
@@ -46,7 +45,7 @@ std::vector<HeldBytes> Slabs::rooms_for(std::span<const int64_t> sizes, int64_t 
   if (leaves_room && !rooms.empty()) {
     lock.lock();
     slab_with_room_ = rooms.front().buffer;
-    room_bytes_ = arena_bytes;
+    room_bytes_ = plan.arena;
   }
   return rooms;
 }

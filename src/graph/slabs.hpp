@@ -20,13 +20,18 @@ struct HeldBytes {
 
 HeldBytes all_of(const Buffer& buffer);
 
+/// All that a plan reads of constants, and what it is about to ask for as its arena.
+struct PlanBytes {
+  int64_t constants = 0;
+  int64_t arena = 0;
+};
+
 class Slabs {
  public:
   explicit Slabs(const Device& device) : device_(device) {}
 
-  /// Room for each of `sizes`, in new slabs. Neighbours share a slab, which is freed with the last of them.
-  /// `arena_bytes` is what the plan that will read them is about to ask of `arena`.
-  std::vector<HeldBytes> rooms_for(std::span<const int64_t> sizes, int64_t arena_bytes);
+  /// Room for each of a plan's new constants, in new slabs. Neighbours share a slab, which is freed with the last.
+  std::vector<HeldBytes> rooms_for(std::span<const int64_t> sizes, const PlanBytes& plan);
 
   /// It lies in a slab if the room that was left there is free and large enough.
   Buffer arena(int64_t bytes);

@@ -75,13 +75,6 @@ Stream DeviceState::spare_stream() {
   return Inside::handle(spare_streams_.emplace_back(std::make_shared<StreamState>(*this, backend_->make_queue())));
 }
 
-bool DeviceState::try_without_a_spare(const std::function<void(Queue&)>& work) {
-  std::unique_lock lock{mutex_};
-  const bool saves_a_stream = !is_host_ && spare_streams_.empty();
-  lock.unlock();
-  return saves_a_stream && Inside::state(stream()).try_in_private(work);
-}
-
 const std::string& DeviceState::store_prefix() {
   return store_prefix_.get([&] { return formatted("baton {}\n{}\n", BATON_VERSION, backend_->fingerprint()); });
 }

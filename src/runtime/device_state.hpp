@@ -56,11 +56,9 @@ class DeviceState {
 
   const Capabilities& capabilities();
   const Stream& stream();
-  /// A stream that no one else holds, for uploads and trials. It is lent again later, because CUDA never gives back
-  /// what streams take: 2 MiB at the second and at every fourth after it, with driver 580.
+  /// A stream that no one else holds, for uploads and trials. It is lent again later, because a GPU's driver never
+  /// gives back the 0.5 MiB that each takes.
   Stream spare_stream();
-  /// Does `work` on the device's own stream and waits for it, if that is safe and saves making a spare one.
-  bool try_without_a_spare(const std::function<void(Queue&)>& work);
 
   /// What the store's keys for this device begin with.
   const std::string& store_prefix();

@@ -20,20 +20,6 @@ bool StreamState::can_fence() {
   return last_event_ || !queue_->is_capturing();
 }
 
-void* StreamState::hand_out() {
-  const std::scoped_lock lock{privacy_};
-  is_handed_out_ = true;
-  return queue_->native();
-}
-
-bool StreamState::try_in_private(const std::function<void(Queue&)>& work) {
-  const std::unique_lock lock{privacy_, std::try_to_lock};
-  if (!lock.owns_lock() || is_handed_out_ || !is_known_done(issued_)) return false;
-  work(*queue_);
-  synchronize();
-  return true;
-}
-
 void StreamState::retire() {
   const std::scoped_lock lock{mutex_};
   try {
@@ -55,7 +41,7 @@ Stream Stream::wrap(const Device& device, void* native) {
 
 Device Stream::device() const { return Inside::handle(state_->device()); }
 
-void* Stream::native() const { return state_->hand_out(); }
+void* Stream::native() const { return state_->queue().native(); }
 
 void Stream::synchronize() const { state_->synchronize(); }
 

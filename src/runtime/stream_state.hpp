@@ -2,7 +2,6 @@
 #pragma once
 
 #include <atomic>
-#include <functional>
 #include <mutex>
 
 #include "backend/queue.hpp"
@@ -32,11 +31,6 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   /// Not while it is being captured: waiting for that event would spoil the capture.
   bool can_fence();
 
-  /// The queue's own handle, for a caller, who may from then on capture it at any time.
-  void* hand_out();
-  /// Does `work` and waits for it, unless the stream is busy or has been handed out. Returns whether it did.
-  bool try_in_private(const std::function<void(Queue&)>& work);
-
   /// The caller's handle may be destroyed after this, while buffers still remember work on it.
   void retire();
 
@@ -47,8 +41,6 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   std::atomic<Ticket> done_{0};
   std::mutex mutex_;
   std::shared_ptr<const Event> last_event_;
-  std::mutex privacy_;
-  bool is_handed_out_ = false;
 };
 
 }  // namespace baton

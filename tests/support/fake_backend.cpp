@@ -162,10 +162,7 @@ std::unique_ptr<Memory> FakeBackend::register_host(void* data, int64_t /*bytes*/
   return std::make_unique<FakeMemory>(*this, data);
 }
 
-std::unique_ptr<Queue> FakeBackend::make_queue() {
-  ++queues;
-  return std::make_unique<FakeQueue>(*this);
-}
+std::unique_ptr<Queue> FakeBackend::make_queue() { return std::make_unique<FakeQueue>(*this); }
 
 void FakeBackend::offer(const Problem& problem, Offers& offers) const {
   for (std::size_t number = 0; number < routes_.size(); ++number) {

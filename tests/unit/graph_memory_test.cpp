@@ -207,50 +207,37 @@ TEST(GraphBuilding, PutsWeightsInFewAllocationsThatAreNearlyFullAndFreesThem) {
   EXPECT_LT(fake.backend->live_bytes, elements);
 }
 
-TEST(GraphRuns, OfASmallGraphTakeOneAllocationAndASecondStreamOnlyIfTheFirstIsBusyOrHandedOut) {
-  const auto made_after = [](const std::function<void(const FakeDevice&)>& prelude) {
-    const FakeDevice fake;
-    const Tensors inputs{{"x", fake.ones({1, 2})}};
-    const RunOptions options{.out = {{"y", fake.ones({1, 1})}}};
-    fake.device.stream().synchronize();
-    prelude(fake);
-    const int allocations = fake.backend->allocations;
-    const int queues = fake.backend->queues;
-    const int waits = fake.backend->synchronizations;
+TEST(GraphRuns, OfASmallGraphTakeOneAllocation) {
+  const FakeDevice fake;
+  const Tensors inputs{{"x", fake.ones({1, 2})}};
+  const RunOptions options{.out = {{"y", fake.ones({1, 1})}}};
+  const int allocations = fake.backend->allocations;
 
-    Graph graph{"g", fake.device, {.tuning = Tuning::off}};
-    const Tensor wide = matmul(graph.input("x", {1, 2}), graph.constant(Tensor::full({2, 64}, 3, DType::f32)));
-    graph.output("y", matmul(wide, graph.constant(Tensor::full({64, 1}, 1, DType::f32))));
-    graph.build();
-    EXPECT_EQ(fake.backend->synchronizations - waits, 2) << "each upload is waited for";
-    graph.run(inputs, options);
-    EXPECT_EQ(fake.backend->allocations - allocations, 1);
-    EXPECT_THAT(values_of(options.out.at("y")), Each(2 * 3 * 64));
-    return fake.backend->queues - queues;
-  };
-  EXPECT_EQ(made_after([](const FakeDevice&) {}), 0);
-  EXPECT_EQ(made_after([](const FakeDevice& fake) { fake.device.stream().native(); }), 1);
-  EXPECT_EQ(made_after([](const FakeDevice& fake) { relu(fake.ones({1}), {.tuning = Tuning::off}); }), 1);
+  Graph graph{"g", fake.device, {.tuning = Tuning::off}};
+  const Tensor wide = matmul(graph.input("x", {1, 2}), graph.constant(Tensor::full({2, 64}, 3, DType::f32)));
+  graph.output("y", matmul(wide, graph.constant(Tensor::full({64, 1}, 1, DType::f32))));
+  graph.build();
+  graph.run(inputs, options);
+  EXPECT_EQ(fake.backend->allocations - allocations, 1);
+  EXPECT_THAT(values_of(options.out.at("y")), Each(2 * 3 * 64));
 }
 
-TEST(ConstantForms, OfALaterPlanNeverBorrowTheDevicesStream) {
+TEST(ConstantForms, OfALargeGraphLeaveNoRoomThoughFewAreNew) {
   const FakeDevice fake;
-  fake.device.stream().synchronize();
   ConstantForms forms{fake.device};
-  const auto queues_for_a_plan = [&](double value) {
-    const auto constant = std::make_shared<const Constant>(Tensor::full({4}, value, DType::f32).buffer());
-    const int before = fake.backend->queues;
-    forms.get(std::array{ConstantForms::Request{.piece = {constant}}}, 0);
-    return fake.backend->queues - before;
+  const auto request_of = [](int64_t elements) {
+    const Tensor values = Tensor::full({elements}, 1, DType::f32);
+    return ConstantForms::Request{.piece = {std::make_shared<const Constant>(values.buffer())}};
   };
-  EXPECT_EQ(queues_for_a_plan(1), 0);
-  EXPECT_EQ(queues_for_a_plan(2), 1);
+  const ConstantForms::Request large = request_of(9 << 20);
+  const auto first_plan = forms.get(std::array{large}, 1000);
+  EXPECT_EQ(forms.get(std::array{large, request_of(4)}, 1000).back().address.offset, 0);
 }
 
 TEST(Slabs, LendTheirRoomToOneArenaThatFitsAndAgainOnceItsWorkIsDone) {
   const FakeDevice fake;
   Slabs slabs{fake.device};
-  const HeldBytes weights = slabs.rooms_for(std::array<int64_t, 1>{100}, 1000).front();
+  const HeldBytes weights = slabs.rooms_for(std::array<int64_t, 1>{100}, {.constants = 100, .arena = 1000}).front();
   const void* const room = weights.buffer->native();
   EXPECT_GE(weights.address.offset, 1000);
   EXPECT_NE(slabs.arena(1001).native(), room);
@@ -269,7 +256,7 @@ TEST(Slabs, LendTheirRoomToOneArenaThatFitsAndAgainOnceItsWorkIsDone) {
 TEST(Slabs, LeaveNoRoomWhereAPageIsLittle) {
   const FakeDevice fake;
   for (const auto& [weights, arena] : {std::pair<int64_t, int64_t>{256, 9 << 20}, {33 << 20, 256}})
-    EXPECT_EQ(Slabs{fake.device}.rooms_for(std::array{weights}, arena).front().buffer->size(), weights);
+    EXPECT_EQ(Slabs{fake.device}.rooms_for(std::array{weights}, {weights, arena}).front().buffer->size(), weights);
 }
 
 TEST(GraphBuilding, GivesResNet50AnArenaWithinATenthOfItsLiveSet) {
