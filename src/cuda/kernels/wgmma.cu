@@ -135,18 +135,22 @@ inline void consume(const Arguments& args, int consumer) {
   Writer::close();
 }
 
+/// One thread sets up a whole row of barriers. A lane for each compiles to a loop with a fence in every turn, which
+/// takes about 0.5 us for a ring of nine stages.
+template <int count>
+void initialise(Barrier first, int arrivals) {
+#pragma unroll
+  for (int i = 0; i < count; ++i) Barrier{first.address + i * 8}.initialise(arrivals);
+  Barrier::publish();
+}
+
 extern "C" __global__ void __launch_bounds__(config::threads, config::resident)
     wgmma(const __grid_constant__ Arguments args) {
   const int warp = warp_number();
-  if (warp == 0) {
-    const u32 lane = lane_number();
-    if (lane < config::stages) {
-      Cursor{lane}.full().initialise(2);
-      Cursor{lane}.empty().initialise(multicast_size * tile_consumers * 4);
-    }
-    if (lane < consumer_warps) writer_barrier(lane).initialise(1);
-    Barrier::publish();
-  } else if (warp == 1 && is_elected()) {
+  if (warp == 0 && is_elected()) initialise<config::stages>(Cursor{}.full(), 2);
+  if (warp == 2 && is_elected()) initialise<config::stages>(Cursor{}.empty(), multicast_size * tile_consumers * 4);
+  if (warp == 3 && is_elected()) initialise<consumer_warps>(writer_barrier(0), 1);
+  if (warp == 1 && is_elected()) {
     prefetch_map(args.a_map);
     prefetch_map(args.b_map);
 #if BATON_STORES_BOXES
