@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <set>
 
 #include "baton/error.hpp"
 #include "core/clock.hpp"
@@ -63,12 +64,16 @@ std::vector<Route> shortlist(const std::vector<Route>& routes) {
   constexpr double hopeless_variant = 3;
   std::multimap<bool, const Route*> by_turn;
   std::map<std::string_view, int> counts;
+  std::set<std::string_view> with_a_general_route;
   for (const Route& route : routes) {
     if (route.standby && !by_turn.empty()) continue;
     const int rank = counts[family_of(route.name)]++;
     const double limit = routes.front().predicted_seconds * (rank == 0 ? worst_misprediction : hopeless_variant);
     const int most = route.vendor ? most_of_a_vendor_family : most_of_an_own_family;
-    if (rank < most && route.predicted_seconds <= limit) by_turn.emplace(rank > 0, &route);
+    // A family's best general route is what runs untuned, so it has to be beaten.
+    const bool is_incumbent = !route.specialised && with_a_general_route.insert(family_of(route.name)).second;
+    if ((rank < most || is_incumbent) && route.predicted_seconds <= limit)
+      by_turn.emplace(rank > 0 && !is_incumbent, &route);
   }
   std::vector<Route> entrants;
   for (const auto& [turn, route] : by_turn) {

@@ -97,6 +97,13 @@ TEST(Routing, ASpecialisedRouteIsChosenOnlyByMeasuringOrByName) {
   EXPECT_EQ(why(fake, {.tuning = Tuning::measure}).chosen, "fake.a/fixed");
 }
 
+TEST(Routing, TheUntunedRouteIsMeasuredBehindAnyNumberOfSpecialisedOnes) {
+  std::vector<FakeRoute> routes{{.name = "fake.a/general", .predicted_seconds = 2e-3, .seconds = 1e-3}};
+  routes.resize(30, {.predicted_seconds = 1e-3, .seconds = 2e-3, .specialised = true});
+  for (std::size_t i = 1; i < routes.size(); ++i) routes[i].name = "fake.a/fixed" + std::to_string(i);
+  EXPECT_EQ(why(FakeDevice{routes}, {.tuning = Tuning::measure}).chosen, "fake.a/general");
+}
+
 TEST(Routing, PoliciesNarrowTheField) {
   const FakeDevice fake{misjudged()};
   EXPECT_EQ(why(fake, {.route = "vendor"}).chosen, "fake.outsider");
