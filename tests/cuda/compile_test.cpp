@@ -151,8 +151,16 @@ TEST(Planning, AProductIsAReductionOnlyWhereItsThreadsAreFewAndQuick) {
   };
   EXPECT_EQ(kernel_for(1, 20, 480, true), "reduce");
   EXPECT_EQ(kernel_for(1, 480, 20, true), "reduce");
+  EXPECT_EQ(kernel_for(1, 1000, 1280, true), "reduce");
   EXPECT_EQ(kernel_for(7, 32, 600, false), "wgmma");
+  EXPECT_EQ(kernel_for(8, 512, 128, false), "wgmma");
   EXPECT_EQ(kernel_for(427, 1248, 4, false), "plain");
+}
+
+TEST(Planning, AMeanOverOneImageTakesABlockForEveryEightChannels) {
+  const lower::Fold mean{lower::Statistic::mean, lower::AxisList::of("mean", {2, 3})};
+  const Kernel kernel = untuned_kernel(described_gpu(90), of("", mean, {channels_last(f16, {1, 144, 28, 28})}));
+  EXPECT_EQ(kernel.geometry.blocks.x, 144 / 8);
 }
 
 TEST(Planning, AHundredValuesOfMNeedOnlyAFewKernels) {

@@ -20,6 +20,10 @@ int64_t span_of(const Window& window, int pixels) {
   return (pixels - 1) * window.stride[1] + (window.size[1] - 1) * window.dilation[1] + 1;
 }
 
+int64_t threads_for(const Dims& shape, Share share) {
+  return shape[0] * shape[1] * ceil_div(shape[2], share.pixels) * ceil_div(shape.back(), share.width);
+}
+
 /// The vectors of pixels and weights that a thread loads.
 int64_t loads_of(const Conv& conv, Share share) {
   return conv.window.size[0] * (span_of(conv.window, share.pixels) + conv.window.size[1] * conv.filter.shape.back());
@@ -53,30 +57,26 @@ Plan plan_depthwise(Job job, Share share) {
   kernel.setting("stride_x", conv.window.stride[1]);
   kernel.setting("dilation_x", conv.window.dilation[1]);
   kernel.setting("unrolled_lines", unrolls_lines(conv, share) ? conv.window.size[0] : 1);
-  const int64_t lines = shape[0] * shape[1];
-  const int64_t runs = ceil_div(shape[2], share.pixels);
-  kernel.size("lines", lines);
+  kernel.size("lines", shape[0] * shape[1]);
   kernel.size("line_pixels", shape[2]);
-  kernel.divisor("runs_in_line", runs);
+  kernel.divisor("runs_in_line", ceil_div(shape[2], share.pixels));
   write_window(kernel, conv.window, conv.image.shape);
   write_channels(kernel, conv.image, share.width);
   write_source(kernel, "Filter", taps, {1, 1, 1, 1}, share.width);
-  plan.kernels.push_back(
-      kernel.finish({ceil_div(lines * runs * ceil_div(shape.back(), share.width), window_threads), window_threads}));
+  plan.kernels.push_back(kernel.finish({ceil_div(threads_for(shape, share), window_threads), window_threads}));
   return plan;
 }
 
 /// A thread's own work is serial, which counts where threads are few.
 double depthwise_seconds(const Gpu& gpu, const Problem& problem, Share share) {
-  constexpr double instructions_per_load = 5;
-  constexpr double line_latency = 0.4e-6;
+  // For a load's address and bounds. With it, 315 trials of general forms on an H200 are ranked well.
+  constexpr double instructions_per_load = 10;
   const Conv& conv = *problem.as<Conv>();
   const auto products = static_cast<double>(product_size(problem).k * share.pixels * share.width);
   const double instructions =
       products + static_cast<double>(loads_of(conv, share)) * (share.width + instructions_per_load);
-  const double threads = static_cast<double>(element_count(problem.shape)) / (share.pixels * share.width);
-  const auto waits = static_cast<double>(unrolls_lines(conv, share) ? 0 : conv.window.size[0] - 1);
-  return streaming_seconds(gpu, problem) + waits * line_latency +
+  const auto threads = static_cast<double>(threads_for(problem.shape, share));
+  return streaming_seconds(gpu, problem) +
          instructions * (threads / performance_of(gpu).scalar_rate + 2 / gpu.clock_rate);
 }
 

@@ -15,6 +15,11 @@ constexpr std::string_view dots_family = "cuda.dots";
 // Each factor is read once for each result, from caches that are this much faster than the memory on an H100.
 constexpr double cache_speed_up = 1.3;
 
+// How much sooner than the usual kernel it is done with next to no work, and what it loses by loading a factor an
+// element at a time, on an H200.
+constexpr double head_start = 0.5e-6;
+constexpr double across_k = 0.8e-6;
+
 /// The strides of a source's input over the product's axes, and then k.
 Dims strides_over_k(const Problem& problem, int source, Dims strides) {
   const int last = strides.size() - 1;
@@ -51,6 +56,11 @@ Problem as_reduce(const Problem& problem) {
   return simplify(std::move(dots));
 }
 
+double reducing_seconds(const Gpu& gpu, const Problem& dots) {
+  const auto lies_across_k = [](const Operand& input) { return std::abs(input.strides.back()) > 1; };
+  return teamwork_seconds(gpu, dots) + (std::ranges::any_of(dots.inputs, lies_across_k) ? across_k : 0);
+}
+
 }  // namespace
 
 void offer_dots(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
@@ -63,9 +73,10 @@ void offer_dots(const Gpu& gpu, const Problem& problem, Candidates& candidates) 
   if (!std::ranges::all_of(all_values(problem), is_pointwise)) return refuse("needs Exprs without a gather");
 
   const double bytes = cost_of(problem).product_operations * size_of(sources_of(problem).front()->dtype());
-  double seconds = streaming_seconds(gpu, problem) + bytes / (cache_speed_up * performance_of(gpu).bandwidth);
+  const double from_caches = kernel_latency + bytes / (cache_speed_up * performance_of(gpu).bandwidth);
+  double seconds = std::max(streaming_seconds(gpu, problem), from_caches) - head_start;
   // Most products are out already, and so are spared making the Reduce.
-  if (candidates.is_worth_a_trial(seconds)) seconds += teamwork_seconds(gpu, as_reduce(problem));
+  if (candidates.is_worth_a_trial(seconds)) seconds += reducing_seconds(gpu, as_reduce(problem));
   if (!candidates.is_worth_a_trial(seconds)) return refuse("is only quick with few results");
   const auto plan = [](const Job& job) { return plan_reduce({job.gpu, as_reduce(job.problem), job.places, job.form}); };
   candidates.add_both_forms({.name = formatted("{}/teams", dots_family), .seconds = seconds, .plan = plan});

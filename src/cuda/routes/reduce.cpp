@@ -12,6 +12,7 @@ constexpr int state_bytes = 16;
 constexpr int max_team = 1024;
 constexpr int max_kept_vectors = 8;
 constexpr int vectors_in_flight = 4;
+constexpr int fewest_side_by_side = 8;
 
 // What a thread takes to start and to merge, and for each round of loads after its first, on an H200.
 constexpr double thread_instructions = 60;
@@ -68,8 +69,10 @@ Teams teams_for(const Gpu& gpu, const Problem& problem, const Reduce& reduce, Fo
   const bool is_large = teams.rows * vectors > int64_t{gpu.multiprocessors} * 2048;
   const int64_t wanted = ceil_div(vectors, is_large || teams.interleaved ? 4 : 2);
   if (teams.interleaved) {
-    const int side_by_side = power_of_two_for(teams.rows, warp_size);
-    teams.team = power_of_two_for(wanted, 512 / side_by_side);
+    // A small problem with long rows would leave most multiprocessors idle, so its blocks take fewer rows each.
+    const bool is_sparse = !is_large && wanted > 16 && teams.rows <= int64_t{gpu.multiprocessors} * fewest_side_by_side;
+    const int side_by_side = power_of_two_for(teams.rows, is_sparse ? fewest_side_by_side : warp_size);
+    teams.team = power_of_two_for(wanted, (is_sparse ? max_team : 512) / side_by_side);
     teams.threads = std::max(side_by_side * teams.team, 128);
   } else {
     teams.team = power_of_two_for(wanted, max_team);

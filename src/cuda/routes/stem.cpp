@@ -191,7 +191,9 @@ void offer_tiles(const Gpu& gpu, const Problem& whole, const Problem& product, c
   for (const auto& [warps, lines_per_warp] : {std::pair{8, 2}, {4, 2}, {8, 1}, {4, 1}}) {
     const Tiles tiles = tiles_for(conv, warps, lines_per_warp);
     if (!fits(gpu, conv, tiles) || pool.size[0] > tiles.height() || pool.size[1] > tile_width) continue;
-    const double operations = 2.0 * static_cast<double>(tile_count(tiles, last)) * tiles.height() * tile_width *
+    // An idle multiprocessor counts as much as a busy one.
+    const int64_t places = std::max<int64_t>(tile_count(tiles, last), gpu.multiprocessors);
+    const double operations = 2.0 * static_cast<double>(places) * tiles.height() * tile_width *
                               static_cast<double>(round_up(last.shape[3], 16) * tiles.filter_elements);
     const double rate = performance_of(gpu).product_rate(DType::f16) * efficiency * (lines_per_warp + 2) / 4;
     const auto plan = [tiles, pools](const Job& job) {

@@ -124,6 +124,7 @@ void add_general(Search& search, const Gpu& gpu, const Work& work) {
   for (const Tiling& tiling : {Tiling{64, 32},
                                {64, 64},
                                {64, 64, 2, 2},
+                               {64, 96},
                                {64, 128, 2},
                                {128, 64},
                                {128, 128},
