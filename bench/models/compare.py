@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import runners
@@ -23,14 +24,38 @@ PAUSE = 0.25
 TOLERANCES = {"f32": 1e-4, "f16": 2e-2, "bf16": 1e-1}
 QUANTISED_TOLERANCE = 1e-1
 TORCH_DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
+
+
+class Variant(NamedTuple):
+    tuning: str
+    route: str = ""
+    hides_vendors: bool = False
+
+
 # They share a store, so "reloaded" is a later process that finds what "tuned" measured.
-VARIANTS = {"untuned": ["off", ""], "tuned": ["measure", ""], "reloaded": ["measure", ""], "own": ["measure", "own"]}
+VARIANTS = {
+    "untuned": Variant("off"),
+    "tuned": Variant("measure"),
+    "reloaded": Variant("measure"),
+    "own": Variant("measure", "own"),
+    "untuned_alone": Variant("off", hides_vendors=True),
+    "tuned_alone": Variant("measure", hides_vendors=True),
+}
+
+
+def command_for(variant: Variant, folder: Path, flags: argparse.Namespace) -> list[str]:
+    command = [flags.driver, str(folder), flags.device, flags.precision, variant.tuning, variant.route]
+    if not variant.hides_vendors:
+        return command
+    # The loader would only warn of a missing file, and go on without it.
+    hider = Path(flags.driver).with_name("hide_vendors.so").resolve(strict=True)
+    return ["env", f"LD_PRELOAD={hider}", *command]
 
 
 def runners_for(model: zoo.Model, folder: Path, flags: argparse.Namespace) -> dict[str, runners.Runner]:
-    command = [flags.driver, str(folder), flags.device, flags.precision]
+    is_on_gpu = flags.device != "cpu"
     all_runners = {
-        f"baton {name}": runners.baton(command + VARIANTS[name], folder, flags.threads, flags.device != "cpu")
+        f"baton {name}": runners.baton(command_for(VARIANTS[name], folder, flags), folder, flags.threads, is_on_gpu)
         for name in flags.variants
     }
     if flags.device == "cpu":
