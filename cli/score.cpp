@@ -169,9 +169,10 @@ class Scorer {
     if (ranks_.rank() == 0 && request_.json) {
       print_json(all);
     } else if (ranks_.rank() == 0) {
-      print("Scored {} inputs in {}{}. {} were done before, and {} failed.\n", all["scored"].get<int64_t>(),
+      const auto scored = all["scored"].get<int64_t>();
+      print("Scored {} input{} in {}{}. {} {} done before, and {} failed.\n", scored, scored == 1 ? "" : "s",
             format_seconds(seconds), ranks_.size() > 1 ? formatted(", on {} ranks", ranks_.size()) : "", done_before_,
-            all["failures"].size());
+            done_before_ == 1 ? "was" : "were", all["failures"].size());
     }
     return all["failures"].empty() ? 0 : bad_usage;
   }

@@ -17,8 +17,6 @@ import torch
 import zoo
 from onnxruntime.quantization import quantize_dynamic
 
-ROUNDS = 25
-SECONDS_A_ROUND = 0.15
 # Long enough for the last runner's threads to stop spinning.
 PAUSE = 0.25
 TOLERANCES = {"f32": 1e-4, "f16": 2e-2, "bf16": 1e-1}
@@ -32,7 +30,7 @@ class Variant(NamedTuple):
     hides_vendors: bool = False
 
 
-# They share a store, so "reloaded" is a later process that finds what "tuned" measured.
+# They share a store, so only the first starts cold, and "reloaded" is a later process that finds what "tuned" measured.
 VARIANTS = {
     "untuned": Variant("off"),
     "tuned": Variant("measure"),
@@ -86,9 +84,9 @@ def measure(spec: str, folder: Path, flags: argparse.Namespace) -> dict[str, obj
         if not errors[name] <= (QUANTISED_TOLERANCE if flags.quantise else TOLERANCES[flags.precision]):
             raise SystemExit(f"{spec}: {name} is off by {errors[name]:.2g}")
 
-    counts = {name: max(5, int(SECONDS_A_ROUND / min(runner.times(5)))) for name, runner in all_runners.items()}
+    counts = {name: max(5, int(flags.turn / min(runner.times(5)))) for name, runner in all_runners.items()}
     times: dict[str, list[float]] = {name: [] for name in all_runners}
-    for _ in range(ROUNDS):
+    for _ in range(flags.turns):
         for name, runner in all_runners.items():
             time.sleep(PAUSE if flags.device == "cpu" else 0)
             times[name] += runner.times(counts[name] + 1)[1:]
@@ -113,6 +111,8 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--variants", nargs="+", default=["untuned", "tuned"], choices=list(VARIANTS))
     parser.add_argument("--compile", action="store_true", help="also time torch.compile, which is slow to start")
+    parser.add_argument("--turns", type=int, default=25, help="how many each runner takes")
+    parser.add_argument("--turn", type=float, default=0.15, help="how many seconds one lasts")
     parser.add_argument("--driver", default=str(Path(__file__).parents[2] / "build/release/bin/model_driver"))
     parser.add_argument("--keep", type=Path, help="a folder in which the exported models and their stores stay")
     flags = parser.parse_args()

@@ -68,12 +68,12 @@ std::vector<Route> shortlist(const std::vector<Route>& routes) {
   for (const Route& route : routes) {
     if (route.standby && !by_turn.empty()) continue;
     const int rank = counts[family_of(route.name)]++;
-    const double limit = routes.front().predicted_seconds * (rank == 0 ? worst_misprediction : hopeless_variant);
+    // A family's best general route is the one that could run untuned, so it leads too.
+    const bool is_first_general = !route.specialised && with_a_general_route.insert(family_of(route.name)).second;
+    const bool leads = rank == 0 || is_first_general;
+    const double limit = routes.front().predicted_seconds * (leads ? worst_misprediction : hopeless_variant);
     const int most = route.vendor ? most_of_a_vendor_family : most_of_an_own_family;
-    // A family's best general route is what runs untuned, so it has to be beaten.
-    const bool is_incumbent = !route.specialised && with_a_general_route.insert(family_of(route.name)).second;
-    if ((rank < most || is_incumbent) && route.predicted_seconds <= limit)
-      by_turn.emplace(rank > 0 && !is_incumbent, &route);
+    if ((leads || rank < most) && route.predicted_seconds <= limit) by_turn.emplace(!leads, &route);
   }
   std::vector<Route> entrants;
   for (const auto& [turn, route] : by_turn) {

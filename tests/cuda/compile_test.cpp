@@ -157,10 +157,12 @@ TEST(Planning, AProductIsAReductionOnlyWhereItsThreadsAreFewAndQuick) {
   EXPECT_EQ(kernel_for(427, 1248, 4, false), "plain");
 }
 
-TEST(Planning, AMeanOverOneImageTakesABlockForEveryEightChannels) {
+TEST(Planning, AMeanOverOneImageTakesAtLeastABlockForEveryEightChannels) {
   const lower::Fold mean{lower::Statistic::mean, lower::AxisList::of("mean", {2, 3})};
   const Kernel kernel = untuned_kernel(described_gpu(90), of("", mean, {channels_last(f16, {1, 144, 28, 28})}));
   EXPECT_EQ(kernel.geometry.blocks.x, 144 / 8);
+  const Kernel sliced = untuned_kernel(described_gpu(90), of("", mean, {channels_last(f16, {1, 32, 100, 80})}));
+  EXPECT_GT(sliced.geometry.blocks.x, 32 / 8);
 }
 
 TEST(Planning, AHundredValuesOfMNeedOnlyAFewKernels) {

@@ -216,7 +216,9 @@ TEST(GraphRuns, OfASmallGraphTakeOneAllocation) {
   Graph graph{"g", fake.device, {.tuning = Tuning::off}};
   const Tensor wide = matmul(graph.input("x", {1, 2}), graph.constant(Tensor::full({2, 64}, 3, DType::f32)));
   graph.output("y", matmul(wide, graph.constant(Tensor::full({64, 1}, 1, DType::f32))));
+  const int waits = fake.backend->synchronizations;
   graph.build();
+  EXPECT_EQ(fake.backend->synchronizations - waits, 2) << "each upload is waited for";
   graph.run(inputs, options);
   EXPECT_EQ(fake.backend->allocations - allocations, 1);
   EXPECT_THAT(values_of(options.out.at("y")), Each(2 * 3 * 64));

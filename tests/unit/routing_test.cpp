@@ -98,7 +98,7 @@ TEST(Routing, ASpecialisedRouteIsChosenOnlyByMeasuringOrByName) {
 }
 
 TEST(Routing, TheUntunedRouteIsMeasuredBehindAnyNumberOfSpecialisedOnes) {
-  std::vector<FakeRoute> routes{{.name = "fake.a/general", .predicted_seconds = 2e-3, .seconds = 1e-3}};
+  std::vector<FakeRoute> routes{{.name = "fake.a/general", .predicted_seconds = 4e-3, .seconds = 1e-3}};
   routes.resize(30, {.predicted_seconds = 1e-3, .seconds = 2e-3, .specialised = true});
   for (std::size_t i = 1; i < routes.size(); ++i) routes[i].name = "fake.a/fixed" + std::to_string(i);
   EXPECT_EQ(why(FakeDevice{routes}, {.tuning = Tuning::measure}).chosen, "fake.a/general");

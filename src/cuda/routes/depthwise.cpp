@@ -69,7 +69,7 @@ Plan plan_depthwise(Job job, Share share) {
 
 /// A thread's own work is serial, which counts where threads are few.
 double depthwise_seconds(const Gpu& gpu, const Problem& problem, Share share) {
-  // For a load's address and bounds. With it, 315 trials of general forms on an H200 are ranked well.
+  // For a load's address and bounds, fitted to general forms on an H200.
   constexpr double instructions_per_load = 10;
   const Conv& conv = *problem.as<Conv>();
   const auto products = static_cast<double>(product_size(problem).k * share.pixels * share.width);

@@ -12,6 +12,10 @@ constexpr int state_bytes = 16;
 constexpr int max_team = 1024;
 constexpr int max_kept_vectors = 8;
 constexpr int vectors_in_flight = 4;
+constexpr int interleaved_threads = 512;
+constexpr int least_vectors_in_slice = 16;  // For each thread.
+
+// With so many rows in a block, and not 32, EfficientNet-B0's means over an image are quicker on an H200.
 constexpr int fewest_side_by_side = 8;
 
 // What a thread takes to start and to merge, and for each round of loads after its first, on an H200.
@@ -36,6 +40,9 @@ struct Teams {
 int power_of_two_for(int64_t count, int most) {
   return static_cast<int>(std::bit_ceil<std::uint64_t>(std::clamp<int64_t>(count, 1, most)));
 }
+
+/// A slice has to outlast the launches that it adds.
+bool is_worth_slicing(int64_t vectors, int team) { return vectors >= int64_t{4} * team * least_vectors_in_slice; }
 
 /// The input whose layout decides: the first that varies along a row, and along the rows if any does.
 const Operand* leading_input(const Problem& problem, int kept) {
@@ -69,19 +76,20 @@ Teams teams_for(const Gpu& gpu, const Problem& problem, const Reduce& reduce, Fo
   const bool is_large = teams.rows * vectors > int64_t{gpu.multiprocessors} * 2048;
   const int64_t wanted = ceil_div(vectors, is_large || teams.interleaved ? 4 : 2);
   if (teams.interleaved) {
-    // A small problem with long rows would leave most multiprocessors idle, so its blocks take fewer rows each.
-    const bool is_sparse = !is_large && wanted > 16 && teams.rows <= int64_t{gpu.multiprocessors} * fewest_side_by_side;
+    // A few rows that are too short to slice would leave most multiprocessors idle, so a block takes fewer of them.
+    constexpr int usual_team = interleaved_threads / warp_size;
+    const bool is_sparse = wanted > usual_team && !is_worth_slicing(vectors, usual_team) &&
+                           teams.rows <= int64_t{gpu.multiprocessors} * fewest_side_by_side;
     const int side_by_side = power_of_two_for(teams.rows, is_sparse ? fewest_side_by_side : warp_size);
-    teams.team = power_of_two_for(wanted, (is_sparse ? max_team : 512) / side_by_side);
+    teams.team = power_of_two_for(wanted, (is_sparse ? max_team : interleaved_threads) / side_by_side);
     teams.threads = std::max(side_by_side * teams.team, 128);
   } else {
     teams.team = power_of_two_for(wanted, max_team);
     teams.threads = std::max(teams.team, 128);
   }
 
-  // A slice has to outlast the launches that it adds.
-  const int64_t least_slice = int64_t{teams.team} * 16;
-  if (vectors >= 4 * least_slice) {
+  if (is_worth_slicing(vectors, teams.team)) {
+    const int64_t least_slice = int64_t{teams.team} * least_vectors_in_slice;
     teams.slices = std::clamp<int64_t>(2 * gpu.multiprocessors / teams.groups(), 1, vectors / least_slice);
   }
   teams.slice_columns = ceil_div(vectors, teams.slices) * teams.width;
