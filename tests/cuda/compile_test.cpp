@@ -176,6 +176,25 @@ TEST(Planning, AHundredValuesOfMNeedOnlyAFewKernels) {
   }
 }
 
+TEST(Planning, AfterAFewValuesOfMEveryOtherIsOfferedAKernelThatIsCompiled) {
+  const Gpu gpu = described_gpu(90);
+  // By what a single call takes, in which the host may be the limit.
+  const auto sources_by_time = [&](int64_t m) {
+    const Problem problem = simplify(of("", lower::Product{}, {dense(f16, {m, 384}), dense(f16, {384, 1536})}).problem);
+    std::map<std::pair<double, double>, std::string> sources;
+    for (const Candidate& one : own_candidates(gpu, problem).all) {
+      if (one.form != Form::general) continue;
+      sources.emplace(std::pair{std::max(one.seconds, one.queueing_seconds), one.seconds},
+                      plan_of(gpu, problem, one).kernels.front().program.generated);
+    }
+    return sources;
+  };
+  std::set<std::string> compiled;
+  for (const int64_t m : {16, 100, 400, 1100}) compiled.insert(sources_by_time(m).begin()->second);
+  const auto is_compiled = [&](const auto& entry) { return compiled.contains(entry.second); };
+  for (int64_t m = 3; m < 1103; m += 11) EXPECT_TRUE(std::ranges::any_of(sources_by_time(m), is_compiled)) << m;
+}
+
 TEST(Planning, AttentionNeedsNoWorkspaceAndOneKernelOfEachVariantForAllLengths) {
   const Gpu gpu = described_gpu(90);
   std::map<std::string, std::set<std::string>> sources;

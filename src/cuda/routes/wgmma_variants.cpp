@@ -10,7 +10,7 @@ constexpr int max_stages = 16;
 constexpr int max_sum_registers = 192;
 constexpr int max_parts = 8;
 constexpr int max_added_slices = 6;
-constexpr std::size_t general_trials = 3;
+constexpr std::size_t general_trials = 4;
 constexpr std::size_t specialised_trials = 10;
 constexpr std::size_t sliced_trials = 3;
 
