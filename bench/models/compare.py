@@ -4,6 +4,7 @@ import argparse
 import importlib.util
 import json
 import os
+import random
 import statistics
 import sys
 import tempfile
@@ -86,10 +87,12 @@ def measure(spec: str, folder: Path, flags: argparse.Namespace) -> dict[str, obj
 
     counts = {name: max(5, int(flags.turn / min(runner.times(5)))) for name, runner in all_runners.items()}
     times: dict[str, list[float]] = {name: [] for name in all_runners}
+    shuffler = random.Random(0)
     for _ in range(flags.turns):
-        for name, runner in all_runners.items():
+        # A runner inherits the heat, and so the clock, that the ones before it leave.
+        for name in shuffler.sample(list(all_runners), len(all_runners)):
             time.sleep(PAUSE if flags.device == "cpu" else 0)
-            times[name] += runner.times(counts[name] + 1)[1:]
+            times[name] += all_runners[name].times(counts[name] + 1)[1:]
     return {
         "model": spec,
         "device": flags.device,
