@@ -40,17 +40,19 @@ std::map<std::string, HeldBytes> ConstantForms::rooms_for_missing(std::span<cons
                                                                   int64_t arena_bytes) {
   if (Inside::state(device_).is_host()) return {};
   // They go in order of size, since those of one size mostly serve one route, and so are freed together.
-  std::set<std::pair<int64_t, std::string>> missing;
-  for (const Request& request : requests) missing.emplace(request.bytes(), request.key());
+  std::set<std::pair<int64_t, std::string>> wanted;
+  for (const Request& request : requests) wanted.emplace(request.bytes(), request.key());
   PlanBytes plan{.arena = arena_bytes};
-  for (const auto& [bytes, key] : missing) plan.constants += bytes;
-  std::erase_if(missing, [&](const auto& form) { return !forms_[form.second].expired(); });
+  std::vector<std::string> missing;
   std::vector<int64_t> sizes;
-  sizes.reserve(missing.size());
-  for (const auto& [bytes, key] : missing) sizes.push_back(bytes);
+  for (const auto& [bytes, key] : wanted) {
+    plan.constants += bytes;
+    if (!forms_[key].expired()) continue;
+    missing.push_back(key);
+    sizes.push_back(bytes);
+  }
   std::map<std::string, HeldBytes> rooms;
-  auto form = missing.begin();
-  for (const HeldBytes& room : slabs_.rooms_for(sizes, plan)) rooms.emplace((form++)->second, room);
+  for (const HeldBytes& room : slabs_.rooms_for(sizes, plan)) rooms.emplace(missing[rooms.size()], room);
   return rooms;
 }
 
