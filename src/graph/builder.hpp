@@ -61,6 +61,8 @@ class Builder {
   /// given.
   void nested(const std::function<void()>& add_steps, std::optional<limits::Allowance> folding = std::nullopt);
   int step_count() const { return static_cast<int>(program_.steps.size()); }
+  /// Steps are large, so growing their list is a good part of the time that a long program takes to write.
+  void expect_steps(std::size_t count) { program_.steps.reserve(count); }
 
   Value input(int number, const Operand& operand);
   /// One for each, which is not present where the operand is not.

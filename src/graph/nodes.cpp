@@ -62,6 +62,7 @@ std::vector<Value> NodeList::trace(Builder& builder, std::span<const Value> give
     for (const int dependency : node.dependencies) is_awaited[dependency] = true;
   }
   std::vector<int> signals(nodes.size(), -1);
+  builder.expect_steps(order.size());
   for (const int number : order) {
     const RecordedNode& node = nodes[number];
     if (first_steps != nullptr) first_steps->push_back(builder.step_count());

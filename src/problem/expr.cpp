@@ -4,6 +4,7 @@
 #include <bit>
 #include <map>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "core/text.hpp"
 #include "problem/primitives.hpp"
@@ -68,8 +69,13 @@ class Flattener {
 
 Expr::Expr(Term term, std::vector<Expr> arguments) {
   int depth = 0;
-  for (const Expr& argument : arguments) depth = std::max(depth, argument.depth() + 1);
-  node_ = std::make_shared<const Node>(Node{term, std::move(arguments), depth});
+  OpSet ops;
+  ops.set(static_cast<std::size_t>(term.op));
+  for (const Expr& argument : arguments) {
+    depth = std::max(depth, argument.depth() + 1);
+    ops |= argument.node_->ops;
+  }
+  node_ = std::make_shared<const Node>(Node{term, std::move(arguments), depth, ops});
 }
 
 Expr Expr::constant(Scalar value, DType dtype) {
@@ -118,10 +124,13 @@ Expr constant_like(const Expr& like, Scalar value) { return Expr::constant(value
 Expr rewrite(const Expr& root, const Replacer& replace) { return Rewriter{replace}.visit(root); }
 
 void for_each_node(const Expr& root, const std::function<void(const Expr&)>& visit) {
-  rewrite(root, [&](const Expr& node) {
+  std::unordered_set<const void*> seen;
+  const auto descend = [&](const auto& self, const Expr& node) -> void {
+    if (!seen.insert(node.identity()).second) return;
+    for (const Expr& argument : node.arguments()) self(self, argument);
     visit(node);
-    return std::nullopt;
-  });
+  };
+  descend(descend, root);
 }
 
 Expr promoted(const Expr& value, DType dtype) {
@@ -138,11 +147,7 @@ Replacer result_as(Expr value) {
   };
 }
 
-bool contains(const Expr& root, Op op) {
-  bool found = false;
-  for_each_node(root, [&](const Expr& node) { found |= node.op() == op; });
-  return found;
-}
+bool contains(const Expr& root, Op op) { return root.node_->ops.test(static_cast<std::size_t>(op)); }
 
 bool contains(std::span<const Expr> roots, Op op) {
   return std::ranges::any_of(roots, [op](const Expr& root) { return contains(root, op); });

@@ -1,6 +1,7 @@
 // Expr: a small typed scalar DAG. It says what one element of an output or of a core's source is.
 #pragma once
 
+#include <bitset>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -96,11 +97,16 @@ class Expr {
   /// Equal for copies of one handle. For equal structure, compare what `flatten` gives.
   const void* identity() const { return node_.get(); }
 
+  friend bool contains(const Expr& root, Op op);
+
  private:
+  using OpSet = std::bitset<64>;
+
   struct Node {
     Term term;
     std::vector<Expr> arguments;
     int depth;
+    OpSet ops;  ///< Its own, and those of all nodes below it.
   };
   std::shared_ptr<const Node> node_;
 };

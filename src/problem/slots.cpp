@@ -13,10 +13,10 @@ int position_in(const std::vector<int>& slots, int slot) {
 
 std::vector<int> slots_used_by(std::span<const Expr> values, bool (*has_slot)(Op)) {
   std::vector<int> slots;
-  for (const Instruction& instruction : flatten(values).instructions) {
-    if (has_slot(instruction.op) && position_in(slots, instruction.slot) == slots.size()) {
-      slots.push_back(instruction.slot);
-    }
+  for (const Expr& value : values) {
+    for_each_node(value, [&](const Expr& node) {
+      if (has_slot(node.op()) && position_in(slots, node.slot()) == slots.size()) slots.push_back(node.slot());
+    });
   }
   return slots;
 }
@@ -24,7 +24,8 @@ std::vector<int> slots_used_by(std::span<const Expr> values, bool (*has_slot)(Op
 std::vector<int> renumber(Problem& problem, bool (*has_slot)(Op)) {
   std::vector<int> slots = slots_used_by(all_values(problem), has_slot);
   rewrite_values(problem, [&](const Expr& node) {
-    return has_slot(node.op()) ? std::optional{with_slot(node, position_in(slots, node.slot()))} : std::nullopt;
+    const int slot = has_slot(node.op()) ? position_in(slots, node.slot()) : node.slot();
+    return slot != node.slot() ? std::optional{with_slot(node, slot)} : std::nullopt;
   });
   return slots;
 }

@@ -42,9 +42,10 @@ struct Traits {
 Traits traits_of(const Problem& problem) {
   Traits traits{.is_loaded = std::vector<bool>(problem.inputs.size())};
   for (const Expr& value : all_values(problem)) {
+    traits.uses_index |= contains(value, Op::index);
+    if (!contains(value, Op::load)) continue;
     for_each_node(value, [&](const Expr& node) {
       if (node.op() == Op::load) traits.is_loaded[node.slot()] = true;
-      traits.uses_index |= node.op() == Op::index;
     });
   }
   return traits;
