@@ -12,7 +12,7 @@ int manage_cache(const Request& request) {
   std::vector<Row> rows;
   for (const auto& [name, usage] : store.usage()) {
     sections[name] = {{"entries", usage.entries}, {"bytes", usage.bytes}};
-    rows.push_back({escaped(name), formatted("{} entries", usage.entries), format_bytes(usage.bytes)});
+    rows.push_back({escaped(name), counted(usage.entries, "entry", "entries"), format_bytes(usage.bytes)});
   }
   if (request.json) {
     print_json({{"directory", store.directory().string()},
@@ -22,7 +22,7 @@ int manage_cache(const Request& request) {
                 {"removed", {{"entries", removed.entries}, {"bytes", removed.bytes}}}});
     return 0;
   }
-  if (trims) print("Removed {} entries, {}.\n", removed.entries, format_bytes(removed.bytes));
+  if (trims) print("Removed {}, {}.\n", counted(removed.entries, "entry", "entries"), format_bytes(removed.bytes));
   print("{}, at most {}\n{}", in_quotes(store.directory().string()), format_bytes(store.limit()),
         rows.empty() ? "  empty\n" : format_table(rows, "lrr"));
   return 0;

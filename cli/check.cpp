@@ -15,7 +15,7 @@ struct Score {
 };
 
 Json check_device(const Device& device, const std::vector<Case>& all, bool prints) {
-  if (prints) print("{} ({}): {} cases\n", device, device.hardware(), all.size());
+  if (prints) print("{} ({}): {}\n", device, device.hardware(), counted(std::ssize(all), "case", "cases"));
   std::vector<std::vector<Outcome>> outcomes(all.size());
   const auto check_one = [&](int i) { outcomes[i] = check_case(Inside::state(device).backend(), all[i]); };
   // On a GPU the time goes into compiling. The CPU's kernels must have their thread pool to themselves, to be checked
@@ -63,7 +63,8 @@ int check(const Request& request) {
   if (request.json) {
     print_json({{"passed", failures == 0}, {"devices", reports}});
   } else {
-    failures == 0 ? print("Every route agrees with the reference.\n") : print("{} checks failed.\n", failures);
+    failures == 0 ? print("Every route agrees with the reference.\n")
+                  : print("{} failed.\n", counted(failures, "check", "checks"));
   }
   return failures == 0 ? 0 : 1;
 }

@@ -1,13 +1,15 @@
 #include "collection.hpp"
 
+#include <strings.h>
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <fstream>
 #include <limits>
+#include <set>
 
 #include "core/hash.hpp"
 #include "core/text.hpp"
+#include "ledger.hpp"
 #include "npy.hpp"
 #include "port_files.hpp"
 
@@ -17,8 +19,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view note_name = ".baton-model";
-/// A line for each item: its identity, and the time up to which its results were those of other files.
-constexpr std::string_view ledger_name = ".baton-inputs";
 
 /// What can't be looked at is no folder. It fails when it is read.
 bool is_folder(const fs::path& path) {
@@ -27,7 +27,25 @@ bool is_folder(const fs::path& path) {
 }
 
 bool is_array_file(const fs::path& path) {
-  return (path.extension() == ".npy" || path.extension() == ".NPY") && !is_folder(path);
+  return strcasecmp(path.extension().c_str(), ".npy") == 0 && !is_folder(path);
+}
+
+/// Among them are the "._" files that macOS leaves beside each real one.
+bool is_hidden(const fs::path& path) {
+  return path.filename().string().starts_with('.') || path.filename() == "__MACOSX";
+}
+
+/// None if the folder can't be listed.
+std::set<fs::path> entries_of(const fs::path& folder) {
+  std::error_code unreadable;
+  return {fs::directory_iterator{folder, unreadable}, fs::directory_iterator{}};
+}
+
+/// Whether `folder` is `inner`, or lies above it.
+bool leads_to(const fs::path& folder, const fs::path& inner) {
+  std::error_code not_made_yet;
+  return fs::equivalent(folder, inner, not_made_yet) ||
+         (inner.has_relative_path() && leads_to(folder, inner.parent_path()));
 }
 
 bool holds_array_file(const fs::path& folder) {
@@ -73,15 +91,19 @@ void Collection::claim(const std::string& model_identity, const std::vector<std:
 Collection::Listing Collection::list() const {
   Listing listing;
   std::vector<std::string>& names = listing.items;
+  const fs::path results = fs::weakly_canonical(fs::absolute(results_));
   for (const fs::directory_entry& entry : fs::directory_iterator{inputs_}) {
     const fs::path& path = entry.path();
-    std::error_code no_results_yet;
-    // Among the hidden ones are the "._" files that macOS leaves beside each real one.
-    if (path.filename().string().starts_with('.') || path.filename() == "__MACOSX" ||
-        fs::equivalent(path, results_, no_results_yet))
+    if (is_hidden(path)) continue;
+    if (!is_folder(path)) {
+      (only_input_ && is_array_file(path) ? names : listing.others).push_back(path.filename());
       continue;
-    const bool is_item = is_folder(path) ? !only_input_ || holds_array_file(path) : only_input_ && is_array_file(path);
-    (is_item ? names : listing.others).push_back(path.filename());
+    }
+    if (!leads_to(path, results)) {
+      (!only_input_ || holds_array_file(path) ? names : listing.others).push_back(path.filename());
+    } else if (holds_array_file(path) && !fs::exists(results / note_name)) {
+      fail("--output-dir is in {}, which is one of the inputs. Choose another", in_quotes(path.string()));
+    }
   }
   if (names.empty()) {
     std::vector<std::string> files;
@@ -95,16 +117,30 @@ Collection::Listing Collection::list() const {
   for (const std::string& name : names) {
     if (const auto [owner, is_new] = owners.emplace(results_of(name), name); !is_new)
       fail("{} and {} would have one folder of results. Rename one", in_quotes(owner->second), in_quotes(name));
+    std::set<fs::path> strays = entries_of(inputs_ / name);
+    for (const auto& [port, file] : files_of(name)) strays.erase(file);
+    for (const fs::path& stray : strays) {
+      if (!is_hidden(stray)) listing.others.push_back(name / stray.filename());
+    }
   }
+  std::ranges::sort(listing.others);
   return listing;
 }
 
 std::map<std::string, fs::path> Collection::files_of(const std::string& item) const {
   if (is_array_file(inputs_ / item)) return {{only_input_.value(), inputs_ / item}};
+  std::map<fs::path, fs::path> by_stem;
+  for (const fs::path& entry : entries_of(inputs_ / item)) {
+    if (is_array_file(entry)) by_stem[entry.stem()] = entry;  // In order, so ".npy" has the last word.
+  }
   std::map<std::string, fs::path> files;
   for (const Port& port : ports_) {
     const fs::path file = inputs_ / item / input_files_.at(port.name);
-    if (!port.is_optional || fs::exists(file)) files.emplace(port.name, file);
+    if (const auto listed = by_stem.find(file.stem()); listed != by_stem.end()) {
+      files.emplace(port.name, listed->second);
+    } else if (std::error_code unreadable; !port.is_optional || fs::exists(fs::symlink_status(file, unreadable))) {
+      files.emplace(port.name, file);
+    }
   }
   return files;
 }
@@ -118,9 +154,9 @@ Collection::State Collection::state_of(const std::string& item) const {
   State state{.identity = item, .oldest_result = never};
   struct stat status{};
   for (const auto& [name, file] : files_of(item)) {
-    const bool is_there = stat(file.c_str(), &status) == 0;
-    state.identity += formatted("/{}", is_there ? status.st_ino : 0);
-    state.last_change = std::max(state.last_change, is_there ? time_of_change(status) : never);
+    if (stat(file.c_str(), &status) != 0) continue;
+    const auto [seconds, nanoseconds] = time_of_change(status);
+    state.identity += formatted("/{} {} {} {} {}", name, status.st_ino, status.st_size, seconds, nanoseconds);
   }
   state.identity = digest(state.identity);
   for (const auto& [name, file] : output_files_) {
@@ -134,19 +170,16 @@ Collection::State Collection::state_of(const std::string& item) const {
 }
 
 std::vector<std::string> Collection::missing(std::vector<std::string> items) const {
-  std::map<std::string, FileTime> foreign_until;
-  std::ifstream old_ledger{results_ / ledger_name};
-  FileTime time;
-  for (std::string identity; old_ledger >> identity >> time.first >> time.second;) foreign_until[identity] = time;
-
-  std::string ledger;
+  Ledger ledger{results_};
   std::erase_if(items, [&](const std::string& item) {
+    const fs::path folder = results_of(item);
+    if (ledger.disowns(folder.filename()) && is_folder(folder))
+      fail("{} is no folder of this job's results. Move it, or rename the input {}", in_quotes(folder.string()),
+           in_quotes(item));
     const State state = state_of(item);
-    const FileTime foreign = foreign_until.try_emplace(state.identity, state.newest_result).first->second;
-    ledger += formatted("{} {} {}\n", state.identity, foreign.first, foreign.second);
-    return state.oldest_result > foreign && state.oldest_result >= state.last_change;
+    return state.oldest_result > ledger.assign(folder.filename(), state.identity, state.newest_result);
   });
-  write_file(results_ / ledger_name, std::array<std::string_view, 1>{ledger});
+  ledger.save();
   return items;
 }
 

@@ -18,12 +18,12 @@ class Collection {
 
   struct Listing {
     std::vector<std::string> items;   ///< Their names in the folder, in order.
-    std::vector<std::string> others;  ///< What is neither an item nor hidden.
+    std::vector<std::string> others;  ///< What is neither an item, nor read for one, nor hidden. In order too.
   };
   /// Throws InvalidArgument if there is no item.
   Listing list() const;
   /// Those of `items` that lack a result, or have one that is of another file or of an older state of theirs. It notes
-  /// which files they are now.
+  /// which files they are now. Throws InvalidArgument if a folder of the user's has the name of an item's results.
   std::vector<std::string> missing(std::vector<std::string> items) const;
 
   /// Throws InvalidArgument.
@@ -35,8 +35,7 @@ class Collection {
   std::filesystem::path results_of(const std::string& item) const;
 
   struct State {
-    std::string identity;  ///< Of its files, whatever links and folders lead to them.
-    FileTime last_change;
+    std::string identity;    ///< Of its files and their last change, whatever links and folders lead to them.
     FileTime oldest_result;  ///< 0 if one is missing.
     FileTime newest_result;
   };

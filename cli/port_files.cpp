@@ -22,12 +22,6 @@ std::string stem_of(const std::string& name) {
   return stem;
 }
 
-/// 0 if there is no such file.
-ino_t identity_of(const std::filesystem::path& file) {
-  struct stat status{};
-  return lstat(file.c_str(), &status) == 0 ? status.st_ino : 0;
-}
-
 }  // namespace
 
 std::map<std::string, std::string> file_names_for(const std::vector<Port>& ports) {
@@ -44,6 +38,11 @@ std::map<std::string, std::string> file_names_for(const std::vector<Port>& ports
   return files;
 }
 
+uint64_t inode_of(const std::filesystem::path& file) {
+  struct stat status{};
+  return lstat(file.c_str(), &status) == 0 ? status.st_ino : 0;
+}
+
 void make_folder(const std::filesystem::path& folder) {
   std::error_code error;
   std::filesystem::create_directories(folder, error);
@@ -52,15 +51,15 @@ void make_folder(const std::filesystem::path& folder) {
 
 void write_outputs(const Tensors& outputs, const std::map<std::string, std::string>& names,
                    const std::filesystem::path& folder) {
-  std::map<ino_t, std::string_view> written;
+  std::map<uint64_t, std::string_view> written;
   for (const auto& [name, tensor] : outputs) {
     const std::filesystem::path file = folder / names.at(name);
-    if (const auto other = written.find(identity_of(file)); other != written.end()) {
+    if (const auto other = written.find(inode_of(file)); other != written.end()) {
       fail<Error>("outputs {} and {} would be one file in {}. Write to a file system that tells their names apart",
                   in_quotes(other->second), in_quotes(name), in_quotes(folder.string()));
     }
     write_npy(file, tensor);
-    if (const ino_t identity = identity_of(file); identity != 0) written.emplace(identity, name);
+    if (const uint64_t inode = inode_of(file); inode != 0) written.emplace(inode, name);
   }
 }
 

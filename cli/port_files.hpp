@@ -11,6 +11,9 @@ namespace baton::cli {
 /// A file's name for each port's. A port's may hold anything, but no file leaves its folder or is another's.
 std::map<std::string, std::string> file_names_for(const std::vector<Port>& ports);
 
+/// Of a link itself. 0 if there is no such file.
+uint64_t inode_of(const std::filesystem::path& file);
+
 void make_folder(const std::filesystem::path& folder);
 
 /// Throws Error if the file system takes two of the names for one, as it may where they differ only in case.

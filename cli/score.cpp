@@ -84,11 +84,12 @@ class Scorer {
       auto [items, others] = collection.list();
       collection.claim(identity_of(request_.subject.front(), model), items);
       if (!others.empty()) {
-        print_aside("baton: passing over what is no input: {}{}\n", in_quotes(std::ranges::min(others)),
+        print_aside("baton: passing over what is no input: {}{}\n", in_quotes(others.front()),
                     others.size() > 1 ? formatted(" and {} more", others.size() - 1) : "");
       }
       items_ = collection.missing(items);
       done_before_ = items.size() - items_.size();
+      passed_over_ = std::move(others);
     }
     items_ = names_in(ranks_.exchange(joined(items_, "/")).front());
     is_fresh_ = ranks_.exchange(std::to_string(done_before_)).front() == "0";
@@ -157,8 +158,11 @@ class Scorer {
   }
 
   int report(const std::vector<std::string>& accounts, double seconds) const {
-    Json all{
-        {"scored", 0}, {"done_before", done_before_}, {"failures", Json::array()}, {"microseconds", seconds * 1e6}};
+    Json all{{"scored", 0},
+             {"done_before", done_before_},
+             {"failures", Json::array()},
+             {"passed_over", passed_over_},
+             {"microseconds", seconds * 1e6}};
     for (const std::string& text : accounts) {
       Json account = Json::parse(text);
       all["scored"] = all["scored"].get<int64_t>() + account["scored"].get<int64_t>();
@@ -169,8 +173,7 @@ class Scorer {
     if (ranks_.rank() == 0 && request_.json) {
       print_json(all);
     } else if (ranks_.rank() == 0) {
-      const auto scored = all["scored"].get<int64_t>();
-      print("Scored {} input{} in {}{}. {} {} done before, and {} failed.\n", scored, scored == 1 ? "" : "s",
+      print("Scored {} in {}{}. {} {} done before, and {} failed.\n", counted(all["scored"], "input", "inputs"),
             format_seconds(seconds), ranks_.size() > 1 ? formatted(", on {} ranks", ranks_.size()) : "", done_before_,
             done_before_ == 1 ? "was" : "were", all["failures"].size());
     }
@@ -181,9 +184,10 @@ class Scorer {
   Ranks& ranks_;
   Device device_;
   GraphOptions options_;
-  std::vector<std::string> items_;  ///< Those that are not done.
-  std::size_t done_before_ = 0;     ///< On rank 0.
-  bool is_fresh_ = true;            ///< None was done before.
+  std::vector<std::string> items_;        ///< Those that are not done.
+  std::size_t done_before_ = 0;           ///< On rank 0.
+  std::vector<std::string> passed_over_;  ///< On rank 0.
+  bool is_fresh_ = true;                  ///< None was done before.
   int64_t scored_ = 0;
   int64_t refusals_ = 0;
   Json failures_ = Json::array();

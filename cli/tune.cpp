@@ -32,8 +32,9 @@ int tune(const Request& request) {
                 {"run_microseconds", seconds * 1e6},
                 {"store", folder}});
   } else {
-    print("Measured {} problems of {} on {} in {}. A run takes {}.\nThe store is {}.\n", measured,
-          escaped(model.name()), device, format_seconds(tuning_seconds), format_seconds(seconds), in_quotes(folder));
+    print("Measured {} of {} on {} in {}. A run takes {}.\nThe store is {}.\n",
+          counted(measured, "problem", "problems"), escaped(model.name()), device, format_seconds(tuning_seconds),
+          format_seconds(seconds), in_quotes(folder));
   }
   return 0;
 }

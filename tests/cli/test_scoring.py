@@ -127,6 +127,78 @@ def test_older_files_that_a_renamed_folder_brings_in_are_scored(baton, model, li
     expect_results(baton, arrays)
 
 
+def test_an_input_that_is_rewritten_while_the_model_runs_on_it_is_done_again(baton, model):
+    arrays = fill(baton, 2)
+    baton("run", model, *SCORE)
+    time.sleep(0.02)
+    arrays["item 1.v1"] *= -1
+    np.save(baton.folder / "in/item 1.v1.npy", arrays["item 1.v1"])
+    for result in baton.folder.glob("out/item 1.v1/*"):
+        result.touch()  # As if it was written after the change, from what was read before.
+    assert baton.json("run", model, *SCORE)["scored"] == 1
+    expect_results(baton, arrays)
+
+
+@pytest.mark.parametrize("tried_between", [False, True])
+def test_copying_results_does_not_make_a_stale_one_count(baton, model, tried_between):
+    fill(baton, 3)
+    baton("run", model, *SCORE)
+    np.save(baton.folder / "in/item 1.v1.npy", np.ones(3, np.float32))
+    if tried_between:
+        baton("run", model, *SCORE, status=2)
+    time.sleep(0.02)
+    shutil.copytree(baton.folder / "out", baton.folder / "copy", copy_function=shutil.copy)
+    report = baton.json("run", model, "--inputs", "in", "--output-dir", "copy", status=2)
+    assert (report["done_before"], [failure["input"] for failure in report["failures"]]) == (2, ["item 1.v1.npy"])
+
+
+def test_a_users_folder_is_not_taken_for_the_results_of_a_later_input(baton, model):
+    arrays = fill(baton, 2)
+    baton("run", model, *SCORE)
+    (baton.folder / "in/item 1.v1.npy").rename(baton.folder / "in/labels.npy")
+    (baton.folder / "out/labels").mkdir()
+    (baton.folder / "out/labels/y.npy").write_text("mine")
+    assert 'rename the input "labels.npy"' in baton("run", model, *SCORE, status=2)
+    assert (baton.folder / "out/labels/y.npy").read_text() == "mine"
+
+    shutil.rmtree(baton.folder / "out/labels")
+    (baton.folder / "in/labels.npy").rename(baton.folder / "away.npy")
+    baton("run", model, *SCORE)
+    (baton.folder / "away.npy").rename(baton.folder / "in/item 1.v1.npy")
+    baton("run", model, *SCORE)  # An input that comes back still owns its folder.
+    expect_results(baton, arrays)
+
+
+@pytest.mark.parametrize("text", ["", "2 of a later version"])
+def test_without_a_ledger_that_it_can_read_everything_is_done_again(baton, model, text):
+    fill(baton, 2)
+    baton("run", model, *SCORE)
+    (baton.folder / "out/.baton-inputs").write_text(text)
+    time.sleep(0.02)
+    assert [baton.json("run", model, *SCORE)["scored"] for _ in range(2)] == [2, 0]
+
+
+def test_a_file_that_misses_an_optional_inputs_name_is_named_and_an_extension_may_have_any_case(baton):
+    model = baton.save([make_node("Add", ["x", "b"], ["y"])], {"x": [1], "b": [1]}, {"y": [1]}, {"b": np.float32([5])})
+    for name in "given/x.NPY", "given/b.Npy", "typo/x.npy", "typo/bias.npy", "typo/._x.npy":
+        (baton.folder / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        with (baton.folder / "in" / name).open("wb") as file:
+            np.save(file, np.float32([1]))
+    assert 'no input: "typo/bias.npy"' in baton.outputs("run", model, *SCORE)[1]
+    assert baton.json("run", model, *SCORE)["passed_over"] == ["typo/bias.npy"]
+    assert [np.load(baton.folder / f"out/{stem}/y.npy") for stem in ("given", "typo")] == [2, 6]
+
+
+def test_results_may_lie_among_the_inputs_but_not_in_one(baton):
+    model = baton.save([make_node("Sub", ["a", "b"], ["y"])], {"a": [1], "b": [1]}, {"y": [1]})
+    (baton.folder / "in/0").mkdir(parents=True)
+    for name in "ab":
+        np.save(baton.folder / f"in/0/{name}.npy", np.float32([1]))
+    into = ["run", model, "--inputs", "in", "--output-dir"]
+    assert all("one of the inputs" in baton(*into, folder, status=2) for folder in ("in/0", "in/0/deep"))
+    assert [baton.json(*into, "in/results/first")["scored"] for _ in range(2)] == [1, 0]
+
+
 def test_results_of_other_inputs_or_of_no_known_job_are_not_taken_over(baton, model):
     fill(baton, 2)
     shutil.copytree(baton.folder / "in", baton.folder / "train")
