@@ -13,9 +13,11 @@ namespace baton {
 class Scalar {
  public:
   Scalar() = default;
-  Scalar(bool value) : real_(value ? 1 : 0), integer_(value ? 1 : 0), dtype_(DType::boolean) {}
   template <std::integral T>
-  Scalar(T value) : real_(static_cast<double>(value)), integer_(static_cast<std::int64_t>(value)), dtype_(DType::i64) {}
+  Scalar(T value)
+      : real_(static_cast<double>(value)),
+        integer_(static_cast<std::int64_t>(value)),
+        dtype_(std::same_as<T, bool> ? DType::boolean : DType::i64) {}
   template <std::floating_point T>
   Scalar(T value) : real_(static_cast<double>(value)) {}
 

@@ -11,6 +11,9 @@ namespace {
 
 using Inputs = std::vector<Tensor>;
 
+// By way of bool, `x * data` and `full(shape, "0.5")` would compute with 1.
+static_assert(!std::constructible_from<Scalar, const char*> && !std::constructible_from<Argument, float*>);
+
 struct Pitfall {
   /// On the host. In a graph the first is an input, and the rest are constants.
   Inputs inputs;
