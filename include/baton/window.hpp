@@ -15,7 +15,7 @@ struct Pair {
   constexpr Pair(std::int64_t height, std::int64_t width) : height(height), width(width) {}
 };
 
-/// One number for all sides, one for each axis, or one for each side.
+/// One number for all sides, one for each axis, or one for each side: top, bottom, left, right.
 struct Padding {
   std::int64_t top;
   std::int64_t bottom;
