@@ -43,7 +43,8 @@ struct Request {
 inline constexpr int failed = 1;
 inline constexpr int bad_usage = 2;
 
-/// Prints the error, and gives the exit status for it.
+int status_for(const std::exception& error);
+/// Prints the error, and gives its status.
 int report_failure(const std::exception& error, const std::string& speaker = "baton");
 
 int list_devices(const Request& request);

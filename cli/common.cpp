@@ -52,9 +52,13 @@ void write_to(std::FILE* file, std::string_view name, std::string_view text) {
     fail<Error>("can't write {}: {}", name, std::generic_category().message(errno));
 }
 
+int status_for(const std::exception& error) {
+  return dynamic_cast<const InvalidArgument*>(&error) != nullptr ? bad_usage : failed;
+}
+
 int report_failure(const std::exception& error, const std::string& speaker) {
   print_aside("{}: {}\n", speaker, error.what());
-  return dynamic_cast<const InvalidArgument*>(&error) != nullptr ? bad_usage : failed;
+  return status_for(error);
 }
 
 void draw_bar(int64_t done, int64_t total, std::string_view things) {

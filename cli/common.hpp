@@ -27,10 +27,6 @@ void print_aside(Pattern<Values...> pattern, const Values&... values) {
 
 inline void print_json(const Json& json) { print("{}\n", json_text(json)); }
 
-inline std::string counted(int64_t count, std::string_view one, std::string_view several) {
-  return formatted("{} {}", count, count == 1 ? one : several);
-}
-
 /// On standard error. If that is no terminal, as under mpirun or in a log, it gets a line now and then.
 void draw_bar(int64_t done, int64_t total, std::string_view things);
 

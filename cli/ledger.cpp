@@ -1,9 +1,12 @@
-// The first line has the version, and the inode of the results' folder. Each other is an entry: the digests of a
-// folder's name and of its files' identity, and a time in seconds and nanoseconds.
+// .baton-model has the model's digest on one line, and then the inputs' path. The first line of .baton-inputs has the
+// version and the number of entries. Each other line is an entry: the digests of a stem and of its files' identity.
 #include "ledger.hpp"
 
+#include <algorithm>
 #include <fstream>
+#include <utility>
 
+#include "core/files.hpp"
 #include "core/hash.hpp"
 #include "core/text.hpp"
 #include "port_files.hpp"
@@ -11,37 +14,65 @@
 namespace baton::cli {
 namespace {
 
-constexpr std::string_view ledger_name = ".baton-inputs";
+namespace fs = std::filesystem;
+
+constexpr std::string_view job_name = ".baton-model";
+constexpr std::string_view entries_name = ".baton-inputs";
 constexpr int ledger_version = 1;
 
 }  // namespace
 
-Ledger::Ledger(std::filesystem::path results) : results_(std::move(results)) {
-  std::ifstream file{results_ / ledger_name};
-  int version = 0;
-  uint64_t inode = 0;
-  was_read_ = file >> version >> inode && version == ledger_version;
-  // Copying gives old results new times, so in a copy no time tells them from those that replaced them.
-  const bool is_a_copy = inode != inode_of(results_ / ".");
-  Entry entry;
-  auto& [seconds, nanoseconds] = entry.foreign_until;
-  for (std::string folder; was_read_ && file >> folder >> entry.identity >> seconds >> nanoseconds;)
-    entries_[folder] = is_a_copy && entry.foreign_until != FileTime{} ? Entry{"unknown"} : entry;
+bool Ledger::is_in(const fs::path& results) {
+  std::error_code unreadable;
+  return fs::exists(results / job_name, unreadable);
 }
 
-bool Ledger::disowns(const std::string& folder) const { return was_read_ && !entries_.contains(digest(folder)); }
+Ledger::Ledger(fs::path results, const std::string& model_digest, const fs::path& inputs)
+    : results_(std::move(results)), job_(formatted("{}\n{}\n", model_digest, inputs.string())) {
+  if (!is_in(results_) || std::ranges::none_of(fs::directory_iterator{results_}, is_folder)) return;
+  const InputFile file{results_ / job_name};
+  const std::string noted = file.read(0, file.size());
+  const auto refuse = [&](std::string_view whose) {
+    fail("{} holds the results of {}. Remove them, or choose another --output-dir", in_quotes(results_.string()),
+         whose);
+  };
+  const std::size_t path_start = model_digest.size() + 1;
+  if (!noted.starts_with(model_digest + '\n')) refuse("another model or precision");
+  if (noted != job_) refuse("the inputs in " + in_quotes(noted.substr(path_start, noted.size() - path_start - 1)));
+  read_entries();
+}
 
-FileTime Ledger::assign(const std::string& folder, const std::string& identity, FileTime newest_result) {
-  Entry& entry = entries_[digest(folder)];
-  if (entry.identity != identity) entry = {identity, newest_result};
-  return entry.foreign_until;
+void Ledger::read_entries() {
+  std::ifstream file{results_ / entries_name};
+  int version = 0;
+  std::size_t count = 0;
+  lists_every_subfolder_ = file >> version >> count && version == ledger_version;
+  for (std::string stem, identity; lists_every_subfolder_ && file >> stem >> identity;) identities_[stem] = identity;
+  lists_every_subfolder_ &= identities_.size() == count;
+  if (!lists_every_subfolder_) identities_.clear();
+}
+
+void Ledger::expect_to_own(const std::string& stem) const {
+  if (!lists_every_subfolder_ || identities_.contains(digest(stem))) return;
+  if (!is_in(results_)) {
+    fail(
+        "{} holds folders with the names of inputs, but no {} to say whose results they are. Remove them, or choose "
+        "another --output-dir",
+        in_quotes(results_.string()), job_name);
+  }
+  fail("{} is no folder of this job's results. Move it, or rename the input of that name",
+       in_quotes((results_ / stem).string()));
+}
+
+bool Ledger::assign(const std::string& stem, const std::string& identity) {
+  return std::exchange(identities_[digest(stem)], identity) != identity;
 }
 
 void Ledger::save() const {
-  std::string text = formatted("{} {}\n", ledger_version, inode_of(results_ / "."));
-  for (const auto& [folder, entry] : entries_)
-    text += formatted("{} {} {} {}\n", folder, entry.identity, entry.foreign_until.first, entry.foreign_until.second);
-  write_file(results_ / ledger_name, std::array<std::string_view, 1>{text});
+  std::string entries = formatted("{} {}\n", ledger_version, identities_.size());
+  for (const auto& [stem, identity] : identities_) entries += formatted("{} {}\n", stem, identity);
+  write_file(results_ / entries_name, std::array<std::string_view, 1>{entries});
+  write_file(results_ / job_name, std::array<std::string_view, 1>{job_});
 }
 
 }  // namespace baton::cli

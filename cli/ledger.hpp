@@ -1,34 +1,33 @@
-// The file .baton-inputs, which says which state of which files each folder of results is to be of.
+// What a folder of results is of. The file .baton-model names the job, and .baton-inputs each subfolder's files.
 #pragma once
 
 #include <filesystem>
 #include <map>
 #include <string>
 
-#include "core/files.hpp"
-
 namespace baton::cli {
 
 class Ledger {
  public:
-  /// Reads the one in `results`. One that is missing, damaged or of another version vouches for no result.
-  explicit Ledger(std::filesystem::path results);
+  static bool is_in(const std::filesystem::path& results);
 
-  /// Whether it was read, and no run has ever been given an item for this folder.
-  bool disowns(const std::string& folder) const;
-  /// Notes that `folder` is for the files with this identity. Gives the time up to which its results are of others.
-  FileTime assign(const std::string& folder, const std::string& identity, FileTime newest_result);
+  /// Reads the one in `results`, and throws InvalidArgument if the results there are another job's. A .baton-inputs
+  /// that is missing, cut short or of another version vouches for no result.
+  Ledger(std::filesystem::path results, const std::string& model_digest, const std::filesystem::path& inputs);
+
+  /// Throws InvalidArgument if this subfolder, which exists, can't be the job's.
+  void expect_to_own(const std::string& stem) const;
+  /// Notes that the subfolder is for the files with this identity. Gives whether that is news.
+  bool assign(const std::string& stem, const std::string& identity);
   void save() const;
 
  private:
-  struct Entry {
-    std::string identity;
-    FileTime foreign_until;
-  };
+  void read_entries();
 
   std::filesystem::path results_;
-  bool was_read_ = false;
-  std::map<std::string, Entry> entries_;
+  std::string job_;
+  bool lists_every_subfolder_ = true;
+  std::map<std::string, std::string> identities_;  ///< By the digest of a stem.
 };
 
 }  // namespace baton::cli

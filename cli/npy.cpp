@@ -45,7 +45,16 @@ Dims shape_in(std::string_view tuple) {
   return shape;
 }
 
-Tensor parse(const InputFile& file) {
+struct Header {
+  DType dtype;
+  Dims shape;
+  bool is_fortran_order;
+  bool is_big_endian;
+  int64_t data_start;
+};
+
+/// Throws unless the rest of the file is just the data.
+Header header_of(const InputFile& file) {
   const std::string start = file.read(0, 12);
   if (!start.starts_with(magic)) fail("it is {}", what_it_is_instead(file).value_or("not a .npy file"));
   if (start.size() < 12) fail("it is cut short in its header");
@@ -65,21 +74,29 @@ Tensor parse(const InputFile& file) {
     fail<InvalidType>("its dtype is {}, but must be float16, 32 or 64, int8, 32 or 64, uint8 or bool",
                       quoted.starts_with('[') ? "a record" : in_quotes(description));
   }
-  const int64_t size = size_of(type->second);
   const Dims shape = shape_in(value_of(header, "shape"));
-  const int64_t bytes = element_count(shape) * size;
+  const int64_t bytes = element_count(shape) * size_of(type->second);
   if (const int64_t stored = file.size() - data_start; stored != bytes) {
     fail("{} {} needs {} bytes, but it has {}{}", type->second, shape, bytes, stored,
          stored < bytes ? ", so it is cut short" : "");
   }
+  return {.dtype = type->second,
+          .shape = shape,
+          .is_fortran_order = value_of(header, "fortran_order").starts_with("True"),
+          .is_big_endian = description.starts_with('>'),
+          .data_start = data_start};
+}
 
-  Dims order = identity_axes(shape.size());
-  if (value_of(header, "fortran_order").starts_with("True")) std::ranges::reverse(order);
-  const Tensor tensor = Tensor::empty(permuted(shape, order), type->second);
+Tensor parse(const InputFile& file) {
+  const Header header = header_of(file);
+  Dims order = identity_axes(header.shape.size());
+  if (header.is_fortran_order) std::ranges::reverse(order);
+  const Tensor tensor = Tensor::empty(permuted(header.shape, order), header.dtype);
   std::byte* const data = tensor.buffer().host();
-  file.read(data_start, {data, static_cast<std::size_t>(bytes)});
-  for (int64_t at = 0; description.starts_with('>') && at < bytes; at += size)
-    std::reverse(data + at, data + at + size);
+  const int64_t bytes = file.size() - header.data_start;
+  const int64_t size = size_of(header.dtype);
+  file.read(header.data_start, {data, static_cast<std::size_t>(bytes)});
+  for (int64_t at = 0; header.is_big_endian && at < bytes; at += size) std::reverse(data + at, data + at + size);
   return tensor.permute(order).contiguous();
 }
 
@@ -91,6 +108,15 @@ Tensor read_npy(const std::filesystem::path& path) {
     return parse(file);
   } catch (const InvalidArgument& error) {
     fail("{}: {}", in_quotes(path.string()), error.what());
+  }
+}
+
+bool is_whole_npy(const std::filesystem::path& path) {
+  try {
+    header_of(InputFile{path});
+    return true;
+  } catch (const InvalidArgument&) {
+    return false;
   }
 }
 

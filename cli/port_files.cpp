@@ -2,8 +2,6 @@
 
 #include <sys/stat.h>
 
-#include <set>
-
 #include "core/text.hpp"
 #include "npy.hpp"
 
@@ -22,6 +20,12 @@ std::string stem_of(const std::string& name) {
   return stem;
 }
 
+/// Of a link itself. 0 if there is no such file.
+uint64_t inode_of(const std::filesystem::path& file) {
+  struct stat status{};
+  return lstat(file.c_str(), &status) == 0 ? status.st_ino : 0;
+}
+
 }  // namespace
 
 std::map<std::string, std::string> file_names_for(const std::vector<Port>& ports) {
@@ -38,9 +42,14 @@ std::map<std::string, std::string> file_names_for(const std::vector<Port>& ports
   return files;
 }
 
-uint64_t inode_of(const std::filesystem::path& file) {
-  struct stat status{};
-  return lstat(file.c_str(), &status) == 0 ? status.st_ino : 0;
+bool is_folder(const std::filesystem::path& path) {
+  std::error_code unreadable;
+  return std::filesystem::is_directory(path, unreadable);
+}
+
+std::set<std::filesystem::path> entries_of(const std::filesystem::path& folder) {
+  std::error_code unreadable;
+  return {std::filesystem::directory_iterator{folder, unreadable}, std::filesystem::directory_iterator{}};
 }
 
 void make_folder(const std::filesystem::path& folder) {

@@ -1,46 +1,63 @@
 // `baton run --inputs`: each rank takes the next item when it starts on its last, and reads and writes beside its work.
-#include <future>
-#include <ranges>
+#include <unistd.h>
 
-#include "collection.hpp"
+#include <future>
+#include <sstream>
+
 #include "core/clock.hpp"
 #include "core/files.hpp"
 #include "core/hash.hpp"
-#include "onnx/load.hpp"
+#include "onnx/model.hpp"
+#include "result_folder.hpp"
 #include "routing/router.hpp"
 #include "seating.hpp"
 
 namespace baton::cli {
 namespace {
 
-/// A digest of all that decides the results.
-std::string identity_of(const std::filesystem::path& path, const onnx::Loaded& model) {
+/// Of all that decides the results, as it is on disk now.
+std::string digest_of_model(const std::filesystem::path& path, Precision precision) {
   constexpr int64_t piece = 1 << 20;
-  std::string identity{to_string(model.graph.options().precision)};
+  std::string all{to_string(precision)};
   const auto add = [&](const InputFile& file) {
-    for (int64_t at = 0; at < file.size(); at += piece) identity = digest(file.read(at, piece).append(identity));
+    for (int64_t at = 0; at < file.size(); at += piece) all = digest(file.read(at, piece).append(all));
   };
   add(InputFile{path});
-  for (const std::string& name : model.weight_files) add(InputFile{path.parent_path() / name});
-  return identity + '\n';
+  for (const std::string& name : onnx::read_model(path).weight_files) add(InputFile{path.parent_path() / name});
+  return all;
 }
 
 /// No file's name holds a slash.
-std::vector<std::string> names_in(std::string_view list) {
-  std::vector<std::string> names;
-  for (const auto name : std::views::split(list, '/')) names.emplace_back(name.begin(), name.end());
-  return names;
+std::string packed(const std::vector<Item>& items) {
+  std::string text;
+  for (const Item& item : items) text += formatted("{}/{}/", item.name, item.identity);
+  return text;
 }
 
-/// Runs `action`, and gives the message of an error that is one item's alone.
-std::optional<std::string> fault_of_item(const std::function<void()>& action) {
+std::vector<Item> unpacked(const std::string& text) {
+  std::istringstream stream{text};
+  std::vector<Item> items;
+  for (Item item; std::getline(std::getline(stream, item.name, '/'), item.identity, '/');) items.push_back(item);
+  return items;
+}
+
+struct Fault {
+  std::string reason;
+  bool is_bad_input;
+  bool is_refusal;
+};
+
+/// Runs `action`, and gives an error that is one item's alone.
+std::optional<Fault> fault_of_item(const std::function<void()>& action) {
   try {
     action();
     return std::nullopt;
   } catch (const DeviceError&) {
     throw;
   } catch (const Error& error) {
-    return error.what();
+    return Fault{.reason = error.what(),
+                 .is_bad_input = status_for(error) == bad_usage,
+                 .is_refusal = dynamic_cast<const Unsupported*>(&error) != nullptr};
   }
 }
 
@@ -51,63 +68,77 @@ class Scorer {
 
   int run() {
     const double start = now_seconds();
+    const std::string model_digest = agree_on_model();
     const bool shares_tuning = ranks_.size() > 1 && options_.tuning.value_or(default_tuning()) != Tuning::off;
-    onnx::Loaded model = load_with(shares_tuning ? std::optional{Tuning::off} : options_.tuning);
-    const Collection collection{model.graph, request_.input_folder, request_.output_dir};
-    list_missing(collection, model);
+    Graph model = load_with(shares_tuning ? std::optional{Tuning::off} : options_.tuning);
+    const InputFolder inputs{model, request_.input_folder};
+    ResultFolder results{model, inputs, request_.output_dir};
+    list_missing(inputs, results, model_digest);
     bool has_tuned = false;
     if (shares_tuning && !items_.empty()) {
-      model.graph.clear();
-      has_tuned = tune_once_for_each_kind(ranks_, device_, [&] { tune_on_first_good_item(collection); });
+      model.clear();
+      has_tuned = tune_once_for_each_kind(ranks_, device_, [&] { tune_on_first_good_item(inputs); });
       model = load_with(options_.tuning);
     }
-    score(collection, model.graph);
-    const Json own{{"device", device_.id()}, {"tuned", has_tuned}, {"scored", scored_}, {"failures", failures_}};
+    if (digest_of_model(model_path(), options_.precision) != model_digest)
+      fail<Error>("{} changed while the job was starting. Run it again", in_quotes(model_path()));
+    score(inputs, model, results);
+    const Json own{{"rank", {{"device", device_.id()}, {"tuned", has_tuned}, {"scored", scored_}}},
+                   {"failures", failures_},
+                   {"blames_inputs", blames_inputs_}};
     return report(ranks_.exchange(json_text(own)), now_seconds() - start);
   }
 
  private:
   struct Taken {
     int64_t number;
-    Tensors inputs;
-    std::optional<std::string> fault;
+    InputFolder::Contents inputs;
+    std::optional<Fault> fault;
   };
 
-  onnx::Loaded load_with(std::optional<Tuning> tuning) const {
-    GraphOptions options = options_;
-    options.tuning = tuning;
-    return onnx::load(request_.subject.front(), device_, options);
+  const std::string& model_path() const { return request_.subject.front(); }
+
+  /// A machine may have an old copy of its own at that path.
+  std::string agree_on_model() const {
+    std::string own = digest_of_model(model_path(), options_.precision);
+    if (ranks_.exchange(own).front() != own)
+      fail("{} is not the model and precision that rank 0 has", in_quotes(model_path()));
+    return own;
   }
 
-  void list_missing(const Collection& collection, const onnx::Loaded& model) {
+  Graph load_with(std::optional<Tuning> tuning) const {
+    GraphOptions options = options_;
+    options.tuning = tuning;
+    return load(model_path(), device_, options);
+  }
+
+  void list_missing(const InputFolder& inputs, ResultFolder& results, const std::string& model_digest) {
     if (ranks_.rank() == 0) {
-      auto [items, others] = collection.list();
-      collection.claim(identity_of(request_.subject.front(), model), items);
+      auto [names, others] = inputs.list(request_.output_dir);
+      items_ = results.claim(model_digest, names);
       if (!others.empty()) {
         print_aside("baton: passing over what is no input: {}{}\n", in_quotes(others.front()),
                     others.size() > 1 ? formatted(" and {} more", others.size() - 1) : "");
       }
-      items_ = collection.missing(items);
-      done_before_ = items.size() - items_.size();
+      done_before_ = names.size() - items_.size();
       passed_over_ = std::move(others);
     }
-    items_ = names_in(ranks_.exchange(joined(items_, "/")).front());
+    items_ = unpacked(ranks_.exchange(packed(items_)).front());
     is_fresh_ = ranks_.exchange(std::to_string(done_before_)).front() == "0";
   }
 
-  void tune_on_first_good_item(const Collection& collection) const {
-    const Graph model = load_with(Tuning::measure).graph;
-    for (const std::string& item : items_) {
-      if (!fault_of_item([&] { model.run(collection.read(item)); })) return;
+  void tune_on_first_good_item(const InputFolder& inputs) const {
+    const Graph model = load_with(Tuning::measure);
+    for (const Item& item : items_) {
+      if (!fault_of_item([&] { model.run(inputs.read(item).tensors); })) return;
     }
   }
 
-  void score(const Collection& collection, const Graph& model) {
+  void score(const InputFolder& inputs, const Graph& model, const ResultFolder& results) {
     const auto count = std::ssize(items_);
     const auto take = [&] {
       Taken taken{ranks_.take()};
-      if (taken.number < count)
-        taken.fault = fault_of_item([&] { taken.inputs = collection.read(items_[taken.number]); });
+      if (taken.number < count) taken.fault = fault_of_item([&] { taken.inputs = inputs.read(items_[taken.number]); });
       return taken;
     };
     ranks_.deal(count);
@@ -115,29 +146,21 @@ class Scorer {
     for (Taken taken = take(); taken.number < count;) {
       show_progress(taken.number);
       std::future<Taken> next = std::async(std::launch::async, take);
-      const std::string& item = items_[taken.number];
+      const std::string& item = items_[taken.number].name;
       Tensors outputs;
-      if (!taken.fault) taken.fault = fault_of_item([&] { outputs = run_counting_refusals(model, taken.inputs); });
+      if (!taken.fault) taken.fault = fault_of_item([&] { outputs = model.run(taken.inputs.tensors); });
       if (writing.valid()) writing.get();
       if (taken.fault) {
         note_failure(item, *taken.fault);
       } else {
-        writing = std::async(std::launch::async, &Collection::write, &collection, item, std::move(outputs));
+        writing = std::async(std::launch::async, &ResultFolder::write, &results, item, std::move(outputs),
+                             taken.inputs.has_changed);
         ++scored_;
       }
       taken = next.get();
     }
     if (writing.valid()) writing.get();
     if (count > 0) show_progress(count);
-  }
-
-  Tensors run_counting_refusals(const Graph& model, const Tensors& inputs) {
-    try {
-      return model.run(inputs);
-    } catch (const Unsupported&) {
-      ++refusals_;
-      throw;
-    }
   }
 
   /// Items are dealt in order, so the number of one says how far all ranks are.
@@ -148,9 +171,12 @@ class Scorer {
     draw_bar(done, std::ssize(items_), "inputs");
   }
 
-  void note_failure(const std::string& item, const std::string& reason) {
-    print_aside("\rbaton: input {} failed: {}\n", in_quotes(item), reason);
-    failures_.push_back({{"input", item}, {"reason", reason}});
+  void note_failure(const std::string& item, const Fault& fault) {
+    const char* const over_the_bar = isatty(STDERR_FILENO) != 0 ? "\r" : "";
+    print_aside("{}baton: input {} failed: {}\n", over_the_bar, in_quotes(item), fault.reason);
+    failures_.push_back({{"input", item}, {"reason", fault.reason}});
+    blames_inputs_ &= fault.is_bad_input;
+    refusals_ += fault.is_refusal ? 1 : 0;
     // One refusal may be of an input that is past a limit. So many are of the model, or of a flag.
     constexpr int enough = 20;
     if (is_fresh_ && scored_ == 0 && refusals_ == enough)
@@ -163,12 +189,13 @@ class Scorer {
              {"failures", Json::array()},
              {"passed_over", passed_over_},
              {"microseconds", seconds * 1e6}};
+    bool blames_inputs = true;
     for (const std::string& text : accounts) {
-      Json account = Json::parse(text);
-      all["scored"] = all["scored"].get<int64_t>() + account["scored"].get<int64_t>();
+      const Json account = Json::parse(text);
+      all["scored"] = all["scored"].get<int64_t>() + account["rank"]["scored"].get<int64_t>();
       for (const Json& failure : account["failures"]) all["failures"].push_back(failure);
-      account.erase("failures");
-      all["ranks"].push_back(account);
+      all["ranks"].push_back(account["rank"]);
+      blames_inputs &= account["blames_inputs"].get<bool>();
     }
     if (ranks_.rank() == 0 && request_.json) {
       print_json(all);
@@ -177,17 +204,19 @@ class Scorer {
             format_seconds(seconds), ranks_.size() > 1 ? formatted(", on {} ranks", ranks_.size()) : "", done_before_,
             done_before_ == 1 ? "was" : "were", all["failures"].size());
     }
-    return all["failures"].empty() ? 0 : bad_usage;
+    if (all["failures"].empty()) return 0;
+    return blames_inputs ? bad_usage : failed;
   }
 
   const Request& request_;
   Ranks& ranks_;
   Device device_;
   GraphOptions options_;
-  std::vector<std::string> items_;        ///< Those that are not done.
+  std::vector<Item> items_;               ///< Those that are not done.
   std::size_t done_before_ = 0;           ///< On rank 0.
   std::vector<std::string> passed_over_;  ///< On rank 0.
   bool is_fresh_ = true;                  ///< None was done before.
+  bool blames_inputs_ = true;             ///< Every failure was of a bad input.
   int64_t scored_ = 0;
   int64_t refusals_ = 0;
   Json failures_ = Json::array();

@@ -29,8 +29,6 @@ int write_all(int descriptor, std::span<const std::string_view> pieces) {
   return 0;
 }
 
-}  // namespace
-
 FileTime time_of_write(const struct stat& status) {
 #if defined(__APPLE__)
   return {status.st_mtimespec.tv_sec, status.st_mtimespec.tv_nsec};
@@ -38,6 +36,8 @@ FileTime time_of_write(const struct stat& status) {
   return {status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
 #endif
 }
+
+}  // namespace
 
 FileTime time_of_change(const struct stat& status) {
 #if defined(__APPLE__)
@@ -101,6 +101,13 @@ void write_file(const std::filesystem::path& path, std::span<const std::string_v
   if (error == 0) return;
   unlink(partial.c_str());
   fail<Error>("can't write {}: {}", in_quotes(path.string()), system_reason(error));
+}
+
+bool is_partial_file(const std::filesystem::path& path) {
+  const std::string name = path.filename();
+  constexpr std::size_t digits = 16;
+  return name.starts_with('.') && name.find_first_not_of("0123456789abcdef", 1) == 1 + digits &&
+         name.substr(1 + digits) == ".partial";
 }
 
 }  // namespace baton

@@ -16,7 +16,6 @@ namespace baton {
 /// Seconds and nanoseconds.
 using FileTime = std::pair<int64_t, int64_t>;
 
-FileTime time_of_write(const struct stat& status);
 /// Some tools keep a file's time of writing as they put it in another's place, but none can keep this.
 FileTime time_of_change(const struct stat& status);
 
@@ -53,5 +52,7 @@ enum class Readers : bool { anyone, owner };
 /// name ends in ".partial". Throws Error.
 void write_file(const std::filesystem::path& path, std::span<const std::string_view> pieces,
                 Readers readers = Readers::anyone);
+/// Whether `write_file` could have given that name to a file under way.
+bool is_partial_file(const std::filesystem::path& path);
 
 }  // namespace baton

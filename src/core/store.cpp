@@ -52,7 +52,7 @@ std::optional<std::string> verified_value(const fs::path& entry, int64_t most_by
 
 // The directory may be one that the user keeps other things in, so only files named as ours count.
 bool is_entry_name(const std::string& name) {
-  return name.ends_with(".partial") ||
+  return is_partial_file(name) ||
          (name.size() == digest_size && name.find_first_not_of("0123456789abcdef") == std::string::npos);
 }
 
@@ -134,7 +134,7 @@ void Store::write_entry(const fs::path& entry, std::string_view value) const {
 std::string Store::pack(fs::file_time_type since) const {
   std::string packed;
   for (const Entry& entry : list_entries(directory_)) {
-    if (entry.last_use < since || entry.path.extension() == ".partial") continue;
+    if (entry.last_use < since || is_partial_file(entry.path)) continue;
     if (const std::optional<std::string> value = verified_value(entry.path, limit_)) {
       packed += formatted("{} {} {}\n", entry.path.parent_path().filename().string(), entry.path.filename().string(),
                           value->size());

@@ -53,6 +53,10 @@ std::string joined(const Range& items, std::string_view separator = ", ") {
   return text;
 }
 
+inline std::string counted(std::int64_t count, std::string_view one, std::string_view several) {
+  return formatted("{} {}", count, count == 1 ? one : several);
+}
+
 /// A user's text with its control characters and invalid UTF-8 escaped, so that it can't steer a terminal.
 std::string escaped(std::string_view text);
 

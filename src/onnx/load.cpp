@@ -68,7 +68,7 @@ void check_support(const Model& model, const std::filesystem::path& path) {
   std::vector<std::string> missing;
   missing.reserve(operators.size() + others.size());
   for (const auto& [name, count] : operators) {
-    missing.push_back(formatted("operator {} ({} node{})", name, count, count == 1 ? "" : "s"));
+    missing.push_back(formatted("operator {} ({})", name, counted(count, "node", "nodes")));
   }
   missing.insert(missing.end(), others.begin(), others.end());
   if (!missing.empty()) fail<Unsupported>("{} needs what Baton lacks: {}", in_quotes(path.string()), joined(missing));

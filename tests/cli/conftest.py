@@ -14,13 +14,15 @@ BATON = os.environ.get("BATON_COMMAND", str(Path(__file__).parents[2] / "build/r
 class Baton:
     """The command, in a folder and with a store of its own."""
 
+    command = BATON
+
     def __init__(self, folder):
         self.folder = folder
 
-    def start(self, *arguments, launcher=(), **environment):
+    def start(self, *arguments, launcher=(), stderr=subprocess.PIPE, **environment):
         settings = os.environ | {"BATON_CACHE_DIR": str(self.folder / "store")} | environment
         command = [*map(str, launcher), BATON, *map(str, arguments)]
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
+        pipes = {"stdout": subprocess.PIPE, "stderr": stderr, "encoding": "utf-8"}
         return subprocess.Popen(command, cwd=self.folder, env=settings, **pipes)
 
     def outputs(self, *arguments, status=0, timeout=600, **options):

@@ -1,5 +1,7 @@
 """`baton run --inputs`, alone and under MPI."""
 
+import contextlib
+import fcntl
 import os
 import shutil
 import time
@@ -7,6 +9,7 @@ import time
 import numpy as np
 import pytest
 from onnx.helper import make_node
+from xxhash import xxh3_128_hexdigest
 
 WEIGHTS = np.random.default_rng(0).normal(size=(32, 16)).astype(np.float32)
 SCORE = ["--inputs", "in", "--output-dir", "out", "--device", "cpu"]
@@ -97,15 +100,15 @@ def test_no_stale_result_is_kept(baton, model):
     assert "another model or precision" in baton("run", model, *SCORE, "--precision", "bf16", status=2)
 
 
-def test_an_input_that_is_replaced_by_an_older_file_and_an_empty_result_are_done_again(baton, model):
-    arrays = fill(baton, 3)
+def test_an_input_that_is_replaced_by_an_older_file_and_results_that_are_cut_short_are_done_again(baton, model):
+    arrays = fill(baton, 4)
     arrays["item 0.v1"] *= -1
     np.save(baton.folder / "older.npy", arrays["item 0.v1"])
     baton("run", model, *SCORE)
-    time.sleep(0.02)  # File systems round their times.
     (baton.folder / "older.npy").replace(baton.folder / "in/item 0.v1.npy")
-    (baton.folder / "out/item 1.v1/y.npy").write_bytes(b"")
-    assert baton.json("run", model, *SCORE)["scored"] == 2
+    os.truncate(baton.folder / "out/item 1.v1/y.npy", 0)
+    os.truncate(baton.folder / "out/item 2.v1/y.npy", 200)
+    assert baton.json("run", model, *SCORE)["scored"] == 3
     expect_results(baton, arrays)
 
 
@@ -127,29 +130,119 @@ def test_older_files_that_a_renamed_folder_brings_in_are_scored(baton, model, li
     expect_results(baton, arrays)
 
 
-def test_an_input_that_is_rewritten_while_the_model_runs_on_it_is_done_again(baton, model):
+@pytest.mark.parametrize("ahead", [0, 86400])
+def test_the_time_of_a_result_decides_nothing(baton, model, ahead):
     arrays = fill(baton, 2)
     baton("run", model, *SCORE)
-    time.sleep(0.02)
+    time.sleep(0.02)  # File systems round their times.
     arrays["item 1.v1"] *= -1
     np.save(baton.folder / "in/item 1.v1.npy", arrays["item 1.v1"])
-    for result in baton.folder.glob("out/item 1.v1/*"):
-        result.touch()  # As if it was written after the change, from what was read before.
-    assert baton.json("run", model, *SCORE)["scored"] == 1
+    baton("run", model, *SCORE, "--timeout", "1e-9", status=1)
+    for result in baton.folder.glob("out/*/*.npy"):
+        os.utime(result, (time.time() + ahead,) * 2)
+    assert [baton.json("run", model, *SCORE)["scored"] for _ in range(2)] == [1, 0]
     expect_results(baton, arrays)
 
 
 @pytest.mark.parametrize("tried_between", [False, True])
-def test_copying_results_does_not_make_a_stale_one_count(baton, model, tried_between):
+@pytest.mark.parametrize("copied_back", [False, True])
+def test_copying_results_does_not_make_a_stale_one_count(baton, model, tried_between, copied_back):
     fill(baton, 3)
     baton("run", model, *SCORE)
     np.save(baton.folder / "in/item 1.v1.npy", np.ones(3, np.float32))
     if tried_between:
         baton("run", model, *SCORE, status=2)
-    time.sleep(0.02)
     shutil.copytree(baton.folder / "out", baton.folder / "copy", copy_function=shutil.copy)
-    report = baton.json("run", model, "--inputs", "in", "--output-dir", "copy", status=2)
+    if copied_back:
+        shutil.copytree(baton.folder / "copy", baton.folder / "out", copy_function=shutil.copy, dirs_exist_ok=True)
+    report = baton.json("run", model, "--inputs", "in", "--output-dir", "out" if copied_back else "copy", status=2)
     assert (report["done_before"], [failure["input"] for failure in report["failures"]]) == (2, ["item 1.v1.npy"])
+    assert np.load(baton.folder / "copy/item 1.v1/y.npy").shape == (8, 16)
+
+
+@contextlib.contextmanager
+def held_at_its_first_failure(baton, model, *flags):
+    """A job that has listed its inputs, and waits to name a bad one until the block ends."""
+    bad = baton.folder / "in/a bad one.npy"
+    bad.write_text("junk")
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+    with contextlib.suppress(BlockingIOError):
+        while True:
+            os.write(writing, b" " * 4096)
+    os.set_blocking(writing, True)
+    with baton.start("run", model, *flags, stderr=writing) as job, open(reading) as errors:
+        os.close(writing)
+        while not (baton.folder / "out/.baton-model").exists() and job.poll() is None:
+            time.sleep(0.01)
+        yield
+        assert "a bad one" in errors.read()
+    assert job.returncode == 2
+    bad.unlink(missing_ok=True)
+
+
+def test_a_result_of_files_that_came_after_the_listing_is_not_taken_for_that_of_those_listed(baton, model):
+    arrays = fill(baton, 4)
+    shutil.copytree(baton.folder / "in", baton.folder / "next")
+    np.save(baton.folder / "next/item 3.v1.npy", -arrays["item 3.v1"])
+    with held_at_its_first_failure(baton, model, *SCORE):
+        (baton.folder / "in").rename(baton.folder / "first")
+        (baton.folder / "next").rename(baton.folder / "in")
+    shutil.rmtree(baton.folder / "in")
+    (baton.folder / "first").rename(baton.folder / "in")
+    baton("run", model, *SCORE, status=2)
+    expect_results(baton, arrays)
+
+
+def test_a_job_stays_with_its_inputs_when_the_link_to_them_is_turned(baton, model):
+    arrays = fill(baton, 4)
+    link = baton.folder / "latest"
+    link.symlink_to("in")
+    with held_at_its_first_failure(baton, model, "--inputs", "latest", "--output-dir", "out"):
+        link.unlink()
+        link.symlink_to("store")
+    expect_results(baton, arrays)
+
+
+def test_a_second_job_waits_for_the_first_and_leaves_its_results_alone(baton, model):
+    arrays = fill(baton, 4)
+    with held_at_its_first_failure(baton, model, *SCORE):
+        second = baton.start("run", model, *SCORE, "--precision", "bf16")
+        assert "waiting for another job" in second.stderr.readline()
+    assert "another model or precision" in second.communicate(timeout=60)[1]
+    expect_results(baton, arrays)
+
+
+def test_a_model_that_is_replaced_while_a_job_starts_ends_it(baton, model):
+    fill(baton, 2)
+    (baton.folder / "out").mkdir()
+    with (baton.folder / "out/.baton-lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        job = baton.start("run", model, *SCORE)
+        assert "waiting for another job" in job.stderr.readline()
+        model.unlink()
+        baton.save([make_node("Neg", ["x"], ["y"])], {"x": ["n", 32]}, {"y": ["n", 32]})
+    assert "changed while the job was starting" in job.communicate(timeout=60)[1]
+    assert not list(baton.folder.glob("out/*/*.npy"))
+
+
+def test_a_rank_with_another_model_ends_the_job(baton, model):
+    fill(baton, 4)
+    first = model.rename(baton.folder / "first.onnx")
+    other = baton.save([make_node("Neg", ["x"], ["y"])], {"x": ["n", 32]}, {"y": ["n", 32]})
+    rank_0 = [baton.command, "run", first, *SCORE, ":", "-n", 1]
+    assert "that rank 0 has" in baton("run", other, *SCORE, status=2, **on_ranks(1, *rank_0))
+    assert not list(baton.folder.glob("out/*/*.npy"))
+
+
+def test_only_what_a_killed_run_left_is_cleared_from_a_folder_of_results(baton, model):
+    fill(baton, 1)
+    baton("run", model, *SCORE)
+    folder = baton.folder / "out/item 0.v1"
+    (folder / "y.npy").rename(folder / ".0123456789abcdef.partial")
+    (folder / "thesis.partial").touch()
+    baton("run", model, *SCORE)
+    assert sorted(os.listdir(folder)) == ["raw_scores.npy", "thesis.partial", "y.npy"]
 
 
 def test_a_users_folder_is_not_taken_for_the_results_of_a_later_input(baton, model):
@@ -158,7 +251,7 @@ def test_a_users_folder_is_not_taken_for_the_results_of_a_later_input(baton, mod
     (baton.folder / "in/item 1.v1.npy").rename(baton.folder / "in/labels.npy")
     (baton.folder / "out/labels").mkdir()
     (baton.folder / "out/labels/y.npy").write_text("mine")
-    assert 'rename the input "labels.npy"' in baton("run", model, *SCORE, status=2)
+    assert '"out/labels" is no folder of this job' in baton("run", model, *SCORE, status=2)
     assert (baton.folder / "out/labels/y.npy").read_text() == "mine"
 
     shutil.rmtree(baton.folder / "out/labels")
@@ -169,13 +262,30 @@ def test_a_users_folder_is_not_taken_for_the_results_of_a_later_input(baton, mod
     expect_results(baton, arrays)
 
 
-@pytest.mark.parametrize("text", ["", "2 of a later version"])
-def test_without_a_ledger_that_it_can_read_everything_is_done_again(baton, model, text):
+def test_a_job_with_a_ledger_of_version_1_goes_on(baton, model):
+    def digest(text):
+        return xxh3_128_hexdigest(text.encode())
+
     fill(baton, 2)
+    inputs, out = (baton.folder / "in").resolve(), baton.folder / "out"
+    (out / "item 0.v1").mkdir(parents=True)
+    for name in "y.npy", "raw_scores.npy":
+        np.save(out / "item 0.v1" / name, np.zeros((8, 16), np.float32))
+    status = (inputs / "item 0.v1.npy").stat()
+    identity = "x {} {} {} {}/".format(status.st_ino, status.st_size, *divmod(status.st_ctime_ns, 10**9))
+    (out / ".baton-inputs").write_text(f"1 1\n{digest('item 0.v1')} {digest(identity)}\n")
+    (out / ".baton-model").write_text(f"{xxh3_128_hexdigest(model.read_bytes() + b'f32')}\n{inputs}\n")
+    report = baton.json("run", model, *SCORE)
+    assert (report["done_before"], report["scored"]) == (1, 1)
+
+
+@pytest.mark.parametrize("damage", [lambda text: "", lambda text: text[:80], lambda text: "2" + text[1:]])
+def test_without_a_ledger_that_it_can_read_everything_is_done_again(baton, model, damage):
+    fill(baton, 3)
     baton("run", model, *SCORE)
-    (baton.folder / "out/.baton-inputs").write_text(text)
-    time.sleep(0.02)
-    assert [baton.json("run", model, *SCORE)["scored"] for _ in range(2)] == [2, 0]
+    ledger = baton.folder / "out/.baton-inputs"
+    ledger.write_text(damage(ledger.read_text()))
+    assert [baton.json("run", model, *SCORE)["scored"] for _ in range(2)] == [3, 0]
 
 
 def test_a_file_that_misses_an_optional_inputs_name_is_named_and_an_extension_may_have_any_case(baton):
@@ -197,6 +307,8 @@ def test_results_may_lie_among_the_inputs_but_not_in_one(baton):
     into = ["run", model, "--inputs", "in", "--output-dir"]
     assert all("one of the inputs" in baton(*into, folder, status=2) for folder in ("in/0", "in/0/deep"))
     assert [baton.json(*into, "in/results/first")["scored"] for _ in range(2)] == [1, 0]
+    shutil.rmtree(baton.folder / "in/results")
+    assert [baton.json(*into, folder)["scored"] for folder in ("in/out", "in/other", "in/out")] == [1, 1, 0]
 
 
 def test_results_of_other_inputs_or_of_no_known_job_are_not_taken_over(baton, model):
@@ -228,6 +340,13 @@ def test_a_model_that_runs_on_nothing_ends_the_job_early_but_bad_inputs_never_do
         np.save(baton.folder / f"in/bad {number}.npy", np.ones(3, np.float32))
     baton("run", model, *SCORE, status=2)
     expect_results(baton, arrays)
+
+
+@pytest.mark.parametrize("flags", [["--route", "nope"], ["--timeout", "1e-9"]])
+def test_a_failure_that_is_no_inputs_fault_has_the_status_of_one_run(baton, model, flags):
+    fill(baton, 2)
+    baton("run", model, "--input", "x=in/item 0.v1.npy", "--device", "cpu", *flags, status=1)
+    assert baton("run", model, *SCORE, *flags, status=1).startswith("baton: input")
 
 
 def test_a_folder_without_inputs_is_an_error(baton, model):

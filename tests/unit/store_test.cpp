@@ -48,6 +48,15 @@ TEST_F(Stores, KeepWhatFourProcessesWriteAtOnce) {
   EXPECT_EQ(shared, std::string(10000, shared.front()));
 }
 
+// The name is the key's XXH3-128. The entry starts with that of the name followed by the value's.
+TEST_F(Stores, OpenAnEntryOfVersion1) {
+  const fs::path entry = folder / "v1/routes/a4bdf4e564564cf8bbea0d63a05165e3";
+  fs::create_directories(entry.parent_path());
+  std::ofstream{entry} << "457efa8b42f899c99477a7a3cdc265ccvalue";
+  fs::permissions(entry, fs::perms::owner_read);
+  EXPECT_EQ(store.get("routes", "key"), "value");
+}
+
 TEST_F(Stores, TreatADamagedEntryAsAMiss) {
   for (const int cut : {1, 20, 1000}) {
     store.put("routes", "key", std::string(100, 'v'));
@@ -138,6 +147,14 @@ TEST_F(Stores, HandWhatWasUsedLatelyToAnother) {
   EXPECT_EQ(other.get("routes", "stale"), std::nullopt);
   EXPECT_EQ(other.get("routes", "read"), "2");
   EXPECT_EQ(other.get("kernels", "written"), "two\nlines");
+}
+
+TEST_F(Stores, ClearWhatAKilledWriterLeftButNoFileOfTheUsers) {
+  store.put("routes", "key", "value");
+  const fs::path routes = files().at(0).parent_path();
+  for (const char* name : {".0123456789abcdef.partial", "thesis.partial"}) std::ofstream{routes / name} << "text";
+  store.trim(0);
+  EXPECT_EQ(files(), std::vector{routes / "thesis.partial"});
 }
 
 TEST_F(Stores, StayWithinTheirLimit) {

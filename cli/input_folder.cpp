@@ -1,0 +1,131 @@
+#include "input_folder.hpp"
+
+#include <strings.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <set>
+
+#include "core/files.hpp"
+#include "core/hash.hpp"
+#include "core/text.hpp"
+#include "ledger.hpp"
+#include "npy.hpp"
+#include "port_files.hpp"
+
+namespace baton::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_array_file(const fs::path& path) {
+  return strcasecmp(path.extension().c_str(), ".npy") == 0 && !is_folder(path);
+}
+
+/// Among them are the "._" files that macOS leaves beside each real one.
+bool is_hidden(const fs::path& path) {
+  return path.filename().string().starts_with('.') || path.filename() == "__MACOSX";
+}
+
+/// Whether `folder` is `inner`, or lies above it.
+bool leads_to(const fs::path& folder, const fs::path& inner) {
+  std::error_code not_made_yet;
+  return fs::equivalent(folder, inner, not_made_yet) ||
+         (inner.has_relative_path() && leads_to(folder, inner.parent_path()));
+}
+
+bool holds_array_file(const fs::path& folder) {
+  std::error_code unreadable;
+  return std::ranges::any_of(fs::directory_iterator{folder, unreadable}, is_array_file) || unreadable;
+}
+
+std::string identity_of(const std::map<std::string, fs::path>& files) {
+  std::string identity;
+  for (const auto& [input, file] : files) {
+    struct stat status{};
+    if (stat(file.c_str(), &status) != 0) continue;
+    const auto [seconds, nanoseconds] = time_of_change(status);
+    identity += formatted("{} {} {} {} {}/", input, status.st_ino, status.st_size, seconds, nanoseconds);
+  }
+  return digest(identity);
+}
+
+}  // namespace
+
+InputFolder::InputFolder(const Graph& model, const fs::path& path)
+    : ports_(model.inputs()), file_names_(file_names_for(ports_)) {
+  if (!fs::is_directory(path)) fail("--inputs {} is no folder", in_quotes(path.string()));
+  path_ = fs::canonical(path);
+  if (std::ranges::count(ports_, false, &Port::is_optional) == 1)
+    only_input_ = std::ranges::find(ports_, false, &Port::is_optional)->name;
+}
+
+InputFolder::Listing InputFolder::list(const fs::path& results) const {
+  const fs::path real_results = fs::weakly_canonical(fs::absolute(results));
+  if (std::error_code not_made_yet; fs::equivalent(path_, real_results, not_made_yet))
+    fail("--inputs and --output-dir must be different folders");
+  Listing listing;
+  for (const fs::directory_entry& entry : fs::directory_iterator{path_}) {
+    const fs::path& path = entry.path();
+    const std::string name = path.filename();
+    if (is_hidden(path)) continue;
+    if (!is_folder(path)) {
+      (only_input_ && is_array_file(path) ? listing.items : listing.others).push_back(name);
+    } else if (leads_to(path, real_results)) {
+      if (holds_array_file(path) && !Ledger::is_in(real_results))
+        fail("--output-dir is in {}, which is one of the inputs. Choose another", in_quotes(path.string()));
+    } else if (holds_array_file(path) || (!only_input_ && !Ledger::is_in(path))) {
+      listing.items.push_back(name);
+      std::set<fs::path> strays = entries_of(path);
+      for (const auto& [input, file] : files_of(name)) strays.erase(file);
+      for (const fs::path& stray : strays) {
+        if (!is_hidden(stray)) listing.others.push_back(name / stray.filename());
+      }
+    } else {
+      listing.others.push_back(name);
+    }
+  }
+  if (listing.items.empty()) {
+    std::vector<std::string> files;
+    files.reserve(ports_.size());
+    for (const Port& port : ports_) files.push_back(escaped(file_names_.at(port.name)));
+    fail("{} has {}no subfolder with {}", in_quotes(path_.string()), only_input_ ? "no .npy file, and " : "",
+         joined(files));
+  }
+  std::ranges::sort(listing.items);
+  std::ranges::sort(listing.others);
+  return listing;
+}
+
+std::string InputFolder::stem_of(const std::string& name) const {
+  return is_array_file(path_ / name) ? fs::path{name}.stem().string() : name;
+}
+
+Item InputFolder::as_it_is_now(const std::string& name) const { return {name, identity_of(files_of(name))}; }
+
+InputFolder::Contents InputFolder::read(const Item& item) const {
+  const std::map<std::string, fs::path> files = files_of(item.name);
+  Tensors tensors;
+  for (const auto& [input, file] : files) tensors.emplace(input, read_input(file, ports_, input));
+  return {std::move(tensors), identity_of(files) != item.identity};
+}
+
+std::map<std::string, fs::path> InputFolder::files_of(const std::string& name) const {
+  if (only_input_ && is_array_file(path_ / name)) return {{*only_input_, path_ / name}};
+  std::map<fs::path, fs::path> by_stem;
+  for (const fs::path& entry : entries_of(path_ / name)) {
+    if (is_array_file(entry)) by_stem[entry.stem()] = entry;  // In order, so ".npy" has the last word.
+  }
+  std::map<std::string, fs::path> files;
+  for (const Port& port : ports_) {
+    const fs::path file = path_ / name / file_names_.at(port.name);
+    if (const auto listed = by_stem.find(file.stem()); listed != by_stem.end()) {
+      files.emplace(port.name, listed->second);
+    } else if (std::error_code unreadable; !port.is_optional || fs::exists(fs::symlink_status(file, unreadable))) {
+      files.emplace(port.name, file);
+    }
+  }
+  return files;
+}
+
+}  // namespace baton::cli
