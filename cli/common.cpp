@@ -61,6 +61,10 @@ int report_failure(const std::exception& error, const std::string& speaker) {
   return status_for(error);
 }
 
+std::string first_and_more(const std::vector<std::string>& names) {
+  return in_quotes(names.front()) + (names.size() > 1 ? formatted(" and {} more", names.size() - 1) : "");
+}
+
 void draw_bar(int64_t done, int64_t total, std::string_view things) {
   constexpr int width = 40;
   constexpr double seconds_between_lines = 10;

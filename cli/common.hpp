@@ -27,6 +27,9 @@ void print_aside(Pattern<Values...> pattern, const Values&... values) {
 
 inline void print_json(const Json& json) { print("{}\n", json_text(json)); }
 
+/// As `"a.npy" and 2 more`. There must be a first.
+std::string first_and_more(const std::vector<std::string>& names);
+
 /// On standard error. If that is no terminal, as under mpirun or in a log, it gets a line now and then.
 void draw_bar(int64_t done, int64_t total, std::string_view things);
 

@@ -9,6 +9,7 @@
 #include "core/files.hpp"
 #include "core/hash.hpp"
 #include "core/text.hpp"
+#include "folders.hpp"
 #include "ledger.hpp"
 #include "npy.hpp"
 #include "port_files.hpp"
@@ -69,12 +70,11 @@ InputFolder::Listing InputFolder::list(const fs::path& results) const {
     const fs::path& path = entry.path();
     const std::string name = path.filename();
     if (is_hidden(path)) continue;
-    if (!is_folder(path)) {
-      (only_input_ && is_array_file(path) ? listing.items : listing.others).push_back(name);
-    } else if (leads_to(path, real_results)) {
-      if (holds_array_file(path) && !Ledger::is_in(real_results))
-        fail("--output-dir is in {}, which is one of the inputs. Choose another", in_quotes(path.string()));
-    } else if (holds_array_file(path) || (!only_input_ && !Ledger::is_in(path))) {
+    const bool holds_results = is_folder(path) && leads_to(path, real_results);
+    if (holds_results && !holds_array_file(path)) continue;
+    if (holds_results && !Ledger::is_in(real_results))
+      fail("--output-dir is in {}, which is one of the inputs. Choose another", in_quotes(path.string()));
+    if (!holds_results && is_item(path)) {
       listing.items.push_back(name);
       std::set<fs::path> strays = entries_of(path);
       for (const auto& [input, file] : files_of(name)) strays.erase(file);
@@ -97,11 +97,17 @@ InputFolder::Listing InputFolder::list(const fs::path& results) const {
   return listing;
 }
 
-std::string InputFolder::stem_of(const std::string& name) const {
-  return is_array_file(path_ / name) ? fs::path{name}.stem().string() : name;
+/// Where only a subfolder can be an item, an empty one is an item that fails. Another job's results are none.
+bool InputFolder::is_item(const fs::path& entry) const {
+  if (!is_folder(entry)) return only_input_ && is_array_file(entry);
+  return holds_array_file(entry) || (!only_input_ && !Ledger::is_in(entry));
 }
 
-Item InputFolder::as_it_is_now(const std::string& name) const { return {name, identity_of(files_of(name))}; }
+Item InputFolder::as_it_is_now(const std::string& name) const {
+  return {.name = name,
+          .stem = is_array_file(path_ / name) ? fs::path{name}.stem().string() : name,
+          .identity = identity_of(files_of(name))};
+}
 
 InputFolder::Contents InputFolder::read(const Item& item) const {
   const std::map<std::string, fs::path> files = files_of(item.name);
@@ -121,7 +127,7 @@ std::map<std::string, fs::path> InputFolder::files_of(const std::string& name) c
     const fs::path file = path_ / name / file_names_.at(port.name);
     if (const auto listed = by_stem.find(file.stem()); listed != by_stem.end()) {
       files.emplace(port.name, listed->second);
-    } else if (std::error_code unreadable; !port.is_optional || fs::exists(fs::symlink_status(file, unreadable))) {
+    } else if (!port.is_optional || is_there(file)) {
       files.emplace(port.name, file);
     }
   }

@@ -9,6 +9,7 @@ namespace baton::cli {
 
 struct Item {
   std::string name;
+  std::string stem;
   std::string identity;  ///< Of its files and their last change, whatever links and folders lead to them.
 };
 
@@ -26,7 +27,6 @@ class InputFolder {
   /// Leaves out the job's `results`, which may lie within. Throws InvalidArgument if there is no item.
   Listing list(const std::filesystem::path& results) const;
 
-  std::string stem_of(const std::string& name) const;
   Item as_it_is_now(const std::string& name) const;
 
   struct Contents {
@@ -37,6 +37,7 @@ class InputFolder {
   Contents read(const Item& item) const;
 
  private:
+  bool is_item(const std::filesystem::path& entry) const;
   /// For each input's name.
   std::map<std::string, std::filesystem::path> files_of(const std::string& name) const;
 

@@ -6,10 +6,10 @@
 #include <fstream>
 #include <utility>
 
+#include "common.hpp"
 #include "core/files.hpp"
 #include "core/hash.hpp"
-#include "core/text.hpp"
-#include "port_files.hpp"
+#include "folders.hpp"
 
 namespace baton::cli {
 namespace {
@@ -22,46 +22,59 @@ constexpr int ledger_version = 1;
 
 }  // namespace
 
-bool Ledger::is_in(const fs::path& results) {
-  std::error_code unreadable;
-  return fs::exists(results / job_name, unreadable);
+bool Ledger::is_in(const fs::path& results) { return is_there(results / job_name); }
+
+Ledger::Ledger(fs::path results, std::string model_digest, fs::path inputs)
+    : results_(std::move(results)), model_digest_(std::move(model_digest)), inputs_(std::move(inputs)) {
+  if (!is_in(results_)) return;
+  const bool is_whole = read_entries();
+  const auto may_be_results = [&](const fs::path& entry) { return is_whole ? owns(entry) : is_folder(entry); };
+  if (std::ranges::none_of(fs::directory_iterator{results_}, may_be_results)) {
+    identities_.clear();
+    return;
+  }
+  if (!is_whole)
+    refuse(formatted("results, but its {} is lost, cut short or not of version {}", entries_name, ledger_version));
+  expect_same_job();
 }
 
-Ledger::Ledger(fs::path results, const std::string& model_digest, const fs::path& inputs)
-    : results_(std::move(results)), job_(formatted("{}\n{}\n", model_digest, inputs.string())) {
-  if (!is_in(results_) || std::ranges::none_of(fs::directory_iterator{results_}, is_folder)) return;
-  const InputFile file{results_ / job_name};
-  const std::string noted = file.read(0, file.size());
-  const auto refuse = [&](std::string_view whose) {
-    fail("{} holds the results of {}. Remove them, or choose another --output-dir", in_quotes(results_.string()),
-         whose);
-  };
-  const std::size_t path_start = model_digest.size() + 1;
-  if (!noted.starts_with(model_digest + '\n')) refuse("another model or precision");
-  if (noted != job_) refuse("the inputs in " + in_quotes(noted.substr(path_start, noted.size() - path_start - 1)));
-  read_entries();
-}
-
-void Ledger::read_entries() {
+bool Ledger::read_entries() {
   std::ifstream file{results_ / entries_name};
   int version = 0;
   std::size_t count = 0;
-  lists_every_subfolder_ = file >> version >> count && version == ledger_version;
-  for (std::string stem, identity; lists_every_subfolder_ && file >> stem >> identity;) identities_[stem] = identity;
-  lists_every_subfolder_ &= identities_.size() == count;
-  if (!lists_every_subfolder_) identities_.clear();
+  if (!(file >> version >> count) || version != ledger_version) return false;
+  for (std::string stem, identity; file >> stem >> identity;) identities_[stem] = identity;
+  return identities_.size() == count;
 }
 
-void Ledger::expect_to_own(const std::string& stem) const {
-  if (!lists_every_subfolder_ || identities_.contains(digest(stem))) return;
-  if (!is_in(results_)) {
-    fail(
-        "{} holds folders with the names of inputs, but no {} to say whose results they are. Remove them, or choose "
-        "another --output-dir",
-        in_quotes(results_.string()), job_name);
+bool Ledger::owns(const fs::path& entry) const {
+  return is_folder(entry) && identities_.contains(digest(entry.filename().string()));
+}
+
+/// The user who moves the inputs edits the file, so it may end its lines in any way.
+void Ledger::expect_same_job() const {
+  const InputFile file{results_ / job_name};
+  const std::string text = file.read(0, file.size());
+  if (text.find(model_digest_) == std::string::npos)
+    refuse(formatted("the results of another model or precision, by its {}", job_name));
+  const std::string rest = text.substr(text.find('\n') + 1);
+  const std::string noted = rest.substr(0, rest.find_last_not_of("\r\n") + 1);
+  if (std::error_code gone; rest != inputs_.string() + '\n' && !fs::equivalent(noted, inputs_, gone))
+    refuse(formatted("the results of the inputs in {}, by its {}", in_quotes(noted), job_name));
+}
+
+void Ledger::expect_room_for(const std::vector<std::string>& stems) const {
+  std::vector<std::string> in_the_way;
+  for (const std::string& stem : stems) {
+    if (is_there(results_ / stem) && !owns(results_ / stem)) in_the_way.push_back(stem);
   }
-  fail("{} is no folder of this job's results. Move it, or rename the input of that name",
-       in_quotes((results_ / stem).string()));
+  if (in_the_way.empty()) return;
+  fail("{} holds {} where results should go, and no {} makes that this job's. Move it, or choose another --output-dir",
+       in_quotes(results_.string()), first_and_more(in_the_way), is_in(results_) ? entries_name : job_name);
+}
+
+void Ledger::refuse(const std::string& holding) const {
+  fail("{} holds {}. Remove them, or choose another --output-dir", in_quotes(results_.string()), holding);
 }
 
 bool Ledger::assign(const std::string& stem, const std::string& identity) {
@@ -71,8 +84,9 @@ bool Ledger::assign(const std::string& stem, const std::string& identity) {
 void Ledger::save() const {
   std::string entries = formatted("{} {}\n", ledger_version, identities_.size());
   for (const auto& [stem, identity] : identities_) entries += formatted("{} {}\n", stem, identity);
+  const std::string job = formatted("{}\n{}\n", model_digest_, inputs_.string());
   write_file(results_ / entries_name, std::array<std::string_view, 1>{entries});
-  write_file(results_ / job_name, std::array<std::string_view, 1>{job_});
+  write_file(results_ / job_name, std::array<std::string_view, 1>{job});
 }
 
 }  // namespace baton::cli

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 #include <string>
+#include <vector>
 
 namespace baton::cli {
 
@@ -11,22 +12,25 @@ class Ledger {
  public:
   static bool is_in(const std::filesystem::path& results);
 
-  /// Reads the one in `results`, and throws InvalidArgument if the results there are another job's. A .baton-inputs
-  /// that is missing, cut short or of another version vouches for no result.
-  Ledger(std::filesystem::path results, const std::string& model_digest, const std::filesystem::path& inputs);
+  /// Reads the one in `results`. Throws InvalidArgument if there are results, and they are not known as this job's.
+  Ledger(std::filesystem::path results, std::string model_digest, std::filesystem::path inputs);
 
-  /// Throws InvalidArgument if this subfolder, which exists, can't be the job's.
-  void expect_to_own(const std::string& stem) const;
+  /// Throws InvalidArgument if anything but a subfolder of the job's has one of these names.
+  void expect_room_for(const std::vector<std::string>& stems) const;
   /// Notes that the subfolder is for the files with this identity. Gives whether that is news.
   bool assign(const std::string& stem, const std::string& identity);
   void save() const;
 
  private:
-  void read_entries();
+  /// Gives whether the file was whole.
+  bool read_entries();
+  bool owns(const std::filesystem::path& entry) const;
+  void expect_same_job() const;
+  [[noreturn]] void refuse(const std::string& holding) const;
 
   std::filesystem::path results_;
-  std::string job_;
-  bool lists_every_subfolder_ = true;
+  std::string model_digest_;
+  std::filesystem::path inputs_;
   std::map<std::string, std::string> identities_;  ///< By the digest of a stem.
 };
 

@@ -1,5 +1,6 @@
 // The command line's grammar and exit status.
 #include <CLI/CLI.hpp>
+#include <csignal>
 #include <cstdlib>
 
 #include "commands.hpp"
@@ -125,6 +126,7 @@ int main(int argc, char** argv) {
     }
     // OpenBLAS starts its threads as it loads, and is only used if they are no more than Baton's.
     if (const auto threads = baton::environment("BATON_THREADS")) setenv("OPENBLAS_NUM_THREADS", threads->c_str(), 0);
+    std::signal(SIGXFSZ, SIG_IGN);  // Past `ulimit -f` a write then fails, with its file's name.
     return command(request);
   } catch (const std::exception& error) {
     return baton::cli::report_failure(error);

@@ -2,13 +2,15 @@
 
 #include <sys/stat.h>
 
+#include <set>
+
 #include "core/text.hpp"
 #include "npy.hpp"
 
 namespace baton::cli {
 namespace {
 
-std::string stem_of(const std::string& name) {
+std::string safe_stem(const std::string& name) {
   constexpr std::size_t longest = 200;
   std::size_t length = std::min(name.size(), longest);
   while (length > 0 && length < name.size() && (name[length] & 0xC0) == 0x80) --length;
@@ -32,30 +34,14 @@ std::map<std::string, std::string> file_names_for(const std::vector<Port>& ports
   std::map<std::string, std::string> files;
   std::set<std::string> taken;
   for (const Port& port : ports) {
-    files[port.name] = stem_of(port.name);
-    if (stem_of(port.name) == port.name) taken.insert(port.name);
+    files[port.name] = safe_stem(port.name);
+    if (safe_stem(port.name) == port.name) taken.insert(port.name);
   }
   for (auto& [name, file] : files) {
-    for (int n = 2; file != name && !taken.insert(file).second; ++n) file = formatted("{}_{}", stem_of(name), n);
+    for (int n = 2; file != name && !taken.insert(file).second; ++n) file = formatted("{}_{}", safe_stem(name), n);
     file += ".npy";
   }
   return files;
-}
-
-bool is_folder(const std::filesystem::path& path) {
-  std::error_code unreadable;
-  return std::filesystem::is_directory(path, unreadable);
-}
-
-std::set<std::filesystem::path> entries_of(const std::filesystem::path& folder) {
-  std::error_code unreadable;
-  return {std::filesystem::directory_iterator{folder, unreadable}, std::filesystem::directory_iterator{}};
-}
-
-void make_folder(const std::filesystem::path& folder) {
-  std::error_code error;
-  std::filesystem::create_directories(folder, error);
-  if (error) fail("can't make the folder {}: {}", in_quotes(folder.string()), error.message());
 }
 
 void write_outputs(const Tensors& outputs, const std::map<std::string, std::string>& names,

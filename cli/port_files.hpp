@@ -3,7 +3,6 @@
 
 #include <filesystem>
 #include <map>
-#include <set>
 
 #include "baton/graph.hpp"
 
@@ -11,12 +10,6 @@ namespace baton::cli {
 
 /// A file's name for each port's. A port's may hold anything, but no file leaves its folder or is another's.
 std::map<std::string, std::string> file_names_for(const std::vector<Port>& ports);
-
-/// What can't be looked at is no folder. It fails when it is read.
-bool is_folder(const std::filesystem::path& path);
-/// None if the folder can't be listed.
-std::set<std::filesystem::path> entries_of(const std::filesystem::path& folder);
-void make_folder(const std::filesystem::path& folder);
 
 /// Throws Error if the file system takes two of the names for one, as it may where they differ only in case.
 void write_outputs(const Tensors& outputs, const std::map<std::string, std::string>& names,

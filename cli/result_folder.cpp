@@ -7,6 +7,7 @@
 
 #include "common.hpp"
 #include "core/files.hpp"
+#include "folders.hpp"
 #include "ledger.hpp"
 #include "npy.hpp"
 #include "port_files.hpp"
@@ -19,36 +20,43 @@ namespace fs = std::filesystem;
 constexpr std::string_view lock_name = ".baton-lock";
 constexpr std::string_view marker_name = ".baton-stale";
 
+std::vector<std::string> distinct_stems(const std::vector<Item>& items) {
+  std::map<std::string_view, std::string_view> owners;
+  std::vector<std::string> stems;
+  for (const Item& item : items) {
+    if (const auto [owner, is_new] = owners.emplace(item.stem, item.name); !is_new)
+      fail("{} and {} would have one folder of results. Rename one", in_quotes(owner->second), in_quotes(item.name));
+    stems.push_back(item.stem);
+  }
+  return stems;
+}
+
 }  // namespace
 
-ResultFolder::ResultFolder(const Graph& model, const InputFolder& inputs, fs::path path)
-    : inputs_(inputs), path_(std::move(path)), file_names_(file_names_for(model.outputs())) {}
+ResultFolder::ResultFolder(const Graph& model, fs::path path)
+    : path_(std::move(path)), file_names_(file_names_for(model.outputs())) {}
 
-std::vector<Item> ResultFolder::claim(const std::string& model_digest, const std::vector<std::string>& names) {
-  std::map<std::string, std::string_view> owners;
-  for (const std::string& name : names) {
-    if (const auto [owner, is_new] = owners.emplace(inputs_.stem_of(name), name); !is_new)
-      fail("{} and {} would have one folder of results. Rename one", in_quotes(owner->second), in_quotes(name));
-  }
+std::vector<Item> ResultFolder::claim(const std::string& model_digest, const InputFolder& inputs,
+                                      const std::vector<std::string>& names) {
   lock();
-  Ledger ledger{path_, model_digest, inputs_.path()};
-  for (const auto& [stem, name] : owners) {
-    if (is_folder(path_ / stem)) ledger.expect_to_own(stem);
-  }
+  std::vector<Item> items;
+  items.reserve(names.size());
+  for (const std::string& name : names) items.push_back(inputs.as_it_is_now(name));
+  Ledger ledger{path_, model_digest, inputs.path()};
+  ledger.expect_room_for(distinct_stems(items));
   std::vector<Item> missing;
-  for (const std::string& name : names) {
-    Item item = inputs_.as_it_is_now(name);
-    const std::string stem = inputs_.stem_of(name);
-    const bool has_changed = ledger.assign(stem, item.identity);
-    if (has_changed && is_folder(path_ / stem)) write_file(path_ / stem / marker_name, {});
-    if (!is_whole(path_ / stem) || fs::exists(path_ / stem / marker_name)) missing.push_back(std::move(item));
+  for (Item& item : items) {
+    const fs::path folder = path_ / item.stem;
+    const bool has_changed = ledger.assign(item.stem, item.identity);
+    if (has_changed && is_folder(folder)) write_file(folder / marker_name, {});
+    if (!is_whole(folder) || is_there(folder / marker_name)) missing.push_back(std::move(item));
   }
   ledger.save();  // After the markers, so that a kill leaves no stale result vouched for.
   return missing;
 }
 
-void ResultFolder::write(const std::string& name, const Tensors& outputs, bool are_stale) const {
-  const fs::path folder = path_ / inputs_.stem_of(name);
+void ResultFolder::write(const Item& item, const Tensors& outputs, bool are_stale) const {
+  const fs::path folder = path_ / item.stem;
   std::error_code error;
   if (!fs::create_directory(folder, error)) {
     if (error) fail<Error>("can't make the folder {}: {}", in_quotes(folder.string()), error.message());
@@ -66,7 +74,7 @@ void ResultFolder::lock() {
   make_folder(path_);
   const fs::path file = path_ / lock_name;
   lock_.reset(std::fopen(file.c_str(), "a"));
-  write_to(lock_.get(), in_quotes(file.string()), "");
+  if (!lock_) fail<Error>("can't write {}: {}", in_quotes(file.string()), std::generic_category().message(errno));
   if (flock(fileno(lock_.get()), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return;
   print_aside("baton: waiting for another job that writes to {}\n", in_quotes(path_.string()));
   while (flock(fileno(lock_.get()), LOCK_EX) != 0 && errno == EINTR) continue;

@@ -4,6 +4,7 @@
 #include "common.hpp"
 #include "core/clock.hpp"
 #include "core/files.hpp"
+#include "folders.hpp"
 #include "port_files.hpp"
 
 namespace baton::cli {

@@ -30,16 +30,20 @@ std::string digest_of_model(const std::filesystem::path& path, Precision precisi
 /// No file's name holds a slash.
 std::string packed(const std::vector<Item>& items) {
   std::string text;
-  for (const Item& item : items) text += formatted("{}/{}/", item.name, item.identity);
+  for (const Item& item : items) text += formatted("{}/{}/{}/", item.name, item.stem, item.identity);
   return text;
 }
 
 std::vector<Item> unpacked(const std::string& text) {
   std::istringstream stream{text};
   std::vector<Item> items;
-  for (Item item; std::getline(std::getline(stream, item.name, '/'), item.identity, '/');) items.push_back(item);
+  const auto read = [&](std::string& field) { return static_cast<bool>(std::getline(stream, field, '/')); };
+  for (Item item; read(item.name) && read(item.stem) && read(item.identity);) items.push_back(item);
   return items;
 }
+
+/// One refusal may be of an input that is past a limit. So many are of the model, or of a flag.
+constexpr int most_refusals = 20;
 
 struct Fault {
   std::string reason;
@@ -72,12 +76,13 @@ class Scorer {
     const bool shares_tuning = ranks_.size() > 1 && options_.tuning.value_or(default_tuning()) != Tuning::off;
     Graph model = load_with(shares_tuning ? std::optional{Tuning::off} : options_.tuning);
     const InputFolder inputs{model, request_.input_folder};
-    ResultFolder results{model, inputs, request_.output_dir};
+    ResultFolder results{model, request_.output_dir};
     list_missing(inputs, results, model_digest);
     bool has_tuned = false;
     if (shares_tuning && !items_.empty()) {
       model.clear();
-      has_tuned = tune_once_for_each_kind(ranks_, device_, [&] { tune_on_first_good_item(inputs); });
+      has_tuned =
+          tune_once_for_each_kind(ranks_, device_, [&] { run_first_good_item(inputs, load_with(Tuning::measure)); });
       model = load_with(options_.tuning);
     }
     if (digest_of_model(model_path(), options_.precision) != model_digest)
@@ -85,6 +90,7 @@ class Scorer {
     score(inputs, model, results);
     const Json own{{"rank", {{"device", device_.id()}, {"tuned", has_tuned}, {"scored", scored_}}},
                    {"failures", failures_},
+                   {"changed", changed_},
                    {"blames_inputs", blames_inputs_}};
     return report(ranks_.exchange(json_text(own)), now_seconds() - start);
   }
@@ -115,11 +121,8 @@ class Scorer {
   void list_missing(const InputFolder& inputs, ResultFolder& results, const std::string& model_digest) {
     if (ranks_.rank() == 0) {
       auto [names, others] = inputs.list(request_.output_dir);
-      items_ = results.claim(model_digest, names);
-      if (!others.empty()) {
-        print_aside("baton: passing over what is no input: {}{}\n", in_quotes(others.front()),
-                    others.size() > 1 ? formatted(" and {} more", others.size() - 1) : "");
-      }
+      items_ = results.claim(model_digest, inputs, names);
+      if (!others.empty()) print_aside("baton: passing over what is no input: {}\n", first_and_more(others));
       done_before_ = names.size() - items_.size();
       passed_over_ = std::move(others);
     }
@@ -127,10 +130,15 @@ class Scorer {
     is_fresh_ = ranks_.exchange(std::to_string(done_before_)).front() == "0";
   }
 
-  void tune_on_first_good_item(const InputFolder& inputs) const {
-    const Graph model = load_with(Tuning::measure);
+  /// Ends a new job if too many are refused first. It goes by the items' order alone, so any rank would say the same.
+  void run_first_good_item(const InputFolder& inputs, const Graph& model) const {
+    int refusals = 0;
     for (const Item& item : items_) {
-      if (!fault_of_item([&] { model.run(inputs.read(item).tensors); })) return;
+      const std::optional<Fault> fault = fault_of_item([&] { model.run(inputs.read(item).tensors); });
+      if (!fault) return;
+      if (fault->is_refusal && is_fresh_ && ++refusals == most_refusals)
+        fail<Unsupported>("{} inputs were refused before one ran, so the rest are not tried: {}", refusals,
+                          fault->reason);
     }
   }
 
@@ -146,16 +154,18 @@ class Scorer {
     for (Taken taken = take(); taken.number < count;) {
       show_progress(taken.number);
       std::future<Taken> next = std::async(std::launch::async, take);
-      const std::string& item = items_[taken.number].name;
+      const Item& item = items_[taken.number];
       Tensors outputs;
       if (!taken.fault) taken.fault = fault_of_item([&] { outputs = model.run(taken.inputs.tensors); });
       if (writing.valid()) writing.get();
       if (taken.fault) {
-        note_failure(item, *taken.fault);
+        note_failure(item.name, *taken.fault);
+        if (taken.fault->is_refusal && ++refusals_ == most_refusals && scored_ == 0) run_first_good_item(inputs, model);
       } else {
         writing = std::async(std::launch::async, &ResultFolder::write, &results, item, std::move(outputs),
                              taken.inputs.has_changed);
         ++scored_;
+        if (taken.inputs.has_changed) changed_.push_back(item.name);
       }
       taken = next.get();
     }
@@ -176,17 +186,13 @@ class Scorer {
     print_aside("{}baton: input {} failed: {}\n", over_the_bar, in_quotes(item), fault.reason);
     failures_.push_back({{"input", item}, {"reason", fault.reason}});
     blames_inputs_ &= fault.is_bad_input;
-    refusals_ += fault.is_refusal ? 1 : 0;
-    // One refusal may be of an input that is past a limit. So many are of the model, or of a flag.
-    constexpr int enough = 20;
-    if (is_fresh_ && scored_ == 0 && refusals_ == enough)
-      fail<Unsupported>("the model ran on none of the first {} inputs, so the rest are not tried", enough);
   }
 
   int report(const std::vector<std::string>& accounts, double seconds) const {
     Json all{{"scored", 0},
              {"done_before", done_before_},
              {"failures", Json::array()},
+             {"changed", Json::array()},
              {"passed_over", passed_over_},
              {"microseconds", seconds * 1e6}};
     bool blames_inputs = true;
@@ -194,9 +200,13 @@ class Scorer {
       const Json account = Json::parse(text);
       all["scored"] = all["scored"].get<int64_t>() + account["rank"]["scored"].get<int64_t>();
       for (const Json& failure : account["failures"]) all["failures"].push_back(failure);
+      for (const Json& name : account["changed"]) all["changed"].push_back(name);
       all["ranks"].push_back(account["rank"]);
       blames_inputs &= account["blames_inputs"].get<bool>();
     }
+    if (ranks_.rank() == 0 && !all["changed"].empty())
+      print_aside("baton: changed during the job, so the next run scores it again: {}\n",
+                  first_and_more(all["changed"]));
     if (ranks_.rank() == 0 && request_.json) {
       print_json(all);
     } else if (ranks_.rank() == 0) {
@@ -220,6 +230,7 @@ class Scorer {
   int64_t scored_ = 0;
   int64_t refusals_ = 0;
   Json failures_ = Json::array();
+  std::vector<std::string> changed_;
   double last_shown_ = 0;
 };
 

@@ -175,8 +175,10 @@ def held_at_its_first_failure(baton, model, *flags):
         os.close(writing)
         while not (baton.folder / "out/.baton-model").exists() and job.poll() is None:
             time.sleep(0.01)
-        yield
-        assert "a bad one" in errors.read()
+        said = []
+        yield said
+        said += errors.read().splitlines()
+        assert "a bad one" in "".join(said)
     assert job.returncode == 2
     bad.unlink(missing_ok=True)
 
@@ -185,9 +187,10 @@ def test_a_result_of_files_that_came_after_the_listing_is_not_taken_for_that_of_
     arrays = fill(baton, 4)
     shutil.copytree(baton.folder / "in", baton.folder / "next")
     np.save(baton.folder / "next/item 3.v1.npy", -arrays["item 3.v1"])
-    with held_at_its_first_failure(baton, model, *SCORE):
+    with held_at_its_first_failure(baton, model, *SCORE) as said:
         (baton.folder / "in").rename(baton.folder / "first")
         (baton.folder / "next").rename(baton.folder / "in")
+    assert said[-1].startswith('baton: changed during the job, so the next run scores it again: "item')
     shutil.rmtree(baton.folder / "in")
     (baton.folder / "first").rename(baton.folder / "in")
     baton("run", model, *SCORE, status=2)
@@ -251,7 +254,7 @@ def test_a_users_folder_is_not_taken_for_the_results_of_a_later_input(baton, mod
     (baton.folder / "in/item 1.v1.npy").rename(baton.folder / "in/labels.npy")
     (baton.folder / "out/labels").mkdir()
     (baton.folder / "out/labels/y.npy").write_text("mine")
-    assert '"out/labels" is no folder of this job' in baton("run", model, *SCORE, status=2)
+    assert 'holds "labels" where results should go' in baton("run", model, *SCORE, status=2)
     assert (baton.folder / "out/labels/y.npy").read_text() == "mine"
 
     shutil.rmtree(baton.folder / "out/labels")
@@ -280,12 +283,48 @@ def test_a_job_with_a_ledger_of_version_1_goes_on(baton, model):
 
 
 @pytest.mark.parametrize("damage", [lambda text: "", lambda text: text[:80], lambda text: "2" + text[1:]])
-def test_without_a_ledger_that_it_can_read_everything_is_done_again(baton, model, damage):
+def test_without_a_ledger_that_it_can_read_no_folder_is_taken_over(baton, model, damage):
     fill(baton, 3)
     baton("run", model, *SCORE)
     ledger = baton.folder / "out/.baton-inputs"
     ledger.write_text(damage(ledger.read_text()))
+    assert ".baton-inputs is lost, cut short or not of version 1" in baton("run", model, *SCORE, status=2)
+    for folder in baton.folder.glob("out/item*"):
+        shutil.rmtree(folder)
     assert [baton.json("run", model, *SCORE)["scored"] for _ in range(2)] == [3, 0]
+
+
+@pytest.mark.parametrize("form", ["{}\n{}", "\ufeff{}\r\n{}\r\n", "{}\n{}/\n\n"])
+def test_a_job_follows_its_inputs_however_an_editor_saves_their_path(baton, model, form):
+    fill(baton, 2)
+    baton("run", model, *SCORE)
+    moved = (baton.folder / "in").rename(baton.folder / "in 2")
+    job = baton.folder / "out/.baton-model"
+    job.write_bytes(form.format(job.read_text().split()[0], moved).encode())
+    assert baton.json("run", model, "--inputs", moved, "--output-dir", "out")["done_before"] == 2
+
+
+def test_what_is_in_the_way_stops_the_job_before_it_starts(baton, model):
+    fill(baton, 4)
+    (baton.folder / "out/item 3.v1").mkdir(parents=True)
+    (baton.folder / "out/item 2.v1").write_text("mine")
+    assert 'holds "item 2.v1" and 1 more where' in baton("run", model, *SCORE, status=2)
+    assert not list(baton.folder.glob("out/*/*.npy"))
+
+
+def test_another_job_may_have_a_folder_whose_results_are_gone(baton, model):
+    fill(baton, 1)
+    (baton.folder / "out/logs").mkdir(parents=True)
+    baton("run", model, *SCORE)
+    shutil.rmtree(baton.folder / "out/item 0.v1")
+    assert baton.json("run", model, *SCORE, "--precision", "bf16")["scored"] == 1
+
+
+def test_a_limit_on_file_sizes_gives_a_message(baton, model):
+    fill(baton, 1)
+    np.save(baton.folder / "in/large.npy", np.ones((1000, 32), np.float32))
+    limited = ["sh", "-c", 'ulimit -f 8; exec "$0" "$@"']
+    assert 'write "out/large/' in baton("run", model, *SCORE, status=1, launcher=limited)
 
 
 def test_a_file_that_misses_an_optional_inputs_name_is_named_and_an_extension_may_have_any_case(baton):
@@ -307,6 +346,8 @@ def test_results_may_lie_among_the_inputs_but_not_in_one(baton):
     into = ["run", model, "--inputs", "in", "--output-dir"]
     assert all("one of the inputs" in baton(*into, folder, status=2) for folder in ("in/0", "in/0/deep"))
     assert [baton.json(*into, "in/results/first")["scored"] for _ in range(2)] == [1, 0]
+    shutil.copy(baton.folder / "in/0/a.npy", baton.folder / "in/results")
+    assert baton.json(*into, "in/results/first")["passed_over"] == ["results"]
     shutil.rmtree(baton.folder / "in/results")
     assert [baton.json(*into, folder)["scored"] for folder in ("in/out", "in/other", "in/out")] == [1, 1, 0]
 
@@ -315,7 +356,7 @@ def test_results_of_other_inputs_or_of_no_known_job_are_not_taken_over(baton, mo
     fill(baton, 2)
     shutil.copytree(baton.folder / "in", baton.folder / "train")
     baton("run", model, "--inputs", "train", "--output-dir", "out")
-    assert 'train". Remove them' in baton("run", model, *SCORE, status=2)
+    assert 'train", by its .baton-model' in baton("run", model, *SCORE, status=2)
     (baton.folder / "out/.baton-model").unlink()
     assert "no .baton-model" in baton("run", model, *SCORE, status=2)
 
@@ -334,7 +375,7 @@ def test_nothing_that_may_be_an_input_is_left_out_in_silence(baton, model):
 def test_a_model_that_runs_on_nothing_ends_the_job_early_but_bad_inputs_never_do(baton, model):
     arrays = fill(baton, 30)
     errors = baton("run", model, *SCORE, "--route", "nope", status=1)
-    assert errors.count('no route "nope"') == 20
+    assert errors.count("baton: input") == 20
     assert "the rest are not tried" in errors
     for number in range(30):
         np.save(baton.folder / f"in/bad {number}.npy", np.ones(3, np.float32))
@@ -391,10 +432,25 @@ def test_a_faster_rank_takes_more(baton):
     assert max(rank["scored"] for rank in report["ranks"]) >= 25
 
 
+def test_a_rank_that_gets_only_refusals_does_not_end_a_job_that_runs(baton):
+    nodes = [make_node("MatMulInteger", ["x", "w", "zero"], ["y"])]
+    weights = {"w": np.ones((4, 4), np.uint8), "zero": np.array(1, np.uint8)}
+    model = baton.save(nodes, {"x": (np.uint8, None)}, {"y": (np.int32, None)}, weights)
+    (baton.folder / "in").mkdir()
+    # A vector with a zero point is refused.
+    for number, shape in enumerate([(2, 4)] + [(4,)] * 99):
+        np.save(baton.folder / f"in/{number:02}.npy", np.ones(shape, np.uint8))
+    out, _ = baton.outputs("run", model, *SCORE, status=1, **on_ranks(2))
+    assert "Scored 1 input" in out
+    assert "99 failed" in out
+
+
 def test_a_fatal_error_on_one_rank_ends_the_job_with_its_message(baton, model):
     fill(baton, 40)
-    (baton.folder / "out").mkdir()
-    (baton.folder / "out/item 30.v1").write_text("a file, where a folder should be")
+    baton("run", model, *SCORE)
+    for result in baton.folder.glob("out/*/y.npy"):
+        result.unlink()
+    (baton.folder / "out/item 30.v1/y.npy").mkdir()
     errors = baton("run", model, *SCORE, status=1, **on_ranks(4))
     assert "baton, rank" in errors
     assert "item 30.v1" in errors
