@@ -58,7 +58,7 @@ void Ledger::expect_same_job() const {
   if (text.find(model_digest_) == std::string::npos)
     refuse(formatted("the results of another model or precision, by its {}", job_name));
   const std::string rest = text.substr(text.find('\n') + 1);
-  const std::string noted = rest.substr(0, rest.find_last_not_of("\r\n") + 1);
+  const std::string noted = rest.substr(0, rest.find_last_not_of(" \t\r\n") + 1);
   if (std::error_code gone; rest != inputs_.string() + '\n' && !fs::equivalent(noted, inputs_, gone))
     refuse(formatted("the results of the inputs in {}, by its {}", in_quotes(noted), job_name));
 }

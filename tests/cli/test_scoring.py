@@ -294,7 +294,7 @@ def test_without_a_ledger_that_it_can_read_no_folder_is_taken_over(baton, model,
     assert [baton.json("run", model, *SCORE)["scored"] for _ in range(2)] == [3, 0]
 
 
-@pytest.mark.parametrize("form", ["{}\n{}", "\ufeff{}\r\n{}\r\n", "{}\n{}/\n\n"])
+@pytest.mark.parametrize("form", ["{}\n{}", "\ufeff{}\r\n{}\r\n", "{}\n{}/ \n\n"])
 def test_a_job_follows_its_inputs_however_an_editor_saves_their_path(baton, model, form):
     fill(baton, 2)
     baton("run", model, *SCORE)
