@@ -70,11 +70,12 @@ InputFolder::Listing InputFolder::list(const fs::path& results) const {
     const fs::path& path = entry.path();
     const std::string name = path.filename();
     if (is_hidden(path)) continue;
-    const bool holds_results = is_folder(path) && leads_to(path, real_results);
-    if (holds_results && !holds_array_file(path)) continue;
-    if (holds_results && !Ledger::is_in(real_results))
-      fail("--output-dir is in {}, which is one of the inputs. Choose another", in_quotes(path.string()));
-    if (!holds_results && is_item(path)) {
+    if (is_folder(path) && leads_to(path, real_results)) {
+      if (!holds_array_file(path)) continue;  // Nobody would take it for an input, so it needs no note.
+      if (!Ledger::is_in(real_results))
+        fail("--output-dir is in {}, which is one of the inputs. Choose another", in_quotes(path.string()));
+      listing.others.push_back(name);
+    } else if (is_item(path)) {
       listing.items.push_back(name);
       std::set<fs::path> strays = entries_of(path);
       for (const auto& [input, file] : files_of(name)) strays.erase(file);

@@ -160,7 +160,8 @@ class Scorer {
       if (writing.valid()) writing.get();
       if (taken.fault) {
         note_failure(item.name, *taken.fault);
-        if (taken.fault->is_refusal && ++refusals_ == most_refusals && scored_ == 0) run_first_good_item(inputs, model);
+        if (is_fresh_ && scored_ == 0 && taken.fault->is_refusal && ++refusals_ == most_refusals)
+          run_first_good_item(inputs, model);
       } else {
         writing = std::async(std::launch::async, &ResultFolder::write, &results, item, std::move(outputs),
                              taken.inputs.has_changed);
