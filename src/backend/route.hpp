@@ -95,9 +95,18 @@ struct Refusal {
 
 /// A back end's answer to a Problem.
 struct Offers {
+  /// If not empty, the caller is binding new sizes to the route of this name, and ignores every other route and every
+  /// refusal. The back end should then do no more work than it takes to offer that route, and must offer it if it can
+  /// run, even where it would be pruned as too slow.
+  std::string_view wanted;
+
   std::vector<Route> routes;
   std::vector<Refusal> refusals;
 
+  /// Whether routes of this family, such as "cuda.mma", are asked for.
+  bool wants(std::string_view family) const {
+    return wanted.empty() || wanted.substr(0, wanted.find_first_of("/+")) == family;
+  }
   void add(Route route) { routes.push_back(std::move(route)); }
   void refuse(std::string_view family, std::string reason) {
     refusals.push_back({std::string{family}, std::move(reason)});

@@ -9,8 +9,8 @@ namespace baton {
 namespace {
 
 std::string key_of(const Operand& operand) {
-  return formatted("{} {} {} align {}{}", operand.dtype, operand.shape, operand.strides, operand.alignment,
-                   operand.constant ? " constant" : "");
+  return formatted("{} {} {} align {}{}{}", operand.dtype, operand.shape, operand.strides, operand.alignment,
+                   operand.constant ? " constant" : "", operand.shared_by_shapes ? " shared" : "");
 }
 
 std::string key_of(const Window& window) {

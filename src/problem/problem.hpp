@@ -23,6 +23,10 @@ struct Operand : Layout {
   DType dtype = DType::f32;
   int alignment = full_alignment;  ///< In bytes, of element 0. At least the element's size.
   bool constant = false;           ///< It holds the same values at every launch, and was written before any began.
+
+  /// A constant that a graph with free axes reads at many shapes. So that it is held once, every route must read it in
+  /// one format, which depends on the constant's own layout and not on the problem's other sizes.
+  bool shared_by_shapes = false;
 };
 
 /// An argument of a core: `value` at each index of `shape`. Nearly always that is a plain read of one input.
