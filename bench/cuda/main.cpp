@@ -10,34 +10,34 @@
 #include "core/text.hpp"
 #include "cuda/cuda.hpp"
 #include "cuda/vendor/vendor.hpp"
+#include "fixture.hpp"
 #include "problem/cost.hpp"
 #include "problem/slots.hpp"
 #include "routing/routes.hpp"
-#include "stage.hpp"
 #include "workloads.hpp"
 
 namespace baton::bench {
 namespace {
 
 // The peer is free of Baton's promises on numbers.
-constexpr cuda::VendorOptions peer_options{.algorithms = 12, .keeps_promises = false};
+constexpr cuda::VendorOptions peer_options{.algorithms = 12, .has_strict_numerics = false};
 constexpr int trial_rounds = 2;
-constexpr int heat_rounds = 7;
+constexpr int shortlist_rounds = 7;
 constexpr int final_rounds = 15;
-constexpr int heat_places = 3;  // For each side.
-constexpr double hopeless = 3;  // An own route predicted this much slower than the best gets no trial.
+constexpr int shortlist_size = 3;  // For each side.
+constexpr double hopeless = 3;     // An own route predicted this much slower than the best gets no trial.
 constexpr double max_error = 1e-2;
 
-enum class Side { peer, own, vendor };
+enum class MmaOperand { peer, own, vendor };
 
-struct Entrant {
+struct TimedRoute {
   Route route;
-  Side side;
+  MmaOperand side;
   Prepared prepared;
   std::unique_ptr<Replay> replay;
   std::vector<double> times;
 
-  void run_lap(Stage& stage) try { times.push_back(stage.seconds(*replay)); } catch (const DeviceError& error) {
+  void time_once(Fixture& fixture) try { times.push_back(fixture.seconds(*replay)); } catch (const DeviceError& error) {
     fail<DeviceError>("{}: {}", route.name, error.what());
   }
 
@@ -55,31 +55,31 @@ struct Options {
   bool routed = true;
 };
 
-std::vector<Entrant> entrants_for(const Backend& backend, const Problem& problem, bool routed) {
+std::vector<TimedRoute> routes_to_time(const Backend& backend, const Problem& problem, bool routed) {
   Offers peers;
   cuda::Context& context = *cuda::Context::all().front();
   cuda::cublaslt_library.offer(context, problem, peers, peer_options);
   cuda::cudnn_library.offer(context, problem, peers, peer_options);
   // Where no library takes the whole problem, the peer is its product and then a Map.
   const bool has_peers = !peers.routes.empty();
-  std::vector<Entrant> entrants;
-  entrants.reserve(peers.routes.size());
-  for (Route& route : peers.routes) entrants.push_back({std::move(route), Side::peer});
+  std::vector<TimedRoute> all_timed;
+  all_timed.reserve(peers.routes.size());
+  for (Route& route : peers.routes) all_timed.push_back({std::move(route), MmaOperand::peer});
   std::vector<Route> routes = routes_for(backend, problem).routes;
   const double limit = routes.front().predicted_seconds * hopeless;
   for (Route& route : routes) {
     if (!route.vendor && route.predicted_seconds > limit) continue;
-    const Side side = !route.vendor ? Side::own : has_peers ? Side::vendor : Side::peer;
-    if (routed || side != Side::vendor) entrants.push_back({std::move(route), side});
+    const MmaOperand side = !route.vendor ? MmaOperand::own : has_peers ? MmaOperand::vendor : MmaOperand::peer;
+    if (routed || side != MmaOperand::vendor) all_timed.push_back({std::move(route), side});
   }
-  return entrants;
+  return all_timed;
 }
 
 /// Drops the vendors' suggestions that turn out not to exist.
-void prepare_all(std::vector<std::vector<Entrant>>& fields) {
-  std::vector<Entrant*> all;
-  for (std::vector<Entrant>& field : fields) {
-    for (Entrant& entrant : field) all.push_back(&entrant);
+void prepare_all(std::vector<std::vector<TimedRoute>>& by_workload) {
+  std::vector<TimedRoute*> all;
+  for (std::vector<TimedRoute>& routes : by_workload) {
+    for (TimedRoute& timed : routes) all.push_back(&timed);
   }
   run_in_parallel(static_cast<int>(all.size()), [&](int number) {
     try {
@@ -88,77 +88,77 @@ void prepare_all(std::vector<std::vector<Entrant>>& fields) {
       if (!all[number]->route.vendor) throw;
     }
   });
-  for (std::vector<Entrant>& field : fields)
-    std::erase_if(field, [](const Entrant& one) { return !one.prepared.launcher; });
+  for (std::vector<TimedRoute>& routes : by_workload)
+    std::erase_if(routes, [](const TimedRoute& one) { return !one.prepared.launcher; });
 }
 
 /// Under load the GPU's clock falls and swings, so no runner always follows the same other. Sorts them by their times.
-void run_rounds(Stage& stage, std::vector<Entrant*>& runners, int rounds) {
+void run_rounds(Fixture& fixture, std::vector<TimedRoute*>& selected, int rounds) {
   std::mt19937 random{std::random_device{}()};
-  for (Entrant* runner : runners) runner->times.clear();
+  for (TimedRoute* one : selected) one->times.clear();
   for (int round = 0; round < rounds; ++round) {
-    std::ranges::shuffle(runners, random);
-    for (Entrant* runner : runners) runner->run_lap(stage);
+    std::ranges::shuffle(selected, random);
+    for (TimedRoute* one : selected) one->time_once(fixture);
   }
-  std::ranges::sort(runners, {}, &Entrant::median);
+  std::ranges::sort(selected, {}, &TimedRoute::median);
 }
 
 template <class Accept>
-Entrant* first_of(const std::vector<Entrant*>& runners, const Accept& accept) {
-  const auto found = std::ranges::find_if(runners, accept, &Entrant::side);
-  if (found == runners.end()) fail<Unsupported>("the peer has no algorithm for it");
+TimedRoute* first_of(const std::vector<TimedRoute*>& selected, const Accept& accept) {
+  const auto found = std::ranges::find_if(selected, accept, &TimedRoute::side);
+  if (found == selected.end()) fail<Unsupported>("the peer has no algorithm for it");
   return *found;
 }
 
-nlohmann::json times_of(const std::vector<Entrant*>& runners) {
+nlohmann::json times_of(const std::vector<TimedRoute*>& selected) {
   nlohmann::json times;
-  for (const Entrant* one : runners)
-    times.push_back({one->route.name, one->side == Side::peer, one->median(), one->route.predicted_seconds});
+  for (const TimedRoute* one : selected)
+    times.push_back({one->route.name, one->side == MmaOperand::peer, one->median(), one->route.predicted_seconds});
   return times;
 }
 
-nlohmann::json race(Arena& arena, const Workload& workload, std::vector<Entrant> entrants) {
+nlohmann::json measure(Arena& arena, const Workload& workload, std::vector<TimedRoute> all_timed) {
   int64_t workspace = 0;
-  for (const Entrant& entrant : entrants) workspace = std::max(workspace, entrant.prepared.workspace_bytes);
-  Stage stage{arena, workload.problem, workspace};
-  std::vector<Entrant*> runners(entrants.size());
-  std::ranges::transform(entrants, runners.begin(), [](Entrant& entrant) { return &entrant; });
-  const auto is_peer = [](Side side) { return side == Side::peer; };
-  stage.trust(first_of(runners, is_peer)->prepared);
-  for (Entrant& entrant : entrants) {
-    const double error = stage.error_of(entrant.prepared);
-    if (!(error < max_error)) fail<Error>("{} differs from the peer by {}", entrant.route.name, error);
-    entrant.replay = stage.record(entrant.prepared);
+  for (const TimedRoute& timed : all_timed) workspace = std::max(workspace, timed.prepared.workspace_bytes);
+  Fixture fixture{arena, workload.problem, workspace};
+  std::vector<TimedRoute*> selected(all_timed.size());
+  std::ranges::transform(all_timed, selected.begin(), [](TimedRoute& timed) { return &timed; });
+  const auto is_peer = [](MmaOperand side) { return side == MmaOperand::peer; };
+  fixture.trust(first_of(selected, is_peer)->prepared);
+  for (TimedRoute& timed : all_timed) {
+    const double error = fixture.error_of(timed.prepared);
+    if (!(error < max_error)) fail<Error>("{} differs from the peer by {}", timed.route.name, error);
+    timed.replay = fixture.record(timed.prepared);
   }
 
   nlohmann::json row{{"class", workload.group},
                      {"shape", workload.shape},
                      {"listed", workload.is_listed},
                      {"floor", floor_seconds(workload.problem, arena.backend().description().performance)}};
-  run_rounds(stage, runners, trial_rounds);
-  row["trials"] = times_of(runners);
-  std::map<Side, int> places;
-  std::vector<Entrant*> heat;
-  for (Entrant* runner : runners) {
-    if (places[runner->side]++ < heat_places) heat.push_back(runner);
+  run_rounds(fixture, selected, trial_rounds);
+  row["trials"] = times_of(selected);
+  std::map<MmaOperand, int> places;
+  std::vector<TimedRoute*> shortlist;
+  for (TimedRoute* one : selected) {
+    if (places[one->side]++ < shortlist_size) shortlist.push_back(one);
   }
-  run_rounds(stage, heat, heat_rounds);
-  row["heat"] = times_of(heat);
+  run_rounds(fixture, shortlist, shortlist_rounds);
+  row["shortlist"] = times_of(shortlist);
 
-  Entrant& untuned = *std::ranges::min_element(entrants, {}, [&](const Entrant& one) {
+  TimedRoute& untuned = *std::ranges::min_element(all_timed, {}, [&](const TimedRoute& one) {
     return is_peer(one.side) || one.route.specialised ? 1.0 : one.route.predicted_seconds;
   });
-  const std::map<std::string, Entrant*> finalists{{"peer", first_of(heat, is_peer)},
-                                                  {"own", first_of(heat, [](Side side) { return side == Side::own; })},
-                                                  {"routed", first_of(heat, std::not_fn(is_peer))},
-                                                  {"untuned", &untuned}};
-  runners.clear();
-  for (const auto& [role, entrant] : finalists) {
-    if (std::ranges::count(runners, entrant) == 0) runners.push_back(entrant);
+  const std::map<std::string, TimedRoute*> finalists{
+      {"peer", first_of(shortlist, is_peer)},
+      {"own", first_of(shortlist, [](MmaOperand side) { return side == MmaOperand::own; })},
+      {"routed", first_of(shortlist, std::not_fn(is_peer))},
+      {"untuned", &untuned}};
+  selected.clear();
+  for (const auto& [role, timed] : finalists) {
+    if (std::ranges::count(selected, timed) == 0) selected.push_back(timed);
   }
-  run_rounds(stage, runners, final_rounds);
-  for (const auto& [role, entrant] : finalists)
-    row[role] = {{"route", entrant->route.name}, {"seconds", entrant->median()}};
+  run_rounds(fixture, selected, final_rounds);
+  for (const auto& [role, timed] : finalists) row[role] = {{"route", timed->route.name}, {"seconds", timed->median()}};
   return row;
 }
 
@@ -177,10 +177,11 @@ int run(const Options& options) {
   std::vector<Workload> chosen = workloads(options.workloads);
   const std::regex filter{options.filter};
   std::erase_if(chosen, [&](const Workload& one) { return !std::regex_search(one.group + " " + one.shape, filter); });
-  std::vector<std::vector<Entrant>> fields;
-  fields.reserve(chosen.size());
-  for (const Workload& workload : chosen) fields.push_back(entrants_for(backend, workload.problem, options.routed));
-  prepare_all(fields);
+  std::vector<std::vector<TimedRoute>> by_workload;
+  by_workload.reserve(chosen.size());
+  for (const Workload& workload : chosen)
+    by_workload.push_back(routes_to_time(backend, workload.problem, options.routed));
+  prepare_all(by_workload);
 
   Arena arena{backend};
   nlohmann::json report{{"hardware", backend.description().hardware}};
@@ -188,7 +189,7 @@ int run(const Options& options) {
   int status = 0;
   for (std::size_t number = 0; number < chosen.size(); ++number) {
     try {
-      report["rows"].push_back(race(arena, chosen[number], std::move(fields[number])));
+      report["rows"].push_back(measure(arena, chosen[number], std::move(by_workload[number])));
       std::cout << line_of(report["rows"].back()) << '\n' << std::flush;
     } catch (const Error& error) {
       std::cerr << chosen[number].group << " " << chosen[number].shape << ": " << error.what() << '\n';

@@ -12,8 +12,8 @@ std::shared_ptr<const CompiledKernel> Backend::compile(const std::string& /*sour
   fail<Unsupported>("kernel {}: {} compiles no source", in_quotes(entry), description().id);
 }
 
-void Backend::spread(int64_t count, const std::function<void(int64_t)>& job) {
-  for (int64_t i = 0; i < count; ++i) job(i);
+void Backend::parallel_for(int64_t count, const std::function<void(int64_t)>& body) {
+  for (int64_t i = 0; i < count; ++i) body(i);
 }
 
 double floor_seconds(const Problem& problem, const Performance& performance) {
@@ -21,8 +21,8 @@ double floor_seconds(const Problem& problem, const Performance& performance) {
   const double moving = cost.bytes / performance.bandwidth;
   if (cost.product_operations == 0) return moving;
 
-  const auto factor_type = [](const Problem& product) { return sources_of(product).front()->dtype(); };
-  const DType dtype = problem.as<Chain>() != nullptr ? factor_type(product_of(problem)) : factor_type(problem);
+  const auto operand_type = [](const Problem& product) { return sources_of(product).front()->dtype(); };
+  const DType dtype = problem.as<Chain>() != nullptr ? operand_type(product_of(problem)) : operand_type(problem);
   double rate = performance.product_rate(dtype);
   if (dtype == DType::f32 && problem.precision != Precision::f32) rate = std::max(rate, performance.tf32_rate);
   return std::max(moving, cost.product_operations / rate);

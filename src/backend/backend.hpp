@@ -91,9 +91,9 @@ class Backend {
   /// A user's kernel, known by its whole source and not by its name. Throws InvalidArgument with the compiler's
   /// message, and by default Unsupported.
   virtual std::shared_ptr<const CompiledKernel> compile(const std::string& source, const std::string& entry);
-  /// Calls `job` with each number below `count`, on the device's threads, and then rethrows the first exception. Only a
-  /// host device is asked, from inside a launch. By default it is a plain loop.
-  virtual void spread(int64_t count, const std::function<void(int64_t)>& job);
+  /// Calls `body` with each number below `count`, on the device's threads, and then rethrows the first exception. Only
+  /// a host device is asked, from inside a launch. By default it is a plain loop.
+  virtual void parallel_for(int64_t count, const std::function<void(int64_t)>& body);
 
   /// Open and close a named range on this thread, for the platform's profiler. They cost next to nothing without one.
   virtual void push_range(const char* /*name*/) {}

@@ -5,7 +5,7 @@
 
 namespace baton {
 
-void put_in_single_file(std::span<BoundStep> steps) {
+void serialize_steps(std::span<BoundStep> steps) {
   for (int i = 1; i < std::ssize(steps); ++i) steps[i].after = {i - 1};
 }
 

@@ -28,7 +28,7 @@ struct BoundStep {
 };
 
 /// Has each step follow the one before it.
-void put_in_single_file(std::span<BoundStep> steps);
+void serialize_steps(std::span<BoundStep> steps);
 
 /// Takes out of each step's `after` those that it follows through the others anyway. Very distant ones may stay.
 void drop_implied_order(std::span<BoundStep> steps);

@@ -60,8 +60,8 @@ class CpuBackend final : public Backend {
     return make_replay(machine_.team(machine_.threads), std::move(steps));
   }
 
-  void spread(int64_t count, const std::function<void(int64_t)>& job) override {
-    for_each_task(machine_.team(machine_.threads), count, job);
+  void parallel_for(int64_t count, const std::function<void(int64_t)>& body) override {
+    for_each_task(machine_.team(machine_.threads), count, body);
   }
 
   void offer(const Problem& problem, Offers& offers) const override {

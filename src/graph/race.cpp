@@ -26,7 +26,7 @@ class Race final : public Replay {
  public:
   Race(Backend& backend, std::vector<BoundStep> steps)
       : backend_(backend), leader_(backend.record(steps)), in_single_file_(std::move(steps)) {
-    put_in_single_file(in_single_file_);
+    serialize_steps(in_single_file_);
   }
 
   void rebind(int step, const Arguments& arguments) override {

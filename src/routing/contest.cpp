@@ -53,7 +53,7 @@ double median_queueing_seconds(const BoundStep& step, Queue& queue) {
 
 std::vector<BoundStep> repeated(const BoundStep& step, int count) {
   std::vector<BoundStep> steps(count, step);
-  put_in_single_file(steps);
+  serialize_steps(steps);
   return steps;
 }
 

@@ -23,36 +23,36 @@ std::vector<Case> all_cases() {
   return all;
 }
 
-Plan plan_of(const Gpu& gpu, const Problem& problem, const Candidate& candidate) {
-  return candidate.plan(job_for(gpu, problem, candidate.form));
+KernelSequence kernels_of(const Gpu& gpu, const Problem& problem, const Candidate& candidate) {
+  return candidate.write(spec_for(gpu, problem, candidate.form));
 }
 
 /// The first program of each sort: its kernel, its element types and, if `by_path`, the code that its flags choose.
-std::vector<Program> sample_programs(const Gpu& gpu, bool by_path) {
-  std::map<std::string, Program> sorts;
+std::vector<KernelSource> sample_sources(const Gpu& gpu, bool by_path) {
+  std::map<std::string, KernelSource> sorts;
   for (const Case& test_case : all_cases()) {
     const Problem problem = simplify(test_case.problem);
     for (const Candidate& candidate : own_candidates(gpu, problem).all) {
-      for (const Kernel& kernel : plan_of(gpu, problem, candidate).kernels) {
-        const auto has = [&](const char* text) { return kernel.program.generated.find(text) != std::string::npos; };
+      for (const Kernel& kernel : kernels_of(gpu, problem, candidate).kernels) {
+        const auto has = [&](const char* text) { return kernel.source.generated.find(text) != std::string::npos; };
         const bool has_tensor_cores = has("ElementA");
         const bool casts = test_case.name.find("a cast to each") != std::string::npos;
-        std::string sort = formatted("{} {} {}", kernel.program.name, has("CONV 1"), candidate.form == Form::general);
+        std::string sort = formatted("{} {} {}", kernel.source.name, has("CONV 1"), candidate.form == Form::general);
         if (has_tensor_cores || casts)
-          sort = formatted("{} {} {}", kernel.program.name, has("CONV 1"), problem.inputs[0].dtype);
+          sort = formatted("{} {} {}", kernel.source.name, has("CONV 1"), problem.inputs[0].dtype);
         if (problem.as<Chain>() != nullptr) sort += candidate.name.substr(0, candidate.name.find('/'));
         if (by_path) {
-          sort += formatted("{}{}{}{}{}{}", has(" BATON_BOXES 1"), has("STORES_BOXES 1"), has("BOXED_INPUT 1"),
-                            has("takes_turns = true"), has("parts = 1;"), has("is_sliced = true"));
+          sort += formatted("{}{}{}{}{}{}", has(" BATON_PERSISTENT 1"), has("TMA_STORE 1"), has("TMA_RESIDUAL 1"),
+                            has("is_ping_pong = true"), has("cluster_split_k = 1;"), has("is_sliced = true"));
         }
-        sorts.try_emplace(sort, kernel.program);
+        sorts.try_emplace(sort, kernel.source);
       }
     }
   }
-  std::vector<Program> programs;
-  programs.reserve(sorts.size());
-  for (auto& [sort, program] : sorts) programs.push_back(std::move(program));
-  return programs;
+  std::vector<KernelSource> sources;
+  sources.reserve(sorts.size());
+  for (auto& [sort, source] : sorts) sources.push_back(std::move(source));
+  return sources;
 }
 
 class Compiling : public testing::TestWithParam<int> {
@@ -64,20 +64,20 @@ class Compiling : public testing::TestWithParam<int> {
 
 TEST_P(Compiling, EveryFamilyCompilesWithoutWarnings) {
   const int version = GetParam();
-  const std::vector<Program> programs = sample_programs(described_gpu(version), version == 90);
-  std::set<std::string> expected{"depthwise", "map", "plain", "pool", "reduce", "sum_slices"};
+  const std::vector<KernelSource> sources = sample_sources(described_gpu(version), version == 90);
+  std::set<std::string> expected{"depthwise", "map", "plain", "pool", "reduce", "split_k_reduce"};
   if (version >= 80) expected.insert({"attention", "mma", "stem"});
   if (version == 90) expected.insert("wgmma");
   std::set<std::string> seen;
-  for (const Program& program : programs) seen.insert(program.name);
+  for (const KernelSource& source : sources) seen.insert(source.name);
   EXPECT_EQ(seen, expected);
 
-  run_in_parallel(static_cast<int>(programs.size()), [&](int number) {
-    const Binary binary = compile(programs[number]);
+  run_in_parallel(static_cast<int>(sources.size()), [&](int number) {
+    const Binary binary = compile(sources[number]);
     EXPECT_THAT(binary.cubin, testing::StartsWith("\177ELF"));
-    EXPECT_THAT(binary.log, Not(HasSubstr("warning"))) << programs[number].generated;
+    EXPECT_THAT(binary.log, Not(HasSubstr("warning"))) << sources[number].generated;
     // The assembler says so when it ignores `setmaxnreg`, or makes warpgroup products wait for each other.
-    EXPECT_THAT(binary.log, Not(HasSubstr("Performance Loss"))) << programs[number].generated;
+    EXPECT_THAT(binary.log, Not(HasSubstr("Performance Loss"))) << sources[number].generated;
   });
 }
 
@@ -86,18 +86,18 @@ INSTANTIATE_TEST_SUITE_P(Targets, Compiling, testing::Values(75, 80, 90, 120), t
 class Caching : public Compiling {};
 
 TEST_F(Caching, AKernelIsCompiledOnceAndKeyedByItsSource) {
-  const auto program_for = [](std::string_view function) {
+  const auto source_for = [](std::string_view function) {
     const Case one = of("", lower::Elementwise{&function_named(function)}, {dense(f32, {77})});
     const Gpu gpu = described_gpu(80);
-    return plan_of(gpu, one.problem, own_candidates(gpu, one.problem).all.front()).kernels.front().program;
+    return kernels_of(gpu, one.problem, own_candidates(gpu, one.problem).all.front()).kernels.front().source;
   };
   std::vector<std::string> lines;
   set_logger([&](LogLevel, std::string_view line) { lines.emplace_back(line); });
-  const std::string first = binary_of(program_for("floor")).cubin;
-  EXPECT_TRUE(is_in_store(program_for("floor")));
-  EXPECT_FALSE(is_in_store(program_for("ceil")));
-  EXPECT_EQ(binary_of(program_for("floor")).cubin, first);
-  EXPECT_NE(binary_of(program_for("ceil")).cubin, first);
+  const std::string first = binary_of(source_for("floor")).cubin;
+  EXPECT_TRUE(is_in_store(source_for("floor")));
+  EXPECT_FALSE(is_in_store(source_for("ceil")));
+  EXPECT_EQ(binary_of(source_for("floor")).cubin, first);
+  EXPECT_NE(binary_of(source_for("ceil")).cubin, first);
   set_logger({});
   EXPECT_THAT(lines, testing::ElementsAre("compiling map for sm_80", "compiling map for sm_80"));
 }
@@ -123,7 +123,7 @@ TEST(Planning, EveryRouteHasANameOfItsOwnAndFitsItsGpu) {
         SCOPED_TRACE(test_case.name + ", " + candidate.name);
         EXPECT_TRUE(names.emplace(candidate.form, candidate.name).second);
         EXPECT_GT(candidate.seconds, 0);
-        for (const Kernel& kernel : plan_of(gpu, problem, candidate).kernels) {
+        for (const Kernel& kernel : kernels_of(gpu, problem, candidate).kernels) {
           EXPECT_LE(kernel.geometry.shared_bytes, gpu.shared_bytes);
           EXPECT_EQ(kernel.geometry.blocks.x % kernel.geometry.cluster, 0);
         }
@@ -140,14 +140,14 @@ Kernel untuned_kernel(const Gpu& gpu, const Case& test_case) {
   const Problem problem = simplify(test_case.problem);
   std::vector<Candidate> all = own_candidates(gpu, problem).all;
   std::erase_if(all, [](const Candidate& one) { return one.form != Form::general; });
-  return plan_of(gpu, problem, *std::ranges::min_element(all, {}, &Candidate::seconds)).kernels.front();
+  return kernels_of(gpu, problem, *std::ranges::min_element(all, {}, &Candidate::seconds)).kernels.front();
 }
 
 TEST(Planning, AProductIsAReductionOnlyWhereItsThreadsAreFewAndQuick) {
   const auto kernel_for = [](int64_t m, int64_t n, int64_t k, bool transpose_b) {
     const Case product = of("", lower::Product{.transpose_b = transpose_b},
                             {dense(f16, {m, k}), dense(f16, transpose_b ? Dims{n, k} : Dims{k, n})});
-    return untuned_kernel(described_gpu(90), product).program.name;
+    return untuned_kernel(described_gpu(90), product).source.name;
   };
   EXPECT_EQ(kernel_for(1, 20, 480, true), "reduce");
   EXPECT_EQ(kernel_for(1, 480, 20, true), "reduce");
@@ -170,7 +170,7 @@ TEST(Planning, AHundredValuesOfMNeedOnlyAFewKernels) {
     std::set<std::string> sources;
     for (int64_t m = 2; m < 702; m += 7) {
       const Case product = of("", lower::Product{}, {dense(f16, {m, 512}), dense(f16, {512, 768})});
-      sources.insert(untuned_kernel(described_gpu(version), product).program.generated);
+      sources.insert(untuned_kernel(described_gpu(version), product).source.generated);
     }
     EXPECT_LE(sources.size(), 6) << version;
   }
@@ -185,7 +185,7 @@ TEST(Planning, AfterAFewValuesOfMEveryOtherIsOfferedAKernelThatIsCompiled) {
     for (const Candidate& one : own_candidates(gpu, problem).all) {
       if (one.form != Form::general) continue;
       sources.emplace(std::pair{std::max(one.seconds, one.queueing_seconds), one.seconds},
-                      plan_of(gpu, problem, one).kernels.front().program.generated);
+                      kernels_of(gpu, problem, one).kernels.front().source.generated);
     }
     return sources;
   };
@@ -203,9 +203,9 @@ TEST(Planning, AttentionNeedsNoWorkspaceAndOneKernelOfEachVariantForAllLengths) 
     const Problem problem =
         simplify(of("", lower::Attend{}, {heads, heads, heads, dense(f32, {2, 1, 1, length})}).problem);
     for (const Candidate& candidate : own_candidates(gpu, problem).all) {
-      const Plan plan = plan_of(gpu, problem, candidate);
-      EXPECT_EQ(plan.workspace_bytes, 0);
-      if (candidate.form == Form::general) sources[candidate.name].insert(plan.kernels.at(0).program.generated);
+      const KernelSequence sequence = kernels_of(gpu, problem, candidate);
+      EXPECT_EQ(sequence.workspace_bytes, 0);
+      if (candidate.form == Form::general) sources[candidate.name].insert(sequence.kernels.at(0).source.generated);
     }
   }
   EXPECT_FALSE(sources.empty());
@@ -222,7 +222,7 @@ TEST(Planning, AStandbysSourceIsTheSameForAllLengths) {
       const Problem problem = simplify(test_case.problem);
       for (const Candidate& candidate : own_candidates(gpu, problem).all) {
         if (candidate.form == Form::standby)
-          sources.insert(plan_of(gpu, problem, candidate).kernels.at(0).program.generated);
+          sources.insert(kernels_of(gpu, problem, candidate).kernels.at(0).source.generated);
       }
     }
   }
@@ -233,22 +233,22 @@ TEST(Planning, FunctionsAreRoughOnlyWhereRoundingHidesIt) {
   const auto source_for = [](DType dtype, const std::function<Expr(const Expr&)>& function) {
     const Operand row = dense(dtype, {64});
     const Case map{.problem = {Map{}, row.shape, {row}, {{function(cast(Expr::read(0, dtype), f32)), row}}}};
-    return untuned_kernel(described_gpu(90), map).program.generated;
+    return untuned_kernel(described_gpu(90), map).source.generated;
   };
   const auto third = [](const Expr& x) { return x / 3; };
-  EXPECT_THAT(source_for(f16, third), HasSubstr("divide_roughly"));
-  EXPECT_THAT(source_for(f32, third), Not(HasSubstr("divide_roughly")));
-  EXPECT_THAT(source_for(f16, [](const Expr& x) { return call(Op::floor, {x / 3}); }),
-              Not(HasSubstr("divide_roughly")));
-  EXPECT_THAT(source_for(bf16, [](const Expr& x) { return call(Op::erf, {x}) * 0.5 + 0.5; }), HasSubstr("beside_one"));
-  EXPECT_THAT(source_for(bf16, [](const Expr& x) { return call(Op::erf, {x}) + 0.5; }), Not(HasSubstr("beside_one")));
-  EXPECT_THAT(source_for(bf16, [](const Expr& x) { return call(Op::erf, {x}); }), Not(HasSubstr("beside_one")));
+  EXPECT_THAT(source_for(f16, third), HasSubstr("divide_approx"));
+  EXPECT_THAT(source_for(f32, third), Not(HasSubstr("divide_approx")));
+  EXPECT_THAT(source_for(f16, [](const Expr& x) { return call(Op::floor, {x / 3}); }), Not(HasSubstr("divide_approx")));
+  EXPECT_THAT(source_for(bf16, [](const Expr& x) { return call(Op::erf, {x}) * 0.5 + 0.5; }),
+              HasSubstr("erf_for_gelu"));
+  EXPECT_THAT(source_for(bf16, [](const Expr& x) { return call(Op::erf, {x}) + 0.5; }), Not(HasSubstr("erf_for_gelu")));
+  EXPECT_THAT(source_for(bf16, [](const Expr& x) { return call(Op::erf, {x}); }), Not(HasSubstr("erf_for_gelu")));
 }
 
 TEST(Planning, IndicesAreWideOnlyWhereAnOffsetNeedsIt) {
   const auto source_for = [](int64_t stride) {
     const Case relu = of("", lower::Elementwise{&function_named("relu")}, {strided(f16, {2, 8}, {stride, 1})});
-    return untuned_kernel(described_gpu(90), relu).program.generated;
+    return untuned_kernel(described_gpu(90), relu).source.generated;
   };
   EXPECT_THAT(source_for(1 << 20), HasSubstr("using Index = int;"));
   EXPECT_THAT(source_for((int64_t{1} << 31) + 8), HasSubstr("using Index = long long;"));

@@ -165,7 +165,7 @@ TEST_F(Runtime, OverlappedKernelsSeeEachOthersResults) {
       steps.push_back(step % 4 == 3 ? BoundStep{add, {from, to}, {1.0}}
                                     : BoundStep{prepared.launcher, {from, shift, to}, {}, workspace});
     }
-    put_in_single_file(steps);
+    serialize_steps(steps);
     const std::unique_ptr<Replay> replay = backend().record(steps);
     for (int run = 0; run < 5; ++run) {
       replay->launch(queue());
@@ -187,7 +187,7 @@ TEST_F(Runtime, BlocksOfAClusterOutliveTheSignalsThatAreSentToThem) {
       if (!prepared.launcher || !prepared.packings.empty()) continue;
       const Address c = filled(f16, m * n, 0);
       std::vector steps(200, BoundStep{prepared.launcher, {a, b, c}, {}, workspace});
-      put_in_single_file(steps);
+      serialize_steps(steps);
       const std::unique_ptr<Replay> replay = backend().record(steps);
       for (int run = 0; run < 25; ++run) replay->launch(queue());
       ASSERT_TRUE(values_at(c, f16, m * n) == std::vector(m * n, static_cast<double>(k))) << route.name;
@@ -226,7 +226,7 @@ TEST_F(Runtime, AReplayOrdersAndRebindsUsersKernelsCopiesAndFills) {
   const std::array targets{filled(f32, 4, 0), filled(f32, 4, 0), pinned->address()};
   std::vector<BoundStep> steps(count, {backend().compile(user_source, "k")->launcher(user_shape()), {x}, {true, 1.0}});
   steps.push_back({std::make_shared<Mover>(), {x, targets[0]}});
-  put_in_single_file(steps);
+  serialize_steps(steps);
   const std::unique_ptr<Replay> replay = backend().record(steps);
   for (int run = 1; run <= targets.size(); ++run) {
     replay->rebind(count, {std::array{x, targets[run - 1]}});

@@ -3,8 +3,8 @@
 // step's keys, turns the scores into weights where they lie in its registers, and adds the weighted values to its sums.
 // Those are scaled down whenever a row meets a higher score. At the end the parts agree on each row's scale, and are
 // added.
-#include "tile_writer.cuh"
-#include "warp_sums.cuh"
+#include "epilogue.cuh"
+#include "warp_mma.cuh"
 
 using Element = config::ElementA;
 constexpr int chunk = chunk_bytes / sizeof(Element);
@@ -34,26 +34,26 @@ struct Heads {
       const Index down = is_inside ? first + row : 0;
       const Index across = is_inside ? column : 0;
       const Point at = is_same<Source, Keys> ? Point{batch, across, down} : Point{batch, down, across};
-      copy_chunk(place + row * pitch + column * sizeof(Element), Source::address(args, at),
-                 is_inside ? smaller(size - column, chunk) * sizeof(Element) : 0);
+      cp_async(place + row * pitch + column * sizeof(Element), Source::address(args, at),
+               is_inside ? smaller(size - column, chunk) * sizeof(Element) : 0);
     }
   }
 
   /// Sixteen rows from `row` on, by one square of columns. Values are summed down their rows, so they are transposed.
-  template <Side side, bool transposed = false>
+  template <MmaOperand side, bool transposed = false>
   static Lanes<u32, 4> fragment(u32 place, int row, int square) {
     const FragmentPlace part = fragment_place<side>();
-    const u32 down = row + (transposed ? part.chunk : part.lines) * 8 + lane_number() % 8;
+    const u32 down = row + (transposed ? part.chunk : part.lines) * 8 + lane_id() % 8;
     const u32 across = square * 2 + (transposed ? part.lines : part.chunk);
-    return load_matrices<transposed>(place + down * pitch + across * chunk_bytes);
+    return ldmatrix<transposed>(place + down * pitch + across * chunk_bytes);
   }
 };
 
 using QueryTile = Heads<config::tile_m, config::key_size>;
 using KeyTile = Heads<config::step_keys, config::key_size>;
 using ValueTile = Heads<config::step_keys, config::value_size>;
-using WarpScores = WarpSums<warp_rows / 16, warp_keys / 16>;
-using Sums = WarpSums<warp_rows / 16, ValueTile::squares>;
+using WarpScores = WarpAccumulators<warp_rows / 16, warp_keys / 16>;
+using Sums = WarpAccumulators<warp_rows / 16, ValueTile::squares>;
 
 /// What is known of one query's scores: the highest, and the sum of the weights that were taken relative to it.
 struct Softmax {
@@ -78,8 +78,8 @@ struct Softmax {
 
 /// Combines the values of the four lanes that share a row.
 inline f32 over_row(f32 value, f32 (&combine)(f32, f32)) {
-  value = combine(value, __shfl_xor_sync(whole_warp, value, 1));
-  return combine(value, __shfl_xor_sync(whole_warp, value, 2));
+  value = combine(value, __shfl_xor_sync(full_mask, value, 1));
+  return combine(value, __shfl_xor_sync(full_mask, value, 2));
 }
 
 /// The masks and whatever else the score's Expr reads, for the elements of WarpScores that this lane holds.
@@ -115,9 +115,9 @@ inline WarpScores multiply_queries(u32 queries, int row, u32 keys, int key) {
   for (int square = 0; square < KeyTile::squares; ++square) {
     Lanes<u32, 4> a[warp_rows / 16], b[warp_keys / 16];
 #pragma unroll
-    for (int i = 0; i < warp_rows / 16; ++i) a[i] = QueryTile::fragment<Side::a>(queries, row + i * 16, square);
+    for (int i = 0; i < warp_rows / 16; ++i) a[i] = QueryTile::fragment<MmaOperand::a>(queries, row + i * 16, square);
 #pragma unroll
-    for (int j = 0; j < warp_keys / 16; ++j) b[j] = KeyTile::fragment<Side::b>(keys, key + j * 16, square);
+    for (int j = 0; j < warp_keys / 16; ++j) b[j] = KeyTile::fragment<MmaOperand::b>(keys, key + j * 16, square);
     scores.multiply_add(a, b);
   }
   return scores;
@@ -147,7 +147,7 @@ inline void add_values(Sums& sums, const WarpScores& weights, u32 values, int ke
     for (int i = 0; i < warp_rows / 16; ++i) a[i] = weights.as_fragment<Element>(i, square);
 #pragma unroll
     for (int j = 0; j < ValueTile::squares; ++j)
-      b[j] = ValueTile::fragment<Side::b, true>(values, key + square * 16, j);
+      b[j] = ValueTile::fragment<MmaOperand::b, true>(values, key + square * 16, j);
     sums.multiply_add(a, b);
   }
 }
@@ -157,7 +157,7 @@ inline void normalise(Sums& sums, Softmax (&rows)[Sums::lane_rows], Softmax* sha
 #pragma unroll
   for (int i = 0; i < Sums::lane_rows; ++i) {
     rows[i].total = over_row(rows[i].total, math::add<f32>);
-    if (config::parts > 1 && lane_number() % 4 == 0) shared[part * config::tile_m + row + Sums::row_of(i)] = rows[i];
+    if (config::parts > 1 && lane_id() % 4 == 0) shared[part * config::tile_m + row + Sums::row_of(i)] = rows[i];
   }
   if constexpr (config::parts > 1) __syncthreads();
 #pragma unroll
@@ -170,7 +170,7 @@ inline void normalise(Sums& sums, Softmax (&rows)[Sums::lane_rows], Softmax* sha
       all.total += theirs.total * all.weight_of(theirs.top);
     }
     const bool is_zeroed = config::zeroes_masked_rows && all.total == 0;
-    sums.scale_row(i, is_zeroed ? 0 : math::divide_roughly(all.weight_of(rows[i].top), all.total));
+    sums.scale_row(i, is_zeroed ? 0 : math::divide_approx(all.weight_of(rows[i].top), all.total));
   }
 }
 
@@ -179,8 +179,8 @@ extern "C" __global__ void __launch_bounds__(threads) attention(const __grid_con
   const Division tile = divide(blockIdx.x, args.tiles_in_batch);
   const Index batch = tile.quotient;
   const Index first_row = tile.remainder * config::tile_m;
-  const int row = warp_number() / config::parts * warp_rows;
-  const int part = warp_number() % config::parts;
+  const int row = warp_id() / config::parts * warp_rows;
+  const int part = warp_id() % config::parts;
   const u32 queries = shared_address(shared_memory);
   const auto keys_of = [&](Index step) {
     return queries + QueryTile::bytes + u32(step % 2) * (KeyTile::bytes + ValueTile::bytes);
@@ -188,10 +188,10 @@ extern "C" __global__ void __launch_bounds__(threads) attention(const __grid_con
   const auto load_step = [&](Index step) {
     KeyTile::load<Keys>(args, keys_of(step), batch, step * config::step_keys, args.n);
     ValueTile::load<Values>(args, keys_of(step) + KeyTile::bytes, batch, step * config::step_keys, args.n);
-    commit_copies();
+    cp_async_commit();
   };
 
-  await_previous_kernel();
+  pdl_wait();
   QueryTile::load<Queries>(args, queries, batch, first_row, args.m);
   load_step(0);
   Sums sums;
@@ -199,7 +199,7 @@ extern "C" __global__ void __launch_bounds__(threads) attention(const __grid_con
 #pragma unroll 1
   for (Index step = 0; step < args.steps; ++step) {
     const Masks masks{args, batch, first_row + row, step * config::step_keys + part * warp_keys};
-    await_copies<0>();
+    cp_async_wait<0>();
     __syncthreads();
     if (step + 1 < args.steps) load_step(step + 1);
     WarpScores scores = multiply_queries(queries, row, keys_of(step), part * warp_keys);
@@ -211,7 +211,7 @@ extern "C" __global__ void __launch_bounds__(threads) attention(const __grid_con
   const auto locate = [&](int down, int across) {
     return Target{{batch, first_row + down, across}, first_row + down < args.m ? config::value_size - across : 0};
   };
-  TileWriter<config::tile_m, ValueTile::squares * 16, threads, config::parts, decltype(locate)> writer{args, locate};
+  TileEpilogue<config::tile_m, ValueTile::squares * 16, threads, config::parts, decltype(locate)> writer{args, locate};
   static_assert(decltype(writer)::bytes + config::parts * config::tile_m * sizeof(Softmax) == config::closing_bytes);
   f32* const tile_sums = reinterpret_cast<f32*>(shared_memory);
   __syncthreads();

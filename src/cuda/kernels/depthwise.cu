@@ -3,8 +3,8 @@
 // the pixels that they cover once, and slides the taps over them.
 #include "window.cuh"
 
-using Sum = config::Sum;
-using Vector = Lanes<Sum, Outputs::width>;
+using Accumulator = config::Accumulator;
+using Vector = Lanes<Accumulator, Outputs::width>;
 
 constexpr int span = (config::pixels - 1) * config::stride_x + (config::taps_x - 1) * config::dilation_x + 1;
 
@@ -17,7 +17,7 @@ extern "C" __global__ void __launch_bounds__(config::threads, 3) depthwise(const
   const Index q = run_in_line * config::pixels;
   const Index pixel = line * args.line_pixels + q;
   const Corner corner = corner_of(args, pixel);
-  await_previous_kernel();
+  pdl_wait();
   if (line >= args.lines) return;
 
   Outputs::Inputs addends[config::pixels];
@@ -26,7 +26,7 @@ extern "C" __global__ void __launch_bounds__(config::threads, 3) depthwise(const
     if (j == 0 || (q + j < args.line_pixels && !Outputs::reads_by_column))
       addends[j] = Outputs::read(args, {pixel + j, channel}, count);
   }
-  Vector sums[config::pixels] = {};
+  Vector accum[config::pixels] = {};
 #pragma unroll config::unrolled_lines
   for (Index r = 0; r < args.taps_y; ++r) {
     const Index y = corner.y + r * args.dilation_y;
@@ -46,8 +46,8 @@ extern "C" __global__ void __launch_bounds__(config::threads, 3) depthwise(const
         const Vector values = Image::value(args, {}, covered[j * config::stride_x + s * config::dilation_x], 0);
 #pragma unroll
         for (int lane = 0; lane < Outputs::width; ++lane) {
-          const Sum value = values[lane - lane % config::group + member];
-          sums[j][lane] = math::multiply_add(value, weights[lane], sums[j][lane]);
+          const Accumulator value = values[lane - lane % config::group + member];
+          accum[j][lane] = math::multiply_add(value, weights[lane], accum[j][lane]);
         }
       }
     }
@@ -56,6 +56,6 @@ extern "C" __global__ void __launch_bounds__(config::threads, 3) depthwise(const
   for (int j = 0; j < config::pixels; ++j) {
     if (q + j >= args.line_pixels) continue;
     const Point at{pixel + j, channel};
-    Outputs::write(args, at, count, Outputs::evaluate(args, at, addends[Outputs::reads_by_column ? 0 : j], sums[j]));
+    Outputs::write(args, at, count, Outputs::evaluate(args, at, addends[Outputs::reads_by_column ? 0 : j], accum[j]));
   }
 }

@@ -1,60 +1,64 @@
 // Hopper's instructions: transaction barriers, clusters, the tensor memory accelerator, and warpgroup products.
 #pragma once
 
-#include "copies.cuh"
+#include "async_copy.cuh"
 
 constexpr int warpgroup_size = 128;
 
 /// True in one lane of the warp. The compiler knows that, and so keeps what follows in uniform registers.
-inline bool is_elected() {
+inline bool elect_one() {
   u32 elected;
   asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
   return elected != 0;
 }
 
 /// A barrier among `threads` of the block's threads. Number 0 is that of `__syncthreads`.
-inline void meet(int number, int threads) { asm volatile("bar.sync %0, %1;" ::"r"(number), "r"(threads) : "memory"); }
-inline void pass(int number, int threads) { asm volatile("bar.arrive %0, %1;" ::"r"(number), "r"(threads) : "memory"); }
+inline void named_barrier_sync(int number, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(number), "r"(threads) : "memory");
+}
+inline void named_barrier_arrive(int number, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(number), "r"(threads) : "memory");
+}
 
 template <int count>
-void lower_registers_to() {
+void setmaxnreg_dec() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(count));
 }
 
 template <int count>
-void raise_registers_to() {
+void setmaxnreg_inc() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(count));
 }
 
 /// A barrier among the cluster's threads that have not ended. It orders no memory but newly initialised barriers.
-inline void pass_cluster() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
-inline void await_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+inline void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+inline void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
 /// The same place in the shared memory of the cluster's block `rank`.
-inline u32 in_block(u32 address, int rank) {
+inline u32 map_to_block(u32 address, int rank) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
   return address;
 }
 
 /// A barrier in shared memory. A phase ends once it has had its arrivals, and the bytes that they announced.
-struct Barrier {
+struct Mbarrier {
   u32 address;
 
-  void initialise(int arrivals) const {
+  void init(int arrivals) const {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
   }
-  static void publish() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+  static void fence_init() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
 
   void arrive() const { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory"); }
   void arrive_in(int rank) const {
-    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(address, rank)) : "memory");
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(map_to_block(address, rank)) : "memory");
   }
-  void arrive_expecting(int bytes) const {
+  void arrive_expect_tx(int bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
   }
 
   /// Waits for the end of the latest phase with this parity. At first, a phase of parity 1 has just ended.
-  void await(u32 parity) const {
+  void wait(u32 parity) const {
     asm volatile(
         "{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again; }" ::"r"(address),
         "r"(parity)
@@ -64,10 +68,10 @@ struct Barrier {
 
 /// Copies `bytes` to the shared memory of another block of the cluster, and counts them on its barrier. Only that block
 /// learns when the source has been read.
-inline void send(int rank, u32 destination, Barrier barrier, u32 source, int bytes) {
+inline void copy_to_block(int rank, u32 destination, Mbarrier barrier, u32 source, int bytes) {
   asm volatile("cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
                :
-               : "r"(in_block(destination, rank)), "r"(source), "r"(bytes), "r"(in_block(barrier.address, rank))
+               : "r"(map_to_block(destination, rank)), "r"(source), "r"(bytes), "r"(map_to_block(barrier.address, rank))
                : "memory");
 }
 
@@ -80,11 +84,11 @@ struct Box {
 #define BATON_STORE "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group"
 #define BATON_LOAD "cp.async.bulk.tensor.4d.shared::cluster.global"
 
-inline void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
+inline void prefetch_tensor_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
 /// For data that is not wanted again soon, which the L2 cache then drops first. Nothing else gets a policy, not even
 /// the normal one: with any, a large product whose blocks ask for the same lines takes a third longer on an H200.
-inline u64 streaming_policy() {
+inline u64 evict_first_policy() {
   u64 policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
   return policy;
@@ -92,12 +96,12 @@ inline u64 streaming_policy() {
 
 /// With `is_multicast`, the box goes to the same place and barrier in each of the cluster's blocks in `ranks`.
 template <bool is_multicast, bool is_streamed>
-void load_box(u32 destination, Barrier barrier, const TensorMap& map, Box box, u16 ranks = 0) {
+void tma_load(u32 destination, Mbarrier barrier, const TensorMap& map, Box box, u16 ranks = 0) {
 #define BATON_LOAD_BOX(modifiers, operands)                                                                        \
   asm volatile(BATON_LOAD ".mbarrier::complete_tx::bytes" modifiers " [%0], [%1, {%2, %3, %4, %5}], [%6]" operands \
                :                                                                                                   \
                : "r"(destination), "l"(&map), BATON_BOX(box), "r"(barrier.address), "h"(ranks),                    \
-                 "l"(is_streamed ? streaming_policy() : 0)                                                         \
+                 "l"(is_streamed ? evict_first_policy() : 0)                                                       \
                : "memory")
   if constexpr (is_multicast && is_streamed) BATON_LOAD_BOX(".multicast::cluster.L2::cache_hint", ", %7, %8;");
   if constexpr (is_multicast && !is_streamed) BATON_LOAD_BOX(".multicast::cluster", ", %7;");
@@ -108,7 +112,8 @@ void load_box(u32 destination, Barrier barrier, const TensorMap& map, Box box, u
 
 /// For a run of windows, from the one whose corner is at `box`, the pixel `across` and `down` from each corner.
 template <bool is_multicast>
-void load_pixels(u32 destination, Barrier barrier, const TensorMap& map, Box box, u16 across, u16 down, u16 ranks) {
+void tma_load_im2col(u32 destination, Mbarrier barrier, const TensorMap& map, Box box, u16 across, u16 down,
+                     u16 ranks) {
   if constexpr (is_multicast) {
     asm volatile(BATON_LOAD
                  ".im2col.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1, {%2, %3, %4, %5}], [%6], "
@@ -124,8 +129,8 @@ void load_pixels(u32 destination, Barrier barrier, const TensorMap& map, Box box
   }
 }
 
-/// The inverse of `load_matrices`.
-inline void store_matrices(u32 address, const Lanes<u32, 4>& x) {
+/// The inverse of `ldmatrix`.
+inline void stmatrix(u32 address, const Lanes<u32, 4>& x) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
                :
                : "r"(address), "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3])
@@ -133,14 +138,14 @@ inline void store_matrices(u32 address, const Lanes<u32, 4>& x) {
 }
 
 /// Lets the accelerator see this thread's stores to shared memory.
-inline void publish_shared_stores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+inline void fence_proxy_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 template <bool is_streamed>
-void store_box(u32 source, const TensorMap& map, Box box) {
+void tma_store(u32 source, const TensorMap& map, Box box) {
   if constexpr (is_streamed) {
     asm volatile(BATON_STORE ".L2::cache_hint [%1, {%2, %3, %4, %5}], [%0], %6;"
                  :
-                 : "r"(source), "l"(&map), BATON_BOX(box), "l"(streaming_policy())
+                 : "r"(source), "l"(&map), BATON_BOX(box), "l"(evict_first_policy())
                  : "memory");
   } else {
     asm volatile(BATON_STORE " [%1, {%2, %3, %4, %5}], [%0];" : : "r"(source), "l"(&map), BATON_BOX(box) : "memory");
@@ -150,30 +155,30 @@ void store_box(u32 source, const TensorMap& map, Box box) {
 
 /// Waits until at most `pending` of this thread's boxes are still being read from shared memory.
 template <int pending>
-void await_box_stores() {
+void tma_store_wait() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(pending) : "memory");
 }
 
 /// Describes an operand in shared memory, in swizzled rows of `row_bytes`, to `wgmma`. Where k runs down the rows, each
 /// 64 of them are a block, and the next block holds the next lines.
 template <int row_bytes>
-u64 operand_descriptor(u32 address) {
+u64 matrix_descriptor(u32 address) {
   constexpr u64 swizzle = row_bytes == 128 ? 1 : row_bytes == 64 ? 2 : 3;
   constexpr u64 between_eight_rows = 8 * row_bytes, between_blocks = 64 * row_bytes;
   return swizzle << 62 | between_eight_rows / 16 << 32 | between_blocks / 16 << 16 | (address & 0x3ffff) / 16;
 }
 
-inline void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-inline void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+inline void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+inline void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
 template <int pending>
-void await_products() {
+void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(pending) : "memory");
 }
 
-/// Keeps the compiler from moving a use of `sums` above the wait for the products that write them.
-template <class Sum, int count>
-void pin(Sum (&sums)[count]) {
+/// Keeps the compiler from moving a use of `accum` above the wait for the products that write them.
+template <class Accumulator, int count>
+void fence_accumulators(Accumulator (&accum)[count]) {
 #pragma unroll
-  for (Sum& sum : sums) asm volatile("" : BATON_SUM(sum)::"memory");
+  for (Accumulator& sum : accum) asm volatile("" : BATON_ACCUMULATOR(sum)::"memory");
 }

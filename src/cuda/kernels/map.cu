@@ -13,7 +13,7 @@ extern "C" __global__ void __launch_bounds__(config::threads) map(const __grid_c
     const auto [band, vector] = divide(run, args.vectors_in_row);
     points[i] = {band * config::band + row_in_band, vector * Outputs::width};
   }
-  await_previous_kernel();
+  pdl_wait();
 #pragma unroll
   for (int i = 0; i < config::vectors; ++i) {
     if (points[i][0] < args.rows) inputs[i] = Outputs::read(args, points[i], args.columns - points[i][1]);

@@ -80,7 +80,7 @@ T divide(T x, T y) {
 }
 
 /// Within two units in the last place over the whole range, and without the exact form's subroutine.
-inline f32 divide_roughly(f32 x, f32 y) { return x / y; }
+inline f32 divide_approx(f32 x, f32 y) { return x / y; }
 
 template <class T>
 T remainder(T x, T y) {
@@ -151,7 +151,7 @@ inline f32 erf(f32 x) {
 }
 
 /// For `1 + erf(x)`, which has no use for the digits of a tiny erf. It is within 7e-7, and GELU's speed rests on it.
-inline f32 erf_beside_one(f32 x) {
+inline f32 erf_for_gelu(f32 x) {
   const f32 size = ::fabs(x);
   const f32 slope = polynomial(size, -0.00298744952f, 0.0297634061f, -0.148893714f, -0.91839695f, -1.62790537f);
   return ::copysign(1 - power_of_two(size * slope), x);

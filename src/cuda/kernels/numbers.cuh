@@ -23,15 +23,15 @@ template <class T>
 constexpr bool is_same<T, T> = true;
 
 template <bool condition, class Then, class Else>
-struct Choice {
+struct Conditional {
   using Type = Then;
 };
 template <class Then, class Else>
-struct Choice<false, Then, Else> {
+struct Conditional<false, Then, Else> {
   using Type = Else;
 };
 template <bool condition, class Then, class Else>
-using If = typename Choice<condition, Then, Else>::Type;
+using If = typename Conditional<condition, Then, Else>::Type;
 
 template <class T>
 constexpr bool is_fp8 = is_same<T, f8e4m3> || is_same<T, f8e5m2>;

@@ -11,10 +11,10 @@ constexpr int threads_across = config::tile_n / (config::runs * run);
 constexpr int threads_down = config::tile_m / (config::runs * run);
 constexpr int threads = threads_down * threads_across;
 
-using Run = Lanes<Sum, run>;
+using Run = Lanes<Accumulator, run>;
 
 #if BATON_CONV
-inline Sum element_of_a(const Arguments& args, Index group, Index pixel, Index k) {
+inline Accumulator element_of_a(const Arguments& args, Index group, Index pixel, Index k) {
   const Corner corner = corner_of(args, pixel);
   const Tap tap = tap_of(args, k, args.depth);
   Index y = corner.y + tap.down;
@@ -28,15 +28,15 @@ inline Sum element_of_a(const Arguments& args, Index group, Index pixel, Index k
   return values_of<A>(args, {corner.image, y, x, group * args.group_channels + tap.channel})[0];
 }
 
-inline Sum element_of_b(const Arguments& args, Index group, Index filter, Index k) {
+inline Accumulator element_of_b(const Arguments& args, Index group, Index filter, Index k) {
   return values_of<B>(args, {group * args.n + filter, k})[0];
 }
 #else
-inline Sum element_of_a(const Arguments& args, Index batch, Index row, Index k) {
+inline Accumulator element_of_a(const Arguments& args, Index batch, Index row, Index k) {
   return values_of<A>(args, {batch, row, k})[0];
 }
 
-inline Sum element_of_b(const Arguments& args, Index batch, Index column, Index k) {
+inline Accumulator element_of_b(const Arguments& args, Index batch, Index column, Index k) {
   return values_of<B>(args, {batch, k, column})[0];
 }
 #endif
@@ -47,11 +47,11 @@ class Panel {
  public:
   using Shared = Run[config::depth][lines / run + 1];
 
-  void fetch(const Arguments& args, Index batch, Index first_line, Index line_count, Index step) {
+  void fetch(const Arguments& args, Index batch, Index first_line, Index line_count, Index k_tile) {
 #pragma unroll
     for (int i = 0; i < share; ++i) {
       const Index line = first_line + line_of(i);
-      const Index k = step * config::depth + k_of(i);
+      const Index k = k_tile * config::depth + k_of(i);
       values_[i] = line < line_count && k < args.k ? element(args, batch, line, k) : 0;
     }
   }
@@ -71,7 +71,7 @@ class Panel {
     return is_k_major ? threadIdx.x % config::depth : threadIdx.x / lines + i * (threads / lines);
   }
 
-  Sum values_[share];
+  Accumulator values_[share];
 };
 
 using PanelA = Panel<config::tile_m, config::a_is_k_major, element_of_a>;
@@ -83,40 +83,40 @@ extern "C" __global__ void __launch_bounds__(threads, config::resident) plain(co
   const Tile tile = tile_at(args, blockIdx.x);
   const int down = threadIdx.x / threads_across;
   const int across = threadIdx.x % threads_across;
-  await_previous_kernel();
+  pdl_wait();
 
   PanelA next_a;
   PanelB next_b;
-  Run sums[config::runs * run][config::runs] = {};
+  Run accum[config::runs * run][config::runs] = {};
 #pragma unroll 1
-  for (Index step = -1; step < tile.steps; ++step) {
-    const bool has_next = step + 1 < tile.steps;
+  for (Index k_tile = -1; k_tile < tile.k_tiles; ++k_tile) {
+    const bool has_next = k_tile + 1 < tile.k_tiles;
     if (has_next) {
-      next_a.fetch(args, tile.batch, tile.row, args.m, tile.first_step + step + 1);
-      next_b.fetch(args, tile.batch, tile.column, args.n, tile.first_step + step + 1);
+      next_a.fetch(args, tile.batch, tile.row, args.m, tile.first_k_tile + k_tile + 1);
+      next_b.fetch(args, tile.batch, tile.column, args.n, tile.first_k_tile + k_tile + 1);
     }
-    if (step >= 0) {
+    if (k_tile >= 0) {
 #pragma unroll
       for (int k = 0; k < config::depth; ++k) {
         Run a[config::runs], b[config::runs];
 #pragma unroll
         for (int i = 0; i < config::runs; ++i) {
-          a[i] = shared_a[step & 1][k][i * threads_down + down];
-          b[i] = shared_b[step & 1][k][i * threads_across + across];
+          a[i] = shared_a[k_tile & 1][k][i * threads_down + down];
+          b[i] = shared_b[k_tile & 1][k][i * threads_across + across];
         }
 #pragma unroll
         for (int i = 0; i < config::runs * run; ++i) {
 #pragma unroll
           for (int j = 0; j < config::runs * run; ++j) {
-            Sum& sum = sums[i][j / run][j % run];
+            Accumulator& sum = accum[i][j / run][j % run];
             sum = math::multiply_add(a[i / run][i % run], b[j / run][j % run], sum);
           }
         }
       }
     }
     if (has_next) {
-      next_a.put(shared_a[~step & 1]);
-      next_b.put(shared_b[~step & 1]);
+      next_a.put(shared_a[~k_tile & 1]);
+      next_b.put(shared_b[~k_tile & 1]);
       __syncthreads();
     }
   }
@@ -128,7 +128,7 @@ extern "C" __global__ void __launch_bounds__(threads, config::resident) plain(co
       const Index row = tile.row + (i / run * threads_down + down) * run + i % run;
       const Index column = tile.column + (j / run * threads_across + across) * run + j % run;
       if (row >= args.m || column >= args.n) continue;
-      finish<Outputs>(args, output_point(args, tile, row, column), args.n - column, sums[i][j / run].values + j % run);
+      finish<Outputs>(args, output_point(args, tile, row, column), args.n - column, accum[i][j / run].values + j % run);
     }
   }
 }

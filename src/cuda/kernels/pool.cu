@@ -1,7 +1,7 @@
 // Pooling. A thread owns a vector of channels of one output pixel. Neighbouring windows meet in the L1 cache.
 #include "window.cuh"
 
-using Sum = Compute<config::Element>;
+using Accumulator = Compute<config::Element>;
 
 /// How many of a window's `taps` positions lie before `end`.
 inline Index taps_before(Index end, Index first, Index taps, Index dilation) {
@@ -13,12 +13,12 @@ extern "C" __global__ void __launch_bounds__(config::threads) pool(const __grid_
   const Index channel = vector * Outputs::width;
   const Index count = args.channels - channel;
   const Corner corner = corner_of(args, pixel);
-  await_previous_kernel();
+  pdl_wait();
   if (pixel >= args.pixels) return;
 
-  Lanes<Sum, Outputs::width> results;
-  for (Sum& result : results.values) result = config::is_max ? math::lowest<config::Element>() : Sum(0);
-  Lanes<Sum, Outputs::width> rows{};  // One running sum would lose the last pixels of a large window.
+  Lanes<Accumulator, Outputs::width> results;
+  for (Accumulator& result : results.values) result = config::is_max ? math::lowest<config::Element>() : Accumulator(0);
+  Lanes<Accumulator, Outputs::width> rows{};  // One running sum would lose the last pixels of a large window.
   Index covered = 0;
 #pragma unroll config::unrolled_taps
   for (Index r = 0; r < args.taps_y; ++r) {
@@ -32,7 +32,7 @@ extern "C" __global__ void __launch_bounds__(config::threads) pool(const __grid_
       covered += is_inside;
 #pragma unroll
       for (int lane = 0; lane < Outputs::width; ++lane) {
-        const Sum next =
+        const Accumulator next =
             config::is_max ? math::maximum(results[lane], values[lane]) : math::add(results[lane], values[lane]);
         results[lane] = is_inside ? next : results[lane];
       }
@@ -40,7 +40,7 @@ extern "C" __global__ void __launch_bounds__(config::threads) pool(const __grid_
 #pragma unroll
     for (int lane = 0; lane < Outputs::width && !config::is_max; ++lane) {
       rows[lane] = math::add(rows[lane], results[lane]);
-      results[lane] = Sum(0);
+      results[lane] = Accumulator(0);
     }
   }
   if constexpr (config::counts_padding) {
@@ -49,7 +49,7 @@ extern "C" __global__ void __launch_bounds__(config::threads) pool(const __grid_
   }
   if constexpr (!config::is_max) {
     results = rows;
-    for (Sum& result : results.values) result = math::divide(result, Sum(covered > 0 ? covered : 1));
+    for (Accumulator& result : results.values) result = math::divide(result, Accumulator(covered > 0 ? covered : 1));
   }
   finish<Outputs>(args, {pixel, channel}, count, results);
 }

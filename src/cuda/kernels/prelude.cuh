@@ -6,22 +6,22 @@
 
 constexpr int warp_size = 32;
 constexpr int chunk_bytes = 16;
-constexpr u32 whole_warp = 0xffffffff;
+constexpr u32 full_mask = 0xffffffff;
 
 constexpr auto ceil_div(auto value, auto divisor) { return (value + divisor - 1) / divisor; }
 constexpr auto smaller(auto x, auto y) { return x < y ? x : y; }
 
-inline int lane_number() { return threadIdx.x % warp_size; }
+inline int lane_id() { return threadIdx.x % warp_size; }
 
 /// The shuffle tells the compiler that the number is the same in all lanes.
-inline int warp_number() { return __shfl_sync(whole_warp, threadIdx.x / warp_size, 0); }
+inline int warp_id() { return __shfl_sync(full_mask, threadIdx.x / warp_size, 0); }
 
 extern __shared__ __align__(1024) u8 shared_memory[];
 
 inline u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
 
 /// Lets the next kernel start, once a thread of every block has said so.
-inline void release_next_kernel() {
+inline void pdl_trigger() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
@@ -29,11 +29,11 @@ inline void release_next_kernel() {
 
 /// A kernel may start while the one before it still runs. Until this returns, it may read only constants, may write
 /// no global memory, and may not end. It releases the next kernel no sooner, so at most two overlap.
-inline void await_previous_kernel(bool releases_next = true) {
+inline void pdl_wait(bool triggers = true) {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
-  if (releases_next) release_next_kernel();
+  if (triggers) pdl_trigger();
 }
 
 /// A positive extent, with the multiplier and shift that divide a 31-bit number by it.

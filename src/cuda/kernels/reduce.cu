@@ -15,7 +15,7 @@ template <class State>
 State merge_team(State state) {
   constexpr int span = spacing * config::team;
 #pragma unroll
-  for (int mask = spacing; mask < smaller(span, warp_size); mask *= 2) state.merge(fold::exchanged(state, mask));
+  for (int mask = spacing; mask < smaller(span, warp_size); mask *= 2) state.merge(reduction::exchanged(state, mask));
   if constexpr (span > warp_size) {
     constexpr int step = spacing > warp_size ? spacing : warp_size;
     State* const states = reinterpret_cast<State*>(shared_memory);
@@ -41,7 +41,7 @@ class Member {
     row_ = smaller(row, args.rows - 1);
     first_ = slice * args.slice_columns + number_ * Elements::width;
     end_ = smaller(args.columns, (slice + 1) * args.slice_columns);
-    await_previous_kernel();
+    pdl_wait();
 #pragma unroll
     for (int i = 0; i < config::kept_vectors; ++i) {
       const Index column = first_ + i * stride;
@@ -55,10 +55,10 @@ class Member {
     if constexpr (pass == config::reductions) {
       write(results);
     } else if constexpr (config::is_sliced && pass == config::launch) {
-      const auto state = merge_team(fold_elements<pass>(results));
+      const auto state = merge_team(reduce_elements<pass>(results));
       if (number_ == 0 && writes_) state_of<pass>(slice_) = state;
     } else {
-      const auto state = config::is_sliced ? fold_slices<pass>() : fold_elements<pass>(results);
+      const auto state = config::is_sliced ? reduce_slices<pass>() : reduce_elements<pass>(results);
       Pass<pass>::result(results) = merge_team(state).result();
       run<pass + 1>(results);
     }
@@ -88,7 +88,7 @@ class Member {
   }
 
   template <int pass>
-  auto fold_elements(const Results& results) const {
+  auto reduce_elements(const Results& results) const {
     typename Pass<pass>::State state;
     for_each_vector([&](Point at, const Elements::Inputs& inputs) {
       const auto terms = Pass<pass>::terms(args_, at, inputs, results);
@@ -107,7 +107,7 @@ class Member {
   }
 
   template <int pass>
-  auto fold_slices() const {
+  auto reduce_slices() const {
     typename Pass<pass>::State state;
     for (Index slice = number_; slice < args_.slices; slice += config::team) state.merge(state_of<pass>(slice));
     return state;

@@ -3,7 +3,7 @@
 // covers, once, with the channels padded to 4 or 8. One line of a window is then contiguous, so the tensor cores'
 // operands are loaded straight from the patch, through rows that overlap. Where a max pool follows, tiles overlap too,
 // and only the maxima are stored.
-#include "stem_writers.cuh"
+#include "stem_epilogues.cuh"
 #include "window.cuh"
 
 using Element = config::Element;
@@ -58,20 +58,20 @@ inline void load_filters(const Arguments& args, u32 destination, Index first) {
   const u8* const source = reinterpret_cast<const u8*>(args.filters) + i64{first} * filter_pitch;
   for (int offset = threadIdx.x * chunk_bytes; offset < config::filters * filter_pitch;
        offset += threads * chunk_bytes) {
-    copy_chunk(destination + offset, source + offset);
+    cp_async(destination + offset, source + offset);
   }
-  commit_copies();
+  cp_async_commit();
 }
 
-inline Sums multiply(u32 patch, u32 filters) {
-  const u32 row = lane_number() % 8;
-  const auto [pixel_run, pixel_chunk] = fragment_place<Side::a>();
-  const auto [filter_run, filter_chunk] = fragment_place<Side::b>();
-  const u32 first_pixel = warp_number() * config::lines_per_warp * config::stride_y * config::patch_width +
+inline Accumulators multiply(u32 patch, u32 filters) {
+  const u32 row = lane_id() % 8;
+  const auto [pixel_run, pixel_chunk] = fragment_place<MmaOperand::a>();
+  const auto [filter_run, filter_chunk] = fragment_place<MmaOperand::b>();
+  const u32 first_pixel = warp_id() * config::lines_per_warp * config::stride_y * config::patch_width +
                           (pixel_run * 8 + row) * config::stride_x;
   patch += first_pixel * sizeof(Pixel) + pixel_chunk * chunk_bytes;
   filters += (filter_run * 8 + row) * filter_pitch + filter_chunk * chunk_bytes;
-  Sums sums;
+  Accumulators accum;
 #pragma unroll
   for (int step = 0; step < config::taps_y * line_steps; ++step) {
     const int k = step % line_steps * 16;
@@ -79,45 +79,45 @@ inline Sums multiply(u32 patch, u32 filters) {
 #pragma unroll
     for (int i = 0; i < config::lines_per_warp; ++i) {
       const int y = i * config::stride_y + step / line_steps * config::dilation_y;
-      a[i] = load_matrices(patch + y * config::patch_width * sizeof(Pixel) + k * sizeof(Element));
+      a[i] = ldmatrix(patch + y * config::patch_width * sizeof(Pixel) + k * sizeof(Element));
 
       // Past the window's line lie other pixels. Their weights are 0, but that would not stop a NaN.
 #pragma unroll
       for (int word = 0; word < 4; ++word) {
-        if (k + 16 > line_elements && k + word / 2 * 8 + lane_number() % 4 * 2 >= line_elements) a[i][word] = 0;
+        if (k + 16 > line_elements && k + word / 2 * 8 + lane_id() % 4 * 2 >= line_elements) a[i][word] = 0;
       }
     }
 #pragma unroll
     for (int j = 0; j < config::filters / 16; ++j) {
-      b[j] = load_matrices(filters + j * 16 * filter_pitch + step * 2 * chunk_bytes);
+      b[j] = ldmatrix(filters + j * 16 * filter_pitch + step * 2 * chunk_bytes);
     }
-    sums.multiply_add(a, b);
+    accum.multiply_add(a, b);
   }
-  return sums;
+  return accum;
 }
 
 extern "C" __global__ void __launch_bounds__(threads, config::resident) stem(const __grid_constant__ Arguments args) {
   __builtin_assume(threadIdx.x < threads);
   Pixel* const pixels = reinterpret_cast<Pixel*>(shared_memory + config::patch_offset);
   const u32 filters = shared_address(shared_memory + config::filters_offset);
-  const auto [walker, filter_group] = divide(blockIdx.x, args.filter_groups);
+  const auto [first_tile, filter_group] = divide(blockIdx.x, args.filter_groups);
   const Index first_filter = filter_group * config::filters;
 
   if constexpr (config::filter_is_constant) load_filters(args, filters, first_filter);
-  await_previous_kernel();
+  pdl_wait();
   if constexpr (!config::filter_is_constant) load_filters(args, filters, first_filter);
 
   Patch patch;
-  patch.fetch(args, walker);
-  await_copies<0>();
+  patch.fetch(args, first_tile);
+  cp_async_wait<0>();
 #pragma unroll 1
-  for (Index tile = walker; tile < args.tiles; tile += args.walkers) {
+  for (Index tile = first_tile; tile < args.tiles; tile += args.persistent_blocks) {
     patch.put(args, pixels);
-    Writer writer{args, {patch.image, patch.p, patch.q, first_filter}};
-    if (tile + args.walkers < args.tiles) patch.fetch(args, tile + args.walkers);
+    Epilogue epilogue{args, {patch.image, patch.p, patch.q, first_filter}};
+    if (tile + args.persistent_blocks < args.tiles) patch.fetch(args, tile + args.persistent_blocks);
     __syncthreads();
-    writer.deposit(multiply(shared_address(pixels), filters));
+    epilogue.deposit(multiply(shared_address(pixels), filters));
     __syncthreads();
-    writer.write();
+    epilogue.write();
   }
 }

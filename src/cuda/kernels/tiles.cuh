@@ -4,18 +4,18 @@
 
 #include "generated.cuh"
 
-using Sum = config::Sum;
+using Accumulator = config::Accumulator;
 
 struct Tile {
   Index batch, row, column;
-  Index slice;  ///< Where k is cut into slices, each leaves its sums in the workspace, for sum_slices.cu.
-  Index first_step, steps;
+  Index slice;  ///< Where k is cut into slices, each leaves its sums in the workspace, for split_k_reduce.cu.
+  Index first_k_tile, k_tiles;
 };
 
 /// The tile of the block with `rank` in cluster `number`. A cluster is `cluster_m` by `cluster_n` neighbouring tiles,
-/// or `parts` shares of one tile's steps. Clusters go down a band of rows before they go across, so that those which
-/// run together share operands in the L2 cache.
-template <int cluster_m = 1, int cluster_n = 1, int parts = 1>
+/// or `cluster_split_k` shares of one tile's steps. Clusters go down a band of rows before they go across, so that
+/// those which run together share operands in the L2 cache.
+template <int cluster_m = 1, int cluster_n = 1, int cluster_split_k = 1>
 Tile tile_at(const Arguments& args, Index number, int rank = 0) {
   const auto [product, in_product] = divide(number, args.clusters_in_product);
   const auto [slice, batch] = divide(product, args.batch_divisor);
@@ -23,14 +23,14 @@ Tile tile_at(const Arguments& args, Index number, int rank = 0) {
   const auto [across, down] =
       band < args.whole_bands ? divide(in_band, config::band_height) : divide(in_band, args.last_band_height);
 
-  const Index share = slice * parts + rank % parts;
-  const auto [steps, longer_shares] = divide(args.steps, args.shares);
+  const Index share = slice * cluster_split_k + rank % cluster_split_k;
+  const auto [k_tiles, longer_shares] = divide(args.k_tiles, args.shares);
   return {.batch = batch,
           .row = ((band * config::band_height + down) * cluster_m + rank % cluster_m) * config::tile_m,
           .column = (across * cluster_n + rank / cluster_m % cluster_n) * config::tile_n,
           .slice = slice,
-          .first_step = share * steps + smaller(share, longer_shares),
-          .steps = steps + (share < longer_shares)};
+          .first_k_tile = share * k_tiles + smaller(share, longer_shares),
+          .k_tiles = k_tiles + (share < longer_shares)};
 }
 
 /// Where Outputs has the element at `row` and `column` of the tile's product.

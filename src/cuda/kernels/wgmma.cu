@@ -4,14 +4,14 @@
 // other writes.
 //
 // With few rows, a stage holds only those. The instruction still reads 64, and the sums of the rest are dropped.
-#include "wgmma_writers.cuh"
+#include "wgmma_epilogues.cuh"
 
 constexpr int consumer_warps = config::consumers * 4;
-constexpr int instructions_in_step = 4;
+constexpr int instructions_in_k_tile = 4;
 
 /// A kernel that is bound by memory releases the next only so many steps before its last load. The next one's first
 /// loads then keep the memory busy while this one ends. 1 and 14 are slower on an H200.
-constexpr int steps_after_release = 6;
+constexpr int k_tiles_after_trigger = 6;
 
 /// Calls `visit(tile, is_last)` for each of this block's tiles.
 void for_each_tile(const Arguments& args, const auto& visit) {
@@ -20,8 +20,9 @@ void for_each_tile(const Arguments& args, const auto& visit) {
   bool is_last;
 #pragma unroll 1
   do {
-    is_last = !BATON_BOXES || number + clusters >= args.tiles;
-    visit(tile_at<config::cluster_m, config::cluster_n, config::parts>(args, number, cluster_rank()), is_last);
+    is_last = !BATON_PERSISTENT || number + clusters >= args.tiles;
+    visit(tile_at<config::cluster_m, config::cluster_n, config::cluster_split_k>(args, number, cluster_rank()),
+          is_last);
     number += clusters;
   } while (!is_last);
 }
@@ -29,20 +30,20 @@ void for_each_tile(const Arguments& args, const auto& visit) {
 /// Weights never change between runs, so they can load while the previous kernel is still running.
 template <class Loader>
 void produce(const Arguments& args) {
-  Cursor cursor;
+  PipelineState state;
   bool is_first = true;
   for_each_tile(args, [&](const Tile& tile, bool is_last) {
     const Loader loader{args, tile};
-    if (!Loader::is_constant && is_first) await_previous_kernel(!config::releases_late);
+    if (!Loader::is_constant && is_first) pdl_wait(!config::triggers_late);
     is_first = false;
 #pragma unroll 1
-    for (Index step = 0; step < tile.steps; ++step, cursor.advance()) {
-      if constexpr (config::releases_late && !Loader::is_constant) {
-        if (is_last && step + steps_after_release == tile.steps) release_next_kernel();
+    for (Index k_tile = 0; k_tile < tile.k_tiles; ++k_tile, state.advance()) {
+      if constexpr (config::triggers_late && !Loader::is_constant) {
+        if (is_last && k_tile + k_tiles_after_trigger == tile.k_tiles) pdl_trigger();
       }
-      cursor.empty().await(cursor.parity ^ 1);
-      cursor.full().arrive_expecting(Loader::bytes_in_step(args));
-      loader.load(cursor.memory() + Loader::offset, cursor.full(), tile.first_step + step);
+      state.empty().wait(state.parity ^ 1);
+      state.full().arrive_expect_tx(Loader::bytes_in_k_tile(args));
+      loader.load(state.memory() + Loader::offset, state.full(), tile.first_k_tile + k_tile);
     }
   });
 
@@ -50,122 +51,123 @@ void produce(const Arguments& args) {
   // cluster's barrier would not do: it can overtake a release that is on its way.
   if constexpr (multicast_size > 1) {
 #pragma unroll 1
-    for (int stage = 0; stage < config::stages; ++stage, cursor.advance()) cursor.empty().await(cursor.parity ^ 1);
+    for (int stage = 0; stage < config::stages; ++stage, state.advance()) state.empty().wait(state.parity ^ 1);
   }
 }
 
 /// Starts the products of one step for one block of rows.
-inline void multiply_block(Sum (&sums)[config::tile_n / 2], u32 stage, int block, bool accumulates) {
-  constexpr int a_stride = SideA::is_k_major ? step_bytes / instructions_in_step : 16 * SideA::row_bytes;
-  constexpr int b_stride = SideB::is_k_major ? step_bytes / instructions_in_step : 16 * SideB::row_bytes;
-  const u64 a = operand_descriptor<SideA::row_bytes>(stage + block * 64 * step_bytes);
-  const u64 b = operand_descriptor<SideB::row_bytes>(stage + SideB::offset);
+inline void multiply_block(Accumulator (&accum)[config::tile_n / 2], u32 stage, int block, bool accumulates) {
+  constexpr int a_stride = OperandA::is_k_major ? k_tile_bytes / instructions_in_k_tile : 16 * OperandA::row_bytes;
+  constexpr int b_stride = OperandB::is_k_major ? k_tile_bytes / instructions_in_k_tile : 16 * OperandB::row_bytes;
+  const u64 a = matrix_descriptor<OperandA::row_bytes>(stage + block * 64 * k_tile_bytes);
+  const u64 b = matrix_descriptor<OperandB::row_bytes>(stage + OperandB::offset);
 #pragma unroll
-  for (int i = 0; i < instructions_in_step; ++i) {
-    wgmma_instruction(sums, a + i * a_stride / 16, b + i * b_stride / 16, accumulates || i > 0);
+  for (int i = 0; i < instructions_in_k_tile; ++i) {
+    wgmma_instruction(accum, a + i * a_stride / 16, b + i * b_stride / 16, accumulates || i > 0);
   }
 }
 
 /// `on_started` is called once the last products are under way.
-void multiply(Sums& sums, Cursor& cursor, Index steps, int first_block, const auto& on_started) {
+void multiply(Accumulators& accum, PipelineState& state, Index k_tiles, int first_block, const auto& on_started) {
   if constexpr (is_fp8<config::ElementA>) {
     // Tensor cores add fp8 products with too few bits for more than a step's worth.
 #pragma unroll
-    for (int i = 0; i < row_blocks * config::tile_n / 2; ++i) (&sums[0][0])[i] = 0;
+    for (int i = 0; i < row_blocks * config::tile_n / 2; ++i) (&accum[0][0])[i] = 0;
 #pragma unroll 1
-    for (Index step = 0; step < steps; ++step, cursor.advance()) {
-      cursor.full().await(cursor.parity);
+    for (Index k_tile = 0; k_tile < k_tiles; ++k_tile, state.advance()) {
+      state.full().wait(state.parity);
 #pragma unroll
       for (int block = 0; block < row_blocks; ++block) {
-        Sum part[config::tile_n / 2];
-        begin_products();
-        multiply_block(part, cursor.memory(), first_block + block, false);
-        commit_products();
-        await_products<0>();
-        pin(part);
-        if (block == row_blocks - 1) cursor.release();
+        Accumulator part[config::tile_n / 2];
+        wgmma_fence();
+        multiply_block(part, state.memory(), first_block + block, false);
+        wgmma_commit();
+        wgmma_wait<0>();
+        fence_accumulators(part);
+        if (block == row_blocks - 1) state.release();
 #pragma unroll
-        for (int i = 0; i < config::tile_n / 2; ++i) sums[block][i] += part[i];
-        pin(sums[block]);
+        for (int i = 0; i < config::tile_n / 2; ++i) accum[block][i] += part[i];
+        fence_accumulators(accum[block]);
       }
     }
     on_started();
   } else {
-    Cursor previous;
-    Index step = 0;
+    PipelineState previous;
+    Index k_tile = 0;
 #pragma unroll 1
     do {
-      cursor.full().await(cursor.parity);
-      begin_products();
+      state.full().wait(state.parity);
+      wgmma_fence();
 #pragma unroll
       for (int block = 0; block < row_blocks; ++block) {
-        multiply_block(sums[block], cursor.memory(), first_block + block, step > 0);
+        multiply_block(accum[block], state.memory(), first_block + block, k_tile > 0);
       }
-      commit_products();
-      await_products<1>();
-      if (step > 0) previous.release();
-      previous = cursor;
-      cursor.advance();
-    } while (++step < steps);
+      wgmma_commit();
+      wgmma_wait<1>();
+      if (k_tile > 0) previous.release();
+      previous = state;
+      state.advance();
+    } while (++k_tile < k_tiles);
     on_started();
-    await_products<0>();
+    wgmma_wait<0>();
 #pragma unroll
-    for (auto& block : sums) pin(block);
+    for (auto& block : accum) fence_accumulators(block);
     previous.release();
   }
 }
 
 inline void consume(const Arguments& args, int consumer) {
-  constexpr int first_turn_barrier = 2;
+  constexpr int first_order_barrier = 2;
   const int first_block = consumer % tile_consumers * row_blocks;
-  Cursor cursor;
+  PipelineState state;
   u32 count = 0;
   for_each_tile(args, [&](const Tile& tile, bool is_last) {
     const u32 number = count++;
-    if (number == 0) await_previous_kernel(!config::releases_late);
-    if (config::takes_turns && number % 2 != consumer) return cursor.skip(tile.steps);
-    Writer writer{args, tile};
-    if (config::takes_turns && number > 0) meet(first_turn_barrier + consumer, 2 * warpgroup_size);
-    Sums sums;
-    multiply(sums, cursor, tile.steps, first_block, [&] {
-      if (config::takes_turns && !is_last) pass(first_turn_barrier + 1 - consumer, 2 * warpgroup_size);
+    if (number == 0) pdl_wait(!config::triggers_late);
+    if (config::is_ping_pong && number % 2 != consumer) return state.skip(tile.k_tiles);
+    Epilogue epilogue{args, tile};
+    if (config::is_ping_pong && number > 0) named_barrier_sync(first_order_barrier + consumer, 2 * warpgroup_size);
+    Accumulators accum;
+    multiply(accum, state, tile.k_tiles, first_block, [&] {
+      if (config::is_ping_pong && !is_last)
+        named_barrier_arrive(first_order_barrier + 1 - consumer, 2 * warpgroup_size);
     });
-    writer.write(sums, config::takes_turns ? number / 2 : number);
+    epilogue.write(accum, config::is_ping_pong ? number / 2 : number);
   });
-  Writer::close();
+  Epilogue::close();
 }
 
 /// One thread sets up a whole row of barriers. A lane for each compiles to a loop with a fence in every turn, which
 /// takes about 0.5 us for a ring of nine stages.
 template <int count>
-void initialise(Barrier first, int arrivals) {
+void init(Mbarrier first, int arrivals) {
 #pragma unroll
-  for (int i = 0; i < count; ++i) Barrier{first.address + i * 8}.initialise(arrivals);
-  Barrier::publish();
+  for (int i = 0; i < count; ++i) Mbarrier{first.address + i * 8}.init(arrivals);
+  Mbarrier::fence_init();
 }
 
 extern "C" __global__ void __launch_bounds__(config::threads, config::resident)
     wgmma(const __grid_constant__ Arguments args) {
-  const int warp = warp_number();
-  if (warp == 0 && is_elected()) initialise<config::stages>(Cursor{}.full(), 2);
-  if (warp == 2 && is_elected()) initialise<config::stages>(Cursor{}.empty(), multicast_size * tile_consumers * 4);
-  if (warp == 3 && is_elected()) initialise<consumer_warps>(writer_barrier(0), 1);
-  if (warp == 1 && is_elected()) {
-    prefetch_map(args.a_map);
-    prefetch_map(args.b_map);
-#if BATON_STORES_BOXES
-    prefetch_map(args.output_map);
+  const int warp = warp_id();
+  if (warp == 0 && elect_one()) init<config::stages>(PipelineState{}.full(), 2);
+  if (warp == 2 && elect_one()) init<config::stages>(PipelineState{}.empty(), multicast_size * tile_consumers * 4);
+  if (warp == 3 && elect_one()) init<consumer_warps>(epilogue_barrier(0), 1);
+  if (warp == 1 && elect_one()) {
+    prefetch_tensor_map(args.a_map);
+    prefetch_tensor_map(args.b_map);
+#if BATON_TMA_STORE
+    prefetch_tensor_map(args.output_map);
 #endif
   }
   __syncthreads();
-  if constexpr (cluster_size > 1) pass_cluster(), await_cluster();
+  if constexpr (cluster_size > 1) cluster_arrive(), cluster_wait();
 
   if (warp < consumer_warps) {
-    if constexpr (config::moves_registers) raise_registers_to<232>();
+    if constexpr (config::reallocates_registers) setmaxnreg_inc<232>();
     consume(args, warp / 4);
   } else {
-    if constexpr (config::moves_registers) lower_registers_to<40>();
-    if (warp == consumer_warps && is_elected()) produce<LoaderA>(args);
-    if (warp == consumer_warps + 1 && is_elected()) produce<LoaderB>(args);
+    if constexpr (config::reallocates_registers) setmaxnreg_dec<40>();
+    if (warp == consumer_warps && elect_one()) produce<LoaderA>(args);
+    if (warp == consumer_warps + 1 && elect_one()) produce<LoaderB>(args);
   }
 }

@@ -2,12 +2,12 @@
 // the tensor memory accelerator do the work.
 #pragma once
 
-#include "wgmma_ring.cuh"
+#include "wgmma_pipeline.cuh"
 #if BATON_CONV
 #include "window.cuh"
 #endif
 
-constexpr int depth = step_bytes / sizeof(config::ElementA);
+constexpr int depth = k_tile_bytes / sizeof(config::ElementA);
 
 /// A Matmul has up to two batch axes, which are the outer two of each tensor map.
 inline Box box_in_batch(const Arguments& args, Index batch, Index x, Index y) {
@@ -17,18 +17,18 @@ inline Box box_in_batch(const Arguments& args, Index batch, Index x, Index y) {
 
 /// A panel keeps the order that its operand has: rows of k for each line, or, in 16 bits, blocks of lines with a row
 /// for each k. The blocks of a cluster that need the same panel each load one share of it, for them all.
-struct SideA {
+struct OperandA {
   static constexpr int lines = config::loaded_rows;
   static constexpr int offset = 0;
   static constexpr int shares = config::cluster_n;
   static constexpr bool is_k_major = config::a_is_k_major;
-  static constexpr int row_bytes = is_k_major ? step_bytes : config::a_block_lines * 2;
+  static constexpr int row_bytes = is_k_major ? k_tile_bytes : config::a_block_lines * 2;
   static constexpr bool is_constant = config::a_is_constant;
   static constexpr bool is_streamed = false;
 
   static const TensorMap& map(const Arguments& args) { return args.a_map; }
   static int batch_axes(const Arguments& args) { return args.a_batch_axes; }
-  static int bytes_in_step(const Arguments& args) { return args.a_step_bytes; }
+  static int bytes_in_k_tile(const Arguments& args) { return args.a_k_tile_bytes; }
   static Index first_line(const Tile& tile) { return tile.row; }
   static int share() { return cluster_rank() / config::cluster_m % shares; }
   static u16 ranks() {
@@ -37,48 +37,48 @@ struct SideA {
   }
 };
 
-struct SideB {
+struct OperandB {
   static constexpr int lines = config::tile_n;
-  static constexpr int offset = SideA::lines * step_bytes;
+  static constexpr int offset = OperandA::lines * k_tile_bytes;
   static constexpr int shares = config::cluster_m;
   static constexpr bool is_k_major = config::b_is_k_major;
-  static constexpr int row_bytes = is_k_major ? step_bytes : config::b_block_lines * 2;
+  static constexpr int row_bytes = is_k_major ? k_tile_bytes : config::b_block_lines * 2;
   static constexpr bool is_constant = config::b_is_constant;
   static constexpr bool is_streamed = config::b_is_streamed;
 
   static const TensorMap& map(const Arguments& args) { return args.b_map; }
   static int batch_axes(const Arguments& args) { return args.b_batch_axes; }
-  static int bytes_in_step(const Arguments& args) { return args.b_step_bytes; }
+  static int bytes_in_k_tile(const Arguments& args) { return args.b_k_tile_bytes; }
   static Index first_line(const Tile& tile) { return tile.column; }
   static int share() { return cluster_rank() % shares; }
   static u16 ranks() { return ((1 << shares) - 1) << cluster_rank() / shares * shares; }
 };
 
-template <class Side>
-void load_share(const Arguments& args, u32 destination, Barrier full, Box box) {
-  load_box<(Side::shares > 1), Side::is_streamed>(destination, full, Side::map(args), box, Side::ranks());
+template <class Operand>
+void load_share(const Arguments& args, u32 destination, Mbarrier full, Box box) {
+  tma_load<(Operand::shares > 1), Operand::is_streamed>(destination, full, Operand::map(args), box, Operand::ranks());
 }
 
-template <class Side>
-class MatrixLoader : public Side {
+template <class Operand>
+class MatrixLoader : public Operand {
  public:
   MatrixLoader(const Arguments& args, const Tile& tile)
-      : args_(args), first_(box_in_batch(args, tile.batch, 0, Side::first_line(tile))) {
+      : args_(args), first_(box_in_batch(args, tile.batch, 0, Operand::first_line(tile))) {
     // Along an axis over which the operand is broadcast, its map has extent 1.
-    if ((Side::batch_axes(args) & 1) == 0) first_.z = 0;
-    if ((Side::batch_axes(args) & 2) == 0) first_.w = 0;
+    if ((Operand::batch_axes(args) & 1) == 0) first_.z = 0;
+    if ((Operand::batch_axes(args) & 2) == 0) first_.w = 0;
   }
 
-  void load(u32 panel, Barrier full, Index step) const {
-    const int k = step * depth;
-    const int row = Side::share() * ((Side::is_k_major ? Side::lines : depth) / Side::shares);
-    if constexpr (Side::is_k_major) {
-      load_share<Side>(args_, panel + row * step_bytes, full, {k, first_.y + row, first_.z, first_.w});
+  void load(u32 panel, Mbarrier full, Index k_tile) const {
+    const int k = k_tile * depth;
+    const int row = Operand::share() * ((Operand::is_k_major ? Operand::lines : depth) / Operand::shares);
+    if constexpr (Operand::is_k_major) {
+      load_share<Operand>(args_, panel + row * k_tile_bytes, full, {k, first_.y + row, first_.z, first_.w});
     } else {
 #pragma unroll
-      for (int line = 0; line < Side::lines; line += Side::row_bytes / 2) {
-        load_share<Side>(args_, panel + line * step_bytes + row * Side::row_bytes, full,
-                         {first_.y + line, k + row, first_.z, first_.w});
+      for (int line = 0; line < Operand::lines; line += Operand::row_bytes / 2) {
+        load_share<Operand>(args_, panel + line * k_tile_bytes + row * Operand::row_bytes, full,
+                            {first_.y + line, k + row, first_.z, first_.w});
       }
     }
   }
@@ -90,14 +90,15 @@ class MatrixLoader : public Side {
 
 #if BATON_CONV
 /// A step of a Conv is 128 bytes of channels at one position of the window.
-class LoaderA : public SideA {
+class LoaderA : public OperandA {
  public:
   LoaderA(const Arguments& args, const Tile& tile) : args_(args), corner_(corner_of(args, tile.row + first_row())) {}
 
-  void load(u32 panel, Barrier full, Index step) const {
-    const Tap tap = tap_of(args_, step, args_.steps_in_tap);
+  void load(u32 panel, Mbarrier full, Index k_tile) const {
+    const Tap tap = tap_of(args_, k_tile, args_.k_tiles_in_tap);
     const Box box{int(tap.channel * depth), int(corner_.x), int(corner_.y), int(corner_.image)};
-    load_pixels<(shares > 1)>(panel + first_row() * step_bytes, full, args_.a_map, box, tap.across, tap.down, ranks());
+    tma_load_im2col<(shares > 1)>(panel + first_row() * k_tile_bytes, full, args_.a_map, box, tap.across, tap.down,
+                                  ranks());
   }
 
  private:
@@ -107,14 +108,14 @@ class LoaderA : public SideA {
   Corner corner_;
 };
 
-class LoaderB : public SideB {
+class LoaderB : public OperandB {
  public:
   LoaderB(const Arguments& args, const Tile& tile) : args_(args), filter_(tile.column + first_row()) {}
 
-  void load(u32 panel, Barrier full, Index step) const {
-    const auto [position, step_in_tap] = divide(step, args_.steps_in_tap);
-    load_share<SideB>(args_, panel + first_row() * step_bytes, full,
-                      {int(step_in_tap * depth), filter_, int(position)});
+  void load(u32 panel, Mbarrier full, Index k_tile) const {
+    const auto [position, k_tile_in_tap] = divide(k_tile, args_.k_tiles_in_tap);
+    load_share<OperandB>(args_, panel + first_row() * k_tile_bytes, full,
+                         {int(k_tile_in_tap * depth), filter_, int(position)});
   }
 
  private:
@@ -124,6 +125,6 @@ class LoaderB : public SideB {
   int filter_;
 };
 #else
-using LoaderA = MatrixLoader<SideA>;
-using LoaderB = MatrixLoader<SideB>;
+using LoaderA = MatrixLoader<OperandA>;
+using LoaderB = MatrixLoader<OperandB>;
 #endif

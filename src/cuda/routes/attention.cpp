@@ -57,11 +57,11 @@ bool has_aligned_heads(const Problem& problem, const Source& source) {
   return is_vector(heads, full_alignment / size_of(heads.dtype));
 }
 
-Kernel attention_kernel(const Job& job, const AttentionShape& shape) {
-  const Attention& attention = *job.problem.as<Attention>();
-  KernelWriter kernel{job, "attention"};
-  write_warp_product(kernel);
-  kernel.type("Sum", DType::f32);
+Kernel attention_kernel(const KernelSpec& spec, const AttentionShape& shape) {
+  const Attention& attention = *spec.problem.as<Attention>();
+  KernelWriter kernel{spec, "attention"};
+  write_warp_mma(kernel);
+  kernel.type("Accumulator", DType::f32);
   kernel.setting("tile_m", shape.tile_m);
   kernel.setting("step_keys", shape.step_keys);
   kernel.setting("warps_m", shape.warps_m);
@@ -70,17 +70,17 @@ Kernel attention_kernel(const Job& job, const AttentionShape& shape) {
   kernel.setting("value_size", shape.value_size);
   kernel.setting("closing_bytes", shape.closing_bytes());
   kernel.setting("zeroes_masked_rows", attention.zeroes_masked_rows);
-  kernel.setting("has_whole_steps", job.form == Form::specialised && shape.n % shape.step_keys == 0);
+  kernel.setting("has_whole_steps", spec.form == Form::specialised && shape.n % shape.step_keys == 0);
   kernel.size("m", shape.m);
   kernel.size("n", shape.n);
   kernel.size("steps", shape.steps());
   kernel.divisor("tiles_in_batch", ceil_div(shape.m, shape.tile_m));
   kernel.reaches(shape.blocks());
 
-  const Dims runs{job.problem.shape.size() - 2, 1, 1};
+  const Dims runs{spec.problem.shape.size() - 2, 1, 1};
   for (const auto& [name, source] :
        {std::pair{"Queries", &attention.query}, {"Keys", &attention.key}, {"Values", &attention.value}}) {
-    Formulas heads{kernel, name, {source->shape, runs}};
+    ExprWriter heads{kernel, name, {source->shape, runs}};
     heads.address(*plain_input(*source));
     heads.finish();
   }
@@ -125,10 +125,11 @@ void offer_attention(const Gpu& gpu, const Problem& problem, Candidates& candida
     const AttentionShape shape{problem, variant};
     if (shape.key_size == 0 || shape.held_values() > most_held_values || shape.shared_bytes() > gpu.shared_bytes)
       continue;
-    all.push_back({.name = formatted("{}/{}x{},p{}", attention_family, shape.tile_m, shape.step_keys, shape.parts),
-                   .seconds = attention_seconds(gpu, problem, shape),
-                   .tensor_cores = true,
-                   .plan = [shape](const Job& job) { return Plan{{attention_kernel(job, shape)}}; }});
+    all.push_back(
+        {.name = formatted("{}/{}x{},p{}", attention_family, shape.tile_m, shape.step_keys, shape.parts),
+         .seconds = attention_seconds(gpu, problem, shape),
+         .tensor_cores = true,
+         .write = [shape](const KernelSpec& spec) { return KernelSequence{{attention_kernel(spec, shape)}}; }});
   }
   if (all.empty()) return refuse("needs heads of 1 to 256 elements");
   // Every general form stays on offer, so that whichever is compiled can serve a new length.

@@ -11,7 +11,7 @@ constexpr int64_t max_span = 16;
 constexpr int64_t max_unrolled_bytes = 640;
 
 /// What a thread owns.
-struct Share {
+struct ThreadTile {
   int pixels;
   int width;
 };
@@ -20,62 +20,62 @@ int64_t span_of(const Window& window, int pixels) {
   return (pixels - 1) * window.stride[1] + (window.size[1] - 1) * window.dilation[1] + 1;
 }
 
-int64_t threads_for(const Dims& shape, Share share) {
-  return shape[0] * shape[1] * ceil_div(shape[2], share.pixels) * ceil_div(shape.back(), share.width);
+int64_t threads_for(const Dims& shape, ThreadTile tile) {
+  return shape[0] * shape[1] * ceil_div(shape[2], tile.pixels) * ceil_div(shape.back(), tile.width);
 }
 
 /// The vectors of pixels and weights that a thread loads.
-int64_t loads_of(const Conv& conv, Share share) {
-  return conv.window.size[0] * (span_of(conv.window, share.pixels) + conv.window.size[1] * conv.filter.shape.back());
+int64_t loads_of(const Conv& conv, ThreadTile tile) {
+  return conv.window.size[0] * (span_of(conv.window, tile.pixels) + conv.window.size[1] * conv.filter.shape.back());
 }
 
 /// If so, all of a thread's loads are under way at once. Otherwise it waits for each line of the window in turn.
-bool unrolls_lines(const Conv& conv, Share share) {
-  return loads_of(conv, share) * std::max(share.width * size_of(conv.image.dtype()), 4) <= max_unrolled_bytes;
+bool unrolls_lines(const Conv& conv, ThreadTile tile) {
+  return loads_of(conv, tile) * std::max(tile.width * size_of(conv.image.dtype()), 4) <= max_unrolled_bytes;
 }
 
-Plan plan_depthwise(Job job, Share share) {
-  Plan plan;
-  const auto& conv = std::get<Conv>(job.problem.kind);
-  const Dims& shape = job.problem.shape;
+KernelSequence depthwise_kernels(KernelSpec spec, ThreadTile tile) {
+  KernelSequence sequence;
+  const auto& conv = std::get<Conv>(spec.problem.kind);
+  const Dims& shape = spec.problem.shape;
 
   // The filters become [r, s, member of the group, channels], so that a tap's weights are a vector too.
   const int input = *plain_input(conv.filter);
-  Operand& filter = job.problem.inputs[input];
+  Operand& filter = spec.problem.inputs[input];
   const Operand view = with_axes(filter, {1, 2, 3, 0});
   const Operand copy{row_major(view.shape), filter.dtype};
   const Source taps{conv.filter.value, view.shape};
-  if (filter.constant) rearrange(plan, job, input, view, Expr::read(0, filter.dtype), copy);
+  if (filter.constant) rearrange(sequence, spec, input, view, Expr::read(0, filter.dtype), copy);
   filter = filter.constant ? copy : view;
 
-  KernelWriter kernel{job, "depthwise"};
-  kernel.type("Sum", result_type(job.problem));
-  kernel.setting("pixels", share.pixels);
+  KernelWriter kernel{spec, "depthwise"};
+  kernel.type("Accumulator", result_type(spec.problem));
+  kernel.setting("pixels", tile.pixels);
   kernel.setting("group", conv.filter.shape.back());
   kernel.fixed_size("taps_y", conv.window.size[0]);
   kernel.setting("taps_x", conv.window.size[1]);
   kernel.setting("stride_x", conv.window.stride[1]);
   kernel.setting("dilation_x", conv.window.dilation[1]);
-  kernel.setting("unrolled_lines", unrolls_lines(conv, share) ? conv.window.size[0] : 1);
+  kernel.setting("unrolled_lines", unrolls_lines(conv, tile) ? conv.window.size[0] : 1);
   kernel.size("lines", shape[0] * shape[1]);
   kernel.size("line_pixels", shape[2]);
-  kernel.divisor("runs_in_line", ceil_div(shape[2], share.pixels));
+  kernel.divisor("runs_in_line", ceil_div(shape[2], tile.pixels));
   write_window(kernel, conv.window, conv.image.shape);
-  write_channels(kernel, conv.image, share.width);
-  write_source(kernel, "Filter", taps, {1, 1, 1, 1}, share.width);
-  plan.kernels.push_back(kernel.finish({ceil_div(threads_for(shape, share), window_threads), window_threads}));
-  return plan;
+  write_channels(kernel, conv.image, tile.width);
+  write_source(kernel, "Filter", taps, {1, 1, 1, 1}, tile.width);
+  sequence.kernels.push_back(kernel.finish({ceil_div(threads_for(shape, tile), window_threads), window_threads}));
+  return sequence;
 }
 
 /// A thread's own work is serial, which counts where threads are few.
-double depthwise_seconds(const Gpu& gpu, const Problem& problem, Share share) {
+double depthwise_seconds(const Gpu& gpu, const Problem& problem, ThreadTile tile) {
   // For a load's address and bounds, fitted to general forms on an H200.
   constexpr double instructions_per_load = 10;
   const Conv& conv = *problem.as<Conv>();
-  const auto products = static_cast<double>(product_size(problem).k * share.pixels * share.width);
+  const auto products = static_cast<double>(product_size(problem).k * tile.pixels * tile.width);
   const double instructions =
-      products + static_cast<double>(loads_of(conv, share)) * (share.width + instructions_per_load);
-  const auto threads = static_cast<double>(threads_for(problem.shape, share));
+      products + static_cast<double>(loads_of(conv, tile)) * (tile.width + instructions_per_load);
+  const auto threads = static_cast<double>(threads_for(problem.shape, tile));
   return streaming_seconds(gpu, problem) +
          instructions * (threads / performance_of(gpu).scalar_rate + 2 / gpu.clock_rate);
 }
@@ -97,10 +97,10 @@ void offer_depthwise(const Gpu& gpu, const Problem& problem, Candidates& candida
   for (int width = widest; width >= std::max<int64_t>(group, std::min(widest, 2)); width /= 2) {
     for (const int pixels : {1, 2, 4}) {
       if (span_of(conv.window, pixels) > max_span) break;
-      const Share share{pixels, width};
+      const ThreadTile tile{pixels, width};
       all.push_back({.name = formatted("{}/{}x{}", depthwise_family, pixels, width),
-                     .seconds = depthwise_seconds(gpu, problem, share),
-                     .plan = [share](Job job) { return plan_depthwise(std::move(job), share); }});
+                     .seconds = depthwise_seconds(gpu, problem, tile),
+                     .write = [tile](KernelSpec spec) { return depthwise_kernels(std::move(spec), tile); }});
     }
   }
   keep_best(all, 4);

@@ -58,7 +58,7 @@ Problem as_reduce(const Problem& problem) {
 
 double reducing_seconds(const Gpu& gpu, const Problem& dots) {
   const auto lies_across_k = [](const Operand& input) { return std::abs(input.strides.back()) > 1; };
-  return teamwork_seconds(gpu, dots) + (std::ranges::any_of(dots.inputs, lies_across_k) ? across_k : 0);
+  return reduce_overhead_seconds(gpu, dots) + (std::ranges::any_of(dots.inputs, lies_across_k) ? across_k : 0);
 }
 
 }  // namespace
@@ -78,8 +78,10 @@ void offer_dots(const Gpu& gpu, const Problem& problem, Candidates& candidates) 
   // Most products are out already, and so are spared making the Reduce.
   if (candidates.is_worth_a_trial(seconds)) seconds += reducing_seconds(gpu, as_reduce(problem));
   if (!candidates.is_worth_a_trial(seconds)) return refuse("is only quick with few results");
-  const auto plan = [](const Job& job) { return plan_reduce({job.gpu, as_reduce(job.problem), job.places, job.form}); };
-  candidates.add_both_forms({.name = formatted("{}/teams", dots_family), .seconds = seconds, .plan = plan});
+  const auto write = [](const KernelSpec& spec) {
+    return reduce_kernels({spec.gpu, as_reduce(spec.problem), spec.places, spec.form});
+  };
+  candidates.add_both_forms({.name = formatted("{}/teams", dots_family), .seconds = seconds, .write = write});
 }
 
 }  // namespace baton::cuda

@@ -3,7 +3,7 @@
 #include <bit>
 #include <cstring>
 
-#include "cuda/routes/shortcuts.hpp"
+#include "cuda/routes/fast_math.hpp"
 #include "problem/chain.hpp"
 
 namespace baton::cuda {
@@ -29,35 +29,35 @@ Divisor divisor_of(int64_t value) {
 
 }  // namespace
 
-Job job_for(const Gpu& gpu, Problem problem, Form form) {
+KernelSpec spec_for(const Gpu& gpu, Problem problem, Form form) {
   std::vector<Place> places(problem.inputs.size() + problem.outputs.size());
   for (int slot = 0; slot < places.size(); ++slot) places[slot].operand = slot;
   return {gpu, std::move(problem), std::move(places), form};
 }
 
-Job product_job(const Job& chain) {
-  Job job{chain.gpu, product_of(chain.problem), chain.places, chain.form};
-  job.places.resize(job.problem.inputs.size());
-  job.places.emplace_back();
-  return job;
+KernelSpec product_spec(const KernelSpec& chain) {
+  KernelSpec spec{chain.gpu, product_of(chain.problem), chain.places, chain.form};
+  spec.places.resize(spec.problem.inputs.size());
+  spec.places.emplace_back();
+  return spec;
 }
 
-Job follower_job(const Job& chain) {
-  Job job{chain.gpu, follower_of(chain.problem), chain.places, chain.form};
-  job.places.emplace(job.places.begin() + std::ssize(chain.problem.inputs));
-  return job;
+KernelSpec follower_spec(const KernelSpec& chain) {
+  KernelSpec spec{chain.gpu, follower_of(chain.problem), chain.places, chain.form};
+  spec.places.emplace(spec.places.begin() + std::ssize(chain.problem.inputs));
+  return spec;
 }
 
 std::string_view type_name(DType dtype) { return to_string(dtype); }
 
-KernelWriter::KernelWriter(const Job& job, std::string name) {
-  kernel_.program = {.name = std::move(name), .target = job.gpu.target()};
-  go_on_with(job);
+KernelWriter::KernelWriter(const KernelSpec& spec, std::string name) {
+  kernel_.source = {.name = std::move(name), .target = spec.gpu.target()};
+  continue_with(spec);
 }
 
-void KernelWriter::go_on_with(const Job& job) {
-  job_ = &job;
-  takes_shortcuts_ = allows_shortcuts(job.problem);
+void KernelWriter::continue_with(const KernelSpec& spec) {
+  spec_ = &spec;
+  uses_fast_math_ = allows_fast_math(spec.problem);
 }
 
 void KernelWriter::type(std::string_view name, DType dtype) {
@@ -84,7 +84,7 @@ std::string KernelWriter::fixed_size(const std::string& name, int64_t value) {
 }
 
 std::string KernelWriter::size(const std::string& name, int64_t value) {
-  if (job_->form == Form::specialised) return fixed_size(name, value);
+  if (spec_->form == Form::specialised) return fixed_size(name, value);
   reaches(value);
   if (const auto offset = declare("Index", name, sizeof value)) {
     // The low half comes first, so these bytes serve either width of Index.
@@ -95,7 +95,7 @@ std::string KernelWriter::size(const std::string& name, int64_t value) {
 
 std::string KernelWriter::divisor(const std::string& name, int64_t value) {
   value = std::max<int64_t>(value, 1);
-  if (job_->form == Form::specialised) return size(name, value);
+  if (spec_->form == Form::specialised) return size(name, value);
   reaches(value);
   const Divisor divisor = divisor_of(value);
   if (const auto offset = declare("Divisor", name, sizeof divisor)) {
@@ -124,17 +124,17 @@ void KernelWriter::tensor_map(const std::string& name, Place place, const Tensor
   kernel_.fields.push_back({*declare("TensorMap", name, sizeof(CUtensorMap), alignment), TensorMapField{place, shape}});
 }
 
-Kernel KernelWriter::finish(const Geometry& geometry, bool reads_early) {
+Kernel KernelWriter::finish(const Geometry& geometry, bool prefetches_constants) {
   constexpr int64_t max_blocks = std::numeric_limits<std::int32_t>::max();
   if (geometry.blocks.x > max_blocks) fail<Unsupported>("{} blocks are more than a launch can have", geometry.blocks.x);
-  kernel_.program.generated = formatted(
+  kernel_.source.generated = formatted(
       "#pragma once\nusing Index = {};\n{}#include \"prelude.cuh\"\nnamespace config {{\n{}}}\n"
       "struct Arguments {{\n{}}};\n{}",
       largest_ < narrow_index_limit ? "int" : "long long", macros_, settings_, members_, code_);
   // The driver reads the struct's padding too.
   kernel_.arguments.resize(round_up(std::ssize(kernel_.arguments), 64));
   kernel_.geometry = geometry;
-  kernel_.reads_early = reads_early;
+  kernel_.prefetches_constants = prefetches_constants;
   return std::move(kernel_);
 }
 

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "core/text.hpp"
-#include "cuda/routes/plan.hpp"
+#include "cuda/routes/kernel_sequence.hpp"
 
 namespace baton::cuda {
 
@@ -16,7 +16,7 @@ enum class Form : std::uint8_t {
 };
 
 /// A problem to write kernels for, and where its operands are.
-struct Job {
+struct KernelSpec {
   Gpu gpu;
   Problem problem;
   std::vector<Place> places;  ///< Of the inputs, and then of the outputs.
@@ -24,11 +24,11 @@ struct Job {
 };
 
 /// The job whose operands are the launch's own.
-Job job_for(const Gpu& gpu, Problem problem, Form form);
+KernelSpec spec_for(const Gpu& gpu, Problem problem, Form form);
 
 /// The two parts of a Chain's job. The link between them lies nowhere.
-Job product_job(const Job& chain);
-Job follower_job(const Job& chain);
+KernelSpec product_spec(const KernelSpec& chain);
+KernelSpec follower_spec(const KernelSpec& chain);
 
 /// What kernels call the dtype.
 std::string_view type_name(DType dtype);
@@ -36,12 +36,12 @@ std::string_view type_name(DType dtype);
 class KernelWriter {
  public:
   /// For kernels/NAME.cu.
-  KernelWriter(const Job& job, std::string name);
+  KernelWriter(const KernelSpec& spec, std::string name);
 
-  const Job& job() const { return *job_; }
-  /// What is written from now on is for `job`, whose slots mean the same as those used so far.
-  void go_on_with(const Job& job);
-  bool takes_shortcuts() const { return takes_shortcuts_; }  ///< See shortcuts.hpp.
+  const KernelSpec& spec() const { return *spec_; }
+  /// What is written from now on is for `spec`, whose slots mean the same as those used so far.
+  void continue_with(const KernelSpec& spec);
+  bool uses_fast_math() const { return uses_fast_math_; }  ///< See shortcuts.hpp.
 
   /// These go into the namespace `config`, and so are part of the source in either form.
   template <class T>
@@ -67,14 +67,14 @@ class KernelWriter {
   /// Follows the declaration of `Arguments`.
   void code(std::string_view text) { code_ += text; }
 
-  Kernel finish(const Geometry& geometry, bool reads_early = false);
+  Kernel finish(const Geometry& geometry, bool prefetches_constants = false);
 
  private:
   /// Returns the new member's offset, or nothing if the name was declared before.
   std::optional<std::size_t> declare(std::string_view type, const std::string& name, int bytes, int alignment = 8);
 
-  const Job* job_ = nullptr;
-  bool takes_shortcuts_ = false;
+  const KernelSpec* spec_ = nullptr;
+  bool uses_fast_math_ = false;
   Kernel kernel_;
   std::string macros_, settings_, members_, code_;
   std::set<std::string> names_;

@@ -1,6 +1,6 @@
 #include <bit>
 
-#include "cuda/routes/formulas.hpp"
+#include "cuda/routes/expr_writer.hpp"
 #include "cuda/routes/own.hpp"
 #include "problem/simplify.hpp"
 
@@ -19,12 +19,12 @@ bool has_transposed_input(const Problem& problem) {
          });
 }
 
-Kernel map_kernel(const Job& job) {
-  const Problem& problem = job.problem;
+Kernel map_kernel(const KernelSpec& spec) {
+  const Problem& problem = spec.problem;
   const Operand& output = problem.outputs.front().operand;
   const int64_t columns = problem.shape.back();
   const int64_t rows = element_count(problem.shape) / columns;
-  const bool is_standby = job.form == Form::standby;
+  const bool is_standby = spec.form == Form::standby;
   const bool is_banded = !is_standby && has_transposed_input(problem);
   const int band = is_banded ? warp_size : 1;
 
@@ -42,7 +42,7 @@ Kernel map_kernel(const Job& job) {
   const int vectors = gathers ? 1 : std::clamp(full_alignment / (width * widest), 1, 4);
   const int64_t items = round_up(rows, band) * ceil_div(columns, width);
 
-  KernelWriter kernel{job, "map"};
+  KernelWriter kernel{spec, "map"};
   kernel.setting("threads", map_threads);
   kernel.setting("vectors", vectors);
   kernel.setting("band", band);
@@ -50,7 +50,7 @@ Kernel map_kernel(const Job& job) {
   kernel.size("columns", columns);
   kernel.divisor("vectors_in_row", ceil_div(columns, width));
   kernel.reaches(items);
-  Formulas outputs{kernel, "Outputs", {problem.shape, {problem.shape.size() - 1, 1}, width}};
+  ExprWriter outputs{kernel, "Outputs", {problem.shape, {problem.shape.size() - 1, 1}, width}};
   outputs.all_outputs();
   outputs.finish();
   return kernel.finish({ceil_div(items, map_threads * vectors), map_threads});
@@ -61,22 +61,23 @@ Kernel map_kernel(const Job& job) {
 void offer_map(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
   Candidate candidate{.name = "cuda.map/vectors",
                       .seconds = streaming_seconds(gpu, problem),
-                      .plan = [](const Job& job) { return Plan{{map_kernel(job)}}; }};
+                      .write = [](const KernelSpec& spec) { return KernelSequence{{map_kernel(spec)}}; }};
   // Constant sizes only save the divisions that find a point's axes.
   problem.shape.size() > 2 ? candidates.add_both_forms(candidate) : candidates.add(candidate);
   candidates.add_standby(candidate);
 }
 
-void rearrange(Plan& plan, Job& job, int input, const Operand& view, const Expr& value, const Operand& copy) {
-  Job copying = job_for(job.gpu, simplify({Map{}, copy.shape, {view}, {{value, copy}}}), Form::general);
+void rearrange(KernelSequence& sequence, KernelSpec& spec, int input, const Operand& view, const Expr& value,
+               const Operand& copy) {
+  KernelSpec copying = spec_for(spec.gpu, simplify({Map{}, copy.shape, {view}, {{value, copy}}}), Form::general);
   const int64_t bytes = reach_of(copy).last * size_of(copy.dtype);
   if (view.constant) {
-    plan.packings.push_back({input, "cuda " + key_of(copying.problem), bytes, map_kernel(copying)});
+    sequence.packings.push_back({input, "cuda " + key_of(copying.problem), bytes, map_kernel(copying)});
     return;
   }
-  copying.places = {job.places[input], plan.reserve(bytes)};
-  plan.kernels.push_back(map_kernel(copying));
-  job.places[input] = copying.places[1];
+  copying.places = {spec.places[input], sequence.reserve(bytes)};
+  sequence.kernels.push_back(map_kernel(copying));
+  spec.places[input] = copying.places[1];
 }
 
 }  // namespace baton::cuda

@@ -15,7 +15,7 @@ struct MmaVariant {
   /// The share of the tensor cores' rate that a full GPU reaches, where this is their widest instruction.
   double efficiency;
 
-  int64_t stage_bytes() const { return int64_t{tiling.tile_m + tiling.tile_n} * step_bytes; }
+  int64_t stage_bytes() const { return int64_t{tiling.tile_m + tiling.tile_n} * k_tile_bytes; }
   int64_t shared_bytes() const {
     return std::max<int64_t>(stages * stage_bytes(), tiling.tile_m * (tiling.tile_n + 8) * sizeof(float));
   }
@@ -30,31 +30,31 @@ constexpr std::array mma_variants{
 // On Hopper and on datacentre Blackwell, warp-level instructions reach only part of the rate.
 constexpr double share_beside_wider_instructions = 0.55;
 constexpr double load_latency = 0.7e-6;
-constexpr double least_step_seconds = 0.16e-6;
+constexpr double least_k_tile_seconds = 0.16e-6;
 
-int64_t steps_of(const Problem& problem) {
-  return ceil_div(product_size(problem).k * size_of(sources_of(problem).front()->dtype()), step_bytes);
+int64_t k_tiles_of(const Problem& problem) {
+  return ceil_div(product_size(problem).k * size_of(sources_of(problem).front()->dtype()), k_tile_bytes);
 }
 
 void write_loader(KernelWriter& kernel, int source, const Dims& runs) {
-  const Problem& problem = kernel.job().problem;
+  const Problem& problem = kernel.spec().problem;
   const Source& from = *sources_of(problem)[source];
-  Formulas formulas{kernel, source == 0 ? "A" : "B", {from.shape, runs}};
-  formulas.address(*plain_input(from));
-  formulas.finish();
+  ExprWriter writer{kernel, source == 0 ? "A" : "B", {from.shape, runs}};
+  writer.address(*plain_input(from));
+  writer.finish();
   if (source == 0 && problem.as<Conv>() != nullptr) return;
   const Matrix matrix = *matrix_of(problem, source);
   kernel.setting(source == 0 ? "a_is_k_major" : "b_is_k_major", matrix.is_k_major);
   kernel.size(source == 0 ? "a_pitch" : "b_pitch", matrix.pitch);
 }
 
-Kernel mma_kernel(const Job& job, const MmaVariant& variant) {
-  const Problem& problem = job.problem;
+Kernel mma_kernel(const KernelSpec& spec, const MmaVariant& variant) {
+  const Problem& problem = spec.problem;
   const bool is_conv = problem.as<Conv>() != nullptr;
   const bool b_is_constant = problem.inputs[matrix_of(problem, 1)->input].constant;
-  KernelWriter kernel{job, "mma"};
-  write_tiling(kernel, variant.tiling, steps_of(problem), is_conv);
-  write_warp_product(kernel);
+  KernelWriter kernel{spec, "mma"};
+  write_tiling(kernel, variant.tiling, k_tiles_of(problem), is_conv);
+  write_warp_mma(kernel);
   kernel.setting("warps_m", variant.warps_m);
   kernel.setting("warps_n", variant.warps_n);
   kernel.setting("stages", variant.stages);
@@ -77,12 +77,12 @@ double predict(const Gpu& gpu, const Problem& problem, const MmaVariant& variant
   const double rate = performance_of(gpu).product_rate(DType::f16) / gpu.multiprocessors * variant.efficiency *
                       (has_wider ? share_beside_wider_instructions : 1);
   const auto waves = static_cast<double>(ceil_div(tiling.clusters(size), gpu.multiprocessors));
-  const double step = std::max({waves * tiling.tile_m * tiling.tile_n * step_bytes / rate, least_step_seconds,
-                                load_latency / (variant.stages - 1)});
-  const double multiplying = static_cast<double>(ceil_div(steps_of(problem), tiling.slices) + 2) * step;
+  const double k_tile = std::max({waves * tiling.tile_m * tiling.tile_n * k_tile_bytes / rate, least_k_tile_seconds,
+                                  load_latency / (variant.stages - 1)});
+  const double multiplying = static_cast<double>(ceil_div(k_tiles_of(problem), tiling.split_k) + 2) * k_tile;
   const double streaming = streaming_seconds(gpu, problem);
   return std::max(streaming, multiplying) + std::min(streaming, multiplying) / 2 + load_latency +
-         slices_seconds(gpu, size, tiling.slices) + make_k_major_seconds(gpu, problem);
+         split_k_seconds(gpu, size, tiling.split_k) + make_k_major_seconds(gpu, problem);
 }
 
 }  // namespace
@@ -99,22 +99,22 @@ void offer_mma(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
     all.push_back({.name = formatted("{}/{}", mma_family, variant.tiling.label()),
                    .seconds = predict(gpu, problem, variant),
                    .tensor_cores = true,
-                   .plan =
-                       [variant](Job job) {
-                         Plan plan;
-                         make_k_major(plan, job);
-                         add_product(plan, job, variant.tiling.slices,
-                                     [&](const Job& part) { return mma_kernel(part, variant); });
-                         return plan;
+                   .write =
+                       [variant](KernelSpec spec) {
+                         KernelSequence sequence;
+                         make_k_major(sequence, spec);
+                         add_product(sequence, spec, variant.tiling.split_k,
+                                     [&](const KernelSpec& part) { return mma_kernel(part, variant); });
+                         return sequence;
                        },
-                   .queueing_seconds = launch_queueing_seconds * (variant.tiling.slices > 1 ? 2 : 1)});
+                   .queueing_seconds = launch_queueing_seconds * (variant.tiling.split_k > 1 ? 2 : 1)});
   };
   for (MmaVariant variant : mma_variants) {
     if (variant.shared_bytes() > gpu.shared_bytes || variant.tiling.tile_m * variant.tiling.tile_n > max_area) continue;
     add(variant);
-    variant.tiling.slices =
-        slices_to_fill(product_size(problem), variant.tiling, steps_of(problem), 8, gpu.multiprocessors);
-    if (variant.tiling.slices > 1) add(variant);
+    variant.tiling.split_k =
+        split_k_to_fill(product_size(problem), variant.tiling, k_tiles_of(problem), 8, gpu.multiprocessors);
+    if (variant.tiling.split_k > 1) add(variant);
   }
   // Where the warpgroup family takes the problem, this one only wins the smallest.
   keep_best(all, candidates.all.empty() ? 4 : 1);

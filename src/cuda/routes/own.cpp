@@ -53,7 +53,7 @@ Candidates own_candidates(const Gpu& gpu, const Problem& problem) {
   if (problem.as<Conv>() != nullptr) ask(offer_wgmma, offer_mma, offer_stem, offer_depthwise, offer_plain, offer_dots);
   if (problem.as<Attention>() != nullptr) ask(offer_attention);
   if (const auto* chain = problem.as<Chain>())
-    ask(std::holds_alternative<Pool>(chain->follower) ? offer_pooled_stem : offer_slices);
+    ask(std::holds_alternative<Pool>(chain->follower) ? offer_pooled_stem : offer_split_k_chain);
   return candidates;
 }
 
@@ -65,12 +65,13 @@ void offer_own(Context& context, const Problem& problem, Offers& offers) {
   offers.refusals.insert(offers.refusals.end(), candidates.refusals.begin(), candidates.refusals.end());
   const auto shared = std::make_shared<const Problem>(problem);
   for (Candidate& candidate : candidates.all) {
-    const auto plan = [&context, shared, form = candidate.form, make = std::move(candidate.plan)] {
-      return make(job_for(context.gpu(), *shared, form));
+    const auto write = [&context, shared, form = candidate.form, make = std::move(candidate.write)] {
+      return make(spec_for(context.gpu(), *shared, form));
     };
-    const auto is_ready = [&context, plan] {
-      const Plan made = plan();
-      return std::ranges::none_of(made.programs(), [&](const Program* one) { return context.needs_compiling(*one); });
+    const auto is_ready = [&context, write] {
+      const KernelSequence made = write();
+      return std::ranges::none_of(made.sources(),
+                                  [&](const KernelSource* one) { return context.needs_compiling(*one); });
     };
     offers.add({.name = formatted("{}{}", candidate.name, form_suffixes.at(static_cast<int>(candidate.form))),
                 .predicted_seconds = candidate.seconds,
@@ -79,7 +80,7 @@ void offer_own(Context& context, const Problem& problem, Offers& offers) {
                 .specialised = candidate.form == Form::specialised,
                 .standby = candidate.form == Form::standby,
                 .is_ready = is_ready,
-                .prepare = [&context, plan] { return prepare(context, plan()); }});
+                .prepare = [&context, write] { return prepare(context, write()); }});
   }
 }
 

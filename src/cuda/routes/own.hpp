@@ -16,7 +16,7 @@ struct Candidate {
   double seconds = 0;
   Form form = Form::general;
   bool tensor_cores = false;
-  std::function<Plan(Job)> plan;
+  std::function<KernelSequence(KernelSpec)> write;
   double queueing_seconds = launch_queueing_seconds;
 };
 
@@ -45,7 +45,7 @@ void offer_mma(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_wgmma(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_attention(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_pooled_stem(const Gpu& gpu, const Problem& chain, Candidates& candidates);
-void offer_slices(const Gpu& gpu, const Problem& chain, Candidates& candidates);
+void offer_split_k_chain(const Gpu& gpu, const Problem& chain, Candidates& candidates);
 
 /// Those of every family that the problem's kind has.
 Candidates own_candidates(const Gpu& gpu, const Problem& problem);
@@ -57,6 +57,7 @@ double streaming_seconds(const Gpu& gpu, const Problem& problem);
 
 /// Puts another array in place of `input`: `value`, an Expr of input 0 seen as `view`, stored as `copy`. A constant is
 /// packed once, and anything else is copied into the workspace at each launch. The caller updates the job's problem.
-void rearrange(Plan& plan, Job& job, int input, const Operand& view, const Expr& value, const Operand& copy);
+void rearrange(KernelSequence& sequence, KernelSpec& spec, int input, const Operand& view, const Expr& value,
+               const Operand& copy);
 
 }  // namespace baton::cuda

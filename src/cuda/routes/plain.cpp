@@ -22,7 +22,7 @@ constexpr PlainVariant large_tiles{{128, 128}, 8, 2, 4, 0.6};
 constexpr PlainVariant medium_tiles{{64, 64}, 16, 1, 4, 0.4};
 constexpr PlainVariant small_tiles{{16, 16}, 32, 1, 2, 0.1};
 
-constexpr double step_latency = 0.45e-6;
+constexpr double k_tile_latency = 0.45e-6;
 
 /// Whether neighbours along axis `k` lie closer in memory than those along `line`.
 bool is_k_major(const Problem& problem, const Source& source, int line, int k) {
@@ -33,7 +33,7 @@ bool is_k_major(const Problem& problem, const Source& source, int line, int k) {
 }
 
 void write_sources(KernelWriter& kernel) {
-  const Problem& problem = kernel.job().problem;
+  const Problem& problem = kernel.spec().problem;
   if (const auto* conv = problem.as<Conv>()) {
     kernel.setting("is_image_dilated", is_image_dilated(*conv));
     kernel.setting("a_is_k_major", is_k_major(problem, conv->image, 2, 3));
@@ -50,16 +50,16 @@ void write_sources(KernelWriter& kernel) {
   write_source(kernel, "B", b, {batch_axes, 1, 1});
 }
 
-Kernel plain_kernel(const Job& job, const PlainVariant& variant) {
-  const ProductSize size = product_size(job.problem);
-  KernelWriter kernel{job, "plain"};
-  write_tiling(kernel, variant.tiling, ceil_div(size.k, variant.depth), job.problem.as<Conv>() != nullptr);
+Kernel plain_kernel(const KernelSpec& spec, const PlainVariant& variant) {
+  const ProductSize size = product_size(spec.problem);
+  KernelWriter kernel{spec, "plain"};
+  write_tiling(kernel, variant.tiling, ceil_div(size.k, variant.depth), spec.problem.as<Conv>() != nullptr);
   kernel.setting("depth", variant.depth);
   kernel.setting("runs", variant.runs);
   kernel.setting("run", variant.run);
-  kernel.setting("resident", size_of(result_type(job.problem)) == 8 ? 1 : 2);
+  kernel.setting("resident", size_of(result_type(spec.problem)) == 8 ? 1 : 2);
   write_sources(kernel);
-  write_outputs(kernel, job.form == Form::standby ? 1 : variant.run);
+  write_outputs(kernel, spec.form == Form::standby ? 1 : variant.run);
   return kernel.finish({variant.tiling.clusters(size), variant.threads()});
 }
 
@@ -70,22 +70,23 @@ double predict(const Gpu& gpu, const Problem& problem, const PlainVariant& varia
   const double peak = size_of(result_type(problem)) == 8 ? performance.product_rate(DType::f64) / 2
                                                          : performance.product_rate(DType::f32);
   const auto waves = static_cast<double>(ceil_div(tiling.clusters(size), gpu.multiprocessors));
-  const double step = 2.0 * tiling.tile_m * tiling.tile_n * variant.depth * gpu.multiprocessors / peak;
-  const auto steps = static_cast<double>(ceil_div(size.k, variant.depth * tiling.slices) + 1);
-  return streaming_seconds(gpu, problem) + steps * std::max(waves * step / variant.efficiency, step_latency) +
-         slices_seconds(gpu, size, tiling.slices);
+  const double k_tile = 2.0 * tiling.tile_m * tiling.tile_n * variant.depth * gpu.multiprocessors / peak;
+  const auto k_tiles = static_cast<double>(ceil_div(size.k, variant.depth * tiling.split_k) + 1);
+  return streaming_seconds(gpu, problem) + k_tiles * std::max(waves * k_tile / variant.efficiency, k_tile_latency) +
+         split_k_seconds(gpu, size, tiling.split_k);
 }
 
 Candidate candidate_for(const Gpu& gpu, const Problem& problem, const PlainVariant& variant) {
-  const auto plan = [variant](const Job& job) {
-    Plan made;
-    add_product(made, job, variant.tiling.slices, [&](const Job& part) { return plain_kernel(part, variant); });
+  const auto write = [variant](const KernelSpec& spec) {
+    KernelSequence made;
+    add_product(made, spec, variant.tiling.split_k,
+                [&](const KernelSpec& part) { return plain_kernel(part, variant); });
     return made;
   };
   return {.name = "cuda.plain/" + variant.tiling.label(),
           .seconds = predict(gpu, problem, variant),
-          .plan = plan,
-          .queueing_seconds = launch_queueing_seconds * (variant.tiling.slices > 1 ? 2 : 1)};
+          .write = write,
+          .queueing_seconds = launch_queueing_seconds * (variant.tiling.split_k > 1 ? 2 : 1)};
 }
 
 }  // namespace
@@ -95,7 +96,7 @@ void offer_plain(const Gpu& gpu, const Problem& problem, Candidates& candidates)
   std::vector<Candidate> all;
   for (PlainVariant variant : {large_tiles, medium_tiles, small_tiles}) {
     const int64_t blocks = int64_t{gpu.multiprocessors} * 512 / variant.threads();
-    variant.tiling.slices = slices_to_fill(size, variant.tiling, ceil_div(size.k, variant.depth), 8, blocks);
+    variant.tiling.split_k = split_k_to_fill(size, variant.tiling, ceil_div(size.k, variant.depth), 8, blocks);
     all.push_back(candidate_for(gpu, problem, variant));
   }
   keep_best(all, 2);

@@ -45,22 +45,22 @@ bool has_aligned_pixels(const Problem& problem, const Conv& conv) {
   return is_vector(image, full_alignment / size_of(image.dtype)) && is_aligned(image, conv.filter.shape.back());
 }
 
-Kernel sum_slices_kernel(const Job& job, Place sums, const Operand& layout, int64_t slices) {
+Kernel split_k_reduce_kernel(const KernelSpec& spec, Place partials, const Operand& layout, int64_t split_k) {
   constexpr int threads = 128;
-  const Dims& shape = job.problem.shape;
+  const Dims& shape = spec.problem.shape;
   const int64_t rows = element_count(shape) / shape.back();
-  const int width = std::min(vector_width(job.problem.outputs.front().operand), 4);
-  KernelWriter kernel{job, "sum_slices"};
+  const int width = std::min(vector_width(spec.problem.outputs.front().operand), 4);
+  KernelWriter kernel{spec, "split_k_reduce"};
   kernel.setting("threads", threads);
-  kernel.type("Sum", layout.dtype);
-  kernel.pointer("sums", layout.dtype, sums);
-  kernel.size("slices", slices);
+  kernel.type("Accumulator", layout.dtype);
+  kernel.pointer("partials", layout.dtype, partials);
+  kernel.size("split_k", split_k);
   kernel.size("rows", rows);
   kernel.size("columns", shape.back());
   kernel.size("pitch", layout.strides[layout.rank() - 2]);
   kernel.divisor("vectors_in_row", ceil_div(shape.back(), width));
   kernel.reaches(reach_of(layout).last);
-  Formulas outputs{kernel, "Outputs", {shape, {shape.size() - 1, 1}, width}};
+  ExprWriter outputs{kernel, "Outputs", {shape, {shape.size() - 1, 1}, width}};
   outputs.all_outputs();
   outputs.finish();
   return kernel.finish({ceil_div(rows * ceil_div(shape.back(), width), threads), threads});
@@ -71,28 +71,29 @@ Kernel sum_slices_kernel(const Job& job, Place sums, const Operand& layout, int6
 std::string Tiling::label() const {
   std::string text = formatted("{}x{}", tile_m, tile_n);
   if (cluster_m * cluster_n > 1) text += formatted(",{}x{}", cluster_m, cluster_n);
-  if (parts > 1) text += formatted(",p{}", parts);
-  if (slices > 1) text += formatted(",k{}", slices);
+  if (cluster_split_k > 1) text += formatted(",p{}", cluster_split_k);
+  if (split_k > 1) text += formatted(",k{}", split_k);
   return text;
 }
 
-int64_t slices_to_fill(const ProductSize& size, const Tiling& tiling, int64_t steps, int64_t least_steps,
-                       int64_t blocks) {
-  return std::max<int64_t>(std::min(blocks / (tiling.clusters(size) * tiling.cluster_size()), steps / least_steps), 1);
+int64_t split_k_to_fill(const ProductSize& size, const Tiling& tiling, int64_t k_tiles, int64_t least_k_tiles,
+                        int64_t blocks) {
+  return std::max<int64_t>(std::min(blocks / (tiling.clusters(size) * tiling.cluster_size()), k_tiles / least_k_tiles),
+                           1);
 }
 
-double slices_seconds(const Gpu& gpu, const ProductSize& size, int64_t slices) {
-  if (slices == 1) return 0;
-  const double bytes = static_cast<double>(slices * size.batch * size.m * size.n) * sizeof(float);
-  return helper_latency + 2 * bytes / performance_of(gpu).bandwidth + static_cast<double>(slices) * 20e-9;
+double split_k_seconds(const Gpu& gpu, const ProductSize& size, int64_t split_k) {
+  if (split_k == 1) return 0;
+  const double bytes = static_cast<double>(split_k * size.batch * size.m * size.n) * sizeof(float);
+  return helper_latency + 2 * bytes / performance_of(gpu).bandwidth + static_cast<double>(split_k) * 20e-9;
 }
 
-void write_tiling(KernelWriter& kernel, const Tiling& tiling, int64_t steps, bool is_windowed) {
-  const Problem& problem = kernel.job().problem;
+void write_tiling(KernelWriter& kernel, const Tiling& tiling, int64_t k_tiles, bool is_windowed) {
+  const Problem& problem = kernel.spec().problem;
   const ProductSize size = product_size(problem);
   const auto* conv = problem.as<Conv>();
   kernel.flag("BATON_CONV", is_windowed);
-  kernel.type("Sum", result_type(problem));
+  kernel.type("Accumulator", result_type(problem));
   kernel.setting("is_conv", conv != nullptr);
   kernel.setting("tile_m", tiling.tile_m);
   kernel.setting("tile_n", tiling.tile_n);
@@ -100,7 +101,7 @@ void write_tiling(KernelWriter& kernel, const Tiling& tiling, int64_t steps, boo
   kernel.size("n", size.n);
   kernel.size("k", size.k);
   kernel.size("batches", size.batch);
-  kernel.size("steps", steps);
+  kernel.size("k_tiles", k_tiles);
   kernel.size("tiles", tiling.clusters(size));
   const int band_height = band_rows / (tiling.tile_m * tiling.cluster_m);
   kernel.setting("band_height", band_height);
@@ -109,14 +110,14 @@ void write_tiling(KernelWriter& kernel, const Tiling& tiling, int64_t steps, boo
   kernel.divisor("clusters_in_band", band_height * tiling.clusters_across(size));
   kernel.divisor("clusters_in_product", tiling.clusters_down(size) * tiling.clusters_across(size));
   kernel.divisor("batch_divisor", size.batch);
-  kernel.divisor("shares", tiling.slices * tiling.parts);
+  kernel.divisor("shares", tiling.split_k * tiling.cluster_split_k);
   if (!is_windowed) return;
   write_window(kernel, conv->window, conv->image.shape, conv->image_dilation);
   kernel.size("group_channels", conv->filter.shape.back());
   kernel.divisor("depth", conv->filter.shape.back());
 }
 
-Space output_space(const Problem& problem, int max_width) {
+IndexSpace output_space(const Problem& problem, int max_width) {
   const Operand& output = problem.outputs.front().operand;
   const auto* conv = problem.as<Conv>();
   const int row_axes = conv != nullptr && output.shape == problem.shape ? 3 : 1;
@@ -125,30 +126,32 @@ Space output_space(const Problem& problem, int max_width) {
 }
 
 void write_outputs(KernelWriter& kernel, int max_width) {
-  Formulas outputs{kernel, "Outputs", output_space(kernel.job().problem, max_width)};
+  ExprWriter outputs{kernel, "Outputs", output_space(kernel.spec().problem, max_width)};
   outputs.all_outputs();
   outputs.finish();
 }
 
-Job sliced_job(Plan& plan, const Job& job, int64_t slices) {
-  const int64_t m = product_size(job.problem).m;
-  const int64_t columns = job.problem.shape.back();
+KernelSpec split_k_spec(KernelSequence& sequence, const KernelSpec& spec, int64_t split_k) {
+  const int64_t m = product_size(spec.problem).m;
+  const int64_t columns = spec.problem.shape.back();
   const int64_t pitch = round_up(columns, 8);
-  const DType dtype = result_type(job.problem);
-  const Operand sums{{{slices * batches_of(job.problem), m, columns}, {m * pitch, pitch, 1}}, dtype};
+  const DType dtype = result_type(spec.problem);
+  const Operand partials{{{split_k * batches_of(spec.problem), m, columns}, {m * pitch, pitch, 1}}, dtype};
 
-  Job partial = job;
-  partial.problem.outputs = {{Expr::result(0, dtype), sums}};
-  partial.places.resize(job.problem.inputs.size());
-  partial.places.push_back(plan.reserve(sums.shape[0] * m * pitch * size_of(dtype)));
+  KernelSpec partial = spec;
+  partial.problem.outputs = {{Expr::result(0, dtype), partials}};
+  partial.places.resize(spec.problem.inputs.size());
+  partial.places.push_back(sequence.reserve(partials.shape[0] * m * pitch * size_of(dtype)));
   return partial;
 }
 
-void add_product(Plan& plan, const Job& job, int64_t slices, const std::function<Kernel(const Job&)>& write) {
-  if (slices == 1) return plan.kernels.push_back(write(job));
-  const Job partial = sliced_job(plan, job, slices);
-  plan.kernels.push_back(write(partial));
-  plan.kernels.push_back(sum_slices_kernel(job, partial.places.back(), partial.problem.outputs[0].operand, slices));
+void add_product(KernelSequence& sequence, const KernelSpec& spec, int64_t split_k,
+                 const std::function<Kernel(const KernelSpec&)>& write) {
+  if (split_k == 1) return sequence.kernels.push_back(write(spec));
+  const KernelSpec partial = split_k_spec(sequence, spec, split_k);
+  sequence.kernels.push_back(write(partial));
+  sequence.kernels.push_back(
+      split_k_reduce_kernel(spec, partial.places.back(), partial.problem.outputs[0].operand, split_k));
 }
 
 std::optional<Matrix> matrix_of(const Problem& problem, int source) {
@@ -186,11 +189,11 @@ std::optional<std::string> why_not_tensor_cores(const Gpu& gpu, const Problem& p
   return std::nullopt;
 }
 
-void make_k_major(Plan& plan, Job& job) {
+void make_k_major(KernelSequence& sequence, KernelSpec& spec) {
   for (const int source : {0, 1}) {
-    if (!needs_transposing(job.problem, source)) continue;
-    const int input = matrix_of(job.problem, source)->input;
-    Operand& operand = job.problem.inputs[input];
+    if (!needs_transposing(spec.problem, source)) continue;
+    const int input = matrix_of(spec.problem, source)->input;
+    Operand& operand = spec.problem.inputs[input];
     const int rank = operand.rank();
 
     // What is the same for every batch is copied once.
@@ -200,11 +203,11 @@ void make_k_major(Plan& plan, Job& job) {
     if (source == 1) std::swap(order[rank - 2], order[rank - 1]);
     Dims padded = view.shape;
     padded[static_cast<int>(order.back())] =
-        round_up(padded[static_cast<int>(order.back())], step_bytes / size_of(view.dtype));
+        round_up(padded[static_cast<int>(order.back())], k_tile_bytes / size_of(view.dtype));
     Operand copy{{view.shape, dense_in_order(padded, order).strides}, view.dtype, full_alignment, view.constant};
     for (int axis = 0; axis < rank; ++axis) copy.strides[axis] *= copy.shape[axis] == 1 ? 0 : 1;
 
-    rearrange(plan, job, input, view, Expr::read(0, view.dtype), copy);
+    rearrange(sequence, spec, input, view, Expr::read(0, view.dtype), copy);
     copy.shape = operand.shape;
     operand = copy;
   }
@@ -224,18 +227,18 @@ double make_k_major_seconds(const Gpu& gpu, const Problem& problem) {
 std::string write_elements(KernelWriter& kernel) {
   constexpr std::array<std::string_view, all_dtypes.size()> names{"f64",  "tf32", "f16", "bf16", "e4m3",
                                                                   "e5m2", "s64",  "s32", "s8",   "u8"};
-  const std::vector<const Source*> sources = sources_of(kernel.job().problem);
+  const std::vector<const Source*> sources = sources_of(kernel.spec().problem);
   const bool is_real = is_floating(sources[0]->dtype());
   kernel.type("ElementA", sources[0]->dtype());
   kernel.type("ElementB", sources[1]->dtype());
-  kernel.macro("BATON_SUM", is_real ? "\"+f\"" : "\"+r\"");
+  kernel.macro("BATON_ACCUMULATOR", is_real ? "\"+f\"" : "\"+r\"");
   return formatted("{}.{}.{}", is_real ? "f32" : "s32", names[static_cast<int>(sources[0]->dtype())],
                    names[static_cast<int>(sources[1]->dtype())]);
 }
 
-void write_warp_product(KernelWriter& kernel) {
+void write_warp_mma(KernelWriter& kernel) {
   const std::string types = write_elements(kernel);
-  const int depth = 32 / size_of(sources_of(kernel.job().problem).front()->dtype());
+  const int depth = 32 / size_of(sources_of(kernel.spec().problem).front()->dtype());
   kernel.macro("BATON_MMA", formatted("\"mma.sync.aligned.m16n8k{}.row.col.{}.{}\"", depth, types, types.substr(0, 3)));
 }
 

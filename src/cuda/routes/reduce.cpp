@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "cuda/routes/formulas.hpp"
+#include "cuda/routes/expr_writer.hpp"
 #include "cuda/routes/own.hpp"
 
 namespace baton::cuda {
@@ -109,46 +109,46 @@ void write_passes(KernelWriter& kernel, const Reduce& reduce) {
     const Reduction& reduction = reduce.reductions[pass];
     members += formatted(" {} result{};", type_name(reduction.dtype()), pass);
     passes += formatted(
-        "template <> struct Pass<{0}> {{\n  using State = fold::{1}<{2}>;\n"
+        "template <> struct Pass<{0}> {{\n  using State = reduction::{1}<{2}>;\n"
         "  static auto& result(Results& results) {{ return results.result{0}; }}\n"
         "  static auto terms(const auto&... values) {{ return Elements::terms{0}(values...); }}\n}};\n",
         pass, states[static_cast<int>(reduction.combine)], type_name(compute_type(reduction.value.dtype())));
   }
-  kernel.code(
-      formatted("#include \"folds.cuh\"\nstruct Results {{{} }};\ntemplate <int> struct Pass;\n{}", members, passes));
+  kernel.code(formatted("#include \"reductions.cuh\"\nstruct Results {{{} }};\ntemplate <int> struct Pass;\n{}",
+                        members, passes));
 }
 
-void write_formulas(KernelWriter& kernel, const Reduce& reduce, int width) {
-  const Problem& problem = kernel.job().problem;
+void write_exprs(KernelWriter& kernel, const Reduce& reduce, int width) {
+  const Problem& problem = kernel.spec().problem;
   std::vector<int> full;
-  std::vector<int> folded;
+  std::vector<int> reduced;
   for (int number = 0; number < problem.outputs.size(); ++number) {
-    (problem.outputs[number].operand.shape == problem.shape ? full : folded).push_back(number);
+    (problem.outputs[number].operand.shape == problem.shape ? full : reduced).push_back(number);
   }
   const Dims runs{problem.shape.size() - reduce.axes, reduce.axes};
-  Formulas elements{kernel, "Elements", {problem.shape, runs, width}};
+  ExprWriter elements{kernel, "Elements", {problem.shape, runs, width}};
   for (std::size_t pass = 0; pass < reduce.reductions.size(); ++pass) {
     elements.value(formatted("terms{}", pass), reduce.reductions[pass].value);
   }
   elements.outputs(full);
   elements.finish();
-  Formulas totals{kernel, "Totals", {problem.shape, runs}};
-  totals.outputs(folded);
+  ExprWriter totals{kernel, "Totals", {problem.shape, runs}};
+  totals.outputs(reduced);
   totals.finish();
   write_passes(kernel, reduce);
 }
 
 }  // namespace
 
-void add_reduce(Plan& plan, const Job& job) {
-  const auto& reduce = std::get<Reduce>(job.problem.kind);
-  const Teams teams = teams_for(job.gpu, job.problem, reduce, job.form);
+void add_reduce(KernelSequence& sequence, const KernelSpec& spec) {
+  const auto& reduce = std::get<Reduce>(spec.problem.kind);
+  const Teams teams = teams_for(spec.gpu, spec.problem, reduce, spec.form);
   const int reductions = static_cast<int>(reduce.reductions.size());
   const bool is_sliced = teams.slices > 1;
 
-  const Place states = plan.reserve(is_sliced ? reductions * teams.rows * teams.slices * state_bytes : 0);
+  const Place states = sequence.reserve(is_sliced ? reductions * teams.rows * teams.slices * state_bytes : 0);
   for (int launch = is_sliced ? 0 : reductions; launch <= reductions; ++launch) {
-    KernelWriter kernel{job, "reduce"};
+    KernelWriter kernel{spec, "reduce"};
     kernel.setting("threads", teams.threads);
     kernel.setting("team", teams.team);
     kernel.setting("interleaved", teams.interleaved);
@@ -162,20 +162,20 @@ void add_reduce(Plan& plan, const Job& job) {
     kernel.size("slices", teams.slices);
     kernel.size("slice_columns", teams.slice_columns);
     kernel.pointer("states", DType::u8, states);
-    write_formulas(kernel, reduce, teams.width);
-    plan.kernels.push_back(kernel.finish({.blocks = teams.groups() * teams.slices,
-                                          .threads = teams.threads,
-                                          .shared_bytes = teams.threads * state_bytes}));
+    write_exprs(kernel, reduce, teams.width);
+    sequence.kernels.push_back(kernel.finish({.blocks = teams.groups() * teams.slices,
+                                              .threads = teams.threads,
+                                              .shared_bytes = teams.threads * state_bytes}));
   }
 }
 
-Plan plan_reduce(const Job& job) {
-  Plan plan;
-  add_reduce(plan, job);
-  return plan;
+KernelSequence reduce_kernels(const KernelSpec& spec) {
+  KernelSequence sequence;
+  add_reduce(sequence, spec);
+  return sequence;
 }
 
-double teamwork_seconds(const Gpu& gpu, const Problem& problem) {
+double reduce_overhead_seconds(const Gpu& gpu, const Problem& problem) {
   const Teams teams = teams_for(gpu, problem, std::get<Reduce>(problem.kind), Form::general);
   const int64_t round = int64_t{teams.team} * teams.width * std::max(teams.kept_vectors, vectors_in_flight);
   const auto threads = static_cast<double>(teams.groups() * teams.slices * teams.threads);
@@ -185,7 +185,7 @@ double teamwork_seconds(const Gpu& gpu, const Problem& problem) {
 
 void offer_reduce(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
   const Candidate candidate{
-      .name = "cuda.reduce/teams", .seconds = streaming_seconds(gpu, problem), .plan = plan_reduce};
+      .name = "cuda.reduce/teams", .seconds = streaming_seconds(gpu, problem), .write = reduce_kernels};
   candidates.add_both_forms(candidate);
   candidates.add_standby(candidate);
 }

@@ -7,10 +7,10 @@ namespace baton::cuda {
 
 /// Adds the kernels for a job whose problem is a simplified Reduce. Here even its folded outputs may read
 /// inputs, if those don't vary along a row.
-void add_reduce(Plan& plan, const Job& job);
-Plan plan_reduce(const Job& job);
+void add_reduce(KernelSequence& sequence, const KernelSpec& spec);
+KernelSequence reduce_kernels(const KernelSpec& spec);
 
 /// What such a Reduce, over rows that are not empty, takes beyond moving its bytes.
-double teamwork_seconds(const Gpu& gpu, const Problem& problem);
+double reduce_overhead_seconds(const Gpu& gpu, const Problem& problem);
 
 }  // namespace baton::cuda

@@ -47,16 +47,16 @@ Tiles tiles_for(const Conv& conv, int warps, int lines_per_warp) {
 }
 
 /// Pads the filters with zeros to [filters, filter_elements], as the kernel wants them in shared memory.
-void pad_filters(Plan& plan, Job& job, const Tiles& tiles) {
-  const int input = *plain_input(std::get<Conv>(job.problem.kind).filter);
-  const Operand& filter = job.problem.inputs[input];
+void pad_filters(KernelSequence& sequence, KernelSpec& spec, const Tiles& tiles) {
+  const int input = *plain_input(std::get<Conv>(spec.problem.kind).filter);
+  const Operand& filter = spec.problem.inputs[input];
   const auto remainder = [](const Expr& x, int64_t y) { return call(Op::remainder, {x, constant_like(x, y)}); };
   const Expr in_line = remainder(Expr::index(1), tiles.line_elements);
   const Expr value = Expr::load(0, filter.dtype,
                                 {Expr::index(0), Expr::index(1) / tiles.line_elements, in_line / tiles.channels,
                                  remainder(in_line, tiles.channels)});
   const Dims shape{round_up(filter.shape[0], tiles.filters), tiles.filter_elements};
-  rearrange(plan, job, input, filter, value, {row_major(shape), filter.dtype});
+  rearrange(sequence, spec, input, filter, value, {row_major(shape), filter.dtype});
 }
 
 /// How tiles cover one axis of the outputs. Without a pool, the window is a single pixel.
@@ -77,7 +77,7 @@ int64_t tile_count(const Tiles& tiles, const Problem& last) {
   return last.shape[0] * along(0) * along(1);
 }
 
-void write_ending(KernelWriter& kernel, const Tiles& tiles, const Job& last) {
+void write_stem_epilogue(KernelWriter& kernel, const Tiles& tiles, const KernelSpec& last) {
   const Dims& shape = last.problem.shape;
   const Window pool = pool_of(last.problem);
   const bool pools = last.problem.as<Pool>() != nullptr;
@@ -94,34 +94,34 @@ void write_ending(KernelWriter& kernel, const Tiles& tiles, const Job& last) {
   if (pools) {
     kernel.size("pooled_lines", shape[1]);
     kernel.size("pooled_pixels", shape[2]);
-    kernel.reaches(element_count(kernel.job().problem.shape.slice(0, 3)));
-    const Output& link = kernel.job().problem.outputs.front();
+    kernel.reaches(element_count(kernel.spec().problem.shape.slice(0, 3)));
+    const Output& link = kernel.spec().problem.outputs.front();
     kernel.type("Link", link.operand.dtype);
     write_source(kernel, "Link", {link.value, link.operand.shape}, {3, 1}, 2);
-    kernel.go_on_with(last);
+    kernel.continue_with(last);
   }
-  Formulas outputs{kernel, "Outputs", {shape, {3, 1}, pools ? 8 : output_space(last.problem, 8).width}};
+  ExprWriter outputs{kernel, "Outputs", {shape, {3, 1}, pools ? 8 : output_space(last.problem, 8).width}};
   outputs.all_outputs();
   outputs.finish();
 }
 
 /// `last` writes the outputs: it is the pool that follows, or the job itself.
-Plan plan_stem(Job job, const Tiles& tiles, const Job& last) {
-  Plan plan;
-  pad_filters(plan, job, tiles);
-  const Problem& problem = job.problem;
+KernelSequence stem_kernels(KernelSpec spec, const Tiles& tiles, const KernelSpec& last) {
+  KernelSequence sequence;
+  pad_filters(sequence, spec, tiles);
+  const Problem& problem = spec.problem;
   const auto& conv = std::get<Conv>(problem.kind);
   const int filter = *plain_input(conv.filter);
   const int64_t count = tile_count(tiles, last.problem);
   const int64_t groups = ceil_div(problem.shape[3], tiles.filters);
   const int64_t resident =
-      std::clamp<int64_t>(job.gpu.shared_bytes / tiles.shared_bytes(), 1, tiles.warps == 4 ? 3 : 2);
-  const int64_t walkers = std::clamp<int64_t>(resident * job.gpu.multiprocessors / groups, 1, count);
+      std::clamp<int64_t>(spec.gpu.shared_bytes / tiles.shared_bytes(), 1, tiles.warps == 4 ? 3 : 2);
+  const int64_t persistent_blocks = std::clamp<int64_t>(resident * spec.gpu.multiprocessors / groups, 1, count);
 
-  KernelWriter kernel{job, "stem"};
-  write_warp_product(kernel);
+  KernelWriter kernel{spec, "stem"};
+  write_warp_mma(kernel);
   kernel.type("Element", conv.image.dtype());
-  kernel.type("Sum", DType::f32);
+  kernel.type("Accumulator", DType::f32);
   kernel.setting("resident", resident);
   kernel.setting("filter_is_constant", problem.inputs[filter].constant);
   for (const auto& [name, value] : std::to_array<std::pair<const char*, int64_t>>({
@@ -143,22 +143,22 @@ Plan plan_stem(Job job, const Tiles& tiles, const Job& last) {
        })) {
     kernel.setting(name, value);
   }
-  kernel.pointer("filters", conv.image.dtype(), job.places[filter]);
+  kernel.pointer("filters", conv.image.dtype(), spec.places[filter]);
   kernel.size("n", problem.shape[3]);
   kernel.size("lines", problem.shape[1]);
   kernel.size("line_pixels", problem.shape[2]);
   kernel.size("tiles", count);
-  kernel.size("walkers", walkers);
+  kernel.size("persistent_blocks", persistent_blocks);
   kernel.divisor("tiles_down", cover_of(tiles, pool_of(last.problem), last.problem.shape, 0).tiles);
   kernel.divisor("tiles_across", cover_of(tiles, pool_of(last.problem), last.problem.shape, 1).tiles);
   kernel.divisor("filter_groups", groups);
   write_window(kernel, conv.window, conv.image.shape);
   write_source(kernel, "Image", conv.image, {1, 1, 1, 1});
-  write_ending(kernel, tiles, last);
-  plan.kernels.push_back(
-      kernel.finish({.blocks = walkers * groups, .threads = tiles.warps * 32, .shared_bytes = tiles.shared_bytes()},
-                    problem.inputs[filter].constant));
-  return plan;
+  write_stem_epilogue(kernel, tiles, last);
+  sequence.kernels.push_back(kernel.finish(
+      {.blocks = persistent_blocks * groups, .threads = tiles.warps * 32, .shared_bytes = tiles.shared_bytes()},
+      problem.inputs[filter].constant));
+  return sequence;
 }
 
 bool fits(const Gpu& gpu, const Conv& conv, const Tiles& tiles) {
@@ -196,13 +196,13 @@ void offer_tiles(const Gpu& gpu, const Problem& whole, const Problem& product, c
     const double operations = 2.0 * static_cast<double>(places) * tiles.height() * tile_width *
                               static_cast<double>(round_up(last.shape[3], 16) * tiles.filter_elements);
     const double rate = performance_of(gpu).product_rate(DType::f16) * efficiency * (lines_per_warp + 2) / 4;
-    const auto plan = [tiles, pools](const Job& job) {
-      return pools ? plan_stem(product_job(job), tiles, follower_job(job)) : plan_stem(job, tiles, job);
+    const auto write = [tiles, pools](const KernelSpec& spec) {
+      return pools ? stem_kernels(product_spec(spec), tiles, follower_spec(spec)) : stem_kernels(spec, tiles, spec);
     };
     candidates.add_both_forms({.name = formatted("{}/{}x{},w{}", family, tiles.height(), tile_width, warps),
                                .seconds = streaming_seconds(gpu, whole) + operations / rate + 0.5e-6 * lines_per_warp,
                                .tensor_cores = true,
-                               .plan = plan});
+                               .write = write});
   }
   if (candidates.all.size() == before) candidates.refuse(family, "a window or a stride is too large");
 }

@@ -73,18 +73,19 @@ std::optional<TensorMapShape> source_map_of(const Problem& problem, int source) 
 }
 
 /// Its operands are as many registers as the tile is wide, so no template can spell it.
-std::string instruction_for(const Work& work, const Variant& variant, DType dtype, const std::string& types) {
+std::string instruction_for(const ProblemTraits& traits, const Variant& variant, DType dtype,
+                            const std::string& types) {
   const int count = variant.tiling.tile_n / 2;
   std::vector<std::string> registers;
   std::vector<std::string> operands;
   for (int i = 0; i < count; ++i) {
     registers.push_back(formatted("%{}", i));
-    operands.push_back(formatted("BATON_SUM(sums[{}])", i));
+    operands.push_back(formatted("BATON_ACCUMULATOR(sums[{}])", i));
   }
-  std::string options = work.is_integer ? "" : ", 1, 1";
-  if (is_16_bit(dtype)) options += formatted(", {:d}, {:d}", !work.a_is_k_major, !work.b_is_k_major);
+  std::string options = traits.is_integer ? "" : ", 1, 1";
+  if (is_16_bit(dtype)) options += formatted(", {:d}, {:d}", !traits.a_is_k_major, !traits.b_is_k_major);
   return formatted(
-      "inline void wgmma_instruction(config::Sum (&sums)[{0}], u64 a, u64 b, u32 accumulates) {{\n"
+      "inline void wgmma_instruction(config::Accumulator (&sums)[{0}], u64 a, u64 b, u32 accumulates) {{\n"
       "  asm volatile(\"{{ .reg .pred p; setp.ne.u32 p, %{2}, 0; wgmma.mma_async.sync.aligned.m64n{3}k{4}.{5} "
       "{{{6}}}, %{0}, %{1}, p{7}; }}\" : {8} : \"l\"(a), \"l\"(b), \"r\"(accumulates));\n}}\n",
       count, count + 1, count + 2, variant.tiling.tile_n, 32 / size_of(dtype), types, joined(registers), options,
@@ -93,56 +94,58 @@ std::string instruction_for(const Work& work, const Variant& variant, DType dtyp
 
 /// Returns whether it is constant.
 bool write_source_map(KernelWriter& kernel, int source, bool is_k_major, int lines, int shares) {
-  const Job& job = kernel.job();
-  const int input = *plain_input(*sources_of(job.problem)[source]);
+  const KernelSpec& spec = kernel.spec();
+  const int input = *plain_input(*sources_of(spec.problem)[source]);
   const std::string name = source == 0 ? "a" : "b";
-  TensorMapShape map = *source_map_of(job.problem, source);
-  const int depth = step_bytes / map.element_bytes;
+  TensorMapShape map = *source_map_of(spec.problem, source);
+  const int depth = k_tile_bytes / map.element_bytes;
   map.box_columns = is_k_major ? depth : block_lines(lines);
   // The accelerator is slow to fill lines past the end with zeros, and their sums are dropped anyway.
   const bool may_be_cut = is_k_major && shares == 1 && !map.window;
   const int loaded_lines = may_be_cut ? static_cast<int>(std::min<int64_t>(lines, map.extents[1])) : lines;
   map.box_rows = (is_k_major ? loaded_lines : depth) / shares;
-  kernel.size(name + "_step_bytes", int64_t{loaded_lines} * step_bytes);
-  kernel.tensor_map(name + "_map", job.places[input], map);
+  kernel.size(name + "_k_tile_bytes", int64_t{loaded_lines} * k_tile_bytes);
+  kernel.tensor_map(name + "_map", spec.places[input], map);
   kernel.size(name + "_batch_axes", (map.extents[2] > 1 ? 1 : 0) + (map.extents[3] > 1 ? 2 : 0));
   kernel.setting(name + "_is_k_major", is_k_major);
   kernel.setting(name + "_block_lines", block_lines(lines));
-  kernel.setting(name + "_is_constant", job.problem.inputs[input].constant);
-  return job.problem.inputs[input].constant;
+  kernel.setting(name + "_is_constant", spec.problem.inputs[input].constant);
+  return spec.problem.inputs[input].constant;
 }
 
-void write_writer(KernelWriter& kernel, const Work& work, const Variant& variant) {
-  const Job& job = kernel.job();
-  const bool has_boxes = variant.box_slots > 0;
-  const bool stores_boxes = has_boxes && work.stores_boxes;
-  const bool has_boxed_input = stores_boxes && work.boxed_input && variant.box_slots == variant.boxes_per_warp();
-  kernel.flag("BATON_BOXES", has_boxes);
-  kernel.flag("BATON_STORES_BOXES", stores_boxes);
-  kernel.flag("BATON_BOXED_INPUT", has_boxed_input);
-  if (!has_boxes) return write_outputs(kernel, 8);
+void write_epilogue(KernelWriter& kernel, const ProblemTraits& traits, const Variant& variant) {
+  const KernelSpec& spec = kernel.spec();
+  const bool is_persistent = variant.store_stages > 0;
+  const bool has_tma_store = is_persistent && traits.has_tma_store;
+  const bool has_tma_residual =
+      has_tma_store && traits.tma_residual && variant.store_stages == variant.boxes_per_warp();
+  kernel.flag("BATON_PERSISTENT", is_persistent);
+  kernel.flag("BATON_TMA_STORE", has_tma_store);
+  kernel.flag("BATON_TMA_RESIDUAL", has_tma_residual);
+  if (!is_persistent) return write_outputs(kernel, 8);
 
   const auto write_map = [&](const std::string& name, const Operand& operand, Place place) {
-    TensorMapShape map = *output_map_of(job.problem, operand);
+    TensorMapShape map = *output_map_of(spec.problem, operand);
     map.box_columns = variant.box_columns;
     map.box_rows = 16;
     kernel.tensor_map(name, place, map);
   };
-  const Operand& output = job.problem.outputs.front().operand;
+  const Operand& output = spec.problem.outputs.front().operand;
   kernel.type("Output", output.dtype);
   // Outputs that the cache can't hold would only push the sources out of it.
-  kernel.setting("streams_outputs", work.bytes > static_cast<double>(job.gpu.cache_bytes));
-  kernel.setting("box_slots", variant.box_slots);
+  kernel.setting("streams_outputs", traits.bytes > static_cast<double>(spec.gpu.cache_bytes));
+  kernel.setting("store_stages", variant.store_stages);
   kernel.setting("box_columns", variant.box_columns);
-  kernel.setting("unrolls_boxes", work.epilogue_instructions * variant.sums_per_thread() <= max_unrolled_instructions);
-  if (stores_boxes) write_map("output_map", output, job.places.back());
+  kernel.setting("unrolls_boxes",
+                 traits.epilogue_instructions * variant.accumulators_per_thread() <= max_unrolled_instructions);
+  if (has_tma_store) write_map("output_map", output, spec.places.back());
 
-  Space space = output_space(job.problem, 2);
+  IndexSpace space = output_space(spec.problem, 2);
   space.width = 2;
-  Formulas outputs{kernel, "Outputs", space};
-  if (has_boxed_input) {
-    write_map("input_map", job.problem.inputs[*work.boxed_input], job.places[*work.boxed_input]);
-    outputs.supply(*work.boxed_input);
+  ExprWriter outputs{kernel, "Outputs", space};
+  if (has_tma_residual) {
+    write_map("input_map", spec.problem.inputs[*traits.tma_residual], spec.places[*traits.tma_residual]);
+    outputs.supply(*traits.tma_residual);
   }
   outputs.all_outputs();
   outputs.finish();
@@ -150,11 +153,11 @@ void write_writer(KernelWriter& kernel, const Work& work, const Variant& variant
 
 /// Whether few blocks want each part of `b`, all at about the same time, and it should then leave the cache. A model's
 /// weights would otherwise push out its activations and its code.
-bool streams_b(const Job& job, const Work& work, const Tiling& tiling) {
-  const Operand& b = job.problem.inputs[matrix_of(job.problem, 1)->input];
+bool streams_b(const KernelSpec& spec, const ProblemTraits& traits, const Tiling& tiling) {
+  const Operand& b = spec.problem.inputs[matrix_of(spec.problem, 1)->input];
   constexpr int64_t most_readers = 4;
-  const bool is_large = reach_of(b).last * size_of(b.dtype) > job.gpu.cache_bytes / 4;
-  return work.size.batch == 1 && tiling.clusters_down(work.size) <= most_readers && (b.constant || is_large);
+  const bool is_large = reach_of(b).last * size_of(b.dtype) > spec.gpu.cache_bytes / 4;
+  return traits.size.batch == 1 && tiling.clusters_down(traits.size) <= most_readers && (b.constant || is_large);
 }
 
 double epilogue_instructions(const Problem& problem) {
@@ -182,83 +185,86 @@ std::optional<std::string> why_not(const Gpu& gpu, const Problem& problem) {
   return std::nullopt;
 }
 
-Work work_of(const Gpu& gpu, const Problem& problem) {
+ProblemTraits traits_of(const Gpu& gpu, const Problem& problem) {
   const DType dtype = sources_of(problem).front()->dtype();
   const Operand& output = problem.outputs.front().operand;
-  Work work{.size = product_size(problem),
-            .is_fp8 = is_floating(dtype) && size_of(dtype) == 1,
-            .is_integer = !is_floating(dtype),
-            .output_bytes = size_of(output.dtype),
-            .takes_boxes = problem.outputs.size() == 1 && output.strides.back() == 1 && size_of(output.dtype) <= 4,
-            .stores_boxes = output_map_of(problem, output).has_value(),
-            .epilogue_instructions = epilogue_instructions(problem),
-            .bytes = cost_of(problem).bytes};
+  ProblemTraits traits{
+      .size = product_size(problem),
+      .is_fp8 = is_floating(dtype) && size_of(dtype) == 1,
+      .is_integer = !is_floating(dtype),
+      .output_bytes = size_of(output.dtype),
+      .can_be_persistent = problem.outputs.size() == 1 && output.strides.back() == 1 && size_of(output.dtype) <= 4,
+      .has_tma_store = output_map_of(problem, output).has_value(),
+      .epilogue_instructions = epilogue_instructions(problem),
+      .bytes = cost_of(problem).bytes};
   if (const auto* conv = problem.as<Conv>()) {
-    work.is_windowed = !is_plain_product(problem, *conv);
-    work.line_pixels = problem.shape[2];
-    work.steps =
-        conv->window.size[0] * conv->window.size[1] * ceil_div(conv->image.shape.back() * size_of(dtype), step_bytes);
+    traits.is_windowed = !is_plain_product(problem, *conv);
+    traits.line_pixels = problem.shape[2];
+    traits.k_tiles =
+        conv->window.size[0] * conv->window.size[1] * ceil_div(conv->image.shape.back() * size_of(dtype), k_tile_bytes);
   } else {
-    work.a_is_k_major = !is_16_bit(dtype) || matrix_of(problem, 0)->is_k_major;
-    work.b_is_k_major = !is_16_bit(dtype) || matrix_of(problem, 1)->is_k_major;
-    work.steps = ceil_div(work.size.k * size_of(dtype), step_bytes);
+    traits.a_is_k_major = !is_16_bit(dtype) || matrix_of(problem, 0)->is_k_major;
+    traits.b_is_k_major = !is_16_bit(dtype) || matrix_of(problem, 1)->is_k_major;
+    traits.k_tiles = ceil_div(traits.size.k * size_of(dtype), k_tile_bytes);
     const auto is_constant = [&](int source) { return problem.inputs[matrix_of(problem, source)->input].constant; };
-    work.streams_weights = is_constant(1) && !is_constant(0) && work.size.m <= most_streaming_rows &&
-                           work.size.n * work.size.k * size_of(dtype) > gpu.cache_bytes / 8;
+    traits.streams_weights = is_constant(1) && !is_constant(0) && traits.size.m <= most_streaming_rows &&
+                             traits.size.n * traits.size.k * size_of(dtype) > gpu.cache_bytes / 8;
   }
   for (const int source : {0, 1}) {
     const TensorMapShape map = *source_map_of(problem, source);
     const bool is_copied =
         size_of(dtype) != 2 && problem.as<Matmul>() != nullptr && !matrix_of(problem, source)->is_k_major;
     const int64_t pitch = is_copied || map.extents[1] == 1 ? 0 : map.strides[0] * map.element_bytes;
-    work.row_alignment[source] = static_cast<int>(std::gcd<int64_t>(pitch, step_bytes));
+    traits.row_alignment[source] = static_cast<int>(std::gcd<int64_t>(pitch, k_tile_bytes));
   }
   for (const Instruction& instruction : flatten(output_values(problem)).instructions) {
     if (instruction.op != Op::read) continue;
     const Operand& input = problem.inputs[instruction.slot];
-    if (size_of(input.dtype) == work.output_bytes && output_map_of(problem, input)) work.boxed_input = instruction.slot;
+    if (size_of(input.dtype) == traits.output_bytes && output_map_of(problem, input))
+      traits.tma_residual = instruction.slot;
   }
-  return work;
+  return traits;
 }
 
-Kernel wgmma_kernel(const Job& job, const Work& work, const Variant& variant) {
-  const Problem& problem = job.problem;
+Kernel wgmma_kernel(const KernelSpec& spec, const ProblemTraits& traits, const Variant& variant) {
+  const Problem& problem = spec.problem;
   const Tiling& tiling = variant.tiling;
-  const SharedLayout layout = layout_of(work, variant);
-  const int resident = resident_blocks(job.gpu, work, variant);
-  const bool moves_registers = variant.consumers == 2 && resident == 1;
-  const int threads = variant.consumers * 128 + (moves_registers ? 128 : 64);
-  const int64_t tiles = tiling.clusters(work.size);
+  const SharedLayout layout = layout_of(traits, variant);
+  const int resident = resident_blocks(spec.gpu, traits, variant);
+  const bool reallocates_registers = variant.consumers == 2 && resident == 1;
+  const int threads = variant.consumers * 128 + (reallocates_registers ? 128 : 64);
+  const int64_t tiles = tiling.clusters(traits.size);
   const int64_t clusters =
-      variant.box_slots > 0 ? std::min<int64_t>(tiles, job.gpu.multiprocessors / tiling.cluster_size()) : tiles;
+      variant.store_stages > 0 ? std::min<int64_t>(tiles, spec.gpu.multiprocessors / tiling.cluster_size()) : tiles;
 
-  KernelWriter kernel{job, "wgmma"};
-  bool reads_early = write_source_map(kernel, 0, work.a_is_k_major, variant.loaded_rows, tiling.cluster_n);
-  reads_early |= write_source_map(kernel, 1, work.b_is_k_major, tiling.tile_n, tiling.cluster_m);
-  write_tiling(kernel, tiling, work.steps, work.is_windowed);
-  kernel.code(instruction_for(work, variant, sources_of(problem).front()->dtype(), write_elements(kernel)));
+  KernelWriter kernel{spec, "wgmma"};
+  bool prefetches_constants = write_source_map(kernel, 0, traits.a_is_k_major, variant.loaded_rows, tiling.cluster_n);
+  prefetches_constants |= write_source_map(kernel, 1, traits.b_is_k_major, tiling.tile_n, tiling.cluster_m);
+  write_tiling(kernel, tiling, traits.k_tiles, traits.is_windowed);
+  kernel.code(instruction_for(traits, variant, sources_of(problem).front()->dtype(), write_elements(kernel)));
   kernel.setting("threads", threads);
   kernel.setting("resident", resident);
-  kernel.setting("moves_registers", moves_registers);
+  kernel.setting("reallocates_registers", reallocates_registers);
   kernel.setting("consumers", variant.consumers);
-  kernel.setting("takes_turns", variant.takes_turns);
-  kernel.setting("releases_late", variant.releases_late);
+  kernel.setting("is_ping_pong", variant.is_ping_pong);
+  kernel.setting("triggers_late", variant.triggers_late);
   kernel.setting("cluster_m", tiling.cluster_m);
   kernel.setting("cluster_n", tiling.cluster_n);
-  kernel.setting("parts", tiling.parts);
+  kernel.setting("cluster_split_k", tiling.cluster_split_k);
   kernel.setting("loaded_rows", variant.loaded_rows);
   kernel.setting("stages", variant.stages);
-  kernel.setting("writer_offset", layout.writer_offset);
+  kernel.setting("epilogue_offset", layout.epilogue_offset);
   kernel.setting("barriers_offset", layout.barriers_offset);
   const bool has_batches = problem.as<Matmul>() != nullptr && problem.shape.size() > 2;
   kernel.divisor("inner_batches", has_batches ? problem.shape[problem.shape.size() - 3] : 1);
-  kernel.setting("b_is_streamed", streams_b(job, work, tiling));
-  if (work.is_windowed) {
+  kernel.setting("b_is_streamed", streams_b(spec, traits, tiling));
+  if (traits.is_windowed) {
     const Window& window = problem.as<Conv>()->window;
-    kernel.divisor("steps_in_tap", work.steps / (window.size[0] * window.size[1]));
+    kernel.divisor("k_tiles_in_tap", traits.k_tiles / (window.size[0] * window.size[1]));
   }
-  write_writer(kernel, work, variant);
-  return kernel.finish({clusters * tiling.cluster_size(), threads, tiling.cluster_size(), layout.bytes}, reads_early);
+  write_epilogue(kernel, traits, variant);
+  return kernel.finish({clusters * tiling.cluster_size(), threads, tiling.cluster_size(), layout.bytes},
+                       prefetches_constants);
 }
 
 }  // namespace wgmma
@@ -266,21 +272,21 @@ Kernel wgmma_kernel(const Job& job, const Work& work, const Variant& variant) {
 void offer_wgmma(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
   using namespace wgmma;
   if (auto reason = why_not(gpu, problem)) return candidates.refuse(family, std::move(*reason));
-  const Work work = work_of(gpu, problem);
+  const ProblemTraits traits = traits_of(gpu, problem);
   const double copying = make_k_major_seconds(gpu, problem);
   for (const Form form : {Form::general, Form::specialised}) {
-    for (const Choice& choice : choose(gpu, work, form)) {
-      const auto plan = [work, variant = choice.variant](Job job) {
-        Plan made;
-        make_k_major(made, job);
-        add_product(made, job, variant.tiling.slices,
-                    [&](const Job& part) { return wgmma_kernel(part, work, variant); });
+    for (const RankedVariant& ranked : best_variants(gpu, traits, form)) {
+      const auto write = [traits, variant = ranked.variant](KernelSpec spec) {
+        KernelSequence made;
+        make_k_major(made, spec);
+        add_product(made, spec, variant.tiling.split_k,
+                    [&](const KernelSpec& part) { return wgmma_kernel(part, traits, variant); });
         return made;
       };
       // Each launch also encodes its tensor maps.
       constexpr double encoding_seconds = 0.9e-6;
-      const int launches = 1 + (choice.variant.tiling.slices > 1 ? 1 : 0) + (copying > 0 ? 1 : 0);
-      candidates.add({formatted("{}/{}", family, choice.variant.label()), choice.seconds + copying, form, true, plan,
+      const int launches = 1 + (ranked.variant.tiling.split_k > 1 ? 1 : 0) + (copying > 0 ? 1 : 0);
+      candidates.add({formatted("{}/{}", family, ranked.variant.label()), ranked.seconds + copying, form, true, write,
                       (launches * launch_queueing_seconds) + encoding_seconds});
     }
   }

@@ -8,9 +8,9 @@
 namespace baton::cuda::wgmma {
 
 /// What matters of a problem when variants are picked.
-struct Work {
+struct ProblemTraits {
   ProductSize size;
-  int64_t steps = 0;
+  int64_t k_tiles = 0;
   bool is_windowed = false;  ///< A Conv that is not simply a product of its pixels by its filters.
   bool is_fp8 = false;
   bool is_integer = false;
@@ -21,61 +21,61 @@ struct Work {
   std::array<int, 2> row_alignment{};  ///< Of each source's rows, in bytes, as far as a cache line's.
 
   int output_bytes = 0;
-  bool takes_boxes = false;          ///< There is one output, and its columns are neighbours.
-  bool stores_boxes = false;         ///< The accelerator can address it, too.
-  std::optional<int> boxed_input;    ///< An input that it can bring into the output's boxes.
+  bool can_be_persistent = false;    ///< There is one output, and its columns are neighbours.
+  bool has_tma_store = false;        ///< The accelerator can address it, too.
+  std::optional<int> tma_residual;   ///< An input that it can bring into the output's boxes.
   double epilogue_instructions = 0;  ///< For each element, roughly.
   double bytes = 0;
 
-  bool leaves_slices = false;  ///< It is always cut into slices of k, and the Reduce after it adds them.
+  bool defers_split_k = false;  ///< It is always cut into slices of k, and the Reduce after it adds them.
 };
 
 std::optional<std::string> why_not(const Gpu& gpu, const Problem& problem);
-Work work_of(const Gpu& gpu, const Problem& problem);
+ProblemTraits traits_of(const Gpu& gpu, const Problem& problem);
 
 struct Variant {
   Tiling tiling;
   int consumers = 1;
-  bool takes_turns = false;
+  bool is_ping_pong = false;
   int loaded_rows = 0;  ///< Of the tile's, where the product has fewer.
   int stages = 0;
-  bool releases_late = false;  ///< It lets the next kernel start only near its end.
+  bool triggers_late = false;  ///< It lets the next kernel start only near its end.
 
   /// With boxes, a block walks over many tiles. Each warp has this many in shared memory. 0 means the other writer.
-  int box_slots = 0;
+  int store_stages = 0;
   int box_columns = 0;
 
   std::string label() const;
-  int sums_per_thread() const { return tiling.tile_m * tiling.tile_n / 128 / (takes_turns ? 1 : consumers); }
-  int boxes_per_warp() const { return sums_per_thread() * 2 / box_columns; }
-  int64_t stage_bytes() const { return int64_t{loaded_rows + tiling.tile_n} * step_bytes; }
+  int accumulators_per_thread() const { return tiling.tile_m * tiling.tile_n / 128 / (is_ping_pong ? 1 : consumers); }
+  int boxes_per_warp() const { return accumulators_per_thread() * 2 / box_columns; }
+  int64_t stage_bytes() const { return int64_t{loaded_rows + tiling.tile_n} * k_tile_bytes; }
 };
 
 /// A block's shared memory: the stages, then the writer's, then the barriers.
 struct SharedLayout {
-  int64_t writer_offset = 0;
+  int64_t epilogue_offset = 0;
   int64_t barriers_offset = 0;
   int64_t bytes = 0;
 };
 
-SharedLayout layout_of(const Work& work, const Variant& variant);
+SharedLayout layout_of(const ProblemTraits& traits, const Variant& variant);
 
 /// How many blocks a multiprocessor holds, as far as 2.
-int resident_blocks(const Gpu& gpu, const Work& work, const Variant& variant);
+int resident_blocks(const Gpu& gpu, const ProblemTraits& traits, const Variant& variant);
 
 /// An operand that lies across k is held in blocks of this many lines: the widest that its panel divides into.
 inline int block_lines(int lines) { return std::gcd(lines, 64); }
 
-double predict(const Gpu& gpu, const Work& work, const Variant& variant, Form form);
+double predict(const Gpu& gpu, const ProblemTraits& traits, const Variant& variant, Form form);
 
-struct Choice {
+struct RankedVariant {
   Variant variant;
   double seconds = 0;
 };
 
 /// The few that are worth a trial, best first. General forms come from a short list, so that new sizes find them ready.
-std::vector<Choice> choose(const Gpu& gpu, const Work& work, Form form);
+std::vector<RankedVariant> best_variants(const Gpu& gpu, const ProblemTraits& traits, Form form);
 
-Kernel wgmma_kernel(const Job& job, const Work& work, const Variant& variant);
+Kernel wgmma_kernel(const KernelSpec& spec, const ProblemTraits& traits, const Variant& variant);
 
 }  // namespace baton::cuda::wgmma

@@ -11,8 +11,8 @@ namespace fitted {
 constexpr double cycle_rate = 1.58e9;
 
 // A step, and how much longer fp8 makes its products.
-constexpr double least_step = 148;
-constexpr double multicast_step = 12;
+constexpr double least_k_tile = 148;
+constexpr double multicast_k_tile = 12;
 constexpr double fp8_share = 1.26;
 
 // A load, and what a busy memory adds.
@@ -72,79 +72,82 @@ int64_t usable_multiprocessors(const Gpu& gpu, int cluster) {
   return cluster <= 2 ? gpu.multiprocessors : (gpu.multiprocessors - 12) / cluster * cluster;
 }
 
-double multiplying_cycles(const Work& work, const Tiling& tiling) {
+double multiplying_cycles(const ProblemTraits& traits, const Tiling& tiling) {
   // A narrow instruction waits for its operands from shared memory.
   const double instruction = std::max(tiling.tile_n / 2.0, 16 + tiling.tile_n / 4.0);
-  return tiling.tile_m / 16.0 * instruction * (work.is_fp8 ? fitted::fp8_share : 1);
+  return tiling.tile_m / 16.0 * instruction * (traits.is_fp8 ? fitted::fp8_share : 1);
 }
 
-double loading_cycles(const Work& work, const Variant& variant) {
+double loading_cycles(const ProblemTraits& traits, const Variant& variant) {
   const Tiling& tiling = variant.tiling;
   const auto row = [&](int source) {
-    const bool is_k_major = source == 0 ? work.a_is_k_major : work.b_is_k_major;
+    const bool is_k_major = source == 0 ? traits.a_is_k_major : traits.b_is_k_major;
     const double pieces = is_k_major || source == 0 ? 1 : 64.0 / block_lines(tiling.tile_n);
-    const int alignment = work.row_alignment[source];
-    return pieces * fitted::row_requested + (1 - 1.0 * alignment / step_bytes) * fitted::row_straddling +
+    const int alignment = traits.row_alignment[source];
+    return pieces * fitted::row_requested + (1 - 1.0 * alignment / k_tile_bytes) * fitted::row_straddling +
            (alignment < 32 ? fitted::row_splitting_sectors : 0);
   };
   const double window =
-      work.is_windowed ? fitted::row_in_window + fitted::line_in_window / static_cast<double>(work.line_pixels) : 0;
+      traits.is_windowed ? fitted::row_in_window + fitted::line_in_window / static_cast<double>(traits.line_pixels) : 0;
   const double requesting =
       (row(0) + window) * variant.loaded_rows / tiling.cluster_n + row(1) * tiling.tile_n / tiling.cluster_m;
   return std::max(requesting, fitted::row_received * (variant.loaded_rows + tiling.tile_n));
 }
 
-double writing_cycles(const Work& work, const Variant& variant) {
+double epilogue_cycles(const ProblemTraits& traits, const Variant& variant) {
   const Tiling& tiling = variant.tiling;
   const double elements = variant.loaded_rows * tiling.tile_n / 128.0;
-  double cycles = fitted::tile_written + elements * work.epilogue_instructions * fitted::function_share / tiling.parts;
-  if (tiling.parts > 1) return cycles + fitted::sums_exchanged + elements * fitted::element_sent;
-  if (variant.box_slots == 0) return cycles + elements * fitted::element_shared;
-  if (!work.stores_boxes) return cycles + elements * fitted::element_stored;
+  double cycles =
+      fitted::tile_written + elements * traits.epilogue_instructions * fitted::function_share / tiling.cluster_split_k;
+  if (tiling.cluster_split_k > 1) return cycles + fitted::sums_exchanged + elements * fitted::element_sent;
+  if (variant.store_stages == 0) return cycles + elements * fitted::element_shared;
+  if (!traits.has_tma_store) return cycles + elements * fitted::element_stored;
   const int boxes = variant.boxes_per_warp();
   const double rows = 1.0 * variant.loaded_rows * tiling.tile_n / variant.box_columns;
-  return cycles + boxes * fitted::box_stored + (boxes - variant.box_slots) * fitted::box_awaited +
+  return cycles + boxes * fitted::box_stored + (boxes - variant.store_stages) * fitted::box_awaited +
          rows * fitted::box_row;
 }
 
 }  // namespace
 
-double predict(const Gpu& gpu, const Work& work, const Variant& variant, Form form) {
+double predict(const Gpu& gpu, const ProblemTraits& traits, const Variant& variant, Form form) {
   const Tiling& tiling = variant.tiling;
-  const bool has_company = resident_blocks(gpu, work, variant) > 1;
-  const int64_t blocks = tiling.clusters(work.size) * tiling.cluster_size();
+  const bool shares_multiprocessor = resident_blocks(gpu, traits, variant) > 1;
+  const int64_t blocks = tiling.clusters(traits.size) * tiling.cluster_size();
   const int64_t room = usable_multiprocessors(gpu, tiling.cluster_size());
-  const bool is_crowded = has_company && blocks > room && blocks <= gpu.multiprocessors;
+  const bool is_crowded = shares_multiprocessor && blocks > room && blocks <= gpu.multiprocessors;
   const double waves = is_crowded ? fitted::crowding : static_cast<double>(ceil_div(blocks, room));
-  const auto steps = static_cast<double>(ceil_div(work.steps, tiling.slices * tiling.parts));
-  const double streaming = work.bytes / performance_of(gpu).bandwidth * fitted::cycle_rate * fitted::memory_share;
+  const auto k_tiles = static_cast<double>(ceil_div(traits.k_tiles, tiling.split_k * tiling.cluster_split_k));
+  const double streaming = traits.bytes / performance_of(gpu).bandwidth * fitted::cycle_rate * fitted::memory_share;
 
   // A ring hides the latency of loads, which grows as memory becomes the limit.
-  const double multiplying = multiplying_cycles(work, tiling);
-  const double loading = loading_cycles(work, variant);
-  const double pressure = std::min(1.0, streaming / (waves * steps * std::max(multiplying, loading)));
+  const double multiplying = multiplying_cycles(traits, tiling);
+  const double loading = loading_cycles(traits, variant);
+  const double pressure = std::min(1.0, streaming / (waves * k_tiles * std::max(multiplying, loading)));
   const double ahead = variant.stages - 0.5;
-  const double refilled = std::max(0.0, 1 - variant.stages / (steps * waves));
+  const double refilled = std::max(0.0, 1 - variant.stages / (k_tiles * waves));
   const double waiting = refilled * (fitted::load_latency + pressure * fitted::memory_latency) / ahead;
-  const double step = overlapped({multiplying, loading, waiting, fitted::least_step}) +
-                      (tiling.cluster_m * tiling.cluster_n > 1 ? fitted::multicast_step : 0);
+  const double k_tile = overlapped({multiplying, loading, waiting, fitted::least_k_tile}) +
+                        (tiling.cluster_m * tiling.cluster_n > 1 ? fitted::multicast_k_tile : 0);
 
-  const double product = steps * step;
-  const double writing = writing_cycles(work, variant);
-  const double between = variant.box_slots == 0 ? fitted::block_started : 0;
+  const double product = k_tiles * k_tile;
+  const double writing = epilogue_cycles(traits, variant);
+  const double between = variant.store_stages == 0 ? fitted::block_started : 0;
   const double later_tile =
-      variant.takes_turns ? std::max(product, (product + writing) / 2) : product + writing + between;
+      variant.is_ping_pong ? std::max(product, (product + writing) / 2) : product + writing + between;
   const double working = product + writing + (waves - 1) * later_tile;
 
   // Beside the kernel before it, a block starts early and fills its ring with weights.
-  const double starting =
-      has_company ? 0 : fitted::launch_alone + std::min<double>(steps, variant.stages) * fitted::stage_filled;
+  const double starting = shares_multiprocessor
+                              ? 0
+                              : fitted::launch_alone + std::min<double>(k_tiles, variant.stages) * fitted::stage_filled;
   double cycles = overlapped({working, streaming}) + fitted::launch + starting +
-                  (tiling.cluster_size() > 1 ? fitted::launch_cluster : 0) + (tiling.parts - 1) * fitted::part_sent;
-  if (variant.releases_late) cycles += streaming * fitted::late_share - fitted::late_gain;
+                  (tiling.cluster_size() > 1 ? fitted::launch_cluster : 0) +
+                  (tiling.cluster_split_k - 1) * fitted::part_sent;
+  if (variant.triggers_late) cycles += streaming * fitted::late_share - fitted::late_gain;
   if (form == Form::general) cycles = cycles * fitted::general_share + fitted::general_start;
-  if (!work.leaves_slices) return cycles / fitted::cycle_rate + slices_seconds(gpu, work.size, tiling.slices);
-  const double sums = static_cast<double>(tiling.slices * work.size.m * work.size.n) * sizeof(float);
+  if (!traits.defers_split_k) return cycles / fitted::cycle_rate + split_k_seconds(gpu, traits.size, tiling.split_k);
+  const double sums = static_cast<double>(tiling.split_k * traits.size.m * traits.size.n) * sizeof(float);
   return cycles / fitted::cycle_rate + kernel_latency + fitted::cached_share * sums / performance_of(gpu).bandwidth;
 }
 

@@ -7,120 +7,121 @@ namespace baton::cuda::wgmma {
 namespace {
 
 constexpr int max_stages = 16;
-constexpr int max_sum_registers = 192;
-constexpr int max_parts = 8;
-constexpr int max_added_slices = 6;
+constexpr int max_accumulator_registers = 192;
+constexpr int max_cluster_split_k = 8;
+constexpr int max_deferred_split_k = 6;
 constexpr std::size_t general_trials = 4;
 constexpr std::size_t specialised_trials = 10;
-constexpr std::size_t sliced_trials = 3;
+constexpr std::size_t deferred_trials = 3;
 
 /// The shared memory with which a block leaves room for one of the next kernel. The system keeps 1 KiB for each.
 int64_t half_of_shared(const Gpu& gpu) { return (gpu.shared_bytes - 1024) / 2; }
 
 /// fp8 keeps the sums of one step apart.
-int sum_registers(const Work& work, const Variant& variant) {
-  return variant.sums_per_thread() + (work.is_fp8 ? variant.tiling.tile_n / 2 : 0);
+int accumulator_registers(const ProblemTraits& traits, const Variant& variant) {
+  return variant.accumulators_per_thread() + (traits.is_fp8 ? variant.tiling.tile_n / 2 : 0);
 }
 
-bool is_valid(const Work& work, const Variant& variant) {
+bool is_valid(const ProblemTraits& traits, const Variant& variant) {
   const Tiling& tiling = variant.tiling;
-  const bool needs_sixteens = work.is_integer || !work.b_is_k_major;
-  const bool has_whole_shares = (!work.a_is_k_major || variant.loaded_rows % (8 * tiling.cluster_n) == 0) &&
-                                (!work.b_is_k_major || tiling.tile_n % (8 * tiling.cluster_m) == 0);
-  return sum_registers(work, variant) <= max_sum_registers && (!needs_sixteens || tiling.tile_n % 16 == 0) &&
-         has_whole_shares && tiling.slices * tiling.parts <= work.steps;
+  const bool needs_sixteens = traits.is_integer || !traits.b_is_k_major;
+  const bool has_whole_shares = (!traits.a_is_k_major || variant.loaded_rows % (8 * tiling.cluster_n) == 0) &&
+                                (!traits.b_is_k_major || tiling.tile_n % (8 * tiling.cluster_m) == 0);
+  return accumulator_registers(traits, variant) <= max_accumulator_registers &&
+         (!needs_sixteens || tiling.tile_n % 16 == 0) && has_whole_shares &&
+         tiling.split_k * tiling.cluster_split_k <= traits.k_tiles;
 }
 
 /// The widest boxes that the tile divides into, or 0 if it can't be written through any.
-int box_columns(const Work& work, const Tiling& tiling) {
-  const int columns = std::gcd(tiling.tile_n, std::min(64, step_bytes / work.output_bytes));
-  const bool is_alone = tiling.parts * tiling.slices == 1;
-  return work.takes_boxes && is_alone && columns * work.output_bytes >= 32 ? columns : 0;
+int box_columns(const ProblemTraits& traits, const Tiling& tiling) {
+  const int columns = std::gcd(tiling.tile_n, std::min(64, k_tile_bytes / traits.output_bytes));
+  const bool is_alone = tiling.cluster_split_k * tiling.split_k == 1;
+  return traits.can_be_persistent && is_alone && columns * traits.output_bytes >= 32 ? columns : 0;
 }
 
 class Search {
  public:
-  Search(const Gpu& gpu, const Work& work, Form form) : gpu_(gpu), work_(work), form_(form) {}
+  Search(const Gpu& gpu, const ProblemTraits& traits, Form form) : gpu_(gpu), traits_(traits), form_(form) {}
 
   /// Adds the tiling with each writer and depth of ring that suits it.
-  void add(const Tiling& tiling, bool takes_turns = false) {
+  void add(const Tiling& tiling, bool is_ping_pong = false) {
     Variant variant{.tiling = tiling,
-                    .consumers = takes_turns || tiling.tile_m > 64 ? 2 : 1,
-                    .takes_turns = takes_turns,
+                    .consumers = is_ping_pong || tiling.tile_m > 64 ? 2 : 1,
+                    .is_ping_pong = is_ping_pong,
                     .loaded_rows = loaded_rows(tiling),
-                    .box_columns = box_columns(work_, tiling)};
-    if (is_valid(work_, variant)) add_writers(variant);
+                    .box_columns = box_columns(traits_, tiling)};
+    if (is_valid(traits_, variant)) add_epilogues(variant);
   }
 
-  std::vector<Choice> best(std::size_t count) {
-    std::ranges::stable_sort(choices_, {}, &Choice::seconds);
+  std::vector<RankedVariant> best(std::size_t count) {
+    std::ranges::stable_sort(ranked_, {}, &RankedVariant::seconds);
     // The model is least sure between tiles, so the trials are spread over several.
     const std::size_t most_alike = form_ == Form::general ? 1 : count / 5 + 1;
     std::map<std::tuple<int, int, bool, bool>, std::size_t> alike;
-    std::vector<Choice> kept;
-    for (const Choice& choice : choices_) {
-      const Variant& variant = choice.variant;
+    std::vector<RankedVariant> kept;
+    for (const RankedVariant& ranked : ranked_) {
+      const Variant& variant = ranked.variant;
       if (kept.size() == count) break;
-      if (alike[{variant.tiling.tile_m, variant.tiling.tile_n, variant.takes_turns, variant.releases_late}]++ <
+      if (alike[{variant.tiling.tile_m, variant.tiling.tile_n, variant.is_ping_pong, variant.triggers_late}]++ <
           most_alike)
-        kept.push_back(choice);
+        kept.push_back(ranked);
     }
     return kept;
   }
 
  private:
   int loaded_rows(const Tiling& tiling) const {
-    if (!work_.a_is_k_major) return tiling.tile_m;
-    if (form_ == Form::general) return work_.size.m <= 16 && tiling.tile_m == 64 ? 16 : tiling.tile_m;
-    return static_cast<int>(std::min<int64_t>(round_up(work_.size.m, 8 * tiling.cluster_n), tiling.tile_m));
+    if (!traits_.a_is_k_major) return tiling.tile_m;
+    if (form_ == Form::general) return traits_.size.m <= 16 && tiling.tile_m == 64 ? 16 : tiling.tile_m;
+    return static_cast<int>(std::min<int64_t>(round_up(traits_.size.m, 8 * tiling.cluster_n), tiling.tile_m));
   }
 
-  void add_writers(Variant variant) {
+  void add_epilogues(Variant variant) {
     if (variant.box_columns == 0) {
-      if (!variant.takes_turns && variant.sums_per_thread() <= 128) add_depths(variant, 0);
+      if (!variant.is_ping_pong && variant.accumulators_per_thread() <= 128) add_stage_counts(variant, 0);
       return;
     }
     // Fewer boxes are worth their waits only where they leave a short ring room for another stage.
     const int boxes = variant.boxes_per_warp();
     int stages = 0;
-    for (int slots = work_.stores_boxes ? boxes : 1; slots >= 1 && stages < 5; --slots) {
-      variant.box_slots = slots;
-      if (boxes % slots == 0) stages = add_depths(variant, stages);
+    for (int slots = traits_.has_tma_store ? boxes : 1; slots >= 1 && stages < 5; --slots) {
+      variant.store_stages = slots;
+      if (boxes % slots == 0) stages = add_stage_counts(variant, stages);
     }
   }
 
   /// Adds the deepest ring that leaves room for another block, and the deepest of all, where each has more than
   /// `beaten` stages. Returns the most so far.
-  int add_depths(Variant variant, int beaten) {
+  int add_stage_counts(Variant variant, int beaten) {
     const Tiling& tiling = variant.tiling;
-    const int64_t blocks = tiling.clusters(work_.size) * tiling.cluster_size();
-    const int64_t tiles = variant.box_slots > 0 ? ceil_div(blocks, gpu_.multiprocessors) : 1;
+    const int64_t blocks = tiling.clusters(traits_.size) * tiling.cluster_size();
+    const int64_t tiles = variant.store_stages > 0 ? ceil_div(blocks, gpu_.multiprocessors) : 1;
     if (tiles > 1 && tiling.cluster_size() > 2) return beaten;
-    const int64_t steps = tiles * ceil_div(work_.steps, tiling.slices * tiling.parts);
+    const int64_t k_tiles = tiles * ceil_div(traits_.k_tiles, tiling.split_k * tiling.cluster_split_k);
     const int useful =
-        form_ == Form::general ? max_stages : static_cast<int>(std::clamp<int64_t>(steps, 2, max_stages));
+        form_ == Form::general ? max_stages : static_cast<int>(std::clamp<int64_t>(k_tiles, 2, max_stages));
     for (const int64_t bytes : {half_of_shared(gpu_), gpu_.shared_bytes}) {
       variant.stages = useful;
-      while (variant.stages > 0 && layout_of(work_, variant).bytes > bytes) --variant.stages;
-      const bool is_wasted = bytes < gpu_.shared_bytes && resident_blocks(gpu_, work_, variant) == 1;
+      while (variant.stages > 0 && layout_of(traits_, variant).bytes > bytes) --variant.stages;
+      const bool is_wasted = bytes < gpu_.shared_bytes && resident_blocks(gpu_, traits_, variant) == 1;
       if (variant.stages < std::min(useful, 3) || variant.stages <= beaten || is_wasted) continue;
       beaten = variant.stages;
-      choices_.push_back({variant, predict(gpu_, work_, variant, form_)});
-      if (!work_.streams_weights || form_ == Form::general || resident_blocks(gpu_, work_, variant) == 1) continue;
+      ranked_.push_back({variant, predict(gpu_, traits_, variant, form_)});
+      if (!traits_.streams_weights || form_ == Form::general || resident_blocks(gpu_, traits_, variant) == 1) continue;
       Variant late = variant;
-      late.releases_late = true;
-      choices_.push_back({late, predict(gpu_, work_, late, form_)});
+      late.triggers_late = true;
+      ranked_.push_back({late, predict(gpu_, traits_, late, form_)});
     }
     return beaten;
   }
 
   const Gpu& gpu_;
-  const Work& work_;
+  const ProblemTraits& traits_;
   Form form_;
-  std::vector<Choice> choices_;
+  std::vector<RankedVariant> ranked_;
 };
 
-void add_general(Search& search, const Gpu& gpu, const Work& work) {
+void add_general(Search& search, const Gpu& gpu, const ProblemTraits& traits) {
   for (const Tiling& tiling : {Tiling{64, 32},
                                {64, 64},
                                {64, 64, 2, 2},
@@ -130,20 +131,20 @@ void add_general(Search& search, const Gpu& gpu, const Work& work) {
                                {128, 128},
                                {128, 192, 2},
                                {128, 256, 2},
-                               {.tile_m = 64, .tile_n = 32, .parts = 2},
-                               {.tile_m = 64, .tile_n = 32, .parts = 4},
-                               {.tile_m = 64, .tile_n = 64, .parts = 2},
-                               {.tile_m = 64, .tile_n = 64, .parts = 4}}) {
+                               {.tile_m = 64, .tile_n = 32, .cluster_split_k = 2},
+                               {.tile_m = 64, .tile_n = 32, .cluster_split_k = 4},
+                               {.tile_m = 64, .tile_n = 64, .cluster_split_k = 2},
+                               {.tile_m = 64, .tile_n = 64, .cluster_split_k = 4}}) {
     search.add(tiling);
   }
   search.add({128, 128}, true);
-  Tiling sliced{64, 128};
-  sliced.slices = slices_to_fill(work.size, sliced, work.steps, 16, gpu.multiprocessors);
-  if (sliced.slices > 2) search.add(sliced);
+  Tiling split{64, 128};
+  split.split_k = split_k_to_fill(traits.size, split, traits.k_tiles, 16, gpu.multiprocessors);
+  if (split.split_k > 2) search.add(split);
 }
 
-void add_specialised(Search& search, const Gpu& gpu, const Work& work) {
-  const ProductSize& size = work.size;
+void add_specialised(Search& search, const Gpu& gpu, const ProblemTraits& traits) {
+  const ProductSize& size = traits.size;
   for (const int tile_m : {64, 128, 256}) {
     if (tile_m > 64 && tile_m / 2 >= size.m) break;
     for (int tile_n = 16; tile_n <= 256 && tile_n < size.n + 16; tile_n += tile_n < 64 ? 8 : 16) {
@@ -154,22 +155,24 @@ void add_specialised(Search& search, const Gpu& gpu, const Work& work) {
         search.add({tile_m, tile_n, down, across});
         if (tiles > gpu.multiprocessors && tile_m < 256) search.add({tile_m, tile_n, down, across}, true);
       }
-      for (int parts = 2; parts <= max_parts && tiles * parts <= gpu.multiprocessors; ++parts) {
-        search.add({.tile_m = tile_m, .tile_n = tile_n, .parts = parts});
+      for (int cluster_split_k = 2;
+           cluster_split_k <= max_cluster_split_k && tiles * cluster_split_k <= gpu.multiprocessors;
+           ++cluster_split_k) {
+        search.add({.tile_m = tile_m, .tile_n = tile_n, .cluster_split_k = cluster_split_k});
       }
-      const int64_t slices = slices_to_fill(size, whole, work.steps, 4, gpu.multiprocessors);
-      if (slices > 2) search.add({.tile_m = tile_m, .tile_n = tile_n, .slices = slices});
+      const int64_t split_k = split_k_to_fill(size, whole, traits.k_tiles, 4, gpu.multiprocessors);
+      if (split_k > 2) search.add({.tile_m = tile_m, .tile_n = tile_n, .split_k = split_k});
     }
   }
 }
 
 /// The count of slices is part of the Reduce's source, so general forms have few.
-void add_slices(Search& search, const Gpu& gpu, const Work& work, Form form) {
+void add_deferred_split_k(Search& search, const Gpu& gpu, const ProblemTraits& traits, Form form) {
   const bool is_general = form == Form::general;
   for (int tile_n = 32; tile_n <= 128; tile_n += is_general ? 32 : 16) {
-    for (int slices = 2; slices <= max_added_slices; slices += is_general ? 2 : 1) {
-      const Tiling tiling{.tile_m = 64, .tile_n = tile_n, .slices = slices};
-      if (tiling.clusters(work.size) <= gpu.multiprocessors) search.add(tiling);
+    for (int split_k = 2; split_k <= max_deferred_split_k; split_k += is_general ? 2 : 1) {
+      const Tiling tiling{.tile_m = 64, .tile_n = tile_n, .split_k = split_k};
+      if (tiling.clusters(traits.size) <= gpu.multiprocessors) search.add(tiling);
     }
   }
 }
@@ -177,39 +180,41 @@ void add_slices(Search& search, const Gpu& gpu, const Work& work, Form form) {
 }  // namespace
 
 std::string Variant::label() const {
-  return formatted("{},s{}{}{}{}", tiling.label(), stages, box_slots > 0 ? formatted(",b{}", box_slots) : "",
-                   takes_turns ? ",turns" : "", releases_late ? ",late" : "");
+  return formatted("{},s{}{}{}{}", tiling.label(), stages, store_stages > 0 ? formatted(",b{}", store_stages) : "",
+                   is_ping_pong ? ",turns" : "", triggers_late ? ",late" : "");
 }
 
-SharedLayout layout_of(const Work& work, const Variant& variant) {
+SharedLayout layout_of(const ProblemTraits& traits, const Variant& variant) {
   const Tiling& tiling = variant.tiling;
-  const int64_t ring = variant.stages * variant.stage_bytes();
-  const int64_t boxes = int64_t{variant.consumers} * 64 * variant.box_slots * variant.box_columns * work.output_bytes;
-  const int64_t sums = round_up(variant.loaded_rows, tiling.parts) * (tiling.tile_n / 16 * 16 + 8) * 4;
+  const int64_t pipeline = variant.stages * variant.stage_bytes();
+  const int64_t boxes =
+      int64_t{variant.consumers} * 64 * variant.store_stages * variant.box_columns * traits.output_bytes;
+  const int64_t sums = round_up(variant.loaded_rows, tiling.cluster_split_k) * (tiling.tile_n / 16 * 16 + 8) * 4;
 
   // The instruction reads a whole tile's rows from the last stage, however few it holds.
-  const int64_t overhang = ring - variant.stage_bytes() + int64_t{tiling.tile_m} * step_bytes;
+  const int64_t overhang = pipeline - variant.stage_bytes() + int64_t{tiling.tile_m} * k_tile_bytes;
   SharedLayout layout;
-  if (variant.box_slots > 0) layout.writer_offset = ring;
+  if (variant.store_stages > 0) layout.epilogue_offset = pipeline;
   // The sums that a block sends lie over the ring, and those that it finishes beyond them.
-  if (tiling.parts > 1) layout.writer_offset = std::max(ring, sums);
-  layout.barriers_offset = std::max({ring, overhang, layout.writer_offset + (variant.box_slots > 0 ? boxes : sums)});
+  if (tiling.cluster_split_k > 1) layout.epilogue_offset = std::max(pipeline, sums);
+  layout.barriers_offset =
+      std::max({pipeline, overhang, layout.epilogue_offset + (variant.store_stages > 0 ? boxes : sums)});
   layout.bytes = layout.barriers_offset + (2 * variant.stages + 4 * variant.consumers) * 8;
   return layout;
 }
 
-int resident_blocks(const Gpu& gpu, const Work& work, const Variant& variant) {
-  const bool has_registers = sum_registers(work, variant) <= (variant.consumers == 1 ? 64 : 32);
-  return has_registers && layout_of(work, variant).bytes <= half_of_shared(gpu) ? 2 : 1;
+int resident_blocks(const Gpu& gpu, const ProblemTraits& traits, const Variant& variant) {
+  const bool has_registers = accumulator_registers(traits, variant) <= (variant.consumers == 1 ? 64 : 32);
+  return has_registers && layout_of(traits, variant).bytes <= half_of_shared(gpu) ? 2 : 1;
 }
 
-std::vector<Choice> choose(const Gpu& gpu, const Work& work, Form form) {
-  Search search{gpu, work, form};
-  if (work.leaves_slices) {
-    add_slices(search, gpu, work, form);
-    return search.best(sliced_trials);
+std::vector<RankedVariant> best_variants(const Gpu& gpu, const ProblemTraits& traits, Form form) {
+  Search search{gpu, traits, form};
+  if (traits.defers_split_k) {
+    add_deferred_split_k(search, gpu, traits, form);
+    return search.best(deferred_trials);
   }
-  (form == Form::general ? add_general : add_specialised)(search, gpu, work);
+  (form == Form::general ? add_general : add_specialised)(search, gpu, traits);
   return search.best(form == Form::general ? general_trials : specialised_trials);
 }
 

@@ -1,7 +1,7 @@
 // What kernels that walk windows share, and pooling.
 #include "cuda/routes/window.hpp"
 
-#include "cuda/routes/formulas.hpp"
+#include "cuda/routes/expr_writer.hpp"
 #include "cuda/routes/own.hpp"
 
 namespace baton::cuda {
@@ -9,16 +9,16 @@ namespace {
 
 constexpr int max_unrolled_taps = 4;
 
-Plan plan_pool(const Job& job) {
-  const auto& pool = std::get<Pool>(job.problem.kind);
-  const Dims& shape = job.problem.shape;
+KernelSequence pool_kernels(const KernelSpec& spec) {
+  const auto& pool = std::get<Pool>(spec.problem.kind);
+  const Dims& shape = spec.problem.shape;
   const int64_t pixels = element_count(shape.slice(0, 3));
-  KernelWriter kernel{job, "pool"};
+  KernelWriter kernel{spec, "pool"};
   kernel.type("Element", pool.image.dtype());
   kernel.setting("is_max", pool.pooling == Pooling::max);
   kernel.setting("counts_padding", pool.pooling == Pooling::average_with_padding);
   const bool is_small = std::ranges::max(pool.window.size) <= max_unrolled_taps;
-  kernel.setting("unrolled_taps", is_small || job.form == Form::specialised ? max_unrolled_taps : 1);
+  kernel.setting("unrolled_taps", is_small || spec.form == Form::specialised ? max_unrolled_taps : 1);
   if (is_small) {
     kernel.fixed_size("taps_y", pool.window.size[0]);
     kernel.fixed_size("taps_x", pool.window.size[1]);
@@ -27,7 +27,7 @@ Plan plan_pool(const Job& job) {
   kernel.size("padded_end_y", pool.image.shape[1] + pool.window.pad_after[0]);
   kernel.size("padded_end_x", pool.image.shape[2] + pool.window.pad_after[1]);
   write_window(kernel, pool.window, pool.image.shape);
-  const int width = widest_channels(job.problem);
+  const int width = widest_channels(spec.problem);
   write_channels(kernel, pool.image, width);
   return {{kernel.finish({ceil_div(pixels * ceil_div(shape.back(), width), window_threads), window_threads})}};
 }
@@ -35,7 +35,7 @@ Plan plan_pool(const Job& job) {
 }  // namespace
 
 void write_window(KernelWriter& kernel, const Window& window, const Dims& image, std::array<int64_t, 2> spacing) {
-  const Dims& shape = kernel.job().problem.shape;
+  const Dims& shape = kernel.spec().problem.shape;
   kernel.divisor("lines_in_image", shape[1]);
   kernel.divisor("pixels_in_line", shape[2]);
   kernel.divisor("taps_in_line", window.size[1]);
@@ -57,20 +57,20 @@ void write_window(KernelWriter& kernel, const Window& window, const Dims& image,
 int widest_channels(const Problem& problem) { return std::min(vector_width(problem.outputs.front().operand), 8); }
 
 void write_channels(KernelWriter& kernel, const Source& image, int width) {
-  const Problem& problem = kernel.job().problem;
+  const Problem& problem = kernel.spec().problem;
   kernel.setting("threads", window_threads);
   kernel.size("channels", problem.shape.back());
   kernel.divisor("vectors_in_pixel", ceil_div(problem.shape.back(), width));
   kernel.reaches(element_count(problem.shape));
   write_source(kernel, "Image", image, {1, 1, 1, 1}, width);
-  Formulas outputs{kernel, "Outputs", {problem.shape, {3, 1}, width}};
+  ExprWriter outputs{kernel, "Outputs", {problem.shape, {3, 1}, width}};
   outputs.all_outputs();
   outputs.finish();
 }
 
 void offer_pool(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
   candidates.add_both_forms(
-      {.name = "cuda.pool/vectors", .seconds = streaming_seconds(gpu, problem), .plan = plan_pool});
+      {.name = "cuda.pool/vectors", .seconds = streaming_seconds(gpu, problem), .write = pool_kernels});
 }
 
 }  // namespace baton::cuda

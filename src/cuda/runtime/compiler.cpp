@@ -23,10 +23,10 @@ constexpr EmbeddedFile kernel_files[] = {
 
 constexpr std::string_view store_section = "kernels";
 
-std::vector<std::string> options_for(const Program& program) {
-  std::vector<std::string> options{"--gpu-architecture=" + program.target, "--std=c++20",
+std::vector<std::string> options_for(const KernelSource& source) {
+  std::vector<std::string> options{"--gpu-architecture=" + source.target, "--std=c++20",
                                    "--device-as-default-execution-space"};
-  if (program.is_own) {
+  if (source.is_own) {
     // Contraction is off so that an Expr has one value wherever it is evaluated: softmax subtracts the maximum of
     // values that it computes twice. Kernels call `fma` where they mean it, and `math::divide` for an exact quotient.
     options.insert(options.end(), {"--fmad=false", "--minimal", "--prec-div=false", "--ptxas-options=--verbose"});
@@ -42,9 +42,9 @@ std::vector<std::string> options_for(const Program& program) {
   return options;
 }
 
-std::string store_key(const Program& program) {
-  return formatted("{} {} {} {}\n{}", Library<Nvrtc>::status().detail, joined(options_for(program), " "),
-                   kernels_digest(), program.name, program.generated);
+std::string store_key(const KernelSource& source) {
+  return formatted("{} {} {} {}\n{}", Library<Nvrtc>::status().detail, joined(options_for(source), " "),
+                   kernels_digest(), source.name, source.generated);
 }
 
 template <class Size, class Read>
@@ -80,28 +80,27 @@ void Nvrtc::check(nvrtcResult status, const char* function) {
   fail<DeviceError>("{}: {}", function, Library<Nvrtc>::get().nvrtcGetErrorString.unchecked(status));
 }
 
-Binary compile(const Program& program) {
-  log_message(LogLevel::debug, "compiling {} for {}", escaped(program.name), program.target);
+Binary compile(const KernelSource& source) {
+  log_message(LogLevel::debug, "compiling {} for {}", escaped(source.name), source.target);
   const Nvrtc& nvrtc = Library<Nvrtc>::get();
   std::vector<const char*> names;
   std::vector<const char*> texts;
-  if (program.is_own) {
+  if (source.is_own) {
     names = {"generated.cuh"};
-    texts = {program.generated.c_str()};
+    texts = {source.generated.c_str()};
     for (const EmbeddedFile& file : kernel_files) {
       names.push_back(file.name);
       texts.push_back(file.text);
     }
   }
-  const std::string source = program.is_own ? formatted("#include \"{}.cu\"\n", program.name) : program.generated;
+  const std::string text = source.is_own ? formatted("#include \"{}.cu\"\n", source.name) : source.generated;
   nvrtcProgram handle = nullptr;
-  nvrtc.nvrtcCreateProgram(&handle, source.c_str(), "kernel", static_cast<int>(names.size()), texts.data(),
-                           names.data());
+  nvrtc.nvrtcCreateProgram(&handle, text.c_str(), "kernel", static_cast<int>(names.size()), texts.data(), names.data());
   const std::unique_ptr<nvrtcProgram, decltype(&nvrtcDestroyProgram)> owner{&handle,
                                                                             nvrtc.nvrtcDestroyProgram.unchecked};
 
-  nvrtc.nvrtcAddNameExpression(handle, program.name.c_str());
-  const std::vector<std::string> options = options_for(program);
+  nvrtc.nvrtcAddNameExpression(handle, source.name.c_str());
+  const std::vector<std::string> options = options_for(source);
   std::vector<const char*> flags(options.size());
   std::ranges::transform(options, flags.begin(), &std::string::c_str);
   const nvrtcResult status = nvrtc.nvrtcCompileProgram.unchecked(handle, static_cast<int>(flags.size()), flags.data());
@@ -109,30 +108,30 @@ Binary compile(const Program& program) {
   std::erase(log, '\0');
   if (status != NVRTC_SUCCESS) {
     const std::string message = formatted("NVRTC {} could not compile the kernel {} for {}:\n{}", nvrtc.version(),
-                                          in_quotes(program.name), program.target, log);
-    if (program.is_own) throw DeviceError{message};
+                                          in_quotes(source.name), source.target, log);
+    if (source.is_own) throw DeviceError{message};
     throw InvalidArgument{message};
   }
   const char* symbol = nullptr;
-  nvrtc.nvrtcGetLoweredName(handle, program.name.c_str(), &symbol);
+  nvrtc.nvrtcGetLoweredName(handle, source.name.c_str(), &symbol);
   return {symbol, read_text(handle, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN), std::move(log)};
 }
 
 // An entry is the symbol, a line break and the cubin.
-Binary binary_of(const Program& program) {
+Binary binary_of(const KernelSource& source) {
   const Store store = Store::from_environment();
-  const std::string key = store_key(program);
+  const std::string key = store_key(source);
   if (const std::optional<std::string> entry = store.get(store_section, key)) {
     const std::size_t end = entry->find('\n');
     return {entry->substr(0, end), entry->substr(end + 1)};
   }
-  Binary binary = compile(program);
+  Binary binary = compile(source);
   store.put(store_section, key, binary.symbol + '\n' + binary.cubin);
   return binary;
 }
 
-bool is_in_store(const Program& program) {
-  return Store::from_environment().get(store_section, store_key(program)).has_value();
+bool is_in_store(const KernelSource& source) {
+  return Store::from_environment().get(store_section, store_key(source)).has_value();
 }
 
 const std::string& kernels_digest() {

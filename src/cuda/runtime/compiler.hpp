@@ -28,7 +28,7 @@ struct Nvrtc {
   BATON_FUNCTION(Nvrtc, nvrtcVersion);
 };
 
-struct Program {
+struct KernelSource {
   std::string name;       ///< Of the kernel. An own one is in kernels/NAME.cu.
   std::string generated;  ///< What that file includes as "generated.cuh", or a user's whole source.
   std::string target;     ///< As "sm_90a".
@@ -42,11 +42,11 @@ struct Binary {
 };
 
 /// Always compiles. Throws with the compiler's log: DeviceError for an own kernel, and InvalidArgument for a user's.
-Binary compile(const Program& program);
+Binary compile(const KernelSource& source);
 
 /// From the store, or else compiled and put there.
-Binary binary_of(const Program& program);
-bool is_in_store(const Program& program);
+Binary binary_of(const KernelSource& source);
+bool is_in_store(const KernelSource& source);
 
 /// A digest of the embedded files.
 const std::string& kernels_digest();

@@ -30,7 +30,7 @@ Gpu describe(CUdevice device) {
           .integrated = attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0};
 }
 
-std::string key_of(const Program& program) { return program.name + digest(program.generated); }
+std::string key_of(const KernelSource& source) { return source.name + digest(source.generated); }
 
 }  // namespace
 
@@ -74,19 +74,19 @@ CUcontext Context::handle() {
   return primary;
 }
 
-Module& Context::module_of(const Program& program) {
-  const std::string key = key_of(program);
+Module& Context::module_of(const KernelSource& source) {
+  const std::string key = key_of(source);
   const std::scoped_lock lock{modules_mutex_};
   return modules_[key];
 }
 
-bool Context::needs_compiling(const Program& program) {
+bool Context::needs_compiling(const KernelSource& source) {
   {
     const std::scoped_lock lock{modules_mutex_};
-    const auto known = modules_.find(key_of(program));
+    const auto known = modules_.find(key_of(source));
     if (known != modules_.end() && known->second.is_compiled()) return false;
   }
-  return !is_in_store(program);
+  return !is_in_store(source);
 }
 
 void Release::operator()(void* handle) const noexcept {

@@ -34,8 +34,8 @@ class Context {
   int ordinal() const { return ordinal_; }
   const Gpu& gpu() const { return gpu_; }
 
-  Module& module_of(const Program& program);
-  bool needs_compiling(const Program& program);
+  Module& module_of(const KernelSource& source);
+  bool needs_compiling(const KernelSource& source);
 
   /// The context's one `T`, made at first use. It is for vendor libraries' handles.
   template <class T>

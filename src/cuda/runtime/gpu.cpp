@@ -40,7 +40,7 @@ constexpr auto architectures = std::to_array<Architecture>({
 constexpr double copy_efficiency = 0.9;
 
 // An empty kernel of a CUDA graph on an H200, with and without dependent launch.
-constexpr double dependent_launch_seconds = 0.48e-6;
+constexpr double pdl_launch_seconds = 0.48e-6;
 constexpr double plain_launch_seconds = 0.72e-6;
 
 /// A GPU that the table lacks counts as the newest before it.
@@ -96,11 +96,10 @@ Capabilities capabilities_of(const Gpu& gpu) {
 Performance performance_of(const Gpu& gpu) {
   const Architecture& chip = architecture_of(gpu);
   const double cycles = gpu.multiprocessors * gpu.clock_rate;
-  Performance performance{
-      .bandwidth = gpu.memory_bandwidth * copy_efficiency,
-      .scalar_rate = chip.f32_rate / 2 * cycles,
-      .launch_seconds = gpu.has_dependent_launch() ? dependent_launch_seconds : plain_launch_seconds,
-      .tf32_rate = tensor_rate(chip, DType::f32) * tensor_cycles(gpu)};
+  Performance performance{.bandwidth = gpu.memory_bandwidth * copy_efficiency,
+                          .scalar_rate = chip.f32_rate / 2 * cycles,
+                          .launch_seconds = gpu.has_pdl() ? pdl_launch_seconds : plain_launch_seconds,
+                          .tf32_rate = tensor_rate(chip, DType::f32) * tensor_cycles(gpu)};
   for (const DType dtype : all_dtypes) {
     const double plain = (dtype == DType::f64 ? chip.f64_rate : chip.f32_rate) * cycles;
     const double tensor = dtype == DType::f32 ? 0 : tensor_rate(chip, dtype) * tensor_cycles(gpu);

@@ -16,7 +16,7 @@ struct Gpu {
   int64_t shared_bytes = 0;  ///< The most that one block may ask for.
   bool integrated = false;
 
-  bool has_dependent_launch() const { return version >= 90; }
+  bool has_pdl() const { return version >= 90; }
 
   /// What the compiler calls it, as "sm_90a".
   std::string target() const;

@@ -14,7 +14,7 @@ namespace baton::cuda {
 class Module {
  public:
   /// Compiles the program if the store lacks it. The code stays on the GPU until each `load` has had an `unload`.
-  CUfunction load(const Program& program, const Gpu& gpu);
+  CUfunction load(const KernelSource& source, const Gpu& gpu);
   void unload();
 
   bool is_compiled() const { return is_compiled_; }

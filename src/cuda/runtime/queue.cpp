@@ -73,7 +73,7 @@ void CudaQueue::launch(const KernelCall& call) {
   std::array<CUlaunchAttribute, 2> attributes{};
   unsigned count = 0;
   if (call.geometry.cluster > 1) attributes[count++] = cluster_attribute(call.geometry);
-  if (context_.gpu().has_dependent_launch() && call.overlap == Overlap::waits) {
+  if (context_.gpu().has_pdl() && call.pdl == Pdl::waits) {
     attributes[count].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     attributes[count++].value.programmaticStreamSerializationAllowed = 1;
   }

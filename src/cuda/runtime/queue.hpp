@@ -13,16 +13,16 @@ struct Geometry {
 };
 
 /// How far a kernel can overlap the one before it.
-enum class Overlap : std::uint8_t {
-  none,
-  waits,        ///< It waits by itself, before it touches global memory.
-  reads_early,  ///< The same, but it reads constants before that.
+enum class Pdl : std::uint8_t {
+  off,
+  waits,                 ///< It waits by itself, before it touches global memory.
+  prefetches_constants,  ///< The same, but it reads constants before that.
 };
 
 struct KernelCall {
   CUfunction function = nullptr;
   Geometry geometry;
-  Overlap overlap = Overlap::none;
+  Pdl pdl = Pdl::off;
   std::span<const std::byte> arguments;
   std::span<const std::size_t> offsets;  ///< Of each of the kernel's parameters in `arguments`.
 

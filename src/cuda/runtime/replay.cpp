@@ -9,7 +9,7 @@
 namespace baton::cuda {
 namespace {
 
-struct KernelNote {
+struct KernelCommand {
   KernelCall call;
   std::vector<std::byte> arguments;
   std::vector<std::size_t> offsets;
@@ -23,56 +23,56 @@ struct KernelNote {
 };
 
 /// One thing that a launcher queued.
-using Note = std::variant<KernelNote, CUDA_MEMCPY3D, CUDA_MEMSET_NODE_PARAMS, StreamWork>;
+using Command = std::variant<KernelCommand, CUDA_MEMCPY3D, CUDA_MEMSET_NODE_PARAMS, StreamWork>;
 
-class NoteTaker final : public CudaQueue {
+class CommandRecorder final : public CudaQueue {
  public:
-  static std::vector<Note> notes_of(Context& context, const BoundStep& step) {
-    NoteTaker queue{context};
+  static std::vector<Command> commands_of(Context& context, const BoundStep& step) {
+    CommandRecorder queue{context};
     step.launcher->launch(step.arguments(), queue);
-    return std::move(queue.notes_);
+    return std::move(queue.commands_);
   }
 
   void launch(const KernelCall& call) override {
-    notes_.emplace_back(
-        KernelNote{call, {call.arguments.begin(), call.arguments.end()}, {call.offsets.begin(), call.offsets.end()}});
+    commands_.emplace_back(KernelCommand{
+        call, {call.arguments.begin(), call.arguments.end()}, {call.offsets.begin(), call.offsets.end()}});
   }
 
   void copy(Address destination, Address source, int64_t bytes) override {
     if (bytes == 0) return;
-    notes_.emplace_back(CUDA_MEMCPY3D{.srcMemoryType = CU_MEMORYTYPE_UNIFIED,
-                                      .srcDevice = device_pointer(source),
-                                      .dstMemoryType = CU_MEMORYTYPE_UNIFIED,
-                                      .dstDevice = device_pointer(destination),
-                                      .WidthInBytes = static_cast<std::size_t>(bytes),
-                                      .Height = 1,
-                                      .Depth = 1});
+    commands_.emplace_back(CUDA_MEMCPY3D{.srcMemoryType = CU_MEMORYTYPE_UNIFIED,
+                                         .srcDevice = device_pointer(source),
+                                         .dstMemoryType = CU_MEMORYTYPE_UNIFIED,
+                                         .dstDevice = device_pointer(destination),
+                                         .WidthInBytes = static_cast<std::size_t>(bytes),
+                                         .Height = 1,
+                                         .Depth = 1});
   }
 
   void fill(Address destination, std::uint8_t byte, int64_t bytes) override {
     if (bytes == 0) return;
-    notes_.emplace_back(CUDA_MEMSET_NODE_PARAMS{.dst = device_pointer(destination),
-                                                .value = byte,
-                                                .elementSize = 1,
-                                                .width = static_cast<std::size_t>(bytes),
-                                                .height = 1});
+    commands_.emplace_back(CUDA_MEMSET_NODE_PARAMS{.dst = device_pointer(destination),
+                                                   .value = byte,
+                                                   .elementSize = 1,
+                                                   .width = static_cast<std::size_t>(bytes),
+                                                   .height = 1});
   }
 
-  void submit(const StreamWork& work) override { notes_.emplace_back(work); }
+  void submit(const StreamWork& work) override { commands_.emplace_back(work); }
 
  private:
-  explicit NoteTaker(Context& context) : CudaQueue(context, nullptr) {}
+  explicit CommandRecorder(Context& context) : CudaQueue(context, nullptr) {}
 
-  std::vector<Note> notes_;
+  std::vector<Command> commands_;
 };
 
 /// The last nodes of some work, each with whether it is an own kernel.
-using Ends = std::map<CUgraphNode, bool>;
+using Leaves = std::map<CUgraphNode, bool>;
 
 /// A graph in which each node follows the one added before it, unless it is told to follow others.
-class Chain {
+class NodeBuilder {
  public:
-  explicit Chain(Context& context) : context_(context) {
+  explicit NodeBuilder(Context& context) : context_(context) {
     CUgraph graph = nullptr;
     driver().cuGraphCreate(&graph, 0);
     graph_ = own<&Driver::cuGraphDestroy>(context, graph);
@@ -80,31 +80,31 @@ class Chain {
 
   CUgraph graph() const { return graph_.get(); }
 
-  void follow(Ends ends) { ends_ = std::move(ends); }
+  void follow(Leaves leaves) { leaves_ = std::move(leaves); }
 
   /// At most one node, so that a barrier between many steps and many others does not join each to each.
-  const Ends& end() {
-    if (ends_.size() > 1) append(driver().cuGraphAddEmptyNode);
-    return ends_;
+  const Leaves& end() {
+    if (leaves_.size() > 1) append(driver().cuGraphAddEmptyNode);
+    return leaves_;
   }
 
-  CUgraphNode add(KernelNote& note) {
+  CUgraphNode add(KernelCommand& command) {
     CUgraphNode node = nullptr;
-    const CUDA_KERNEL_NODE_PARAMS described = note.described();
+    const CUDA_KERNEL_NODE_PARAMS described = command.described();
     driver().cuGraphAddKernelNode(&node, graph(), nullptr, 0, &described);
-    if (note.call.geometry.cluster > 1) {
-      const CUlaunchAttribute cluster = cluster_attribute(note.call.geometry);
+    if (command.call.geometry.cluster > 1) {
+      const CUlaunchAttribute cluster = cluster_attribute(command.call.geometry);
       driver().cuGraphKernelNodeSetAttribute(node, cluster.id, &cluster.value);
     }
-    const bool is_own = note.call.overlap != Overlap::none;
-    for (const auto& [before, follows_own] : ends_) {
+    const bool is_own = command.call.pdl != Pdl::off;
+    for (const auto& [before, follows_own] : leaves_) {
       CUgraphEdgeData edge{};
-      if (is_own && follows_own && context_.gpu().has_dependent_launch()) {
+      if (is_own && follows_own && context_.gpu().has_pdl()) {
         edge = {.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC, .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
       }
       driver().add_graph_edges(graph(), &before, &node, &edge, 1);
     }
-    ends_ = {{node, is_own}};
+    leaves_ = {{node, is_own}};
     return node;
   }
 
@@ -115,11 +115,11 @@ class Chain {
   }
 
   /// As one node, which can be replaced later.
-  CUgraphNode add(const Chain& child) { return append(driver().cuGraphAddChildGraphNode, child.graph()); }
+  CUgraphNode add(const NodeBuilder& child) { return append(driver().cuGraphAddChildGraphNode, child.graph()); }
 
   /// As whatever nodes `work` makes on `stream`, which keeps a vendor library's own overlapping of its kernels.
   void add_captured(const StreamWork& work, CUstream stream) {
-    const std::vector<CUgraphNode> before = end_nodes();
+    const std::vector<CUgraphNode> before = leaf_nodes();
     driver().cuStreamBeginCaptureToGraph(stream, graph(), before.data(), nullptr, before.size(),
                                          CU_STREAM_CAPTURE_MODE_RELAXED);
     CUgraph captured = nullptr;
@@ -130,8 +130,8 @@ class Chain {
       const CUgraphEdgeData* edges = nullptr;
       std::size_t count = 0;
       driver().get_capture_info(stream, &status, nullptr, nullptr, &last, &edges, &count);
-      ends_.clear();
-      for (CUgraphNode node : std::span{last, count}) ends_.emplace(node, false);
+      leaves_.clear();
+      for (CUgraphNode node : std::span{last, count}) leaves_.emplace(node, false);
     } catch (...) {
       // The driver destroys the graph of a capture that it has invalidated.
       if (driver().cuStreamEndCapture.unchecked(stream, &captured) != CUDA_SUCCESS) std::ignore = graph_.release();
@@ -141,25 +141,25 @@ class Chain {
   }
 
  private:
-  std::vector<CUgraphNode> end_nodes() const {
+  std::vector<CUgraphNode> leaf_nodes() const {
     std::vector<CUgraphNode> nodes;
-    nodes.reserve(ends_.size());
-    for (const auto& [node, is_own] : ends_) nodes.push_back(node);
+    nodes.reserve(leaves_.size());
+    for (const auto& [node, is_own] : leaves_) nodes.push_back(node);
     return nodes;
   }
 
   template <class Function, class... Values>
   CUgraphNode append(const Function& add_node, Values... values) {
     CUgraphNode node = nullptr;
-    const std::vector<CUgraphNode> before = end_nodes();
+    const std::vector<CUgraphNode> before = leaf_nodes();
     add_node(&node, graph(), before.data(), before.size(), values...);
-    ends_ = {{node, false}};
+    leaves_ = {{node, false}};
     return node;
   }
 
   Context& context_;
   Owned<CUgraph> graph_;
-  Ends ends_;
+  Leaves leaves_;
 };
 
 class GraphReplay final : public Replay {
@@ -195,54 +195,55 @@ class GraphReplay final : public Replay {
 
  private:
   struct Node {
-    std::size_t sort;    ///< Of Note.
+    std::size_t kind;    ///< Of Note.
     CUgraphNode handle;  ///< Null where it can't be patched.
   };
 
   void build() {
-    Chain chain{context_};
+    NodeBuilder builder{context_};
     std::vector<std::vector<Node>> nodes(steps_.size());
-    std::vector<Ends> ends;
+    std::vector<Leaves> leaves;
     for (std::size_t number = 0; number < steps_.size(); ++number) {
-      Ends before;
-      for (const int earlier : steps_[number].after) before.insert(ends[earlier].begin(), ends[earlier].end());
-      chain.follow(std::move(before));
-      for (Note& note : NoteTaker::notes_of(context_, steps_[number])) {
+      Leaves before;
+      for (const int earlier : steps_[number].after) before.insert(leaves[earlier].begin(), leaves[earlier].end());
+      builder.follow(std::move(before));
+      for (Command& command : CommandRecorder::commands_of(context_, steps_[number])) {
         const bool rebinds = steps_[number].rebinds;
-        nodes[number].push_back({note.index(), std::visit([&](auto& one) { return add(chain, one, rebinds); }, note)});
+        nodes[number].push_back(
+            {command.index(), std::visit([&](auto& one) { return add(builder, one, rebinds); }, command)});
       }
-      ends.push_back(chain.end());
+      leaves.push_back(builder.end());
     }
     CUgraphExec executable = nullptr;
-    driver().cuGraphInstantiateWithFlags(&executable, chain.graph(), 0);
+    driver().cuGraphInstantiateWithFlags(&executable, builder.graph(), 0);
     executable_ = own<&Driver::cuGraphExecDestroy>(context_, executable);
-    chain_.emplace(std::move(chain));
+    builder_.emplace(std::move(builder));
     nodes_ = std::move(nodes);
     is_stale_ = false;
   }
 
   template <class Plain>
-  CUgraphNode add(Chain& chain, Plain& note, bool /*rebinds*/) {
-    return chain.add(note);
+  CUgraphNode add(NodeBuilder& builder, Plain& command, bool /*rebinds*/) {
+    return builder.add(command);
   }
 
-  CUgraphNode add(Chain& chain, StreamWork& work, bool rebinds) {
-    if (rebinds) return chain.add(capture(work));
-    chain.add_captured(work, capture_stream());
+  CUgraphNode add(NodeBuilder& builder, StreamWork& work, bool rebinds) {
+    if (rebinds) return builder.add(capture(work));
+    builder.add_captured(work, capture_stream());
     return nullptr;
   }
 
   /// False if the step has changed in a way that the graph can't follow.
   bool patch(const BoundStep& step, std::span<const Node> nodes) {
-    std::vector<Note> notes = NoteTaker::notes_of(context_, step);
-    return std::ranges::equal(notes, nodes, [&](Note& note, const Node& node) {
-      return node.sort == note.index() && node.handle != nullptr &&
-             std::visit([&](auto& one) { return update(node.handle, one); }, note) == CUDA_SUCCESS;
+    std::vector<Command> commands = CommandRecorder::commands_of(context_, step);
+    return std::ranges::equal(commands, nodes, [&](Command& command, const Node& node) {
+      return node.kind == command.index() && node.handle != nullptr &&
+             std::visit([&](auto& one) { return update(node.handle, one); }, command) == CUDA_SUCCESS;
     });
   }
 
-  CUresult update(CUgraphNode node, KernelNote& note) {
-    const CUDA_KERNEL_NODE_PARAMS described = note.described();
+  CUresult update(CUgraphNode node, KernelCommand& command) {
+    const CUDA_KERNEL_NODE_PARAMS described = command.described();
     return driver().cuGraphExecKernelNodeSetParams.unchecked(executable_.get(), node, &described);
   }
 
@@ -258,8 +259,8 @@ class GraphReplay final : public Replay {
     return driver().cuGraphExecChildGraphNodeSetParams.unchecked(executable_.get(), node, capture(work).graph());
   }
 
-  Chain capture(const StreamWork& work) {
-    Chain alone{context_};
+  NodeBuilder capture(const StreamWork& work) {
+    NodeBuilder alone{context_};
     alone.add_captured(work, capture_stream());
     return alone;
   }
@@ -272,7 +273,7 @@ class GraphReplay final : public Replay {
   Context& context_;
   std::vector<BoundStep> steps_;
   std::optional<CudaQueue> capture_queue_;
-  std::optional<Chain> chain_;            ///< Patching names nodes of the graph that was instantiated.
+  std::optional<NodeBuilder> builder_;    ///< Patching names nodes of the graph that was instantiated.
   std::vector<std::vector<Node>> nodes_;  ///< For each note of each step.
   Owned<CUgraphExec> executable_;
   bool is_stale_ = true;

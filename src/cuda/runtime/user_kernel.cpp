@@ -47,7 +47,7 @@ class UserLauncher final : public Launcher {
         store_integer(*dtype, place, scalar++->integer());
       }
     }
-    CudaQueue::of(queue).launch({signature_->function, {shape_.groups, shape_.threads}, Overlap::none, bytes, offsets});
+    CudaQueue::of(queue).launch({signature_->function, {shape_.groups, shape_.threads}, Pdl::off, bytes, offsets});
   }
 
  private:
@@ -90,8 +90,8 @@ class UserKernel final : public CompiledKernel {
 std::shared_ptr<const CompiledKernel> compile_user_kernel(Context& context, const std::string& source,
                                                           const std::string& entry) {
   const Context::Scope scope{context};
-  const Program program{entry, source, context.gpu().target(), false};
-  Signature signature{context.module_of(program).load(program, context.gpu())};
+  const KernelSource kernel{entry, source, context.gpu().target(), false};
+  Signature signature{context.module_of(kernel).load(kernel, context.gpu())};
   driver().cuFuncGetAttribute(&signature.most_threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, signature.function);
 
   // The driver tells how many parameters there are only by refusing the first that is not there.

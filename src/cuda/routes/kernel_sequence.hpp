@@ -33,26 +33,26 @@ struct Field {
 };
 
 struct Kernel {
-  Program program;
+  KernelSource source;
   Geometry geometry;
   std::vector<std::byte> arguments;
   std::vector<Field> fields;
 
   /// It reads constants before the kernel ahead of it has ended.
-  bool reads_early = false;
+  bool prefetches_constants = false;
 };
 
 /// A constant input in a form of the route's own. The kernel's operands are the input and the copy.
-struct PackingPlan {
+struct PackingKernel {
   int input = 0;
   std::string format;
   int64_t bytes = 0;
   Kernel kernel;
 };
 
-struct Plan {
+struct KernelSequence {
   std::vector<Kernel> kernels;
-  std::vector<PackingPlan> packings;
+  std::vector<PackingKernel> packings;
   int64_t workspace_bytes = 0;
 
   Place reserve(int64_t bytes) {
@@ -61,10 +61,10 @@ struct Plan {
     return place;
   }
 
-  std::vector<const Program*> programs() const;
+  std::vector<const KernelSource*> sources() const;
 };
 
 /// Compiles what the store lacks.
-Prepared prepare(Context& context, const Plan& plan);
+Prepared prepare(Context& context, const KernelSequence& sequence);
 
 }  // namespace baton::cuda

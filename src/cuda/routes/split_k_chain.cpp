@@ -14,53 +14,53 @@ namespace {
 
 constexpr std::string_view slices_family = "cuda.slices";
 
-/// The follower, with the product's epilogue on the sum of the slices that `sliced` writes in place of the link.
-Job adding_slices(const Job& chain, const Job& sliced) {
-  Job job = follower_job(chain);
-  Problem& problem = job.problem;
+/// The follower, with the product's epilogue on the sum of the slices that `split` writes in place of the link.
+KernelSpec reduce_with_partials(const KernelSpec& chain, const KernelSpec& split) {
+  KernelSpec spec = follower_spec(chain);
+  Problem& problem = spec.problem;
   const int link = static_cast<int>(problem.inputs.size()) - 1;
-  const Operand& sums = sliced.problem.outputs.front().operand;
-  const std::vector<Place> outputs{job.places.begin() + link + 1, job.places.end()};
-  job.places.resize(problem.inputs.size());
+  const Operand& sums = split.problem.outputs.front().operand;
+  const std::vector<Place> outputs{spec.places.begin() + link + 1, spec.places.end()};
+  spec.places.resize(problem.inputs.size());
   Expr total;
   for (int64_t slice = 0; slice < sums.shape[0]; ++slice) {
     const Expr part = add_input(problem, {{problem.shape, sums.strides.slice(1, 3)}, sums.dtype});
     total = slice == 0 ? part : total + part;
-    job.places.push_back({.offset = sliced.places.back().offset + (slice * sums.strides[0] * size_of(sums.dtype))});
+    spec.places.push_back({.offset = split.places.back().offset + (slice * sums.strides[0] * size_of(sums.dtype))});
   }
   const Output& stored = std::get<Chain>(chain.problem.kind).link;
   const Expr value = cast(rewrite(stored.value, result_as(total)), stored.operand.dtype);
   rewrite_values(problem, [&](const Expr& node) {
     return node.op() == Op::read && node.slot() == link ? std::optional{value} : std::nullopt;
   });
-  job.places = picked(job.places, compact_inputs(problem));
-  job.places.insert(job.places.end(), outputs.begin(), outputs.end());
-  return job;
+  spec.places = picked(spec.places, compact_inputs(problem));
+  spec.places.insert(spec.places.end(), outputs.begin(), outputs.end());
+  return spec;
 }
 
 }  // namespace
 
-void offer_slices(const Gpu& gpu, const Problem& chain, Candidates& candidates) {
+void offer_split_k_chain(const Gpu& gpu, const Problem& chain, Candidates& candidates) {
   const Problem product = product_of(chain);
   if (auto reason = wgmma::why_not(gpu, product)) return candidates.refuse(slices_family, std::move(*reason));
   if (product.shape.size() != 2) return candidates.refuse(slices_family, "needs a single matrix");
 
-  wgmma::Work work = wgmma::work_of(gpu, product);
-  work.leaves_slices = true;
-  work.epilogue_instructions = 2;  // As for any plain store.
+  wgmma::ProblemTraits traits = wgmma::traits_of(gpu, product);
+  traits.defers_split_k = true;
+  traits.epilogue_instructions = 2;  // As for any plain store.
   for (const Form form : {Form::general, Form::specialised}) {
-    for (const wgmma::Choice& choice : choose(gpu, work, form)) {
-      const auto plan = [work, variant = choice.variant](const Job& whole) {
-        Plan made;
-        Job job = product_job(whole);
-        make_k_major(made, job);
-        const Job sliced = sliced_job(made, job, variant.tiling.slices);
-        made.kernels.push_back(wgmma_kernel(sliced, work, variant));
-        add_reduce(made, adding_slices(whole, sliced));
+    for (const wgmma::RankedVariant& ranked : best_variants(gpu, traits, form)) {
+      const auto write = [traits, variant = ranked.variant](const KernelSpec& whole) {
+        KernelSequence made;
+        KernelSpec spec = product_spec(whole);
+        make_k_major(made, spec);
+        const KernelSpec split = split_k_spec(made, spec, variant.tiling.split_k);
+        made.kernels.push_back(wgmma_kernel(split, traits, variant));
+        add_reduce(made, reduce_with_partials(whole, split));
         return made;
       };
-      candidates.add({formatted("{}/{}", slices_family, choice.variant.label()),
-                      choice.seconds + make_k_major_seconds(gpu, product), form, true, plan,
+      candidates.add({formatted("{}/{}", slices_family, ranked.variant.label()),
+                      ranked.seconds + make_k_major_seconds(gpu, product), form, true, write,
                       2 * launch_queueing_seconds});
     }
   }

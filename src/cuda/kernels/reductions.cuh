@@ -3,7 +3,7 @@
 
 #include "prelude.cuh"
 
-namespace fold {
+namespace reduction {
 
 template <class T>
 struct Sum {
@@ -48,9 +48,9 @@ struct ArgMax {
 /// The state of the lane whose number differs from this one's in the bits of `mask`.
 template <class State>
 State exchanged(State state, int mask) {
-  state.value = __shfl_xor_sync(whole_warp, state.value, mask);
-  if constexpr (requires { state.position; }) state.position = __shfl_xor_sync(whole_warp, state.position, mask);
+  state.value = __shfl_xor_sync(full_mask, state.value, mask);
+  if constexpr (requires { state.position; }) state.position = __shfl_xor_sync(full_mask, state.position, mask);
   return state;
 }
 
-}  // namespace fold
+}  // namespace reduction

@@ -28,9 +28,9 @@ class Arena {
   int64_t arrays_ = 0;
 };
 
-class Stage {
+class Fixture {
  public:
-  Stage(Arena& arena, const Problem& problem, int64_t workspace_bytes);
+  Fixture(Arena& arena, const Problem& problem, int64_t workspace_bytes);
 
   /// A route's launches back to back in one CUDA graph, each on another copy of the weights.
   std::unique_ptr<Replay> record(const Prepared& prepared);

@@ -2,14 +2,14 @@
 // the whole block writes the outputs from there.
 #pragma once
 
-#include "tile_writer.cuh"
-#include "warp_sums.cuh"
+#include "epilogue.cuh"
+#include "warp_mma.cuh"
 
 constexpr int threads = config::warps * warp_size;
 constexpr int tile_width = 16;
 constexpr int tile_height = config::warps * config::lines_per_warp;
 
-using Sums = WarpSums<config::lines_per_warp, config::filters / 16>;
+using Accumulators = WarpAccumulators<config::lines_per_warp, config::filters / 16>;
 
 /// Where a tile starts in the convolution's result.
 struct Origin {
@@ -17,7 +17,7 @@ struct Origin {
 };
 
 /// The tile's pixels are numbered line by line.
-inline int first_pixel_of_warp() { return warp_number() * config::lines_per_warp * tile_width; }
+inline int first_pixel_of_warp() { return warp_id() * config::lines_per_warp * tile_width; }
 
 struct Locate {
   const Arguments& args;
@@ -35,25 +35,25 @@ struct Locate {
 #if BATON_POOLS
 /// Takes the maximum over windows of the tile, so that the convolution's result is never stored. Tiles overlap as the
 /// windows do.
-class Writer {
+class Epilogue {
  public:
-  Writer(const Arguments& args, Origin origin) : args_(args), origin_(origin) {}
+  Epilogue(const Arguments& args, Origin origin) : args_(args), origin_(origin) {}
 
-  void deposit(const Sums& sums) const {
+  void deposit(const Accumulators& accum) const {
     const int first = first_pixel_of_warp();
     const Locate locate{args_, origin_};
-    Pair pairs[Sums::lane_rows][Sums::lane_columns / 2];
-    Sums::for_each_element([&](int i, int j) {
+    Pair pairs[Accumulators::lane_rows][Accumulators::lane_columns / 2];
+    Accumulators::for_each_element([&](int i, int j) {
       if (j % 2 != 0) return;
       // A pair outside the result stands in for one inside, and then loses to every other.
-      const auto [point, count] = locate(first + Sums::row_of(i), Sums::column_of(j));
+      const auto [point, count] = locate(first + Accumulators::row_of(i), Accumulators::column_of(j));
       const Point at{count > 0 ? point[0] : 0, smaller(point[1], (args_.n - 1) & ~1)};
       const auto inputs = Link::read(args_, at, args_.n - at[1]);
-      const Pair pair = Pair::of(Link::value(args_, at, inputs, Lanes<f32, 2>{sums.at(i, j), sums.at(i, j + 1)}));
+      const Pair pair = Pair::of(Link::value(args_, at, inputs, Lanes<f32, 2>{accum.at(i, j), accum.at(i, j + 1)}));
       pairs[i][j / 2] = count > 0 ? pair : Pair::of(Lanes<f32, 2>{math::lowest<f32>(), math::lowest<f32>()});
     });
-    Sums::for_each_element([&](int i, int j) {
-      if (j % 2 == 0) pairs[i][j / 2].store(place_of(first + Sums::row_of(i), Sums::column_of(j)));
+    Accumulators::for_each_element([&](int i, int j) {
+      if (j % 2 == 0) pairs[i][j / 2].store(place_of(first + Accumulators::row_of(i), Accumulators::column_of(j)));
     });
   }
 
@@ -111,24 +111,24 @@ class Writer {
   Origin origin_;
 };
 #else
-class Writer {
+class Epilogue {
  public:
-  Writer(const Arguments& args, Origin origin) : writer_(args, {args, origin}) {}
+  Epilogue(const Arguments& args, Origin origin) : epilogue_(args, {args, origin}) {}
 
-  void deposit(const Sums& sums) const {
+  void deposit(const Accumulators& accum) const {
     const int first = first_pixel_of_warp();
-    sums.for_each_pair(
-        [&](int row, int column, f32 x, f32 y) { Shared::deposit(tile_sums(), first + row, column, x, y); });
+    accum.for_each_pair(
+        [&](int row, int column, f32 x, f32 y) { Shared::deposit(tile_accum(), first + row, column, x, y); });
   }
 
-  void write() { writer_.write(tile_sums()); }
+  void write() { epilogue_.write(tile_accum()); }
 
  private:
-  using Shared = TileWriter<tile_height * tile_width, config::filters, threads, 1, Locate>;
+  using Shared = TileEpilogue<tile_height * tile_width, config::filters, threads, 1, Locate>;
   static_assert(Shared::bytes <= config::patch_offset);
 
-  static f32* tile_sums() { return reinterpret_cast<f32*>(shared_memory); }
+  static f32* tile_accum() { return reinterpret_cast<f32*>(shared_memory); }
 
-  Shared writer_;
+  Shared epilogue_;
 };
 #endif

@@ -3,9 +3,9 @@
 
 #include "generated.cuh"
 
-#include "copies.cuh"
+#include "async_copy.cuh"
 
-enum class Side { a, b };
+enum class MmaOperand { a, b };
 
 /// Which eight of a fragment's lines, and which of its two chunks of k, this lane helps to load. The four matrices
 /// then lie in registers as the instruction takes them.
@@ -13,25 +13,25 @@ struct FragmentPlace {
   u32 lines, chunk;
 };
 
-template <Side side>
+template <MmaOperand side>
 FragmentPlace fragment_place() {
-  const u32 matrix = lane_number() / 8;
-  return side == Side::a ? FragmentPlace{matrix % 2, matrix / 2} : FragmentPlace{matrix / 2, matrix % 2};
+  const u32 matrix = lane_id() / 8;
+  return side == MmaOperand::a ? FragmentPlace{matrix % 2, matrix / 2} : FragmentPlace{matrix / 2, matrix % 2};
 }
 
 /// A warp's sums for `down` by `across` squares of 16 by 16.
 template <int down, int across>
-struct WarpSums {
+struct WarpAccumulators {
   /// A lane holds the elements where these many rows and columns cross.
   static constexpr int lane_rows = down * 2;
   static constexpr int lane_columns = across * 4;
-  static int row_of(int i) { return i * 8 + lane_number() / 4; }
-  static int column_of(int j) { return j / 2 * 8 + lane_number() % 4 * 2 + j % 2; }
+  static int row_of(int i) { return i * 8 + lane_id() / 4; }
+  static int column_of(int j) { return j / 2 * 8 + lane_id() % 4 * 2 + j % 2; }
 
-  config::Sum sums[down][across * 2][4] = {};
+  config::Accumulator accum[down][across * 2][4] = {};
 
-  config::Sum& at(int i, int j) { return sums[i / 2][j / 2][i % 2 * 2 + j % 2]; }
-  config::Sum at(int i, int j) const { return sums[i / 2][j / 2][i % 2 * 2 + j % 2]; }
+  config::Accumulator& at(int i, int j) { return accum[i / 2][j / 2][i % 2 * 2 + j % 2]; }
+  config::Accumulator at(int i, int j) const { return accum[i / 2][j / 2][i % 2 * 2 + j % 2]; }
 
   /// Each of `a` and `b` is 16 lines by two chunks of k, as `fragment_place` orders them.
   void multiply_add(const Lanes<u32, 4> (&a)[down], const Lanes<u32, 4> (&b)[across]) {
@@ -39,21 +39,21 @@ struct WarpSums {
     for (int i = 0; i < down; ++i) {
 #pragma unroll
       for (int j = 0; j < across * 2; ++j) {
-        auto& d = sums[i][j];
+        auto& d = accum[i][j];
         asm(BATON_MMA " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-            : BATON_SUM(d[0]), BATON_SUM(d[1]), BATON_SUM(d[2]), BATON_SUM(d[3])
+            : BATON_ACCUMULATOR(d[0]), BATON_ACCUMULATOR(d[1]), BATON_ACCUMULATOR(d[2]), BATON_ACCUMULATOR(d[3])
             : "r"(a[i][0]), "r"(a[i][1]), "r"(a[i][2]), "r"(a[i][3]), "r"(b[j / 2][j % 2 * 2]),
               "r"(b[j / 2][j % 2 * 2 + 1]));
       }
     }
   }
 
-  void add(const WarpSums& other) {
+  void add(const WarpAccumulators& other) {
 #pragma unroll
-    for (int i = 0; i < down * across * 8; ++i) (&sums[0][0][0])[i] += (&other.sums[0][0][0])[i];
+    for (int i = 0; i < down * across * 8; ++i) (&accum[0][0][0])[i] += (&other.accum[0][0][0])[i];
   }
 
-  void scale_row(int i, config::Sum factor) {
+  void scale_row(int i, config::Accumulator factor) {
 #pragma unroll
     for (int j = 0; j < lane_columns; ++j) at(i, j) *= factor;
   }

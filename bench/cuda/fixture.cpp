@@ -1,4 +1,4 @@
-#include "stage.hpp"
+#include "fixture.hpp"
 
 #include <cmath>
 #include <random>
@@ -63,7 +63,7 @@ Address Arena::take_random(DType dtype, int64_t bytes) {
   return taken;
 }
 
-Stage::Stage(Arena& arena, const Problem& problem, int64_t workspace_bytes)
+Fixture::Fixture(Arena& arena, const Problem& problem, int64_t workspace_bytes)
     : arena_(arena),
       problem_(problem),
       weight_bytes_(bytes_of(problem.inputs[1])),
@@ -82,9 +82,9 @@ Stage::Stage(Arena& arena, const Problem& problem, int64_t workspace_bytes)
   workspace_ = arena.take(std::max(workspace_bytes, comparison_.workspace_bytes) + allocation_alignment);
 }
 
-std::vector<BoundStep> Stage::bind(const Prepared& prepared, int count) {
+std::vector<BoundStep> Fixture::bind(const Prepared& prepared, int count) {
   std::vector<BoundStep> steps(count, {prepared.launcher, operands_, {}, workspace_});
-  put_in_single_file(steps);
+  serialize_steps(steps);
   for (int copy = 0; copy < count; ++copy) {
     std::vector<Address>& operands = steps[copy].operands;
     operands[1].offset += copy * weight_bytes_;
@@ -100,11 +100,11 @@ std::vector<BoundStep> Stage::bind(const Prepared& prepared, int count) {
   return steps;
 }
 
-std::unique_ptr<Replay> Stage::record(const Prepared& prepared) {
+std::unique_ptr<Replay> Fixture::record(const Prepared& prepared) {
   return arena_.backend().record(bind(prepared, launches_));
 }
 
-double Stage::seconds(Replay& replay) {
+double Fixture::seconds(Replay& replay) {
   Queue& queue = arena_.queue();
   replay.launch(queue);
   const auto start = queue.record(Timing::on);
@@ -114,16 +114,16 @@ double Stage::seconds(Replay& replay) {
   return end->seconds_since(*start) / launches_;
 }
 
-void Stage::run_into(Address output, const Prepared& prepared) {
+void Fixture::run_into(Address output, const Prepared& prepared) {
   BoundStep step = bind(prepared, 1).front();
   step.operands.back() = output;
   arena_.queue().fill(output, 0xFF, bytes_of(problem_.outputs.front().operand));
   step.launcher->launch(step.arguments(), arena_.queue());
 }
 
-void Stage::trust(const Prepared& prepared) { run_into(trusted_, prepared); }
+void Fixture::trust(const Prepared& prepared) { run_into(trusted_, prepared); }
 
-double Stage::error_of(const Prepared& prepared) {
+double Fixture::error_of(const Prepared& prepared) {
   run_into(operands_.back(), prepared);
   const std::array operands{operands_.back(), trusted_, workspace_};
   comparison_.launcher->launch({operands, {}, workspace_ + allocation_alignment}, arena_.queue());

@@ -1,10 +1,10 @@
-#include "cuda/routes/formulas.hpp"
+#include "cuda/routes/expr_writer.hpp"
 
 #include <bit>
 #include <numeric>
 
 #include "backend/printer.hpp"
-#include "cuda/routes/shortcuts.hpp"
+#include "cuda/routes/fast_math.hpp"
 
 namespace baton::cuda {
 namespace {
@@ -55,10 +55,10 @@ int vector_width(const Operand& operand, int64_t multiple) {
   return width;
 }
 
-Formulas::Formulas(KernelWriter& kernel, std::string name, const Space& space)
+ExprWriter::ExprWriter(KernelWriter& kernel, std::string name, const IndexSpace& space)
     : kernel_(kernel), name_(std::move(name)), space_(space) {}
 
-std::string Formulas::axis_at(int axis) {
+std::string ExprWriter::axis_at(int axis) {
   int coordinate = 0;
   int first = 0;
   while (first + space_.runs[coordinate] <= axis) first += space_.runs[coordinate++];
@@ -70,7 +70,7 @@ std::string Formulas::axis_at(int axis) {
   return text;
 }
 
-std::string Formulas::address_of(int slot, const Operand& operand) {
+std::string ExprWriter::address_of(int slot, const Operand& operand) {
   note_reach(kernel_, operand);
   std::string offset = "0";
   const auto add = [&](const std::string& index, int axis, int64_t stride) {
@@ -87,17 +87,17 @@ std::string Formulas::address_of(int slot, const Operand& operand) {
       for (int axis = first; axis < last; ++axis) add(axis_at(axis), axis, operand.strides[axis]);
     }
   }
-  const std::string base = kernel_.pointer(formatted("operand{}", slot), operand.dtype, kernel_.job().places[slot]);
+  const std::string base = kernel_.pointer(formatted("operand{}", slot), operand.dtype, kernel_.spec().places[slot]);
   return formatted("{} + ({})", base, offset);
 }
 
-std::string Formulas::lane_stride(int slot, const Operand& operand) {
+std::string ExprWriter::lane_stride(int slot, const Operand& operand) {
   if (space_.width == 1 || operand.strides.back() == 1) return "1";
   return kernel_.size(formatted("lane_stride{}", slot), operand.strides.back());
 }
 
-std::string Formulas::read_leaf(int input) {
-  const Operand& operand = kernel_.job().problem.inputs[input];
+std::string ExprWriter::read_leaf(int input) {
+  const Operand& operand = kernel_.spec().problem.inputs[input];
   const bool is_supplied = supplied_ == input;
   const bool is_broadcast = !is_supplied && operand.strides.back() == 0;
   reads_by_column_ &= merged_stride(operand, 0, operand.rank() - 1) == 0;
@@ -111,11 +111,11 @@ std::string Formulas::read_leaf(int input) {
   return formatted("inputs.{}[{}]", member, is_broadcast ? "0" : "lane");
 }
 
-std::string Formulas::load_leaf(int input, std::span<const std::string> indices) {
-  const Operand& operand = kernel_.job().problem.inputs[input];
+std::string ExprWriter::load_leaf(int input, std::span<const std::string> indices) {
+  const Operand& operand = kernel_.spec().problem.inputs[input];
   note_reach(kernel_, operand);
   std::string is_inside = "true";
-  std::string address = kernel_.pointer(formatted("operand{}", input), operand.dtype, kernel_.job().places[input]);
+  std::string address = kernel_.pointer(formatted("operand{}", input), operand.dtype, kernel_.spec().places[input]);
   for (int axis = 0; axis < operand.rank(); ++axis) {
     is_inside += formatted(" && u64({}) < u64({})", indices[axis],
                            kernel_.size(formatted("load_extent{}_{}", input, axis), operand.shape[axis]));
@@ -125,8 +125,8 @@ std::string Formulas::load_leaf(int input, std::span<const std::string> indices)
   return formatted("{} ? Pack<{}, 1>::load({})[0] : 0", is_inside, type_name(operand.dtype), address);
 }
 
-std::string Formulas::lane_loop(std::span<const Expr> roots) {
-  const bool is_reduce = kernel_.job().problem.as<Reduce>() != nullptr;
+std::string ExprWriter::lane_loop(std::span<const Expr> roots) {
+  const bool is_reduce = kernel_.spec().problem.as<Reduce>() != nullptr;
   const auto print_leaf = [&](const Instruction& leaf, std::span<const std::string> arguments) -> std::string {
     switch (leaf.op) {
       case Op::scalar: return kernel_.scalar(leaf.slot, leaf.dtype);
@@ -137,8 +137,8 @@ std::string Formulas::lane_loop(std::span<const Expr> roots) {
     }
   };
   const Listing listing = flatten(roots);
-  const auto shortcuts = kernel_.takes_shortcuts() ? shortcuts_in(listing) : std::vector<std::string_view>{};
-  const PrintedCode code = print(listing, dialect(), print_leaf, shortcuts);
+  const auto fast_math = kernel_.uses_fast_math() ? fast_math_functions(listing) : std::vector<std::string_view>{};
+  const PrintedCode code = print(listing, dialect(), print_leaf, fast_math);
   std::string text;
   std::string body = joined(code.statements, "\n      ");
   for (std::size_t root = 0; root < roots.size(); ++root) {
@@ -148,14 +148,14 @@ std::string Formulas::lane_loop(std::span<const Expr> roots) {
   return formatted("{}#pragma unroll\n    for (int lane = 0; lane < width; ++lane) {{\n      {}\n    }}\n", text, body);
 }
 
-void Formulas::value(std::string_view function, const Expr& value) {
+void ExprWriter::value(std::string_view function, const Expr& value) {
   functions_ +=
       formatted("  static auto {}({}, const Inputs& inputs, const auto& results) {{\n{}    return root0;\n  }}\n",
                 function, parameters, lane_loop({&value, 1}));
 }
 
-void Formulas::outputs(const std::vector<int>& numbers) {
-  const Problem& problem = kernel_.job().problem;
+void ExprWriter::outputs(const std::vector<int>& numbers) {
+  const Problem& problem = kernel_.spec().problem;
   std::vector<Expr> roots;
   std::string members;
   std::string packs;
@@ -179,18 +179,18 @@ void Formulas::outputs(const std::vector<int>& numbers) {
       !numbers.empty(), members, parameters, lane_loop(roots), packs, stores);
 }
 
-void Formulas::all_outputs() {
-  std::vector<int> numbers(kernel_.job().problem.outputs.size());
+void ExprWriter::all_outputs() {
+  std::vector<int> numbers(kernel_.spec().problem.outputs.size());
   std::iota(numbers.begin(), numbers.end(), 0);
   outputs(numbers);
 }
 
-void Formulas::address(int input) {
+void ExprWriter::address(int input) {
   functions_ += formatted("  static auto address({}) {{ return {}; }}\n", parameters,
-                          address_of(input, kernel_.job().problem.inputs[input]));
+                          address_of(input, kernel_.spec().problem.inputs[input]));
 }
 
-void Formulas::finish() {
+void ExprWriter::finish() {
   std::string members;
   for (const auto& [input, member] : members_) members += " " + member;
   const bool is_ragged = space_.shape.back() % space_.width != 0;
@@ -203,9 +203,9 @@ void Formulas::finish() {
 }
 
 void write_source(KernelWriter& kernel, std::string name, const Source& source, const Dims& runs, int width) {
-  Formulas formulas{kernel, std::move(name), {source.shape, runs, width}};
-  formulas.value("value", source.value);
-  formulas.finish();
+  ExprWriter writer{kernel, std::move(name), {source.shape, runs, width}};
+  writer.value("value", source.value);
+  writer.finish();
 }
 
 }  // namespace baton::cuda

@@ -1,4 +1,4 @@
-#include "cuda/routes/plan.hpp"
+#include "cuda/routes/kernel_sequence.hpp"
 
 #include <cstring>
 #include <utility>
@@ -54,10 +54,10 @@ class KernelLauncher final : public Launcher {
       : context_(context), kernels_(std::move(kernels)), modules_(kernels_.size()), functions_(kernels_.size()) {
     run_in_parallel(static_cast<int>(kernels_.size()), [&](int number) {
       if (kernels_[number].arguments.size() > max_argument_bytes) throw Unsupported{"the operands have too many axes"};
-      const Program program = std::exchange(kernels_[number].program, {});
+      const KernelSource source = std::exchange(kernels_[number].source, {});
       const Context::Scope scope{context};
-      modules_[number] = &context.module_of(program);
-      functions_[number] = modules_[number]->load(program, context.gpu());
+      modules_[number] = &context.module_of(source);
+      functions_[number] = modules_[number]->load(source, context.gpu());
     });
   }
 
@@ -81,7 +81,7 @@ class KernelLauncher final : public Launcher {
       std::ranges::copy(kernel.arguments, bytes.begin());
       for (const Field& field : kernel.fields) std::visit(FieldWriter{arguments, &bytes[field.offset]}, field.value);
       CudaQueue::of(queue).launch({functions_[number], kernel.geometry,
-                                   kernel.reads_early ? Overlap::reads_early : Overlap::waits,
+                                   kernel.prefetches_constants ? Pdl::prefetches_constants : Pdl::waits,
                                    std::span{bytes}.first(kernel.arguments.size()), one_parameter});
     }
   }
@@ -96,17 +96,17 @@ class KernelLauncher final : public Launcher {
 
 }  // namespace
 
-std::vector<const Program*> Plan::programs() const {
-  std::vector<const Program*> all;
+std::vector<const KernelSource*> KernelSequence::sources() const {
+  std::vector<const KernelSource*> all;
   all.reserve(kernels.size() + packings.size());
-  for (const Kernel& kernel : kernels) all.push_back(&kernel.program);
-  for (const PackingPlan& packing : packings) all.push_back(&packing.kernel.program);
+  for (const Kernel& kernel : kernels) all.push_back(&kernel.source);
+  for (const PackingKernel& packing : packings) all.push_back(&packing.kernel.source);
   return all;
 }
 
-Prepared prepare(Context& context, const Plan& plan) {
-  Prepared prepared{std::make_shared<KernelLauncher>(context, plan.kernels), plan.workspace_bytes};
-  for (const auto& [input, format, bytes, kernel] : plan.packings) {
+Prepared prepare(Context& context, const KernelSequence& sequence) {
+  Prepared prepared{std::make_shared<KernelLauncher>(context, sequence.kernels), sequence.workspace_bytes};
+  for (const auto& [input, format, bytes, kernel] : sequence.packings) {
     prepared.packings.push_back({input, format, bytes, std::make_shared<KernelLauncher>(context, std::vector{kernel})});
   }
   return prepared;

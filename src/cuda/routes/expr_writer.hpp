@@ -14,7 +14,7 @@
 namespace baton::cuda {
 
 /// An index space as a kernel walks it. Each coordinate of a Point counts through the next `runs[i]` axes.
-struct Space {
+struct IndexSpace {
   Dims shape;
   Dims runs;
   int width = 1;  ///< Of a vector. If the last coordinate has several axes, this divides the last one's extent.
@@ -29,9 +29,9 @@ bool is_vector(const Operand& operand, int width);
 /// The widest vector up to 16 bytes in which `operand` can move, and that divides `multiple` if that is not 0.
 int vector_width(const Operand& operand, int64_t multiple = 0);
 
-class Formulas {
+class ExprWriter {
  public:
-  Formulas(KernelWriter& kernel, std::string name, const Space& space);
+  ExprWriter(KernelWriter& kernel, std::string name, const IndexSpace& space);
 
   void value(std::string_view function, const Expr& value);
 
@@ -60,7 +60,7 @@ class Formulas {
 
   KernelWriter& kernel_;
   std::string name_;
-  Space space_;
+  IndexSpace space_;
   std::optional<int> supplied_;
   bool reads_by_column_ = true;         ///< What is read varies only along the last axis.
   std::map<int, std::string> members_;  ///< Of Inputs, for each input that is read.

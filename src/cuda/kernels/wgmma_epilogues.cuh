@@ -1,38 +1,38 @@
 // The two epilogues of wgmma.cu. A writer is made before a tile is multiplied, so that what it reads comes meanwhile.
 #pragma once
 
-#include "tile_writer.cuh"
+#include "epilogue.cuh"
 #include "wgmma_loaders.cuh"
 
-constexpr int tile_consumers = config::takes_turns ? 1 : config::consumers;
+constexpr int tile_consumers = config::is_ping_pong ? 1 : config::consumers;
 constexpr int row_blocks = config::tile_m / 64 / tile_consumers;
 
 /// Of each block of 64 rows, a warp holds 16. Of each 8 columns, a lane holds two, in two rows that lie 8 apart.
-using Sums = Sum[row_blocks][config::tile_n / 2];
+using Accumulators = Accumulator[row_blocks][config::tile_n / 2];
 
 /// The row of the tile at which this warp's part of its first block starts.
-inline int first_row_of_warp() { return warp_number() / 4 % tile_consumers * row_blocks * 64 + warp_number() % 4 * 16; }
+inline int first_row_of_warp() { return warp_id() / 4 % tile_consumers * row_blocks * 64 + warp_id() % 4 * 16; }
 
 /// Each consumer warp has a barrier for its writer.
-inline Barrier writer_barrier(int warp) {
+inline Mbarrier epilogue_barrier(int warp) {
   return {shared_address(shared_memory) + config::barriers_offset + (2 * config::stages + warp) * 8};
 }
 
-#if BATON_BOXES
+#if BATON_PERSISTENT
 /// For one output whose columns are neighbours. Each warp evaluates the epilogue where the sums are, a box of 16 rows
 /// at a time, and leaves the box in shared memory for the accelerator to store while the next tile is multiplied. An
 /// input that is laid out as the output, such as a residual, comes into the same boxes beforehand.
-class Writer {
+class Epilogue {
  public:
-  Writer(const Arguments& args, const Tile& tile) : args_(args), tile_(tile), row_(tile.row + first_row_of_warp()) {
-#if BATON_BOXED_INPUT
-    if (lane_number() == 0) {
-      await_box_stores<0>();
-      const Barrier arrived = writer_barrier(warp_);
-      arrived.arrive_expecting(boxes * box_bytes);
+  Epilogue(const Arguments& args, const Tile& tile) : args_(args), tile_(tile), row_(tile.row + first_row_of_warp()) {
+#if BATON_TMA_RESIDUAL
+    if (lane_id() == 0) {
+      tma_store_wait<0>();
+      const Mbarrier arrived = epilogue_barrier(warp_);
+      arrived.arrive_expect_tx(boxes * box_bytes);
 #pragma unroll
       for (int box = 0; box < boxes; ++box) {
-        load_box<false, config::streams_outputs>(shared_address(slot(box)), arrived, args.input_map, box_at(box));
+        tma_load<false, config::streams_outputs>(shared_address(slot(box)), arrived, args.input_map, box_at(box));
       }
     }
 #endif
@@ -40,18 +40,18 @@ class Writer {
   }
 
   /// `turn` counts the tiles that this warp has written.
-  void write(const Sums& sums, u32 turn) {
-    if constexpr (BATON_BOXED_INPUT) writer_barrier(warp_).await(turn % 2);
+  void write(const Accumulators& accum, u32 turn) {
+    if constexpr (BATON_TMA_RESIDUAL) epilogue_barrier(warp_).wait(turn % 2);
     // A long epilogue, written out for the whole tile, would not fit the instruction cache.
 #pragma unroll(config::unrolls_boxes ? boxes : 1)
     for (int box = 0; box < boxes; ++box) {
-      Sum results[2 * pairs];
-      take_box(sums, box, results);
+      Accumulator results[2 * pairs];
+      take_box(accum, box, results);
       BoxInputs inputs = next_;
       read(smaller(box + 1, boxes - 1), next_);
-      if (BATON_STORES_BOXES && !BATON_BOXED_INPUT && lane_number() == 0) await_box_stores<config::box_slots - 1>();
+      if (BATON_TMA_STORE && !BATON_TMA_RESIDUAL && lane_id() == 0) tma_store_wait<config::store_stages - 1>();
       __syncwarp();
-#if BATON_BOXED_INPUT
+#if BATON_TMA_RESIDUAL
       load_pairs(box, [&](int pair) -> auto& { return inputs.pairs[pair].supplied; });
 #endif
       Outputs::Values values[pairs];
@@ -66,7 +66,7 @@ class Writer {
 
   /// Shared memory must outlast the stores that read it.
   static void close() {
-    if (lane_number() == 0) await_box_stores<0>();
+    if (lane_id() == 0) tma_store_wait<0>();
   }
 
  private:
@@ -79,11 +79,11 @@ class Writer {
   static constexpr int pairs = config::box_columns / 4;
 
   struct BoxInputs {
-    Outputs::Inputs pairs[Writer::pairs];
+    Outputs::Inputs pairs[Epilogue::pairs];
   };
 
-  static int row_of(int pair) { return pair % 2 * 8 + lane_number() / 4; }
-  static int column_of(int pair) { return pair / 2 * 8 + lane_number() % 4 * 2; }
+  static int row_of(int pair) { return pair % 2 * 8 + lane_id() / 4; }
+  static int column_of(int pair) { return pair / 2 * 8 + lane_id() % 4 * 2; }
 
   /// As the accelerator swizzles rows of this length.
   static u32 offset_of(u32 row, u32 column) {
@@ -91,21 +91,22 @@ class Writer {
   }
 
   u8* slot(int box) const {
-    return shared_memory + config::writer_offset + (warp_ * config::box_slots + box % config::box_slots) * box_bytes;
+    return shared_memory + config::epilogue_offset +
+           (warp_ * config::store_stages + box % config::store_stages) * box_bytes;
   }
 
   u8* place_of(int box, int pair) const { return slot(box) + offset_of(row_of(pair), column_of(pair)); }
 
   /// Four pairs of 16-bit elements, from `pair` on, move as four matrices.
   u32 matrices_of(int box, int pair) const {
-    return shared_address(slot(box)) + offset_of(lane_number() % 16, pair * 4 + lane_number() / 16 * 8);
+    return shared_address(slot(box)) + offset_of(lane_id() % 16, pair * 4 + lane_id() / 16 * 8);
   }
 
   void load_pairs(int box, const auto& pack_of) const {
 #pragma unroll
     for (int pair = 0; pair < pairs; pair += sizeof(Element) == 2 ? 4 : 1) {
       if constexpr (sizeof(Element) == 2) {
-        const Lanes<u32, 4> words = load_matrices(matrices_of(box, pair));
+        const Lanes<u32, 4> words = ldmatrix(matrices_of(box, pair));
 #pragma unroll
         for (int i = 0; i < 4; ++i) pack_of(pair + i).words[0] = words[i];
       } else {
@@ -119,7 +120,7 @@ class Writer {
     for (int pair = 0; pair < pairs; pair += sizeof(Element) == 2 ? 4 : 1) {
       if constexpr (sizeof(Element) == 2) {
         const auto word = [&](int i) { return values[pair + i].output0.words[0]; };
-        store_matrices(matrices_of(box, pair), {word(0), word(1), word(2), word(3)});
+        stmatrix(matrices_of(box, pair), {word(0), word(1), word(2), word(3)});
       } else {
         values[pair].output0.store(place_of(box, pair));
       }
@@ -127,13 +128,13 @@ class Writer {
   }
 
   /// Registers can't be indexed at run time, so each box has a branch that copies its own.
-  static void take_box(const Sums& sums, int box, Sum (&results)[2 * pairs]) {
+  static void take_box(const Accumulators& accum, int box, Accumulator (&results)[2 * pairs]) {
 #pragma unroll
     for (int each = 0; each < boxes; ++each) {
       if (each != box) continue;
 #pragma unroll
-      for (int i = 0; i < 2 * pairs; ++i) results[i] = sums[each / boxes_across][each % boxes_across * 2 * pairs + i];
-      if constexpr (!config::unrolls_boxes) pin(results);
+      for (int i = 0; i < 2 * pairs; ++i) results[i] = accum[each / boxes_across][each % boxes_across * 2 * pairs + i];
+      if constexpr (!config::unrolls_boxes) fence_accumulators(results);
     }
   }
 
@@ -156,12 +157,11 @@ class Writer {
     }
   }
 
-#if BATON_STORES_BOXES
+#if BATON_TMA_STORE
   void drain(int box) const {
-    publish_shared_stores();
+    fence_proxy_async();
     __syncwarp();
-    if (lane_number() == 0)
-      store_box<config::streams_outputs>(shared_address(slot(box)), args_.output_map, box_at(box));
+    if (lane_id() == 0) tma_store<config::streams_outputs>(shared_address(slot(box)), args_.output_map, box_at(box));
   }
 #else
   /// The accelerator can't address rows that are not aligned, so the lanes store neighbouring elements.
@@ -170,11 +170,11 @@ class Writer {
     constexpr int lanes_across = smaller(config::box_columns, warp_size);
 #pragma unroll
     for (int across = 0; across < config::box_columns; across += lanes_across) {
-      const int column = across + lane_number() % lanes_across;
+      const int column = across + lane_id() % lanes_across;
       if (first_column(box) + column >= args_.n) continue;
 #pragma unroll 8
       for (int down = 0; down < 16; down += warp_size / lanes_across) {
-        const int row = down + lane_number() / lanes_across;
+        const int row = down + lane_id() / lanes_across;
         const Point at = output_point(args_, tile_, first_row(box) + row, first_column(box) + column);
         const Element element = *reinterpret_cast<const Element*>(slot(box) + offset_of(row, column));
         if (at[1] < args_.m) *reinterpret_cast<Element*>(Outputs::output0(args_, at)) = element;
@@ -186,87 +186,88 @@ class Writer {
   const Arguments& args_;
   Tile tile_;
   Index row_;
-  int warp_ = warp_number();
+  int warp_ = warp_id();
   BoxInputs next_;
 };
 #else
 /// For any outputs, where a block has one tile. Where the blocks of a cluster share the tile's steps, each finishes
 /// some of its rows, and the others send it their sums for those.
-class Writer {
+class Epilogue {
  public:
-  Writer(const Arguments& args, const Tile& tile) : writer_(args, Locate{args, tile}) {
-    if (config::parts > 1 && threadIdx.x == 0) {
-      writer_barrier(0).arrive_expecting((config::parts - 1) * bytes_finished_by(cluster_rank()));
+  Epilogue(const Arguments& args, const Tile& tile) : epilogue_(args, Locate{args, tile}) {
+    if (config::cluster_split_k > 1 && threadIdx.x == 0) {
+      epilogue_barrier(0).arrive_expect_tx((config::cluster_split_k - 1) * bytes_finished_by(cluster_rank()));
     }
   }
 
-  void write(const Sums& sums, u32 /*turn*/) {
-    deposit(sums);
-    if constexpr (config::parts > 1) exchange();
-    writer_.write(tile_sums());
+  void write(const Accumulators& accum, u32 /*turn*/) {
+    deposit(accum);
+    if constexpr (config::cluster_split_k > 1) exchange();
+    epilogue_.write(tile_accum());
   }
 
   /// Shared memory must outlast the copies that read it.
   static void close() {
-    if constexpr (config::parts > 1) await_cluster();
+    if constexpr (config::cluster_split_k > 1) cluster_wait();
   }
 
  private:
   static constexpr int threads = config::consumers * warpgroup_size;
-  static constexpr int own_rows = ceil_div(config::loaded_rows, config::parts);
+  static constexpr int own_rows = ceil_div(config::loaded_rows, config::cluster_split_k);
 
   struct Locate {
     const Arguments& args;
     Tile tile;
 
     Target operator()(int own_row, int column) const {
-      const int row = cluster_rank() % config::parts * own_rows + own_row;
+      const int row = cluster_rank() % config::cluster_split_k * own_rows + own_row;
       const bool is_inside = row < config::loaded_rows && tile.row + row < args.m;
       return {output_point(args, tile, tile.row + row, tile.column + column),
               is_inside ? args.n - tile.column - column : 0};
     }
   };
 
-  using Shared = TileWriter<own_rows, config::tile_n, threads, config::parts, Locate>;
-  static_assert(config::writer_offset + Shared::bytes <= config::barriers_offset);
+  using Shared = TileEpilogue<own_rows, config::tile_n, threads, config::cluster_split_k, Locate>;
+  static_assert(config::epilogue_offset + Shared::bytes <= config::barriers_offset);
 
   /// The rows to send lie over the stages. Those to finish lie beyond them, or in their place if there are no parts.
-  static Sum* outgoing_sums() { return reinterpret_cast<Sum*>(shared_memory); }
-  static Sum* tile_sums() { return reinterpret_cast<Sum*>(shared_memory + config::writer_offset); }
+  static Accumulator* outgoing_accum() { return reinterpret_cast<Accumulator*>(shared_memory); }
+  static Accumulator* tile_accum() { return reinterpret_cast<Accumulator*>(shared_memory + config::epilogue_offset); }
 
   static int bytes_finished_by(int rank) {
-    return max(smaller(own_rows, config::loaded_rows - rank * own_rows), 0) * Shared::pitch * sizeof(Sum);
+    return max(smaller(own_rows, config::loaded_rows - rank * own_rows), 0) * Shared::pitch * sizeof(Accumulator);
   }
 
-  static void deposit(const Sums& sums) {
+  static void deposit(const Accumulators& accum) {
     // Another warp may still be reading the stages.
-    meet(1, threads);
+    named_barrier_sync(1, threads);
 #pragma unroll
     for (int i = 0; i < row_blocks * 2; ++i) {
-      const int row = first_row_of_warp() + i / 2 * 64 + i % 2 * 8 + lane_number() / 4;
+      const int row = first_row_of_warp() + i / 2 * 64 + i % 2 * 8 + lane_id() / 4;
       if (row >= config::loaded_rows) continue;
-      Sum* const rows = config::parts > 1 && row / own_rows != cluster_rank() ? outgoing_sums() : tile_sums();
+      Accumulator* const rows =
+          config::cluster_split_k > 1 && row / own_rows != cluster_rank() ? outgoing_accum() : tile_accum();
 #pragma unroll
       for (int j = 0; j < config::tile_n / 8; ++j) {
-        const Sum* const pair = sums[i / 2] + j * 4 + i % 2 * 2;
-        Shared::deposit(rows, row, j * 8 + lane_number() % 4 * 2, pair[0], pair[1]);
+        const Accumulator* const pair = accum[i / 2] + j * 4 + i % 2 * 2;
+        Shared::deposit(rows, row, j * 8 + lane_id() % 4 * 2, pair[0], pair[1]);
       }
     }
-    if constexpr (config::parts > 1) publish_shared_stores();
-    meet(1, threads);
+    if constexpr (config::cluster_split_k > 1) fence_proxy_async();
+    named_barrier_sync(1, threads);
   }
 
   /// Messages between blocks cost more than their bytes, so each block gets its rows in one copy.
   static void exchange() {
     const int rank = threadIdx.x;
-    if (rank < config::parts && rank != cluster_rank() && bytes_finished_by(rank) > 0) {
-      send(rank, shared_address(tile_sums() + Shared::offset_of(cluster_rank(), 0, 0)), writer_barrier(0),
-           shared_address(outgoing_sums() + Shared::offset_of(rank, 0, 0)), bytes_finished_by(rank));
+    if (rank < config::cluster_split_k && rank != cluster_rank() && bytes_finished_by(rank) > 0) {
+      copy_to_block(rank, shared_address(tile_accum() + Shared::offset_of(cluster_rank(), 0, 0)), epilogue_barrier(0),
+                    shared_address(outgoing_accum() + Shared::offset_of(rank, 0, 0)), bytes_finished_by(rank));
     }
-    writer_barrier(0).await(0);
-    pass_cluster();
+    epilogue_barrier(0).wait(0);
+    cluster_arrive();
   }
 
-  Shared writer_;
+  Shared epilogue_;
 };
 #endif

@@ -4,30 +4,30 @@
 #include "prelude.cuh"
 
 /// Starts to copy the first `bytes` of a chunk into shared memory, and fills the rest with zeros.
-inline void copy_chunk(u32 destination, const void* source, int bytes = chunk_bytes) {
+inline void cp_async(u32 destination, const void* source, int bytes = chunk_bytes) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(destination), "l"(source), "r"(bytes) : "memory");
 }
 
 /// Starts to copy a whole chunk, or to fill it with zeros without reading. It takes fewer instructions.
-inline void copy_or_clear_chunk(u32 destination, const void* source, bool clears) {
+inline void cp_async_or_zero(u32 destination, const void* source, bool clears) {
   asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, p; }"
                :
                : "r"(destination), "l"(source), "r"(u32{clears})
                : "memory");
 }
 
-inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+inline void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 /// Waits until at most `pending` of this thread's groups of copies are on their way.
 template <int pending>
-void await_copies() {
+void cp_async_wait() {
   asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory");
 }
 
 /// Four matrices of eight chunks. Lane `l` gives the address of chunk `l % 8` of matrix `l / 8`, and receives word
 /// `l % 4` of chunk `l / 4` of each.
 template <bool transposed = false>
-Lanes<u32, 4> load_matrices(u32 address) {
+Lanes<u32, 4> ldmatrix(u32 address) {
   Lanes<u32, 4> x;
   if constexpr (transposed) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"

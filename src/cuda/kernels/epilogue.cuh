@@ -11,26 +11,26 @@ struct Target {
 };
 
 /// Finishes `rows` by `columns` elements with `threads` threads. `locate(row, column)` gives each Target. The sums
-/// lie in `parts` arrays, which are added in order.
-template <int rows, int columns, int threads, int parts, class Locate>
-class TileWriter {
+/// lie in `partials` arrays, which are added in order.
+template <int rows, int columns, int threads, int partials, class Locate>
+class TileEpilogue {
  public:
-  using Sum = config::Sum;
+  using Accumulator = config::Accumulator;
 
   /// The padding spreads the eight rows that a warp deposits at once over the banks.
   static constexpr int pitch = columns / 16 * 16 + 8;
-  static constexpr int bytes = parts * rows * pitch * sizeof(Sum);
+  static constexpr int bytes = partials * rows * pitch * sizeof(Accumulator);
 
-  static int offset_of(int part, int row, int column) { return (part * rows + row) * pitch + column; }
+  static int offset_of(int partial, int row, int column) { return (partial * rows + row) * pitch + column; }
 
   /// Starts to read what the first vectors need, such as a residual, so that it comes while the product is computed.
-  TileWriter(const Arguments& args, Locate locate) : args_(args), locate_(locate) { read(0); }
+  TileEpilogue(const Arguments& args, Locate locate) : args_(args), locate_(locate) { read(0); }
 
-  static void deposit(Sum* sums, int row, int column, Sum first, Sum second) {
-    *reinterpret_cast<Lanes<Sum, 2>*>(sums + offset_of(0, row, column)) = {first, second};
+  static void deposit(Accumulator* accum, int row, int column, Accumulator first, Accumulator second) {
+    *reinterpret_cast<Lanes<Accumulator, 2>*>(accum + offset_of(0, row, column)) = {first, second};
   }
 
-  void write(const Sum* sums) {
+  void write(const Accumulator* accum) {
 #pragma unroll 1
     for (int round = 0; round < rounds; round += batch) {
       if (round > 0 && !reads_once) read(round);
@@ -39,10 +39,10 @@ class TileWriter {
         const auto [row, column] = place_of(round + i);
         const Target target = target_of(round + i);
         if (target.count <= 0) continue;
-        Vector total = *reinterpret_cast<const Vector*>(sums + offset_of(0, row, column));
+        Vector total = *reinterpret_cast<const Vector*>(accum + offset_of(0, row, column));
 #pragma unroll
-        for (int part = 1; part < parts; ++part) {
-          const Vector next = *reinterpret_cast<const Vector*>(sums + offset_of(part, row, column));
+        for (int partial = 1; partial < partials; ++partial) {
+          const Vector next = *reinterpret_cast<const Vector*>(accum + offset_of(partial, row, column));
 #pragma unroll
           for (int lane = 0; lane < Outputs::width; ++lane) total[lane] = math::add(total[lane], next[lane]);
         }
@@ -53,7 +53,7 @@ class TileWriter {
   }
 
  private:
-  using Vector = Lanes<Sum, Outputs::width>;
+  using Vector = Lanes<Accumulator, Outputs::width>;
   struct Place {
     int row, column;
   };

@@ -1,4 +1,4 @@
-#include "cuda/routes/shortcuts.hpp"
+#include "cuda/routes/fast_math.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -39,17 +39,17 @@ bool only_meets_one(const Listing& listing, int number, double scale = 1) {
 
 }  // namespace
 
-bool allows_shortcuts(const Problem& problem) {
+bool allows_fast_math(const Problem& problem) {
   return std::ranges::all_of(problem.outputs, is_narrow_float) && !has_steps(problem);
 }
 
-std::vector<std::string_view> shortcuts_in(const Listing& listing) {
+std::vector<std::string_view> fast_math_functions(const Listing& listing) {
   std::vector<std::string_view> names(listing.instructions.size());
   for (int number = 0; number < std::ssize(names); ++number) {
     const Instruction& instruction = listing.instructions[number];
     if (compute_type(instruction.dtype) != DType::f32) continue;
-    if (instruction.op == Op::divide) names[number] = "divide_roughly";
-    if (instruction.op == Op::erf && only_meets_one(listing, number)) names[number] = "erf_beside_one";
+    if (instruction.op == Op::divide) names[number] = "divide_approx";
+    if (instruction.op == Op::erf && only_meets_one(listing, number)) names[number] = "erf_for_gelu";
   }
   return names;
 }
