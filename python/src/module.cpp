@@ -5,9 +5,10 @@
 #include <thread>
 
 #include "binding.hpp"
+#include "core/background.hpp"
 #include "core/clock.hpp"
+#include "core/critical_section.hpp"
 #include "core/interrupt.hpp"
-#include "routing/background.hpp"
 
 namespace baton::python {
 namespace {
@@ -56,7 +57,7 @@ void look_for_signals() {
 void leave_python() {
   is_exiting = true;
   while (callers_in_python > 0) std::this_thread::yield();
-  wait_for_background();
+  shut_down_background();
 }
 
 }  // namespace
@@ -106,9 +107,9 @@ NB_MODULE(_core, module) {
   baton::set_logger(logger_named("baton"));
   baton::set_interrupt_check(look_for_signals);
   nb::module_::import_("atexit").attr("register")(nb::cpp_function(leave_python, Unlocked{}));
-  // A fork waits for the background thread, which may be waiting for the GIL.
-  nb::module_::import_("os").attr("register_at_fork")(nb::arg("before") =
-                                                          nb::cpp_function(baton::wait_for_background, Unlocked{}));
+  nb::module_::import_("os").attr("register_at_fork")(
+      nb::arg("before") = nb::cpp_function([] { baton::announce_fork(); }, Unlocked{}),
+      nb::arg("after_in_parent") = nb::cpp_function([] { baton::withdraw_fork(); }));
 
   module.attr("version") = BATON_VERSION;
   bind_runtime(module);

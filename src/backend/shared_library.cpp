@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include "core/background.hpp"
+#include "core/critical_section.hpp"
 #include "core/text.hpp"
 
 namespace baton {
@@ -12,6 +14,8 @@ SharedLibrary::SharedLibrary(std::span<const std::string> names) {
     handle_ = dlopen(name.c_str(), RTLD_LAZY | RTLD_LOCAL);
     if (handle_ != nullptr) {
       name_ = name;
+      register_fork_handlers();
+      register_exit_handler();
       return;
     }
     if (first_reason.empty()) first_reason = dlerror();

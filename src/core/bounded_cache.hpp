@@ -2,14 +2,13 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <string>
 #include <string_view>
 #include <unordered_map>
 #include <utility>
 
 #include "core/hash.hpp"
-#include "core/spin_lock.hpp"
+#include "core/mutex.hpp"
 
 namespace baton {
 
@@ -49,7 +48,7 @@ class BoundedCache {
   using Map = std::unordered_map<std::string, std::shared_ptr<Value>, Hash, std::equal_to<>>;
 
   std::size_t generation_size_;
-  SpinLock mutex_;
+  Mutex mutex_;
   Map young_;
   Map old_;
 };

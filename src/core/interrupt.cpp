@@ -2,6 +2,8 @@
 
 #include <atomic>
 
+#include "core/critical_section.hpp"
+
 namespace baton {
 namespace {
 
@@ -12,7 +14,8 @@ std::atomic<void (*)()> interrupt_check{nullptr};
 void set_interrupt_check(void (*check)()) { interrupt_check = check; }
 
 void check_interrupt() {
-  if (const auto check = interrupt_check.load(std::memory_order_relaxed)) check();
+  const auto check = interrupt_check.load(std::memory_order_relaxed);
+  if (check != nullptr && !is_in_critical_section()) check();
 }
 
 }  // namespace baton

@@ -3,9 +3,9 @@
 #include <array>
 #include <cstdio>
 #include <memory>
-#include <mutex>
 
 #include "core/environment.hpp"
+#include "core/lazy.hpp"
 
 namespace baton {
 namespace {
@@ -13,19 +13,17 @@ namespace {
 constexpr std::array<std::string_view, 4> level_names{"debug", "info", "warning", "error"};
 
 struct ProcessLogger {
-  std::mutex mutex;
+  Mutex mutex;
   std::shared_ptr<const Logger> logger;
 };
 
-// Never destroyed, because destructors of other statics may still log.
 ProcessLogger& process_logger() {
-  static auto* const instance = new ProcessLogger;
-  return *instance;
+  return once([] { return ProcessLogger{}; });
 }
 
 void print_if_asked(LogLevel level, std::string_view message) {
-  static const auto lowest =
-      std::ranges::find(level_names, environment("BATON_LOG").value_or("")) - level_names.begin();
+  const auto lowest =
+      once([] { return std::ranges::find(level_names, environment("BATON_LOG").value_or("")) - level_names.begin(); });
   if (static_cast<int>(level) >= lowest) std::fputs(formatted("baton {}: {}\n", level, message).c_str(), stderr);
 }
 
@@ -40,6 +38,8 @@ void set_logger(Logger logger) {
 }
 
 void send_log(const Logger& logger, LogLevel level, std::string_view message) {
+  if (is_in_critical_section())
+    return run_outside_locks([logger, level, text = std::string{message}] { log_to(logger, level, "{}", text); });
   if (logger) return logger(level, message);
   std::unique_lock lock{process_logger().mutex};
   const auto shared = process_logger().logger;

@@ -6,7 +6,7 @@
 
 namespace baton {
 
-/// Sends to `logger`, or to the process's logger if that is empty.
+/// Sends to `logger`, or to the process's logger if that is empty. In a critical section, the message is sent after it.
 void send_log(const Logger& logger, LogLevel level, std::string_view message);
 
 /// Destructors and threads of our own log too, so a lack of memory only costs the message.

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "core/lazy.hpp"
 #include "problem/functions.hpp"
 
 namespace baton::cpu {
@@ -9,15 +10,14 @@ namespace {
 
 /// Each as an Expr of one read.
 const std::vector<std::pair<Activation, Expr>>& activation_patterns() {
-  static const auto* const patterns = [] {
+  return once([] {
     const Expr x = Expr::read(0, DType::f32);
     const auto of = [&](std::string_view name) { return function_named(name).build({&x, 1}); };
-    return new std::vector<std::pair<Activation, Expr>>{
+    return std::vector<std::pair<Activation, Expr>>{
         {Activation::sigmoid, of("sigmoid")},     {Activation::silu, of("silu")},
         {Activation::silu, x * of("sigmoid")},    {Activation::gelu, of("gelu")},
         {Activation::gelu_tanh, of("gelu_tanh")}, {Activation::hardswish, of("hardswish")}};
-  }();
-  return *patterns;
+  });
 }
 
 /// `argument` is the instruction that the pattern's read stands for, or -1 until that is met.

@@ -1,3 +1,4 @@
+#include "core/lazy.hpp"
 #include "core/text.hpp"
 #include "cpu/cpu.hpp"
 #include "cpu/routes/arithmetic.hpp"
@@ -67,16 +68,18 @@ class CpuBackend final : public Backend {
   void offer(const Problem& problem, Offers& offers) const override {
     using Family = void (*)(const Offering&);
     // In the order of Kind.
-    static const auto* const families = new std::array<std::vector<Family>, std::variant_size_v<Kind>>{{
-        {offer_map},
-        {offer_reduce},
-        {offer_blocked, offer_tiny, offer_small, offer_dot, offer_swapped, offer_blas},
-        {offer_blocked, offer_winograd, offer_depthwise},
-        {offer_pool},
-        {offer_attention},
-    }};
+    const auto& families = once([] {
+      return std::array<std::vector<Family>, std::variant_size_v<Kind>>{{
+          {offer_map},
+          {offer_reduce},
+          {offer_blocked, offer_tiny, offer_small, offer_dot, offer_swapped, offer_blas},
+          {offer_blocked, offer_winograd, offer_depthwise},
+          {offer_pool},
+          {offer_attention},
+      }};
+    });
     const Offering offering{machine_, std::make_shared<const Problem>(problem), offers};
-    for (const Family family : (*families)[problem.kind.index()]) family(offering);
+    for (const Family family : families[problem.kind.index()]) family(offering);
   }
 
  private:

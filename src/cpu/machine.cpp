@@ -16,6 +16,8 @@
 #include <sys/sysctl.h>
 #else
 #include <sched.h>
+
+#include "core/lazy.hpp"
 #endif
 
 namespace baton::cpu {
@@ -203,9 +205,10 @@ std::string processor_name() {
 }
 
 int64_t memory_bytes() {
-  static const int64_t installed = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
-  static const int64_t allowed = ControlGroups{}.memory_bytes().value_or(installed);
-  return std::min(installed, allowed);
+  return once([] {
+    const int64_t installed = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
+    return std::min(installed, ControlGroups{}.memory_bytes().value_or(installed));
+  });
 }
 
 }  // namespace baton::cpu

@@ -5,6 +5,7 @@
 
 #include "backend/shared_library.hpp"
 #include "core/environment.hpp"
+#include "core/lazy.hpp"
 #include "core/text.hpp"
 
 namespace baton::cpu {
@@ -44,8 +45,7 @@ SystemBlas load() {
 }  // namespace
 
 const SystemBlas& SystemBlas::get() {
-  static const auto* const blas = new SystemBlas{load()};
-  return *blas;
+  return once([] { return load(); });
 }
 
 bool SystemBlas::was_looked_for() { return has_looked; }

@@ -16,6 +16,7 @@
 #include <thread>
 
 #include "core/clock.hpp"
+#include "core/lazy.hpp"
 #include "core/log.hpp"
 
 namespace baton::cpu {
@@ -143,10 +144,11 @@ class Pool {
  public:
   /// It is never destroyed, since its threads never end. The child of a fork has none of them, and starts a new pool.
   static Pool& instance() {
-    static Pool* pool = [] {
-      pthread_atfork(nullptr, nullptr, [] { pool = new Pool; });
-      return new Pool;
-    }();
+    static Pool* pool = nullptr;
+    once([] {
+      pool = new Pool;
+      return pthread_atfork(nullptr, nullptr, [] { pool = new Pool; });
+    });
     return *pool;
   }
 
@@ -192,7 +194,7 @@ class Pool {
   }
 
   std::array<Worker, max_threads - 1> workers_;
-  std::mutex growing_;
+  Mutex growing_;
   std::atomic<int> wanted_{0};
   std::atomic<int> started_{0};
   std::atomic<int> callers_{0};

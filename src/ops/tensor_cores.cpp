@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "core/mutex.hpp"
 #include "core/text.hpp"
 #include "problem/lower/product.hpp"
 #include "problem/lower/windowed.hpp"
@@ -44,7 +45,7 @@ struct Job {
 
 /// What finished tasks add to. They may outlive their TensorCores.
 struct Ledger {
-  std::mutex mutex;
+  Mutex mutex;
   TensorCoreStatistics statistics;
   double operations = 0;
 
@@ -153,7 +154,7 @@ class TensorCores::State {
   std::shared_ptr<Ledger> ledger = std::make_shared<Ledger>();
 
  private:
-  std::mutex mutex_;
+  Mutex mutex_;
   std::deque<std::shared_ptr<TaskState>> unfinished_;
   Feeder feeder_;
 };

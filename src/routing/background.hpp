@@ -1,12 +1,12 @@
-// Slow work that no call should wait for: compiling, and setting up a contest.
+// Slow work that is dropped if the background queue is busy.
 #pragma once
 
-#include <functional>
+#include "core/background.hpp"
 
 namespace baton {
 
-/// Starts `job` on a thread of its own and returns true, unless a job is still running. What it throws is logged.
-bool try_in_background(std::function<void()> job);
-void wait_for_background();
+inline bool try_in_background(std::function<void()> job) {
+  return is_background_idle() && submit_background(std::move(job));
+}
 
 }  // namespace baton

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "baton/buffer.hpp"
+#include "core/mutex.hpp"
 #include "runtime/stream_state.hpp"
 
 namespace baton {
@@ -47,7 +48,7 @@ class Block {
   std::unique_ptr<Memory> memory_;
   int64_t bytes_;
   StorageMode mode_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::vector<Use> uses_;  ///< The last write, and since then each stream's last read.
 };
 

@@ -9,6 +9,14 @@ class OwnedMemory final : public Memory {
  public:
   OwnedMemory(void* native, std::shared_ptr<void> owner) : native_(native), owner_(std::move(owner)) {}
 
+  /// The owner's destructor is the user's code, so it must not run under a lock.
+  ~OwnedMemory() override {
+    try {
+      run_outside_locks([owner = std::move(owner_)] {});
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the owner has been destroyed here instead.
+    }
+  }
+
   Address address() const override { return {native_}; }
   std::byte* host() const override { return nullptr; }
 

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "backend/backend.hpp"
-#include "core/spin_lock.hpp"
+#include "core/mutex.hpp"
 #include "runtime/block.hpp"
 
 namespace baton {
@@ -34,7 +34,7 @@ class BufferPool {
   void release_down_to(int64_t bytes);
 
   Backend& backend_;
-  SpinLock mutex_;
+  Mutex mutex_;
   std::map<std::pair<int64_t, StorageMode>, Shelf> shelves_;
   int64_t idle_bytes_ = 0;
   std::uint64_t clock_ = 0;

@@ -34,9 +34,9 @@ struct DeviceKind {
 
 /// Best first.
 std::span<DeviceKind> device_kinds() {
-  static auto* const kinds =
-      new std::array<DeviceKind, 3>{{{"cuda", cuda::discover}, {"metal", metal::discover}, {"cpu", cpu::discover}}};
-  return *kinds;
+  return once([] {
+    return std::array<DeviceKind, 3>{{{"cuda", cuda::discover}, {"metal", metal::discover}, {"cpu", cpu::discover}}};
+  });
 }
 
 Device find_device(std::string_view name) {
@@ -96,10 +96,10 @@ Buffer DeviceState::workspace_for_capture(const Queue& queue, int64_t bytes) {
 }
 
 Device adopt(std::shared_ptr<Backend> backend) {
-  static std::mutex mutex;
-  static auto* const states = new std::deque<DeviceState>;
+  static constinit Mutex mutex;
+  auto& states = once([] { return std::deque<DeviceState>{}; });
   const std::scoped_lock lock{mutex};
-  return Inside::handle(states->emplace_back(std::move(backend)));
+  return Inside::handle(states.emplace_back(std::move(backend)));
 }
 
 std::vector<Device> devices() {
@@ -120,13 +120,11 @@ std::vector<std::pair<std::string, std::string>> missing_backends() {
 Device::Device(std::string_view name) : Device(find_device(name)) {}
 
 Device Device::cpu() {
-  static const Device device{"cpu"};
-  return device;
+  return once([] { return Device{"cpu"}; });
 }
 
 Device Device::best() {
-  static const Device device = devices().front();
-  return device;
+  return once([] { return devices().front(); });
 }
 
 const std::string& Device::id() const { return state_->backend().description().id; }

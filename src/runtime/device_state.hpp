@@ -4,32 +4,13 @@
 #include <map>
 #include <optional>
 
+#include "core/lazy.hpp"
 #include "core/store.hpp"
 #include "runtime/buffer_pool.hpp"
 #include "runtime/inside.hpp"
 #include "runtime/transfer_times.hpp"
 
 namespace baton {
-
-/// A value made at first use, by one thread. If making it throws, the next use tries again.
-template <class T>
-class Lazy {
- public:
-  template <class Make>
-  T& get(const Make& make) {
-    if (!is_made_.load(std::memory_order_acquire)) {
-      const std::scoped_lock lock{mutex_};
-      if (!value_) value_.emplace(make());
-      is_made_.store(true, std::memory_order_release);
-    }
-    return *value_;
-  }
-
- private:
-  std::atomic<bool> is_made_{false};
-  std::mutex mutex_;
-  std::optional<T> value_;
-};
 
 struct Traffic {
   std::atomic<int64_t> zero_copy_operations{0};
@@ -83,7 +64,7 @@ class DeviceState {
   Lazy<Capabilities> capabilities_;
   Lazy<Stream> stream_;
   Lazy<std::string> store_prefix_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::vector<std::shared_ptr<StreamState>> spare_streams_;
   std::vector<std::shared_ptr<const void>> captured_;
   std::map<std::pair<std::uint64_t, void*>, Buffer> capture_workspaces_;

@@ -6,6 +6,8 @@
 #include <thread>
 #include <utility>
 
+#include "core/mutex.hpp"
+
 namespace baton {
 namespace {
 
@@ -20,8 +22,8 @@ using TaskList = std::list<std::shared_ptr<TaskState>>;
 
 struct Feeder::Shared {
   pid_t process = getpid();
-  std::mutex mutex;
-  std::condition_variable has_changed;
+  Mutex mutex;
+  ConditionVariable has_changed;
   TaskList held_back;
   TaskList to_watch;
   std::optional<std::thread::id> worker;

@@ -1,6 +1,7 @@
 // Baton's own queue of asynchronous calls.
 #pragma once
 
+#include "core/mutex.hpp"
 #include "runtime/task_state.hpp"
 
 namespace baton {
@@ -24,7 +25,7 @@ class Feeder {
   static void work(const std::shared_ptr<Shared>& shared);
   void add(std::shared_ptr<TaskState> task, bool starts);
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::shared_ptr<Shared> shared_;
 };
 

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <atomic>
-#include <mutex>
 
 #include "backend/queue.hpp"
+#include "core/mutex.hpp"
 
 namespace baton {
 
@@ -39,7 +39,7 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   std::unique_ptr<Queue> queue_;
   std::atomic<Ticket> issued_{0};
   std::atomic<Ticket> done_{0};
-  std::mutex mutex_;
+  Mutex mutex_;
   std::shared_ptr<const Event> last_event_;
 };
 

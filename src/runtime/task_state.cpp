@@ -3,6 +3,7 @@
 #include <thread>
 #include <utility>
 
+#include "core/lazy.hpp"
 #include "core/log.hpp"
 #include "runtime/feeder.hpp"
 
@@ -28,7 +29,7 @@ std::exception_ptr TaskState::start() {
   return error;
 }
 
-void TaskState::complete(std::unique_lock<std::mutex>& lock) {
+void TaskState::complete(std::unique_lock<Mutex>& lock) {
   try {
     if (watch_.stop && !error_) result_.microseconds = watch_.seconds() * 1e6;
     if (!error_) finish_(result_);
@@ -111,7 +112,7 @@ bool Task::wait_for(std::chrono::duration<double> limit) const {
 }
 
 void Task::on_done(std::function<void(const Task&)> callback) const {
-  static Feeder& watcher = *new Feeder;
+  Feeder& watcher = once([] { return Feeder{}; });
   if (state_->add_callback(std::move(callback))) watcher.watch(state_);
 }
 

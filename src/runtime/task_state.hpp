@@ -1,14 +1,13 @@
 // The life of an asynchronous call: held back, then on the device, then done.
 #pragma once
 
-#include <condition_variable>
 #include <exception>
-#include <mutex>
 #include <optional>
 #include <vector>
 
 #include "backend/queue.hpp"
 #include "baton/task.hpp"
+#include "core/mutex.hpp"
 
 namespace baton {
 
@@ -45,15 +44,15 @@ class TaskState : public std::enable_shared_from_this<TaskState> {
  private:
   enum class Phase : std::uint8_t { held_back, started, done };
 
-  void complete(std::unique_lock<std::mutex>& lock);
+  void complete(std::unique_lock<Mutex>& lock);
   void call(const std::function<void(const Task&)>& callback);
 
   Start start_;
   Finish finish_;
   std::optional<CancelToken> cancel_;
 
-  std::mutex mutex_;
-  std::condition_variable has_started_;
+  Mutex mutex_;
+  ConditionVariable has_started_;
   Phase phase_ = Phase::held_back;
   Stopwatch watch_;
   TaskResult result_;

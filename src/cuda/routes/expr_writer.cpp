@@ -4,19 +4,19 @@
 #include <numeric>
 
 #include "backend/printer.hpp"
+#include "core/lazy.hpp"
 #include "cuda/routes/fast_math.hpp"
 
 namespace baton::cuda {
 namespace {
 
 const Dialect& dialect() {
-  static const Dialect cuda = [] {
+  return once([] {
     Dialect made{
         .function_prefix = "math::", .f32_from_bits = "__uint_as_float", .f64_from_bits = "__longlong_as_double"};
     std::ranges::transform(all_dtypes, made.type_names.begin(), type_name);
     return made;
-  }();
-  return cuda;
+  });
 }
 
 constexpr std::string_view parameters = "const Arguments& args, Point at";

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/hash.hpp"
+#include "core/lazy.hpp"
 #include "core/log.hpp"
 #include "core/store.hpp"
 
@@ -135,12 +136,11 @@ bool is_in_store(const KernelSource& source) {
 }
 
 const std::string& kernels_digest() {
-  static const std::string value = [] {
+  return once([] {
     std::string all;
     for (const EmbeddedFile& file : kernel_files) all += digest(file.text);
     return digest(all);
-  }();
-  return value;
+  });
 }
 
 }  // namespace baton::cuda

@@ -1,6 +1,7 @@
 #include "cuda/runtime/context.hpp"
 
 #include "core/hash.hpp"
+#include "core/lazy.hpp"
 
 namespace baton::cuda {
 namespace {
@@ -50,14 +51,13 @@ Context::Scope::~Scope() {
 
 const std::vector<Context*>& Context::all() {
   const Driver& api = driver();
-  static const auto& contexts = *new std::vector<Context*>{[&] {
+  return once([&] {
     int count = 0;
     api.cuDeviceGetCount(&count);
     std::vector<Context*> made(count);
     for (int ordinal = 0; ordinal < count; ++ordinal) made[ordinal] = new Context{ordinal};
     return made;
-  }()};
-  return contexts;
+  });
 }
 
 Context::Context(int ordinal) : ordinal_(ordinal) {

@@ -2,10 +2,10 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 #include <typeindex>
 #include <unordered_map>
 
+#include "core/mutex.hpp"
 #include "cuda/runtime/module.hpp"
 
 namespace baton::cuda {
@@ -55,9 +55,9 @@ class Context {
   Gpu gpu_;
   std::atomic<CUcontext> handle_{nullptr};
 
-  std::mutex modules_mutex_;
+  Mutex modules_mutex_;
   std::unordered_map<std::string, Module> modules_;
-  std::mutex attachments_mutex_;
+  Mutex attachments_mutex_;
   std::map<std::type_index, void*> attachments_;
 };
 

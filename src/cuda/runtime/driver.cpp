@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/lazy.hpp"
 #include "core/text.hpp"
 
 namespace baton::cuda {
@@ -49,8 +50,7 @@ const Driver& driver() {
     throw DeviceError{
         "CUDA can't be used in a process forked after it was started. Spawn the process, or fork earlier"};
   }
-  static const Driver& started = start();
-  return started;
+  return *once([] { return &start(); });
 }
 
 }  // namespace baton::cuda

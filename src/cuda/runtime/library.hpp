@@ -8,6 +8,7 @@
 #include "backend/backend.hpp"
 #include "backend/shared_library.hpp"
 #include "baton/error.hpp"
+#include "core/lazy.hpp"
 
 namespace baton::cuda {
 
@@ -60,7 +61,7 @@ class Library {
 
   /// Why it can't be used, as far as that is known without opening a library that is there.
   static std::optional<std::string> why_missing() {
-    static const bool is_seen = library_size(Api::file()).has_value();
+    const bool is_seen = once([] { return library_size(Api::file()).has_value(); });
     if ((is_seen && !was_tried()) || status().loaded) return std::nullopt;
     return status().detail;
   }
@@ -84,8 +85,7 @@ class Library {
 
   // Never destroyed, so that static objects may still free what they hold at exit.
   static const Attempt& attempt() {
-    static const Attempt& only = *new Attempt;
-    return only;
+    return once([] { return Attempt{}; });
   }
 
   static inline std::atomic<bool> tried_{false};  // NOLINT(readability-identifier-naming)

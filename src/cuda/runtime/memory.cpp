@@ -2,6 +2,8 @@
 
 #include <bit>
 
+#include "core/lazy.hpp"
+#include "core/mutex.hpp"
 #include "core/text.hpp"
 
 namespace baton::cuda {
@@ -53,8 +55,7 @@ class Registrations {
   }
 
   static Registrations& all() {
-    static Registrations& only = *new Registrations;
-    return only;
+    return once([] { return Registrations{}; });
   }
 
  private:
@@ -75,7 +76,7 @@ class Registrations {
     driver().cuMemHostUnregister(start);
   }
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<std::byte*, Range> ranges_;
 };
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <atomic>
-#include <mutex>
 
+#include "core/mutex.hpp"
 #include "cuda/runtime/compiler.hpp"
 #include "cuda/runtime/driver.hpp"
 #include "cuda/runtime/gpu.hpp"
@@ -20,7 +20,7 @@ class Module {
   bool is_compiled() const { return is_compiled_; }
 
  private:
-  std::mutex mutex_;
+  Mutex mutex_;
   std::atomic<bool> is_compiled_{false};
   Binary binary_;
   CUmodule module_ = nullptr;

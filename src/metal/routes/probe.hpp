@@ -2,6 +2,7 @@
 // small problem of the same kind there, and is dropped if it disagrees with the reference.
 #pragma once
 
+#include "core/mutex.hpp"
 #include "metal/runtime/context.hpp"
 
 namespace baton::metal {
@@ -18,7 +19,7 @@ class Probes : public std::enable_shared_from_this<Probes> {
 
  private:
   struct Verdict {
-    std::mutex probing;
+    Mutex probing;
     std::atomic<bool> is_known{false};
     std::string fault;
   };
@@ -29,7 +30,7 @@ class Probes : public std::enable_shared_from_this<Probes> {
 
   SharedContext context_;
   Offer offer_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<std::string, Verdict> verdicts_;
 };
 

@@ -3,10 +3,10 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 
 #include "core/bounded_cache.hpp"
+#include "core/mutex.hpp"
 #include "metal/runtime/api.hpp"
 
 namespace baton::metal {
@@ -39,7 +39,7 @@ class Compiler {
 
  private:
   struct Slot {
-    std::mutex compiling;
+    Mutex compiling;
     std::atomic<bool> is_compiled{false};
     Pipeline pipeline;
   };

@@ -4,8 +4,8 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 
+#include "core/mutex.hpp"
 #include "metal/runtime/api.hpp"
 
 namespace baton::metal {
@@ -19,7 +19,7 @@ class ManagedBuffers {
   std::shared_ptr<const Ref> use(Id buffer);
 
  private:
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<Id, std::weak_ptr<const Ref>> uses_;
 };
 

@@ -3,9 +3,10 @@
 #include <unistd.h>
 
 #include <map>
-#include <mutex>
 #include <vector>
 
+#include "core/lazy.hpp"
+#include "core/mutex.hpp"
 #include "core/text.hpp"
 
 namespace baton::metal {
@@ -16,8 +17,7 @@ namespace {
 class Positions {
  public:
   static Positions& all() {
-    static Positions& only = *new Positions;
-    return only;
+    return once([] { return Positions{}; });
   }
 
   int64_t of(Id buffer) {
@@ -40,7 +40,7 @@ class Positions {
  private:
   static constexpr int64_t stretch = int64_t{1} << 40;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<Id, int64_t> starts_;
   std::vector<int64_t> free_;
   int64_t lowest_ = 0;

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "backend/shared_library.hpp"
+#include "core/lazy.hpp"
 #include "core/text.hpp"
 
 namespace baton::metal {
@@ -33,8 +34,7 @@ Runtime open_runtime() {
 }  // namespace
 
 const Runtime& runtime() {
-  static const Runtime opened = open_runtime();
-  return opened;
+  return once([] { return open_runtime(); });
 }
 
 Id class_named(const char* name) {

@@ -1,6 +1,7 @@
 // A queue gathers commands into a batch, and commits it when it is full or when someone may come to wait for it.
 #pragma once
 
+#include "core/mutex.hpp"
 #include "metal/runtime/encoder.hpp"
 
 namespace baton::metal {
@@ -15,6 +16,7 @@ class MetalQueue final : public Queue {
   template <class Encode>
   void encode(const Encode& encode) const {
     const AutoreleasePool pool;
+    const CriticalSection section;
     const std::scoped_lock lock{mutex_};
     ++depth_;
     try {

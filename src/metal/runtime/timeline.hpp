@@ -5,11 +5,11 @@
 #include <exception>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <set>
 #include <thread>
 #include <vector>
 
+#include "core/mutex.hpp"
 #include "metal/runtime/api.hpp"
 
 namespace baton::metal {
@@ -73,16 +73,16 @@ class Timeline {
   Ref device_;
   Ref queue_;
 
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   std::deque<Flight> flights_;
   std::shared_ptr<const Mark> last_mark_;
   std::vector<Failure> failures_;
 
-  std::mutex retiring_;
+  Mutex retiring_;
   double busy_seconds_ = 0;
   double last_end_time_ = 0;
 
-  std::mutex signalling_;
+  Mutex signalling_;
   Ref event_;
   Uint signals_ = 0;
 };

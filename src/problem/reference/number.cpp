@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "core/lazy.hpp"
 #include "problem/primitives.hpp"
 
 namespace baton::reference {
@@ -43,8 +44,8 @@ Number compute_real(const Primitive& function, DType type, const Number& x, cons
   result.error = spread(in_range, result.real, x, y);
   if (function.relative_error == 0 || !std::isfinite(result.real)) return result;
 
-  static const std::array<double, 2> roundoff{unit_roundoff(DType::f64), unit_roundoff(DType::f32)};
-  static const std::array<double, 2> step{smallest_step(DType::f64), smallest_step(DType::f32)};
+  const auto& roundoff = once([] { return std::array{unit_roundoff(DType::f64), unit_roundoff(DType::f32)}; });
+  const auto& step = once([] { return std::array{smallest_step(DType::f64), smallest_step(DType::f32)}; });
   const double u = roundoff[static_cast<int>(type)];
   // The basic operations keep subnormal results. The others may flush them to zero.
   const double underflow = step[static_cast<int>(type)] / (function.relative_error > 1 ? 2 * u : 1);
