@@ -10,7 +10,7 @@
 #include "problem/lower/elementwise.hpp"
 #include "problem/lower/indexing.hpp"
 #include "problem/narrow_scalars.hpp"
-#include "routing/transfer.hpp"
+#include "routing/eager/transfer.hpp"
 #include "runtime/byte_range.hpp"
 #include "runtime/device_state.hpp"
 

@@ -7,8 +7,8 @@
 #include "core/clock.hpp"
 #include "core/text.hpp"
 #include "problem/lower/indexing.hpp"
-#include "routing/eager.hpp"
-#include "routing/transfer.hpp"
+#include "routing/eager/eager.hpp"
+#include "routing/eager/transfer.hpp"
 #include "runtime/profiler_range.hpp"
 
 namespace baton {

@@ -4,7 +4,7 @@
 #include <array>
 #include <optional>
 
-#include "routing/placement.hpp"
+#include "routing/eager/placement.hpp"
 
 namespace baton {
 

@@ -2,7 +2,7 @@
 
 #include "core/text.hpp"
 #include "ops/kernel_call.hpp"
-#include "routing/eager.hpp"
+#include "routing/eager/eager.hpp"
 #include "runtime/inside.hpp"
 
 namespace baton {

@@ -10,7 +10,7 @@
 #include "problem/lower/reduction.hpp"
 #include "problem/lower/resize.hpp"
 #include "problem/lower/windowed.hpp"
-#include "routing/transfer.hpp"
+#include "routing/eager/transfer.hpp"
 
 namespace baton {
 namespace {

@@ -42,9 +42,9 @@ Explanation Orchestrator::explain(const std::function<void(const CallOptions&)>&
   return baton::explain(op, {.orchestrator = this});
 }
 
-Metrics Orchestrator::metrics() const { return routers_->meters.read(); }
+Metrics Orchestrator::metrics() const { return routers_->metrics.read(); }
 
-void Orchestrator::reset_metrics() { routers_->meters.reset(); }
+void Orchestrator::reset_metrics() { routers_->metrics.reset(); }
 
 Explanation explain(const std::function<void(const CallOptions&)>& op, CallOptions call) {
   Explanation explanation;

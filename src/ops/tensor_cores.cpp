@@ -7,7 +7,7 @@
 #include "core/text.hpp"
 #include "problem/lower/product.hpp"
 #include "problem/lower/windowed.hpp"
-#include "routing/eager.hpp"
+#include "routing/eager/eager.hpp"
 #include "runtime/feeder.hpp"
 #include "runtime/inside.hpp"
 

@@ -5,7 +5,7 @@
 #include "ops/apply.hpp"
 #include "problem/lower/elementwise.hpp"
 #include "problem/narrow_scalars.hpp"
-#include "routing/transfer.hpp"
+#include "routing/eager/transfer.hpp"
 #include "runtime/inside.hpp"
 #include "runtime/recorder.hpp"
 

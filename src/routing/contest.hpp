@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "backend/route.hpp"
-#include "routing/trial_data.hpp"
+#include "routing/tuning/trial_data.hpp"
 #include "runtime/task_state.hpp"
 
 namespace baton {

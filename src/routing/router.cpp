@@ -17,8 +17,8 @@ std::shared_ptr<Choice> Router::choice_for(const Problem& problem, const Prefere
 Routers::Routers(const Device& device, OrchestratorOptions options, bool keeps_metrics)
     : tuning(options.tuning ? *options.tuning : default_tuning()),
       policy(std::move(options.route)),
-      device(device, options.logger, keeps_metrics ? &meters : nullptr, false),
-      cpu(Device::cpu(), options.logger, keeps_metrics ? &meters : nullptr, true) {}
+      device(device, options.logger, keeps_metrics ? &metrics : nullptr, false),
+      cpu(Device::cpu(), options.logger, keeps_metrics ? &metrics : nullptr, true) {}
 
 Routers& default_routers(const Device& device) {
   const auto make = [&] { return std::make_shared<Routers>(device, OrchestratorOptions{}, false); };

@@ -7,7 +7,7 @@
 #include "baton/orchestrator.hpp"
 #include "core/bounded_cache.hpp"
 #include "routing/choice.hpp"
-#include "routing/meters.hpp"
+#include "routing/eager/metrics.hpp"
 #include "runtime/device_state.hpp"
 #include "runtime/transfer_times.hpp"
 
@@ -20,14 +20,14 @@ struct Placement;
 
 class Router {
  public:
-  /// With `meters`, calls are counted there. `stands_in` says that this is the CPU in place of another device.
-  Router(const Device& device, Logger logger, Meters* meters, bool stands_in)
-      : device_(device), logger_(std::move(logger)), meters_(meters), stands_in_(stands_in) {}
+  /// With `metrics`, calls are counted there. `is_fallback` says that this is the CPU in place of another device.
+  Router(const Device& device, Logger logger, MetricsCollector* metrics, bool is_fallback)
+      : device_(device), logger_(std::move(logger)), metrics_(metrics), is_fallback_(is_fallback) {}
 
   const Device& device() const { return device_; }
   const Logger& logger() const { return logger_; }
-  Meters* meters() const { return meters_; }
-  bool stands_in() const { return stands_in_; }
+  MetricsCollector* metrics() const { return metrics_; }
+  bool is_fallback() const { return is_fallback_; }
   BoundedCache<EagerCall>& calls() { return calls_; }
 
   std::size_t choice_count() { return choices_.size(); }
@@ -36,8 +36,8 @@ class Router {
  private:
   Device device_;
   Logger logger_;
-  Meters* meters_;
-  bool stands_in_;
+  MetricsCollector* metrics_;
+  bool is_fallback_;
   BoundedCache<Choice> choices_{least_problems_kept};
   BoundedCache<EagerCall> calls_{least_problems_kept};
 };
@@ -47,12 +47,12 @@ struct Routers {
 
   Tuning tuning;
   std::string policy;
-  Meters meters;
+  MetricsCollector metrics;
   Router device;
   Router cpu;  ///< For host data that is not worth moving to `device`.
   BoundedCache<Placement> placements{least_problems_kept};
   /// Whether the device has its context and its libraries, so that asking for its routes is quick.
-  std::shared_ptr<std::atomic<bool>> is_device_awake = std::make_shared<std::atomic<bool>>(false);
+  std::shared_ptr<std::atomic<bool>> is_device_initialised = std::make_shared<std::atomic<bool>>(false);
   Lazy<TransferTimes> remembered_times;  ///< Or else typical ones.
 };
 

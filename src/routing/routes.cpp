@@ -7,11 +7,11 @@
 #include "problem/lower/lowered.hpp"
 #include "problem/simplify.hpp"
 #include "problem/slots.hpp"
-#include "routing/attention_pieces.hpp"
-#include "routing/chain_apart.hpp"
-#include "routing/sequence.hpp"
-#include "routing/side_by_side.hpp"
-#include "routing/tidy.hpp"
+#include "routing/composite/attention_pieces.hpp"
+#include "routing/composite/chain_apart.hpp"
+#include "routing/composite/patches.hpp"
+#include "routing/composite/sequence.hpp"
+#include "routing/composite/staging.hpp"
 #include "runtime/inside.hpp"
 
 namespace baton {
@@ -26,14 +26,14 @@ Offers offers_for(const Backend& backend, const Problem& problem) {
 /// A problem from which Maps are peeled off, to run before and after what is left of it.
 class Splitter {
  public:
-  Splitter(const Backend& backend, const Problem& problem) : backend_(backend), core_(Part::whole(problem)) {}
+  Splitter(const Backend& backend, const Problem& problem) : backend_(backend), core_(Subproblem::whole(problem)) {}
 
   /// Each returns whether there was anything to peel off.
   bool stage_sources() {
     bool has_staged = false;
     for (Source* source : sources_of(core_.problem)) {
-      if (is_tidy(core_.problem, *source)) continue;
-      const Operand staged = tidy_source(core_.problem, *source);
+      if (is_contiguous_and_aligned(core_.problem, *source)) continue;
+      const Operand staged = staged_source(core_.problem, *source);
       source->value = stage(source->value, core_.problem.inputs, staged, broadcast_to(staged, source->shape).value());
       has_staged = true;
     }
@@ -57,15 +57,16 @@ class Splitter {
   bool split_outputs() {
     Problem& problem = core_.problem;
     const Operand& output = problem.outputs.front().operand;
-    if (has_plain_output(problem) && is_tidy(problem, output) && output.dtype == result_type(problem)) return false;
+    if (has_plain_output(problem) && is_contiguous_and_aligned(problem, output) && output.dtype == result_type(problem))
+      return false;
 
-    const Operand result = tidy_result(problem);
+    const Operand result = staged_result(problem);
     const Location temporary = temporaries_.reserve(result);
-    Part epilogue = core_;
+    Subproblem epilogue = core_;
     epilogue.problem.kind = Map{};
     rewrite_values(epilogue.problem, result_as(epilogue.add(result, temporary)));
     epilogue.compact();
-    after_.push_back(as_piece(epilogue));
+    after_.push_back(as_step(epilogue));
 
     problem.outputs = {{Expr::result(0, result.dtype), result}};
     core_.outputs = {temporary};
@@ -78,7 +79,7 @@ class Splitter {
     Offers offers = offers_for(backend_, core_.problem);
     std::erase_if(offers.routes, std::mem_fn(&Route::standby));
     for (Route& route : offers.routes) {
-      std::vector<Piece> pieces = before_;
+      std::vector<SequenceStep> pieces = before_;
       pieces.push_back(core_.run_by(route));
       pieces.insert(pieces.end(), after_.begin(), after_.end());
       route = in_sequence(route, std::move(pieces), temporaries_.bytes);
@@ -89,7 +90,7 @@ class Splitter {
  private:
   /// Stores `value`, an Expr of `inputs`, as `staged`. Returns the core's read of that, which sees it as `view`.
   Expr stage(const Expr& value, const std::vector<Operand>& inputs, Operand staged, const Layout& view) {
-    Part copy{{Map{}, staged.shape, inputs, {{value, staged}}}, core_.inputs};
+    Subproblem copy{{Map{}, staged.shape, inputs, {{value, staged}}}, core_.inputs};
     copy.compact();
     if (!contains(value, Op::load)) {
       for (Operand& input : copy.problem.inputs) input.shape = staged.shape;
@@ -100,7 +101,7 @@ class Splitter {
         !is_empty && copy.inputs.size() == 1 && copy.problem.inputs.front().constant && scalar_count(copy.problem) == 0;
     const Location location = staged.constant ? copy.inputs.front() : temporaries_.reserve(staged);
     copy.outputs = {location};
-    if (!is_empty) before_.push_back(as_piece(copy));
+    if (!is_empty) before_.push_back(as_step(copy));
     if (staged.constant) {
       before_.back().packed_format = key_of(copy.problem);
       before_.back().packed_bytes = bytes_of(staged, staged.dtype);
@@ -108,7 +109,7 @@ class Splitter {
     return core_.add(viewed(staged, view), location);
   }
 
-  Piece as_piece(const Part& map) const {
+  SequenceStep as_step(const Subproblem& map) const {
     Offers offers = offers_for(backend_, map.problem);
     std::erase_if(offers.routes, [](const Route& route) { return route.specialised || route.vendor; });
     if (offers.routes.empty()) {
@@ -118,9 +119,9 @@ class Splitter {
   }
 
   const Backend& backend_;
-  Part core_;
-  std::vector<Piece> before_;
-  std::vector<Piece> after_;
+  Subproblem core_;
+  std::vector<SequenceStep> before_;
+  std::vector<SequenceStep> after_;
   Temporaries temporaries_;
 };
 

@@ -6,7 +6,7 @@
 
 #include "core/text.hpp"
 #include "problem/reference/reference.hpp"
-#include "routing/tidy.hpp"
+#include "routing/composite/staging.hpp"
 
 namespace baton::test {
 namespace {
@@ -120,10 +120,10 @@ void run_reference(const Problem& problem, const Arguments& arguments) {
   }
 }
 
-bool is_tidy_core(const Problem& problem) {
-  const auto is_tidy_source = [&](const Source* source) { return is_tidy(problem, *source); };
+bool is_plain_core(const Problem& problem) {
+  const auto is_plain_source = [&](const Source* source) { return is_contiguous_and_aligned(problem, *source); };
   const auto sources = sources_of(problem);
-  return sources.empty() || (has_plain_output(problem) && std::ranges::all_of(sources, is_tidy_source));
+  return sources.empty() || (has_plain_output(problem) && std::ranges::all_of(sources, is_plain_source));
 }
 
 /// The packed form of the second source is a copy of its bytes.
@@ -169,7 +169,7 @@ void FakeBackend::offer(const Problem& problem, Offers& offers) const {
     const FakeRoute& script = routes_[number];
     FakeCounts& counts = counts_[number];
     if (script.takes_chains != (problem.as<Chain>() != nullptr)) continue;
-    if (script.takes_only_tidy_cores && !is_tidy_core(problem)) {
+    if (script.needs_plain_cores && !is_plain_core(problem)) {
       offers.refuse(script.name, "takes only tidy cores");
       continue;
     }

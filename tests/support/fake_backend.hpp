@@ -19,7 +19,7 @@ struct FakeRoute {
   bool specialised = false;
   bool standby = false;
   bool needs_compiling = false;  ///< It is not ready until it has been prepared for some problem.
-  bool takes_only_tidy_cores = false;
+  bool needs_plain_cores = false;
   bool takes_chains = false;  ///< And nothing else.
   bool packs_constants = false;
   bool fails_to_prepare = false;

@@ -55,7 +55,7 @@ TEST(Harness, FailsACaseThatOnlyAVendorTakes) {
 
 // The fake sees each case simplified, staged and split, while the harness expects what the case meant at first.
 TEST(Harness, SimplifyingAndSplittingKeepEveryStandardCase) {
-  FakeBackend backend{{{.name = "fake", .takes_only_tidy_cores = true}}};
+  FakeBackend backend{{{.name = "fake", .needs_plain_cores = true}}};
   for (const Case& test_case : standard_cases()) {
     EXPECT_EQ(check_case(backend, test_case).at(0).failure, "") << test_case.name;
   }

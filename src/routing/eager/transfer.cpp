@@ -1,8 +1,8 @@
-#include "routing/transfer.hpp"
+#include "routing/eager/transfer.hpp"
 
 #include "baton/memory_advisor.hpp"
 #include "core/log.hpp"
-#include "routing/eager.hpp"
+#include "routing/eager/eager.hpp"
 #include "runtime/inside.hpp"
 
 namespace baton {
@@ -11,7 +11,7 @@ namespace {
 bool is_on_host(const Tensor& tensor) { return Inside::state(tensor.device()).is_host(); }
 
 /// The two lie alike, and one of them is on the host.
-void carry(const Tensor& source, const Tensor& destination, const Stream* stream) {
+void upload_or_download(const Tensor& source, const Tensor& destination, const Stream* stream) {
   const int64_t bytes = moved_bytes(operand_of(source));
   if (bytes == 0) return;
   const int64_t first = reach_of(layout_of(source)).first * size_of(source.dtype());
@@ -65,7 +65,7 @@ Tensor moved_to(const Tensor& tensor, const Device& device, const Stream* stream
     copy_on_device(tensor, source, if_on(tensor.device(), stream));
   }
   Tensor destination = allocate_like(moved, device);
-  carry(source, destination, stream);
+  upload_or_download(source, destination, stream);
   return destination;
 }
 
@@ -92,7 +92,7 @@ void copy_anywhere(const Tensor& source, const Tensor& destination, const Stream
   const Layout layout = layout_of(destination);
   if (is_on_host(source) != is_on_host(destination) && source.dtype() == destination.dtype() && is_dense(layout) &&
       same_elements(layout_of(source), layout)) {
-    return carry(source, destination, stream);
+    return upload_or_download(source, destination, stream);
   }
   const Stream* own_stream = if_on(destination.device(), stream);
   copy_on_device(moved_to(source, destination.device(), stream), destination, own_stream);

@@ -1,4 +1,4 @@
-#include "routing/trial_data.hpp"
+#include "routing/tuning/trial_data.hpp"
 
 #include <algorithm>
 #include <cmath>

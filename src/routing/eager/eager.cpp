@@ -1,4 +1,4 @@
-#include "routing/eager.hpp"
+#include "routing/eager/eager.hpp"
 
 #include <algorithm>
 
@@ -7,7 +7,7 @@
 #include "problem/lower/indexing.hpp"
 #include "problem/narrow_scalars.hpp"
 #include "problem/slots.hpp"
-#include "routing/transfer.hpp"
+#include "routing/eager/transfer.hpp"
 #include "runtime/byte_range.hpp"
 #include "runtime/inside.hpp"
 
@@ -15,9 +15,9 @@ namespace baton {
 
 /// What is kept of a call, so that the next one like it only binds addresses.
 struct EagerCall {
-  struct Metered {
+  struct SampledRoute {
     const Selection* selection;
-    std::shared_ptr<Gauge> gauge;
+    std::shared_ptr<LaunchSampler> sampler;
   };
 
   Operand result;
@@ -26,19 +26,19 @@ struct EagerCall {
   std::vector<IndexCheck> index_checks;
   NarrowScalars narrow_scalars;
   /// `out` overlaps the inputs in a way that no route allows, so the result is made elsewhere and copied.
-  bool needs_detour = false;
+  bool needs_temporary = false;
   std::shared_ptr<Choice> choice;  ///< Null for a detour or an empty result.
 
-  std::atomic<const Metered*> metered{nullptr};
+  std::atomic<const SampledRoute*> sampled{nullptr};
   std::mutex mutex;
-  std::list<Metered> all_metered;
+  std::list<SampledRoute> all_sampled;
 };
 
 namespace {
 
 // Beside these, an overlap is the number of the one input that starts where `out` does.
 constexpr int no_overlap = -1;
-constexpr int tangled = -2;
+constexpr int partial_overlap = -2;
 
 bool can_overwrite(const Problem& problem, int input) {
   const Output& output = problem.outputs.front();
@@ -57,26 +57,27 @@ std::shared_ptr<EagerCall> plan(Router& router, const OpCall& call, int overlap)
   planned->shape_scalars = lowered.scalars;
   planned->narrow_scalars = NarrowScalars{lowered.problem};
   planned->index_checks = lowered.index_checks;
-  planned->needs_detour = overlap == tangled || (overlap >= 0 && !can_overwrite(lowered.problem, overlap));
-  if (planned->needs_detour || element_count(lowered.result.shape) == 0) return planned;
+  planned->needs_temporary = overlap == partial_overlap || (overlap >= 0 && !can_overwrite(lowered.problem, overlap));
+  if (planned->needs_temporary || element_count(lowered.result.shape) == 0) return planned;
   lowered.problem.outputs.front().overwrites = overlap;
   planned->choice =
       router.choice_for(lowered.problem, {.policy = std::string{call.policy}, .tuning = call.tuning, .is_eager = true});
   return planned;
 }
 
-const std::shared_ptr<Gauge>& gauge_for(const Router& router, std::string_view op, EagerCall& planned,
-                                        const Selection& selection) {
-  const EagerCall::Metered* metered = planned.metered.load(std::memory_order_acquire);
-  if (metered != nullptr && metered->selection == &selection) return metered->gauge;
+const std::shared_ptr<LaunchSampler>& sampler_for(const Router& router, std::string_view op, EagerCall& planned,
+                                                  const Selection& selection) {
+  const EagerCall::SampledRoute* sampled = planned.sampled.load(std::memory_order_acquire);
+  if (sampled != nullptr && sampled->selection == &selection) return sampled->sampler;
   const auto device_group = selection.vendor ? &Metrics::vendor : &Metrics::own;
-  auto gauge = std::make_shared<Gauge>();
-  gauge->meter = &router.meters()->meter(op, selection.name, router.stands_in() ? &Metrics::cpu : device_group);
-  gauge->nanoseconds = static_cast<int64_t>(selection.seconds * 1e9);
+  auto sampler = std::make_shared<LaunchSampler>();
+  sampler->counter =
+      &router.metrics()->counter(op, selection.name, router.is_fallback() ? &Metrics::cpu : device_group);
+  sampler->nanoseconds = static_cast<int64_t>(selection.seconds * 1e9);
   const std::scoped_lock lock{planned.mutex};
-  metered = &planned.all_metered.emplace_back(EagerCall::Metered{&selection, std::move(gauge)});
-  planned.metered.store(metered, std::memory_order_release);
-  return metered->gauge;
+  sampled = &planned.all_sampled.emplace_back(EagerCall::SampledRoute{&selection, std::move(sampler)});
+  planned.sampled.store(sampled, std::memory_order_release);
+  return sampled->sampler;
 }
 
 /// Room for a launch's arguments, without the cost of clearing it.
@@ -121,17 +122,17 @@ void launch(const Router& router, const OpCall& call, EagerCall& planned, const 
   const Launcher& launcher = *selection.prepared.launcher;
   Queue& queue = submission.queue();
   if (submission.is_capturing()) stream.device().keep_for_captured_work(selection.prepared.launcher);
-  if (router.meters() == nullptr && call.record == nullptr) return launcher.launch(arguments, queue);
+  if (router.metrics() == nullptr && call.record == nullptr) return launcher.launch(arguments, queue);
 
-  const std::shared_ptr<Gauge>* gauge =
-      router.meters() == nullptr ? nullptr : &gauge_for(router, call.name, planned, selection);
-  const bool is_timed = !submission.is_capturing() && (call.record != nullptr || (*gauge)->is_due_for_timing());
+  const std::shared_ptr<LaunchSampler>* sampler =
+      router.metrics() == nullptr ? nullptr : &sampler_for(router, call.name, planned, selection);
+  const bool is_timed = !submission.is_capturing() && (call.record != nullptr || (*sampler)->is_due_for_timing());
   Stopwatch watch;
   if (is_timed) watch.start = queue.record(Timing::on);
   launcher.launch(arguments, queue);
   if (is_timed) watch.stop = queue.record(Timing::on);
-  if (gauge != nullptr && is_timed) router.meters()->count_timed(*gauge, watch);
-  if (gauge != nullptr && !is_timed) (*gauge)->count();
+  if (sampler != nullptr && is_timed) router.metrics()->count_timed(*sampler, watch);
+  if (sampler != nullptr && !is_timed) (*sampler)->count();
   if (call.record != nullptr) *call.record = {selection.name, selection.tensor_cores, std::move(watch)};
 }
 
@@ -163,7 +164,7 @@ void check_indices(const Device& device, const OpCall& call, const IndexCheck& c
   lower::check_index(call.name, *worst.data<const int64_t>(), check.extent);
 }
 
-void run_by_detour(Router& router, const OpCall& call) {
+void run_through_temporary(Router& router, const OpCall& call) {
   const Tensor aside = Tensor::empty(call.out->shape(), call.out->dtype(), router.device());
   OpCall diverted = call;
   diverted.out = &aside;
@@ -185,7 +186,7 @@ int overlap_of(const OpCall& call) {
   for (int i = 0; i < std::ssize(call.inputs); ++i) {
     const ByteRange read = range_of(*call.inputs[i]);
     if (!read.overlaps(written)) continue;
-    overlap = overlap == no_overlap && read == written ? i : tangled;
+    overlap = overlap == no_overlap && read == written ? i : partial_overlap;
   }
   return overlap;
 }
@@ -210,8 +211,8 @@ Tensor run_eagerly(Router& router, const OpCall& call, const std::shared_ptr<Eag
   Tensor result = call.out != nullptr ? *call.out
                                       : Inside::tensor_over(Buffer{router.device(), planned->result_bytes},
                                                             planned->result.dtype, planned->result);
-  if (planned->needs_detour) {
-    run_by_detour(router, call);
+  if (planned->needs_temporary) {
+    run_through_temporary(router, call);
   } else if (call.explanation != nullptr) {
     *call.explanation = planned->choice ? planned->choice->explain()
                                         : Explanation{.problem = formatted("{} with an empty result", call.name),

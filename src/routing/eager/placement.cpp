@@ -1,11 +1,11 @@
-#include "routing/placement.hpp"
+#include "routing/eager/placement.hpp"
 
 #include <algorithm>
 
 #include "core/log.hpp"
 #include "routing/background.hpp"
-#include "routing/eager.hpp"
-#include "routing/transfer.hpp"
+#include "routing/eager/eager.hpp"
+#include "routing/eager/transfer.hpp"
 #include "runtime/byte_range.hpp"
 
 namespace baton {
@@ -18,13 +18,13 @@ struct Placement {
   Operand moved_result;
 
   std::mutex mutex;
-  std::atomic<bool> is_weighed{false};  ///< From then on, the next two are fixed.
+  std::atomic<bool> is_estimated{false};  ///< From then on, the next two are fixed.
   std::shared_ptr<Choice> on_device;
   double transfer_seconds = 0;
   std::atomic<bool> has_failed{false};
 
   bool prefers_device() const {
-    if (!is_weighed || !on_device || has_failed) return false;
+    if (!is_estimated || !on_device || has_failed) return false;
     return !on_cpu || on_device->current().seconds + transfer_seconds < on_cpu->current().seconds;
   }
 };
@@ -47,7 +47,7 @@ std::shared_ptr<Choice> choose(Router& router, const Problem& problem, const OpC
   return choice;
 }
 
-std::shared_ptr<Placement> weigh_the_cpu(Routers& routers, const OpCall& call) {
+std::shared_ptr<Placement> estimate_on_cpu(Routers& routers, const OpCall& call) {
   auto placement = std::make_shared<Placement>();
   const Lowered here = call.lower_on(operand_of);
   try {
@@ -78,19 +78,20 @@ bool would_stall(Routers& routers, const OpCall& call, const Placement& placemen
     return false;
   }
   const Device& device = routers.device.device();
-  if (*routers.is_device_awake && std::ranges::any_of(allowed_routes(device, *placement.moved, call.policy), is_ready))
+  if (*routers.is_device_initialised &&
+      std::ranges::any_of(allowed_routes(device, *placement.moved, call.policy), is_ready))
     return false;
   try_in_background([device, problem = *placement.moved, policy = std::string{call.policy},
-                     is_awake = routers.is_device_awake, logger = routers.device.logger()] {
-    const std::shared_ptr<void> on_exit{nullptr, [&](void*) { *is_awake = true; }};
+                     is_initialised = routers.is_device_initialised, logger = routers.device.logger()] {
+    const std::shared_ptr<void> on_exit{nullptr, [&](void*) { *is_initialised = true; }};
     const Choice compiles{device, problem, {.policy = policy, .tuning = Tuning::off, .is_eager = true}, logger};
   });
   return true;
 }
 
-void weigh_the_device(Routers& routers, const OpCall& call, Placement& placement) {
+void estimate_on_device(Routers& routers, const OpCall& call, Placement& placement) {
   const std::scoped_lock lock{placement.mutex};
-  if (placement.is_weighed) return;
+  if (placement.is_estimated) return;
   const Device& device = routers.device.device();
   try {
     if (would_stall(routers, call, placement)) return;
@@ -100,16 +101,16 @@ void weigh_the_device(Routers& routers, const OpCall& call, Placement& placement
                                                                : routers.remembered_times.get(recall);
     placement.transfer_seconds = transfer_seconds(call, placement.moved_result, times, device);
     placement.on_device = choose(routers.device, *placement.moved, call);
-    *routers.is_device_awake = true;
+    *routers.is_device_initialised = true;
   } catch (const Error& error) {
     if (!placement.on_cpu) throw;
     log_to(routers.device.logger(), LogLevel::warning, "{}: stays on the CPU: {}", call.name, error.what());
   }
-  placement.is_weighed = true;
+  placement.is_estimated = true;
 }
 
-/// Some of the call's tensors are not on the router's device. `spoils_inputs` is set before any of them is written.
-Tensor run_moved(Router& router, const OpCall& call, bool& spoils_inputs) {
+/// Some of the call's tensors are not on the router's device. `overwrote_inputs` is set before any of them is written.
+Tensor run_moved(Router& router, const OpCall& call, bool& overwrote_inputs) {
   const Device& device = router.device();
   const auto move = [&](const Tensor& tensor) {
     if (tensor.device() == device) return tensor;
@@ -143,7 +144,7 @@ Tensor run_moved(Router& router, const OpCall& call, bool& spoils_inputs) {
   Tensor result = run_eagerly(router, there);
   if (call.explanation != nullptr) return result;
   if (is_in_place) stream_on(device, call.stream, call.name).synchronize();
-  spoils_inputs = is_in_place;
+  overwrote_inputs = is_in_place;
   if (needs_copy_back) copy_anywhere(result, *call.out, call.stream);
   if (call.out != nullptr) return *call.out;
   const bool is_host_data =
@@ -153,13 +154,13 @@ Tensor run_moved(Router& router, const OpCall& call, bool& spoils_inputs) {
 
 /// Nothing if the device fails and the CPU can still do the work.
 std::optional<Tensor> try_on_device(Router& router, const OpCall& call, Placement& placement) {
-  bool spoils_inputs = false;
+  bool overwrote_inputs = false;
   try {
-    return run_moved(router, call, spoils_inputs);
+    return run_moved(router, call, overwrote_inputs);
   } catch (const InvalidArgument&) {
     throw;
   } catch (const Error& error) {
-    if (!placement.on_cpu || spoils_inputs) throw;
+    if (!placement.on_cpu || overwrote_inputs) throw;
     log_to(router.logger(), LogLevel::warning, "{}: falls back to the CPU: {}", call.name, error.what());
     placement.has_failed = dynamic_cast<const OutOfMemory*>(&error) == nullptr;
     return std::nullopt;
@@ -176,12 +177,12 @@ std::string comparison(const Placement& placement) {
 
 Tensor run_where_faster(Routers& routers, OpCall& call) {
   const std::shared_ptr<Placement> placement =
-      routers.placements.get(CallKey{call, overlap_of(call)}.text(), [&] { return weigh_the_cpu(routers, call); });
+      routers.placements.get(CallKey{call, overlap_of(call)}.text(), [&] { return estimate_on_cpu(routers, call); });
   const auto pass_over = [&](const Router& router) {
     if (call.explanation != nullptr && placement->on_cpu)
       call.explanation->refused.push_back({router.device().id(), comparison(*placement)});
   };
-  if (placement->moved && !placement->is_weighed) weigh_the_device(routers, call, *placement);
+  if (placement->moved && !placement->is_estimated) estimate_on_device(routers, call, *placement);
   if (placement->prefers_device()) {
     if (std::optional<Tensor> result = try_on_device(routers.device, call, *placement)) {
       pass_over(routers.cpu);
@@ -233,8 +234,8 @@ Tensor place_and_run(OpCall& call, const CallOptions& options) {
     fail("{}: the orchestrator is for {}, but the call is for {}", call.name, routers.device.device(), device);
   }
   Router& router = device == routers.device.device() ? routers.device : routers.cpu;
-  bool spoils_inputs = false;
-  return home != nullptr && *home == device ? run_eagerly(router, call) : run_moved(router, call, spoils_inputs);
+  bool overwrote_inputs = false;
+  return home != nullptr && *home == device ? run_eagerly(router, call) : run_moved(router, call, overwrote_inputs);
 }
 
 }  // namespace baton

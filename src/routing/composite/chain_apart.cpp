@@ -1,20 +1,20 @@
-#include "routing/chain_apart.hpp"
+#include "routing/composite/chain_apart.hpp"
 
 #include <algorithm>
 
 #include "problem/chain.hpp"
 #include "problem/slots.hpp"
+#include "routing/composite/sequence.hpp"
 #include "routing/routes.hpp"
-#include "routing/sequence.hpp"
 
 namespace baton {
 namespace {
 
-std::array<Part, 2> halves_of(const Problem& problem, Temporaries& temporaries) {
+std::array<Subproblem, 2> halves_of(const Problem& problem, Temporaries& temporaries) {
   const auto& chain = std::get<Chain>(problem.kind);
-  const Part whole = Part::whole(problem);
-  Part product{product_of(problem), whole.inputs};
-  Part follower{follower_of(problem), whole.inputs, whole.outputs, scalar_count(product.problem)};
+  const Subproblem whole = Subproblem::whole(problem);
+  Subproblem product{product_of(problem), whole.inputs};
+  Subproblem follower{follower_of(problem), whole.inputs, whole.outputs, scalar_count(product.problem)};
   // Numbered as if it stood alone, it finds the kernels of those sizes at which it does.
   rewrite_values(follower.problem, [&](const Expr& node) {
     return node.op() == Op::scalar ? std::optional{with_slot(node, node.slot() - follower.first_scalar)} : std::nullopt;

@@ -14,15 +14,15 @@
 namespace baton {
 
 /// The calls of one op by one route.
-struct Meter {
+struct RouteCounter {
   std::atomic<int64_t> calls{0};
   std::atomic<int64_t> nanoseconds{0};
 };
 
-/// One problem's share in a Meter. Timing a launch costs more than a short one takes, so each counts as the latest
-/// that was timed, and one that is timed puts its own share right when it is done.
-struct Gauge {
-  Meter* meter = nullptr;
+/// One problem's share in a RouteCounter. Timing a launch costs more than a short one takes, so each counts as the
+/// latest that was timed, and one that is timed puts its own share right when it is done.
+struct LaunchSampler {
+  RouteCounter* counter = nullptr;
   std::atomic<int64_t> nanoseconds{0};
   std::atomic<int64_t> launches{0};
 
@@ -31,24 +31,24 @@ struct Gauge {
   int64_t count();
 };
 
-class Meters {
+class MetricsCollector {
  public:
   /// It lasts as long as this does. `group` is one of Metrics' three totals.
-  Meter& meter(std::string_view op, const std::string& route, Tally Metrics::* group);
+  RouteCounter& counter(std::string_view op, const std::string& route, Tally Metrics::* group);
   /// Counts a launch that lies between two timed events.
-  void count_timed(std::shared_ptr<Gauge> gauge, Stopwatch watch);
+  void count_timed(std::shared_ptr<LaunchSampler> sampler, Stopwatch watch);
 
   Metrics read();
   void reset();
 
  private:
   struct Sample {
-    std::shared_ptr<Gauge> gauge;
+    std::shared_ptr<LaunchSampler> sampler;
     int64_t counted;
     Stopwatch watch;
   };
   struct Entry {
-    Meter meter;
+    RouteCounter counter;
     Tally Metrics::* group = nullptr;
   };
 

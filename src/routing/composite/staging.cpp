@@ -1,4 +1,4 @@
-#include "routing/tidy.hpp"
+#include "routing/composite/staging.hpp"
 
 #include <algorithm>
 #include <cstdlib>
@@ -39,22 +39,22 @@ bool is_key(const Problem& problem, const Source& source) { return &source == &p
 
 }  // namespace
 
-bool is_tidy(const Problem& problem, const Operand& operand) {
+bool is_contiguous_and_aligned(const Problem& problem, const Operand& operand) {
   if (problem.as<Matmul>() == nullptr) return operand.alignment >= full_alignment && is_row_major(operand);
   const int last = operand.rank() - 1;
   return has_aligned_lines(operand, operand.strides[last - 1] == 1 && operand.strides[last] != 1);
 }
 
-bool is_tidy(const Problem& problem, const Source& source) {
+bool is_contiguous_and_aligned(const Problem& problem, const Source& source) {
   const std::optional<int> input = plain_input(source);
   if (!input) return false;
   if (element_count(source.shape) == 0) return true;
   const Operand& operand = problem.inputs[*input];
   return problem.as<Attention>() != nullptr ? has_aligned_lines(operand, is_key(problem, source))
-                                            : is_tidy(problem, operand);
+                                            : is_contiguous_and_aligned(problem, operand);
 }
 
-Operand tidy_source(const Problem& problem, const Source& source) {
+Operand staged_source(const Problem& problem, const Source& source) {
   if (problem.as<Attention>() != nullptr) return padded_matrices(source.shape, source.dtype(), is_key(problem, source));
   if (problem.as<Matmul>() == nullptr) return {row_major(source.shape), source.dtype()};
   const std::vector<Operand> inputs = picked(problem.inputs, inputs_used_by({&source.value, 1}));
@@ -71,7 +71,7 @@ Operand tidy_source(const Problem& problem, const Source& source) {
   return padded_matrices(shape, source.dtype(), is_column_major);
 }
 
-Operand tidy_result(const Problem& problem) {
+Operand staged_result(const Problem& problem) {
   if (problem.as<Matmul>() != nullptr) return padded_matrices(problem.shape, result_type(problem), false);
   return {row_major(problem.shape), result_type(problem)};
 }

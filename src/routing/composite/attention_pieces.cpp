@@ -1,12 +1,12 @@
-#include "routing/attention_pieces.hpp"
+#include "routing/composite/attention_pieces.hpp"
 
 #include <algorithm>
 
 #include "core/text.hpp"
 #include "problem/softmax.hpp"
+#include "routing/composite/sequence.hpp"
+#include "routing/composite/staging.hpp"
 #include "routing/routes.hpp"
-#include "routing/sequence.hpp"
-#include "routing/tidy.hpp"
 
 namespace baton {
 namespace {
@@ -14,27 +14,27 @@ namespace {
 /// The first takes the best predicted route of each piece, the second each one's runner-up, and so on.
 constexpr std::size_t most_variants = 4;
 
-std::array<Part, 3> parts_of(const Problem& problem, Temporaries& temporaries) {
+std::array<Subproblem, 3> parts_of(const Problem& problem, Temporaries& temporaries) {
   const auto& attention = std::get<Attention>(problem.kind);
-  std::array parts{Part::whole(problem), Part::whole(problem), Part::whole(problem)};
+  std::array parts{Subproblem::whole(problem), Subproblem::whole(problem), Subproblem::whole(problem)};
   auto& [scoring, weighing, summing] = parts;
   scoring.problem.shape = weighing.problem.shape = attention.score_shape();
 
   scoring.problem.kind = Matmul{attention.query, attention.key};
-  const Operand products = tidy_result(scoring.problem);
+  const Operand products = staged_result(scoring.problem);
   scoring.problem.outputs = {{Expr::result(0, products.dtype), products}};
   scoring.outputs = {temporaries.reserve(products)};
 
   const auto [softmax, weight] = attention_weights(attention, weighing.add(products, scoring.outputs.front()));
   const DType dtype = attention.value.dtype();
-  const Operand weights = tidy_source(scoring.problem, {Expr::constant(0, dtype), products.shape});
+  const Operand weights = staged_source(scoring.problem, {Expr::constant(0, dtype), products.shape});
   weighing.problem.kind = softmax;
   weighing.problem.precision = Precision::f32;
   weighing.problem.outputs = {{weight, weights}};
   weighing.outputs = {temporaries.reserve(weights)};
 
   summing.problem.kind = Matmul{{summing.add(weights, weighing.outputs.front()), weights.shape}, attention.value};
-  for (Part& part : parts) part.compact();
+  for (Subproblem& part : parts) part.compact();
   return parts;
 }
 
@@ -49,11 +49,12 @@ std::vector<Route> own_routes(const Backend& backend, const Problem& problem) {
 
 void offer_attention_in_pieces(const Backend& backend, const Problem& problem, Offers& offers) {
   Temporaries temporaries;
-  const std::array<Part, 3> parts = parts_of(problem, temporaries);
+  const std::array<Subproblem, 3> parts = parts_of(problem, temporaries);
   std::array<std::vector<Route>, 3> routes;
-  std::ranges::transform(parts, routes.begin(), [&](const Part& part) { return own_routes(backend, part.problem); });
+  std::ranges::transform(parts, routes.begin(),
+                         [&](const Subproblem& part) { return own_routes(backend, part.problem); });
   const auto offer = [&](const auto& pick) {
-    std::vector<Piece> pieces;
+    std::vector<SequenceStep> pieces;
     pieces.reserve(parts.size());
     for (std::size_t i = 0; i < parts.size(); ++i) pieces.push_back(parts[i].run_by(pick(i)));
     const Route whole{.name = formatted("pieces/{};{}", pieces[0].route.name, pieces[2].route.name),

@@ -1,7 +1,7 @@
 // Decides on which device an op runs, and moves its data there.
 #pragma once
 
-#include "routing/op_call.hpp"
+#include "routing/eager/op_call.hpp"
 
 namespace baton {
 

@@ -14,7 +14,7 @@ struct Location {
   int64_t offset = 0;
 };
 
-struct Piece {
+struct SequenceStep {
   Route route;
   std::vector<Location> operands;
   int first_scalar = 0;  ///< Of the whole problem's, the one that is its scalar 0.
@@ -25,18 +25,18 @@ struct Piece {
 };
 
 /// A problem, and where its operands lie.
-struct Part {
+struct Subproblem {
   Problem problem;
   std::vector<Location> inputs;
   std::vector<Location> outputs;
   int first_scalar = 0;
 
-  static Part whole(const Problem& problem);
+  static Subproblem whole(const Problem& problem);
   /// Appends an input, and returns a read of it.
   Expr add(const Operand& operand, Location location);
   /// Drops the inputs that no Expr uses.
   void compact();
-  Piece run_by(Route route) const;
+  SequenceStep run_by(Route route) const;
 };
 
 struct Temporaries {
@@ -47,6 +47,6 @@ struct Temporaries {
 
 /// A route with the name and nature of `core` that runs `pieces`.
 /// The temporaries take the first `temporary_bytes` of the workspace.
-Route in_sequence(const Route& core, std::vector<Piece> pieces, int64_t temporary_bytes);
+Route in_sequence(const Route& core, std::vector<SequenceStep> pieces, int64_t temporary_bytes);
 
 }  // namespace baton

@@ -1,4 +1,4 @@
-#include "routing/op_call.hpp"
+#include "routing/eager/op_call.hpp"
 
 #include <algorithm>
 #include <cstring>

@@ -1,7 +1,7 @@
 // Runs one op at once, on the device that holds all of its tensors.
 #pragma once
 
-#include "routing/op_call.hpp"
+#include "routing/eager/op_call.hpp"
 #include "routing/router.hpp"
 
 namespace baton {

@@ -1,4 +1,4 @@
-#include "routing/sequence.hpp"
+#include "routing/composite/sequence.hpp"
 
 #include <algorithm>
 #include <array>
@@ -12,18 +12,18 @@ namespace {
 
 class SequenceLauncher final : public Launcher {
  public:
-  struct Step {
+  struct PreparedStep {
     std::shared_ptr<const Launcher> launcher;
     std::vector<Location> operands;
     int first_scalar;
   };
 
-  SequenceLauncher(std::vector<Step> steps, int64_t temporary_bytes)
+  SequenceLauncher(std::vector<PreparedStep> steps, int64_t temporary_bytes)
       : steps_(std::move(steps)), temporary_bytes_(temporary_bytes) {}
 
   void launch(const Arguments& arguments, Queue& queue) const override {
     std::array<Address, max_operands> addresses;
-    for (const Step& step : steps_) {
+    for (const PreparedStep& step : steps_) {
       std::ranges::transform(step.operands, addresses.begin(), [&](const Location& location) {
         return location.operand == Location::workspace ? arguments.workspace + location.offset
                                                        : arguments.operands[location.operand];
@@ -35,18 +35,18 @@ class SequenceLauncher final : public Launcher {
   }
 
   void discard() const override {
-    for (const Step& step : steps_) step.launcher->discard();
+    for (const PreparedStep& step : steps_) step.launcher->discard();
   }
 
  private:
-  std::vector<Step> steps_;
+  std::vector<PreparedStep> steps_;
   int64_t temporary_bytes_;
 };
 
-Prepared prepare_pieces(const std::vector<Piece>& pieces, int64_t temporary_bytes) {
+Prepared prepare_sequence(const std::vector<SequenceStep>& pieces, int64_t temporary_bytes) {
   Prepared whole{.workspace_bytes = temporary_bytes};
-  std::vector<SequenceLauncher::Step> steps;
-  for (const Piece& piece : pieces) {
+  std::vector<SequenceLauncher::PreparedStep> steps;
+  for (const SequenceStep& piece : pieces) {
     Prepared prepared = piece.route.prepare();
     if (!piece.packed_format.empty()) {
       whole.packings.push_back(
@@ -66,23 +66,23 @@ Prepared prepare_pieces(const std::vector<Piece>& pieces, int64_t temporary_byte
 
 }  // namespace
 
-Part Part::whole(const Problem& problem) {
-  Part part{problem};
+Subproblem Subproblem::whole(const Problem& problem) {
+  Subproblem part{problem};
   const int inputs = static_cast<int>(problem.inputs.size());
   for (int slot = 0; slot < inputs + problem.outputs.size(); ++slot)
     (slot < inputs ? part.inputs : part.outputs).push_back({slot});
   return part;
 }
 
-Expr Part::add(const Operand& operand, Location location) {
+Expr Subproblem::add(const Operand& operand, Location location) {
   inputs.push_back(location);
   return add_input(problem, operand);
 }
 
-void Part::compact() { inputs = picked(inputs, compact_inputs(problem)); }
+void Subproblem::compact() { inputs = picked(inputs, compact_inputs(problem)); }
 
-Piece Part::run_by(Route route) const {
-  Piece piece{std::move(route), inputs, first_scalar};
+SequenceStep Subproblem::run_by(Route route) const {
+  SequenceStep piece{std::move(route), inputs, first_scalar};
   piece.operands.insert(piece.operands.end(), outputs.begin(), outputs.end());
   return piece;
 }
@@ -92,10 +92,10 @@ Location Temporaries::reserve(const Operand& operand) {
   return {.offset = std::exchange(bytes, checked_add(bytes, room))};
 }
 
-Route in_sequence(const Route& core, std::vector<Piece> pieces, int64_t temporary_bytes) {
+Route in_sequence(const Route& core, std::vector<SequenceStep> pieces, int64_t temporary_bytes) {
   Route route = core;
   route.predicted_seconds = route.queueing_seconds = 0;
-  for (const Piece& piece : pieces) {
+  for (const SequenceStep& piece : pieces) {
     if (!piece.packed_format.empty()) continue;
     route.predicted_seconds += piece.route.predicted_seconds;
     route.queueing_seconds += piece.route.queueing_seconds;
@@ -103,9 +103,9 @@ Route in_sequence(const Route& core, std::vector<Piece> pieces, int64_t temporar
 
   if (core.least_seconds > 0) route.least_seconds += route.predicted_seconds - core.predicted_seconds;
 
-  const auto shared = std::make_shared<const std::vector<Piece>>(std::move(pieces));
-  route.is_ready = [shared] { return std::ranges::all_of(*shared, is_ready, &Piece::route); };
-  route.prepare = [shared, temporary_bytes] { return prepare_pieces(*shared, temporary_bytes); };
+  const auto shared = std::make_shared<const std::vector<SequenceStep>>(std::move(pieces));
+  route.is_ready = [shared] { return std::ranges::all_of(*shared, is_ready, &SequenceStep::route); };
+  route.prepare = [shared, temporary_bytes] { return prepare_sequence(*shared, temporary_bytes); };
   return route;
 }
 

@@ -1,4 +1,4 @@
-#include "routing/side_by_side.hpp"
+#include "routing/composite/patches.hpp"
 
 #include <algorithm>
 #include <cstdlib>
@@ -14,7 +14,7 @@ std::optional<std::array<Patches, 2>> patches_of(const Problem& problem) {
   if (conv == nullptr) return std::nullopt;
   const Window& window = conv->window;
   const int64_t channels = conv->image.shape.back();
-  const auto lies_side_by_side = [&](int axis) {
+  const auto tiles_the_axis = [&](int axis) {
     return window.stride[axis] == window.size[axis] && window.dilation[axis] == 1 && conv->image_dilation[axis] == 1 &&
            window.pad_before[axis] == 0 && window.pad_after[axis] == 0;
   };
@@ -22,7 +22,7 @@ std::optional<std::array<Patches, 2>> patches_of(const Problem& problem) {
     return contains(source->value, Op::read) && is_pointwise(source->value);
   };
   if (conv->groups > 1 || channels == 0 || channels > most_channels || window.size == Window{}.size ||
-      !lies_side_by_side(0) || !lies_side_by_side(1) || !std::ranges::all_of(sources_of(problem), only_reads)) {
+      !tiles_the_axis(0) || !tiles_the_axis(1) || !std::ranges::all_of(sources_of(problem), only_reads)) {
     return std::nullopt;
   }
 

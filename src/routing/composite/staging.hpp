@@ -5,16 +5,16 @@
 
 namespace baton {
 
-bool is_tidy(const Problem& problem, const Operand& operand);
+bool is_contiguous_and_aligned(const Problem& problem, const Operand& operand);
 
 /// Whether `source`, which is the problem's own, reads a tidy input as it is.
-bool is_tidy(const Problem& problem, const Source& source);
+bool is_contiguous_and_aligned(const Problem& problem, const Source& source);
 
 /// A tidy array for a source's values. A Matmul's keeps the source's order of rows and columns, and has extent 1 on the
 /// batch axes along which the source does not vary.
-Operand tidy_source(const Problem& problem, const Source& source);
+Operand staged_source(const Problem& problem, const Source& source);
 
 /// A tidy array for the core's result.
-Operand tidy_result(const Problem& problem);
+Operand staged_result(const Problem& problem);
 
 }  // namespace baton
