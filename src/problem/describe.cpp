@@ -30,7 +30,7 @@ std::string core_key(const Problem& problem) {
   } else if (const auto* pool = problem.as<Pool>()) {
     key += formatted(" {} pooling {}", key_of(pool->window), static_cast<int>(pool->pooling));
   } else if (const auto* attention = problem.as<Attention>()) {
-    key += formatted(" zeroes {}", attention->zeroes_masked_rows);
+    key += formatted(" zeroes {}{}", attention->zeroes_masked_rows, attention->zeroes_nan_rows ? " and NaN" : "");
   } else if (const auto* chain = problem.as<Chain>()) {
     key += formatted("{} link {} {}", core_key(product_of(problem)), key_of(chain->link.operand),
                      core_key(follower_of(problem)));

@@ -123,6 +123,8 @@ struct Attention {
   Expr score;
   /// A row whose scores are all minus infinity gives zeros. Otherwise it gives NaN, as a softmax does.
   bool zeroes_masked_rows = true;
+  /// Any row whose softmax is NaN gets weights of 0, as under `Where(IsNaN(p), 0, p)`. It implies the above.
+  bool zeroes_nan_rows = false;
 
   Dims score_shape() const {
     Dims shape = query.shape;

@@ -25,6 +25,10 @@ struct SoftmaxTerms {
 /// An attention's weights, as a Reduce over its scores. `products` stands for `query @ key`.
 inline std::pair<Reduce, Expr> attention_weights(const Attention& attention, const Expr& products) {
   const SoftmaxTerms terms{rewrite(attention.score, result_as(products))};
+  if (attention.zeroes_nan_rows) {
+    const Expr is_number = call(Op::equal, {terms.total, terms.total});
+    return {{1, terms.reductions}, select(is_number, terms.weight(), constant_like(terms.top, 0))};
+  }
   const Expr is_masked =
       call(Op::equal, {terms.top, constant_like(terms.top, -std::numeric_limits<double>::infinity())});
   return {

@@ -123,6 +123,9 @@ inline WarpScores multiply_queries(u32 queries, int row, u32 keys, int key) {
   return scores;
 }
 
+/// Under a NaN guard only a row's total becomes NaN. Its sums stay finite, so that a final scale of 0 clears them.
+inline f32 guarded(f32 weight) { return config::zeroes_nan_rows ? ::fmaxf(weight, 0.0f) : weight; }
+
 /// Turns scores into weights. Each lane keeps the total of its own.
 inline void weigh(WarpScores& scores, Softmax (&rows)[Sums::lane_rows], Sums& sums) {
 #pragma unroll
@@ -130,11 +133,12 @@ inline void weigh(WarpScores& scores, Softmax (&rows)[Sums::lane_rows], Sums& su
     f32 top = scores.at(i, 0);
 #pragma unroll
     for (int j = 1; j < WarpScores::lane_columns; ++j) top = math::maximum(top, scores.at(i, j));
-    sums.scale_row(i, rows[i].raise_to(over_row(top, math::maximum<f32>)));
+    sums.scale_row(i, guarded(rows[i].raise_to(over_row(top, math::maximum<f32>))));
 #pragma unroll
     for (int j = 0; j < WarpScores::lane_columns; ++j) {
-      scores.at(i, j) = rows[i].weight_of(scores.at(i, j));
-      rows[i].total += scores.at(i, j);
+      const f32 weight = rows[i].weight_of(scores.at(i, j));
+      rows[i].total += weight;
+      scores.at(i, j) = guarded(weight);
     }
   }
 }
@@ -169,7 +173,7 @@ inline void normalise(Sums& sums, Softmax (&rows)[Sums::lane_rows], Softmax* sha
       all.raise_to(theirs.top);
       all.total += theirs.total * all.weight_of(theirs.top);
     }
-    const bool is_zeroed = config::zeroes_masked_rows && all.total == 0;
+    const bool is_zeroed = config::zeroes_nan_rows ? !(all.total > 0) : config::zeroes_masked_rows && all.total == 0;
     sums.scale_row(i, is_zeroed ? 0 : math::divide_approx(all.weight_of(rows[i].top), all.total));
   }
 }

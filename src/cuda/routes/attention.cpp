@@ -70,6 +70,7 @@ Kernel attention_kernel(const KernelSpec& spec, const AttentionShape& shape) {
   kernel.setting("value_size", shape.value_size);
   kernel.setting("closing_bytes", shape.closing_bytes());
   kernel.setting("zeroes_masked_rows", attention.zeroes_masked_rows);
+  kernel.setting("zeroes_nan_rows", attention.zeroes_nan_rows);
   kernel.setting("has_whole_steps", spec.form == Form::specialised && shape.n % shape.step_keys == 0);
   kernel.size("m", shape.m);
   kernel.size("n", shape.n);

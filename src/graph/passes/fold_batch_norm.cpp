@@ -6,6 +6,7 @@
 
 #include "graph/passes/passes.hpp"
 #include "graph/passes/precompute.hpp"
+#include "graph/passes/sensitivity.hpp"
 #include "problem/slots.hpp"
 
 namespace baton {
@@ -114,9 +115,12 @@ bool fold(Program& program, Step& step) {
 
 int fold_batch_norm(Program& program) {
   int count = 0;
-  for (Step& step : program.steps) {
-    if (step.is_product() && step.outputs.size() == 1 && is_floating(result_type(step.problem)) && fold(program, step))
-      ++count;
+  const Sensitivity sensitivity{program};
+  for (int number = 0; number < std::ssize(program.steps); ++number) {
+    Step& step = program.steps[number];
+    if (!step.is_product() || step.outputs.size() != 1 || !is_floating(result_type(step.problem))) continue;
+    // Folding rounds differently: (x @ w) / 41 can be exact where x @ (w * (1 / 41)) is not.
+    if (!sensitivity.of_core(number) && fold(program, step)) ++count;
   }
   return count;
 }

@@ -81,7 +81,7 @@ class Merger {
   Dims batch_;
 };
 
-std::optional<Step> joined(const Step& scoring, const Step& weighing, const Step& summing, bool zeroes_masked_rows) {
+std::optional<Step> joined(const Step& scoring, const Step& weighing, const Step& summing, bool has_nan_guard) {
   const Dims& scores = weighing.problem.shape;
   const Matmul& first = *scoring.problem.as<Matmul>();
   const Matmul& second = *summing.problem.as<Matmul>();
@@ -101,9 +101,12 @@ std::optional<Step> joined(const Step& scoring, const Step& weighing, const Step
   Step& fused = merger.fused;
   const Expr product = merger.carry(scoring, as_if_stored(scoring.problem.outputs.front()));
   fused.problem.kind = Attention{
-      merger.carry(scoring, first.a), merger.carry(scoring, first.b), merger.carry(summing, second.b),
+      merger.carry(scoring, first.a),
+      merger.carry(scoring, first.b),
+      merger.carry(summing, second.b),
       merger.carry(weighing, weighing.problem.as<Reduce>()->reductions.front().value, scoring.outputs.front(), product),
-      zeroes_masked_rows};
+      has_nan_guard,
+      has_nan_guard};
   fused.problem.shape = merger.shape_for(summing.problem.shape);
   for (const Output& output : summing.problem.outputs)
     fused.problem.outputs.push_back({merger.carry(summing, output.value), merger.carry(output.operand)});
@@ -138,11 +141,11 @@ int fuse_attention(Program& program, int depth) {
     const int middle = slot ? feeder_of<Reduce>(program, usage, summing.inputs[*slot]) : -1;
     if (middle < 0) continue;
     const Step& weighing = program.steps[middle];
-    const std::optional<bool> zeroes_masked_rows = softmax_form(program, weighing);
-    for (std::size_t i = 0; zeroes_masked_rows && i < weighing.inputs.size(); ++i) {
+    const std::optional<bool> has_nan_guard = softmax_form(program, weighing);
+    for (std::size_t i = 0; has_nan_guard && i < weighing.inputs.size(); ++i) {
       const int first = feeder_of<Matmul>(program, usage, weighing.inputs[i]);
       if (first < 0 || (Bulk{program.steps[first]} + Bulk{weighing} + Bulk{summing}).exceeds(depth)) continue;
-      if (std::optional<Step> fused = joined(program.steps[first], weighing, summing, *zeroes_masked_rows)) {
+      if (std::optional<Step> fused = joined(program.steps[first], weighing, summing, *has_nan_guard)) {
         summing = std::move(*fused);
         is_absorbed[first] = is_absorbed[middle] = true;
         break;

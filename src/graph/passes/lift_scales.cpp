@@ -6,6 +6,7 @@
 #include "graph/passes/passes.hpp"
 #include "graph/passes/precompute.hpp"
 #include "graph/passes/reindex.hpp"
+#include "graph/passes/sensitivity.hpp"
 #include "problem/lower/lowered.hpp"
 
 namespace baton {
@@ -68,9 +69,12 @@ void scale_sums(Step& product, double scale) {
 int lift_scales(Program& program, int depth) {
   const Usage usage{program};
   std::vector<bool> is_absorbed(program.steps.size());
-  for (Step& product : program.steps) {
+  const Sensitivity sensitivity{program};
+  for (int number = 0; number < std::ssize(program.steps); ++number) {
+    Step& product = program.steps[number];
     const auto is_constant = [&](const Ref& input) { return program.is_constant(input); };
     if (!product.is<Matmul>() || !product.policy.empty() || std::ranges::any_of(product.inputs, is_constant)) continue;
+    if (sensitivity.of_core(number)) continue;
     double total = 1;
     for (const Source* source : sources_of(product.problem)) {
       const std::optional<int> slot = plain_input(*source);

@@ -12,10 +12,12 @@ std::map<std::string, int> optimise(Program& program, const GraphOptions& option
     counts["coalesce"] = coalesce(program);
   }
   if (passes.remove_dead_nodes) counts["remove_dead_nodes"] = remove_dead_steps(program);
+  if (const int count = stabilise_norms(program); count > 0) counts["stabilise_norms"] = count;
   if (passes.fold_constants) counts["fold_constants"] = fold_constants(program);
   if (passes.merge_duplicates) counts["merge_duplicates"] = merge_duplicates(program);
   if (passes.fuse) {
     counts["write_outputs_directly"] = write_outputs_directly(program);
+    counts["keep_roundings"] = keep_roundings(program);
     counts["lift_scales"] = lift_scales(program, options.fusion_depth);
     // Each core first takes what follows it alone, or two branches' batch norms would both go with their sum. It has
     // another turn when diamonds have become single Maps. Reductions come last, as they compute a Map in each fold.

@@ -9,6 +9,11 @@
 
 namespace baton {
 
+/// Corrects the mean of a decomposed norm, and keeps its statistics in f32. It is no optimisation, so it always runs.
+int stabilise_norms(Program& program);
+/// Makes explicit the rounding of a 16-bit value that a discontinuous function reads, so that fusion keeps it.
+int keep_roundings(Program& program);
+
 /// Removes the steps whose results nothing uses.
 int remove_dead_steps(Program& program);
 /// Turns the results of steps that read only constants into constants.

@@ -38,6 +38,16 @@ std::optional<Scalar> single_value(const Program& program, const Ref& ref, const
                                     : Scalar{load_integer(operand.dtype, element)};
 }
 
+std::optional<std::vector<double>> small_constant(const Program& program, const Ref& ref, DType dtype) {
+  constexpr int64_t most_bytes = 64 << 10;
+  if (!is_floating(dtype) || !program.is_constant(ref) || program.array_of(ref).constant->size() > most_bytes)
+    return std::nullopt;
+  const Buffer bytes = program.array_of(ref).constant->bytes();
+  std::vector<double> values(bytes.size() / size_of(dtype));
+  for (std::size_t i = 0; i < values.size(); ++i) values[i] = load_real(dtype, bytes.host() + (i * size_of(dtype)));
+  return values;
+}
+
 std::optional<double> number_of(const Program& program, const Step& step, const Expr& value) {
   if (value.op() == Op::constant) return value.term().value.real();
   if (value.op() == Op::scalar) return step.scalars[value.slot()].real();

@@ -17,6 +17,9 @@ Precomputed precompute(Program& program, const Step& step, const Expr& value, co
 /// The value of a constant, if `operand` shows just one element of it.
 std::optional<Scalar> single_value(const Program& program, const Ref& ref, const Operand& operand);
 
+/// All the elements of the array that `ref` lies in, if it is a floating constant that is cheap to compute and look at.
+std::optional<std::vector<double>> small_constant(const Program& program, const Ref& ref, DType dtype);
+
 /// The number that a leaf of one of the step's Exprs stands for everywhere, if there is one.
 std::optional<double> number_of(const Program& program, const Step& step, const Expr& value);
 

@@ -11,8 +11,9 @@ int write_outputs_directly(Program& program) {
     if (copy.ops.front() != "output" || copy.is_ordered() || !program.is_temporary(copy.inputs.front())) continue;
     Array& source = program.arrays[copy.inputs.front().array];
     Array& output = program.arrays[copy.outputs.front().array];
-    is_needless[i] =
-        copy.inputs.front().offset == 0 && source.bytes == output.bytes && is_row_major(copy.problem.inputs.front());
+    const Operand& seen = copy.problem.inputs.front();
+    is_needless[i] = copy.inputs.front().offset == 0 && source.bytes == output.bytes && is_row_major(seen) &&
+                     seen.dtype == copy.problem.outputs.front().operand.dtype;
     if (is_needless[i]) std::swap(source, output);
   }
   return program.erase_steps(is_needless);

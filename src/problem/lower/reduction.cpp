@@ -145,7 +145,9 @@ Lowered Normalize::lower(Operands operands) const {
   // The variance is taken about the mean, in a pass of its own: the mean of squares less the squared mean cancels.
   Builder builder{input, folded, memory_order(input)};
   const Expr count = builder.count_in(1);
-  const Expr centred = centres ? builder.x - builder.reduce(Combine::sum, builder.x) / count : builder.x;
+  const auto without_mean = [&](const Expr& x) { return x - builder.reduce(Combine::sum, x) / count; };
+  // A rounded mean leaves an ulp in a constant row, which a small epsilon would magnify. Centring again removes it.
+  const Expr centred = centres ? without_mean(without_mean(builder.x)) : builder.x;
   const Expr variance = builder.reduce(Combine::sum, centred * centred) / count;
   Expr value = centred * (constant_like(count, 1) / call(Op::sqrt, {variance + Expr::scalar(0, input.dtype)}));
   if (has_weight) value = value * builder.add_parameter(op, "weight", operands[1]);

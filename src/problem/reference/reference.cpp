@@ -99,7 +99,8 @@ void turn_into_weights(std::span<Number> scores, const Attention& attention) {
   const DType dtype = attention.value.dtype();
   const DType type = compute_type(dtype);
   const Number top = combine(Combine::max, type, scores);
-  if (attention.zeroes_masked_rows && std::isinf(top.real) && top.real < 0) {
+  const bool is_masked = std::isinf(top.real) && top.real < 0;
+  if ((attention.zeroes_masked_rows && is_masked) || (attention.zeroes_nan_rows && !std::isfinite(top.real))) {
     std::ranges::fill(scores, Number{});
     return;
   }

@@ -1,0 +1,44 @@
+// Finds the values in which a small rounding error becomes a large one.
+//
+// Most functions shrink or keep a relative error, so passes may reorder arithmetic and autocast may round. Two kinds do
+// not. A discontinuous function turns one ulp into a whole step: floor(41 * (1 / 41)) is 0. And sin and cos depend on
+// the absolute error of an angle, which 16 bits make several radians at position 3000.
+//
+// The trap is to follow such a use all the way back: one ArgMax at the end of a classifier would then turn off folding
+// and autocast for the whole model. So the search stops at a norm, and at the first activation behind a product.
+#pragma once
+
+#include "graph/program.hpp"
+
+namespace baton {
+
+class Sensitivity {
+ public:
+  explicit Sensitivity(const Program& program);
+
+  /// Whether a later step amplifies rounding errors in this array.
+  bool of_array(int array) const { return arrays_[array] != Level::none; }
+  /// The same for the result of a step's product, whose own epilogue may be what amplifies them.
+  bool of_core(int step) const { return cores_[step]; }
+
+ private:
+  enum class Level : std::uint8_t {
+    none,
+    behind_product,  ///< It reaches the amplifying function through a product with ordinary weights.
+    direct,
+  };
+
+  void visit(const Program& program, int number);
+
+  std::vector<Level> arrays_;
+  std::vector<bool> cores_;
+};
+
+/// The floating values that `step` passes to a discontinuous function: floor, ceil, round, remainder, a comparison,
+/// argmax or a cast to an integer. The tests inside IsNaN, leaky ReLU and log-softmax don't count.
+std::vector<Expr> discontinuous_arguments(const Program& program, const Step& step);
+
+/// Whether `step` computes an activation, a norm or a softmax, as opposed to only moving, adding and scaling values.
+bool is_nonlinear(const Step& step);
+
+}  // namespace baton

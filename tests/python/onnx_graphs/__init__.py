@@ -1,0 +1,1 @@
+"""ONNX graphs for tests: a builder, and a seeded generator of random ones."""
