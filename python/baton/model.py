@@ -2,69 +2,33 @@
 
 import os
 import tempfile
-import weakref
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Unpack
 
 from baton import _core
 from baton._arguments import DeviceLike, device_of
-from baton.errors import InvalidArgument
 from baton.graph import Graph, GraphOptions, options_of
 
 
-class _Source:
-    """One of a model's files. It is held open, so that it can still be read after it was deleted or replaced."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._descriptor = os.open(path, os.O_RDONLY)
-        weakref.finalize(self, os.close, self._descriptor)
-        self._stamp = self._current_stamp()
-
-    def _current_stamp(self) -> tuple[int, int]:
-        status = os.fstat(self._descriptor)
-        return status.st_size, status.st_mtime_ns
-
-    def read(self) -> bytes:
-        chunk = 1 << 30
-        data = b"".join(
-            os.pread(self._descriptor, min(chunk, self._stamp[0] - at), at) for at in range(0, self._stamp[0], chunk)
-        )
-        if self._current_stamp() != self._stamp:
-            raise InvalidArgument(f"{self._path} has changed since it was loaded. Load it again to pickle it")
-        return data
-
-
-def _reader_of(path: Path) -> Callable[[], bytes]:
-    """A model may have thousands of small files, which would use up the process's descriptors."""
-    if path.stat().st_size > 1 << 16:
-        return _Source(path).read
-    data = path.read_bytes()
-    return lambda: data
-
-
 class Model(Graph):
-    """A built graph that came from an ONNX file. Its pickle holds that file and its weights."""
+    """A built graph that came from an ONNX file. Its pickle holds that file and its weights as they were loaded."""
 
     def __init__(
         self, path: str | os.PathLike[str], device: DeviceLike | None = None, **options: Unpack[GraphOptions]
     ) -> None:
-        file = Path(path)
-        self._open, weight_files = _core.load(os.fsencode(file), device_of(device), options_of(options))
-        self._sources = {name: _reader_of(file.parent / name) for name in (file.name, *weight_files)}
+        self._open, self._files = _core.load(os.fsencode(path), device_of(device), options_of(options))
         self._settings = None if device is None else str(device), options
         self._first_nodes = [node.id for node in self.nodes], len(self.outputs)
 
     def close(self) -> None:
         super().close()
-        self._sources = {}
+        self._files = []
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._first_nodes != ([node.id for node in self.nodes], len(self.outputs)):
             return super().__reduce__()
         device, options = self._settings
-        files = {name: read() for name, read in self._sources.items()}
+        files = {os.fsdecode(file.name()): file.read() for file in self._files}
         return from_files, (files, device, options | {"progress": None})
 
 

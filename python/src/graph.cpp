@@ -143,11 +143,19 @@ void bind_graph(nb::module_& module) {
       .def("id", member(&Graph::id))
       .def("created_at", member(&Graph::created_at))
       .def("device", member(&Graph::device));
+  nb::class_<onnx::SavedFile>(module, "SavedFile")
+      .def("name", [](const onnx::SavedFile& self) { return nb::bytes{self.name.data(), self.name.size()}; })
+      .def("read", [](const onnx::SavedFile& self) {
+        const auto size = static_cast<std::size_t>(self.size());
+        nb::bytes bytes{static_cast<const void*>(nullptr), size};
+        self.read({reinterpret_cast<std::byte*>(PyBytes_AsString(bytes.ptr())), size});
+        return bytes;
+      });
   module.def("load", [](const nb::bytes& path, const Device& device, const GraphOptions& options) {
     const std::string file{path.c_str(), path.size()};
     const WithoutGil unlocked;
     onnx::Loaded loaded = onnx::load(file, device, options);
-    return std::pair{Self{std::move(loaded.graph)}, std::move(loaded.weight_files)};
+    return std::pair{Self{std::move(loaded.graph)}, std::move(loaded.files)};
   });
 }
 

@@ -76,12 +76,17 @@ std::size_t InputFile::read_some(int64_t offset, std::span<std::byte> bytes) con
   return done;
 }
 
-void InputFile::read(int64_t offset, std::span<std::byte> bytes) const {
-  const bool is_whole = read_some(offset, bytes) == bytes.size();
+void InputFile::require_unchanged() const {
   struct stat now{};
   fstat(descriptor_, &now);
-  if (!is_whole || now.st_size != size() || time_of_write(now) != time_of_write(status_))
-    fail("{} was written to while it was in use. Load it again", in_quotes(path_.string()));
+  if (now.st_size != size() || time_of_write(now) != time_of_write(status_))
+    fail("{} was written to while it was being read. Load it again", in_quotes(path_.string()));
+}
+
+void InputFile::read(int64_t offset, std::span<std::byte> bytes) const {
+  const bool is_whole = read_some(offset, bytes) == bytes.size();
+  require_unchanged();
+  if (!is_whole) fail("{} is cut short", in_quotes(path_.string()));
 }
 
 std::string InputFile::read(int64_t offset, int64_t count) const {

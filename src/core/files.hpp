@@ -30,10 +30,13 @@ class InputFile {
 
   const std::filesystem::path& path() const { return path_; }
   int64_t size() const { return status_.st_size; }
+  int descriptor() const { return descriptor_; }
   /// Whether nobody but this user and the administrator can have written it.
   bool is_trusted() const;
 
   /// Throws InvalidArgument if the file was written to since it was opened.
+  void require_unchanged() const;
+  /// Throws likewise.
   void read(int64_t offset, std::span<std::byte> bytes) const;
   /// Whatever is there now, up to the file's end.
   std::string read(int64_t offset, int64_t count) const;

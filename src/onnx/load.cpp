@@ -6,10 +6,12 @@
 #include <set>
 #include <unordered_map>
 
+#include "core/environment.hpp"
 #include "core/text.hpp"
 #include "graph/sketch.hpp"
 #include "onnx/node_order.hpp"
 #include "onnx/operators/operators.hpp"
+#include "onnx/output_types.hpp"
 #include "onnx/tensor_data.hpp"
 
 namespace baton {
@@ -17,6 +19,8 @@ namespace onnx {
 namespace {
 
 constexpr int64_t oldest_opset = 7;
+/// A later opset may change what an operator means, as 13 did for Softmax.
+constexpr int64_t newest_opset = 29;
 
 const Operator* operator_for(const Node& node) {
   static const auto table = [] {
@@ -52,6 +56,12 @@ void check_support(const Model& model, const std::filesystem::path& path) {
   std::set<std::string> others = model.obstacles;
   if (model.opset < oldest_opset && !model.nodes.empty()) {
     others.insert(formatted("opset {} (the oldest that it takes is {})", model.opset, oldest_opset));
+  }
+  if (model.opset > newest_opset && environment("BATON_ALLOW_NEWER_OPSET").value_or("0") == "0") {
+    others.insert(
+        formatted("opset {0} (the newest that it knows is {1}. Export the model for that, or set "
+                  "BATON_ALLOW_NEWER_OPSET=1 to run it with the meanings of opset {1})",
+                  model.opset, newest_opset));
   }
   for (const Node& node : model.nodes) {
     const Operator* op = operator_for(node);
@@ -89,13 +99,6 @@ std::vector<Port> ports_of_inputs(const Model& model) {
     ports.push_back(std::move(port));
   }
   return ports;
-}
-
-/// Whether the input has one shape, and is too large to be a list that other shapes depend on.
-bool is_fixed_data(const Port& port) {
-  double elements = 1;
-  for (const Extent& extent : port.shape) elements *= static_cast<double>(std::max<int64_t>(extent.size, 0));
-  return port.has_rank && !port.is_optional && elements > most_shaping_elements;
 }
 
 class Importer {
@@ -161,7 +164,7 @@ Definition definition_of(const std::shared_ptr<const Model>& model, std::string 
     for (const Port& port : model->outputs) {
       const Value& value = outputs.emplace_back(importer.value_of(port.name));
       if (!value.is_present()) fail("an output has no name");
-      if (value.dtype != port.dtype)
+      if (value.dtype != port.dtype && !model->untyped_outputs.contains(port.name))
         fail<InvalidType>("output {} is declared, but its node gives {}", port, value.dtype);
     }
     return outputs;
@@ -175,12 +178,11 @@ Loaded load(const std::filesystem::path& path, const Device& device, GraphOption
   const auto model = std::make_shared<Model>(read_model(path));
   check_support(*model, path);
   put_in_order(model->nodes);
-  // A model that is planned once only needs its weights as they are packed. Any other may need them at any time.
-  if (!std::ranges::all_of(ports_of_inputs(*model), is_fixed_data)) read_all_weights(*model);
+  infer_output_types(*model);
   Graph graph{path.filename().string(), device, std::move(options)};
   Inside::sketch(graph).adopt(definition_of(model, graph.name()));
   graph.build();
-  return {graph, model->weight_files};
+  return {graph, std::move(model->saved_files)};
 }
 
 }  // namespace onnx

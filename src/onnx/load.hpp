@@ -1,13 +1,14 @@
-// `baton::load`, for a caller who must know which files a model is made of.
+// `baton::load`, for a caller who also needs the model's files, as Python does to pickle it.
 #pragma once
 
 #include "baton/graph.hpp"
+#include "onnx/model_files.hpp"
 
 namespace baton::onnx {
 
 struct Loaded {
   Graph graph;
-  std::vector<std::string> weight_files;  ///< Relative to the model's folder.
+  std::vector<SavedFile> files;  ///< The model's own file, and then its external weights.
 };
 
 Loaded load(const std::filesystem::path& path, const Device& device, GraphOptions options);

@@ -10,6 +10,7 @@
 
 #include "baton/graph.hpp"
 #include "graph/builder.hpp"
+#include "onnx/model_files.hpp"
 
 namespace baton::onnx {
 
@@ -38,18 +39,17 @@ struct Model {
   int64_t opset = 0;
   std::vector<Node> nodes;
   std::map<std::string, Snapshot> initializers;
-  std::vector<std::string> weight_files;
+  std::vector<std::string> weight_files;  ///< Absolute paths.
+  std::vector<SavedFile> saved_files;
   int64_t stored_bytes = 0;  ///< Of all its files.
   std::vector<Port> inputs;
   std::vector<Port> outputs;
+  std::set<std::string> untyped_outputs;  ///< The names of those whose dtype the file does not give.
   /// What the file holds that Baton has no form for, such as a dtype. Loading reports it with the missing operators.
   std::set<std::string> obstacles;
 };
 
-/// Reads the file, and opens the external weights that it names. Throws InvalidArgument.
+/// Reads the file and the external weights that it names. The result no longer depends on them. Throws InvalidArgument.
 Model read_model(const std::filesystem::path& path);
-
-/// Reads the large tensors too, after which the model needs none of its files.
-void read_all_weights(Model& model);
 
 }  // namespace baton::onnx

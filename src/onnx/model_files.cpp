@@ -29,11 +29,25 @@ bool is_blob_of_same_cache(const fs::path& file, fs::path folder) {
 
 }  // namespace
 
-ModelFiles::ModelFiles(const fs::path& model) : model_(std::make_shared<InputFile>(model)) {
+int64_t SavedFile::size() const {
+  int64_t end = 0;
+  for (const auto& [offset, part] : parts) end = std::max(end, offset + part.size());
+  return end;
+}
+
+void SavedFile::read(std::span<std::byte> bytes) const {
+  std::ranges::fill(bytes, std::byte{0});
+  for (const auto& [offset, part] : parts) part.read(0, bytes.subspan(offset, part.size()));
+}
+
+ModelFiles::ModelFiles(const fs::path& model) : model_(model) {
   std::error_code gone;
   folder_ = fs::canonical(model.has_parent_path() ? model.parent_path() : ".", gone);
   if (gone) fail("can't read the folder of {}: {}", in_quotes(model.string()), gone.message());
-  count_stored(*model_);
+  // A path such as /proc/self/fd/3 may lead to a file that has no name.
+  const fs::path target = fs::canonical(model, gone);
+  target_folder_ = gone ? folder_ : target.parent_path();
+  count_stored(model_);
 }
 
 void ModelFiles::count_stored(const InputFile& file) {
@@ -50,31 +64,48 @@ fs::path ModelFiles::resolve(std::string_view location) const {
   }
   std::error_code error;
   fs::path real = fs::canonical(folder_ / relative, error);
-  if (error) {
-    fail(
-        "can't read {}: {}. {}", in_quotes((folder_ / relative).string()), error.message(),
-        fs::is_symlink(model_->path()) ? "The model is a link, so name its target" : "Keep that file beside the model");
-  }
-  if (!is_inside(real, folder_) && !is_blob_of_same_cache(real, folder_))
+  if (error) real = fs::canonical(target_folder_ / relative, error);
+  if (error)
+    fail("can't read {}: {}. Keep that file beside the model", in_quotes((folder_ / relative).string()),
+         error.message());
+  if (!is_inside(real, folder_) && !is_inside(real, target_folder_) && !is_blob_of_same_cache(real, folder_))
     fail("its file {} is a link that leads outside the model's folder. Copy the file there", in_quotes(location));
   return real;
 }
 
-ModelFiles::File ModelFiles::weights(std::string_view location) {
+const InputFile& ModelFiles::weights(std::string_view location) {
   auto known = resolved_.find(location);
   if (known == resolved_.end()) known = resolved_.emplace(location, resolve(location)).first;
-  const auto [entry, is_new] = open_.try_emplace(known->second);
-  last_ = entry->second.lock();
-  if (!last_) entry->second = last_ = std::make_shared<InputFile>(known->second);
-  if (is_new) count_stored(*last_);
-  return last_;
+  const fs::path& path = known->second;
+  if (!open_weights_ || open_weights_->path() != path) open_weights_.emplace(path);
+  if (counted_.insert(path).second) count_stored(*open_weights_);
+  return *open_weights_;
 }
 
-std::vector<std::string> ModelFiles::weight_locations() const {
-  std::vector<std::string> locations;
-  locations.reserve(resolved_.size());
-  for (const auto& [location, path] : resolved_) locations.push_back(location);
-  return locations;
+std::vector<std::string> ModelFiles::weight_paths() const {
+  std::vector<std::string> paths;
+  paths.reserve(resolved_.size());
+  for (const auto& [location, path] : resolved_) paths.push_back(path);
+  return paths;
+}
+
+PrivateCopy ModelFiles::save(const InputFile& file, const fs::path& name, int64_t offset, int64_t size) {
+  const std::string normal = name.lexically_normal();
+  SavedFile& saved = saved_.try_emplace(normal, SavedFile{normal}).first->second;
+  return saved.parts.emplace_back(offset, copier_.copy(file, offset, size)).second;
+}
+
+PrivateCopy ModelFiles::save_model() { return save(model_, model_.path().filename(), 0, model_.size()); }
+
+PrivateCopy ModelFiles::save_weights(std::string_view location, int64_t offset, int64_t size) {
+  return save(weights(location), location, offset, size);
+}
+
+std::vector<SavedFile> ModelFiles::saved() const {
+  std::vector<SavedFile> files;
+  for (const auto& [name, file] : saved_)
+    files.insert(name == model_.path().filename() ? files.begin() : files.end(), file);
+  return files;
 }
 
 }  // namespace baton::onnx

@@ -2,25 +2,43 @@
 #pragma once
 
 #include <map>
-#include <memory>
+#include <optional>
+#include <set>
 #include <string>
+#include <vector>
 
 #include "core/files.hpp"
 #include "core/limits.hpp"
+#include "onnx/private_copy.hpp"
 
 namespace baton::onnx {
 
+/// The parts of one of a model's files that the model uses, as they were when it was loaded.
+struct SavedFile {
+  std::string name;                                    ///< Relative to the model's folder.
+  std::vector<std::pair<int64_t, PrivateCopy>> parts;  ///< Each with its offset in the file.
+
+  int64_t size() const;
+  /// Fills `size()` bytes, with zeros between the parts.
+  void read(std::span<std::byte> bytes) const;
+};
+
+/// Each function throws InvalidArgument.
 class ModelFiles {
  public:
-  using File = std::shared_ptr<const InputFile>;
-
-  /// Throws InvalidArgument, as does each function below.
   explicit ModelFiles(const std::filesystem::path& model);
 
-  const File& model() const { return model_; }
-  /// The file that a tensor names. It lies in the model's folder or in the same Hugging Face cache, links followed.
-  File weights(std::string_view location);
-  std::vector<std::string> weight_locations() const;
+  const InputFile& model() const { return model_; }
+  /// Opens the file that a tensor names, and closes the one before. With its links followed it must lie in the model's
+  /// folder, in the folder that the model's own link leads to, or in the same Hugging Face cache.
+  const InputFile& weights(std::string_view location);
+  /// The real paths of the files that `weights` has opened, in the order of their names in the model.
+  std::vector<std::string> weight_paths() const;
+
+  PrivateCopy save_model();
+  PrivateCopy save_weights(std::string_view location, int64_t offset, int64_t size);
+  /// The model's own file comes first.
+  std::vector<SavedFile> saved() const;
 
   int64_t stored_bytes() const { return stored_bytes_; }
   /// Counts memory that is about to be used.
@@ -29,12 +47,16 @@ class ModelFiles {
  private:
   std::filesystem::path resolve(std::string_view location) const;
   void count_stored(const InputFile& file);
+  PrivateCopy save(const InputFile& file, const std::filesystem::path& name, int64_t offset, int64_t size);
 
-  File model_;
+  InputFile model_;
   std::filesystem::path folder_;
+  std::filesystem::path target_folder_;  ///< Differs from `folder_` if the model is a link.
   std::map<std::string, std::filesystem::path, std::less<>> resolved_;
-  std::map<std::filesystem::path, std::weak_ptr<const InputFile>> open_;
-  File last_;  ///< Most models have one, which so stays open from one small tensor to the next.
+  std::set<std::filesystem::path> counted_;
+  std::optional<InputFile> open_weights_;
+  PrivateCopier copier_;
+  std::map<std::string, SavedFile> saved_;
   int64_t stored_bytes_ = 0;
   limits::Allowance allowance_{"loading this model", limits::loading_bytes};
 };

@@ -7,6 +7,7 @@
 #include "core/mistaken_files.hpp"
 #include "core/numbers.hpp"
 #include "core/text.hpp"
+#include "onnx/field_numbers.hpp"
 #include "onnx/wire.hpp"
 #include "runtime/device_state.hpp"
 #include "runtime/inside.hpp"
@@ -61,32 +62,24 @@ struct Stored {
 };
 
 void read_entry(std::string_view message, std::map<std::string_view, std::string_view>& entries) {
-  std::array<std::string_view, 2> parts;
-  for (Fields fields{message}; fields.next();) {
-    const std::uint32_t number = fields.number();
-    if (number <= parts.size()) {
-      parts[number - 1] = fields.bytes();
-    } else {
-      fields.skip();
-    }
-  }
-  entries[parts[0]] = parts[1];
+  const std::string_view key = find_bytes(message, StringStringEntryProto::key).value_or("");
+  entries[key] = find_bytes(message, StringStringEntryProto::value).value_or("");
 }
 
 Stored parse(std::string_view message) {
   Stored stored;
   for (Fields fields{message}; fields.next();) {
     switch (fields.number()) {
-      case 1: fields.append_integers(stored.dims); break;
-      case 2: stored.type = fields.integer(); break;
-      case 4: fields.append_reals<float>(stored.reals); break;
-      case 5:
-      case 7: fields.append_integers(stored.integers); break;
-      case 8: stored.name = fields.bytes(); break;
-      case 9: stored.raw = fields.bytes(); break;
-      case 10: fields.append_reals<double>(stored.reals); break;
-      case 13: read_entry(fields.bytes(), stored.external); break;
-      case 14: stored.is_external = fields.integer() == 1; break;
+      case TensorProto::dims: fields.append_integers(stored.dims); break;
+      case TensorProto::data_type: stored.type = fields.integer(); break;
+      case TensorProto::float_data: fields.append_reals<float>(stored.reals); break;
+      case TensorProto::int32_data:
+      case TensorProto::int64_data: fields.append_integers(stored.integers); break;
+      case TensorProto::name: stored.name = fields.bytes(); break;
+      case TensorProto::raw_data: stored.raw = fields.bytes(); break;
+      case TensorProto::double_data: fields.append_reals<double>(stored.reals); break;
+      case TensorProto::external_data: read_entry(fields.bytes(), stored.external); break;
+      case TensorProto::data_location: stored.is_external = fields.integer() == TensorProto::external; break;
       default: fields.skip();
     }
   }
@@ -115,11 +108,11 @@ int64_t external_number(const Stored& stored, std::string_view key, int64_t othe
   return number;
 }
 
-Snapshot stored_at(const ModelFiles::File& file, int64_t offset, const Dims& shape, DType dtype) {
+Snapshot stored_at(const PrivateCopy& file, int64_t offset, const Dims& shape, DType dtype) {
   const Operand operand{row_major(shape), dtype};
   const int64_t bytes = bytes_of(operand, dtype);
   const auto read = [=] {
-    return filled(shape, dtype, [&](std::byte* data) { file->read(offset, {data, static_cast<std::size_t>(bytes)}); });
+    return filled(shape, dtype, [&](std::byte* data) { file.read(offset, {data, static_cast<std::size_t>(bytes)}); });
   };
   if (bytes < smallest_left_in_file) return read();
   return {std::make_shared<Constant>(bytes, [read] { return read().constant->bytes(); }), operand};
@@ -128,22 +121,22 @@ Snapshot stored_at(const ModelFiles::File& file, int64_t offset, const Dims& sha
 Snapshot read_external(const Stored& stored, const Dims& shape, DType dtype, ModelFiles& files) {
   const auto entry = stored.external.find("location");
   if (entry == stored.external.end()) fail("it is external, but names no file");
-  const ModelFiles::File file = files.weights(entry->second);
+  const InputFile& file = files.weights(entry->second);
   const int64_t bytes = bytes_of(row_major(shape), dtype);
   const int64_t offset = external_number(stored, "offset", 0);
   if (const int64_t length = external_number(stored, "length", bytes); length != bytes) {
     fail("{} {} needs {} bytes, but its length is {}", dtype, shape, bytes, length);
   }
-  if (checked_add(offset, bytes) > file->size()) {
-    const std::optional<std::string_view> other = what_it_is_instead(*file);
+  if (checked_add(offset, bytes) > file.size()) {
+    const std::optional<std::string_view> other = what_it_is_instead(file);
     fail("it ends at byte {} of {}, which has only {}. That file is cut short{}", offset + bytes,
-         in_quotes(entry->second), file->size(), other ? formatted(", or is {}", *other) : "");
+         in_quotes(entry->second), file.size(), other ? formatted(", or is {}", *other) : "");
   }
   files.take(bytes);
-  return stored_at(file, offset, shape, dtype);
+  return stored_at(files.save_weights(entry->second, offset, bytes), 0, shape, dtype);
 }
 
-Snapshot materialise(const Stored& stored, std::string_view image, ModelFiles& files) {
+Snapshot materialise(const Stored& stored, const ModelImage& image, ModelFiles& files) {
   const DType dtype = dtype_from_code(stored.type);
   const Dims shape{stored.dims};
   const int64_t count = element_count(shape);
@@ -152,7 +145,7 @@ Snapshot materialise(const Stored& stored, std::string_view image, ModelFiles& f
     if (std::ssize(*stored.raw) != count * size_of(dtype)) {
       fail("{} {} needs {} bytes, but it has {}", dtype, shape, count * size_of(dtype), stored.raw->size());
     }
-    return stored_at(files.model(), stored.raw->data() - image.data(), shape, dtype);
+    return stored_at(image.copy, stored.raw->data() - image.bytes.data(), shape, dtype);
   }
   const bool is_in_reals = dtype == DType::f32 || dtype == DType::f64;
   if (const std::size_t given = is_in_reals ? stored.reals.size() : stored.integers.size(); given != count) {
@@ -173,12 +166,7 @@ DType dtype_from_code(int64_t code) {
   return *type_codes[code].dtype;
 }
 
-Snapshot in_memory(const Snapshot& snapshot) {
-  if (snapshot.constant->size() < smallest_left_in_file) return snapshot;
-  return {std::make_shared<Constant>(snapshot.constant->bytes()), snapshot.operand};
-}
-
-NamedTensor read_tensor(std::string_view message, std::string_view image, ModelFiles& files) {
+NamedTensor read_tensor(std::string_view message, const ModelImage& image, ModelFiles& files) {
   const Stored stored = parse(message);
   try {
     files.take(sizeof(Constant) + sizeof(NamedTensor) + allocation_alignment);

@@ -17,12 +17,15 @@ struct NamedTensor {
   Snapshot snapshot;
 };
 
-/// `message` is a TensorProto, and a part of `image`, which is the whole model file. A large tensor stays in its file,
-/// and is read from there each time that it is needed.
-NamedTensor read_tensor(std::string_view message, std::string_view image, ModelFiles& files);
+/// The model's own file, and its bytes in memory while it is parsed.
+struct ModelImage {
+  PrivateCopy copy;
+  std::string_view bytes;
+};
 
-/// The same values, held in memory.
-Snapshot in_memory(const Snapshot& snapshot);
+/// `message` is a TensorProto within `image.bytes`. A large tensor stays in the private copy of its file, and is read
+/// from there each time that it is needed.
+NamedTensor read_tensor(std::string_view message, const ModelImage& image, ModelFiles& files);
 
 /// A new host tensor of real numbers or of integers.
 Snapshot snapshot_of(const Dims& shape, DType dtype, std::span<const double> values);

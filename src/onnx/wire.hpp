@@ -1,8 +1,9 @@
-// Protocol buffer fields, in whichever form the writer chose. Field numbers are those of onnx.proto.
+// Protocol buffer fields, in whichever form the writer chose.
 #pragma once
 
 #include <concepts>
 #include <cstdint>
+#include <optional>
 #include <protozero/pbf_reader.hpp>
 #include <string>
 #include <string_view>
@@ -57,5 +58,30 @@ class Fields {
 
   protozero::pbf_reader reader_;
 };
+
+/// Calls `visit` with the reader at each field that has this number.
+template <class Visit>
+void for_each_field(std::string_view message, std::uint32_t number, const Visit& visit) {
+  for (Fields fields{message}; fields.next();) {
+    if (fields.number() == number) {
+      visit(fields);
+    } else {
+      fields.skip();
+    }
+  }
+}
+
+/// If a field that is not repeated occurs more than once, the last one counts.
+inline std::optional<std::string_view> find_bytes(std::string_view message, std::uint32_t number) {
+  std::optional<std::string_view> found;
+  for_each_field(message, number, [&](Fields& field) { found = field.bytes(); });
+  return found;
+}
+
+inline std::optional<std::int64_t> find_integer(std::string_view message, std::uint32_t number) {
+  std::optional<std::int64_t> found;
+  for_each_field(message, number, [&](Fields& field) { found = field.integer(); });
+  return found;
+}
 
 }  // namespace baton::onnx

@@ -60,7 +60,7 @@ def test_one_error_lists_everything_that_is_missing(baton):
         assert words in message
 
 
-@pytest.mark.parametrize(("opset", "share"), [(11, 1 / 12), (13, 1 / 3), (99, 1 / 3)])
+@pytest.mark.parametrize(("opset", "share"), [(11, 1 / 12), (13, 1 / 3), (29, 1 / 3)])
 def test_softmax_has_its_own_opsets_meaning(baton, opset, share):
     model = baton.save([make_node("Softmax", ["x"], ["y"], axis=1)], {"x": [2, 3, 4]}, {"y": [2, 3, 4]}, opset=opset)
     np.testing.assert_allclose(baton.run(model, x=np.zeros((2, 3, 4), np.float32))["y"], share, rtol=1e-6)

@@ -149,30 +149,10 @@ def test_a_model_is_sent_to_another_process_after_its_files_are_gone(embedding):
 
 
 def test_a_model_that_was_changed_is_not_pickled_as_something_else(embedding):
-    edited, overwritten = bt.load(embedding, "cpu"), bt.load(embedding, "cpu")
+    edited = bt.load(embedding, "cpu")
     edited.add_barrier()
     with pytest.raises(TypeError, match="only a model"):
         pickle.dumps(edited)
-    embedding.with_name("weights.bin").write_bytes(b"other")
-    with pytest.raises(ValueError, match="has changed"):
-        pickle.dumps(overwritten)
-
-
-def test_weights_that_stay_in_their_file_are_never_taken_from_another(tmp_path):
-    def load(rows, weight):
-        ports = [{name: (TensorProto.FLOAT, [rows, 512])} for name in "xy"]
-        weights = {"w": np.full((512, 512), weight, np.float32)}
-        onnx.save(model_of([helper.make_node("MatMul", ["x", "w"], ["y"])], *ports, weights), tmp_path / "model.onnx")
-        return bt.load(tmp_path / "model.onnx", "cpu")
-
-    fixed, dynamic, _ = load(2, 1), load("n", 2), load(2, 3)
-    x = np.ones((2, 512), np.float32)
-    assert_array_equal(fixed.run({"x": x})["y"], 512 * x)
-    assert_array_equal(dynamic.run({"x": x})["y"], 1024 * x)
-    larger = bt.Graph("larger", "cpu")
-    larger.output("y", larger.add_graph(fixed, {"x": larger.input("x", [2, 512])})["y"])
-    with pytest.raises(ValueError, match="was written to while it was in use"):
-        larger.build()
 
 
 def test_a_bad_index_names_its_node(embedding, device):

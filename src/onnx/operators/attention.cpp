@@ -22,8 +22,11 @@ Value heads_of(const Call& call, std::size_t index, std::string_view count,
   Value value = call.input(index);
   const Dims shape = value.shape;
   if (shape.size() != 3 && shape.size() != 4) fail("input {} is {}, but needs 3 or 4 axes", index, shape);
-  if (shape.size() == 3)
-    value = call.permute(call.reshape(value, {shape[0], shape[1], call.integer(count), -1}), {0, 2, 1, 3});
+  if (shape.size() == 3) {
+    const int64_t heads = call.integer(count);
+    if (heads < 1 || shape[2] % heads != 0) fail("input {} is {}, but {} is {}", index, shape, count, heads);
+    value = call.permute(call.reshape(value, {shape[0], shape[1], heads, shape[2] / heads}), {0, 2, 1, 3});
+  }
   return past && call.has_input(*past) ? call.apply("concat", lower::Concat{2}, {call.input(*past), value}) : value;
 }
 
@@ -68,7 +71,7 @@ Value scores_of(const Call& call, const Values& operands, double scale, double c
   for (const Value& mask : std::span{operands}.subspan(3))
     scores = mask.dtype == DType::boolean ? call.map("where", {mask, scores, Scalar{minus_infinity}})
                                           : call.map("add", {scores, mask});
-  if (stage == 2) return scores;
+  if (stage == 2 || scores.shape.back() == 0) return scores;
   const Value is_masked =
       call.map("equal", {call.fold(lower::Statistic::max, scores, Dims{-1}, true), Scalar{minus_infinity}});
   return call.map("where", {is_masked, Scalar{0},
@@ -97,8 +100,11 @@ Values attention(const Call& call) {
   for (const Value& mask : masks_of(call, m, n)) operands.push_back(grouped(mask));
   const double scale = call.real("scale", 1 / std::sqrt(static_cast<double>(query.shape[3])));
   const double cap = call.real("softcap", 0);
-  const Value attended = call.apply("attention", lower::Attend{.has_scale = true, .has_cap = cap > 0}, operands,
-                                    cap > 0 ? std::vector<Scalar>{scale, cap} : std::vector<Scalar>{scale});
+  const std::vector<Scalar> scalars = cap > 0 ? std::vector<Scalar>{scale, cap} : std::vector<Scalar>{scale};
+  // A query without keys gives zeros, like one whose keys are all masked.
+  const Value attended =
+      n == 0 ? call.broadcast(call.number(0, query.dtype), {batch, heads, m, value.shape[3]})
+             : call.apply("attention", lower::Attend{.has_scale = true, .has_cap = cap > 0}, operands, scalars);
 
   Value result = call.reshape(call.cast(attended, query.dtype), {batch, heads, m, value.shape[3]});
   if (call.input(0).rank() == 3)

@@ -44,7 +44,11 @@ class Geometry {
       if (pads != std::vector<int64_t>(pads.size())) fail("it has both pads and auto_pad");
       if (mode == "VALID") return 0;
     }
-    const auto before = [&](int64_t sum) { return (mode == "SAME_UPPER" ? sum : sum + 1) >> 1; };
+    // The total is negative where output_shape is larger than the full result. Without auto_pad the extra pixels go
+    // last.
+    const auto before = [&](int64_t sum) {
+      return sum < 0 && !mode.starts_with("SAME") ? 0 : (mode == "SAME_UPPER" ? sum : sum + 1) >> 1;
+    };
     const int64_t rows = total(&Pair::height);
     const int64_t columns = total(&Pair::width);
     return {before(rows), rows - before(rows), before(columns), columns - before(columns)};
@@ -63,6 +67,8 @@ class Geometry {
   std::vector<int64_t> list(std::string_view attribute, std::size_t count, int64_t otherwise) const {
     std::vector<int64_t> values = call_.integers(attribute).value_or(std::vector<int64_t>{});
     if (values.empty()) values.assign(count, otherwise);
+    // Some converters put the batch and the channels in front.
+    if (attribute == "output_shape" && values.size() == count + 2) values.erase(values.begin(), values.begin() + 2);
     if (values.size() != count) fail("{} has {} values, but needs {}", attribute, values.size(), count);
     if (std::ranges::any_of(values, [](int64_t value) { return value < -limits::window || value > limits::window; }))
       fail("{} is ({}), but the limit is {}", attribute, joined(values), limits::window);

@@ -57,8 +57,12 @@ Values dequantize(const Call& call) {
 
 Values quantize_dynamically(const Call& call) {
   const Value& x = call.input(0);
-  const Value low = call.map("minimum", {call.fold(Statistic::min, x, std::nullopt, false), Scalar{0}});
-  const Value high = call.map("maximum", {call.fold(Statistic::max, x, std::nullopt, false), Scalar{0}});
+  const auto bound = [&](Statistic statistic, std::string_view function) {
+    if (element_count(x.shape) == 0) return call.number(0, x.dtype);
+    return call.map(function, {call.fold(statistic, x, std::nullopt, false), Scalar{0}});
+  };
+  const Value low = bound(Statistic::min, "minimum");
+  const Value high = bound(Statistic::max, "maximum");
   const Value step = call.map("divide", {call.map("subtract", {high, low}), Scalar{255}});
   const Value scale = call.map("where", {call.map("equal", {high, low}), Scalar{1}, step});
   const Value below_zero = call.map("negative", {call.map("divide", {low, scale})});

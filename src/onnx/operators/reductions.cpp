@@ -1,4 +1,5 @@
 // ONNX's reductions, softmaxes and norms.
+#include <algorithm>
 #include <limits>
 
 #include "core/numbers.hpp"
@@ -64,6 +65,9 @@ Values argmax(const Call& call) {
   const Value& input = call.input(0);
   const int axis = checked_axis("argmax", call.integer("axis", 0), input.shape);
   const bool keepdims = call.integer("keepdims", 1) != 0;
+  // No row has to be searched if there are no rows, even when their length is 0 too.
+  if (std::ranges::count(input.shape, 0) > 1)
+    return {call.cast(call.fold(Statistic::sum, input, Dims{axis}, keepdims), DType::i64)};
   if (call.integer("select_last_index", 0) == 0) return {call.fold(Statistic::argmax, input, Dims{axis}, keepdims)};
   const Value reversed = call.builder().view(input, views::slice(axis, std::nullopt, std::nullopt, -1));
   return {call.map("subtract",

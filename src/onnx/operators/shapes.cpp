@@ -55,12 +55,22 @@ Values range(const Call& call) {
   return {call.apply("arange", op, {}, {start, call.known_number(2).value()})};
 }
 
+int64_t count_without_zeros(const Dims& shape) {
+  int64_t count = 1;
+  for (const int64_t extent : shape) count = checked_multiply(count, std::max<int64_t>(extent, 1));
+  return count;
+}
+
 Values reshape(const Call& call) {
   const Value& input = call.input(0);
   Dims target{call.known_integers(1)};
   for (int axis = 0; axis < std::min(target.size(), input.rank()); ++axis) {
     if (target[axis] == 0 && call.integer("allowzero", 0) == 0) target[axis] = input.shape[axis];
   }
+  // In an empty tensor a -1 could be any size. It gets the one that it would have if the empty axes had size 1.
+  auto* const unknown = std::ranges::find(target, -1);
+  if (unknown != target.end() && std::ranges::count(target, 0) > 0 && element_count(input.shape) == 0)
+    *unknown = count_without_zeros(input.shape) / count_without_zeros(target);
   return {call.reshape(input, target)};
 }
 
@@ -190,7 +200,7 @@ constexpr auto shape_table = std::to_array<Operator>({
     {"Expand", "", expand},
     {"Flatten", "axis", flatten},
     {"Identity", "", [](const Call& c) { return Values{c.input(0)}; }},
-    {"Range", "", range},
+    {"Range", "stash_type", range},
     {"Reshape", "allowzero", reshape},
     {"Shape", "start end", shape},
     {"Size", "", [](const Call& c) { return Values{c.constant({}, {element_count(c.input(0).shape)})}; }},
