@@ -5,7 +5,7 @@
 #endif
 
 #include "core/text.hpp"
-#include "cuda/routes/own.hpp"
+#include "cuda/routes/offer.hpp"
 #include "cuda/runtime/memory.hpp"
 #include "cuda/runtime/queue.hpp"
 #include "cuda/runtime/replay.hpp"
@@ -59,13 +59,9 @@ class CudaBackend final : public Backend {
     return std::make_unique<CudaQueue>(context_, static_cast<CUstream>(native));
   }
 
-  void offer(const Problem& problem, Offers& offers) const override {
-    offer_own(context_, problem, offers);
-    cublaslt_library.offer(context_, problem, offers, {});
-    cudnn_library.offer(context_, problem, offers, {});
-  }
+  void offer(const Problem& problem, Offers& offers) const override { offer_routes(context_, problem, offers); }
 
-  void offer_chained(const Problem& chain, Offers& offers) const override { offer_own(context_, chain, offers); }
+  void offer_chained(const Problem& chain, Offers& offers) const override { offer_routes(context_, chain, offers); }
 
   std::unique_ptr<Replay> record(std::vector<BoundStep> steps) override {
     return cuda::record(context_, std::move(steps));
@@ -85,16 +81,26 @@ class CudaBackend final : public Backend {
   Description description_;
 };
 
+/// Every call runs kernels that NVRTC compiles, so without it a GPU is of no use.
+std::optional<std::string> why_unusable(const Gpu& gpu) {
+  const LibraryStatus& nvrtc = Library<Nvrtc>::status();
+  if (gpu.version < oldest_version) return formatted("{} is older than compute capability 7.5", gpu.name);
+  if (gpu.is_prohibited) return formatted("the compute mode of {} is Prohibited", gpu.name);
+  if (!nvrtc.loaded) return formatted("{} needs NVRTC: {}", gpu.name, nvrtc.detail);
+  if (gpu.compiled_version < oldest_version) return formatted("NVRTC {} can't compile for {}", nvrtc.detail, gpu.name);
+  return std::nullopt;
+}
+
 }  // namespace
 
 Discovery discover() {
   Discovery found{.why_none = "the CUDA driver shows no GPU"};
   try {
     for (Context* context : Context::all()) {
-      if (context->gpu().version >= oldest_version) {
-        found.devices.push_back(std::make_shared<CudaBackend>(*context));
+      if (std::optional<std::string> reason = why_unusable(context->gpu())) {
+        found.why_none = std::move(*reason);
       } else {
-        found.why_none = formatted("{} is older than compute capability 7.5", context->gpu().name);
+        found.devices.push_back(std::make_shared<CudaBackend>(*context));
       }
     }
   } catch (const Error& error) {

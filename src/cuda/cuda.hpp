@@ -5,7 +5,7 @@
 
 namespace baton::cuda {
 
-/// One device for each GPU that the driver shows. In a build without CUDA's headers, none, and that reason.
+/// One device for each GPU that can run Baton's kernels. In a build without CUDA's headers, none, and that reason.
 Discovery discover();
 
 }  // namespace baton::cuda

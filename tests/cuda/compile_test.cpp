@@ -17,16 +17,6 @@ using enum DType;
 using testing::HasSubstr;
 using testing::Not;
 
-std::vector<Case> all_cases() {
-  std::vector<Case> all = tile_cases();
-  std::ranges::move(standard_cases(), std::back_inserter(all));
-  return all;
-}
-
-KernelSequence kernels_of(const Gpu& gpu, const Problem& problem, const Candidate& candidate) {
-  return candidate.write(spec_for(gpu, problem, candidate.form));
-}
-
 /// The first program of each sort: its kernel, its element types and, if `by_path`, the code that its flags choose.
 std::vector<KernelSource> sample_sources(const Gpu& gpu, bool by_path) {
   std::map<std::string, KernelSource> sorts;
@@ -37,9 +27,11 @@ std::vector<KernelSource> sample_sources(const Gpu& gpu, bool by_path) {
         const auto has = [&](const char* text) { return kernel.source.generated.find(text) != std::string::npos; };
         const bool has_tensor_cores = has("ElementA");
         const bool casts = test_case.name.find("a cast to each") != std::string::npos;
-        std::string sort = formatted("{} {} {}", kernel.source.name, has("CONV 1"), candidate.form == Form::general);
+        std::string sort = formatted("{} {} {}", kernel.source.name, has("CONV 1"), static_cast<int>(candidate.form));
         if (has_tensor_cores || casts)
           sort = formatted("{} {} {}", kernel.source.name, has("CONV 1"), problem.inputs[0].dtype);
+        if (has_tensor_cores && candidate.form == Form::standby)
+          sort = formatted("{} {} standby", kernel.source.name, has("CONV 1"));
         if (problem.as<Chain>() != nullptr) sort += candidate.name.substr(0, candidate.name.find('/'));
         if (by_path) {
           sort += formatted("{}{}{}{}{}{}", has(" BATON_PERSISTENT 1"), has("TMA_STORE 1"), has("TMA_RESIDUAL 1"),
@@ -74,7 +66,7 @@ TEST_P(Compiling, EveryFamilyCompilesWithoutWarnings) {
 
   run_in_parallel(static_cast<int>(sources.size()), [&](int number) {
     const Binary binary = compile(sources[number]);
-    EXPECT_THAT(binary.cubin, testing::StartsWith("\177ELF"));
+    EXPECT_THAT(binary.image, testing::StartsWith("\177ELF"));
     EXPECT_THAT(binary.log, Not(HasSubstr("warning"))) << sources[number].generated;
     // The assembler says so when it ignores `setmaxnreg`, or makes warpgroup products wait for each other.
     EXPECT_THAT(binary.log, Not(HasSubstr("Performance Loss"))) << sources[number].generated;
@@ -85,6 +77,14 @@ INSTANTIATE_TEST_SUITE_P(Targets, Compiling, testing::Values(75, 80, 90, 120), t
 
 class Caching : public Compiling {};
 
+TEST_F(Caching, AGpuThatNvrtcDoesNotKnowGetsPtx) {
+  Gpu gpu = described_gpu(990);
+  gpu.compiled_version = Library<Nvrtc>::get().newest_architecture(gpu.version);
+  const Problem problem = of("", lower::Product{}, {dense(f16, {256, 256}), dense(f16, {256, 256})}).problem;
+  const Kernel kernel = kernels_of(gpu, problem, own_candidates(gpu, problem).all.front()).kernels.front();
+  EXPECT_THAT(compile(kernel.source).image, HasSubstr(formatted(".target sm_{}", gpu.compiled_version)));
+}
+
 TEST_F(Caching, AKernelIsCompiledOnceAndKeyedByItsSource) {
   const auto source_for = [](std::string_view function) {
     const Case one = of("", lower::Elementwise{&function_named(function)}, {dense(f32, {77})});
@@ -93,11 +93,11 @@ TEST_F(Caching, AKernelIsCompiledOnceAndKeyedByItsSource) {
   };
   std::vector<std::string> lines;
   set_logger([&](LogLevel, std::string_view line) { lines.emplace_back(line); });
-  const std::string first = binary_of(source_for("floor")).cubin;
-  EXPECT_TRUE(is_in_store(source_for("floor")));
-  EXPECT_FALSE(is_in_store(source_for("ceil")));
-  EXPECT_EQ(binary_of(source_for("floor")).cubin, first);
-  EXPECT_NE(binary_of(source_for("ceil")).cubin, first);
+  const std::string first = binary_of(source_for("floor")).image;
+  EXPECT_TRUE(stored_binary(source_for("floor")));
+  EXPECT_FALSE(stored_binary(source_for("ceil")));
+  EXPECT_EQ(binary_of(source_for("floor")).image, first);
+  EXPECT_NE(binary_of(source_for("ceil")).image, first);
   set_logger({});
   EXPECT_THAT(lines, testing::ElementsAre("compiling map for sm_80", "compiling map for sm_80"));
 }
@@ -113,7 +113,7 @@ TEST_F(Caching, AUsersKernelIsFoundWithOrWithoutCLinkage) {
   EXPECT_THAT([&] { symbol_of("__global__ void other() {}"); }, throws_about("\"k\""));
 }
 
-TEST(Planning, EveryRouteHasANameOfItsOwnAndFitsItsGpu) {
+TEST(Writing, EveryRouteHasANameOfItsOwnAndFitsItsGpu) {
   for (const int version : {75, 86, 90}) {
     const Gpu gpu = described_gpu(version);
     for (const Case& test_case : all_cases()) {
@@ -143,7 +143,7 @@ Kernel untuned_kernel(const Gpu& gpu, const Case& test_case) {
   return kernels_of(gpu, problem, *std::ranges::min_element(all, {}, &Candidate::seconds)).kernels.front();
 }
 
-TEST(Planning, AProductIsAReductionOnlyWhereItsThreadsAreFewAndQuick) {
+TEST(Writing, AProductIsAReductionOnlyWhereItsThreadsAreFewAndQuick) {
   const auto kernel_for = [](int64_t m, int64_t n, int64_t k, bool transpose_b) {
     const Case product = of("", lower::Product{.transpose_b = transpose_b},
                             {dense(f16, {m, k}), dense(f16, transpose_b ? Dims{n, k} : Dims{k, n})});
@@ -157,7 +157,7 @@ TEST(Planning, AProductIsAReductionOnlyWhereItsThreadsAreFewAndQuick) {
   EXPECT_EQ(kernel_for(427, 1248, 4, false), "plain");
 }
 
-TEST(Planning, AMeanOverOneImageTakesAtLeastABlockForEveryEightChannels) {
+TEST(Writing, AMeanOverOneImageTakesAtLeastABlockForEveryEightChannels) {
   const lower::Fold mean{lower::Statistic::mean, lower::AxisList::of("mean", {2, 3})};
   const Kernel kernel = untuned_kernel(described_gpu(90), of("", mean, {channels_last(f16, {1, 144, 28, 28})}));
   EXPECT_EQ(kernel.geometry.blocks.x, 144 / 8);
@@ -165,7 +165,7 @@ TEST(Planning, AMeanOverOneImageTakesAtLeastABlockForEveryEightChannels) {
   EXPECT_GT(sliced.geometry.blocks.x, 32 / 8);
 }
 
-TEST(Planning, AHundredValuesOfMNeedOnlyAFewKernels) {
+TEST(Writing, AHundredValuesOfMNeedOnlyAFewKernels) {
   for (const int version : {80, 90}) {
     std::set<std::string> sources;
     for (int64_t m = 2; m < 702; m += 7) {
@@ -176,7 +176,7 @@ TEST(Planning, AHundredValuesOfMNeedOnlyAFewKernels) {
   }
 }
 
-TEST(Planning, AfterAFewValuesOfMEveryOtherIsOfferedAKernelThatIsCompiled) {
+TEST(Writing, AfterAFewValuesOfMEveryOtherIsOfferedAKernelThatIsCompiled) {
   const Gpu gpu = described_gpu(90);
   // By what a single call takes, in which the host may be the limit.
   const auto sources_by_time = [&](int64_t m) {
@@ -195,7 +195,7 @@ TEST(Planning, AfterAFewValuesOfMEveryOtherIsOfferedAKernelThatIsCompiled) {
   for (int64_t m = 3; m < 1103; m += 11) EXPECT_TRUE(std::ranges::any_of(sources_by_time(m), is_compiled)) << m;
 }
 
-TEST(Planning, AttentionNeedsNoWorkspaceAndOneKernelOfEachVariantForAllLengths) {
+TEST(Writing, AttentionNeedsNoWorkspaceAndOneKernelOfEachVariantForAllLengths) {
   const Gpu gpu = described_gpu(90);
   std::map<std::string, std::set<std::string>> sources;
   for (const int64_t length : {2, 17, 128, 197, 4096}) {
@@ -204,7 +204,7 @@ TEST(Planning, AttentionNeedsNoWorkspaceAndOneKernelOfEachVariantForAllLengths) 
         simplify(of("", lower::Attend{}, {heads, heads, heads, dense(f32, {2, 1, 1, length})}).problem);
     for (const Candidate& candidate : own_candidates(gpu, problem).all) {
       const KernelSequence sequence = kernels_of(gpu, problem, candidate);
-      EXPECT_EQ(sequence.workspace_bytes, 0);
+      EXPECT_EQ(sequence.workspace.bytes, 0);
       if (candidate.form == Form::general) sources[candidate.name].insert(sequence.kernels.at(0).source.generated);
     }
   }
@@ -212,24 +212,7 @@ TEST(Planning, AttentionNeedsNoWorkspaceAndOneKernelOfEachVariantForAllLengths) 
   for (const auto& [name, texts] : sources) EXPECT_EQ(texts.size(), 1) << name;
 }
 
-TEST(Planning, AStandbysSourceIsTheSameForAllLengths) {
-  const Gpu gpu = described_gpu(90);
-  std::set<std::string> sources;
-  for (const int64_t length : {2, 17, 128, 197, 4096}) {
-    for (const Case& test_case : {of("", lower::Elementwise{&function_named("relu")}, {dense(f16, {length})}),
-                                  of("", lower::Softmax{}, {dense(f32, {12, length})}),
-                                  of("", lower::Product{}, {dense(f16, {length, 64}), dense(f16, {64, length})})}) {
-      const Problem problem = simplify(test_case.problem);
-      for (const Candidate& candidate : own_candidates(gpu, problem).all) {
-        if (candidate.form == Form::standby)
-          sources.insert(kernels_of(gpu, problem, candidate).kernels.at(0).source.generated);
-      }
-    }
-  }
-  EXPECT_EQ(sources.size(), 3);
-}
-
-TEST(Planning, FunctionsAreRoughOnlyWhereRoundingHidesIt) {
+TEST(Writing, FunctionsAreRoughOnlyWhereRoundingHidesIt) {
   const auto source_for = [](DType dtype, const std::function<Expr(const Expr&)>& function) {
     const Operand row = dense(dtype, {64});
     const Case map{.problem = {Map{}, row.shape, {row}, {{function(cast(Expr::read(0, dtype), f32)), row}}}};
@@ -245,7 +228,7 @@ TEST(Planning, FunctionsAreRoughOnlyWhereRoundingHidesIt) {
   EXPECT_THAT(source_for(bf16, [](const Expr& x) { return call(Op::erf, {x}); }), Not(HasSubstr("erf_for_gelu")));
 }
 
-TEST(Planning, IndicesAreWideOnlyWhereAnOffsetNeedsIt) {
+TEST(Writing, IndicesAreWideOnlyWhereAnOffsetNeedsIt) {
   const auto source_for = [](int64_t stride) {
     const Case relu = of("", lower::Elementwise{&function_named("relu")}, {strided(f16, {2, 8}, {stride, 1})});
     return untuned_kernel(described_gpu(90), relu).source.generated;
@@ -254,7 +237,7 @@ TEST(Planning, IndicesAreWideOnlyWhereAnOffsetNeedsIt) {
   EXPECT_THAT(source_for((int64_t{1} << 31) + 8), HasSubstr("using Index = long long;"));
 }
 
-TEST(Planning, F32StaysOffTheTensorCoresUnlessThePrecisionAllowsIt) {
+TEST(Writing, F32StaysOffTheTensorCoresUnlessThePrecisionAllowsIt) {
   const auto uses_tensor_cores = [](Precision precision) {
     const Case product =
         of("", lower::Product{.precision = precision}, {dense(f32, {256, 256}), dense(f32, {256, 256})});

@@ -4,7 +4,7 @@
 #include <gtest/gtest.h>
 
 #include "cuda/cuda.hpp"
-#include "cuda/runtime/gpu.hpp"
+#include "cuda/routes/own.hpp"
 
 namespace baton::cuda {
 
@@ -33,6 +33,11 @@ inline Gpu described_gpu(int version) {
           .memory_bytes = int64_t{80} << 30,
           .cache_bytes = 50 << 20,
           .shared_bytes = shared_kib << 10};
+}
+
+inline KernelSequence kernels_of(const Gpu& gpu, const Problem& problem, const Candidate& candidate,
+                                 bool prints = true) {
+  return candidate.write(spec_for(gpu, problem, candidate.form, prints));
 }
 
 }  // namespace baton::cuda

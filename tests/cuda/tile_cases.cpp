@@ -96,4 +96,10 @@ std::vector<Case> tile_cases() {
   return all;
 }
 
+std::vector<Case> all_cases() {
+  std::vector<Case> all = tile_cases();
+  std::ranges::move(standard_cases(), std::back_inserter(all));
+  return all;
+}
+
 }  // namespace baton::cuda

@@ -32,7 +32,12 @@ class Epilogue {
       arrived.arrive_expect_tx(boxes * box_bytes);
 #pragma unroll
       for (int box = 0; box < boxes; ++box) {
-        tma_load<false, config::streams_outputs>(shared_address(slot(box)), arrived, args.input_map, box_at(box));
+        const u32 destination = shared_address(slot(box));
+        if (args.streams_outputs != 0) {
+          tma_load<false, true>(destination, arrived, args.input_map, box_at(box));
+        } else {
+          tma_load<false, false>(destination, arrived, args.input_map, box_at(box));
+        }
       }
     }
 #endif
@@ -161,7 +166,12 @@ class Epilogue {
   void drain(int box) const {
     fence_proxy_async();
     __syncwarp();
-    if (lane_id() == 0) tma_store<config::streams_outputs>(shared_address(slot(box)), args_.output_map, box_at(box));
+    if (lane_id() != 0) return;
+    if (args_.streams_outputs != 0) {
+      tma_store<true>(shared_address(slot(box)), args_.output_map, box_at(box));
+    } else {
+      tma_store<false>(shared_address(slot(box)), args_.output_map, box_at(box));
+    }
   }
 #else
   /// The accelerator can't address rows that are not aligned, so the lanes store neighbouring elements.

@@ -24,8 +24,8 @@ struct OperandA {
   static constexpr bool is_k_major = config::a_is_k_major;
   static constexpr int row_bytes = is_k_major ? k_tile_bytes : config::a_block_lines * 2;
   static constexpr bool is_constant = config::a_is_constant;
-  static constexpr bool is_streamed = false;
 
+  static bool is_streamed(const Arguments& /*args*/) { return false; }
   static const TensorMap& map(const Arguments& args) { return args.a_map; }
   static int batch_axes(const Arguments& args) { return args.a_batch_axes; }
   static int bytes_in_k_tile(const Arguments& args) { return args.a_k_tile_bytes; }
@@ -44,8 +44,8 @@ struct OperandB {
   static constexpr bool is_k_major = config::b_is_k_major;
   static constexpr int row_bytes = is_k_major ? k_tile_bytes : config::b_block_lines * 2;
   static constexpr bool is_constant = config::b_is_constant;
-  static constexpr bool is_streamed = config::b_is_streamed;
 
+  static bool is_streamed(const Arguments& args) { return args.b_is_streamed != 0; }
   static const TensorMap& map(const Arguments& args) { return args.b_map; }
   static int batch_axes(const Arguments& args) { return args.b_batch_axes; }
   static int bytes_in_k_tile(const Arguments& args) { return args.b_k_tile_bytes; }
@@ -56,7 +56,12 @@ struct OperandB {
 
 template <class Operand>
 void load_share(const Arguments& args, u32 destination, Mbarrier full, Box box) {
-  tma_load<(Operand::shares > 1), Operand::is_streamed>(destination, full, Operand::map(args), box, Operand::ranks());
+  constexpr bool is_multicast = Operand::shares > 1;
+  if (Operand::is_streamed(args)) {
+    tma_load<is_multicast, true>(destination, full, Operand::map(args), box, Operand::ranks());
+  } else {
+    tma_load<is_multicast, false>(destination, full, Operand::map(args), box, Operand::ranks());
+  }
 }
 
 template <class Operand>

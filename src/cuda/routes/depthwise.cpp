@@ -1,5 +1,6 @@
 // Convolutions with one filter for each channel, in groups too small for the tensor cores.
 #include "cuda/routes/product.hpp"
+#include "cuda/routes/repacking.hpp"
 #include "cuda/routes/window.hpp"
 #include "problem/lower/lowered.hpp"
 
@@ -39,14 +40,12 @@ KernelSequence depthwise_kernels(KernelSpec spec, ThreadTile tile) {
   const auto& conv = std::get<Conv>(spec.problem.kind);
   const Dims& shape = spec.problem.shape;
 
-  // The filters become [r, s, member of the group, channels], so that a tap's weights are a vector too.
-  const int input = *plain_input(conv.filter);
-  Operand& filter = spec.problem.inputs[input];
-  const Operand view = with_axes(filter, {1, 2, 3, 0});
-  const Operand copy{row_major(view.shape), filter.dtype};
-  const Source taps{conv.filter.value, view.shape};
-  if (filter.constant) rearrange(sequence, spec, input, view, Expr::read(0, filter.dtype), copy);
-  filter = filter.constant ? copy : view;
+  // A shared constant is packed already, for all routes. Filters that change are read where they lie.
+  const Repacking by_tap = filter_by_tap(spec.problem);
+  Operand& filter = spec.problem.inputs[by_tap.input];
+  if (filter.constant && !filter.shared_by_shapes) repack(sequence, spec, by_tap);
+  filter = with_axes(filter, {1, 2, 3, 0});
+  const Source taps{conv.filter.value, filter.shape};
 
   KernelWriter kernel{spec, "depthwise"};
   kernel.type("Accumulator", result_type(spec.problem));
@@ -82,6 +81,13 @@ double depthwise_seconds(const Gpu& gpu, const Problem& problem, ThreadTile tile
 
 }  // namespace
 
+Repacking filter_by_tap(const Problem& problem) {
+  const int input = *plain_input(problem.as<Conv>()->filter);
+  const Operand view = with_axes(problem.inputs[input], {1, 2, 3, 0});
+  const Operand copy{row_major(view.shape), view.dtype};
+  return {input, "cuda filter by tap", view, Expr::read(0, view.dtype), copy, permuted(copy, {3, 0, 1, 2})};
+}
+
 void offer_depthwise(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
   const auto refuse = [&](std::string reason) { candidates.refuse(depthwise_family, std::move(reason)); };
   const auto& conv = std::get<Conv>(problem.kind);
@@ -99,12 +105,11 @@ void offer_depthwise(const Gpu& gpu, const Problem& problem, Candidates& candida
       if (span_of(conv.window, pixels) > max_span) break;
       const ThreadTile tile{pixels, width};
       all.push_back({.name = formatted("{}/{}x{}", depthwise_family, pixels, width),
-                     .seconds = depthwise_seconds(gpu, problem, tile),
+                     .seconds = candidates.predict([&] { return depthwise_seconds(gpu, problem, tile); }),
                      .write = [tile](KernelSpec spec) { return depthwise_kernels(std::move(spec), tile); }});
     }
   }
-  keep_best(all, 4);
-  for (Candidate& candidate : all) candidates.add_both_forms(std::move(candidate));
+  candidates.add_best(std::move(all), 4);
 }
 
 }  // namespace baton::cuda

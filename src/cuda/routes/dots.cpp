@@ -72,16 +72,18 @@ void offer_dots(const Gpu& gpu, const Problem& problem, Candidates& candidates) 
     return refuse(formatted("needs k above 1, and fewer than {} axes", max_rank));
   if (!std::ranges::all_of(all_values(problem), is_pointwise)) return refuse("needs Exprs without a gather");
 
-  const double bytes = cost_of(problem).product_operations * size_of(sources_of(problem).front()->dtype());
-  const double from_caches = kernel_latency + bytes / (cache_speed_up * performance_of(gpu).bandwidth);
-  double seconds = std::max(streaming_seconds(gpu, problem), from_caches) - head_start;
-  // Most products are out already, and so are spared making the Reduce.
-  if (candidates.is_worth_a_trial(seconds)) seconds += reducing_seconds(gpu, as_reduce(problem));
+  const double seconds = candidates.predict([&] {
+    const double bytes = cost_of(problem).product_operations * size_of(sources_of(problem).front()->dtype());
+    const double from_caches = kernel_latency + bytes / (cache_speed_up * performance_of(gpu).bandwidth);
+    const double least = std::max(streaming_seconds(gpu, problem), from_caches) - head_start;
+    // This bound rules out most products, which saves building the Reduce.
+    return candidates.is_worth_a_trial(least) ? least + reducing_seconds(gpu, as_reduce(problem)) : least;
+  });
   if (!candidates.is_worth_a_trial(seconds)) return refuse("is only quick with few results");
   const auto write = [](const KernelSpec& spec) {
-    return reduce_kernels({spec.gpu, as_reduce(spec.problem), spec.places, spec.form});
+    return reduce_kernels(spec.with(as_reduce(spec.problem), spec.places));
   };
-  candidates.add_both_forms({.name = formatted("{}/teams", dots_family), .seconds = seconds, .write = write});
+  candidates.add_both_forms({.name = "cuda.dots/teams", .seconds = seconds, .write = write});
 }
 
 }  // namespace baton::cuda

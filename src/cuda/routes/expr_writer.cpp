@@ -6,6 +6,7 @@
 #include "backend/printer.hpp"
 #include "core/lazy.hpp"
 #include "cuda/routes/fast_math.hpp"
+#include "problem/slots.hpp"
 
 namespace baton::cuda {
 namespace {
@@ -19,7 +20,28 @@ const Dialect& dialect() {
   });
 }
 
-constexpr std::string_view parameters = "const Arguments& args, Point at";
+// A standby splits a coordinate into this many axes. Only a problem with more axes that don't merge needs another
+// kernel.
+constexpr int standby_axes = 6;
+
+/// Whether `simplify` merges the axes of this coordinate, so that their number depends on the extents.
+bool has_variable_rank(const Problem& problem, int coordinate) {
+  const bool is_image = problem.as<Conv>() != nullptr || problem.as<Pool>() != nullptr;
+  return !is_image && (coordinate == 0 || problem.as<Reduce>() != nullptr);
+}
+
+/// Mixes in all that `print` reads of an instruction, but for the text of a leaf.
+void mix_instruction(Text& text, const Instruction& instruction, std::string_view function) {
+  text.mix((static_cast<std::uint64_t>(instruction.op) << 8) | static_cast<std::uint64_t>(instruction.dtype));
+  if (instruction.op == Op::constant) {
+    text.mix(std::bit_cast<std::uint64_t>(instruction.value.real()));
+    text.mix(instruction.value.integer());
+  }
+  for (const int argument : instruction.arguments) text.mix(argument);
+  if (!function.empty()) text.mix(hash64(function));
+}
+
+bool is_leaf(Op op) { return op == Op::scalar || op == Op::index || op == Op::result || uses_input(op); }
 
 void note_reach(KernelWriter& kernel, const Operand& operand) {
   const Reach reach = reach_of(operand);
@@ -55,128 +77,179 @@ int vector_width(const Operand& operand, int64_t multiple) {
   return width;
 }
 
-ExprWriter::ExprWriter(KernelWriter& kernel, std::string name, const IndexSpace& space)
-    : kernel_(kernel), name_(std::move(name)), space_(space) {}
+ExprWriter::ExprWriter(KernelWriter& kernel, const Name& name, const IndexSpace& space)
+    : kernel_(kernel), name_(name), space_(space), reads_by_column_(knows_last_stride()) {}
 
-std::string ExprWriter::axis_at(int axis) {
-  int coordinate = 0;
-  int first = 0;
-  while (first + space_.runs[coordinate] <= axis) first += space_.runs[coordinate++];
-  std::string text = formatted("at[{}]", coordinate);
-  for (int inner = first + space_.runs[coordinate] - 1; inner > first && inner >= axis; --inner) {
-    const std::string extent = kernel_.divisor(formatted("{}_extent{}", name_, inner), space_.shape[inner]);
-    text = formatted("divide({}, {}).{}", text, extent, inner == axis ? "remainder" : "quotient");
+const std::vector<Text>& ExprWriter::indices_of(int coordinate) {
+  std::vector<Text>& indices = indices_[coordinate];
+  if (!indices.empty()) return indices;
+  const int run = static_cast<int>(space_.runs[coordinate]);
+  const int last = std::accumulate(space_.runs.begin(), space_.runs.begin() + coordinate + 1, 0);
+  const bool is_padded = is_standby() && has_variable_rank(kernel_.spec().problem, coordinate);
+  const int axes = is_padded ? std::max(run, standby_axes) : run;
+  indices.reserve(axes);
+  Text rest = kernel_.text("at[{}]", coordinate);
+  for (int level = 0; level < axes - 1; ++level) {
+    const int64_t extent = level < run ? space_.shape[last - 1 - level] : 1;
+    const Text divisor = kernel_.divisor({to_string(name_), "_extent", coordinate, "_", level}, extent);
+    indices.push_back(kernel_.text("divide({}, {}).remainder", rest, divisor));
+    rest = kernel_.text("divide({}, {}).quotient", rest, divisor);
   }
-  return text;
+  if (axes > 0) indices.push_back(std::move(rest));
+  return indices;
 }
 
-std::string ExprWriter::address_of(int slot, const Operand& operand) {
+Text ExprWriter::index_along(int axis) {
+  int coordinate = 0;
+  int64_t last = space_.runs[0];
+  while (last <= axis) last += space_.runs[++coordinate];
+  return indices_of(coordinate)[last - 1 - axis];
+}
+
+Text ExprWriter::address_of(int slot, const Operand& operand) {
   note_reach(kernel_, operand);
-  std::string offset = "0";
-  const auto add = [&](const std::string& index, int axis, int64_t stride) {
-    if (stride == 0) return;
-    const bool is_unit = stride == 1 && axis == operand.rank() - 1;
-    offset +=
-        formatted(" + {} * {}", index, is_unit ? "1" : kernel_.size(formatted("stride{}_{}", slot, axis), stride));
-  };
+  Text offset = kernel_.text("0");
   for (int coordinate = 0, first = 0; coordinate < space_.runs.size(); first += space_.runs[coordinate++]) {
     const int last = first + static_cast<int>(space_.runs[coordinate]);
-    if (const std::optional<int64_t> stride = merged_stride(operand, first, last)) {
-      add(formatted("at[{}]", coordinate), last - 1, *stride);
-    } else {
-      for (int axis = first; axis < last; ++axis) add(axis_at(axis), axis, operand.strides[axis]);
+    const auto add = [&](const Text& index, int level, int64_t stride) {
+      const bool is_last_axis = coordinate == space_.runs.size() - 1 && level == 0;
+      const bool is_known = !is_standby() || (is_last_axis && knows_last_stride());
+      if (is_known && stride == 0) return;
+      if (is_known && stride == 1 && is_last_axis) {
+        offset += kernel_.text(" + {}", index);
+      } else {
+        offset +=
+            kernel_.text(" + {} * {}", index, kernel_.size({"stride", slot, "_", coordinate, "_", level}, stride));
+      }
+    };
+    const std::optional<int64_t> merged = merged_stride(operand, first, last);
+    // A constant such as a bias is broadcast at every size, and a vectorised epilogue gains from knowing it.
+    if (merged == 0 && operand.constant && knows_last_stride()) continue;
+    if (merged && !is_standby()) {
+      add(kernel_.text("at[{}]", coordinate), 0, *merged);
+      continue;
+    }
+    const std::vector<Text>& indices = indices_of(coordinate);
+    for (int level = 0; level < std::ssize(indices); ++level) {
+      add(indices[level], level, level < last - first ? operand.strides[last - 1 - level] : 0);
     }
   }
-  const std::string base = kernel_.pointer(formatted("operand{}", slot), operand.dtype, kernel_.spec().places[slot]);
-  return formatted("{} + ({})", base, offset);
+  const Text base = kernel_.pointer({"operand", slot}, operand.dtype, kernel_.spec().places[slot]);
+  return kernel_.text("{} + ({})", base, offset);
 }
 
-std::string ExprWriter::lane_stride(int slot, const Operand& operand) {
-  if (space_.width == 1 || operand.strides.back() == 1) return "1";
-  return kernel_.size(formatted("lane_stride{}", slot), operand.strides.back());
+Text ExprWriter::lane_stride(int slot, const Operand& operand) {
+  if (space_.width == 1 || operand.strides.back() == 1) return kernel_.text("1");
+  return kernel_.size({"lane_stride", slot}, operand.strides.back());
 }
 
-std::string ExprWriter::read_leaf(int input) {
+Text ExprWriter::read_leaf(int input) {
   const Operand& operand = kernel_.spec().problem.inputs[input];
   const bool is_supplied = supplied_ == input;
-  const bool is_broadcast = !is_supplied && operand.strides.back() == 0;
-  reads_by_column_ &= merged_stride(operand, 0, operand.rank() - 1) == 0;
-  const std::string member = is_supplied ? "supplied" : formatted("input{}", input);
-  const std::string pack = formatted("Pack<{}, {}>", type_name(operand.dtype), is_broadcast ? "1" : "width");
-  if (members_.emplace(input, formatted("{} {};", pack, member)).second && !is_supplied) {
-    reads_ += formatted("    inputs.{} = {}::load<{}>({}, {}, lanes(count));\n", member, pack,
-                        is_broadcast || is_vector(operand, space_.width), address_of(input, operand),
-                        lane_stride(input, operand));
+  const bool is_broadcast = !is_supplied && knows_last_stride() && operand.strides.back() == 0;
+  const Text member = is_supplied ? kernel_.text("supplied") : kernel_.text("input{}", input);
+  if (std::ranges::count(read_inputs_, input) == 0) {
+    read_inputs_.push_back(input);
+    reads_by_column_ &= merged_stride(operand, 0, operand.rank() - 1) == 0 && (operand.constant || !is_standby());
+    const Text pack = kernel_.text("Pack<{}, {}>", operand.dtype, is_broadcast ? "1" : "width");
+    members_ += kernel_.text(" {} {};", pack, member);
+    if (!is_supplied) {
+      const Text address = address_of(input, operand);
+      reads_ += kernel_.text("    inputs.{} = {}::load<{}>({}, {}, lanes(count));\n", member, pack,
+                             is_broadcast || is_vector(operand, space_.width), address, lane_stride(input, operand));
+    }
   }
-  return formatted("inputs.{}[{}]", member, is_broadcast ? "0" : "lane");
+  return kernel_.text("inputs.{}[{}]", member, is_broadcast ? "0" : "lane");
 }
 
-std::string ExprWriter::load_leaf(int input, std::span<const std::string> indices) {
+Text ExprWriter::load_leaf(int input, std::span<const int> indices) {
   const Operand& operand = kernel_.spec().problem.inputs[input];
   note_reach(kernel_, operand);
-  std::string is_inside = "true";
-  std::string address = kernel_.pointer(formatted("operand{}", input), operand.dtype, kernel_.spec().places[input]);
+  Text is_inside = kernel_.text("true");
+  Text address = kernel_.pointer({"operand", input}, operand.dtype, kernel_.spec().places[input]);
   for (int axis = 0; axis < operand.rank(); ++axis) {
-    is_inside += formatted(" && u64({}) < u64({})", indices[axis],
-                           kernel_.size(formatted("load_extent{}_{}", input, axis), operand.shape[axis]));
-    address += formatted(" + Index({}) * {}", indices[axis],
-                         kernel_.size(formatted("load_stride{}_{}", input, axis), operand.strides[axis]));
+    const Text extent = kernel_.size({"load_extent", input, "_", axis}, operand.shape[axis]);
+    const Text stride = kernel_.size({"load_stride", input, "_", axis}, operand.strides[axis]);
+    is_inside += kernel_.text(" && u64(v{}) < u64({})", indices[axis], extent);
+    address += kernel_.text(" + Index(v{}) * {}", indices[axis], stride);
   }
-  return formatted("{} ? Pack<{}, 1>::load({})[0] : 0", is_inside, type_name(operand.dtype), address);
+  return kernel_.text("{} ? Pack<{}, 1>::load({})[0] : 0", is_inside, operand.dtype, address);
 }
 
-std::string ExprWriter::lane_loop(std::span<const Expr> roots) {
-  const bool is_reduce = kernel_.spec().problem.as<Reduce>() != nullptr;
-  const auto print_leaf = [&](const Instruction& leaf, std::span<const std::string> arguments) -> std::string {
-    switch (leaf.op) {
-      case Op::scalar: return kernel_.scalar(leaf.slot, leaf.dtype);
-      case Op::index: return axis_at(leaf.slot) + (leaf.slot == space_.shape.size() - 1 ? " + lane" : "");
-      case Op::read: return read_leaf(leaf.slot);
-      case Op::load: return load_leaf(leaf.slot, arguments);
-      default: return is_reduce ? formatted("results.result{}", leaf.slot) : "results[lane]";
-    }
-  };
+Text ExprWriter::leaf_text(const Instruction& instruction) {
+  const int slot = instruction.slot;
+  switch (instruction.op) {
+    case Op::scalar: return kernel_.scalar(slot, instruction.dtype);
+    case Op::index: return kernel_.text("{}{}", index_along(slot), slot == space_.shape.size() - 1 ? " + lane" : "");
+    case Op::read: return read_leaf(slot);
+    case Op::load: return load_leaf(slot, instruction.arguments);
+    default:
+      if (kernel_.spec().problem.as<Reduce>() != nullptr) return kernel_.text("results.result{}", slot);
+      return kernel_.text("results[lane]");
+  }
+}
+
+Text ExprWriter::lane_loop(std::span<const Expr> roots) {
   const Listing listing = flatten(roots);
-  const auto fast_math = kernel_.uses_fast_math() ? fast_math_functions(listing) : std::vector<std::string_view>{};
-  const PrintedCode code = print(listing, dialect(), print_leaf, fast_math);
-  std::string text;
-  std::string body = joined(code.statements, "\n      ");
-  for (std::size_t root = 0; root < roots.size(); ++root) {
-    text += formatted("    Lanes<{}, width> root{};\n", type_name(compute_type(roots[root].dtype())), root);
-    body += formatted("\n      root{}[lane] = {};", root, code.roots[root]);
+  std::vector<std::string_view> functions = fast_math_functions(listing);
+  if (!functions.empty() && !kernel_.uses_fast_math()) functions.clear();
+
+  // Leaves declare arguments, so they are written even where nothing is printed.
+  Text body;
+  std::vector<Text> leaves;
+  for (std::size_t number = 0; number < listing.instructions.size(); ++number) {
+    const Instruction& instruction = listing.instructions[number];
+    mix_instruction(body, instruction, functions.empty() ? "" : functions[number]);
+    if (!is_leaf(instruction.op)) continue;
+    Text leaf = leaf_text(instruction);
+    body.mix(leaf.hash());
+    if (kernel_.spec().prints) leaves.push_back(std::move(leaf));
   }
-  return formatted("{}#pragma unroll\n    for (int lane = 0; lane < width; ++lane) {{\n      {}\n    }}\n", text, body);
+  if (kernel_.spec().prints) {
+    auto next = leaves.begin();
+    const auto print_leaf = [&](const Instruction&, std::span<const std::string>) { return to_string(*next++); };
+    body.append_unhashed(joined(print(listing, dialect(), print_leaf, functions).statements, "\n      "));
+  }
+
+  Text declarations;
+  for (std::size_t root = 0; root < roots.size(); ++root) {
+    declarations += kernel_.text("    Lanes<{}, width> root{};\n", compute_type(roots[root].dtype()), root);
+    body += kernel_.text("\n      root{}[lane] = v{};", root, listing.roots[root]);
+  }
+  return kernel_.text("{}#pragma unroll\n    for (int lane = 0; lane < width; ++lane) {{\n      {}\n    }}\n",
+                      declarations, body);
 }
 
-void ExprWriter::value(std::string_view function, const Expr& value) {
-  functions_ +=
-      formatted("  static auto {}({}, const Inputs& inputs, const auto& results) {{\n{}    return root0;\n  }}\n",
-                function, parameters, lane_loop({&value, 1}));
+void ExprWriter::value(const Name& function, const Expr& value) {
+  functions_ += kernel_.text(
+      "  static auto {}(const Arguments& args, Point at, const Inputs& inputs, const auto& results) {{\n"
+      "{}    return root0;\n  }}\n",
+      function, lane_loop({&value, 1}));
 }
 
 void ExprWriter::outputs(const std::vector<int>& numbers) {
   const Problem& problem = kernel_.spec().problem;
   std::vector<Expr> roots;
-  std::string members;
-  std::string packs;
-  std::string stores;
+  Text members;
+  Text packs;
+  Text stores;
   for (const int number : numbers) {
     const Operand& operand = problem.outputs[number].operand;
     const int slot = static_cast<int>(problem.inputs.size()) + number;
-    const std::string pack = formatted("Pack<{}, width>", type_name(operand.dtype));
-    members += formatted(" {} output{};", pack, number);
-    packs += formatted("{}::of(root{}), ", pack, roots.size());
-    stores += formatted("    values.output{0}.store<{1}>(output{0}(args, at), {2}, lanes(count));\n", number,
-                        is_vector(operand, space_.width), lane_stride(slot, operand));
-    functions_ +=
-        formatted("  static auto output{}({}) {{ return {}; }}\n", number, parameters, address_of(slot, operand));
+    members += kernel_.text(" Pack<{}, width> output{};", operand.dtype, number);
+    packs += kernel_.text("Pack<{}, width>::of(root{}), ", operand.dtype, roots.size());
+    stores += kernel_.text("    values.output{0}.store<{1}>(output{0}(args, at), {2}, lanes(count));\n", number,
+                           is_vector(operand, space_.width), lane_stride(slot, operand));
+    functions_ += kernel_.text("  static auto output{}(const Arguments& args, Point at) {{ return {}; }}\n", number,
+                               address_of(slot, operand));
     roots.push_back(problem.outputs[number].value);
   }
-  functions_ += formatted(
-      "  static constexpr bool has_outputs = {0};\n  struct Values {{{1} }};\n"
-      "  static Values evaluate({2}, const Inputs& inputs, const auto& results) {{\n{3}    return {{{4}}};\n  }}\n"
-      "  static void write({2}, Index count, const Values& values) {{\n{5}  }}\n",
-      !numbers.empty(), members, parameters, lane_loop(roots), packs, stores);
+  functions_ += kernel_.text(
+      "  static constexpr bool has_outputs = {};\n  struct Values {{{} }};\n"
+      "  static Values evaluate(const Arguments& args, Point at, const Inputs& inputs, const auto& results) {{\n"
+      "{}    return {{{}}};\n  }}\n"
+      "  static void write(const Arguments& args, Point at, Index count, const Values& values) {{\n{}  }}\n",
+      !numbers.empty(), members, lane_loop(roots), packs, stores);
 }
 
 void ExprWriter::all_outputs() {
@@ -186,24 +259,22 @@ void ExprWriter::all_outputs() {
 }
 
 void ExprWriter::address(int input) {
-  functions_ += formatted("  static auto address({}) {{ return {}; }}\n", parameters,
-                          address_of(input, kernel_.spec().problem.inputs[input]));
+  functions_ += kernel_.text("  static auto address(const Arguments& args, Point at) {{ return {}; }}\n",
+                             address_of(input, kernel_.spec().problem.inputs[input]));
 }
 
 void ExprWriter::finish() {
-  std::string members;
-  for (const auto& [input, member] : members_) members += " " + member;
   const bool is_ragged = space_.shape.back() % space_.width != 0;
-  kernel_.code(formatted(
-      "struct {} {{\n  static constexpr int width = {};\n  static constexpr bool reads_by_column = {};\n"
-      "  static Index lanes(Index count) {{ return {}; }}\n"
-      "  struct Inputs {{{} }};\n  static Inputs read({}, Index count) {{\n    Inputs inputs{{}};\n{}"
-      "    return inputs;\n  }}\n{}}};\n",
-      name_, space_.width, reads_by_column_, is_ragged ? "count" : "width", members, parameters, reads_, functions_));
+  kernel_.code(
+      kernel_.text("struct {} {{\n  static constexpr int width = {};\n  static constexpr bool reads_by_column = {};\n"
+                   "  static Index lanes(Index count) {{ return {}; }}\n  struct Inputs {{{} }};\n"
+                   "  static Inputs read(const Arguments& args, Point at, Index count) {{\n    Inputs inputs{{}};\n{}"
+                   "    return inputs;\n  }}\n{}}};\n",
+                   name_, space_.width, reads_by_column_, is_ragged ? "count" : "width", members_, reads_, functions_));
 }
 
-void write_source(KernelWriter& kernel, std::string name, const Source& source, const Dims& runs, int width) {
-  ExprWriter writer{kernel, std::move(name), {source.shape, runs, width}};
+void write_source(KernelWriter& kernel, const Name& name, const Source& source, const Dims& runs, int width) {
+  ExprWriter writer{kernel, name, {source.shape, runs, width}};
   writer.value("value", source.value);
   writer.finish();
 }

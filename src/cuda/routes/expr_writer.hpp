@@ -5,15 +5,17 @@
 //   Lanes value(args, point, inputs, results)      for a source or a reduction
 //   Values evaluate(args, point, inputs, results)  for the outputs, rounded to their dtypes
 //   void write(args, point, count, values)
+//
+// Addresses are where sizes leak into source. The general form leaves out zero strides, and divides a coordinate into
+// axes only for an operand whose axes don't merge. All of that changes when an extent becomes 1. So the standby form
+// always divides, into a fixed number of axes, and reads every stride from the arguments.
 #pragma once
-
-#include <map>
 
 #include "cuda/routes/kernel_writer.hpp"
 
 namespace baton::cuda {
 
-/// An index space as a kernel walks it. Each coordinate of a Point counts through the next `runs[i]` axes.
+/// An index space as a kernel sees it. Coordinate `i` of a Point counts through the next `runs[i]` axes, row-major.
 struct IndexSpace {
   Dims shape;
   Dims runs;
@@ -31,11 +33,11 @@ int vector_width(const Operand& operand, int64_t multiple = 0);
 
 class ExprWriter {
  public:
-  ExprWriter(KernelWriter& kernel, std::string name, const IndexSpace& space);
+  ExprWriter(KernelWriter& kernel, const Name& name, const IndexSpace& space);
 
-  void value(std::string_view function, const Expr& value);
+  void value(const Name& function, const Expr& value);
 
-  /// The job's outputs with these numbers. Each also gets a function `outputN(args, point)`, for its address.
+  /// The spec's outputs with these numbers. Each also gets a function `outputN(args, point)`, for its address.
   void outputs(const std::vector<int>& numbers);
   void all_outputs();
 
@@ -49,25 +51,35 @@ class ExprWriter {
   void finish();
 
  private:
-  std::string axis_at(int axis);
-  std::string address_of(int slot, const Operand& operand);
-  std::string lane_stride(int slot, const Operand& operand);
-  std::string read_leaf(int input);
-  std::string load_leaf(int input, std::span<const std::string> indices);
+  bool is_standby() const { return kernel_.spec().form == Form::standby; }
+
+  /// Whether the source may depend on an operand's last stride being 0 or 1.
+  bool knows_last_stride() const { return !is_standby() || space_.width > 1; }
+
+  /// The positions along the coordinate's axes, innermost first. A standby may have more axes than the coordinate.
+  const std::vector<Text>& indices_of(int coordinate);
+  Text index_along(int axis);
+
+  Text address_of(int slot, const Operand& operand);
+  Text lane_stride(int slot, const Operand& operand);
+  Text read_leaf(int input);
+  Text load_leaf(int input, std::span<const int> indices);
+  Text leaf_text(const Instruction& instruction);
 
   /// A loop that leaves the lanes of root `i` in `rootI`.
-  std::string lane_loop(std::span<const Expr> roots);
+  Text lane_loop(std::span<const Expr> roots);
 
   KernelWriter& kernel_;
-  std::string name_;
+  Name name_;
   IndexSpace space_;
+  std::array<std::vector<Text>, 4> indices_;
   std::optional<int> supplied_;
-  bool reads_by_column_ = true;         ///< What is read varies only along the last axis.
-  std::map<int, std::string> members_;  ///< Of Inputs, for each input that is read.
-  std::string reads_, functions_;
+  bool reads_by_column_;  ///< What is read varies only along the last axis.
+  std::vector<int> read_inputs_;
+  Text members_, reads_, functions_;
 };
 
 /// Defines the struct `name` with the function `value` for a source.
-void write_source(KernelWriter& kernel, std::string name, const Source& source, const Dims& runs, int width = 1);
+void write_source(KernelWriter& kernel, const Name& name, const Source& source, const Dims& runs, int width = 1);
 
 }  // namespace baton::cuda

@@ -44,12 +44,16 @@ bool allows_fast_math(const Problem& problem) {
 }
 
 std::vector<std::string_view> fast_math_functions(const Listing& listing) {
-  std::vector<std::string_view> names(listing.instructions.size());
-  for (int number = 0; number < std::ssize(names); ++number) {
+  std::vector<std::string_view> names;
+  const auto replace = [&](int number, std::string_view name) {
+    names.resize(listing.instructions.size());
+    names[number] = name;
+  };
+  for (int number = 0; number < std::ssize(listing.instructions); ++number) {
     const Instruction& instruction = listing.instructions[number];
     if (compute_type(instruction.dtype) != DType::f32) continue;
-    if (instruction.op == Op::divide) names[number] = "divide_approx";
-    if (instruction.op == Op::erf && only_meets_one(listing, number)) names[number] = "erf_for_gelu";
+    if (instruction.op == Op::divide) replace(number, "divide_approx");
+    if (instruction.op == Op::erf && only_meets_one(listing, number)) replace(number, "erf_for_gelu");
   }
   return names;
 }

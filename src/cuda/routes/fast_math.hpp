@@ -8,8 +8,8 @@ namespace baton::cuda {
 /// Whether the problem's outputs are so narrow, and depend so smoothly on its values, that no last bit shows.
 bool allows_fast_math(const Problem& problem);
 
-/// For each instruction of such a problem's `listing`, the function of kernels/math.cuh that stands in for its own, or
-/// nothing.
+/// For each instruction, the cheaper function of kernels/math.cuh that such a problem may call instead, or an empty
+/// name. The whole result is empty if no instruction has one.
 std::vector<std::string_view> fast_math_functions(const Listing& listing);
 
 }  // namespace baton::cuda

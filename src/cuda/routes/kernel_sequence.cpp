@@ -19,7 +19,7 @@ class FieldWriter {
  public:
   FieldWriter(const Arguments& arguments, std::byte* destination) : arguments_(arguments), destination_(destination) {}
 
-  void operator()(const Place& place) const {
+  void operator()(const Location& place) const {
     const std::byte* const pointer = pointer_to(place);
     std::memcpy(destination_, static_cast<const void*>(&pointer), sizeof pointer);
   }
@@ -39,10 +39,7 @@ class FieldWriter {
   }
 
  private:
-  std::byte* pointer_to(const Place& place) const {
-    const Address& base = place.operand == Place::workspace ? arguments_.workspace : arguments_.operands[place.operand];
-    return (base + place.offset).pointer();
-  }
+  std::byte* pointer_to(const Location& location) const { return location.address_in(arguments_).pointer(); }
 
   const Arguments& arguments_;
   std::byte* destination_;
@@ -52,12 +49,18 @@ class KernelLauncher final : public Launcher {
  public:
   KernelLauncher(Context& context, std::vector<Kernel> kernels)
       : context_(context), kernels_(std::move(kernels)), modules_(kernels_.size()), functions_(kernels_.size()) {
-    run_in_parallel(static_cast<int>(kernels_.size()), [&](int number) {
+    bool are_loaded = true;
+    for (std::size_t number = 0; number < kernels_.size(); ++number) {
       if (kernels_[number].arguments.size() > max_argument_bytes) throw Unsupported{"the operands have too many axes"};
-      const KernelSource source = std::exchange(kernels_[number].source, {});
+      modules_[number] = &context.module_of(kernels_[number].key);
+      functions_[number] = modules_[number]->retain_if_loaded();
+      are_loaded &= functions_[number] != nullptr;
+    }
+    if (are_loaded) return;
+    run_in_parallel(static_cast<int>(kernels_.size()), [&](int number) {
+      if (functions_[number] != nullptr) return;
       const Context::Scope scope{context};
-      modules_[number] = &context.module_of(source);
-      functions_[number] = modules_[number]->load(source, context.gpu());
+      functions_[number] = modules_[number]->load(std::exchange(kernels_[number].source, {}), context.gpu());
     });
   }
 
@@ -80,9 +83,9 @@ class KernelLauncher final : public Launcher {
       const Kernel& kernel = kernels_[number];
       std::ranges::copy(kernel.arguments, bytes.begin());
       for (const Field& field : kernel.fields) std::visit(FieldWriter{arguments, &bytes[field.offset]}, field.value);
-      CudaQueue::of(queue).launch({functions_[number], kernel.geometry,
-                                   kernel.prefetches_constants ? Pdl::prefetches_constants : Pdl::waits,
-                                   std::span{bytes}.first(kernel.arguments.size()), one_parameter});
+      CudaQueue::of(queue).launch(
+          {functions_[number], kernel.geometry, kernel.prefetches_constants ? Pdl::prefetches_constants : Pdl::waits,
+           std::span{bytes}.first(kernel.arguments.size()), one_parameter, kernel.may_write_constants});
     }
   }
 
@@ -96,18 +99,11 @@ class KernelLauncher final : public Launcher {
 
 }  // namespace
 
-std::vector<const KernelSource*> KernelSequence::sources() const {
-  std::vector<const KernelSource*> all;
-  all.reserve(kernels.size() + packings.size());
-  for (const Kernel& kernel : kernels) all.push_back(&kernel.source);
-  for (const PackingKernel& packing : packings) all.push_back(&packing.kernel.source);
-  return all;
-}
-
-Prepared prepare(Context& context, const KernelSequence& sequence) {
-  Prepared prepared{std::make_shared<KernelLauncher>(context, sequence.kernels), sequence.workspace_bytes};
-  for (const auto& [input, format, bytes, kernel] : sequence.packings) {
-    prepared.packings.push_back({input, format, bytes, std::make_shared<KernelLauncher>(context, std::vector{kernel})});
+Prepared prepare(Context& context, KernelSequence sequence) {
+  Prepared prepared{std::make_shared<KernelLauncher>(context, std::move(sequence.kernels)), sequence.workspace.bytes};
+  for (auto& [input, format, bytes, kernel] : sequence.packings) {
+    auto packer = std::make_shared<KernelLauncher>(context, std::vector{std::move(kernel)});
+    prepared.packings.push_back({input, std::move(format), bytes, std::move(packer)});
   }
   return prepared;
 }

@@ -3,18 +3,11 @@
 
 #include <variant>
 
+#include "backend/location.hpp"
 #include "cuda/routes/tensor_map.hpp"
 #include "cuda/runtime/queue.hpp"
 
 namespace baton::cuda {
-
-/// Where a kernel finds an array: at one of the launch's operands, or in its workspace.
-struct Place {
-  static constexpr int workspace = -1;
-
-  int operand = workspace;
-  int64_t offset = 0;
-};
 
 /// The arguments that only a launch can fill in.
 struct ScalarField {
@@ -23,16 +16,17 @@ struct ScalarField {
 };
 
 struct TensorMapField {
-  Place place;
+  Location place;
   TensorMapShape shape;
 };
 
 struct Field {
   std::size_t offset = 0;
-  std::variant<Place, ScalarField, TensorMapField> value;
+  std::variant<Location, ScalarField, TensorMapField> value;
 };
 
 struct Kernel {
+  std::uint64_t key = 0;  ///< A hash of the source, which is there even if the source was not printed.
   KernelSource source;
   Geometry geometry;
   std::vector<std::byte> arguments;
@@ -40,6 +34,8 @@ struct Kernel {
 
   /// It reads constants before the kernel ahead of it has ended.
   bool prefetches_constants = false;
+  /// It reads only constants, as a packer does, so the next kernel may treat its result as one.
+  bool may_write_constants = false;
 };
 
 /// A constant input in a form of the route's own. The kernel's operands are the input and the copy.
@@ -53,18 +49,16 @@ struct PackingKernel {
 struct KernelSequence {
   std::vector<Kernel> kernels;
   std::vector<PackingKernel> packings;
-  int64_t workspace_bytes = 0;
+  WorkspaceLayout workspace;
 
-  Place reserve(int64_t bytes) {
-    const Place place{.offset = workspace_bytes};
-    workspace_bytes += round_up(bytes, allocation_alignment);
-    return place;
+  /// Calls `visit` for each kernel, the packers included.
+  void for_each_kernel(const auto& visit) const {
+    for (const Kernel& kernel : kernels) visit(kernel);
+    for (const PackingKernel& packing : packings) visit(packing.kernel);
   }
-
-  std::vector<const KernelSource*> sources() const;
 };
 
-/// Compiles what the store lacks.
-Prepared prepare(Context& context, const KernelSequence& sequence);
+/// Loads the kernels, and compiles those that the store lacks. A kernel that is not compiled must have been printed.
+Prepared prepare(Context& context, KernelSequence sequence);
 
 }  // namespace baton::cuda

@@ -29,112 +29,144 @@ Divisor divisor_of(int64_t value) {
 
 }  // namespace
 
-KernelSpec spec_for(const Gpu& gpu, Problem problem, Form form) {
-  std::vector<Place> places(problem.inputs.size() + problem.outputs.size());
+KernelSpec spec_for(const Gpu& gpu, Problem problem, Form form, bool prints) {
+  std::vector<Location> places(problem.inputs.size() + problem.outputs.size());
   for (int slot = 0; slot < places.size(); ++slot) places[slot].operand = slot;
-  return {gpu, std::move(problem), std::move(places), form};
+  return {gpu, std::move(problem), std::move(places), form, prints};
 }
 
 KernelSpec product_spec(const KernelSpec& chain) {
-  KernelSpec spec{chain.gpu, product_of(chain.problem), chain.places, chain.form};
+  KernelSpec spec = chain.with(product_of(chain.problem), chain.places);
   spec.places.resize(spec.problem.inputs.size());
   spec.places.emplace_back();
   return spec;
 }
 
 KernelSpec follower_spec(const KernelSpec& chain) {
-  KernelSpec spec{chain.gpu, follower_of(chain.problem), chain.places, chain.form};
+  KernelSpec spec = chain.with(follower_of(chain.problem), chain.places);
   spec.places.emplace(spec.places.begin() + std::ssize(chain.problem.inputs));
   return spec;
 }
 
 std::string_view type_name(DType dtype) { return to_string(dtype); }
 
-KernelWriter::KernelWriter(const KernelSpec& spec, std::string name) {
-  kernel_.source = {.name = std::move(name), .target = spec.gpu.target()};
-  continue_with(spec);
+KernelWriter::KernelWriter(const KernelSpec& spec, std::string name) : spec_(&spec) {
+  kernel_.source.name = std::move(name);
+  // Room for a typical kernel, so that binding does not reallocate.
+  kernel_.arguments.reserve(1024);
+  kernel_.fields.reserve(12);
+  declared_.reserve(64);
 }
 
 void KernelWriter::continue_with(const KernelSpec& spec) {
   spec_ = &spec;
-  uses_fast_math_ = allows_fast_math(spec.problem);
+  uses_fast_math_.reset();
 }
 
-void KernelWriter::type(std::string_view name, DType dtype) {
-  settings_ += formatted("using {} = {};\n", name, type_name(dtype));
+bool KernelWriter::uses_fast_math() {
+  if (!uses_fast_math_) uses_fast_math_ = allows_fast_math(spec_->problem);
+  return *uses_fast_math_;
 }
 
-void KernelWriter::macro(std::string_view name, std::string_view text) {
-  macros_ += formatted("#define {} {}\n", name, text);
+void KernelWriter::bool_setting(const Name& name, bool value) {
+  settings_ += text("constexpr bool {} = {};\n", name, value);
 }
 
-std::optional<std::size_t> KernelWriter::declare(std::string_view type, const std::string& name, int bytes,
-                                                 int alignment) {
-  if (!names_.insert(name).second) return std::nullopt;
-  members_ += formatted("  alignas({}) {} {};\n", alignment, type, name);
+void KernelWriter::int_setting(const Name& name, int64_t value) {
+  settings_ += text("constexpr int {} = {};\n", name, value);
+}
+
+void KernelWriter::type(const Name& name, DType dtype) { settings_ += text("using {} = {};\n", name, dtype); }
+
+void KernelWriter::macro(const Name& name, const Text& body) { macros_ += text("#define {} {}\n", name, body); }
+
+void KernelWriter::flag(const Name& name, bool value) { macros_ += text("#define {} {:d}\n", name, value); }
+
+bool KernelWriter::is_new(const Text& access) {
+  if (std::ranges::find(declared_, access.hash()) != declared_.end()) return false;
+  declared_.push_back(access.hash());
+  return true;
+}
+
+std::size_t KernelWriter::declare(const Text& type, const Name& name, int bytes, int alignment) {
+  members_ += text("  alignas({}) {} {};\n", alignment, type, name);
   const std::size_t offset = round_up(std::ssize(kernel_.arguments), alignment);
   kernel_.arguments.resize(offset + bytes);
   return offset;
 }
 
-std::string KernelWriter::fixed_size(const std::string& name, int64_t value) {
+Text KernelWriter::fixed_size(const Name& name, int64_t value) {
   reaches(value);
-  if (names_.insert(name).second) members_ += formatted("  static constexpr Index {} = {};\n", name, value);
-  return "args." + name;
+  Text access = access_to(name);
+  if (is_new(access)) members_ += text("  static constexpr Index {} = {};\n", name, value);
+  return access;
 }
 
-std::string KernelWriter::size(const std::string& name, int64_t value) {
+Text KernelWriter::size(const Name& name, int64_t value) {
   if (spec_->form == Form::specialised) return fixed_size(name, value);
   reaches(value);
-  if (const auto offset = declare("Index", name, sizeof value)) {
+  Text access = access_to(name);
+  if (is_new(access)) {
     // The low half comes first, so these bytes serve either width of Index.
-    std::memcpy(&kernel_.arguments[*offset], &value, sizeof value);
+    const std::size_t offset = declare(text("Index"), name, sizeof value);
+    std::memcpy(&kernel_.arguments[offset], &value, sizeof value);
   }
-  return "args." + name;
+  return access;
 }
 
-std::string KernelWriter::divisor(const std::string& name, int64_t value) {
+Text KernelWriter::divisor(const Name& name, int64_t value) {
   value = std::max<int64_t>(value, 1);
-  if (spec_->form == Form::specialised) return size(name, value);
+  if (spec_->form == Form::specialised) return fixed_size(name, value);
   reaches(value);
-  const Divisor divisor = divisor_of(value);
-  if (const auto offset = declare("Divisor", name, sizeof divisor)) {
-    std::memcpy(&kernel_.arguments[*offset], &divisor, sizeof divisor);
+  Text access = access_to(name);
+  if (is_new(access)) {
+    const Divisor divisor = divisor_of(value);
+    const std::size_t offset = declare(text("Divisor"), name, sizeof divisor);
+    std::memcpy(&kernel_.arguments[offset], &divisor, sizeof divisor);
   }
-  return "args." + name;
+  return access;
 }
 
-std::string KernelWriter::pointer(const std::string& name, DType dtype, Place place) {
-  if (const auto offset = declare(formatted("{}*", type_name(dtype)), name, sizeof(void*))) {
-    kernel_.fields.push_back({*offset, place});
-  }
-  return "args." + name;
+Text KernelWriter::pointer(const Name& name, DType dtype, Location place) {
+  Text access = access_to(name);
+  if (is_new(access)) kernel_.fields.push_back({declare(text("{}*", dtype), name, sizeof(void*)), place});
+  return access;
 }
 
-std::string KernelWriter::scalar(int slot, DType dtype) {
-  const std::string name = formatted("scalar{}_{}", slot, dtype);
-  if (const auto offset = declare(type_name(compute_type(dtype)), name, sizeof(double))) {
-    kernel_.fields.push_back({*offset, ScalarField{slot, dtype}});
+Text KernelWriter::scalar(int slot, DType dtype) {
+  const Name name{"scalar", slot, "_", type_name(dtype)};
+  Text access = access_to(name);
+  if (is_new(access)) {
+    const std::size_t offset = declare(text("{}", compute_type(dtype)), name, sizeof(double));
+    kernel_.fields.push_back({offset, ScalarField{slot, dtype}});
   }
-  return "args." + name;
+  return access;
 }
 
-void KernelWriter::tensor_map(const std::string& name, Place place, const TensorMapShape& shape) {
+void KernelWriter::tensor_map(const Name& name, Location place, const TensorMapShape& shape) {
   constexpr int alignment = 64;
-  kernel_.fields.push_back({*declare("TensorMap", name, sizeof(CUtensorMap), alignment), TensorMapField{place, shape}});
+  const std::size_t offset = declare(text("TensorMap"), name, sizeof(CUtensorMap), alignment);
+  kernel_.fields.push_back({offset, TensorMapField{place, shape}});
 }
 
 Kernel KernelWriter::finish(const Geometry& geometry, bool prefetches_constants) {
   constexpr int64_t max_blocks = std::numeric_limits<std::int32_t>::max();
   if (geometry.blocks.x > max_blocks) fail<Unsupported>("{} blocks are more than a launch can have", geometry.blocks.x);
-  kernel_.source.generated = formatted(
+  Text generated = text(
       "#pragma once\nusing Index = {};\n{}#include \"prelude.cuh\"\nnamespace config {{\n{}}}\n"
       "struct Arguments {{\n{}}};\n{}",
       largest_ < narrow_index_limit ? "int" : "long long", macros_, settings_, members_, code_);
+  generated.mix(hash64(kernel_.source.name));
+  kernel_.key = generated.hash();
+  if (spec_->prints) {
+    kernel_.source.generated = to_string(generated);
+    kernel_.source.target = spec_->gpu.target();
+  }
   // The driver reads the struct's padding too.
   kernel_.arguments.resize(round_up(std::ssize(kernel_.arguments), 64));
   kernel_.geometry = geometry;
   kernel_.prefetches_constants = prefetches_constants;
+  kernel_.may_write_constants = std::ranges::all_of(spec_->problem.inputs, &Operand::constant);
   return std::move(kernel_);
 }
 

@@ -1,32 +1,39 @@
-// Writes a kernel's "generated.cuh", and lays out the arguments that go with it.
+// Writes a kernel's "generated.cuh", and lays out the argument struct that goes with it.
+//
+// A family runs the same code for two purposes. To bind sizes, the writer fills in the arguments and only hashes the
+// source (see source_text.hpp). The source is printed in a second run, and only if no loaded kernel has that hash.
 #pragma once
 
-#include <set>
-
-#include "core/text.hpp"
 #include "cuda/routes/kernel_sequence.hpp"
+#include "cuda/routes/source_text.hpp"
 
 namespace baton::cuda {
 
-/// The kernel says `args.m` in each form.
+/// How much of a problem's sizes is compiled into a kernel. The kernel's code says `args.m` in each form.
 enum class Form : std::uint8_t {
-  general,      ///< Sizes are arguments, though they may decide the tiles and the width of vectors.
+  general,      ///< Sizes are arguments, but they decide the vector width and which axes are merged or broadcast.
   specialised,  ///< Sizes are constants in the source.
-  standby,      ///< Sizes decide nothing, so each thread takes one element at a time.
+  standby,      ///< One source serves all sizes, also where an extent of 1 changes the rank of the simplified problem.
 };
 
 /// A problem to write kernels for, and where its operands are.
 struct KernelSpec {
-  Gpu gpu;
+  const Gpu& gpu;
   Problem problem;
-  std::vector<Place> places;  ///< Of the inputs, and then of the outputs.
+  std::vector<Location> places;  ///< Of the inputs, and then of the outputs.
   Form form = Form::general;
+  bool prints = true;  ///< Otherwise the kernels get their keys and arguments, but no source text.
+
+  /// The spec of another problem that is part of the same route.
+  KernelSpec with(Problem other, std::vector<Location> other_places) const {
+    return {gpu, std::move(other), std::move(other_places), form, prints};
+  }
 };
 
-/// The job whose operands are the launch's own.
-KernelSpec spec_for(const Gpu& gpu, Problem problem, Form form);
+/// The spec whose operands are the launch's own.
+KernelSpec spec_for(const Gpu& gpu, Problem problem, Form form, bool prints = true);
 
-/// The two parts of a Chain's job. The link between them lies nowhere.
+/// The two parts of a Chain's spec. The link between them has no place in memory.
 KernelSpec product_spec(const KernelSpec& chain);
 KernelSpec follower_spec(const KernelSpec& chain);
 
@@ -41,43 +48,56 @@ class KernelWriter {
   const KernelSpec& spec() const { return *spec_; }
   /// What is written from now on is for `spec`, whose slots mean the same as those used so far.
   void continue_with(const KernelSpec& spec);
-  bool uses_fast_math() const { return uses_fast_math_; }  ///< See shortcuts.hpp.
+  bool uses_fast_math();  ///< See fast_math.hpp.
 
-  /// These go into the namespace `config`, and so are part of the source in either form.
-  template <class T>
-  void setting(std::string_view name, T value) {
-    settings_ += formatted("constexpr {} {} = {};\n", std::is_same_v<T, bool> ? "bool" : "int", name, value);
+  /// Like `formatted`, but it only hashes unless the spec prints.
+  template <class... Values>
+  Text text(Pattern<Values...> pattern, const Values&... values) const {
+    return Text::format<Values...>(spec_->prints, pattern, values...);
   }
-  void type(std::string_view name, DType dtype);
-  void macro(std::string_view name, std::string_view text);
-  void flag(std::string_view name, bool value) { macro(name, value ? "1" : "0"); }
+
+  /// These go into the namespace `config`, and so are part of the source in every form.
+  void setting(const Name& name, std::integral auto value) {
+    constexpr bool is_bool = std::is_same_v<decltype(value), bool>;
+    is_bool ? bool_setting(name, value != 0) : int_setting(name, static_cast<int64_t>(value));
+  }
+  void type(const Name& name, DType dtype);
+  void macro(const Name& name, const Text& body);
+  void flag(const Name& name, bool value);
 
   /// These become members of `Arguments`, and return the text that reads them. A name that is declared again keeps
   /// its first value.
-  std::string size(const std::string& name, int64_t value);
-  std::string fixed_size(const std::string& name, int64_t value);  ///< A constant in every form.
-  std::string divisor(const std::string& name, int64_t value);
-  std::string pointer(const std::string& name, DType dtype, Place place);
-  std::string scalar(int slot, DType dtype);
-  void tensor_map(const std::string& name, Place place, const TensorMapShape& shape);
+  Text size(const Name& name, int64_t value);
+  Text fixed_size(const Name& name, int64_t value);  ///< A constant in every form.
+  Text divisor(const Name& name, int64_t value);
+  Text pointer(const Name& name, DType dtype, Location place);
+  Text scalar(int slot, DType dtype);
+  void tensor_map(const Name& name, Location place, const TensorMapShape& shape);
 
   /// Says that the kernel computes an Index as large as this. Sizes say so themselves.
   void reaches(int64_t value) { largest_ = std::max(largest_, std::abs(value)); }
 
   /// Follows the declaration of `Arguments`.
-  void code(std::string_view text) { code_ += text; }
+  void code(const Text& more) { code_ += more; }
 
   Kernel finish(const Geometry& geometry, bool prefetches_constants = false);
 
  private:
-  /// Returns the new member's offset, or nothing if the name was declared before.
-  std::optional<std::size_t> declare(std::string_view type, const std::string& name, int bytes, int alignment = 8);
+  void bool_setting(const Name& name, bool value);
+  void int_setting(const Name& name, int64_t value);
 
-  const KernelSpec* spec_ = nullptr;
-  bool uses_fast_math_ = false;
+  /// Records the member that `access` reads. False if it was declared before.
+  bool is_new(const Text& access);
+  Text access_to(const Name& name) const { return text("args.{}", name); }
+
+  /// Adds a member of `bytes` bytes, and returns its offset.
+  std::size_t declare(const Text& type, const Name& name, int bytes, int alignment = 8);
+
+  const KernelSpec* spec_;
+  std::optional<bool> uses_fast_math_;
   Kernel kernel_;
-  std::string macros_, settings_, members_, code_;
-  std::set<std::string> names_;
+  Text macros_, settings_, members_, code_;
+  std::vector<std::uint64_t> declared_;
   int64_t largest_ = 0;
 };
 

@@ -2,6 +2,7 @@
 
 #include "cuda/routes/expr_writer.hpp"
 #include "cuda/routes/own.hpp"
+#include "cuda/routes/repacking.hpp"
 #include "problem/simplify.hpp"
 
 namespace baton::cuda {
@@ -60,24 +61,29 @@ Kernel map_kernel(const KernelSpec& spec) {
 
 void offer_map(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
   Candidate candidate{.name = "cuda.map/vectors",
-                      .seconds = streaming_seconds(gpu, problem),
+                      .seconds = candidates.predict([&] { return streaming_seconds(gpu, problem); }),
                       .write = [](const KernelSpec& spec) { return KernelSequence{{map_kernel(spec)}}; }};
   // Constant sizes only save the divisions that find a point's axes.
-  problem.shape.size() > 2 ? candidates.add_both_forms(candidate) : candidates.add(candidate);
+  const bool gains_from_sizes = problem.shape.size() > 2 || !candidates.wanted.empty();
+  gains_from_sizes ? candidates.add_both_forms(candidate) : candidates.add(candidate);
   candidates.add_standby(candidate);
 }
 
-void rearrange(KernelSequence& sequence, KernelSpec& spec, int input, const Operand& view, const Expr& value,
-               const Operand& copy) {
-  KernelSpec copying = spec_for(spec.gpu, simplify({Map{}, copy.shape, {view}, {{value, copy}}}), Form::general);
+void repack(KernelSequence& sequence, KernelSpec& spec, const Repacking& repacking) {
+  const auto& [input, format, view, value, copy, seen] = repacking;
+  const bool is_constant = view.constant;
+  // Nothing about a constant's own layout changes with the sizes, so its packer needs no standby form.
+  const Form form = spec.form == Form::standby && !is_constant ? Form::standby : Form::general;
+  KernelSpec copying = spec_for(spec.gpu, simplify({Map{}, copy.shape, {view}, {{value, copy}}}), form, spec.prints);
   const int64_t bytes = reach_of(copy).last * size_of(copy.dtype);
-  if (view.constant) {
-    sequence.packings.push_back({input, "cuda " + key_of(copying.problem), bytes, map_kernel(copying)});
-    return;
+  if (is_constant) {
+    sequence.packings.push_back({input, format, bytes, map_kernel(copying)});
+  } else {
+    copying.places = {spec.places[input], sequence.workspace.reserve(bytes)};
+    sequence.kernels.push_back(map_kernel(copying));
+    spec.places[input] = copying.places[1];
   }
-  copying.places = {spec.places[input], sequence.reserve(bytes)};
-  sequence.kernels.push_back(map_kernel(copying));
-  spec.places[input] = copying.places[1];
+  repacking.apply_to(spec.problem);
 }
 
 }  // namespace baton::cuda

@@ -27,6 +27,9 @@ constexpr std::array mma_variants{
     MmaVariant{{16, 64}, 1, 4, 6, 0.15},
 };
 
+// The standby has square tiles of this size, which lie midway between the best for few rows and for many.
+constexpr int standby_tile = 64;
+
 // On Hopper and on datacentre Blackwell, warp-level instructions reach only part of the rate.
 constexpr double share_beside_wider_instructions = 0.55;
 constexpr double load_latency = 0.7e-6;
@@ -85,40 +88,45 @@ double predict(const Gpu& gpu, const Problem& problem, const MmaVariant& variant
          split_k_seconds(gpu, size, tiling.split_k) + make_k_major_seconds(gpu, problem);
 }
 
+Candidate mma_candidate(const Gpu& gpu, const Problem& problem, const MmaVariant& variant,
+                        const Candidates& candidates) {
+  const auto write = [variant](KernelSpec spec) {
+    KernelSequence sequence;
+    make_k_major(sequence, spec);
+    add_product(sequence, spec, variant.tiling.split_k,
+                [&](const KernelSpec& part) { return mma_kernel(part, variant); });
+    return sequence;
+  };
+  return {.name = formatted("{}/{}", mma_family, variant.tiling.label()),
+          .seconds = candidates.predict([&] { return predict(gpu, problem, variant); }),
+          .tensor_cores = true,
+          .write = write,
+          .queueing_seconds = launch_queueing_seconds * (variant.tiling.split_k > 1 ? 2 : 1)};
+}
+
 }  // namespace
 
 void offer_mma(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
   if (gpu.version < 80) return candidates.refuse(mma_family, "needs compute capability 8.0");
   if (auto reason = why_not_tensor_cores(gpu, problem)) return candidates.refuse(mma_family, std::move(*reason));
 
-  // fp8 keeps two sets of sums.
+  // fp8 needs a second set of accumulators.
   const DType dtype = sources_of(problem).front()->dtype();
   const int max_area = is_floating(dtype) && size_of(dtype) == 1 ? 128 * 128 : 128 * 256;
+  // Where WGMMA takes the problem, this family only wins the smallest sizes, and needs no standby.
+  const bool is_first = candidates.all.empty();
   std::vector<Candidate> all;
-  const auto add = [&](const MmaVariant& variant) {
-    all.push_back({.name = formatted("{}/{}", mma_family, variant.tiling.label()),
-                   .seconds = predict(gpu, problem, variant),
-                   .tensor_cores = true,
-                   .write =
-                       [variant](KernelSpec spec) {
-                         KernelSequence sequence;
-                         make_k_major(sequence, spec);
-                         add_product(sequence, spec, variant.tiling.split_k,
-                                     [&](const KernelSpec& part) { return mma_kernel(part, variant); });
-                         return sequence;
-                       },
-                   .queueing_seconds = launch_queueing_seconds * (variant.tiling.split_k > 1 ? 2 : 1)});
-  };
   for (MmaVariant variant : mma_variants) {
-    if (variant.shared_bytes() > gpu.shared_bytes || variant.tiling.tile_m * variant.tiling.tile_n > max_area) continue;
-    add(variant);
-    variant.tiling.split_k =
-        split_k_to_fill(product_size(problem), variant.tiling, k_tiles_of(problem), 8, gpu.multiprocessors);
-    if (variant.tiling.split_k > 1) add(variant);
+    Tiling& tiling = variant.tiling;
+    if (variant.shared_bytes() > gpu.shared_bytes || tiling.tile_m * tiling.tile_n > max_area) continue;
+    if (!tiling.adopt_split_k_of(candidates.wanted)) continue;
+    all.push_back(mma_candidate(gpu, problem, variant, candidates));
+    if (is_first && tiling.tile_m == standby_tile && tiling.tile_n == standby_tile) candidates.add_standby(all.back());
+    if (!candidates.wanted.empty()) continue;
+    tiling.split_k = split_k_to_fill(product_size(problem), tiling, k_tiles_of(problem), 8, gpu.multiprocessors);
+    if (tiling.split_k > 1) all.push_back(mma_candidate(gpu, problem, variant, candidates));
   }
-  // Where the warpgroup family takes the problem, this one only wins the smallest.
-  keep_best(all, candidates.all.empty() ? 4 : 1);
-  for (Candidate& candidate : all) candidates.add_both_forms(std::move(candidate));
+  candidates.add_best(std::move(all), is_first ? 4 : 1);
 }
 
 }  // namespace baton::cuda

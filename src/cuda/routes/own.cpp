@@ -8,16 +8,58 @@ namespace {
 // Most functions are one instruction, and a few are dozens.
 constexpr double instructions_per_function = 3;
 
-// What constant sizes save, roughly. It mostly ranks the two forms.
+// Rough times of the other forms, as multiples of the general form's. A standby without tensor cores is not vectorised.
 constexpr double specialised_share = 0.95;
-constexpr double standby_share = 4;
+constexpr double tensor_standby_share = 1.3;
+constexpr double scalar_standby_share = 4;
 
 // This factor covers the error of the predictions.
 constexpr double most_behind = 1.5;
 
-constexpr std::array<std::string_view, 3> form_suffixes{"", ",fixed", ",any"};
+struct Family {
+  std::string_view name;
+  bool (*takes)(const Problem&);
+  void (*offer)(const Gpu&, const Problem&, Candidates&);
+};
+
+template <class... Cores>
+bool is_any_of(const Problem& problem) {
+  return ((problem.as<Cores>() != nullptr) || ...);
+}
+
+template <class Follower>
+bool is_chain_with(const Problem& problem) {
+  return problem.as<Chain>() != nullptr && std::holds_alternative<Follower>(problem.as<Chain>()->follower);
+}
+
+// A family prunes its candidates against those of the families before it.
+constexpr auto families = std::to_array<Family>({
+    {"cuda.map", is_any_of<Map>, offer_map},
+    {"cuda.reduce", is_any_of<Reduce>, offer_reduce},
+    {"cuda.pool", is_any_of<Pool>, offer_pool},
+    {"cuda.wgmma", is_any_of<Matmul, Conv>, offer_wgmma},
+    {"cuda.mma", is_any_of<Matmul, Conv>, offer_mma},
+    {"cuda.stem", is_any_of<Conv>, offer_stem},
+    {"cuda.depthwise", is_any_of<Conv>, offer_depthwise},
+    {"cuda.plain", is_any_of<Matmul, Conv>, offer_plain},
+    {"cuda.dots", is_any_of<Matmul, Conv>, offer_dots},
+    {"cuda.attention", is_any_of<Attention>, offer_attention},
+    {"cuda.pooled_stem", is_chain_with<Pool>, offer_pooled_stem},
+    {"cuda.slices", is_chain_with<Reduce>, offer_split_k_chain},
+});
+
+std::string_view suffix_of(Form form) {
+  return form == Form::specialised ? ",fixed" : form == Form::standby ? ",any" : "";
+}
 
 }  // namespace
+
+std::string Candidate::route_name() const { return name + std::string{suffix_of(form)}; }
+
+void Candidates::add(Candidate candidate) {
+  if (wanted.empty() || (candidate.name == wanted && candidate.form == wanted_form))
+    all.push_back(std::move(candidate));
+}
 
 void Candidates::add_both_forms(Candidate candidate) {
   add(candidate);
@@ -28,12 +70,22 @@ void Candidates::add_both_forms(Candidate candidate) {
 
 void Candidates::add_standby(Candidate candidate) {
   candidate.form = Form::standby;
-  candidate.seconds *= standby_share;
+  candidate.seconds *= candidate.tensor_cores ? tensor_standby_share : scalar_standby_share;
   add(std::move(candidate));
+}
+
+void Candidates::add_best(std::vector<Candidate> ranked, std::size_t count) {
+  if (wanted.empty()) keep_best(ranked, count);
+  for (Candidate& candidate : ranked) add_both_forms(std::move(candidate));
 }
 
 bool Candidates::is_worth_a_trial(double seconds) const {
   return std::ranges::all_of(all, [&](const Candidate& other) { return seconds < most_behind * other.seconds; });
+}
+
+void keep_best(std::vector<Candidate>& candidates, std::size_t count) {
+  std::ranges::stable_sort(candidates, {}, &Candidate::seconds);
+  candidates.resize(std::min(candidates.size(), count));
 }
 
 double streaming_seconds(const Gpu& gpu, const Problem& problem) {
@@ -43,45 +95,17 @@ double streaming_seconds(const Gpu& gpu, const Problem& problem) {
                                    cost.scalar_operations * instructions_per_function / performance.scalar_rate);
 }
 
-Candidates own_candidates(const Gpu& gpu, const Problem& problem) {
-  Candidates candidates;
-  const auto ask = [&](auto... families) { (families(gpu, problem, candidates), ...); };
-  if (problem.as<Map>() != nullptr) ask(offer_map);
-  if (problem.as<Reduce>() != nullptr) ask(offer_reduce);
-  if (problem.as<Pool>() != nullptr) ask(offer_pool);
-  if (problem.as<Matmul>() != nullptr) ask(offer_wgmma, offer_mma, offer_plain, offer_dots);
-  if (problem.as<Conv>() != nullptr) ask(offer_wgmma, offer_mma, offer_stem, offer_depthwise, offer_plain, offer_dots);
-  if (problem.as<Attention>() != nullptr) ask(offer_attention);
-  if (const auto* chain = problem.as<Chain>())
-    ask(std::holds_alternative<Pool>(chain->follower) ? offer_pooled_stem : offer_split_k_chain);
+Candidates own_candidates(const Gpu& gpu, const Problem& problem, std::string_view wanted) {
+  Candidates candidates{.wanted = wanted};
+  for (const Form form : {Form::specialised, Form::standby}) {
+    if (!wanted.ends_with(suffix_of(form))) continue;
+    candidates.wanted.remove_suffix(suffix_of(form).size());
+    candidates.wanted_form = form;
+  }
+  for (const Family& family : families) {
+    if (family.takes(problem) && candidates.wants_family(family.name)) family.offer(gpu, problem, candidates);
+  }
   return candidates;
-}
-
-void offer_own(Context& context, const Problem& problem, Offers& offers) {
-  if (const std::optional<std::string> reason = Library<Nvrtc>::why_missing()) {
-    return offers.refuse("cuda", "own kernels need NVRTC: " + *reason);
-  }
-  Candidates candidates = own_candidates(context.gpu(), problem);
-  offers.refusals.insert(offers.refusals.end(), candidates.refusals.begin(), candidates.refusals.end());
-  const auto shared = std::make_shared<const Problem>(problem);
-  for (Candidate& candidate : candidates.all) {
-    const auto write = [&context, shared, form = candidate.form, make = std::move(candidate.write)] {
-      return make(spec_for(context.gpu(), *shared, form));
-    };
-    const auto is_ready = [&context, write] {
-      const KernelSequence made = write();
-      return std::ranges::none_of(made.sources(),
-                                  [&](const KernelSource* one) { return context.needs_compiling(*one); });
-    };
-    offers.add({.name = formatted("{}{}", candidate.name, form_suffixes.at(static_cast<int>(candidate.form))),
-                .predicted_seconds = candidate.seconds,
-                .queueing_seconds = candidate.queueing_seconds,
-                .tensor_cores = candidate.tensor_cores,
-                .specialised = candidate.form == Form::specialised,
-                .standby = candidate.form == Form::standby,
-                .is_ready = is_ready,
-                .prepare = [&context, write] { return prepare(context, write()); }});
-  }
 }
 
 }  // namespace baton::cuda

@@ -18,21 +18,43 @@ struct Candidate {
   bool tensor_cores = false;
   std::function<KernelSequence(KernelSpec)> write;
   double queueing_seconds = launch_queueing_seconds;
+
+  std::string route_name() const;
 };
 
 struct Candidates {
+  /// If not empty, new sizes are being bound to the candidate of this name in `wanted_form`, and all others are
+  /// dropped. A family must then add that one if it can run, however slow it is, and should skip its searches.
+  std::string_view wanted;
+  Form wanted_form = Form::general;
+
   std::vector<Candidate> all;
   std::vector<Refusal> refusals;
 
-  void add(Candidate candidate) { all.push_back(std::move(candidate)); }
-  void add_both_forms(Candidate candidate);
+  bool wants(std::string_view name) const { return wanted.empty() || wanted == name; }
+  bool wants_family(std::string_view family) const {
+    return wants(family) || wanted.substr(0, wanted.find('/')) == family;
+  }
+
+  /// What `model` returns. Nobody reads the prediction of a wanted route, so that is 0.
+  double predict(const auto& model) const { return wanted.empty() ? model() : 0; }
+
+  void add(Candidate candidate);
+  void add_both_forms(Candidate candidate);  ///< General and specialised.
   void add_standby(Candidate candidate);
+
+  /// Adds the `count` of `ranked` that are predicted fastest, or else the wanted one, in both forms.
+  void add_best(std::vector<Candidate> ranked, std::size_t count);
+
   /// Whether a route of another family that is predicted to take so long might beat these.
   bool is_worth_a_trial(double seconds) const;
   void refuse(std::string_view family, std::string reason) {
     refusals.push_back({std::string{family}, std::move(reason)});
   }
 };
+
+/// Keeps the `count` that are predicted fastest, in that order.
+void keep_best(std::vector<Candidate>& candidates, std::size_t count);
 
 void offer_map(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_reduce(const Gpu& gpu, const Problem& problem, Candidates& candidates);
@@ -47,17 +69,10 @@ void offer_attention(const Gpu& gpu, const Problem& problem, Candidates& candida
 void offer_pooled_stem(const Gpu& gpu, const Problem& chain, Candidates& candidates);
 void offer_split_k_chain(const Gpu& gpu, const Problem& chain, Candidates& candidates);
 
-/// Those of every family that the problem's kind has.
-Candidates own_candidates(const Gpu& gpu, const Problem& problem);
-
-void offer_own(Context& context, const Problem& problem, Offers& offers);
+/// Those of every family that the problem's kind has, or just the one for the route named `wanted`.
+Candidates own_candidates(const Gpu& gpu, const Problem& problem, std::string_view wanted = {});
 
 /// What a kernel takes that is bound by moving the problem's bytes or by evaluating its Exprs.
 double streaming_seconds(const Gpu& gpu, const Problem& problem);
-
-/// Puts another array in place of `input`: `value`, an Expr of input 0 seen as `view`, stored as `copy`. A constant is
-/// packed once, and anything else is copied into the workspace at each launch. The caller updates the job's problem.
-void rearrange(KernelSequence& sequence, KernelSpec& spec, int input, const Operand& view, const Expr& value,
-               const Operand& copy);
 
 }  // namespace baton::cuda

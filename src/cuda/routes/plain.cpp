@@ -24,28 +24,31 @@ constexpr PlainVariant small_tiles{{16, 16}, 32, 1, 2, 0.1};
 
 constexpr double k_tile_latency = 0.45e-6;
 
-/// Whether neighbours along axis `k` lie closer in memory than those along `line`.
-bool is_k_major(const Problem& problem, const Source& source, int line, int k) {
+/// Whether neighbours along axis `k` lie closer in memory than those along `line`. It only affects speed. A standby
+/// can't look at strides that change with the sizes, and assumes `usually`.
+bool is_k_major(const KernelSpec& spec, const Source& source, int line, int k, bool usually) {
   const std::vector<int> inputs = inputs_used_by({&source.value, 1});
-  if (inputs.empty() || problem.inputs[inputs.front()].shape != source.shape) return true;
-  const Dims& strides = problem.inputs[inputs.front()].strides;
+  if (inputs.empty() || contains(source.value, Op::load)) return true;
+  const Operand& input = spec.problem.inputs[inputs.front()];
+  if (spec.form == Form::standby && !input.constant) return usually;
+  const Dims& strides = input.strides;
   return strides[line] == 0 || (strides[k] != 0 && std::abs(strides[k]) <= std::abs(strides[line]));
 }
 
 void write_sources(KernelWriter& kernel) {
-  const Problem& problem = kernel.spec().problem;
-  if (const auto* conv = problem.as<Conv>()) {
+  const KernelSpec& spec = kernel.spec();
+  if (const auto* conv = spec.problem.as<Conv>()) {
     kernel.setting("is_image_dilated", is_image_dilated(*conv));
-    kernel.setting("a_is_k_major", is_k_major(problem, conv->image, 2, 3));
+    kernel.setting("a_is_k_major", is_k_major(spec, conv->image, 2, 3, true));
     kernel.setting("b_is_k_major", true);
     write_source(kernel, "A", conv->image, {1, 1, 1, 1});
     write_source(kernel, "B", conv->filter, {1, 3});
     return;
   }
-  const auto& [a, b] = std::get<Matmul>(problem.kind);
-  const int batch_axes = problem.shape.size() - 2;
-  kernel.setting("a_is_k_major", is_k_major(problem, a, batch_axes, batch_axes + 1));
-  kernel.setting("b_is_k_major", is_k_major(problem, b, batch_axes + 1, batch_axes));
+  const auto& [a, b] = std::get<Matmul>(spec.problem.kind);
+  const int batch_axes = spec.problem.shape.size() - 2;
+  kernel.setting("a_is_k_major", is_k_major(spec, a, batch_axes, batch_axes + 1, true));
+  kernel.setting("b_is_k_major", is_k_major(spec, b, batch_axes + 1, batch_axes, false));
   write_source(kernel, "A", a, {batch_axes, 1, 1});
   write_source(kernel, "B", b, {batch_axes, 1, 1});
 }
@@ -76,7 +79,8 @@ double predict(const Gpu& gpu, const Problem& problem, const PlainVariant& varia
          split_k_seconds(gpu, size, tiling.split_k);
 }
 
-Candidate candidate_for(const Gpu& gpu, const Problem& problem, const PlainVariant& variant) {
+Candidate candidate_for(const Gpu& gpu, const Problem& problem, const PlainVariant& variant,
+                        const Candidates& candidates) {
   const auto write = [variant](const KernelSpec& spec) {
     KernelSequence made;
     add_product(made, spec, variant.tiling.split_k,
@@ -84,7 +88,7 @@ Candidate candidate_for(const Gpu& gpu, const Problem& problem, const PlainVaria
     return made;
   };
   return {.name = "cuda.plain/" + variant.tiling.label(),
-          .seconds = predict(gpu, problem, variant),
+          .seconds = candidates.predict([&] { return predict(gpu, problem, variant); }),
           .write = write,
           .queueing_seconds = launch_queueing_seconds * (variant.tiling.split_k > 1 ? 2 : 1)};
 }
@@ -97,16 +101,18 @@ void offer_plain(const Gpu& gpu, const Problem& problem, Candidates& candidates)
   for (PlainVariant variant : {large_tiles, medium_tiles, small_tiles}) {
     const int64_t blocks = int64_t{gpu.multiprocessors} * 512 / variant.threads();
     variant.tiling.split_k = split_k_to_fill(size, variant.tiling, ceil_div(size.k, variant.depth), 8, blocks);
-    all.push_back(candidate_for(gpu, problem, variant));
+    if (variant.tiling.adopt_split_k_of(candidates.wanted))
+      all.push_back(candidate_for(gpu, problem, variant, candidates));
   }
   keep_best(all, 2);
+  if (all.empty()) return;
   if (candidates.all.empty()) {
-    candidates.add_both_forms(all.front());
-    candidates.add(all.back());
-  } else if (candidates.is_worth_a_trial(all.front().seconds)) {
-    candidates.add(all.front());
+    candidates.add_both_forms(all[0]);
+    if (all.size() > 1) candidates.add(all[1]);
+  } else if (candidates.is_worth_a_trial(all[0].seconds)) {
+    candidates.add(all[0]);
   }
-  candidates.add_standby(candidate_for(gpu, problem, medium_tiles));
+  candidates.add_standby(candidate_for(gpu, problem, medium_tiles, candidates));
 }
 
 }  // namespace baton::cuda

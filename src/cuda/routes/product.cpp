@@ -1,5 +1,6 @@
 #include "cuda/routes/product.hpp"
 
+#include "cuda/routes/repacking.hpp"
 #include "cuda/routes/window.hpp"
 
 namespace baton::cuda {
@@ -17,8 +18,10 @@ bool is_aligned(const Operand& operand, int64_t elements) {
 }
 
 bool needs_transposing(const Problem& problem, int source) {
-  return problem.as<Matmul>() != nullptr && size_of(sources_of(problem)[source]->dtype()) != 2 &&
-         !matrix_of(problem, source)->is_k_major;
+  const auto* matmul = problem.as<Matmul>();
+  if (matmul == nullptr || size_of(matmul->a.dtype()) == 2) return false;
+  const std::optional<Matrix> matrix = matrix_of(problem, source);
+  return matrix && !matrix->is_k_major;
 }
 
 std::optional<std::string> why_not_dtype(const Gpu& gpu, const Problem& problem) {
@@ -45,7 +48,7 @@ bool has_aligned_pixels(const Problem& problem, const Conv& conv) {
   return is_vector(image, full_alignment / size_of(image.dtype)) && is_aligned(image, conv.filter.shape.back());
 }
 
-Kernel split_k_reduce_kernel(const KernelSpec& spec, Place partials, const Operand& layout, int64_t split_k) {
+Kernel split_k_reduce_kernel(const KernelSpec& spec, Location partials, const Operand& layout, int64_t split_k) {
   constexpr int threads = 128;
   const Dims& shape = spec.problem.shape;
   const int64_t rows = element_count(shape) / shape.back();
@@ -74,6 +77,33 @@ std::string Tiling::label() const {
   if (cluster_split_k > 1) text += formatted(",p{}", cluster_split_k);
   if (split_k > 1) text += formatted(",k{}", split_k);
   return text;
+}
+
+int number_after(std::string_view name, std::string_view prefix, int otherwise) {
+  for (std::size_t at = name.find(prefix); at != std::string_view::npos; at = name.find(prefix, at + 1)) {
+    int number = 0;
+    const char* const first = name.data() + at + prefix.size();
+    if (std::from_chars(first, name.data() + name.size(), number).ec == std::errc{} && number > 0) return number;
+  }
+  return otherwise;
+}
+
+Tiling Tiling::of_route(std::string_view name) {
+  // Only the cluster's shape has a digit straight after a comma.
+  const std::string_view options = name.substr(std::min(name.find(','), name.size()));
+  return {.tile_m = number_after(name, "/", 0),
+          .tile_n = number_after(name, "x", 0),
+          .cluster_m = number_after(options, ",", 1),
+          .cluster_n = number_after(options, "x", 1),
+          .cluster_split_k = number_after(options, ",p", 1),
+          .split_k = number_after(options, ",k", 1)};
+}
+
+bool Tiling::adopt_split_k_of(std::string_view wanted) {
+  if (wanted.empty()) return true;
+  const Tiling other = of_route(wanted);
+  split_k = other.split_k;
+  return other.tile_m == tile_m && other.tile_n == tile_n;
 }
 
 int64_t split_k_to_fill(const ProductSize& size, const Tiling& tiling, int64_t k_tiles, int64_t least_k_tiles,
@@ -141,7 +171,7 @@ KernelSpec split_k_spec(KernelSequence& sequence, const KernelSpec& spec, int64_
   KernelSpec partial = spec;
   partial.problem.outputs = {{Expr::result(0, dtype), partials}};
   partial.places.resize(spec.problem.inputs.size());
-  partial.places.push_back(sequence.reserve(partials.shape[0] * m * pitch * size_of(dtype)));
+  partial.places.push_back(sequence.workspace.reserve(partials.shape[0] * m * pitch * size_of(dtype)));
   return partial;
 }
 
@@ -189,27 +219,29 @@ std::optional<std::string> why_not_tensor_cores(const Gpu& gpu, const Problem& p
   return std::nullopt;
 }
 
+std::optional<Repacking> k_major_copy(const Gpu& gpu, const Problem& problem, int source) {
+  if (gpu.version < 80 || why_not_dtype(gpu, problem) || !needs_transposing(problem, source)) return std::nullopt;
+  const int input = matrix_of(problem, source)->input;
+  const Operand& operand = problem.inputs[input];
+  const int rank = operand.rank();
+
+  // What is the same for every batch is copied once.
+  Operand view = operand;
+  for (int axis = 0; axis < rank - 2; ++axis) view.shape[axis] = view.strides[axis] == 0 ? 1 : view.shape[axis];
+  Dims order = identity_axes(rank);
+  if (source == 1) std::swap(order[rank - 2], order[rank - 1]);
+  const auto k_axis = static_cast<int>(order.back());
+  Dims padded = view.shape;
+  padded[k_axis] = round_up(padded[k_axis], k_tile_bytes / size_of(view.dtype));
+  Operand copy{{view.shape, dense_in_order(padded, order).strides}, view.dtype};
+  for (int axis = 0; axis < rank; ++axis) copy.strides[axis] *= copy.shape[axis] == 1 ? 0 : 1;
+  const char* const format = source == 0 ? "cuda k-major a" : "cuda k-major b";
+  return Repacking{input, format, view, Expr::read(0, view.dtype), copy, {operand.shape, copy.strides}};
+}
+
 void make_k_major(KernelSequence& sequence, KernelSpec& spec) {
   for (const int source : {0, 1}) {
-    if (!needs_transposing(spec.problem, source)) continue;
-    const int input = matrix_of(spec.problem, source)->input;
-    Operand& operand = spec.problem.inputs[input];
-    const int rank = operand.rank();
-
-    // What is the same for every batch is copied once.
-    Operand view = operand;
-    for (int axis = 0; axis < rank - 2; ++axis) view.shape[axis] = view.strides[axis] == 0 ? 1 : view.shape[axis];
-    Dims order = identity_axes(rank);
-    if (source == 1) std::swap(order[rank - 2], order[rank - 1]);
-    Dims padded = view.shape;
-    padded[static_cast<int>(order.back())] =
-        round_up(padded[static_cast<int>(order.back())], k_tile_bytes / size_of(view.dtype));
-    Operand copy{{view.shape, dense_in_order(padded, order).strides}, view.dtype, full_alignment, view.constant};
-    for (int axis = 0; axis < rank; ++axis) copy.strides[axis] *= copy.shape[axis] == 1 ? 0 : 1;
-
-    rearrange(sequence, spec, input, view, Expr::read(0, view.dtype), copy);
-    copy.shape = operand.shape;
-    operand = copy;
+    if (const auto repacking = k_major_copy(spec.gpu, spec.problem, source)) repack(sequence, spec, *repacking);
   }
 }
 
@@ -232,19 +264,16 @@ std::string write_elements(KernelWriter& kernel) {
   kernel.type("ElementA", sources[0]->dtype());
   kernel.type("ElementB", sources[1]->dtype());
   kernel.macro("BATON_ACCUMULATOR", is_real ? "\"+f\"" : "\"+r\"");
-  return formatted("{}.{}.{}", is_real ? "f32" : "s32", names[static_cast<int>(sources[0]->dtype())],
-                   names[static_cast<int>(sources[1]->dtype())]);
+  std::string types = is_real ? "f32" : "s32";
+  for (const int source : {0, 1}) types.append(".").append(names[static_cast<int>(sources[source]->dtype())]);
+  return types;
 }
 
 void write_warp_mma(KernelWriter& kernel) {
   const std::string types = write_elements(kernel);
   const int depth = 32 / size_of(sources_of(kernel.spec().problem).front()->dtype());
-  kernel.macro("BATON_MMA", formatted("\"mma.sync.aligned.m16n8k{}.row.col.{}.{}\"", depth, types, types.substr(0, 3)));
-}
-
-void keep_best(std::vector<Candidate>& candidates, std::size_t count) {
-  std::ranges::stable_sort(candidates, {}, &Candidate::seconds);
-  candidates.resize(std::min(candidates.size(), count));
+  kernel.macro("BATON_MMA",
+               kernel.text("\"mma.sync.aligned.m16n8k{}.row.col.{}.{}\"", depth, types, types.substr(0, 3)));
 }
 
 }  // namespace baton::cuda

@@ -27,7 +27,16 @@ struct Tiling {
 
   /// As "128x64", with ",2x1" for a cluster of tiles, ",p4" for parts and ",k8" for slices.
   std::string label() const;
+
+  /// The tiling whose label follows the family in a route's name.
+  static Tiling of_route(std::string_view name);
+
+  /// False if the `wanted` route has another tile. Otherwise this takes that route's split-K, if one is wanted.
+  bool adopt_split_k_of(std::string_view wanted);
 };
+
+/// The first positive number that follows `prefix` in a route's name: 8 for ",k" in "cuda.mma/64x64,k8".
+int number_after(std::string_view name, std::string_view prefix, int otherwise);
 
 /// How many slices of at least `least_k_tiles` bring `tiling`, which has one, to about `blocks` blocks.
 int64_t split_k_to_fill(const ProductSize& size, const Tiling& tiling, int64_t k_tiles, int64_t least_k_tiles,
@@ -73,8 +82,5 @@ std::string write_elements(KernelWriter& kernel);
 
 /// The same, and the macro BATON_MMA, for kernels/warp_mma.cuh.
 void write_warp_mma(KernelWriter& kernel);
-
-/// Keeps the `count` quickest.
-void keep_best(std::vector<Candidate>& candidates, std::size_t count);
 
 }  // namespace baton::cuda

@@ -103,19 +103,26 @@ Teams teams_for(const Gpu& gpu, const Problem& problem, const Reduce& reduce, Fo
 
 void write_passes(KernelWriter& kernel, const Reduce& reduce) {
   constexpr std::array states{"Sum", "Max", "Min", "ArgMax"};
-  std::string members;
-  std::string passes;
+  Text members;
+  Text passes;
   for (std::size_t pass = 0; pass < reduce.reductions.size(); ++pass) {
     const Reduction& reduction = reduce.reductions[pass];
-    members += formatted(" {} result{};", type_name(reduction.dtype()), pass);
-    passes += formatted(
+    members += kernel.text(" {} result{};", reduction.dtype(), pass);
+    passes += kernel.text(
         "template <> struct Pass<{0}> {{\n  using State = reduction::{1}<{2}>;\n"
         "  static auto& result(Results& results) {{ return results.result{0}; }}\n"
         "  static auto terms(const auto&... values) {{ return Elements::terms{0}(values...); }}\n}};\n",
-        pass, states[static_cast<int>(reduction.combine)], type_name(compute_type(reduction.value.dtype())));
+        pass, states[static_cast<int>(reduction.combine)], compute_type(reduction.value.dtype()));
   }
-  kernel.code(formatted("#include \"reductions.cuh\"\nstruct Results {{{} }};\ntemplate <int> struct Pass;\n{}",
-                        members, passes));
+  kernel.code(kernel.text("#include \"reductions.cuh\"\nstruct Results {{{} }};\ntemplate <int> struct Pass;\n{}",
+                          members, passes));
+}
+
+/// Whether the output has a value for each element, as a softmax does, and not one for each row. Where a row has one
+/// element the shapes can't tell, but the answer must be the same as for longer rows.
+bool is_elementwise(const Problem& problem, const Reduce& reduce, const Output& output) {
+  if (reduce.row_length(problem.shape) != 1) return output.operand.shape == problem.shape;
+  return contains(output.value, Op::read) || !is_pointwise(output.value);
 }
 
 void write_exprs(KernelWriter& kernel, const Reduce& reduce, int width) {
@@ -123,12 +130,12 @@ void write_exprs(KernelWriter& kernel, const Reduce& reduce, int width) {
   std::vector<int> full;
   std::vector<int> reduced;
   for (int number = 0; number < problem.outputs.size(); ++number) {
-    (problem.outputs[number].operand.shape == problem.shape ? full : reduced).push_back(number);
+    (is_elementwise(problem, reduce, problem.outputs[number]) ? full : reduced).push_back(number);
   }
   const Dims runs{problem.shape.size() - reduce.axes, reduce.axes};
   ExprWriter elements{kernel, "Elements", {problem.shape, runs, width}};
   for (std::size_t pass = 0; pass < reduce.reductions.size(); ++pass) {
-    elements.value(formatted("terms{}", pass), reduce.reductions[pass].value);
+    elements.value({"terms", static_cast<int>(pass)}, reduce.reductions[pass].value);
   }
   elements.outputs(full);
   elements.finish();
@@ -146,7 +153,8 @@ void add_reduce(KernelSequence& sequence, const KernelSpec& spec) {
   const int reductions = static_cast<int>(reduce.reductions.size());
   const bool is_sliced = teams.slices > 1;
 
-  const Place states = sequence.reserve(is_sliced ? reductions * teams.rows * teams.slices * state_bytes : 0);
+  const Location states =
+      sequence.workspace.reserve(is_sliced ? reductions * teams.rows * teams.slices * state_bytes : 0);
   for (int launch = is_sliced ? 0 : reductions; launch <= reductions; ++launch) {
     KernelWriter kernel{spec, "reduce"};
     kernel.setting("threads", teams.threads);
@@ -184,8 +192,9 @@ double reduce_overhead_seconds(const Gpu& gpu, const Problem& problem) {
 }
 
 void offer_reduce(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
-  const Candidate candidate{
-      .name = "cuda.reduce/teams", .seconds = streaming_seconds(gpu, problem), .write = reduce_kernels};
+  const Candidate candidate{.name = "cuda.reduce/teams",
+                            .seconds = candidates.predict([&] { return streaming_seconds(gpu, problem); }),
+                            .write = reduce_kernels};
   candidates.add_both_forms(candidate);
   candidates.add_standby(candidate);
 }

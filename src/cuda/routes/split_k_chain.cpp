@@ -20,7 +20,7 @@ KernelSpec reduce_with_partials(const KernelSpec& chain, const KernelSpec& split
   Problem& problem = spec.problem;
   const int link = static_cast<int>(problem.inputs.size()) - 1;
   const Operand& sums = split.problem.outputs.front().operand;
-  const std::vector<Place> outputs{spec.places.begin() + link + 1, spec.places.end()};
+  const std::vector<Location> outputs{spec.places.begin() + link + 1, spec.places.end()};
   spec.places.resize(problem.inputs.size());
   Expr total;
   for (int64_t slice = 0; slice < sums.shape[0]; ++slice) {
@@ -48,21 +48,18 @@ void offer_split_k_chain(const Gpu& gpu, const Problem& chain, Candidates& candi
   wgmma::ProblemTraits traits = wgmma::traits_of(gpu, product);
   traits.defers_split_k = true;
   traits.epilogue_instructions = 2;  // As for any plain store.
-  for (const Form form : {Form::general, Form::specialised}) {
-    for (const wgmma::RankedVariant& ranked : best_variants(gpu, traits, form)) {
-      const auto write = [traits, variant = ranked.variant](const KernelSpec& whole) {
-        KernelSequence made;
-        KernelSpec spec = product_spec(whole);
-        make_k_major(made, spec);
-        const KernelSpec split = split_k_spec(made, spec, variant.tiling.split_k);
-        made.kernels.push_back(wgmma_kernel(split, traits, variant));
-        add_reduce(made, reduce_with_partials(whole, split));
-        return made;
-      };
-      candidates.add({formatted("{}/{}", slices_family, ranked.variant.label()),
-                      ranked.seconds + make_k_major_seconds(gpu, product), form, true, write,
-                      2 * launch_queueing_seconds});
-    }
+  for (const auto& [variant, form, seconds] : variants_to_offer(gpu, traits, candidates)) {
+    const auto write = [traits, chosen = variant](const KernelSpec& whole) {
+      KernelSequence made;
+      KernelSpec spec = product_spec(whole);
+      make_k_major(made, spec);
+      const KernelSpec split = split_k_spec(made, spec, chosen.tiling.split_k);
+      made.kernels.push_back(wgmma_kernel(split, traits, chosen));
+      add_reduce(made, reduce_with_partials(whole, split));
+      return made;
+    };
+    candidates.add({formatted("{}/{}", slices_family, variant.label(form)),
+                    seconds + make_k_major_seconds(gpu, product), form, true, write, 2 * launch_queueing_seconds});
   }
   if (candidates.all.empty()) candidates.refuse(slices_family, "needs a long k, and too few tiles to fill the GPU");
 }

@@ -1,5 +1,6 @@
 // The family for images with a few channels, which the other tensor-core kernels can't copy in chunks.
 #include "cuda/routes/product.hpp"
+#include "cuda/routes/repacking.hpp"
 #include "cuda/routes/window.hpp"
 #include "problem/chain.hpp"
 
@@ -17,6 +18,9 @@ constexpr int64_t max_steps = 48;
 
 // Of the tensor cores' rate, counting the padding, on ResNet's first layer at batch 32 on an H100.
 constexpr double efficiency = 0.3;
+
+/// The warps of a block, and the lines of the tile that each owns.
+constexpr auto warp_layouts = std::to_array<std::pair<int, int>>({{8, 2}, {4, 2}, {8, 1}, {4, 1}});
 
 /// A block's tile and its shared memory: the sums, then the patch, then the filters.
 struct Tiles {
@@ -46,17 +50,20 @@ Tiles tiles_for(const Conv& conv, int warps, int lines_per_warp) {
   return tiles;
 }
 
-/// Pads the filters with zeros to [filters, filter_elements], as the kernel wants them in shared memory.
-void pad_filters(KernelSequence& sequence, KernelSpec& spec, const Tiles& tiles) {
-  const int input = *plain_input(std::get<Conv>(spec.problem.kind).filter);
-  const Operand& filter = spec.problem.inputs[input];
+/// Pads the filters with zeros to [filters, filter_elements], as the kernel wants them in shared memory. That layout is
+/// the same for all tiles.
+Repacking padded_filter(const Problem& problem, const Tiles& tiles) {
+  const int input = *plain_input(problem.as<Conv>()->filter);
+  const Operand& filter = problem.inputs[input];
   const auto remainder = [](const Expr& x, int64_t y) { return call(Op::remainder, {x, constant_like(x, y)}); };
   const Expr in_line = remainder(Expr::index(1), tiles.line_elements);
   const Expr value = Expr::load(0, filter.dtype,
                                 {Expr::index(0), Expr::index(1) / tiles.line_elements, in_line / tiles.channels,
                                  remainder(in_line, tiles.channels)});
-  const Dims shape{round_up(filter.shape[0], tiles.filters), tiles.filter_elements};
-  rearrange(sequence, spec, input, filter, value, {row_major(shape), filter.dtype});
+  const Operand copy{row_major({round_up(filter.shape[0], tiles.filters), tiles.filter_elements}), filter.dtype};
+  const Layout seen{filter.shape, {tiles.filter_elements, tiles.line_elements, tiles.channels, 1}};
+  return {input, tiles.channels == 4 ? "cuda stem of 4 channels" : "cuda stem of 8 channels", filter, value, copy,
+          seen};
 }
 
 /// How tiles cover one axis of the outputs. Without a pool, the window is a single pixel.
@@ -84,7 +91,7 @@ void write_stem_epilogue(KernelWriter& kernel, const Tiles& tiles, const KernelS
   kernel.flag("BATON_POOLS", pools);
   for (const int axis : {0, 1}) {
     const auto setting = [&](std::string_view name, int64_t value) {
-      kernel.setting(formatted("{}_{}", name, axis == 0 ? 'y' : 'x'), value);
+      kernel.setting({name, axis == 0 ? "_y" : "_x"}, value);
     };
     setting("advance", cover_of(tiles, pool, shape, axis).advance);
     setting("overhang", pool.pad_before[axis]);
@@ -108,10 +115,11 @@ void write_stem_epilogue(KernelWriter& kernel, const Tiles& tiles, const KernelS
 /// `last` writes the outputs: it is the pool that follows, or the job itself.
 KernelSequence stem_kernels(KernelSpec spec, const Tiles& tiles, const KernelSpec& last) {
   KernelSequence sequence;
-  pad_filters(sequence, spec, tiles);
   const Problem& problem = spec.problem;
   const auto& conv = std::get<Conv>(problem.kind);
   const int filter = *plain_input(conv.filter);
+  // A shared constant is packed already, for all routes.
+  if (!problem.inputs[filter].shared_by_shapes) repack(sequence, spec, padded_filter(problem, tiles));
   const int64_t count = tile_count(tiles, last.problem);
   const int64_t groups = ceil_div(problem.shape[3], tiles.filters);
   const int64_t resident =
@@ -187,8 +195,9 @@ void offer_tiles(const Gpu& gpu, const Problem& whole, const Problem& product, c
   if (std::optional<std::string> reason = why_not_stem(gpu, conv)) return candidates.refuse(family, std::move(*reason));
 
   const Window pool = pool_of(last);
+  const double streaming = candidates.predict([&] { return streaming_seconds(gpu, whole); });
   const std::size_t before = candidates.all.size();
-  for (const auto& [warps, lines_per_warp] : {std::pair{8, 2}, {4, 2}, {8, 1}, {4, 1}}) {
+  for (const auto& [warps, lines_per_warp] : warp_layouts) {
     const Tiles tiles = tiles_for(conv, warps, lines_per_warp);
     if (!fits(gpu, conv, tiles) || pool.size[0] > tiles.height() || pool.size[1] > tile_width) continue;
     // An idle multiprocessor counts as much as a busy one.
@@ -200,7 +209,7 @@ void offer_tiles(const Gpu& gpu, const Problem& whole, const Problem& product, c
       return pools ? stem_kernels(product_spec(spec), tiles, follower_spec(spec)) : stem_kernels(spec, tiles, spec);
     };
     candidates.add_both_forms({.name = formatted("{}/{}x{},w{}", family, tiles.height(), tile_width, warps),
-                               .seconds = streaming_seconds(gpu, whole) + operations / rate + 0.5e-6 * lines_per_warp,
+                               .seconds = streaming + operations / rate + 0.5e-6 * lines_per_warp,
                                .tensor_cores = true,
                                .write = write});
   }
@@ -208,6 +217,16 @@ void offer_tiles(const Gpu& gpu, const Problem& whole, const Problem& product, c
 }
 
 }  // namespace
+
+std::optional<Repacking> stem_filter(const Gpu& gpu, const Problem& problem) {
+  const auto& conv = std::get<Conv>(problem.kind);
+  if (why_not_stem(gpu, conv)) return std::nullopt;
+  for (const auto& [warps, lines_per_warp] : warp_layouts) {
+    const Tiles tiles = tiles_for(conv, warps, lines_per_warp);
+    if (fits(gpu, conv, tiles)) return padded_filter(problem, tiles);
+  }
+  return std::nullopt;
+}
 
 void offer_stem(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
   offer_tiles(gpu, problem, problem, problem, candidates);

@@ -15,6 +15,9 @@ constexpr int64_t max_stride = int64_t{1} << 36;
 // With more rows than this, a product is not bound by reading its weights.
 constexpr int64_t most_streaming_rows = 128;
 
+// From so many columns on, tiles of 128 columns fill the GPU with a few hundred rows.
+constexpr int64_t wide_columns = 1024;
+
 // An epilogue that is longer than this for a tile becomes a loop.
 constexpr double max_unrolled_instructions = 1500;
 
@@ -73,30 +76,31 @@ std::optional<TensorMapShape> source_map_of(const Problem& problem, int source) 
 }
 
 /// Its operands are as many registers as the tile is wide, so no template can spell it.
-std::string instruction_for(const ProblemTraits& traits, const Variant& variant, DType dtype,
-                            const std::string& types) {
+void write_instruction(KernelWriter& kernel, const ProblemTraits& traits, const Variant& variant) {
+  const DType dtype = sources_of(kernel.spec().problem).front()->dtype();
   const int count = variant.tiling.tile_n / 2;
-  std::vector<std::string> registers;
-  std::vector<std::string> operands;
-  for (int i = 0; i < count; ++i) {
-    registers.push_back(formatted("%{}", i));
-    operands.push_back(formatted("BATON_ACCUMULATOR(sums[{}])", i));
+  // These two lists follow from `count`, which is hashed below.
+  Text registers;
+  Text operands;
+  for (int i = 0; i < count && kernel.spec().prints; ++i) {
+    registers.append_unhashed(formatted("{}%{}", i == 0 ? "" : ", ", i));
+    operands.append_unhashed(formatted("{}BATON_ACCUMULATOR(accum[{}])", i == 0 ? "" : ", ", i));
   }
-  std::string options = traits.is_integer ? "" : ", 1, 1";
-  if (is_16_bit(dtype)) options += formatted(", {:d}, {:d}", !traits.a_is_k_major, !traits.b_is_k_major);
-  return formatted(
-      "inline void wgmma_instruction(config::Accumulator (&sums)[{0}], u64 a, u64 b, u32 accumulates) {{\n"
+  Text options = traits.is_integer ? "" : ", 1, 1";
+  if (is_16_bit(dtype)) options += kernel.text(", {:d}, {:d}", !traits.a_is_k_major, !traits.b_is_k_major);
+  kernel.code(kernel.text(
+      "inline void wgmma_instruction(config::Accumulator (&accum)[{0}], u64 a, u64 b, u32 accumulates) {{\n"
       "  asm volatile(\"{{ .reg .pred p; setp.ne.u32 p, %{2}, 0; wgmma.mma_async.sync.aligned.m64n{3}k{4}.{5} "
       "{{{6}}}, %{0}, %{1}, p{7}; }}\" : {8} : \"l\"(a), \"l\"(b), \"r\"(accumulates));\n}}\n",
-      count, count + 1, count + 2, variant.tiling.tile_n, 32 / size_of(dtype), types, joined(registers), options,
-      joined(operands));
+      count, count + 1, count + 2, variant.tiling.tile_n, 32 / size_of(dtype), write_elements(kernel), registers,
+      options, operands));
 }
 
 /// Returns whether it is constant.
 bool write_source_map(KernelWriter& kernel, int source, bool is_k_major, int lines, int shares) {
   const KernelSpec& spec = kernel.spec();
   const int input = *plain_input(*sources_of(spec.problem)[source]);
-  const std::string name = source == 0 ? "a" : "b";
+  const std::string_view name = source == 0 ? "a" : "b";
   TensorMapShape map = *source_map_of(spec.problem, source);
   const int depth = k_tile_bytes / map.element_bytes;
   map.box_columns = is_k_major ? depth : block_lines(lines);
@@ -104,12 +108,12 @@ bool write_source_map(KernelWriter& kernel, int source, bool is_k_major, int lin
   const bool may_be_cut = is_k_major && shares == 1 && !map.window;
   const int loaded_lines = may_be_cut ? static_cast<int>(std::min<int64_t>(lines, map.extents[1])) : lines;
   map.box_rows = (is_k_major ? loaded_lines : depth) / shares;
-  kernel.size(name + "_k_tile_bytes", int64_t{loaded_lines} * k_tile_bytes);
-  kernel.tensor_map(name + "_map", spec.places[input], map);
-  kernel.size(name + "_batch_axes", (map.extents[2] > 1 ? 1 : 0) + (map.extents[3] > 1 ? 2 : 0));
-  kernel.setting(name + "_is_k_major", is_k_major);
-  kernel.setting(name + "_block_lines", block_lines(lines));
-  kernel.setting(name + "_is_constant", spec.problem.inputs[input].constant);
+  kernel.size({name, "_k_tile_bytes"}, int64_t{loaded_lines} * k_tile_bytes);
+  kernel.tensor_map({name, "_map"}, spec.places[input], map);
+  kernel.size({name, "_batch_axes"}, (map.extents[2] > 1 ? 1 : 0) + (map.extents[3] > 1 ? 2 : 0));
+  kernel.setting({name, "_is_k_major"}, is_k_major);
+  kernel.setting({name, "_block_lines"}, block_lines(lines));
+  kernel.setting({name, "_is_constant"}, spec.problem.inputs[input].constant);
   return spec.problem.inputs[input].constant;
 }
 
@@ -124,7 +128,7 @@ void write_epilogue(KernelWriter& kernel, const ProblemTraits& traits, const Var
   kernel.flag("BATON_TMA_RESIDUAL", has_tma_residual);
   if (!is_persistent) return write_outputs(kernel, 8);
 
-  const auto write_map = [&](const std::string& name, const Operand& operand, Place place) {
+  const auto write_map = [&](const Name& name, const Operand& operand, Location place) {
     TensorMapShape map = *output_map_of(spec.problem, operand);
     map.box_columns = variant.box_columns;
     map.box_rows = 16;
@@ -133,7 +137,7 @@ void write_epilogue(KernelWriter& kernel, const ProblemTraits& traits, const Var
   const Operand& output = spec.problem.outputs.front().operand;
   kernel.type("Output", output.dtype);
   // Outputs that the cache can't hold would only push the sources out of it.
-  kernel.setting("streams_outputs", traits.bytes > static_cast<double>(spec.gpu.cache_bytes));
+  kernel.size("streams_outputs", traits.bytes > static_cast<double>(spec.gpu.cache_bytes) ? 1 : 0);
   kernel.setting("store_stages", variant.store_stages);
   kernel.setting("box_columns", variant.box_columns);
   kernel.setting("unrolls_boxes",
@@ -220,9 +224,12 @@ ProblemTraits traits_of(const Gpu& gpu, const Problem& problem) {
   for (const Instruction& instruction : flatten(output_values(problem)).instructions) {
     if (instruction.op != Op::read) continue;
     const Operand& input = problem.inputs[instruction.slot];
-    if (size_of(input.dtype) == traits.output_bytes && output_map_of(problem, input))
+    // With a single row, a bias has the output's layout too, but it must not change the kernel.
+    const bool is_bias = input.constant && merged_stride(input, 0, input.rank() - 1) == 0;
+    if (!is_bias && size_of(input.dtype) == traits.output_bytes && output_map_of(problem, input))
       traits.tma_residual = instruction.slot;
   }
+  traits.has_wide_weights = problem.inputs[matrix_of(problem, 1)->input].constant && traits.size.n >= wide_columns;
   return traits;
 }
 
@@ -241,7 +248,7 @@ Kernel wgmma_kernel(const KernelSpec& spec, const ProblemTraits& traits, const V
   bool prefetches_constants = write_source_map(kernel, 0, traits.a_is_k_major, variant.loaded_rows, tiling.cluster_n);
   prefetches_constants |= write_source_map(kernel, 1, traits.b_is_k_major, tiling.tile_n, tiling.cluster_m);
   write_tiling(kernel, tiling, traits.k_tiles, traits.is_windowed);
-  kernel.code(instruction_for(traits, variant, sources_of(problem).front()->dtype(), write_elements(kernel)));
+  write_instruction(kernel, traits, variant);
   kernel.setting("threads", threads);
   kernel.setting("resident", resident);
   kernel.setting("reallocates_registers", reallocates_registers);
@@ -257,7 +264,7 @@ Kernel wgmma_kernel(const KernelSpec& spec, const ProblemTraits& traits, const V
   kernel.setting("barriers_offset", layout.barriers_offset);
   const bool has_batches = problem.as<Matmul>() != nullptr && problem.shape.size() > 2;
   kernel.divisor("inner_batches", has_batches ? problem.shape[problem.shape.size() - 3] : 1);
-  kernel.setting("b_is_streamed", streams_b(spec, traits, tiling));
+  kernel.size("b_is_streamed", streams_b(spec, traits, tiling) ? 1 : 0);
   if (traits.is_windowed) {
     const Window& window = problem.as<Conv>()->window;
     kernel.divisor("k_tiles_in_tap", traits.k_tiles / (window.size[0] * window.size[1]));
@@ -274,21 +281,20 @@ void offer_wgmma(const Gpu& gpu, const Problem& problem, Candidates& candidates)
   if (auto reason = why_not(gpu, problem)) return candidates.refuse(family, std::move(*reason));
   const ProblemTraits traits = traits_of(gpu, problem);
   const double copying = make_k_major_seconds(gpu, problem);
-  for (const Form form : {Form::general, Form::specialised}) {
-    for (const RankedVariant& ranked : best_variants(gpu, traits, form)) {
-      const auto write = [traits, variant = ranked.variant](KernelSpec spec) {
-        KernelSequence made;
-        make_k_major(made, spec);
-        add_product(made, spec, variant.tiling.split_k,
-                    [&](const KernelSpec& part) { return wgmma_kernel(part, traits, variant); });
-        return made;
-      };
-      // Each launch also encodes its tensor maps.
-      constexpr double encoding_seconds = 0.9e-6;
-      const int launches = 1 + (ranked.variant.tiling.split_k > 1 ? 1 : 0) + (copying > 0 ? 1 : 0);
-      candidates.add({formatted("{}/{}", family, ranked.variant.label()), ranked.seconds + copying, form, true, write,
-                      (launches * launch_queueing_seconds) + encoding_seconds});
-    }
+  for (const auto& [variant, form, seconds] : variants_to_offer(gpu, traits, candidates)) {
+    const auto write = [traits, chosen = variant](KernelSpec spec) {
+      KernelSequence made;
+      make_k_major(made, spec);
+      add_product(made, spec, chosen.tiling.split_k,
+                  [&](const KernelSpec& part) { return wgmma_kernel(part, traits, chosen); });
+      return made;
+    };
+    // Each launch also encodes its tensor maps.
+    constexpr double encoding_seconds = 0.9e-6;
+    const int launches = 1 + (variant.tiling.split_k > 1 ? 1 : 0) + (copying > 0 ? 1 : 0);
+    Candidate candidate{formatted("{}/{}", family, variant.label(form)),        seconds + copying, form, true, write,
+                        (launches * launch_queueing_seconds) + encoding_seconds};
+    form == Form::standby ? candidates.add_standby(std::move(candidate)) : candidates.add(std::move(candidate));
   }
 }
 

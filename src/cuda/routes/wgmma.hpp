@@ -16,6 +16,7 @@ struct ProblemTraits {
   bool is_integer = false;
   bool a_is_k_major = true;  ///< As the kernel will find it.
   bool b_is_k_major = true;
+  bool has_wide_weights = false;       ///< `b` is a constant with many columns.
   bool streams_weights = false;        ///< Its time goes into reading a constant `b` from memory.
   int64_t line_pixels = 0;             ///< Of a Conv's output.
   std::array<int, 2> row_alignment{};  ///< Of each source's rows, in bytes, as far as a cache line's.
@@ -45,7 +46,8 @@ struct Variant {
   int store_stages = 0;
   int box_columns = 0;
 
-  std::string label() const;
+  /// Only a specialised form leaves out `loaded_rows`, which follows from its sizes.
+  std::string label(Form form) const;
   int accumulators_per_thread() const { return tiling.tile_m * tiling.tile_n / 128 / (is_ping_pong ? 1 : consumers); }
   int boxes_per_warp() const { return accumulators_per_thread() * 2 / box_columns; }
   int64_t stage_bytes() const { return int64_t{loaded_rows + tiling.tile_n} * k_tile_bytes; }
@@ -70,11 +72,13 @@ double predict(const Gpu& gpu, const ProblemTraits& traits, const Variant& varia
 
 struct RankedVariant {
   Variant variant;
+  Form form = Form::general;
   double seconds = 0;
 };
 
-/// The few that are worth a trial, best first. General forms come from a short list, so that new sizes find them ready.
-std::vector<RankedVariant> best_variants(const Gpu& gpu, const ProblemTraits& traits, Form form);
+/// The variant that `candidates` wants, if it can run. If none is wanted, the few of each form that are worth a trial,
+/// best first. General forms come from a short list, so that new sizes find them compiled.
+std::vector<RankedVariant> variants_to_offer(const Gpu& gpu, const ProblemTraits& traits, const Candidates& candidates);
 
 Kernel wgmma_kernel(const KernelSpec& spec, const ProblemTraits& traits, const Variant& variant);
 

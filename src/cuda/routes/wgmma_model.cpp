@@ -145,7 +145,7 @@ double predict(const Gpu& gpu, const ProblemTraits& traits, const Variant& varia
                   (tiling.cluster_size() > 1 ? fitted::launch_cluster : 0) +
                   (tiling.cluster_split_k - 1) * fitted::part_sent;
   if (variant.triggers_late) cycles += streaming * fitted::late_share - fitted::late_gain;
-  if (form == Form::general) cycles = cycles * fitted::general_share + fitted::general_start;
+  if (form != Form::specialised) cycles = cycles * fitted::general_share + fitted::general_start;
   if (!traits.defers_split_k) return cycles / fitted::cycle_rate + split_k_seconds(gpu, traits.size, tiling.split_k);
   const double sums = static_cast<double>(tiling.split_k * traits.size.m * traits.size.n) * sizeof(float);
   return cycles / fitted::cycle_rate + kernel_latency + fitted::cached_share * sums / performance_of(gpu).bandwidth;

@@ -7,6 +7,7 @@ namespace baton::cuda::wgmma {
 namespace {
 
 constexpr int max_stages = 16;
+constexpr int few_rows = 16;  // General forms have a variant whose stages hold only so many rows.
 constexpr int max_accumulator_registers = 192;
 constexpr int max_cluster_split_k = 8;
 constexpr int max_deferred_split_k = 6;
@@ -39,19 +40,59 @@ int box_columns(const ProblemTraits& traits, const Tiling& tiling) {
   return traits.can_be_persistent && is_alone && columns * traits.output_bytes >= 32 ? columns : 0;
 }
 
+/// The rows of `a` that a stage must hold.
+int rows_to_load(const ProblemTraits& traits, const Tiling& tiling, Form form) {
+  if (!traits.a_is_k_major || form == Form::standby) return tiling.tile_m;
+  if (form == Form::general) return traits.size.m <= few_rows && tiling.tile_m == 64 ? few_rows : tiling.tile_m;
+  return static_cast<int>(std::min<int64_t>(round_up(traits.size.m, 8 * tiling.cluster_n), tiling.tile_m));
+}
+
+/// It has no stages yet.
+Variant variant_for(const ProblemTraits& traits, const Tiling& tiling, bool is_ping_pong, Form form) {
+  return {.tiling = tiling,
+          .consumers = is_ping_pong || tiling.tile_m > 64 ? 2 : 1,
+          .is_ping_pong = is_ping_pong,
+          .loaded_rows = rows_to_load(traits, tiling, form),
+          .box_columns = box_columns(traits, tiling)};
+}
+
+/// Whether the epilogue that takes any outputs can serve the variant.
+bool suits_general_epilogue(const Variant& variant) {
+  return !variant.is_ping_pong && variant.accumulators_per_thread() <= 128;
+}
+
+/// The variant that was offered under `name` at other sizes, if it can run these too.
+std::optional<Variant> variant_named(const Gpu& gpu, const ProblemTraits& traits, std::string_view name, Form form) {
+  const Tiling tiling = Tiling::of_route(name);
+  if (tiling.tile_m == 0 || tiling.tile_n == 0) return std::nullopt;
+  Variant variant = variant_for(traits, tiling, name.find(",turns") != std::string_view::npos, form);
+  variant.stages = number_after(name, ",s", 0);
+  variant.store_stages = number_after(name, ",b", 0);
+  variant.triggers_late = name.ends_with(",late");
+  if (form == Form::general) {
+    const int needed_rows = variant.loaded_rows;
+    variant.loaded_rows = number_after(name, ",r", tiling.tile_m);
+    if (variant.loaded_rows < needed_rows) return std::nullopt;
+  }
+  const bool has_epilogue = variant.store_stages == 0
+                                ? suits_general_epilogue(variant)
+                                : variant.box_columns > 0 && variant.boxes_per_warp() % variant.store_stages == 0;
+  const bool fits = variant.stages > 1 && layout_of(traits, variant).bytes <= gpu.shared_bytes;
+  return has_epilogue && fits && is_valid(traits, variant) ? std::optional{variant} : std::nullopt;
+}
+
 class Search {
  public:
   Search(const Gpu& gpu, const ProblemTraits& traits, Form form) : gpu_(gpu), traits_(traits), form_(form) {}
 
   /// Adds the tiling with each writer and depth of ring that suits it.
   void add(const Tiling& tiling, bool is_ping_pong = false) {
-    Variant variant{.tiling = tiling,
-                    .consumers = is_ping_pong || tiling.tile_m > 64 ? 2 : 1,
-                    .is_ping_pong = is_ping_pong,
-                    .loaded_rows = loaded_rows(tiling),
-                    .box_columns = box_columns(traits_, tiling)};
+    const Variant variant = variant_for(traits_, tiling, is_ping_pong, form_);
     if (is_valid(traits_, variant)) add_epilogues(variant);
   }
+
+  /// In the order in which they were added, which does not depend on predictions.
+  const std::vector<RankedVariant>& all() const { return ranked_; }
 
   std::vector<RankedVariant> best(std::size_t count) {
     std::ranges::stable_sort(ranked_, {}, &RankedVariant::seconds);
@@ -70,15 +111,9 @@ class Search {
   }
 
  private:
-  int loaded_rows(const Tiling& tiling) const {
-    if (!traits_.a_is_k_major) return tiling.tile_m;
-    if (form_ == Form::general) return traits_.size.m <= 16 && tiling.tile_m == 64 ? 16 : tiling.tile_m;
-    return static_cast<int>(std::min<int64_t>(round_up(traits_.size.m, 8 * tiling.cluster_n), tiling.tile_m));
-  }
-
   void add_epilogues(Variant variant) {
     if (variant.box_columns == 0) {
-      if (!variant.is_ping_pong && variant.accumulators_per_thread() <= 128) add_stage_counts(variant, 0);
+      if (suits_general_epilogue(variant)) add_stage_counts(variant, 0);
       return;
     }
     // Fewer boxes are worth their waits only where they leave a short ring room for another stage.
@@ -99,18 +134,19 @@ class Search {
     if (tiles > 1 && tiling.cluster_size() > 2) return beaten;
     const int64_t k_tiles = tiles * ceil_div(traits_.k_tiles, tiling.split_k * tiling.cluster_split_k);
     const int useful =
-        form_ == Form::general ? max_stages : static_cast<int>(std::clamp<int64_t>(k_tiles, 2, max_stages));
+        form_ != Form::specialised ? max_stages : static_cast<int>(std::clamp<int64_t>(k_tiles, 2, max_stages));
     for (const int64_t bytes : {half_of_shared(gpu_), gpu_.shared_bytes}) {
       variant.stages = useful;
       while (variant.stages > 0 && layout_of(traits_, variant).bytes > bytes) --variant.stages;
       const bool is_wasted = bytes < gpu_.shared_bytes && resident_blocks(gpu_, traits_, variant) == 1;
       if (variant.stages < std::min(useful, 3) || variant.stages <= beaten || is_wasted) continue;
       beaten = variant.stages;
-      ranked_.push_back({variant, predict(gpu_, traits_, variant, form_)});
-      if (!traits_.streams_weights || form_ == Form::general || resident_blocks(gpu_, traits_, variant) == 1) continue;
+      ranked_.push_back({variant, form_, predict(gpu_, traits_, variant, form_)});
+      if (!traits_.streams_weights || form_ != Form::specialised || resident_blocks(gpu_, traits_, variant) == 1)
+        continue;
       Variant late = variant;
       late.triggers_late = true;
-      ranked_.push_back({late, predict(gpu_, traits_, late, form_)});
+      ranked_.push_back({late, form_, predict(gpu_, traits_, late, form_)});
     }
     return beaten;
   }
@@ -177,11 +213,31 @@ void add_deferred_split_k(Search& search, const Gpu& gpu, const ProblemTraits& t
   }
 }
 
+std::vector<RankedVariant> best_variants(const Gpu& gpu, const ProblemTraits& traits, Form form) {
+  Search search{gpu, traits, form};
+  if (traits.defers_split_k) {
+    add_deferred_split_k(search, gpu, traits, form);
+    return search.best(deferred_trials);
+  }
+  if (form == Form::standby) {
+    // The first variant is the one that leaves room for a block of the next kernel.
+    search.add({64, traits.has_wide_weights ? 128 : 64});
+    return {search.all().begin(), search.all().begin() + std::min<int64_t>(std::ssize(search.all()), 1)};
+  }
+  (form == Form::general ? add_general : add_specialised)(search, gpu, traits);
+  return search.best(form == Form::general ? general_trials : specialised_trials);
+}
+
 }  // namespace
 
-std::string Variant::label() const {
-  return formatted("{},s{}{}{}{}", tiling.label(), stages, store_stages > 0 ? formatted(",b{}", store_stages) : "",
-                   is_ping_pong ? ",turns" : "", triggers_late ? ",late" : "");
+std::string Variant::label(Form form) const {
+  std::string text = tiling.label();
+  if (form != Form::specialised && loaded_rows < tiling.tile_m) text += ",r" + std::to_string(loaded_rows);
+  text += ",s" + std::to_string(stages);
+  if (store_stages > 0) text += ",b" + std::to_string(store_stages);
+  if (is_ping_pong) text += ",turns";
+  if (triggers_late) text += ",late";
+  return text;
 }
 
 SharedLayout layout_of(const ProblemTraits& traits, const Variant& variant) {
@@ -208,14 +264,19 @@ int resident_blocks(const Gpu& gpu, const ProblemTraits& traits, const Variant& 
   return has_registers && layout_of(traits, variant).bytes <= half_of_shared(gpu) ? 2 : 1;
 }
 
-std::vector<RankedVariant> best_variants(const Gpu& gpu, const ProblemTraits& traits, Form form) {
-  Search search{gpu, traits, form};
-  if (traits.defers_split_k) {
-    add_deferred_split_k(search, gpu, traits, form);
-    return search.best(deferred_trials);
+std::vector<RankedVariant> variants_to_offer(const Gpu& gpu, const ProblemTraits& traits,
+                                             const Candidates& candidates) {
+  if (!candidates.wanted.empty()) {
+    const std::optional<Variant> variant = variant_named(gpu, traits, candidates.wanted, candidates.wanted_form);
+    if (!variant) return {};
+    return {{*variant, candidates.wanted_form}};
   }
-  (form == Form::general ? add_general : add_specialised)(search, gpu, traits);
-  return search.best(form == Form::general ? general_trials : specialised_trials);
+  std::vector<RankedVariant> offered;
+  for (const Form form : {Form::general, Form::specialised, Form::standby}) {
+    if (form == Form::standby && traits.defers_split_k) continue;
+    std::ranges::move(best_variants(gpu, traits, form), std::back_inserter(offered));
+  }
+  return offered;
 }
 
 }  // namespace baton::cuda::wgmma

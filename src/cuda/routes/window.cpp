@@ -17,7 +17,8 @@ KernelSequence pool_kernels(const KernelSpec& spec) {
   kernel.type("Element", pool.image.dtype());
   kernel.setting("is_max", pool.pooling == Pooling::max);
   kernel.setting("counts_padding", pool.pooling == Pooling::average_with_padding);
-  const bool is_small = std::ranges::max(pool.window.size) <= max_unrolled_taps;
+  const bool is_standby = spec.form == Form::standby;
+  const bool is_small = !is_standby && std::ranges::max(pool.window.size) <= max_unrolled_taps;
   kernel.setting("unrolled_taps", is_small || spec.form == Form::specialised ? max_unrolled_taps : 1);
   if (is_small) {
     kernel.fixed_size("taps_y", pool.window.size[0]);
@@ -27,7 +28,7 @@ KernelSequence pool_kernels(const KernelSpec& spec) {
   kernel.size("padded_end_y", pool.image.shape[1] + pool.window.pad_after[0]);
   kernel.size("padded_end_x", pool.image.shape[2] + pool.window.pad_after[1]);
   write_window(kernel, pool.window, pool.image.shape);
-  const int width = widest_channels(spec.problem);
+  const int width = is_standby ? 1 : widest_channels(spec.problem);
   write_channels(kernel, pool.image, width);
   return {{kernel.finish({ceil_div(pixels * ceil_div(shape.back(), width), window_threads), window_threads})}};
 }
@@ -43,7 +44,7 @@ void write_window(KernelWriter& kernel, const Window& window, const Dims& image,
   kernel.size("width", image[2]);
   for (const int axis : {0, 1}) {
     const auto size = [&](std::string_view name, const auto& values) {
-      kernel.size(formatted("{}_{}", name, axis == 0 ? 'y' : 'x'), values[axis]);
+      kernel.size({name, axis == 0 ? "_y" : "_x"}, values[axis]);
     };
     size("taps", window.size);
     size("stride", window.stride);
@@ -69,8 +70,11 @@ void write_channels(KernelWriter& kernel, const Source& image, int width) {
 }
 
 void offer_pool(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
-  candidates.add_both_forms(
-      {.name = "cuda.pool/vectors", .seconds = streaming_seconds(gpu, problem), .write = pool_kernels});
+  const Candidate candidate{.name = "cuda.pool/vectors",
+                            .seconds = candidates.predict([&] { return streaming_seconds(gpu, problem); }),
+                            .write = pool_kernels};
+  candidates.add_both_forms(candidate);
+  candidates.add_standby(candidate);
 }
 
 }  // namespace baton::cuda

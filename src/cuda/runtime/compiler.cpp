@@ -9,6 +9,7 @@
 #include "core/lazy.hpp"
 #include "core/log.hpp"
 #include "core/store.hpp"
+#include "cuda/runtime/driver.hpp"
 
 namespace baton::cuda {
 namespace {
@@ -57,16 +58,44 @@ std::string read_text(nvrtcProgram handle, const Size& get_size, const Read& rea
   return text;
 }
 
-}  // namespace
+SharedLibrary open_nvrtc(int major) {
+  const Nvrtc api{open_library(formatted("libnvrtc.so.{}", major))};
+  int minor = 0;
+  api.nvrtcVersion.unchecked(&major, &minor);
+  if ((major * 1000) + (minor * 10) < oldest_cuda) fail<DeviceError>("NVRTC {} is older than 12.4", api.version());
 
-std::string Nvrtc::file() { return formatted("libnvrtc.so.{}", CUDA_VERSION / 1000); }
-
-SharedLibrary Nvrtc::open() {
   // NVRTC opens its builtins by their bare name, which fails off the loader's path unless they are already open.
-  const Nvrtc api{open_library(file())};
   const std::string builtins = "libnvrtc-builtins.so." + api.version();
   if (library_size(builtins)) open_library(builtins);
   return api.library;
+}
+
+}  // namespace
+
+SharedLibrary Nvrtc::open() {
+  constexpr int built_for = CUDA_VERSION / 1000;
+  const int driver_major =
+      Library<Driver>::status().loaded ? Library<Driver>::get().version_number() / 1000 : built_for;
+  std::vector<std::string> reasons;
+  for (const int major : {built_for, built_for == 12 ? 13 : 12}) {
+    if (major > driver_major) continue;
+    try {
+      return open_nvrtc(major);
+    } catch (const DeviceError& error) {
+      reasons.emplace_back(error.what());
+    }
+  }
+  fail<DeviceError>("{}. Install it with: pip install 'baton-compute[cuda{}]'", joined(reasons, "; "),
+                    std::min(driver_major, built_for));
+}
+
+int Nvrtc::newest_architecture(int version) const {
+  int count = 0;
+  nvrtcGetNumSupportedArchs(&count);
+  std::vector<int> known(count);
+  nvrtcGetSupportedArchs(known.data());
+  std::erase_if(known, [&](int one) { return one > version; });
+  return known.empty() ? 0 : std::ranges::max(known);
 }
 
 std::string Nvrtc::version() const {
@@ -83,6 +112,7 @@ void Nvrtc::check(nvrtcResult status, const char* function) {
 
 Binary compile(const KernelSource& source) {
   log_message(LogLevel::debug, "compiling {} for {}", escaped(source.name), source.target);
+  const CriticalSection section;  // The process must neither fork nor exit while a thread is inside NVRTC.
   const Nvrtc& nvrtc = Library<Nvrtc>::get();
   std::vector<const char*> names;
   std::vector<const char*> texts;
@@ -115,24 +145,25 @@ Binary compile(const KernelSource& source) {
   }
   const char* symbol = nullptr;
   nvrtc.nvrtcGetLoweredName(handle, source.name.c_str(), &symbol);
-  return {symbol, read_text(handle, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN), std::move(log)};
+  std::string image = source.target.starts_with("compute_")
+                          ? read_text(handle, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
+                          : read_text(handle, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN);
+  return {symbol, std::move(image), std::move(log)};
 }
 
-// An entry is the symbol, a line break and the cubin.
+// An entry of the store is the symbol, a line break and the image.
+std::optional<Binary> stored_binary(const KernelSource& source) {
+  const std::optional<std::string> entry = Store::from_environment().get(store_section, store_key(source));
+  if (!entry) return std::nullopt;
+  const std::size_t end = entry->find('\n');
+  return Binary{entry->substr(0, end), entry->substr(end + 1)};
+}
+
 Binary binary_of(const KernelSource& source) {
-  const Store store = Store::from_environment();
-  const std::string key = store_key(source);
-  if (const std::optional<std::string> entry = store.get(store_section, key)) {
-    const std::size_t end = entry->find('\n');
-    return {entry->substr(0, end), entry->substr(end + 1)};
-  }
+  if (std::optional<Binary> stored = stored_binary(source)) return std::move(*stored);
   Binary binary = compile(source);
-  store.put(store_section, key, binary.symbol + '\n' + binary.cubin);
+  Store::from_environment().put(store_section, store_key(source), binary.symbol + '\n' + binary.image);
   return binary;
-}
-
-bool is_in_store(const KernelSource& source) {
-  return Store::from_environment().get(store_section, store_key(source)).has_value();
 }
 
 const std::string& kernels_digest() {

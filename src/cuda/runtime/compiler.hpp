@@ -9,10 +9,15 @@ namespace baton::cuda {
 
 struct Nvrtc {
   static constexpr const char* name = "NVRTC";
-  static std::string file();
+
+  /// Baton's kernels include no toolkit header, so any NVRTC from 12.4 on will do. This takes the major version of the
+  /// build's headers, or else the other one, but never one whose code the driver is too old to load.
   static SharedLibrary open();
   std::string version() const;
   static void check(nvrtcResult status, const char* function);
+
+  /// The newest compute capability up to `version` that it compiles for, or 0.
+  int newest_architecture(int version) const;
 
   SharedLibrary library;
   BATON_FUNCTION(Nvrtc, nvrtcAddNameExpression);
@@ -23,6 +28,10 @@ struct Nvrtc {
   BATON_FUNCTION(Nvrtc, nvrtcGetCUBINSize);
   BATON_FUNCTION(Nvrtc, nvrtcGetErrorString);
   BATON_FUNCTION(Nvrtc, nvrtcGetLoweredName);
+  BATON_FUNCTION(Nvrtc, nvrtcGetNumSupportedArchs);
+  BATON_FUNCTION(Nvrtc, nvrtcGetPTX);
+  BATON_FUNCTION(Nvrtc, nvrtcGetPTXSize);
+  BATON_FUNCTION(Nvrtc, nvrtcGetSupportedArchs);
   BATON_FUNCTION(Nvrtc, nvrtcGetProgramLog);
   BATON_FUNCTION(Nvrtc, nvrtcGetProgramLogSize);
   BATON_FUNCTION(Nvrtc, nvrtcVersion);
@@ -37,8 +46,8 @@ struct KernelSource {
 
 struct Binary {
   std::string symbol;
-  std::string cubin;
-  std::string log;  ///< Warnings, and each kernel's registers and spills. The store does not keep it.
+  std::string image;  ///< A cubin, or PTX for a target such as "compute_90".
+  std::string log;    ///< Warnings, and each kernel's registers and spills. The store does not keep it.
 };
 
 /// Always compiles. Throws with the compiler's log: DeviceError for an own kernel, and InvalidArgument for a user's.
@@ -46,7 +55,7 @@ Binary compile(const KernelSource& source);
 
 /// From the store, or else compiled and put there.
 Binary binary_of(const KernelSource& source);
-bool is_in_store(const KernelSource& source);
+std::optional<Binary> stored_binary(const KernelSource& source);
 
 /// A digest of the embedded files.
 const std::string& kernels_digest();

@@ -1,10 +1,14 @@
 #include "cuda/runtime/context.hpp"
 
-#include "core/hash.hpp"
 #include "core/lazy.hpp"
 
 namespace baton::cuda {
 namespace {
+
+// Jetson Thor reports no memory clock and no bus width. Predictions only rank routes, so an embedded GPU's typical
+// figures will do wherever the driver has none.
+constexpr double assumed_clock_rate = 1.3e9;
+constexpr double assumed_bandwidth = 200e9;
 
 Gpu describe(CUdevice device) {
   const auto attribute = [&](CUdevice_attribute which) {
@@ -18,20 +22,22 @@ Gpu describe(CUdevice device) {
   driver().cuDeviceTotalMem(&memory_bytes, device);
 
   // Clocks are in kHz, the bus's width is in bits, and data moves on both edges of its clock.
+  const double clock_rate = 1e3 * attribute(CU_DEVICE_ATTRIBUTE_CLOCK_RATE);
+  const double bandwidth = 2e3 * attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) *
+                           attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8;
   return {.name = name.data(),
           .version = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) * 10 +
                      attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
           .multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
-          .clock_rate = 1e3 * attribute(CU_DEVICE_ATTRIBUTE_CLOCK_RATE),
-          .memory_bandwidth = 2e3 * attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) *
-                              attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8,
+          .clock_rate = clock_rate > 0 ? clock_rate : assumed_clock_rate,
+          .memory_bandwidth = bandwidth > 0 ? bandwidth : assumed_bandwidth,
           .memory_bytes = static_cast<int64_t>(memory_bytes),
           .cache_bytes = attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE),
           .shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
-          .integrated = attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0};
+          .integrated = attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0,
+          .has_concurrent_managed_access = attribute(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS) != 0,
+          .is_prohibited = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_MODE) == CU_COMPUTEMODE_PROHIBITED};
 }
-
-std::string key_of(const KernelSource& source) { return source.name + digest(source.generated); }
 
 }  // namespace
 
@@ -63,6 +69,7 @@ const std::vector<Context*>& Context::all() {
 Context::Context(int ordinal) : ordinal_(ordinal) {
   driver().cuDeviceGet(&device_, ordinal);
   gpu_ = describe(device_);
+  if (Library<Nvrtc>::status().loaded) gpu_.compiled_version = Library<Nvrtc>::get().newest_architecture(gpu_.version);
 }
 
 CUcontext Context::handle() {
@@ -74,19 +81,9 @@ CUcontext Context::handle() {
   return primary;
 }
 
-Module& Context::module_of(const KernelSource& source) {
-  const std::string key = key_of(source);
+Module& Context::module_of(std::uint64_t key) {
   const std::scoped_lock lock{modules_mutex_};
   return modules_[key];
-}
-
-bool Context::needs_compiling(const KernelSource& source) {
-  {
-    const std::scoped_lock lock{modules_mutex_};
-    const auto known = modules_.find(key_of(source));
-    if (known != modules_.end() && known->second.is_compiled()) return false;
-  }
-  return !is_in_store(source);
 }
 
 void Release::operator()(void* handle) const noexcept {

@@ -34,10 +34,10 @@ class Context {
   int ordinal() const { return ordinal_; }
   const Gpu& gpu() const { return gpu_; }
 
-  Module& module_of(const KernelSource& source);
-  bool needs_compiling(const KernelSource& source);
+  /// The module of the kernel whose source has this hash. It lives as long as the context.
+  Module& module_of(std::uint64_t key);
 
-  /// The context's one `T`, made at first use. It is for vendor libraries' handles.
+  /// The context's one `T`, made at first use. It is for staging buffers and vendor libraries' handles.
   template <class T>
   T& attached() {
     const Scope scope{*this};
@@ -56,7 +56,7 @@ class Context {
   std::atomic<CUcontext> handle_{nullptr};
 
   Mutex modules_mutex_;
-  std::unordered_map<std::string, Module> modules_;
+  std::unordered_map<std::uint64_t, Module> modules_;
   Mutex attachments_mutex_;
   std::map<std::type_index, void*> attachments_;
 };

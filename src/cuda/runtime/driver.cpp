@@ -13,6 +13,8 @@ namespace {
 
 std::atomic<bool> is_forked{false};
 
+std::string cuda_version_text(int number) { return formatted("{}.{}", number / 1000, number % 1000 / 10); }
+
 const Driver& start() {
   const Driver& api = Library<Driver>::get();
   api.cuInit(0);
@@ -23,7 +25,8 @@ const Driver& start() {
 }  // namespace
 
 std::string failure_message(CUresult status, std::string_view function, std::string_view reason) {
-  // Those that cuda.h says are final for the process. They go by number, because older headers lack some of the names.
+  // The sticky errors, after which cuda.h says that the process can't use the device again. They go by number, because
+  // older headers lack some of the names.
   constexpr std::array final_errors{214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911};
   const int number = static_cast<int>(status);
   const bool is_lost = std::ranges::count(final_errors, number) > 0;
@@ -31,10 +34,31 @@ std::string failure_message(CUresult status, std::string_view function, std::str
                    is_lost ? ". The device is lost to this process: restart it to use the device again" : "");
 }
 
-std::string Driver::version() const {
+SharedLibrary Driver::open() {
+  // An old driver lacks functions, and its version explains that better than the first missing symbol does.
+  SharedLibrary opened = open_library("libcuda.so.1");
+  int number = 0;
+  Checked<Driver, decltype(&::cuDriverGetVersion)>{opened, "cuDriverGetVersion"}.unchecked(&number);
+  if (number < oldest_cuda) {
+    fail<DeviceError>("the driver is for CUDA {}, and Baton needs {} or later", cuda_version_text(number),
+                      cuda_version_text(oldest_cuda));
+  }
+  return opened;
+}
+
+int Driver::version_number() const {
   int number = 0;
   cuDriverGetVersion.unchecked(&number);
-  return formatted("{}.{}", number / 1000, number % 1000 / 10);
+  return number;
+}
+
+std::string Driver::version() const { return cuda_version_text(version_number()); }
+
+void require_driver_for(std::string_view library) {
+  const Driver& api = Library<Driver>::get();
+  if (api.version_number() / 1000 >= CUDA_VERSION / 1000) return;
+  fail<DeviceError>("this build calls the {} of CUDA {}, and the driver is for CUDA {}", library, CUDA_VERSION / 1000,
+                    api.version());
 }
 
 void Driver::raise(CUresult status, const char* function) {

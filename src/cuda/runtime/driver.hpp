@@ -7,10 +7,13 @@
 
 namespace baton::cuda {
 
+/// The oldest driver and NVRTC that Baton runs on, numbered as CUDA_VERSION is.
+inline constexpr int oldest_cuda = 12040;
+
 struct Driver {
   static constexpr const char* name = "CUDA driver";
-  static std::string file() { return "libcuda.so.1"; }
-  static SharedLibrary open() { return open_library(file()); }
+  static SharedLibrary open();
+  int version_number() const;  ///< As CUDA_VERSION.
   std::string version() const;
 
   /// Throws OutOfMemory or DeviceError.
@@ -54,7 +57,6 @@ struct Driver {
   BATON_FUNCTION(Driver, cuStreamWaitEvent);
   BATON_FUNCTION(Driver, cuEventCreate);
   BATON_FUNCTION(Driver, cuEventDestroy);
-  BATON_FUNCTION(Driver, cuEventElapsedTime);
   BATON_FUNCTION(Driver, cuEventQuery);
   BATON_FUNCTION(Driver, cuEventRecord);
   BATON_FUNCTION(Driver, cuEventSynchronize);
@@ -88,7 +90,8 @@ struct Driver {
   BATON_FUNCTION(Driver, cuStreamEndCapture);
   BATON_FUNCTION(Driver, cuThreadExchangeStreamCaptureMode);
 
-  // The headers of CUDA 12 and 13 declare these under different names.
+  // The headers of CUDA 12 and 13 declare these under different names. Every driver from 12.4 on has these symbols.
+  Checked<Driver, CUresult (*)(float*, CUevent, CUevent)> event_elapsed_time{library, "cuEventElapsedTime"};
   Checked<Driver, CUresult (*)(CUgraph, const CUgraphNode*, const CUgraphNode*, const CUgraphEdgeData*, std::size_t)>
       add_graph_edges{library, "cuGraphAddDependencies_v2"};
   Checked<Driver, CUresult (*)(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*, const CUgraphNode**,
@@ -98,6 +101,9 @@ struct Driver {
 
 /// The driver, initialised. Throws DeviceError if there is none, or in a child forked after it was initialised.
 const Driver& driver();
+
+/// Throws DeviceError if the driver is too old for a vendor library of the build's CUDA version.
+void require_driver_for(std::string_view library);
 
 inline CUdeviceptr device_pointer(Address address) { return reinterpret_cast<CUdeviceptr>(address.pointer()); }
 

@@ -70,7 +70,10 @@ double tensor_cycles(const Gpu& gpu) {
 
 }  // namespace
 
-std::string Gpu::target() const { return formatted("sm_{}{}", version, version == 90 ? "a" : ""); }
+std::string Gpu::target() const {
+  if (compiled_version != version) return formatted("compute_{}", compiled_version);
+  return formatted("sm_{}{}", version, version == 90 ? "a" : "");
+}
 
 Capabilities capabilities_of(const Gpu& gpu) {
   const Architecture& chip = architecture_of(gpu);

@@ -15,10 +15,16 @@ struct Gpu {
   int64_t cache_bytes = 0;
   int64_t shared_bytes = 0;  ///< The most that one block may ask for.
   bool integrated = false;
+  bool has_concurrent_managed_access = true;  ///< The host may touch managed memory while a kernel runs.
+  bool is_prohibited = false;                 ///< Its compute mode lets no process use it.
+
+  /// The architecture that kernels are compiled for: the newest that NVRTC knows, up to `version`, or 0 if there is
+  /// none. If it is older than the GPU, NVRTC makes PTX, which the driver compiles further.
+  int compiled_version = version;
 
   bool has_pdl() const { return version >= 90; }
 
-  /// What the compiler calls it, as "sm_90a".
+  /// What the compiler calls it, as "sm_90a", or as "compute_90" for PTX.
   std::string target() const;
 };
 

@@ -46,7 +46,8 @@ class Checked {
   Checked<Api, decltype(&::name)> name { library, BATON_TEXT_OF(name) }
 // NOLINTEND(bugprone-macro-parentheses)
 
-/// The process's one attempt to open a library. An `Api` has a `name`, a `file()`, an `open()` and a `version()`.
+/// The process's one attempt to open a library. An `Api` has a `name`, an `open()` and a `version()`. One that is
+/// only opened when a route needs it also has a `file()`, for `why_missing`.
 template <class Api>
 class Library {
  public:

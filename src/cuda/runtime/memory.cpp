@@ -23,13 +23,6 @@ class CudaMemory final : public Memory {
   std::byte* host_;
 };
 
-/// Null unless `host` is pinned and mapped.
-void* mapped_address(void* host) {
-  CUdeviceptr device = 0;
-  const bool is_mapped = driver().cuMemHostGetDevicePointer.unchecked(&device, host, 0) == CUDA_SUCCESS;
-  return is_mapped ? std::bit_cast<void*>(device) : nullptr;
-}
-
 void free_device_memory(void* data) { driver().cuMemFree(reinterpret_cast<CUdeviceptr>(data)); }
 
 /// The driver refuses to register a byte twice, so those who ask for the same bytes share one registration.
@@ -82,10 +75,20 @@ class Registrations {
 
 }  // namespace
 
+void* mapped_address(const void* host) {
+  CUdeviceptr device = 0;
+  const bool is_mapped =
+      driver().cuMemHostGetDevicePointer.unchecked(&device, const_cast<void*>(host), 0) == CUDA_SUCCESS;
+  return is_mapped ? std::bit_cast<void*>(device) : nullptr;
+}
+
 std::unique_ptr<Memory> allocate(Context& context, int64_t bytes, StorageMode mode) {
   const Context::Scope scope{context};
   try {
-    if (mode == StorageMode::shared) {
+    // Without concurrent access, as under WSL 2 and on Jetson Orin, the host faults if it touches managed memory while
+    // any kernel runs. Pinned memory keeps the same promises, more slowly.
+    const bool can_manage = context.gpu().has_concurrent_managed_access;
+    if (mode == StorageMode::shared || (mode == StorageMode::managed && !can_manage)) {
       void* host = nullptr;
       driver().cuMemHostAlloc(&host, bytes, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
       return std::make_unique<CudaMemory>(own<&Driver::cuMemFreeHost>(context, host), mapped_address(host), host);

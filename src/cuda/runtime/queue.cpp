@@ -1,7 +1,13 @@
 #include "cuda/runtime/queue.hpp"
 
+#include "cuda/runtime/memory.hpp"
+#include "cuda/runtime/staging.hpp"
+
 namespace baton::cuda {
 namespace {
+
+// The driver puts an upload of up to this size into the stream's own commands, which is faster than any staging.
+constexpr int64_t inline_upload_bytes = 64 << 10;
 
 class CudaEvent final : public Event {
  public:
@@ -29,7 +35,7 @@ class CudaEvent final : public Event {
   double seconds_since(const Event& earlier) const override {
     const Context::Scope scope{context_};
     float milliseconds = 0;
-    driver().cuEventElapsedTime(&milliseconds, handle_of(earlier), event_.get());
+    driver().event_elapsed_time(&milliseconds, handle_of(earlier), event_.get());
     return milliseconds * 1e-3;
   }
 
@@ -67,13 +73,14 @@ CudaQueue::CudaQueue(Context& context) : context_(context) {
   owned_ = own<&Driver::cuStreamDestroy>(context, stream_);
 }
 
-// Outside a replay, the kernel before may be the one that writes a constant. One that reads early must not overlap it.
 void CudaQueue::launch(const KernelCall& call) {
-  const Context::Scope scope{context_};
+  // With PDL at most two kernels overlap, so only the last one could still be writing a constant that this prefetches.
+  const bool follows_writer = last_may_write_constants_.exchange(call.may_write_constants, std::memory_order_relaxed);
+  const bool may_overlap = call.pdl == Pdl::waits || (call.pdl == Pdl::prefetches_constants && !follows_writer);
   std::array<CUlaunchAttribute, 2> attributes{};
   unsigned count = 0;
   if (call.geometry.cluster > 1) attributes[count++] = cluster_attribute(call.geometry);
-  if (context_.gpu().has_pdl() && call.pdl == Pdl::waits) {
+  if (context_.gpu().has_pdl() && may_overlap) {
     attributes[count].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     attributes[count++].value.programmaticStreamSerializationAllowed = 1;
   }
@@ -101,14 +108,26 @@ void CudaQueue::fill(Address destination, std::uint8_t byte, int64_t bytes) {
   submit([=](CUstream stream) { driver().cuMemsetD8Async(device_pointer(destination), byte, bytes, stream); });
 }
 
+// A captured copy must use the caller's memory at each launch of their graph.
+bool CudaQueue::is_staged(const void* host) const { return mapped_address(host) == nullptr && !is_capturing(); }
+
 void CudaQueue::upload(Address destination, const void* source, int64_t bytes) {
   if (bytes == 0) return;
-  submit([=](CUstream stream) { driver().cuMemcpyHtoDAsync(device_pointer(destination), source, bytes, stream); });
+  submit([=, this](CUstream stream) {
+    const CUdeviceptr to = device_pointer(destination);
+    if (bytes <= inline_upload_bytes || !is_staged(source))
+      return driver().cuMemcpyHtoDAsync(to, source, bytes, stream);
+    context_.attached<StagingPool>().upload(to, static_cast<const std::byte*>(source), bytes, stream);
+  });
 }
 
 void CudaQueue::download(void* destination, Address source, int64_t bytes) {
   if (bytes == 0) return;
-  submit([=](CUstream stream) { driver().cuMemcpyDtoHAsync(destination, device_pointer(source), bytes, stream); });
+  submit([=, this](CUstream stream) {
+    const CUdeviceptr from = device_pointer(source);
+    if (!is_staged(destination)) return driver().cuMemcpyDtoHAsync(destination, from, bytes, stream);
+    context_.attached<StagingPool>().download(static_cast<std::byte*>(destination), from, bytes, stream);
+  });
 }
 
 std::shared_ptr<const Event> CudaQueue::record(Timing timing) {

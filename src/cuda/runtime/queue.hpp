@@ -12,7 +12,7 @@ struct Geometry {
   int64_t shared_bytes = 0;
 };
 
-/// How far a kernel can overlap the one before it.
+/// How a kernel uses programmatic dependent launch, which lets it start while the kernel before it still runs.
 enum class Pdl : std::uint8_t {
   off,
   waits,                 ///< It waits by itself, before it touches global memory.
@@ -25,6 +25,7 @@ struct KernelCall {
   Pdl pdl = Pdl::off;
   std::span<const std::byte> arguments;
   std::span<const std::size_t> offsets;  ///< Of each of the kernel's parameters in `arguments`.
+  bool may_write_constants = false;      ///< As in `Kernel`.
 
   /// The driver's description of the launch. It points into `parameters`, which this fills.
   CUDA_KERNEL_NODE_PARAMS described(std::vector<void*>& parameters) const;
@@ -42,6 +43,7 @@ class CudaQueue : public Queue {
   /// Every queue that a launcher of this back end is given is one of these.
   static CudaQueue& of(Queue& queue) { return static_cast<CudaQueue&>(queue); }
 
+  /// The context must be current.
   virtual void launch(const KernelCall& call);
   virtual void submit(const StreamWork& work);
 
@@ -60,7 +62,11 @@ class CudaQueue : public Queue {
   CUstream stream() const { return stream_; }
 
  private:
+  /// Whether a copy to or from `host` should go through the staging buffers.
+  bool is_staged(const void* host) const;
+
   Context& context_;
+  std::atomic<bool> last_may_write_constants_{true};
   CUstream stream_ = nullptr;
   Owned<CUstream> owned_;
 };

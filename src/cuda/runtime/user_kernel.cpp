@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "core/hash.hpp"
 #include "core/text.hpp"
 #include "cuda/runtime/queue.hpp"
 
@@ -47,6 +48,7 @@ class UserLauncher final : public Launcher {
         store_integer(*dtype, place, scalar++->integer());
       }
     }
+    const Context::Scope scope{CudaQueue::of(queue).context()};
     CudaQueue::of(queue).launch({signature_->function, {shape_.groups, shape_.threads}, Pdl::off, bytes, offsets});
   }
 
@@ -91,7 +93,7 @@ std::shared_ptr<const CompiledKernel> compile_user_kernel(Context& context, cons
                                                           const std::string& entry) {
   const Context::Scope scope{context};
   const KernelSource kernel{entry, source, context.gpu().target(), false};
-  Signature signature{context.module_of(kernel).load(kernel, context.gpu())};
+  Signature signature{context.module_of(hash64(entry + '\n' + source)).load(kernel, context.gpu())};
   driver().cuFuncGetAttribute(&signature.most_threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, signature.function);
 
   // The driver tells how many parameters there are only by refusing the first that is not there.
