@@ -1,4 +1,4 @@
-// The seam. A Backend is one device; nothing above it names a kind of device.
+// The back-end interface. A Backend is one device, and no code that uses this interface names a kind of device.
 #pragma once
 
 #include <array>
@@ -10,10 +10,10 @@
 
 namespace baton {
 
-/// The limits that floors and predictions are drawn from.
+/// A device's peak rates, for the roofline bound (`floor_seconds`) and for the routes' cost models.
 struct Performance {
   double bandwidth = 0;       ///< Bytes a second, read plus written.
-  double scalar_rate = 0;     ///< f32 Expr functions a second.
+  double scalar_rate = 0;     ///< Elementwise f32 operations a second.
   double launch_seconds = 0;  ///< What an empty step of a replay takes.
 
   /// Operations a second of a Matmul on each dtype, indexed by DType. `tf32_rate` is for f32 where precision allows.
@@ -28,12 +28,12 @@ struct Description {
   std::string id;        ///< "cpu", "cuda:0".
   std::string hardware;  ///< "NVIDIA H100 80GB HBM3".
 
-  /// Any host pointer is an Address's base, and queues finish their work before they return.
+  /// The device is the CPU: any host pointer can be an Address's base, and queues run their work synchronously.
   bool is_host = false;
   Performance performance;
   bool unified_memory = false;      ///< As in Capabilities.
   bool has_f64 = true;              ///< Without it, the device refuses every problem that `uses_f64`.
-  bool flushes_subnormals = false;  ///< Its arithmetic may take a subnormal f32 for zero.
+  bool flushes_subnormals = false;  ///< Its arithmetic may flush a subnormal f32 to zero.
 };
 
 /// A compiler or vendor library that the back end opens at run time.
@@ -64,8 +64,8 @@ class Backend {
   /// Lets the device address the caller's host memory, at any alignment, without a copy.
   virtual std::unique_ptr<Memory> register_host(void* data, int64_t bytes) = 0;
 
-  /// Where an address lies in one space of all the device's memory: two bytes have one position just if they are the
-  /// same byte. By default a handle is a pointer.
+  /// The address as a number, for overlap tests: two addresses have the same position exactly if they name the same
+  /// byte. The default is for back ends whose handles are pointers.
   virtual int64_t position_of(const Address& address) {
     return reinterpret_cast<std::intptr_t>(address.base) + address.offset;
   }
@@ -77,18 +77,18 @@ class Backend {
   virtual std::unique_ptr<Queue> wrap_queue(void* native) = 0;
 
   /// Lists the routes for a simplified problem with at least one output element, and says why each other family has
-  /// none. There is an own route that is not specialised for every Map and Reduce, and for every Matmul, Conv and Pool
-  /// whose sources and output are plain. `routes_for` in routing/ builds the rest from those, so a family refuses
-  /// freely.
+  /// none. A back end must offer a general (not specialised, not vendor) route for every Map and Reduce, and for every
+  /// Matmul, Conv and Pool whose sources and output are plain. `routes_for` in routing/ composes routes for all other
+  /// problems from those, so a family may refuse whatever it likes.
   virtual void offer(const Problem& problem, Offers& offers) const = 0;
 
   /// The same for a Chain, which `offer` never sees. A graph only makes the chains for which this has a route.
   virtual void offer_chained(const Problem& /*chain*/, Offers& /*offers*/) const {}
 
-  /// A step's launcher may also be one from above the seam, which calls the queue's `copy` or `fill`.
+  /// A step's launcher need not come from this back end, if it only calls the queue's `copy` or `fill`.
   virtual std::unique_ptr<Replay> record(std::vector<BoundStep> steps) = 0;
 
-  /// A user's kernel, known by its whole source and not by its name. Throws InvalidArgument with the compiler's
+  /// Compiles a user's kernel, which is cached by its whole source. Throws InvalidArgument with the compiler's
   /// message, and by default Unsupported.
   virtual std::shared_ptr<const CompiledKernel> compile(const std::string& source, const std::string& entry);
   /// Calls `body` with each number below `count`, on the device's threads, and then rethrows the first exception. Only
@@ -100,13 +100,13 @@ class Backend {
   virtual void pop_range() {}
 };
 
-/// What a back end found on this machine. Looking never throws, and makes no device context.
+/// What a back end found on this machine. Discovery never throws, and creates no device context.
 struct Discovery {
   std::vector<std::shared_ptr<Backend>> devices;
   std::string why_none;
 };
 
-/// As `Explanation::floor_microseconds`.
+/// The roofline bound: the longer of moving the problem's bytes and doing its multiplications, each at the peak rate.
 double floor_seconds(const Problem& problem, const Performance& performance);
 
 bool uses_f64(const Problem& problem);

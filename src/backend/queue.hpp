@@ -1,4 +1,4 @@
-// The seam, first part: memory, and the queues that order work on it.
+// The back-end interface: memory, and the queues (CUDA streams, Metal command queues) that order work on it.
 #pragma once
 
 #include <cstddef>
@@ -24,7 +24,7 @@ struct Address {
 /// Allocations and workspaces are aligned to this many bytes.
 inline constexpr int64_t allocation_alignment = 256;
 
-/// An allocation, or a registration of host memory. Destroying it gives that back, after which no queued work uses it.
+/// An allocation, or a registration of host memory. No queued work may still use it when it is destroyed.
 class Memory {
  public:
   virtual ~Memory() = default;
@@ -41,7 +41,7 @@ class Event {
   virtual ~Event() = default;
 
   virtual bool is_done() const = 0;
-  /// Throws DeviceError if the work before it failed, which `is_done` need not.
+  /// Throws DeviceError if the work before the event failed. `is_done` need not report that.
   virtual void wait() const = 0;
 
   /// On the device's clock. Both events are timed, done, and of one queue.
@@ -50,8 +50,8 @@ class Event {
 
 enum class Timing : bool { off, on };
 
-/// Runs work in the order given. The CPU's queue does each piece before it returns, on the caller's thread, and a GPU's
-/// only queues it. Any thread may call at any time. Failures throw DeviceError.
+/// Runs work in the order given. The CPU's queue runs it synchronously on the caller's thread, and a GPU's queue runs
+/// it asynchronously. Any thread may call at any time. Failures throw DeviceError.
 class Queue {
  public:
   virtual ~Queue() = default;
@@ -60,7 +60,8 @@ class Queue {
   virtual void copy(Address destination, Address source, int64_t bytes) = 0;
   virtual void fill(Address destination, std::uint8_t byte, int64_t bytes) = 0;
 
-  /// To and from any host memory, which the caller leaves alone until it has waited for the queue.
+  /// To and from any host memory, which the caller leaves alone until it has waited for the queue. A download may
+  /// block until the data has arrived.
   virtual void upload(Address destination, const void* source, int64_t bytes) = 0;
   virtual void download(void* destination, Address source, int64_t bytes) = 0;
 

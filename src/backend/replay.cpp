@@ -10,7 +10,7 @@ void serialize_steps(std::span<BoundStep> steps) {
 }
 
 void drop_implied_order(std::span<BoundStep> steps) {
-  // Bit d of a step's set says that it follows the step d places before it.
+  // Bit d of a step's set says that it depends, perhaps transitively, on the step d places before it.
   constexpr int horizon = 2048;
   std::vector<std::bitset<horizon>> follows(steps.size());
   for (int i = 0; i < std::ssize(steps); ++i) {

@@ -1,4 +1,4 @@
-// The seam, third part: a schedule of launches, recorded once and replayed many times.
+// The back-end interface: a schedule of launches, recorded once and replayed many times, as a CUDA graph is.
 #pragma once
 
 #include "backend/route.hpp"
@@ -12,8 +12,8 @@ struct BoundStep {
   std::vector<Scalar> scalars;
   Address workspace;
 
-  /// Every earlier step whose memory this one touches is among these, or among theirs. Steps that are not so ordered
-  /// may run side by side. Running them all in the order given is always right.
+  /// The steps that this one depends on. Directly or transitively, they include every earlier step whose memory it
+  /// touches. Independent steps may run concurrently, and running all steps in the order given is always right.
   std::vector<int> after;
 
   /// Whether its operands or scalars are expected to change between launches.
@@ -27,16 +27,16 @@ struct BoundStep {
   }
 };
 
-/// Has each step follow the one before it.
+/// Makes each step depend on just the one before it.
 void serialize_steps(std::span<BoundStep> steps);
 
-/// Takes out of each step's `after` those that it follows through the others anyway. Very distant ones may stay.
+/// Transitive reduction: removes the dependencies that others imply. One on a very distant step may stay.
 void drop_implied_order(std::span<BoundStep> steps);
 
-/// The steps' numbers, in groups that run one after another. The steps of one group may run side by side.
+/// The steps' numbers, grouped by their depth in the dependency graph. The steps of one group are independent.
 std::vector<std::vector<int>> waves_of(std::span<const BoundStep> steps);
 
-/// One thread uses it at a time, and its launches never run beside each other. It may be updated and launched again
+/// One thread uses it at a time, and its launches never run concurrently. It may be updated and launched again
 /// while an earlier launch is in flight, which keeps the arguments that it had.
 class Replay {
  public:

@@ -1,4 +1,4 @@
-// The seam, second part: routes are offered, then prepared, then launched with addresses.
+// The back-end interface: routes are offered for a problem, then prepared, and then launched with addresses.
 #pragma once
 
 #include <functional>
@@ -25,10 +25,11 @@ class Launcher {
   virtual ~Launcher() = default;
 
   /// Queues the work, without allocating, compiling or waiting. The queue is one that the same back end made, perhaps
-  /// one that only takes notes for a Replay.
+  /// one that only records the work for a Replay.
   virtual void launch(const Arguments& arguments, Queue& queue) const = 0;
 
-  /// Says that it was only tried, and that those trials are over. Its code may then leave the device along with it.
+  /// Says that it lost an autotuning trial and has no launch in flight, so its code may be unloaded when it is
+  /// destroyed.
   virtual void discard() const {}
 };
 
@@ -64,9 +65,10 @@ struct Route {
   /// same in every process, because the store remembers it.
   std::string name;
   double predicted_seconds = 0;
-  /// What the host spends to queue one launch outside a replay, if that can be longer than the device spends on it.
+  /// The host's launch overhead outside a replay, where that can exceed the time on the device.
   double queueing_seconds = 0;
-  /// It is never faster than this in a replay. A route says so if merely trying it costs device memory for good.
+  /// A lower bound on its time in a replay, with which the autotuner can skip a trial. A route sets it if a trial alone
+  /// would load code that stays in device memory, as a vendor library's does.
   double least_seconds = 0;
   bool vendor = false;
   bool tensor_cores = false;
@@ -75,7 +77,8 @@ struct Route {
   /// offers one also offers a general form, which takes its extents as arguments.
   bool specialised = false;
 
-  /// Its code is the same whatever the extents. It is slow, and only stands in while a better route compiles.
+  /// Its code is the same whatever the extents, so it can stand in while a better route compiles. A problem may have
+  /// several: a fast one that takes most sizes, and a slow one that takes all.
   bool standby = false;
 
   /// Whether `prepare` would return without compiling or loading a library. Empty means that it always does.
@@ -97,8 +100,11 @@ struct Refusal {
 struct Offers {
   /// If not empty, the caller is binding new sizes to the route of this name, and ignores every other route and every
   /// refusal. The back end should then do no more work than it takes to offer that route, and must offer it if it can
-  /// run, even where it would be pruned as too slow.
+  /// run, even where it would be pruned as too slow. It need not predict that route's time.
   std::string_view wanted;
+
+  /// If set, the caller ignores specialised routes, and the back end should skip the search for them.
+  bool is_general_only = false;
 
   std::vector<Route> routes;
   std::vector<Refusal> refusals;

@@ -1,4 +1,4 @@
-// The seam, fourth part: kernels that users write.
+// The back-end interface: kernels that users write.
 #pragma once
 
 #include <memory>
@@ -10,7 +10,7 @@
 
 namespace baton {
 
-/// A kernel's number that each run of a graph may replace.
+/// A scalar argument of a kernel, which each run of a graph may replace.
 struct KernelParameter {
   int slot = 0;  ///< Among the launch's scalars.
   std::string name;

@@ -50,7 +50,7 @@ class LazyKernels {
 };
 
 void offer_own(Context& context, const Problem& problem, Offers& offers) {
-  Candidates candidates = own_candidates(context.gpu(), problem, offers.wanted);
+  Candidates candidates = own_candidates(context.gpu(), problem, offers.wanted, offers.is_general_only);
   std::ranges::move(candidates.refusals, std::back_inserter(offers.refusals));
   const auto shared = std::make_shared<const Problem>(problem);
   for (Candidate& candidate : candidates.all) {

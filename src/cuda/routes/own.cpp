@@ -57,6 +57,7 @@ std::string_view suffix_of(Form form) {
 std::string Candidate::route_name() const { return name + std::string{suffix_of(form)}; }
 
 void Candidates::add(Candidate candidate) {
+  if (is_general_only && candidate.form == Form::specialised) return;
   if (wanted.empty() || (candidate.name == wanted && candidate.form == wanted_form))
     all.push_back(std::move(candidate));
 }
@@ -95,8 +96,8 @@ double streaming_seconds(const Gpu& gpu, const Problem& problem) {
                                    cost.scalar_operations * instructions_per_function / performance.scalar_rate);
 }
 
-Candidates own_candidates(const Gpu& gpu, const Problem& problem, std::string_view wanted) {
-  Candidates candidates{.wanted = wanted};
+Candidates own_candidates(const Gpu& gpu, const Problem& problem, std::string_view wanted, bool is_general_only) {
+  Candidates candidates{.wanted = wanted, .is_general_only = is_general_only};
   for (const Form form : {Form::specialised, Form::standby}) {
     if (!wanted.ends_with(suffix_of(form))) continue;
     candidates.wanted.remove_suffix(suffix_of(form).size());

@@ -27,6 +27,7 @@ struct Candidates {
   /// dropped. A family must then add that one if it can run, however slow it is, and should skip its searches.
   std::string_view wanted;
   Form wanted_form = Form::general;
+  bool is_general_only = false;  ///< Specialised forms are dropped, so their search can be skipped.
 
   std::vector<Candidate> all;
   std::vector<Refusal> refusals;
@@ -70,7 +71,8 @@ void offer_pooled_stem(const Gpu& gpu, const Problem& chain, Candidates& candida
 void offer_split_k_chain(const Gpu& gpu, const Problem& chain, Candidates& candidates);
 
 /// Those of every family that the problem's kind has, or just the one for the route named `wanted`.
-Candidates own_candidates(const Gpu& gpu, const Problem& problem, std::string_view wanted = {});
+Candidates own_candidates(const Gpu& gpu, const Problem& problem, std::string_view wanted = {},
+                          bool is_general_only = false);
 
 /// What a kernel takes that is bound by moving the problem's bytes or by evaluating its Exprs.
 double streaming_seconds(const Gpu& gpu, const Problem& problem);

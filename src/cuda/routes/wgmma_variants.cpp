@@ -274,6 +274,7 @@ std::vector<RankedVariant> variants_to_offer(const Gpu& gpu, const ProblemTraits
   std::vector<RankedVariant> offered;
   for (const Form form : {Form::general, Form::specialised, Form::standby}) {
     if (form == Form::standby && traits.defers_split_k) continue;
+    if (form == Form::specialised && candidates.is_general_only) continue;
     std::ranges::move(best_variants(gpu, traits, form), std::back_inserter(offered));
   }
   return offered;
