@@ -52,6 +52,9 @@ def test_padded_sentences_are_embedded_alike(inputs, device, precision, least):
     model = bt.load(path, device, precision=precision)
     assert least_cosine(path, model, inputs) >= least
     steps = [kind.split()[0] for kind in kinds(model, inputs)]
+    if precision != "f32":
+        # Each of the six layers has four products and an attention.
+        assert model.explain(inputs).passes["narrow"] == 30
     # Each of the 13 norms is one step, and so is each check of a list of indices.
     assert (steps.count("attention"), steps.count("reduce")) == (6, 13 + 2)
 

@@ -14,10 +14,10 @@ import pytest
 from baton import onnx_backend
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx import TensorProto, helper, numpy_helper
+from onnx_graphs.builder import documented_operators
 from packaging.version import Version
 
-MANUAL = (Path(__file__).parents[2] / "docs/onnx.md").read_text("utf-8")
-OPERATORS = set(re.findall(r"\b[A-Z]\w+", "".join(row.split("|")[2] for row in MANUAL.splitlines() if row[:2] == "| ")))
+OPERATORS = documented_operators()
 # Each is a line under "What is refused" in the manual.
 OUTSIDE_OUR_DTYPES = r"dtype \w+|not a tensor"
 REFUSALS = r"window over 3|optional output|training_mode|cubic|antialias|tf_crop_and_resize|opset [1-6] "

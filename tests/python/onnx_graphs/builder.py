@@ -1,12 +1,20 @@
 """Writes an ONNX graph as nested calls, such as `g.Floor(g.Div(x, np.float32(41)))`."""
 
 import functools
+import re
 import tempfile
 from pathlib import Path
 
 import baton as bt
 import numpy as np
 from onnx import helper, numpy_helper
+
+
+def documented_operators():
+    manual = (Path(__file__).parents[3] / "docs/onnx.md").read_text("utf-8")
+    return set(
+        re.findall(r"\b[A-Z]\w+", "".join(row.split("|")[2] for row in manual.splitlines() if row[:2] == "| "))
+    ) - {"Operators"}
 
 
 def type_code(dtype):
