@@ -2,9 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <map>
-#include <unordered_map>
-#include <unordered_set>
 
 #include "core/text.hpp"
 #include "problem/primitives.hpp"
@@ -23,46 +20,73 @@ void check_same_type(std::string_view function, const Expr& left, const Expr& ri
   }
 }
 
+/// What a traversal knows of the nodes that it has seen. Exprs have tens of nodes and are traversed whenever new sizes
+/// are bound, and at that size a linear search is several times as fast as a hash table.
+template <class Value>
+class Visited {
+ public:
+  Visited() { entries_.reserve(32); }
+
+  const Value* find(const Expr& node) const {
+    const auto entry = std::ranges::find(entries_, node.identity(), &Entry::first);
+    return entry == entries_.end() ? nullptr : &entry->second;
+  }
+
+  const Value& add(const Expr& node, Value value) {
+    return entries_.emplace_back(node.identity(), std::move(value)).second;
+  }
+
+ private:
+  using Entry = std::pair<const void*, Value>;
+  std::vector<Entry> entries_;
+};
+
 class Rewriter {
  public:
   explicit Rewriter(const Replacer& replace) : replace_(replace) {}
 
   Expr visit(const Expr& node) {
-    if (const auto known = done_.find(node.identity()); known != done_.end()) return known->second;
+    if (const Expr* known = done_.find(node)) return *known;
     std::vector<Expr> arguments = node.arguments();
     for (Expr& argument : arguments) argument = visit(argument);
     const bool is_same = std::ranges::equal(arguments, node.arguments(), {}, &Expr::identity, &Expr::identity);
     const Expr rebuilt = is_same ? node : Expr{node.term(), std::move(arguments)};
-    return done_[node.identity()] = replace_(rebuilt).value_or(rebuilt);
+    return done_.add(node, replace_(rebuilt).value_or(rebuilt));
   }
 
  private:
   const Replacer& replace_;
-  std::unordered_map<const void*, Expr> done_;
+  Visited<Expr> done_;
 };
+
+/// Constants compare by their bits, which tells -0 from 0 and makes NaN equal to itself.
+bool is_same_instruction(const Instruction& x, const Instruction& y) {
+  return x.op == y.op && x.slot == y.slot && x.dtype == y.dtype && x.arguments == y.arguments &&
+         std::bit_cast<int64_t>(x.value.real()) == std::bit_cast<int64_t>(y.value.real()) &&
+         x.value.integer() == y.value.integer();
+}
 
 class Flattener {
  public:
+  Flattener() { listing.instructions.reserve(16); }
+
   int visit(const Expr& node) {
-    if (const auto known = by_identity_.find(node.identity()); known != by_identity_.end()) return known->second;
+    if (const int* known = numbers_.find(node)) return *known;
     Instruction instruction{node.term(), {}};
+    instruction.arguments.reserve(node.arguments().size());
     for (const Expr& argument : node.arguments()) instruction.arguments.push_back(visit(argument));
 
-    // Constants compare by their bits, which tells -0 from 0 and NaN from nothing.
-    const Scalar value = instruction.value;
-    std::vector<int64_t> structure{static_cast<int>(node.op()), static_cast<int>(node.dtype()), node.slot(),
-                                   std::bit_cast<int64_t>(value.real()), value.integer()};
-    structure.insert(structure.end(), instruction.arguments.begin(), instruction.arguments.end());
-    const auto [place, is_new] = by_structure_.emplace(std::move(structure), listing.instructions.size());
-    if (is_new) listing.instructions.push_back(std::move(instruction));
-    return by_identity_[node.identity()] = place->second;
+    std::vector<Instruction>& all = listing.instructions;
+    const auto is_same = [&](const Instruction& other) { return is_same_instruction(other, instruction); };
+    const auto number = static_cast<int>(std::ranges::find_if(all, is_same) - all.begin());
+    if (number == std::ssize(all)) all.push_back(std::move(instruction));
+    return numbers_.add(node, number);
   }
 
   Listing listing;
 
  private:
-  std::unordered_map<const void*, int> by_identity_;
-  std::map<std::vector<int64_t>, int> by_structure_;
+  Visited<int> numbers_;
 };
 
 }  // namespace
@@ -124,9 +148,10 @@ Expr constant_like(const Expr& like, Scalar value) { return Expr::constant(value
 Expr rewrite(const Expr& root, const Replacer& replace) { return Rewriter{replace}.visit(root); }
 
 void for_each_node(const Expr& root, const std::function<void(const Expr&)>& visit) {
-  std::unordered_set<const void*> seen;
+  Visited<bool> seen;
   const auto descend = [&](const auto& self, const Expr& node) -> void {
-    if (!seen.insert(node.identity()).second) return;
+    if (seen.find(node) != nullptr) return;
+    seen.add(node, true);
     for (const Expr& argument : node.arguments()) self(self, argument);
     visit(node);
   };
