@@ -1,4 +1,4 @@
-// Asynchronous copies into shared memory, and loads of matrices from it, from sm_80 on.
+// `cp.async` copies from global into shared memory, and `ldmatrix` loads from there into registers. Both need sm_80.
 #pragma once
 
 #include "prelude.cuh"
@@ -18,14 +18,14 @@ inline void cp_async_or_zero(u32 destination, const void* source, bool clears) {
 
 inline void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
-/// Waits until at most `pending` of this thread's groups of copies are on their way.
+/// Waits until at most `pending` of this thread's committed groups of copies are still in flight.
 template <int pending>
 void cp_async_wait() {
   asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory");
 }
 
-/// Four matrices of eight chunks. Lane `l` gives the address of chunk `l % 8` of matrix `l / 8`, and receives word
-/// `l % 4` of chunk `l / 4` of each.
+/// Loads four 8x8 matrices, whose rows are 16-byte chunks. Lane `l` gives the address of row `l % 8` of matrix `l / 8`,
+/// and receives word `l % 4` of row `l / 4` of each matrix.
 template <bool transposed = false>
 Lanes<u32, 4> ldmatrix(u32 address) {
   Lanes<u32, 4> x;

@@ -8,7 +8,7 @@ using Vector = Lanes<Accumulator, Outputs::width>;
 
 constexpr int span = (config::pixels - 1) * config::stride_x + (config::taps_x - 1) * config::dilation_x + 1;
 
-// Told that a few blocks on a multiprocessor will do, the assembler starts all the loads before it uses any.
+// With a low occupancy in the launch bounds, ptxas spends registers on issuing all the loads before it uses any.
 extern "C" __global__ void __launch_bounds__(config::threads, 3) depthwise(const __grid_constant__ Arguments args) {
   const auto [run, vector] = divide(Index(blockIdx.x) * config::threads + threadIdx.x, args.vectors_in_pixel);
   const auto [line, run_in_line] = divide(run, args.runs_in_line);

@@ -1,5 +1,5 @@
-// The epilogue that takes any outputs. The tensor cores leave a tile's sums scattered over the threads, so they pass
-// through shared memory, and each thread then finishes vectors of neighbouring columns.
+// The general epilogue, which takes any outputs. Tensor cores leave a tile's accumulators scattered over the threads in
+// pairs. So they pass through shared memory, and each thread then evaluates and stores vectors of neighbouring columns.
 #pragma once
 
 #include "generated.cuh"
@@ -10,20 +10,20 @@ struct Target {
   Index count;
 };
 
-/// Finishes `rows` by `columns` elements with `threads` threads. `locate(row, column)` gives each Target. The sums
-/// lie in `partials` arrays, which are added in order.
+/// Writes `rows` by `columns` elements with `threads` threads. `locate(row, column)` gives each vector's Target. The
+/// accumulators lie in `partials` arrays, such as those of a split-K, which are added in order.
 template <int rows, int columns, int threads, int partials, class Locate>
 class TileEpilogue {
  public:
   using Accumulator = config::Accumulator;
 
-  /// The padding spreads the eight rows that a warp deposits at once over the banks.
+  /// The padding avoids bank conflicts between the eight rows that a warp deposits at once.
   static constexpr int pitch = columns / 16 * 16 + 8;
   static constexpr int bytes = partials * rows * pitch * sizeof(Accumulator);
 
   static int offset_of(int partial, int row, int column) { return (partial * rows + row) * pitch + column; }
 
-  /// Starts to read what the first vectors need, such as a residual, so that it comes while the product is computed.
+  /// Prefetches what the first vectors need, such as a residual, so that it arrives during the main loop.
   TileEpilogue(const Arguments& args, Locate locate) : args_(args), locate_(locate) { read(0); }
 
   static void deposit(Accumulator* accum, int row, int column, Accumulator first, Accumulator second) {
@@ -62,7 +62,7 @@ class TileEpilogue {
   static constexpr int rounds = ceil_div(rows * across, threads);
   static constexpr int batch = smaller(rounds, 4);
 
-  // Then a thread keeps to the same columns, and a bias is the same for all its vectors.
+  // If so, all of a thread's vectors are in the same columns, and it reads a bias only once.
   static constexpr bool keeps_columns = threads % across == 0;
   static constexpr bool reads_once = keeps_columns && Outputs::reads_by_column;
 

@@ -1,4 +1,4 @@
-// Hopper's instructions: transaction barriers, clusters, the tensor memory accelerator, and warpgroup products.
+// Wrappers for Hopper's PTX instructions: mbarriers, clusters, TMA (the tensor memory accelerator) and WGMMA.
 #pragma once
 
 #include "async_copy.cuh"
@@ -12,7 +12,7 @@ inline bool elect_one() {
   return elected != 0;
 }
 
-/// A barrier among `threads` of the block's threads. Number 0 is that of `__syncthreads`.
+/// A named barrier among `threads` of the block's threads. Number 0 is that of `__syncthreads`.
 inline void named_barrier_sync(int number, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(number), "r"(threads) : "memory");
 }
@@ -30,17 +30,18 @@ void setmaxnreg_inc() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(count));
 }
 
-/// A barrier among the cluster's threads that have not ended. It orders no memory but newly initialised barriers.
+/// A barrier among the cluster's threads that have not exited. It is relaxed: the only writes that it makes visible are
+/// the initialisations of mbarriers.
 inline void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
 inline void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
-/// The same place in the shared memory of the cluster's block `rank`.
+/// The same address in the shared memory of the cluster's block `rank` (distributed shared memory).
 inline u32 map_to_block(u32 address, int rank) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
   return address;
 }
 
-/// A barrier in shared memory. A phase ends once it has had its arrivals, and the bytes that they announced.
+/// A phase completes once all its arrivals have come, and all the bytes that they announced.
 struct Mbarrier {
   u32 address;
 
@@ -57,7 +58,8 @@ struct Mbarrier {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
   }
 
-  /// Waits for the end of the latest phase with this parity. At first, a phase of parity 1 has just ended.
+  /// Waits until the latest phase with this parity has completed. A new mbarrier acts as if a phase of parity 1 just
+  /// had.
   void wait(u32 parity) const {
     asm volatile(
         "{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again; }" ::"r"(address),
@@ -66,8 +68,8 @@ struct Mbarrier {
   }
 };
 
-/// Copies `bytes` to the shared memory of another block of the cluster, and counts them on its barrier. Only that block
-/// learns when the source has been read.
+/// Copies `bytes` to the shared memory of another block of the cluster, and signals that block's mbarrier. The sender
+/// is not told when its source has been read.
 inline void copy_to_block(int rank, u32 destination, Mbarrier barrier, u32 source, int bytes) {
   asm volatile("cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
                :
@@ -86,15 +88,15 @@ struct Box {
 
 inline void prefetch_tensor_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
-/// For data that is not wanted again soon, which the L2 cache then drops first. Nothing else gets a policy, not even
-/// the normal one: with any, a large product whose blocks ask for the same lines takes a third longer on an H200.
+/// An L2 policy for data that is not needed again soon. Other data gets no policy at all, not even the normal one: with
+/// any policy, a large product whose blocks load the same lines takes a third longer on an H200.
 inline u64 evict_first_policy() {
   u64 policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
   return policy;
 }
 
-/// With `is_multicast`, the box goes to the same place and barrier in each of the cluster's blocks in `ranks`.
+/// With `is_multicast`, the box goes to the same address and mbarrier in each block whose bit is set in `ranks`.
 template <bool is_multicast, bool is_streamed>
 void tma_load(u32 destination, Mbarrier barrier, const TensorMap& map, Box box, u16 ranks = 0) {
 #define BATON_LOAD_BOX(modifiers, operands)                                                                        \
@@ -110,7 +112,8 @@ void tma_load(u32 destination, Mbarrier barrier, const TensorMap& map, Box box, 
 #undef BATON_LOAD_BOX
 }
 
-/// For a run of windows, from the one whose corner is at `box`, the pixel `across` and `down` from each corner.
+/// TMA's im2col mode. For each of a run of convolution windows, starting with the one whose corner is at `box`, it
+/// loads the channels of the pixel that is `across` and `down` from that window's corner.
 template <bool is_multicast>
 void tma_load_im2col(u32 destination, Mbarrier barrier, const TensorMap& map, Box box, u16 across, u16 down,
                      u16 ranks) {
@@ -137,7 +140,7 @@ inline void stmatrix(u32 address, const Lanes<u32, 4>& x) {
                : "memory");
 }
 
-/// Lets the accelerator see this thread's stores to shared memory.
+/// Makes this thread's stores to shared memory visible to TMA.
 inline void fence_proxy_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 template <bool is_streamed>
@@ -153,14 +156,14 @@ void tma_store(u32 source, const TensorMap& map, Box box) {
   asm volatile("cp.async.bulk.commit_group;" ::: "memory");
 }
 
-/// Waits until at most `pending` of this thread's boxes are still being read from shared memory.
+/// Waits until at most `pending` of this thread's TMA stores are still reading shared memory.
 template <int pending>
 void tma_store_wait() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(pending) : "memory");
 }
 
-/// Describes an operand in shared memory, in swizzled rows of `row_bytes`, to `wgmma`. Where k runs down the rows, each
-/// 64 of them are a block, and the next block holds the next lines.
+/// WGMMA's descriptor of an operand in shared memory, in swizzled rows of `row_bytes`. An operand that is not K-major
+/// has one row for each k, and is stored in blocks of 64 such rows, each for the next `row_bytes` of M or N.
 template <int row_bytes>
 u64 matrix_descriptor(u32 address) {
   constexpr u64 swizzle = row_bytes == 128 ? 1 : row_bytes == 64 ? 2 : 3;
@@ -176,7 +179,7 @@ void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(pending) : "memory");
 }
 
-/// Keeps the compiler from moving a use of `accum` above the wait for the products that write them.
+/// Keeps the compiler from moving a use of `accum` above the wait for the WGMMAs that write it.
 template <class Accumulator, int count>
 void fence_accumulators(Accumulator (&accum)[count]) {
 #pragma unroll

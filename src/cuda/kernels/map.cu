@@ -1,6 +1,7 @@
-// A Map over [rows, columns], where a row is all axes but the last. A thread owns a few vectors of columns, and reads
-// them all before it computes any. Neighbouring threads take neighbouring vectors, or, where an input is transposed,
-// the same vector of `config::band` neighbouring rows, so that both reads and writes fill whole sectors.
+// An elementwise kernel over [rows, columns], where a row stands for all axes but the last. A thread owns a few vectors
+// of columns, and loads them all before it computes any. Neighbouring threads take neighbouring vectors. If an input is
+// transposed, they instead take the same vector of `config::band` neighbouring rows, so that both loads and stores fill
+// whole 32-byte sectors.
 #include "generated.cuh"
 
 extern "C" __global__ void __launch_bounds__(config::threads) map(const __grid_constant__ Arguments args) {

@@ -79,7 +79,7 @@ T divide(T x, T y) {
   }
 }
 
-/// Within two units in the last place over the whole range, and without the exact form's subroutine.
+/// Within 2 ULP over the whole range, and without the subroutine call of the correctly rounded division.
 inline f32 divide_approx(f32 x, f32 y) { return x / y; }
 
 template <class T>
@@ -125,7 +125,7 @@ T maximum(T x, T y) {
   }
 }
 
-/// Of each half of two words that hold 16-bit numbers, from compute capability 8.0 on.
+/// The maximum of packed pairs of 16-bit numbers. It needs sm_80.
 template <class T>
 u32 maximum_of_pairs(u32 x, u32 y) {
   if constexpr (is_same<T, f16>) asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(x) : "r"(y));
@@ -150,7 +150,7 @@ inline f32 erf(f32 x) {
   return size < 0.55f ? near_zero : ::copysign(1 - complement, x);
 }
 
-/// For `1 + erf(x)`, which has no use for the digits of a tiny erf. It is within 7e-7, and GELU's speed rests on it.
+/// Only for `1 + erf(x)`, as in GELU, where the relative error of a tiny erf is lost. The absolute error is below 7e-7.
 inline f32 erf_for_gelu(f32 x) {
   const f32 size = ::fabs(x);
   const f32 slope = polynomial(size, -0.00298744952f, 0.0297634061f, -0.148893714f, -0.91839695f, -1.62790537f);
@@ -169,7 +169,7 @@ inline bool logical_not(bool x) { return !x; }
 inline bool logical_and(bool x, bool y) { return x && y; }
 inline bool logical_or(bool x, bool y) { return x || y; }
 
-/// What no value of dtype `T` is below, or above.
+/// The least and the greatest value of dtype `T`, which for a floating type are infinite.
 template <class T>
 Compute<T> lowest() {
   if constexpr (is_floating<T>) {

@@ -1,6 +1,7 @@
-// A Matmul or Conv on warp-level tensor-core instructions. A block owns a tile, and each warp a rectangle of it. All
-// threads copy the operands into a ring of stages in shared memory, several steps ahead of the multiplication. A step
-// is 128 bytes of k. A Conv differs only in where the chunks of `a` come from.
+// A Matmul or an implicit-GEMM Conv on the warp-level `mma.sync` instructions. A block owns a tile of the output, and
+// each warp a rectangle of that. All threads copy the operands with `cp.async` into a multistage pipeline in shared
+// memory, several k-tiles ahead of the multiplication. A k-tile is 128 bytes of k. A Conv differs only in where the
+// 16-byte chunks of `a` come from.
 #include "epilogue.cuh"
 #include "tiles.cuh"
 #include "warp_mma.cuh"
@@ -16,13 +17,13 @@ constexpr int depth = k_tile_bytes / element_bytes;
 constexpr int a_bytes = config::tile_m * k_tile_bytes;
 constexpr int stage_bytes = a_bytes + config::tile_n * k_tile_bytes;
 
-/// One step of `lines` rows of `a`, or columns of `b`, in shared memory. It keeps the order that the operand has.
+/// One k-tile of `lines` rows of `a`, or columns of `b`, in shared memory. It is K-major just if the operand is.
 template <int lines, bool is_k_major>
 struct Panel {
   static constexpr int chunks_across = is_k_major ? k_tile_bytes / chunk_bytes : lines / chunk;
   static constexpr int copies = lines * k_tile_bytes / chunk_bytes / threads;
 
-  /// The swizzle puts any eight chunks that lie above each other in different banks.
+  /// The XOR swizzle avoids bank conflicts between the eight chunks of a column, which `ldmatrix` reads together.
   static u32 offset_of(u32 down, u32 across) {
     constexpr int sharing = chunks_across < 8 ? 8 / chunks_across : 1;
     return (down * chunks_across + (across ^ down / sharing % (8 / sharing))) * chunk_bytes;
@@ -44,7 +45,7 @@ struct Panel {
   }
 };
 
-/// Copies from a matrix that has `count` lines, and `pitch` elements between those that lie apart.
+/// Copies from a matrix of `count` lines (rows of `a`, or columns of `b`) whose leading dimension is `pitch`.
 template <int lines, bool is_k_major, class Element>
 class MatrixLoader : public Panel<lines, is_k_major> {
  public:
@@ -143,7 +144,7 @@ extern "C" __global__ void __launch_bounds__(threads) mma(const __grid_constant_
   const u32 pipeline = shared_address(shared_memory);
   constexpr int ahead = config::stages - 1;
 
-  // Weights never change between runs, so they can load while the previous kernel is still running.
+  // With PDL, constant weights can load while the previous kernel is still running.
   if constexpr (config::b_is_constant) {
 #pragma unroll 1
     for (int k_tile = 0; k_tile < smaller(ahead, tile.k_tiles); ++k_tile) {
@@ -179,7 +180,7 @@ extern "C" __global__ void __launch_bounds__(threads) mma(const __grid_constant_
     }
     cp_async_commit();
     if constexpr (is_fp8<config::ElementA>) {
-      // Tensor cores add fp8 products with too few bits for more than a step's worth.
+      // Tensor cores accumulate fp8 products with about 13 bits, so each k-tile's sum is added to f32 registers.
       Accumulators part;
       multiply_k_tile(part, pipeline + stage * stage_bytes, row, column);
       accum.add(part);

@@ -1,6 +1,6 @@
-// Any Matmul or Conv, on the ordinary arithmetic units. A block owns a tile. At each step its threads evaluate the
-// sources into shared memory, k-major, and each thread multiplies a few runs of rows by a few runs of columns. The
-// next step's values are on their way meanwhile.
+// Any Matmul or Conv, without tensor cores (a SIMT GEMM). A block owns a tile of the output. For each k-tile, its
+// threads evaluate the sources into shared memory, and each thread then multiplies a few runs of rows by a few runs of
+// columns. Shared memory is double-buffered, and the next k-tile's loads are in flight meanwhile.
 #include "tiles.cuh"
 #if BATON_CONV
 #include "window.cuh"
@@ -41,7 +41,8 @@ inline Accumulator element_of_b(const Arguments& args, Index batch, Index column
 }
 #endif
 
-/// One step of one operand, `lines` by `config::depth`. Threads go along whichever of the two is closer in memory.
+/// One k-tile of one operand, `lines` by `config::depth`. Neighbouring threads go along the axis with the shorter
+/// stride.
 template <int lines, bool is_k_major, auto element>
 class Panel {
  public:

@@ -1,4 +1,4 @@
-// Pooling. A thread owns a vector of channels of one output pixel. Neighbouring windows meet in the L1 cache.
+// Pooling. A thread owns a vector of channels of one output pixel. Overlapping windows share their loads through L1.
 #include "window.cuh"
 
 using Accumulator = Compute<config::Element>;
@@ -18,13 +18,13 @@ extern "C" __global__ void __launch_bounds__(config::threads) pool(const __grid_
 
   Lanes<Accumulator, Outputs::width> results;
   for (Accumulator& result : results.values) result = config::is_max ? math::lowest<config::Element>() : Accumulator(0);
-  Lanes<Accumulator, Outputs::width> rows{};  // One running sum would lose the last pixels of a large window.
+  Lanes<Accumulator, Outputs::width> rows{};  // Summing row by row keeps a large window accurate.
   Index covered = 0;
 #pragma unroll config::unrolled_taps
   for (Index r = 0; r < args.taps_y; ++r) {
 #pragma unroll config::unrolled_taps
     for (Index s = 0; s < args.taps_x; ++s) {
-      // A tap outside the image reads the first pixel and is dropped, so that no branch parts the loads.
+      // A tap outside the image reads the first pixel and is ignored, so that there is no branch between the loads.
       const Index y = corner.y + r * args.dilation_y;
       const Index x = corner.x + s * args.dilation_x;
       const bool is_inside = is_in_image(args, y, x);

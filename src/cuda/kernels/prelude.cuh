@@ -1,5 +1,5 @@
-// What generated code and every kernel build on: indices, vectors of elements, and the order of kernels.
-// "generated.cuh" includes this after it has defined Index, which is 32 bits wide where every offset fits.
+// What generated code and every kernel build on: indices, vectors of elements, and programmatic dependent launch (PDL).
+// "generated.cuh" includes this after it has defined Index, which has 32 bits if every offset fits.
 #pragma once
 
 #include "math.cuh"
@@ -20,15 +20,15 @@ extern __shared__ __align__(1024) u8 shared_memory[];
 
 inline u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
 
-/// Lets the next kernel start, once a thread of every block has said so.
+/// Lets the next kernel start, once a thread of every block has called this.
 inline void pdl_trigger() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
-/// A kernel may start while the one before it still runs. Until this returns, it may read only constants, may write
-/// no global memory, and may not end. It releases the next kernel no sooner, so at most two overlap.
+/// With PDL, a kernel may start while the one before it still runs. Until this returns, it may read only constants, and
+/// may neither write global memory nor exit. It triggers the next kernel only after the wait, so at most two overlap.
 inline void pdl_wait(bool triggers = true) {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -75,7 +75,7 @@ struct alignas(smaller(sizeof(T) * width, 16)) Lanes {
   T operator[](int lane) const { return values[lane]; }
 };
 
-/// The same as they lie in memory. A load only fills the words, so nothing waits for it until a lane is used.
+/// Such values in their storage format. A load only fills the words, so nothing waits for it until a lane is used.
 template <class T, int width>
 struct Pack {
   static constexpr int per_word = sizeof(Word<T>) / sizeof(T);
@@ -145,7 +145,7 @@ struct Pack {
   static int shift(int lane) { return lane % per_word * 8 * sizeof(T); }
 };
 
-/// Describes an array to the tensor memory accelerator. Only the driver knows its fields.
+/// A TMA descriptor (CUtensorMap).
 struct alignas(64) TensorMap {
   u64 opaque[16];
 };

@@ -1,8 +1,9 @@
-// A Reduce over [rows, columns]. A team of threads owns a row, and folds it once for each reduction. A short row is
-// read once and kept in registers. Where rows, not columns, lie side by side in memory, the teams are interleaved.
+// A Reduce over [rows, columns]. A team of threads owns a row, and makes one pass over it for each reduction. A short
+// row is read once and kept in registers. If the rows, and not the columns, are contiguous in memory, the teams'
+// threads are interleaved, so that loads still coalesce.
 //
-// A few long rows are cut into slices, each with a team of its own. Every reduction is then a launch, which leaves a
-// state for each slice in the workspace, and a last launch writes the outputs.
+// A few long rows would leave the GPU idle, so each is cut into slices with a team of their own. Every reduction is
+// then a launch, which leaves a partial state for each slice in the workspace, and a last launch writes the outputs.
 #include "generated.cuh"
 
 constexpr int teams = config::threads / config::team;
@@ -65,7 +66,7 @@ class Member {
   }
 
  private:
-  /// Kept vectors are visited even past the row's end. Without branches, what they have in common is computed once.
+  /// Vectors in registers are visited even past the row's end. Without branches, the compiler can hoist common terms.
   void for_each_vector(const auto& visit) const {
     if constexpr (config::kept_vectors > 0) {
 #pragma unroll

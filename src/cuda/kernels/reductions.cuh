@@ -1,4 +1,4 @@
-// The ways to combine values. Each is a running state, which takes values and other states in any order.
+// The reduction operators. Each is a running state, which takes values and other states in any order.
 #pragma once
 
 #include "prelude.cuh"

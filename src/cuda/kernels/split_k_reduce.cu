@@ -1,5 +1,5 @@
-// Ends a product whose k was cut into slices: adds their sums in order, and evaluates the outputs. A thread owns a
-// vector of columns.
+// The second kernel of a split-K product. It adds the partial sums in a fixed order, so that the result is
+// deterministic, and runs the epilogue. A thread owns a vector of columns.
 #include "generated.cuh"
 
 extern "C" __global__ void __launch_bounds__(config::threads) split_k_reduce(const __grid_constant__ Arguments args) {

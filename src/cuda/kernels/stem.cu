@@ -1,8 +1,10 @@
-// A convolution of an image with few channels, such as a network's first. A block keeps `config::filters` filters in
-// shared memory and walks over tiles of output pixels. For each it evaluates the patch of the image that the tile
-// covers, once, with the channels padded to 4 or 8. One line of a window is then contiguous, so the tensor cores'
-// operands are loaded straight from the patch, through rows that overlap. Where a max pool follows, tiles overlap too,
-// and only the maxima are stored.
+// A convolution of an image with few channels, such as a network's first. A pixel is then too short for the 16-byte
+// copies of the implicit-GEMM kernels.
+//
+// This is a persistent kernel. A block keeps `config::filters` filters in shared memory, and loops over tiles of output
+// pixels. For each tile it evaluates the patch of the image that the tile covers, once, with the channels padded to 4
+// or 8. One line of a window is then contiguous, so `ldmatrix` loads the operands straight from the patch, through rows
+// that overlap. If a max pool follows, the tiles overlap too, and only the maxima are stored.
 #include "stem_epilogues.cuh"
 #include "window.cuh"
 
@@ -81,7 +83,8 @@ inline Accumulators multiply(u32 patch, u32 filters) {
       const int y = i * config::stride_y + step / line_steps * config::dilation_y;
       a[i] = ldmatrix(patch + y * config::patch_width * sizeof(Pixel) + k * sizeof(Element));
 
-      // Past the window's line lie other pixels. Their weights are 0, but that would not stop a NaN.
+      // The padding of a window's line holds other pixels. Their weights are 0, but 0 times NaN is NaN, so they are
+      // cleared.
 #pragma unroll
       for (int word = 0; word < 4; ++word) {
         if (k + 16 > line_elements && k + word / 2 * 8 + lane_id() % 4 * 2 >= line_elements) a[i][word] = 0;

@@ -1,4 +1,4 @@
-// The two endings of stem.cu. Each warp deposits its part of a tile at the start of shared memory, and after a barrier
+// The two epilogues of stem.cu. Each warp deposits its accumulators at the start of shared memory, and after a barrier
 // the whole block writes the outputs from there.
 #pragma once
 
@@ -45,7 +45,7 @@ class Epilogue {
     Pair pairs[Accumulators::lane_rows][Accumulators::lane_columns / 2];
     Accumulators::for_each_element([&](int i, int j) {
       if (j % 2 != 0) return;
-      // A pair outside the result stands in for one inside, and then loses to every other.
+      // A pair outside the result reads its inputs from inside, and is then replaced by minus infinity.
       const auto [point, count] = locate(first + Accumulators::row_of(i), Accumulators::column_of(j));
       const Point at{count > 0 ? point[0] : 0, smaller(point[1], (args_.n - 1) & ~1)};
       const auto inputs = Link::read(args_, at, args_.n - at[1]);
@@ -85,7 +85,7 @@ class Epilogue {
   using Pair = Pack<config::Link, 2>;
   using Vector = Pack<config::Link, Outputs::width>;
 
-  /// The padding spreads the eight pixels that a warp deposits at once over the banks.
+  /// The padding avoids bank conflicts between the eight pixels that a warp deposits at once.
   static constexpr int pitch = config::filters + 8;
   static_assert(tile_height * tile_width * pitch * sizeof(config::Link) <= config::patch_offset);
 

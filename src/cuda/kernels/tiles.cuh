@@ -1,5 +1,6 @@
-// How a product is cut into tiles. A Matmul is `batches` products of [m, k] by [k, n]. So is a Conv: its batches are
-// its groups, m counts output pixels, n a group's filters, and k one filter's elements. k is walked in steps.
+// The tile scheduler: which tile of a product a block computes. A Matmul is `batches` products of [m, k] by [k, n]. So
+// is a Conv, as an implicit GEMM: its batches are its groups, m counts output pixels, n a group's filters, and k one
+// filter's elements. The main loop goes through k in k-tiles.
 #pragma once
 
 #include "generated.cuh"
@@ -8,13 +9,13 @@ using Accumulator = config::Accumulator;
 
 struct Tile {
   Index batch, row, column;
-  Index slice;  ///< Where k is cut into slices, each leaves its sums in the workspace, for split_k_reduce.cu.
+  Index slice;  ///< Of a split-K, whose partial sums go to the workspace for split_k_reduce.cu.
   Index first_k_tile, k_tiles;
 };
 
-/// The tile of the block with `rank` in cluster `number`. A cluster is `cluster_m` by `cluster_n` neighbouring tiles,
-/// or `cluster_split_k` shares of one tile's steps. Clusters go down a band of rows before they go across, so that
-/// those which run together share operands in the L2 cache.
+/// The tile of the block with `rank` in cluster `number`. A cluster is either `cluster_m` by `cluster_n` neighbouring
+/// tiles, or one tile whose k is split `cluster_split_k` ways. The order is swizzled: clusters go down a band of rows
+/// before they go across, so that those which run together share operands in L2.
 template <int cluster_m = 1, int cluster_n = 1, int cluster_split_k = 1>
 Tile tile_at(const Arguments& args, Index number, int rank = 0) {
   const auto [product, in_product] = divide(number, args.clusters_in_product);

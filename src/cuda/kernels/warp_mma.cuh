@@ -1,4 +1,4 @@
-// The warp-level tensor-core product, from sm_80 on.
+// Warp-level matrix multiplication with `mma.sync`, from sm_80 on.
 #pragma once
 
 #include "generated.cuh"
@@ -7,8 +7,8 @@
 
 enum class MmaOperand { a, b };
 
-/// Which eight of a fragment's lines, and which of its two chunks of k, this lane helps to load. The four matrices
-/// then lie in registers as the instruction takes them.
+/// The 8x8 matrix of a fragment whose row address this lane gives to `ldmatrix`: which eight lines, and which of the
+/// two chunks of k. The four matrices then land in the registers where `mma.sync` wants them.
 struct FragmentPlace {
   u32 lines, chunk;
 };
@@ -19,7 +19,7 @@ FragmentPlace fragment_place() {
   return side == MmaOperand::a ? FragmentPlace{matrix % 2, matrix / 2} : FragmentPlace{matrix / 2, matrix % 2};
 }
 
-/// A warp's sums for `down` by `across` squares of 16 by 16.
+/// A warp's accumulators for `down` by `across` squares of 16 by 16.
 template <int down, int across>
 struct WarpAccumulators {
   /// A lane holds the elements where these many rows and columns cross.

@@ -1,16 +1,19 @@
-// A Matmul or Conv on Hopper's warpgroup instructions. A block walks over tiles. Two producer threads, one for each
-// operand, fill a ring of stages, each with 128 bytes of k. One or two consumer warpgroups multiply from the ring and
-// write the outputs. Two either share each tile's rows, or take the tiles in turn, so that one multiplies while the
-// other writes.
+// A Matmul or an implicit-GEMM Conv on Hopper's WGMMA and TMA, as a warp-specialised kernel.
 //
-// With few rows, a stage holds only those. The instruction still reads 64, and the sums of the rest are dropped.
+// Two producer threads, one for each operand, fill a pipeline of stages through TMA. A stage holds one k-tile, which is
+// 128 bytes of k. One or two consumer warpgroups multiply from the stages and run the epilogue. Two consumers either
+// split each tile's rows (cooperative), or take alternate tiles, so that one multiplies while the other stores
+// (ping-pong). With BATON_PERSISTENT, a block loops over many tiles.
+//
+// If the product has few rows, a stage holds only those. WGMMA still reads 64 rows, which overlap other data, and the
+// results of the extra rows are never stored.
 #include "wgmma_epilogues.cuh"
 
 constexpr int consumer_warps = config::consumers * 4;
 constexpr int instructions_in_k_tile = 4;
 
-/// A kernel that is bound by memory releases the next only so many steps before its last load. The next one's first
-/// loads then keep the memory busy while this one ends. 1 and 14 are slower on an H200.
+/// A memory-bound kernel triggers the next one only this many k-tiles before its last load. The next kernel's prefetch
+/// of its weights then keeps the memory busy while this one drains. 1 and 14 are slower on an H200.
 constexpr int k_tiles_after_trigger = 6;
 
 /// Calls `visit(tile, is_last)` for each of this block's tiles.
@@ -27,7 +30,7 @@ void for_each_tile(const Arguments& args, const auto& visit) {
   } while (!is_last);
 }
 
-/// Weights never change between runs, so they can load while the previous kernel is still running.
+/// The producer of one operand. That of constant weights skips the PDL wait, and so prefetches them.
 template <class Loader>
 void produce(const Arguments& args) {
   PipelineState state;
@@ -47,15 +50,15 @@ void produce(const Arguments& args) {
     }
   });
 
-  // A release that reaches a block which has ended is a fault, so this thread stays until the last has come. The
-  // cluster's barrier would not do: it can overtake a release that is on its way.
+  // With multicast, other blocks' consumers arrive on this block's mbarriers, which faults if it has exited. So this
+  // thread waits for the last arrivals. A cluster barrier would not do, because it can overtake an arrival in flight.
   if constexpr (multicast_size > 1) {
 #pragma unroll 1
     for (int stage = 0; stage < config::stages; ++stage, state.advance()) state.empty().wait(state.parity ^ 1);
   }
 }
 
-/// Starts the products of one step for one block of rows.
+/// Issues the WGMMAs of one k-tile for one block of 64 rows.
 inline void multiply_block(Accumulator (&accum)[config::tile_n / 2], u32 stage, int block, bool accumulates) {
   constexpr int a_stride = OperandA::is_k_major ? k_tile_bytes / instructions_in_k_tile : 16 * OperandA::row_bytes;
   constexpr int b_stride = OperandB::is_k_major ? k_tile_bytes / instructions_in_k_tile : 16 * OperandB::row_bytes;
@@ -67,10 +70,10 @@ inline void multiply_block(Accumulator (&accum)[config::tile_n / 2], u32 stage, 
   }
 }
 
-/// `on_started` is called once the last products are under way.
+/// The main loop of one tile. It calls `on_started` once the last WGMMAs have been issued.
 void multiply(Accumulators& accum, PipelineState& state, Index k_tiles, int first_block, const auto& on_started) {
   if constexpr (is_fp8<config::ElementA>) {
-    // Tensor cores add fp8 products with too few bits for more than a step's worth.
+    // Tensor cores accumulate fp8 products with about 13 bits, so each k-tile's sum is added to f32 registers.
 #pragma unroll
     for (int i = 0; i < row_blocks * config::tile_n / 2; ++i) (&accum[0][0])[i] = 0;
 #pragma unroll 1
@@ -137,8 +140,8 @@ inline void consume(const Arguments& args, int consumer) {
   Epilogue::close();
 }
 
-/// One thread sets up a whole row of barriers. A lane for each compiles to a loop with a fence in every turn, which
-/// takes about 0.5 us for a ring of nine stages.
+/// One thread initialises a whole array of mbarriers. Giving each to a lane of its own compiles to a loop with a fence
+/// in every iteration, which takes about 0.5 us for nine stages.
 template <int count>
 void init(Mbarrier first, int arrivals) {
 #pragma unroll

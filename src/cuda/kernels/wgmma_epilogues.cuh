@@ -1,4 +1,5 @@
-// The two epilogues of wgmma.cu. A writer is made before a tile is multiplied, so that what it reads comes meanwhile.
+// The two epilogues of wgmma.cu. An Epilogue is constructed before its tile's main loop, so that its own loads, such as
+// a bias, overlap that loop.
 #pragma once
 
 #include "epilogue.cuh"
@@ -7,21 +8,22 @@
 constexpr int tile_consumers = config::is_ping_pong ? 1 : config::consumers;
 constexpr int row_blocks = config::tile_m / 64 / tile_consumers;
 
-/// Of each block of 64 rows, a warp holds 16. Of each 8 columns, a lane holds two, in two rows that lie 8 apart.
+/// WGMMA's layout: a warp holds 16 of each block of 64 rows. A lane holds two of each 8 columns, in two rows 8 apart.
 using Accumulators = Accumulator[row_blocks][config::tile_n / 2];
 
 /// The row of the tile at which this warp's part of its first block starts.
 inline int first_row_of_warp() { return warp_id() / 4 % tile_consumers * row_blocks * 64 + warp_id() % 4 * 16; }
 
-/// Each consumer warp has a barrier for its writer.
+/// Each consumer warp has an mbarrier for its epilogue.
 inline Mbarrier epilogue_barrier(int warp) {
   return {shared_address(shared_memory) + config::barriers_offset + (2 * config::stages + warp) * 8};
 }
 
 #if BATON_PERSISTENT
-/// For one output whose columns are neighbours. Each warp evaluates the epilogue where the sums are, a box of 16 rows
-/// at a time, and leaves the box in shared memory for the accelerator to store while the next tile is multiplied. An
-/// input that is laid out as the output, such as a residual, comes into the same boxes beforehand.
+/// The persistent kernel's epilogue, for one output with contiguous columns. Each warp evaluates the epilogue in
+/// registers, one TMA box of 16 rows at a time. It leaves the box in one of its store stages in shared memory, from
+/// where TMA stores it during the next tile's main loop. A residual with the output's layout is loaded by TMA into the
+/// same stages beforehand.
 class Epilogue {
  public:
   Epilogue(const Arguments& args, const Tile& tile) : args_(args), tile_(tile), row_(tile.row + first_row_of_warp()) {
@@ -47,7 +49,7 @@ class Epilogue {
   /// `turn` counts the tiles that this warp has written.
   void write(const Accumulators& accum, u32 turn) {
     if constexpr (BATON_TMA_RESIDUAL) epilogue_barrier(warp_).wait(turn % 2);
-    // A long epilogue, written out for the whole tile, would not fit the instruction cache.
+    // A long epilogue, unrolled over the whole tile, would not fit the instruction cache.
 #pragma unroll(config::unrolls_boxes ? boxes : 1)
     for (int box = 0; box < boxes; ++box) {
       Accumulator results[2 * pairs];
@@ -90,7 +92,7 @@ class Epilogue {
   static int row_of(int pair) { return pair % 2 * 8 + lane_id() / 4; }
   static int column_of(int pair) { return pair / 2 * 8 + lane_id() % 4 * 2; }
 
-  /// As the accelerator swizzles rows of this length.
+  /// TMA's swizzle for rows of this length.
   static u32 offset_of(u32 row, u32 column) {
     return row * row_bytes + (column * sizeof(Element) ^ row * row_bytes / 128 % (row_bytes / 16) * 16);
   }
@@ -147,7 +149,7 @@ class Epilogue {
   Index first_column(int box) const { return tile_.column + box % boxes_across * config::box_columns; }
   Box box_at(int box) const { return box_in_batch(args_, tile_.batch, first_column(box), first_row(box)); }
 
-  /// A pair outside the output stands in for one inside. It is computed, and never stored.
+  /// A pair outside the output is clamped to one inside, so that its loads are safe. It is never stored.
   Target target_of(int box, int pair) const {
     const Index column = smaller(first_column(box) + column_of(pair), (args_.n - 1) & ~1);
     const Index row = smaller(first_row(box) + row_of(pair), args_.m - 1);
@@ -174,7 +176,7 @@ class Epilogue {
     }
   }
 #else
-  /// The accelerator can't address rows that are not aligned, so the lanes store neighbouring elements.
+  /// TMA can't store rows that are not aligned to 16 bytes, so the lanes store neighbouring elements themselves.
   void drain(int box) const {
     __syncwarp();
     constexpr int lanes_across = smaller(config::box_columns, warp_size);
@@ -200,8 +202,8 @@ class Epilogue {
   BoxInputs next_;
 };
 #else
-/// For any outputs, where a block has one tile. Where the blocks of a cluster share the tile's steps, each finishes
-/// some of its rows, and the others send it their sums for those.
+/// The general epilogue, for a block with one tile and any outputs. With cluster split-K, each block of the cluster
+/// finishes some of the tile's rows, and the others send it their partial sums through distributed shared memory.
 class Epilogue {
  public:
   Epilogue(const Arguments& args, const Tile& tile) : epilogue_(args, Locate{args, tile}) {
@@ -240,7 +242,8 @@ class Epilogue {
   using Shared = TileEpilogue<own_rows, config::tile_n, threads, config::cluster_split_k, Locate>;
   static_assert(config::epilogue_offset + Shared::bytes <= config::barriers_offset);
 
-  /// The rows to send lie over the stages. Those to finish lie beyond them, or in their place if there are no parts.
+  /// The partial sums to send reuse the pipeline's stages. Those to finish lie beyond the stages, because other blocks
+  /// write them while this one may still multiply. Without cluster split-K they too reuse the stages.
   static Accumulator* outgoing_accum() { return reinterpret_cast<Accumulator*>(shared_memory); }
   static Accumulator* tile_accum() { return reinterpret_cast<Accumulator*>(shared_memory + config::epilogue_offset); }
 
@@ -267,7 +270,7 @@ class Epilogue {
     named_barrier_sync(1, threads);
   }
 
-  /// Messages between blocks cost more than their bytes, so each block gets its rows in one copy.
+  /// A copy between blocks has a high fixed cost, so each block gets all its rows in one.
   static void exchange() {
     const int rank = threadIdx.x;
     if (rank < config::cluster_split_k && rank != cluster_rank() && bytes_finished_by(rank) > 0) {

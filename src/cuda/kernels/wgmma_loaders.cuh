@@ -1,5 +1,5 @@
-// How the operands of wgmma.cu reach shared memory. A loader is made for a tile, and is run by one thread, which has
-// the tensor memory accelerator do the work.
+// How the operands of wgmma.cu reach shared memory. A loader is made for each tile, and one thread runs it to issue the
+// TMA loads.
 #pragma once
 
 #include "wgmma_pipeline.cuh"
@@ -15,8 +15,9 @@ inline Box box_in_batch(const Arguments& args, Index batch, Index x, Index y) {
   return {int(x), int(y), int(inner), int(outer)};
 }
 
-/// A panel keeps the order that its operand has: rows of k for each line, or, in 16 bits, blocks of lines with a row
-/// for each k. The blocks of a cluster that need the same panel each load one share of it, for them all.
+/// A panel is one operand's part of a stage. If the operand is K-major, it has a row of k for each line of M or N.
+/// Otherwise, which only 16-bit types allow, it has blocks of lines with a row for each k. The blocks of a cluster that
+/// need the same panel each load one share of it, and multicast that to the others.
 struct OperandA {
   static constexpr int lines = config::loaded_rows;
   static constexpr int offset = 0;
@@ -94,7 +95,7 @@ class MatrixLoader : public Operand {
 };
 
 #if BATON_CONV
-/// A step of a Conv is 128 bytes of channels at one position of the window.
+/// A k-tile of a Conv is 128 bytes of channels at one position of the window.
 class LoaderA : public OperandA {
  public:
   LoaderA(const Arguments& args, const Tile& tile) : args_(args), corner_(corner_of(args, tile.row + first_row())) {}

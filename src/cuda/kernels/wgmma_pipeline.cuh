@@ -1,4 +1,5 @@
-// The ring of stages in shared memory through which wgmma.cu's producers feed its consumers.
+// The pipeline through which wgmma.cu's producers feed its consumers: a circular buffer of stages in shared memory,
+// each with a `full` and an `empty` mbarrier.
 #pragma once
 
 #include "tiles.cuh"
@@ -12,7 +13,7 @@ constexpr int cluster_size = multicast_size * config::cluster_split_k;
 
 inline int cluster_rank() { return blockIdx.x % cluster_size; }
 
-/// A place in the ring. The producers and the consumers each go round it.
+/// A stage, and the parity of its mbarriers' current phase. Each producer and consumer keeps its own.
 struct PipelineState {
   u32 stage = 0;
   u32 parity = 0;
@@ -30,7 +31,7 @@ struct PipelineState {
     stage = (stage + k_tiles) % config::stages;
   }
 
-  /// Tells every block that loads into this stage that this warp has done with it.
+  /// Tells every block that loads into this stage that this warp has finished reading it.
   void release() const {
     if constexpr (multicast_size > 1) {
       if (lane_id() < multicast_size) empty().arrive_in(lane_id());

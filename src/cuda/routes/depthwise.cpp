@@ -11,7 +11,7 @@ constexpr std::string_view depthwise_family = "cuda.depthwise";
 constexpr int64_t max_span = 16;
 constexpr int64_t max_unrolled_bytes = 640;
 
-/// What a thread owns.
+/// The output pixels, and the width of the vector of channels, that one thread computes.
 struct ThreadTile {
   int pixels;
   int width;
@@ -30,7 +30,7 @@ int64_t loads_of(const Conv& conv, ThreadTile tile) {
   return conv.window.size[0] * (span_of(conv.window, tile.pixels) + conv.window.size[1] * conv.filter.shape.back());
 }
 
-/// If so, all of a thread's loads are under way at once. Otherwise it waits for each line of the window in turn.
+/// If so, all of a thread's loads are in flight at once. Otherwise it waits for one line of the window at a time.
 bool unrolls_lines(const Conv& conv, ThreadTile tile) {
   return loads_of(conv, tile) * std::max(tile.width * size_of(conv.image.dtype()), 4) <= max_unrolled_bytes;
 }

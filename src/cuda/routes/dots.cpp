@@ -1,5 +1,5 @@
-// A product with few results, as a Reduce with one row for each. The factors go straight into registers, so it starts
-// sooner than a tiled kernel, whatever the dtypes and the alignment.
+// A product with few results, such as a matrix-vector product, as a Reduce with one row for each result. The operands
+// go straight into registers, so it has less latency than a tiled kernel, and takes any dtypes and alignment.
 #include "cuda/routes/product.hpp"
 #include "cuda/routes/reduce.hpp"
 #include "cuda/routes/window.hpp"
@@ -12,11 +12,11 @@ namespace {
 
 constexpr std::string_view dots_family = "cuda.dots";
 
-// Each factor is read once for each result, from caches that are this much faster than the memory on an H100.
+// Each operand is read once for each result, from caches that are this much faster than the memory on an H100.
 constexpr double cache_speed_up = 1.3;
 
-// How much sooner than the usual kernel it is done with next to no work, and what it loses by loading a factor an
-// element at a time, on an H200.
+// On an H200: how much less latency it has than `kernel_latency`, and what it loses if an operand is not K-major, and
+// so is loaded an element at a time.
 constexpr double head_start = 0.5e-6;
 constexpr double across_k = 0.8e-6;
 

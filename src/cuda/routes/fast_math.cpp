@@ -10,7 +10,7 @@ bool is_narrow_float(const Output& output) {
   return is_floating(output.operand.dtype) && size_of(output.operand.dtype) <= 2;
 }
 
-/// Whether a floating value meets a function in which its last bit can make a whole step, as in `floor(6 / 3)`.
+/// Whether a floating value goes into a discontinuous function, where its last bit matters, as in `floor(6 / 3)`.
 bool has_steps(const Problem& problem) {
   constexpr std::array stepping{Op::floor, Op::ceil, Op::round, Op::remainder};
   const Listing listing = flatten(all_values(problem));
@@ -21,7 +21,8 @@ bool has_steps(const Problem& problem) {
   });
 }
 
-/// Whether `scale` times value `number` is used only by adding `scale` to it, perhaps after more scaling.
+/// Whether value `number`, times `scale`, is only ever added to `scale`, perhaps after more scaling. That finds both `1
+/// + erf(x)` and `0.5 + 0.5 * erf(x)`.
 bool only_meets_one(const Listing& listing, int number, double scale = 1) {
   if (std::ranges::count(listing.roots, number) > 0) return false;
   for (int user = number + 1; user < std::ssize(listing.instructions); ++user) {

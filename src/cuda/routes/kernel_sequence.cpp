@@ -67,7 +67,7 @@ class KernelLauncher final : public Launcher {
   KernelLauncher(const KernelLauncher&) = delete;
   KernelLauncher& operator=(const KernelLauncher&) = delete;
 
-  // Any other launcher's kernels may still be queued, or lie in a graph that a caller has captured.
+  // Only a discarded launcher unloads its code. Any other's kernels may still be queued, or be in a captured graph.
   ~KernelLauncher() override {
     if (!is_discarded_) return;
     const Release unload{&context_, [](void* module) { static_cast<Module*>(module)->unload(); }};

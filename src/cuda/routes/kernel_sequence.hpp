@@ -1,4 +1,5 @@
-// What an own route comes to: kernels, with their source and their arguments. Making a plan needs no GPU.
+// What one of Baton's own routes consists of: a sequence of kernels with their source and arguments. Making one needs
+// no GPU.
 #pragma once
 
 #include <variant>
@@ -9,7 +10,7 @@
 
 namespace baton::cuda {
 
-/// The arguments that only a launch can fill in.
+/// Pointers, scalars and tensor maps are the fields of a kernel's argument struct that each launch fills in.
 struct ScalarField {
   int slot = 0;
   DType dtype = DType::f32;
@@ -32,7 +33,7 @@ struct Kernel {
   std::vector<std::byte> arguments;
   std::vector<Field> fields;
 
-  /// It reads constants before the kernel ahead of it has ended.
+  /// It reads constants before its PDL wait.
   bool prefetches_constants = false;
   /// It reads only constants, as a packer does, so the next kernel may treat its result as one.
   bool may_write_constants = false;

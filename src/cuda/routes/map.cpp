@@ -11,7 +11,7 @@ namespace {
 constexpr int map_threads = 256;
 constexpr int sector_bytes = 32;
 
-/// Whether an input runs along the rows in memory, and a band of them is worth a warp.
+/// Whether an input is contiguous along the rows, and there are enough rows to give neighbouring ones to a warp.
 bool has_transposed_input(const Problem& problem) {
   const int rows = problem.shape.size() - 2;
   return rows >= 0 && problem.shape[rows] >= warp_size / 2 &&
@@ -34,8 +34,8 @@ Kernel map_kernel(const KernelSpec& spec) {
   if (is_banded && !is_vector(output, width)) width = vector_width(output);
   if (rows > 1) width = std::min(width, static_cast<int>(std::bit_ceil<std::uint64_t>(std::min<int64_t>(columns, 64))));
 
-  // Each thread has 16 bytes or so on their way. With fewer, the threads can't keep the memory busy, and with many
-  // more, a small Map has too few threads. A thread's gathers come one after another.
+  // Each thread has about 16 bytes of loads in flight. With fewer, the threads can't saturate the memory, and with many
+  // more, a small Map has too few threads. A gather's loads depend on its indices, so it gets a single short vector.
   int widest = size_of(output.dtype);
   for (const Operand& input : problem.inputs) widest = std::max(widest, size_of(input.dtype));
   const bool gathers = contains(output_values(problem), Op::load);

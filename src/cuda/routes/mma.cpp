@@ -1,4 +1,4 @@
-// The warp-level tensor-core family, for compute capability 8.0 and later.
+// The family of kernels/mma.cu: warp-level `mma.sync`, for compute capability 8.0 and later.
 #include "cuda/routes/product.hpp"
 
 namespace baton::cuda {

@@ -1,11 +1,12 @@
-// The own kernels' families. Each looks at a problem and a GPU, and lists its candidates or says why it has none.
+// The families of Baton's own kernels. Each looks at a problem and a GPU, and lists its candidates or says why it has
+// none.
 #pragma once
 
 #include "cuda/routes/kernel_writer.hpp"
 
 namespace baton::cuda {
 
-/// What the driver takes of the host's time for one launch.
+/// The host's time for one kernel launch.
 inline constexpr double launch_queueing_seconds = 3.5e-6;
 
 /// From the end of one short kernel to the end of the next that depends on it, in a replay on an H100.
@@ -74,7 +75,7 @@ void offer_split_k_chain(const Gpu& gpu, const Problem& chain, Candidates& candi
 Candidates own_candidates(const Gpu& gpu, const Problem& problem, std::string_view wanted = {},
                           bool is_general_only = false);
 
-/// What a kernel takes that is bound by moving the problem's bytes or by evaluating its Exprs.
+/// The time of a kernel that is bound by memory or by its elementwise arithmetic.
 double streaming_seconds(const Gpu& gpu, const Problem& problem);
 
 }  // namespace baton::cuda

@@ -8,7 +8,7 @@ namespace {
 
 constexpr double helper_latency = 1.5e-6;
 
-// The tiles that run together then cover about a square.
+// The rows in a band of the tile order (see tiles.cuh). The tiles that run together then cover about a square.
 constexpr int band_rows = 2048;
 
 int64_t batches_of(const Problem& problem) { return problem.as<Conv>() != nullptr ? 1 : product_size(problem).batch; }

@@ -15,14 +15,14 @@ constexpr int vectors_in_flight = 4;
 constexpr int interleaved_threads = 512;
 constexpr int least_vectors_in_slice = 16;  // For each thread.
 
-// With so many rows in a block, and not 32, EfficientNet-B0's means over an image are quicker on an H200.
+// The rows in a block where rows are few. With 8, and not 32, EfficientNet-B0's global pools are faster on an H200.
 constexpr int fewest_side_by_side = 8;
 
-// What a thread takes to start and to merge, and for each round of loads after its first, on an H200.
+// On an H200: a thread's instructions for starting and merging, and the latency of each round of loads after its first.
 constexpr double thread_instructions = 60;
 constexpr double round_latency = 0.35e-6;
 
-/// How rows are shared out among threads.
+/// How rows are assigned to teams of threads. See kernels/reduce.cu.
 struct Teams {
   int64_t rows = 0;
   int64_t columns = 0;
@@ -41,10 +41,11 @@ int power_of_two_for(int64_t count, int most) {
   return static_cast<int>(std::bit_ceil<std::uint64_t>(std::clamp<int64_t>(count, 1, most)));
 }
 
-/// A slice has to outlast the launches that it adds.
+/// Slicing a row adds launches, so each slice must have enough work to pay for them.
 bool is_worth_slicing(int64_t vectors, int team) { return vectors >= int64_t{4} * team * least_vectors_in_slice; }
 
-/// The input whose layout decides: the first that varies along a row, and along the rows if any does.
+/// The input whose layout decides the thread mapping: the first that varies within a row and between rows, or else the
+/// first that varies within a row.
 const Operand* leading_input(const Problem& problem, int kept) {
   const Operand* leading = nullptr;
   for (const Operand& input : problem.inputs) {

@@ -5,8 +5,8 @@
 
 namespace baton::cuda {
 
-/// Adds the kernels for a job whose problem is a simplified Reduce. Here even its folded outputs may read
-/// inputs, if those don't vary along a row.
+/// Adds the kernels for a spec whose problem is a simplified Reduce. Unlike in a Problem from outside, its per-row
+/// outputs may read inputs, if those don't vary along a row and the row has several elements.
 void add_reduce(KernelSequence& sequence, const KernelSpec& spec);
 KernelSequence reduce_kernels(const KernelSpec& spec);
 

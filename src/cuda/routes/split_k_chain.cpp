@@ -1,9 +1,9 @@
-// A small Matmul with the Reduce of its rows, such as a layer norm. The product is cut into slices of k, to fill the
-// GPU. The Reduce's kernel adds them and runs the product's epilogue, so that takes no cluster and no kernel of its
-// own.
+// A small Matmul with the Reduce of its rows, such as a layer norm. The product uses split-K to fill the GPU. The
+// Reduce's kernel then adds the partial sums and runs the product's epilogue, so split-K costs neither a cluster nor a
+// kernel of its own.
 //
-// One kernel for both, with a cluster across whole rows, is slower: too few blocks then do all the work. On an H100 it
-// took 3.5 µs against 3.0 at 128x384x384, and 10.7 against 5.0 at 128x768x3072.
+// One kernel for both, with a cluster across whole rows, is slower, because too few blocks then do all the work. On an
+// H100 it took 3.5 µs against 3.0 at 128x384x384, and 10.7 against 5.0 at 128x768x3072.
 #include "cuda/routes/reduce.hpp"
 #include "cuda/routes/wgmma.hpp"
 #include "problem/chain.hpp"
@@ -14,7 +14,8 @@ namespace {
 
 constexpr std::string_view slices_family = "cuda.slices";
 
-/// The follower, with the product's epilogue on the sum of the slices that `split` writes in place of the link.
+/// The follower, which in place of the link adds the partial sums that `split` writes and applies the product's
+/// epilogue.
 KernelSpec reduce_with_partials(const KernelSpec& chain, const KernelSpec& split) {
   KernelSpec spec = follower_spec(chain);
   Problem& problem = spec.problem;

@@ -1,4 +1,5 @@
-// The family for images with a few channels, which the other tensor-core kernels can't copy in chunks.
+// The family of kernels/stem.cu, for images whose pixels are too short for the other tensor-core kernels' 16-byte
+// copies.
 #include "cuda/routes/product.hpp"
 #include "cuda/routes/repacking.hpp"
 #include "cuda/routes/window.hpp"
@@ -12,7 +13,7 @@ constexpr std::string_view pooled_family = "cuda.pooled_stem";
 constexpr int tile_width = 16;
 constexpr int element_bytes = 2;
 
-// The most of a patch that a thread holds while it is on its way, and the most instructions' steps that are unrolled.
+// Limits on a thread's registers for prefetching a patch, and on the `mma.sync` steps that are unrolled.
 constexpr int64_t max_values_in_flight = 48;
 constexpr int64_t max_steps = 48;
 
@@ -22,7 +23,7 @@ constexpr double efficiency = 0.3;
 /// The warps of a block, and the lines of the tile that each owns.
 constexpr auto warp_layouts = std::to_array<std::pair<int, int>>({{8, 2}, {4, 2}, {8, 1}, {4, 1}});
 
-/// A block's tile and its shared memory: the sums, then the patch, then the filters.
+/// A block's tile and its shared memory: the accumulators, then the patch, then the filters.
 struct Tiles {
   int warps = 0;
   int lines_per_warp = 0;
@@ -31,7 +32,7 @@ struct Tiles {
   int64_t line_elements = 0;
   int64_t patch_height = 0;
   int64_t patch_width = 0;
-  int64_t filter_elements = 0;  ///< With 16 bytes more, which spread the filters over the banks.
+  int64_t filter_elements = 0;  ///< With 16 bytes of padding against bank conflicts.
 
   int height() const { return warps * lines_per_warp; }
   int64_t patch_offset() const { return int64_t{height()} * tile_width * (filters + 8) * 4; }
@@ -112,7 +113,7 @@ void write_stem_epilogue(KernelWriter& kernel, const Tiles& tiles, const KernelS
   outputs.finish();
 }
 
-/// `last` writes the outputs: it is the pool that follows, or the job itself.
+/// `last` writes the outputs: it is the pool that follows, or `spec` itself.
 KernelSequence stem_kernels(KernelSpec spec, const Tiles& tiles, const KernelSpec& last) {
   KernelSequence sequence;
   const Problem& problem = spec.problem;

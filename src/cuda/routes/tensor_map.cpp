@@ -7,7 +7,7 @@ namespace {
 
 int64_t reach_of(const Window& window, int axis) { return (window.size[axis] - 1) * window.dilation[axis]; }
 
-// The accelerator only moves bits.
+// TMA converts nothing, so only the element's size matters.
 CUtensorMapDataType type_of_size(int bytes) {
   switch (bytes) {
     case 1: return CU_TENSOR_MAP_DATA_TYPE_UINT8;

@@ -1,4 +1,5 @@
-// Descriptions of arrays for Hopper's tensor memory accelerator.
+// Tensor maps: the descriptors through which TMA, Hopper's tensor memory accelerator, loads and stores boxes of an
+// array.
 #pragma once
 
 #include <cuda.h>
@@ -16,11 +17,12 @@ struct TensorMapShape {
   int box_columns = 0;
   int box_rows = 0;
 
-  /// If set, the array is an image [c, w, h, n], and a box's rows are one pixel from each of a run of windows.
+  /// If set, this is an im2col map: the array is an image [c, w, h, n], and a box has one pixel from each of a run of
+  /// windows.
   std::optional<Window> window;
 };
 
-/// Whether the accelerator can step through an image by this window.
+/// Whether TMA's im2col mode can take this window.
 bool is_window_supported(const Window& window);
 
 CUtensorMap encode(const TensorMapShape& shape, void* address);

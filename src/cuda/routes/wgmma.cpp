@@ -21,8 +21,8 @@ constexpr int64_t wide_columns = 1024;
 // An epilogue that is longer than this for a tile becomes a loop.
 constexpr double max_unrolled_instructions = 1500;
 
-/// `operand` as [columns, rows, inner batch, outer batch], if the accelerator can address it so. Its rows are the
-/// `row_axes` axes before the last. Axes along which it is broadcast get extent 1.
+/// `operand` as [columns, rows, inner batch, outer batch], if TMA can address it so. Its rows are the `row_axes` axes
+/// before the last. Axes along which it is broadcast get extent 1.
 std::optional<TensorMapShape> map_of(const Operand& operand, int row_axes) {
   const int last = operand.rank() - 1;
   const int batch_axes = last - row_axes;
@@ -42,11 +42,11 @@ std::optional<TensorMapShape> map_of(const Operand& operand, int row_axes) {
   return map;
 }
 
-/// A box of the outputs' space is the same box of `operand`.
+/// The map of an output or a residual, in which a box has the same coordinates as in the outputs' index space.
 std::optional<TensorMapShape> output_map_of(const Problem& problem, const Operand& operand) {
   std::optional<TensorMapShape> map = map_of(operand, problem.as<Conv>() != nullptr ? 3 : 1);
   const ProductSize size = product_size(problem);
-  // The accelerator clips a row that it stores only to a multiple of 16 bytes.
+  // TMA clips a row that it stores only to a multiple of 16 bytes.
   const bool is_whole = size.n * size_of(operand.dtype) % full_alignment == 0;
   return map && is_whole && map->extents[2] * map->extents[3] == size.batch ? map : std::nullopt;
 }
@@ -75,7 +75,7 @@ std::optional<TensorMapShape> source_map_of(const Problem& problem, int source) 
   return map;
 }
 
-/// Its operands are as many registers as the tile is wide, so no template can spell it.
+/// The instruction names every accumulator register as an operand, so it is generated and not a template.
 void write_instruction(KernelWriter& kernel, const ProblemTraits& traits, const Variant& variant) {
   const DType dtype = sources_of(kernel.spec().problem).front()->dtype();
   const int count = variant.tiling.tile_n / 2;
@@ -96,7 +96,7 @@ void write_instruction(KernelWriter& kernel, const ProblemTraits& traits, const 
       options, operands));
 }
 
-/// Returns whether it is constant.
+/// Declares the tensor map and the settings of operand `a` or `b`. Returns whether that operand is constant.
 bool write_source_map(KernelWriter& kernel, int source, bool is_k_major, int lines, int shares) {
   const KernelSpec& spec = kernel.spec();
   const int input = *plain_input(*sources_of(spec.problem)[source]);
@@ -104,7 +104,7 @@ bool write_source_map(KernelWriter& kernel, int source, bool is_k_major, int lin
   TensorMapShape map = *source_map_of(spec.problem, source);
   const int depth = k_tile_bytes / map.element_bytes;
   map.box_columns = is_k_major ? depth : block_lines(lines);
-  // The accelerator is slow to fill lines past the end with zeros, and their sums are dropped anyway.
+  // TMA is slow to fill lines past the end with zeros, and their results are never stored anyway.
   const bool may_be_cut = is_k_major && shares == 1 && !map.window;
   const int loaded_lines = may_be_cut ? static_cast<int>(std::min<int64_t>(lines, map.extents[1])) : lines;
   map.box_rows = (is_k_major ? loaded_lines : depth) / shares;
@@ -136,7 +136,7 @@ void write_epilogue(KernelWriter& kernel, const ProblemTraits& traits, const Var
   };
   const Operand& output = spec.problem.outputs.front().operand;
   kernel.type("Output", output.dtype);
-  // Outputs that the cache can't hold would only push the sources out of it.
+  // Outputs that don't fit L2 are stored evict-first, or they would push the operands out of it.
   kernel.size("streams_outputs", traits.bytes > static_cast<double>(spec.gpu.cache_bytes) ? 1 : 0);
   kernel.setting("store_stages", variant.store_stages);
   kernel.setting("box_columns", variant.box_columns);
@@ -155,8 +155,8 @@ void write_epilogue(KernelWriter& kernel, const ProblemTraits& traits, const Var
   outputs.finish();
 }
 
-/// Whether few blocks want each part of `b`, all at about the same time, and it should then leave the cache. A model's
-/// weights would otherwise push out its activations and its code.
+/// Whether to load `b` evict-first: few blocks read each part of it, all at about the same time. A model's weights
+/// would otherwise push its activations and its code out of L2.
 bool streams_b(const KernelSpec& spec, const ProblemTraits& traits, const Tiling& tiling) {
   const Operand& b = spec.problem.inputs[matrix_of(spec.problem, 1)->input];
   constexpr int64_t most_readers = 4;

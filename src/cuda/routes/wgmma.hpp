@@ -1,4 +1,5 @@
-// The warpgroup family, for Hopper: its variants, which wgmma_variants.cpp picks and wgmma.cpp writes.
+// The family of kernels/wgmma.cu, for Hopper. wgmma_variants.cpp lists its variants, wgmma_model.cpp predicts their
+// times, and wgmma.cpp writes their kernels.
 #pragma once
 
 #include <numeric>
@@ -7,11 +8,11 @@
 
 namespace baton::cuda::wgmma {
 
-/// What matters of a problem when variants are picked.
+/// The facts about a problem from which variants are picked.
 struct ProblemTraits {
   ProductSize size;
   int64_t k_tiles = 0;
-  bool is_windowed = false;  ///< A Conv that is not simply a product of its pixels by its filters.
+  bool is_windowed = false;  ///< A Conv that needs im2col, which a 1x1 Conv does not.
   bool is_fp8 = false;
   bool is_integer = false;
   bool a_is_k_major = true;  ///< As the kernel will find it.
@@ -22,13 +23,13 @@ struct ProblemTraits {
   std::array<int, 2> row_alignment{};  ///< Of each source's rows, in bytes, as far as a cache line's.
 
   int output_bytes = 0;
-  bool can_be_persistent = false;    ///< There is one output, and its columns are neighbours.
-  bool has_tma_store = false;        ///< The accelerator can address it, too.
-  std::optional<int> tma_residual;   ///< An input that it can bring into the output's boxes.
+  bool can_be_persistent = false;    ///< There is one output, with contiguous columns.
+  bool has_tma_store = false;        ///< TMA can store that output.
+  std::optional<int> tma_residual;   ///< An input that TMA can load into the output's store stages.
   double epilogue_instructions = 0;  ///< For each element, roughly.
   double bytes = 0;
 
-  bool defers_split_k = false;  ///< It is always cut into slices of k, and the Reduce after it adds them.
+  bool defers_split_k = false;  ///< It always uses split-K, and the Reduce after it adds the partial sums.
 };
 
 std::optional<std::string> why_not(const Gpu& gpu, const Problem& problem);
@@ -38,11 +39,12 @@ struct Variant {
   Tiling tiling;
   int consumers = 1;
   bool is_ping_pong = false;
-  int loaded_rows = 0;  ///< Of the tile's, where the product has fewer.
+  int loaded_rows = 0;  ///< The rows of `a` in a stage: the tile's, or fewer if the product has few.
   int stages = 0;
-  bool triggers_late = false;  ///< It lets the next kernel start only near its end.
+  bool triggers_late = false;  ///< Its PDL trigger comes near its end, and not at its start.
 
-  /// With boxes, a block walks over many tiles. Each warp has this many in shared memory. 0 means the other writer.
+  /// The TMA store boxes that each warp has in shared memory. With any, the kernel is persistent. With none, a block
+  /// has one tile and uses the general epilogue.
   int store_stages = 0;
   int box_columns = 0;
 
@@ -53,7 +55,7 @@ struct Variant {
   int64_t stage_bytes() const { return int64_t{loaded_rows + tiling.tile_n} * k_tile_bytes; }
 };
 
-/// A block's shared memory: the stages, then the writer's, then the barriers.
+/// A block's shared memory: the pipeline's stages, then the epilogue's memory, then the mbarriers.
 struct SharedLayout {
   int64_t epilogue_offset = 0;
   int64_t barriers_offset = 0;
@@ -62,10 +64,10 @@ struct SharedLayout {
 
 SharedLayout layout_of(const ProblemTraits& traits, const Variant& variant);
 
-/// How many blocks a multiprocessor holds, as far as 2.
+/// The occupancy in blocks for each multiprocessor, up to 2.
 int resident_blocks(const Gpu& gpu, const ProblemTraits& traits, const Variant& variant);
 
-/// An operand that lies across k is held in blocks of this many lines: the widest that its panel divides into.
+/// An operand that is not K-major is held in blocks of this many lines: the widest that its panel divides into.
 inline int block_lines(int lines) { return std::gcd(lines, 64); }
 
 double predict(const Gpu& gpu, const ProblemTraits& traits, const Variant& variant, Form form);

@@ -1,4 +1,4 @@
-// How long a variant of the warpgroup kernel should take.
+// The cost model of the WGMMA kernel's variants.
 #include <cmath>
 
 #include "cuda/routes/wgmma.hpp"
@@ -10,7 +10,7 @@ namespace {
 namespace fitted {
 constexpr double cycle_rate = 1.58e9;
 
-// A step, and how much longer fp8 makes its products.
+// The least time of a k-tile, what multicast adds to it, and how much longer fp8 makes its WGMMAs.
 constexpr double least_k_tile = 148;
 constexpr double multicast_k_tile = 12;
 constexpr double fp8_share = 1.26;
@@ -27,7 +27,7 @@ constexpr double row_splitting_sectors = 2.47;
 constexpr double row_in_window = 1.51;
 constexpr double line_in_window = 3.11;
 
-// Writing a tile. The elements are a thread's.
+// The epilogue of a tile. Elements are counted for one thread.
 constexpr double tile_written = 110;
 constexpr double function_share = 0.954;
 constexpr double box_stored = 104;
@@ -39,7 +39,7 @@ constexpr double element_sent = 34.6;
 constexpr double sums_exchanged = 162;
 constexpr double part_sent = 143;
 
-// Starting, where a block is alone on its multiprocessor, in a cluster, or a general form.
+// The launch, and what it adds if a block is alone on its multiprocessor, in a cluster, or a general form.
 constexpr double launch = 1500;
 constexpr double launch_alone = 908;
 constexpr double launch_cluster = 113;
@@ -47,7 +47,7 @@ constexpr double stage_filled = 10.3;
 constexpr double block_started = 323;
 constexpr double general_start = 93.9;
 
-// A late release fills the gap between two kernels, but leaves the next one's blocks unevenly spread.
+// A late PDL trigger fills the gap between two kernels, but leaves the next one's blocks unevenly spread.
 constexpr double late_gain = 2400;
 constexpr double late_share = 0.06;
 
@@ -56,18 +56,18 @@ constexpr double crowding = 1.35;
 constexpr double memory_share = 1.16;
 constexpr double general_share = 1.01;
 
-// Of the memory's time, for slices that a Reduce finds in the cache.
+// The share of the memory's time that partial sums take, which a Reduce finds in L2.
 constexpr double cached_share = 0.4;
 }  // namespace fitted
 
-/// Stands for the longest of some things that overlap, but not perfectly.
+/// A smooth maximum, for activities that overlap, but not perfectly.
 double overlapped(std::initializer_list<double> times) {
   double sum = 0;
   for (const double time : times) sum += time * time * time * time;
   return std::sqrt(std::sqrt(sum));
 }
 
-/// Clusters lie within groups of 16 or 18 multiprocessors, so large ones can't use them all.
+/// A cluster must lie within one GPC of 16 or 18 multiprocessors, so large clusters can't use them all.
 int64_t usable_multiprocessors(const Gpu& gpu, int cluster) {
   return cluster <= 2 ? gpu.multiprocessors : (gpu.multiprocessors - 12) / cluster * cluster;
 }
@@ -120,7 +120,7 @@ double predict(const Gpu& gpu, const ProblemTraits& traits, const Variant& varia
   const auto k_tiles = static_cast<double>(ceil_div(traits.k_tiles, tiling.split_k * tiling.cluster_split_k));
   const double streaming = traits.bytes / performance_of(gpu).bandwidth * fitted::cycle_rate * fitted::memory_share;
 
-  // A ring hides the latency of loads, which grows as memory becomes the limit.
+  // The pipeline hides the latency of loads, which grows as memory becomes the limit.
   const double multiplying = multiplying_cycles(traits, tiling);
   const double loading = loading_cycles(traits, variant);
   const double pressure = std::min(1.0, streaming / (waves * k_tiles * std::max(multiplying, loading)));
@@ -137,7 +137,7 @@ double predict(const Gpu& gpu, const ProblemTraits& traits, const Variant& varia
       variant.is_ping_pong ? std::max(product, (product + writing) / 2) : product + writing + between;
   const double working = product + writing + (waves - 1) * later_tile;
 
-  // Beside the kernel before it, a block starts early and fills its ring with weights.
+  // A block that fits beside one of the previous kernel starts early, and prefetches its weights.
   const double starting = shares_multiprocessor
                               ? 0
                               : fitted::launch_alone + std::min<double>(k_tiles, variant.stages) * fitted::stage_filled;

@@ -1,4 +1,4 @@
-// Which variants of the warpgroup kernel exist for a problem, and which of them are worth a trial.
+// Which variants of the WGMMA kernel can run a problem, and which of them are worth a trial.
 #include <map>
 
 #include "cuda/routes/wgmma.hpp"
@@ -18,7 +18,7 @@ constexpr std::size_t deferred_trials = 3;
 /// The shared memory with which a block leaves room for one of the next kernel. The system keeps 1 KiB for each.
 int64_t half_of_shared(const Gpu& gpu) { return (gpu.shared_bytes - 1024) / 2; }
 
-/// fp8 keeps the sums of one step apart.
+/// fp8 needs a second set of accumulators, for one k-tile.
 int accumulator_registers(const ProblemTraits& traits, const Variant& variant) {
   return variant.accumulators_per_thread() + (traits.is_fp8 ? variant.tiling.tile_n / 2 : 0);
 }
@@ -33,7 +33,7 @@ bool is_valid(const ProblemTraits& traits, const Variant& variant) {
          tiling.split_k * tiling.cluster_split_k <= traits.k_tiles;
 }
 
-/// The widest boxes that the tile divides into, or 0 if it can't be written through any.
+/// The width of the widest TMA store boxes that the tile divides into, or 0 if the kernel can't be persistent.
 int box_columns(const ProblemTraits& traits, const Tiling& tiling) {
   const int columns = std::gcd(tiling.tile_n, std::min(64, k_tile_bytes / traits.output_bytes));
   const bool is_alone = tiling.cluster_split_k * tiling.split_k == 1;
@@ -85,7 +85,7 @@ class Search {
  public:
   Search(const Gpu& gpu, const ProblemTraits& traits, Form form) : gpu_(gpu), traits_(traits), form_(form) {}
 
-  /// Adds the tiling with each writer and depth of ring that suits it.
+  /// Adds the tiling with each epilogue and number of stages that suits it.
   void add(const Tiling& tiling, bool is_ping_pong = false) {
     const Variant variant = variant_for(traits_, tiling, is_ping_pong, form_);
     if (is_valid(traits_, variant)) add_epilogues(variant);
@@ -116,7 +116,7 @@ class Search {
       if (suits_general_epilogue(variant)) add_stage_counts(variant, 0);
       return;
     }
-    // Fewer boxes are worth their waits only where they leave a short ring room for another stage.
+    // Fewer store stages make the epilogue wait, which only pays if it gives a short pipeline another stage.
     const int boxes = variant.boxes_per_warp();
     int stages = 0;
     for (int slots = traits_.has_tma_store ? boxes : 1; slots >= 1 && stages < 5; --slots) {
@@ -125,8 +125,8 @@ class Search {
     }
   }
 
-  /// Adds the deepest ring that leaves room for another block, and the deepest of all, where each has more than
-  /// `beaten` stages. Returns the most so far.
+  /// Adds the deepest pipeline that leaves room for another block, and the deepest of all, if each has more than
+  /// `beaten` stages. Returns the most stages so far.
   int add_stage_counts(Variant variant, int beaten) {
     const Tiling& tiling = variant.tiling;
     const int64_t blocks = tiling.clusters(traits_.size) * tiling.cluster_size();
@@ -202,7 +202,7 @@ void add_specialised(Search& search, const Gpu& gpu, const ProblemTraits& traits
   }
 }
 
-/// The count of slices is part of the Reduce's source, so general forms have few.
+/// The split is part of the Reduce's source, so general forms have only a few.
 void add_deferred_split_k(Search& search, const Gpu& gpu, const ProblemTraits& traits, Form form) {
   const bool is_general = form == Form::general;
   for (int tile_n = 32; tile_n <= 128; tile_n += is_general ? 32 : 16) {
@@ -251,7 +251,7 @@ SharedLayout layout_of(const ProblemTraits& traits, const Variant& variant) {
   const int64_t overhang = pipeline - variant.stage_bytes() + int64_t{tiling.tile_m} * k_tile_bytes;
   SharedLayout layout;
   if (variant.store_stages > 0) layout.epilogue_offset = pipeline;
-  // The sums that a block sends lie over the ring, and those that it finishes beyond them.
+  // With cluster split-K, the partial sums to send reuse the stages, and those to receive lie beyond them.
   if (tiling.cluster_split_k > 1) layout.epilogue_offset = std::max(pipeline, sums);
   layout.barriers_offset =
       std::max({pipeline, overhang, layout.epilogue_offset + (variant.store_stages > 0 ? boxes : sums)});

@@ -1,4 +1,4 @@
-// What kernels that walk windows share, and pooling.
+// What the kernels that slide windows over an image share, and the pooling family.
 #include "cuda/routes/window.hpp"
 
 #include "cuda/routes/expr_writer.hpp"

@@ -18,8 +18,8 @@ std::vector<std::string> header_folders();
 /// Tries the loader's path, and then the folders beside the headers that this was built with. Throws DeviceError.
 SharedLibrary open_library(const std::string& file);
 
-/// The size of the file that `open_library` is likely to open, or nothing if none is seen. It tells one release from
-/// another at the cost of a few `stat`s, where opening cuBLASLt or cuDNN takes tenths of a second.
+/// The size of the file that `open_library` is likely to open, or nothing if none is found. It identifies a version at
+/// the cost of a few `stat`s, where opening cuBLASLt or cuDNN takes tenths of a second.
 std::optional<int64_t> library_size(const std::string& file);
 
 /// One of `Api`'s functions. Calling it passes the status to `Api::check`, which throws.

@@ -15,7 +15,7 @@ struct Geometry {
 /// How a kernel uses programmatic dependent launch, which lets it start while the kernel before it still runs.
 enum class Pdl : std::uint8_t {
   off,
-  waits,                 ///< It waits by itself, before it touches global memory.
+  waits,                 ///< It calls `pdl_wait` before it touches global memory.
   prefetches_constants,  ///< The same, but it reads constants before that.
 };
 

@@ -1,5 +1,9 @@
-// Between two of Baton's own kernels an edge is programmatic: the second starts while the first still runs, loads its
-// weights, and waits only when it needs the first one's results.
+// A replay as a CUDA graph. Each step is launched once on a queue that only records its commands, and these become the
+// graph's nodes. Rebinding a step records it again and patches its nodes, or rebuilds the graph if that fails.
+//
+// Between two of Baton's own kernels the edge is programmatic (PDL): the second starts while the first still runs,
+// prefetches its weights, and waits only when it needs the first one's results. Stream capture is used only for the
+// vendors' calls, whose kernels are opaque.
 #include "cuda/runtime/replay.hpp"
 
 #include <map>
@@ -22,7 +26,7 @@ struct KernelCommand {
   }
 };
 
-/// One thing that a launcher queued.
+/// One command that a launcher queued.
 using Command = std::variant<KernelCommand, CUDA_MEMCPY3D, CUDA_MEMSET_NODE_PARAMS, StreamWork>;
 
 class CommandRecorder final : public CudaQueue {
@@ -66,10 +70,10 @@ class CommandRecorder final : public CudaQueue {
   std::vector<Command> commands_;
 };
 
-/// The last nodes of some work, each with whether it is an own kernel.
+/// The nodes of some work that nothing depends on yet, each with whether it is one of Baton's own kernels.
 using Leaves = std::map<CUgraphNode, bool>;
 
-/// A graph in which each node follows the one added before it, unless it is told to follow others.
+/// Builds a graph in which each node depends on the one added before it, unless `follow` names others.
 class NodeBuilder {
  public:
   explicit NodeBuilder(Context& context) : context_(context) {
@@ -82,7 +86,7 @@ class NodeBuilder {
 
   void follow(Leaves leaves) { leaves_ = std::move(leaves); }
 
-  /// At most one node, so that a barrier between many steps and many others does not join each to each.
+  /// Joins the leaves into at most one node, so that many steps can follow many others without an edge for each pair.
   const Leaves& end() {
     if (leaves_.size() > 1) append(driver().cuGraphAddEmptyNode);
     return leaves_;
@@ -165,7 +169,7 @@ class NodeBuilder {
 class GraphReplay final : public Replay {
  public:
   GraphReplay(Context& context, std::vector<BoundStep> steps) : context_(context), steps_(std::move(steps)) {
-    // A kernel with more than one edge into it does not start early.
+    // The driver does not use PDL for a kernel with more than one dependency.
     drop_implied_order(steps_);
     const Context::Scope scope{context_};
     build();
@@ -195,7 +199,7 @@ class GraphReplay final : public Replay {
 
  private:
   struct Node {
-    std::size_t kind;    ///< Of Note.
+    std::size_t kind;    ///< The index of its Command's type.
     CUgraphNode handle;  ///< Null where it can't be patched.
   };
 
@@ -233,7 +237,7 @@ class GraphReplay final : public Replay {
     return nullptr;
   }
 
-  /// False if the step has changed in a way that the graph can't follow.
+  /// False if the step has changed in a way that needs a new graph.
   bool patch(const BoundStep& step, std::span<const Node> nodes) {
     std::vector<Command> commands = CommandRecorder::commands_of(context_, step);
     return std::ranges::equal(commands, nodes, [&](Command& command, const Node& node) {
@@ -274,7 +278,7 @@ class GraphReplay final : public Replay {
   std::vector<BoundStep> steps_;
   std::optional<CudaQueue> capture_queue_;
   std::optional<NodeBuilder> builder_;    ///< Patching names nodes of the graph that was instantiated.
-  std::vector<std::vector<Node>> nodes_;  ///< For each note of each step.
+  std::vector<std::vector<Node>> nodes_;  ///< For each command of each step.
   Owned<CUgraphExec> executable_;
   bool is_stale_ = true;
 };
