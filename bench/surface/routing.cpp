@@ -141,11 +141,11 @@ void gain(const Device& device) {
 void overhead(const Device& device) {
   const Product product{{8, 8, 8}, DType::f32, device};
   const std::array operands{operand_of(product.a), operand_of(product.b)};
-  const auto choice = default_routers(device).device.choice_for(lower::Product{}.lower(operands).problem,
-                                                                {.policy = "own", .tuning = Tuning::off});
+  const auto autotuner = default_routers(device).device.autotuner_for(lower::Product{}.lower(operands).problem,
+                                                                      {.policy = "own", .tuning = Tuning::off});
   const std::array addresses{Inside::address(product.a), Inside::address(product.b), Inside::address(product.c)};
-  const Buffer workspace{device, choice->current().prepared.workspace_bytes};
-  const Launcher& launcher = *choice->current().prepared.launcher;
+  const Buffer workspace{device, autotuner->selection().prepared.workspace_bytes};
+  const Launcher& launcher = *autotuner->selection().prepared.launcher;
   Queue& queue = Inside::state(device.stream()).queue();
   const Orchestrator counting{device, {.tuning = Tuning::off, .route = "own"}};
   const CallOptions fresh{.route = "own", .tuning = Tuning::off};

@@ -32,8 +32,8 @@ void run_on_cpu(Problem problem, std::span<const Address> operands, std::span<co
     problem.inputs[i].alignment = alignment_of(operands[i]);
   }
   const Device cpu = Device::cpu();
-  const std::shared_ptr<Choice> choice = default_routers(cpu).device.choice_for(problem, {.tuning = Tuning::off});
-  const Prepared& prepared = choice->current().prepared;
+  const std::shared_ptr<Autotuner> choice = default_routers(cpu).device.autotuner_for(problem, {.tuning = Tuning::off});
+  const Prepared& prepared = choice->selection().prepared;
   const Buffer workspace{cpu, prepared.workspace_bytes};
   prepared.launcher->launch({operands, scalars, Inside::address(workspace)}, Inside::state(cpu.stream()).queue());
 }

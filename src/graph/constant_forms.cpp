@@ -17,14 +17,14 @@ std::string ConstantForms::Request::key() const {
   return text;
 }
 
-std::vector<ConstantForms::Form> ConstantForms::get(std::span<const Request> requests, int64_t arena_bytes) {
+std::vector<ConstantForms::Form> ConstantForms::get(std::span<const Request> requests) {
   const std::scoped_lock lock{mutex_};
   if (forms_.size() >= next_sweep_) {
     std::erase_if(forms_, [](const auto& entry) { return entry.second.expired(); });
     next_sweep_ = 2 * (forms_.size() + 1);
   }
 
-  const std::map<std::string, HeldBytes> rooms = rooms_for_missing(requests, arena_bytes);
+  const std::map<std::string, HeldBytes> rooms = rooms_for_missing(requests);
 
   const Stream stream = Inside::state(device_).spare_stream();
   std::vector<Form> made;
@@ -36,23 +36,20 @@ std::vector<ConstantForms::Form> ConstantForms::get(std::span<const Request> req
   return made;
 }
 
-std::map<std::string, HeldBytes> ConstantForms::rooms_for_missing(std::span<const Request> requests,
-                                                                  int64_t arena_bytes) {
+std::map<std::string, HeldBytes> ConstantForms::rooms_for_missing(std::span<const Request> requests) {
   if (Inside::state(device_).is_host()) return {};
   // They go in order of size, since those of one size mostly serve one route, and so are freed together.
   std::set<std::pair<int64_t, std::string>> wanted;
   for (const Request& request : requests) wanted.emplace(request.bytes(), request.key());
-  PlanBytes plan{.arena = arena_bytes};
   std::vector<std::string> missing;
   std::vector<int64_t> sizes;
   for (const auto& [bytes, key] : wanted) {
-    plan.constants += bytes;
     if (!forms_[key].expired()) continue;
     missing.push_back(key);
     sizes.push_back(bytes);
   }
   std::map<std::string, HeldBytes> rooms;
-  for (const HeldBytes& room : slabs_.rooms_for(sizes, plan)) rooms.emplace(missing[rooms.size()], room);
+  for (const HeldBytes& room : allocate_in_slabs(device_, sizes)) rooms.emplace(missing[rooms.size()], room);
   return rooms;
 }
 

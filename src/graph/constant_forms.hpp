@@ -27,21 +27,18 @@ class ConstantForms {
     Address address;
   };
 
-  explicit ConstantForms(const Device& device) : device_(device), slabs_(device) {}
+  explicit ConstantForms(const Device& device) : device_(device) {}
 
-  /// One for each request of a plan with an arena of that size. It returns finished.
-  std::vector<Form> get(std::span<const Request> requests, int64_t arena_bytes);
-
-  Slabs& slabs() { return slabs_; }
+  /// One for each request. It returns finished.
+  std::vector<Form> get(std::span<const Request> requests);
 
  private:
   /// By key. On the host there are none.
-  std::map<std::string, HeldBytes> rooms_for_missing(std::span<const Request> requests, int64_t arena_bytes);
+  std::map<std::string, HeldBytes> rooms_for_missing(std::span<const Request> requests);
   /// Without a `room`, a new form gets a buffer of its own.
   Form make(const Request& request, Queue& queue, const HeldBytes* room = nullptr);
 
   Device device_;
-  Slabs slabs_;
   std::mutex mutex_;
   std::map<std::string, std::weak_ptr<const HeldBytes>> forms_;
   std::size_t next_sweep_ = 0;

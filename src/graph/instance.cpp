@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "core/background.hpp"
+#include "core/hash.hpp"
 #include "core/log.hpp"
 #include "core/parallel.hpp"
 #include "graph/commands.hpp"
 #include "graph/passes/passes.hpp"
-#include "graph/tune_in_place.hpp"
-#include "routing/background.hpp"
 
 namespace baton {
 namespace {
@@ -46,12 +46,6 @@ Instance::Instance(std::shared_ptr<Workshop> workshop, Program program, std::spa
   workshop_->log.note_plan(pass_counts_);
   log_to(workshop_->options.logger, LogLevel::debug, "planned {} launches, with an arena of {}", launch_count_,
          format_bytes(plan_->schedule().arena_bytes));
-
-  double cost = 0;
-  double seconds = 1e-6;
-  for (const auto& choice : distinct_) cost += choice->is_settled() ? 0 : choice->measuring_cost();
-  for (const auto& choice : choices_) seconds += choice ? choice->current().seconds : 0;
-  runs_before_measuring_ = static_cast<int64_t>(cost / seconds);
 }
 
 void Instance::survey() {
@@ -91,12 +85,16 @@ void Instance::choose_routes() {
   std::unordered_map<std::string, int> numbers;
   std::vector<std::pair<const Problem*, Preference>> wanted;
   std::vector<int> number_of_step;
+  std::string context;
+  for (const Step& step : program_->steps) context += step.ops.front();
+  context = Inside::state(workshop_->router.device()).is_host() ? "" : std::to_string(hash64(context));
   for (const Step& step : program_->steps) {
     if (step.command || !does_work(step)) {
       number_of_step.push_back(-1);
       continue;
     }
     Preference preference{policy_of(step, workshop_->options.route), step.tuning.value_or(workshop_->tuning), is_first};
+    preference.context = context;
     const std::string key = key_of(step.problem) + preference.policy + std::string{to_string(preference.tuning)};
     const auto [known, is_new] = numbers.emplace(key, wanted.size());
     if (is_new) wanted.emplace_back(&step.problem, std::move(preference));
@@ -104,7 +102,7 @@ void Instance::choose_routes() {
   }
   distinct_.resize(wanted.size());
   run_in_parallel(static_cast<int>(wanted.size()),
-                  [&](int i) { distinct_[i] = workshop_->router.choice_for(*wanted[i].first, wanted[i].second); });
+                  [&](int i) { distinct_[i] = workshop_->router.autotuner_for(*wanted[i].first, wanted[i].second); });
   if (is_first && workshop_->has_dynamic_axes && workshop_->tuning == Tuning::automatic &&
       !Inside::state(workshop_->router.device()).is_host()) {
     run_in_parallel(static_cast<int>(distinct_.size()), [&](int i) { distinct_[i]->prepare_standby(); });
@@ -113,24 +111,37 @@ void Instance::choose_routes() {
 }
 
 void Instance::measure_now() {
-  std::vector<Choice*> due;
-  for (const auto& choice : distinct_) {
-    if (choice->tuning() == Tuning::measure && !choice->is_settled() && std::ranges::count(due, choice.get()) == 0)
-      due.push_back(choice.get());
-  }
-  if (due.empty()) return;
-  Choice::settle_all(due, workshop_->options.progress);
-  if (!Inside::state(workshop_->router.device()).is_host() && launch_count_ > 1 && !has_effects_) measure_in_place(due);
+  InPlace in_place;
+  for (const auto& choice : choices_) in_place.run_seconds += choice ? choice->selection().seconds : 0;
+  if (!Inside::state(workshop_->router.device()).is_host() && launch_count_ > 1 && !has_effects_)
+    in_place.record = std::bind_front(&Instance::scratch_run, this);
+  Autotuner::tune_now(choices_, workshop_->options.progress, in_place);
 }
 
-void Instance::measure_in_place(std::span<Choice* const> measured) {
+TimedWork Instance::scratch_run(const Autotuner& tuned, const std::shared_ptr<const Selection>& selection) const {
+  const Device& device = workshop_->router.device();
   std::vector<Operand> ends = inputs_;
   ends.insert(ends.end(), outputs().begin(), outputs().end());
-  try {
-    tune_in_place(workshop_->router.device(), choices_, measured, ends, std::bind_front(&Instance::plan_with, this));
-  } catch (const OutOfMemory& error) {
-    log_to(workshop_->options.logger, LogLevel::warning, "routes were not timed in their places: {}", error.what());
+  const Stream stream = Inside::state(device).spare_stream();
+  std::vector<Tensor> tensors;
+  for (const Operand& end : ends) {
+    const auto [first, last] = reach_of(end);
+    const int64_t before = round_up(-first, full_alignment);
+    const int64_t count = before + last + 1;
+    const Tensor room{allocate_unpooled(device, count * size_of(end.dtype)), end.dtype, {count}};
+    Submission submission{Inside::state(stream)};
+    submission.use(room.buffer(), Access::write);
+    submission.queue().fill(Inside::address(room), 0, room.buffer().size());
+    tensors.push_back(room.slice(0, before, before + 1));
   }
+  std::vector<const Selection*> selections = selections_of(choices_);
+  std::ranges::replace(selections, &tuned.selection(), selection.get());
+  return [selection, tensors, plan = plan_with(selections)](StreamState& on) {
+    std::vector<const Tensor*> pointers;
+    pointers.reserve(tensors.size());
+    for (const Tensor& tensor : tensors) pointers.push_back(&tensor);
+    plan->launch({pointers, {}}, on, nullptr);
+  };
 }
 
 std::shared_ptr<Plan> Instance::plan_with(std::span<const Selection* const> selections) const {
@@ -151,15 +162,11 @@ std::shared_ptr<Plan> Instance::plan() {
 
 void Instance::tune_a_little(StreamState& stream) {
   measure_now();
-  const auto unsettled = std::ranges::find_if_not(distinct_, &Choice::is_settled);
-  const bool is_measuring = runs_before_measuring_-- <= 0;
-  const auto waiting = std::ranges::find_if(distinct_, &Choice::wants_upgrade);
-  if (waiting != distinct_.end()) {
-    (*waiting)->upgrade_in_background();
-  } else if (unsettled != distinct_.end() && is_measuring) {
-    (*unsettled)->advance(stream);
-  } else if (plan()->is_stale()) {
-    try_in_background([self = shared_from_this()] {
+  const bool is_finished = std::ranges::all_of(distinct_, &Autotuner::is_finished);
+  for (const auto& choice : distinct_) choice->on_use(stream, static_cast<int>(std::ranges::count(choices_, choice)));
+  if (plan()->is_stale()) {
+    if (!is_background_idle()) return;
+    submit_background([self = shared_from_this()] {
       try {
         self->replan();
       } catch (const Error&) {
@@ -167,7 +174,7 @@ void Instance::tune_a_little(StreamState& stream) {
         throw;
       }
     });
-  } else if (unsettled == distinct_.end()) {
+  } else if (is_finished) {
     is_settled_ = true;
   }
 }
@@ -187,7 +194,7 @@ void Instance::launch(const Bindings& bindings, StreamState& stream, Stopwatch* 
 
 bool Instance::drop_broken_routes() {
   try {
-    for (const auto& choice : distinct_) choice->drop_if_broken();
+    for (const auto& choice : distinct_) choice->drop_if_broken(choice->problem(), choice->selection());
     if (!plan()->is_stale()) return false;
     replan();
     return true;
@@ -203,7 +210,7 @@ std::unique_lock<std::mutex> Instance::take_turn() const {
 }
 
 GraphExplanation Instance::explain() {
-  std::unordered_map<const Choice*, Explanation> routes;
+  std::unordered_map<const Autotuner*, Explanation> routes;
   for (const auto& choice : distinct_) routes.try_emplace(choice.get(), choice->explain());
   if (plan()->is_stale()) replan();
   const std::shared_ptr<Plan> current = plan();

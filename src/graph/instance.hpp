@@ -58,7 +58,7 @@ class Instance : public std::enable_shared_from_this<Instance> {
   void survey();
   void choose_routes();
   void measure_now();
-  void measure_in_place(std::span<Choice* const> measured);
+  TimedWork scratch_run(const Autotuner& tuned, const std::shared_ptr<const Selection>& selection) const;
   void tune_a_little(StreamState& stream);
   std::shared_ptr<Plan> plan_with(std::span<const Selection* const> selections) const;
   void replan();
@@ -77,9 +77,8 @@ class Instance : public std::enable_shared_from_this<Instance> {
   std::multimap<std::string, DType> parameters_;
   ByteRanges written_;
   ByteRanges touched_;
-  std::vector<std::shared_ptr<Choice>> choices_;   ///< For each step.
-  std::vector<std::shared_ptr<Choice>> distinct_;  ///< Each of them once.
-  std::atomic<int64_t> runs_before_measuring_{0};
+  std::vector<std::shared_ptr<Autotuner>> choices_;   ///< For each step.
+  std::vector<std::shared_ptr<Autotuner>> distinct_;  ///< Each of them once.
   std::atomic<bool> is_settled_{false};
 
   SpinLock mutex_;

@@ -7,7 +7,6 @@
 #include "core/interrupt.hpp"
 #include "core/text.hpp"
 #include "graph/commands.hpp"
-#include "graph/race.hpp"
 #include "runtime/device_state.hpp"
 #include "runtime/profiler_range.hpp"
 
@@ -31,11 +30,10 @@ int steps_per_batch_of(const GraphOptions& options, const Device& device) {
   return options.steps_per_batch.value_or(std::numeric_limits<int>::max());
 }
 
-Plan::Plan(const Device& device, std::shared_ptr<const Program> program, std::vector<std::shared_ptr<Choice>> choices,
-           std::span<const Selection* const> selections, int input_count, const GraphOptions& options,
-           ConstantForms& forms)
+Plan::Plan(const Device& device, std::shared_ptr<const Program> program,
+           std::vector<std::shared_ptr<Autotuner>> choices, std::span<const Selection* const> selections,
+           int input_count, const GraphOptions& options, ConstantForms& forms)
     : device_(device),
-      slabs_(forms.slabs()),
       program_(std::move(program)),
       choices_(std::move(choices)),
       input_count_(input_count),
@@ -53,7 +51,8 @@ Plan::Plan(const Device& device, std::shared_ptr<const Program> program, std::ve
 bool Plan::is_stale() const {
   for (std::size_t i = 0; i < choices_.size(); ++i) {
     const Selection* used = schedule_.launches[i].selection;
-    if (used != nullptr && used != &choices_[i]->current() && used->name != choices_[i]->current().name) return true;
+    if (used != nullptr && used != &choices_[i]->selection() && used->name != choices_[i]->selection().name)
+      return true;
   }
   return false;
 }
@@ -81,8 +80,8 @@ void Plan::bind(const Launch& launch, const Context& context, const Bindings& bi
 }
 
 std::unique_ptr<Plan::Context> Plan::new_context(const Bindings& bindings) const {
-  auto context = std::make_unique<Context>(
-      Context{.has_parameters = !bindings.parameters.empty(), .arena = slabs_.arena(schedule_.arena_bytes)});
+  auto context = std::make_unique<Context>(Context{.has_parameters = !bindings.parameters.empty(),
+                                                   .arena = allocate_unpooled(device_, schedule_.arena_bytes)});
   std::ranges::transform(bindings.ends, std::back_inserter(context->ends), address_of);
   return context;
 }
@@ -99,7 +98,7 @@ void Plan::record(Context& context, const Bindings& bindings) const {
       }
       bind(launch, context, bindings, steps[i]);
     }
-    context.batches.push_back(record_in_faster_order(Inside::state(device_).backend(), std::move(steps)));
+    context.batches.push_back(Inside::state(device_).backend().record(std::move(steps)));
   }
 }
 

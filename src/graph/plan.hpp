@@ -22,7 +22,7 @@ int steps_per_batch_of(const GraphOptions& options, const Device& device);
 
 class Plan : public std::enable_shared_from_this<Plan> {
  public:
-  Plan(const Device& device, std::shared_ptr<const Program> program, std::vector<std::shared_ptr<Choice>> choices,
+  Plan(const Device& device, std::shared_ptr<const Program> program, std::vector<std::shared_ptr<Autotuner>> choices,
        std::span<const Selection* const> selections, int input_count, const GraphOptions& options,
        ConstantForms& forms);
 
@@ -53,9 +53,8 @@ class Plan : public std::enable_shared_from_this<Plan> {
   void use_buffers(const Context& context, const Bindings& bindings, Submission& submission) const;
 
   Device device_;
-  Slabs& slabs_;  ///< Its graph's, which outlives its last launch.
   std::shared_ptr<const Program> program_;
-  std::vector<std::shared_ptr<Choice>> choices_;
+  std::vector<std::shared_ptr<Autotuner>> choices_;
   int input_count_;
   int steps_per_batch_;
   std::optional<double> host_timeout_;

@@ -32,7 +32,7 @@ class Scheduler {
   Scheduler(const Program& program, int input_count, const GraphOptions& options, ConstantForms& forms)
       : program_(program), input_count_(input_count), options_(options), forms_(forms) {}
 
-  Schedule run(std::span<const std::shared_ptr<Choice>> choices, std::span<const Selection* const> selections) && {
+  Schedule run(std::span<const std::shared_ptr<Autotuner>> choices, std::span<const Selection* const> selections) && {
     for (std::size_t i = 0; i < choices.size(); ++i) {
       const Selection* selection = selections[i];
       const Step& step = program_.steps[i];
@@ -72,7 +72,7 @@ class Scheduler {
   }
 
   /// A constant is only asked for here. `place_constants` gives it its address.
-  Place place_of(Launch& launch, int slot, const Choice* choice) {
+  Place place_of(Launch& launch, int slot, const Autotuner* choice) {
     const Ref& ref = launch.step->ref_at(slot);
     const Array& array = program_.array_of(ref);
     const Address offset{.offset = ref.offset};
@@ -101,7 +101,7 @@ class Scheduler {
         schedule_.constant_bytes = checked_add(schedule_.constant_bytes, request.bytes());
     }
     check_limit();
-    const std::vector<ConstantForms::Form> forms = forms_.get(requests_, schedule_.arena_bytes);
+    const std::vector<ConstantForms::Form> forms = forms_.get(requests_);
     for (std::size_t i = 0; i < forms.size(); ++i) {
       const auto [launch, slot] = requesters_[i];
       launch->operands[slot] = {Place::fixed, forms[i].address};
@@ -158,14 +158,14 @@ class Scheduler {
 
 }  // namespace
 
-std::vector<const Selection*> selections_of(std::span<const std::shared_ptr<Choice>> choices) {
+std::vector<const Selection*> selections_of(std::span<const std::shared_ptr<Autotuner>> choices) {
   std::vector<const Selection*> selections;
   selections.reserve(choices.size());
-  for (const auto& choice : choices) selections.push_back(choice ? &choice->current() : nullptr);
+  for (const auto& choice : choices) selections.push_back(choice ? &choice->selection() : nullptr);
   return selections;
 }
 
-Schedule make_schedule(const Program& program, std::span<const std::shared_ptr<Choice>> choices,
+Schedule make_schedule(const Program& program, std::span<const std::shared_ptr<Autotuner>> choices,
                        std::span<const Selection* const> selections, int input_count, const GraphOptions& options,
                        ConstantForms& forms) {
   return Scheduler{program, input_count, options, forms}.run(choices, selections);

@@ -7,7 +7,7 @@
 #include "baton/graph.hpp"
 #include "graph/constant_forms.hpp"
 #include "graph/program.hpp"
-#include "routing/choice.hpp"
+#include "routing/tuning/autotuner.hpp"
 
 namespace baton {
 
@@ -42,10 +42,10 @@ struct Schedule {
 };
 
 /// The current route of each choice that is not null.
-std::vector<const Selection*> selections_of(std::span<const std::shared_ptr<Choice>> choices);
+std::vector<const Selection*> selections_of(std::span<const std::shared_ptr<Autotuner>> choices);
 
 /// Each step has a choice and one of its selections, or nulls. Throws OutOfMemory past the options' limit.
-Schedule make_schedule(const Program& program, std::span<const std::shared_ptr<Choice>> choices,
+Schedule make_schedule(const Program& program, std::span<const std::shared_ptr<Autotuner>> choices,
                        std::span<const Selection* const> selections, int input_count, const GraphOptions& options,
                        ConstantForms& forms);
 

@@ -1,9 +1,8 @@
-// A graph's memory on a GPU. CUDA rounds each large allocation up to a page, which would add a third to a
-// transformer's weights, so constants share slabs, and a small arena can lie in one too.
+// A graph's constants on a GPU. CUDA rounds each large allocation up to a page, which would add a third to a
+// transformer's weights, so constants share large allocations, called slabs.
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <span>
 #include <vector>
 
@@ -20,28 +19,7 @@ struct HeldBytes {
 
 HeldBytes all_of(const Buffer& buffer);
 
-/// All that a plan reads of constants, and what it is about to ask for as its arena.
-struct PlanBytes {
-  int64_t constants = 0;
-  int64_t arena = 0;
-};
-
-class Slabs {
- public:
-  explicit Slabs(const Device& device) : device_(device) {}
-
-  /// Room for each of a plan's new constants, in new slabs. Neighbours share a slab, which is freed with the last.
-  std::vector<HeldBytes> rooms_for(std::span<const int64_t> sizes, const PlanBytes& plan);
-
-  /// It lies in a slab if the room that was left there is free and large enough.
-  Buffer arena(int64_t bytes);
-
- private:
-  Device device_;
-  std::mutex mutex_;
-  std::weak_ptr<const Buffer> slab_with_room_;  ///< The room is at its start, so the two have one handle.
-  int64_t room_bytes_ = 0;
-  std::weak_ptr<void> tenant_;
-};
+/// Memory for arrays of these sizes. Neighbours in the list share a slab, which is freed with the last of them.
+std::vector<HeldBytes> allocate_in_slabs(const Device& device, std::span<const int64_t> sizes);
 
 }  // namespace baton

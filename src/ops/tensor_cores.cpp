@@ -179,7 +179,7 @@ TensorCoreStatistics TensorCores::statistics() const {
   state_->collect(nullptr);
   const std::scoped_lock lock{state_->ledger->mutex};
   TensorCoreStatistics statistics = state_->ledger->statistics;
-  statistics.cached_kernels = static_cast<int64_t>(state_->routers->device.choice_count());
+  statistics.cached_kernels = static_cast<int64_t>(state_->routers->device.autotuner_count());
   return statistics;
 }
 

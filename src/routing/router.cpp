@@ -7,11 +7,11 @@
 
 namespace baton {
 
-std::shared_ptr<Choice> Router::choice_for(const Problem& problem, const Preference& preference) {
+std::shared_ptr<Autotuner> Router::autotuner_for(const Problem& problem, const Preference& preference) {
   Problem simple = simplify(problem);
-  const std::string key =
-      formatted("{} {} {}\n{}", preference.tuning, preference.is_eager, preference.policy, key_of(simple));
-  return choices_.get(key, [&] { return std::make_shared<Choice>(device_, std::move(simple), preference, logger_); });
+  const std::string key = formatted("{} {}\n{}", preference.tuning, preference.key(), key_of(simple));
+  return autotuners_.get(key,
+                         [&] { return std::make_shared<Autotuner>(device_, std::move(simple), preference, logger_); });
 }
 
 Routers::Routers(const Device& device, OrchestratorOptions options, bool keeps_metrics)

@@ -1,4 +1,4 @@
-// What an orchestrator keeps: its settings, and for each device the choices made so far.
+// What an orchestrator keeps: its settings, and for each device the autotuners of the problems seen so far.
 #pragma once
 
 #include <memory>
@@ -6,8 +6,8 @@
 
 #include "baton/orchestrator.hpp"
 #include "core/bounded_cache.hpp"
-#include "routing/choice.hpp"
 #include "routing/eager/metrics.hpp"
+#include "routing/tuning/autotuner.hpp"
 #include "runtime/device_state.hpp"
 #include "runtime/transfer_times.hpp"
 
@@ -30,15 +30,15 @@ class Router {
   bool is_fallback() const { return is_fallback_; }
   BoundedCache<EagerCall>& calls() { return calls_; }
 
-  std::size_t choice_count() { return choices_.size(); }
-  std::shared_ptr<Choice> choice_for(const Problem& problem, const Preference& preference);
+  std::size_t autotuner_count() { return autotuners_.size(); }
+  std::shared_ptr<Autotuner> autotuner_for(const Problem& problem, const Preference& preference);
 
  private:
   Device device_;
   Logger logger_;
   MetricsCollector* metrics_;
   bool is_fallback_;
-  BoundedCache<Choice> choices_{least_problems_kept};
+  BoundedCache<Autotuner> autotuners_{least_problems_kept};
   BoundedCache<EagerCall> calls_{least_problems_kept};
 };
 

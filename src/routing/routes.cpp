@@ -3,194 +3,135 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/text.hpp"
-#include "problem/lower/lowered.hpp"
+#include "baton/error.hpp"
+#include "problem/chain.hpp"
 #include "problem/simplify.hpp"
 #include "problem/slots.hpp"
 #include "routing/composite/attention_pieces.hpp"
 #include "routing/composite/chain_apart.hpp"
 #include "routing/composite/patches.hpp"
-#include "routing/composite/sequence.hpp"
-#include "routing/composite/staging.hpp"
-#include "runtime/inside.hpp"
+#include "routing/composite/splitter.hpp"
 
 namespace baton {
 namespace {
-
-Offers offers_for(const Backend& backend, const Problem& problem) {
-  Offers offers;
-  backend.offer(simplify(problem), offers);
-  return offers;
-}
-
-/// A problem from which Maps are peeled off, to run before and after what is left of it.
-class Splitter {
- public:
-  Splitter(const Backend& backend, const Problem& problem) : backend_(backend), core_(Subproblem::whole(problem)) {}
-
-  /// Each returns whether there was anything to peel off.
-  bool stage_sources() {
-    bool has_staged = false;
-    for (Source* source : sources_of(core_.problem)) {
-      if (is_contiguous_and_aligned(core_.problem, *source)) continue;
-      const Operand staged = staged_source(core_.problem, *source);
-      source->value = stage(source->value, core_.problem.inputs, staged, broadcast_to(staged, source->shape).value());
-      has_staged = true;
-    }
-    core_.compact();
-    return has_staged;
-  }
-
-  bool cut_patches() {
-    const std::optional<std::array<Patches, 2>> cut = patches_of(core_.problem);
-    if (!cut) return false;
-    const std::vector<Source*> sources = sources_of(core_.problem);
-    for (int i = 0; i < 2; ++i) {
-      const auto& [inputs, gathered, shape] = (*cut)[i];
-      *sources[i] = {stage(sources[i]->value, inputs, gathered, row_major(shape)), shape};
-    }
-    std::get<Conv>(core_.problem.kind).window = {};
-    core_.compact();
-    return true;
-  }
-
-  bool split_outputs() {
-    Problem& problem = core_.problem;
-    const Operand& output = problem.outputs.front().operand;
-    if (has_plain_output(problem) && is_contiguous_and_aligned(problem, output) && output.dtype == result_type(problem))
-      return false;
-
-    const Operand result = staged_result(problem);
-    const Location temporary = temporaries_.reserve(result);
-    Subproblem epilogue = core_;
-    epilogue.problem.kind = Map{};
-    rewrite_values(epilogue.problem, result_as(epilogue.add(result, temporary)));
-    epilogue.compact();
-    after_.push_back(as_step(epilogue));
-
-    problem.outputs = {{Expr::result(0, result.dtype), result}};
-    core_.outputs = {temporary};
-    core_.compact();
-    return true;
-  }
-
-  /// The back end's answer to what is left, with each route wrapped in the Maps.
-  Offers offers() const {
-    Offers offers = offers_for(backend_, core_.problem);
-    std::erase_if(offers.routes, std::mem_fn(&Route::standby));
-    for (Route& route : offers.routes) {
-      std::vector<SequenceStep> pieces = before_;
-      pieces.push_back(core_.run_by(route));
-      pieces.insert(pieces.end(), after_.begin(), after_.end());
-      route = in_sequence(route, std::move(pieces), temporaries_.bytes);
-    }
-    return offers;
-  }
-
- private:
-  /// Stores `value`, an Expr of `inputs`, as `staged`. Returns the core's read of that, which sees it as `view`.
-  Expr stage(const Expr& value, const std::vector<Operand>& inputs, Operand staged, const Layout& view) {
-    Subproblem copy{{Map{}, staged.shape, inputs, {{value, staged}}}, core_.inputs};
-    copy.compact();
-    if (!contains(value, Op::load)) {
-      for (Operand& input : copy.problem.inputs) input.shape = staged.shape;
-    }
-
-    const bool is_empty = element_count(staged.shape) == 0;
-    staged.constant =
-        !is_empty && copy.inputs.size() == 1 && copy.problem.inputs.front().constant && scalar_count(copy.problem) == 0;
-    const Location location = staged.constant ? copy.inputs.front() : temporaries_.reserve(staged);
-    copy.outputs = {location};
-    if (!is_empty) before_.push_back(as_step(copy));
-    if (staged.constant) {
-      before_.back().packed_format = key_of(copy.problem);
-      before_.back().packed_bytes = bytes_of(staged, staged.dtype);
-    }
-    return core_.add(viewed(staged, view), location);
-  }
-
-  SequenceStep as_step(const Subproblem& map) const {
-    Offers offers = offers_for(backend_, map.problem);
-    std::erase_if(offers.routes, [](const Route& route) { return route.specialised || route.vendor; });
-    if (offers.routes.empty()) {
-      fail<Unsupported>("{}: {}", backend_.description().id, offers.refusals.empty() ? "" : offers.refusals[0].reason);
-    }
-    return map.run_by(*std::ranges::min_element(offers.routes, {}, &Route::predicted_seconds));
-  }
-
-  const Backend& backend_;
-  Subproblem core_;
-  std::vector<SequenceStep> before_;
-  std::vector<SequenceStep> after_;
-  Temporaries temporaries_;
-};
 
 bool has_family(const std::vector<Route>& routes, std::string_view family) {
   return std::ranges::any_of(routes, [&](const Route& route) { return family_of(route.name) == family; });
 }
 
-void add_patches(const Backend& backend, const Problem& problem, Offers& offers) {
-  Splitter splitter{backend, problem};
-  if (!splitter.cut_patches()) return;
-  for (Route& route : splitter.offers().routes) {
-    route.name += "+patches";
-    offers.add(std::move(route));
+/// The back end's routes for the splitter's core, as routes for the whole problem with `suffix` after their names.
+Offers wrapped_offers(const Backend& backend, const Splitter& splitter, std::string_view suffix, RouteQuery query) {
+  Offers offers = backend_offers(backend, simplify(splitter.core()), query);
+  for (Route& route : offers.routes) {
+    route = splitter.wrap(route);
+    route.name += suffix;
   }
+  return offers;
 }
 
-void add_sequences(const Backend& backend, const Problem& problem, Offers& offers) {
+Offers patch_offers(const Backend& backend, const Problem& problem, RouteQuery query) {
   Splitter splitter{backend, problem};
-  std::vector<Route> added;
-  if (splitter.stage_sources()) {
-    Offers staged = splitter.offers();
-    for (Route& route : staged.routes) {
-      // Copying first is only worth a trial where it is expected to gain.
-      const auto direct = std::ranges::find(offers.routes, route.name, &Route::name);
-      if (direct != offers.routes.end() && direct->predicted_seconds <= route.predicted_seconds) continue;
-      route.name += "+stage";
-      added.push_back(std::move(route));
-    }
-    offers.refusals = std::move(staged.refusals);
-  }
-  offers.routes.insert(offers.routes.end(), added.begin(), added.end());
-  added.clear();
+  return splitter.gather_patches() ? wrapped_offers(backend, splitter, "+patches", query) : Offers{};
+}
 
-  const auto is_served = [&](const Refusal& refusal) { return has_family(offers.routes, refusal.family); };
-  if (!std::ranges::all_of(offers.refusals, is_served) && splitter.split_outputs()) {
-    Offers split = splitter.offers();
-    for (Route& route : split.routes) {
-      if (has_family(offers.routes, family_of(route.name))) continue;
-      route.name += "+split";
-      added.push_back(std::move(route));
-    }
-    offers.refusals = std::move(split.refusals);
+/// Adds the "+stage" and "+split" routes to the back end's own.
+void add_staged_routes(const Backend& backend, const Problem& problem, RouteQuery query, Offers& offers) {
+  const auto add_all = [&](Offers more) {
+    std::ranges::move(more.routes, std::back_inserter(offers.routes));
+    offers.refusals = std::move(more.refusals);
+  };
+  Splitter splitter{backend, problem};
+  if (splitter.stage_sources()) {
+    Offers staged = wrapped_offers(backend, splitter, "+stage", query);
+    // Where a route also runs without the copy, the copy must be predicted to pay.
+    std::erase_if(staged.routes, [&](const Route& route) {
+      const auto direct = std::ranges::find(offers.routes, route.name.substr(0, route.name.rfind('+')), &Route::name);
+      return direct != offers.routes.end() && direct->predicted_seconds <= route.predicted_seconds;
+    });
+    add_all(std::move(staged));
   }
-  offers.routes.insert(offers.routes.end(), added.begin(), added.end());
+  const auto is_served = [&](const Refusal& refusal) { return has_family(offers.routes, refusal.family); };
+  if (!std::ranges::all_of(offers.refusals, is_served) && splitter.split_epilogue()) {
+    Offers split = wrapped_offers(backend, splitter, "+split", query);
+    std::erase_if(split.routes, [&](const Route& route) { return has_family(offers.routes, family_of(route.name)); });
+    add_all(std::move(split));
+  }
   std::erase_if(offers.refusals, is_served);
+}
+
+Offers all_offers(const Backend& backend, const Problem& problem, RouteQuery query) {
+  Offers offers = backend_offers(backend, problem, query);
+  if (problem.as<Chain>() != nullptr) offer_chain_apart(backend, problem, query, offers);
+  if (sources_of(problem).empty()) return offers;
+  try {
+    add_staged_routes(backend, problem, query, offers);
+    for (Route& route : patch_offers(backend, problem, query).routes) offers.add(std::move(route));
+    if (problem.as<Attention>() != nullptr) offer_attention_in_pieces(backend, problem, {}, offers);
+  } catch (const Unsupported& error) {
+    offers.refuse("sequences", error.what());
+  }
+  return offers;
+}
+
+/// Builds the one route that the query names.
+Offers named_offer(const Backend& backend, const Problem& problem, RouteQuery query) {
+  constexpr std::string_view pieces = "pieces/";
+  const std::string_view name = query.name;
+  const RouteQuery inner{name.substr(0, name.rfind('+')), query.is_general_only};
+  const std::string_view suffix = name.substr(inner.name.size());
+  Offers offers;
+  if (name.starts_with(pieces)) {
+    offer_attention_in_pieces(backend, problem, name.substr(pieces.size()), offers);
+  } else if (suffix == "+apart") {
+    offer_chain_apart(backend, problem, inner, offers);
+  } else if (suffix == "+patches") {
+    offers = patch_offers(backend, problem, inner);
+  } else if (suffix == "+stage" || suffix == "+split") {
+    Splitter splitter{backend, problem};
+    const bool is_staged = splitter.stage_sources();
+    const bool is_split = suffix == "+split" && splitter.split_epilogue();
+    offers = is_staged || is_split ? wrapped_offers(backend, splitter, is_split ? "+split" : "+stage", inner)
+                                   : backend_offers(backend, problem, inner);
+  } else {
+    offers = backend_offers(backend, problem, query);
+  }
+  return offers;
+}
+
+bool has_shared_patch_filter(const Problem& problem) {
+  if (problem.as<Chain>() != nullptr) return has_shared_patch_filter(product_of(problem));
+  return patches_of(problem) &&
+         problem.inputs[inputs_used_by({&problem.as<Conv>()->filter.value, 1}).front()].shared_by_shapes;
+}
+
+Offers unsorted_offers(const Backend& backend, const Problem& problem, RouteQuery query) {
+  const auto offers_for = [&](const Problem& core) {
+    return query.name.empty() ? all_offers(backend, core, query) : named_offer(backend, core, query);
+  };
+  if (std::ranges::none_of(problem.inputs, &Operand::shared_by_shapes)) return offers_for(problem);
+
+  if (has_shared_patch_filter(problem)) {
+    Offers offers = offers_for(problem);
+    std::erase_if(offers.routes, [](const Route& route) { return route.name.find("+patches") == std::string::npos; });
+    return offers;
+  }
+  Splitter splitter{backend, problem};
+  if (!splitter.stage_shared_constants()) return offers_for(problem);
+  Offers offers = offers_for(simplify(splitter.core()));
+  for (Route& route : offers.routes) route = splitter.wrap(route);
+  return offers;
 }
 
 }  // namespace
 
 std::string_view family_of(std::string_view route) { return route.substr(0, route.find_first_of("/+")); }
 
-Offers routes_for(const Backend& backend, const Problem& problem) {
-  const Problem simple = simplify(problem);
+Offers routes_for(const Backend& backend, const Problem& problem, RouteQuery query) {
   Offers offers;
-  if (simple.as<Chain>() != nullptr) {
-    backend.offer_chained(simple, offers);
-    offer_chain_apart(backend, simple, offers);
-  } else {
-    backend.offer(simple, offers);
-  }
-  // Where the device can't even run the Maps, its own refusals say why.
-  if (!sources_of(simple).empty()) {
-    try {
-      add_sequences(backend, simple, offers);
-      add_patches(backend, simple, offers);
-      if (simple.as<Attention>() != nullptr) offer_attention_in_pieces(backend, simple, offers);
-    } catch (const Unsupported& error) {
-      offers.refuse("sequences", error.what());
-    }
+  try {
+    offers = unsorted_offers(backend, simplify(problem), query);
+  } catch (const Unsupported& error) {
+    offers.refuse("sequences", error.what());
   }
   std::ranges::stable_sort(offers.routes, {}, &Route::predicted_seconds);
   return offers;

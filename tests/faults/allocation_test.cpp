@@ -1,8 +1,8 @@
 // Memory runs out at each point of some work in turn. The work throws or goes on, and then works on the same objects.
 #include <utility>
 
+#include "core/background.hpp"
 #include "faults/failing_heap.hpp"
-#include "routing/background.hpp"
 #include "support/tensors.hpp"
 
 namespace baton::test {

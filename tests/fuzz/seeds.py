@@ -73,7 +73,9 @@ def arrays():
 
 def entries():
     times = {"cpu.tiny/1t": 1e-8, "cpu.blas": 2e-7}
-    yield json.dumps({"seconds": times, "queueing": times, "dropped": {"cpu.small/packed-1t": "wrong"}}).encode()
+    yield json.dumps(
+        {"seconds": times, "queueing": times, "wrong": {"cpu.small/packed-1t": "why"}, "winner": "cpu.tiny"}
+    ).encode()
     yield b"routes " + b"0" * 32 + b" 5\nvalue"
 
 

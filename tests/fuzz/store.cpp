@@ -4,7 +4,7 @@
 #include "baton/baton.hpp"
 #include "problem/lower/product.hpp"
 #include "problem/simplify.hpp"
-#include "routing/choice.hpp"
+#include "routing/tuning/autotuner.hpp"
 #include "runtime/device_state.hpp"
 #include "scratch.hpp"
 
@@ -24,10 +24,10 @@ void read_as_measurement(std::string_view bytes) {
   const Operand square{row_major({8, 8}), DType::f32};
   const Problem problem = simplify(lower::Product{}.lower(std::array{square, square}).problem);
   DeviceState& cpu = Inside::state(Device::cpu());
-  cpu.store().put("routes", cpu.store_prefix() + "\n\n" + key_of(problem), bytes);
+  cpu.store().put("routes", cpu.store_prefix() + "\n" + Preference{}.key() + "\n" + key_of(problem), bytes);
   try {
-    to_json(
-        std::make_shared<Choice>(Device::cpu(), problem, Preference{.tuning = Tuning::automatic}, Logger{})->explain());
+    to_json(std::make_shared<Autotuner>(Device::cpu(), problem, Preference{.tuning = Tuning::automatic}, Logger{})
+                ->explain());
   } catch (const DeviceError&) {  // NOLINT(bugprone-empty-catch): the entry may say that every route is wrong.
   }
 }

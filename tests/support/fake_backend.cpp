@@ -7,6 +7,7 @@
 #include "core/text.hpp"
 #include "problem/reference/reference.hpp"
 #include "routing/composite/staging.hpp"
+#include "routing/routes.hpp"
 
 namespace baton::test {
 namespace {
@@ -82,7 +83,7 @@ class FakeReplay final : public Replay {
 
   void rebind(int step, const Arguments& arguments) override { steps_[step].bind(arguments); }
 
-  // Of the steps that are free to run it always takes the last, which shows up any order that a schedule left out.
+  // It always runs the last step whose dependencies are done, so a missing dependency gives a wrong result.
   void launch(Queue& queue) override {
     std::vector<bool> is_done(steps_.size());
     const auto is_free = [&](int step) {
@@ -169,19 +170,35 @@ void FakeBackend::offer(const Problem& problem, Offers& offers) const {
     const FakeRoute& script = routes_[number];
     FakeCounts& counts = counts_[number];
     if (script.takes_chains != (problem.as<Chain>() != nullptr)) continue;
+    if (!offers.wants(family_of(script.name)) || (script.accepts && !script.accepts(problem))) continue;
     if (script.needs_plain_cores && !is_plain_core(problem)) {
-      offers.refuse(script.name, "takes only tidy cores");
+      offers.refuse(script.name, "needs a plain core");
       continue;
     }
     const auto launch = [this, problem, &script, &counts](const Arguments& arguments) {
       if (is_lost) throw DeviceError{"the device has fallen off the bus"};
       if (script.fails_to_launch) throw DeviceError{"scripted launch failure"};
       std::this_thread::sleep_for(std::chrono::duration<double>{script.queueing_seconds});
-      run_reference(problem, arguments);
+      if (script.computes) run_reference(problem, arguments);
       if (script.sabotage) script.sabotage(problem, arguments);
       clock += script.seconds;
       ++counts.launched;
     };
+    const std::string code = script.name + (script.compiles_each_problem ? key_of(problem) : "");
+    const auto is_compiled = [this, code, &script] {
+      const std::scoped_lock lock{compiled_mutex_};
+      return !script.needs_compiling || compiled_.contains(code);
+    };
+    const auto prepare = [this, launch, problem, code, is_compiled, &script, &counts] {
+      if (!is_compiled()) const std::scoped_lock turn{compiler};
+      if (script.fails_to_prepare) throw DeviceError{"scripted compiler failure"};
+      ++counts.prepared;
+      const std::scoped_lock lock{compiled_mutex_};
+      compiled_.insert(code);
+      return Prepared{std::make_shared<FunctionLauncher>(launch, counts), script.workspace_bytes,
+                      script.packs_constants ? pack_weights(problem, counts) : std::vector<Packing>{}};
+    };
+    ++counts.offered;
     offers.add({.name = script.name,
                 .predicted_seconds = script.predicted_seconds,
                 .queueing_seconds = script.queueing_seconds,
@@ -189,15 +206,8 @@ void FakeBackend::offer(const Problem& problem, Offers& offers) const {
                 .vendor = script.vendor,
                 .specialised = script.specialised,
                 .standby = script.standby,
-                .is_ready = [&] { return !script.needs_compiling || counts.prepared > 0; },
-                .prepare =
-                    [this, launch, problem, &script, &counts] {
-                      if (script.needs_compiling) const std::scoped_lock turn{compiler};
-                      if (script.fails_to_prepare) throw DeviceError{"scripted compiler failure"};
-                      ++counts.prepared;
-                      return Prepared{std::make_shared<FunctionLauncher>(launch, counts), script.workspace_bytes,
-                                      script.packs_constants ? pack_weights(problem, counts) : std::vector<Packing>{}};
-                    }});
+                .is_ready = is_compiled,
+                .prepare = prepare});
   }
 }
 

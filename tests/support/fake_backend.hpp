@@ -1,10 +1,11 @@
-// A device for testing what lies above the seam. Its memory is the host's, its routes run the reference, and a test
-// scripts how they are predicted, how long they take and how they fail.
+// A scripted device, for testing what lies above the back-end interface. Its memory is the host's, its routes run the
+// reference, and a test scripts how they are predicted, how long they take and how they fail.
 #pragma once
 
 #include <atomic>
 #include <deque>
 #include <mutex>
+#include <set>
 
 #include "backend/backend.hpp"
 
@@ -18,20 +19,25 @@ struct FakeRoute {
   bool vendor = false;
   bool specialised = false;
   bool standby = false;
-  bool needs_compiling = false;  ///< It is not ready until it has been prepared for some problem.
-  bool needs_plain_cores = false;
-  bool takes_chains = false;  ///< And nothing else.
+  bool needs_compiling = false;    ///< It is not ready until it has been prepared for some problem.
+  bool needs_plain_cores = false;  ///< Sources that are contiguous and aligned, and no epilogue.
+  bool takes_chains = false;       ///< It is offered for Chains, and for nothing else.
   bool packs_constants = false;
   bool fails_to_prepare = false;
   bool fails_to_launch = false;
   int64_t workspace_bytes = 0;
   double queueing_seconds = 0;  ///< Predicted, and really spent.
 
-  /// Runs after the launch, to spoil what it wrote.
+  bool compiles_each_problem = false;  ///< With `needs_compiling`: code for one problem serves no other.
+  bool computes = true;                ///< Otherwise only `sabotage` writes, so the problem may be huge.
+  /// If it is set, the route is only offered for the problems that it accepts.
+  std::function<bool(const Problem&)> accepts;
+  /// Runs after the launch, to spoil what it wrote or to add time to the clock.
   std::function<void(const Problem&, const Arguments&)> sabotage;
 };
 
 struct FakeCounts {
+  std::atomic<int> offered{0};
   std::atomic<int> prepared{0};
   std::atomic<int> launched{0};
   std::atomic<int> packed{0};
@@ -72,6 +78,8 @@ class FakeBackend final : public Backend {
  private:
   std::vector<FakeRoute> routes_;
   mutable std::deque<FakeCounts> counts_;
+  mutable std::mutex compiled_mutex_;
+  mutable std::set<std::string> compiled_;
   std::string fingerprint_;
   Description description_;
 };

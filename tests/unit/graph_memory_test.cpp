@@ -207,7 +207,7 @@ TEST(GraphBuilding, PutsWeightsInFewAllocationsThatAreNearlyFullAndFreesThem) {
   EXPECT_LT(fake.backend->live_bytes, elements);
 }
 
-TEST(GraphRuns, OfASmallGraphTakeOneAllocation) {
+TEST(GraphRuns, OfASmallGraphTakeOneAllocationForWeightsAndOneForTheArena) {
   const FakeDevice fake;
   const Tensors inputs{{"x", fake.ones({1, 2})}};
   const RunOptions options{.out = {{"y", fake.ones({1, 1})}}};
@@ -220,45 +220,16 @@ TEST(GraphRuns, OfASmallGraphTakeOneAllocation) {
   graph.build();
   EXPECT_EQ(fake.backend->synchronizations - waits, 2) << "each upload is waited for";
   graph.run(inputs, options);
-  EXPECT_EQ(fake.backend->allocations - allocations, 1);
+  EXPECT_EQ(fake.backend->allocations - allocations, 2);
   EXPECT_THAT(values_of(options.out.at("y")), Each(2 * 3 * 64));
 }
 
-TEST(ConstantForms, OfALargeGraphLeaveNoRoomThoughFewAreNew) {
+TEST(Slabs, HoldSeveralConstantsEachAndEndWhereAPageIsNearlyFull) {
   const FakeDevice fake;
-  ConstantForms forms{fake.device};
-  const auto request_of = [](int64_t elements) {
-    const Tensor values = Tensor::full({elements}, 1, DType::f32);
-    return ConstantForms::Request{.piece = {std::make_shared<const Constant>(values.buffer())}};
-  };
-  const ConstantForms::Request large = request_of(9 << 20);
-  const auto first_plan = forms.get(std::array{large}, 1000);
-  EXPECT_EQ(forms.get(std::array{large, request_of(4)}, 1000).back().address.offset, 0);
-}
-
-TEST(Slabs, LendTheirRoomToOneArenaThatFitsAndAgainOnceItsWorkIsDone) {
-  const FakeDevice fake;
-  Slabs slabs{fake.device};
-  const HeldBytes weights = slabs.rooms_for(std::array<int64_t, 1>{100}, {.constants = 100, .arena = 1000}).front();
-  const void* const room = weights.buffer->native();
-  EXPECT_GE(weights.address.offset, 1000);
-  EXPECT_NE(slabs.arena(1001).native(), room);
-
-  std::optional<Buffer> tenant = slabs.arena(1000);
-  EXPECT_EQ(tenant->native(), room);
-  EXPECT_NE(slabs.arena(1).native(), room);
-  Submission{Inside::state(fake.device.stream())}.use(*tenant, Access::write);
-  fake.backend->is_busy = true;
-  const int waits = fake.backend->synchronizations;
-  tenant.reset();
-  EXPECT_EQ(fake.backend->synchronizations - waits, 1);
-  EXPECT_EQ(slabs.arena(1).native(), room);
-}
-
-TEST(Slabs, LeaveNoRoomWhereAPageIsLittle) {
-  const FakeDevice fake;
-  for (const auto& [weights, arena] : {std::pair<int64_t, int64_t>{256, 9 << 20}, {33 << 20, 256}})
-    EXPECT_EQ(Slabs{fake.device}.rooms_for(std::array{weights}, {weights, arena}).front().buffer->size(), weights);
+  const auto arrays = allocate_in_slabs(fake.device, std::array<int64_t, 3>{100, (8 << 20) - 256, 100});
+  EXPECT_EQ(arrays[1].buffer, arrays[0].buffer);
+  EXPECT_EQ(arrays[1].address, arrays[0].address + 256);
+  EXPECT_NE(arrays[2].buffer, arrays[0].buffer);
 }
 
 TEST(GraphBuilding, GivesResNet50AnArenaWithinATenthOfItsLiveSet) {

@@ -1,8 +1,8 @@
 // The orchestrator, capabilities and the memory advisor.
 #include <unordered_set>
 
+#include "core/background.hpp"
 #include "core/json.hpp"
-#include "routing/background.hpp"
 #include "runtime/transfer_times.hpp"
 #include "support/tensors.hpp"
 

@@ -1,10 +1,10 @@
-// How routes are predicted, measured, remembered and dropped, on a device whose routes and clock are scripted.
+// How routes are predicted, narrowed by policies and dropped, on a device whose routes and clock are scripted.
 #include <thread>
 
-#include "routing/background.hpp"
+#include "core/background.hpp"
 #include "runtime/device_state.hpp"
 #include "runtime/inside.hpp"
-#include "support/tensors.hpp"
+#include "support/scripted_products.hpp"
 
 namespace baton::test {
 namespace {
@@ -12,35 +12,11 @@ namespace {
 using testing::Each;
 using testing::HasSubstr;
 
-/// The prediction favours the route that is really the slower.
-std::vector<FakeRoute> misjudged() {
-  return {{.name = "fake.favourite", .predicted_seconds = 1e-3, .seconds = 3e-3},
-          {.name = "fake.outsider", .predicted_seconds = 2e-3, .seconds = 1e-3, .vendor = true}};
-}
-
-Explanation why(const FakeDevice& fake, const CallOptions& settings, int64_t m = 2) {
-  return explain([&](const CallOptions& call) { matmul(fake.ones({m, 3}), fake.ones({3, 2}), {}, call); }, settings);
-}
-
-Values multiply(const FakeDevice& fake, const CallOptions& call, int64_t m = 2) {
-  return values_of(matmul(fake.ones({m, 3}), fake.ones({3, 2}), {}, call));
-}
-
 TEST(Routing, OffTakesThePredictionAndLaunchesNothingElse) {
   const FakeDevice fake{misjudged()};
   for (int i = 0; i < 200; ++i) multiply(fake, {.tuning = Tuning::off});
   EXPECT_EQ(fake.backend->counts(0).launched, 200);
   EXPECT_EQ(fake.backend->counts(1).prepared, 0);
-}
-
-TEST(Routing, MeasureFindsTheFasterRouteAndExplainsBoth) {
-  const Explanation explanation = why(FakeDevice{misjudged()}, {.tuning = Tuning::measure});
-  EXPECT_EQ(explanation.chosen, "fake.outsider");
-  ASSERT_EQ(explanation.candidates.size(), 2);
-  EXPECT_TRUE(explanation.candidates[0].measured && explanation.candidates[0].vendor);
-  EXPECT_NEAR(explanation.candidates[0].microseconds, 1000, 1e-3);
-  EXPECT_NEAR(explanation.candidates[1].microseconds, 3000, 1e-3);
-  EXPECT_GT(explanation.floor_microseconds, 0);
 }
 
 TEST(Routing, AGathersFloorDoesNotGrowWithItsTable) {
@@ -50,32 +26,6 @@ TEST(Routing, AGathersFloorDoesNotGrowWithItsTable) {
     return explain([&](const CallOptions& call) { gather(table, indices, 0, call); }, {}).floor_microseconds;
   };
   EXPECT_EQ(floor_with(100), floor_with(100'000));
-}
-
-TEST(Routing, AMeasurementIsRememberedForThatProblemAndDeviceAlone) {
-  multiply(FakeDevice{misjudged(), "one machine"}, {.tuning = Tuning::measure});
-  const FakeDevice restarted{misjudged(), "one machine"};
-  EXPECT_EQ(why(restarted, {}).chosen, "fake.outsider");
-  EXPECT_EQ(restarted.backend->counts(1).launched, 0);
-  EXPECT_EQ(why(restarted, {.tuning = Tuning::off}).chosen, "fake.favourite");
-  EXPECT_EQ(why(restarted, {}, 5).chosen, "fake.favourite");
-  EXPECT_EQ(why(FakeDevice{misjudged(), "a newer driver"}, {}).chosen, "fake.favourite");
-}
-
-TEST(Routing, AutoMeasuresOnlyWhatHasRunLongerThanMeasuringTakes) {
-  const FakeDevice fake{misjudged()};
-  for (int i = 0; i < 10; ++i) multiply(fake, {});
-  wait_for_background();
-  EXPECT_EQ(fake.backend->counts(1).prepared, 0);
-  for (int i = 0; i < 100; ++i) {
-    const int before = fake.backend->counts(0).launched + fake.backend->counts(1).launched;
-    const bool is_set_up = fake.backend->counts(1).prepared > 0;
-    EXPECT_THAT(multiply(fake, {}), Each(3));
-    wait_for_background();
-    const int launches = fake.backend->counts(0).launched + fake.backend->counts(1).launched - before;
-    EXPECT_TRUE(!is_set_up || launches <= 2) << "one call took " << launches << " launches";
-  }
-  EXPECT_EQ(why(fake, {}).chosen, "fake.outsider");
 }
 
 TEST(Routing, AReadyRouteAnswersWhileABetterOneCompiles) {
@@ -95,13 +45,6 @@ TEST(Routing, ASpecialisedRouteIsChosenOnlyByMeasuringOrByName) {
   EXPECT_EQ(why(fake, {}).chosen, "fake.a/general");
   EXPECT_EQ(why(fake, {.route = "fake.a/fixed"}).chosen, "fake.a/fixed");
   EXPECT_EQ(why(fake, {.tuning = Tuning::measure}).chosen, "fake.a/fixed");
-}
-
-TEST(Routing, TheUntunedRouteIsMeasuredBehindAnyNumberOfSpecialisedOnes) {
-  std::vector<FakeRoute> routes{{.name = "fake.a/general", .predicted_seconds = 4e-3, .seconds = 1e-3}};
-  routes.resize(30, {.predicted_seconds = 1e-3, .seconds = 2e-3, .specialised = true});
-  for (std::size_t i = 1; i < routes.size(); ++i) routes[i].name = "fake.a/fixed" + std::to_string(i);
-  EXPECT_EQ(why(FakeDevice{routes}, {.tuning = Tuning::measure}).chosen, "fake.a/general");
 }
 
 TEST(Routing, PoliciesNarrowTheField) {
@@ -124,63 +67,6 @@ TEST(Routing, ARouteThatFailsIsLoggedAndTheNextRuns) {
               testing::AllOf(HasSubstr("dropped fake.unbuildable"), HasSubstr("dropped fake.crashing")));
   EXPECT_THAT(message_of<DeviceError>([&] { multiply(fake, {.route = "fake.crashing"}); }),
               HasSubstr("every route failed"));
-}
-
-TEST(Routing, AFastRouteThatDisagreesIsDroppedForGood) {
-  const auto spoil = [](const Problem&, const Arguments& arguments) {
-    *reinterpret_cast<float*>(arguments.operands.back().pointer()) += 1;
-  };
-  const std::vector<FakeRoute> routes{
-      {.name = "fake.wrong", .seconds = 1e-7, .sabotage = spoil}, {.name = "fake.a"}, {.name = "fake.b"}};
-  EXPECT_THAT(multiply(FakeDevice{routes, "has a wrong route"}, {.tuning = Tuning::measure}), Each(3));
-  const Explanation later = why(FakeDevice{routes, "has a wrong route"}, {});
-  EXPECT_EQ(later.refused.at(0).name, "fake.wrong");
-  EXPECT_THAT(later.refused.at(0).reason, HasSubstr("disagrees"));
-}
-
-TEST(Routing, AStepInAnEpilogueDoesNotMakeRightRoutesDisagree) {
-  const Warnings warnings;
-  Graph graph{"g", Device::cpu(), {.tuning = Tuning::measure, .logger = warnings.logger()}};
-  graph.output("y", cast(matmul(graph.input("x", {256, 2048}), graph.input("w", {2048, 256})) * 100, DType::i8));
-  graph.build();
-  EXPECT_EQ(warnings.text(), "");
-}
-
-TEST(Routing, MeasurementsThatAreLeftUnfinishedLetGoOfTheirMemory) {
-  const FakeDevice fake{misjudged()};
-  constexpr int64_t size = 1 << 12;
-  for (int64_t shape = 0; shape < 20; ++shape) {
-    const Tensor x = fake.ones({size + shape});
-    for (const int before = fake.backend->counts(1).launched; fake.backend->counts(1).launched == before;
-         wait_for_background())
-      relu(x, {.out = x});
-  }
-  fake.device.release_cached_memory();
-  EXPECT_LT(fake.backend->live_bytes, 10 * size * 4);
-}
-
-TEST(Routing, AGraphThatRunsAtManySizesInTurnGetsThemAllMeasured) {
-  const FakeDevice fake{misjudged()};
-  Graph graph{"g", fake.device};
-  graph.output("y", matmul(graph.input("x", {"rows", 3}), graph.constant(fake.ones({3, 2}))));
-  graph.build();
-  const auto run_each_size = [&] {
-    for (int64_t rows = 2; rows < 12; ++rows) {
-      graph.run({{"x", fake.ones({rows, 3})}});
-      wait_for_background();
-    }
-  };
-  for (int round = 0; round < 300; ++round) run_each_size();
-  const int by_favourite = fake.backend->counts(0).launched;
-  run_each_size();
-  EXPECT_EQ(fake.backend->counts(0).launched, by_favourite);
-  EXPECT_EQ(fake.backend->counts(1).prepared, 10);
-}
-
-TEST(Routing, ExplainsARouteThatFailedItsOnlyTrial) {
-  const FakeDevice fake{{{.name = "fake.crashing", .fails_to_launch = true}}};
-  for (int time = 0; time < 2; ++time)
-    EXPECT_THAT(why(fake, {.tuning = Tuning::measure}).refused.at(0).reason, HasSubstr("scripted launch failure"));
 }
 
 TEST(Routing, OnlyACallThatIsQueuedByItselfCountsTheHostsTime) {
@@ -212,6 +98,8 @@ TEST(Routing, NothingIsTunedOrWaitedForUnderCapture) {
   fake.backend->is_capturing = fake.backend->is_busy = false;
   EXPECT_EQ(fake.backend->counts(1).launched, 0);
   EXPECT_EQ(fake.backend->synchronizations, waits);
+  matmul(a, a, {}, {.tuning = Tuning::measure});
+  EXPECT_GT(fake.backend->counts(1).launched, 0) << "the same call tunes outside a capture";
 }
 
 TEST(Routing, MemoryThatIsFreedUnderCaptureWaitsForNothing) {
@@ -237,85 +125,6 @@ TEST(Routing, AWarmCallAllocatesNothingOnTheDevice) {
   fake.backend->is_capturing = false;
   EXPECT_EQ(fake.backend->allocations, allocations);
   EXPECT_EQ(fake.backend->counts(0).prepared, 1);
-}
-
-TEST(Routing, AGraphMovesToMeasuredRoutesWhileItRuns) {
-  const FakeDevice fake{misjudged()};
-  Graph graph{"g", fake.device};
-  graph.output("y", matmul(graph.input("x", {2, 3}), graph.constant(fake.ones({3, 2}))));
-  graph.build();
-  const Tensors inputs{{"x", fake.ones({2, 3})}};
-  for (int i = 0; i < 100; ++i) {
-    EXPECT_THAT(values_of(graph.run(inputs).at("y")), Each(3));
-    wait_for_background();
-  }
-  const int by_favourite = fake.backend->counts(0).launched;
-  graph.run(inputs);
-  EXPECT_EQ(fake.backend->counts(0).launched, by_favourite);
-}
-
-TEST(Routing, AGraphTimesCloseRoutesInTheirPlaces) {
-  // The soloist wins when it is repeated, but is slow to follow another kind of step.
-  FakeBackend* backend = nullptr;
-  bool follows_product = true;
-  const auto delayed_by = [&](double seconds) {
-    return [&, seconds](const Problem& problem, const Arguments& /*arguments*/) {
-      const bool is_product = problem.as<Matmul>() != nullptr;
-      if (is_product && !follows_product) backend->clock += seconds;
-      follows_product = is_product;
-    };
-  };
-  const FakeDevice fake{{{.name = "fake.soloist", .seconds = 2e-6, .sabotage = delayed_by(1e-6)},
-                         {.name = "fake.partner", .seconds = 2.5e-6, .sabotage = delayed_by(0)}}};
-  backend = fake.backend.get();
-  const auto chosen = [&] {
-    Graph graph{"g", fake.device, {.tuning = Tuning::measure}};
-    graph.output("y", matmul(softmax(graph.input("x", {2, 3})), graph.constant(fake.ones({3, 2}))));
-    graph.build();
-    const GraphExplanation plan = graph.explain({});
-    return std::pair{plan.steps[0].route.chosen, plan.steps[1].route.chosen};
-  };
-  EXPECT_THAT(chosen(), testing::Pair("fake.soloist", "fake.partner"));
-  const int launched = backend->counts(1).launched;
-  EXPECT_THAT(chosen(), testing::Pair("fake.soloist", "fake.partner"));
-  EXPECT_EQ(backend->counts(1).launched, launched);
-}
-
-TEST(Routing, TuningKeepsTheCodeOfNoRouteThatLost) {
-  const FakeDevice fake{{{.name = "fake.winner", .seconds = 2e-6, .needs_compiling = true},
-                         {.name = "fake.loser", .predicted_seconds = 2e-6, .seconds = 3e-6, .needs_compiling = true}}};
-  Graph graph{"g", fake.device, {.tuning = Tuning::measure}};
-  graph.output("y", matmul(softmax(graph.input("x", {2, 3})), graph.constant(fake.ones({3, 2}))));
-  graph.build();
-  EXPECT_EQ(fake.backend->counts(0).discarded, 0);
-  EXPECT_GE(fake.backend->counts(1).prepared, 4) << "each step tries it alone, and then in its place";
-  EXPECT_EQ(fake.backend->counts(1).discarded, fake.backend->counts(1).prepared);
-}
-
-TEST(Routing, TrialsLeaveNoMemoryBehind) {
-  const auto bytes_after = [](Tuning tuning) {
-    const FakeDevice fake{misjudged()};
-    Graph graph{"g", fake.device, {.tuning = tuning}};
-    graph.output("y", matmul(softmax(graph.input("x", {2, 3})), graph.constant(fake.ones({3, 2}))));
-    graph.build();
-    return fake.backend->live_bytes.load();
-  };
-  EXPECT_EQ(bytes_after(Tuning::measure), bytes_after(Tuning::off));
-}
-
-TEST(Routing, AGraphOpensALibraryOnlyIfItCanWin) {
-  const auto tuned = [](double own_seconds) {
-    const FakeDevice fake{
-        {{.name = "fake.own", .seconds = own_seconds},
-         {.name = "fake.library", .predicted_seconds = 5e-6, .seconds = 4e-6, .least_seconds = 3e-6, .vendor = true}}};
-    Graph graph{"g", fake.device, {.tuning = Tuning::measure}};
-    graph.output("y", matmul(graph.input("x", {2, 3}), graph.constant(fake.ones({3, 2}))));
-    graph.build();
-    return std::pair{graph.explain({}).steps[0].route.chosen, fake.backend->counts(1).prepared > 0};
-  };
-  EXPECT_THAT(tuned(2e-6), testing::Pair("fake.own", false));
-  EXPECT_THAT(tuned(3.5e-6), testing::Pair("fake.own", true));
-  EXPECT_THAT(tuned(9e-6), testing::Pair("fake.library", true));
 }
 
 TEST(Routing, AStandbyGivesWayEvenWhereThereIsNothingToMeasure) {

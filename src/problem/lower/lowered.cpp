@@ -27,7 +27,7 @@ void Lowered::write_into(std::string_view op, const Operand& out) {
 }
 
 Operand viewed(const Operand& operand, const Layout& layout) {
-  return {layout, operand.dtype, operand.alignment, operand.constant};
+  return {layout, operand.dtype, operand.alignment, operand.constant, operand.shared_by_shapes};
 }
 
 Operand with_axes(const Operand& operand, const Dims& axes) {

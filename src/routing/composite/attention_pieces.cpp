@@ -11,10 +11,10 @@
 namespace baton {
 namespace {
 
-/// The first takes the best predicted route of each piece, the second each one's runner-up, and so on.
+/// The first variant takes the best predicted route of each product, the second takes the runners-up, and so on.
 constexpr std::size_t most_variants = 4;
 
-std::array<Subproblem, 3> parts_of(const Problem& problem, Temporaries& temporaries) {
+std::array<Subproblem, 3> parts_of(const Problem& problem, WorkspaceLayout& temporaries) {
   const auto& attention = std::get<Attention>(problem.kind);
   std::array parts{Subproblem::whole(problem), Subproblem::whole(problem), Subproblem::whole(problem)};
   auto& [scoring, weighing, summing] = parts;
@@ -23,7 +23,7 @@ std::array<Subproblem, 3> parts_of(const Problem& problem, Temporaries& temporar
   scoring.problem.kind = Matmul{attention.query, attention.key};
   const Operand products = staged_result(scoring.problem);
   scoring.problem.outputs = {{Expr::result(0, products.dtype), products}};
-  scoring.outputs = {temporaries.reserve(products)};
+  scoring.outputs = {reserve_array(temporaries, products)};
 
   const auto [softmax, weight] = attention_weights(attention, weighing.add(products, scoring.outputs.front()));
   const DType dtype = attention.value.dtype();
@@ -31,15 +31,15 @@ std::array<Subproblem, 3> parts_of(const Problem& problem, Temporaries& temporar
   weighing.problem.kind = softmax;
   weighing.problem.precision = Precision::f32;
   weighing.problem.outputs = {{weight, weights}};
-  weighing.outputs = {temporaries.reserve(weights)};
+  weighing.outputs = {reserve_array(temporaries, weights)};
 
   summing.problem.kind = Matmul{{summing.add(weights, weighing.outputs.front()), weights.shape}, attention.value};
   for (Subproblem& part : parts) part.compact();
   return parts;
 }
 
-std::vector<Route> own_routes(const Backend& backend, const Problem& problem) {
-  Offers offers = routes_for(backend, problem);
+std::vector<Route> general_routes(const Backend& backend, const Problem& problem, std::string_view wanted) {
+  Offers offers = routes_for(backend, problem, {wanted, true});
   std::erase_if(offers.routes, [](const Route& route) { return route.vendor || route.specialised; });
   if (offers.routes.empty()) fail<Unsupported>("{} has no route", summary_of(problem));
   return std::move(offers.routes);
@@ -47,27 +47,33 @@ std::vector<Route> own_routes(const Backend& backend, const Problem& problem) {
 
 }  // namespace
 
-void offer_attention_in_pieces(const Backend& backend, const Problem& problem, Offers& offers) {
-  Temporaries temporaries;
+void offer_attention_in_pieces(const Backend& backend, const Problem& problem, std::string_view wanted,
+                               Offers& offers) {
+  WorkspaceLayout temporaries;
   const std::array<Subproblem, 3> parts = parts_of(problem, temporaries);
-  std::array<std::vector<Route>, 3> routes;
-  std::ranges::transform(parts, routes.begin(),
-                         [&](const Subproblem& part) { return own_routes(backend, part.problem); });
-  const auto offer = [&](const auto& pick) {
-    std::vector<SequenceStep> pieces;
-    pieces.reserve(parts.size());
-    for (std::size_t i = 0; i < parts.size(); ++i) pieces.push_back(parts[i].run_by(pick(i)));
-    const Route whole{.name = formatted("pieces/{};{}", pieces[0].route.name, pieces[2].route.name),
-                      .tensor_cores = pieces[0].route.tensor_cores,
-                      .standby = pieces[0].route.standby};
-    offers.add(in_sequence(whole, std::move(pieces), temporaries.bytes));
+  const std::size_t separator = wanted.find(';');
+  std::vector<Route> firsts = general_routes(backend, parts[0].problem, wanted.substr(0, separator));
+  const std::vector<Route> softmaxes = general_routes(backend, parts[1].problem, {});
+  std::vector<Route> seconds = general_routes(backend, parts[2].problem, wanted.substr(separator + 1));
+  const auto offer = [&](const Route& first, const Route& second) {
+    const auto softmax = std::ranges::find(softmaxes, first.standby, &Route::standby);
+    if (softmax == softmaxes.end()) return;
+    const Route whole{.name = formatted("pieces/{};{}", first.name, second.name),
+                      .tensor_cores = first.tensor_cores,
+                      .standby = first.standby};
+    offers.add(
+        in_sequence(whole, {parts[0].run_by(first), parts[1].run_by(*softmax), parts[2].run_by(second)}, temporaries));
   };
-  const auto standby = [&](std::size_t i) { return *std::ranges::find_if(routes[i], &Route::standby); };
-  if (std::ranges::all_of(routes, [](const auto& some) { return std::ranges::any_of(some, &Route::standby); }))
-    offer(standby);
-  for (std::vector<Route>& some : routes) std::erase_if(some, std::mem_fn(&Route::standby));
-  for (std::size_t rank = 0; rank < std::min(most_variants, std::max(routes[0].size(), routes[2].size())); ++rank)
-    offer([&](std::size_t i) { return routes[i][i != 1 && rank < routes[i].size() ? rank : 0]; });
+
+  // The slowest standby routes are the ones that take every size.
+  const auto first_standby = std::ranges::find_if(firsts.rbegin(), firsts.rend(), &Route::standby);
+  const auto second_standby = std::ranges::find_if(seconds.rbegin(), seconds.rend(), &Route::standby);
+  if (first_standby != firsts.rend() && second_standby != seconds.rend()) offer(*first_standby, *second_standby);
+  std::erase_if(firsts, std::mem_fn(&Route::standby));
+  std::erase_if(seconds, std::mem_fn(&Route::standby));
+  if (firsts.empty() || seconds.empty()) return;
+  for (std::size_t rank = 0; rank < std::min(most_variants, std::max(firsts.size(), seconds.size())); ++rank)
+    offer(firsts[rank < firsts.size() ? rank : 0], seconds[rank < seconds.size() ? rank : 0]);
 }
 
 }  // namespace baton

@@ -1,11 +1,12 @@
-// Attention as a product, a softmax and a product, which every device can run. It stores the whole matrix of scores.
+// Unfused attention: a product, a softmax and a product. Every device can run it, but it stores all the scores.
 #pragma once
 
-#include "backend/backend.hpp"
+#include "routing/routes.hpp"
 
 namespace baton {
 
-/// Adds routes of the family "pieces". Throws Unsupported if the device can't run one of the three.
-void offer_attention_in_pieces(const Backend& backend, const Problem& problem, Offers& offers);
+/// Adds routes of the family "pieces". Throws Unsupported if the device can't run one of the three steps. `wanted`, if
+/// not empty, is "FIRST;SECOND": the routes of the two products.
+void offer_attention_in_pieces(const Backend& backend, const Problem& problem, std::string_view wanted, Offers& offers);
 
 }  // namespace baton

@@ -1,11 +1,12 @@
-// A Chain as its two problems in turn, which any back end can run, and which its own routes must beat.
+// Runs a Chain unfused, as its product and then its follower. Every back end can, and its fused routes must beat this.
 #pragma once
 
-#include "backend/backend.hpp"
+#include "routing/routes.hpp"
 
 namespace baton {
 
-/// Adds a route for each of the product's, with "+apart" after its name.
-void offer_chain_apart(const Backend& backend, const Problem& chain, Offers& offers);
+/// Adds a route for each route of the product, with "+apart" after its name. A name in `query` is that of the
+/// product's route.
+void offer_chain_apart(const Backend& backend, const Problem& chain, RouteQuery query, Offers& offers);
 
 }  // namespace baton

@@ -26,9 +26,13 @@ std::optional<std::array<Patches, 2>> patches_of(const Problem& problem) {
     return std::nullopt;
   }
 
-  // A patch keeps the order that the image has in memory.
-  const Dims& image_strides = problem.inputs[inputs_used_by({&conv->image.value, 1}).front()].strides;
-  const bool is_planar = std::abs(image_strides[3]) > std::abs(image_strides[2]);
+  // A patch keeps the order that the image has in memory. A filter that shapes share keeps its own order instead,
+  // since the image's strides can change with its size.
+  const auto input_of = [&](const Source& source) -> const Operand& {
+    return problem.inputs[inputs_used_by({&source.value, 1}).front()];
+  };
+  const Dims& strides = input_of(input_of(conv->filter).shared_by_shapes ? conv->filter : conv->image).strides;
+  const bool is_planar = std::abs(strides[3]) > std::abs(strides[2]);
   const Dims order = is_planar ? Dims{0, 1, 2, 5, 3, 4} : identity_axes(6);
   const auto cut = [&](const Source& source, int64_t down, int64_t across) {
     const auto [height, width] = window.size;

@@ -1,52 +1,40 @@
-// Several problems, launched in turn as one route.
+// A composite route: several problems, launched one after another as one route.
 #pragma once
 
-#include "backend/route.hpp"
+#include "backend/location.hpp"
 #include "problem/problem.hpp"
 
 namespace baton {
 
-/// Where a piece finds an operand: it is one of the whole problem's, or a temporary in the workspace.
-struct Location {
-  static constexpr int workspace = -1;
-
-  int operand = workspace;
-  int64_t offset = 0;
-};
-
 struct SequenceStep {
   Route route;
   std::vector<Location> operands;
-  int first_scalar = 0;  ///< Of the whole problem's, the one that is its scalar 0.
+  int first_scalar = 0;  ///< The number, among the whole problem's scalars, of this step's scalar 0.
 
-  /// If not empty, the piece is no step of the sequence: it packs its first operand, a constant, into this format.
+  /// If not empty, the step runs once and not at each launch: it packs its first operand, a constant, into this format.
   std::string packed_format;
   int64_t packed_bytes = 0;
 };
 
-/// A problem, and where its operands lie.
+/// A part of a larger problem, and where its operands are.
 struct Subproblem {
   Problem problem;
   std::vector<Location> inputs;
   std::vector<Location> outputs;
   int first_scalar = 0;
 
-  static Subproblem whole(const Problem& problem);
+  static Subproblem whole(Problem problem);
   /// Appends an input, and returns a read of it.
   Expr add(const Operand& operand, Location location);
-  /// Drops the inputs that no Expr uses.
+  /// Removes the inputs that no Expr uses.
   void compact();
   SequenceStep run_by(Route route) const;
 };
 
-struct Temporaries {
-  int64_t bytes = 0;
+/// Reserves a temporary array with the layout of `operand`.
+Location reserve_array(WorkspaceLayout& workspace, const Operand& operand);
 
-  Location reserve(const Operand& operand);
-};
-
-/// A route with the name and nature of `core` that runs `pieces`.
-/// The temporaries take the first `temporary_bytes` of the workspace.
-Route in_sequence(const Route& core, std::vector<SequenceStep> pieces, int64_t temporary_bytes);
+/// A route that runs `steps`, with the name and flags of `core`. The steps' own workspace follows `temporaries`.
+Route in_sequence(const Route& core, std::vector<SequenceStep> steps, WorkspaceLayout temporaries);
 
 }  // namespace baton

@@ -34,7 +34,7 @@ bool has_aligned_lines(const Operand& operand, bool is_column_major) {
   return operand.alignment >= full_alignment;
 }
 
-/// An Attention's sources lie head by head, and a key is a column.
+/// In an Attention's sources the head dimension is contiguous, which makes the keys column-major.
 bool is_key(const Problem& problem, const Source& source) { return &source == &problem.as<Attention>()->key; }
 
 }  // namespace

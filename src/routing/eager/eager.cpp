@@ -1,6 +1,7 @@
 #include "routing/eager/eager.hpp"
 
 #include <algorithm>
+#include <list>
 
 #include "core/text.hpp"
 #include "problem/lower/elementwise.hpp"
@@ -27,10 +28,10 @@ struct EagerCall {
   NarrowScalars narrow_scalars;
   /// `out` overlaps the inputs in a way that no route allows, so the result is made elsewhere and copied.
   bool needs_temporary = false;
-  std::shared_ptr<Choice> choice;  ///< Null for a detour or an empty result.
+  std::shared_ptr<Autotuner> autotuner;  ///< Null for a detour or an empty result.
 
   std::atomic<const SampledRoute*> sampled{nullptr};
-  std::mutex mutex;
+  Mutex mutex;
   std::list<SampledRoute> all_sampled;
 };
 
@@ -60,8 +61,8 @@ std::shared_ptr<EagerCall> plan(Router& router, const OpCall& call, int overlap)
   planned->needs_temporary = overlap == partial_overlap || (overlap >= 0 && !can_overwrite(lowered.problem, overlap));
   if (planned->needs_temporary || element_count(lowered.result.shape) == 0) return planned;
   lowered.problem.outputs.front().overwrites = overlap;
-  planned->choice =
-      router.choice_for(lowered.problem, {.policy = std::string{call.policy}, .tuning = call.tuning, .is_eager = true});
+  planned->autotuner = router.autotuner_for(
+      lowered.problem, {.policy = std::string{call.policy}, .tuning = call.tuning, .is_eager = true});
   return planned;
 }
 
@@ -138,17 +139,18 @@ void launch(const Router& router, const OpCall& call, EagerCall& planned, const 
 
 void launch_until_one_works(const Router& router, const OpCall& call, EagerCall& planned, const Tensor& result,
                             StreamState& stream) {
-  Choice& choice = *planned.choice;
-  if (!choice.is_settled() && !stream.queue().is_capturing()) choice.count_launch(stream);
+  Autotuner& autotuner = *planned.autotuner;
+  if (!autotuner.is_finished() && !stream.queue().is_capturing()) autotuner.on_use(stream);
   while (true) {
-    const bool has_two = &choice.for_capture() != &choice.current();
-    const Selection& selection = has_two && stream.queue().is_capturing() ? choice.for_capture() : choice.current();
+    const bool has_two = &autotuner.selection_for_capture() != &autotuner.selection();
+    const Selection& selection =
+        has_two && stream.queue().is_capturing() ? autotuner.selection_for_capture() : autotuner.selection();
     try {
       return launch(router, call, planned, selection, result, stream);
     } catch (const DeviceError& error) {
-      choice.drop(selection, error);
+      autotuner.drop(selection, error);
       // The route may have replaced some of its own input before it failed.
-      if (choice.problem().outputs.front().overwrites >= 0) throw;
+      if (autotuner.problem().outputs.front().overwrites >= 0) throw;
     }
   }
 }
@@ -214,10 +216,10 @@ Tensor run_eagerly(Router& router, const OpCall& call, const std::shared_ptr<Eag
   if (planned->needs_temporary) {
     run_through_temporary(router, call);
   } else if (call.explanation != nullptr) {
-    *call.explanation = planned->choice ? planned->choice->explain()
-                                        : Explanation{.problem = formatted("{} with an empty result", call.name),
-                                                      .device = router.device().id()};
-  } else if (planned->choice) {
+    *call.explanation = planned->autotuner ? planned->autotuner->explain()
+                                           : Explanation{.problem = formatted("{} with an empty result", call.name),
+                                                         .device = router.device().id()};
+  } else if (planned->autotuner) {
     for (const IndexCheck& check : planned->index_checks) check_indices(router.device(), call, check);
     launch_until_one_works(router, call, *planned, result, stream);
   }

@@ -5,10 +5,9 @@
 #include <deque>
 #include <map>
 #include <memory>
-#include <mutex>
 
 #include "baton/routing.hpp"
-#include "core/spin_lock.hpp"
+#include "core/mutex.hpp"
 #include "runtime/task_state.hpp"
 
 namespace baton {
@@ -54,7 +53,7 @@ class MetricsCollector {
 
   void collect();
 
-  SpinLock mutex_;
+  Mutex mutex_;
   std::map<std::pair<std::string, std::string>, Entry> entries_;
   std::deque<Sample> samples_;
 };

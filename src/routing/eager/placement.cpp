@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "core/background.hpp"
 #include "core/log.hpp"
-#include "routing/background.hpp"
 #include "routing/eager/eager.hpp"
 #include "routing/eager/transfer.hpp"
 #include "runtime/byte_range.hpp"
@@ -12,20 +12,20 @@ namespace baton {
 
 /// What an op on host data costs on each side. A side that is null can't run it, or could not possibly win.
 struct Placement {
-  std::shared_ptr<Choice> on_cpu;
+  std::shared_ptr<Autotuner> on_cpu;
   std::shared_ptr<EagerCall> cpu_call;
   std::optional<Problem> moved;  ///< What the device would compute, if it might win.
   Operand moved_result;
 
-  std::mutex mutex;
+  Mutex mutex;
   std::atomic<bool> is_estimated{false};  ///< From then on, the next two are fixed.
-  std::shared_ptr<Choice> on_device;
+  std::shared_ptr<Autotuner> on_device;
   double transfer_seconds = 0;
   std::atomic<bool> has_failed{false};
 
   bool prefers_device() const {
     if (!is_estimated || !on_device || has_failed) return false;
-    return !on_cpu || on_device->current().seconds + transfer_seconds < on_cpu->current().seconds;
+    return !on_cpu || on_device->selection().seconds + transfer_seconds < on_cpu->selection().seconds;
   }
 };
 
@@ -40,11 +40,11 @@ double transfer_seconds(const OpCall& call, const Operand& result, const Transfe
   return seconds;
 }
 
-std::shared_ptr<Choice> choose(Router& router, const Problem& problem, const OpCall& call) {
-  std::shared_ptr<Choice> choice =
-      router.choice_for(problem, {.policy = std::string{call.policy}, .tuning = call.tuning, .is_eager = true});
-  if (call.tuning == Tuning::measure) choice->settle();
-  return choice;
+std::shared_ptr<Autotuner> choose(Router& router, const Problem& problem, const OpCall& call) {
+  std::shared_ptr<Autotuner> autotuner =
+      router.autotuner_for(problem, {.policy = std::string{call.policy}, .tuning = call.tuning, .is_eager = true});
+  Autotuner::tune_now({&autotuner, 1});
+  return autotuner;
 }
 
 std::shared_ptr<Placement> estimate_on_cpu(Routers& routers, const OpCall& call) {
@@ -64,7 +64,7 @@ std::shared_ptr<Placement> estimate_on_cpu(Routers& routers, const OpCall& call)
   const Lowered there = call.lower_on(moved_operand);
   const double least = floor_seconds(there.problem, Inside::state(device).performance()) +
                        (fastest_link * transfer_seconds(call, there.result, TransferTimes::typical(), device));
-  if (!placement->on_cpu || placement->on_cpu->current().seconds > least) placement->moved = there.problem;
+  if (!placement->on_cpu || placement->on_cpu->selection().seconds > least) placement->moved = there.problem;
   placement->moved_result = there.result;
   return placement;
 }
@@ -74,17 +74,18 @@ bool would_stall(Routers& routers, const OpCall& call, const Placement& placemen
   // The CPU is no way out where it takes as long as the quickest compilation.
   constexpr double compile_seconds = usual_compile_seconds / 3;
   if (call.tuning != Tuning::automatic || call.explanation != nullptr || !placement.on_cpu ||
-      placement.on_cpu->current().seconds > compile_seconds) {
+      placement.on_cpu->selection().seconds > compile_seconds) {
     return false;
   }
   const Device& device = routers.device.device();
   if (*routers.is_device_initialised &&
       std::ranges::any_of(allowed_routes(device, *placement.moved, call.policy), is_ready))
     return false;
-  try_in_background([device, problem = *placement.moved, policy = std::string{call.policy},
+  if (!is_background_idle()) return true;
+  submit_background([device, problem = *placement.moved, policy = std::string{call.policy},
                      is_initialised = routers.is_device_initialised, logger = routers.device.logger()] {
     const std::shared_ptr<void> on_exit{nullptr, [&](void*) { *is_initialised = true; }};
-    const Choice compiles{device, problem, {.policy = policy, .tuning = Tuning::off, .is_eager = true}, logger};
+    const Autotuner compiles{device, problem, {.policy = policy, .tuning = Tuning::off, .is_eager = true}, logger};
   });
   return true;
 }
@@ -168,11 +169,12 @@ std::optional<Tensor> try_on_device(Router& router, const OpCall& call, Placemen
 }
 
 std::string comparison(const Placement& placement) {
-  const std::string cpu_time = format_seconds(placement.on_cpu->current().seconds);
+  const std::string cpu_time = format_seconds(placement.on_cpu->selection().seconds);
   if (!placement.moved) return formatted("the CPU takes {}, which moving the data can't beat", cpu_time);
   if (!placement.on_device || placement.has_failed) return "it could not run this, and the log says why";
   return formatted("the CPU takes {}, and the device {} plus {} of transfers", cpu_time,
-                   format_seconds(placement.on_device->current().seconds), format_seconds(placement.transfer_seconds));
+                   format_seconds(placement.on_device->selection().seconds),
+                   format_seconds(placement.transfer_seconds));
 }
 
 Tensor run_where_faster(Routers& routers, OpCall& call) {

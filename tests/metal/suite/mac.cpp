@@ -3,7 +3,7 @@
 #include <chrono>
 #include <thread>
 
-#include "routing/background.hpp"
+#include "core/background.hpp"
 #include "runtime/device_state.hpp"
 
 namespace baton::metal {
