@@ -19,7 +19,7 @@ NO_STREAM = -1
 BITS = {"bf16": "f16", "f8e4m3": "u8", "f8e5m2": "u8"}
 
 
-def take(array: Any, *, is_written: bool) -> _core.Tensor:
+def import_array(array: Any, *, is_written: bool) -> _core.Tensor:
     """What can't be used where it lies is copied, unless it is to be written."""
     seen_as = None
     if isinstance(array, np.ndarray) or not hasattr(array, "__dlpack__"):
@@ -52,20 +52,22 @@ def take(array: Any, *, is_written: bool) -> _core.Tensor:
     return tensor.read_only() if type(array).__module__.startswith("jax") else tensor
 
 
-def place_of(tensor: _core.Tensor) -> tuple[int, int]:
+def dlpack_device_of(tensor: _core.Tensor) -> tuple[int, int]:
     kind, _, number = str(tensor.device).partition(":")
     return CPU if kind == "cpu" else (DEVICE_TYPES[kind], int(number))
 
 
-def give(tensor: _core.Tensor, place: tuple[int, int], stream: int | None, *, is_versioned: bool, is_copy: bool) -> Any:
+def export_capsule(
+    tensor: _core.Tensor, place: tuple[int, int], stream: int | None, *, is_versioned: bool, is_copy: bool
+) -> Any:
     if tensor.is_recorded:
         raise InvalidArgument("a graph's tensor has no data. Make it an output, and run the graph")
     if tensor.is_read_only and not is_versioned:
         raise BufferError("a read-only tensor needs DLPack 1.0 or later")
     if place[0] != DEVICE_TYPES["cuda"]:
-        _core.hand_over(tensor, None)
+        _core.synchronize_for_consumer(tensor, None)
     elif stream != NO_STREAM:
-        _core.hand_over(tensor, stream or CUDA_DEFAULT_STREAM)
+        _core.synchronize_for_consumer(tensor, stream or CUDA_DEFAULT_STREAM)
     return _core.to_capsule(tensor, place, is_versioned, is_copy)
 
 
@@ -76,7 +78,7 @@ class _OnHost:
         self._tensor = tensor
 
     def __dlpack__(self, **_: Any) -> Any:
-        return give(self._tensor, CPU, None, is_versioned=True, is_copy=False)
+        return export_capsule(self._tensor, CPU, None, is_versioned=True, is_copy=False)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return CPU

@@ -51,8 +51,8 @@ def matmul(
     `precision` is the narrowest form in which f32 may be multiplied: "f32", "tf32", "bf16" or "f16".
     """
     dtype = None if out_dtype is None else dtype_name(out_dtype)
-    factors = handle_of(a), handle_of(b)
-    return Tensor(_core.matmul(*factors, transpose_a, transpose_b, alpha, beta, dtype, precision, call_of(options)))
+    operands = handle_of(a), handle_of(b)
+    return Tensor(_core.matmul(*operands, transpose_a, transpose_b, alpha, beta, dtype, precision, call_of(options)))
 
 
 def linear(
@@ -258,7 +258,7 @@ def log_softmax(input: ArrayLike, axis: int = -1, **options: Unpack[Options]) ->
     return Tensor(_core.log_softmax(handle_of(input), axis, call_of(options)))
 
 
-def _fold(
+def _reduce(
     op: Callable[..., _core.Tensor], input: ArrayLike, axis: Ints | None, keepdims: bool, options: Options
 ) -> Tensor:
     return Tensor(op(handle_of(input), None if axis is None else ints(axis), keepdims, call_of(options)))
@@ -266,27 +266,27 @@ def _fold(
 
 def sum(input: ArrayLike, axis: Ints | None = None, keepdims: bool = False, **options: Unpack[Options]) -> Tensor:
     """Along one axis, several, or all. Integers sum to i64."""
-    return _fold(_core.sum, input, axis, keepdims, options)
+    return _reduce(_core.sum, input, axis, keepdims, options)
 
 
 def mean(input: ArrayLike, axis: Ints | None = None, keepdims: bool = False, **options: Unpack[Options]) -> Tensor:
     """Along one axis, several, or all."""
-    return _fold(_core.mean, input, axis, keepdims, options)
+    return _reduce(_core.mean, input, axis, keepdims, options)
 
 
 def max(input: ArrayLike, axis: Ints | None = None, keepdims: bool = False, **options: Unpack[Options]) -> Tensor:
     """The greatest, or NaN if there is one."""
-    return _fold(_core.max, input, axis, keepdims, options)
+    return _reduce(_core.max, input, axis, keepdims, options)
 
 
 def min(input: ArrayLike, axis: Ints | None = None, keepdims: bool = False, **options: Unpack[Options]) -> Tensor:
     """The least, or NaN if there is one."""
-    return _fold(_core.min, input, axis, keepdims, options)
+    return _reduce(_core.min, input, axis, keepdims, options)
 
 
 def argmax(input: ArrayLike, axis: Ints | None = None, keepdims: bool = False, **options: Unpack[Options]) -> Tensor:
     """The position of the first NaN, or else of the first greatest."""
-    return _fold(_core.argmax, input, axis, keepdims, options)
+    return _reduce(_core.argmax, input, axis, keepdims, options)
 
 
 def cast(input: ArrayLike, dtype: DTypeLike, **options: Unpack[Options]) -> Tensor:

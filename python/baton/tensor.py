@@ -64,7 +64,7 @@ def call_of(options: Options) -> _core.Call:
 
 
 def handle_of(array: ArrayLike, *, is_written: bool = False) -> _core.Tensor:
-    return array._handle if isinstance(array, Tensor) else _dlpack.take(array, is_written=is_written)
+    return array._handle if isinstance(array, Tensor) else _dlpack.import_array(array, is_written=is_written)
 
 
 def number_or_handle(value: ArrayLike) -> _core.Tensor | bool | int | float:
@@ -304,7 +304,7 @@ class Tensor(_Arithmetic):
         return np.array(_dlpack.as_numpy(self._handle), dtype=dtype, copy=copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _dlpack.place_of(self._handle)
+        return _dlpack.dlpack_device_of(self._handle)
 
     def __dlpack__(
         self,
@@ -322,8 +322,8 @@ class Tensor(_Arithmetic):
         if copy and not moves:
             handle = _core.cast(handle, self.dtype, _PLAIN_CALL)
         is_versioned = max_version is not None and max_version[0] >= 1
-        return _dlpack.give(
-            handle, _dlpack.place_of(handle), stream, is_versioned=is_versioned, is_copy=moves or bool(copy)
+        return _dlpack.export_capsule(
+            handle, _dlpack.dlpack_device_of(handle), stream, is_versioned=is_versioned, is_copy=moves or bool(copy)
         )
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -35,7 +35,7 @@ class WithoutGil {
 };
 
 /// For every call that may wait or take one of Baton's locks, whose holder may be waiting for the GIL to log.
-using Unlocked = nb::call_guard<WithoutGil>;
+using ReleasesGil = nb::call_guard<WithoutGil>;
 
 using Sizes = std::vector<int64_t>;
 using Two = std::array<int64_t, 2>;
@@ -65,11 +65,11 @@ Enum named(std::string_view what, std::string_view name, std::initializer_list<s
 
 /// A handle whose destructor may wait for a thread that needs the GIL.
 template <class Handle>
-struct Held {
-  explicit Held(Handle handle) : handle(std::move(handle)) {}
-  Held(const Held&) = default;
-  Held& operator=(const Held&) = delete;
-  ~Held() {
+struct Holder {
+  explicit Holder(Handle handle) : handle(std::move(handle)) {}
+  Holder(const Holder&) = default;
+  Holder& operator=(const Holder&) = delete;
+  ~Holder() {
     std::optional<WithoutGil> unlocked;
     if (PyGILState_Check() != 0) unlocked.emplace();
     handle.reset();

@@ -11,7 +11,7 @@ namespace {
 using namespace nb::literals;
 
 // The layouts and numbers of DLPack's ABI.
-struct Description {
+struct DLTensor {
   void* data;
   std::int32_t device_type;
   std::int32_t device_number;
@@ -24,16 +24,16 @@ struct Description {
   std::uint64_t byte_offset;
 };
 
-struct Unversioned {
+struct DLManagedTensor {
   static constexpr const char* name = "dltensor";
   static constexpr const char* used_name = "used_dltensor";
 
-  Description tensor;
+  DLTensor tensor;
   void* context;
-  void (*deleter)(Unversioned*);
+  void (*deleter)(DLManagedTensor*);
 };
 
-struct Versioned {
+struct DLManagedTensorVersioned {
   static constexpr const char* name = "dltensor_versioned";
   static constexpr const char* used_name = "used_dltensor_versioned";
   static constexpr std::uint64_t read_only = 1;
@@ -42,9 +42,9 @@ struct Versioned {
   std::uint32_t major = 1;
   std::uint32_t minor = 1;
   void* context;
-  void (*deleter)(Versioned*);
+  void (*deleter)(DLManagedTensorVersioned*);
   std::uint64_t flags;
-  Description tensor;
+  DLTensor tensor;
 };
 
 constexpr int on_cpu = 1;
@@ -52,7 +52,7 @@ constexpr int on_metal = 8;
 /// In the order of DType.
 constexpr std::array<std::uint8_t, all_dtypes.size()> type_codes{2, 2, 2, 4, 10, 12, 0, 0, 0, 1, 6};
 
-DType dtype_in(const Description& given) {
+DType dtype_in(const DLTensor& given) {
   for (const DType dtype : all_dtypes) {
     if (type_codes[static_cast<int>(dtype)] == given.code && 8 * size_of(dtype) == given.bits && given.lanes == 1)
       return dtype;
@@ -64,19 +64,19 @@ DType dtype_in(const Description& given) {
 }
 
 template <class Managed>
-Tensor take(nb::handle capsule, const Device& device, const Name& seen_as) {
+Tensor import_capsule(nb::handle capsule, const Device& device, const Name& seen_as) {
   auto* const managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), Managed::name));
   bool is_read_only = false;
-  if constexpr (std::is_same_v<Managed, Versioned>) {
+  if constexpr (std::is_same_v<Managed, DLManagedTensorVersioned>) {
     if (managed->major != 1) fail<Unsupported>("DLPack version {}", managed->major);
-    is_read_only = (managed->flags & Versioned::read_only) != 0;
+    is_read_only = (managed->flags & DLManagedTensorVersioned::read_only) != 0;
   }
   PyCapsule_SetName(capsule.ptr(), Managed::used_name);
   std::shared_ptr<void> owner{managed, [](Managed* done) {
                                 if (done->deleter != nullptr) with_python([&] { done->deleter(done); });
                               }};
   const WithoutGil unlocked;
-  const Description& given = managed->tensor;
+  const DLTensor& given = managed->tensor;
   const DType dtype = seen_as ? parse_dtype(*seen_as) : dtype_in(given);
   Layout layout = row_major(Dims{std::span<const int64_t>{given.shape, static_cast<std::size_t>(given.rank)}});
   if (given.strides != nullptr) std::copy_n(given.strides, given.rank, layout.strides.begin());
@@ -94,7 +94,7 @@ Tensor take(nb::handle capsule, const Device& device, const Name& seen_as) {
 }
 
 template <class Managed>
-nb::capsule give(const Tensor& tensor, std::pair<int, int> place, bool is_copy) {
+nb::capsule export_capsule(const Tensor& tensor, std::pair<int, int> place, bool is_copy) {
   struct Export {
     Managed managed;
     Tensor tensor;
@@ -116,8 +116,9 @@ nb::capsule give(const Tensor& tensor, std::pair<int, int> place, bool is_copy) 
                          is_handle ? static_cast<std::uint64_t>(address.offset) : 0};
   all->managed.context = all;
   all->managed.deleter = [](Managed* done) { delete static_cast<Export*>(done->context); };
-  if constexpr (std::is_same_v<Managed, Versioned>)
-    all->managed.flags = (tensor.is_read_only() ? Versioned::read_only : 0) | (is_copy ? Versioned::copied : 0);
+  if constexpr (std::is_same_v<Managed, DLManagedTensorVersioned>)
+    all->managed.flags = (tensor.is_read_only() ? DLManagedTensorVersioned::read_only : 0) |
+                         (is_copy ? DLManagedTensorVersioned::copied : 0);
   return nb::steal<nb::capsule>(PyCapsule_New(&all->managed, Managed::name, [](PyObject* capsule) {
     if (PyCapsule_IsValid(capsule, Managed::name) == 0) return;
     auto* const unused = static_cast<Managed*>(PyCapsule_GetPointer(capsule, Managed::name));
@@ -126,7 +127,7 @@ nb::capsule give(const Tensor& tensor, std::pair<int, int> place, bool is_copy) 
 }
 
 /// Has a consumer's stream, or else the host, wait for Baton's work on the tensor.
-void hand_over(const Tensor& tensor, std::optional<std::uintptr_t> stream) {
+void synchronize_for_consumer(const Tensor& tensor, std::optional<std::uintptr_t> stream) {
   if (stream) {
     const Stream theirs = Stream::wrap(tensor.device(), std::bit_cast<void*>(*stream));
     Submission{Inside::state(theirs)}.use(tensor.buffer(), Access::write);
@@ -141,17 +142,19 @@ void bind_dlpack(nb::module_& module) {
   module.def(
       "from_capsule",
       [](nb::handle capsule, const Device& device, const Name& seen_as) {
-        if (PyCapsule_IsValid(capsule.ptr(), Versioned::name) != 0) return take<Versioned>(capsule, device, seen_as);
-        if (PyCapsule_IsValid(capsule.ptr(), Unversioned::name) == 0)
+        if (PyCapsule_IsValid(capsule.ptr(), DLManagedTensorVersioned::name) != 0)
+          return import_capsule<DLManagedTensorVersioned>(capsule, device, seen_as);
+        if (PyCapsule_IsValid(capsule.ptr(), DLManagedTensor::name) == 0)
           fail<InvalidType>("__dlpack__ gave no unused DLPack capsule");
-        return take<Unversioned>(capsule, device, seen_as);
+        return import_capsule<DLManagedTensor>(capsule, device, seen_as);
       },
       "capsule"_a, "device"_a, "seen_as"_a.none());
-  module.def(
-      "to_capsule", [](const Tensor& tensor, std::pair<int, int> place, bool is_versioned, bool is_copy) -> nb::object {
-        return is_versioned ? give<Versioned>(tensor, place, is_copy) : give<Unversioned>(tensor, place, is_copy);
-      });
-  module.def("hand_over", hand_over, "tensor"_a, "stream"_a.none(), Unlocked{});
+  module.def("to_capsule",
+             [](const Tensor& tensor, std::pair<int, int> place, bool is_versioned, bool is_copy) -> nb::object {
+               return is_versioned ? export_capsule<DLManagedTensorVersioned>(tensor, place, is_copy)
+                                   : export_capsule<DLManagedTensor>(tensor, place, is_copy);
+             });
+  module.def("synchronize_for_consumer", synchronize_for_consumer, "tensor"_a, "stream"_a.none(), ReleasesGil{});
 }
 
 }  // namespace baton::python

@@ -8,7 +8,7 @@
 namespace baton::python {
 namespace {
 
-using Self = Held<Graph>;
+using Self = Holder<Graph>;
 using Three = std::array<int64_t, 3>;
 using Limit = std::optional<int>;
 
@@ -68,20 +68,20 @@ void bind_editing(nb::class_<Self>& type) {
               extents.push_back(std::visit([](const auto& value) { return Extent{value}; }, axis));
             return self->input(std::move(name), std::move(extents), parse_dtype(dtype));
           },
-          Unlocked{})
-      .def("constant", member(&Graph::constant), Unlocked{})
-      .def("tensor", member(&Graph::tensor), Unlocked{})
+          ReleasesGil{})
+      .def("constant", member(&Graph::constant), ReleasesGil{})
+      .def("tensor", member(&Graph::tensor), ReleasesGil{})
       .def(
           "scratch",
           [](Self& self, const Sizes& shape, std::string_view dtype) {
             return self->scratch(Dims{shape}, parse_dtype(dtype));
           },
-          Unlocked{})
+          ReleasesGil{})
       .def(
           "add_graph",
           [](Self& self, Self& part, const Tensors& inputs) { return self->add_graph(*part.handle, inputs); },
-          Unlocked{})
-      .def("output", member(&Graph::output), Unlocked{})
+          ReleasesGil{})
+      .def("output", member(&Graph::output), ReleasesGil{})
       .def(
           "add_kernel",
           [](Self& self, const Kernel& kernel, Three groups, Three threads,
@@ -89,25 +89,25 @@ void bind_editing(nb::class_<Self>& type) {
             return self->add_kernel(kernel, std::make_from_tuple<Grid>(groups), std::make_from_tuple<Grid>(threads),
                                     arguments, after);
           },
-          Unlocked{})
+          ReleasesGil{})
       .def(
           "add_copy",
           [](Self& self, const Tensor& from, const Tensor& to, int64_t bytes, const NodeIds& after) {
             return self->add_copy(from, to, bytes, after);
           },
-          Unlocked{})
+          ReleasesGil{})
       .def(
           "add_fill",
           [](Self& self, const Tensor& to, std::uint8_t byte, int64_t bytes, const NodeIds& after) {
             return self->add_fill(to, byte, bytes, after);
           },
-          Unlocked{})
-      .def("add_barrier", member(&Graph::add_barrier), Unlocked{})
-      .def("add_dependency", member(&Graph::add_dependency), Unlocked{})
-      .def("id_of", member(&Graph::id_of), Unlocked{})
-      .def("find_node", member(&Graph::find_node), Unlocked{})
-      .def("remove_node", member(&Graph::remove_node), Unlocked{})
-      .def("clear", member(&Graph::clear), Unlocked{});
+          ReleasesGil{})
+      .def("add_barrier", member(&Graph::add_barrier), ReleasesGil{})
+      .def("add_dependency", member(&Graph::add_dependency), ReleasesGil{})
+      .def("id_of", member(&Graph::id_of), ReleasesGil{})
+      .def("find_node", member(&Graph::find_node), ReleasesGil{})
+      .def("remove_node", member(&Graph::remove_node), ReleasesGil{})
+      .def("clear", member(&Graph::clear), ReleasesGil{});
 }
 
 }  // namespace
@@ -122,23 +122,23 @@ void bind_graph(nb::module_& module) {
           [](Self* self, std::string name, const Device& device, const GraphOptions& options) {
             new (self) Self{Graph{std::move(name), device, options}};
           },
-          Unlocked{})
-      .def("nodes", member(&Graph::nodes), Unlocked{})
-      .def("node_count", member(&Graph::node_count), Unlocked{})
-      .def("analyze", member(&Graph::analyze), Unlocked{})
-      .def("estimated_memory_footprint", member(&Graph::estimated_memory_footprint), Unlocked{})
-      .def("to_dot", member(&Graph::to_dot), Unlocked{})
-      .def("build", member(&Graph::build), Unlocked{})
-      .def("is_built", member(&Graph::is_built), Unlocked{})
-      .def("is_optimized", member(&Graph::is_optimized), Unlocked{})
-      .def("execution_order", member(&Graph::execution_order), Unlocked{})
-      .def("run", member(&Graph::run), Unlocked{})
-      .def("run_async", member(&Graph::run_async), Unlocked{})
-      .def("explain", member(&Graph::explain), Unlocked{})
-      .def("profile", member(&Graph::profile), Unlocked{})
-      .def("statistics", member(&Graph::statistics), Unlocked{})
-      .def("inputs", member(&Graph::inputs), Unlocked{})
-      .def("outputs", member(&Graph::outputs), Unlocked{})
+          ReleasesGil{})
+      .def("nodes", member(&Graph::nodes), ReleasesGil{})
+      .def("node_count", member(&Graph::node_count), ReleasesGil{})
+      .def("analyze", member(&Graph::analyze), ReleasesGil{})
+      .def("estimated_memory_footprint", member(&Graph::estimated_memory_footprint), ReleasesGil{})
+      .def("to_dot", member(&Graph::to_dot), ReleasesGil{})
+      .def("build", member(&Graph::build), ReleasesGil{})
+      .def("is_built", member(&Graph::is_built), ReleasesGil{})
+      .def("is_optimized", member(&Graph::is_optimized), ReleasesGil{})
+      .def("execution_order", member(&Graph::execution_order), ReleasesGil{})
+      .def("run", member(&Graph::run), ReleasesGil{})
+      .def("run_async", member(&Graph::run_async), ReleasesGil{})
+      .def("explain", member(&Graph::explain), ReleasesGil{})
+      .def("profile", member(&Graph::profile), ReleasesGil{})
+      .def("statistics", member(&Graph::statistics), ReleasesGil{})
+      .def("inputs", member(&Graph::inputs), ReleasesGil{})
+      .def("outputs", member(&Graph::outputs), ReleasesGil{})
       .def("name", member(&Graph::name))
       .def("id", member(&Graph::id))
       .def("created_at", member(&Graph::created_at))

@@ -84,21 +84,21 @@ void bind_tasks(nb::module_& module) {
       .def_ro("tensor_cores", &TaskResult::tensor_cores)
       .def_prop_ro("outputs", [](const TaskResult& self) { return self.outputs; });
   nb::class_<Task>(module, "Task")
-      .def("wait", &Task::wait, Unlocked{})
+      .def("wait", &Task::wait, ReleasesGil{})
       .def(
           "wait_for",
           [](const Task& self, double seconds) { return self.wait_for(std::chrono::duration<double>{seconds}); },
-          Unlocked{})
+          ReleasesGil{})
       .def(
           "on_done",
           [](const Task& self, std::function<void()> callback) {
             self.on_done([callback = std::move(callback)](const Task&) { with_python(callback); });
           },
-          Unlocked{});
+          ReleasesGil{});
 }
 
 void bind_tensor_cores(nb::module_& module) {
-  using Self = Held<TensorCores>;
+  using Self = Holder<TensorCores>;
   using Pointers = std::array<std::uintptr_t, 3>;
   using Names = std::array<std::string, 2>;
   using Scales = std::array<double, 2>;
@@ -108,7 +108,7 @@ void bind_tensor_cores(nb::module_& module) {
           [](Self* self, const Device& device, const Name& tuning, const std::string& route, const Name& logger) {
             new (self) Self{TensorCores{device, options_of(tuning, route, logger)}};
           },
-          Unlocked{})
+          ReleasesGil{})
       .def(
           "dtype_pairs",
           [](Self& self) {
@@ -117,9 +117,9 @@ void bind_tensor_cores(nb::module_& module) {
               pairs.emplace_back(to_string(input), to_string(output));
             return pairs;
           },
-          Unlocked{})
+          ReleasesGil{})
       .def(
-          "statistics", [](Self& self) { return self->statistics(); }, Unlocked{})
+          "statistics", [](Self& self) { return self->statistics(); }, ReleasesGil{})
       .def(
           "matmul_async",
           [](Self& self, Pointers at, std::array<int64_t, 3> mnk, const Names& dtypes,
@@ -134,7 +134,7 @@ void bind_tensor_cores(nb::module_& module) {
                  factors[0], factors[1], scales[0], scales[1], parsed(input_b, parse_dtype)},
                 {stream, cancel});
           },
-          Unlocked{})
+          ReleasesGil{})
       .def(
           "conv2d_async",
           [](Self& self, Pointers at, Four image, int64_t filters, Two size, Two stride, Four padding, Two dilation,
@@ -147,7 +147,7 @@ void bind_tensor_cores(nb::module_& module) {
                                        parse_dtype(dtypes[0]), parse_dtype(dtypes[1]), scales[0], scales[1]},
                                       {stream, cancel});
           },
-          Unlocked{});
+          ReleasesGil{});
 }
 
 }  // namespace
@@ -155,22 +155,22 @@ void bind_tensor_cores(nb::module_& module) {
 void bind_managers(nb::module_& module) {
   bind_tasks(module);
   bind_tensor_cores(module);
-  using Self = Held<Orchestrator>;
+  using Self = Holder<Orchestrator>;
   nb::class_<Self>(module, "Orchestrator")
       .def(
           "__init__",
           [](Self* self, const Device& device, const Name& tuning, const std::string& route, const Name& logger) {
             new (self) Self{Orchestrator{device, options_of(tuning, route, logger)}};
           },
-          Unlocked{})
+          ReleasesGil{})
       .def(
-          "metrics", [](Self& self) { return self->metrics(); }, Unlocked{})
-      .def("reset_metrics", [](Self& self) { self->reset_metrics(); }, Unlocked{});
+          "metrics", [](Self& self) { return self->metrics(); }, ReleasesGil{})
+      .def("reset_metrics", [](Self& self) { self->reset_metrics(); }, ReleasesGil{});
 
   nb::class_<MemoryAdvisor>(module, "MemoryAdvisor")
       .def("__init__", [](MemoryAdvisor* self, const Device& device,
                           const Name& logger) { new (self) MemoryAdvisor{device, logger_named(logger)}; })
-      .def("device_info", &MemoryAdvisor::device_info, Unlocked{})
+      .def("device_info", &MemoryAdvisor::device_info, ReleasesGil{})
       .def("is_apple_silicon", &MemoryAdvisor::is_apple_silicon)
       .def("is_unified_memory", &MemoryAdvisor::is_unified_memory)
       .def("best_mode",
@@ -182,16 +182,16 @@ void bind_managers(nb::module_& module) {
           [](const MemoryAdvisor& self, int64_t bytes, const Usage& usage) {
             return Tensor{with_usage(usage, [&](auto use) { return self.allocate(bytes, use); }), DType::u8, {bytes}};
           },
-          Unlocked{})
-      .def("register_host", registered, Unlocked{})
+          ReleasesGil{})
+      .def("register_host", registered, ReleasesGil{})
       .def(
           "estimate_gain",
           [](const MemoryAdvisor& self, int64_t bytes, std::string_view pattern) {
             return self.estimate_gain(bytes, pattern_named(pattern));
           },
-          Unlocked{})
+          ReleasesGil{})
       .def("track_zero_copy", &MemoryAdvisor::track_zero_copy)
-      .def("statistics", &MemoryAdvisor::statistics, Unlocked{});
+      .def("statistics", &MemoryAdvisor::statistics, ReleasesGil{});
 }
 
 }  // namespace baton::python

@@ -106,9 +106,9 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);  // Tasks in flight at exit hold their tensors.
   baton::set_logger(logger_named("baton"));
   baton::set_interrupt_check(look_for_signals);
-  nb::module_::import_("atexit").attr("register")(nb::cpp_function(leave_python, Unlocked{}));
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function(leave_python, ReleasesGil{}));
   nb::module_::import_("os").attr("register_at_fork")(
-      nb::arg("before") = nb::cpp_function([] { baton::announce_fork(); }, Unlocked{}),
+      nb::arg("before") = nb::cpp_function([] { baton::announce_fork(); }, ReleasesGil{}),
       nb::arg("after_in_parent") = nb::cpp_function([] { baton::withdraw_fork(); }));
 
   module.attr("version") = BATON_VERSION;

@@ -27,20 +27,20 @@ void bind_layers(nb::module_& module) {
             {transpose_a, transpose_b, alpha, beta, parsed(dtype, parse_dtype), parsed(precision, parse_precision)},
             call);
       },
-      Unlocked{});
+      ReleasesGil{});
   module.def(
       "linear",
       [](const Tensor& x, const Tensor& weight, const Maybe& bias, const Name& precision, Call call) {
         return linear(x, weight, bias, {parsed(precision, parse_precision)}, call);
       },
-      Unlocked{});
+      ReleasesGil{});
   module.def(
       "conv1d",
       [](const Tensor& x, const Tensor& weight, const Maybe& bias, int64_t stride, int64_t padding, int64_t dilation,
          int64_t groups, const Name& precision, Call call) {
         return conv1d(x, weight, bias, {stride, padding, dilation, groups, parsed(precision, parse_precision)}, call);
       },
-      Unlocked{});
+      ReleasesGil{});
   module.def(
       "conv2d",
       [](const Tensor& x, const Tensor& weight, const Maybe& bias, Two stride, Four padding, Two dilation,
@@ -50,7 +50,7 @@ void bind_layers(nb::module_& module) {
             {pair_of(stride), padding_of(padding), pair_of(dilation), groups, parsed(precision, parse_precision)},
             call);
       },
-      Unlocked{});
+      ReleasesGil{});
   module.def(
       "conv_transpose2d",
       [](const Tensor& x, const Tensor& weight, const Maybe& bias, Two stride, Four padding, Two output_padding,
@@ -60,13 +60,13 @@ void bind_layers(nb::module_& module) {
                                  pair_of(dilation), parsed(precision, parse_precision)},
                                 call);
       },
-      Unlocked{});
+      ReleasesGil{});
   module.def(
       "max_pool2d",
       [](const Tensor& x, Two size, Two stride, Four padding, Two dilation, bool ceil_mode, Call call) {
         return max_pool2d(x, pair_of(size), {pair_of(stride), padding_of(padding), pair_of(dilation), ceil_mode}, call);
       },
-      Unlocked{});
+      ReleasesGil{});
   module.def(
       "avg_pool2d",
       [](const Tensor& x, Two size, Two stride, Four padding, Two dilation, bool ceil_mode, bool counts_padding,
@@ -74,14 +74,14 @@ void bind_layers(nb::module_& module) {
         return avg_pool2d(x, pair_of(size),
                           {pair_of(stride), padding_of(padding), pair_of(dilation), ceil_mode, counts_padding}, call);
       },
-      Unlocked{});
+      ReleasesGil{});
   module.def(
       "attention",
       [](const Tensor& query, const Tensor& key, const Tensor& value, const Maybe& mask, bool is_causal,
          std::optional<double> scale,
          Call call) { return attention(query, key, value, {mask, is_causal, scale}, call); },
-      Unlocked{});
-  module.def("gather", &gather, Unlocked{});
+      ReleasesGil{});
+  module.def("gather", &gather, ReleasesGil{});
   module.def(
       "resize",
       [](const Tensor& x, std::optional<Two> size, std::optional<std::array<double, 2>> factors, std::string_view mode,
@@ -91,7 +91,7 @@ void bind_layers(nb::module_& module) {
                        named<ResizeMode>("mode", mode, {"nearest", "bilinear"}), align_corners},
                       call);
       },
-      Unlocked{});
+      ReleasesGil{});
 }
 
 void bind_reductions(nb::module_& module) {
@@ -99,24 +99,25 @@ void bind_reductions(nb::module_& module) {
       "batch_norm",
       [](const Tensor& x, const Tensor& mean, const Tensor& variance, const Maybe& weight, const Maybe& bias,
          double eps, Call call) { return batch_norm(x, mean, variance, {weight, bias, eps}, call); },
-      Unlocked{});
+      ReleasesGil{});
   for (const auto& [name, norm] : {std::pair{"layer_norm", &layer_norm}, std::pair{"rms_norm", &rms_norm}}) {
     module.def(
         name,
         [op = norm](const Tensor& x, const Sizes& shape, const Maybe& weight, const Maybe& bias,
                     std::optional<double> eps, Call call) { return op(x, Dims{shape}, {weight, bias, eps}, call); },
-        Unlocked{});
+        ReleasesGil{});
   }
-  module.def("softmax", &softmax, Unlocked{});
-  module.def("log_softmax", &log_softmax, Unlocked{});
-  using Fold = std::pair<const char*, Tensor (*)(const Tensor&, const ReduceOptions&, Call)>;
-  for (const auto& [name, fold] : {Fold{"sum", sum}, {"mean", mean}, {"max", max}, {"min", min}, {"argmax", argmax}}) {
+  module.def("softmax", &softmax, ReleasesGil{});
+  module.def("log_softmax", &log_softmax, ReleasesGil{});
+  using Reduction = std::pair<const char*, Tensor (*)(const Tensor&, const ReduceOptions&, Call)>;
+  for (const auto& [name, reduction] :
+       {Reduction{"sum", sum}, {"mean", mean}, {"max", max}, {"min", min}, {"argmax", argmax}}) {
     module.def(
         name,
-        [op = fold](const Tensor& x, const std::optional<Sizes>& axes, bool keepdims, Call call) {
+        [op = reduction](const Tensor& x, const std::optional<Sizes>& axes, bool keepdims, Call call) {
           return op(x, {axes ? Axes{Dims{*axes}} : Axes{}, keepdims}, call);
         },
-        Unlocked{});
+        ReleasesGil{});
   }
 }
 
@@ -130,7 +131,7 @@ void bind_kernels(nb::module_& module) {
       [](const Element& result, const std::vector<Tensor>& inputs, Call call) {
         return detail::Elements::map(result, inputs, call);
       },
-      Unlocked{});
+      ReleasesGil{});
 
   const nb::class_<KernelArgument> opaque_argument(module, "KernelArgument");
   module.def("tensor_argument",
@@ -144,7 +145,7 @@ void bind_kernels(nb::module_& module) {
   using Three = std::array<int64_t, 3>;
   using Body = std::function<void(Three, Three, Three, std::vector<std::uintptr_t>)>;
   nb::class_<Kernel>(module, "Kernel")
-      .def(nb::init<Device, std::string, std::string>(), Unlocked{})
+      .def(nb::init<Device, std::string, std::string>(), ReleasesGil{})
       .def_static("of_function",
                   [](std::string name, int argument_count, Body body) {
                     return Kernel{std::move(name), argument_count, [body = std::move(body)](const KernelGroup& group) {
@@ -163,7 +164,7 @@ void bind_kernels(nb::module_& module) {
              const std::optional<Stream>& stream) {
             self.launch(std::make_from_tuple<Grid>(groups), std::make_from_tuple<Grid>(threads), arguments, stream);
           },
-          Unlocked{});
+          ReleasesGil{});
 }
 
 }  // namespace
@@ -173,7 +174,7 @@ void bind_ops(nb::module_& module) {
       .def(
           "__init__",
           [](CallOptions* self, const Maybe& out, std::string route, const std::optional<Stream>& stream,
-             const Name& tuning, std::string device, Held<Orchestrator>* orchestrator, Explanation* explanation) {
+             const Name& tuning, std::string device, Holder<Orchestrator>* orchestrator, Explanation* explanation) {
             new (self) CallOptions{out,
                                    std::move(route),
                                    stream,
@@ -184,11 +185,11 @@ void bind_ops(nb::module_& module) {
           },
           "out"_a.none(), "route"_a, "stream"_a.none(), "tuning"_a.none(), "device"_a, "orchestrator"_a.none(),
           "explanation"_a.none(), nb::keep_alive<1, 7>{}, nb::keep_alive<1, 8>{});
-  module.def("elementwise", apply_function, Unlocked{});
+  module.def("elementwise", apply_function, ReleasesGil{});
   module.def(
       "cast", [](const Tensor& x, std::string_view dtype, Call call) { return cast(x, parse_dtype(dtype), call); },
-      Unlocked{});
-  module.def("copy", &copy, Unlocked{});
+      ReleasesGil{});
+  module.def("copy", &copy, ReleasesGil{});
   bind_layers(module);
   bind_reductions(module);
   bind_kernels(module);

@@ -50,22 +50,22 @@ void bind_capabilities(nb::module_& module) {
 void bind_devices(nb::module_& module) {
   nb::class_<Device> device(module, "Device", "One of this machine's devices, by a name such as cpu, cuda:1 or metal.");
   nb::class_<Stream>(module, "Stream", "Work on one stream runs in order.")
-      .def(nb::init<Device>(), "device"_a, Unlocked{})
+      .def(nb::init<Device>(), "device"_a, ReleasesGil{})
       .def_static(
           "wrap",
           [](const Device& on, std::uintptr_t handle) { return Stream::wrap(on, std::bit_cast<void*>(handle)); },
-          "device"_a, "handle"_a, Unlocked{},
+          "device"_a, "handle"_a, ReleasesGil{},
           "A stream of yours, such as a torch stream's cuda_stream. It must outlive this.")
       .def_prop_ro("device", &Stream::device)
       .def_prop_ro("handle", [](const Stream& self) { return std::bit_cast<std::uintptr_t>(self.native()); })
-      .def("synchronize", &Stream::synchronize, Unlocked{});
-  device.def(nb::init<std::string_view>(), "name"_a, Unlocked{})
-      .def_static("best", &Device::best, Unlocked{})
+      .def("synchronize", &Stream::synchronize, ReleasesGil{});
+  device.def(nb::init<std::string_view>(), "name"_a, ReleasesGil{})
+      .def_static("best", &Device::best, ReleasesGil{})
       .def_prop_ro("hardware", &Device::hardware)
       .def_prop_ro(
-          "capabilities", [](const Device& self) { return self.capabilities(); }, Unlocked{})
-      .def_prop_ro("stream", &Device::stream, Unlocked{}, "Where ops go that are given no stream.")
-      .def("release_cached_memory", &Device::release_cached_memory, Unlocked{})
+          "capabilities", [](const Device& self) { return self.capabilities(); }, ReleasesGil{})
+      .def_prop_ro("stream", &Device::stream, ReleasesGil{}, "Where ops go that are given no stream.")
+      .def("release_cached_memory", &Device::release_cached_memory, ReleasesGil{})
       .def(
           "__eq__",
           [](const Device& self, nb::handle other) {
@@ -77,7 +77,7 @@ void bind_devices(nb::module_& module) {
       .def("__setstate__", [](Device& self, std::string_view name) { new (&self) Device{name}; })
       .def("__str__", &Device::id)
       .def("__repr__", [](const Device& self) { return formatted("Device({})", in_quotes(self.id())); });
-  module.def("devices", &devices, Unlocked{}, "This machine's devices, best first. The CPU is always the last.");
+  module.def("devices", &devices, ReleasesGil{}, "This machine's devices, best first. The CPU is always the last.");
 }
 
 Tensor reinterpreted(const Tensor& tensor, DType dtype) {
@@ -102,13 +102,13 @@ void bind_tensor(nb::module_& module) {
           [](const Sizes& shape, std::string_view dtype, const Device& device) {
             return Tensor::empty(Dims{shape}, parse_dtype(dtype), device);
           },
-          Unlocked{})
+          ReleasesGil{})
       .def_static(
           "full",
           [](const Sizes& shape, const Number& value, std::string_view dtype, const Device& device) {
             return Tensor::full(Dims{shape}, scalar_of(value), parse_dtype(dtype), device);
           },
-          Unlocked{})
+          ReleasesGil{})
       .def_prop_ro("dtype", [](const Tensor& self) { return to_string(self.dtype()); })
       .def_prop_ro("shape", [](const Tensor& self) { return sizes_of(self.shape()); })
       .def_prop_ro("strides", [](const Tensor& self) { return sizes_of(self.strides()); })
@@ -122,23 +122,23 @@ void bind_tensor(nb::module_& module) {
       .def_prop_ro("address",
                    [](const Tensor& self) { return std::bit_cast<std::uintptr_t>(Inside::address(self).pointer()); })
       .def(
-          "reshape", [](const Tensor& self, const Sizes& shape) { return self.reshape(Dims{shape}); }, Unlocked{})
+          "reshape", [](const Tensor& self, const Sizes& shape) { return self.reshape(Dims{shape}); }, ReleasesGil{})
       .def(
-          "permute", [](const Tensor& self, const Sizes& axes) { return self.permute(Dims{axes}); }, Unlocked{})
+          "permute", [](const Tensor& self, const Sizes& axes) { return self.permute(Dims{axes}); }, ReleasesGil{})
       .def(
           "broadcast_to", [](const Tensor& self, const Sizes& shape) { return self.broadcast_to(Dims{shape}); },
-          Unlocked{})
-      .def("transpose", &Tensor::transpose, Unlocked{})
-      .def("slice", &Tensor::slice, "axis"_a, "start"_a.none(), "stop"_a.none(), "step"_a, Unlocked{})
-      .def("select", &Tensor::select, Unlocked{})
-      .def("unsqueeze", &Tensor::unsqueeze, Unlocked{})
+          ReleasesGil{})
+      .def("transpose", &Tensor::transpose, ReleasesGil{})
+      .def("slice", &Tensor::slice, "axis"_a, "start"_a.none(), "stop"_a.none(), "step"_a, ReleasesGil{})
+      .def("select", &Tensor::select, ReleasesGil{})
+      .def("unsqueeze", &Tensor::unsqueeze, ReleasesGil{})
       .def("read_only", &Tensor::read_only)
       .def("view", [](const Tensor& self, std::string_view dtype) { return reinterpreted(self, parse_dtype(dtype)); })
-      .def("contiguous", &Tensor::contiguous, Unlocked{})
+      .def("contiguous", &Tensor::contiguous, ReleasesGil{})
       .def(
           "to_dtype", [](const Tensor& self, std::string_view dtype) { return self.to(parse_dtype(dtype)); },
-          Unlocked{})
-      .def("to_device", [](const Tensor& self, const Device& device) { return self.to(device); }, Unlocked{});
+          ReleasesGil{})
+      .def("to_device", [](const Tensor& self, const Device& device) { return self.to(device); }, ReleasesGil{});
 }
 
 }  // namespace

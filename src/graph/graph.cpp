@@ -77,7 +77,7 @@ Task Graph::run_async(const Tensors& inputs, const RunOptions& options, std::opt
   };
   const auto task = std::make_shared<TaskState>(std::move(start), std::move(finish), std::move(cancel));
   if (!options.stream) {
-    sketch_->feeder.feed(task);
+    sketch_->submit_queue.submit(task);
   } else if (const std::exception_ptr error = task->start()) {
     std::rethrow_exception(error);
   }

@@ -9,8 +9,8 @@
 #include "core/spin_lock.hpp"
 #include "graph/executable.hpp"
 #include "graph/nodes.hpp"
-#include "runtime/feeder.hpp"
 #include "runtime/recorder.hpp"
+#include "runtime/submit_queue.hpp"
 
 namespace baton {
 
@@ -67,7 +67,7 @@ class Sketch final : public Recorder, public std::enable_shared_from_this<Sketch
   const std::uint64_t id;
   const std::chrono::system_clock::time_point created_at = std::chrono::system_clock::now();
   const std::shared_ptr<Workshop> workshop;
-  Feeder feeder;
+  SubmitQueue submit_queue;
 
  private:
   struct Preview {

@@ -8,8 +8,8 @@
 #include "problem/lower/product.hpp"
 #include "problem/lower/windowed.hpp"
 #include "routing/eager/eager.hpp"
-#include "runtime/feeder.hpp"
 #include "runtime/inside.hpp"
+#include "runtime/submit_queue.hpp"
 
 namespace baton {
 namespace {
@@ -34,7 +34,7 @@ constexpr auto all_pairs = std::to_array<DTypePair>({{f16, f16},
 
 /// One call, with nothing borrowed.
 template <class Op>
-struct Job {
+struct AsyncCall {
   std::string_view name;
   Op op;
   std::vector<Tensor> inputs;
@@ -44,7 +44,7 @@ struct Job {
 };
 
 /// What finished tasks add to. They may outlive their TensorCores.
-struct Ledger {
+struct Totals {
   Mutex mutex;
   TensorCoreStatistics statistics;
   double operations = 0;
@@ -98,14 +98,14 @@ class TensorCores::State {
   }
 
   template <class Op>
-  Task submit(Job<Op> job, const AsyncOptions& options) {
+  Task submit(AsyncCall<Op> job, const AsyncOptions& options) {
     const Performance& performance = Inside::state(device()).performance();
     const DType dtype = job.inputs.front().dtype();
     const double peak = std::max(performance.product_rate(dtype), dtype == f32 ? performance.tf32_rate : 0);
-    auto finish = [ledger = ledger, peak, count = job.operations](TaskResult& result) {
+    auto finish = [totals = totals, peak, count = job.operations](TaskResult& result) {
       if (result.microseconds > 0) result.operations_per_second = count / result.microseconds * 1e6;
       result.share_of_peak = result.operations_per_second / peak;
-      ledger->add(result, count);
+      totals->add(result, count);
     };
     auto start = [routers = routers, job = std::move(job), stream = options.stream](TaskResult& result) {
       std::vector<const Tensor*> inputs;
@@ -126,7 +126,7 @@ class TensorCores::State {
     };
     const auto task = std::make_shared<TaskState>(std::move(start), std::move(finish), options.cancel);
     if (!options.stream) {
-      feeder_.feed(task);
+      submit_queue_.submit(task);
       return task->handle();
     }
     if (const std::exception_ptr error = task->start()) std::rethrow_exception(error);
@@ -151,12 +151,12 @@ class TensorCores::State {
   }
 
   std::shared_ptr<Routers> routers;
-  std::shared_ptr<Ledger> ledger = std::make_shared<Ledger>();
+  std::shared_ptr<Totals> totals = std::make_shared<Totals>();
 
  private:
   Mutex mutex_;
   std::deque<std::shared_ptr<TaskState>> unfinished_;
-  Feeder feeder_;
+  SubmitQueue submit_queue_;
 };
 
 TensorCores::TensorCores(const Device& device, OrchestratorOptions options)
@@ -177,8 +177,8 @@ std::vector<DTypePair> TensorCores::dtype_pairs() const {
 
 TensorCoreStatistics TensorCores::statistics() const {
   state_->collect(nullptr);
-  const std::scoped_lock lock{state_->ledger->mutex};
-  TensorCoreStatistics statistics = state_->ledger->statistics;
+  const std::scoped_lock lock{state_->totals->mutex};
+  TensorCoreStatistics statistics = state_->totals->statistics;
   statistics.cached_kernels = static_cast<int64_t>(state_->routers->device.autotuner_count());
   return statistics;
 }
@@ -198,7 +198,7 @@ Task TensorCores::matmul_async(const void* a, const void* b, void* c, const Matm
   };
   const double alpha = p.alpha * p.scale_a * p.scale_b;
   const lower::ProductScalars scalars{alpha, p.beta, !is_floating(p.output)};
-  Job<lower::Product> job{
+  AsyncCall<lower::Product> job{
       .name = "matmul",
       .op = {.has_alpha = alpha != 1,
              .has_beta = p.beta != 0,
@@ -236,12 +236,12 @@ Task TensorCores::conv2d_async(const void* image, const void* filter, void* outp
   const Dims shape = op.lower(std::array{operand_of(inputs[0]), operand_of(inputs[1])}).result.shape;
   const double sums = static_cast<double>(element_count(shape));
   return state_->submit(
-      Job<lower::Conv2d>{.name = "conv2d",
-                         .op = op,
-                         .inputs = inputs,
-                         .out = tensor_at(device(), "conv2d_async: output", output, p.output, shape, order),
-                         .scalars = std::vector<Scalar>(op.has_scale ? 1 : 0, scale),
-                         .operations = 2 * sums * static_cast<double>(element_count(filter_shape.slice(1, 4)))},
+      AsyncCall<lower::Conv2d>{.name = "conv2d",
+                               .op = op,
+                               .inputs = inputs,
+                               .out = tensor_at(device(), "conv2d_async: output", output, p.output, shape, order),
+                               .scalars = std::vector<Scalar>(op.has_scale ? 1 : 0, scale),
+                               .operations = 2 * sums * static_cast<double>(element_count(filter_shape.slice(1, 4)))},
       options);
 }
 

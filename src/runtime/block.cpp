@@ -9,7 +9,7 @@ namespace baton {
 namespace {
 
 /// Work that is done needs no record.
-void wait_instead_of_noting(StreamState& stream) {
+void wait_instead_of_recording(StreamState& stream) {
   try {
     stream.synchronize();
   } catch (const std::exception& error) {
@@ -40,7 +40,7 @@ void Block::order_before(Access access, StreamState& stream) {
   }
 }
 
-void Block::note(Access access, StreamState& stream, StreamState::Ticket ticket) {
+void Block::record_use(Access access, StreamState& stream, StreamState::Ticket ticket) {
   const std::scoped_lock lock{mutex_};
   const auto is_own = [&](const Use& use) { return use.stream.get() == &stream && use.access == access; };
   std::erase_if(uses_, [&](const Use& use) {
@@ -70,9 +70,9 @@ Submission::~Submission() {
   if (uses_.empty()) return;
   const StreamState::Ticket ticket = stream_.issue_ticket();
   try {
-    for (const auto& [block, access] : uses_) block->note(access, stream_, ticket);
+    for (const auto& [block, access] : uses_) block->record_use(access, stream_, ticket);
   } catch (const std::bad_alloc&) {
-    wait_instead_of_noting(stream_);
+    wait_instead_of_recording(stream_);
   }
 }
 

@@ -30,13 +30,13 @@ class Block {
 
   /// Has `stream` wait for the work on other streams that its access would race with.
   void order_before(Access access, StreamState& stream);
-  void note(Access access, StreamState& stream, StreamState::Ticket ticket);
+  void record_use(Access access, StreamState& stream, StreamState::Ticket ticket);
 
   /// Has the host wait for all work on it.
   void wait_until_idle();
 
   /// For the pool, which so lends it without allocating.
-  alignas(std::max_align_t) std::array<std::byte, 64> room_for_counts;
+  alignas(std::max_align_t) std::array<std::byte, 64> control_block_storage;
 
  private:
   struct Use {

@@ -22,20 +22,22 @@ int64_t size_class(int64_t bytes) {
 }  // namespace
 
 /// The allocator of a shared pointer's counts. They lie in the block, so it comes back when they are freed.
-template <class Counts>
-struct BufferPool::Loan {
-  using value_type = Counts;
+template <class ControlBlock>
+struct BufferPool::ControlBlockAllocator {
+  using value_type = ControlBlock;
 
-  Loan(BufferPool* pool, Block* block) : pool(pool), block(block) {}
+  ControlBlockAllocator(BufferPool* pool, Block* block) : pool(pool), block(block) {}
   template <class Other>
-  Loan(const Loan<Other>& other) : Loan(other.pool, other.block) {}
+  ControlBlockAllocator(const ControlBlockAllocator<Other>& other) : ControlBlockAllocator(other.pool, other.block) {}
 
-  Counts* allocate(std::size_t /*count*/) const {
-    static_assert(sizeof(Counts) <= sizeof block->room_for_counts);
-    return reinterpret_cast<Counts*>(block->room_for_counts.data());
+  ControlBlock* allocate(std::size_t /*count*/) const {
+    static_assert(sizeof(ControlBlock) <= sizeof block->control_block_storage);
+    return reinterpret_cast<ControlBlock*>(block->control_block_storage.data());
   }
-  void deallocate(Counts* /*counts*/, std::size_t /*count*/) const { pool->give_back(std::unique_ptr<Block>{block}); }
-  bool operator==(const Loan&) const = default;
+  void deallocate(ControlBlock* /*control_block*/, std::size_t /*count*/) const {
+    pool->give_back(std::unique_ptr<Block>{block});
+  }
+  bool operator==(const ControlBlockAllocator&) const = default;
 
   BufferPool* pool;
   Block* block;
@@ -58,9 +60,10 @@ std::shared_ptr<Block> BufferPool::take(int64_t bytes, StorageMode mode) {
   std::unique_ptr<Block> block;
   {
     const std::scoped_lock lock{mutex_};
-    if (const auto shelf = shelves_.find({size, mode}); shelf != shelves_.end() && !shelf->second.blocks.empty()) {
-      block = std::move(shelf->second.blocks.back());
-      shelf->second.blocks.pop_back();
+    if (const auto free_list = free_lists_.find({size, mode});
+        free_list != free_lists_.end() && !free_list->second.blocks.empty()) {
+      block = std::move(free_list->second.blocks.back());
+      free_list->second.blocks.pop_back();
       idle_bytes_ -= size;
     }
   }
@@ -68,15 +71,15 @@ std::shared_ptr<Block> BufferPool::take(int64_t bytes, StorageMode mode) {
   // Streams order themselves after the block's last work, but the host would write to it at once.
   if (mode != StorageMode::device_private) block->wait_until_idle();
   Block* const lent = block.release();
-  return {lent, [](Block* /*block*/) {}, Loan<Block>{this, lent}};
+  return {lent, [](Block* /*block*/) {}, ControlBlockAllocator<Block>{this, lent}};
 }
 
 void BufferPool::give_back(std::unique_ptr<Block> block) noexcept {
   try {
     std::unique_lock lock{mutex_};
-    Shelf& shelf = shelves_[{block->bytes(), block->mode()}];
-    shelf.last_use = ++clock_;
-    idle_bytes_ += shelf.blocks.emplace_back(std::move(block))->bytes();
+    FreeList& free_list = free_lists_[{block->bytes(), block->mode()}];
+    free_list.last_use = ++clock_;
+    idle_bytes_ += free_list.blocks.emplace_back(std::move(block))->bytes();
     if (idle_bytes_ <= max_idle_bytes) return;
     lock.unlock();
     release_down_to(max_idle_bytes);
@@ -90,12 +93,13 @@ void BufferPool::release_down_to(int64_t bytes) {
   std::vector<std::unique_ptr<Block>> released;
   const std::scoped_lock lock{mutex_};
   while (idle_bytes_ > bytes) {
-    const auto oldest = std::ranges::min_element(shelves_, {}, [](const auto& entry) { return entry.second.last_use; });
+    const auto oldest =
+        std::ranges::min_element(free_lists_, {}, [](const auto& entry) { return entry.second.last_use; });
     std::vector<std::unique_ptr<Block>>& blocks = oldest->second.blocks;
     for (; !blocks.empty() && idle_bytes_ > bytes; blocks.pop_back()) {
       idle_bytes_ -= released.emplace_back(std::move(blocks.back()))->bytes();
     }
-    if (blocks.empty()) shelves_.erase(oldest);
+    if (blocks.empty()) free_lists_.erase(oldest);
   }
 }
 

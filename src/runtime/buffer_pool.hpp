@@ -22,10 +22,10 @@ class BufferPool {
   void release_all() { release_down_to(0); }
 
  private:
-  template <class Counts>
-  struct Loan;
+  template <class ControlBlock>
+  struct ControlBlockAllocator;
 
-  struct Shelf {
+  struct FreeList {
     std::vector<std::unique_ptr<Block>> blocks;
     std::uint64_t last_use = 0;
   };
@@ -35,7 +35,7 @@ class BufferPool {
 
   Backend& backend_;
   Mutex mutex_;
-  std::map<std::pair<int64_t, StorageMode>, Shelf> shelves_;
+  std::map<std::pair<int64_t, StorageMode>, FreeList> free_lists_;
   int64_t idle_bytes_ = 0;
   std::uint64_t clock_ = 0;
 };

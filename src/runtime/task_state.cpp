@@ -5,7 +5,7 @@
 
 #include "core/lazy.hpp"
 #include "core/log.hpp"
-#include "runtime/feeder.hpp"
+#include "runtime/submit_queue.hpp"
 
 namespace baton {
 
@@ -68,7 +68,7 @@ bool TaskState::poll() {
 
 void TaskState::wait() {
   std::unique_lock lock{mutex_};
-  has_started_.wait(lock, [&] { return phase_ != Phase::held_back; });
+  has_started_.wait(lock, [&] { return phase_ != Phase::queued; });
   if (phase_ == Phase::done) return;
   lock.unlock();
   std::exception_ptr error;
@@ -112,7 +112,7 @@ bool Task::wait_for(std::chrono::duration<double> limit) const {
 }
 
 void Task::on_done(std::function<void(const Task&)> callback) const {
-  Feeder& watcher = once([] { return Feeder{}; });
+  SubmitQueue& watcher = once([] { return SubmitQueue{}; });
   if (state_->add_callback(std::move(callback))) watcher.watch(state_);
 }
 

@@ -42,7 +42,7 @@ class TaskState : public std::enable_shared_from_this<TaskState> {
   bool add_callback(std::function<void(const Task&)> callback);
 
  private:
-  enum class Phase : std::uint8_t { held_back, started, done };
+  enum class Phase : std::uint8_t { queued, started, done };
 
   void complete(std::unique_lock<Mutex>& lock);
   void call(const std::function<void(const Task&)>& callback);
@@ -53,7 +53,7 @@ class TaskState : public std::enable_shared_from_this<TaskState> {
 
   Mutex mutex_;
   ConditionVariable has_started_;
-  Phase phase_ = Phase::held_back;
+  Phase phase_ = Phase::queued;
   Stopwatch watch_;
   TaskResult result_;
   std::exception_ptr error_;

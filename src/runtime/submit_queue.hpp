@@ -8,15 +8,15 @@ namespace baton {
 
 /// Starts tasks in order on a thread of its own, with only a few on the device at once, so that the rest can still be
 /// cancelled.
-class Feeder {
+class SubmitQueue {
  public:
-  Feeder() = default;
-  Feeder(const Feeder&) = delete;
-  Feeder& operator=(const Feeder&) = delete;
+  SubmitQueue() = default;
+  SubmitQueue(const SubmitQueue&) = delete;
+  SubmitQueue& operator=(const SubmitQueue&) = delete;
   /// Waits for its tasks.
-  ~Feeder();
+  ~SubmitQueue();
 
-  void feed(std::shared_ptr<TaskState> task);
+  void submit(std::shared_ptr<TaskState> task);
   /// Polls a task that is started elsewhere until it is done.
   void watch(std::shared_ptr<TaskState> task);
 

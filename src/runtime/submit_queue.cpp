@@ -1,4 +1,4 @@
-#include "runtime/feeder.hpp"
+#include "runtime/submit_queue.hpp"
 
 #include <unistd.h>
 
@@ -20,17 +20,17 @@ constexpr std::chrono::milliseconds idle_lifetime{200};
 /// The feeder's thread only splices these, since nobody could be told that it ran out of memory.
 using TaskList = std::list<std::shared_ptr<TaskState>>;
 
-struct Feeder::Shared {
+struct SubmitQueue::Shared {
   pid_t process = getpid();
   Mutex mutex;
   ConditionVariable has_changed;
-  TaskList held_back;
+  TaskList queued;
   TaskList to_watch;
   std::optional<std::thread::id> worker;
   bool is_closing = false;
 };
 
-Feeder::~Feeder() {
+SubmitQueue::~SubmitQueue() {
   if (!shared_ || shared_->process != getpid()) return;
   std::unique_lock lock{shared_->mutex};
   shared_->is_closing = true;
@@ -39,11 +39,11 @@ Feeder::~Feeder() {
   shared_->has_changed.wait(lock, [&] { return !shared_->worker || shared_->worker == std::this_thread::get_id(); });
 }
 
-void Feeder::feed(std::shared_ptr<TaskState> task) { add(std::move(task), true); }
+void SubmitQueue::submit(std::shared_ptr<TaskState> task) { add(std::move(task), true); }
 
-void Feeder::watch(std::shared_ptr<TaskState> task) { add(std::move(task), false); }
+void SubmitQueue::watch(std::shared_ptr<TaskState> task) { add(std::move(task), false); }
 
-void Feeder::add(std::shared_ptr<TaskState> task, bool starts) {
+void SubmitQueue::add(std::shared_ptr<TaskState> task, bool starts) {
   const std::scoped_lock outer{mutex_};
   if (shared_ && shared_->process != getpid()) new std::shared_ptr{std::move(shared_)};  // Its thread is the parent's.
   if (!shared_) shared_ = std::make_shared<Shared>();
@@ -53,14 +53,14 @@ void Feeder::add(std::shared_ptr<TaskState> task, bool starts) {
     shared_->worker = thread.get_id();
     thread.detach();
   }
-  starts ? shared_->held_back.push_back(std::move(task)) : shared_->to_watch.push_back(std::move(task));
+  starts ? shared_->queued.push_back(std::move(task)) : shared_->to_watch.push_back(std::move(task));
   shared_->has_changed.notify_all();
 }
 
-void Feeder::work(const std::shared_ptr<Shared>& shared) {
+void SubmitQueue::work(const std::shared_ptr<Shared>& shared) {
   TaskList in_flight;
   std::unique_lock lock{shared->mutex};
-  const auto has_news = [&] { return !shared->held_back.empty() || !shared->to_watch.empty(); };
+  const auto has_news = [&] { return !shared->queued.empty() || !shared->to_watch.empty(); };
   while (true) {
     if (!in_flight.empty()) {
       shared->has_changed.wait_for(lock, polling_interval, has_news);
@@ -70,7 +70,7 @@ void Feeder::work(const std::shared_ptr<Shared>& shared) {
     }
     in_flight.splice(in_flight.end(), shared->to_watch);
     TaskList next;
-    if (!shared->held_back.empty()) next.splice(next.end(), shared->held_back, shared->held_back.begin());
+    if (!shared->queued.empty()) next.splice(next.end(), shared->queued, shared->queued.begin());
     lock.unlock();
     if (!next.empty()) {
       if (in_flight.size() >= most_in_flight) in_flight.front()->wait();
