@@ -10,8 +10,8 @@
 #pragma GCC visibility push(default)
 namespace baton {
 
-/// A shared handle to memory. What Baton allocated goes back to the device's pool when the last handle is gone, and is
-/// not disturbed while queued work uses it.
+/// A shared handle to memory. Memory that Baton allocated returns to the device's pool when the last handle is gone.
+/// That is safe while queued work still uses it, because the next user is ordered after that work.
 class Buffer {
  public:
   /// Uninitialised. Throws OutOfMemory.

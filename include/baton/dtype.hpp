@@ -1,4 +1,4 @@
-// Element types, and the precision that f32 work may fall to.
+// Element types, and the precision to which f32 work may be lowered (autocast).
 #pragma once
 
 #include <concepts>

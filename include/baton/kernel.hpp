@@ -45,7 +45,7 @@ struct KernelGroup {
   }
 };
 
-/// A tensor, which the kernel gets as a pointer to element 0, or a number, which it gets by value in that very type.
+/// A tensor, which the kernel gets as a pointer to element 0, or a number, which it gets by value in its C++ type.
 struct KernelArgument {
   KernelArgument() = default;
   template <class Number>
@@ -59,7 +59,7 @@ struct KernelArgument {
   std::string parameter;     ///< In a graph, a name by which each run may give another number.
 };
 
-/// Baton orders a kernel among other work by these marks. One that is written may be read too.
+/// Declare how a kernel uses a tensor, so that Baton can order it among other work. A written tensor may be read too.
 KernelArgument reads(const Tensor& tensor);
 KernelArgument writes(const Tensor& tensor);
 /// A number that a graph's run may replace, through `RunOptions::parameters`.

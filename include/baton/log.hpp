@@ -9,7 +9,7 @@ namespace baton {
 
 enum class LogLevel { debug, info, warning, error };
 
-/// Any thread may call it, and several at once. It must not throw.
+/// Any thread may call it, and several at once. It must not throw. Baton holds none of its locks during the call.
 using Logger = std::function<void(LogLevel, std::string_view)>;
 
 /// Sets the logger of everything that was not given its own. With none set, messages are dropped, unless the

@@ -16,7 +16,7 @@ namespace baton {
 
 class Element;
 
-/// What the templates of these headers are made of. Programs must not name any of it: it may change.
+/// Implementation details of the templates in these headers. They may change in any release.
 namespace detail {
 
 struct Elements {

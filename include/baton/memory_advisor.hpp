@@ -36,15 +36,15 @@ struct DeviceInfo {
   Capabilities capabilities;
 };
 
-/// Counted for the device, by all advisors and by the library itself, for which each use of a tensor in shared or
-/// registered memory is one operation.
+/// Totals for the device, which all of its advisors share. Each time an op uses a tensor in shared or registered
+/// memory, that counts as one zero-copy operation.
 struct MemoryStatistics {
   std::int64_t zero_copy_operations = 0;
   std::int64_t zero_copy_bytes = 0;
   double mean_zero_copy_bytes = 0;
   std::int64_t copied_bytes = 0;  ///< Between the host and the device.
 
-  /// What copying as many pieces of the mean size would have taken, by the calibration.
+  /// The estimated time of the copies that were avoided: their count, times the calibrated time for their mean size.
   double saved_microseconds = 0;
 };
 
@@ -64,12 +64,13 @@ class MemoryAdvisor {
   Buffer allocate(std::int64_t bytes, UsagePattern pattern) const;
   Buffer allocate(std::int64_t bytes, const MemoryOptions& options) const;
 
-  /// Lets the device use the caller's memory where it lies. The memory must outlive the buffer and its copies, the
-  /// last of which waits for the work on it.
+  /// Lets the device use the caller's memory in place. The memory must outlive the buffer and its copies. Destroying
+  /// the last copy waits for the work that uses it.
   Buffer register_host(void* data, std::int64_t bytes) const;
 
-  /// How many times as fast a kernel gets through host data in the best mode as after a copy from ordinary memory. It
-  /// is 1 where the best mode needs that copy too. The first call on a machine calibrates, which takes under a second.
+  /// The speed-up of a kernel that reads host data in the best mode, over uploading it from ordinary memory first. It
+  /// is 1 where the best mode needs that upload too. The first call on a machine calibrates, which takes under a
+  /// second.
   double estimate_gain(std::int64_t bytes, UsagePattern pattern) const;
 
   /// Counts a use without a copy that Baton can't see, such as by the caller's own kernel.

@@ -16,7 +16,7 @@ struct MatmulOptions {
   bool transpose_b = false;
   double alpha = 1;
 
-  /// Anything but 0 needs `out`, whose old values it scales and adds. With 0 they are never read.
+  /// Scales the old values of `out`, which are added to the product. With 0 they are never read, and `out` is optional.
   double beta = 0;
 
   /// The default is that of `out`, or else the inputs', with i32 for 8-bit integers and f32 for fp8.
@@ -162,8 +162,8 @@ struct ReduceOptions {
   bool keepdims = false;
 };
 
-/// Integers sum to i64. NaN goes through `max` and `min`, and is the greatest for `argmax`, which gives the first of
-/// equals.
+/// Integers sum to i64. `max` and `min` propagate NaN. `argmax` treats NaN as the greatest value, and breaks ties by
+/// the lowest index.
 Tensor sum(const Tensor& input, const ReduceOptions& options = {}, const CallOptions& call = {});
 Tensor mean(const Tensor& input, const ReduceOptions& options = {}, const CallOptions& call = {});
 Tensor max(const Tensor& input, const ReduceOptions& options = {}, const CallOptions& call = {});

@@ -31,8 +31,8 @@ struct ImageConv2dOptions {
   ImageLayout layout = ImageLayout::planar;
 };
 
-/// Runs ops for one device. Host data goes to that device only where it wins with the transfers counted, and the call
-/// returns finished. Data on the device stays there. Many threads may use it at once.
+/// Runs ops for one device. Host data is offloaded only if that is faster, transfers included, and the call returns
+/// with its result ready. Data on the device stays there. Many threads may use it at once.
 class Orchestrator {
  public:
   explicit Orchestrator(const Device& device = Device::best(), OrchestratorOptions options = {});
@@ -43,7 +43,7 @@ class Orchestrator {
               const ImageConv2dOptions& options = {}) const;
   void relu(const Tensor& input, const Tensor& output) const;
 
-  /// What this orchestrator would do with the op that `op` calls with the options it is given. See `baton::explain`.
+  /// As `baton::explain`, with this orchestrator's device and settings.
   Explanation explain(const std::function<void(const CallOptions&)>& op) const;
 
   /// Neither waits for the device.

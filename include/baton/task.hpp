@@ -14,9 +14,8 @@
 #pragma GCC visibility push(default)
 namespace baton {
 
-/// Copies share one flag. A device can't take back work that it has been given, so a cancel drops only the calls that
-/// have not reached it. On a stream of yours that is decided when the call is made. Otherwise Baton holds all but a few
-/// calls back, and a cancel drops those.
+/// Copies share one flag. Work that is on the device can't be cancelled. A call with a stream goes to the device at
+/// once, so its token is checked only then. Calls without one wait in a queue on the host, where a cancel drops them.
 class CancelToken {
  public:
   CancelToken() = default;
@@ -42,17 +41,18 @@ struct TaskResult {
   bool captured = false;    ///< It went into your stream capture, so it has not run and has no time.
   double microseconds = 0;  ///< On the device's clock.
 
-  /// Of a product or a convolution. The peak is that of the device for the inputs' dtype.
+  /// Set for a product or a convolution. The peak is that of the device for the inputs' dtype.
   double operations_per_second = 0;
   double share_of_peak = 0;
   std::string route;
   bool tensor_cores = false;
 
-  /// Of a graph.
+  /// Set for a graph's run.
   Tensors outputs;
 };
 
-/// A handle to one call. Any thread may use it, and dropping it does not stop the call.
+/// A handle to one call. Any thread may use it, and dropping it does not stop the call. If the process forks before
+/// the call is done, it goes on in the parent only, and `wait` throws in the child.
 class Task {
  public:
   bool is_done() const;

@@ -28,7 +28,7 @@ struct MatmulParameters {
   MatrixOrder order_c = MatrixOrder::row_major;
   double alpha = 1;
   double beta = 0;
-  /// What one stored unit of each quantised input stands for.
+  /// The dequantisation scale of each input.
   double scale_a = 1;
   double scale_b = 1;
   /// For a `b` of the other fp8 type.
@@ -56,12 +56,12 @@ struct Conv2dParameters {
 };
 
 struct AsyncOptions {
-  /// Without one, the call joins a queue that Baton feeds to the device's own stream, a few calls at a time.
+  /// Without one, the call joins a host-side queue, which submits a few calls at a time to the device's stream.
   std::optional<Stream> stream;
   std::optional<CancelToken> cancel;
 };
 
-/// Of the calls that are known to have finished.
+/// Totals over the calls that are known to have finished.
 struct TensorCoreStatistics {
   std::int64_t calls = 0;  ///< Without those that were cancelled or captured.
   std::int64_t cancelled = 0;
@@ -84,10 +84,10 @@ class TensorCores {
   /// It does not wait.
   TensorCoreStatistics statistics() const;
 
-  /// The pointers are the device's, and must stay valid until the task is done. Bad arguments throw here: InvalidType,
-  /// for a dtype pair that the device lacks. Without a stream, the lack of a route that the options allow is thrown by
-  /// the task's `wait`. Once a problem has been seen, a call on a stream neither waits nor
-  /// allocates device memory, so it can be captured.
+  /// The pointers are the device's, and must stay valid until the task is done. Bad arguments throw at once, such as
+  /// InvalidType for a dtype pair that the device lacks. If no route fits the options, a call without a stream reports
+  /// that through the task's `wait`. Once a problem has been seen, a call on a stream neither waits nor allocates
+  /// device memory, so it can be captured.
   Task matmul_async(const void* a, const void* b, void* c, const MatmulParameters& parameters,
                     const AsyncOptions& options = {}) const;
   Task conv2d_async(const void* image, const void* filter, void* output, const Conv2dParameters& parameters,

@@ -69,7 +69,7 @@ from baton.functions import (
 )
 from baton.graph import Graph, GraphOptions
 from baton.kernel import Kernel, KernelGroup, parameter, reads, writes
-from baton.managers import MemoryAdvisor, Orchestrator, TensorCores
+from baton.memory_advisor import MemoryAdvisor
 from baton.model import Model, load
 from baton.ops import (
     argmax,
@@ -96,8 +96,10 @@ from baton.ops import (
     softmax,
     sum,
 )
+from baton.orchestrator import Orchestrator
 from baton.task import Task, TaskResult
 from baton.tensor import Options, Tensor, asarray, empty, from_dlpack, full
+from baton.tensor_cores import TensorCores
 
 __version__ = _core.version
 __all__ = [

@@ -1,4 +1,4 @@
-"""The `baton` command, which is a program of its own inside the package."""
+"""Starts the `baton` command, a native executable that ships inside the package."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""The many ways in which users write one argument, brought to the one that the extension takes."""
+"""Normalises arguments, such as a dtype or a padding, to the one form that the extension takes."""
 
 import logging
 import operator
@@ -87,7 +87,7 @@ def single(name: str, values: Ints) -> int:
 
 
 def pair(name: str, values: Ints) -> list[int]:
-    """The height's and the width's."""
+    """One number for the height, and one for the width."""
     given = ints(values)
     if len(given) not in (1, 2):
         raise InvalidArgument(f"{name} is {values}, but must be one number or two")

@@ -1,5 +1,8 @@
-"""Arrays of other libraries, taken in and given out without a copy."""
+"""Imports other libraries' arrays, and exports Baton's tensors, through DLPack and without a copy."""
 
+import contextlib
+import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,46 +13,72 @@ from baton.errors import InvalidArgument, InvalidType
 
 CPU = (1, 0)
 DEVICE_TYPES = {"cuda": 2, "metal": 8}
-# Pinned memory is the host's, and managed memory the GPU's.
+# By DLDeviceType. Pinned memory (3) counts as the CPU's, and managed memory (13) as the GPU's.
 DEVICE_KINDS = {1: "cpu", 2: "cuda", 3: "cpu", 8: "metal", 13: "cuda"}
 VERSION = (1, 1)
 CUDA_DEFAULT_STREAM = 1
 NO_STREAM = -1
-# NumPy knows these dtypes only through ml_dtypes, and DLPack only under other names. They cross as their bits.
+# NumPy's DLPack support lacks ml_dtypes' types, so these cross as another dtype of the same size.
 BITS = {"bf16": "f16", "f8e4m3": "u8", "f8e5m2": "u8"}
 
 
-def import_array(array: Any, *, is_written: bool) -> _core.Tensor:
-    """What can't be used where it lies is copied, unless it is to be written."""
-    seen_as = None
+def import_array(array: Any, *, must_share: bool = False, is_written: bool = False) -> _core.Tensor:
+    """A tensor over the array's memory. If that is impossible it is a copy, or an error under either flag."""
+    must_share = must_share or is_written
     if isinstance(array, np.ndarray) or not hasattr(array, "__dlpack__"):
-        if isinstance(array, np.ma.MaskedArray):
-            raise InvalidType("Baton would ignore the mask of a masked array. Pass its filled() or its data")
-        if is_written and not isinstance(array, np.ndarray):
-            raise InvalidType(f"a {type(array).__name__} can't be written to. Pass an array or a tensor")
-        given, array = array, np.asarray(array)
-        seen_as = dtype_name(array.dtype)
-        array = np.require(array, array.dtype.newbyteorder("="), "A")
-        if is_written and array.size > 0 and not np.may_share_memory(array, given):
-            raise InvalidArgument("an array that is written must be aligned, and in this machine's byte order")
-        array = array.view(NUMPY_NAMES[BITS.get(seen_as, seen_as)])
-    elif hasattr(array, "resolve_neg"):  # PyTorch's export refuses a gradient, and drops a pending negation.
-        if is_written and array.is_neg():
-            raise InvalidArgument("a tensor that is written can't be a negated view")
-        array = array.detach().resolve_neg()
+        return _import_numpy(array, must_share)
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(array, torch.Tensor):
+        return _import_torch(torch, array, must_share, is_written)
+    tensor = _import_dlpack(array, must_share)
+    # JAX's arrays are immutable, which their capsules don't say.
+    return tensor.read_only() if type(array).__module__.startswith("jax") else tensor
 
+
+def _import_numpy(given: Any, must_share: bool) -> _core.Tensor:
+    if isinstance(given, np.ma.MaskedArray):
+        raise InvalidType("Baton would ignore the mask of a masked array. Pass its filled() or its data")
+    if must_share and not isinstance(given, np.ndarray):
+        raise InvalidType(f"a {type(given).__name__} can't be written to. Pass an array or a tensor")
+    array = np.asarray(given)
+    dtype = dtype_name(array.dtype)
+    array = np.require(array, array.dtype.newbyteorder("="), "A")
+    if must_share and array.size > 0 and not np.may_share_memory(array, given):
+        raise InvalidArgument("an array that is written must be aligned, and in this machine's byte order")
+    return _import_dlpack(array.view(NUMPY_NAMES[BITS.get(dtype, dtype)]), must_share, seen_as=dtype)
+
+
+def _import_torch(torch: Any, array: Any, must_share: bool, is_written: bool) -> _core.Tensor:
+    """Autograd can't see Baton's writes, so this applies the two rules of PyTorch's own `out=`.
+
+    A tensor that requires a gradient is written only under `no_grad`. And each write increments the tensor's version
+    counter, so that `backward` raises if it had saved the old values.
+    """
+    if is_written and array.requires_grad and torch.is_grad_enabled():
+        raise InvalidArgument("a tensor that requires a gradient can't be written, except under torch.no_grad()")
+    if must_share and array.is_neg():
+        raise InvalidArgument("a tensor that is written can't be a negated view")
+    # PyTorch's export refuses a gradient, ignores a pending negation, and works only on the current GPU.
+    plain = array.detach().resolve_neg()
+    with torch.cuda.device(plain.device) if plain.is_cuda else contextlib.nullcontext():
+        tensor = _import_dlpack(plain, must_share, on_write=lambda: torch.autograd.graph.increment_version(plain))
+    return tensor.read_only() if array.requires_grad and not is_written else tensor
+
+
+def _import_dlpack(
+    array: Any, must_share: bool, *, seen_as: str | None = None, on_write: Callable[[], None] | None = None
+) -> _core.Tensor:
     kind, number = map(int, array.__dlpack_device__())
     if kind not in DEVICE_KINDS:
         raise InvalidArgument(f"an array is on a device that Baton lacks: DLPack's type {kind}")
     device = _core.Device("cpu" if DEVICE_KINDS[kind] == "cpu" else f"{DEVICE_KINDS[kind]}:{number}")
     ordering = {"stream": device.stream.handle} if DEVICE_KINDS[kind] == "cuda" else {}
+    sharing = {"copy": False} if must_share else {}
     try:
-        capsule = array.__dlpack__(max_version=VERSION, **ordering)
-    except TypeError:  # The protocol's way to tell a producer from before version 1.
+        capsule = array.__dlpack__(max_version=VERSION, **sharing, **ordering)
+    except TypeError:  # A producer from before DLPack 1.0 knows neither keyword, and never copies.
         capsule = array.__dlpack__(**ordering)
-    tensor = _core.from_capsule(capsule, device, seen_as)
-    # JAX's arrays are immutable, which their capsules don't say.
-    return tensor.read_only() if type(array).__module__.startswith("jax") else tensor
+    return _core.from_capsule(capsule, device, seen_as, must_share, on_write)
 
 
 def dlpack_device_of(tensor: _core.Tensor) -> tuple[int, int]:
@@ -72,7 +101,7 @@ def export_capsule(
 
 
 class _OnHost:
-    """A tensor that the host can address, as NumPy wants to be offered it."""
+    """Presents a tensor in host-visible memory as a CPU array, the only kind that NumPy imports."""
 
     def __init__(self, tensor: _core.Tensor) -> None:
         self._tensor = tensor

@@ -32,7 +32,7 @@ from baton._core import (
 from baton.errors import InvalidType
 from baton.kernel import Argument, Kernel, arguments_of
 from baton.task import Task
-from baton.tensor import ArrayLike, Tensor, handle_of
+from baton.tensor import ArrayLike, Tensor, handle_of, shared_handle_of
 
 Arrays = Mapping[str, ArrayLike]
 
@@ -123,8 +123,8 @@ class Graph(Closable[_core.Graph]):
         return Tensor(self._handle.constant(handle_of(array)))
 
     def tensor(self, array: ArrayLike) -> Tensor:
-        """An array that is read where it lies at each run. An op on arrays alone runs at once, and is not recorded."""
-        return Tensor(self._handle.tensor(handle_of(array, is_written=True)))
+        """An array that is read in place at each run. An op on arrays alone runs at once, and is not recorded."""
+        return Tensor(self._handle.tensor(shared_handle_of(array)))
 
     def scratch(self, shape: Ints, dtype: DTypeLike = "f32") -> Tensor:
         """Memory of the graph's own, for kernels, copies, fills and `out` to write."""
@@ -197,7 +197,7 @@ class Graph(Closable[_core.Graph]):
         stream: Stream | None = None,
         parameters: Mapping[str, float] | None = None,
     ) -> dict[str, Tensor]:
-        """Returns finished. The outputs are on the host if the inputs all are, and else on the graph's device."""
+        """Waits for the run. The outputs are on the host if the inputs all are, and else on the graph's device."""
         return _tensors(self._handle.run(_handles(inputs), _run_options(out, stream, parameters)))
 
     def run_async(

@@ -19,7 +19,7 @@ Argument = KernelArgument | Number
 
 
 def reads(array: ArrayLike) -> KernelArgument:
-    """A tensor that a kernel only reads. Baton orders the kernel among other work by such marks."""
+    """Declares that a kernel only reads a tensor, so that Baton can order the kernel among other work."""
     return _core.tensor_argument(handle_of(array), False)
 
 

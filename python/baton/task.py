@@ -13,13 +13,13 @@ from baton import _core
 from baton.errors import TimedOut
 from baton.tensor import Tensor
 
-# A wait comes back this often, so that Ctrl-C can end it.
+# A wait returns to Python this often, so that Ctrl-C can interrupt it.
 _SLICE_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
 class TaskResult:
-    """How a call went. The rate, the share and the route are a product's or a convolution's."""
+    """How a call went. The rate, the share of peak and the route are set only for a product or a convolution."""
 
     cancelled: bool
     captured: bool

@@ -6,17 +6,14 @@ import math
 import operator
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
+from typing import Any, Self, TypedDict, Unpack
 
 import numpy as np
 
 from baton import _core, _dlpack
-from baton._arguments import FREE_SIZE, DeviceLike, DTypeLike, Ints, device_of, dtype_name, ints
+from baton._arguments import FREE_SIZE, Closable, DeviceLike, DTypeLike, Ints, device_of, dtype_name, ints
 from baton._core import Device, Stream
 from baton.errors import InvalidArgument, InvalidType
-
-if TYPE_CHECKING:
-    from baton.managers import Orchestrator
 
 ArrayLike = Any
 """A Tensor, an array with `__dlpack__`, or whatever `numpy.asarray` takes."""
@@ -30,7 +27,7 @@ class Options(TypedDict, total=False):
     stream: where the work is queued.
     tuning: "auto", "measure" or "off".
     device: where to run. For host data, "auto" takes the faster of the CPU and the best device.
-    orchestrator: runs the op with its device, settings and metrics.
+    orchestrator: an Orchestrator, which runs the op with its device, settings and metrics.
     """
 
     out: ArrayLike | None
@@ -38,7 +35,7 @@ class Options(TypedDict, total=False):
     stream: Stream | None
     tuning: str | None
     device: DeviceLike | None
-    orchestrator: Orchestrator | None
+    orchestrator: Closable[_core.Orchestrator] | None
 
 
 explaining: ContextVar[_core.Explanation | None] = ContextVar("explaining", default=None)
@@ -64,7 +61,17 @@ def call_of(options: Options) -> _core.Call:
 
 
 def handle_of(array: ArrayLike, *, is_written: bool = False) -> _core.Tensor:
-    return array._handle if isinstance(array, Tensor) else _dlpack.import_array(array, is_written=is_written)
+    """The extension's tensor for an array. Whatever writes to a caller's array must set `is_written`."""
+    if not is_written:
+        return array._handle if isinstance(array, Tensor) else _dlpack.import_array(array)
+    handle = array._handle if isinstance(array, Tensor) else _dlpack.import_array(array, is_written=True)
+    _core.note_write(handle)
+    return handle
+
+
+def shared_handle_of(array: ArrayLike) -> _core.Tensor:
+    """The same for an array that Baton goes on using in place, so that a copy would not do."""
+    return array._handle if isinstance(array, Tensor) else _dlpack.import_array(array, must_share=True)
 
 
 def number_or_handle(value: ArrayLike) -> _core.Tensor | bool | int | float:

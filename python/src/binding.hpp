@@ -1,5 +1,5 @@
-// What the parts of the extension share. It is the thin half of the package: defaults, conversions and documents are in
-// the Python half.
+// What the extension's files share. The extension is kept thin: default values, argument conversion and docstrings are
+// in the Python package.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -14,28 +14,9 @@
 
 #include "baton/baton.hpp"
 #include "core/text.hpp"
+#include "interpreter.hpp"
 
 namespace baton::python {
-
-namespace nb = nanobind;
-
-/// Lets go of the GIL for as long as it lives. A daemon thread that comes back while the interpreter ends sleeps for
-/// good.
-class WithoutGil {
- public:
-  WithoutGil() : thread_(PyEval_SaveThread()) {}
-  WithoutGil(const WithoutGil&) = delete;
-  WithoutGil& operator=(const WithoutGil&) = delete;
-  ~WithoutGil() { take_back(thread_); }
-
- private:
-  [[gnu::noinline]] static void take_back(PyThreadState* thread);
-
-  PyThreadState* thread_;
-};
-
-/// For every call that may wait or take one of Baton's locks, whose holder may be waiting for the GIL to log.
-using ReleasesGil = nb::call_guard<WithoutGil>;
 
 using Sizes = std::vector<int64_t>;
 using Two = std::array<int64_t, 2>;
@@ -63,25 +44,24 @@ Enum named(std::string_view what, std::string_view name, std::initializer_list<s
   return static_cast<Enum>(found - names.begin());
 }
 
-/// A handle whose destructor may wait for a thread that needs the GIL.
+/// The C++ side of a Python object whose destructor waits for its tasks. Their callbacks need the GIL, so it is
+/// released meanwhile. So a Holder, unless it was moved from, must be destroyed with the GIL held.
 template <class Handle>
 struct Holder {
-  explicit Holder(Handle handle) : handle(std::move(handle)) {}
-  Holder(const Holder&) = default;
-  Holder& operator=(const Holder&) = delete;
+  explicit Holder(Handle handle) : handle(std::make_unique<Handle>(std::move(handle))) {}
+  Holder(Holder&&) noexcept = default;
   ~Holder() {
-    std::optional<WithoutGil> unlocked;
-    if (PyGILState_Check() != 0) unlocked.emplace();
+    if (has_abandoned_threads()) static_cast<void>(handle.release());  // Its worker may be one of them.
+    if (!handle) return;
+    const WithoutGil unlocked;
     handle.reset();
   }
 
-  Handle* operator->() { return &*handle; }
+  Handle* operator->() { return handle.get(); }
 
-  std::optional<Handle> handle;
+  std::unique_ptr<Handle> handle;
 };
 
-/// Runs `action` with the GIL, on any thread, unless the interpreter is on its way out.
-void with_python(const std::function<void()>& action);
 /// Writes to the `logging` logger of that name. Without a name it is empty.
 Logger logger_named(const Name& name);
 

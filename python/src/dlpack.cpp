@@ -1,16 +1,17 @@
-// Tensors to and from DLPack capsules, of version 1 and of the form before it.
+// Tensors to and from DLPack capsules, both versioned (DLPack 1.x) and legacy.
 #include <bit>
 
 #include "binding.hpp"
 #include "runtime/block.hpp"
 #include "runtime/byte_range.hpp"
+#include "runtime/device_state.hpp"
 
 namespace baton::python {
 namespace {
 
 using namespace nb::literals;
 
-// The layouts and numbers of DLPack's ABI.
+// The structs and constants of dlpack.h, with its nested structs flattened.
 struct DLTensor {
   void* data;
   std::int32_t device_type;
@@ -63,25 +64,41 @@ DType dtype_in(const DLTensor& given) {
                     joined(all_dtypes));
 }
 
+/// The deleter of an imported array. `note_write` finds it again through the buffer's owner.
+struct ImportedArray {
+  void (*release)(void* managed);
+  std::optional<PythonFunction> on_write;
+
+  /// The producer's deleter usually drops a Python reference.
+  void operator()(void* managed) const { release_with_gil(release, managed); }
+};
+
 template <class Managed>
-Tensor import_capsule(nb::handle capsule, const Device& device, const Name& seen_as) {
+Tensor import_capsule(nb::handle capsule, const Device& device, const Name& seen_as, bool must_share,
+                      const std::optional<nb::callable>& on_write) {
   auto* const managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), Managed::name));
   bool is_read_only = false;
   if constexpr (std::is_same_v<Managed, DLManagedTensorVersioned>) {
     if (managed->major != 1) fail<Unsupported>("DLPack version {}", managed->major);
-    is_read_only = (managed->flags & DLManagedTensorVersioned::read_only) != 0;
+    if (must_share && (managed->flags & Managed::copied) != 0)
+      fail("an array that is written must share its memory, but its __dlpack__ gave a copy");
+    is_read_only = (managed->flags & Managed::read_only) != 0;
   }
+  const auto release = [](void* done) {
+    auto* const array = static_cast<Managed*>(done);
+    if (array->deleter != nullptr) array->deleter(array);
+  };
+  ImportedArray deleter{release};
+  if (on_write) deleter.on_write.emplace(*on_write);
   PyCapsule_SetName(capsule.ptr(), Managed::used_name);
-  std::shared_ptr<void> owner{managed, [](Managed* done) {
-                                if (done->deleter != nullptr) with_python([&] { done->deleter(done); });
-                              }};
+  std::shared_ptr<void> owner{static_cast<void*>(managed), std::move(deleter)};
   const WithoutGil unlocked;
   const DLTensor& given = managed->tensor;
   const DType dtype = seen_as ? parse_dtype(*seen_as) : dtype_in(given);
   Layout layout = row_major(Dims{std::span<const int64_t>{given.shape, static_cast<std::size_t>(given.rank)}});
   if (given.strides != nullptr) std::copy_n(given.strides, given.rank, layout.strides.begin());
 
-  // A Metal buffer is a handle, so its range starts at its own start.
+  // On Metal `data` is a buffer object and no pointer, so it can't be advanced to the first byte that is used.
   const auto origin = static_cast<int64_t>(given.byte_offset);
   const ByteRange range = range_of(origin, layout.shape, layout.strides, dtype);
   const int64_t first = given.device_type == on_metal ? 0 : range.first;
@@ -126,7 +143,7 @@ nb::capsule export_capsule(const Tensor& tensor, std::pair<int, int> place, bool
   }));
 }
 
-/// Has a consumer's stream, or else the host, wait for Baton's work on the tensor.
+/// Makes a consumer's stream, or else the host, wait for Baton's work on the tensor.
 void synchronize_for_consumer(const Tensor& tensor, std::optional<std::uintptr_t> stream) {
   if (stream) {
     const Stream theirs = Stream::wrap(tensor.device(), std::bit_cast<void*>(*stream));
@@ -136,19 +153,28 @@ void synchronize_for_consumer(const Tensor& tensor, std::optional<std::uintptr_t
   }
 }
 
+/// Tells the library that a tensor's memory was imported from that Baton is about to write it.
+void note_write(const Tensor& tensor) {
+  const std::shared_ptr<void> owner = owner_of(tensor.buffer());
+  const auto* const array = std::get_deleter<ImportedArray>(owner);
+  if (array != nullptr && array->on_write) (*array->on_write)();
+}
+
 }  // namespace
 
 void bind_dlpack(nb::module_& module) {
   module.def(
       "from_capsule",
-      [](nb::handle capsule, const Device& device, const Name& seen_as) {
+      [](nb::handle capsule, const Device& device, const Name& seen_as, bool must_share,
+         const std::optional<nb::callable>& on_write) {
         if (PyCapsule_IsValid(capsule.ptr(), DLManagedTensorVersioned::name) != 0)
-          return import_capsule<DLManagedTensorVersioned>(capsule, device, seen_as);
+          return import_capsule<DLManagedTensorVersioned>(capsule, device, seen_as, must_share, on_write);
         if (PyCapsule_IsValid(capsule.ptr(), DLManagedTensor::name) == 0)
           fail<InvalidType>("__dlpack__ gave no unused DLPack capsule");
-        return import_capsule<DLManagedTensor>(capsule, device, seen_as);
+        return import_capsule<DLManagedTensor>(capsule, device, seen_as, must_share, on_write);
       },
-      "capsule"_a, "device"_a, "seen_as"_a.none());
+      "capsule"_a, "device"_a, "seen_as"_a.none(), "must_share"_a, "on_write"_a.none());
+  module.def("note_write", note_write);
   module.def("to_capsule",
              [](const Tensor& tensor, std::pair<int, int> place, bool is_versioned, bool is_copy) -> nb::object {
                return is_versioned ? export_capsule<DLManagedTensorVersioned>(tensor, place, is_copy)

@@ -1,6 +1,5 @@
 // Graphs and models.
 #include <nanobind/stl/chrono.h>
-#include <nanobind/stl/function.h>
 
 #include "binding.hpp"
 #include "onnx/load.hpp"
@@ -15,7 +14,7 @@ using Limit = std::optional<int>;
 void make_options(GraphOptions* self, const Name& tuning, std::string_view precision, std::string route,
                   const std::map<std::string, bool>& switches, int fusion_depth, Limit steps_per_batch,
                   Limit concurrency, std::optional<int64_t> memory_limit, std::optional<double> timeout,
-                  const Name& logger, const std::optional<std::function<void(int, int)>>& progress) {
+                  const Name& logger, const std::optional<nb::callable>& progress) {
   Passes passes;
   const std::array flags{&passes.remove_dead_nodes, &passes.fold_constants, &passes.merge_duplicates, &passes.fuse,
                          &passes.fold_batch_norm,   &passes.coalesce};
@@ -33,7 +32,7 @@ void make_options(GraphOptions* self, const Name& tuning, std::string_view preci
                           memory_limit,
                           timeout ? std::optional{std::chrono::duration<double>{*timeout}} : std::nullopt,
                           logger_named(logger),
-                          progress.value_or(nullptr)};
+                          progress ? std::function<void(int, int)>{PythonFunction{*progress}} : nullptr};
 }
 
 void make_run(RunOptions* self, Tensors out, const std::optional<Stream>& stream,
@@ -42,7 +41,7 @@ void make_run(RunOptions* self, Tensors out, const std::optional<Stream>& stream
   for (const auto& [name, number] : parameters) self->parameters.emplace(name, scalar_of(number));
 }
 
-/// A member of Graph, as one of its holder.
+/// Adapts a member function of Graph to its Holder.
 template <class Result, class... Values>
 auto member(Result (Graph::*function)(Values...)) {
   return [function](Self& self, Values... values) -> std::remove_cvref_t<Result> {

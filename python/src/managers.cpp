@@ -1,6 +1,4 @@
 // The orchestrator, the memory advisor, the tensor cores, and tasks.
-#include <nanobind/stl/function.h>
-
 #include <bit>
 
 #include "binding.hpp"
@@ -43,7 +41,7 @@ auto with_usage(const Usage& usage, const Action& action) {
   return action(options);
 }
 
-/// A registration that keeps the array which it is of.
+/// Registered host memory, together with the array that owns it.
 class RegisteredArray final : public Memory {
  public:
   RegisteredArray(const MemoryAdvisor& advisor, Tensor host)
@@ -89,12 +87,11 @@ void bind_tasks(nb::module_& module) {
           "wait_for",
           [](const Task& self, double seconds) { return self.wait_for(std::chrono::duration<double>{seconds}); },
           ReleasesGil{})
-      .def(
-          "on_done",
-          [](const Task& self, std::function<void()> callback) {
-            self.on_done([callback = std::move(callback)](const Task&) { with_python(callback); });
-          },
-          ReleasesGil{});
+      .def("on_done", [](const Task& self, const nb::callable& callback) {
+        const PythonFunction function{callback};
+        const WithoutGil unlocked;
+        self.on_done([function](const Task&) { function.call_unless_exiting(); });
+      });
 }
 
 void bind_tensor_cores(nb::module_& module) {

@@ -1,20 +1,10 @@
-// The extension's life in the interpreter: errors, logs, Ctrl-C, fork and exit.
-#include <unistd.h>
-
-#include <atomic>
-#include <thread>
-
+// The extension's entry point, and how errors, log messages and Ctrl-C cross between C++ and Python.
 #include "binding.hpp"
-#include "core/background.hpp"
 #include "core/clock.hpp"
-#include "core/critical_section.hpp"
 #include "core/interrupt.hpp"
 
 namespace baton::python {
 namespace {
-
-std::atomic<bool> is_exiting{false};
-std::atomic<int> callers_in_python{0};
 
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   const auto raise = [](const char* type, const Error& error) {
@@ -22,6 +12,8 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   };
   try {
     std::rethrow_exception(thrown);
+  } catch (const PythonException& error) {
+    error.restore();
   } catch (const InvalidType& error) {
     raise("InvalidType", error);
   } catch (const InvalidArgument& error) {
@@ -39,7 +31,8 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   }
 }
 
-/// Taking the GIL may mean waiting for another thread, so a call looks only when it has run for a while.
+/// Runs Python's signal handlers. Taking the GIL may mean waiting for another thread, so this is done only once in each
+/// interval.
 void look_for_signals() {
   constexpr double interval = 0.1;
   thread_local double last_call = 0;
@@ -49,52 +42,38 @@ void look_for_signals() {
   if (now - std::exchange(last_call, now) > 10 * interval) busy_since = now - interval;
   if (now - busy_since < interval) return;
   busy_since = now;
-  with_python([] {
-    if (PyErr_CheckSignals() != 0) throw nb::python_error{};
+  with_gil([] {
+    if (PyErr_CheckSignals() != 0) throw PythonException{};
   });
 }
 
-void leave_python() {
-  is_exiting = true;
-  while (callers_in_python > 0) std::this_thread::yield();
-  shut_down_background();
+PyObject* get_logger = nullptr;  ///< `logging.getLogger`. The reference is never released.
+
+void log_in_python(const std::string& name, LogLevel level, std::string_view message) {
+  const auto length = static_cast<Py_ssize_t>(message.size());
+  const std::string method{to_string(level)};
+  run_python_code([&] {
+    PyObject* const logger = PyObject_CallFunction(get_logger, "s", name.c_str());
+    PyObject* const result = logger == nullptr
+                                 ? nullptr
+                                 : PyObject_CallMethod(logger, method.c_str(), "sN", "%s",
+                                                       PyUnicode_DecodeUTF8(message.data(), length, "replace"));
+    Py_XDECREF(logger);
+    Py_XDECREF(result);
+    if (result != nullptr) return;
+    // A logger must not throw. If Ctrl-C came while it ran, that is raised again at the next check.
+    if (PyErr_ExceptionMatches(PyExc_KeyboardInterrupt) == 0) return PyErr_WriteUnraisable(get_logger);
+    PyErr_Clear();
+    PyErr_SetInterrupt();
+  });
 }
 
 }  // namespace
 
-void WithoutGil::take_back(PyThreadState* thread) {
-  // Before 3.14, Python ends such a thread by unwinding its stack, which would abort the process at the first
-  // destructor.
-  struct Net {
-    ~Net() {
-      while (is_falling) pause();
-    }
-    bool is_falling = true;
-  } net;
-  PyEval_RestoreThread(thread);
-  net.is_falling = false;
-}
-
-void with_python(const std::function<void()>& action) {
-  ++callers_in_python;
-  const std::shared_ptr<void> on_return{nullptr, [](void*) { --callers_in_python; }};
-  if (is_exiting) return;
-  const nb::gil_scoped_acquire locked;
-  action();
-}
-
 Logger logger_named(const Name& name) {
   if (!name) return {};
   return [name = *name](LogLevel level, std::string_view message) {
-    with_python([&] {
-      try {
-        nb::module_::import_("logging").attr("getLogger")(name).attr(std::string{to_string(level)}.c_str())("%s",
-                                                                                                            message);
-      } catch (nb::python_error& error) {
-        // A logger must not throw, and Ctrl-C must not be lost for having come while it ran.
-        error.matches(PyExc_KeyboardInterrupt) ? PyErr_SetInterrupt() : error.discard_as_unraisable("Baton's logger");
-      }
-    });
+    with_gil([&] { log_in_python(name, level, message); });
   };
 }
 
@@ -104,12 +83,10 @@ NB_MODULE(_core, module) {
   using namespace baton::python;
   nb::register_exception_translator(translate);
   nb::set_leak_warnings(false);  // Tasks in flight at exit hold their tensors.
+  get_logger = nb::getattr(nb::module_::import_("logging"), "getLogger").release().ptr();
   baton::set_logger(logger_named("baton"));
   baton::set_interrupt_check(look_for_signals);
-  nb::module_::import_("atexit").attr("register")(nb::cpp_function(leave_python, ReleasesGil{}));
-  nb::module_::import_("os").attr("register_at_fork")(
-      nb::arg("before") = nb::cpp_function([] { baton::announce_fork(); }, ReleasesGil{}),
-      nb::arg("after_in_parent") = nb::cpp_function([] { baton::withdraw_fork(); }));
+  register_interpreter_hooks();
 
   module.attr("version") = BATON_VERSION;
   bind_runtime(module);

@@ -1,6 +1,4 @@
 // The ops. Each takes its arguments in the order of its C++ options, and then a Call.
-#include <nanobind/stl/function.h>
-
 #include "binding.hpp"
 
 namespace baton::python {
@@ -143,19 +141,17 @@ void bind_kernels(nb::module_& module) {
     return name ? parameter(*name, argument) : argument;
   });
   using Three = std::array<int64_t, 3>;
-  using Body = std::function<void(Three, Three, Three, std::vector<std::uintptr_t>)>;
   nb::class_<Kernel>(module, "Kernel")
       .def(nb::init<Device, std::string, std::string>(), ReleasesGil{})
       .def_static("of_function",
-                  [](std::string name, int argument_count, Body body) {
-                    return Kernel{std::move(name), argument_count, [body = std::move(body)](const KernelGroup& group) {
+                  [](std::string name, int argument_count, const nb::callable& body) {
+                    return Kernel{std::move(name), argument_count,
+                                  [function = PythonFunction{body}](const KernelGroup& group) {
                                     const auto three = [](const Grid& grid) { return Three{grid.x, grid.y, grid.z}; };
                                     std::vector<std::uintptr_t> addresses;
                                     for (void* argument : group.arguments)
                                       addresses.push_back(reinterpret_cast<std::uintptr_t>(argument));
-                                    with_python([&] {
-                                      body(three(group.index), three(group.count), three(group.threads), addresses);
-                                    });
+                                    function(three(group.index), three(group.count), three(group.threads), addresses);
                                   }};
                   })
       .def(
@@ -180,7 +176,7 @@ void bind_ops(nb::module_& module) {
                                    stream,
                                    parsed(tuning, parse_tuning),
                                    std::move(device),
-                                   orchestrator == nullptr ? nullptr : &*orchestrator->handle,
+                                   orchestrator == nullptr ? nullptr : orchestrator->handle.get(),
                                    explanation};
           },
           "out"_a.none(), "route"_a, "stream"_a.none(), "tuning"_a.none(), "device"_a, "orchestrator"_a.none(),

@@ -45,11 +45,13 @@ class JobQueue {
   }
 
   void shut_down() {
+    if (has_stopped_) return;  // Later calls take no lock, since they may follow `stop_other_threads`.
     std::unique_lock lock{mutex_};
     is_shut_down_ = true;
     changed_.notify_all();
     // A library may call `exit` from inside a job.
     changed_.wait(lock, [&] { return !is_running_job_ || is_background_worker; });
+    has_stopped_ = true;
   }
 
  private:
@@ -100,6 +102,7 @@ class JobQueue {
   std::optional<std::uint32_t> worker_generation_;  ///< The fork generation in which a worker is alive, if any.
   bool is_running_job_ = false;
   bool is_shut_down_ = false;
+  std::atomic<bool> has_stopped_{false};
 };
 
 bool is_main_thread() {

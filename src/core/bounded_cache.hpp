@@ -1,4 +1,4 @@
-// A map from text to shared values that forgets what has not been used for long.
+// A thread-safe cache from text to shared values, with approximate LRU eviction.
 #pragma once
 
 #include <memory>
@@ -12,7 +12,8 @@
 
 namespace baton {
 
-/// It holds two generations. A hit moves an entry to the young one, and when that is full the old one goes.
+/// It holds two generations. A hit moves an entry to the young one. When that is full, the old one is evicted and the
+/// young one takes its place.
 template <class Value>
 class BoundedCache {
  public:
@@ -28,7 +29,7 @@ class BoundedCache {
     lock.unlock();
     if (!value) value = make();
 
-    // Whatever goes is destroyed after the lock is released.
+    // The evicted entries are destroyed after the lock is released.
     Map forgotten;
     const std::scoped_lock again{mutex_};
     if (young_.size() >= generation_size_) forgotten = std::exchange(old_, std::exchange(young_, {}));

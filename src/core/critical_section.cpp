@@ -39,6 +39,7 @@ constexpr std::chrono::microseconds gate_polling_interval{50};
 
 constinit std::array<SectionSlot, 256> section_slots;
 constinit std::atomic<Gate> gate{Gate::open};
+constinit std::atomic<bool> is_closed_for_good{false};
 constinit std::atomic<int> pending_forks{0};
 constinit std::atomic<std::uint32_t> generation{0};
 constinit std::atomic<void (*)()> resume_hook{nullptr};
@@ -98,21 +99,21 @@ Gate close_gate() {
 Gate gate_before_fork = Gate::open;  ///< Only the thread that closed the gate uses it.
 
 void before_fork() {
-  if (this_thread_sections.fork_handler_depth++ > 0) return;
+  if (is_closed_for_good || this_thread_sections.fork_handler_depth++ > 0) return;
   ++pending_forks;
   gate_before_fork = close_gate();
   enter_critical_section();  // Other libraries' handlers may free Baton's objects on this thread.
 }
 
 void after_fork_in_parent() {
-  if (--this_thread_sections.fork_handler_depth > 0) return;
+  if (is_closed_for_good || --this_thread_sections.fork_handler_depth > 0) return;
   --pending_forks;
   gate = gate_before_fork;
   leave_critical_section();
 }
 
 void after_fork_in_child() {
-  if (--this_thread_sections.fork_handler_depth > 0) return;
+  if (is_closed_for_good || --this_thread_sections.fork_handler_depth > 0) return;
   // A thread may have held a slot only to find the gate closed.
   for (SectionSlot& slot : section_slots) {
     if (is_held_by_another_thread(slot)) slot.is_taken = false;
@@ -175,6 +176,12 @@ void announce_fork() noexcept {
 }
 
 void withdraw_fork() noexcept { --pending_forks; }
+
+void stop_other_threads() noexcept {
+  close_gate();
+  is_closed_for_good = true;
+  ++this_thread_sections.fork_handler_depth;  // Like a forking thread, this one may pass the closed gate.
+}
 
 void set_resume_after_fork(void (*resume)()) noexcept { resume_hook = resume; }
 

@@ -50,6 +50,10 @@ void withdraw_fork() noexcept;
 /// `resume` is called once in each child, outside all locks, when the child first uses Baton. There is one such hook.
 void set_resume_after_fork(void (*resume)()) noexcept;
 
+/// For a host language that abandons its other threads at exit. Waits for the open sections, and then blocks every
+/// other thread at its next one for good, so that none is inside a compiler or a BLAS while static destructors run.
+void stop_other_threads() noexcept;
+
 /// Fork handlers run newest first. Call this after loading a library, so that Baton's calls into that library have
 /// returned before the library's own handler stops its threads.
 void register_fork_handlers() noexcept;

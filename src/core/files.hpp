@@ -16,7 +16,7 @@ namespace baton {
 /// Seconds and nanoseconds.
 using FileTime = std::pair<int64_t, int64_t>;
 
-/// Some tools keep a file's time of writing as they put it in another's place, but none can keep this.
+/// The inode's ctime. Unlike the modification time, no tool can set it.
 FileTime time_of_change(const struct stat& status);
 
 /// An open regular file. It stays readable after it was deleted or replaced, and any thread may read it.

@@ -7,22 +7,22 @@
 
 namespace baton::limits {
 
-/// Of a tensor. With these, a product's m·n·k and every offset in bytes fit in 64 bits.
+/// The size and strides of a tensor. With these, a product's m·n·k and every offset in bytes fit in 64 bits.
 inline constexpr int64_t elements = int64_t{1} << 40;
 inline constexpr int64_t stride = int64_t{1} << 48;
 
-/// Of the size, stride, dilation and padding of a window, so that no position in one overflows.
+/// The largest size, stride, dilation or padding of a window, so that no position in one overflows.
 inline constexpr int64_t window = int64_t{1} << 30;
 
 /// Protocol buffers allow no more. Larger models keep their weights in other files.
 inline constexpr int64_t model_file_bytes = int64_t{2} << 30;
 inline constexpr int64_t model_nodes = 1'000'000;
-/// Of a tensor that gives sizes, axes or pads.
+/// The length of a tensor that gives sizes, axes or pads.
 inline constexpr int64_t list_length = 1'000'000;
 
-/// Of a program, before any pass.
+/// The steps of a program, before any pass.
 inline constexpr int64_t steps = 2'000'000;
-/// Of graphs in graphs.
+/// How deeply graphs may nest.
 inline constexpr int nesting = 64;
 
 /// What a model's description and weights may take in memory, and what may be computed from its constants, each on top
@@ -31,7 +31,7 @@ inline constexpr int64_t loading_bytes = int64_t{512} << 20;
 inline constexpr int64_t folding_bytes = int64_t{2} << 30;
 inline constexpr int64_t bytes_per_stored_byte = 16;
 
-/// Memory that is counted before it is used, so that a small file can't ask for a great deal of it.
+/// A memory budget that is charged before each allocation, so that a small file can't ask for a great deal of it.
 class Allowance {
  public:
   /// `purpose` has static storage, and reads as "loading this model".

@@ -8,8 +8,8 @@
 
 namespace baton {
 
-/// For a file that turned out not to be what was expected: what its first bytes say that it is, and what to do about
-/// that. The text follows "it is".
+/// Recognises a wrong kind of file by its first bytes, such as a Git LFS pointer or an HTML page. The result completes
+/// the sentence "it is ...", and says what to do.
 std::optional<std::string_view> what_it_is_instead(const InputFile& file);
 
 }  // namespace baton

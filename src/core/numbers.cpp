@@ -14,7 +14,7 @@ constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 struct FloatFormat {
   int exponent_bits;
   int fraction_bits;
-  bool has_infinity;  ///< Without it, the top exponent holds numbers too, and only all ones is NaN.
+  bool has_infinity;  ///< If not, the top exponent encodes finite numbers, and NaN is all ones.
 
   int bias() const { return (1 << (exponent_bits - 1)) - 1; }
   int lowest_exponent() const { return 1 - bias(); }
@@ -35,7 +35,8 @@ unsigned encode(const FloatFormat& format, double value) {
   if (std::isinf(value)) return sign | format.overflow_bits();
   const int exponent = std::max(std::ilogb(value), format.lowest_exponent());
   const double steps = std::nearbyint(std::ldexp(std::abs(value), format.fraction_bits - exponent));
-  // The leading one of `steps` carries into the exponent field, which covers subnormals and rounding up alike.
+  // Adding `steps` with its implicit leading bit lets that bit carry into the exponent field. The same sum is then
+  // right for subnormals, and for a value that rounds up to the next power of two.
   const unsigned bits = ((exponent - format.lowest_exponent()) << format.fraction_bits) + static_cast<unsigned>(steps);
   return sign | std::min(bits, format.overflow_bits());
 }

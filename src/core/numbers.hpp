@@ -23,7 +23,7 @@ constexpr DType compute_type(DType dtype) {
 /// The dtype of `left + right`, by PyTorch's rules.
 DType promote(DType left, DType right);
 
-/// The most relative error of rounding to `dtype`, and its smallest step, which is the spacing of its subnormals.
+/// The largest relative error of rounding to `dtype`, and the spacing of its subnormals.
 /// Both are 0 for integers.
 double unit_roundoff(DType dtype);
 double smallest_step(DType dtype);

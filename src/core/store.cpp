@@ -56,7 +56,7 @@ bool is_entry_name(const std::string& name) {
          (name.size() == digest_size && name.find_first_not_of("0123456789abcdef") == std::string::npos);
 }
 
-// The standard library's iterators end the process if they run out of memory.
+// std::filesystem's iterators call std::terminate if they run out of memory.
 std::vector<fs::path> paths_in(const fs::path& folder) {
   std::vector<fs::path> paths;
   const std::unique_ptr<DIR, int (*)(DIR*)> listing{opendir(folder.c_str()), closedir};
@@ -81,7 +81,7 @@ std::vector<Entry> list_entries(const fs::path& directory) {
   return entries;
 }
 
-// Compiled kernels are code, and they and the keys of measurements tell what a user runs.
+// Only the owner gets access: compiled kernels are executable code, and the entries reveal which models a user runs.
 void create_private_folder(const fs::path& folder) {
   if (mkdir(folder.c_str(), S_IRWXU) == 0 || errno != ENOENT || !folder.has_parent_path()) return;
   create_private_folder(folder.parent_path());
@@ -188,7 +188,8 @@ Store::Usage Store::trim(int64_t bytes) const {
   std::ranges::sort(entries, std::greater{}, &Entry::last_use);
   Usage removed;
   for (const Entry& entry : entries) {
-    // An empty one may be another process's, about to be written, so only a lack of room removes it.
+    // An empty file may be one that another process is about to write. It counts as one byte, so that it is removed
+    // only when the budget is used up.
     bytes -= std::max<int64_t>(entry.bytes, 1);
     std::error_code ignored;
     if (bytes < 0 && fs::remove(entry.path, ignored)) {

@@ -1,4 +1,4 @@
-// What Baton remembers on disk: measured routes, compiled kernels and calibrations.
+// The on-disk cache, called the store: measured routes, compiled kernels and calibrations.
 #pragma once
 
 #include <filesystem>
@@ -34,11 +34,11 @@ class Store {
   std::optional<std::string> get(std::string_view section, std::string_view key) const;
   void put(std::string_view section, std::string_view key, std::string_view value) const;
 
-  /// The entries that were read or written since then, as bytes that `unpack` adds to another store.
+  /// Serialises the entries that were read or written since that time. `unpack` adds them to another store.
   std::string pack(std::filesystem::file_time_type since) const;
   void unpack(std::string_view packed) const;
 
-  /// Throws, with the reason, if `put` would be in vain.
+  /// Throws, with the reason, if `put` could not write.
   void require_writable() const;
 
   std::map<std::string, Usage> usage() const;

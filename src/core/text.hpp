@@ -57,7 +57,7 @@ inline std::string counted(std::int64_t count, std::string_view one, std::string
   return formatted("{} {}", count, count == 1 ? one : several);
 }
 
-/// A user's text with its control characters and invalid UTF-8 escaped, so that it can't steer a terminal.
+/// A user's text with its control characters and invalid UTF-8 escaped, so that it is safe to print on a terminal.
 std::string escaped(std::string_view text);
 
 /// The same in double quotes, for messages.

@@ -8,7 +8,7 @@
 namespace baton {
 namespace {
 
-/// Work that is done needs no record.
+/// If there is no memory to record a use, waiting for the work makes the record unnecessary.
 void wait_instead_of_recording(StreamState& stream) {
   try {
     stream.synchronize();
@@ -21,17 +21,25 @@ void wait_instead_of_recording(StreamState& stream) {
 
 Block::~Block() {
   try {
-    const auto captured = std::ranges::find_if(
-        uses_, [](const Use& use) { return !use.stream->is_known_done(use.ticket) && !use.stream->can_fence(); });
-    captured == uses_.end() ? wait_until_idle() : captured->stream->device().keep_for_captured_work(std::move(memory_));
+    if (const StreamState* stream = capturing_stream()) {
+      stream->device().keep_for_captured_work(std::move(memory_));
+    } else {
+      wait_until_idle();
+    }
   } catch (const std::exception& error) {
     log_message(LogLevel::warning, "the work on a freed buffer failed: {}", error.what());
   }
 }
 
+StreamState* Block::capturing_stream() const {
+  const auto blocked = std::ranges::find_if(
+      uses_, [](const Use& use) { return !use.stream->is_known_done(use.ticket) && !use.stream->can_fence(); });
+  return blocked == uses_.end() ? nullptr : blocked->stream.get();
+}
+
 void Block::order_before(Access access, StreamState& stream) {
   const std::scoped_lock lock{mutex_};
-  // A stream that is on record has already waited for the last write.
+  // A stream that is already among the uses has already waited for the last write.
   const bool is_on_record = std::ranges::any_of(uses_, [&](const Use& use) { return use.stream.get() == &stream; });
   if (access == Access::read && is_on_record) return;
   for (const Use& use : uses_) {

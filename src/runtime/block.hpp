@@ -1,5 +1,11 @@
-// A piece of memory that remembers which streams used it last. That one record orders work across streams, lets the
-// pool reuse memory at once, and keeps memory alive under queued work.
+// Hazard tracking between streams.
+//
+// Work on a GPU is asynchronous, so a buffer may still be in use when another stream wants it, or when it is freed.
+// Each Block records the streams that last read and wrote it. That record makes one stream wait for another, lets the
+// pool reuse a freed block at once, and keeps memory alive until queued work has finished.
+//
+// An event is recorded only when somebody has to wait, since most buffers stay on one stream. The trap is that by then
+// the caller may be capturing that stream into a graph of their own, where it can't be fenced: see `can_fence`.
 #pragma once
 
 #include <array>
@@ -28,14 +34,18 @@ class Block {
   int64_t bytes() const { return bytes_; }
   StorageMode mode() const { return mode_; }
 
-  /// Has `stream` wait for the work on other streams that its access would race with.
+  /// Makes `stream` wait for the work on other streams that this access would race with.
   void order_before(Access access, StreamState& stream);
   void record_use(Access access, StreamState& stream, StreamState::Ticket ticket);
 
-  /// Has the host wait for all work on it.
+  /// Blocks the calling thread until all work on it has finished.
   void wait_until_idle();
 
-  /// For the pool, which so lends it without allocating.
+  /// A stream that has unfinished work on it and is now being captured, so that nobody can wait for that work. Null
+  /// if there is none. Only the block's sole owner may call it.
+  StreamState* capturing_stream() const;
+
+  /// Holds the control block of the shared_ptr that the pool hands out, so that reusing a block allocates nothing.
   alignas(std::max_align_t) std::array<std::byte, 64> control_block_storage;
 
  private:
@@ -65,7 +75,8 @@ class Submission {
     if (is_tracked_) track(buffer, access);
   }
 
-  /// The same for a buffer that the caller never sees. A captured graph may run at any later time, so then it is kept.
+  /// The same for a temporary that the caller never sees. Under capture it is never freed, since the captured graph may
+  /// run at any later time.
   void use_scratch(const Buffer& buffer);
 
   Queue& queue() const { return stream_.queue(); }

@@ -19,6 +19,7 @@ class OwnedMemory final : public Memory {
 
   Address address() const override { return {native_}; }
   std::byte* host() const override { return nullptr; }
+  const std::shared_ptr<void>& owner() const { return owner_; }
 
  private:
   void* native_;
@@ -67,6 +68,12 @@ Buffer Buffer::wrap(const Device& device, void* native, int64_t bytes, std::shar
 Buffer allocate_unpooled(const Device& device, int64_t bytes) {
   return Inside::buffer_over(
       device, Inside::state(device).pool().allocate(allocation_size(bytes), StorageMode::device_private), bytes);
+}
+
+std::shared_ptr<void> owner_of(const Buffer& buffer) {
+  const Block* const block = Inside::block(buffer);
+  const auto* const memory = block == nullptr ? nullptr : dynamic_cast<const OwnedMemory*>(&block->memory());
+  return memory == nullptr ? nullptr : memory->owner();
 }
 
 Buffer register_host(const Device& device, void* data, int64_t bytes) {

@@ -13,7 +13,7 @@ constexpr int64_t max_idle_bytes = int64_t{2} << 30;
 // More than any machine has, and little enough that rounding it up can't overflow.
 constexpr int64_t max_block_bytes = int64_t{1} << 50;
 
-/// Eight sizes to each doubling, so that near sizes share blocks and at most an eighth is wasted.
+/// Eight size classes for each power of two, so that near sizes share blocks and at most an eighth is wasted.
 int64_t size_class(int64_t bytes) {
   const auto step = static_cast<int64_t>(std::bit_floor(static_cast<std::uint64_t>(bytes)) / 8);
   return round_up(bytes, std::max(step, allocation_alignment));
@@ -21,7 +21,8 @@ int64_t size_class(int64_t bytes) {
 
 }  // namespace
 
-/// The allocator of a shared pointer's counts. They lie in the block, so it comes back when they are freed.
+/// Places a shared_ptr's control block inside the Block itself. Freeing the control block returns the Block to the
+/// pool.
 template <class ControlBlock>
 struct BufferPool::ControlBlockAllocator {
   using value_type = ControlBlock;
@@ -54,21 +55,28 @@ std::unique_ptr<Block> BufferPool::allocate(int64_t bytes, StorageMode mode) {
   }
 }
 
+std::unique_ptr<Block> BufferPool::take_idle(int64_t size, StorageMode mode) {
+  const std::scoped_lock lock{mutex_};
+  const auto free_list = free_lists_.find({size, mode});
+  if (free_list == free_lists_.end()) return nullptr;
+  std::vector<std::unique_ptr<Block>>& blocks = free_list->second.blocks;
+  for (auto candidate = blocks.end(); candidate != blocks.begin();) {
+    --candidate;
+    if ((*candidate)->capturing_stream() != nullptr) continue;
+    std::unique_ptr<Block> block = std::move(*candidate);
+    blocks.erase(candidate);
+    idle_bytes_ -= size;
+    return block;
+  }
+  return nullptr;
+}
+
 std::shared_ptr<Block> BufferPool::take(int64_t bytes, StorageMode mode) {
   if (bytes > max_idle_bytes) return allocate(bytes, mode);
   const int64_t size = size_class(bytes);
-  std::unique_ptr<Block> block;
-  {
-    const std::scoped_lock lock{mutex_};
-    if (const auto free_list = free_lists_.find({size, mode});
-        free_list != free_lists_.end() && !free_list->second.blocks.empty()) {
-      block = std::move(free_list->second.blocks.back());
-      free_list->second.blocks.pop_back();
-      idle_bytes_ -= size;
-    }
-  }
+  std::unique_ptr<Block> block = take_idle(size, mode);
   if (!block) block = allocate(size, mode);
-  // Streams order themselves after the block's last work, but the host would write to it at once.
+  // A stream waits for the block's earlier work by itself, but the host could write to visible memory at once.
   if (mode != StorageMode::device_private) block->wait_until_idle();
   Block* const lent = block.release();
   return {lent, [](Block* /*block*/) {}, ControlBlockAllocator<Block>{this, lent}};

@@ -1,4 +1,5 @@
-// Keeps freed blocks for reuse, because a GPU's allocator takes tens of microseconds and waits for the device.
+// A caching allocator. It keeps freed blocks for reuse, because a GPU's allocator takes tens of microseconds and waits
+// for the device.
 #pragma once
 
 #include <map>
@@ -13,10 +14,10 @@ class BufferPool {
  public:
   explicit BufferPool(Backend& backend) : backend_(backend) {}
 
-  /// A block of at least `bytes`, which comes back here when it is let go.
+  /// A block of at least `bytes`, which returns to the pool when its last reference is dropped.
   std::shared_ptr<Block> take(int64_t bytes, StorageMode mode);
 
-  /// A block of just that size, which is freed when it is let go: for what is large and lives long.
+  /// A block of exactly that size, outside the pool. It suits large, long-lived data such as weights.
   std::unique_ptr<Block> allocate(int64_t bytes, StorageMode mode);
 
   void release_all() { release_down_to(0); }
@@ -30,6 +31,8 @@ class BufferPool {
     std::uint64_t last_use = 0;
   };
 
+  /// The most recently freed block of that size class whose earlier work can be waited for, or null.
+  std::unique_ptr<Block> take_idle(int64_t size, StorageMode mode);
   void give_back(std::unique_ptr<Block> block) noexcept;
   void release_down_to(int64_t bytes);
 

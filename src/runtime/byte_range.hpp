@@ -8,6 +8,7 @@
 
 namespace baton {
 
+/// Half-open: `last` is one past the final byte.
 struct ByteRange {
   int64_t first = 0;
   int64_t last = 0;
@@ -37,7 +38,7 @@ inline ByteRange range_of(const Buffer& buffer) {
   return {first, first + buffer.size()};
 }
 
-/// A union of ranges.
+/// An interval set. Ranges that touch are merged.
 class ByteRanges {
  public:
   void add(ByteRange range) {

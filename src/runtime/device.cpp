@@ -15,7 +15,7 @@ struct Found {
   std::string why_none;
 };
 
-/// A kind of device is looked for at its first use, so a program that only names the CPU opens no driver.
+/// Each kind of device is discovered at its first use, so a program that only names the CPU opens no driver.
 struct DeviceKind {
   std::string_view name;
   Discovery (*discover)();

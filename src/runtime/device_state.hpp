@@ -37,11 +37,11 @@ class DeviceState {
 
   const Capabilities& capabilities();
   const Stream& stream();
-  /// A stream that no one else holds, for uploads and trials. It is lent again later, because a GPU's driver never
-  /// gives back the 0.5 MiB that each takes.
+  /// A stream that no one else is using, for uploads and tuning trials. These streams are pooled, because a GPU's
+  /// driver never frees the 0.5 MiB that each takes.
   Stream spare_stream();
 
-  /// What the store's keys for this device begin with.
+  /// The prefix of this device's keys in the store: Baton's version and the back end's fingerprint.
   const std::string& store_prefix();
 
   /// Baton can't know when a graph that its caller captured is gone, so what that graph uses is never freed.
@@ -70,13 +70,13 @@ class DeviceState {
   std::map<std::pair<std::uint64_t, void*>, Buffer> capture_workspaces_;
 };
 
-/// Counts a use of `tensor` if the device takes it from the host's memory where it lies.
+/// Counts a zero-copy operation if `tensor` is in memory that the host and the device share.
 inline void count_if_shared(const Tensor& tensor) {
   if (tensor.buffer().storage_mode() == StorageMode::shared)
     Inside::state(tensor.device()).traffic().count_zero_copy(tensor.size() * size_of(tensor.dtype()));
 }
 
-/// Makes a device of a back end. It is never destroyed, so it can be used until the process ends.
+/// Creates the Device for a back end. It is never destroyed, so it can be used until the process ends.
 Device adopt(std::shared_ptr<Backend> backend);
 
 /// For each kind of device that this machine lacks, its name and why.
@@ -84,6 +84,9 @@ std::vector<std::pair<std::string, std::string>> missing_backends();
 
 /// A buffer outside the pool. See `BufferPool::allocate`.
 Buffer allocate_unpooled(const Device& device, int64_t bytes);
+
+/// The `owner` that `Buffer::wrap` was given, or null.
+std::shared_ptr<void> owner_of(const Buffer& buffer);
 
 /// The caller's host memory as a buffer of `device`.
 Buffer register_host(const Device& device, void* data, int64_t bytes);

@@ -26,7 +26,7 @@ StorageMode MemoryAdvisor::best_mode(const MemoryOptions& options) const {
   if (!stays_on_host && !options.unified && !options.cached && !options.host_visible)
     return StorageMode::device_private;
   if (is_unified_memory() || stays_on_host) return StorageMode::shared;
-  // Each of these asks for the device's own speed on memory that the host can address too.
+  // Each of these options asks for host-addressable memory at the device's own speed, which is managed memory.
   return options.unified || options.cached || options.device_local ? StorageMode::managed : StorageMode::shared;
 }
 

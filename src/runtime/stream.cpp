@@ -12,7 +12,13 @@ void StreamState::synchronize() {
 
 std::shared_ptr<const Event> StreamState::fence() {
   const std::scoped_lock lock{mutex_};
-  return last_event_ ? last_event_ : queue_->record(Timing::off);
+  if (last_event_) return last_event_;
+  if (queue_->is_capturing()) {
+    fail(
+        "a tensor was last used on a stream that is now being captured, so other work can't wait for it. "
+        "Call synchronize on that Baton stream before the capture begins");
+  }
+  return queue_->record(Timing::off);
 }
 
 bool StreamState::can_fence() {

@@ -26,12 +26,14 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
 
   void synchronize();
 
-  /// An event after all work with a ticket.
+  /// An event that follows all the work queued so far. Throws InvalidArgument unless `can_fence`.
   std::shared_ptr<const Event> fence();
-  /// Not while it is being captured: waiting for that event would spoil the capture.
+  /// False while the stream is being captured. The event would become part of the capture, and waiting for it would
+  /// pull the waiting stream in too, or invalidate the capture.
   bool can_fence();
 
-  /// The caller's handle may be destroyed after this, while buffers still remember work on it.
+  /// Records a final event on a wrapped stream. The caller may then destroy the native stream, although blocks still
+  /// refer to work on it.
   void retire();
 
  private:

@@ -1,7 +1,5 @@
 #include "runtime/submit_queue.hpp"
 
-#include <unistd.h>
-
 #include <list>
 #include <thread>
 #include <utility>
@@ -11,17 +9,17 @@
 namespace baton {
 namespace {
 
-/// Enough to keep a GPU busy while the feeder's thread wakes.
+/// Enough to keep a GPU busy while the worker wakes.
 constexpr std::size_t most_in_flight = 4;
 constexpr std::chrono::milliseconds idle_lifetime{200};
 
 }  // namespace
 
-/// The feeder's thread only splices these, since nobody could be told that it ran out of memory.
+/// A list, so that the worker moves tasks without allocating: it would have no caller to report a failure to.
 using TaskList = std::list<std::shared_ptr<TaskState>>;
 
 struct SubmitQueue::Shared {
-  pid_t process = getpid();
+  std::uint32_t generation = fork_generation();
   Mutex mutex;
   ConditionVariable has_changed;
   TaskList queued;
@@ -31,11 +29,11 @@ struct SubmitQueue::Shared {
 };
 
 SubmitQueue::~SubmitQueue() {
-  if (!shared_ || shared_->process != getpid()) return;
+  if (!shared_ || shared_->generation != fork_generation()) return;
   std::unique_lock lock{shared_->mutex};
   shared_->is_closing = true;
   shared_->has_changed.notify_all();
-  // A task or its callback may hold the last handle to this feeder's owner.
+  // The worker itself gets here if a task or its callback held the last handle to this queue's owner.
   shared_->has_changed.wait(lock, [&] { return !shared_->worker || shared_->worker == std::this_thread::get_id(); });
 }
 
@@ -45,8 +43,8 @@ void SubmitQueue::watch(std::shared_ptr<TaskState> task) { add(std::move(task), 
 
 void SubmitQueue::add(std::shared_ptr<TaskState> task, bool starts) {
   const std::scoped_lock outer{mutex_};
-  if (shared_ && shared_->process != getpid()) new std::shared_ptr{std::move(shared_)};  // Its thread is the parent's.
-  if (!shared_) shared_ = std::make_shared<Shared>();
+  // After a fork the old state is simply dropped: the parent's worker holds a reference that the child never releases.
+  if (!shared_ || shared_->generation != fork_generation()) shared_ = std::make_shared<Shared>();
   const std::scoped_lock lock{shared_->mutex};
   if (!shared_->worker) {
     std::thread thread{work, shared_};
@@ -60,13 +58,13 @@ void SubmitQueue::add(std::shared_ptr<TaskState> task, bool starts) {
 void SubmitQueue::work(const std::shared_ptr<Shared>& shared) {
   TaskList in_flight;
   std::unique_lock lock{shared->mutex};
-  const auto has_news = [&] { return !shared->queued.empty() || !shared->to_watch.empty(); };
+  const auto has_new_tasks = [&] { return !shared->queued.empty() || !shared->to_watch.empty(); };
   while (true) {
     if (!in_flight.empty()) {
-      shared->has_changed.wait_for(lock, polling_interval, has_news);
-    } else if (shared->has_changed.wait_for(lock, idle_lifetime, [&] { return has_news() || shared->is_closing; });
-               !has_news()) {
-      break;
+      shared->has_changed.wait_for(lock, polling_interval, has_new_tasks);
+    } else {
+      shared->has_changed.wait_for(lock, idle_lifetime, [&] { return has_new_tasks() || shared->is_closing; });
+      if (!has_new_tasks()) break;
     }
     in_flight.splice(in_flight.end(), shared->to_watch);
     TaskList next;

@@ -1,13 +1,14 @@
-// Baton's own queue of asynchronous calls.
+// The host-side queue of asynchronous calls that were given no stream.
 #pragma once
 
-#include "core/mutex.hpp"
 #include "runtime/task_state.hpp"
 
 namespace baton {
 
-/// Starts tasks in order on a thread of its own, with only a few on the device at once, so that the rest can still be
-/// cancelled.
+/// Starts tasks in order on a worker thread, and polls them until they are done. Only a few are on the device at once,
+/// so the rest can still be cancelled. The worker ends when it has been idle for a while.
+///
+/// Any thread may submit. In a forked child the queue starts empty, and the parent's tasks fail: see TaskState.
 class SubmitQueue {
  public:
   SubmitQueue() = default;
@@ -17,11 +18,11 @@ class SubmitQueue {
   ~SubmitQueue();
 
   void submit(std::shared_ptr<TaskState> task);
-  /// Polls a task that is started elsewhere until it is done.
+  /// Polls a task that was started elsewhere, so that its callbacks run when it is done.
   void watch(std::shared_ptr<TaskState> task);
 
  private:
-  struct Shared;
+  struct Shared;  ///< What the worker uses. It may outlive the queue.
   static void work(const std::shared_ptr<Shared>& shared);
   void add(std::shared_ptr<TaskState> task, bool starts);
 

@@ -29,6 +29,17 @@ std::exception_ptr TaskState::start() {
   return error;
 }
 
+void TaskState::fail_if_inherited() {
+  if (generation_ == fork_generation()) return;
+  decltype(callbacks_) parents_callbacks;
+  std::unique_lock lock{mutex_};
+  if (phase_ == Phase::done) return;
+  error_ = std::make_exception_ptr(
+      Error{"this task was unfinished when the process forked, so only the parent has its result"});
+  parents_callbacks.swap(callbacks_);
+  complete(lock);
+}
+
 void TaskState::complete(std::unique_lock<Mutex>& lock) {
   try {
     if (watch_.stop && !error_) result_.microseconds = watch_.seconds() * 1e6;
@@ -54,6 +65,7 @@ void TaskState::call(const std::function<void(const Task&)>& callback) {
 }
 
 bool TaskState::poll() {
+  fail_if_inherited();
   std::unique_lock lock{mutex_};
   if (phase_ != Phase::started) return phase_ == Phase::done;
   try {
@@ -67,6 +79,7 @@ bool TaskState::poll() {
 }
 
 void TaskState::wait() {
+  fail_if_inherited();
   std::unique_lock lock{mutex_};
   has_started_.wait(lock, [&] { return phase_ != Phase::queued; });
   if (phase_ == Phase::done) return;
@@ -90,9 +103,10 @@ TaskResult TaskState::result() {
 }
 
 bool TaskState::add_callback(std::function<void(const Task&)> callback) {
-  if (std::unique_lock lock{mutex_}; phase_ != Phase::done) {
+  fail_if_inherited();
+  if (const std::scoped_lock lock{mutex_}; phase_ != Phase::done) {
     callbacks_.push_back(std::move(callback));
-    return phase_ == Phase::started;  // A task that is held back has its feeder.
+    return phase_ == Phase::started;  // A queued task is polled by its submit queue.
   }
   call(callback);
   return false;

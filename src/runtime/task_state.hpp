@@ -1,4 +1,8 @@
-// The life of an asynchronous call: held back, then on the device, then done.
+// The state behind a Task. A call is *queued* on the host, then *started* on the device, then *done*.
+//
+// One thread starts it. Any thread may poll or wait, and the first to see that the work has ended completes the task
+// and runs its callbacks, with no lock held. A forked child has neither the thread that would start the task nor the
+// device's queue, so there an unfinished task completes with an error.
 #pragma once
 
 #include <exception>
@@ -13,7 +17,7 @@ namespace baton {
 
 inline constexpr std::chrono::microseconds polling_interval{50};
 
-/// Two timed events around some work. They are null where it was not timed.
+/// Timed events before and after some work. Both are null if it was not timed.
 struct Stopwatch {
   std::shared_ptr<const Event> start;
   std::shared_ptr<const Event> stop;
@@ -38,19 +42,23 @@ class TaskState : public std::enable_shared_from_this<TaskState> {
   bool poll();
   void wait();
   TaskResult result();
-  /// True if it is not done yet, so that someone must see to it that it is polled.
+  /// Returns true if the caller must arrange for the task to be polled, since otherwise the callback might never run.
   bool add_callback(std::function<void(const Task&)> callback);
 
  private:
   enum class Phase : std::uint8_t { queued, started, done };
 
+  /// Releases the lock, to run the callbacks.
   void complete(std::unique_lock<Mutex>& lock);
+  /// In a forked child, completes the parent's unfinished task with an error, and drops the parent's callbacks.
+  void fail_if_inherited();
   void call(const std::function<void(const Task&)>& callback);
 
   Start start_;
   Finish finish_;
   std::optional<CancelToken> cancel_;
 
+  const std::uint32_t generation_ = fork_generation();
   Mutex mutex_;
   ConditionVariable has_started_;
   Phase phase_ = Phase::queued;

@@ -9,7 +9,7 @@
 
 namespace baton {
 
-/// Each includes the wait.
+/// The time of each includes waiting for it to finish.
 enum class Transfer {
   upload,         ///< From ordinary memory.
   download,       ///< To ordinary memory.
@@ -21,15 +21,15 @@ class TransferTimes {
  public:
   static constexpr std::array<int64_t, 7> sizes{4 << 10, 64 << 10, 256 << 10, 1 << 20, 4 << 20, 16 << 20, 64 << 20};
 
-  /// Those of a typical PCIe 4 link: what is assumed where nothing was measured.
+  /// The times of a typical PCIe 4 link, which are assumed until the device has been calibrated.
   static TransferTimes typical();
 
   static std::optional<TransferTimes> remembered(const Device& device);
 
-  /// What is remembered, or else a new measurement, which is then remembered.
+  /// The times in the store. If there are none, it measures and stores them.
   static const TransferTimes& calibrated(const Device& device);
 
-  /// Between the sizes measured it interpolates, and past them it keeps the last rate.
+  /// Interpolates between the measured sizes, and extrapolates beyond them at the rate of the largest.
   double seconds(Transfer transfer, int64_t bytes) const;
 
  private:

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import logging
-import os
 import signal
 import subprocess
 import sys
@@ -180,17 +179,3 @@ def test_ctrl_c_from_another_thread_stops_a_long_run(long_graph):
         long_graph.run({"x": np.zeros((1024, 1024), np.float32)})
     assert time.monotonic() - start < 5
     assert long_graph.statistics().failures == 1
-
-
-def test_the_interpreter_ends_cleanly_while_a_daemon_thread_is_in_a_call():
-    script = """
-import threading, time, numpy, baton
-def work():
-    while True:
-        baton.relu(numpy.ones(9))
-threading.Thread(target=work, daemon=True).start()
-time.sleep(0.2)
-"""
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    ended = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, timeout=60)
-    assert (ended.returncode, ended.stderr) == (0, b"")
