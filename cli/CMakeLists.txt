@@ -1,8 +1,10 @@
 baton_require_headers(cli11 CLI/CLI.hpp libcli11-dev cli11 cli11)
 
 add_executable(baton_cli)
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-baton_add_sources(baton_cli ${sources})
+file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
+baton_add_sources(baton_cli main.cpp ${sources})
+set_source_files_properties(${sources} PROPERTIES UNITY_GROUP cli_parts)  # They are small, and share their headers.
+target_include_directories(baton_cli PRIVATE .)
 target_link_libraries(baton_cli PRIVATE baton baton_internal baton_cli11 baton_json)
 # Parsing flags takes no time, but optimising that does.
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)
@@ -23,7 +25,7 @@ if(NOT MPI_CXX_FOUND)
   message(STATUS "MPI: left out, because it was not found")
   return()
 endif()
-add_library(baton_mpi MODULE mpi/mpi_ranks.cpp)
+add_library(baton_mpi MODULE ranks/mpi/mpi_ranks.cpp)
 target_link_libraries(baton_mpi PRIVATE baton_internal MPI::MPI_CXX)
 set_target_properties(baton_mpi PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin INSTALL_RPATH_USE_LINK_PATH ON)
 add_dependencies(baton_cli baton_mpi)

@@ -3,7 +3,7 @@
 #include <csignal>
 #include <cstdlib>
 
-#include "commands.hpp"
+#include "commands/commands.hpp"
 #include "core/environment.hpp"
 
 namespace {

@@ -52,7 +52,7 @@ def sources(build: Path) -> dict[Path, list[str]]:
     for entry in json.loads((build / "compile_commands.json").read_text("utf-8")):
         flags = [word for word in shlex.split(entry["command"]) if word.startswith("-I")]
         for path in members_of(Path(entry["file"])):
-            if lies_in(path, "src", "cli") and not lies_in(path, "src/cuda", "cli/mpi"):
+            if lies_in(path, "src", "cli") and not lies_in(path, "src/cuda", "cli/ranks/mpi"):
                 found[path] = flags + (NEON if lies_in(path, "src/cpu/kernels") else [])
     return found
 

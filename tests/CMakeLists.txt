@@ -21,7 +21,7 @@ target_compile_options(test_support PRIVATE -O0)
 target_link_libraries(test_support PUBLIC baton baton_internal GTest::gmock)
 
 baton_add_tests(unit test_support)
-target_sources(unit_tests PRIVATE ${PROJECT_SOURCE_DIR}/cli/resnet.cpp)
+target_sources(unit_tests PRIVATE ${PROJECT_SOURCE_DIR}/cli/commands/resnet.cpp)
 # Workspaces grow with the threads, so a large machine lays its arenas out differently.
 add_test(NAME OnSixteenThreads.GraphBuilding COMMAND unit_tests --gtest_filter=GraphBuilding.*)
 set_tests_properties(OnSixteenThreads.GraphBuilding PROPERTIES ENVIRONMENT BATON_THREADS=16)

@@ -1,6 +1,6 @@
 if(TARGET baton_cli)
-  add_executable(model_driver driver.cpp ${PROJECT_SOURCE_DIR}/cli/npy.cpp)
-  target_include_directories(model_driver PRIVATE ${PROJECT_SOURCE_DIR}/cli)
+  add_executable(model_driver driver.cpp ${PROJECT_SOURCE_DIR}/cli/files/npy.cpp)
+  target_include_directories(model_driver PRIVATE ${PROJECT_SOURCE_DIR}/cli/files)
   target_link_libraries(model_driver PRIVATE baton baton_internal)
 endif()
 

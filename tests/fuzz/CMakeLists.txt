@@ -1,7 +1,7 @@
 # Without BATON_FUZZ the targets are not built, but the lint still finds their flags.
 foreach(reader npy onnx store)
   add_executable(fuzz_${reader} ${reader}.cpp)
-  target_include_directories(fuzz_${reader} PRIVATE ${PROJECT_SOURCE_DIR}/cli)
+  target_include_directories(fuzz_${reader} PRIVATE ${PROJECT_SOURCE_DIR}/cli/files)
   target_link_libraries(fuzz_${reader} PRIVATE baton baton_internal)
   if(BATON_FUZZ)
     target_compile_options(fuzz_${reader} PRIVATE -fsanitize=fuzzer-no-link)
@@ -12,7 +12,7 @@ foreach(reader npy onnx store)
 endforeach()
 
 if(BATON_FUZZ)
-  target_sources(fuzz_npy PRIVATE ${PROJECT_SOURCE_DIR}/cli/npy.cpp)
+  target_sources(fuzz_npy PRIVATE ${PROJECT_SOURCE_DIR}/cli/files/npy.cpp)
   # The readers and what they feed report their coverage. The rest would only run slower for it.
   target_compile_options(baton PRIVATE -fsanitize=fuzzer-no-link -fno-sanitize-coverage=trace-cmp,stack-depth
                          -fsanitize-coverage-ignorelist=${CMAKE_CURRENT_SOURCE_DIR}/not_covered.txt)

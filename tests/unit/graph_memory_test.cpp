@@ -1,7 +1,7 @@
 // How graphs use the caller's tensors and their own scratch, and what edits and failures leave behind.
 #include <thread>
 
-#include "../cli/resnet.hpp"
+#include "../cli/commands/resnet.hpp"
 #include "graph/constant_forms.hpp"
 #include "graph/slabs.hpp"
 #include "runtime/block.hpp"

@@ -1,4 +1,4 @@
-// The folder of a job's results, STEM/OUTPUT.npy. The ledger says which inputs they are to be of, and a STEM whose
+// The folder of a job's results, STEM/OUTPUT.npy. The manifest says which inputs they are to be of, and a STEM whose
 // results are not of those yet holds a marker. No time of a result counts, so a copy of the whole goes on as well.
 #pragma once
 

@@ -4,8 +4,8 @@
 #include "common.hpp"
 #include "core/clock.hpp"
 #include "core/files.hpp"
-#include "folders.hpp"
-#include "port_files.hpp"
+#include "files/folders.hpp"
+#include "files/port_files.hpp"
 
 namespace baton::cli {
 namespace {

@@ -14,7 +14,7 @@ int tune(const Request& request) {
   int measured = 0;
   options.progress = [&](int done, int total) {
     measured += done > 0 ? 1 : 0;
-    draw_bar(done, total, "problems");
+    draw_progress_bar(done, total, "problems");
   };
   const double start = now_seconds();
   const Graph model = load(request.subject.front(), device, options);

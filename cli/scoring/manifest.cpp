@@ -1,15 +1,15 @@
 // .baton-model has the model's digest on one line, and then the inputs' path. The first line of .baton-inputs has the
 // version and the number of entries. Each other line is an entry: the digests of a stem and of its files' identity.
-#include "ledger.hpp"
+#include "manifest.hpp"
 
 #include <algorithm>
 #include <fstream>
 #include <utility>
 
-#include "common.hpp"
+#include "commands/common.hpp"
 #include "core/files.hpp"
 #include "core/hash.hpp"
-#include "folders.hpp"
+#include "files/folders.hpp"
 
 namespace baton::cli {
 namespace {
@@ -18,13 +18,13 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view job_name = ".baton-model";
 constexpr std::string_view entries_name = ".baton-inputs";
-constexpr int ledger_version = 1;
+constexpr int manifest_version = 1;
 
 }  // namespace
 
-bool Ledger::is_in(const fs::path& results) { return is_there(results / job_name); }
+bool Manifest::is_in(const fs::path& results) { return is_there(results / job_name); }
 
-Ledger::Ledger(fs::path results, std::string model_digest, fs::path inputs)
+Manifest::Manifest(fs::path results, std::string model_digest, fs::path inputs)
     : results_(std::move(results)), model_digest_(std::move(model_digest)), inputs_(std::move(inputs)) {
   if (!is_in(results_)) return;
   const bool is_whole = read_entries();
@@ -34,25 +34,25 @@ Ledger::Ledger(fs::path results, std::string model_digest, fs::path inputs)
     return;
   }
   if (!is_whole)
-    refuse(formatted("results, but its {} is lost, cut short or not of version {}", entries_name, ledger_version));
+    refuse(formatted("results, but its {} is lost, cut short or not of version {}", entries_name, manifest_version));
   expect_same_job();
 }
 
-bool Ledger::read_entries() {
+bool Manifest::read_entries() {
   std::ifstream file{results_ / entries_name};
   int version = 0;
   std::size_t count = 0;
-  if (!(file >> version >> count) || version != ledger_version) return false;
+  if (!(file >> version >> count) || version != manifest_version) return false;
   for (std::string stem, identity; file >> stem >> identity;) identities_[stem] = identity;
   return identities_.size() == count;
 }
 
-bool Ledger::owns(const fs::path& entry) const {
+bool Manifest::owns(const fs::path& entry) const {
   return is_folder(entry) && identities_.contains(digest(entry.filename().string()));
 }
 
 /// The user who moves the inputs edits the file, so it may end its lines in any way.
-void Ledger::expect_same_job() const {
+void Manifest::expect_same_job() const {
   const InputFile file{results_ / job_name};
   const std::string text = file.read(0, file.size());
   if (text.find(model_digest_) == std::string::npos)
@@ -63,7 +63,7 @@ void Ledger::expect_same_job() const {
     refuse(formatted("the results of the inputs in {}, by its {}", in_quotes(noted), job_name));
 }
 
-void Ledger::expect_room_for(const std::vector<std::string>& stems) const {
+void Manifest::expect_room_for(const std::vector<std::string>& stems) const {
   std::vector<std::string> in_the_way;
   for (const std::string& stem : stems) {
     if (is_there(results_ / stem) && !owns(results_ / stem)) in_the_way.push_back(stem);
@@ -73,16 +73,16 @@ void Ledger::expect_room_for(const std::vector<std::string>& stems) const {
        in_quotes(results_.string()), first_and_more(in_the_way), is_in(results_) ? entries_name : job_name);
 }
 
-void Ledger::refuse(const std::string& holding) const {
+void Manifest::refuse(const std::string& holding) const {
   fail("{} holds {}. Remove them, or choose another --output-dir", in_quotes(results_.string()), holding);
 }
 
-bool Ledger::assign(const std::string& stem, const std::string& identity) {
+bool Manifest::assign(const std::string& stem, const std::string& identity) {
   return std::exchange(identities_[digest(stem)], identity) != identity;
 }
 
-void Ledger::save() const {
-  std::string entries = formatted("{} {}\n", ledger_version, identities_.size());
+void Manifest::save() const {
+  std::string entries = formatted("{} {}\n", manifest_version, identities_.size());
   for (const auto& [stem, identity] : identities_) entries += formatted("{} {}\n", stem, identity);
   const std::string job = formatted("{}\n{}\n", model_digest_, inputs_.string());
   write_file(results_ / entries_name, std::array<std::string_view, 1>{entries});

@@ -8,9 +8,9 @@
 #include "core/files.hpp"
 #include "core/hash.hpp"
 #include "onnx/model.hpp"
+#include "ranks/placement.hpp"
 #include "result_folder.hpp"
 #include "routing/router.hpp"
-#include "seating.hpp"
 
 namespace baton::cli {
 namespace {
@@ -43,32 +43,32 @@ std::vector<Item> unpacked(const std::string& text) {
 }
 
 /// One refusal may be of an input that is past a limit. So many are of the model, or of a flag.
-constexpr int most_refusals = 20;
+constexpr int most_unsupported = 20;
 
-struct Fault {
+struct ItemError {
   std::string reason;
   bool is_bad_input;
-  bool is_refusal;
+  bool is_unsupported;
 };
 
 /// Runs `action`, and gives an error that is one item's alone.
-std::optional<Fault> fault_of_item(const std::function<void()>& action) {
+std::optional<ItemError> error_of_item(const std::function<void()>& action) {
   try {
     action();
     return std::nullopt;
   } catch (const DeviceError&) {
     throw;
   } catch (const Error& error) {
-    return Fault{.reason = error.what(),
-                 .is_bad_input = status_for(error) == bad_usage,
-                 .is_refusal = dynamic_cast<const Unsupported*>(&error) != nullptr};
+    return ItemError{.reason = error.what(),
+                     .is_bad_input = status_for(error) == bad_usage,
+                     .is_unsupported = dynamic_cast<const Unsupported*>(&error) != nullptr};
   }
 }
 
 class Scorer {
  public:
   Scorer(const Request& request, Ranks& ranks)
-      : request_(request), ranks_(ranks), device_(take_seat(ranks, request)), options_(graph_options_of(request)) {}
+      : request_(request), ranks_(ranks), device_(place_rank(ranks, request)), options_(graph_options_of(request)) {}
 
   int run() {
     const double start = now_seconds();
@@ -92,14 +92,14 @@ class Scorer {
                    {"failures", failures_},
                    {"changed", changed_},
                    {"blames_inputs", blames_inputs_}};
-    return report(ranks_.exchange(json_text(own)), now_seconds() - start);
+    return report(ranks_.all_gather(json_text(own)), now_seconds() - start);
   }
 
  private:
-  struct Taken {
+  struct Prefetched {
     int64_t number;
     InputFolder::Contents inputs;
-    std::optional<Fault> fault;
+    std::optional<ItemError> error;
   };
 
   const std::string& model_path() const { return request_.subject.front(); }
@@ -107,7 +107,7 @@ class Scorer {
   /// A machine may have an old copy of its own at that path.
   std::string agree_on_model() const {
     std::string own = digest_of_model(model_path(), options_.precision);
-    if (ranks_.exchange(own).front() != own)
+    if (ranks_.all_gather(own).front() != own)
       fail("{} is not the model and precision that rank 0 has", in_quotes(model_path()));
     return own;
   }
@@ -122,53 +122,54 @@ class Scorer {
     if (ranks_.rank() == 0) {
       auto [names, others] = inputs.list(request_.output_dir);
       items_ = results.claim(model_digest, inputs, names);
-      if (!others.empty()) print_aside("baton: passing over what is no input: {}\n", first_and_more(others));
+      if (!others.empty()) print_to_stderr("baton: passing over what is no input: {}\n", first_and_more(others));
       done_before_ = names.size() - items_.size();
       passed_over_ = std::move(others);
     }
-    items_ = unpacked(ranks_.exchange(packed(items_)).front());
-    is_fresh_ = ranks_.exchange(std::to_string(done_before_)).front() == "0";
+    items_ = unpacked(ranks_.all_gather(packed(items_)).front());
+    is_fresh_ = ranks_.all_gather(std::to_string(done_before_)).front() == "0";
   }
 
   /// Ends a new job if too many are refused first. It goes by the items' order alone, so any rank would say the same.
   void run_first_good_item(const InputFolder& inputs, const Graph& model) const {
     int refusals = 0;
     for (const Item& item : items_) {
-      const std::optional<Fault> fault = fault_of_item([&] { model.run(inputs.read(item).tensors); });
-      if (!fault) return;
-      if (fault->is_refusal && is_fresh_ && ++refusals == most_refusals)
+      const std::optional<ItemError> error = error_of_item([&] { model.run(inputs.read(item).tensors); });
+      if (!error) return;
+      if (error->is_unsupported && is_fresh_ && ++refusals == most_unsupported)
         fail<Unsupported>("{} inputs were refused before one ran, so the rest are not tried: {}", refusals,
-                          fault->reason);
+                          error->reason);
     }
   }
 
   void score(const InputFolder& inputs, const Graph& model, const ResultFolder& results) {
     const auto count = std::ssize(items_);
     const auto take = [&] {
-      Taken taken{ranks_.take()};
-      if (taken.number < count) taken.fault = fault_of_item([&] { taken.inputs = inputs.read(items_[taken.number]); });
-      return taken;
+      Prefetched current{ranks_.next_item()};
+      if (current.number < count)
+        current.error = error_of_item([&] { current.inputs = inputs.read(items_[current.number]); });
+      return current;
     };
-    ranks_.deal(count);
+    ranks_.start_work_queue(count);
     std::future<void> writing;
-    for (Taken taken = take(); taken.number < count;) {
-      show_progress(taken.number);
-      std::future<Taken> next = std::async(std::launch::async, take);
-      const Item& item = items_[taken.number];
+    for (Prefetched current = take(); current.number < count;) {
+      show_progress(current.number);
+      std::future<Prefetched> next = std::async(std::launch::async, take);
+      const Item& item = items_[current.number];
       Tensors outputs;
-      if (!taken.fault) taken.fault = fault_of_item([&] { outputs = model.run(taken.inputs.tensors); });
+      if (!current.error) current.error = error_of_item([&] { outputs = model.run(current.inputs.tensors); });
       if (writing.valid()) writing.get();
-      if (taken.fault) {
-        note_failure(item.name, *taken.fault);
-        if (is_fresh_ && scored_ == 0 && taken.fault->is_refusal && ++refusals_ == most_refusals)
+      if (current.error) {
+        note_failure(item.name, *current.error);
+        if (is_fresh_ && scored_ == 0 && current.error->is_unsupported && ++refusals_ == most_unsupported)
           run_first_good_item(inputs, model);
       } else {
         writing = std::async(std::launch::async, &ResultFolder::write, &results, item, std::move(outputs),
-                             taken.inputs.has_changed);
+                             current.inputs.has_changed);
         ++scored_;
-        if (taken.inputs.has_changed) changed_.push_back(item.name);
+        if (current.inputs.has_changed) changed_.push_back(item.name);
       }
-      taken = next.get();
+      current = next.get();
     }
     if (writing.valid()) writing.get();
     if (count > 0) show_progress(count);
@@ -179,17 +180,17 @@ class Scorer {
     constexpr double interval = 0.1;
     if (ranks_.rank() != 0 || (done < std::ssize(items_) && now_seconds() < last_shown_ + interval)) return;
     last_shown_ = now_seconds();
-    draw_bar(done, std::ssize(items_), "inputs");
+    draw_progress_bar(done, std::ssize(items_), "inputs");
   }
 
-  void note_failure(const std::string& item, const Fault& fault) {
+  void note_failure(const std::string& item, const ItemError& error) {
     const char* const over_the_bar = isatty(STDERR_FILENO) != 0 ? "\r" : "";
-    print_aside("{}baton: input {} failed: {}\n", over_the_bar, in_quotes(item), fault.reason);
-    failures_.push_back({{"input", item}, {"reason", fault.reason}});
-    blames_inputs_ &= fault.is_bad_input;
+    print_to_stderr("{}baton: input {} failed: {}\n", over_the_bar, in_quotes(item), error.reason);
+    failures_.push_back({{"input", item}, {"reason", error.reason}});
+    blames_inputs_ &= error.is_bad_input;
   }
 
-  int report(const std::vector<std::string>& accounts, double seconds) const {
+  int report(const std::vector<std::string>& summaries, double seconds) const {
     Json all{{"scored", 0},
              {"done_before", done_before_},
              {"failures", Json::array()},
@@ -197,17 +198,17 @@ class Scorer {
              {"passed_over", passed_over_},
              {"microseconds", seconds * 1e6}};
     bool blames_inputs = true;
-    for (const std::string& text : accounts) {
-      const Json account = Json::parse(text);
-      all["scored"] = all["scored"].get<int64_t>() + account["rank"]["scored"].get<int64_t>();
-      for (const Json& failure : account["failures"]) all["failures"].push_back(failure);
-      for (const Json& name : account["changed"]) all["changed"].push_back(name);
-      all["ranks"].push_back(account["rank"]);
-      blames_inputs &= account["blames_inputs"].get<bool>();
+    for (const std::string& text : summaries) {
+      const Json summary = Json::parse(text);
+      all["scored"] = all["scored"].get<int64_t>() + summary["rank"]["scored"].get<int64_t>();
+      for (const Json& failure : summary["failures"]) all["failures"].push_back(failure);
+      for (const Json& name : summary["changed"]) all["changed"].push_back(name);
+      all["ranks"].push_back(summary["rank"]);
+      blames_inputs &= summary["blames_inputs"].get<bool>();
     }
     if (ranks_.rank() == 0 && !all["changed"].empty())
-      print_aside("baton: changed during the job, so the next run scores it again: {}\n",
-                  first_and_more(all["changed"]));
+      print_to_stderr("baton: changed during the job, so the next run scores it again: {}\n",
+                      first_and_more(all["changed"]));
     if (ranks_.rank() == 0 && request_.json) {
       print_json(all);
     } else if (ranks_.rank() == 0) {

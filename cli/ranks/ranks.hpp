@@ -16,12 +16,12 @@ class Ranks {
   virtual int size() const = 0;
 
   /// Every rank calls it, and gets what each gave. It sleeps while it waits.
-  virtual std::vector<std::string> exchange(const std::string& own) = 0;
+  virtual std::vector<std::string> all_gather(const std::string& own) = 0;
 
   /// Calls to `take` on all ranks then give each number below `count` once. Each rank takes until it gets `count`, on
   /// one thread at a time, and calls nothing else but `abort` meanwhile.
-  virtual void deal(std::int64_t count) = 0;
-  virtual std::int64_t take() = 0;
+  virtual void start_work_queue(std::int64_t count) = 0;
+  virtual std::int64_t next_item() = 0;
 
   /// Ends the other ranks, and with them this one.
   virtual void abort(int status) = 0;

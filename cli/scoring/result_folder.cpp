@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "common.hpp"
+#include "commands/common.hpp"
 #include "core/files.hpp"
-#include "folders.hpp"
-#include "ledger.hpp"
-#include "npy.hpp"
-#include "port_files.hpp"
+#include "files/folders.hpp"
+#include "files/npy.hpp"
+#include "files/port_files.hpp"
+#include "manifest.hpp"
 
 namespace baton::cli {
 namespace {
@@ -42,16 +42,16 @@ std::vector<Item> ResultFolder::claim(const std::string& model_digest, const Inp
   std::vector<Item> items;
   items.reserve(names.size());
   for (const std::string& name : names) items.push_back(inputs.as_it_is_now(name));
-  Ledger ledger{path_, model_digest, inputs.path()};
-  ledger.expect_room_for(distinct_stems(items));
+  Manifest manifest{path_, model_digest, inputs.path()};
+  manifest.expect_room_for(distinct_stems(items));
   std::vector<Item> missing;
   for (Item& item : items) {
     const fs::path folder = path_ / item.stem;
-    const bool has_changed = ledger.assign(item.stem, item.identity);
+    const bool has_changed = manifest.assign(item.stem, item.identity);
     if (has_changed && is_folder(folder)) write_file(folder / marker_name, {});
     if (!is_whole(folder) || is_there(folder / marker_name)) missing.push_back(std::move(item));
   }
-  ledger.save();  // After the markers, so that a kill leaves no stale result vouched for.
+  manifest.save();  // After the markers, so that a kill leaves no stale result vouched for.
   return missing;
 }
 
@@ -76,7 +76,7 @@ void ResultFolder::lock() {
   lock_.reset(std::fopen(file.c_str(), "a"));
   if (!lock_) fail<Error>("can't write {}: {}", in_quotes(file.string()), std::generic_category().message(errno));
   if (flock(fileno(lock_.get()), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return;
-  print_aside("baton: waiting for another job that writes to {}\n", in_quotes(path_.string()));
+  print_to_stderr("baton: waiting for another job that writes to {}\n", in_quotes(path_.string()));
   while (flock(fileno(lock_.get()), LOCK_EX) != 0 && errno == EINTR) continue;
 }
 

@@ -15,7 +15,7 @@
 namespace baton::cli {
 namespace {
 
-constexpr int dealer = 0;
+constexpr int coordinator = 0;
 constexpr int tag = 0;
 
 class MpiRanks final : public Ranks {
@@ -34,8 +34,8 @@ class MpiRanks final : public Ranks {
   int rank() const override { return rank_; }
   int size() const override { return size_; }
 
-  std::vector<std::string> exchange(const std::string& own) override {
-    if (dealing_.joinable()) dealing_.join();
+  std::vector<std::string> all_gather(const std::string& own) override {
+    if (dispatcher_.joinable()) dispatcher_.join();
     const int length = static_cast<int>(own.size());
     std::vector<int> lengths(size_);
     complete([&](MPI_Request* request) {
@@ -50,16 +50,17 @@ class MpiRanks final : public Ranks {
     return parts;
   }
 
-  void deal(std::int64_t count) override {
+  void start_work_queue(std::int64_t count) override {
     count_ = count;
-    if (rank_ == dealer) dealing_ = std::thread{&MpiRanks::answer_requests, this};
+    if (rank_ == coordinator) dispatcher_ = std::thread{&MpiRanks::answer_requests, this};
   }
 
-  std::int64_t take() override {
-    if (rank_ == dealer) return next_number();
+  std::int64_t next_item() override {
+    if (rank_ == coordinator) return next_number();
     std::int64_t number = 0;
-    complete([&](MPI_Request* request) { MPI_Isend(nullptr, 0, MPI_CHAR, dealer, tag, MPI_COMM_WORLD, request); });
-    complete([&](MPI_Request* request) { MPI_Irecv(&number, 1, MPI_INT64_T, dealer, tag, MPI_COMM_WORLD, request); });
+    complete([&](MPI_Request* request) { MPI_Isend(nullptr, 0, MPI_CHAR, coordinator, tag, MPI_COMM_WORLD, request); });
+    complete(
+        [&](MPI_Request* request) { MPI_Irecv(&number, 1, MPI_INT64_T, coordinator, tag, MPI_COMM_WORLD, request); });
     return number;
   }
 
@@ -107,7 +108,7 @@ class MpiRanks final : public Ranks {
   int size_ = 1;
   std::int64_t count_ = 0;
   std::atomic<std::int64_t> next_{0};
-  std::thread dealing_;
+  std::thread dispatcher_;
   std::mutex mutex_;
 };
 

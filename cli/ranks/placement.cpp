@@ -1,4 +1,4 @@
-#include "seating.hpp"
+#include "placement.hpp"
 
 #include <sched.h>
 #include <unistd.h>
@@ -22,7 +22,7 @@ struct Peers {
 
 Peers peers_by(Ranks& ranks, const std::string& text) {
   const std::string own = digest(text);
-  const std::vector<std::string> all = ranks.exchange(own);
+  const std::vector<std::string> all = ranks.all_gather(own);
   return {std::ranges::find(all, own) - all.begin(), std::count(all.begin(), all.begin() + ranks.rank(), own),
           std::ranges::count(all, own)};
 }
@@ -46,7 +46,7 @@ std::string allowed_cores() {
 
 }  // namespace
 
-Device take_seat(Ranks& ranks, const Request& request) {
+Device place_rank(Ranks& ranks, const Request& request) {
   if (ranks.size() == 1) return device_of(request);
   const Peers on_machine = peers_by(ranks, machine_name());
   const Peers on_cores = peers_by(ranks, machine_name() + allowed_cores());
@@ -69,9 +69,9 @@ bool tune_once_for_each_kind(Ranks& ranks, const Device& device, const std::func
   // File systems round their times down.
   const auto start = std::filesystem::file_time_type::clock::now() - std::chrono::seconds{2};
   if (tunes) tune();
-  const std::vector<std::string> packed = ranks.exchange(tunes ? state.store().pack(start) : "");
+  const std::vector<std::string> packed = ranks.all_gather(tunes ? state.store().pack(start) : "");
   if (!tunes && on_store.place == 0) state.store().unpack(packed[of_kind.first]);
-  ranks.exchange("");
+  ranks.all_gather("");
   return tunes;
 }
 

@@ -9,13 +9,13 @@
 namespace baton::cli {
 namespace {
 
-class Alone final : public Ranks {
+class SingleRank final : public Ranks {
  public:
   int rank() const override { return 0; }
   int size() const override { return 1; }
-  std::vector<std::string> exchange(const std::string& own) override { return {own}; }
-  void deal(std::int64_t count) override { count_ = count; }
-  std::int64_t take() override { return std::min(next_++, count_); }
+  std::vector<std::string> all_gather(const std::string& own) override { return {own}; }
+  void start_work_queue(std::int64_t count) override { count_ = count; }
+  std::int64_t next_item() override { return std::min(next_++, count_); }
   void abort(int /*status*/) override {}
 
  private:
@@ -34,7 +34,7 @@ bool is_one_of_several() {
 }  // namespace
 
 std::unique_ptr<Ranks> join_ranks() {
-  if (!is_one_of_several()) return std::make_unique<Alone>();
+  if (!is_one_of_several()) return std::make_unique<SingleRank>();
   decltype(&baton_join_mpi) join = nullptr;
   try {
     SharedLibrary{std::array<std::string, 1>{"libbaton_mpi.so"}}.bind(join, "baton_join_mpi");

@@ -8,12 +8,12 @@
 
 namespace baton::cli {
 
-class Ledger {
+class Manifest {
  public:
   static bool is_in(const std::filesystem::path& results);
 
   /// Reads the one in `results`. Throws InvalidArgument if there are results, and they are not known as this job's.
-  Ledger(std::filesystem::path results, std::string model_digest, std::filesystem::path inputs);
+  Manifest(std::filesystem::path results, std::string model_digest, std::filesystem::path inputs);
 
   /// Throws InvalidArgument if anything but a subfolder of the job's has one of these names.
   void expect_room_for(const std::vector<std::string>& stems) const;

@@ -21,7 +21,7 @@ void print(Pattern<Values...> pattern, const Values&... values) {
 
 /// On standard error, whose own failure can't be reported anywhere.
 template <class... Values>
-void print_aside(Pattern<Values...> pattern, const Values&... values) {
+void print_to_stderr(Pattern<Values...> pattern, const Values&... values) {
   std::fputs(formatted<Values...>(pattern, values...).c_str(), stderr);
 }
 
@@ -31,7 +31,7 @@ inline void print_json(const Json& json) { print("{}\n", json_text(json)); }
 std::string first_and_more(const std::vector<std::string>& names);
 
 /// On standard error. If that is no terminal, as under mpirun or in a log, it gets a line now and then.
-void draw_bar(int64_t done, int64_t total, std::string_view things);
+void draw_progress_bar(int64_t done, int64_t total, std::string_view things);
 
 Device device_of(const Request& request);
 GraphOptions graph_options_of(const Request& request);

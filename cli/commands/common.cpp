@@ -9,7 +9,7 @@
 
 #include "check/graph_reference.hpp"
 #include "core/clock.hpp"
-#include "npy.hpp"
+#include "files/npy.hpp"
 
 namespace baton::cli {
 namespace {
@@ -57,7 +57,7 @@ int status_for(const std::exception& error) {
 }
 
 int report_failure(const std::exception& error, const std::string& speaker) {
-  print_aside("{}: {}\n", speaker, error.what());
+  print_to_stderr("{}: {}\n", speaker, error.what());
   return status_for(error);
 }
 
@@ -65,19 +65,19 @@ std::string first_and_more(const std::vector<std::string>& names) {
   return in_quotes(names.front()) + (names.size() > 1 ? formatted(" and {} more", names.size() - 1) : "");
 }
 
-void draw_bar(int64_t done, int64_t total, std::string_view things) {
+void draw_progress_bar(int64_t done, int64_t total, std::string_view things) {
   constexpr int width = 40;
   constexpr double seconds_between_lines = 10;
   if (isatty(STDERR_FILENO) == 0) {
     static double last_line = now_seconds();
     if (now_seconds() < last_line + seconds_between_lines) return;
     last_line = now_seconds();
-    print_aside("baton: {} of {} {}\n", done, total, things);
+    print_to_stderr("baton: {} of {} {}\n", done, total, things);
     return;
   }
   const int64_t filled = width * done / total;
-  print_aside("\r[{}{}] {} of {} {}{}", std::string(filled, '#'), std::string(width - filled, ' '), done, total, things,
-              done == total ? "\n" : "");
+  print_to_stderr("\r[{}{}] {} of {} {}{}", std::string(filled, '#'), std::string(width - filled, ' '), done, total,
+                  things, done == total ? "\n" : "");
 }
 
 Device device_of(const Request& request) { return request.device.empty() ? Device::best() : Device{request.device}; }

@@ -9,10 +9,10 @@
 #include "core/files.hpp"
 #include "core/hash.hpp"
 #include "core/text.hpp"
-#include "folders.hpp"
-#include "ledger.hpp"
-#include "npy.hpp"
-#include "port_files.hpp"
+#include "files/folders.hpp"
+#include "files/npy.hpp"
+#include "files/port_files.hpp"
+#include "manifest.hpp"
 
 namespace baton::cli {
 namespace {
@@ -72,7 +72,7 @@ InputFolder::Listing InputFolder::list(const fs::path& results) const {
     if (is_hidden(path)) continue;
     if (is_folder(path) && leads_to(path, real_results)) {
       if (!holds_array_file(path)) continue;  // Nobody would take it for an input, so it needs no note.
-      if (!Ledger::is_in(real_results))
+      if (!Manifest::is_in(real_results))
         fail("--output-dir is in {}, which is one of the inputs. Choose another", in_quotes(path.string()));
       listing.others.push_back(name);
     } else if (is_item(path)) {
@@ -101,7 +101,7 @@ InputFolder::Listing InputFolder::list(const fs::path& results) const {
 /// Where only a subfolder can be an item, an empty one is an item that fails. Another job's results are none.
 bool InputFolder::is_item(const fs::path& entry) const {
   if (!is_folder(entry)) return only_input_ && is_array_file(entry);
-  return holds_array_file(entry) || (!only_input_ && !Ledger::is_in(entry));
+  return holds_array_file(entry) || (!only_input_ && !Manifest::is_in(entry));
 }
 
 Item InputFolder::as_it_is_now(const std::string& name) const {
