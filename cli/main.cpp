@@ -11,7 +11,7 @@ namespace {
 using baton::cli::Request;
 using Command = int (*)(const Request&);
 
-/// An unset variable of a shell gives an empty word.
+/// An unset shell variable gives an empty argument, which must not be taken for the current folder.
 const CLI::Validator is_a_path{[](const std::string& path) { return path.empty() ? "it is empty" : ""; }, ""};
 
 CLI::Option* add_bytes_option(CLI::App& command, const char* name, std::int64_t& bytes, const char* help) {

@@ -18,8 +18,8 @@ Json check_device(const Device& device, const std::vector<Case>& all, bool print
   if (prints) print("{} ({}): {}\n", device, device.hardware(), counted(std::ssize(all), "case", "cases"));
   std::vector<std::vector<Outcome>> outcomes(all.size());
   const auto check_one = [&](int i) { outcomes[i] = check_case(Inside::state(device).backend(), all[i]); };
-  // On a GPU the time goes into compiling. The CPU's kernels must have their thread pool to themselves, to be checked
-  // on it.
+  // A GPU's cases run in parallel, since most of their time is compiling. The CPU's run one at a time, so that each is
+  // checked with the whole thread pool.
   if (Inside::state(device).is_host()) {
     for (int i = 0; i < std::ssize(all); ++i) check_one(i);
   } else {

@@ -115,6 +115,7 @@ ModelInputs inputs_for(const Graph& model, const Request& request) {
     const auto [name, path] = split_at_name("--input", text, names);
     if (!inputs.tensors.emplace(name, read_input(path, ports, name)).second)
       fail("--input names {} twice", in_quotes(name));
+    inputs.files.push_back(path);
     shapes[name] = inputs.tensors.at(name).shape();
   }
 

@@ -1,4 +1,4 @@
-// What several subcommands make of their flags, and how they print and time.
+// What the subcommands share: printing, interpreting flags, and timing.
 #pragma once
 
 #include <cstdio>
@@ -11,7 +11,7 @@
 
 namespace baton::cli {
 
-/// Throws Error, with `name`, unless all of `text` gets there. `file` may be what a failed `fopen` gave.
+/// Throws Error, with `name`, unless all of `text` is written. `file` may be the null that a failed `fopen` returned.
 void write_to(std::FILE* file, std::string_view name, std::string_view text);
 
 template <class... Values>
@@ -19,7 +19,7 @@ void print(Pattern<Values...> pattern, const Values&... values) {
   write_to(stdout, "standard output", formatted<Values...>(pattern, values...));
 }
 
-/// On standard error, whose own failure can't be reported anywhere.
+/// A failed write is ignored, since there is nowhere left to report it.
 template <class... Values>
 void print_to_stderr(Pattern<Values...> pattern, const Values&... values) {
   std::fputs(formatted<Values...>(pattern, values...).c_str(), stderr);
@@ -27,7 +27,7 @@ void print_to_stderr(Pattern<Values...> pattern, const Values&... values) {
 
 inline void print_json(const Json& json) { print("{}\n", json_text(json)); }
 
-/// As `"a.npy" and 2 more`. There must be a first.
+/// As `"a.npy" and 2 more`. `names` must not be empty.
 std::string first_and_more(const std::vector<std::string>& names);
 
 /// On standard error. If that is no terminal, as under mpirun or in a log, it gets a line now and then.
@@ -41,8 +41,9 @@ Dims parse_sizes(std::string_view text);
 struct ModelInputs {
   Tensors tensors;  ///< On the host.
   std::vector<std::string> seeded;
+  std::vector<std::string> files;  ///< The paths of --input.
 };
-/// Those of --input, and seeded ones for the rest, with the sizes of --shape. An axis that nothing fixes is an error.
+/// Reads the files of --input, and seeds the other inputs at the sizes of --shape. An axis without a size is an error.
 ModelInputs inputs_for(const Graph& model, const Request& request);
 Tensors moved_to(const Tensors& tensors, const Device& device);
 

@@ -7,8 +7,8 @@
 namespace baton::cli {
 namespace {
 
-/// Op by op nothing is narrowed for the caller, so this holds the weights and the image in 16 bits where the graph
-/// does.
+/// Eager ops have no autocast. For a fair comparison, this casts the weights and the image to 16 bits wherever the
+/// graph would.
 double seconds_op_by_op(const Tensor& image, Precision precision) {
   const bool is_narrow =
       image.device() != Device::cpu() && (precision == Precision::f16 || precision == Precision::bf16);

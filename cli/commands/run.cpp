@@ -6,11 +6,12 @@
 #include "core/files.hpp"
 #include "files/folders.hpp"
 #include "files/port_files.hpp"
+#include "onnx/model.hpp"
 
 namespace baton::cli {
 namespace {
 
-/// As a relative norm. Rounding stays well below it, even through a deep model.
+/// The largest relative error, in norm, that --check accepts. Rounding stays well below it, even through a deep model.
 double most_error(const Graph& model, const Tensor& output) {
   return model.options().precision == Precision::f32 && size_of(output.dtype()) >= size_of(DType::f32) ? 1e-2 : 0.2;
 }
@@ -22,6 +23,31 @@ void write_trace(const std::string& path, std::string_view text) {
   if (!fs::exists(status) || fs::is_regular_file(status)) return write_file(path, std::array{text});
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file{std::fopen(path.c_str(), "w"), std::fclose};
   write_to(file.get(), in_quotes(path), text);
+}
+
+/// Compares files and not their names, so a link or another spelling of the path is caught too.
+void refuse_to_overwrite(const std::vector<std::string>& sources, const std::filesystem::path& destination,
+                         const std::string& what, std::string_view flag) {
+  for (const std::string& source : sources) {
+    if (std::error_code missing; std::filesystem::equivalent(source, destination, missing))
+      fail("{} would overwrite {}, which this run reads. Choose another {}", what, in_quotes(source), flag);
+  }
+}
+
+void protect_sources(const Request& request, const ModelInputs& inputs,
+                     const std::map<std::string, std::string>& output_files) {
+  const std::filesystem::path model = request.subject.front();
+  std::vector<std::string> sources = inputs.files;
+  sources.push_back(model);
+  if (!request.output_dir.empty()) {
+    for (const auto& [name, file] : output_files)
+      refuse_to_overwrite(sources, std::filesystem::path{request.output_dir} / file, "output " + in_quotes(name),
+                          "--output-dir");
+  }
+  if (request.trace.empty()) return;
+  for (const std::string& weights : onnx::read_model(model).weight_files)
+    sources.push_back(model.parent_path() / weights);
+  refuse_to_overwrite(sources, request.trace, "the trace", "--trace");
 }
 
 Json listed_steps(const GraphProfile& profile) {
@@ -45,6 +71,8 @@ int run_model(const Request& request) {
   const double start = now_seconds();
   const Graph model = load(request.subject.front(), device, graph_options_of(request));
   const ModelInputs inputs = inputs_for(model, request);
+  const auto files = file_names_for(model.outputs());
+  protect_sources(request, inputs, files);
   const Tensors resident = moved_to(inputs.tensors, device);
   const Tensors outputs = model.run(resident);
   const double first_answer = now_seconds() - start;
@@ -60,7 +88,6 @@ int run_model(const Request& request) {
   }
   std::string complaint;
   Json listed = Json::array();
-  const auto files = file_names_for(model.outputs());
   if (!request.output_dir.empty()) write_outputs(outputs, files, request.output_dir);
   for (const auto& [name, tensor] : outputs) {
     Json entry{{"name", name},

@@ -1,4 +1,4 @@
-// Looking into folders without an exception for what can't be looked at. That fails when it is read.
+// File system queries that don't throw. An unreadable path gets its error later, when it is opened.
 #pragma once
 
 #include <filesystem>
@@ -13,7 +13,7 @@ inline bool is_folder(const std::filesystem::path& path) {
   return std::filesystem::is_directory(path, unreadable);
 }
 
-/// A link to nothing is there too.
+/// True for a dangling symbolic link too.
 inline bool is_there(const std::filesystem::path& path) {
   std::error_code unreadable;
   return std::filesystem::exists(std::filesystem::symlink_status(path, unreadable));

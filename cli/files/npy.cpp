@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "core/arithmetic.hpp"
+#include "core/hash.hpp"
 #include "core/layout.hpp"
 #include "core/mistaken_files.hpp"
 #include "core/text.hpp"
@@ -53,7 +54,7 @@ struct Header {
   int64_t data_start;
 };
 
-/// Throws unless the rest of the file is just the data.
+/// Throws unless the rest of the file has exactly the size of the data.
 Header header_of(const InputFile& file) {
   const std::string start = file.read(0, 12);
   if (!start.starts_with(magic)) fail("it is {}", what_it_is_instead(file).value_or("not a .npy file"));
@@ -100,6 +101,17 @@ Tensor parse(const InputFile& file) {
   return tensor.permute(order).contiguous();
 }
 
+/// Row-major, on the host, and of a dtype that NumPy has.
+Tensor stored_form(const Tensor& tensor) {
+  const bool is_known = std::ranges::count(type_codes, tensor.dtype(), &TypeCode::second) > 0;
+  return (is_known ? tensor : tensor.to(DType::f32)).contiguous().to(Device::cpu());
+}
+
+std::string_view data_of(const Tensor& stored) {
+  return {reinterpret_cast<const char*>(stored.buffer().host()) + stored.byte_offset(),
+          static_cast<std::size_t>(stored.size() * size_of(stored.dtype()))};
+}
+
 }  // namespace
 
 Tensor read_npy(const std::filesystem::path& path) {
@@ -111,15 +123,6 @@ Tensor read_npy(const std::filesystem::path& path) {
   }
 }
 
-bool is_whole_npy(const std::filesystem::path& path) {
-  try {
-    header_of(InputFile{path});
-    return true;
-  } catch (const InvalidArgument&) {
-    return false;
-  }
-}
-
 Tensor read_input(const std::filesystem::path& path, const std::vector<Port>& ports, std::string_view name) {
   const DType dtype = std::ranges::find(ports, name, &Port::name)->dtype;
   const Tensor tensor = read_npy(path);
@@ -128,9 +131,8 @@ Tensor read_input(const std::filesystem::path& path, const std::vector<Port>& po
 }
 
 void write_npy(const std::filesystem::path& path, const Tensor& tensor) {
-  const auto* const type = std::ranges::find(type_codes, tensor.dtype(), &TypeCode::second);
-  if (type == type_codes.end()) return write_npy(path, tensor.to(DType::f32));
-  const Tensor host = tensor.contiguous().to(Device::cpu());
+  const Tensor host = stored_form(tensor);
+  const auto* const type = std::ranges::find(type_codes, host.dtype(), &TypeCode::second);
   std::string header =
       formatted("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
                 size_of(host.dtype()) == 1 ? '|' : '<', type->first, joined(host.shape()), host.rank() == 1 ? "," : "");
@@ -139,10 +141,13 @@ void write_npy(const std::filesystem::path& path, const Tensor& tensor) {
   header += '\n';
   const std::array<char, 4> version_and_length{1, 0, static_cast<char>(header.size() & 0xff),
                                                static_cast<char>(header.size() >> 8)};
-  const std::string_view data{reinterpret_cast<const char*>(host.buffer().host()) + host.byte_offset(),
-                              static_cast<std::size_t>(host.size() * size_of(host.dtype()))};
   write_file(path, std::array<std::string_view, 4>{
-                       magic, {version_and_length.data(), version_and_length.size()}, header, data});
+                       magic, {version_and_length.data(), version_and_length.size()}, header, data_of(host)});
+}
+
+std::string npy_digest(const Tensor& tensor) {
+  const Tensor host = stored_form(tensor);
+  return digest(formatted("{} {} {}", host.dtype(), joined(host.shape()), digest(data_of(host))));
 }
 
 }  // namespace baton::cli

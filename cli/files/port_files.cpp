@@ -22,7 +22,7 @@ std::string safe_stem(const std::string& name) {
   return stem;
 }
 
-/// Of a link itself. 0 if there is no such file.
+/// It does not follow a symbolic link, and gives 0 if there is no such file.
 uint64_t inode_of(const std::filesystem::path& file) {
   struct stat status{};
   return lstat(file.c_str(), &status) == 0 ? status.st_ino : 0;

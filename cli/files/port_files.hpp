@@ -8,10 +8,11 @@
 
 namespace baton::cli {
 
-/// A file's name for each port's. A port's may hold anything, but no file leaves its folder or is another's.
+/// Maps each port's name to a file name. Whatever the ports are called, the file names are distinct and contain no
+/// slash.
 std::map<std::string, std::string> file_names_for(const std::vector<Port>& ports);
 
-/// Throws Error if the file system takes two of the names for one, as it may where they differ only in case.
+/// Throws Error if two of the names lead to one file, as on a case-insensitive file system.
 void write_outputs(const Tensors& outputs, const std::map<std::string, std::string>& names,
                    const std::filesystem::path& folder);
 

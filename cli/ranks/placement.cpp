@@ -13,7 +13,7 @@
 namespace baton::cli {
 namespace {
 
-/// The ranks that say the same as this one.
+/// The ranks that gave the same text as this one: the first of them, this one's place among them, and their count.
 struct Peers {
   int64_t first;
   int64_t place;

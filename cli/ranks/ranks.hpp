@@ -15,11 +15,11 @@ class Ranks {
   virtual int rank() const = 0;
   virtual int size() const = 0;
 
-  /// Every rank calls it, and gets what each gave. It sleeps while it waits.
+  /// A collective: every rank calls it, and gets each rank's text. It sleeps while it waits.
   virtual std::vector<std::string> all_gather(const std::string& own) = 0;
 
-  /// Calls to `take` on all ranks then give each number below `count` once. Each rank takes until it gets `count`, on
-  /// one thread at a time, and calls nothing else but `abort` meanwhile.
+  /// After this, `next_item` gives each number below `count` to exactly one rank. Each rank must keep calling it until
+  /// it returns `count`, from one thread at a time, and may meanwhile call nothing else but `abort`.
   virtual void start_work_queue(std::int64_t count) = 0;
   virtual std::int64_t next_item() = 0;
 
@@ -27,7 +27,7 @@ class Ranks {
   virtual void abort(int status) = 0;
 };
 
-/// Those of mpirun or srun, or else this process alone.
+/// The ranks that mpirun or srun started, or else this process alone. Throws Error under the wrong MPI's launcher.
 std::unique_ptr<Ranks> join_ranks();
 
 }  // namespace baton::cli

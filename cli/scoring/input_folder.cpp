@@ -1,13 +1,10 @@
 #include "input_folder.hpp"
 
 #include <strings.h>
-#include <sys/stat.h>
 
 #include <algorithm>
 #include <set>
 
-#include "core/files.hpp"
-#include "core/hash.hpp"
 #include "core/text.hpp"
 #include "files/folders.hpp"
 #include "files/npy.hpp"
@@ -40,17 +37,6 @@ bool holds_array_file(const fs::path& folder) {
   return std::ranges::any_of(fs::directory_iterator{folder, unreadable}, is_array_file) || unreadable;
 }
 
-std::string identity_of(const std::map<std::string, fs::path>& files) {
-  std::string identity;
-  for (const auto& [input, file] : files) {
-    struct stat status{};
-    if (stat(file.c_str(), &status) != 0) continue;
-    const auto [seconds, nanoseconds] = time_of_change(status);
-    identity += formatted("{} {} {} {} {}/", input, status.st_ino, status.st_size, seconds, nanoseconds);
-  }
-  return digest(identity);
-}
-
 }  // namespace
 
 InputFolder::InputFolder(const Graph& model, const fs::path& path)
@@ -76,7 +62,7 @@ InputFolder::Listing InputFolder::list(const fs::path& results) const {
         fail("--output-dir is in {}, which is one of the inputs. Choose another", in_quotes(path.string()));
       listing.others.push_back(name);
     } else if (is_item(path)) {
-      listing.items.push_back(name);
+      listing.items.push_back({.name = name, .stem = is_array_file(path) ? path.stem().string() : name});
       std::set<fs::path> strays = entries_of(path);
       for (const auto& [input, file] : files_of(name)) strays.erase(file);
       for (const fs::path& stray : strays) {
@@ -93,35 +79,29 @@ InputFolder::Listing InputFolder::list(const fs::path& results) const {
     fail("{} has {}no subfolder with {}", in_quotes(path_.string()), only_input_ ? "no .npy file, and " : "",
          joined(files));
   }
-  std::ranges::sort(listing.items);
+  std::ranges::sort(listing.items, {}, &Item::name);
   std::ranges::sort(listing.others);
   return listing;
 }
 
-/// Where only a subfolder can be an item, an empty one is an item that fails. Another job's results are none.
+/// For a model with several inputs, even an empty subfolder is an item, so that it fails visibly. Another job's result
+/// folder is never one.
 bool InputFolder::is_item(const fs::path& entry) const {
   if (!is_folder(entry)) return only_input_ && is_array_file(entry);
   return holds_array_file(entry) || (!only_input_ && !Manifest::is_in(entry));
 }
 
-Item InputFolder::as_it_is_now(const std::string& name) const {
-  return {.name = name,
-          .stem = is_array_file(path_ / name) ? fs::path{name}.stem().string() : name,
-          .identity = identity_of(files_of(name))};
-}
-
-InputFolder::Contents InputFolder::read(const Item& item) const {
-  const std::map<std::string, fs::path> files = files_of(item.name);
+Tensors InputFolder::read(const Item& item) const {
   Tensors tensors;
-  for (const auto& [input, file] : files) tensors.emplace(input, read_input(file, ports_, input));
-  return {std::move(tensors), identity_of(files) != item.identity};
+  for (const auto& [input, file] : files_of(item.name)) tensors.emplace(input, read_input(file, ports_, input));
+  return tensors;
 }
 
 std::map<std::string, fs::path> InputFolder::files_of(const std::string& name) const {
   if (only_input_ && is_array_file(path_ / name)) return {{*only_input_, path_ / name}};
   std::map<fs::path, fs::path> by_stem;
   for (const fs::path& entry : entries_of(path_ / name)) {
-    if (is_array_file(entry)) by_stem[entry.stem()] = entry;  // In order, so ".npy" has the last word.
+    if (is_array_file(entry)) by_stem[entry.stem()] = entry;  // The entries are sorted, so ".npy" wins over ".NPY".
   }
   std::map<std::string, fs::path> files;
   for (const Port& port : ports_) {

@@ -10,36 +10,30 @@ namespace baton::cli {
 struct Item {
   std::string name;
   std::string stem;
-  std::string identity;  ///< Of its files and their last change, whatever links and folders lead to them.
+  std::string receipt;  ///< Of its last results, if it has any. See result_folder.hpp.
 };
 
 class InputFolder {
  public:
   InputFolder(const Graph& model, const std::filesystem::path& path);
 
-  /// Without links, so that a job stays with one folder when a link to it is turned to another.
+  /// With symbolic links resolved, so that a job stays with its folder if a link is repointed meanwhile.
   const std::filesystem::path& path() const { return path_; }
 
   struct Listing {
-    std::vector<std::string> items;   ///< Their names in the folder, in order.
-    std::vector<std::string> others;  ///< What is neither an item, nor read for one, nor hidden. In order too.
+    std::vector<Item> items;          ///< Sorted by name.
+    std::vector<std::string> others;  ///< The visible files and folders that the job ignores, sorted.
   };
-  /// Leaves out the job's `results`, which may lie within. Throws InvalidArgument if there is no item.
+  /// Leaves out the job's `results`, which may lie inside this folder. Throws InvalidArgument if there is no item.
   Listing list(const std::filesystem::path& results) const;
 
-  Item as_it_is_now(const std::string& name) const;
-
-  struct Contents {
-    Tensors tensors;
-    bool has_changed = false;  ///< They may not be those that the item's identity stands for.
-  };
+  /// The file for each of the model's inputs, for the item of that name.
+  std::map<std::string, std::filesystem::path> files_of(const std::string& name) const;
   /// Throws InvalidArgument.
-  Contents read(const Item& item) const;
+  Tensors read(const Item& item) const;
 
  private:
   bool is_item(const std::filesystem::path& entry) const;
-  /// For each input's name.
-  std::map<std::string, std::filesystem::path> files_of(const std::string& name) const;
 
   std::filesystem::path path_;
   std::vector<Port> ports_;

@@ -2,11 +2,11 @@
 
 #include <sys/file.h>
 
-#include <algorithm>
 #include <cerrno>
 
 #include "commands/common.hpp"
 #include "core/files.hpp"
+#include "core/hash.hpp"
 #include "files/folders.hpp"
 #include "files/npy.hpp"
 #include "files/port_files.hpp"
@@ -33,29 +33,38 @@ std::vector<std::string> distinct_stems(const std::vector<Item>& items) {
 
 }  // namespace
 
-ResultFolder::ResultFolder(const Graph& model, fs::path path)
-    : path_(std::move(path)), file_names_(file_names_for(model.outputs())) {}
+ResultFolder::ResultFolder(const Graph& model, std::string model_digest, const InputFolder& inputs, fs::path path,
+                           int rank)
+    : model_digest_(std::move(model_digest)),
+      inputs_(inputs),
+      path_(std::move(path)),
+      rank_(rank),
+      file_names_(file_names_for(model.outputs())) {}
 
-std::vector<Item> ResultFolder::claim(const std::string& model_digest, const InputFolder& inputs,
-                                      const std::vector<std::string>& names) {
+void ResultFolder::claim(std::vector<Item>& items) {
   lock();
-  std::vector<Item> items;
-  items.reserve(names.size());
-  for (const std::string& name : names) items.push_back(inputs.as_it_is_now(name));
-  Manifest manifest{path_, model_digest, inputs.path()};
-  manifest.expect_room_for(distinct_stems(items));
-  std::vector<Item> missing;
+  Manifest manifest{path_, model_digest_, inputs_.path()};
+  manifest.claim(distinct_stems(items));
   for (Item& item : items) {
-    const fs::path folder = path_ / item.stem;
-    const bool has_changed = manifest.assign(item.stem, item.identity);
-    if (has_changed && is_folder(folder)) write_file(folder / marker_name, {});
-    if (!is_whole(folder) || is_there(folder / marker_name)) missing.push_back(std::move(item));
+    std::string& entry = manifest.receipt(item.stem);
+    if (manifest.version() == 1) entry = was_done_in_version_1(item, entry) ? receipt_on_disk(item) : "";
+    item.receipt = entry;
   }
-  manifest.save();  // After the markers, so that a kill leaves no stale result vouched for.
-  return missing;
+  manifest.save();
 }
 
-void ResultFolder::write(const Item& item, const Tensors& outputs, bool are_stale) const {
+bool ResultFolder::verify(const Item& item) const {
+  const fs::path marker = path_ / item.stem / marker_name;
+  const bool is_done = !item.receipt.empty() && item.receipt == receipt_on_disk(item);
+  if (is_done) {
+    fs::remove(marker);
+  } else if (is_folder(marker.parent_path())) {
+    write_file(marker, {});
+  }
+  return is_done;
+}
+
+void ResultFolder::write(const Item& item, const Tensors& inputs, const Tensors& outputs) const {
   const fs::path folder = path_ / item.stem;
   std::error_code error;
   if (!fs::create_directory(folder, error)) {
@@ -64,12 +73,42 @@ void ResultFolder::write(const Item& item, const Tensors& outputs, bool are_stal
       if (is_partial_file(entry)) fs::remove(entry);  // A run that was killed left it.
     }
   }
-  if (are_stale) write_file(folder / marker_name, {});
+  // The receipt goes first, so that a kill never loses a finished result. It matches only once all files are written.
+  Manifest::append_to_journal(path_, rank_, item.stem, receipt_of(inputs, outputs));
   write_outputs(outputs, file_names_, folder);
-  if (!are_stale) fs::remove(folder / marker_name);
+  fs::remove(folder / marker_name);
 }
 
-/// Where the file system has no locks, the job goes on without.
+std::string ResultFolder::receipt_of(const Tensors& inputs, const Tensors& outputs) const {
+  std::string parts = model_digest_;
+  for (const auto& [name, tensor] : inputs) parts += "i" + digest(name) + npy_digest(tensor);
+  for (const auto& [name, tensor] : outputs) parts += "o" + digest(name) + npy_digest(tensor);
+  return digest(parts);
+}
+
+std::string ResultFolder::receipt_on_disk(const Item& item) const {
+  try {
+    Tensors outputs;
+    for (const auto& [name, file] : file_names_) outputs.emplace(name, read_npy(path_ / item.stem / file));
+    return receipt_of(inputs_.read(item), outputs);
+  } catch (const InvalidArgument&) {
+    return "";
+  }
+}
+
+/// Version 1 kept no digests of contents, so its own test is trusted this once.
+bool ResultFolder::was_done_in_version_1(const Item& item, const std::string& entry) const {
+  std::string identity;
+  for (const auto& [input, file] : inputs_.files_of(item.name)) {
+    struct stat status{};
+    if (stat(file.c_str(), &status) != 0) continue;
+    const auto [seconds, nanoseconds] = time_of_change(status);
+    identity += formatted("{} {} {} {} {}/", input, status.st_ino, status.st_size, seconds, nanoseconds);
+  }
+  return entry == digest(identity) && !is_there(path_ / item.stem / marker_name);
+}
+
+/// Where the file system has no locks, the job runs without one.
 void ResultFolder::lock() {
   make_folder(path_);
   const fs::path file = path_ / lock_name;
@@ -78,12 +117,6 @@ void ResultFolder::lock() {
   if (flock(fileno(lock_.get()), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return;
   print_to_stderr("baton: waiting for another job that writes to {}\n", in_quotes(path_.string()));
   while (flock(fileno(lock_.get()), LOCK_EX) != 0 && errno == EINTR) continue;
-}
-
-/// A crash of the machine, or a copy that was broken off, may have cut a file short.
-bool ResultFolder::is_whole(const fs::path& folder) const {
-  return is_folder(folder) &&
-         std::ranges::all_of(file_names_, [&](const auto& output) { return is_whole_npy(folder / output.second); });
 }
 
 }  // namespace baton::cli

@@ -1,5 +1,8 @@
-// The folder of a job's results, STEM/OUTPUT.npy. The manifest says which inputs they are to be of, and a STEM whose
-// results are not of those yet holds a marker. No time of a result counts, so a copy of the whole goes on as well.
+// The folder of a job's results, STEM/OUTPUT.npy, and the test for which of them are done.
+//
+// Times and inode numbers can't tell whether a result is current: a write through a memory map need not change them,
+// and a copy changes them all. So each result has a *receipt*, one digest of the model, the input arrays that were read
+// and the output arrays that were written. An item is done exactly when its files give the same receipt again.
 #pragma once
 
 #include <cstdio>
@@ -11,22 +14,31 @@ namespace baton::cli {
 
 class ResultFolder {
  public:
-  ResultFolder(const Graph& model, std::filesystem::path path);
+  /// `inputs` must outlive it.
+  ResultFolder(const Graph& model, std::string model_digest, const InputFolder& inputs, std::filesystem::path path,
+               int rank);
 
-  /// Makes the folder, waits for any other job in it, and keeps others out for this object's life. Gives those of the
-  /// named items that are not done. Throws InvalidArgument if it holds another job's results, or something of the
-  /// user's is in the way.
-  std::vector<Item> claim(const std::string& model_digest, const InputFolder& inputs,
-                          const std::vector<std::string>& names);
+  /// Rank 0 calls it first. It makes the folder, waits for any other job in it, keeps others out for this object's
+  /// life, and fills in the items' receipts. Throws InvalidArgument if the folder holds another job's results, or if
+  /// something of the user's is in the way.
+  void claim(std::vector<Item>& items);
 
-  /// Results that are stale from the start are written too, but don't count as done.
-  void write(const Item& item, const Tensors& outputs, bool are_stale) const;
+  /// Reads the item's inputs and results, and returns whether it is done. Results that are not current get a marker.
+  bool verify(const Item& item) const;
+
+  void write(const Item& item, const Tensors& inputs, const Tensors& outputs) const;
 
  private:
   void lock();
-  bool is_whole(const std::filesystem::path& folder) const;
+  std::string receipt_of(const Tensors& inputs, const Tensors& outputs) const;
+  /// Empty if one of the files can't be read.
+  std::string receipt_on_disk(const Item& item) const;
+  bool was_done_in_version_1(const Item& item, const std::string& entry) const;
 
+  std::string model_digest_;
+  const InputFolder& inputs_;
   std::filesystem::path path_;
+  int rank_;
   std::map<std::string, std::string> file_names_;
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> lock_{nullptr, std::fclose};
 };

@@ -1,4 +1,8 @@
-// `baton run --inputs`: each rank takes the next item when it starts on its last, and reads and writes beside its work.
+// `baton run --inputs`: scores a folder, on one process or on many MPI ranks.
+//
+// Rank 0 lists the items. The ranks then share the check for which are done, and pull the rest from one work queue.
+// Each rank is a pipeline of three stages: while the model runs, one thread reads the next input and another writes the
+// last result. Every rank must make the same `all_gather` calls in the same order, or the job hangs.
 #include <unistd.h>
 
 #include <future>
@@ -15,7 +19,7 @@
 namespace baton::cli {
 namespace {
 
-/// Of all that decides the results, as it is on disk now.
+/// A digest of the precision, the model's file and its weights, as they are on disk now.
 std::string digest_of_model(const std::filesystem::path& path, Precision precision) {
   constexpr int64_t piece = 1 << 20;
   std::string all{to_string(precision)};
@@ -27,10 +31,10 @@ std::string digest_of_model(const std::filesystem::path& path, Precision precisi
   return all;
 }
 
-/// No file's name holds a slash.
+/// Serialises items for the other ranks. The separator is a slash, which no file name contains.
 std::string packed(const std::vector<Item>& items) {
   std::string text;
-  for (const Item& item : items) text += formatted("{}/{}/{}/", item.name, item.stem, item.identity);
+  for (const Item& item : items) text += formatted("{}/{}/{}/", item.name, item.stem, item.receipt);
   return text;
 }
 
@@ -38,11 +42,11 @@ std::vector<Item> unpacked(const std::string& text) {
   std::istringstream stream{text};
   std::vector<Item> items;
   const auto read = [&](std::string& field) { return static_cast<bool>(std::getline(stream, field, '/')); };
-  for (Item item; read(item.name) && read(item.stem) && read(item.identity);) items.push_back(item);
+  for (Item item; read(item.name) && read(item.stem) && read(item.receipt);) items.push_back(item);
   return items;
 }
 
-/// One refusal may be of an input that is past a limit. So many are of the model, or of a flag.
+/// One unsupported input may just be past a limit. This many, before any has run, point to the model or a flag.
 constexpr int most_unsupported = 20;
 
 struct ItemError {
@@ -51,7 +55,7 @@ struct ItemError {
   bool is_unsupported;
 };
 
-/// Runs `action`, and gives an error that is one item's alone.
+/// Runs `action`, and returns an error that concerns only this item. A DeviceError ends the job.
 std::optional<ItemError> error_of_item(const std::function<void()>& action) {
   try {
     action();
@@ -76,8 +80,8 @@ class Scorer {
     const bool shares_tuning = ranks_.size() > 1 && options_.tuning.value_or(default_tuning()) != Tuning::off;
     Graph model = load_with(shares_tuning ? std::optional{Tuning::off} : options_.tuning);
     const InputFolder inputs{model, request_.input_folder};
-    ResultFolder results{model, request_.output_dir};
-    list_missing(inputs, results, model_digest);
+    ResultFolder results{model, model_digest, inputs, request_.output_dir, ranks_.rank()};
+    list_missing(inputs, results);
     bool has_tuned = false;
     if (shares_tuning && !items_.empty()) {
       model.clear();
@@ -90,7 +94,6 @@ class Scorer {
     score(inputs, model, results);
     const Json own{{"rank", {{"device", device_.id()}, {"tuned", has_tuned}, {"scored", scored_}}},
                    {"failures", failures_},
-                   {"changed", changed_},
                    {"blames_inputs", blames_inputs_}};
     return report(ranks_.all_gather(json_text(own)), now_seconds() - start);
   }
@@ -98,13 +101,13 @@ class Scorer {
  private:
   struct Prefetched {
     int64_t number;
-    InputFolder::Contents inputs;
+    Tensors inputs;
     std::optional<ItemError> error;
   };
 
   const std::string& model_path() const { return request_.subject.front(); }
 
-  /// A machine may have an old copy of its own at that path.
+  /// The same path may lead to another file on another machine.
   std::string agree_on_model() const {
     std::string own = digest_of_model(model_path(), options_.precision);
     if (ranks_.all_gather(own).front() != own)
@@ -118,25 +121,35 @@ class Scorer {
     return load(model_path(), device_, options);
   }
 
-  void list_missing(const InputFolder& inputs, ResultFolder& results, const std::string& model_digest) {
+  void list_missing(const InputFolder& inputs, ResultFolder& results) {
+    InputFolder::Listing listing;
     if (ranks_.rank() == 0) {
-      auto [names, others] = inputs.list(request_.output_dir);
-      items_ = results.claim(model_digest, inputs, names);
-      if (!others.empty()) print_to_stderr("baton: passing over what is no input: {}\n", first_and_more(others));
-      done_before_ = names.size() - items_.size();
-      passed_over_ = std::move(others);
+      listing = inputs.list(request_.output_dir);
+      results.claim(listing.items);
+      passed_over_ = std::move(listing.others);
+      if (!passed_over_.empty())
+        print_to_stderr("baton: passing over what is no input: {}\n", first_and_more(passed_over_));
     }
-    items_ = unpacked(ranks_.all_gather(packed(items_)).front());
-    is_fresh_ = ranks_.all_gather(std::to_string(done_before_)).front() == "0";
+    const std::vector<Item> all = unpacked(ranks_.all_gather(packed(listing.items)).front());
+    // The ranks verify the items round-robin, and each reports one letter for each: d for done, m for missing.
+    const std::size_t size = ranks_.size();
+    std::string own;
+    for (std::size_t i = ranks_.rank(); i < all.size(); i += size) own += results.verify(all[i]) ? 'd' : 'm';
+    const std::vector<std::string> verdicts = ranks_.all_gather(own);
+    for (std::size_t i = 0; i < all.size(); ++i) {
+      if (verdicts[i % size][i / size] == 'm') items_.push_back(all[i]);
+    }
+    done_before_ = all.size() - items_.size();
   }
 
-  /// Ends a new job if too many are refused first. It goes by the items' order alone, so any rank would say the same.
+  /// Runs the items in order until one succeeds. In a new job it throws if too many are unsupported before that. The
+  /// outcome depends only on the items' order, so every rank would reach the same one.
   void run_first_good_item(const InputFolder& inputs, const Graph& model) const {
     int refusals = 0;
     for (const Item& item : items_) {
-      const std::optional<ItemError> error = error_of_item([&] { model.run(inputs.read(item).tensors); });
+      const std::optional<ItemError> error = error_of_item([&] { model.run(inputs.read(item)); });
       if (!error) return;
-      if (error->is_unsupported && is_fresh_ && ++refusals == most_unsupported)
+      if (error->is_unsupported && done_before_ == 0 && ++refusals == most_unsupported)
         fail<Unsupported>("{} inputs were refused before one ran, so the rest are not tried: {}", refusals,
                           error->reason);
     }
@@ -157,17 +170,16 @@ class Scorer {
       std::future<Prefetched> next = std::async(std::launch::async, take);
       const Item& item = items_[current.number];
       Tensors outputs;
-      if (!current.error) current.error = error_of_item([&] { outputs = model.run(current.inputs.tensors); });
+      if (!current.error) current.error = error_of_item([&] { outputs = model.run(current.inputs); });
       if (writing.valid()) writing.get();
       if (current.error) {
         note_failure(item.name, *current.error);
-        if (is_fresh_ && scored_ == 0 && current.error->is_unsupported && ++refusals_ == most_unsupported)
+        if (done_before_ == 0 && scored_ == 0 && current.error->is_unsupported && ++refusals_ == most_unsupported)
           run_first_good_item(inputs, model);
       } else {
-        writing = std::async(std::launch::async, &ResultFolder::write, &results, item, std::move(outputs),
-                             current.inputs.has_changed);
+        writing = std::async(std::launch::async, &ResultFolder::write, &results, item, std::move(current.inputs),
+                             std::move(outputs));
         ++scored_;
-        if (current.inputs.has_changed) changed_.push_back(item.name);
       }
       current = next.get();
     }
@@ -175,7 +187,7 @@ class Scorer {
     if (count > 0) show_progress(count);
   }
 
-  /// Items are dealt in order, so the number of one says how far all ranks are.
+  /// Items are handed out in order, so an item's number shows the progress of the whole job.
   void show_progress(int64_t done) {
     constexpr double interval = 0.1;
     if (ranks_.rank() != 0 || (done < std::ssize(items_) && now_seconds() < last_shown_ + interval)) return;
@@ -194,7 +206,6 @@ class Scorer {
     Json all{{"scored", 0},
              {"done_before", done_before_},
              {"failures", Json::array()},
-             {"changed", Json::array()},
              {"passed_over", passed_over_},
              {"microseconds", seconds * 1e6}};
     bool blames_inputs = true;
@@ -202,13 +213,9 @@ class Scorer {
       const Json summary = Json::parse(text);
       all["scored"] = all["scored"].get<int64_t>() + summary["rank"]["scored"].get<int64_t>();
       for (const Json& failure : summary["failures"]) all["failures"].push_back(failure);
-      for (const Json& name : summary["changed"]) all["changed"].push_back(name);
       all["ranks"].push_back(summary["rank"]);
       blames_inputs &= summary["blames_inputs"].get<bool>();
     }
-    if (ranks_.rank() == 0 && !all["changed"].empty())
-      print_to_stderr("baton: changed during the job, so the next run scores it again: {}\n",
-                      first_and_more(all["changed"]));
     if (ranks_.rank() == 0 && request_.json) {
       print_json(all);
     } else if (ranks_.rank() == 0) {
@@ -224,15 +231,13 @@ class Scorer {
   Ranks& ranks_;
   Device device_;
   GraphOptions options_;
-  std::vector<Item> items_;               ///< Those that are not done.
-  std::size_t done_before_ = 0;           ///< On rank 0.
+  std::vector<Item> items_;  ///< Those that are not done.
+  std::size_t done_before_ = 0;
   std::vector<std::string> passed_over_;  ///< On rank 0.
-  bool is_fresh_ = true;                  ///< None was done before.
-  bool blames_inputs_ = true;             ///< Every failure was of a bad input.
+  bool blames_inputs_ = true;             ///< Every failure was caused by a bad input.
   int64_t scored_ = 0;
   int64_t refusals_ = 0;
   Json failures_ = Json::array();
-  std::vector<std::string> changed_;
   double last_shown_ = 0;
 };
 

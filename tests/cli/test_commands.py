@@ -178,3 +178,26 @@ def test_output_names_stay_in_the_folder_and_apart(baton):
     assert {name: int(array) for name, array in outputs.items()} == {name: i for i, name in enumerate(names)}
     assert len(list((baton.folder / "out").iterdir())) == len(names)
     assert np.load(baton.folder / "out/a_b.npy") == 2
+
+
+@pytest.mark.parametrize(
+    ("source", "flags"),
+    [
+        ("y.npy", ["--output-dir", "."]),
+        ("./y.npy", ["--output-dir", "new/.."]),
+        ("link.npy", ["--output-dir", "."]),
+        ("y.npy", ["--output-dir", "here"]),
+        ("y.npy", ["--trace", "link.npy"]),
+        ("y.npy", ["--trace", "model.onnx"]),
+        ("y.npy", ["--trace", "weights.bin"]),
+    ],
+)
+def test_a_run_never_overwrites_what_it_reads(baton, source, flags):
+    storage = {"save_as_external_data": True, "location": "weights.bin", "size_threshold": 0}
+    model = baton.save([make_node("Add", ["x", "w"], ["y"])], {"x": [2]}, {"y": [2]}, {"w": np.ones(2, "f")}, **storage)
+    np.save(baton.folder / "y.npy", np.float32([1, 2]))
+    (baton.folder / "link.npy").symlink_to("y.npy")
+    (baton.folder / "here").symlink_to(".")
+    before = {name: (baton.folder / name).read_bytes() for name in ("y.npy", "model.onnx", "weights.bin")}
+    assert "would overwrite" in baton("run", model, "--input", f"x={source}", *flags, status=2)
+    assert before == {name: (baton.folder / name).read_bytes() for name in before}

@@ -1,5 +1,5 @@
-// Ranks over MPI. A thread of rank 0 deals the numbers, so that it answers at once while that rank computes. One-sided
-// counters would not: over TCP they wait until their owner next calls MPI.
+// Ranks over MPI. A thread of rank 0 serves the work queue, so requests are answered at once while that rank computes.
+// A one-sided atomic counter would be simpler, but over TCP it makes progress only when its owner next calls MPI.
 #include <mpi.h>
 
 #include <algorithm>
@@ -72,8 +72,8 @@ class MpiRanks final : public Ranks {
  private:
   std::int64_t next_number() { return std::min(next_++, count_); }
 
-  /// Starts a request and waits for it. MPI's own waits spin, on a core that another rank needs. Waking costs too,
-  /// so naps grow with the wait. A rank asks one input ahead, which hides an answer that is a quarter late.
+  /// Starts a request and waits for it. MPI_Wait would spin on a core that another rank needs, so this polls,
+  /// sleeping for a quarter of the time waited so far. Each rank requests one input ahead, which hides that delay.
   template <class Start>
   MPI_Status complete(const Start& start) {
     using Clock = std::chrono::steady_clock;

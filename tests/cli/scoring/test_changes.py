@@ -9,7 +9,7 @@ import time
 import numpy as np
 from onnx.helper import make_node
 
-from .jobs import SCORE, expect_results, fill
+from .jobs import SCORE, WEIGHTS, expect_results, fill
 
 
 @contextlib.contextmanager
@@ -27,10 +27,8 @@ def held_at_its_first_failure(baton, model, *flags):
         os.close(writing)
         while not (baton.folder / "out/.baton-model").exists() and job.poll() is None:
             time.sleep(0.01)
-        said = []
-        yield said
-        said += errors.read().splitlines()
-        assert "a bad one" in "".join(said)
+        yield
+        assert "a bad one" in errors.read()
     assert job.returncode == 2
     bad.unlink(missing_ok=True)
 
@@ -39,10 +37,12 @@ def test_a_result_of_files_that_came_after_the_listing_is_not_taken_for_that_of_
     arrays = fill(baton, 4)
     shutil.copytree(baton.folder / "in", baton.folder / "next")
     np.save(baton.folder / "next/item 3.v1.npy", -arrays["item 3.v1"])
-    with held_at_its_first_failure(baton, model, *SCORE) as said:
+    with held_at_its_first_failure(baton, model, *SCORE):
         (baton.folder / "in").rename(baton.folder / "first")
         (baton.folder / "next").rename(baton.folder / "in")
-    assert said[-1].startswith('baton: changed during the job, so the next run scores it again: "item')
+    assert np.allclose(
+        np.load(baton.folder / "out/item 3.v1/raw_scores.npy"), -arrays["item 3.v1"] @ WEIGHTS, atol=1e-4
+    )
     shutil.rmtree(baton.folder / "in")
     (baton.folder / "first").rename(baton.folder / "in")
     baton("run", model, *SCORE, status=2)

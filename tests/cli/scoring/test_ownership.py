@@ -26,13 +26,13 @@ def test_a_users_folder_is_not_taken_for_the_results_of_a_later_input(baton, mod
     expect_results(baton, arrays)
 
 
-@pytest.mark.parametrize("damage", [lambda text: "", lambda text: text[:80], lambda text: "2" + text[1:]])
-def test_without_a_ledger_that_it_can_read_no_folder_is_taken_over(baton, model, damage):
+@pytest.mark.parametrize("damage", [lambda text: "", lambda text: text[:80], lambda text: "3" + text[1:]])
+def test_without_a_manifest_that_it_can_read_no_folder_is_taken_over(baton, model, damage):
     fill(baton, 3)
     baton("run", model, *SCORE)
-    ledger = baton.folder / "out/.baton-inputs"
-    ledger.write_text(damage(ledger.read_text()))
-    assert ".baton-inputs is lost, cut short or not of version 1" in baton("run", model, *SCORE, status=2)
+    manifest = baton.folder / "out/.baton-inputs"
+    manifest.write_text(damage(manifest.read_text()))
+    assert ".baton-inputs is lost, cut short or of a version above 2" in baton("run", model, *SCORE, status=2)
     for folder in baton.folder.glob("out/item*"):
         shutil.rmtree(folder)
     assert [baton.json("run", model, *SCORE)["scored"] for _ in range(2)] == [3, 0]

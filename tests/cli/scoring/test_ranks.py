@@ -1,6 +1,7 @@
 """Scoring a folder under MPI."""
 
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from onnx.helper import make_node
 
 from .jobs import SCORE, expect_results, fill
 
-# Open MPI's leave to run as the administrator and on fewer cores than ranks, and to stay on this machine.
+# These let Open MPI run as root and with more ranks than cores, and keep it to shared memory.
 OPEN_MPI = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
@@ -31,6 +32,26 @@ def test_a_rank_with_another_model_ends_the_job(baton, model):
     rank_0 = [baton.command, "run", first, *SCORE, ":", "-n", 1]
     assert "that rank 0 has" in baton("run", other, *SCORE, status=2, **on_ranks(1, *rank_0))
     assert not list(baton.folder.glob("out/*/*.npy"))
+
+
+def test_the_launcher_of_another_mpi_is_an_error(baton, model):
+    on_ranks(2)
+    version = subprocess.run(["mpirun", "--version"], capture_output=True, text=True, check=True).stdout
+    foreign = {"OMPI_COMM_WORLD_SIZE": "2"} if "HYDRA" in version else {"PMI_SIZE": "2", "PMI_RANK": "0"}
+    fill(baton, 1)
+    assert "started 2 ranks, but" in baton("run", model, *SCORE, status=1, timeout=120, **foreign, **OPEN_MPI)
+    assert not (baton.folder / "out").exists()
+
+
+def test_ranks_resume_each_others_work(baton, model):
+    arrays = fill(baton, 7)
+    baton("run", model, *SCORE, **on_ranks(3))
+    for stem in "item 1.v1", "item 6.v1":
+        arrays[stem] *= -1
+        np.save(baton.folder / f"in/{stem}.npy", arrays[stem])
+    assert baton.json("run", model, *SCORE, **on_ranks(2))["scored"] == 2
+    assert baton.json("run", model, *SCORE)["scored"] == 0
+    expect_results(baton, arrays)
 
 
 @pytest.mark.parametrize("count", [1, 2, 4])

@@ -69,7 +69,6 @@ def test_older_files_that_a_renamed_folder_brings_in_are_scored(baton, model, li
 def test_the_time_of_a_result_decides_nothing(baton, model, ahead):
     arrays = fill(baton, 2)
     baton("run", model, *SCORE)
-    time.sleep(0.02)  # File systems round their times.
     arrays["item 1.v1"] *= -1
     np.save(baton.folder / "in/item 1.v1.npy", arrays["item 1.v1"])
     baton("run", model, *SCORE, "--timeout", "1e-9", status=1)
@@ -93,6 +92,7 @@ def test_copying_results_does_not_make_a_stale_one_count(baton, model, tried_bet
     report = baton.json("run", model, "--inputs", "in", "--output-dir", "out" if copied_back else "copy", status=2)
     assert (report["done_before"], [failure["input"] for failure in report["failures"]]) == (2, ["item 1.v1.npy"])
     assert np.load(baton.folder / "copy/item 1.v1/y.npy").shape == (8, 16)
+    assert (baton.folder / ("out" if copied_back else "copy") / "item 1.v1/.baton-stale").exists()
 
 
 def test_only_what_a_killed_run_left_is_cleared_from_a_folder_of_results(baton, model):
@@ -105,21 +105,71 @@ def test_only_what_a_killed_run_left_is_cleared_from_a_folder_of_results(baton, 
     assert sorted(os.listdir(folder)) == ["raw_scores.npy", "thesis.partial", "y.npy"]
 
 
-def test_a_job_with_a_ledger_of_version_1_goes_on(baton, model):
+def test_an_input_that_is_finished_through_a_memory_map_is_scored_again(baton, model):
+    arrays = fill(baton, 2)
+    mapped = np.lib.format.open_memmap(baton.folder / "in/item 0.v1.npy", "r+")
+    mapped[:] = 0
+    baton("run", model, *SCORE)
+    mapped[:] = arrays["item 0.v1"]  # The page is dirty already, so the file's times stay as they are.
+    assert baton.json("run", model, *SCORE)["scored"] == 1
+    expect_results(baton, arrays)
+
+
+@pytest.mark.parametrize("restored", ["item 0.v1", "."])
+def test_an_old_result_that_is_copied_in_is_scored_again(baton, model, restored):
+    arrays = fill(baton, 2)
+    baton("run", model, *SCORE)
+    shutil.copytree(baton.folder / "out", baton.folder / "backup")
+    arrays["item 0.v1"] *= -1
+    np.save(baton.folder / "in/item 0.v1.npy", arrays["item 0.v1"])
+    baton("run", model, *SCORE)
+    shutil.copytree(baton.folder / "backup" / restored, baton.folder / "out" / restored, dirs_exist_ok=True)
+    assert baton.json("run", model, *SCORE)["scored"] == 1
+    expect_results(baton, arrays)
+
+
+def test_an_input_that_is_saved_again_with_the_same_values_stays_done(baton, model):
+    arrays = fill(baton, 2)
+    baton("run", model, *SCORE)
+    shutil.rmtree(baton.folder / "in")
+    fill(baton, 2)
+    np.save(baton.folder / "in/item 0.v1.npy", np.asfortranarray(arrays["item 0.v1"].astype(">f4")))
+    assert baton.json("run", model, *SCORE)["done_before"] == 2
+
+
+def test_a_journal_that_is_cut_short_costs_only_its_last_result(baton, model):
+    fill(baton, 3)
+    baton("run", model, *SCORE)
+    journal = baton.folder / "out/.baton-inputs.0"
+    os.truncate(journal, journal.stat().st_size - 10)
+    assert [baton.json("run", model, *SCORE)["scored"] for _ in range(2)] == [1, 0]
+
+
+def test_a_folder_of_version_1_is_migrated(baton, model):
     def digest(text):
         return xxh3_128_hexdigest(text.encode())
 
-    fill(baton, 2)
+    fill(baton, 5)
     inputs, out = (baton.folder / "in").resolve(), baton.folder / "out"
-    (out / "item 0.v1").mkdir(parents=True)
-    for name in "y.npy", "raw_scores.npy":
-        np.save(out / "item 0.v1" / name, np.zeros((8, 16), np.float32))
-    status = (inputs / "item 0.v1.npy").stat()
-    identity = "x {} {} {} {}/".format(status.st_ino, status.st_size, *divmod(status.st_ctime_ns, 10**9))
-    (out / ".baton-inputs").write_text(f"1 1\n{digest('item 0.v1')} {digest(identity)}\n")
+    stems, entries = [f"item {number}.v1" for number in range(4)], "1 4\n"
+    for stem in stems:
+        (out / stem).mkdir(parents=True)
+        for name in "y.npy", "raw_scores.npy":
+            np.save(out / stem / name, np.zeros((8, 16), np.float32))
+        status = (inputs / f"{stem}.npy").stat()
+        identity = "x {} {} {} {}/".format(status.st_ino, status.st_size, *divmod(status.st_ctime_ns, 10**9))
+        entries += f"{digest(stem)} {digest(identity)}\n"
+    (out / ".baton-inputs").write_text(entries)
     (out / ".baton-model").write_text(f"{xxh3_128_hexdigest(model.read_bytes() + b'f32')}\n{inputs}\n")
-    report = baton.json("run", model, *SCORE)
-    assert (report["done_before"], report["scored"]) == (1, 1)
+    (out / stems[1] / ".baton-stale").touch()
+    os.truncate(out / stems[2] / "y.npy", 200)
+    np.save(baton.folder / "new.npy", np.ones((8, 32), np.float32))
+    (baton.folder / "new.npy").replace(inputs / f"{stems[3]}.npy")
+
+    assert [baton.json("run", model, *SCORE)["done_before"] for _ in range(2)] == [1, 5]
+    assert [np.load(out / stem / "y.npy").any() for stem in stems] == [False, True, True, True]
+    np.save(out / stems[0] / "y.npy", np.ones((8, 16), np.float32))
+    assert baton.json("run", model, *SCORE)["scored"] == 1
 
 
 @pytest.mark.parametrize("form", ["{}\n{}", "\ufeff{}\r\n{}\r\n", "{}\n{}/ \n\n"])
