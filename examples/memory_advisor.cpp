@@ -18,7 +18,7 @@ int main() try {
   advisor.track_zero_copy(4096);
 
   std::vector<float> result(1024);
-  // The registration waits for the device when it goes, at the end of this statement.
+  // The registration is a temporary. Its destructor waits for the device at the end of this statement.
   baton::multiply(frame, 3,
                   {.out = baton::Tensor{advisor.register_host(result.data(), 4096), baton::DType::f32, {1024}}});
 

@@ -53,7 +53,7 @@ int main() try {
   const Tensor batch = graph.scratch({2, side, side, 3});
   const Tensor latest_scores = Tensor::empty({10}, DType::f32, graph.device());
 
-  // The marks say what each node touches, so none needs a dependency.
+  // `reads` and `writes` tell Baton what each node touches, so no explicit dependency is needed.
   graph.add_kernel(decoder_for(graph.device()), side, side * 3,
                    {baton::reads(frame), baton::writes(batch.slice(0, 0, 1)), baton::parameter("gain", 1.0F / 255)});
   graph.add_fill(batch.slice(0, 1, 2), 0, side * side * 3 * sizeof(float));  // A black frame, as the baseline.

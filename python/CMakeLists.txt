@@ -9,6 +9,8 @@ endif()
 # The build folder holds the whole package too, so that it can be imported from there.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/baton)
 file(MAKE_DIRECTORY ${package})
+file(GLOB old_links ${package}/*.py)
+file(REMOVE ${package}/py.typed ${old_links})
 file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/baton baton/*.py baton/py.typed)
 foreach(module ${modules})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/baton/${module} ${package}/${module} SYMBOLIC)

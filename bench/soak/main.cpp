@@ -19,7 +19,7 @@ namespace {
 constexpr int thread_count = 16;
 constexpr int64_t width = 64;
 
-/// Shorter runs check the results alone, since they are over before tuning is.
+/// A shorter run checks only the results, because tuning is still allocating when it ends.
 constexpr double least_seconds_for_memory = 60;
 
 void expect_all(const Tensor& result, double expected, std::string_view what) {
@@ -58,7 +58,7 @@ class Client {
   }
 
  private:
-  /// Each differs from the last, so that a stale or another thread's result is a wrong one.
+  /// Each value differs from the last, so that a stale result, or another thread's, fails the check.
   double value() { return 1 + static_cast<double>(random_() % 7); }
   int64_t size() { return std::array<int64_t, 6>{1, 7, 32, 65, 128, 200}[random_() % 6]; }
   DType dtype() { return random_() % 2 == 0 ? DType::f32 : DType::f16; }
@@ -130,7 +130,8 @@ class Client {
   std::mt19937 random_;
 };
 
-/// The first number that a shell command prints. The system's own tools count, so that a driver's memory does too.
+/// The first number that a shell command prints. The system's tools do the measuring, so the driver's memory is
+/// included.
 int64_t number_from(const std::string& command) {
   const std::unique_ptr<FILE, int (*)(FILE*)> pipe{popen(command.c_str(), "r"), pclose};
   long long number = 0;

@@ -26,7 +26,7 @@ std::vector<double> interleaved_seconds(const Device& device, const std::vector<
   std::vector<std::vector<double>> samples(actions.size());
   for (int round = 0; round < rounds; ++round) {
     for (std::size_t i = 0; i < actions.size(); ++i) {
-      // The one before may have left the caches cold, and the threads asleep.
+      // A warm-up call, since the previous action may have evicted the caches and let the threads sleep.
       if (counts[i] > 1) time(actions[i], counts[i]);
       samples[i].push_back(time(actions[i], counts[i]));
     }

@@ -33,7 +33,7 @@ struct Product {
   }
 };
 
-/// The eleven cubes from 4 to 4096, and seeded shapes between them.
+/// Square products at each power of two from 4 to 4096, and random shapes in that range.
 std::vector<Dims> forty_shapes() {
   std::vector<Dims> shapes;
   for (int64_t size = 4; size <= 4096; size *= 2) shapes.push_back({size, size, size});

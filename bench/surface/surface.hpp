@@ -1,4 +1,4 @@
-// Benchmarks of what lies above the seam. Each prints lines of JSON.
+// Benchmarks of the device-independent layers: routing, graphs and the cost of a call. Each prints lines of JSON.
 #pragma once
 
 #include <functional>
@@ -10,7 +10,8 @@ namespace baton::bench {
 
 using Action = std::function<void()>;
 
-/// The median wall time of one call of each action. They take turns, each in bursts that end with a wait for `device`.
+/// The median wall time of one call of each action. The actions are interleaved, in bursts that each end by
+/// synchronising `device`.
 std::vector<double> interleaved_seconds(const Device& device, const std::vector<Action>& actions, int rounds = 5);
 void print_line(const std::string& json);
 

@@ -13,7 +13,7 @@ ROWS = np.ones((64, 64), np.float32)
 
 @pytest.fixture
 def layers(baton):
-    """Each has a size of its own, and so a measurement of its own. They keep ones as they are."""
+    """A chain of products that maps all ones to all ones. Each has its own size, and so its own entry in the store."""
     sizes = [64, *range(128, 256, 8), 64]
     nodes = [make_node("MatMul", [f"x{i}", f"w{i}"], [f"x{i + 1}"]) for i in range(len(sizes) - 1)]
     weights = {f"w{i}": np.full(sizes[i : i + 2], 1 / sizes[i], np.float32) for i in range(len(nodes))}
@@ -28,7 +28,7 @@ def expect_ones(baton, model, *flags, **environment):
 
 
 def library(path, source):
-    """Without a source, it is no library at all."""
+    """Compiles a shared library. With a source of None, it writes a corrupt file instead."""
     path.write_bytes(b"\x7fELF and no more" * 10)
     if source is not None:
         subprocess.run(["cc", "-shared", "-xc", "-", "-o", path], input=source, text=True, check=True)
@@ -76,6 +76,8 @@ def test_a_tune_that_is_killed_keeps_what_it_had_measured(baton, layers):
         while len(entries(baton)) < 2 and process.poll() is None:
             time.sleep(0.001)
         process.kill()
+    if process.returncode == 0:
+        pytest.skip("the tuning ended before it could be killed")
     kept = len(entries(baton))
     assert kept >= 2
     assert baton.json("tune", layers, "--device", "cpu")["problems_measured"] == len(entries(baton)) - kept
@@ -84,7 +86,8 @@ def test_a_tune_that_is_killed_keeps_what_it_had_measured(baton, layers):
 
 def test_four_processes_tune_at_once_and_damage_is_only_a_miss(baton, layers):
     for process in [baton.start("tune", layers, "--device", "cpu") for _ in range(4)]:
-        assert process.communicate()[1] == ""
+        assert (process.communicate()[1], process.returncode) == ("", 0)
+    assert len(entries(baton)) >= 2
     assert baton.json("tune", layers, "--device", "cpu")["problems_measured"] == 0
     for number, entry in enumerate(entries(baton)):
         entry.write_bytes(entry.read_bytes()[: number * 3])

@@ -48,7 +48,7 @@ TEST_F(Stores, KeepWhatFourProcessesWriteAtOnce) {
   EXPECT_EQ(shared, std::string(10000, shared.front()));
 }
 
-// The name is the key's XXH3-128. The entry starts with that of the name followed by the value's.
+// The file is named XXH3-128(key). It holds XXH3-128(name + XXH3-128(value)) in hexadecimal, and then the value.
 TEST_F(Stores, OpenAnEntryOfVersion1) {
   const fs::path entry = folder / "v1/routes/a4bdf4e564564cf8bbea0d63a05165e3";
   fs::create_directories(entry.parent_path());
@@ -124,7 +124,7 @@ TEST_F(Stores, ThatAreShippedReadOnlyStillAnswer) {
       fs::permissions(entry, static_cast<fs::perms>(mode));
   };
   set_modes(0555);
-  // No mode stops the administrator.
+  // Root ignores file modes, so the test runs as another user.
   constexpr uid_t nobody = 65534;
   const bool is_root = geteuid() == 0;
   ASSERT_TRUE(!is_root || seteuid(nobody) == 0);

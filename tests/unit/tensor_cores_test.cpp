@@ -108,7 +108,7 @@ TEST_P(Cores, RefuseBadArgumentsAtOnce) {
   EXPECT_THAT(multiply(pointer(x), {2, -2, 2}), HasSubstr("b would be [2, -2]"));
 }
 
-TEST_P(Cores, ACancelDropsTheCallsHeldBackAndTheCountIsExact) {
+TEST_P(Cores, ACancelDropsTheQueuedCallsAndTheCountIsExact) {
   const TensorCores cores{device()};
   const int64_t size = GetParam() == "cuda" ? 4096 : 256;
   const Tensor a = full({size, size}, 1, DType::bf16);
@@ -144,7 +144,12 @@ TEST_P(Cores, WhatACallbackThrowsStaysThere) {
   const Tensor x = full({2, 2}, 0);
   const Task task = TensorCores{device()}.matmul_async(pointer(x), pointer(x), pointer(x), {2, 2, 2, DType::f16});
   task.wait();
-  EXPECT_NO_THROW(task.on_done([](const Task&) { throw 42; }));
+  bool was_called = false;
+  EXPECT_NO_THROW(task.on_done([&](const Task&) {
+    was_called = true;
+    throw 42;
+  }));
+  EXPECT_TRUE(was_called);
 }
 
 TEST_P(Cores, ACallbackComesWithoutAnyoneWaiting) {

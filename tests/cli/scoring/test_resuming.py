@@ -17,7 +17,10 @@ def test_after_a_kill_only_what_is_missing_is_done(baton, model):
         while len(list(baton.folder.glob("out/*/y.npy"))) < 5 and process.poll() is None:
             time.sleep(0.001)
         process.kill()
+    if process.returncode == 0:
+        pytest.skip("the job ended before it could be killed")
     done = {path: path.stat().st_mtime_ns for path in baton.folder.glob("out/*/y.npy")}
+    assert len(done) >= 5
     report = baton.json("run", model, *SCORE)
     assert (report["done_before"], report["scored"]) == (len(done), 400 - len(done))
     assert done == {path: path.stat().st_mtime_ns for path in done}
