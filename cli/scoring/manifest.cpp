@@ -73,13 +73,16 @@ bool Manifest::owns(const fs::path& entry) const {
   return is_folder(entry) && receipts_.contains(digest(entry.filename().string()));
 }
 
-/// Users edit this file when they move the inputs, so it may have a byte order mark or Windows line endings.
+/// Users edit this file when they move the inputs, so it may have a byte order mark and any line endings.
 void Manifest::expect_same_job() const {
   const InputFile file{results_ / job_name};
   const std::string text = file.read(0, file.size());
+  const std::size_t second_line =
+      text.find_first_not_of("\r\n", text.find_first_of("\r\n", text.find_first_not_of("\r\n")));
+  if (second_line == std::string::npos) refuse(formatted("results, but its {} lacks one of its two lines", job_name));
   if (text.find(model_digest_) == std::string::npos)
     refuse(formatted("the results of another model or precision, by its {}", job_name));
-  const std::string rest = text.substr(text.find('\n') + 1);
+  const std::string rest = text.substr(second_line);
   const std::string noted = rest.substr(0, rest.find_last_not_of(" \t\r\n") + 1);
   if (std::error_code gone; rest != inputs_.string() + '\n' && !fs::equivalent(noted, inputs_, gone))
     refuse(formatted("the results of the inputs in {}, by its {}", in_quotes(noted), job_name));

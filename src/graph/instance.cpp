@@ -204,9 +204,9 @@ bool Instance::drop_broken_routes() {
   }
 }
 
-std::unique_lock<std::mutex> Instance::take_turn() const {
+std::unique_lock<LongMutex> Instance::take_turn() const {
   const bool must_wait = writes_real_tensors_ && Inside::state(workshop_->router.device()).is_host();
-  return must_wait ? std::unique_lock{workshop_->turn} : std::unique_lock<std::mutex>{};
+  return must_wait ? std::unique_lock{workshop_->turn} : std::unique_lock<LongMutex>{};
 }
 
 GraphExplanation Instance::explain() {

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "baton/graph.hpp"
+#include "core/long_mutex.hpp"
 #include "core/spin_lock.hpp"
 #include "graph/plan.hpp"
 #include "graph/run_log.hpp"
@@ -29,7 +30,7 @@ struct Workshop {
   std::atomic<bool> has_planned{false};
   std::atomic<bool> has_dynamic_axes{false};
   /// On a GPU the streams' order keeps apart the runs that write a caller's tensor. On the host this does.
-  std::mutex turn;
+  LongMutex turn;
 };
 
 class Instance : public std::enable_shared_from_this<Instance> {
@@ -63,7 +64,7 @@ class Instance : public std::enable_shared_from_this<Instance> {
   std::shared_ptr<Plan> plan_with(std::span<const Selection* const> selections) const;
   void replan();
   bool drop_broken_routes();
-  std::unique_lock<std::mutex> take_turn() const;
+  std::unique_lock<LongMutex> take_turn() const;
   std::shared_ptr<Plan> plan();
 
   std::shared_ptr<Workshop> workshop_;

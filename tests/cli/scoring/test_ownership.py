@@ -73,5 +73,7 @@ def test_results_of_other_inputs_or_of_no_known_job_are_not_taken_over(baton, mo
     shutil.copytree(baton.folder / "in", baton.folder / "train")
     baton("run", model, "--inputs", "train", "--output-dir", "out")
     assert 'train", by its .baton-model' in baton("run", model, *SCORE, status=2)
+    (baton.folder / "out/.baton-model").write_text("")
+    assert "lacks one of its two lines" in baton("run", model, *SCORE, status=2)
     (baton.folder / "out/.baton-model").unlink()
     assert "no .baton-model" in baton("run", model, *SCORE, status=2)

@@ -175,7 +175,7 @@ def test_a_folder_of_version_1_is_migrated(baton, model):
     assert baton.json("run", model, *SCORE)["scored"] == 1
 
 
-@pytest.mark.parametrize("form", ["{}\n{}", "\ufeff{}\r\n{}\r\n", "{}\n{}/ \n\n"])
+@pytest.mark.parametrize("form", ["{}\n{}", "{}\r{}\r", "\ufeff{}\r\n{}\r\n", "{}\n{}/ \n\n"])
 def test_a_job_follows_its_inputs_however_an_editor_saves_their_path(baton, model, form):
     fill(baton, 2)
     baton("run", model, *SCORE)
