@@ -10,7 +10,7 @@ import os
 import numpy as np
 import onnx
 from numpy.testing import assert_allclose
-from onnx_graphs import operators, patterns, shapes  # noqa: F401 (importing them fills the table of recipes)
+from onnx_graphs import operators, patterns, shapes, size_arithmetic  # noqa: F401 (importing them fills the table of recipes)
 from onnx_graphs.builder import documented_operators, load
 from onnx_graphs.generator import RECIPES, RandomGraph, size_of
 from onnx_graphs.peer import Peer

@@ -15,7 +15,7 @@ from onnx_graphs.builder import Builder
 # Free axes often meet each other's sizes and those of fixed axes, which finds code that takes equal sizes for one axis.
 SIZES = {
     "b": [0, 1, 1, 2, 2, 3, 4, 8],
-    "s": [0, 1, 2, 3, 4, 7, 8, 16, 33],
+    "s": [0, 1, 2, 3, 4, 7, 8, 16, 33, 70],
     "h": [1, 2, 4, 5, 8, 11],
     "w": [1, 3, 4, 8, 17],
 }
@@ -174,8 +174,9 @@ class RandomGraph(Builder):
         """0, 1, 2 and so on along an axis, as i64."""
         return self.Range(0, self.Squeeze(self.extent(value, axis), [0]), 1)
 
-    def new_input(self, shape):
-        name = self.input(f"x{len(self.feeds)}", shape)
+    def new_input(self, shape, is_named=True):
+        declared = [extent if is_named or is_fixed(extent) else None for extent in shape]
+        name = self.input(f"x{len(self.feeds)}", declared)
         self.feeds[name] = shape
         return Value(name, shape, exact=True)
 

@@ -37,11 +37,11 @@ MASKS = [
 ]
 
 
-@recipe(3, special=False)
+@recipe(5, special=False)
 def attention(g):
     x = g.pick_rows(rank=3)
     batch, length, _ = x.shape
-    heads, size = g.choice([1, 2, 3]), 8
+    heads, size = g.choice([1, 2, 2, 3]), 8
     batch_list, length_list = g.extent(x, 0), g.extent(x, 1)
 
     def split(order):
@@ -49,14 +49,15 @@ def attention(g):
         return g.Transpose(y, perm=order)
 
     query, key, value = split([0, 2, 1, 3]), split([0, 2, 3, 1]), split([0, 2, 1, 3])
-    if g.chance(0.3):
+    folds_heads = g.chance(0.4)
+    if folds_heads:
         folded = g.Reshape(
             g.Transpose(key, perm=[0, 1, 3, 2]), shape_list(g, g.Mul(batch_list, heads), length_list, size), allowzero=1
         )
         key = g.Reshape(
             g.Transpose(folded, perm=[0, 2, 1]), shape_list(g, batch_list, heads, size, length_list), allowzero=1
         )
-    if g.chance(0.5):
+    if not folds_heads and g.chance(0.7):
         scores = g.MatMul(g.Mul(query, f32(0.5)), g.Mul(key, f32(0.5)))
     else:
         scores = g.Div(g.MatMul(query, key), f32(4))

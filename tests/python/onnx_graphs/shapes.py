@@ -185,7 +185,7 @@ def position_table(g):
     x = g.pick_rows(rank=(2, 3, 4))
     if x.shape[-2] not in ("s", "h", "w", "b"):
         raise Unfit
-    table = g.exact_data((40, x.shape[-1]))
+    table = g.exact_data((70, x.shape[-1]))
     rows = g.Gather(table, g.positions(x, -2)) if g.chance(0.5) else g.Slice(table, [0], g.extent(x, -2), [0])
     return x.like(g.Add(x, rows), True)
 
