@@ -60,8 +60,7 @@ std::string name_of(const Shape& shape, bool transpose_b) {
 
 void run_product(const Settings& settings, const Shape& shape, bool transpose_b) {
   // Skinny products are bound by memory, so their weights must not stay in the cache.
-  const int64_t rotation =
-      shape.group == "skinny" ? 6 * std::min<int64_t>(settings.machine.shared_cache_bytes, 128 << 20) : 0;
+  const int64_t rotation = shape.group == "skinny" ? 6 * std::min<int64_t>(settings.machine.l3_bytes, 128 << 20) : 0;
   Trial trial{settings.backend, product(shape, transpose_b), rotation};
   const std::vector<Route> routes = trial.own_routes();
   std::vector<Rival> rivals = trial.prepare(routes);

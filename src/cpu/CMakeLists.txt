@@ -1,4 +1,4 @@
-file(GLOB runtime_sources CONFIGURE_DEPENDS *.cpp routes/*.cpp)
+file(GLOB runtime_sources CONFIGURE_DEPENDS *.cpp evaluator/*.cpp routes/*.cpp)
 baton_add_sources(baton ${runtime_sources})
 
 # Compiles kernels/ into the namespace baton::cpu::NAME. The instruction set is switched on by Highway's pragma and not

@@ -40,7 +40,7 @@ class CpuBackend final : public Backend {
             .unified_memory = true,
             .limits = {.memory_bytes = memory_bytes(),
                        .max_buffer_bytes = memory_bytes(),
-                       .cache_bytes = machine_.shared_cache_bytes,
+                       .cache_bytes = machine_.l3_bytes,
                        .max_threads_per_group = 1024,
                        .compute_units = machine_.threads}};
   }
@@ -49,7 +49,7 @@ class CpuBackend final : public Backend {
 
   std::string fingerprint() const override {
     return formatted("baton {}; {}; {}; {} threads; caches {} and {}; {}", BATON_VERSION, description_.hardware,
-                     machine_.kernels->name, machine_.threads, machine_.core_cache_bytes, machine_.shared_cache_bytes,
+                     machine_.kernels->name, machine_.threads, machine_.l2_bytes, machine_.l3_bytes,
                      SystemBlas::installed());
   }
 
@@ -58,28 +58,28 @@ class CpuBackend final : public Backend {
   std::unique_ptr<Queue> make_queue() override { return cpu::make_queue(); }
   std::unique_ptr<Queue> wrap_queue(void* /*native*/) override { return cpu::make_queue(); }
   std::unique_ptr<Replay> record(std::vector<BoundStep> steps) override {
-    return make_replay(machine_.team(machine_.threads), std::move(steps));
+    return make_replay(machine_.budget(machine_.threads), std::move(steps));
   }
 
   void parallel_for(int64_t count, const std::function<void(int64_t)>& body) override {
-    for_each_task(machine_.team(machine_.threads), count, body);
+    cpu::parallel_for(machine_.budget(machine_.threads), count, body);
   }
 
   void offer(const Problem& problem, Offers& offers) const override {
-    using Family = void (*)(const Offering&);
+    using Family = void (*)(const OfferContext&);
     // In the order of Kind.
     const auto& families = once([] {
       return std::array<std::vector<Family>, std::variant_size_v<Kind>>{{
           {offer_map},
           {offer_reduce},
-          {offer_blocked, offer_tiny, offer_small, offer_dot, offer_swapped, offer_blas},
-          {offer_blocked, offer_winograd, offer_depthwise},
+          {offer_gemm, offer_tiny, offer_small, offer_gemv, offer_swapped, offer_blas},
+          {offer_gemm, offer_winograd, offer_depthwise},
           {offer_pool},
           {offer_attention},
       }};
     });
-    const Offering offering{machine_, std::make_shared<const Problem>(problem), offers};
-    for (const Family family : families[problem.kind.index()]) family(offering);
+    const OfferContext context{machine_, std::make_shared<const Problem>(problem), offers};
+    for (const Family family : families[problem.kind.index()]) family(context);
   }
 
  private:

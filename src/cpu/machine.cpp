@@ -179,12 +179,12 @@ std::vector<const Kernels*> supported_kernels() {
 Machine detect_machine() {
   Machine machine{.kernels = chosen_kernels(), .threads = chosen_threads(), .hertz = measured_hertz()};
   const int64_t second_level = cache_bytes(2);
-  machine.core_cache_bytes = second_level > 0 ? std::clamp<int64_t>(second_level, 256 << 10, 2 << 20) : 512 << 10;
-  machine.shared_cache_bytes = std::max(cache_bytes(3), machine.core_cache_bytes);
+  machine.l2_bytes = second_level > 0 ? std::clamp<int64_t>(second_level, 256 << 10, 2 << 20) : 512 << 10;
+  machine.l3_bytes = std::max(cache_bytes(3), machine.l2_bytes);
   if (machine.kernels != nullptr) machine.multiply_adds_per_cycle = multiply_adds_per_cycle(*machine.kernels);
   // Intel's cores take a pair of bf16 more slowly than two f32.
   machine.bf16_dots_per_cycle = is_intel() ? 0.5 : machine.multiply_adds_per_cycle;
-  machine.follows_streams = is_intel();
+  machine.has_stream_prefetcher = is_intel();
   return machine;
 }
 

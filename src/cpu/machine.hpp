@@ -13,8 +13,8 @@ struct Machine {
   const Kernels* kernels = nullptr;
   int threads = 1;
 
-  int64_t core_cache_bytes = 0;    ///< A core's share of the second level.
-  int64_t shared_cache_bytes = 0;  ///< The last level.
+  int64_t l2_bytes = 0;  ///< A core's share of the second level.
+  int64_t l3_bytes = 0;  ///< The last level.
 
   /// It scales every prediction alike, so that its noise never changes which route is chosen.
   double hertz = 0;
@@ -22,9 +22,9 @@ struct Machine {
   double bf16_dots_per_cycle = 0;
 
   /// Its caches fetch ahead in sixteen rows at once, and do that better than instructions can.
-  bool follows_streams = false;
+  bool has_stream_prefetcher = false;
 
-  Team team(int size) const { return {size, threads}; }
+  ThreadBudget budget(int size) const { return {size, threads}; }
 };
 
 /// The instruction sets that this processor runs, best first.

@@ -28,14 +28,14 @@ class HostMemory final : public Memory {
   Owner data_;
 };
 
-class Moment final : public Event {
+class HostEvent final : public Event {
  public:
-  explicit Moment(double seconds) : seconds_(seconds) {}
+  explicit HostEvent(double seconds) : seconds_(seconds) {}
 
   bool is_done() const override { return true; }
   void wait() const override {}
   double seconds_since(const Event& earlier) const override {
-    return seconds_ - static_cast<const Moment&>(earlier).seconds_;
+    return seconds_ - static_cast<const HostEvent&>(earlier).seconds_;
   }
 
  private:
@@ -58,7 +58,7 @@ class HostQueue final : public Queue {
   }
 
   std::shared_ptr<const Event> record(Timing timing) override {
-    return std::make_shared<Moment>(timing == Timing::on ? now_seconds() : 0);
+    return std::make_shared<HostEvent>(timing == Timing::on ? now_seconds() : 0);
   }
   void wait_for(const Event& /*event*/) override {}
   void synchronize() override {}
@@ -69,15 +69,15 @@ class HostQueue final : public Queue {
 /// The steps of a wave go to the pool as tasks, and each may spread itself further over the threads that are left.
 class HostReplay final : public Replay {
  public:
-  HostReplay(Team team, std::vector<BoundStep> steps)
-      : team_(team), steps_(std::move(steps)), waves_(waves_of(steps_)) {}
+  HostReplay(ThreadBudget budget, std::vector<BoundStep> steps)
+      : threads_(budget), steps_(std::move(steps)), waves_(waves_of(steps_)) {}
 
   void rebind(int step, const Arguments& arguments) override { steps_[step].bind(arguments); }
 
   void launch(Queue& queue) override {
     for (const std::vector<int>& wave : waves_) {
       check_interrupt();
-      for_each_task(team_, std::ssize(wave), [&](int64_t task) {
+      parallel_for(threads_, std::ssize(wave), [&](int64_t task) {
         const BoundStep& step = steps_[wave[task]];
         step.launcher->launch(step.arguments(), queue);
       });
@@ -85,7 +85,7 @@ class HostReplay final : public Replay {
   }
 
  private:
-  Team team_;
+  ThreadBudget threads_;
   std::vector<BoundStep> steps_;
   std::vector<std::vector<int>> waves_;
 };
@@ -115,8 +115,8 @@ std::unique_ptr<Memory> borrow_memory(void* data) {
 
 std::unique_ptr<Queue> make_queue() { return std::make_unique<HostQueue>(); }
 
-std::unique_ptr<Replay> make_replay(Team team, std::vector<BoundStep> steps) {
-  return std::make_unique<HostReplay>(team, std::move(steps));
+std::unique_ptr<Replay> make_replay(ThreadBudget budget, std::vector<BoundStep> steps) {
+  return std::make_unique<HostReplay>(budget, std::move(steps));
 }
 
 }  // namespace baton::cpu

@@ -10,6 +10,6 @@ namespace baton::cpu {
 std::unique_ptr<Memory> allocate_memory(int64_t bytes);
 std::unique_ptr<Memory> borrow_memory(void* data);
 std::unique_ptr<Queue> make_queue();
-std::unique_ptr<Replay> make_replay(Team team, std::vector<BoundStep> steps);
+std::unique_ptr<Replay> make_replay(ThreadBudget budget, std::vector<BoundStep> steps);
 
 }  // namespace baton::cpu

@@ -30,7 +30,7 @@ constexpr double spin_seconds = 20e-6;
 constexpr double awake_seconds = 1e-3;
 
 /// A seat's tasks are claimed in about this many pieces.
-constexpr int64_t claims_per_seat = 32;
+constexpr int64_t claims_per_thread = 32;
 
 void relax() {
 #if defined(__x86_64__)
@@ -57,10 +57,10 @@ bool spin_until(const Condition& is_over, double seconds) {
 
 struct Worker;
 
-struct alignas(apart) Seat {
+struct alignas(apart) TaskQueue {
   int64_t next;  ///< Shared, but no std::atomic, whose constructor would write to every unused seat of a job.
   int64_t end;
-  Job* job;
+  ParallelJob* job;
   Worker* worker;
 
   int64_t peek() const { return __atomic_load_n(&next, __ATOMIC_RELAXED); }
@@ -69,20 +69,20 @@ struct alignas(apart) Seat {
 
 }  // namespace
 
-struct Job {
+struct ParallelJob {
   const void* body;
-  void (*call)(const void* body, Share& share);
-  Team team;
+  void (*call)(const void* body, TaskRange& share);
+  ThreadBudget budget;
   int64_t grain;
 
-  alignas(apart) int taken_seats = 1;  ///< Only the caller uses it.
+  alignas(apart) int recruited = 1;  ///< Only the caller uses it.
   std::atomic_flag has_failed;
   std::exception_ptr failure;
-  std::array<Seat, max_threads> seats;
+  std::array<TaskQueue, max_threads> queues;
 
-  void work(int seat) noexcept {
+  void work(int thread) noexcept {
     try {
-      Share share{*this, seat};
+      TaskRange share{*this, thread};
       call(body, share);
     } catch (...) {
       if (!has_failed.test_and_set()) failure = std::current_exception();
@@ -107,8 +107,8 @@ struct alignas(apart) Worker {
       if (!spin_until(has_offer, awake_seconds)) sleep();
       std::uintptr_t offer = mailbox.load(std::memory_order_relaxed);
       if (offer == 0 || !mailbox.compare_exchange_strong(offer, offer + accepted)) continue;
-      const Seat* seat = std::bit_cast<const Seat*>(offer);
-      seat->job->work(static_cast<int>(seat - seat->job->seats.data()));
+      const TaskQueue* thread = std::bit_cast<const TaskQueue*>(offer);
+      thread->job->work(static_cast<int>(thread - thread->job->queues.data()));
       mailbox.store(0, std::memory_order_release);
     }
   }
@@ -121,9 +121,9 @@ struct alignas(apart) Worker {
     is_asleep = false;
   }
 
-  bool offer(const Seat& seat) {
+  bool offer(const TaskQueue& thread) {
     std::uintptr_t empty = 0;
-    if (!mailbox.compare_exchange_strong(empty, std::bit_cast<std::uintptr_t>(&seat))) return false;
+    if (!mailbox.compare_exchange_strong(empty, std::bit_cast<std::uintptr_t>(&thread))) return false;
     if (is_asleep && is_asleep.exchange(false)) {
       const std::lock_guard lock{mutex};
       alarm.notify_one();
@@ -131,8 +131,8 @@ struct alignas(apart) Worker {
     return true;
   }
 
-  void release(const Seat& seat) {
-    const auto offered = std::bit_cast<std::uintptr_t>(&seat);
+  void release(const TaskQueue& thread) {
+    const auto offered = std::bit_cast<std::uintptr_t>(&thread);
     std::uintptr_t found = mailbox.load(std::memory_order_acquire);
     if (found == offered && mailbox.compare_exchange_strong(found, 0)) return;
     spin_until([&] { return mailbox.load(std::memory_order_acquire) != offered + accepted; },
@@ -140,37 +140,37 @@ struct alignas(apart) Worker {
   }
 };
 
-class Pool {
+class ThreadPool {
  public:
   /// It is never destroyed, since its threads never end. The child of a fork has none of them, and starts a new pool.
-  static Pool& instance() {
-    static Pool* pool = nullptr;
+  static ThreadPool& instance() {
+    static ThreadPool* pool = nullptr;
     once([] {
-      pool = new Pool;
-      return pthread_atfork(nullptr, nullptr, [] { pool = new Pool; });
+      pool = new ThreadPool;
+      return pthread_atfork(nullptr, nullptr, [] { pool = new ThreadPool; });
     });
     return *pool;
   }
 
-  void run(Job& job) {
+  void run(ParallelJob& job) {
     callers_.fetch_add(1, std::memory_order_relaxed);
-    if (wanted_.load(std::memory_order_relaxed) < job.team.capacity - 1) grow(job.team.capacity - 1);
+    if (wanted_.load(std::memory_order_relaxed) < job.budget.capacity - 1) grow(job.budget.capacity - 1);
     recruit(job);
     job.work(0);
-    for (int seat = 1; seat < job.taken_seats; ++seat) job.seats[seat].worker->release(job.seats[seat]);
+    for (int thread = 1; thread < job.recruited; ++thread) job.queues[thread].worker->release(job.queues[thread]);
     callers_.fetch_sub(1, std::memory_order_relaxed);
   }
 
   /// Each caller occupies a core, so each leaves one worker fewer to be had.
-  void recruit(Job& job) {
-    const int usable = std::min<int>(started_, job.team.capacity - callers_.load(std::memory_order_relaxed));
-    for (int number = 0; number < std::min(usable, job.team.size - 1); ++number) {
+  void recruit(ParallelJob& job) {
+    const int usable = std::min<int>(started_, job.budget.capacity - callers_.load(std::memory_order_relaxed));
+    for (int number = 0; number < std::min(usable, job.budget.size - 1); ++number) {
       __builtin_prefetch(&workers_[number], 1);
     }
-    for (int number = 0; number < usable && job.taken_seats < job.team.size; ++number) {
-      Seat& seat = job.seats[job.taken_seats];
-      seat.worker = &workers_[number];
-      if (seat.worker->offer(seat)) ++job.taken_seats;
+    for (int number = 0; number < usable && job.recruited < job.budget.size; ++number) {
+      TaskQueue& thread = job.queues[job.recruited];
+      thread.worker = &workers_[number];
+      if (thread.worker->offer(thread)) ++job.recruited;
     }
   }
 
@@ -202,34 +202,35 @@ class Pool {
 
 }  // namespace
 
-bool Share::claim_from_job() {
-  const int size = job_->team.size;
+bool TaskRange::claim_from_job() {
+  const int size = job_->budget.size;
   do {
-    Seat& source = job_->seats[source_];
+    TaskQueue& source = job_->queues[source_];
     const int64_t first = source.peek() < source.end ? source.take(job_->grain) : source.end;
     if (first < source.end) {
       next_ = first;
       end_ = std::min(next_ + job_->grain, source.end);
       // Workers that served another caller at the start may be free by now.
-      if (seat_ == 0 && job_->taken_seats < size) Pool::instance().recruit(*job_);
+      if (thread_ == 0 && job_->recruited < size) ThreadPool::instance().recruit(*job_);
       return true;
     }
     source_ = source_ + 1 == size ? 0 : source_ + 1;
-  } while (source_ != seat_);
+  } while (source_ != thread_);
   return false;
 }
 
-void share_erased(Team team, int64_t tasks, const void* body, void (*call)(const void* body, Share& share)) {
-  Job job;
+void run_parallel_region(ThreadBudget budget, int64_t tasks, const void* body,
+                         void (*call)(const void* body, TaskRange& share)) {
+  ParallelJob job;
   job.body = body;
   job.call = call;
-  job.team = {static_cast<int>(std::min<int64_t>(team.size, tasks)), team.capacity};
-  job.grain = ceil_div(tasks, job.team.size * claims_per_seat);
-  for (int seat = 0; seat < job.team.size; ++seat) {
-    const Interval part = part_of(tasks, job.team.size, seat);
-    job.seats[seat] = {part.first, part.end(), &job, nullptr};
+  job.budget = {static_cast<int>(std::min<int64_t>(budget.size, tasks)), budget.capacity};
+  job.grain = ceil_div(tasks, job.budget.size * claims_per_thread);
+  for (int thread = 0; thread < job.budget.size; ++thread) {
+    const Interval part = part_of(tasks, job.budget.size, thread);
+    job.queues[thread] = {part.first, part.end(), &job, nullptr};
   }
-  Pool::instance().run(job);
+  ThreadPool::instance().run(job);
   if (job.failure) std::rethrow_exception(job.failure);
 }
 

@@ -9,31 +9,31 @@ namespace baton::cpu {
 inline constexpr int max_threads = 256;
 
 /// How many threads a job may use, out of how many the process may keep busy.
-struct Team {
+struct ThreadBudget {
   int size = 1;
   int capacity = 1;
 };
 
-struct Job;
+struct ParallelJob;
 
 /// The tasks that fall to one thread, as a range: first those of its seat in order, and then what others have left.
-class Share {
+class TaskRange {
  public:
   struct End {};
 
   struct Iterator {
-    Share* share;
+    TaskRange* share;
 
     int64_t operator*() const { return share->next_; }
     void operator++() { ++share->next_; }
     bool operator!=(End /*end*/) const { return share->next_ < share->end_ || share->claim(); }
   };
 
-  explicit Share(int64_t tasks) : end_(tasks) {}
-  Share(Job& job, int seat) : job_(&job), seat_(seat), source_(seat) {}
+  explicit TaskRange(int64_t tasks) : end_(tasks) {}
+  TaskRange(ParallelJob& job, int thread) : job_(&job), thread_(thread), source_(thread) {}
 
   /// Less than the team's size, and no other thread's in this job.
-  int seat() const { return seat_; }
+  int thread() const { return thread_; }
 
   Iterator begin() { return {this}; }
   static End end() { return {}; }
@@ -42,32 +42,33 @@ class Share {
   bool claim() { return job_ != nullptr && claim_from_job(); }
   bool claim_from_job();
 
-  Job* job_ = nullptr;
-  int seat_ = 0;
+  ParallelJob* job_ = nullptr;
+  int thread_ = 0;
   int source_ = 0;
   int64_t next_ = 0;
   int64_t end_ = 0;
 };
 
-void share_erased(Team team, int64_t tasks, const void* body, void (*call)(const void* body, Share& share));
+void run_parallel_region(ThreadBudget budget, int64_t tasks, const void* body,
+                         void (*call)(const void* body, TaskRange& share));
 
-/// Calls `body` with a Share on this thread and on each helper that is free, and returns when every task is done. It
-/// never waits for a helper to arrive, so a busy or sleeping pool costs no more than working alone.
+/// Calls `body` with a TaskRange on this thread and on each helper that is free, and returns when every task is done.
+/// It never waits for a helper to arrive, so a busy or sleeping pool costs no more than working alone.
 template <class Body>
-void share_tasks(Team team, int64_t tasks, const Body& body) {
-  if (team.size > 1 && tasks > 1) {
-    share_erased(team, tasks, &body,
-                 [](const void* erased, Share& share) { (*static_cast<const Body*>(erased))(share); });
+void parallel_region(ThreadBudget budget, int64_t tasks, const Body& body) {
+  if (budget.size > 1 && tasks > 1) {
+    run_parallel_region(budget, tasks, &body,
+                        [](const void* erased, TaskRange& share) { (*static_cast<const Body*>(erased))(share); });
   } else {
-    Share all{tasks};
+    TaskRange all{tasks};
     body(all);
   }
 }
 
 /// The same for a body that takes one task's number.
 template <class Body>
-void for_each_task(Team team, int64_t tasks, const Body& body) {
-  share_tasks(team, tasks, [&](Share& share) {
+void parallel_for(ThreadBudget budget, int64_t tasks, const Body& body) {
+  parallel_region(budget, tasks, [&](TaskRange& share) {
     for (const int64_t task : share) body(task);
   });
 }

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "core/text.hpp"
-#include "cpu/activations.hpp"
+#include "cpu/evaluator/activations.hpp"
 #include "cpu/random_routes.hpp"
 #include "problem/lower/indexing.hpp"
 
@@ -12,7 +12,7 @@ namespace {
 using namespace cases;
 using enum DType;
 
-class Evaluator : public RandomRoutes {
+class ExprEvaluator : public RandomRoutes {
  protected:
   Operand some_layout(DType dtype, const Dims& shape) {
     Dims order = identity_axes(shape.size());
@@ -23,9 +23,9 @@ class Evaluator : public RandomRoutes {
   }
   DType some_dtype() { return std::array{f32, f32, f16, i64, u8}[between(0, 4)]; }
 };
-BATON_FOR_EACH_INSTRUCTION_SET(Evaluator);
+BATON_FOR_EACH_INSTRUCTION_SET(ExprEvaluator);
 
-TEST_P(Evaluator, JoinsRandomPartsAlongEachAxis) {
+TEST_P(ExprEvaluator, JoinsRandomPartsAlongEachAxis) {
   for (int number = 0; number < 60; ++number) {
     const DType dtype = some_dtype();
     const int axis = static_cast<int>(between(0, 2));
@@ -39,7 +39,7 @@ TEST_P(Evaluator, JoinsRandomPartsAlongEachAxis) {
   }
 }
 
-TEST_P(Evaluator, PadsAndCropsRandomSides) {
+TEST_P(ExprEvaluator, PadsAndCropsRandomSides) {
   for (int number = 0; number < 40; ++number) {
     const DType dtype = some_dtype();
     lower::Pad pad{.mode = one_in(3) ? lower::Pad::Mode::edge : lower::Pad::Mode::constant};
@@ -53,7 +53,7 @@ TEST_P(Evaluator, PadsAndCropsRandomSides) {
   }
 }
 
-TEST_P(Evaluator, JoinsPartsWhoseBorderCrossesRowsAndColumns) {
+TEST_P(ExprEvaluator, JoinsPartsWhoseBorderCrossesRowsAndColumns) {
   for (const Dims& shape : {Dims{58, 2}, Dims{3, 50}, Dims{40, 40}}) {
     const Expr place = Expr::index(0) * between(1, 3) + Expr::index(1) * between(1, 60);
     const Expr later = place - 45;
@@ -63,7 +63,7 @@ TEST_P(Evaluator, JoinsPartsWhoseBorderCrossesRowsAndColumns) {
   }
 }
 
-TEST_P(Evaluator, LoadsShiftedRunsWithZerosOutside) {
+TEST_P(ExprEvaluator, LoadsShiftedRunsWithZerosOutside) {
   for (const int64_t shift : {-50, -20, -3, 0, 5, 40}) {
     for (const DType dtype : {f32, i8}) {
       const Operand output = dense(dtype, {5, 37});
@@ -74,7 +74,7 @@ TEST_P(Evaluator, LoadsShiftedRunsWithZerosOutside) {
   }
 }
 
-TEST_P(Evaluator, TakesMoreLiveValuesThanTheStackHolds) {
+TEST_P(ExprEvaluator, TakesMoreLiveValuesThanTheStackHolds) {
   const Operand array = dense(f64, {40});
   std::vector<Expr> terms{Expr::read(0, f64)};
   while (terms.size() < 400) terms.push_back(terms.back() + 1.0);
@@ -83,7 +83,7 @@ TEST_P(Evaluator, TakesMoreLiveValuesThanTheStackHolds) {
   check({"long", {Map{}, array.shape, {array}, {{sum, array}}}});
 }
 
-TEST_P(Evaluator, FunctionsHoldTheirBoundsOverTheWholeRange) {
+TEST_P(ExprEvaluator, FunctionsHoldTheirBoundsOverTheWholeRange) {
   constexpr int64_t count = 20000;
   for (const char* name :
        {"exp", "tanh", "erf", "log", "sin", "cos", "softplus", "sigmoid", "silu", "gelu", "gelu_tanh", "hardswish"}) {

@@ -16,7 +16,7 @@ class RandomRoutes : public EachInstructionSet {
   static Machine cramped() {
     Machine described = machine();
     described.threads = 3;
-    described.core_cache_bytes = 32 << 10;
+    described.l2_bytes = 32 << 10;
     described.multiply_adds_per_cycle = described.bf16_dots_per_cycle = 0.01;
     return described;
   }

@@ -48,9 +48,9 @@ TEST_P(Routes, MultiplyRandomMatrices) {
 }
 
 TEST_P(Routes, StreamWeightsPastFewRowsWhoeverFetchesThem) {
-  for (const bool follows_streams : {false, true}) {
+  for (const bool has_stream_prefetcher : {false, true}) {
     Machine described = cramped();
-    described.follows_streams = follows_streams;
+    described.has_stream_prefetcher = has_stream_prefetcher;
     const auto backend = make_backend(described);
     for (const int64_t m : {1, 2, 3, 4, 7, 16, 24, 25}) {
       for (const bool transpose_b : {false, true}) {

@@ -13,7 +13,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace baton::cpu::BATON_ISA {
 
-/// `height` rows of `width` vectors. `Edge`, which is Whole or Ragged, is how the last vector of a row reaches memory.
+/// `height` rows of `width` vectors. `Edge`, which is Full or Tail, is how the last vector of a row reaches memory.
 template <class T, int height, int width, class Edge>
 struct Accumulators {
   Vector<T> sums[height][width];
@@ -24,12 +24,12 @@ struct Accumulators {
   }
 
   HWY_INLINE Vector<T> load(const T* row, int vector) const {
-    return vector + 1 == width ? edge.load(row + vector * lanes<T>) : Whole<T>{}.load(row + vector * lanes<T>);
+    return vector + 1 == width ? edge.load(row + vector * lanes<T>) : Full<T>{}.load(row + vector * lanes<T>);
   }
 
   HWY_INLINE void store(Vector<T> value, T* row, int vector) const {
     if (vector + 1 == width) return edge.store(value, row + vector * lanes<T>);
-    Whole<T>{}.store(value, row + vector * lanes<T>);
+    Full<T>{}.store(value, row + vector * lanes<T>);
   }
 
 #if HWY_MAX_BYTES == 64
@@ -48,12 +48,12 @@ struct Accumulators {
 #endif
 
   template <class Stored>
-  HWY_INLINE void add_rows(const Terms& terms, int64_t top, int64_t left, T factor) {
+  HWY_INLINE void add_rows(const PostOpRows& terms, int64_t top, int64_t left, T scale) {
     const Stored* line = element<Stored>(terms, top, left);
     const int64_t pitch = terms.pitch;
     BATON_FOR_TILE(row, vector) {
       if constexpr (std::is_floating_point_v<T>) {
-        add_product(sums[row][vector], load(line, vector), splat(factor));
+        add_product(sums[row][vector], load(line, vector), splat(scale));
       } else {
         sums[row][vector] = hn::Add(sums[row][vector], load(line, vector));
       }
@@ -62,13 +62,13 @@ struct Accumulators {
   }
 
   template <class Stored>
-  HWY_INLINE void add_bias(const Terms& bias, int64_t left) {
+  HWY_INLINE void add_bias(const PostOpRows& bias, int64_t left) {
     const Stored* const line = element<Stored>(bias, 0, left);
     BATON_FOR_TILE(row, vector) sums[row][vector] = hn::Add(sums[row][vector], load(line, vector));
   }
 
   template <class Stored>
-  HWY_INLINE void store_rows(const Terms& out, int64_t top, int64_t left) const {
+  HWY_INLINE void store_rows(const PostOpRows& out, int64_t top, int64_t left) const {
     Stored* line = element<Stored>(out, top, left);
     const int64_t pitch = out.pitch;
     BATON_FOR_TILE(row, vector) {
@@ -79,32 +79,32 @@ struct Accumulators {
 
   /// The tile's corner is at `top` and `left` of the matrices in `finish`. `Narrow` is T where none of them is bf16.
   template <class Narrow = T>
-  HWY_INLINE void finish(const Finish& finish, int64_t top, int64_t left) {
+  HWY_INLINE void apply(const PostOps& post_ops, int64_t top, int64_t left) {
     constexpr bool may_be_narrow = !std::is_same_v<Narrow, T>;
     if constexpr (std::is_floating_point_v<T>) {
-      if (finish.alpha != 1) {
-        BATON_FOR_TILE(row, vector) sums[row][vector] = hn::Mul(sums[row][vector], splat<T>(finish.alpha));
+      if (post_ops.alpha != 1) {
+        BATON_FOR_TILE(row, vector) sums[row][vector] = hn::Mul(sums[row][vector], splat<T>(post_ops.alpha));
       }
-      if (may_be_narrow && finish.bias.is_bf16) {
-        add_bias<Narrow>(finish.bias, left);
-      } else if (finish.bias.data != nullptr) {
-        add_bias<T>(finish.bias, left);
+      if (may_be_narrow && post_ops.bias.is_bf16) {
+        add_bias<Narrow>(post_ops.bias, left);
+      } else if (post_ops.bias.data != nullptr) {
+        add_bias<T>(post_ops.bias, left);
       }
     }
-    if (may_be_narrow && finish.addend.is_bf16) {
-      add_rows<Narrow>(finish.addend, top, left, finish.beta);
-    } else if (finish.addend.data != nullptr) {
-      add_rows<T>(finish.addend, top, left, finish.beta);
+    if (may_be_narrow && post_ops.addend.is_bf16) {
+      add_rows<Narrow>(post_ops.addend, top, left, post_ops.beta);
+    } else if (post_ops.addend.data != nullptr) {
+      add_rows<T>(post_ops.addend, top, left, post_ops.beta);
     }
     if constexpr (std::is_floating_point_v<T>) {
-      if (finish.clamps) {
+      if (post_ops.clamps) {
         BATON_FOR_TILE(row, vector) {
-          sums[row][vector] = clamped(sums[row][vector], splat<T>(finish.low), splat<T>(finish.high));
+          sums[row][vector] = clamped(sums[row][vector], splat<T>(post_ops.low), splat<T>(post_ops.high));
         }
       }
     }
-    if (may_be_narrow && finish.out.is_bf16) return store_rows<Narrow>(finish.out, top, left);
-    store_rows<T>(finish.out, top, left);
+    if (may_be_narrow && post_ops.out.is_bf16) return store_rows<Narrow>(post_ops.out, top, left);
+    store_rows<T>(post_ops.out, top, left);
   }
 };
 

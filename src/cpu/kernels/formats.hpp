@@ -32,7 +32,7 @@ struct SmallInteger {
   static HWY_INLINE Stored encode(Held held) { return static_cast<Stored>(held); }
 };
 
-struct Truth {
+struct BoolFormat {
   using Stored = std::uint8_t;
   using Held = std::int32_t;
 
@@ -50,7 +50,7 @@ HWY_INLINE std::int32_t rounded_shift(std::int32_t bits) {
 }
 
 /// The top half of an f32.
-struct Brain {
+struct Bf16Format {
   using Stored = std::uint16_t;
   using Held = float;
 

@@ -38,7 +38,7 @@ struct Rows {
 };
 
 /// Moves elements between memory and their held form. Reading widens, and writing rounds or wraps.
-using Transfer = void (*)(const Strided& memory, const Rows& held, Extent extent);
+using CopyKernel = void (*)(const Strided& memory, const Rows& held, Extent extent);
 
 // Functions of an Expr.
 
@@ -46,22 +46,22 @@ using Transfer = void (*)(const Strided& memory, const Rows& held, Extent extent
 inline constexpr int64_t chunk = 16;
 
 /// A row's chunk that starts at element `i` lies at `i & mask`, so a row that is the same throughout takes one chunk.
-struct Value {
+struct TileValue {
   const std::byte* data;
   int64_t mask;
   int64_t pitch;  ///< In bytes.
 };
 
-struct Call {
+struct ElementwiseArgs {
   Op op;
-  std::array<Value, 3> arguments;
+  std::array<TileValue, 3> arguments;
   std::byte* out;  ///< It may be an argument's data.
   int64_t out_pitch;
   int64_t rows;
   int64_t count;  ///< In each row: a multiple of `chunk`.
 };
 
-using Function = void (*)(const Call& call);
+using ElementwiseKernel = void (*)(const ElementwiseArgs& call);
 
 enum class Activation : std::uint8_t { sigmoid, silu, gelu, gelu_tanh, hardswish };
 
@@ -74,7 +74,7 @@ struct Partial {
   int64_t position = -1;  ///< Of the best element, for argmax. Negative before the first element.
 };
 
-struct Fold {
+struct Reducer {
   /// Each folds a dense tile into a partial for each row, or for each column. `position` is that of the tile's start.
   void (*across)(const std::byte* tile, Extent extent, int64_t position, Partial* partials);
   void (*down)(const std::byte* tile, Extent extent, int64_t position, Partial* partials);
@@ -85,17 +85,17 @@ struct Fold {
 
 // Products and windows.
 
-/// Rows that a Finish reads or writes. They hold the sums' type, or bf16 where the kernel multiplies that.
-struct Terms : Rows {
+/// Rows that a PostOps reads or writes. They hold the sums' type, or bf16 where the kernel multiplies that.
+struct PostOpRows : Rows {
   bool is_bf16 = false;
 };
 
 /// What becomes of a tile of sums while it is in registers:
 /// `out = clamp(alpha * sums + bias + beta * addend, low, high)`, where null parts are left out.
-struct Finish {
-  Terms out;
-  Terms addend;
-  Terms bias;  ///< Its pitch is 0.
+struct PostOps {
+  PostOpRows out;
+  PostOpRows addend;
+  PostOpRows bias;  ///< Its pitch is 0.
   double alpha = 1;
   double beta = 1;
   double low = -std::numeric_limits<double>::infinity();
@@ -112,11 +112,11 @@ struct Prefetch {
 };
 
 /// The most rows that the microkernel keeps in registers.
-inline constexpr int strip_height = 6;
+inline constexpr int microtile_rows = 6;
 
 /// A block of a product, counted in *words*. A word is as wide as a sum, and holds one element of a factor or, where
 /// the processor has such a dot product, two or four neighbours along k.
-struct Multiplication {
+struct GemmBlock {
   Extent extent;
   int64_t segments = 1;
   int64_t depth = 0;
@@ -134,28 +134,28 @@ struct Multiplication {
   int64_t panel_stride = 0;
 
   Prefetch next;
-  Finish finish;
+  PostOps post_ops;
 };
 
-using Multiply = void (*)(const Multiplication& block);
+using GemmKernel = void (*)(const GemmBlock& block);
 
 /// Pairs of bf16 summed in f32, and fours of u8 by i8 summed in i32.
 enum class DotProduct : std::uint8_t { bf16, u8_by_i8 };
 
-/// The most rows of A that a Dots takes.
-inline constexpr int most_dotted_rows = 16;
+/// The most rows of A that a GemvBlock takes.
+inline constexpr int max_gemv_rows = 16;
 
 /// A product of a few rows of A with the rows of B's transpose, which are read once, in place and along k.
-struct Dots {
+struct GemvBlock {
   Extent extent;
   int64_t depth;
   Rows a;
   Rows b;
   Rows out;
-  bool follows_streams;  ///< As in Machine.
+  bool has_stream_prefetcher;  ///< As in Machine.
 };
 
-using Dot = void (*)(const Dots& block);
+using GemvKernel = void (*)(const GemvBlock& block);
 
 struct TinyShape {
   Extent extent;
@@ -166,7 +166,7 @@ struct TinyShape {
 };
 
 /// `out = a @ b`, for matrices with contiguous rows.
-using Tiny = void (*)(const TinyShape& shape, const float* a, const float* b, float* out);
+using TinyGemmKernel = void (*)(const TinyShape& shape, const float* a, const float* b, float* out);
 
 /// A square of pixels, each with contiguous f32 channels, and where the transformed square goes.
 struct Transformation {
@@ -183,7 +183,7 @@ struct Winograd {
   Transform image;
   Transform filter;
   Transform output;
-  void (*finish)(const Rows& sums, Extent extent, const Finish& finish);
+  void (*post_ops)(const Rows& sums, Extent extent, const PostOps& post_ops);
 };
 
 /// A row of output pixels whose windows all have the same taps inside the image. Channels are contiguous.
@@ -201,12 +201,12 @@ struct WindowRun {
 
   double divisor;  ///< Of an average.
   int64_t lowest;  ///< What a maximum of integers starts from, unless their held type ends above that.
-  Finish finish;
+  PostOps post_ops;
 };
 
-enum class WindowFold : std::uint8_t { weighted_sum, average, max };
+enum class WindowOp : std::uint8_t { weighted_sum, average, max };
 
-using Slide = void (*)(const WindowRun& run);
+using WindowKernel = void (*)(const WindowRun& run);
 
 struct Kernels {
   std::string_view name;  ///< As BATON_CPU_ISA spells it.
@@ -214,37 +214,37 @@ struct Kernels {
   int panel_bytes;  ///< The width of the microkernel's tile.
   bool fused_multiply_add;
 
-  Transfer (*reader)(DType dtype);
-  Transfer (*writer)(DType dtype);
+  CopyKernel (*reader)(DType dtype);
+  CopyKernel (*writer)(DType dtype);
 
   /// `type` is the held type of the last argument.
-  Function (*function)(Op op, DType type);
-  Function (*activation)(Activation activation);  ///< On f32.
+  ElementwiseKernel (*function)(Op op, DType type);
+  ElementwiseKernel (*activation)(Activation activation);  ///< On f32.
 
   /// A cast is a conversion from a held type to that of `to`, and then a narrowing. Each is null where it does nothing.
-  Function (*conversion)(DType from, DType to);
-  Function (*narrowing)(DType to);
+  ElementwiseKernel (*conversion)(DType from, DType to);
+  ElementwiseKernel (*narrowing)(DType to);
 
-  Fold (*fold)(Combine combine, DType type);
+  Reducer (*reducer)(Combine combine, DType type);
 
-  /// For integers, these two obey only `out` and `addend` of the Finish.
-  Multiply (*multiply)(DType type);
-  Slide (*slide)(WindowFold fold, DType type);
+  /// For integers, these two obey only `out` and `addend` of the PostOps.
+  GemmKernel (*gemm)(DType type);
+  WindowKernel (*window)(WindowOp op, DType type);
 
   /// Null where this processor lacks the instruction.
-  Multiply (*multiply_packed)(DotProduct product);
+  GemmKernel (*dot_product_gemm)(DotProduct product);
 
   /// Words of four i8 or u8, without a dot product of bytes.
-  Multiply (*multiply_bytes)(DType a, DType b);
+  GemmKernel (*int8_gemm)(DType a, DType b);
 
   /// Makes each row of 32-bit words in `to` from `group` rows of narrow elements. `extent` counts words.
   void (*interleave)(int group, const Rows& from, const Rows& to, Extent extent);
 
   /// For f32 and f64.
-  Dot (*dot)(DType type);
+  GemvKernel (*gemv)(DType type);
 
   /// Null if the rows are longer than two vectors.
-  Tiny (*tiny)(Extent extent);
+  TinyGemmKernel (*tiny)(Extent extent);
 
   /// For tiles of 2 or 4 pixels a side.
   Winograd (*winograd)(int m);

@@ -13,9 +13,9 @@ namespace baton::cpu::BATON_ISA {
 inline constexpr int unrolling = 4;
 
 /// Walks through a block's Prefetch, evenly over the turns of its inner loops.
-class Lookahead {
+class Prefetcher {
  public:
-  HWY_INLINE Lookahead(const Prefetch& next, int64_t turns)
+  HWY_INLINE Prefetcher(const Prefetch& next, int64_t turns)
       : next_(next), at_(address_of(next.data)), run_end_(at_ + next.run_bytes), runs_left_(next.runs) {
     if (next.runs > 0 && turns > 0)
       lines_ = std::min(ceil_div(next.runs * ceil_div(next.run_bytes, cache_line), turns), most_lines);
@@ -55,21 +55,22 @@ struct WholeWords {
   }
 };
 
-/// `Product` gives the type `Word`, which is also that of the sums, the type `Narrow` of Accumulators::finish, the
+/// `Product` gives the type `Word`, which is also that of the sums, the type `Narrow` of Accumulators::apply, the
 /// function `add(sum, a, b)`, and what WholeWords has.
 template <class Product>
 class Microkernel {
  public:
-  static void multiply(const Multiplication& block) {
-    static constexpr std::array<decltype(&multiply_strips<1>), strip_height> kernels{
+  static void multiply(const GemmBlock& block) {
+    static constexpr std::array<decltype(&multiply_strips<1>), microtile_rows> kernels{
         multiply_strips<1>, multiply_strips<2>, multiply_strips<3>,
         multiply_strips<4>, multiply_strips<5>, multiply_strips<6>};
     const auto [rows, columns] = block.extent;
-    const int64_t strips = ceil_div(rows, strip_height);
-    Lookahead ahead{block.next, strips * ceil_div(columns, panel_columns) * block.segments * (block.depth / unrolling)};
+    const int64_t strips = ceil_div(rows, microtile_rows);
+    Prefetcher ahead{block.next,
+                     strips * ceil_div(columns, panel_columns) * block.segments * (block.depth / unrolling)};
 
     // The rows are spread evenly over the strips, because a last strip of one or two would wait on its own sums.
-    int64_t height = strip_height;
+    int64_t height = microtile_rows;
     while ((height - 1) * strips >= rows) --height;
     const int64_t tall_rows = (rows - (height - 1) * strips) * height;
     kernels[height - 1](block, 0, tall_rows, ahead);
@@ -105,7 +106,7 @@ class Microkernel {
 
   /// Asks for the lines that the epilogue will touch, which then arrive during the multiplying.
   template <int height, int width>
-  static HWY_INLINE void prefetch_tile(const Terms& terms, int64_t top, int64_t left) {
+  static HWY_INLINE void prefetch_tile(const PostOpRows& terms, int64_t top, int64_t left) {
     const int64_t size = !std::is_same_v<typename Product::Narrow, T> && terms.is_bf16 ? 2 : sizeof(T);
     std::uintptr_t line = address_of(terms.data) + (top * terms.pitch + left) * size;
     for (int row = 0; row < height; ++row, line += terms.pitch * size) {
@@ -117,7 +118,7 @@ class Microkernel {
   /// Four turns read a line of each row, and between them ask for a line of each row of the next strip. They ask from
   /// its far end: at a pitch of a power of two, the lines right below would evict those that are being read.
   template <int height>
-  static HWY_INLINE void prefetch_next_strip(const Multiplication& block, const std::byte* first_row, int64_t k) {
+  static HWY_INLINE void prefetch_next_strip(const GemmBlock& block, const std::byte* first_row, int64_t k) {
     const std::uintptr_t line = address_of(first_row) + (block.depth - unrolling - k) * sizeof(T);
     const int64_t turn = k / unrolling;
     prefetch_far(line + (height + (turn & 3)) * block.a_pitch);
@@ -125,13 +126,13 @@ class Microkernel {
   }
 
   template <int height, int width, class Edge>
-  static HWY_INLINE void multiply_tile(const Multiplication& block, int64_t top, int64_t left, const T* b,
-                                       Lookahead& ahead, Edge edge) {
+  static HWY_INLINE void multiply_tile(const GemmBlock& block, int64_t top, int64_t left, const T* b, Prefetcher& ahead,
+                                       Edge edge) {
     const int64_t depth = block.depth;
     const int64_t pitch = block.b_pitch;
     if (depth * block.segments >= shortest_prefetching_depth) {
-      if (block.finish.addend.data != nullptr) prefetch_tile<height, width>(block.finish.addend, top, left);
-      prefetch_tile<height, width>(block.finish.out, top, left);
+      if (block.post_ops.addend.data != nullptr) prefetch_tile<height, width>(block.post_ops.addend, top, left);
+      prefetch_tile<height, width>(block.post_ops.out, top, left);
     }
 
     const bool is_last_panel = left + panel_columns >= block.extent.columns;
@@ -148,7 +149,7 @@ class Microkernel {
       }
       int64_t k = 0;
       // Short strips at the edge are too rare to be worth their code.
-      if constexpr (height >= strip_height - 1 || std::is_same_v<Edge, Whole<T>>) {
+      if constexpr (height >= microtile_rows - 1 || std::is_same_v<Edge, Full<T>>) {
         for (; k + unrolling <= depth; k += unrolling) {
           ahead.turn();
           if (is_last_panel) prefetch_next_strip<height>(block, a[0], k);
@@ -159,27 +160,27 @@ class Microkernel {
       BATON_NOT_UNROLLED
       for (; k < depth; ++k, b += pitch) multiply_add(tile, a, k, b);
     } while (++segment < block.segments);
-    tile.template finish<typename Product::Narrow>(block.finish, top, left);
+    tile.template apply<typename Product::Narrow>(block.post_ops, top, left);
   }
 
   template <int height, int width = panel_vectors>
-  static HWY_INLINE void multiply_edge(const Multiplication& block, int64_t top, int64_t left, const T* b,
-                                       Lookahead& ahead) {
+  static HWY_INLINE void multiply_edge(const GemmBlock& block, int64_t top, int64_t left, const T* b,
+                                       Prefetcher& ahead) {
     const int64_t last = block.extent.columns - left - (width - 1) * lanes<T>;
     if constexpr (width > 1) {
       if (last <= 0) return multiply_edge<height, width - 1>(block, top, left, b, ahead);
     }
-    multiply_tile<height, width>(block, top, left, b, ahead, Ragged<T>{last});
+    multiply_tile<height, width>(block, top, left, b, ahead, Tail<T>{last});
   }
 
   template <int height>
-  static HWY_NOINLINE void multiply_strips(const Multiplication& block, int64_t top, int64_t bottom, Lookahead& ahead) {
+  static HWY_NOINLINE void multiply_strips(const GemmBlock& block, int64_t top, int64_t bottom, Prefetcher& ahead) {
     const int64_t columns = block.extent.columns;
     for (; top < bottom; top += height) {
       const T* b = as<T>(block.b);
       int64_t left = 0;
       for (; left + panel_columns <= columns; left += panel_columns, b += block.panel_stride) {
-        multiply_tile<height, panel_vectors>(block, top, left, b, ahead, Whole<T>{});
+        multiply_tile<height, panel_vectors>(block, top, left, b, ahead, Full<T>{});
       }
       if (left < columns) multiply_edge<height>(block, top, left, b, ahead);
     }

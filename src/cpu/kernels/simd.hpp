@@ -39,20 +39,20 @@ inline constexpr int register_count = HWY_ARCH_X86 && HWY_MAX_BYTES < 64 ? 16 : 
 inline constexpr int panel_vectors = register_count / 8;
 
 // The entries of the table.
-Transfer reader(DType dtype);
-Transfer writer(DType dtype);
-Function function(Op op, DType type);
-Function activation(Activation activation);
-Function conversion(DType from, DType to);
-Function narrowing(DType to);
-Fold fold(Combine combine, DType type);
-Multiply multiply(DType type);
-Slide slide(WindowFold fold, DType type);
-Multiply multiply_packed(DotProduct product);
-Multiply multiply_bytes(DType a, DType b);
+CopyKernel reader(DType dtype);
+CopyKernel writer(DType dtype);
+ElementwiseKernel function(Op op, DType type);
+ElementwiseKernel activation(Activation activation);
+ElementwiseKernel conversion(DType from, DType to);
+ElementwiseKernel narrowing(DType to);
+Reducer reducer(Combine combine, DType type);
+GemmKernel gemm(DType type);
+WindowKernel window(WindowOp op, DType type);
+GemmKernel dot_product_gemm(DotProduct product);
+GemmKernel int8_gemm(DType a, DType b);
 void interleave(int group, const Rows& from, const Rows& to, Extent extent);
-Dot dot(DType type);
-Tiny tiny(Extent extent);
+GemvKernel gemv(DType type);
+TinyGemmKernel tiny(Extent extent);
 Winograd winograd(int m);
 
 template <class T>
@@ -86,10 +86,10 @@ auto for_held_type(DType type, Keys... keys) {
   }
 }
 
-/// The Function that calls `run` for each row.
-template <void (*run)(const Call& row)>
-void each_row(const Call& call) {
-  Call row = call;
+/// The ElementwiseKernel that calls `run` for each row.
+template <void (*run)(const ElementwiseArgs& row)>
+void each_row(const ElementwiseArgs& call) {
+  ElementwiseArgs row = call;
   for (int64_t left = call.rows; left > 0; --left) {
     run(row);
     row.out += row.out_pitch;
@@ -155,7 +155,7 @@ HWY_INLINE void store_up_to(hn::Vec<D> value, D d, hn::TFromD<D>* to, int64_t co
 
 /// How a kernel reaches memory: by whole vectors, or by the first lanes of one at a matrix's edge.
 template <class T>
-struct Whole {
+struct Full {
   static constexpr int64_t count = lanes<T>;
 
   HWY_INLINE Vector<T> load(const T* from) const { return hn::LoadU(Tag<T>{}, from); }
@@ -163,7 +163,7 @@ struct Whole {
 };
 
 template <class T>
-struct Ragged {
+struct Tail {
   int64_t count;
 
   HWY_INLINE Vector<T> load(const T* from) const { return load_up_to(Tag<T>{}, from, count); }
@@ -186,14 +186,14 @@ HWY_INLINE void add_product(V& sum, V x, V y) {
 #endif
 }
 
-/// Folds a vector's lanes with `combined`, a function of two vectors.
+/// Reducers a vector's lanes with `combined`, a function of two vectors.
 template <class D, class Combined>
-HWY_INLINE hn::TFromD<D> of_lanes(D /*d*/, hn::Vec<D> vector, Combined combined) {
+HWY_INLINE hn::TFromD<D> reduce_lanes(D /*d*/, hn::Vec<D> vector, Combined combined) {
   if constexpr (hn::MaxLanes(D{}) == 1) {
     return hn::GetLane(vector);
   } else {
     const hn::Half<D> half;
-    return of_lanes(half, combined(hn::LowerHalf(half, vector), hn::UpperHalf(half, vector)), combined);
+    return reduce_lanes(half, combined(hn::LowerHalf(half, vector), hn::UpperHalf(half, vector)), combined);
   }
 }
 

@@ -23,13 +23,13 @@ void multiply_tiny(const TinyShape& shape, const float* a, const float* b, float
     const float* b_row = b;
     BATON_NOT_UNROLLED
     for (const float *column = a + top * a_pitch, *end = column + shape.depth; column != end; ++column) {
-      hn::Vec<D> factors[width];
+      hn::Vec<D> b_vectors[width];
       BATON_UNROLLED
       for (int vector = 0; vector < width; ++vector) {
-        factors[vector] =
+        b_vectors[vector] =
             vector + 1 < width ? hn::LoadU(d, b_row + vector * count) : load_up_to(d, b_row + vector * count, last);
       }
-      BATON_FOR_TILE(row, vector) add_product(sums[row][vector], hn::Set(d, column[row * a_pitch]), factors[vector]);
+      BATON_FOR_TILE(row, vector) add_product(sums[row][vector], hn::Set(d, column[row * a_pitch]), b_vectors[vector]);
       b_row += shape.b_pitch;
     }
     float* const corner = out + top * out_pitch;
@@ -40,7 +40,7 @@ void multiply_tiny(const TinyShape& shape, const float* a, const float* b, float
 }
 
 template <int count, int width, int height = tallest_strip>
-Tiny of_height(int64_t wanted) {
+TinyGemmKernel of_height(int64_t wanted) {
   if constexpr (height > 1) {
     if (wanted < height) return of_height<count, width, height - 1>(wanted);
   }
@@ -49,7 +49,7 @@ Tiny of_height(int64_t wanted) {
 
 }  // namespace
 
-Tiny tiny(Extent extent) {
+TinyGemmKernel tiny(Extent extent) {
   const int64_t height = ceil_div(extent.rows, ceil_div(extent.rows, tallest_strip));
   constexpr int half = std::max(lanes<float> / 2, 4);
   if (extent.columns <= half) return of_height<half, 1>(height);

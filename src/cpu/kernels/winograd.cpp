@@ -99,27 +99,27 @@ template <auto matrix>
 bool transform_square(const Transformation& square) {
   bool is_finite = true;
   for (int64_t channel = 0; channel < square.channels; channel += lanes<float>) {
-    const Ragged<float> edge{std::min<int64_t>(lanes<float>, square.channels - channel)};
+    const Tail<float> edge{std::min<int64_t>(lanes<float>, square.channels - channel)};
     is_finite &= transform_lanes<matrix>(square, channel, edge);
   }
   return is_finite;
 }
 
-void finish_rows(const Rows& sums, Extent extent, const Finish& finish) {
+void finish_rows(const Rows& sums, Extent extent, const PostOps& post_ops) {
   for (int64_t row = 0; row < extent.rows; ++row) {
     const auto finish_tile = [&]<int width, class Edge>(Accumulators<float, 1, width, Edge> tile, int64_t left)
                                  HWY_ATTR {
                                    BATON_UNROLLED
                                    for (int vector = 0; vector < width; ++vector)
                                      tile.sums[0][vector] = tile.load(element<float>(sums, row, left), vector);
-                                   tile.finish(finish, row, left);
+                                   tile.apply(post_ops, row, left);
                                  };
     int64_t left = 0;
     for (; left + panel_vectors * lanes<float> <= extent.columns; left += panel_vectors * lanes<float>) {
-      finish_tile(Accumulators<float, 1, panel_vectors, Whole<float>>{0, {}}, left);
+      finish_tile(Accumulators<float, 1, panel_vectors, Full<float>>{0, {}}, left);
     }
     for (; left < extent.columns; left += lanes<float>) {
-      finish_tile(Accumulators<float, 1, 1, Ragged<float>>{0, {std::min<int64_t>(lanes<float>, extent.columns - left)}},
+      finish_tile(Accumulators<float, 1, 1, Tail<float>>{0, {std::min<int64_t>(lanes<float>, extent.columns - left)}},
                   left);
     }
   }

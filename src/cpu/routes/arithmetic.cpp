@@ -5,8 +5,7 @@ namespace baton::cpu {
 Arithmetic widening_arithmetic(const Machine& machine, DType dtype) {
   const DType type = held_type(dtype);
   const double vectors = is_floating(type) ? machine.multiply_adds_per_cycle : 0.25;
-  return {type, type, type, machine.kernels->multiply(type),
-          vectors * static_cast<double>(machine.kernels->lanes(type))};
+  return {type, type, type, machine.kernels->gemm(type), vectors * static_cast<double>(machine.kernels->lanes(type))};
 }
 
 std::optional<Arithmetic> narrow_arithmetic(const Machine& machine, DType a, DType b, Precision precision) {
@@ -14,14 +13,15 @@ std::optional<Arithmetic> narrow_arithmetic(const Machine& machine, DType a, DTy
   const auto lanes = static_cast<double>(machine.kernels->lanes(f32));
   Arithmetic narrow;
   if (a == bf16 || (a == f32 && precision == Precision::bf16)) {
-    narrow = {bf16, bf16, f32, machine.kernels->multiply_packed(DotProduct::bf16), lanes * machine.bf16_dots_per_cycle};
+    narrow = {bf16, bf16, f32, machine.kernels->dot_product_gemm(DotProduct::bf16),
+              lanes * machine.bf16_dots_per_cycle};
   } else if (a == u8 && b == i8) {
-    narrow = {u8, i8, i32, machine.kernels->multiply_packed(DotProduct::u8_by_i8),
+    narrow = {u8, i8, i32, machine.kernels->dot_product_gemm(DotProduct::u8_by_i8),
               lanes * machine.multiply_adds_per_cycle};
   }
   if (narrow.multiply == nullptr && (a == u8 || a == i8)) {
     // Two multiplications and two additions for each word, and B's share of the widening.
-    narrow = {a, b, i32, machine.kernels->multiply_bytes(a, b), lanes * machine.multiply_adds_per_cycle / 2.25};
+    narrow = {a, b, i32, machine.kernels->int8_gemm(a, b), lanes * machine.multiply_adds_per_cycle / 2.25};
   }
   return narrow.multiply != nullptr ? std::optional{narrow} : std::nullopt;
 }

@@ -9,7 +9,7 @@ struct Arithmetic {
   DType a = DType::f32;  ///< What the kernel reads. A factor of another dtype is converted first.
   DType b = DType::f32;
   DType sum = DType::f32;
-  Multiply multiply = nullptr;
+  GemmKernel multiply = nullptr;
   double words_per_cycle = 0;
 
   /// Elements in a word.
@@ -23,7 +23,7 @@ Arithmetic widening_arithmetic(const Machine& machine, DType dtype);
 /// The one that takes several of these factors in a word, if there is one.
 std::optional<Arithmetic> narrow_arithmetic(const Machine& machine, DType a, DType b, Precision precision);
 
-/// Multiply-adds of single elements by one core.
+/// GemmKernel-adds of single elements by one core.
 double peak_products_per_cycle(const Machine& machine, DType dtype);
 
 }  // namespace baton::cpu

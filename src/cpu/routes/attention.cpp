@@ -1,10 +1,11 @@
 // Attention that never holds more scores than those of a few dozen queries. A task packs one head's keys and values.
-// Then each group of queries is scored, weighed by a Program in place, and multiplied by the values, all in the cache.
+// Then each group of queries is scored, weighed by an ExprProgram in place, and multiplied by the values, all in the
+// cache.
 #include <algorithm>
 
 #include "cpu/routes/blocking.hpp"
 #include "cpu/routes/epilogue.hpp"
-#include "cpu/routes/right_factor.hpp"
+#include "cpu/routes/operand_b.hpp"
 #include "problem/slots.hpp"
 #include "problem/softmax.hpp"
 
@@ -14,8 +15,8 @@ namespace {
 constexpr std::string_view attention_family = "cpu.attention";
 
 /// The three steps, each with the whole problem's inputs in their slots.
-struct AttentionSteps {
-  explicit AttentionSteps(const Problem& problem) : scoring(problem), weighing(problem), summing(problem) {
+struct AttentionStages {
+  explicit AttentionStages(const Problem& problem) : scoring(problem), weighing(problem), summing(problem) {
     const Attention& attention = *problem.as<Attention>();
     scoring.kind = Matmul{attention.query, attention.key};
     scoring.shape = weighing.shape = attention.score_shape();
@@ -37,18 +38,18 @@ struct AttentionSteps {
 };
 
 /// How the work is cut up.
-struct AttentionPlan {
-  AttentionPlan(const Machine& machine, const AttentionSteps& steps, int threads)
-      : arithmetic(widening_arithmetic(machine, result_type(steps.summing))),
-        scoring(product_size(steps.scoring)),
-        value_size(steps.summing.shape.back()) {
-    const int64_t cached_words = machine.core_cache_bytes / 4 / arithmetic.word_bytes();
+struct AttentionBlocking {
+  AttentionBlocking(const Machine& machine, const AttentionStages& stages, int threads)
+      : arithmetic(widening_arithmetic(machine, result_type(stages.summing))),
+        scoring(product_size(stages.scoring)),
+        value_size(stages.summing.shape.back()) {
+    const int64_t cached_words = machine.l2_bytes / 4 / arithmetic.word_bytes();
     const int64_t panel = machine.kernels->panel_columns(arithmetic.sum);
-    group_rows = std::clamp<int64_t>(cached_words / scoring.n / strip_height, 4, 8) * strip_height;
+    group_rows = std::clamp<int64_t>(cached_words / scoring.n / microtile_rows, 4, 8) * microtile_rows;
     block_keys = std::max<int64_t>(cached_words / std::max(scoring.k, value_size) / panel, 1) * panel;
     // Unless the heads divide evenly, or are so many that it hardly matters, threads share them.
     const bool is_even = scoring.batch % threads == 0 || scoring.batch >= 8 * threads;
-    row_parts = is_even ? 1 : std::min<int64_t>(threads, ceil_div(scoring.m, strip_height));
+    row_parts = is_even ? 1 : std::min<int64_t>(threads, ceil_div(scoring.m, microtile_rows));
   }
 
   int64_t tasks() const { return scoring.batch * row_parts; }
@@ -63,139 +64,141 @@ struct AttentionPlan {
 
 class AttentionLauncher final : public Launcher {
  public:
-  AttentionLauncher(const Machine& machine, const AttentionSteps& steps, int threads)
-      : team_(machine.team(threads)),
-        plan_(machine, steps, threads),
-        word_(plan_.arithmetic.word_bytes()),
-        score_shape_(steps.scoring.shape),
-        input_count_(static_cast<int>(steps.scoring.inputs.size())),
-        queries_(machine, steps.scoring, plan_.arithmetic, threads),
-        keys_(*machine.kernels, steps.scoring, plan_.arithmetic),
-        values_(*machine.kernels, steps.summing, plan_.arithmetic),
-        softmax_(*machine.kernels, steps.weighing,
-                 {.plane = {score_shape_.size() - 2, score_shape_.size() - 1}, .outputs = {0}, .folds_rows = true}),
-        epilogue_(*machine.kernels, steps.summing, {}) {
-    const auto [batch, m, n, d] = plan_.scoring;
+  AttentionLauncher(const Machine& machine, const AttentionStages& stages, int threads)
+      : threads_(machine.budget(threads)),
+        blocking_(machine, stages, threads),
+        word_(blocking_.arithmetic.word_bytes()),
+        score_shape_(stages.scoring.shape),
+        input_count_(static_cast<int>(stages.scoring.inputs.size())),
+        queries_(machine, stages.scoring, blocking_.arithmetic, threads),
+        keys_(*machine.kernels, stages.scoring, blocking_.arithmetic),
+        values_(*machine.kernels, stages.summing, blocking_.arithmetic),
+        softmax_(*machine.kernels, stages.weighing,
+                 {.plane = {score_shape_.size() - 2, score_shape_.size() - 1}, .outputs = {0}, .reduces_rows = true}),
+        epilogue_(*machine.kernels, stages.summing, {}) {
+    const auto [batch, m, n, d] = blocking_.scoring;
     const auto after = [](int64_t offset, int64_t bytes) { return round_up(offset + bytes, allocation_alignment); };
     values_offset_ = after(0, keys_.packed_bytes({d, n}));
-    scores_offset_ = after(values_offset_, values_.packed_bytes({n, plan_.value_size}));
-    sums_offset_ = after(scores_offset_, std::min(plan_.group_rows, m) * n * word_);
-    seat_bytes_ = after(sums_offset_, std::min(plan_.group_rows, m) * plan_.value_size * word_);
+    scores_offset_ = after(values_offset_, values_.packed_bytes({n, blocking_.value_size}));
+    sums_offset_ = after(scores_offset_, std::min(blocking_.group_rows, m) * n * word_);
+    thread_bytes_ = after(sums_offset_, std::min(blocking_.group_rows, m) * blocking_.value_size * word_);
   }
 
-  int64_t workspace_bytes() const { return team_.size * seat_bytes_ + queries_.staged_bytes(); }
+  int64_t workspace_bytes() const { return threads_.size * thread_bytes_ + queries_.staged_bytes(); }
 
   void launch(const Arguments& arguments, Queue& /*queue*/) const override {
     std::byte* const workspace = arguments.workspace.pointer();
-    const std::byte* const queries = queries_.start(arguments, workspace + team_.size * seat_bytes_);
-    share_tasks(team_, plan_.tasks(), [&](Share& tasks) {
-      for (const int64_t task : tasks) run_task(arguments, queries, task, workspace + tasks.seat() * seat_bytes_);
+    const std::byte* const queries = queries_.start(arguments, workspace + threads_.size * thread_bytes_);
+    parallel_region(threads_, blocking_.tasks(), [&](TaskRange& tasks) {
+      for (const int64_t task : tasks) run_task(arguments, queries, task, workspace + tasks.thread() * thread_bytes_);
     });
   }
 
  private:
   void run_task(const Arguments& arguments, const std::byte* queries, int64_t task, std::byte* scratch) const {
-    const auto [heads, m, n, d] = plan_.scoring;
-    const int64_t head = task / plan_.row_parts;
+    const auto [heads, m, n, d] = blocking_.scoring;
+    const int64_t head = task / blocking_.row_parts;
     const Panels keys = keys_.pack(arguments.operands[keys_.slot()].pointer(), head, {0, d}, {0, n}, scratch);
     const Panels values = values_.pack(arguments.operands[values_.slot()].pointer(), head, {0, n},
-                                       {0, plan_.value_size}, scratch + values_offset_);
+                                       {0, blocking_.value_size}, scratch + values_offset_);
     const Rows scores{scratch + scores_offset_, n};
-    const Interval rows = part_of(m, plan_.row_parts, task % plan_.row_parts);
-    const int64_t groups = ceil_div(rows.size, plan_.group_rows);
+    const Interval rows = part_of(m, blocking_.row_parts, task % blocking_.row_parts);
+    const int64_t groups = ceil_div(rows.size, blocking_.group_rows);
     for (int64_t number = 0; number < groups; ++number) {
       Interval group = part_of(rows.size, groups, number);
       group.first += rows.first;
       score(queries, keys, {.batch = head, .rows = group, .segments = {0, 1}, .words = {0, d}}, scores);
       weigh(arguments, head, group, scores);
-      sum(arguments, values, {head * m + group.first, group.size}, scores, {scratch + sums_offset_, plan_.value_size});
+      sum(arguments, values, {head * m + group.first, group.size}, scores,
+          {scratch + sums_offset_, blocking_.value_size});
     }
   }
 
-  void score(const std::byte* queries, const Panels& keys, const LeftBlock& block, const Rows& scores) const {
-    Multiplication product{.b_pitch = keys.pitch, .panel_stride = keys.stride};
+  void score(const std::byte* queries, const Panels& keys, const BlockOfA& block, const Rows& scores) const {
+    GemmBlock product{.b_pitch = keys.pitch, .panel_stride = keys.stride};
     queries_.locate(queries, block, nullptr, product);
-    for (int64_t key = 0; key < plan_.scoring.n; key += plan_.block_keys) {
-      product.extent = {block.rows.size, std::min(plan_.block_keys, plan_.scoring.n - key)};
+    for (int64_t key = 0; key < blocking_.scoring.n; key += blocking_.block_keys) {
+      product.extent = {block.rows.size, std::min(blocking_.block_keys, blocking_.scoring.n - key)};
       product.b = keys.data + keys_.packed_bytes({block.words.size, key});
-      product.finish.out = {{scores.data + key * word_, scores.pitch}};
-      plan_.arithmetic.multiply(product);
+      product.post_ops.out = {{scores.data + key * word_, scores.pitch}};
+      blocking_.arithmetic.multiply(product);
     }
   }
 
   void weigh(const Arguments& arguments, int64_t head, Interval rows, const Rows& scores) const {
     std::array<Address, max_operands + 1> operands;
     std::copy_n(arguments.operands.begin(), input_count_, operands.begin());
-    // The Program counts rows from the head's first.
+    // The ExprProgram counts rows from the head's first.
     operands[input_count_] = operands[input_count_ + 1] = Address{scores.data} + (-rows.first * scores.pitch * word_);
     const Arguments with_scores{operands, arguments.scalars};
-    Evaluation evaluation{softmax_, with_scores};
+    Evaluator evaluator{softmax_, with_scores};
     const int row_axis = score_shape_.size() - 2;
-    Dims origin = index_at(head * plan_.scoring.m * plan_.scoring.n, score_shape_);
+    Dims origin = index_at(head * blocking_.scoring.m * blocking_.scoring.n, score_shape_);
     const int64_t tallest = softmax_.capacity() / scores.pitch;
     for (origin[row_axis] = rows.first; origin[row_axis] < rows.end(); origin[row_axis] += tallest)
-      evaluation.run(origin, {std::min(tallest, rows.end() - origin[row_axis]), scores.pitch});
+      evaluator.run(origin, {std::min(tallest, rows.end() - origin[row_axis]), scores.pitch});
   }
 
   /// `rows` count through all the heads.
   void sum(const Arguments& arguments, const Panels& values, Interval rows, const Rows& weights, Rows buffer) const {
-    const int64_t n = plan_.scoring.n;
-    const Extent extent{rows.size, plan_.value_size};
-    const Finish finish = epilogue_.finish(arguments, {rows.first, 0}, buffer);
-    for (int64_t key = 0; key < n; key += plan_.block_keys) {
-      plan_.arithmetic.multiply({.extent = extent,
-                                 .depth = std::min(plan_.block_keys, n - key),
-                                 .a = weights.data + key * word_,
-                                 .a_pitch = weights.pitch * word_,
-                                 .b = values.data + key * values.pitch * word_,
-                                 .b_pitch = values.pitch,
-                                 .panel_stride = values.stride,
-                                 .finish = finish_of_step(finish, buffer, key == 0, key + plan_.block_keys >= n)});
+    const int64_t n = blocking_.scoring.n;
+    const Extent extent{rows.size, blocking_.value_size};
+    const PostOps post_ops = epilogue_.post_ops(arguments, {rows.first, 0}, buffer);
+    for (int64_t key = 0; key < n; key += blocking_.block_keys) {
+      blocking_.arithmetic.multiply(
+          {.extent = extent,
+           .depth = std::min(blocking_.block_keys, n - key),
+           .a = weights.data + key * word_,
+           .a_pitch = weights.pitch * word_,
+           .b = values.data + key * values.pitch * word_,
+           .b_pitch = values.pitch,
+           .panel_stride = values.stride,
+           .post_ops = post_ops_of_k_block(post_ops, buffer, key == 0, key + blocking_.block_keys >= n)});
     }
     epilogue_.complete(arguments, {rows.first, 0}, extent, buffer);
   }
 
-  Team team_;
-  AttentionPlan plan_;
+  ThreadBudget threads_;
+  AttentionBlocking blocking_;
   int64_t word_;
   Dims score_shape_;
   int input_count_;
-  LeftFactor queries_;
-  RightFactor keys_;
-  RightFactor values_;
-  Program softmax_;
+  OperandA queries_;
+  OperandB keys_;
+  OperandB values_;
+  ExprProgram softmax_;
   Epilogue epilogue_;
 
   // A seat's workspace holds the keys, the values, a group's scores and its sums.
   int64_t values_offset_ = 0;
   int64_t scores_offset_ = 0;
   int64_t sums_offset_ = 0;
-  int64_t seat_bytes_ = 0;
+  int64_t thread_bytes_ = 0;
 };
 
-double attention_cycles(const Machine& machine, const AttentionSteps& steps, int threads) {
+double attention_cycles(const Machine& machine, const AttentionStages& stages, int threads) {
   constexpr double packing_cycles = 0.4;
-  const AttentionPlan plan{machine, steps, threads};
-  const auto [heads, m, n, d] = plan.scoring;
-  const int64_t rows = ceil_div(m, plan.row_parts);
-  const double task = kernel_cycles(machine, plan.arithmetic, {rows, n}, {1, d}) +
-                      kernel_cycles(machine, plan.arithmetic, {rows, plan.value_size}, {1, n}) +
-                      static_cast<double>(rows * n) * element_cycles(machine, all_values(steps.weighing)) +
-                      static_cast<double>(n * (d + plan.value_size)) * packing_cycles;
-  return static_cast<double>(ceil_div(plan.tasks(), threads)) * task;
+  const AttentionBlocking blocking{machine, stages, threads};
+  const auto [heads, m, n, d] = blocking.scoring;
+  const int64_t rows = ceil_div(m, blocking.row_parts);
+  const double task = kernel_cycles(machine, blocking.arithmetic, {rows, n}, {1, d}) +
+                      kernel_cycles(machine, blocking.arithmetic, {rows, blocking.value_size}, {1, n}) +
+                      static_cast<double>(rows * n) * element_cycles(machine, all_values(stages.weighing)) +
+                      static_cast<double>(n * (d + blocking.value_size)) * packing_cycles;
+  return static_cast<double>(ceil_div(blocking.tasks(), threads)) * task;
 }
 
 }  // namespace
 
-void offer_attention(const Offering& offering) {
-  const Attention& attention = *offering.problem->as<Attention>();
+void offer_attention(const OfferContext& context) {
+  const Attention& attention = *context.problem->as<Attention>();
   if (!plain_input(attention.key) || !plain_input(attention.value))
-    return offering.refuse(attention_family, "needs its keys and values in memory");
-  const AttentionSteps steps{*offering.problem};
-  offering.add(
-      attention_family, "", [&](int threads) { return attention_cycles(offering.machine, steps, threads); },
+    return context.refuse(attention_family, "needs its keys and values in memory");
+  const AttentionStages stages{*context.problem};
+  context.add(
+      attention_family, "", [&](int threads) { return attention_cycles(context.machine, stages, threads); },
       [](const Machine& machine, const Problem& problem, int threads) {
-        const auto launcher = std::make_shared<AttentionLauncher>(machine, AttentionSteps{problem}, threads);
+        const auto launcher = std::make_shared<AttentionLauncher>(machine, AttentionStages{problem}, threads);
         return Prepared{launcher, launcher->workspace_bytes()};
       });
 }

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "core/text.hpp"
-#include "cpu/routes/left_factor.hpp"
+#include "cpu/routes/operand_a.hpp"
 #include "cpu/system_blas.hpp"
 #include "problem/cost.hpp"
 
@@ -78,45 +78,45 @@ double predicted_seconds(const Machine& machine, const Problem& problem) {
   // It packs both factors and clears the result first, and its threads wait for each other between the phases.
   const double preparing = static_cast<double>(((m + n) * k) + (m * n));
   return (static_cast<double>(size.batch) *
-              (600 + (multiplying + preparing) / std::pow(threads, 0.85) + 2 * team_cycles(threads)) +
+              (600 + (multiplying + preparing) / std::pow(threads, 0.85) + 2 * fork_join_cycles(threads)) +
           2 * traffic_cycles(machine, cost.bytes, threads)) /
          machine.hertz;
 }
 
 }  // namespace
 
-void offer_blas(const Offering& offering) {
-  const Problem& problem = *offering.problem;
+void offer_blas(const OfferContext& context) {
+  const Problem& problem = *context.problem;
   const Matmul& matmul = *problem.as<Matmul>();
   const DType dtype = matmul.a.dtype();
   const ProductSize size = product_size(problem);
-  const int threads = offering.machine.threads;
-  if (dtype != DType::f32 && dtype != DType::f64) return offering.refuse(blas_family, "needs f32 or f64 inputs");
-  if (size.k == 0) return offering.refuse(blas_family, "needs an inner size above 0");
+  const int threads = context.machine.threads;
+  if (dtype != DType::f32 && dtype != DType::f64) return context.refuse(blas_family, "needs f32 or f64 inputs");
+  if (size.k == 0) return context.refuse(blas_family, "needs an inner size above 0");
   if (const auto why = SystemBlas::was_looked_for() ? objection(threads) : std::nullopt) {
-    return offering.refuse(blas_family, *why);
+    return context.refuse(blas_family, *why);
   }
   if (!plain_input(matmul.a) || !plain_input(matmul.b))
-    return offering.refuse(blas_family, "needs its factors in memory");
+    return context.refuse(blas_family, "needs its factors in memory");
   const Operand& output = problem.outputs.front().operand;
-  if (!has_plain_output(problem) || output.dtype != dtype) return offering.refuse(blas_family, "has no epilogue");
+  if (!has_plain_output(problem) || output.dtype != dtype) return context.refuse(blas_family, "has no epilogue");
 
   const auto a = as_matrices(*plain_input(matmul.a), problem.inputs[*plain_input(matmul.a)]);
   const auto b = as_matrices(*plain_input(matmul.b), problem.inputs[*plain_input(matmul.b)]);
   const auto c = as_matrices(static_cast<int>(problem.inputs.size()), output);
   if (!a || !b || !c || c->transpose != SystemBlas::as_is) {
-    return offering.refuse(blas_family, "needs contiguous rows or columns, and sizes that fit 32 bits");
+    return context.refuse(blas_family, "needs contiguous rows or columns, and sizes that fit 32 bits");
   }
   const auto prepare = [=, matrices = std::array{*a, *b, *c}]() -> Prepared {
     if (const auto why = objection(threads)) fail<Unsupported>("{}: {}", blas_family, *why);
     if (dtype == DType::f32) return {std::make_shared<BlasLauncher<float>>(SystemBlas::get().sgemm, size, matrices)};
     return {std::make_shared<BlasLauncher<double>>(SystemBlas::get().dgemm, size, matrices)};
   };
-  offering.offers.add({.name = std::string{blas_family},
-                       .predicted_seconds = predicted_seconds(offering.machine, problem),
-                       .vendor = true,
-                       .is_ready = SystemBlas::was_looked_for,
-                       .prepare = prepare});
+  context.offers.add({.name = std::string{blas_family},
+                      .predicted_seconds = predicted_seconds(context.machine, problem),
+                      .vendor = true,
+                      .is_ready = SystemBlas::was_looked_for,
+                      .prepare = prepare});
 }
 
 }  // namespace baton::cpu

@@ -13,7 +13,7 @@ constexpr double tile_cycles = 35;
 constexpr double segment_cycles = 8;
 
 /// The share of a transfer's time that is not hidden behind the multiplying.
-constexpr double exposed = 0.3;
+constexpr double exposed_traffic_share = 0.3;
 
 /// Long enough to fetch the next block of B in, and short enough that an epilogue finds its sums in the cache.
 constexpr int64_t tallest_group = 96;
@@ -28,37 +28,37 @@ double real(int64_t value) { return static_cast<double>(value); }
 
 /// Whether B is read in place although it is too large for its rows to stay in the cache side by side.
 bool streams(const Machine& machine, const ProductWork& work) {
-  return work.feed == Feed::in_place &&
-         work.size.n * work.size.k * work.arithmetic.word_bytes() > machine.core_cache_bytes / 4;
+  return work.packing_mode == PackingMode::in_place &&
+         work.size.n * work.size.k * work.arithmetic.word_bytes() > machine.l2_bytes / 4;
 }
 
 /// With more rows, steps this shallow spend more on moving their sums than they save. Measured on Ice Lake.
 bool is_paced(const Machine& machine, const ProductWork& work) {
-  return machine.follows_streams && streams(machine, work) && work.size.m <= 24;
+  return machine.has_stream_prefetcher && streams(machine, work) && work.size.m <= 24;
 }
 
 /// A block of B shares the second-level cache with the next, which is on its way in.
-int64_t block_bytes(const Machine& machine) { return machine.core_cache_bytes / 4; }
+int64_t block_bytes(const Machine& machine) { return machine.l2_bytes / 4; }
 
 int64_t usual_depth(const Machine& machine, const ProductWork& work) {
   if (is_paced(machine, work)) return 16;
-  if (streams(machine, work)) return work.size.m <= strip_height ? 8 : 32;
+  if (streams(machine, work)) return work.size.m <= microtile_rows ? 8 : 32;
   constexpr int64_t shallowest = 64;
   const int64_t depth = std::clamp<int64_t>(work.row.words(), shallowest, 512);
-  const bool waits_for_packing = work.feed == Feed::packed && work.has_plain_rows && work.size.m <= 64;
+  const bool waits_for_packing = work.packing_mode == PackingMode::packed && work.has_plain_rows && work.size.m <= 64;
   return waits_for_packing ? std::clamp(block_bytes(machine) / shortest_run, shallowest, depth) : depth;
 }
 
 void cut_depth(const Machine& machine, const ProductWork& work, Blocking& blocking) {
   const int64_t fitting = block_bytes(machine) / (blocking.task.columns * work.arithmetic.word_bytes());
-  const int64_t deepest = streams(machine, work) ? usual_depth(machine, work) : std::min(fitting, deepest_block);
+  const int64_t deepest = streams(machine, work) ? usual_depth(machine, work) : std::min(fitting, max_kc);
   const auto [segments, depth] = work.row;
   const int64_t most_segments = std::clamp<int64_t>(deepest / std::max<int64_t>(depth, 1), 1, table_size / 24);
   blocking.depth_parts = std::max<int64_t>(ceil_div(depth, deepest), 1);
   blocking.segment_parts = ceil_div(segments, most_segments);
   const int64_t step_segments = ceil_div(segments, blocking.segment_parts);
   blocking.step_words = step_segments * ceil_div(depth, blocking.depth_parts);
-  blocking.group_rows = std::min(tallest_group, table_size / step_segments / strip_height * strip_height);
+  blocking.group_rows = std::min(tallest_group, table_size / step_segments / microtile_rows * microtile_rows);
 }
 
 double cycles_of(const Machine& machine, const ProductWork& work, const Blocking& blocking, int threads) {
@@ -75,9 +75,9 @@ double cycles_of(const Machine& machine, const ProductWork& work, const Blocking
       kernel_cycles(machine, work.arithmetic, {rows, columns}, step) * (words + 1e-3) / (real(step.words()) + 1e-3);
   task += real(steps * ceil_div(rows, blocking.group_rows)) * step_cycles;
   task += real(rows) * (real(columns) * work.epilogue_cycles + real(work.row.segments - 1));
-  if (work.feed == Feed::packed) task += words * real(columns) * work.pack_cycles;
+  if (work.packing_mode == PackingMode::packed) task += words * real(columns) * work.pack_cycles;
   if (streams(machine, work)) task *= 1.1;
-  task += exposed * (real(rows) * real(work.row.depth) + real(columns) * words) * word_bytes / 16;
+  task += exposed_traffic_share * (real(rows) * real(work.row.depth) + real(columns) * words) * word_bytes / 16;
 
   // All tasks but those at the edges are that large. Threads never run at quite one speed, and the last task then keeps
   // the others waiting.
@@ -95,7 +95,7 @@ double cycles_of(const Machine& machine, const ProductWork& work, const Blocking
 double kernel_cycles(const Machine& machine, const Arithmetic& arithmetic, Extent extent, RowShape row) {
   const int64_t lanes = machine.kernels->lanes(arithmetic.sum);
   const double vectors = real(ceil_div(extent.columns, lanes));
-  const double strips = real(ceil_div(extent.rows, strip_height));
+  const double strips = real(ceil_div(extent.rows, microtile_rows));
   const double tiles = strips * real(ceil_div(extent.columns, machine.kernels->panel_columns(arithmetic.sum)));
 
   // A sum waits four cycles for the one before it, and B comes from the second-level cache.
@@ -135,7 +135,8 @@ Blocking choose_blocking(const Machine& machine, const ProductWork& work, int th
     if (threads == 1 || batch * column_parts >= 8 * threads) break;
   }
   best.rows_are_outer = m / work.row.segments > n;
-  if (is_paced(machine, work)) best.paced_columns = m <= strip_height ? n : paced_bytes / work.arithmetic.word_bytes();
+  if (is_paced(machine, work))
+    best.paced_columns = m <= microtile_rows ? n : paced_bytes / work.arithmetic.word_bytes();
   return best;
 }
 

@@ -1,13 +1,13 @@
 // How a product is cut into tasks for threads and blocks for caches, and how long it then takes.
 #pragma once
 
-#include "cpu/routes/left_factor.hpp"
+#include "cpu/routes/operand_a.hpp"
 #include "problem/cost.hpp"
 
 namespace baton::cpu {
 
 /// Where the microkernel finds B.
-enum class Feed : std::uint8_t {
+enum class PackingMode : std::uint8_t {
   prepacked,  ///< In the packed copy of a constant.
   packed,     ///< In a block that its thread has just packed.
   in_place,
@@ -18,7 +18,7 @@ struct ProductWork {
   ProductSize size;
   RowShape row;
   Arithmetic arithmetic;
-  Feed feed = Feed::packed;
+  PackingMode packing_mode = PackingMode::packed;
   bool has_plain_rows = false;  ///< Whether B could be read in place.
   double pack_cycles = 0;       ///< For each word of B that is packed at launch.
   double epilogue_cycles = 0;   ///< For each output element. Zero if the kernel stores to the output itself.
@@ -51,7 +51,7 @@ inline constexpr int64_t table_size = 1536;
 
 Blocking choose_blocking(const Machine& machine, const ProductWork& work, int threads);
 
-/// What one Multiplication takes with its factors in the cache.
+/// What one GemmBlock takes with its factors in the cache.
 double kernel_cycles(const Machine& machine, const Arithmetic& arithmetic, Extent extent, RowShape row);
 
 }  // namespace baton::cpu

@@ -89,7 +89,7 @@ Epilogue::Epilogue(const Kernels& kernels, const Problem& problem, const Options
 
   const std::vector<Expr> nodes = share_nodes(map);
   const auto result = std::ranges::find(nodes, Op::result, &Expr::op);
-  if (result != nodes.end() && is_floating(type_) && options.uses_finish) {
+  if (result != nodes.end() && is_floating(type_) && options.uses_post_ops) {
     Expr taken = *result;
     while (const std::optional<Expr> user = only_user(map, nodes, taken)) {
       const Expr& other = user->arguments()[is_same(user->arguments()[0], taken) ? 1 : 0];
@@ -102,11 +102,11 @@ Epilogue::Epilogue(const Kernels& kernels, const Problem& problem, const Options
 
   const Operand& output = map.outputs.front().operand;
   out_ = {static_cast<int>(map.inputs.size()), output.dtype, output.strides};
-  if (has_plain_output(map) && is_reachable(output) && !options_.crosses_axes && options.uses_finish) return;
-  rest_.emplace(kernels, map, Program::Options{.plane = {rank - 2, rank - 1}, .outputs = all_outputs(map)});
+  if (has_plain_output(map) && is_reachable(output) && !options_.crosses_axes && options.uses_post_ops) return;
+  rest_.emplace(kernels, map, ExprProgram::Options{.plane = {rank - 2, rank - 1}, .outputs = all_outputs(map)});
 }
 
-/// Adds `node`, which combines what was taken so far with `other`, to the Finish if that has room for it.
+/// Adds `node`, which combines what was taken so far with `other`, to the PostOps if that has room for it.
 bool Epilogue::take(const Problem& problem, const Expr& node, const Expr& other) {
   const auto set = [&](std::optional<Term>& term) {
     if (term || !is_uniform(problem, other)) return false;
@@ -138,7 +138,7 @@ bool Epilogue::is_reachable(const Operand& operand) const {
          (operand.strides.back() == 1 || operand.shape.back() == 1);
 }
 
-Terms Epilogue::terms_at(const Arguments& arguments, const Matrix& matrix, Corner corner) const {
+PostOpRows Epilogue::terms_at(const Arguments& arguments, const Matrix& matrix, Corner corner) const {
   int64_t offset = corner.column;
   for (int axis = shape_.size() - 2; axis > 0; corner.row /= shape_[axis--]) {
     offset += corner.row % shape_[axis] * matrix.strides[axis];
@@ -148,14 +148,14 @@ Terms Epilogue::terms_at(const Arguments& arguments, const Matrix& matrix, Corne
   return {{first, matrix.strides[shape_.size() - 2]}, matrix.dtype == DType::bf16};
 }
 
-Finish Epilogue::finish(const Arguments& arguments, Corner corner, Rows buffer) const {
+PostOps Epilogue::post_ops(const Arguments& arguments, Corner corner, Rows buffer) const {
   constexpr double infinity = std::numeric_limits<double>::infinity();
   const double low = low_ ? value_of(*low_, arguments) : -infinity;
   const double high = high_ ? value_of(*high_, arguments) : infinity;
   const double alpha = alpha_ ? value_of(*alpha_, arguments) : 1;
-  return {.out = rest_ ? Terms{buffer} : terms_at(arguments, out_, corner),
-          .addend = addend_ ? terms_at(arguments, *addend_, corner) : Terms{},
-          .bias = bias_ ? terms_at(arguments, *bias_, {0, corner.column}) : Terms{},
+  return {.out = rest_ ? PostOpRows{buffer} : terms_at(arguments, out_, corner),
+          .addend = addend_ ? terms_at(arguments, *addend_, corner) : PostOpRows{},
+          .bias = bias_ ? terms_at(arguments, *bias_, {0, corner.column}) : PostOpRows{},
           // A limit that is NaN makes every element so.
           .alpha = std::isunordered(low, high) ? low + high : alpha,
           .beta = beta_ ? value_of(*beta_, arguments) : 1,
@@ -165,7 +165,7 @@ Finish Epilogue::finish(const Arguments& arguments, Corner corner, Rows buffer) 
 }
 
 void Epilogue::run_rest(const Arguments& arguments, Corner corner, Extent extent, Rows buffer) const {
-  Evaluation evaluation{*rest_, arguments};
+  Evaluator evaluator{*rest_, arguments};
   const int row_axis = shape_.size() - 2;
   const int64_t widest = std::min(extent.columns, rest_->capacity());
   const int64_t tallest = std::min(rest_->capacity() / widest, rest_->tallest());
@@ -177,12 +177,12 @@ void Epilogue::run_rest(const Arguments& arguments, Corner corner, Extent extent
     for (int64_t column = 0; column < extent.columns; column += widest) {
       origin.back() = corner.column + column;
       const Strided sums{buffer.data + (row * buffer.pitch + column) * size_of(type_), buffer.pitch, 1};
-      evaluation.run(origin, {rows, std::min(widest, extent.columns - column)}, {&sums, 1});
+      evaluator.run(origin, {rows, std::min(widest, extent.columns - column)}, {&sums, 1});
     }
   }
 }
 
-Finish finish_of_step(Finish whole, Rows waiting, bool is_first, bool is_last) {
+PostOps post_ops_of_k_block(PostOps whole, Rows waiting, bool is_first, bool is_last) {
   if (!is_first) {
     whole.addend = {waiting};
     whole.beta = 1;

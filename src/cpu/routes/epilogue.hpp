@@ -1,8 +1,8 @@
-// Takes a core's sums to the problem's outputs. The linear start of an output's Expr is a Finish, which the kernel
-// applies in registers. Whatever is left runs as a Program over the block while that is in the cache.
+// Takes a core's sums to the problem's outputs. The linear start of an output's Expr is a PostOps, which the kernel
+// applies in registers. Whatever is left runs as an ExprProgram over the block while that is in the cache.
 #pragma once
 
-#include "cpu/program.hpp"
+#include "cpu/evaluator/expr_program.hpp"
 #include "cpu/routes/routes.hpp"
 
 namespace baton::cpu {
@@ -18,20 +18,20 @@ class Epilogue {
   /// What the core's kernel does.
   struct Options {
     bool crosses_axes = false;  ///< A block's rows may run past the end of the last axis but one.
-    bool uses_finish = true;    ///< Otherwise it leaves its sums in the buffer as they are.
-    bool takes_bf16 = false;    ///< Its Finish may have such Terms.
+    bool uses_post_ops = true;  ///< Otherwise it leaves its sums in the buffer as they are.
+    bool takes_bf16 = false;    ///< Its PostOps may have such PostOpRows.
   };
 
   Epilogue(const Kernels& kernels, const Problem& problem, const Options& options);
 
-  /// Whether the Finish is all there is, and writes to the output itself.
+  /// Whether the PostOps is all there is, and writes to the output itself.
   bool is_direct() const { return !rest_; }
 
   /// Whether sums that are not yet whole can wait in the output.
   bool stores_sums() const { return !rest_ && out_.dtype == type_; }
 
   /// For the block at `corner`. Unless the epilogue is direct, it writes to `buffer`.
-  Finish finish(const Arguments& arguments, Corner corner, Rows buffer = {}) const;
+  PostOps post_ops(const Arguments& arguments, Corner corner, Rows buffer = {}) const;
 
   /// Takes the finished block from `buffer` to the outputs. It does nothing if the epilogue is direct.
   void complete(const Arguments& arguments, Corner corner, Extent extent, Rows buffer) const {
@@ -48,7 +48,7 @@ class Epilogue {
 
   bool take(const Problem& problem, const Expr& node, const Expr& other);
   bool is_reachable(const Operand& operand) const;
-  Terms terms_at(const Arguments& arguments, const Matrix& matrix, Corner corner) const;
+  PostOpRows terms_at(const Arguments& arguments, const Matrix& matrix, Corner corner) const;
   void run_rest(const Arguments& arguments, Corner corner, Extent extent, Rows buffer) const;
 
   Dims shape_;
@@ -64,12 +64,12 @@ class Epilogue {
   std::optional<Matrix> addend_;
 
   Matrix out_;
-  std::optional<Program> rest_;
+  std::optional<ExprProgram> rest_;
 };
 
-/// Of a product that is summed in several steps, the Finish of one. The first adds the terms and the last clamps,
+/// Of a product that is summed in several steps, the PostOps of one. The first adds the terms and the last clamps,
 /// and between steps the sums wait in `waiting`.
-Finish finish_of_step(Finish whole, Rows waiting, bool is_first, bool is_last);
+PostOps post_ops_of_k_block(PostOps whole, Rows waiting, bool is_first, bool is_last);
 
 /// What the outputs' Exprs add to each element.
 double epilogue_cycles(const Machine& machine, const Problem& problem, bool takes_bf16 = false);

@@ -38,14 +38,14 @@ std::optional<int> crossing_axis(const Problem& problem, int column_axis) {
 
 }  // namespace
 
-TileLauncher::TileLauncher(Program program, const Tiling& tiling, int rank, Team team)
-    : program_(std::move(program)), tiling_(tiling), corner_(Dims::filled(rank, 0)), team_(team) {}
+TileLauncher::TileLauncher(ExprProgram program, const Tiling& tiling, int rank, ThreadBudget budget)
+    : program_(std::move(program)), tiling_(tiling), corner_(Dims::filled(rank, 0)), threads_(budget) {}
 
 void TileLauncher::run(const Arguments& arguments) const {
-  share_tasks(team_, tiling_.count(), [&](Share& tiles) {
-    Evaluation evaluation{program_, arguments};
+  parallel_region(threads_, tiling_.count(), [&](TaskRange& tiles) {
+    Evaluator evaluator{program_, arguments};
     Dims origin = corner_;
-    for (const int64_t tile : tiles) evaluation.run(origin, tiling_.locate(tile, origin));
+    for (const int64_t tile : tiles) evaluator.run(origin, tiling_.locate(tile, origin));
   });
 }
 
@@ -63,23 +63,23 @@ std::shared_ptr<const TileLauncher> make_map(const Machine& machine, const Probl
   // A tile's rows should be long, even if the store must then transpose.
   if (crossing && problem.shape[column_axis] < std::min(chunk / 2, problem.shape[*crossing]))
     plane = {column_axis, *crossing};
-  Program program{*machine.kernels, problem, {.plane = plane, .outputs = all_outputs(problem)}};
+  ExprProgram program{*machine.kernels, problem, {.plane = plane, .outputs = all_outputs(problem)}};
   const int64_t capacity = program.capacity();
   const int64_t widest =
       crossing ? std::max(transposing_width, capacity / problem.shape[plane.row_axis] / chunk * chunk) : capacity;
   return std::make_shared<TileLauncher>(std::move(program), Tiling{problem.shape, plane, capacity, widest},
-                                        problem.shape.size(), machine.team(threads));
+                                        problem.shape.size(), machine.budget(threads));
 }
 
-void offer_map(const Offering& offering) {
-  const Problem& problem = *offering.problem;
+void offer_map(const OfferContext& context) {
+  const Problem& problem = *context.problem;
   const double work =
-      static_cast<double>(element_count(problem.shape)) * element_cycles(offering.machine, output_values(problem));
+      static_cast<double>(element_count(problem.shape)) * element_cycles(context.machine, output_values(problem));
   const double bytes = cost_of(problem).bytes;
-  offering.add(
+  context.add(
       "cpu.map", "",
       [&](int threads) {
-        return map_launch_cycles + std::max(work / threads, traffic_cycles(offering.machine, bytes, threads));
+        return map_launch_cycles + std::max(work / threads, traffic_cycles(context.machine, bytes, threads));
       },
       [](const Machine& machine, const Problem& map, int threads) {
         return Prepared{make_map(machine, map, threads)};
@@ -103,7 +103,8 @@ void Staging::run(const Arguments& arguments, std::byte* target) const {
 
 double staging_cycles(const Machine& machine, const Source& source, int threads) {
   const auto elements = static_cast<double>(element_count(source.shape));
-  return map_launch_cycles + team_cycles(threads) + elements * element_cycles(machine, {&source.value, 1}) / threads +
+  return map_launch_cycles + fork_join_cycles(threads) +
+         elements * element_cycles(machine, {&source.value, 1}) / threads +
          traffic_cycles(machine, 2 * elements * held_size(source.dtype()), threads);
 }
 

@@ -1,4 +1,5 @@
-// A Program run over every tile of a problem. Other routes use it to bring an operand into the form that they need.
+// An ExprProgram run over every tile of a problem. Other routes use it to bring an operand into the form that they
+// need.
 #pragma once
 
 #include "cpu/routes/routes.hpp"
@@ -8,16 +9,16 @@ namespace baton::cpu {
 
 class TileLauncher final : public Launcher {
  public:
-  TileLauncher(Program program, const Tiling& tiling, int rank, Team team);
+  TileLauncher(ExprProgram program, const Tiling& tiling, int rank, ThreadBudget budget);
 
   void launch(const Arguments& arguments, Queue& /*queue*/) const override { run(arguments); }
   void run(const Arguments& arguments) const;
 
  private:
-  Program program_;
+  ExprProgram program_;
   Tiling tiling_;
   Dims corner_;
-  Team team_;
+  ThreadBudget threads_;
 };
 
 /// `problem` is a simplified Map with at least one element.

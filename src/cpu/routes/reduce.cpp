@@ -1,4 +1,4 @@
-// Reductions. Rows that fit in a tile are folded by one Program, so softmax and the norms compute each value once.
+// Reductions. Rows that fit in a tile are folded by one ExprProgram, so softmax and the norms compute each value once.
 // Anything else takes a pass over the data for each reduction, and one more for the outputs.
 #include <algorithm>
 
@@ -18,10 +18,10 @@ constexpr int64_t widest_band = 128;
 int kept_rank(const Problem& problem) { return problem.shape.size() - problem.as<Reduce>()->axes; }
 
 /// Whether the data is folded down a tile's columns, as it is where it lies along the last kept axis.
-bool folds_down(const Problem& problem) {
+bool reduces_columns(const Problem& problem) {
   const int kept = kept_rank(problem) - 1;
   if (problem.shape[kept] < chunk / 2) return false;
-  // Folding a row has a cost of its own, which for a short one is more than that of transposing it.
+  // Reducing a row has a cost of its own, which for a short one is more than that of transposing it.
   if (problem.shape.back() <= chunk && kept == problem.shape.size() - 2) return true;
   for (const Instruction& instruction : flatten(all_values(problem)).instructions) {
     if (instruction.op != Op::read) continue;
@@ -41,49 +41,49 @@ Dims collapsed(Dims shape, int first, int last) {
 class PassLauncher final : public Launcher {
  public:
   PassLauncher(const Machine& machine, const Problem& problem, int threads)
-      : team_(machine.team(threads)),
+      : threads_(machine.budget(threads)),
         kept_rank_(kept_rank(problem)),
-        down_(folds_down(problem)),
+        down_(reduces_columns(problem)),
         corner_(Dims::filled(problem.shape.size(), 0)) {
     const int rank = problem.shape.size();
     const Plane plane = down_ ? Plane{rank - 1, kept_rank_ - 1} : Plane{kept_rank_ - 1, rank - 1};
     const auto program = [&](std::vector<int> outputs, std::optional<Expr> kept) {
       const Variation results = down_ ? Variation::by_element : Variation::by_row;
-      Program made{*machine.kernels, problem, {plane, std::move(outputs), std::move(kept), results}};
+      ExprProgram made{*machine.kernels, problem, {plane, std::move(outputs), std::move(kept), results}};
       capacity_ = std::min(capacity_, made.capacity());
       return made;
     };
     for (const auto& [combine, value] : problem.as<Reduce>()->reductions) {
-      passes_.push_back({program({}, value), machine.kernels->fold(combine, held_type(value.dtype()))});
+      passes_.push_back({program({}, value), machine.kernels->reducer(combine, held_type(value.dtype()))});
     }
     std::vector<int> whole = all_outputs(problem);
-    std::vector<int> folded = whole;
+    std::vector<int> reduced = whole;
     const auto is_whole = [&](int output) { return problem.outputs[output].operand.shape == problem.shape; };
     std::erase_if(whole, std::not_fn(is_whole));
-    std::erase_if(folded, is_whole);
+    std::erase_if(reduced, is_whole);
     if (!whole.empty()) whole_outputs_ = program(whole, {});
-    if (!folded.empty()) folded_outputs_ = program(folded, {});
+    if (!reduced.empty()) reduced_outputs_ = program(reduced, {});
 
     Extent tile = Tiling{problem.shape, plane, capacity_, down_ ? widest_band : capacity_}.tile();
     if (!down_) tile.rows = std::min(tile.rows, widest_band);
     bands_.emplace(collapsed(problem.shape, kept_rank_, rank), plane, tile);
     tiles_.emplace(collapsed(problem.shape, 0, kept_rank_), plane, tile);
-    folded_strides_ = row_major(collapsed(problem.shape, 0, kept_rank_)).strides;
-    pieces_ = bands_->count() < 2 * threads ? std::clamp<int64_t>(tiles_->count() / 8, 1, threads) : 1;
+    reduced_strides_ = row_major(collapsed(problem.shape, 0, kept_rank_)).strides;
+    splits_ = bands_->count() < 2 * threads ? std::clamp<int64_t>(tiles_->count() / 8, 1, threads) : 1;
   }
 
-  int64_t workspace_bytes() const { return team_.size * seat_bytes(); }
+  int64_t workspace_bytes() const { return threads_.size * thread_bytes(); }
 
   void launch(const Arguments& arguments, Queue& /*queue*/) const override {
-    share_tasks(pieces_ > 1 ? Team{} : team_, bands_->count(), [&](Share& bands) {
-      for (const int64_t band : bands) run_band(arguments, band, bands.seat());
+    parallel_region(splits_ > 1 ? ThreadBudget{} : threads_, bands_->count(), [&](TaskRange& bands) {
+      for (const int64_t band : bands) run_band(arguments, band, bands.thread());
     });
   }
 
  private:
   struct Pass {
-    Program program;
-    Fold fold;
+    ExprProgram program;
+    Reducer reducer;
   };
 
   struct Band {
@@ -95,29 +95,29 @@ class PassLauncher final : public Launcher {
   /// A seat's workspace holds a band's partials, then each result's values, and then the views of those.
   static constexpr int64_t partial_bytes = widest_band * sizeof(Partial);
   static constexpr int64_t result_bytes = widest_band * sizeof(int64_t);
-  int64_t seat_bytes() const { return partial_bytes + std::ssize(passes_) * (result_bytes + cache_line); }
+  int64_t thread_bytes() const { return partial_bytes + std::ssize(passes_) * (result_bytes + cache_line); }
 
-  Partial* partials_of(const Arguments& arguments, int64_t seat) const {
-    return reinterpret_cast<Partial*>(arguments.workspace.pointer() + seat * seat_bytes());
+  Partial* partials_of(const Arguments& arguments, int64_t thread) const {
+    return reinterpret_cast<Partial*>(arguments.workspace.pointer() + thread * thread_bytes());
   }
 
   /// Evaluates one piece of the band's tiles, and calls `visit` after each with its extent and its first position.
   template <class Visit>
-  void evaluate(Evaluation& evaluation, const Band& band, int64_t piece, const Visit& visit) const {
-    const Interval tiles = part_of(tiles_->count(), pieces_, piece);
+  void evaluate(Evaluator& evaluator, const Band& band, int64_t split, const Visit& visit) const {
+    const Interval tiles = part_of(tiles_->count(), splits_, split);
     Dims origin = corner_;
     for (int64_t tile = tiles.first; tile < tiles.end(); ++tile) {
       Extent extent = tiles_->locate(tile, origin);
-      const int64_t position = offset_of(origin, folded_strides_);
+      const int64_t position = offset_of(origin, reduced_strides_);
       (down_ ? extent.columns : extent.rows) = band.width;
       std::copy_n(band.origin.begin(), kept_rank_, origin.begin());
-      evaluation.run(origin, extent, band.results);
+      evaluator.run(origin, extent, band.results);
       visit(extent, position);
     }
   }
 
-  void run_band(const Arguments& arguments, int64_t number, int seat) const {
-    std::byte* const values = arguments.workspace.pointer() + seat * seat_bytes() + partial_bytes;
+  void run_band(const Arguments& arguments, int64_t number, int thread) const {
+    std::byte* const values = arguments.workspace.pointer() + thread * thread_bytes() + partial_bytes;
     auto* const results = reinterpret_cast<Strided*>(values + std::ssize(passes_) * result_bytes);
     Band band{.origin = corner_, .results = {results, passes_.size()}};
     const Extent extent = bands_->locate(number, band.origin);
@@ -125,41 +125,41 @@ class PassLauncher final : public Launcher {
 
     for (int result = 0; result < passes_.size(); ++result) {
       const Pass& pass = passes_[result];
-      for_each_task(team_, pieces_, [&](int64_t piece) {
-        Partial* const partials = partials_of(arguments, seat + piece);
+      parallel_for(threads_, splits_, [&](int64_t split) {
+        Partial* const partials = partials_of(arguments, thread + split);
         std::fill_n(partials, band.width, Partial{});
-        Evaluation evaluation{pass.program, arguments};
-        evaluate(evaluation, band, piece, [&](Extent tile, int64_t position) {
-          (down_ ? pass.fold.down : pass.fold.across)(evaluation.kept(), tile, position, partials);
+        Evaluator evaluator{pass.program, arguments};
+        evaluate(evaluator, band, split, [&](Extent tile, int64_t position) {
+          (down_ ? pass.reducer.down : pass.reducer.across)(evaluator.kept(), tile, position, partials);
         });
       });
-      Partial* const totals = partials_of(arguments, seat);
-      for (int64_t piece = 1; piece < pieces_; ++piece) {
-        const Partial* const later = partials_of(arguments, piece);
-        for (int64_t place = 0; place < band.width; ++place) pass.fold.merge(totals[place], later[place]);
+      Partial* const totals = partials_of(arguments, thread);
+      for (int64_t split = 1; split < splits_; ++split) {
+        const Partial* const later = partials_of(arguments, split);
+        for (int64_t place = 0; place < band.width; ++place) pass.reducer.merge(totals[place], later[place]);
       }
       results[result] = {values + result * result_bytes, down_ ? 0 : 1, down_ ? 1 : 0};
-      pass.fold.finish(totals, band.width, results[result].data);
+      pass.reducer.finish(totals, band.width, results[result].data);
     }
 
-    if (folded_outputs_) Evaluation{*folded_outputs_, arguments}.run(band.origin, extent, band.results);
+    if (reduced_outputs_) Evaluator{*reduced_outputs_, arguments}.run(band.origin, extent, band.results);
     if (!whole_outputs_) return;
-    for_each_task(team_, pieces_, [&](int64_t piece) {
-      Evaluation evaluation{*whole_outputs_, arguments};
-      evaluate(evaluation, band, piece, [](Extent /*tile*/, int64_t /*position*/) {});
+    parallel_for(threads_, splits_, [&](int64_t split) {
+      Evaluator evaluator{*whole_outputs_, arguments};
+      evaluate(evaluator, band, split, [](Extent /*tile*/, int64_t /*position*/) {});
     });
   }
 
-  Team team_;
+  ThreadBudget threads_;
   int kept_rank_;
   bool down_;
   Dims corner_;
-  Dims folded_strides_;
+  Dims reduced_strides_;
   int64_t capacity_ = std::numeric_limits<int64_t>::max();
-  int64_t pieces_ = 1;
+  int64_t splits_ = 1;
   std::vector<Pass> passes_;
-  std::optional<Program> whole_outputs_;
-  std::optional<Program> folded_outputs_;
+  std::optional<ExprProgram> whole_outputs_;
+  std::optional<ExprProgram> reduced_outputs_;
   std::optional<Tiling> bands_;
   std::optional<Tiling> tiles_;
 };
@@ -176,12 +176,13 @@ Problem with_long_bands(Problem problem) {
 Prepared prepare(const Machine& machine, const Problem& given, int threads) {
   const Problem problem = with_long_bands(given);
   const int rank = problem.shape.size();
-  if (problem.as<Reduce>()->axes == 1 && problem.shape.back() > 0 && !folds_down(problem)) {
+  if (problem.as<Reduce>()->axes == 1 && problem.shape.back() > 0 && !reduces_columns(problem)) {
     const Plane plane{rank - 2, rank - 1};
-    Program program{*machine.kernels, problem, {.plane = plane, .outputs = all_outputs(problem), .folds_rows = true}};
+    ExprProgram program{
+        *machine.kernels, problem, {.plane = plane, .outputs = all_outputs(problem), .reduces_rows = true}};
     if (program.is_compact()) {
       const Tiling tiling{problem.shape, plane, program.capacity(), program.capacity()};
-      return {std::make_shared<TileLauncher>(std::move(program), tiling, rank, machine.team(threads))};
+      return {std::make_shared<TileLauncher>(std::move(program), tiling, rank, machine.budget(threads))};
     }
   }
   const auto launcher = std::make_shared<PassLauncher>(machine, problem, threads);
@@ -190,17 +191,17 @@ Prepared prepare(const Machine& machine, const Problem& given, int threads) {
 
 }  // namespace
 
-void offer_reduce(const Offering& offering) {
-  const Problem& problem = *offering.problem;
+void offer_reduce(const OfferContext& context) {
+  const Problem& problem = *context.problem;
   const auto rows = static_cast<double>(element_count(problem.shape.slice(0, kept_rank(problem))));
   const double work =
-      static_cast<double>(element_count(problem.shape)) * element_cycles(offering.machine, all_values(problem)) +
+      static_cast<double>(element_count(problem.shape)) * element_cycles(context.machine, all_values(problem)) +
       rows * row_cycles * static_cast<double>(problem.as<Reduce>()->reductions.size());
   const double bytes = cost_of(problem).bytes;
   const auto cycles = [&](int threads) {
-    return reduce_launch_cycles + std::max(work / threads, traffic_cycles(offering.machine, bytes, threads));
+    return reduce_launch_cycles + std::max(work / threads, traffic_cycles(context.machine, bytes, threads));
   };
-  offering.add("cpu.reduce", "", cycles, prepare);
+  context.add("cpu.reduce", "", cycles, prepare);
 }
 
 }  // namespace baton::cpu

@@ -10,7 +10,7 @@ namespace baton::cpu {
 namespace {
 
 /// A second thread count is worth a trial if it is predicted within this factor of the best.
-constexpr double close_call = 1.3;
+constexpr double runner_up_ratio = 1.3;
 
 /// For each vector.
 double function_cycles(const Instruction& instruction, double lanes) {
@@ -35,16 +35,16 @@ double function_cycles(const Instruction& instruction, double lanes) {
 
 }  // namespace
 
-void Offering::add(std::string_view family, std::string_view variant, const Estimate& cycles,
-                   const Prepare& prepare) const {
+void OfferContext::add(std::string_view family, std::string_view variant, const Estimate& cycles,
+                       const Prepare& prepare) const {
   std::vector<std::pair<double, int>> choices;
   for (int threads = 1;; threads = std::min(2 * threads, machine.threads)) {
-    choices.emplace_back(cycles(threads) + team_cycles(threads), threads);
+    choices.emplace_back(cycles(threads) + fork_join_cycles(threads), threads);
     // A team that takes longer to start than a smaller one takes to finish can't win.
-    if (threads == machine.threads || team_cycles(2 * threads) > choices.back().first) break;
+    if (threads == machine.threads || fork_join_cycles(2 * threads) > choices.back().first) break;
   }
   std::ranges::sort(choices);
-  choices.resize(choices.size() > 1 && choices[1].first < close_call * choices[0].first ? 2 : 1);
+  choices.resize(choices.size() > 1 && choices[1].first < runner_up_ratio * choices[0].first ? 2 : 1);
   for (const auto& [total, threads] : choices) {
     offers.add({.name = formatted("{}/{}{}{}t", family, variant, variant.empty() ? "" : "-", threads),
                 .predicted_seconds = total / machine.hertz,
@@ -54,13 +54,13 @@ void Offering::add(std::string_view family, std::string_view variant, const Esti
   }
 }
 
-double team_cycles(int threads) { return threads == 1 ? 0 : 2500 + 350.0 * threads; }
+double fork_join_cycles(int threads) { return threads == 1 ? 0 : 2500 + 350.0 * threads; }
 
 double memory_bytes_per_cycle(int threads) { return 7 * std::pow(threads, 0.7); }
 
 double traffic_cycles(const Machine& machine, double bytes, int threads) {
-  if (bytes <= static_cast<double>(machine.core_cache_bytes * threads)) return bytes / (28.0 * threads);
-  if (bytes <= static_cast<double>(machine.shared_cache_bytes) / 2) return bytes / (16.0 * threads);
+  if (bytes <= static_cast<double>(machine.l2_bytes * threads)) return bytes / (28.0 * threads);
+  if (bytes <= static_cast<double>(machine.l3_bytes) / 2) return bytes / (16.0 * threads);
   return bytes / memory_bytes_per_cycle(threads);
 }
 

@@ -7,7 +7,7 @@
 namespace baton::cpu {
 
 /// A problem that is being answered.
-struct Offering {
+struct OfferContext {
   const Machine& machine;
   std::shared_ptr<const Problem> problem;
   Offers& offers;
@@ -22,28 +22,28 @@ struct Offering {
   void refuse(std::string_view family, std::string reason) const { offers.refuse(family, std::move(reason)); }
 };
 
-void offer_map(const Offering& offering);
-void offer_reduce(const Offering& offering);
-void offer_blocked(const Offering& offering);
-void offer_tiny(const Offering& offering);
-void offer_small(const Offering& offering);
-void offer_dot(const Offering& offering);
-void offer_swapped(const Offering& offering);
-void offer_winograd(const Offering& offering);
-void offer_depthwise(const Offering& offering);
-void offer_pool(const Offering& offering);
-void offer_attention(const Offering& offering);
-void offer_blas(const Offering& offering);
+void offer_map(const OfferContext& context);
+void offer_reduce(const OfferContext& context);
+void offer_gemm(const OfferContext& context);
+void offer_tiny(const OfferContext& context);
+void offer_small(const OfferContext& context);
+void offer_gemv(const OfferContext& context);
+void offer_swapped(const OfferContext& context);
+void offer_winograd(const OfferContext& context);
+void offer_depthwise(const OfferContext& context);
+void offer_pool(const OfferContext& context);
+void offer_attention(const OfferContext& context);
+void offer_blas(const OfferContext& context);
 
 /// What it costs to start and join a team.
-double team_cycles(int threads);
+double fork_join_cycles(int threads);
 
 double memory_bytes_per_cycle(int threads);
 
 /// The time to move `bytes` to and from the nearest level of the memory that holds them all.
 double traffic_cycles(const Machine& machine, double bytes, int threads);
 
-/// What a Program takes for each element of these Exprs, the moves into and out of its tiles included.
+/// What an ExprProgram takes for each element of these Exprs, the moves into and out of its tiles included.
 double element_cycles(const Machine& machine, std::span<const Expr> values);
 
 /// The time of work whose computing and whose traffic go on side by side, though never perfectly.

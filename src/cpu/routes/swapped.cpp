@@ -24,20 +24,20 @@ Problem transposed(Problem problem) {
 
 }  // namespace
 
-void offer_swapped(const Offering& offering) {
-  const Problem& problem = *offering.problem;
+void offer_swapped(const OfferContext& context) {
+  const Problem& problem = *context.problem;
   const ProductSize size = product_size(problem);
   const bool has_few_rows = size.m <= longest_short_side && size.n > 4 * size.m;
   const bool has_few_columns = size.n < chunk && size.m > size.n;
   if (!(has_few_rows || has_few_columns) || !std::ranges::all_of(all_values(problem), is_pointwise)) return;
 
   Offers offers;
-  const Offering swapped{offering.machine, std::make_shared<const Problem>(transposed(problem)), offers};
-  offer_blocked(swapped);
-  offer_dot(swapped);
+  const OfferContext swapped{context.machine, std::make_shared<const Problem>(transposed(problem)), offers};
+  offer_gemm(swapped);
+  offer_gemv(swapped);
   for (Route& route : offers.routes) {
     route.name += "-swapped";
-    offering.offers.add(std::move(route));
+    context.offers.add(std::move(route));
   }
 }
 

@@ -1,7 +1,7 @@
-// Cuts an index space into the tiles of a Program.
+// Cuts an index space into the tiles of an ExprProgram.
 #pragma once
 
-#include "cpu/program.hpp"
+#include "cpu/evaluator/expr_program.hpp"
 
 namespace baton::cpu {
 

@@ -11,7 +11,7 @@
 #include "core/text.hpp"
 #include "cpu/routes/blocking.hpp"
 #include "cpu/routes/epilogue.hpp"
-#include "cpu/routes/right_factor.hpp"
+#include "cpu/routes/operand_b.hpp"
 
 namespace baton::cpu {
 namespace {
@@ -74,7 +74,7 @@ Plan make_plan(const Machine& machine, const Problem& problem, int m, int thread
             shape.back(),
             machine.kernels->panel_columns(DType::f32)};
   const int64_t tile_bytes = plan.positions() * (plan.channel_pitch() + plan.panel_columns) * word;
-  const int64_t fitting = std::clamp<int64_t>(machine.core_cache_bytes * 7 / 8 / tile_bytes, 18, most_tiles);
+  const int64_t fitting = std::clamp<int64_t>(machine.l2_bytes * 7 / 8 / tile_bytes, 18, most_tiles);
   const int64_t fewest = ceil_div(plan.tiles(), fitting);
   Plan best = plan;
   for (plan.panel_parts = 1; plan.panel_parts <= std::min<int64_t>(plan.panels(), threads); plan.panel_parts *= 2) {
@@ -91,8 +91,8 @@ Plan make_plan(const Machine& machine, const Problem& problem, int m, int thread
 /// Writes the transformed filters, and after them the plain ones in the microkernel's panels.
 class FilterPacker final : public Launcher {
  public:
-  FilterPacker(const Machine& machine, const Plan& plan, const RightFactor& filters)
-      : team_(machine.team(machine.threads)),
+  FilterPacker(const Machine& machine, const Plan& plan, const OperandB& filters)
+      : threads_(machine.budget(machine.threads)),
         plan_(plan),
         transform_(machine.kernels->winograd(plan.m).filter),
         filters_(filters) {}
@@ -100,7 +100,7 @@ class FilterPacker final : public Launcher {
   void launch(const Arguments& arguments, Queue& /*queue*/) const override {
     std::byte* const packed = arguments.operands[1].pointer();
     const int64_t words = 9 * plan_.channels;
-    for_each_task(team_, plan_.panels(), [&](int64_t panel) {
+    parallel_for(threads_, plan_.panels(), [&](int64_t panel) {
       const int64_t first = panel * plan_.panel_columns;
       const Interval columns{first, std::min(plan_.panel_columns, plan_.filters - first)};
       std::byte* const copy = packed + plan_.transformed_bytes() + panel * filters_.packed_bytes({words, 1});
@@ -118,30 +118,30 @@ class FilterPacker final : public Launcher {
   }
 
  private:
-  Team team_;
+  ThreadBudget threads_;
   Plan plan_;
   Transform transform_;
-  RightFactor filters_;
+  OperandB filters_;
 };
 
 class WinogradLauncher final : public Launcher {
  public:
   WinogradLauncher(const Machine& machine, const Problem& problem, const Plan& plan, int threads)
-      : team_(machine.team(threads)),
+      : threads_(machine.budget(threads)),
         plan_(plan),
         transforms_(machine.kernels->winograd(plan.m)),
         arithmetic_(widening_arithmetic(machine, DType::f32)),
         image_(machine, problem, arithmetic_, threads),
         filters_(*machine.kernels, problem, arithmetic_),
         epilogue_(*machine.kernels, problem, {}),
-        tiles_(image_.patches()) {
+        tiles_(image_.indirection()) {
     tiles_.output = plan.grid;
     tiles_.window.size = {plan.side(), plan.side()};
     tiles_.window.stride = {plan.m, plan.m};
     const int64_t squares = ceil_div(plan.tiles(), plan.tile_parts) * plan.positions();
     sums_offset_ = squares * plan.channel_pitch() * word;
     pixels_offset_ = sums_offset_ + squares * plan.panel_columns * word;
-    seat_bytes_ = pixels_offset_ + (plan.m + 1) * run_tiles * plan.m * plan.panel_columns * word;
+    thread_bytes_ = pixels_offset_ + (plan.m + 1) * run_tiles * plan.m * plan.panel_columns * word;
   }
 
   static Prepared prepare(const Machine& machine, const Problem& problem, int m, int threads) {
@@ -151,16 +151,16 @@ class WinogradLauncher final : public Launcher {
     packing.format += formatted(", after Winograd's of {}", m);
     packing.bytes += plan.transformed_bytes();
     packing.packer = std::make_shared<FilterPacker>(machine, plan, launcher->filters_);
-    return {launcher, threads * launcher->seat_bytes_ + launcher->image_.staged_bytes(), {packing}};
+    return {launcher, threads * launcher->thread_bytes_ + launcher->image_.staged_bytes(), {packing}};
   }
 
   void launch(const Arguments& arguments, Queue& /*queue*/) const override {
     std::byte* const workspace = arguments.workspace.pointer();
-    const std::byte* const image = image_.start(arguments, workspace + team_.size * seat_bytes_);
-    share_tasks(team_, plan_.tile_parts * plan_.panel_parts, [&](Share& tasks) {
+    const std::byte* const image = image_.start(arguments, workspace + threads_.size * thread_bytes_);
+    parallel_region(threads_, plan_.tile_parts * plan_.panel_parts, [&](TaskRange& tasks) {
       for (const int64_t number : tasks) {
         const Task task{arguments, image, arguments.operands[filters_.slot()].pointer(),
-                        workspace + tasks.seat() * seat_bytes_,
+                        workspace + tasks.thread() * thread_bytes_,
                         part_of(plan_.tiles(), plan_.tile_parts, number % plan_.tile_parts)};
         transform_image(task);
         const Interval panels = part_of(plan_.panels(), plan_.panel_parts, number / plan_.tile_parts);
@@ -198,19 +198,19 @@ class WinogradLauncher final : public Launcher {
   void multiply(const Task& task, int64_t panel, bool is_last) const {
     const int64_t positions = plan_.positions();
     const int64_t bytes = plan_.position_bytes();
-    Multiplication product{.extent = {task.tiles.size, columns_of(panel).size},
-                           .depth = plan_.channels,
-                           .a = task.scratch,
-                           .a_pitch = positions * plan_.channel_pitch() * word,
-                           .b = task.filters + panel * positions * bytes,
-                           .b_pitch = plan_.panel_columns,
-                           .finish = {.out = {{task.scratch + sums_offset_, positions * plan_.panel_columns}}}};
+    GemmBlock product{.extent = {task.tiles.size, columns_of(panel).size},
+                      .depth = plan_.channels,
+                      .a = task.scratch,
+                      .a_pitch = positions * plan_.channel_pitch() * word,
+                      .b = task.filters + panel * positions * bytes,
+                      .b_pitch = plan_.panel_columns,
+                      .post_ops = {.out = {{task.scratch + sums_offset_, positions * plan_.panel_columns}}}};
     for (int64_t position = 0; position < positions; ++position) {
       product.next = is_last && position + 1 == positions ? Prefetch{} : Prefetch{product.b + bytes, 1, bytes};
       arithmetic_.multiply(product);
       product.a += plan_.channel_pitch() * word;
       product.b += bytes;
-      product.finish.out.data += plan_.panel_columns * word;
+      product.post_ops.out.data += plan_.panel_columns * word;
     }
   }
 
@@ -218,7 +218,7 @@ class WinogradLauncher final : public Launcher {
     const int64_t m = plan_.m;
     const int64_t pitch = plan_.panel_columns;
     const int64_t line_pitch = run_tiles * m * pitch;
-    const Dims& output = image_.patches().output;
+    const Dims& output = image_.indirection().output;
     std::byte* const pixels = task.scratch + pixels_offset_;
     const Rows buffer{pixels + m * line_pitch * word, columns.size};
     std::array<const std::byte*, most_positions> sums;
@@ -240,69 +240,69 @@ class WinogradLauncher final : public Launcher {
       for (int64_t line = 0; line < std::min(m, output[1] - top); ++line) {
         const Corner corner{(tile_line / plan_.grid[1] * output[1] + top + line) * output[2] + across * m,
                             columns.first};
-        const Finish finish = epilogue_.finish(task.arguments, corner, buffer);
+        const PostOps post_ops = epilogue_.post_ops(task.arguments, corner, buffer);
         if (is_finite) {
-          transforms_.finish({pixels + line * line_pitch * word, pitch}, extent, finish);
+          transforms_.post_ops({pixels + line * line_pitch * word, pitch}, extent, post_ops);
         } else {
-          convolve_directly(task, corner, extent, finish);
+          convolve_directly(task, corner, extent, post_ops);
         }
         epilogue_.complete(task.arguments, corner, extent, buffer);
       }
     }
   }
 
-  void convolve_directly(const Task& task, Corner corner, Extent extent, const Finish& finish) const {
+  void convolve_directly(const Task& task, Corner corner, Extent extent, const PostOps& post_ops) const {
     const Panels plain = filters_.prepacked(task.filters + plan_.transformed_bytes(), 0, 0, corner.column);
-    Multiplication product{.extent = extent, .b = plain.data, .b_pitch = plain.pitch, .finish = finish};
+    GemmBlock product{.extent = extent, .b = plain.data, .b_pitch = plain.pitch, .post_ops = post_ops};
     std::array<const std::byte*, table_size> table;
     image_.locate(task.image, {0, {corner.row, extent.rows}, {0, 9}, {0, plan_.channels}}, table.data(), product);
     arithmetic_.multiply(product);
   }
 
-  Team team_;
+  ThreadBudget threads_;
   Plan plan_;
   Winograd transforms_;
   Arithmetic arithmetic_;
-  LeftFactor image_;
-  RightFactor filters_;
+  OperandA image_;
+  OperandB filters_;
   Epilogue epilogue_;
-  Patches tiles_;
+  Indirection tiles_;
 
   // A seat's workspace holds the transformed tiles, their sums for one panel, and a run's pixels.
   int64_t sums_offset_ = 0;
   int64_t pixels_offset_ = 0;
-  int64_t seat_bytes_ = 0;
+  int64_t thread_bytes_ = 0;
 };
 
 }  // namespace
 
-void offer_winograd(const Offering& offering) {
-  const Machine& machine = offering.machine;
-  const Problem& problem = *offering.problem;
+void offer_winograd(const OfferContext& context) {
+  const Machine& machine = context.machine;
+  const Problem& problem = *context.problem;
   const Conv& conv = *problem.as<Conv>();
   constexpr std::array<int64_t, 2> ones{1, 1};
   if (conv.window.size != std::array<int64_t, 2>{3, 3} || conv.window.stride != ones || conv.window.dilation != ones ||
       conv.image_dilation != ones || conv.groups != 1) {
-    return offering.refuse(winograd_family, "needs a 3x3 filter without stride, dilation or groups");
+    return context.refuse(winograd_family, "needs a 3x3 filter without stride, dilation or groups");
   }
-  if (result_type(problem) != DType::f32) return offering.refuse(winograd_family, "needs sums in f32");
+  if (result_type(problem) != DType::f32) return context.refuse(winograd_family, "needs sums in f32");
   if (!plain_input(conv.filter) || !problem.inputs[*plain_input(conv.filter)].constant) {
-    return offering.refuse(winograd_family, "needs a constant filter");
+    return context.refuse(winograd_family, "needs a constant filter");
   }
   // The rounding errors of fewer channels don't average out to within the bound of a direct convolution.
-  if (conv.filter.shape.back() < 16 || conv.filter.shape.back() > deepest_block) {
-    return offering.refuse(winograd_family, formatted("takes from 16 to {} channels", deepest_block));
+  if (conv.filter.shape.back() < 16 || conv.filter.shape.back() > max_kc) {
+    return context.refuse(winograd_family, formatted("takes from 16 to {} channels", max_kc));
   }
-  const bool stages = is_left_staged(problem, widening_arithmetic(machine, DType::f32));
+  const bool stages = is_a_staged(problem, widening_arithmetic(machine, DType::f32));
   for (const int m : {2, 4}) {
     const auto cycles = [&](int threads) {
       return make_plan(machine, problem, m, threads).cycles +
              (stages ? staging_cycles(machine, conv.image, threads) : 0);
     };
-    offering.add(winograd_family, formatted("{0}x{0}", m), cycles,
-                 [m](const Machine& described, const Problem& layer, int threads) {
-                   return WinogradLauncher::prepare(described, layer, m, threads);
-                 });
+    context.add(winograd_family, formatted("{0}x{0}", m), cycles,
+                [m](const Machine& described, const Problem& layer, int threads) {
+                  return WinogradLauncher::prepare(described, layer, m, threads);
+                });
   }
 }
 

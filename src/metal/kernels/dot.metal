@@ -14,16 +14,16 @@ inline Element element_at(thread const Operands& at, Index number) {
   return Element{line / size::rows(at), line % size::rows(at), column};
 }
 
-struct Terms {
+struct Products {
   static Value element(thread const Operands& at, Index number, Index depth, Results) {
     const Element owned = element_at(at, number);
-    return math::multiply(left(at, owned.batch, owned.row, depth), right(at, owned.batch, depth, owned.column));
+    return math::multiply(load_a(at, owned.batch, owned.row, depth), load_b(at, owned.batch, depth, owned.column));
   }
 };
 
-inline void run(thread const Operands& at, Place place) {
-  const Team team = team_of(at, place);
-  const Sum<Value> sum = fold<Sum<Value>, Terms>(at, team, Results{});
-  const Element owned = element_at(at, team.row);
-  if (team.has_row && team.lane == 0) store(at, owned.batch, owned.row, owned.column, Results{sum.value});
+inline void run(thread const Operands& at, ThreadPosition here) {
+  const RowThreads threads = row_threads_of(at, here);
+  const Sum<Value> sum = reduce_row<Sum<Value>, Products>(at, threads, Results{});
+  const Element owned = element_at(at, threads.row);
+  if (threads.has_row && threads.lane == 0) store(at, owned.batch, owned.row, owned.column, Results{sum.value});
 }

@@ -31,8 +31,8 @@ template <class T>
 inline T power(T base, T exponent) {
   if (exponent < 0 && base != 1 && base != -1) return 0;
   T product = 1;
-  for (auto left = bits(exponent); left != 0; left >>= 1) {
-    if ((left & 1) != 0) product = multiply(product, base);
+  for (auto load_a = bits(exponent); load_a != 0; load_a >>= 1) {
+    if ((load_a & 1) != 0) product = multiply(product, base);
     base = multiply(base, base);
   }
   return product;

@@ -1,8 +1,8 @@
 // Where a thread stands. Each kernel file defines `run(at, place)`, which the generated entry point calls. `at` holds
 // the operands, and the generated functions read and write through it.
-struct Place {
+struct ThreadPosition {
   Index group;
-  int member;     // The thread's number in its threadgroup.
+  int thread_index;     // The thread's number in its threadgroup.
   int simdgroup;  // The number of its SIMD-group there.
   threadgroup long* scratch;
 };

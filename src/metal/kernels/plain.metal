@@ -12,27 +12,27 @@ struct ScalarSums {
 
   void clear() { UNROLL for (int i = 0; i < own_rows * own_columns; ++i) sums[i] = 0; }
 
-  void multiply_add(Place place, threadgroup const Value* lefts, threadgroup const Value* rights) {
-    lefts += place.member / grid_width * left_pitch;
-    rights += place.member % grid_width;
+  void multiply_add(ThreadPosition here, threadgroup const Value* a_tile, threadgroup const Value* b_tile) {
+    a_tile += here.thread_index / grid_width * a_pitch;
+    b_tile += here.thread_index % grid_width;
     for (int depth = 0; depth < tile_depth; ++depth) {
       Value row[own_columns];
-      UNROLL for (int j = 0; j < own_columns; ++j) row[j] = rights[depth * right_pitch + j * grid_width];
+      UNROLL for (int j = 0; j < own_columns; ++j) row[j] = b_tile[depth * b_pitch + j * grid_width];
       UNROLL for (int i = 0; i < own_rows; ++i) {
-        const Value factor = lefts[i * grid_height * left_pitch + depth];
+        const Value a = a_tile[i * grid_height * a_pitch + depth];
         UNROLL for (int j = 0; j < own_columns; ++j) {
-          sums[i * own_columns + j] = math::multiply_add(factor, row[j], sums[i * own_columns + j]);
+          sums[i * own_columns + j] = math::multiply_add(a, row[j], sums[i * own_columns + j]);
         }
       }
     }
   }
 
-  void write(thread const Operands& at, Place place, Tile tile) const {
+  void write(thread const Operands& at, ThreadPosition here, Tile tile) const {
     UNROLL for (int i = 0; i < own_rows * own_columns; ++i) {
-      store_in_tile(at, tile, place.member / grid_width + i / own_columns * grid_height,
-                    place.member % grid_width + i % own_columns * grid_width, sums[i]);
+      store_in_tile(at, tile, here.thread_index / grid_width + i / own_columns * grid_height,
+                    here.thread_index % grid_width + i % own_columns * grid_width, sums[i]);
     }
   }
 };
 
-inline void run(thread const Operands& at, Place place) { multiply_tile<ScalarSums>(at, place); }
+inline void run(thread const Operands& at, ThreadPosition here) { multiply_tile<ScalarSums>(at, here); }

@@ -1,6 +1,6 @@
 // A thread owns one channel of one output pixel, and walks its window.
-inline void run(thread const Operands& at, Place place) {
-  const Index element = place.group * group_size + place.member;
+inline void run(thread const Operands& at, ThreadPosition here) {
+  const Index element = here.group * group_size + here.thread_index;
   if (element >= size::elements(at)) return;
   const Index pixel = element / size::channels(at);
   const Index channel = element - pixel * size::channels(at);

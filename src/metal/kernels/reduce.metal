@@ -1,11 +1,11 @@
 // A team owns a row. It folds the row once for each reduction, and then writes the outputs.
-inline void run(thread const Operands& at, Place place) {
-  const Team team = team_of(at, place);
-  const Results results = fold_each(at, team);
-  if (!team.has_row) return;
-  if (team.lane == 0) store_folded(at, team.row, 0, results);
+inline void run(thread const Operands& at, ThreadPosition here) {
+  const RowThreads threads = row_threads_of(at, here);
+  const Results results = reduce_each(at, threads);
+  if (!threads.has_row) return;
+  if (threads.lane == 0) store_reduced(at, threads.row, 0, results);
   if (!has_whole_outputs) return;
-  for (Index position = team.lane; position < size::length(at); position += team.lanes) {
-    store_whole(at, team.row, position, results);
+  for (Index position = threads.lane; position < size::length(at); position += threads.lanes) {
+    store_whole(at, threads.row, position, results);
   }
 }

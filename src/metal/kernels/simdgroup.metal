@@ -18,35 +18,35 @@ struct FragmentSums {
     }
   }
 
-  void multiply_add(Place place, threadgroup const float* lefts, threadgroup const float* rights) {
-    lefts += place.simdgroup / 2 * quarter_rows * left_pitch;
-    rights += place.simdgroup % 2 * quarter_columns;
+  void multiply_add(ThreadPosition here, threadgroup const float* a_tile, threadgroup const float* b_tile) {
+    a_tile += here.simdgroup / 2 * quarter_rows * a_pitch;
+    b_tile += here.simdgroup % 2 * quarter_columns;
     UNROLL for (int depth = 0; depth < tile_depth; depth += 8) {
       Fragment row[fragments_across];
       UNROLL for (int j = 0; j < fragments_across; ++j) {
-        metal::simdgroup_load(row[j], rights + depth * right_pitch + j * 8, ulong(right_pitch));
+        metal::simdgroup_load(row[j], b_tile + depth * b_pitch + j * 8, ulong(b_pitch));
       }
       UNROLL for (int i = 0; i < fragments_down; ++i) {
-        Fragment factor;
-        metal::simdgroup_load(factor, lefts + i * 8 * left_pitch + depth, ulong(left_pitch));
+        Fragment a;
+        metal::simdgroup_load(a, a_tile + i * 8 * a_pitch + depth, ulong(a_pitch));
         UNROLL for (int j = 0; j < fragments_across; ++j) {
           const int own = i * fragments_across + j;
-          metal::simdgroup_multiply_accumulate(sums[own], factor, row[j], sums[own]);
+          metal::simdgroup_multiply_accumulate(sums[own], a, row[j], sums[own]);
         }
       }
     }
   }
 
   // A strip is eight rows of the tile's upper half and eight of its lower.
-  void write(thread const Operands& at, Place place, Tile tile) const {
-    threadgroup float* strip = (threadgroup float*)place.scratch;
-    threadgroup float* own = strip + place.simdgroup / 2 * 8 * tile_columns + place.simdgroup % 2 * quarter_columns;
+  void write(thread const Operands& at, ThreadPosition here, Tile tile) const {
+    threadgroup float* strip = (threadgroup float*)here.scratch;
+    threadgroup float* own = strip + here.simdgroup / 2 * 8 * tile_columns + here.simdgroup % 2 * quarter_columns;
     UNROLL for (int i = 0; i < fragments_down; ++i) {
       UNROLL for (int j = 0; j < fragments_across; ++j) {
         metal::simdgroup_store(sums[i * fragments_across + j], own + j * 8, ulong(tile_columns));
       }
       barrier();
-      for (int element = place.member; element < 16 * tile_columns; element += group_size) {
+      for (int element = here.thread_index; element < 16 * tile_columns; element += group_size) {
         const int line = element / tile_columns;
         store_in_tile(at, tile, line / 8 * quarter_rows + i * 8 + line % 8, element % tile_columns, strip[element]);
       }
@@ -55,4 +55,4 @@ struct FragmentSums {
   }
 };
 
-inline void run(thread const Operands& at, Place place) { multiply_tile<FragmentSums>(at, place); }
+inline void run(thread const Operands& at, ThreadPosition here) { multiply_tile<FragmentSums>(at, here); }

@@ -18,13 +18,13 @@ double streaming_seconds(const Gpu& gpu, const Problem& problem, int64_t threads
 /// The share of the GPU that so many threads keep busy.
 double occupancy(const Gpu& gpu, int64_t threads);
 
-/// How kernels/folds.metal divides its work: a team of `lanes` threads for each of `count` rows of `length`.
-struct Teams {
+/// How kernels/row_reduction.metal divides its work: a team of `lanes` threads for each of `count` rows of `length`.
+struct RowLayout {
   static constexpr int group_size = 256;
   static constexpr int64_t group_memory_bytes = group_size * 16;
 
   /// `is_contiguous` says whether a row's elements are neighbours in memory.
-  Teams(const Gpu& gpu, int64_t count, int64_t length, bool is_contiguous);
+  RowLayout(const Gpu& gpu, int64_t count, int64_t length, bool is_contiguous);
 
   void write(ShaderWriter& writer) const;
   int64_t groups() const { return ceil_div(count, group_size / lanes); }

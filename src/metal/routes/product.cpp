@@ -20,7 +20,7 @@ constexpr std::array<Tiling, 2> simdgroup_tilings{{{"simdgroup", 64, 64, 0.65}, 
 constexpr Tiling plain_tiling{"plain", 32, 64, 0.25};
 constexpr double dot_share_of_peak = 0.04;
 
-void write_factors(ShaderWriter& writer, const Problem& problem) {
+void write_operands(ShaderWriter& writer, const Problem& problem) {
   const auto [batches, m, n, k] = product_size(problem);
   writer.size("batches", batches);
   writer.size("rows", m);
@@ -28,15 +28,15 @@ void write_factors(ShaderWriter& writer, const Problem& problem) {
   writer.size("depth", k);
   if (const auto* matmul = problem.as<Matmul>()) {
     const Coordinate batch{"batch", problem.shape.size() - 2};
-    writer.source("left", matmul->a, {batch, {"row"}, {"depth"}});
-    writer.source("right", matmul->b, {batch, {"depth"}, {"column"}});
+    writer.source("load_a", matmul->a, {batch, {"row"}, {"depth"}});
+    writer.source("load_b", matmul->b, {batch, {"depth"}, {"column"}});
     writer.store("store", problem.shape, {batch, {"row"}, {"column"}});
     return;
   }
   const auto& conv = std::get<Conv>(problem.kind);
-  writer.setting("is_spread", conv.image_dilation != std::array<int64_t, 2>{1, 1} ? 1 : 0);
-  writer.size("spread_y", conv.image_dilation[0]);
-  writer.size("spread_x", conv.image_dilation[1]);
+  writer.setting("is_image_dilated", conv.image_dilation != std::array<int64_t, 2>{1, 1} ? 1 : 0);
+  writer.size("image_dilation_y", conv.image_dilation[0]);
+  writer.size("image_dilation_x", conv.image_dilation[1]);
   writer.size("group_channels", std::max<int64_t>(conv.filter.shape.back(), 1));
   write_window(writer, conv.window, conv.image.shape, problem.shape);
   writer.source("image", conv.image, {{"n"}, {"y"}, {"x"}, {"channel"}});
@@ -73,9 +73,9 @@ Shader write_tiles(const Problem& problem, Extents extents, const Tiling& tiling
   writer.setting("tile_columns", tiling.columns);
   writer.setting("tile_depth", tile_depth);
   writer.setting("tile_padding", tile_padding);
-  writer.setting("left_runs_along_depth", left ? 1 : 0);
-  writer.setting("right_runs_along_depth", right ? 1 : 0);
-  write_factors(writer, problem);
+  writer.setting("a_runs_along_depth", left ? 1 : 0);
+  writer.setting("b_runs_along_depth", right ? 1 : 0);
+  write_operands(writer, problem);
   writer.include("tiles");
   const int64_t values = tiling.rows * (tile_depth + tile_padding) + tile_depth * (tiling.columns + tile_padding);
   Shader shader =
@@ -100,15 +100,16 @@ Variant dot(const Gpu& gpu, const Problem& problem) {
   const ProductSize size = product_size(problem);
   const bool is_conv = problem.as<Conv>() != nullptr;
   const auto [left, right] = run_along_depth(problem);
-  const Teams teams{gpu, element_count(problem.shape), size.k, !is_conv && (size.n == 1 ? left : right)};
+  const RowLayout row_layout{gpu, element_count(problem.shape), size.k, !is_conv && (size.n == 1 ? left : right)};
   return {"metal.dot",
-          predict(gpu, problem, cost_of(problem).product_operations, dot_share_of_peak, teams.count * teams.lanes),
-          [teams, is_conv](const Problem& same, Extents extents) {
-            ShaderWriter writer{same, extents, Teams::group_size};
+          predict(gpu, problem, cost_of(problem).product_operations, dot_share_of_peak,
+                  row_layout.count * row_layout.lanes),
+          [row_layout, is_conv](const Problem& same, Extents extents) {
+            ShaderWriter writer{same, extents, RowLayout::group_size};
             writer.setting("batches_are_inner", is_conv ? 1 : 0);
-            teams.write(writer);
-            write_factors(writer, same);
-            return writer.finish("dot", teams.groups(), Teams::group_memory_bytes);
+            row_layout.write(writer);
+            write_operands(writer, same);
+            return writer.finish("dot", row_layout.groups(), RowLayout::group_memory_bytes);
           }};
 }
 

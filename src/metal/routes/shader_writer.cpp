@@ -199,11 +199,11 @@ std::string ShaderWriter::entry_point(int64_t groups) {
 {}    threadgroup long* scratch [[threadgroup(0)]],
     uint3 group [[threadgroup_position_in_grid]],
     uint3 groups [[threadgroups_per_grid]],
-    uint member [[thread_index_in_threadgroup]],
+    uint thread_index [[thread_index_in_threadgroup]],
     uint simdgroup [[simdgroup_index_in_threadgroup]]) {{
   const Operands at{{words{}}};
   const Index number = Index(group.y) * Index(groups.x) + Index(group.x);
-  if (number < {}) run(at, Place{{number, int(member), int(simdgroup), scratch}});
+  if (number < {}) run(at, ThreadPosition{{number, int(thread_index), int(simdgroup), scratch}});
 }}
 )",
                    shader_.entry, buffers, pointers, number(groups));

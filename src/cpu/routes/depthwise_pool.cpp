@@ -4,7 +4,7 @@
 
 #include "core/text.hpp"
 #include "cpu/routes/epilogue.hpp"
-#include "cpu/routes/left_factor.hpp"
+#include "cpu/routes/operand_a.hpp"
 #include "problem/cost.hpp"
 #include "problem/lower/lowered.hpp"
 #include "problem/simplify.hpp"
@@ -12,7 +12,7 @@
 namespace baton::cpu {
 namespace {
 
-constexpr double slide_launch_cycles = 100;
+constexpr double window_launch_cycles = 100;
 constexpr double run_cycles = 120;
 
 /// The most bytes of results that wait for the rest of an epilogue, unless one pixel has more.
@@ -22,23 +22,23 @@ const Window& window_of(const Problem& problem) {
   return problem.as<Pool>() != nullptr ? problem.as<Pool>()->window : problem.as<Conv>()->window;
 }
 
-WindowFold fold_of(const Problem& problem) {
+WindowOp window_op_of(const Problem& problem) {
   const auto* pool = problem.as<Pool>();
-  if (pool == nullptr) return WindowFold::weighted_sum;
-  return pool->pooling == Pooling::max ? WindowFold::max : WindowFold::average;
+  if (pool == nullptr) return WindowOp::weighted_sum;
+  return pool->pooling == Pooling::max ? WindowOp::max : WindowOp::average;
 }
 
 /// Neighbouring windows along one axis that cover the image alike.
-struct Run {
+struct WindowSpan {
   Interval windows;
   Interval taps;
   int64_t counted;  ///< Toward an average's divisor.
 };
 
 /// The windows along one axis of an image.
-class Track {
+class AxisWindows {
  public:
-  Track(const Problem& problem, int axis)
+  AxisWindows(const Problem& problem, int axis)
       : window_(window_of(problem)), axis_(axis), extent_(sources_of(problem).front()->shape[axis + 1]) {
     const auto* pool = problem.as<Pool>();
     counts_padding_ = pool != nullptr && pool->pooling == Pooling::average_with_padding;
@@ -49,7 +49,7 @@ class Track {
   }
 
   /// The run that starts at window `at`, with at most `longest` windows.
-  Run run_from(int64_t at, int64_t longest) const {
+  WindowSpan run_from(int64_t at, int64_t longest) const {
     const int64_t size = window_.size[axis_];
     if (at >= inside_.first && at < inside_.end())
       return {{at, std::min(inside_.end() - at, longest)}, {0, size}, size};
@@ -85,12 +85,12 @@ std::shared_ptr<const TileLauncher> make_filter_packer(const Machine& machine, c
   return make_map(machine, simplify({Map{}, taps.shape, {taps}, {{Expr::read(0, filter.dtype), packed}}}), 1);
 }
 
-class SlidingLauncher final : public Launcher {
+class WindowLauncher final : public Launcher {
  public:
-  SlidingLauncher(const Machine& machine, const Problem& problem, int threads)
-      : team_(machine.team(threads)),
+  WindowLauncher(const Machine& machine, const Problem& problem, int threads)
+      : threads_(machine.budget(threads)),
         type_(result_type(problem)),
-        slide_(machine.kernels->slide(fold_of(problem), type_)),
+        kernel_(machine.kernels->window(window_op_of(problem), type_)),
         window_(window_of(problem)),
         output_(problem.shape),
         epilogue_(*machine.kernels, problem, {}),
@@ -98,8 +98,8 @@ class SlidingLauncher final : public Launcher {
         across_(problem, 1) {
     const int64_t pixel_bytes = output_.back() * size_of(type_);
     longest_ = epilogue_.is_direct() ? output_[2] : ceil_div(waiting_bytes, pixel_bytes);
-    seat_bytes_ = epilogue_.is_direct() ? 0 : round_up(longest_ * pixel_bytes, allocation_alignment);
-    staged_offset_ = threads * seat_bytes_;
+    thread_bytes_ = epilogue_.is_direct() ? 0 : round_up(longest_ * pixel_bytes, allocation_alignment);
+    staged_offset_ = threads * thread_bytes_;
 
     const Source& image = *sources_of(problem).front();
     if (size_of(image.dtype()) == 1) lowest_ = image.dtype() == DType::i8 ? -128 : 0;
@@ -111,7 +111,7 @@ class SlidingLauncher final : public Launcher {
   }
 
   static Prepared prepare(const Machine& machine, const Problem& problem, int threads) {
-    const auto launcher = std::make_shared<SlidingLauncher>(machine, problem, threads);
+    const auto launcher = std::make_shared<WindowLauncher>(machine, problem, threads);
     Prepared prepared{launcher, launcher->filter_offset_};
     const auto* conv = problem.as<Conv>();
     if (conv == nullptr) return prepared;
@@ -138,16 +138,17 @@ class SlidingLauncher final : public Launcher {
       filter_packer_->run({.operands = operands});
       filter = operands[1];
     }
-    share_tasks(team_, output_[0] * output_[1], [&](Share& lines) {
+    parallel_region(threads_, output_[0] * output_[1], [&](TaskRange& lines) {
       for (const int64_t line : lines) {
-        run_line(arguments, line, image, filter.pointer(), {workspace + lines.seat() * seat_bytes_, output_.back()});
+        run_line(arguments, line, image, filter.pointer(),
+                 {workspace + lines.thread() * thread_bytes_, output_.back()});
       }
     });
   }
 
  private:
   /// In elements, of the first tap of a run's first window that is inside the image.
-  int64_t offset_along(int axis, const Run& run) const {
+  int64_t offset_along(int axis, const WindowSpan& run) const {
     const int64_t at =
         run.windows.first * window_.stride[axis] - window_.pad_before[axis] + run.taps.first * window_.dilation[axis];
     return run.taps.size == 0 ? 0 : at * image_.strides[axis + 1];
@@ -155,29 +156,29 @@ class SlidingLauncher final : public Launcher {
 
   void run_line(const Arguments& arguments, int64_t number, const std::byte* image, const std::byte* filter,
                 Rows buffer) const {
-    const Run line = down_.run_from(number % output_[1], 1);
+    const WindowSpan line = down_.run_from(number % output_[1], 1);
     const int64_t channels = output_.back();
     const int64_t size = size_of(type_);
     image += (number / output_[1] * image_.strides[0] + offset_along(0, line)) * size;
     Interval waiting;
-    for (Run run{}; run.windows.end() < output_[2];) {
+    for (WindowSpan run{}; run.windows.end() < output_[2];) {
       run = across_.run_from(run.windows.end(), longest_ - waiting.size);
       const Corner corner{number * output_[2] + run.windows.first, 0};
       const Extent extent{run.windows.size, channels};
       const Rows place{buffer.data + (epilogue_.is_direct() ? 0 : waiting.size * channels * size), buffer.pitch};
       const int64_t first_tap = line.taps.first * window_.size[1] + run.taps.first;
-      slide_({.extent = extent,
-              .taps = {line.taps.size, run.taps.size},
-              .image = image + offset_along(1, run) * size,
-              .pixel_stride = window_.stride[1] * image_.strides[2],
-              .tap_row_stride = window_.dilation[0] * image_.strides[1],
-              .tap_column_stride = window_.dilation[1] * image_.strides[2],
-              .weights = filter_slot_ ? filter + first_tap * channels * size : nullptr,
-              .weight_row_stride = window_.size[1] * channels,
-              .weight_column_stride = channels,
-              .divisor = static_cast<double>(std::max<int64_t>(line.counted * run.counted, 1)),
-              .lowest = lowest_,
-              .finish = epilogue_.finish(arguments, corner, place)});
+      kernel_({.extent = extent,
+               .taps = {line.taps.size, run.taps.size},
+               .image = image + offset_along(1, run) * size,
+               .pixel_stride = window_.stride[1] * image_.strides[2],
+               .tap_row_stride = window_.dilation[0] * image_.strides[1],
+               .tap_column_stride = window_.dilation[1] * image_.strides[2],
+               .weights = filter_slot_ ? filter + first_tap * channels * size : nullptr,
+               .weight_row_stride = window_.size[1] * channels,
+               .weight_column_stride = channels,
+               .divisor = static_cast<double>(std::max<int64_t>(line.counted * run.counted, 1)),
+               .lowest = lowest_,
+               .post_ops = epilogue_.post_ops(arguments, corner, place)});
       waiting.size += extent.rows;
       if (waiting.size < longest_ && waiting.end() < output_[2]) continue;
       epilogue_.complete(arguments, {number * output_[2] + waiting.first, 0}, {waiting.size, channels}, buffer);
@@ -185,14 +186,14 @@ class SlidingLauncher final : public Launcher {
     }
   }
 
-  Team team_;
+  ThreadBudget threads_;
   DType type_;
-  Slide slide_;
+  WindowKernel kernel_;
   Window window_;
   Dims output_;
   Epilogue epilogue_;
-  Track down_;
-  Track across_;
+  AxisWindows down_;
+  AxisWindows across_;
   int64_t longest_ = 0;  ///< Of a run.
   int64_t lowest_ = std::numeric_limits<int64_t>::lowest();
 
@@ -203,14 +204,14 @@ class SlidingLauncher final : public Launcher {
   std::shared_ptr<const TileLauncher> filter_packer_;
 
   // The workspace holds each seat's results, the staged image and the packed filter, each where it is needed.
-  int64_t seat_bytes_ = 0;
+  int64_t thread_bytes_ = 0;
   int64_t staged_offset_ = 0;
   int64_t filter_offset_ = 0;
 };
 
-void offer_sliding(const Offering& offering, std::string_view family) {
-  const Machine& machine = offering.machine;
-  const Problem& problem = *offering.problem;
+void offer_window(const OfferContext& context, std::string_view family) {
+  const Machine& machine = context.machine;
+  const Problem& problem = *context.problem;
   const Source& image = *sources_of(problem).front();
   const int64_t lanes = machine.kernels->lanes(result_type(problem));
   const Window& window = window_of(problem);
@@ -222,26 +223,26 @@ void offer_sliding(const Offering& offering, std::string_view family) {
   const bool stages = !input_in_place(problem, image, result_type(problem));
   const double bytes = cost_of(problem).bytes;
   const auto cycles = [&](int threads) {
-    return slide_launch_cycles + (stages ? staging_cycles(machine, image, threads) : 0) +
+    return window_launch_cycles + (stages ? staging_cycles(machine, image, threads) : 0) +
            std::max(static_cast<double>(ceil_div(lines, threads)) * line, traffic_cycles(machine, bytes, threads));
   };
-  offering.add(family, "", cycles, SlidingLauncher::prepare);
+  context.add(family, "", cycles, WindowLauncher::prepare);
 }
 
 }  // namespace
 
-void offer_pool(const Offering& offering) { offer_sliding(offering, "cpu.pool"); }
+void offer_pool(const OfferContext& context) { offer_window(context, "cpu.pool"); }
 
-void offer_depthwise(const Offering& offering) {
+void offer_depthwise(const OfferContext& context) {
   constexpr std::string_view family = "cpu.depthwise";
-  const Conv& conv = *offering.problem->as<Conv>();
+  const Conv& conv = *context.problem->as<Conv>();
   if (conv.filter.shape[0] != conv.groups || conv.filter.shape.back() != 1) {
-    return offering.refuse(family, "needs one filter and one channel in each group");
+    return context.refuse(family, "needs one filter and one channel in each group");
   }
-  if (!is_floating(conv.image.dtype())) return offering.refuse(family, "needs floating inputs");
-  if (conv.image_dilation != std::array<int64_t, 2>{1, 1}) return offering.refuse(family, "does not dilate the image");
-  if (!plain_input(conv.filter)) return offering.refuse(family, "needs its filter in memory");
-  offer_sliding(offering, family);
+  if (!is_floating(conv.image.dtype())) return context.refuse(family, "needs floating inputs");
+  if (conv.image_dilation != std::array<int64_t, 2>{1, 1}) return context.refuse(family, "does not dilate the image");
+  if (!plain_input(conv.filter)) return context.refuse(family, "needs its filter in memory");
+  offer_window(context, family);
 }
 
 }  // namespace baton::cpu

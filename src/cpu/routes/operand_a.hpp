@@ -3,8 +3,8 @@
 #pragma once
 
 #include "cpu/routes/arithmetic.hpp"
+#include "cpu/routes/indirection.hpp"
 #include "cpu/routes/map.hpp"
-#include "cpu/routes/patches.hpp"
 
 namespace baton::cpu {
 
@@ -17,27 +17,27 @@ struct RowShape {
 };
 
 /// The same words of some segments of some rows.
-struct LeftBlock {
+struct BlockOfA {
   int64_t batch = 0;
   Interval rows;
   Interval segments;
   Interval words;
 };
 
-class LeftFactor {
+class OperandA {
  public:
-  LeftFactor(const Machine& machine, const Problem& problem, const Arithmetic& arithmetic, int threads);
+  OperandA(const Machine& machine, const Problem& problem, const Arithmetic& arithmetic, int threads);
 
   int64_t staged_bytes() const { return staged_bytes_; }
 
   /// Only for a convolution that is not pointwise.
-  const Patches& patches() const { return *patches_; }
+  const Indirection& indirection() const { return *indirection_; }
 
   /// Called once for a launch, with `staged_bytes` of workspace. What it returns is the `data` of `locate`.
   const std::byte* start(const Arguments& arguments, std::byte* workspace) const;
 
   /// Points `product` at the block. `table` has room for each segment of each row.
-  void locate(const std::byte* data, const LeftBlock& block, const std::byte** table, Multiplication& product) const;
+  void locate(const std::byte* data, const BlockOfA& block, const std::byte** table, GemmBlock& product) const;
 
  private:
   Layout stage(const Machine& machine, const Problem& problem, const Arithmetic& arithmetic, int threads);
@@ -46,7 +46,7 @@ class LeftFactor {
   int slot_ = 0;
   int64_t word_bytes_;
   Layout matrices_;  ///< With strides in bytes. A convolution has a matrix for each group.
-  std::optional<Patches> patches_;
+  std::optional<Indirection> indirection_;
 
   std::optional<Staging> staging_;
   int64_t staged_bytes_ = 0;
@@ -55,7 +55,7 @@ class LeftFactor {
   std::optional<Dims> unpadded_image_;  ///< Its shape, where the copy includes the window's padding.
 };
 
-bool is_left_staged(const Problem& problem, const Arithmetic& arithmetic);
+bool is_a_staged(const Problem& problem, const Arithmetic& arithmetic);
 RowShape row_shape(const Problem& problem, const Arithmetic& arithmetic);
 
 /// The distance of matrix number `batch` from the first.

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "cpu/mosaic.hpp"
+#include "cpu/evaluator/affine_load.hpp"
 
 namespace baton::cpu {
 
@@ -13,7 +13,7 @@ namespace baton::cpu {
 enum class Variation : std::uint8_t { uniform, by_row, by_element };
 
 /// Straight-line code for some of a problem's Exprs. It is immutable.
-class Program {
+class ExprProgram {
  public:
   struct Options {
     Plane plane;
@@ -27,10 +27,10 @@ class Program {
     Variation results = Variation::by_element;
 
     /// Tiles hold whole rows, and the program folds them to find the results of the problem's Reduce.
-    bool folds_rows = false;
+    bool reduces_rows = false;
   };
 
-  Program(const Kernels& kernels, const Problem& problem, const Options& options);
+  ExprProgram(const Kernels& kernels, const Problem& problem, const Options& options);
 
   /// The most elements in a tile.
   int64_t capacity() const { return capacity_; }
@@ -38,12 +38,12 @@ class Program {
   /// The most rows in a tile. One that is as wide as the problem, or has 32 columns, reaches the capacity first.
   int64_t tallest() const { return tallest_; }
 
-  /// Whether an Evaluation's values fit on the stack.
+  /// Whether an Evaluator's values fit on the stack.
   bool is_compact() const { return scratch_bytes_ <= stack_bytes; }
 
  private:
-  friend class Evaluation;
-  friend class ProgramBuilder;
+  friend class Evaluator;
+  friend class ExprCompiler;
 
   static constexpr int64_t stack_bytes = 48 << 10;
 
@@ -56,18 +56,18 @@ class Program {
     result,
     load,
     load_runs,
-    mosaic,
-    spread,
-    fold
+    affine_load,
+    broadcast,
+    reduce
   };
 
-  struct Step : Term {
+  struct Operation : Term {
     Action action = Action::call;
     Variation variation = Variation::uniform;
     std::vector<int> arguments;  ///< Earlier steps.
-    Function function = nullptr;
-    Transfer read = nullptr;
-    Fold fold{};
+    ElementwiseKernel function = nullptr;
+    CopyKernel read = nullptr;
+    Reducer reducer{};
     int run_axis = 0;       ///< For `load_runs`: the input's axis whose index grows by one with each column.
     bool in_place = false;  ///< It may leave a value where it lies, or compute it where it is to be stored.
     int held_bytes = 0;
@@ -83,57 +83,57 @@ class Program {
   };
 
   struct Store {
-    int step = 0;
+    int operation = 0;
     int operand = 0;
-    Transfer write = nullptr;
+    CopyKernel write = nullptr;
   };
 
   Plane plane_;
-  std::vector<Step> steps_;
-  std::vector<int> varying_steps_;
+  std::vector<Operation> operations_;
+  std::vector<int> varying_operations_;
   std::vector<View> views_;  ///< Of the inputs, and then the outputs.
   std::vector<Store> stores_;
-  std::vector<Mosaic> mosaics_;  ///< Their steps' slots count these.
-  int kept_step_ = 0;
+  std::vector<AffineLoad> affine_loads_;  ///< Their steps' slots count these.
+  int kept_operation_ = 0;
   int64_t capacity_ = 0;
   int64_t tallest_ = 0;
   int64_t scratch_bytes_ = 0;
 };
 
-/// One thread's use of a Program during one launch.
-class Evaluation {
+/// One thread's use of an ExprProgram during one launch.
+class Evaluator {
  public:
-  Evaluation(const Program& program, const Arguments& arguments);
-  Evaluation(const Evaluation&) = delete;
-  Evaluation& operator=(const Evaluation&) = delete;
+  Evaluator(const ExprProgram& program, const Arguments& arguments);
+  Evaluator(const Evaluator&) = delete;
+  Evaluator& operator=(const Evaluator&) = delete;
 
   /// Evaluates and stores the tile that starts at `origin`. `results` are the core's, from that same corner.
   void run(const Dims& origin, Extent extent, std::span<const Strided> results = {});
 
   /// The last tile's kept value, without gaps.
-  const std::byte* kept() const { return values_[program_.kept_step_].data; }
+  const std::byte* kept() const { return values_[program_.kept_operation_].data; }
 
  private:
-  using Step = Program::Step;
+  using Operation = ExprProgram::Operation;
 
-  void perform(const Step& step, Extent extent, Value& value);
-  void call(const Step& step, Extent extent, Value& value) const;
-  void spread(const Step& step, Extent extent, Value& value) const;
-  void read(const Step& step, Strided memory, Extent extent, Value& value) const;
-  void write_index(const Step& step, Extent extent, std::byte* out) const;
-  void load(const Step& step, Extent extent, std::byte* out) const;
-  void load_runs(const Step& step, Extent extent, std::byte* out) const;
-  void fold(const Step& step, Extent extent, std::byte* out) const;
+  void perform(const Operation& operation, Extent extent, TileValue& value);
+  void call(const Operation& operation, Extent extent, TileValue& value) const;
+  void broadcast(const Operation& operation, Extent extent, TileValue& value) const;
+  void read(const Operation& operation, Strided memory, Extent extent, TileValue& value) const;
+  void write_index(const Operation& operation, Extent extent, std::byte* out) const;
+  void load(const Operation& operation, Extent extent, std::byte* out) const;
+  void load_runs(const Operation& operation, Extent extent, std::byte* out) const;
+  void reduce(const Operation& operation, Extent extent, std::byte* out) const;
   Strided corner_of(int operand) const;
 
-  const Program& program_;
+  const ExprProgram& program_;
   const Arguments& arguments_;
   const Dims* origin_ = nullptr;
   std::span<const Strided> results_;
   std::byte* scratch_;
-  Value* values_;
+  TileValue* values_;
   std::unique_ptr<Memory> heap_;
-  alignas(cache_line) std::array<std::byte, Program::stack_bytes> stack_;
+  alignas(cache_line) std::array<std::byte, ExprProgram::stack_bytes> stack_;
 };
 
 }  // namespace baton::cpu

@@ -58,7 +58,7 @@ HWY_NOINLINE void copy_one_by_one(const Strided& from, const Strided& to, Extent
 /// Three planes become pixels, as an image's do on its way into a model.
 template <class T>
 void interleave_three(const Rows from, T* to, int64_t count) {
-  const Whole<T> whole;
+  const Full<T> whole;
   for (int64_t next = 0; next < count; next += lanes<T>) {
     const int64_t at = std::min(next, count - lanes<T>);
     hn::StoreInterleaved3(whole.load(element<T>(from, 0, at)), whole.load(element<T>(from, 1, at)),
@@ -89,8 +89,8 @@ void transpose(const Rows from, const Rows to, Extent extent) {
 
 template <class T, bool broadcasts>
 void copy_rows(const Rows from, const Rows to, Extent extent) {
-  const Whole<T> whole;
-  const Ragged<T> tail{extent.columns % lanes<T>};
+  const Full<T> whole;
+  const Tail<T> tail{extent.columns % lanes<T>};
   const int64_t whole_columns = extent.columns - tail.count;
   for (int64_t row = 0; row < extent.rows; ++row) {
     const T* source = element<T>(from, row, 0);
@@ -140,7 +140,7 @@ struct Converted {
   using Stored = typename Format::Stored;
   using Held = typename Format::Held;
 
-  /// Whole contiguous chunks convert in place, and anything else through a buffer.
+  /// Full contiguous chunks convert in place, and anything else through a buffer.
   static HWY_NOINLINE void read_row(const Stored* from, int64_t stride, Held* to, int64_t count) {
     int64_t done = 0;
     for (; stride == 1 && done + chunk <= count; done += chunk) Format::widen(from + done, to + done);
@@ -203,8 +203,8 @@ struct Converted {
     }
   }
 
-  static void round_trip(const Call& call) {
-    const Value value = call.arguments[0];
+  static void round_trip(const ElementwiseArgs& call) {
+    const TileValue value = call.arguments[0];
     for (int64_t done = 0; done < call.count; done += chunk) {
       Stored stored[chunk];
       Format::narrow(as<Held>(value.data) + (done & value.mask), stored);
@@ -214,9 +214,9 @@ struct Converted {
 };
 
 struct Codec {
-  Transfer read;
-  Transfer write;
-  Function round_trip;
+  CopyKernel read;
+  CopyKernel write;
+  ElementwiseKernel round_trip;
 };
 
 template <class T>
@@ -230,21 +230,23 @@ constexpr std::array<Codec, all_dtypes.size()> codecs{
     verbatim<double>,
     verbatim<float>,
     converted<Half>,
-    converted<Chunked<Brain>>,
+    converted<Chunked<Bf16Format>>,
     converted<Chunked<Minifloat<std::uint8_t, 3, false>>>,
     converted<Chunked<Minifloat<std::uint8_t, 2, true>>>,
     verbatim<double>,
     verbatim<float>,
     converted<Chunked<SmallInteger<std::int8_t>>>,
     converted<Chunked<SmallInteger<std::uint8_t>>>,
-    converted<Chunked<Truth>>,
+    converted<Chunked<BoolFormat>>,
 };
 
 }  // namespace
 
-Transfer reader(DType dtype) { return codecs[static_cast<int>(dtype)].read; }
-Transfer writer(DType dtype) { return codecs[static_cast<int>(dtype)].write; }
-Function narrowing(DType to) { return to == DType::boolean ? nullptr : codecs[static_cast<int>(to)].round_trip; }
+CopyKernel reader(DType dtype) { return codecs[static_cast<int>(dtype)].read; }
+CopyKernel writer(DType dtype) { return codecs[static_cast<int>(dtype)].write; }
+ElementwiseKernel narrowing(DType to) {
+  return to == DType::boolean ? nullptr : codecs[static_cast<int>(to)].round_trip;
+}
 
 }  // namespace baton::cpu::BATON_ISA
 HWY_AFTER_NAMESPACE();

@@ -7,15 +7,15 @@
 namespace baton::cpu {
 
 /// The most words of a segment that a table may stand for.
-inline constexpr int64_t deepest_block = 4096;
+inline constexpr int64_t max_kc = 4096;
 
-struct Patches {
+struct Indirection {
   Dims output;   ///< [n, p, q, ...].
   Layout image;  ///< With its strides in bytes.
   Window window;
   std::array<int64_t, 2> image_dilation{1, 1};
 
-  /// Fills the table of a Multiplication, whose rows are output pixels and whose segments are taps.
+  /// Fills the table of a GemmBlock, whose rows are output pixels and whose segments are taps.
   void locate(const std::byte* data, Interval pixels, Interval taps, const std::byte** table) const;
 };
 

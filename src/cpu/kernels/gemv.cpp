@@ -35,7 +35,7 @@ HWY_INLINE void multiply_add(Vector<T> (&sums)[height][width], const T* const* a
 
 /// Columns past the block's last repeat that one, and are not stored.
 template <class T, bool prefetches, int height>
-void dot_tile(const Dots& block, int64_t top, int64_t left) {
+void gemv_tile(const GemvBlock& block, int64_t top, int64_t left) {
   constexpr int width = streams(prefetches, height);
   const int64_t columns = std::min<int64_t>(width, block.extent.columns - left);
   const T* a[height];
@@ -54,38 +54,38 @@ void dot_tile(const Dots& block, int64_t top, int64_t left) {
   for (; k + lanes<T> <= block.depth; k += lanes<T>, ahead += HWY_MAX_BYTES / passes) {
     BATON_UNROLLED
     for (int column = 0; column < (prefetches ? width : 0); ++column) prefetch_far(ahead + column * pitch_bytes);
-    multiply_add(sums, a, b, k, Whole<T>{});
+    multiply_add(sums, a, b, k, Full<T>{});
   }
-  if (k < block.depth) multiply_add(sums, a, b, k, Ragged<T>{block.depth - k});
+  if (k < block.depth) multiply_add(sums, a, b, k, Tail<T>{block.depth - k});
   BATON_FOR_TILE(row, column) {
     if (column < columns)
-      *element<T>(block.out, top + row, left + column) = of_lanes(Tag<T>{}, sums[row][column], Plus{});
+      *element<T>(block.out, top + row, left + column) = reduce_lanes(Tag<T>{}, sums[row][column], Plus{});
   }
 }
 
 template <class T, bool prefetches, int height = tallest>
-HWY_INLINE void dot_rows(const Dots& block, int64_t top, int64_t left) {
+HWY_INLINE void gemv_rows(const GemvBlock& block, int64_t top, int64_t left) {
   if constexpr (height > 1) {
-    if (block.extent.rows - top < height) return dot_rows<T, prefetches, height - 1>(block, top, left);
+    if (block.extent.rows - top < height) return gemv_rows<T, prefetches, height - 1>(block, top, left);
   }
-  dot_tile<T, prefetches, height>(block, top, left);
+  gemv_tile<T, prefetches, height>(block, top, left);
 }
 
 template <class T>
-void dot_block(const Dots& block) {
+void gemv_block(const GemvBlock& block) {
   const auto [rows, columns] = block.extent;
-  if (block.follows_streams && rows <= tallest) {
-    for (int64_t left = 0; left < columns; left += streams(false, rows)) dot_rows<T, false>(block, 0, left);
+  if (block.has_stream_prefetcher && rows <= tallest) {
+    for (int64_t left = 0; left < columns; left += streams(false, rows)) gemv_rows<T, false>(block, 0, left);
     return;
   }
   for (int64_t left = 0; left < columns; left += streams(true, tallest)) {
-    for (int64_t top = 0; top < rows; top += tallest) dot_rows<T, true>(block, top, left);
+    for (int64_t top = 0; top < rows; top += tallest) gemv_rows<T, true>(block, top, left);
   }
 }
 
 }  // namespace
 
-Dot dot(DType type) { return type == DType::f64 ? dot_block<double> : dot_block<float>; }
+GemvKernel gemv(DType type) { return type == DType::f64 ? gemv_block<double> : gemv_block<float>; }
 
 }  // namespace baton::cpu::BATON_ISA
 HWY_AFTER_NAMESPACE();

@@ -23,24 +23,24 @@ struct Each<scalar> {
   }
 
   template <std::size_t... place>
-  static HWY_INLINE void all_chunks(const Call& call, std::index_sequence<place...> /*places*/) {
-    const Value in[] = {call.arguments[place]...};
+  static HWY_INLINE void all_chunks(const ElementwiseArgs& call, std::index_sequence<place...> /*places*/) {
+    const TileValue in[] = {call.arguments[place]...};
     Out* const out = as<Out>(call.out);
     for (int64_t done = 0, count = call.count; done < count; done += chunk) {
       one_chunk(out + done, as<In>(in[place].data) + (done & in[place].mask)...);
     }
   }
 
-  static HWY_INLINE void run(const Call& call) { all_chunks(call, std::index_sequence_for<In...>{}); }
+  static HWY_INLINE void run(const ElementwiseArgs& call) { all_chunks(call, std::index_sequence_for<In...>{}); }
 };
 
 template <auto scalar>
-constexpr Function each = each_row<Each<scalar>::run>;
+constexpr ElementwiseKernel each = each_row<Each<scalar>::run>;
 
 /// The loop of a function of one vector. Its argument is uniform only where the call is one chunk.
 template <class T, Vector<T> (*vector)(Vector<T>)>
-HWY_INLINE void run_vectors(const Call& call) {
-  const Whole<T> whole;
+HWY_INLINE void run_vectors(const ElementwiseArgs& call) {
+  const Full<T> whole;
   const T* const in = as<T>(call.arguments[0].data);
   T* const out = as<T>(call.out);
   for (int64_t done = 0, count = call.count; done < count; done += lanes<T>) {
@@ -49,13 +49,13 @@ HWY_INLINE void run_vectors(const Call& call) {
 }
 
 template <class T, Vector<T> (*vector)(Vector<T>)>
-constexpr Function each_vector = each_row<run_vectors<T, vector>>;
+constexpr ElementwiseKernel each_vector = each_row<run_vectors<T, vector>>;
 
 template <class T>
-HWY_NOINLINE void by_definition(const Call& call) {
+HWY_NOINLINE void by_definition(const ElementwiseArgs& call) {
   const Primitive& definition = primitive(call.op);
-  const Value x = call.arguments[0];
-  const Value y = call.arguments[definition.arity - 1];
+  const TileValue x = call.arguments[0];
+  const TileValue y = call.arguments[definition.arity - 1];
   for (int64_t place = 0; place < call.count; ++place) {
     const T left = as<T>(x.data)[place & x.mask];
     const T right = as<T>(y.data)[place & y.mask];
@@ -69,8 +69,8 @@ HWY_NOINLINE void by_definition(const Call& call) {
 
 /// One of Highway's functions, which holds between two limits. A lane outside them goes by the definition.
 template <class Limited>
-HWY_INLINE void within_limits(const Call& call) {
-  const Whole<float> whole;
+HWY_INLINE void within_limits(const ElementwiseArgs& call) {
+  const Full<float> whole;
   for (int64_t done = 0; done < call.count; done += lanes<float>) {
     const std::byte* const in = call.arguments[0].data + done * sizeof(float);
     std::byte* const out = call.out + done * sizeof(float);
@@ -78,7 +78,7 @@ HWY_INLINE void within_limits(const Call& call) {
     const auto is_within = hn::And(hn::Gt(x, splat(Limited::low)), hn::Lt(x, splat(Limited::high)));
     Floats y = Limited::of(x);
     if (!hn::AllTrue(Tag<float>{}, is_within)) {
-      by_definition<float>({call.op, {Value{in, -1, 0}}, out, 0, 1, lanes<float>});
+      by_definition<float>({call.op, {TileValue{in, -1, 0}}, out, 0, 1, lanes<float>});
       y = hn::IfThenElse(is_within, y, whole.load(as<float>(out)));
     }
     whole.store(y, as<float>(out));
@@ -125,7 +125,7 @@ struct Functions {
   static HWY_INLINE Vector<T> round(Vector<T> x) { return hn::CopySign(hn::Round(x), x); }
   static HWY_INLINE Vector<T> sqrt(Vector<T> x) { return hn::Sqrt(x); }
 
-  static Function on_reals(Op op) {
+  static ElementwiseKernel on_reals(Op op) {
     if constexpr (std::is_floating_point_v<T>) {
       switch (op) {
         case Op::divide: return each<divide>;
@@ -139,7 +139,7 @@ struct Functions {
     return each_row<by_definition<T>>;
   }
 
-  static Function get(Op op) {
+  static ElementwiseKernel get(Op op) {
     switch (op) {
       case Op::select: return each<select>;
       case Op::negate: return each<negate>;
@@ -157,7 +157,7 @@ struct Functions {
   }
 };
 
-Function on_f32(Op op) {
+ElementwiseKernel on_f32(Op op) {
   switch (op) {
     case Op::exp: return each_vector<float, vector_exp>;
     case Op::expm1: return each_vector<float, vector_expm1>;
@@ -202,7 +202,7 @@ struct Conversions {
   }
 
   template <class To, To (*scalar)(From) = convert<To>>
-  static Function unless_same() {
+  static ElementwiseKernel unless_same() {
     if constexpr (std::is_same_v<From, To>) {
       return nullptr;
     } else {
@@ -210,7 +210,7 @@ struct Conversions {
     }
   }
 
-  static Function get(DType to) {
+  static ElementwiseKernel get(DType to) {
     switch (to) {
       case DType::boolean: return each<is_set>;
       case DType::f64: return unless_same<double>();
@@ -223,7 +223,7 @@ struct Conversions {
 
 }  // namespace
 
-Function function(Op op, DType type) {
+ElementwiseKernel function(Op op, DType type) {
   switch (op) {
     case Op::logical_not: return each<logical_not>;
     case Op::logical_and: return each<logical_and>;
@@ -232,14 +232,14 @@ Function function(Op op, DType type) {
   }
 }
 
-Function activation(Activation activation) {
+ElementwiseKernel activation(Activation activation) {
   static constexpr std::array loops{each_vector<float, vector_sigmoid>, each_vector<float, vector_silu>,
                                     each_vector<float, vector_gelu>, each_vector<float, vector_gelu_tanh>,
                                     each_vector<float, vector_hardswish>};
   return loops[static_cast<int>(activation)];
 }
 
-Function conversion(DType from, DType to) { return for_held_type<Conversions>(from, to); }
+ElementwiseKernel conversion(DType from, DType to) { return for_held_type<Conversions>(from, to); }
 
 }  // namespace baton::cpu::BATON_ISA
 HWY_AFTER_NAMESPACE();

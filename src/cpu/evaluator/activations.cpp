@@ -1,4 +1,4 @@
-#include "cpu/activations.hpp"
+#include "cpu/evaluator/activations.hpp"
 
 #include <vector>
 

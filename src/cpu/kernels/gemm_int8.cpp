@@ -20,7 +20,7 @@ HWY_INLINE Words widened(Words words, int plane) {
 }
 
 template <bool is_b_signed>
-struct BytePairs {
+struct Int16DotProduct {
   using Word = std::int32_t;
   using Narrow = Word;
 
@@ -55,16 +55,15 @@ HWY_INLINE void widen_run(const std::byte* from, int64_t count, std::int32_t* pl
     if (count - done < step) bytes = static_cast<std::uint8_t*>(std::memcpy(last, bytes, 4 * (count - done)));
     const Words words = hn::BitCast(Tag<std::int32_t>{}, hn::LoadU(Tag<std::uint8_t>{}, bytes));
     for (const int plane : {0, 1}) {
-      Ragged<std::int32_t>{std::min(step, count - done)}.store(widened<is_signed>(words, plane),
-                                                               planes + plane * widened_words + done);
+      Tail<std::int32_t>{std::min(step, count - done)}.store(widened<is_signed>(words, plane),
+                                                             planes + plane * widened_words + done);
     }
   }
 }
 
 /// The words of a row are counted through its segments.
 template <bool is_signed>
-HWY_INLINE void widen_row(const Multiplication& block, int64_t row, int64_t first, int64_t count,
-                          std::int32_t* planes) {
+HWY_INLINE void widen_row(const GemmBlock& block, int64_t row, int64_t first, int64_t count, std::int32_t* planes) {
   for (int64_t done = 0, run = 0; done < count; done += run) {
     const int64_t segment = (first + done) / block.depth;
     const int64_t word = (first + done) % block.depth;
@@ -76,23 +75,23 @@ HWY_INLINE void widen_row(const Multiplication& block, int64_t row, int64_t firs
 }
 
 template <bool is_a_signed, bool is_b_signed>
-void multiply_widened(const Multiplication& block) {
-  alignas(cache_line) std::int32_t strip[strip_height][2 * widened_words];
-  const int64_t strips = ceil_div(block.extent.rows, strip_height);
+void multiply_widened(const GemmBlock& block) {
+  alignas(cache_line) std::int32_t strip[microtile_rows][2 * widened_words];
+  const int64_t strips = ceil_div(block.extent.rows, microtile_rows);
   const int64_t words = block.segments * block.depth;
   for (int64_t number = 0; number < strips; ++number) {
     const auto share = [&](int64_t count, int64_t part) { return count * part / strips; };
     const int64_t top = share(block.extent.rows, number);
-    Multiplication part{.extent = {share(block.extent.rows, number + 1) - top, block.extent.columns},
-                        .a = reinterpret_cast<const std::byte*>(strip),
-                        .a_pitch = sizeof strip[0],
-                        .b_pitch = block.b_pitch,
-                        .panel_stride = block.panel_stride,
-                        .next = block.next,
-                        .finish = block.finish};
+    GemmBlock part{.extent = {share(block.extent.rows, number + 1) - top, block.extent.columns},
+                   .a = reinterpret_cast<const std::byte*>(strip),
+                   .a_pitch = sizeof strip[0],
+                   .b_pitch = block.b_pitch,
+                   .panel_stride = block.panel_stride,
+                   .next = block.next,
+                   .post_ops = block.post_ops};
     part.next.data += share(block.next.runs, number) * block.next.stride_bytes;
     part.next.runs = share(block.next.runs, number + 1) - share(block.next.runs, number);
-    for (Terms* terms : {&part.finish.out, &part.finish.addend}) {
+    for (PostOpRows* terms : {&part.post_ops.out, &part.post_ops.addend}) {
       if (terms->data != nullptr) terms->data += 4 * top * terms->pitch;
     }
     int64_t first = 0;
@@ -101,8 +100,8 @@ void multiply_widened(const Multiplication& block) {
       part.b = block.b + 4 * first * block.b_pitch;
       for (int64_t row = 0; row < part.extent.rows; ++row)
         widen_row<is_a_signed>(block, top + row, first, part.depth, strip[row]);
-      Microkernel<BytePairs<is_b_signed>>::multiply(part);
-      part.finish.addend = part.finish.out;
+      Microkernel<Int16DotProduct<is_b_signed>>::multiply(part);
+      part.post_ops.addend = part.post_ops.out;
       part.next = {};
     } while ((first += widened_words) < words);
   }
@@ -110,7 +109,7 @@ void multiply_widened(const Multiplication& block) {
 
 }  // namespace
 
-Multiply multiply_bytes(DType a, DType b) {
+GemmKernel int8_gemm(DType a, DType b) {
   if (a == DType::i8) return b == DType::i8 ? multiply_widened<true, true> : multiply_widened<true, false>;
   return b == DType::i8 ? multiply_widened<false, true> : multiply_widened<false, false>;
 }

@@ -35,7 +35,7 @@ void interleave(int group, const Rows& from, const Rows& to, Extent extent) {
 
 namespace {
 
-struct BrainPairs : WholeWords {
+struct Bf16DotProduct : WholeWords {
   using Word = float;
   using Narrow = BFloat16;
 
@@ -46,7 +46,7 @@ struct BrainPairs : WholeWords {
   }
 };
 
-struct ByteFours : WholeWords {
+struct VnniDotProduct : WholeWords {
   using Word = std::int32_t;
   using Narrow = Word;
 
@@ -59,15 +59,15 @@ struct ByteFours : WholeWords {
 
 }  // namespace
 
-Multiply multiply_packed(DotProduct product) {
+GemmKernel dot_product_gemm(DotProduct product) {
   if (product == DotProduct::bf16)
-    return __builtin_cpu_supports("avx512bf16") ? Microkernel<BrainPairs>::multiply : nullptr;
-  return __builtin_cpu_supports("avx512vnni") ? Microkernel<ByteFours>::multiply : nullptr;
+    return __builtin_cpu_supports("avx512bf16") ? Microkernel<Bf16DotProduct>::multiply : nullptr;
+  return __builtin_cpu_supports("avx512vnni") ? Microkernel<VnniDotProduct>::multiply : nullptr;
 }
 
 #else
 
-Multiply multiply_packed(DotProduct /*product*/) { return nullptr; }
+GemmKernel dot_product_gemm(DotProduct /*product*/) { return nullptr; }
 
 #endif
 

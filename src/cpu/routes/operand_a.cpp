@@ -1,4 +1,4 @@
-#include "cpu/routes/left_factor.hpp"
+#include "cpu/routes/operand_a.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -27,9 +27,9 @@ bool is_plain_product(const Conv& conv) { return conv.window.is_one_to_one() && 
 
 }  // namespace
 
-LeftFactor::LeftFactor(const Machine& machine, const Problem& problem, const Arithmetic& arithmetic, int threads)
+OperandA::OperandA(const Machine& machine, const Problem& problem, const Arithmetic& arithmetic, int threads)
     : word_bytes_(arithmetic.word_bytes()) {
-  if (is_left_staged(problem, arithmetic)) {
+  if (is_a_staged(problem, arithmetic)) {
     matrices_ = stage(machine, problem, arithmetic, threads);
   } else {
     slot_ = *plain_input(*sources_of(problem).front());
@@ -47,14 +47,14 @@ LeftFactor::LeftFactor(const Machine& machine, const Problem& problem, const Ari
                {conv->filter.shape.back() * size_of(arithmetic.a),
                 rows ? rows->strides[0] : conv->window.stride[1] * image.strides[2], 0}};
   if (rows) return;
-  patches_ = {problem.shape, image, conv->window, conv->image_dilation};
+  indirection_ = {problem.shape, image, conv->window, conv->image_dilation};
   if (!joins_taps(*conv)) return;
-  patches_->window.pad_before = zeros;
-  patches_->window.size[1] = 1;
+  indirection_->window.pad_before = zeros;
+  indirection_->window.size[1] = 1;
 }
 
 /// Returns the layout of the copy.
-Layout LeftFactor::stage(const Machine& machine, const Problem& problem, const Arithmetic& arithmetic, int threads) {
+Layout OperandA::stage(const Machine& machine, const Problem& problem, const Arithmetic& arithmetic, int threads) {
   Source source = *sources_of(problem).front();
   std::vector<Operand> inputs = problem.inputs;
   const Dims batched = source.shape;
@@ -87,11 +87,11 @@ Layout LeftFactor::stage(const Machine& machine, const Problem& problem, const A
   return copy;
 }
 
-void LeftFactor::clear_padding(std::byte* staged) const {
+void OperandA::clear_padding(std::byte* staged) const {
   std::byte* cleared = staged;
   if (!has_padded_words_) {
     const Dims& shape = *unpadded_image_;
-    const Dims& strides = patches_->image.strides;
+    const Dims& strides = indirection_->image.strides;
     for (int64_t image = 0; image < shape[0]; ++image) {
       for (int64_t line = 0; line < shape[1]; ++line) {
         std::byte* const inside = staged + staged_origin_ + image * strides[0] + line * strides[1];
@@ -103,21 +103,20 @@ void LeftFactor::clear_padding(std::byte* staged) const {
   std::memset(cleared, 0, staged + staged_bytes_ - cleared);
 }
 
-const std::byte* LeftFactor::start(const Arguments& arguments, std::byte* workspace) const {
+const std::byte* OperandA::start(const Arguments& arguments, std::byte* workspace) const {
   if (!staging_) return arguments.operands[slot_].pointer();
   if (has_padded_words_ || unpadded_image_) clear_padding(workspace);
   staging_->run(arguments, workspace + staged_origin_);
   return workspace;
 }
 
-void LeftFactor::locate(const std::byte* data, const LeftBlock& block, const std::byte** table,
-                        Multiplication& product) const {
+void OperandA::locate(const std::byte* data, const BlockOfA& block, const std::byte** table, GemmBlock& product) const {
   data += batch_offset(matrices_, block.batch) + block.words.first * word_bytes_;
   product.segments = block.segments.size;
   product.depth = block.words.size;
   product.a_pitch = matrices_.strides[matrices_.rank() - 2];
-  if (patches_) {
-    patches_->locate(data, block.rows, block.segments, table);
+  if (indirection_) {
+    indirection_->locate(data, block.rows, block.segments, table);
     product.a_table = table;
   } else {
     product.a = data + block.rows.first * product.a_pitch;
@@ -139,7 +138,7 @@ int64_t batch_offset(const Layout& matrices, int64_t batch) {
   return offset + batch * matrices.strides[0];
 }
 
-bool is_left_staged(const Problem& problem, const Arithmetic& arithmetic) {
+bool is_a_staged(const Problem& problem, const Arithmetic& arithmetic) {
   const Source& source = *sources_of(problem).front();
   const auto* conv = problem.as<Conv>();
   return !input_in_place(problem, source, arithmetic.a) || source.shape.back() % arithmetic.group() != 0 ||

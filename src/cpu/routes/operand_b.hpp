@@ -6,7 +6,7 @@
 
 namespace baton::cpu {
 
-/// Where some columns of B lie, in the terms of a Multiplication.
+/// Where some columns of B lie, in the terms of a GemmBlock.
 struct Panels {
   const std::byte* data = nullptr;
   int64_t pitch = 0;
@@ -14,9 +14,9 @@ struct Panels {
 };
 
 /// B's rows are words, counted through each tap of a filter in turn. Its source must be plain.
-class RightFactor {
+class OperandB {
  public:
-  RightFactor(const Kernels& kernels, const Problem& problem, const Arithmetic& arithmetic);
+  OperandB(const Kernels& kernels, const Problem& problem, const Arithmetic& arithmetic);
 
   int slot() const { return slot_; }
   bool is_constant() const { return input_.constant; }
@@ -35,7 +35,7 @@ class RightFactor {
   Prefetch prepacked_runs(const std::byte* packed, int64_t batch, Interval words, Interval columns) const;
 
   /// The whole of a constant, packed once.
-  Packing packing(Team team) const;
+  Packing packing(ThreadBudget budget) const;
   Panels prepacked(const std::byte* packed, int64_t batch, int64_t word, int64_t column) const;
 
  private:
@@ -49,7 +49,7 @@ class RightFactor {
   Arithmetic arithmetic_;
   int slot_;
   Operand input_;
-  Transfer read_;
+  CopyKernel read_;
   int64_t panel_columns_;
   int64_t pitch_;  ///< Of a panel, which is narrower where the whole of B is.
 

@@ -41,8 +41,8 @@ struct ArgMax {
   static long result(ArgMax best) { return best.position; }
 };
 
-struct Team {
-  Place place;
+struct RowThreads {
+  ThreadPosition here;
   Index row;
   bool has_row;  // A team without one repeats the last row, because every thread must reach the barriers.
   int lane;
@@ -50,44 +50,44 @@ struct Team {
   int spacing;  // In threads, from one lane to the next.
 };
 
-inline Team team_of(thread const Operands& at, Place place) {
+inline RowThreads row_threads_of(thread const Operands& at, ThreadPosition here) {
   const int lanes = int(size::lanes(at));
-  const int teams = group_size / lanes;
-  const int lane = lanes_are_neighbours ? place.member % lanes : place.member / teams;
-  const Index row = place.group * teams + (lanes_are_neighbours ? place.member / lanes : place.member % teams);
-  const Index rows = size::teams(at);
-  return Team{place, smaller(row, rows - 1), row < rows, lane, lanes, lanes_are_neighbours ? 1 : teams};
+  const int rows_per_group = group_size / lanes;
+  const int lane = lanes_are_neighbours ? here.thread_index % lanes : here.thread_index / rows_per_group;
+  const Index row = here.group * rows_per_group + (lanes_are_neighbours ? here.thread_index / lanes : here.thread_index % rows_per_group);
+  const Index rows = size::row_count(at);
+  return RowThreads{here, smaller(row, rows - 1), row < rows, lane, lanes, lanes_are_neighbours ? 1 : rows_per_group};
 }
 
 // Every lane gets the result. `Pass::element` gives what is folded.
-template <class Fold, class Pass>
-inline Fold fold(thread const Operands& at, Team team, Results results) {
+template <class Reducer, class Pass>
+inline Reducer reduce_row(thread const Operands& at, RowThreads threads, Results results) {
   // Two levels keep the rounding of a long sum small.
-  const Index stretch = 128 * team.lanes;
-  Fold total = Fold::none();
-  for (Index start = team.lane; start < size::length(at); start += stretch) {
-    Fold part = Fold::none();
+  const Index stretch = 128 * threads.lanes;
+  Reducer total = Reducer::none();
+  for (Index start = threads.lane; start < size::length(at); start += stretch) {
+    Reducer part = Reducer::none();
     const Index end = smaller(start + stretch, size::length(at));
-    for (Index position = start; position < end; position += team.lanes) {
-      part = Fold::merge(part, Fold::of(Pass::element(at, team.row, position, results), position));
+    for (Index position = start; position < end; position += threads.lanes) {
+      part = Reducer::merge(part, Reducer::of(Pass::element(at, threads.row, position, results), position));
     }
-    total = Fold::merge(total, part);
+    total = Reducer::merge(total, part);
   }
-  if (team.lanes == 1) return total;
+  if (threads.lanes == 1) return total;
 
-  threadgroup Fold* shares = (threadgroup Fold*)team.place.scratch;
-  const int member = team.place.member;
-  shares[member] = total;
+  threadgroup Reducer* partials = (threadgroup Reducer*)threads.here.scratch;
+  const int thread_index = threads.here.thread_index;
+  partials[thread_index] = total;
   barrier();
-  for (int distance = team.lanes / 2; distance > 0; distance /= 2) {
-    if (team.lane < distance) {
-      const Fold other = shares[member + distance * team.spacing];
-      total = Fold::merge(total, other);
-      shares[member] = total;
+  for (int distance = threads.lanes / 2; distance > 0; distance /= 2) {
+    if (threads.lane < distance) {
+      const Reducer other = partials[thread_index + distance * threads.spacing];
+      total = Reducer::merge(total, other);
+      partials[thread_index] = total;
     }
     barrier();
   }
-  total = shares[member - team.lane * team.spacing];
+  total = partials[thread_index - threads.lane * threads.spacing];
   barrier();
   return total;
 }

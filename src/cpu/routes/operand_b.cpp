@@ -1,16 +1,16 @@
-#include "cpu/routes/right_factor.hpp"
+#include "cpu/routes/operand_b.hpp"
 
 #include <algorithm>
 #include <bit>
 #include <utility>
 
 #include "core/text.hpp"
-#include "cpu/routes/left_factor.hpp"
+#include "cpu/routes/operand_a.hpp"
 #include "problem/cost.hpp"
 
 namespace baton::cpu {
 
-RightFactor::RightFactor(const Kernels& kernels, const Problem& problem, const Arithmetic& arithmetic)
+OperandB::OperandB(const Kernels& kernels, const Problem& problem, const Arithmetic& arithmetic)
     : kernels_(&kernels),
       arithmetic_(arithmetic),
       slot_(*plain_input(*sources_of(problem).back())),
@@ -36,31 +36,31 @@ RightFactor::RightFactor(const Kernels& kernels, const Problem& problem, const A
   }
 }
 
-int64_t RightFactor::offset_of_batch(int64_t batch) const {
+int64_t OperandB::offset_of_batch(int64_t batch) const {
   return is_filter_ ? batch * columns_ * column_stride_ : batch_offset(input_, batch);
 }
 
-bool RightFactor::is_usable_in_place() const {
+bool OperandB::is_usable_in_place() const {
   return !is_filter_ && input_.dtype == arithmetic_.sum && arithmetic_.group() == 1 &&
          (column_stride_ == 1 || columns_ == 1);
 }
 
-Panels RightFactor::in_place(const std::byte* input, int64_t batch, int64_t word, int64_t column) const {
+Panels OperandB::in_place(const std::byte* input, int64_t batch, int64_t word, int64_t column) const {
   const int64_t offset = offset_of_batch(batch) + word * depth_stride_ + column;
   return {input + offset * arithmetic_.word_bytes(), depth_stride_, panel_columns_};
 }
 
-int64_t RightFactor::packed_bytes(Extent block) const {
+int64_t OperandB::packed_bytes(Extent block) const {
   return ceil_div(block.columns, panel_columns_) * block.rows * pitch_ * arithmetic_.word_bytes();
 }
 
-double RightFactor::pack_cycles_per_word() const {
+double OperandB::pack_cycles_per_word() const {
   const double move = column_stride_ == 1 ? 0.3 : (depth_stride_ == 1 ? 0.5 : 1.5);
   return (move + (input_.dtype == arithmetic_.b ? 0 : 0.3 * arithmetic_.group())) * arithmetic_.word_bytes() / 4;
 }
 
 /// Packs elements of one panel into words of several. The last word is filled with zeros.
-void RightFactor::pack_groups(const std::byte* first, Extent extent, std::byte* panel) const {
+void OperandB::pack_groups(const std::byte* first, Extent extent, std::byte* panel) const {
   const int group = arithmetic_.group();
   const int64_t size = size_of(input_.dtype);
   auto* const data = const_cast<std::byte*>(first);
@@ -93,7 +93,7 @@ void RightFactor::pack_groups(const std::byte* first, Extent extent, std::byte* 
 }
 
 /// `extent` counts elements, all of one tap.
-void RightFactor::pack_run(const std::byte* first, Extent extent, Panels to) const {
+void OperandB::pack_run(const std::byte* first, Extent extent, Panels to) const {
   // Rows that are contiguous go a few at a time through every panel, which keeps the reads in order.
   const int64_t band = column_stride_ == 1 ? 8 : extent.rows;
   const int64_t size = size_of(input_.dtype);
@@ -112,8 +112,8 @@ void RightFactor::pack_run(const std::byte* first, Extent extent, Panels to) con
   }
 }
 
-Panels RightFactor::pack(const std::byte* input, int64_t batch, Interval words, Interval columns,
-                         std::byte* scratch) const {
+Panels OperandB::pack(const std::byte* input, int64_t batch, Interval words, Interval columns,
+                      std::byte* scratch) const {
   const Panels panels{scratch, pitch_, words.size * pitch_};
   const int64_t group = arithmetic_.group();
   const int64_t tap_words = ceil_div(tap_depth_, group);
@@ -130,13 +130,13 @@ Panels RightFactor::pack(const std::byte* input, int64_t batch, Interval words, 
   return panels;
 }
 
-Panels RightFactor::prepacked(const std::byte* packed, int64_t batch, int64_t word, int64_t column) const {
+Panels OperandB::prepacked(const std::byte* packed, int64_t batch, int64_t word, int64_t column) const {
   const int64_t panel =
       batch_offset(packed_matrices_, batch) * ceil_div(columns_, panel_columns_) + column / panel_columns_;
   return {packed + (panel * words_ + word) * pitch_ * arithmetic_.word_bytes(), pitch_, words_ * pitch_};
 }
 
-Prefetch RightFactor::input_runs(const std::byte* input, int64_t batch, Interval words, Interval columns) const {
+Prefetch OperandB::input_runs(const std::byte* input, int64_t batch, Interval words, Interval columns) const {
   if (is_filter_ || (column_stride_ != 1 && depth_stride_ != 1)) return {};
   const int64_t size = size_of(input_.dtype);
   const int64_t depth = words.size * arithmetic_.group();
@@ -147,30 +147,30 @@ Prefetch RightFactor::input_runs(const std::byte* input, int64_t batch, Interval
   return {input, columns.size, depth * size, column_stride_ * size};
 }
 
-Prefetch RightFactor::prepacked_runs(const std::byte* packed, int64_t batch, Interval words, Interval columns) const {
+Prefetch OperandB::prepacked_runs(const std::byte* packed, int64_t batch, Interval words, Interval columns) const {
   const Panels panels = prepacked(packed, batch, words.first, columns.first);
   return {panels.data, ceil_div(columns.size, panel_columns_), packed_bytes({words.size, 1}),
           panels.stride * arithmetic_.word_bytes()};
 }
 
-class RightFactor::Packer final : public Launcher {
+class OperandB::Packer final : public Launcher {
  public:
-  Packer(const RightFactor& factor, Team team) : factor_(factor), team_(team) {}
+  Packer(const OperandB& b, ThreadBudget budget) : b_(b), threads_(budget) {}
 
   void launch(const Arguments& arguments, Queue& /*queue*/) const override {
-    const int64_t width = factor_.panel_columns_;
-    const int64_t panels = ceil_div(factor_.columns_, width);
-    for_each_task(team_, factor_.distinct_matrices_ * panels, [&](int64_t task) {
+    const int64_t width = b_.panel_columns_;
+    const int64_t panels = ceil_div(b_.columns_, width);
+    parallel_for(threads_, b_.distinct_matrices_ * panels, [&](int64_t task) {
       const int64_t column = task % panels * width;
-      factor_.pack(arguments.operands[0].pointer(), first_batch_of(task / panels), {0, factor_.words_},
-                   {column, std::min(width, factor_.columns_ - column)},
-                   arguments.operands[1].pointer() + task * factor_.packed_bytes({factor_.words_, width}));
+      b_.pack(arguments.operands[0].pointer(), first_batch_of(task / panels), {0, b_.words_},
+              {column, std::min(width, b_.columns_ - column)},
+              arguments.operands[1].pointer() + task * b_.packed_bytes({b_.words_, width}));
     });
   }
 
  private:
   int64_t first_batch_of(int64_t matrix) const {
-    const Layout& matrices = factor_.packed_matrices_;
+    const Layout& matrices = b_.packed_matrices_;
     int64_t batch = 0;
     for (int axis = 0; axis < matrices.rank() - 2; ++axis) {
       const int64_t stride = matrices.strides[axis];
@@ -179,16 +179,16 @@ class RightFactor::Packer final : public Launcher {
     return batch;
   }
 
-  RightFactor factor_;
-  Team team_;
+  OperandB b_;
+  ThreadBudget threads_;
 };
 
-Packing RightFactor::packing(Team team) const {
+Packing OperandB::packing(ThreadBudget budget) const {
   return {.input = slot_,
           .format = formatted("cpu panels of {} {}, {} {}", pitch_, arithmetic_.b, distinct_matrices_,
                               is_filter_ ? "groups" : "matrices"),
           .bytes = distinct_matrices_ * packed_bytes({words_, columns_}),
-          .packer = std::make_shared<Packer>(*this, team)};
+          .packer = std::make_shared<Packer>(*this, budget)};
 }
 
 }  // namespace baton::cpu

@@ -1,4 +1,4 @@
-#include "cpu/mosaic.hpp"
+#include "cpu/evaluator/affine_load.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -10,7 +10,7 @@ namespace {
 constexpr int64_t far_away = int64_t{1} << 60;
 
 /// A longer sum is not worth unfolding: one that shares its terms doubles with each level.
-constexpr std::size_t most_parts = 32;
+constexpr std::size_t max_summands = 32;
 
 /// The first position at which a line that starts at `start` and rises by `slope` has reached `level`.
 int64_t first_reaching(int64_t start, int64_t slope, int64_t level) {
@@ -21,9 +21,9 @@ int64_t first_reaching(int64_t start, int64_t slope, int64_t level) {
 
 }  // namespace
 
-bool Mosaic::Linear::add(const Listing& listing, int instruction, int64_t weight, Plane plane) {
+bool AffineLoad::AffineIndex::add(const Listing& listing, int instruction, int64_t weight, Plane plane) {
   const Instruction& node = listing.instructions[instruction];
-  if (node.dtype != DType::i64 || parts.size() == most_parts) return false;
+  if (node.dtype != DType::i64 || summands.size() == max_summands) return false;
   if (node.op == Op::add || node.op == Op::subtract) {
     return add(listing, node.arguments[0], weight, plane) &&
            add(listing, node.arguments[1], node.op == Op::add ? weight : -weight, plane);
@@ -33,101 +33,103 @@ bool Mosaic::Linear::add(const Listing& listing, int instruction, int64_t weight
     return factor.op == Op::constant && !__builtin_mul_overflow(weight, factor.value.integer(), &weight) &&
            add(listing, node.arguments[0], weight, plane);
   }
-  parts.push_back({node, weight});
+  summands.push_back({node, weight});
   if (node.op != Op::index) return node.op == Op::constant || node.op == Op::scalar;
   if (node.slot == plane.row_axis) per_row += weight;
   if (node.slot == plane.column_axis) per_column += weight;
   return weight >= 0;
 }
 
-int64_t Mosaic::Linear::at(const Arguments& arguments, const Dims& origin) const {
+int64_t AffineLoad::AffineIndex::at(const Arguments& arguments, const Dims& origin) const {
   int64_t sum = 0;
-  for (const Part& part : parts) {
-    const Scalar& number = part.op == Op::scalar ? arguments.scalars[part.slot] : part.value;
-    sum += part.weight * (part.op == Op::index ? origin[part.slot] : number.integer());
+  for (const Summand& summand : summands) {
+    const Scalar& number = summand.op == Op::scalar ? arguments.scalars[summand.slot] : summand.value;
+    sum += summand.weight * (summand.op == Op::index ? origin[summand.slot] : number.integer());
   }
   return sum;
 }
 
-Mosaic::Area Mosaic::Area::where(const Linear& index, int64_t corner, int64_t low, int64_t high) const {
+AffineLoad::Area AffineLoad::Area::where(const AffineIndex& index, int64_t corner, int64_t low, int64_t high) const {
   const bool cuts_columns = index.per_row == 0 || (index.per_column != 0 && rows.size == 1);
   const int64_t start = corner + (cuts_columns ? rows.first * index.per_row : columns.first * index.per_column);
   const int64_t slope = cuts_columns ? index.per_column : index.per_row;
-  Area part = *this;
-  Interval& side = cuts_columns ? part.columns : part.rows;
+  Area inside = *this;
+  Interval& side = cuts_columns ? inside.columns : inside.rows;
   const int64_t first = std::clamp(first_reaching(start, slope, low), side.first, side.end());
   side = {first, std::clamp(first_reaching(start, slope, high), first, side.end()) - first};
-  return part;
+  return inside;
 }
 
-std::optional<Mosaic> Mosaic::of(const Kernels& kernels, const Problem& problem, const Listing& listing,
-                                 int instruction, Plane plane) {
+std::optional<AffineLoad> AffineLoad::of(const Kernels& kernels, const Problem& problem, const Listing& listing,
+                                         int instruction, Plane plane) {
   const auto argument = [&](const Instruction& node, int place) -> const Instruction& {
     return listing.instructions[node.arguments[place]];
   };
-  Mosaic mosaic;
-  const auto unfold = [&](Linear& linear, int index) {
+  AffineLoad affine_load;
+  const auto unfold = [&](AffineIndex& linear, int index) {
     const bool is_linear = linear.add(listing, index, 1, plane);
-    mosaic.is_slanted_ |= linear.per_row != 0 && linear.per_column != 0;
+    affine_load.is_diagonal_ |= linear.per_row != 0 && linear.per_column != 0;
     return is_linear;
   };
   for (const Instruction* node = &listing.instructions[instruction];; node = &argument(*node, 1)) {
     const Instruction& load = node->op == Op::select ? argument(*node, 2) : *node;
     if (load.op != Op::load) return std::nullopt;
-    mosaic.held_bytes_ = held_size(load.dtype);
-    Piece& piece = mosaic.pieces_.emplace_back(Piece{load.slot, problem.inputs[load.slot], kernels.reader(load.dtype)});
+    affine_load.held_bytes_ = held_size(load.dtype);
+    Part& part =
+        affine_load.parts_.emplace_back(Part{load.slot, problem.inputs[load.slot], kernels.reader(load.dtype)});
     for (const int index : load.arguments) {
-      if (!unfold(piece.indices.emplace_back(), index)) return std::nullopt;
+      if (!unfold(part.indices.emplace_back(), index)) return std::nullopt;
     }
-    if (node == &load) return mosaic;
+    if (node == &load) return affine_load;
     const Instruction& test = argument(*node, 0);
-    if (test.op != Op::less || !unfold(piece.border, test.arguments[0])) return std::nullopt;
+    if (test.op != Op::less || !unfold(part.border, test.arguments[0])) return std::nullopt;
     if (argument(test, 1).op != Op::constant || argument(test, 1).value.integer() != 0) return std::nullopt;
   }
 }
 
-void Mosaic::fill(const Arguments& arguments, const Dims& origin, Extent extent, std::byte* out) const {
+void AffineLoad::fill(const Arguments& arguments, const Dims& origin, Extent extent, std::byte* out) const {
   const Area whole{{0, extent.rows}, {0, extent.columns}};
   const Rows tile{out, extent.columns};
-  if (!is_slanted_) return fill(arguments, origin, whole, tile);
+  if (!is_diagonal_) return fill(arguments, origin, whole, tile);
   for (int64_t line = 0; line < std::min(extent.rows, extent.columns); ++line) {
     fill(arguments, origin, extent.rows < extent.columns ? Area{{line, 1}, whole.columns} : Area{whole.rows, {line, 1}},
          tile);
   }
 }
 
-void Mosaic::fill(const Arguments& arguments, const Dims& origin, Area area, Rows tile) const {
-  for (auto piece = pieces_.begin(); area.count() > 0; ++piece) {
-    const int64_t border = piece->border.at(arguments, origin);
-    const Area own = area.where(piece->border, border, 0, far_away);
-    if (own.count() > 0) paste(*piece, arguments, origin, own, tile);
-    area = area.where(piece->border, border, -far_away, 0);
+void AffineLoad::fill(const Arguments& arguments, const Dims& origin, Area area, Rows tile) const {
+  for (auto part = parts_.begin(); area.count() > 0; ++part) {
+    const int64_t border = part->border.at(arguments, origin);
+    const Area own = area.where(part->border, border, 0, far_away);
+    if (own.count() > 0) copy_part(*part, arguments, origin, own, tile);
+    area = area.where(part->border, border, -far_away, 0);
   }
 }
 
-void Mosaic::paste(const Piece& piece, const Arguments& arguments, const Dims& origin, Area area, Rows tile) const {
+void AffineLoad::copy_part(const Part& part, const Arguments& arguments, const Dims& origin, Area area,
+                           Rows tile) const {
   const auto place = [&](int64_t row, int64_t column) { return tile.data + (row * tile.pitch + column) * held_bytes_; };
   Area inside = area;
   std::array<int64_t, max_rank> corners;
-  for (int axis = 0; axis < piece.input.rank(); ++axis) {
-    corners[axis] = piece.indices[axis].at(arguments, origin);
-    inside = inside.where(piece.indices[axis], corners[axis], 0, piece.input.shape[axis]);
+  for (int axis = 0; axis < part.input.rank(); ++axis) {
+    corners[axis] = part.indices[axis].at(arguments, origin);
+    inside = inside.where(part.indices[axis], corners[axis], 0, part.input.shape[axis]);
   }
   for (int64_t row = area.rows.first; inside.count() < area.count() && row < area.rows.end(); ++row)
     std::memset(place(row, area.columns.first), 0, area.columns.size * held_bytes_);
   if (inside.count() == 0) return;
 
-  Strided memory{arguments.operands[piece.slot].pointer()};
-  for (int axis = 0; axis < piece.input.rank(); ++axis) {
-    const Linear& index = piece.indices[axis];
-    const int64_t stride = piece.input.strides[axis];
+  Strided memory{arguments.operands[part.slot].pointer()};
+  for (int axis = 0; axis < part.input.rank(); ++axis) {
+    const AffineIndex& index = part.indices[axis];
+    const int64_t stride = part.input.strides[axis];
     const int64_t first = corners[axis] + inside.rows.first * index.per_row + inside.columns.first * index.per_column;
-    memory.data += first * stride * size_of(piece.input.dtype);
+    memory.data += first * stride * size_of(part.input.dtype);
     memory.row_stride += index.per_row * stride;
     memory.column_stride += index.per_column * stride;
   }
-  piece.read(memory, {place(inside.rows.first, inside.columns.first), tile.pitch},
-             {inside.rows.size, inside.columns.size});
+  part.read(memory, {place(inside.rows.first, inside.columns.first), tile.pitch},
+            {inside.rows.size, inside.columns.size});
 }
 
 }  // namespace baton::cpu

@@ -6,7 +6,7 @@ namespace baton::cpu::BATON_ISA {
 namespace {
 
 template <class T, Combine combine>
-struct Folding {
+struct Reducing {
   using Wide = std::conditional_t<std::is_floating_point_v<T>, double, int64_t>;
   static constexpr Wide Partial::* value = std::get<Wide Partial::*>(std::pair{&Partial::real, &Partial::integer});
 
@@ -35,7 +35,7 @@ struct Folding {
     }
   }
 
-  /// Folds `count` vectors that lie `stride` apart, in four chains to hide the latency.
+  /// Reducers `count` vectors that lie `stride` apart, in four chains to hide the latency.
   template <class Edge>
   static HWY_INLINE Vector<T> of_vectors(const T* first, int64_t count, int64_t stride, Edge edge) {
     constexpr int chain_count = 4;
@@ -72,7 +72,7 @@ struct Folding {
       const T* run = as<T>(tile) + row * extent.columns;
       Partial partial = partials[row];
       if (vectors > 0) {
-        include_run(partial, of_lanes(Tag<T>{}, of_vectors(run, vectors, lanes<T>, Whole<T>{}), combined), run, 1,
+        include_run(partial, reduce_lanes(Tag<T>{}, of_vectors(run, vectors, lanes<T>, Full<T>{}), combined), run, 1,
                     position);
       }
       for (int64_t column = vectors * lanes<T>; column < extent.columns; ++column) {
@@ -86,12 +86,12 @@ struct Folding {
     for (int64_t column = 0; column < extent.columns; column += lanes<T>) {
       const T* top = as<T>(tile) + column;
       const int64_t width = std::min<int64_t>(lanes<T>, extent.columns - column);
-      T folded[lanes<T>];
-      Whole<T>{}.store(width == lanes<T> ? of_vectors(top, extent.rows, extent.columns, Whole<T>{})
-                                         : of_vectors(top, extent.rows, extent.columns, Ragged<T>{width}),
-                       folded);
+      T reduced[lanes<T>];
+      Full<T>{}.store(width == lanes<T> ? of_vectors(top, extent.rows, extent.columns, Full<T>{})
+                                        : of_vectors(top, extent.rows, extent.columns, Tail<T>{width}),
+                      reduced);
       for (int64_t lane = 0; lane < width; ++lane) {
-        include_run(partials[column + lane], folded[lane], top + lane, extent.columns, position);
+        include_run(partials[column + lane], reduced[lane], top + lane, extent.columns, position);
       }
     }
   }
@@ -108,21 +108,21 @@ struct Folding {
     }
   }
 
-  static constexpr Fold table{across, down, merge, finish};
+  static constexpr Reducer table{across, down, merge, finish};
 };
 
 template <class T>
-struct Folds {
-  static Fold get(Combine combine) {
-    static constexpr std::array all{Folding<T, Combine::sum>::table, Folding<T, Combine::max>::table,
-                                    Folding<T, Combine::min>::table, Folding<T, Combine::argmax>::table};
+struct Reducers {
+  static Reducer get(Combine combine) {
+    static constexpr std::array all{Reducing<T, Combine::sum>::table, Reducing<T, Combine::max>::table,
+                                    Reducing<T, Combine::min>::table, Reducing<T, Combine::argmax>::table};
     return all[static_cast<int>(combine)];
   }
 };
 
 }  // namespace
 
-Fold fold(Combine combine, DType type) { return for_held_type<Folds>(type, combine); }
+Reducer reducer(Combine combine, DType type) { return for_held_type<Reducers>(type, combine); }
 
 }  // namespace baton::cpu::BATON_ISA
 HWY_AFTER_NAMESPACE();

@@ -6,47 +6,47 @@
 #include <vector>
 
 #include "backend/route.hpp"
+#include "cpu/evaluator/plane.hpp"
 #include "cpu/kernels/kernels.hpp"
-#include "cpu/plane.hpp"
 #include "cpu/thread_pool.hpp"
 
 namespace baton::cpu {
 
-class Mosaic {
+class AffineLoad {
  public:
   /// For such a load, or a chain of `select(index < 0, earlier, load)` that ends in one.
-  static std::optional<Mosaic> of(const Kernels& kernels, const Problem& problem, const Listing& listing,
-                                  int instruction, Plane plane);
+  static std::optional<AffineLoad> of(const Kernels& kernels, const Problem& problem, const Listing& listing,
+                                      int instruction, Plane plane);
 
   /// Writes the tile that starts at `origin`, without gaps.
   void fill(const Arguments& arguments, const Dims& origin, Extent extent, std::byte* out) const;
 
  private:
   /// A sum of multiples of positions, scalars and constants. It never falls along a row or a column.
-  struct Linear {
-    struct Part : Term {
+  struct AffineIndex {
+    struct Summand : Term {
       int64_t weight;
     };
 
     bool add(const Listing& listing, int instruction, int64_t weight, Plane plane);
     int64_t at(const Arguments& arguments, const Dims& origin) const;
 
-    std::vector<Part> parts;
+    std::vector<Summand> summands;
     int64_t per_row = 0;
     int64_t per_column = 0;
   };
 
-  struct Piece {
+  struct Part {
     int slot;
     Operand input;
-    Transfer read;
-    std::vector<Linear> indices;
-    Linear border;  ///< Where it is negative, the pieces after this one apply.
+    CopyKernel read;
+    std::vector<AffineIndex> indices;
+    AffineIndex border;  ///< Where it is negative, the pieces after this one apply.
   };
 
   struct Area {
     /// Its part in which `index`, which is `corner` at the tile's corner, lies from `low` up to `high`.
-    Area where(const Linear& index, int64_t corner, int64_t low, int64_t high) const;
+    Area where(const AffineIndex& index, int64_t corner, int64_t low, int64_t high) const;
     int64_t count() const { return rows.size * columns.size; }
 
     Interval rows;
@@ -54,11 +54,11 @@ class Mosaic {
   };
 
   void fill(const Arguments& arguments, const Dims& origin, Area area, Rows tile) const;
-  void paste(const Piece& piece, const Arguments& arguments, const Dims& origin, Area area, Rows tile) const;
+  void copy_part(const Part& part, const Arguments& arguments, const Dims& origin, Area area, Rows tile) const;
 
-  std::vector<Piece> pieces_;
+  std::vector<Part> parts_;
   int64_t held_bytes_ = 0;
-  bool is_slanted_ = false;  ///< An index grows both ways, so only a single line of a tile falls into rectangles.
+  bool is_diagonal_ = false;  ///< An index grows both ways, so only a single line of a tile falls into rectangles.
 };
 
 }  // namespace baton::cpu

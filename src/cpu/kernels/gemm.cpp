@@ -14,14 +14,14 @@ struct Reals : WholeWords {
 };
 
 template <class T>
-void multiply_integers(const Multiplication& block) {
+void multiply_integers(const GemmBlock& block) {
   constexpr int64_t panel_columns = panel_vectors * lanes<T>;
-  const Finish& finish = block.finish;
+  const PostOps& post_ops = block.post_ops;
   for (int64_t row = 0; row < block.extent.rows; ++row) {
     for (int64_t left = 0; left < block.extent.columns; left += panel_columns) {
       const int64_t width = std::min(panel_columns, block.extent.columns - left);
       T sums[panel_columns]{};
-      if (finish.addend.data != nullptr) std::copy_n(element<T>(finish.addend, row, left), width, sums);
+      if (post_ops.addend.data != nullptr) std::copy_n(element<T>(post_ops.addend, row, left), width, sums);
       const T* b = as<T>(block.b) + left / panel_columns * block.panel_stride;
       for (int64_t segment = 0; segment < block.segments; ++segment) {
         const T* a = as<T>(block.a_table != nullptr ? block.a_table[segment * block.extent.rows + row]
@@ -31,14 +31,14 @@ void multiply_integers(const Multiplication& block) {
           for (int64_t column = 0; column < width; ++column) sums[column] += a[k] * b[column];
         }
       }
-      std::copy_n(sums, width, element<T>(finish.out, row, left));
+      std::copy_n(sums, width, element<T>(post_ops.out, row, left));
     }
   }
 }
 
 template <class T>
-struct Multiplies {
-  static Multiply get() {
+struct GemmKernels {
+  static GemmKernel get() {
     if constexpr (std::is_floating_point_v<T>) {
       return Microkernel<Reals<T>>::multiply;
     } else {
@@ -49,7 +49,7 @@ struct Multiplies {
 
 }  // namespace
 
-Multiply multiply(DType type) { return for_held_type<Multiplies>(type); }
+GemmKernel gemm(DType type) { return for_held_type<GemmKernels>(type); }
 
 }  // namespace baton::cpu::BATON_ISA
 HWY_AFTER_NAMESPACE();

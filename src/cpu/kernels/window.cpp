@@ -5,7 +5,7 @@ HWY_BEFORE_NAMESPACE();
 namespace baton::cpu::BATON_ISA {
 namespace {
 
-template <class T, WindowFold fold>
+template <class T, WindowOp op>
 struct Sliding {
   static HWY_INLINE T lowest(const WindowRun& run) {
     if constexpr (std::is_floating_point_v<T>) return -std::numeric_limits<T>::infinity();
@@ -14,8 +14,8 @@ struct Sliding {
   }
 
   template <int height, int width, class Edge>
-  static HWY_INLINE void fold_tile(const WindowRun& run, int64_t pixel, int64_t channel, Edge edge) {
-    Accumulators<T, height, width, Edge> tile{fold == WindowFold::max ? lowest(run) : 0, edge};
+  static HWY_INLINE void reduce_tile(const WindowRun& run, int64_t pixel, int64_t channel, Edge edge) {
+    Accumulators<T, height, width, Edge> tile{op == WindowOp::max ? lowest(run) : 0, edge};
     const int64_t pixel_stride = run.pixel_stride;
     // One running sum would lose the last pixels of a large window, so each row has its own.
     Accumulators<T, height, width, Edge> rows{0, edge};
@@ -27,61 +27,61 @@ struct Sliding {
         BATON_FOR_TILE(row, vector) {
           const Vector<T> value = tile.load(tap + row * pixel_stride, vector);
           Vector<T>& sum = tile.sums[row][vector];
-          if constexpr (fold == WindowFold::weighted_sum) {
+          if constexpr (op == WindowOp::weighted_sum) {
             add_product(sum, value, tile.load(as<T>(run.weights) + weight, vector));
           } else {
-            sum = fold == WindowFold::max ? greatest(sum, value) : hn::Add(sum, value);
+            sum = op == WindowOp::max ? greatest(sum, value) : hn::Add(sum, value);
           }
         }
       }
-      if constexpr (fold == WindowFold::average) {
+      if constexpr (op == WindowOp::average) {
         BATON_FOR_TILE(row, vector) {
           rows.sums[row][vector] = hn::Add(rows.sums[row][vector], tile.sums[row][vector]);
           tile.sums[row][vector] = splat<T>(0);
         }
       }
     }
-    if constexpr (fold == WindowFold::average) {
+    if constexpr (op == WindowOp::average) {
       BATON_FOR_TILE(row, vector) tile.sums[row][vector] = hn::Div(rows.sums[row][vector], splat<T>(run.divisor));
     }
-    tile.finish(run.finish, pixel, channel);
+    tile.apply(run.post_ops, pixel, channel);
   }
 
   template <int height, int width>
-  static HWY_INLINE void fold_pixels(const WindowRun& run, int64_t pixel) {
+  static HWY_INLINE void reduce_pixels(const WindowRun& run, int64_t pixel) {
     const int64_t channels = run.extent.columns;
     int64_t channel = 0;
     for (; channel + width * lanes<T> <= channels; channel += width * lanes<T>) {
-      fold_tile<height, width>(run, pixel, channel, Whole<T>{});
+      reduce_tile<height, width>(run, pixel, channel, Full<T>{});
     }
-    for (; channel + lanes<T> <= channels; channel += lanes<T>) fold_tile<height, 1>(run, pixel, channel, Whole<T>{});
-    if (channel < channels) fold_tile<height, 1>(run, pixel, channel, Ragged<T>{channels - channel});
+    for (; channel + lanes<T> <= channels; channel += lanes<T>) reduce_tile<height, 1>(run, pixel, channel, Full<T>{});
+    if (channel < channels) reduce_tile<height, 1>(run, pixel, channel, Tail<T>{channels - channel});
   }
 
   /// Several pixels share each load of a weight. A lone one needs more vectors to keep as many sums in flight.
   static void run(const WindowRun& run) {
     int64_t pixel = 0;
     if constexpr (std::is_same_v<T, float>) {
-      for (; pixel + 4 <= run.extent.rows; pixel += 4) fold_pixels<4, 2>(run, pixel);
+      for (; pixel + 4 <= run.extent.rows; pixel += 4) reduce_pixels<4, 2>(run, pixel);
     }
-    for (; pixel < run.extent.rows; ++pixel) fold_pixels<1, 4>(run, pixel);
+    for (; pixel < run.extent.rows; ++pixel) reduce_pixels<1, 4>(run, pixel);
   }
 };
 
 template <class T>
-struct Slides {
-  static Slide get(WindowFold fold) {
+struct WindowKernels {
+  static WindowKernel get(WindowOp op) {
     if constexpr (std::is_floating_point_v<T>) {
-      if (fold == WindowFold::weighted_sum) return Sliding<T, WindowFold::weighted_sum>::run;
-      if (fold == WindowFold::average) return Sliding<T, WindowFold::average>::run;
+      if (op == WindowOp::weighted_sum) return Sliding<T, WindowOp::weighted_sum>::run;
+      if (op == WindowOp::average) return Sliding<T, WindowOp::average>::run;
     }
-    return Sliding<T, WindowFold::max>::run;
+    return Sliding<T, WindowOp::max>::run;
   }
 };
 
 }  // namespace
 
-Slide slide(WindowFold fold, DType type) { return for_held_type<Slides>(type, fold); }
+WindowKernel window(WindowOp op, DType type) { return for_held_type<WindowKernels>(type, op); }
 
 }  // namespace baton::cpu::BATON_ISA
 HWY_AFTER_NAMESPACE();

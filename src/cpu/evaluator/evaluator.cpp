@@ -1,0 +1,225 @@
+// Runs an ExprProgram's steps over one tile.
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <utility>
+
+#include "cpu/evaluator/expr_program.hpp"
+#include "cpu/runtime.hpp"
+
+namespace baton::cpu {
+namespace {
+
+/// A value that varies by row is held as one row.
+Extent extent_of(Variation variation, Extent tile) {
+  if (variation == Variation::by_element) return tile;
+  return {1, variation == Variation::by_row ? tile.rows : chunk};
+}
+
+Strided as_held(Variation variation, const Strided& memory) {
+  return variation == Variation::by_element ? memory : Strided{memory.data, 0, memory.row_stride};
+}
+
+/// Whether the step can use the memory as its value: functions work in whole chunks, of each row or of the whole.
+bool is_usable(const Strided& memory, Extent extent, bool must_be_dense) {
+  const bool is_dense = extent.rows == 1 || memory.row_stride == extent.columns;
+  return memory.column_stride == 1 &&
+         (is_dense ? extent.count() % chunk == 0 : !must_be_dense && extent.columns % chunk == 0);
+}
+
+void fill_chunk(DType dtype, const Scalar& value, std::byte* out) {
+  const auto fill = [&]<class T>(T element) { std::fill_n(reinterpret_cast<T*>(out), chunk, element); };
+  switch (held_type(dtype)) {
+    case DType::f64: return fill(value.real());
+    case DType::f32: return fill(static_cast<float>(value.real()));
+    case DType::i64: return fill(value.integer());
+    default: return fill(static_cast<std::int32_t>(wrap_to(dtype, value.integer())));
+  }
+}
+
+int64_t index_at(const TileValue& value, int64_t place) {
+  return reinterpret_cast<const int64_t*>(value.data)[place & value.mask];
+}
+
+/// A negative offset is of no element, and gives zero.
+template <class Bits>
+void gather(const std::byte* input, std::span<const int64_t> offsets, std::byte* out) {
+  for (const int64_t offset : offsets) {
+    Bits bits = 0;
+    if (offset >= 0) std::memcpy(&bits, input + offset * sizeof(Bits), sizeof(Bits));
+    std::memcpy(out, &bits, sizeof(Bits));
+    out += sizeof(Bits);
+  }
+}
+
+}  // namespace
+
+Evaluator::Evaluator(const ExprProgram& program, const Arguments& arguments)
+    : program_(program), arguments_(arguments) {
+  if (!program.is_compact()) heap_ = allocate_memory(program.scratch_bytes_);
+  scratch_ = heap_ ? heap_->host() : stack_.data();
+  values_ = reinterpret_cast<TileValue*>(scratch_);
+  for (int number = 0; number < program.operations_.size(); ++number) {
+    const Operation& operation = program.operations_[number];
+    if (operation.variation != Variation::uniform) continue;
+    perform(operation, {}, values_[number]);
+    values_[number].mask = values_[number].pitch = 0;
+  }
+}
+
+void Evaluator::run(const Dims& origin, Extent extent, std::span<const Strided> results) {
+  origin_ = &origin;
+  results_ = results;
+  for (const int number : program_.varying_operations_) perform(program_.operations_[number], extent, values_[number]);
+  for (const ExprProgram::Store& store : program_.stores_) {
+    const Operation& operation = program_.operations_[store.operation];
+    const TileValue& value = values_[store.operation];
+    if (operation.action == ExprProgram::Action::call && value.data != scratch_ + operation.offset) continue;
+    store.write(as_held(operation.variation, corner_of(store.operand)),
+                {const_cast<std::byte*>(value.data), value.pitch >> std::countr_zero<unsigned>(operation.held_bytes)},
+                extent_of(operation.variation, extent));
+  }
+}
+
+Strided Evaluator::corner_of(int operand) const {
+  const ExprProgram::View& view = program_.views_[operand];
+  const int64_t offset = origin_ == nullptr ? 0 : offset_of(*origin_, view.strides);
+  return {arguments_.operands[operand].pointer() + offset * view.element_bytes, view.row_stride, view.column_stride};
+}
+
+void Evaluator::perform(const Operation& operation, Extent extent, TileValue& value) {
+  using Action = ExprProgram::Action;
+  std::byte* const out = scratch_ + operation.offset;
+  const Extent held = extent_of(operation.variation, extent);
+  value = {out, -1, held.columns * operation.held_bytes};
+  switch (operation.action) {
+    case Action::call: return call(operation, held, value);
+    case Action::broadcast: return broadcast(operation, held, value);
+    case Action::constant: return fill_chunk(operation.dtype, operation.value, out);
+    case Action::scalar: return fill_chunk(operation.dtype, arguments_.scalars[operation.slot], out);
+    case Action::index: return write_index(operation, held, out);
+    case Action::read: return read(operation, corner_of(operation.slot), held, value);
+    case Action::result: return read(operation, results_[operation.slot], held, value);
+    case Action::load: return load(operation, held, out);
+    case Action::load_runs: return load_runs(operation, held, out);
+    case Action::affine_load: return program_.affine_loads_[operation.slot].fill(arguments_, *origin_, held, out);
+    case Action::reduce: return reduce(operation, extent, out);
+  }
+}
+
+void Evaluator::call(const Operation& operation, Extent extent, TileValue& value) const {
+  bool is_flat = true;
+  if (operation.in_place) {
+    const Strided memory = as_held(operation.variation, corner_of(program_.stores_.front().operand));
+    if (is_usable(memory, extent, operation.is_dense)) {
+      is_flat = memory.row_stride == extent.columns;
+      value = {memory.data, -1, memory.row_stride * operation.held_bytes};
+    }
+  }
+  ElementwiseArgs work;
+  work.op = operation.op;
+  work.out = const_cast<std::byte*>(value.data);
+  work.out_pitch = value.pitch;
+  for (int place = 0; place < work.arguments.size(); ++place) {
+    const int number = operation.arguments[std::min<std::size_t>(place, operation.arguments.size() - 1)];
+    const TileValue& argument = values_[number];
+    work.arguments[place] = argument;
+    is_flat &= argument.pitch == (extent.columns * program_.operations_[number].held_bytes & argument.mask);
+  }
+  work.rows = is_flat ? 1 : extent.rows;
+  work.count = round_up(is_flat ? extent.count() : extent.columns, chunk);
+  operation.function(work);
+}
+
+void Evaluator::broadcast(const Operation& operation, Extent extent, TileValue& value) const {
+  const TileValue& source = values_[operation.arguments.front()];
+  if (!operation.is_dense && extent.columns % chunk == 0) {
+    extent.columns = chunk;
+    value = {value.data, 0, chunk * operation.held_bytes};
+  }
+  operation.read({const_cast<std::byte*>(source.data), source.mask & 1, 0},
+                 {scratch_ + operation.offset, extent.columns}, extent);
+}
+
+void Evaluator::read(const Operation& operation, Strided memory, Extent extent, TileValue& value) const {
+  memory = as_held(operation.variation, memory);
+  if (operation.in_place && is_usable(memory, extent, operation.is_dense)) {
+    value = {memory.data, -1, memory.row_stride * operation.held_bytes};
+  } else {
+    operation.read(memory, {scratch_ + operation.offset, extent.columns}, extent);
+  }
+}
+
+void Evaluator::write_index(const Operation& operation, Extent extent, std::byte* out) const {
+  const int64_t first = (*origin_)[operation.slot];
+  const bool counts = operation.variation == Variation::by_element || operation.slot == program_.plane_.row_axis;
+  auto* index = reinterpret_cast<int64_t*>(out);
+  for (int64_t row = 0; row < extent.rows; ++row) {
+    for (int64_t column = 0; column < extent.columns; ++column) *index++ = counts ? first + column : first;
+  }
+}
+
+void Evaluator::load(const Operation& operation, Extent extent, std::byte* out) const {
+  constexpr int64_t batch = 128;
+  const ExprProgram::View& input = program_.views_[operation.slot];
+  const int64_t lowest = reach_of(input).first;
+  const std::byte* const start = arguments_.operands[operation.slot].pointer() + lowest * input.element_bytes;
+  static constexpr std::array gathers{gather<std::uint8_t>, gather<std::uint16_t>, gather<std::uint32_t>,
+                                      gather<std::uint64_t>};
+  for (int64_t done = 0; done < extent.count(); done += batch) {
+    const int64_t count = std::min(batch, extent.count() - done);
+    std::array<int64_t, batch> offsets;
+    for (int64_t place = 0; place < count; ++place) {
+      int64_t offset = -lowest;
+      for (int axis = 0; axis < input.rank() && offset >= 0; ++axis) {
+        const int64_t index = index_at(values_[operation.arguments[axis]], done + place);
+        offset = index < 0 || index >= input.shape[axis] ? -1 : offset + index * input.strides[axis];
+      }
+      offsets[place] = offset;
+    }
+    alignas(cache_line) std::array<std::byte, batch * sizeof(int64_t)> stored;
+    gathers[std::countr_zero<unsigned>(input.element_bytes)](start, std::span{offsets}.first(count), stored.data());
+    operation.read({stored.data(), 0, 1}, {out + done * operation.held_bytes, count}, {1, count});
+  }
+}
+
+void Evaluator::load_runs(const Operation& operation, Extent extent, std::byte* out) const {
+  const ExprProgram::View& input = program_.views_[operation.slot];
+  const int64_t size = operation.held_bytes;
+  const int64_t columns = extent.columns;
+  for (int64_t row = 0; row < extent.rows; ++row, out += columns * size) {
+    int64_t skipped = 0;
+    int64_t count = columns;
+    int64_t offset = 0;
+    for (int axis = 0; axis < input.rank() && count > 0; ++axis) {
+      int64_t index = index_at(values_[operation.arguments[axis]], row);
+      if (axis == operation.run_axis && index < 0 && index > -columns) skipped = -std::exchange(index, 0);
+      if (index < 0 || index >= input.shape[axis]) {
+        count = 0;
+      } else {
+        if (axis == operation.run_axis) count = std::min(columns - skipped, input.shape[axis] - index);
+        offset += index * input.strides[axis];
+      }
+    }
+    if (count < columns) std::memset(out, 0, columns * size);
+    if (count == 0) continue;
+    operation.read({arguments_.operands[operation.slot].pointer() + offset * input.element_bytes, 0,
+                    input.strides[operation.run_axis]},
+                   {out + skipped * size, count}, {1, count});
+  }
+}
+
+void Evaluator::reduce(const Operation& operation, Extent extent, std::byte* out) const {
+  constexpr int64_t batch = 8;
+  std::array<Partial, batch> partials;
+  const int source = operation.arguments.front();
+  const int64_t row_bytes = extent.columns * program_.operations_[source].held_bytes;
+  for (int64_t row = 0; row < extent.rows; row += batch) {
+    const int64_t rows = std::min(batch, extent.rows - row);
+    std::fill_n(partials.begin(), rows, Partial{});
+    operation.reducer.across(values_[source].data + row * row_bytes, {rows, extent.columns}, 0, partials.data());
+    operation.reducer.finish(partials.data(), rows, out + row * operation.held_bytes);
+  }
+}
+
+}  // namespace baton::cpu

@@ -1,0 +1,316 @@
+// Turns Exprs into an ExprProgram's steps, and gives each value its place in the scratch memory.
+#include "cpu/evaluator/expr_program.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <utility>
+
+#include "cpu/evaluator/activations.hpp"
+
+namespace baton::cpu {
+namespace {
+
+/// A tile's live values take about this much of the first-level cache.
+constexpr int64_t live_bytes = 16 << 10;
+constexpr int64_t reduction_tile_bytes = 36 << 10;
+constexpr int64_t largest_tile = 2048;
+
+}  // namespace
+
+class ExprCompiler {
+ public:
+  using Operation = ExprProgram::Operation;
+  using Action = ExprProgram::Action;
+
+  ExprCompiler(ExprProgram& program, const Kernels& kernels, const Problem& problem,
+               const ExprProgram::Options& options)
+      : program_(program), operations_(program.operations_), kernels_(kernels), problem_(problem), options_(options) {}
+
+  void build() {
+    for (const Operand& input : problem_.inputs) add_view(input);
+    for (const Output& output : problem_.outputs) add_view(output.operand);
+
+    std::vector<Expr> roots;
+    if (options_.reduces_rows) {
+      for (const Reduction& reduction : problem_.as<Reduce>()->reductions) roots.push_back(reduction.value);
+    }
+    const int first_output = static_cast<int>(roots.size());
+    for (const int output : options_.outputs) roots.push_back(problem_.outputs[output].value);
+    if (options_.kept) roots.push_back(*options_.kept);
+    listing_ = flatten(roots);
+
+    // Steps are made on demand, and so only for the instructions that are needed.
+    operation_of_.assign(listing_.instructions.size(), -1);
+    for (int place = 0; place < options_.outputs.size(); ++place) {
+      add_store(options_.outputs[place], operation_for(listing_.roots[first_output + place]));
+    }
+    if (options_.kept)
+      program_.kept_operation_ = broadcast(operation_for(listing_.roots.back()), Variation::by_element);
+    allow_direct_store();
+    mark_dense_values();
+    place_values();
+  }
+
+ private:
+  void add_view(const Operand& operand) {
+    const auto stride = [&](int axis) { return axis >= 0 && axis < operand.rank() ? operand.strides[axis] : 0; };
+    const Plane plane = options_.plane;
+    program_.views_.push_back({operand, size_of(operand.dtype), stride(plane.row_axis), stride(plane.column_axis)});
+  }
+
+  int add(Operation operation) {
+    operation.held_bytes = held_size(operation.dtype);
+    operations_.push_back(std::move(operation));
+    return static_cast<int>(operations_.size()) - 1;
+  }
+
+  /// The step whose value is that of `source`, repeated as needed to vary as asked.
+  int broadcast(int source, Variation variation) {
+    if (operations_[source].variation >= variation) return source;
+    const auto [entry, is_new] = broadcasts_.try_emplace({source, variation});
+    if (is_new) {
+      const DType type = held_type(operations_[source].dtype);
+      entry->second = add({{.dtype = type}, Action::broadcast, variation, {source}, nullptr, kernels_.reader(type)});
+    }
+    return entry->second;
+  }
+
+  /// Makes the arguments that vary at all vary alike.
+  int add_function(Operation operation) {
+    for (const int argument : operation.arguments)
+      operation.variation = std::max(operation.variation, operations_[argument].variation);
+    for (int& argument : operation.arguments) {
+      if (operations_[argument].variation != Variation::uniform) argument = broadcast(argument, operation.variation);
+    }
+    return add(std::move(operation));
+  }
+
+  int add_call(const Term& term, ElementwiseKernel function, std::vector<int> arguments) {
+    if (function == nullptr) return arguments.front();
+    return add_function({term, Action::call, Variation::uniform, std::move(arguments), function});
+  }
+
+  int add_read(const Term& term) {
+    const ExprProgram::View& view = program_.views_[term.slot];
+    Operation operation{term, Action::read, Variation::by_element};
+    if (view.column_stride == 0) operation.variation = Variation::by_row;
+    if (std::ranges::count(view.strides, 0) == view.rank()) operation.variation = Variation::uniform;
+    operation.read = kernels_.reader(term.dtype);
+    // With several outputs, one could replace this input before another has been stored from it.
+    const bool is_replaced = std::ranges::count(problem_.outputs, term.slot, &Output::overwrites) != 0;
+    operation.in_place = term.dtype == held_type(term.dtype) && (!is_replaced || problem_.outputs.size() == 1);
+    return add(std::move(operation));
+  }
+
+  int add_result(const Term& term) {
+    Operation operation{term, Action::result, options_.results};
+    operation.read = kernels_.reader(held_type(term.dtype));
+    operation.in_place = true;
+    if (options_.reduces_rows) {
+      const int reduced = broadcast(operation_for(listing_.roots[term.slot]), Variation::by_element);
+      const Combine combine = problem_.as<Reduce>()->reductions[term.slot].combine;
+      operation = {term, Action::reduce, Variation::by_row, {reduced}};
+      operation.reducer = kernels_.reducer(combine, held_type(operations_[reduced].dtype));
+    }
+    return add(std::move(operation));
+  }
+
+  /// If the instruction is the column's index plus something that is the same along a row, the step for its value at
+  /// a tile's first column.
+  std::optional<int> start_of_run(int number) {
+    const Instruction& instruction = listing_.instructions[number];
+    if (instruction.op == Op::index && instruction.slot == options_.plane.column_axis) {
+      return add({instruction, Action::index, Variation::by_row});
+    }
+    if (instruction.op != Op::add && instruction.op != Op::subtract) return std::nullopt;
+    const int shift = operation_for(instruction.arguments[1]);
+    if (operations_[shift].variation == Variation::by_element) return std::nullopt;
+    const std::optional<int> start = start_of_run(instruction.arguments[0]);
+    if (!start) return std::nullopt;
+    return add_call(instruction, kernels_.function(instruction.op, DType::i64), {*start, shift});
+  }
+
+  int add_load(const Instruction& instruction) {
+    Operation operation{instruction, Action::load};
+    operation.read = kernels_.reader(instruction.dtype);
+    int varying = 0;
+    for (int axis = 0; axis < instruction.arguments.size(); ++axis) {
+      operation.arguments.push_back(operation_for(instruction.arguments[axis]));
+      if (operations_[operation.arguments.back()].variation != Variation::by_element) continue;
+      operation.run_axis = axis;
+      ++varying;
+    }
+    const std::optional<int> start =
+        varying == 1 ? start_of_run(instruction.arguments[operation.run_axis]) : std::nullopt;
+    if (!start) return add_function(std::move(operation));
+    operation.arguments[operation.run_axis] = *start;
+    operation.action = Action::load_runs;
+    operation.variation = Variation::by_element;
+    return add(std::move(operation));
+  }
+
+  int add_instruction(const Instruction& instruction) {
+    switch (instruction.op) {
+      case Op::constant: return add({instruction, Action::constant});
+      case Op::scalar: return add({instruction, Action::scalar});
+      case Op::index: {
+        const bool is_column = instruction.slot == options_.plane.column_axis;
+        return add({instruction, Action::index, is_column ? Variation::by_element : Variation::by_row});
+      }
+      case Op::read: return add_read(instruction);
+      case Op::result: return add_result(instruction);
+      case Op::load: return add_load(instruction);
+      default: break;
+    }
+    std::vector<int> arguments = instruction.arguments;
+    for (int& argument : arguments) argument = operation_for(argument);
+    const DType type = held_type(operations_[arguments.back()].dtype);
+    if (instruction.op != Op::cast) return add_call(instruction, kernels_.function(instruction.op, type), arguments);
+    const int converted = add_call(instruction, kernels_.conversion(type, instruction.dtype), arguments);
+    return add_call(instruction, kernels_.narrowing(instruction.dtype), {converted});
+  }
+
+  /// One step for an instruction and several before it, where there is one.
+  std::optional<int> add_compound(int number) {
+    const DType dtype = listing_.instructions[number].dtype;
+    if (const std::optional<FoundActivation> found = activation_at(listing_, number))
+      return add_call({.dtype = dtype}, kernels_.activation(found->activation), {operation_for(found->argument)});
+    std::optional<AffineLoad> affine_load = AffineLoad::of(kernels_, problem_, listing_, number, options_.plane);
+    if (!affine_load) return std::nullopt;
+    program_.affine_loads_.push_back(*std::move(affine_load));
+    const int slot = static_cast<int>(program_.affine_loads_.size()) - 1;
+    return add({{.dtype = dtype, .slot = slot}, Action::affine_load, Variation::by_element});
+  }
+
+  int operation_for(int instruction) {
+    if (operation_of_[instruction] < 0) {
+      const std::optional<int> compound = add_compound(instruction);
+      operation_of_[instruction] = compound ? *compound : add_instruction(listing_.instructions[instruction]);
+    }
+    return operation_of_[instruction];
+  }
+
+  void add_store(int output, int operation) {
+    const Operand& operand = problem_.outputs[output].operand;
+    const bool is_column = operand.shape[options_.plane.column_axis] == 1;
+    program_.stores_.push_back({broadcast(operation, is_column ? Variation::by_row : Variation::by_element),
+                                static_cast<int>(problem_.inputs.size()) + output, kernels_.writer(operand.dtype)});
+  }
+
+  /// The last function of a lone output can write to that output's memory.
+  void allow_direct_store() {
+    if (program_.stores_.size() != 1) return;
+    Operation& last = operations_[program_.stores_.front().operation];
+    const DType dtype = problem_.outputs[options_.outputs.front()].operand.dtype;
+    if (last.action == Action::call) last.in_place = dtype == held_type(dtype);
+  }
+
+  void mark_dense_values() {
+    for (const Operation& operation : operations_) {
+      for (const int argument : operation.arguments) operations_[argument].is_dense |= operation.action != Action::call;
+    }
+    for (const ExprProgram::Store& store : program_.stores_)
+      operations_[store.operation].is_dense |= operations_[store.operation].action == Action::broadcast;
+    if (options_.kept) operations_[program_.kept_operation_].is_dense = true;
+  }
+
+  /// For each step, the last one that uses its value, or -1 if none does.
+  std::vector<int> last_uses() const {
+    const int count = static_cast<int>(operations_.size());
+    std::vector<int> last(count, -1);
+    for (const ExprProgram::Store& store : program_.stores_) last[store.operation] = count;
+    if (options_.kept) last[program_.kept_operation_] = count;
+    for (int operation = count - 1; operation >= 0; --operation) {
+      if (last[operation] < 0) continue;
+      for (const int argument : operations_[operation].arguments) last[argument] = std::max(last[argument], operation);
+    }
+    return last;
+  }
+
+  /// Numbers the buffers that the steps of one variation write to, and returns how many there are.
+  int64_t assign_buffers(Variation variation, std::vector<int> last) {
+    std::vector<int64_t> free;
+    int64_t buffers = 0;
+    for (const int number : program_.varying_operations_) {
+      Operation& operation = operations_[number];
+      const auto release_arguments = [&](bool only_overwritable) {
+        for (const int argument : operation.arguments) {
+          const Operation& source = operations_[argument];
+          const bool is_overwritable = operation.action == Action::call && source.action != Action::broadcast &&
+                                       source.held_bytes == operation.held_bytes;
+          if (last[argument] != number || source.variation != variation) continue;
+          if (only_overwritable && !is_overwritable) continue;
+          free.push_back(source.offset);
+          last[argument] = 0;
+        }
+      };
+      release_arguments(true);
+      if (operation.variation == variation) {
+        if (free.empty()) free.push_back(buffers++);
+        operation.offset = free.back();
+        free.pop_back();
+      }
+      release_arguments(false);
+    }
+    return buffers;
+  }
+
+  void place_values() {
+    const std::vector<int> last = last_uses();
+    int64_t widest = 4;
+    constexpr int64_t widest_by_row = 8;
+    int64_t end = round_up(std::ssize(operations_) * int64_t{sizeof(TileValue)}, cache_line);
+    for (int number = 0; number < operations_.size(); ++number) {
+      Operation& operation = operations_[number];
+      if (operation.variation == Variation::uniform) {
+        operation.offset = std::exchange(end, end + chunk * operation.held_bytes);
+      } else if (last[number] >= 0) {
+        program_.varying_operations_.push_back(number);
+        if (operation.variation == Variation::by_element) widest = std::max<int64_t>(widest, operation.held_bytes);
+      }
+    }
+    const int64_t tiles = assign_buffers(Variation::by_element, last);
+    const int64_t columns = assign_buffers(Variation::by_row, last);
+
+    int64_t& capacity = program_.capacity_;
+    int64_t& rows = program_.tallest_;
+    const int64_t narrowest = std::clamp<int64_t>(problem_.shape[options_.plane.column_axis], 1, 32);
+    const int64_t element_bytes = tiles * widest + columns * widest_by_row / narrowest + 1;
+    const int64_t fitting = std::clamp(live_bytes / element_bytes, chunk, largest_tile);
+    capacity = static_cast<int64_t>(std::bit_ceil<std::uint64_t>(fitting * 3 / 4));
+    rows = ceil_div(capacity, narrowest);
+    if (options_.reduces_rows) {
+      // The steps that vary by row are mostly latency, which more rows share.
+      const int64_t length = problem_.shape.back();
+      rows = std::clamp<int64_t>(reduction_tile_bytes / (tiles * length * widest + columns * widest_by_row), 1,
+                                 largest_tile);
+      capacity = rows * length;
+    }
+    const int64_t tile_bytes = round_up(capacity, chunk) * widest;
+    const int64_t column_bytes = round_up(rows, chunk) * widest_by_row;
+    for (const int number : program_.varying_operations_) {
+      Operation& operation = operations_[number];
+      const bool is_column = operation.variation == Variation::by_row;
+      operation.offset =
+          end + (is_column ? tiles * tile_bytes + operation.offset * column_bytes : operation.offset * tile_bytes);
+    }
+    program_.scratch_bytes_ = end + tiles * tile_bytes + columns * column_bytes;
+  }
+
+  ExprProgram& program_;
+  std::vector<Operation>& operations_;
+  const Kernels& kernels_;
+  const Problem& problem_;
+  const ExprProgram::Options& options_;
+  Listing listing_;
+  std::vector<int> operation_of_;
+  std::map<std::pair<int, Variation>, int> broadcasts_;
+};
+
+ExprProgram::ExprProgram(const Kernels& kernels, const Problem& problem, const Options& options)
+    : plane_(options.plane) {
+  ExprCompiler{*this, kernels, problem, options}.build();
+}
+
+}  // namespace baton::cpu
