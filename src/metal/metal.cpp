@@ -22,8 +22,10 @@ class MetalBackend final : public Backend {
         mps_(std::make_shared<Mps>(context_)),
         probes_(std::make_shared<Probes>(context_,
                                          [context = context_, mps = mps_](const Problem& problem, Offers& offers) {
-                                           offer_own(context, problem, offers);
-                                           mps->offer(problem, offers);
+                                           const bool wants_mps =
+                                               offers.wants("metal.mps") || offers.wants("metal.mps_graph");
+                                           if (offers.wanted.empty() || !wants_mps) offer_own(context, problem, offers);
+                                           if (wants_mps) mps->offer(problem, offers);
                                          })),
         description_{.id = formatted("metal:{}", ordinal),
                      .hardware = context_->gpu.name,

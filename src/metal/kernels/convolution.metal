@@ -1,4 +1,4 @@
-// A convolution as a product: a batch is a group, a row an output pixel, a column a filter, and depth runs over one
+// A convolution as implicit GEMM: a batch is a group, a row an output pixel, a column a filter, and depth runs over one
 // filter's elements.
 inline Value load_a(thread const Operands& at, Index batch, Index row, Index depth) {
   const Corner corner = corner_of(at, row);

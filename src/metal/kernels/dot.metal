@@ -1,4 +1,4 @@
-// A team owns one element of a product, and folds the terms of its dot product. This suits thin products and depthwise
+// Each element of a product is a dot product, which a few threads reduce as a row. This suits thin products and depthwise
 // convolutions, which reuse too little to gain from tiles.
 struct Element {
   Index batch;

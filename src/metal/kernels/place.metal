@@ -1,5 +1,5 @@
-// Where a thread stands. Each kernel file defines `run(at, place)`, which the generated entry point calls. `at` holds
-// the operands, and the generated functions read and write through it.
+// A thread's position in the grid. Each kernel file defines `run(at, here)`, which the generated entry point calls. `at`
+// holds the operands, and the generated functions read and write through it.
 struct ThreadPosition {
   Index group;
   int thread_index;     // The thread's number in its threadgroup.

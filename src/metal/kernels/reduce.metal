@@ -1,4 +1,4 @@
-// A team owns a row. It folds the row once for each reduction, and then writes the outputs.
+// The threads of a row reduce it once for each reduction, and then write the outputs.
 inline void run(thread const Operands& at, ThreadPosition here) {
   const RowThreads threads = row_threads_of(at, here);
   const Results results = reduce_each(at, threads);

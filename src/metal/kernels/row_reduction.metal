@@ -1,5 +1,6 @@
-// A team of threads folds one row: each lane takes every `lanes`th element, and the lanes then meet in a tree in
-// threadgroup memory. Where rows lie side by side in memory, so do their teams' lanes.
+// Several threads of a threadgroup reduce one row. Each of these *lanes* takes every `lanes`th element, and they then
+// combine their results in a tree in threadgroup memory. Threads are numbered so that their loads coalesce: neighbouring
+// threads share a row if it is contiguous, and otherwise take neighbouring rows.
 template <class T>
 struct Sum {
   T value;
@@ -44,7 +45,7 @@ struct ArgMax {
 struct RowThreads {
   ThreadPosition here;
   Index row;
-  bool has_row;  // A team without one repeats the last row, because every thread must reach the barriers.
+  bool has_row;  // Threads without one repeat the last row, because every thread must reach the barriers.
   int lane;
   int lanes;
   int spacing;  // In threads, from one lane to the next.
@@ -52,6 +53,7 @@ struct RowThreads {
 
 inline RowThreads row_threads_of(thread const Operands& at, ThreadPosition here) {
   const int lanes = int(size::lanes(at));
+  const bool lanes_are_neighbours = size::lanes_are_neighbours(at) != 0;
   const int rows_per_group = group_size / lanes;
   const int lane = lanes_are_neighbours ? here.thread_index % lanes : here.thread_index / rows_per_group;
   const Index row = here.group * rows_per_group + (lanes_are_neighbours ? here.thread_index / lanes : here.thread_index % rows_per_group);
@@ -59,10 +61,10 @@ inline RowThreads row_threads_of(thread const Operands& at, ThreadPosition here)
   return RowThreads{here, smaller(row, rows - 1), row < rows, lane, lanes, lanes_are_neighbours ? 1 : rows_per_group};
 }
 
-// Every lane gets the result. `Pass::element` gives what is folded.
+// Every lane gets the result. `Pass::element` gives what is reduced.
 template <class Reducer, class Pass>
 inline Reducer reduce_row(thread const Operands& at, RowThreads threads, Results results) {
-  // Two levels keep the rounding of a long sum small.
+  // Summing in two levels keeps the rounding error of a long row small.
   const Index stretch = 128 * threads.lanes;
   Reducer total = Reducer::none();
   for (Index start = threads.lane; start < size::length(at); start += stretch) {

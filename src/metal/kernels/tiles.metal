@@ -1,7 +1,8 @@
-// A threadgroup owns one tile of a product. It walks the depth in steps: each thread fetches its share of the next
-// step's factors into registers, while `Accumulator` multiplies the present ones out of threadgroup memory.
+// Tiled GEMM. A threadgroup computes one tile of the output, and walks along k (`depth`) in blocks. The loop is software
+// pipelined: each thread loads its slice of the next block of A and B into registers, while `Accumulator` multiplies the
+// present block from threadgroup memory.
 enum : int {
-  // The padding spreads a column over the banks.
+  // The padding avoids bank conflicts down a column.
   a_pitch = tile_depth + tile_padding,
   b_pitch = tile_columns + tile_padding,
 };
@@ -19,7 +20,7 @@ inline Tile tile_of(thread const Operands& at, Index group) {
   return Tile{line / down, line % down * tile_rows, group % across * tile_columns};
 }
 
-// One thread's part of a factor's tile of `lines` by `tile_depth`. Neighbouring threads take neighbours in memory.
+// One thread's part of an operand's block of `lines` by `tile_depth`. Neighbouring threads take neighbours in memory.
 template <int lines, bool runs_along_depth>
 struct TileSlice {
   enum : int { count = lines * tile_depth / group_size };

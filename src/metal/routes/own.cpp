@@ -20,6 +20,14 @@ std::vector<Variant> variants_for(const Gpu& gpu, const Problem& problem, Offers
 void offer_own(const SharedContext& context, const Problem& problem, Offers& offers) {
   const std::vector<Variant> variants = variants_for(context->gpu, problem, offers);
   const auto shared = std::make_shared<const Problem>(problem);
+  if (!offers.wanted.empty()) {
+    const bool is_fixed = offers.wanted.ends_with(fixed_suffix);
+    const std::string_view name = offers.wanted.substr(0, offers.wanted.find(fixed_suffix));
+    const auto variant = std::ranges::find(variants, name, &Variant::name);
+    if (variant != variants.end())
+      offers.add(route_for(context, shared, *variant, is_fixed ? Extents::fixed : Extents::general));
+    return;
+  }
   for (const Variant& variant : variants) offers.add(route_for(context, shared, variant, Extents::general));
   // Fixed extents make divisions cheap, and a Map over one axis has none.
   if (problem.shape.size() == 1) return;

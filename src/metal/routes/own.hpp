@@ -15,10 +15,10 @@ std::vector<Variant> product_variants(const Gpu& gpu, const Problem& problem, Of
 /// The time of a kernel that streams through its operands with this many threads.
 double streaming_seconds(const Gpu& gpu, const Problem& problem, int64_t threads);
 
-/// The share of the GPU that so many threads keep busy.
+/// The fraction of the GPU that this many threads keep busy.
 double occupancy(const Gpu& gpu, int64_t threads);
 
-/// How kernels/row_reduction.metal divides its work: a team of `lanes` threads for each of `count` rows of `length`.
+/// How kernels/row_reduction.metal divides its work: `lanes` threads reduce each of `count` rows of `length` elements.
 struct RowLayout {
   static constexpr int group_size = 256;
   static constexpr int64_t group_memory_bytes = group_size * 16;

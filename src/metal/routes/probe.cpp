@@ -19,10 +19,15 @@ Source add_source(Problem& probe, DType dtype, const Dims& shape) {
   return {add_input(probe, {row_major(shape), dtype}), shape};
 }
 
-/// Its sizes are no multiples of a tile, and every variant of a family takes it.
-Problem probe_like(const Problem& problem) {
+DType probe_dtype(const Problem& problem) {
   const std::vector<const Source*> sources = sources_of(problem);
-  const DType dtype = !sources.empty() && sources.front()->dtype() == DType::f16 ? DType::f16 : DType::f32;
+  return !sources.empty() && sources.front()->dtype() == DType::f16 ? DType::f16 : DType::f32;
+}
+
+/// Its sizes are not multiples of a tile, and every variant of a family takes it. It depends only on the problem's
+/// kind, `probe_dtype` and pooling.
+Problem probe_like(const Problem& problem) {
+  const DType dtype = probe_dtype(problem);
   const Window window{.size = {3, 2}, .stride = {1, 2}, .pad_before = {1, 1}, .pad_after = {1, 0}};
   Problem probe;
   Expr value = Expr::result(0, DType::f32);
@@ -58,33 +63,35 @@ int64_t bytes_of(const Operand& dense) { return element_count(dense.shape) * siz
 void Probes::offer_guarded(const Problem& problem, Offers& offers) {
   const std::size_t first = offers.routes.size();
   offer_(problem, offers);
-  const auto probe = std::make_shared<const Problem>(probe_like(problem));
+  const auto shared = std::make_shared<const Problem>(problem);
   for (Route& route : std::span{offers.routes}.subspan(first)) {
     const std::string name = route.name.substr(0, route.name.find(fixed_suffix));
-    route.is_ready = [self = shared_from_this(), name, probe, is_ready = std::move(route.is_ready)] {
-      return self->verdict_on(name, *probe).is_known && (!is_ready || is_ready());
+    route.is_ready = [self = shared_from_this(), name, shared, is_ready = std::move(route.is_ready)] {
+      return self->verdict_on(name, *shared).is_known && (!is_ready || is_ready());
     };
-    route.prepare = [self = shared_from_this(), name, probe, prepare = std::move(route.prepare)] {
-      self->require_sound(name, *probe);
+    route.prepare = [self = shared_from_this(), name, shared, prepare = std::move(route.prepare)] {
+      self->require_sound(name, *shared);
       return prepare();
     };
   }
 }
 
-Probes::Verdict& Probes::verdict_on(const std::string& route, const Problem& probe) {
-  const std::string key = route + key_of(probe);
+Probes::Verdict& Probes::verdict_on(const std::string& route, const Problem& problem) {
+  const int pooling = problem.as<Pool>() != nullptr ? static_cast<int>(problem.as<Pool>()->pooling) : 0;
+  const std::string key = formatted("{} {} {} {}", route, kind_name(problem), probe_dtype(problem), pooling);
   const std::scoped_lock lock{mutex_};
   return verdicts_[key];
 }
 
-void Probes::require_sound(const std::string& route, const Problem& probe) {
-  Verdict& verdict = verdict_on(route, probe);
+void Probes::require_sound(const std::string& route, const Problem& problem) {
+  Verdict& verdict = verdict_on(route, problem);
   const std::scoped_lock lock{verdict.probing};
   // A probe that throws gives no verdict, and runs again next time.
-  if (!verdict.is_known) verdict.fault = find_fault(route, probe);
+  if (!verdict.is_known) verdict.fault = find_fault(route, probe_like(problem));
   verdict.is_known = true;
   if (verdict.fault.empty()) return;
-  fail<DeviceError>("on {} it computes {} wrongly: {}", context_->gpu.name, summary_of(probe), verdict.fault);
+  fail<DeviceError>("on {} it computes {} wrongly: {}", context_->gpu.name, summary_of(probe_like(problem)),
+                    verdict.fault);
 }
 
 std::string Probes::find_fault(const std::string& route, const Problem& probe) const {

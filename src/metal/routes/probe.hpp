@@ -1,5 +1,6 @@
-// No test can vouch for a driver or an MPS that it has not met. So before a route's first use on a device, it runs a
-// small problem of the same kind there, and is dropped if it disagrees with the reference.
+// A self-test for each route. Baton's tests can't cover a driver or an MPS that they have never run on. So before a
+// route's first use on a device, it runs a small problem of the same kind there, and is dropped if it disagrees with
+// the reference.
 #pragma once
 
 #include "core/mutex.hpp"
@@ -24,8 +25,8 @@ class Probes : public std::enable_shared_from_this<Probes> {
     std::string fault;
   };
 
-  Verdict& verdict_on(const std::string& route, const Problem& probe);
-  void require_sound(const std::string& route, const Problem& probe);
+  Verdict& verdict_on(const std::string& route, const Problem& problem);
+  void require_sound(const std::string& route, const Problem& problem);
   std::string find_fault(const std::string& route, const Problem& probe) const;
 
   SharedContext context_;

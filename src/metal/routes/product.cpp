@@ -1,4 +1,5 @@
-// Matmul and convolution are one product, whose factors the generated `left` and `right` load.
+// Matmul and convolution (as implicit GEMM) share their kernels, which read the operands through the generated
+// functions `load_a` and `load_b`.
 #include "core/text.hpp"
 #include "metal/routes/own.hpp"
 #include "problem/cost.hpp"
@@ -45,12 +46,14 @@ void write_operands(ShaderWriter& writer, const Problem& problem) {
   writer.include("convolution");
 }
 
-/// For the left factor and the right, whether neighbours in depth are neighbours in memory.
+/// Whether A, and whether B, is contiguous along k.
 std::array<bool, 2> run_along_depth(const Problem& problem) {
   if (const auto* conv = problem.as<Conv>()) return {runs_along(problem, conv->image.value, 3, 2), true};
   const auto& matmul = std::get<Matmul>(problem.kind);
   const int last = problem.shape.size() - 1;
-  return {runs_along(problem, matmul.a.value, last, last - 1), runs_along(problem, matmul.b.value, last - 1, last)};
+  // With one element along k, A has no stride to tell by. It is taken to be row-major, so the shader stays the same.
+  return {matmul.a.shape.back() == 1 || runs_along(problem, matmul.a.value, last, last - 1),
+          runs_along(problem, matmul.b.value, last - 1, last)};
 }
 
 int64_t tile_count(const ProductSize& size, const Tiling& tiling) {
@@ -58,7 +61,7 @@ int64_t tile_count(const ProductSize& size, const Tiling& tiling) {
 }
 
 double predict(const Gpu& gpu, const Problem& problem, double operations, double share_of_peak, int64_t threads) {
-  // A convolution computes where each element of its left factor lies.
+  // A convolution computes where each element of A lies.
   constexpr double gather_penalty = 1.3;
   const double rate = gpu.performance.product_rate(sources_of(problem).front()->dtype()) * share_of_peak;
   const double multiplying = operations / (rate * occupancy(gpu, threads));
@@ -68,13 +71,13 @@ double predict(const Gpu& gpu, const Problem& problem, double operations, double
 
 Shader write_tiles(const Problem& problem, Extents extents, const Tiling& tiling) {
   ShaderWriter writer{problem, extents, tile_group_size};
-  const auto [left, right] = run_along_depth(problem);
+  const auto [a_along_k, b_along_k] = run_along_depth(problem);
   writer.setting("tile_rows", tiling.rows);
   writer.setting("tile_columns", tiling.columns);
   writer.setting("tile_depth", tile_depth);
   writer.setting("tile_padding", tile_padding);
-  writer.setting("a_runs_along_depth", left ? 1 : 0);
-  writer.setting("b_runs_along_depth", right ? 1 : 0);
+  writer.setting("a_runs_along_depth", a_along_k ? 1 : 0);
+  writer.setting("b_runs_along_depth", b_along_k ? 1 : 0);
   write_operands(writer, problem);
   writer.include("tiles");
   const int64_t values = tiling.rows * (tile_depth + tile_padding) + tile_depth * (tiling.columns + tile_padding);
@@ -99,8 +102,9 @@ Variant tiled(const Gpu& gpu, const Problem& problem, const Tiling& tiling) {
 Variant dot(const Gpu& gpu, const Problem& problem) {
   const ProductSize size = product_size(problem);
   const bool is_conv = problem.as<Conv>() != nullptr;
-  const auto [left, right] = run_along_depth(problem);
-  const RowLayout row_layout{gpu, element_count(problem.shape), size.k, !is_conv && (size.n == 1 ? left : right)};
+  const auto [a_along_k, b_along_k] = run_along_depth(problem);
+  const RowLayout row_layout{gpu, element_count(problem.shape), size.k,
+                             !is_conv && (size.n == 1 ? a_along_k : b_along_k)};
   return {"metal.dot",
           predict(gpu, problem, cost_of(problem).product_operations, dot_share_of_peak,
                   row_layout.count * row_layout.lanes),
@@ -113,7 +117,7 @@ Variant dot(const Gpu& gpu, const Problem& problem) {
           }};
 }
 
-bool fills(const ProductSize& size, const Tiling& tiling) {
+bool fills_tile(const ProductSize& size, const Tiling& tiling) {
   constexpr int64_t most_waste = 8;
   return std::min<int64_t>(size.m, tiling.rows) * std::min<int64_t>(size.n, tiling.columns) * most_waste >=
          tiling.rows * tiling.columns;
@@ -124,6 +128,7 @@ bool fills(const ProductSize& size, const Tiling& tiling) {
 std::vector<Variant> product_variants(const Gpu& gpu, const Problem& problem, Offers& offers) {
   const ProductSize size = product_size(problem);
   const auto too_thin = [&] { return formatted("{}x{} would leave most of a tile idle", size.m, size.n); };
+  const auto is_offered = [&](const Tiling& tiling) { return !offers.wanted.empty() || fills_tile(size, tiling); };
   std::vector<Variant> variants;
   if (!gpu.has_simdgroup_matrix()) {
     offers.refuse("metal.simdgroup", "needs a GPU of the family Apple7 or later");
@@ -131,12 +136,12 @@ std::vector<Variant> product_variants(const Gpu& gpu, const Problem& problem, Of
     offers.refuse("metal.simdgroup", "needs floating inputs");
   } else {
     for (const Tiling& tiling : simdgroup_tilings) {
-      if (fills(size, tiling)) variants.push_back(tiled(gpu, problem, tiling));
+      if (is_offered(tiling)) variants.push_back(tiled(gpu, problem, tiling));
     }
     if (variants.empty()) offers.refuse("metal.simdgroup", too_thin());
   }
-  fills(size, plain_tiling) ? variants.push_back(tiled(gpu, problem, plain_tiling))
-                            : offers.refuse("metal.plain", too_thin());
+  is_offered(plain_tiling) ? variants.push_back(tiled(gpu, problem, plain_tiling))
+                           : offers.refuse("metal.plain", too_thin());
   variants.push_back(dot(gpu, problem));
   return variants;
 }

@@ -30,10 +30,13 @@ Shader write_reduce(const Problem& problem, Extents extents, const RowLayout& ro
 
   Dims reduced = problem.shape;
   std::fill(reduced.begin() + kept, reduced.end(), 1);
-  const auto is_whole = [&](const Output& output) { return output.operand.shape != reduced; };
+  // In rows of one element the two sorts of output have the same shape, but only a whole one uses the inputs.
+  const auto is_whole = [&](const Output& output) {
+    return output.operand.shape != reduced || contains(output.value, Op::read) || !is_pointwise(output.value);
+  };
   writer.setting("has_whole_outputs", std::ranges::any_of(problem.outputs, is_whole) ? 1 : 0);
-  writer.store("store_reduced", reduced, coordinates);
-  writer.store("store_whole", problem.shape, coordinates);
+  writer.store("store_reduced", reduced, coordinates, std::not_fn(is_whole));
+  writer.store("store_whole", problem.shape, coordinates, is_whole);
   return writer.finish("reduce", row_layout.groups(), RowLayout::group_memory_bytes);
 }
 
@@ -41,7 +44,7 @@ Shader write_reduce(const Problem& problem, Extents extents, const RowLayout& ro
 
 RowLayout::RowLayout(const Gpu& gpu, int64_t count, int64_t length, bool is_contiguous)
     : count(count), length(length), is_contiguous(is_contiguous) {
-  // A team grows until the GPU is full, and along a contiguous row until it reads whole cache lines.
+  // A row gets more threads until the GPU is full and, if the row is contiguous, until they read whole cache lines.
   constexpr int least_for_a_lane = 4;
   constexpr int lanes_for_a_cache_line = 32;
   const auto gains = [&] {
@@ -51,7 +54,7 @@ RowLayout::RowLayout(const Gpu& gpu, int64_t count, int64_t length, bool is_cont
 }
 
 void RowLayout::write(ShaderWriter& writer) const {
-  writer.setting("lanes_are_neighbours", is_contiguous ? 1 : 0);
+  writer.size("lanes_are_neighbours", is_contiguous ? 1 : 0);
   writer.size("row_count", count);
   writer.size("length", length);
   writer.size("lanes", lanes);

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "core/lazy.hpp"
 #include "core/text.hpp"
 #include "metal/runtime/queue.hpp"
 
@@ -90,13 +91,16 @@ Prepared prepare(Context& context, const Problem& problem, Shader shader) {
 Route route_for(const SharedContext& context, const std::shared_ptr<const Problem>& problem, const Variant& variant,
                 Extents extents) {
   const bool is_fixed = extents == Extents::fixed;
-  const auto write = [problem, extents, write = variant.write] { return write(*problem, extents); };
+  const auto write = [problem, extents, write = variant.write,
+                      written = std::make_shared<Lazy<Shader>>()]() -> const Shader& {
+    return written->get([&] { return write(*problem, extents); });
+  };
   return {.name = formatted("{}{}", variant.name, is_fixed ? fixed_suffix : ""),
           .predicted_seconds = variant.predicted_seconds * (is_fixed ? fixed_gain : 1),
           .specialised = is_fixed,
           .is_ready =
               [context, write] {
-                const Shader shader = write();
+                const Shader& shader = write();
                 return context->compiler.has(shader.source, shader.entry);
               },
           .prepare = [context, problem, write] { return prepare(*context, *problem, write()); }};

@@ -90,7 +90,9 @@ std::string ShaderWriter::element(int slot, const Operand& operand, std::span<co
   std::vector<std::string> terms;
   for (int axis = 0; axis < operand.rank(); ++axis) {
     const int64_t stride = operand.strides[axis];
-    if (stride != 0) terms.push_back(stride == 1 ? indices[axis] : formatted("{} * {}", indices[axis], number(stride)));
+    // Strides turn to 0 or 1 when a free axis shrinks to 1. A general shader must serve that too, so it reads them all.
+    if (extents_ == Extents::general || stride != 0)
+      terms.push_back(formatted("{} * {}", indices[axis], number(stride)));
   }
   return formatted("at.operand{}[{}]", slot, terms.empty() ? "0" : joined(terms, " + "));
 }
@@ -158,11 +160,12 @@ void ShaderWriter::pass(std::string_view name, const Expr& value, const Coordina
                      parameters(coordinates), evaluate(value, problem_.shape, coordinates));
 }
 
-void ShaderWriter::store(std::string_view name, const Dims& shape, const Coordinates& coordinates) {
+void ShaderWriter::store(std::string_view name, const Dims& shape, const Coordinates& coordinates,
+                         const std::function<bool(const Output&)>& is_stored) {
   std::vector<Expr> values;
   std::vector<int> slots;
   for (std::size_t i = 0; i < problem_.outputs.size(); ++i) {
-    if (problem_.outputs[i].operand.shape != shape) continue;
+    if (is_stored && !is_stored(problem_.outputs[i])) continue;
     values.push_back(problem_.outputs[i].value);
     slots.push_back(static_cast<int>(problem_.inputs.size() + i));
   }

@@ -31,8 +31,10 @@ class ShaderWriter {
   void source(std::string_view name, const Source& source, const Coordinates& coordinates);
   /// `name::element(at, coordinates..., results)` gives `value` over the problem's shape.
   void pass(std::string_view name, const Expr& value, const Coordinates& coordinates);
-  /// `name(at, coordinates..., results)` computes and stores the outputs of that shape.
-  void store(std::string_view name, const Dims& shape, const Coordinates& coordinates);
+  /// `name(at, coordinates..., results)` computes and stores the outputs that `is_stored` accepts, or all. They have
+  /// `shape`.
+  void store(std::string_view name, const Dims& shape, const Coordinates& coordinates,
+             const std::function<bool(const Output&)>& is_stored = {});
 
   void append(std::string_view text) { body_ += text; }
   void include(std::string_view file);

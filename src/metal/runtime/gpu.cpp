@@ -31,7 +31,7 @@ Performance estimate_performance(int cores) {
   Performance performance{
       .bandwidth = cores * core_bandwidth, .scalar_rate = cores * core_rate / 2, .launch_seconds = 3e-6};
   for (const DType dtype : all_dtypes) {
-    // f16 multiplies no faster than f32, but its factors arrive sooner.
+    // f16 multiplies no faster than f32, but its operands take half the bandwidth.
     const double share = dtype == DType::f16 ? 1.1 : (is_floating(dtype) ? 1 : 0.25);
     performance.product_rates[static_cast<int>(dtype)] = cores * core_rate * share;
   }

@@ -1,5 +1,6 @@
 // A managed buffer has one copy on the host and one on the GPU, and Metal must be told which is newer. Baton hides
-// that: the host's copy counts when work on an idle buffer begins, and each batch ends by bringing it up to date.
+// that: when work on an idle buffer begins, the host's copy is marked as modified, and each batch ends by synchronising
+// it.
 #pragma once
 
 #include <map>

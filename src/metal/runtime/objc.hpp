@@ -56,7 +56,7 @@ class Ref {
   Id object_ = nullptr;
 };
 
-/// The caller's threads have no pool, so each way into Metal opens one.
+/// The user's threads may have no autorelease pool, so each entry point into Metal opens one.
 class AutoreleasePool {
  public:
   AutoreleasePool() : token_(runtime().push_pool()) {}

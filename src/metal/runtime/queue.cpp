@@ -96,7 +96,7 @@ void MetalQueue::upload(Address destination, const void* source, int64_t bytes) 
 }
 
 void MetalQueue::download(void* destination, Address source, int64_t bytes) {
-  // Every buffer is made first: if one can't be, the caller won't wait, and nothing may be written later.
+  // All staging buffers are allocated first. If that throws, the caller won't wait, so no copy may have been queued.
   std::vector<Ref> stages;
   for (int64_t done = 0; done < bytes; done += staging_bytes) {
     stages.push_back(new_buffer(encoder_.context(), std::min(bytes - done, staging_bytes), api::storage_shared));

@@ -1,4 +1,4 @@
-// A queue gathers commands into a batch, and commits it when it is full or when someone may come to wait for it.
+// A queue gathers commands into a batch. It commits the batch when that is full, or before anything could wait for it.
 #pragma once
 
 #include "core/mutex.hpp"
@@ -50,7 +50,7 @@ class MetalQueue final : public Queue {
   mutable std::recursive_mutex mutex_;
   mutable Encoder encoder_;
   mutable int depth_ = 0;
-  /// Whether the caller has the command queue too. Their work must find ours committed, so then nothing is held back.
+  /// Whether the user also has the MTLCommandQueue. Work that they commit must come after ours, so nothing is batched.
   mutable bool is_shared_;
 };
 

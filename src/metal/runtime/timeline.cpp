@@ -118,7 +118,7 @@ void Timeline::report_failure(const Mark& mark, bool acknowledge) {
 }
 
 void Timeline::order_before(Id command_buffer) {
-  // The signal has a command buffer of its own, because one that fails may never give its signals.
+  // The event is signalled from a command buffer of its own, because one that fails may never signal its events.
   const std::scoped_lock lock{signalling_};
   if (event_ == nullptr) event_ = api::new_event(device_);
   if (event_ == nullptr) fail<DeviceError>("Metal can't make another event");

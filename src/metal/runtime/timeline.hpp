@@ -14,7 +14,7 @@
 
 namespace baton::metal {
 
-/// Work that is committed at once.
+/// Commands that are committed together.
 struct Batch {
   std::vector<Ref> command_buffers;  ///< One, unless MPSGraph committed it and went on in another.
   std::vector<Ref> kept;             ///< What the commands need, beyond the buffers that Metal retains.
@@ -42,12 +42,13 @@ class Timeline {
   void commit(Batch batch);
   std::shared_ptr<const Mark> last_mark() const;
 
-  /// A batch is retired once it and those before it are done: its actions run, and it lets go of what it kept.
+  /// A batch is retired once it and all earlier ones are done: its completion actions run, and it releases what it
+  /// kept.
   void retire_finished();
   void retire_until(const Mark& mark);
 
-  /// Throws for the first failure up to `mark` that this thread has yet to acknowledge. Each thread that had work in a
-  /// failed batch must do so itself, so that none takes another's error and leaves it with a wrong result.
+  /// Throws for the first failure up to `mark` that this thread has yet to acknowledge. Every thread that had work in a
+  /// failed batch must acknowledge it. Otherwise one thread could consume the error while another uses a wrong result.
   void report_failure(const Mark& mark, bool acknowledge);
 
   /// Has `command_buffer`, which is of another queue, wait for all that is committed here.

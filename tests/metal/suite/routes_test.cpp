@@ -3,6 +3,7 @@
 
 #include "baton/kernel.hpp"
 #include "metal/suite/mac.hpp"
+#include "problem/simplify.hpp"
 #include "routing/routes.hpp"
 #include "runtime/device_state.hpp"
 
@@ -51,6 +52,27 @@ TEST_F(MetalRoutes, PredictionsFollowTheShape) {
   EXPECT_EQ(best(4096, 4096, 4096), "metal.mps");
   EXPECT_EQ(best(256, 256, 256), "metal.simdgroup");
   EXPECT_EQ(best(1, 1000, 512), "metal.dot");
+}
+
+TEST_F(MetalRoutes, AWantedRouteIsReadyAtEverySizeOnceItHasRunAtOne) {
+  start();
+  const auto softmax = [](int64_t length) {
+    return cases::of("softmax", lower::Softmax{lower::AxisList::of("softmax", {1})}, {cases::dense(f32, {6, length})});
+  };
+  const std::vector<std::pair<std::string, std::function<Case(int64_t)>>> streams{
+      {"metal.simdgroup/64x64", [](int64_t m) { return product(m, 35, 50); }},
+      {"metal.dot", [](int64_t k) { return product(37, 35, k); }},
+      {"metal.reduce", softmax}};
+  for (const auto& [name, case_of] : streams) {
+    for (const int64_t size : {70, 1, 2, 300}) {
+      Offers offers{.wanted = name};
+      backend->offer(simplify(case_of(size).problem), offers);
+      ASSERT_EQ(offers.routes.size(), 1) << name;
+      EXPECT_EQ(offers.routes[0].name, name);
+      EXPECT_TRUE(size == 70 || is_ready(offers.routes[0])) << name << " at " << size;
+      offers.routes[0].prepare();
+    }
+  }
 }
 
 TEST_F(MetalRoutes, MpsGraphTakesConvolutionPoolingBatchNormAndActivations) {
@@ -127,10 +149,10 @@ TEST_F(MetalRoutes, AWrongMpsIsDroppedAtFirstUseAndLogged) {
 TEST_F(MetalRoutes, AShaderThatIsRejectedOrWrongGivesWayToAnother) {
   const std::vector<std::array<std::string, 3>> faults{
       {"metal::simdgroup_store", "metal::simdgroup_stor", "rejected the shader"},
-      {"accumulator.multiply_add(place, lefts, rights);\n    barrier();",
-       "accumulator.multiply_add(place, lefts, rights);", "wrongly"},
-      {"smaller(tile.row + LeftShare::line(member, i), size::rows(at) - 1)", "tile.row + LeftShare::line(member, i)",
-       "address fault"}};
+      {"accumulator.multiply_add(here, a_tile, b_tile);\n    barrier();",
+       "accumulator.multiply_add(here, a_tile, b_tile);", "wrongly"},
+      {"smaller(tile.row + SliceOfA::line(thread_index, i), size::rows(at) - 1)",
+       "tile.row + SliceOfA::line(thread_index, i)", "address fault"}};
   for (const auto& [original, replacement, symptom] : faults) {
     const Device device = start_device();
     imitation::set_faults({.original = original, .replacement = replacement});
