@@ -1,8 +1,11 @@
 // The distinct layers of three models at batch 1, each with its epilogue and with weights that come from memory.
 #include <algorithm>
 
+#include "core/clock.hpp"
 #include "core/text.hpp"
 #include "problem/cost.hpp"
+#include "problem/lower/attention.hpp"
+#include "problem/simplify.hpp"
 #include "problem/slots.hpp"
 #include "trial.hpp"
 
@@ -17,16 +20,16 @@ struct Layer {
   Case work;
 };
 
-enum class Ending : std::uint8_t { linear, residual, relu, residual_relu, relu6 };
+enum class PostOp : std::uint8_t { linear, residual, relu, residual_relu, relu6 };
 
-Case ended(Case base, Ending ending) {
-  if (ending == Ending::residual || ending == Ending::residual_relu) {
+Case with_post_op(Case base, PostOp post_op) {
+  if (post_op == PostOp::residual || post_op == PostOp::residual_relu) {
     Output& output = base.problem.outputs.front();
     output.value = output.value + add_input(base.problem, output.operand);
   }
   Expr& value = base.problem.outputs.front().value;
-  if (ending >= Ending::relu) value = call(Op::maximum, {value, constant_like(value, 0)});
-  if (ending == Ending::relu6) value = call(Op::minimum, {value, constant_like(value, 6)});
+  if (post_op >= PostOp::relu) value = call(Op::maximum, {value, constant_like(value, 0)});
+  if (post_op == PostOp::relu6) value = call(Op::minimum, {value, constant_like(value, 6)});
   return base;
 }
 
@@ -42,7 +45,7 @@ class Model {
     known->count += count;
   }
 
-  void convolve(int64_t side, int64_t channels, int64_t filters, int64_t taps, int64_t stride, Ending ending,
+  void convolve(int64_t side, int64_t channels, int64_t filters, int64_t taps, int64_t stride, PostOp post_op,
                 int64_t groups = 1) {
     const Dims image{1, channels, side, side};
     const Case work =
@@ -50,8 +53,8 @@ class Model {
            {channels == 3 ? dense(dtype_, image) : channels_last(dtype_, image),
             constant(dense(dtype_, {filters, channels / groups, taps, taps})), constant(dense(dtype_, {filters}))});
     add(formatted("{} {}x{}/{} {} {}>{} e{}", groups > 1 ? "depthwise" : "conv", taps, taps, stride, side, channels,
-                  filters, static_cast<int>(ending)),
-        ended(work, ending));
+                  filters, static_cast<int>(post_op)),
+        with_post_op(work, post_op));
   }
 
   Case linear(int64_t m, int64_t n, int64_t k) const {
@@ -71,18 +74,18 @@ class Model {
 
 Model resnet50(DType dtype) {
   Model model{dtype};
-  model.convolve(224, 3, 64, 7, 2, Ending::relu);
+  model.convolve(224, 3, 64, 7, 2, PostOp::relu);
   model.add("max pool", of("", lower::Pool2d{3, 2, 1}, {channels_last(dtype, {1, 64, 112, 112})}));
   int64_t side = 56;
   int64_t channels = 64;
   for (const auto& [width, blocks] : {std::pair{64, 3}, {128, 4}, {256, 6}, {512, 3}}) {
     for (int block = 0; block < blocks; ++block, channels = 4 * width) {
       const int stride = block == 0 && width > 64 ? 2 : 1;
-      model.convolve(side, channels, width, 1, 1, Ending::relu);
-      model.convolve(side, width, width, 3, stride, Ending::relu);
-      if (block == 0) model.convolve(side, channels, 4 * width, 1, stride, Ending::linear);
+      model.convolve(side, channels, width, 1, 1, PostOp::relu);
+      model.convolve(side, width, width, 3, stride, PostOp::relu);
+      if (block == 0) model.convolve(side, channels, 4 * width, 1, stride, PostOp::linear);
       side /= stride;
-      model.convolve(side, width, 4 * width, 1, 1, Ending::residual_relu);
+      model.convolve(side, width, 4 * width, 1, 1, PostOp::residual_relu);
     }
   }
   model.classify(channels);
@@ -91,7 +94,7 @@ Model resnet50(DType dtype) {
 
 Model mobilenet_v2(DType dtype) {
   Model model{dtype};
-  model.convolve(224, 3, 32, 3, 2, Ending::relu6);
+  model.convolve(224, 3, 32, 3, 2, PostOp::relu6);
   int64_t side = 112;
   int64_t channels = 32;
   for (const auto& [filters, blocks, first_stride] :
@@ -99,13 +102,13 @@ Model mobilenet_v2(DType dtype) {
     for (int block = 0; block < blocks; ++block, channels = filters) {
       const int stride = block == 0 ? first_stride : 1;
       const int64_t width = filters == 16 ? channels : 6 * channels;
-      if (width != channels) model.convolve(side, channels, width, 1, 1, Ending::relu6);
-      model.convolve(side, width, width, 3, stride, Ending::relu6, width);
+      if (width != channels) model.convolve(side, channels, width, 1, 1, PostOp::relu6);
+      model.convolve(side, width, width, 3, stride, PostOp::relu6, width);
       side /= stride;
-      model.convolve(side, width, filters, 1, 1, block == 0 ? Ending::linear : Ending::residual);
+      model.convolve(side, width, filters, 1, 1, block == 0 ? PostOp::linear : PostOp::residual);
     }
   }
-  model.convolve(side, channels, 1280, 1, 1, Ending::relu6);
+  model.convolve(side, channels, 1280, 1, 1, PostOp::relu6);
   model.classify(1280);
   return model;
 }
@@ -114,15 +117,13 @@ Model minilm(DType dtype) {
   constexpr int blocks = 6;
   Model model{dtype};
   const Operand heads = strided(dtype, {12, 128, 32}, {32, 384, 1});
-  const Operand scores = dense(dtype, {12, 128, 128});
+
   const Operand parameter = constant(dense(dtype, {384}));
   model.add("query, key or value", model.linear(128, 384, 384), 3 * blocks);
-  model.add("scores", of("", lower::Product{.transpose_b = true}, {heads, heads}), blocks);
-  model.add("softmax", of("", lower::Softmax{lower::AxisList::of("softmax", {2})}, {scores}), blocks);
-  model.add("context", of("", lower::Product{}, {scores, heads}, {}, heads), blocks);
-  model.add("projection", ended(model.linear(128, 384, 384), Ending::residual), blocks);
+  model.add("attention", of("", lower::Attend{}, {heads, heads, heads}), blocks);
+  model.add("projection", with_post_op(model.linear(128, 384, 384), PostOp::residual), blocks);
   model.add("expansion", with_epilogue(model.linear(128, 1536, 384), "gelu", false), blocks);
-  model.add("contraction", ended(model.linear(128, 384, 1536), Ending::residual), blocks);
+  model.add("contraction", with_post_op(model.linear(128, 384, 1536), PostOp::residual), blocks);
   model.add("layer norm",
             of("", lower::Normalize{1, true, true, true}, {dense(dtype, {128, 384}), parameter, parameter}, {1e-12}),
             2 * blocks);
@@ -137,9 +138,9 @@ void run_model(const Settings& settings, const std::string& name, const Model& m
     if (!settings.wants(name + " " + layer.name)) continue;
     const Problem& problem = layer.work.problem;
     const bool has_weights = sources_of(problem).size() == 2 && element_count(problem.inputs[1].shape) > 16384;
-    Trial trial{settings.backend, layer.work, has_weights && problem.inputs[1].constant ? 64 << 20 : 0};
-    const std::vector<Route> routes = trial.own_routes();
-    const std::vector<double> seconds = trial.race(trial.prepare(routes));
+    Workload workload{settings.backend, layer.work, has_weights && problem.inputs[1].constant ? 64 << 20 : 0};
+    const std::vector<Route> routes = workload.own_routes();
+    const std::vector<double> seconds = workload.check_and_time(workload.prepare(routes));
     const double least = floor_seconds(problem, settings.backend.description().performance);
     total += layer.count * std::ranges::min(seconds);
     predicted_choice += layer.count * seconds.front();
@@ -157,7 +158,37 @@ void run_model(const Settings& settings, const std::string& name, const Model& m
           {"floor_us", rounded(floor * 1e6)}});
 }
 
+/// The least time, over some rounds, to offer and prepare the route of this name.
+double bind_seconds(const Backend& backend, const Problem& problem, std::string_view name) {
+  constexpr int binds = 50;
+  double least = std::numeric_limits<double>::infinity();
+  for (int round = 0; round < 40; ++round) {
+    const double start = now_seconds();
+    for (int bind = 0; bind < binds; ++bind) {
+      Offers offers{.wanted = name};
+      backend.offer(problem, offers);
+      offers.routes.at(0).prepare();
+    }
+    least = std::min(least, (now_seconds() - start) / binds);
+  }
+  return least;
+}
+
 }  // namespace
+
+void run_binds(const Settings& settings) {
+  for (const auto& [name, model] : {std::pair{"minilm", minilm(DType::f32)}, {"resnet50", resnet50(DType::f32)}}) {
+    for (const Layer& layer : model.layers) {
+      const std::string row = formatted("{} {}", name, layer.name);
+      if (!settings.wants(row)) continue;
+      const Problem problem = simplify(layer.work.problem);
+      Offers offers;
+      settings.backend.offer(problem, offers);
+      const std::string& route = std::ranges::min_element(offers.routes, {}, &Route::predicted_seconds)->name;
+      report(settings, row, {{"route", route}, {"us", rounded(bind_seconds(settings.backend, problem, route) * 1e6)}});
+    }
+  }
+}
 
 void run_layers(const Settings& settings) {
   for (const DType dtype : {DType::f32, DType::bf16}) {

@@ -9,10 +9,11 @@ int main(int argc, char** argv) try {
   using namespace baton;
   const std::map<std::string_view, void (*)(const bench::Settings&)> suites{{"products", bench::run_products},
                                                                             {"layers", bench::run_layers},
+                                                                            {"binds", bench::run_binds},
                                                                             {"predictions", bench::run_predictions},
                                                                             {"overheads", bench::run_overheads}};
   if (argc < 2 || argc > 3 || !suites.contains(argv[1])) {
-    std::cerr << "usage: cpu_bench products|layers|predictions|overheads [TEXT THAT A ROW'S NAME CONTAINS]\n";
+    std::cerr << "usage: cpu_bench products|layers|binds|predictions|overheads [TEXT THAT A ROW'S NAME CONTAINS]\n";
     return 2;
   }
   const cpu::Machine machine = cpu::detect_machine();

@@ -12,12 +12,12 @@ using namespace cases;
 
 void run_overhead(const Settings& settings, const std::string& name, const Case& work) {
   if (!settings.wants(name)) return;
-  Trial trial{settings.backend, work, 0};
-  const Route route = trial.own_routes().front();
+  Workload workload{settings.backend, work, 0};
+  const Route route = workload.own_routes().front();
   const std::vector<double> seconds =
-      trial.time({trial.prepare(route),
-                  {"prepare", [&](int /*copy*/) { route.prepare(); }},
-                  {"offer", [&](int /*copy*/) { routes_for(settings.backend, work.problem); }}});
+      workload.time({workload.prepare(route),
+                     {"prepare", [&](int /*copy*/) { route.prepare(); }},
+                     {"offer", [&](int /*copy*/) { routes_for(settings.backend, work.problem); }}});
   report(settings, name,
          {{"launch_us", rounded(seconds[0] * 1e6)},
           {"prepare_us", rounded(seconds[1] * 1e6)},
@@ -59,7 +59,7 @@ void run_overheads(const Settings& settings) {
     });
   };
   report(settings, "fork and join",
-         {{"us", rounded(Trial{settings.backend, chain(1), 0}.time({{"", meet}})[0] * 1e6)}});
+         {{"us", rounded(Workload{settings.backend, chain(1), 0}.time({{"", meet}})[0] * 1e6)}});
 }
 
 }  // namespace baton::bench

@@ -27,12 +27,12 @@ class OneDnn {
   }
 
   /// The handles live as long as the benchmark.
-  Run matmul(const Trial& trial, int threads) const {
+  Run matmul(const Workload& workload, int threads) const {
     void (*set_threads)(int) = nullptr;
     library_.bind(set_threads, "omp_set_num_threads");
     set_threads(threads);
 
-    const Problem& problem = trial.problem();
+    const Problem& problem = workload.problem();
     const std::array descriptions{describe(problem.inputs[0]), describe(problem.inputs[1]),
                                   describe(problem.outputs[0].operand)};
     Handle choice = nullptr;
@@ -42,12 +42,12 @@ class OneDnn {
     call("dnnl_primitive_create", &primitive, choice);
 
     constexpr std::array source_weights_destination{1, 33, 17};
-    std::vector<std::array<Argument, 3>> arguments(trial.copies());
-    for (int copy = 0; copy < trial.copies(); ++copy) {
+    std::vector<std::array<Argument, 3>> arguments(workload.copies());
+    for (int copy = 0; copy < workload.copies(); ++copy) {
       for (int operand = 0; operand < 3; ++operand) {
         Argument& argument = arguments[copy][operand];
         argument.role = source_weights_destination[operand];
-        call("dnnl_memory_create", &argument.memory, descriptions[operand], engine_, trial.data(operand, copy));
+        call("dnnl_memory_create", &argument.memory, descriptions[operand], engine_, workload.data(operand, copy));
       }
     }
     int (*execute)(Handle, Handle, int, const Argument*) = nullptr;
@@ -95,24 +95,24 @@ const std::variant<OneDnn, std::string>& one_dnn() {
 
 }  // namespace
 
-std::vector<Rival> peers_for(const Trial& trial, int threads) {
-  std::vector<Rival> peers;
+std::vector<Candidate> peers_for(const Workload& workload, int threads) {
+  std::vector<Candidate> peers;
   if (const SystemBlas& blas = SystemBlas::get(); blas.status.loaded) {
     if (blas.thread_count != nullptr && blas.thread_count() != threads) {
       fail<Error>("the BLAS runs {} threads and Baton {}: set OPENBLAS_NUM_THREADS", blas.thread_count(), threads);
     }
-    const ProductSize size = product_size(trial.problem());
-    const bool is_transposed = trial.problem().inputs[1].strides[1] != 1;
-    std::vector<const float*> weights(trial.copies());
-    for (int copy = 0; copy < trial.copies(); ++copy) weights[copy] = trial.data(1, copy);
-    peers.push_back({"blas", [=, sgemm = blas.sgemm, a = trial.data(0), c = trial.data(2)](int copy) {
+    const ProductSize size = product_size(workload.problem());
+    const bool is_transposed = workload.problem().inputs[1].strides[1] != 1;
+    std::vector<const float*> weights(workload.copies());
+    for (int copy = 0; copy < workload.copies(); ++copy) weights[copy] = workload.data(1, copy);
+    peers.push_back({"blas", [=, sgemm = blas.sgemm, a = workload.data(0), c = workload.data(2)](int copy) {
                        sgemm(SystemBlas::row_major, SystemBlas::as_is,
                              is_transposed ? SystemBlas::transposed : SystemBlas::as_is, size.m, size.n, size.k, 1, a,
                              size.k, weights[copy], is_transposed ? size.k : size.n, 0, c, size.n);
                      }});
   }
   if (const auto* library = std::get_if<OneDnn>(&one_dnn()))
-    peers.push_back({"onednn", library->matmul(trial, threads)});
+    peers.push_back({"onednn", library->matmul(workload, threads)});
   return peers;
 }
 

@@ -6,7 +6,7 @@
 namespace baton::bench {
 
 /// Those that are installed, for a plain product of dense f32 matrices.
-std::vector<Rival> peers_for(const Trial& trial, int threads);
+std::vector<Candidate> peers_for(const Workload& workload, int threads);
 
 /// Each peer's version, or why it is missing.
 Json peer_versions();

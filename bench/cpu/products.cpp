@@ -61,19 +61,20 @@ std::string name_of(const Shape& shape, bool transpose_b) {
 void run_product(const Settings& settings, const Shape& shape, bool transpose_b) {
   // Skinny products are bound by memory, so their weights must not stay in the cache.
   const int64_t rotation = shape.group == "skinny" ? 6 * std::min<int64_t>(settings.machine.l3_bytes, 128 << 20) : 0;
-  Trial trial{settings.backend, product(shape, transpose_b), rotation};
-  const std::vector<Route> routes = trial.own_routes();
-  std::vector<Rival> rivals = trial.prepare(routes);
-  for (Rival& peer : peers_for(trial, settings.machine.threads)) rivals.push_back(std::move(peer));
-  const std::vector<double> seconds = trial.race(rivals);
+  Workload workload{settings.backend, product(shape, transpose_b), rotation};
+  const std::vector<Route> routes = workload.own_routes();
+  std::vector<Candidate> candidates = workload.prepare(routes);
+  for (Candidate& peer : peers_for(workload, settings.machine.threads)) candidates.push_back(std::move(peer));
+  const std::vector<double> seconds = workload.check_and_time(candidates);
 
   const auto peers = seconds.begin() + std::ssize(routes);
   const double own = *std::min_element(seconds.begin(), peers);
-  Json figures{{"us", rounded(own * 1e6)},
-               {"gflops", rounded(cost_of(trial.problem()).product_operations / own / 1e9)},
-               {"floor_us", rounded(floor_seconds(trial.problem(), settings.backend.description().performance) * 1e6)}};
-  for (auto peer = routes.size(); peer < rivals.size(); ++peer)
-    figures[rivals[peer].name + "_us"] = rounded(seconds[peer] * 1e6);
+  Json figures{
+      {"us", rounded(own * 1e6)},
+      {"gflops", rounded(cost_of(workload.problem()).product_operations / own / 1e9)},
+      {"floor_us", rounded(floor_seconds(workload.problem(), settings.backend.description().performance) * 1e6)}};
+  for (auto peer = routes.size(); peer < candidates.size(); ++peer)
+    figures[candidates[peer].name + "_us"] = rounded(seconds[peer] * 1e6);
   if (peers != seconds.end()) figures["speedup"] = rounded(*std::min_element(peers, seconds.end()) / own);
   figures["routes"] = route_table(routes, seconds);
   report(settings, name_of(shape, transpose_b), figures);
@@ -102,9 +103,9 @@ void run_predictions(const Settings& settings) {
       return std::clamp<int64_t>(std::llround(std::exp2(2 + 10.0 * number / (count - 1) + spread)), 4, 4096);
     };
     const Shape shape{"prediction", side(), side(), side()};
-    Trial trial{settings.backend, product(shape, number % 2 == 1), 0};
-    const std::vector<Route> routes = trial.own_routes();
-    const std::vector<double> seconds = trial.race(trial.prepare(routes));
+    Workload workload{settings.backend, product(shape, number % 2 == 1), 0};
+    const std::vector<Route> routes = workload.own_routes();
+    const std::vector<double> seconds = workload.check_and_time(workload.prepare(routes));
     log_error += std::abs(std::log(routes.front().predicted_seconds / seconds.front()));
     log_regret += std::log(seconds.front() / std::ranges::min(seconds));
     report(settings, name_of(shape, number % 2 == 1), {{"routes", route_table(routes, seconds)}});

@@ -19,7 +19,7 @@ constexpr double turn_seconds = 0.01;
 
 int64_t bytes_of(const Operand& operand) { return reach_of(operand).last * size_of(operand.dtype); }
 
-/// Every library's threads spin for a while after a call, and would slow the next rival.
+/// Every library's threads spin for a while after a call, and would slow the next candidate.
 void wait_for_quiet() {
   // The time of another thread that is running is counted only at the kernel's ticks, which may be 10 ms apart.
   constexpr std::chrono::milliseconds pause{12};
@@ -41,7 +41,7 @@ double seconds_each(const Run& run, int64_t calls, int copies, int& copy) {
 
 }  // namespace
 
-Trial::Trial(Backend& backend, Case test_case, int64_t rotation_bytes)
+Workload::Workload(Backend& backend, Case test_case, int64_t rotation_bytes)
     : backend_(backend), case_(std::move(test_case)), queue_(backend.make_queue()) {
   for (const Operand& input : problem().inputs) operands_.push_back(seeded(input));
   for (const Output& output : problem().outputs) operands_.push_back(allocate(bytes_of(output.operand)));
@@ -56,11 +56,11 @@ Trial::Trial(Backend& backend, Case test_case, int64_t rotation_bytes)
   }
 }
 
-Address Trial::allocate(int64_t bytes) {
+Address Workload::allocate(int64_t bytes) {
   return memory_.emplace_back(backend_.allocate(std::max<int64_t>(bytes, 1), StorageMode::shared))->address();
 }
 
-Address Trial::seeded(const Operand& operand) {
+Address Workload::seeded(const Operand& operand) {
   // A prime period keeps rows unlike each other.
   constexpr int64_t period = 65521;
   const int64_t size = size_of(operand.dtype);
@@ -77,11 +77,11 @@ Address Trial::seeded(const Operand& operand) {
   return address;
 }
 
-float* Trial::data(int operand, int copy) const {
+float* Workload::data(int operand, int copy) const {
   return reinterpret_cast<float*>((operand == 1 ? weights_[copy] : operands_[operand]).pointer());
 }
 
-std::vector<Route> Trial::own_routes() const {
+std::vector<Route> Workload::own_routes() const {
   std::vector<Route> routes = routes_for(backend_, problem()).routes;
   std::erase_if(routes, [](const Route& route) { return route.vendor; });
   // Routes that are predicted several times slower can take very long.
@@ -90,7 +90,7 @@ std::vector<Route> Trial::own_routes() const {
   return routes;
 }
 
-Rival Trial::prepare(const Route& route) {
+Candidate Workload::prepare(const Route& route) {
   const Prepared prepared = route.prepare();
   std::vector<std::vector<Address>> operands(copies(), operands_);
   for (int copy = 0; copy < copies(); ++copy) operands[copy][1] = weights_[copy];
@@ -108,21 +108,21 @@ Rival Trial::prepare(const Route& route) {
           }};
 }
 
-std::vector<Rival> Trial::prepare(const std::vector<Route>& routes) {
-  std::vector<Rival> rivals;
-  rivals.reserve(routes.size());
-  for (const Route& route : routes) rivals.push_back(prepare(route));
-  return rivals;
+std::vector<Candidate> Workload::prepare(const std::vector<Route>& routes) {
+  std::vector<Candidate> candidates;
+  candidates.reserve(routes.size());
+  for (const Route& route : routes) candidates.push_back(prepare(route));
+  return candidates;
 }
 
-void Trial::expect_agreement(const std::vector<Rival>& rivals) {
+void Workload::expect_agreement(const std::vector<Candidate>& candidates) {
   const Operand& output = problem().outputs.front().operand;
   std::byte* const data = operands_[problem().inputs.size()].pointer();
   const int64_t count = reach_of(output).last;
   std::vector<double> first;
-  for (const Rival& rival : rivals) {
+  for (const Candidate& candidate : candidates) {
     std::memset(data, 0xFF, bytes_of(output));
-    rival.run(0);
+    candidate.run(0);
     double error = 0;
     double norm = 0;
     for (int64_t at = 0, sample = 0; at < count; at += 1 + count / 9973, ++sample) {
@@ -132,29 +132,29 @@ void Trial::expect_agreement(const std::vector<Rival>& rivals) {
       norm += std::pow(first[sample], 2);
     }
     if (!(std::sqrt(error) <= (1e-4 + 2 * unit_roundoff(output.dtype)) * std::sqrt(norm))) {
-      fail<Error>("{}: {} and {} disagree", case_.name, rival.name, rivals.front().name);
+      fail<Error>("{}: {} and {} disagree", case_.name, candidate.name, candidates.front().name);
     }
   }
 }
 
-std::vector<double> Trial::race(const std::vector<Rival>& rivals) {
-  expect_agreement(rivals);
-  return time(rivals);
+std::vector<double> Workload::check_and_time(const std::vector<Candidate>& candidates) {
+  expect_agreement(candidates);
+  return time(candidates);
 }
 
-std::vector<double> Trial::time(const std::vector<Rival>& rivals) const {
+std::vector<double> Workload::time(const std::vector<Candidate>& candidates) const {
   int copy = 0;
-  std::vector<int64_t> calls(rivals.size(), 1);
-  std::vector<std::vector<double>> times(rivals.size());
+  std::vector<int64_t> calls(candidates.size(), 1);
+  std::vector<std::vector<double>> times(candidates.size());
   const double start = now_seconds();
   for (int round = 0; round < 9 && (round < 3 || now_seconds() - start < 3); ++round) {
-    for (int number = 0; number < rivals.size(); ++number) {
+    for (int number = 0; number < candidates.size(); ++number) {
       wait_for_quiet();
       // Short calls first wake the threads and warm the caches.
-      double seconds = seconds_each(rivals[number].run, 1, copies(), copy);
+      double seconds = seconds_each(candidates[number].run, 1, copies(), copy);
       for (int turn = 0; turn < 2 && seconds < 10 * turn_seconds; ++turn) {
         if (turn > 0 || round == 0) calls[number] = static_cast<int64_t>(turn_seconds / (2 - turn) / seconds) + 1;
-        seconds = seconds_each(rivals[number].run, calls[number] / (2 - turn) + 1, copies(), copy);
+        seconds = seconds_each(candidates[number].run, calls[number] / (2 - turn) + 1, copies(), copy);
       }
       times[number].push_back(seconds);
     }

@@ -1,4 +1,4 @@
-// A problem with seeded operands, and the timing of rivals on it.
+// A problem with seeded operands, and the timing of candidates on it.
 #pragma once
 
 #include <functional>
@@ -14,15 +14,15 @@ using Json = nlohmann::ordered_json;
 /// Does the work once, on copy number `copy` of the weights.
 using Run = std::function<void(int copy)>;
 
-struct Rival {
+struct Candidate {
   std::string name;
   Run run;
 };
 
-class Trial {
+class Workload {
  public:
   /// The second input, the weights, gets enough copies to fill `rotation_bytes`.
-  Trial(Backend& backend, Case test_case, int64_t rotation_bytes);
+  Workload(Backend& backend, Case test_case, int64_t rotation_bytes);
 
   const Problem& problem() const { return case_.problem; }
   int copies() const { return static_cast<int>(weights_.size()); }
@@ -30,19 +30,19 @@ class Trial {
 
   /// Baton's own routes, from the one that is predicted best.
   std::vector<Route> own_routes() const;
-  Rival prepare(const Route& route);
-  std::vector<Rival> prepare(const std::vector<Route>& routes);
+  Candidate prepare(const Route& route);
+  std::vector<Candidate> prepare(const std::vector<Route>& routes);
 
-  /// The median seconds of each rival, over rounds in which they take turns.
-  std::vector<double> time(const std::vector<Rival>& rivals) const;
+  /// The median seconds of each candidate, over rounds in which they take turns.
+  std::vector<double> time(const std::vector<Candidate>& candidates) const;
 
   /// The same, but it first throws if their outputs differ.
-  std::vector<double> race(const std::vector<Rival>& rivals);
+  std::vector<double> check_and_time(const std::vector<Candidate>& candidates);
 
  private:
   Address allocate(int64_t bytes);
   Address seeded(const Operand& operand);
-  void expect_agreement(const std::vector<Rival>& rivals);
+  void expect_agreement(const std::vector<Candidate>& candidates);
 
   Backend& backend_;
   Case case_;
@@ -73,6 +73,7 @@ Json route_table(const std::vector<Route>& routes, const std::vector<double>& se
 void run_products(const Settings& settings);
 void run_predictions(const Settings& settings);
 void run_layers(const Settings& settings);
+void run_binds(const Settings& settings);
 void run_overheads(const Settings& settings);
 
 }  // namespace baton::bench

@@ -1,4 +1,4 @@
-#include "core/lazy.hpp"
+
 #include "core/text.hpp"
 #include "cpu/cpu.hpp"
 #include "cpu/routes/arithmetic.hpp"
@@ -8,6 +8,35 @@
 
 namespace baton::cpu {
 namespace {
+
+template <class Core>
+bool is_kind(const Problem& problem) {
+  return problem.as<Core>() != nullptr;
+}
+
+struct Family {
+  std::string_view name;
+  bool (*takes)(const Problem& problem);
+  void (*offer)(const OfferContext& context);
+};
+
+constexpr auto families = std::to_array<Family>({
+    {"cpu.map", is_kind<Map>, offer_map},
+    {"cpu.reduce", is_kind<Reduce>, offer_reduce},
+    {"cpu.matmul", is_kind<Matmul>, offer_gemm},
+    {"cpu.matmul", is_kind<Matmul>, offer_swapped_gemm},
+    {"cpu.tiny", is_kind<Matmul>, offer_tiny},
+    {"cpu.small", is_kind<Matmul>, offer_small},
+    {"cpu.dot", is_kind<Matmul>, offer_gemv},
+    {"cpu.dot", is_kind<Matmul>, offer_swapped_gemv},
+    {"cpu.blas", is_kind<Matmul>, offer_blas},
+    {"cpu.conv", is_kind<Conv>, offer_gemm},
+    {"cpu.conv", is_kind<Conv>, offer_col2im},
+    {"cpu.winograd", is_kind<Conv>, offer_winograd},
+    {"cpu.depthwise", is_kind<Conv>, offer_depthwise},
+    {"cpu.pool", is_kind<Pool>, offer_pool},
+    {"cpu.attention", is_kind<Attention>, offer_attention},
+});
 
 Performance performance_of(const Machine& machine) {
   const double cycles = machine.hertz * machine.threads;
@@ -66,20 +95,10 @@ class CpuBackend final : public Backend {
   }
 
   void offer(const Problem& problem, Offers& offers) const override {
-    using Family = void (*)(const OfferContext&);
-    // In the order of Kind.
-    const auto& families = once([] {
-      return std::array<std::vector<Family>, std::variant_size_v<Kind>>{{
-          {offer_map},
-          {offer_reduce},
-          {offer_gemm, offer_tiny, offer_small, offer_gemv, offer_swapped, offer_blas},
-          {offer_gemm, offer_winograd, offer_depthwise},
-          {offer_pool},
-          {offer_attention},
-      }};
-    });
     const OfferContext context{machine_, std::make_shared<const Problem>(problem), offers};
-    for (const Family family : families[problem.kind.index()]) family(context);
+    for (const Family& family : families) {
+      if (family.takes(problem) && offers.wants(family.name)) family.offer(context);
+    }
   }
 
  private:

@@ -9,15 +9,14 @@
 
 #include "core/clock.hpp"
 #include "core/environment.hpp"
+#include "core/lazy.hpp"
 #include "core/log.hpp"
 #include "cpu/control_groups.hpp"
 
 #if defined(__APPLE__)
 #include <sys/sysctl.h>
 #else
-#include <sched.h>
-
-#include "core/lazy.hpp"
+#include "cpu/affinity.hpp"
 #endif
 
 namespace baton::cpu {
@@ -71,14 +70,13 @@ int64_t cache_bytes(int level) {
 
 fs::path folder_of(int processor) { return formatted("/sys/devices/system/cpu/cpu{}", processor); }
 
-/// Threads of one core share its multipliers, so they count once.
+/// The hardware threads of one core share its FMA units, so they count once.
 int usable_cores() {
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0)
-    return static_cast<int>(std::thread::hardware_concurrency());
+  const std::optional<cpu_set_t> allowed = process_affinity();
+  if (!allowed) return static_cast<int>(std::thread::hardware_concurrency());
   cpu_set_t cores{};
   for (int processor = 0; processor < CPU_SETSIZE; ++processor) {
-    if (!CPU_ISSET(processor, &allowed)) continue;
+    if (!CPU_ISSET(processor, &*allowed)) continue;
     const std::string siblings = system_text(folder_of(processor) / "topology/thread_siblings_list");
     CPU_SET(siblings.empty() ? processor : leading_number(siblings), &cores);
   }

@@ -13,15 +13,15 @@ struct Machine {
   const Kernels* kernels = nullptr;
   int threads = 1;
 
-  int64_t l2_bytes = 0;  ///< A core's share of the second level.
-  int64_t l3_bytes = 0;  ///< The last level.
+  int64_t l2_bytes = 0;  ///< One core's share.
+  int64_t l3_bytes = 0;  ///< The last level, which the cores share.
 
-  /// It scales every prediction alike, so that its noise never changes which route is chosen.
+  /// Measured at start-up. It scales every prediction alike, so its noise never changes which route is chosen.
   double hertz = 0;
   double multiply_adds_per_cycle = 0;  ///< Of whole vectors.
   double bf16_dots_per_cycle = 0;
 
-  /// Its caches fetch ahead in sixteen rows at once, and do that better than instructions can.
+  /// Its hardware prefetcher follows sixteen rows at once, and beats software prefetch at that.
   bool has_stream_prefetcher = false;
 
   ThreadBudget budget(int size) const { return {size, threads}; }

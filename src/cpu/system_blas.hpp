@@ -6,9 +6,12 @@
 namespace baton::cpu {
 
 struct SystemBlas {
+  /// A library may take its sizes as 32 bits (LP64) or as 64 (ILP64), and MKL can even switch while the process runs.
+  /// On x86-64 and AArch64 each of these sizes takes a 64-bit register or stack slot either way, with the low half
+  /// first. So passing 64 bits is right for both, whereas 32 would leave an ILP64 library to read garbage.
   template <class T>
-  using Gemm = void(int order, int transpose_a, int transpose_b, int m, int n, int k, T alpha, const T* a, int lda,
-                    const T* b, int ldb, T beta, T* c, int ldc);
+  using Gemm = void(int order, int transpose_a, int transpose_b, int64_t m, int64_t n, int64_t k, T alpha, const T* a,
+                    int64_t lda, const T* b, int64_t ldb, T beta, T* c, int64_t ldc);
 
   // CBLAS's enumerators.
   static constexpr int row_major = 101;
@@ -27,5 +30,9 @@ struct SystemBlas {
   /// Text that changes when the library in the system's usual folders does, found without loading it.
   static std::string installed();
 };
+
+/// Whether `ulimit -v` or `ulimit -d` is in force. OpenBLAS reserves up to 128 MiB for each thread, and when that fails
+/// it retries for ever or ends the process. So under a limit no BLAS is loaded or called.
+bool is_address_space_limited();
 
 }  // namespace baton::cpu

@@ -1,6 +1,9 @@
-// A caller offers a seat of its job to each idle worker, through a mailbox on which that worker spins. Having run out
-// of tasks, it takes back the offers that nobody has accepted, and waits only for workers that are in the middle of
-// one.
+// A fork-join pool with work stealing, for regions as short as a few microseconds.
+//
+// The caller gives each thread of a region a TaskQueue, and posts one to each idle worker's mailbox, on which that
+// worker spins. It then works too. When no task is left, it withdraws the posts that no worker has accepted, and waits
+// only for the workers that have. The job lives on the caller's stack, so no worker may touch it after emptying its
+// mailbox.
 #include "cpu/thread_pool.hpp"
 
 #include <pthread.h>
@@ -18,18 +21,20 @@
 #include "core/clock.hpp"
 #include "core/lazy.hpp"
 #include "core/log.hpp"
+#include "cpu/affinity.hpp"
+#include "cpu/float_mode.hpp"
 
 namespace baton::cpu {
 namespace {
 
 /// Two cache lines, because processors fetch them in pairs.
-constexpr int apart = 128;
+constexpr int false_sharing_bytes = 128;
 
 /// A wait spins for this long, then lets other threads have the core, and at last a worker sleeps.
 constexpr double spin_seconds = 20e-6;
 constexpr double awake_seconds = 1e-3;
 
-/// A seat's tasks are claimed in about this many pieces.
+/// A queue's tasks are claimed in about this many batches.
 constexpr int64_t claims_per_thread = 32;
 
 void relax() {
@@ -57,8 +62,8 @@ bool spin_until(const Condition& is_over, double seconds) {
 
 struct Worker;
 
-struct alignas(apart) TaskQueue {
-  int64_t next;  ///< Shared, but no std::atomic, whose constructor would write to every unused seat of a job.
+struct alignas(false_sharing_bytes) TaskQueue {
+  int64_t next;  ///< Atomic, but not a std::atomic, whose constructor would write to all of a job's unused queues.
   int64_t end;
   ParallelJob* job;
   Worker* worker;
@@ -71,19 +76,20 @@ struct alignas(apart) TaskQueue {
 
 struct ParallelJob {
   const void* body;
-  void (*call)(const void* body, TaskRange& share);
+  void (*call)(const void* body, TaskRange& range);
   ThreadBudget budget;
   int64_t grain;
+  FloatMode float_mode;
 
-  alignas(apart) int recruited = 1;  ///< Only the caller uses it.
+  alignas(false_sharing_bytes) int recruited = 1;  ///< Only the caller uses it.
   std::atomic_flag has_failed;
   std::exception_ptr failure;
   std::array<TaskQueue, max_threads> queues;
 
   void work(int thread) noexcept {
     try {
-      TaskRange share{*this, thread};
-      call(body, share);
+      TaskRange range{*this, thread};
+      call(body, range);
     } catch (...) {
       if (!has_failed.test_and_set()) failure = std::current_exception();
     }
@@ -92,8 +98,9 @@ struct ParallelJob {
 
 namespace {
 
-struct alignas(apart) Worker {
-  /// Zero, or the address of a seat on offer, with `accepted` added while the worker sits in it.
+struct alignas(false_sharing_bytes) Worker {
+  /// Idle: zero. Posted: a TaskQueue's address, which a caller stores and may withdraw. Working: that address plus
+  /// `accepted`, which the worker stores and later clears.
   std::atomic<std::uintptr_t> mailbox{0};
   static constexpr std::uintptr_t accepted = 1;
 
@@ -102,18 +109,23 @@ struct alignas(apart) Worker {
   std::condition_variable alarm;
 
   [[noreturn]] void serve() {
+    FloatMode float_mode = FloatMode::current();
     const auto has_offer = [&] { return mailbox.load() != 0; };
     for (;;) {
       if (!spin_until(has_offer, awake_seconds)) sleep();
       std::uintptr_t offer = mailbox.load(std::memory_order_relaxed);
       if (offer == 0 || !mailbox.compare_exchange_strong(offer, offer + accepted)) continue;
-      const TaskQueue* thread = std::bit_cast<const TaskQueue*>(offer);
-      thread->job->work(static_cast<int>(thread - thread->job->queues.data()));
+      const TaskQueue* queue = std::bit_cast<const TaskQueue*>(offer);
+      if (float_mode != queue->job->float_mode) {
+        float_mode = queue->job->float_mode;
+        float_mode.install();
+      }
+      queue->job->work(static_cast<int>(queue - queue->job->queues.data()));
       mailbox.store(0, std::memory_order_release);
     }
   }
 
-  /// It stays up after the alarm even if the offer is gone by then, because more are likely to follow.
+  /// Once woken, the worker spins again even if the post has been withdrawn, because more are likely to follow.
   void sleep() {
     std::unique_lock lock{mutex};
     is_asleep = true;
@@ -121,9 +133,9 @@ struct alignas(apart) Worker {
     is_asleep = false;
   }
 
-  bool offer(const TaskQueue& thread) {
+  bool offer(const TaskQueue& queue) {
     std::uintptr_t empty = 0;
-    if (!mailbox.compare_exchange_strong(empty, std::bit_cast<std::uintptr_t>(&thread))) return false;
+    if (!mailbox.compare_exchange_strong(empty, std::bit_cast<std::uintptr_t>(&queue))) return false;
     if (is_asleep && is_asleep.exchange(false)) {
       const std::lock_guard lock{mutex};
       alarm.notify_one();
@@ -131,8 +143,8 @@ struct alignas(apart) Worker {
     return true;
   }
 
-  void release(const TaskQueue& thread) {
-    const auto offered = std::bit_cast<std::uintptr_t>(&thread);
+  void release(const TaskQueue& queue) {
+    const auto offered = std::bit_cast<std::uintptr_t>(&queue);
     std::uintptr_t found = mailbox.load(std::memory_order_acquire);
     if (found == offered && mailbox.compare_exchange_strong(found, 0)) return;
     spin_until([&] { return mailbox.load(std::memory_order_acquire) != offered + accepted; },
@@ -161,16 +173,16 @@ class ThreadPool {
     callers_.fetch_sub(1, std::memory_order_relaxed);
   }
 
-  /// Each caller occupies a core, so each leaves one worker fewer to be had.
+  /// Each concurrent caller occupies a core itself, so each one means that one worker fewer may be used.
   void recruit(ParallelJob& job) {
     const int usable = std::min<int>(started_, job.budget.capacity - callers_.load(std::memory_order_relaxed));
     for (int number = 0; number < std::min(usable, job.budget.size - 1); ++number) {
       __builtin_prefetch(&workers_[number], 1);
     }
     for (int number = 0; number < usable && job.recruited < job.budget.size; ++number) {
-      TaskQueue& thread = job.queues[job.recruited];
-      thread.worker = &workers_[number];
-      if (thread.worker->offer(thread)) ++job.recruited;
+      TaskQueue& queue = job.queues[job.recruited];
+      queue.worker = &workers_[number];
+      if (queue.worker->offer(queue)) ++job.recruited;
     }
   }
 
@@ -179,14 +191,24 @@ class ThreadPool {
     const std::lock_guard lock{growing_};
     wanted_ = std::max<int>(wanted_, count);
 
-    // Workers inherit this mask, which leaves the program's signals to its own threads.
+#if defined(__linux__)
+    const std::optional<cpu_set_t> affinity = process_affinity();
+#endif
+    // Workers inherit this signal mask, which leaves the program's signals to its own threads.
     sigset_t blocked;
     sigset_t before;
     sigfillset(&blocked);
     for (const int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGPROF}) sigdelset(&blocked, fault);
     pthread_sigmask(SIG_SETMASK, &blocked, &before);
     try {
-      for (; started_ < count; ++started_) std::thread{&Worker::serve, &workers_[started_]}.detach();
+      for (; started_ < count; ++started_) {
+        std::thread thread{&Worker::serve, &workers_[started_]};
+#if defined(__linux__)
+        // It would otherwise inherit the caller's mask, which may be one core.
+        if (affinity) pthread_setaffinity_np(thread.native_handle(), sizeof *affinity, &*affinity);
+#endif
+        thread.detach();
+      }
     } catch (const std::exception& error) {
       log_message(LogLevel::warning, "cpu: only {} of {} threads started: {}", started_ + 1, count + 1, error.what());
     }
@@ -220,10 +242,11 @@ bool TaskRange::claim_from_job() {
 }
 
 void run_parallel_region(ThreadBudget budget, int64_t tasks, const void* body,
-                         void (*call)(const void* body, TaskRange& share)) {
+                         void (*call)(const void* body, TaskRange& range)) {
   ParallelJob job;
   job.body = body;
   job.call = call;
+  job.float_mode = FloatMode::current();
   job.budget = {static_cast<int>(std::min<int64_t>(budget.size, tasks)), budget.capacity};
   job.grain = ceil_div(tasks, job.budget.size * claims_per_thread);
   for (int thread = 0; thread < job.budget.size; ++thread) {

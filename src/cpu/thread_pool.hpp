@@ -1,6 +1,7 @@
-// The threads that kernels run on. There is one pool in a process, and it starts its threads when they are first
-// needed.
+// The threads that kernels run on. There is one pool in a process, which starts its workers at first use.
 #pragma once
+
+#include <algorithm>
 
 #include "core/arithmetic.hpp"
 
@@ -16,23 +17,23 @@ struct ThreadBudget {
 
 struct ParallelJob;
 
-/// The tasks that fall to one thread, as a range: first those of its seat in order, and then what others have left.
+/// The tasks that one thread runs, as a range: first its own part in order, and then what it steals from the others.
 class TaskRange {
  public:
   struct End {};
 
   struct Iterator {
-    TaskRange* share;
+    TaskRange* range;
 
-    int64_t operator*() const { return share->next_; }
-    void operator++() { ++share->next_; }
-    bool operator!=(End /*end*/) const { return share->next_ < share->end_ || share->claim(); }
+    int64_t operator*() const { return range->next_; }
+    void operator++() { ++range->next_; }
+    bool operator!=(End /*end*/) const { return range->next_ < range->end_ || range->claim(); }
   };
 
   explicit TaskRange(int64_t tasks) : end_(tasks) {}
   TaskRange(ParallelJob& job, int thread) : job_(&job), thread_(thread), source_(thread) {}
 
-  /// Less than the team's size, and no other thread's in this job.
+  /// Below the budget's size, and unique among the threads in this region, so it can index their scratch memory.
   int thread() const { return thread_; }
 
   Iterator begin() { return {this}; }
@@ -50,15 +51,16 @@ class TaskRange {
 };
 
 void run_parallel_region(ThreadBudget budget, int64_t tasks, const void* body,
-                         void (*call)(const void* body, TaskRange& share));
+                         void (*call)(const void* body, TaskRange& range));
 
-/// Calls `body` with a TaskRange on this thread and on each helper that is free, and returns when every task is done.
-/// It never waits for a helper to arrive, so a busy or sleeping pool costs no more than working alone.
+/// Calls `body` with a TaskRange on this thread and on each worker that is free, and returns when every task is done.
+/// It never waits for a worker to start, so a busy or sleeping pool costs no more than working alone. Workers compute
+/// in the caller's floating-point mode.
 template <class Body>
 void parallel_region(ThreadBudget budget, int64_t tasks, const Body& body) {
   if (budget.size > 1 && tasks > 1) {
     run_parallel_region(budget, tasks, &body,
-                        [](const void* erased, TaskRange& share) { (*static_cast<const Body*>(erased))(share); });
+                        [](const void* erased, TaskRange& range) { (*static_cast<const Body*>(erased))(range); });
   } else {
     TaskRange all{tasks};
     body(all);
@@ -68,19 +70,25 @@ void parallel_region(ThreadBudget budget, int64_t tasks, const Body& body) {
 /// The same for a body that takes one task's number.
 template <class Body>
 void parallel_for(ThreadBudget budget, int64_t tasks, const Body& body) {
-  parallel_region(budget, tasks, [&](TaskRange& share) {
-    for (const int64_t task : share) body(task);
+  parallel_region(budget, tasks, [&](TaskRange& range) {
+    for (const int64_t task : range) body(task);
   });
 }
 
-/// Part number `part` of `count` items that are cut into `parts` as even as can be.
 struct Interval {
   int64_t first = 0;
   int64_t size = 0;
 
   int64_t end() const { return first + size; }
+  bool contains(int64_t item) const { return item >= first && item < end(); }
 };
 
+inline Interval overlap(Interval left, Interval right) {
+  const int64_t first = std::max(left.first, right.first);
+  return {first, std::max<int64_t>(std::min(left.end(), right.end()) - first, 0)};
+}
+
+/// Part number `part` of `count` items that are cut into `parts` of nearly equal size.
 inline Interval part_of(int64_t count, int64_t parts, int64_t part) {
   const int64_t least = count / parts;
   const int64_t longer = count % parts;

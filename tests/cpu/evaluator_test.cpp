@@ -1,10 +1,13 @@
 // Exprs that take the evaluator's special steps, against the reference.
 #include <cmath>
+#include <numbers>
 
 #include "core/text.hpp"
 #include "cpu/evaluator/activations.hpp"
+#include "cpu/evaluator/axis_tables.hpp"
 #include "cpu/random_routes.hpp"
 #include "problem/lower/indexing.hpp"
+#include "problem/lower/resize.hpp"
 
 namespace baton::cpu {
 namespace {
@@ -42,7 +45,8 @@ TEST_P(ExprEvaluator, JoinsRandomPartsAlongEachAxis) {
 TEST_P(ExprEvaluator, PadsAndCropsRandomSides) {
   for (int number = 0; number < 40; ++number) {
     const DType dtype = some_dtype();
-    lower::Pad pad{.mode = one_in(3) ? lower::Pad::Mode::edge : lower::Pad::Mode::constant};
+    using Mode = lower::Pad::Mode;
+    lower::Pad pad{.mode = std::array{Mode::constant, Mode::edge, Mode::reflect, Mode::wrap}[number % 4]};
     for (int axis = 0; axis < 3; ++axis) {
       pad.before[axis] = between(-2, 4);
       pad.after[axis] = between(-2, 20);
@@ -51,6 +55,36 @@ TEST_P(ExprEvaluator, PadsAndCropsRandomSides) {
     if (pad.mode == lower::Pad::Mode::constant) operands.push_back(dense(dtype, {}));
     check(of(formatted("pad {}", number), pad, operands));
   }
+}
+
+TEST_P(ExprEvaluator, ResizesThroughATableForEachAxis) {
+  for (int number = 0; number < 12; ++number) {
+    lower::Resize resize{.axis_count = 2};
+    resize.sampling = number % 2 == 0 ? lower::Resize::Sampling::linear : lower::Resize::Sampling::floor;
+    resize.axes[0] = {.axis = 1, .extent = between(4, 6)};
+    resize.axes[1] = {.axis = 2, .extent = between(4, 150)};
+    const Dims shape{number % 6 < 2 ? 130 : size_up_to(30) + 1, size_up_to(9), size_up_to(70)};
+    const Operand image{dense_in_order(shape, one_in(2) ? Dims{0, 1, 2} : Dims{1, 2, 0}), one_in(4) ? f16 : f32};
+    const Case resized = of(formatted("resize {}", number), resize, {image});
+    EXPECT_TRUE(hoist_axis_tables(resized.problem, 2).has_value());
+    check(resized);
+  }
+}
+
+TEST_P(ExprEvaluator, GathersColumnsWithZerosOutside) {
+  // The longest table does not fit on the stack.
+  for (const int64_t columns : {5, 40, 3000}) {
+    for (const int64_t stride : {1, -3}) {
+      const Operand output = dense(f32, {6, columns});
+      const Expr value = Expr::load(0, f32, {Expr::index(0) - 1, Expr::index(1) * 2 / 3 - 2});
+      check({"gather", {Map{}, output.shape, {strided(f32, {4, 21}, {70, stride})}, {{value, output}}}});
+    }
+  }
+}
+
+TEST(AxisTables, LeaveAConcatenationToItsStridedCopies) {
+  const Operand part = dense(f32, {40, 30});
+  EXPECT_FALSE(hoist_axis_tables(of("", lower::Concat{1}, {part, part}).problem, 1).has_value());
 }
 
 TEST_P(ExprEvaluator, JoinsPartsWhoseBorderCrossesRowsAndColumns) {
@@ -107,6 +141,9 @@ TEST(Activations, AreFoundOnlyWhereEveryPartFits) {
   const auto of_one = [](std::string_view name, const Expr& value) { return function_named(name).build({&value, 1}); };
   EXPECT_EQ(found_in(of_one("gelu", x + y)), Activation::gelu);
   EXPECT_EQ(found_in(x * of_one("sigmoid", x)), Activation::silu);
+  const Expr gate = call(Op::erf, {x / std::numbers::sqrt2}) + 1;
+  EXPECT_EQ(found_in(gate * x * 0.5), Activation::gelu);
+  EXPECT_EQ(found_in(gate * y * 0.5), std::nullopt);
   EXPECT_EQ(found_in(y * of_one("sigmoid", x)), std::nullopt);
   EXPECT_EQ(found_in(x / (call(Op::exp, {-x}) + 2)), std::nullopt);
   EXPECT_EQ(found_in(of_one("gelu", Expr::read(0, f64))), std::nullopt);

@@ -1,5 +1,5 @@
-// Draws small problems, and checks them on this machine and on one so cramped that they meet every edge of the
-// blocking.
+// Draws small problems, and checks them on this machine and on one whose tiny caches make them cross every block's
+// edge.
 #pragma once
 
 #include <random>
@@ -21,9 +21,11 @@ class RandomRoutes : public EachInstructionSet {
     return described;
   }
 
-  void check(const Case& test_case) {
+  void check(const Case& test_case, const RouteFilter& filter = {}) {
     for (Backend* backend : {real_.get(), cramped_.get()}) {
-      for (const std::string& route : expect_right(*backend, test_case)) families_.emplace(family_of(route));
+      const std::vector<std::string> routes = expect_right(*backend, test_case, filter);
+      EXPECT_TRUE(!filter || !routes.empty()) << test_case.name << " has no such route";
+      for (const std::string& route : routes) families_.emplace(family_of(route));
     }
   }
 

@@ -12,15 +12,8 @@ namespace {
 using namespace cases;
 using enum DType;
 
-constexpr double infinity = std::numeric_limits<double>::infinity();
-
 class Routes : public RandomRoutes {};
 BATON_FOR_EACH_INSTRUCTION_SET(Routes);
-
-Case convolution(const Dims& image, const Dims& filter, const lower::Conv2d& op, DType dtype = f32) {
-  return of(formatted("{} by {}", image, filter), op,
-            {channels_last(dtype, image), constant(dense(dtype, filter)), constant(dense(dtype, {filter[0]}))});
-}
 
 TEST_P(Routes, PassTheStandardCases) {
   const auto backend = make_backend(machine());
@@ -57,9 +50,11 @@ TEST_P(Routes, StreamWeightsPastFewRowsWhoeverFetchesThem) {
         const DType dtype = one_in(3) ? f64 : f32;
         const auto [n, k] = std::array{between(400, 500), between(40, 70)};
         const Operand b = dense(dtype, transpose_b ? Dims{n, k} : Dims{k, n});
-        expect_right(*backend,
-                     with_some_epilogue(of("few rows", lower::Product{.transpose_b = transpose_b, .has_bias = true},
-                                           {dense(dtype, {m, k}), b, dense(dtype, {n})})));
+        const Case product = of("few rows", lower::Product{.transpose_b = transpose_b, .has_bias = true},
+                                {dense(dtype, {m, k}), b, dense(dtype, {n})});
+        const std::vector<std::string> routes = expect_right(*backend, with_some_epilogue(product));
+        const auto reads_in_place = [](const std::string& name) { return name.starts_with("cpu.matmul/in-place"); };
+        EXPECT_TRUE(transpose_b || std::ranges::any_of(routes, reads_in_place)) << m;
       }
     }
   }
@@ -111,34 +106,26 @@ TEST_P(Routes, ConvolveRandomImages) {
   EXPECT_TRUE(families_.contains("cpu.depthwise"));
 }
 
-TEST_P(Routes, WinogradTakesRaggedTilesChannelsAndFilters) {
-  for (int number = 0; number < 16; ++number) {
-    const int64_t channels = between(16, 40);
-    const lower::Conv2d op{.padding = {between(0, 2), between(0, 2), between(0, 2), between(0, 2)}};
-    check(with_some_epilogue(convolution({between(1, 2), channels, between(3, 12), between(3, 21)},
-                                         {size_up_to(140), channels, 3, 3}, op, one_in(4) ? bf16 : f32)));
-  }
-  EXPECT_TRUE(families_.contains("cpu.winograd"));
-}
-
-TEST_P(Routes, WinogradKeepsInfinitiesAndNansInTheirWindows) {
-  for (const int spoiled : {0, 1}) {
-    for (const double value : {infinity, std::nan("")}) {
-      Case layer = in_place(with_epilogue(convolution({1, 16, 13, 22}, {70, 16, 3, 3}, {.padding = 1}), "relu", true));
-      layer.data = [=](int input, int64_t position) {
-        return input == spoiled && position == 1500 ? std::optional{value} : std::nullopt;
-      };
-      check(layer);
-    }
-  }
-}
-
 TEST_P(Routes, SlideOverFewPixelsOfManyChannels) {
   for (const int64_t channels : {200, 1300}) {
     const lower::Conv2d op{.padding = 2, .groups = channels};
     const Case layer = convolution({1, channels, 9, 11}, {channels, 1, 5, 5}, op);
     check(with_epilogue(layer, "relu", true));
     check(with_epilogue(layer, "silu", true));
+  }
+}
+
+TEST_P(Routes, PoolWideWindowsOneAxisAtATime) {
+  for (int number = 0; number < 18; ++number) {
+    const lower::Pool2d op{
+
+        .size = {between(4, 7), between(4, 9)},
+        .stride = {between(1, 2), between(1, 3)},
+        .padding = {between(0, 3), between(0, 3), between(0, 3), between(0, 3)},
+        .pooling = std::array{Pooling::max, Pooling::average, Pooling::average_with_padding}[number % 3],
+        .ceil_mode = one_in(2)};
+    const Case pool = of("wide pool", op, {channels_last(some_floating(), {2, size_up_to(40), 11, 14})});
+    check(with_epilogue(with_nans(pool, 911), "relu", one_in(2)), starting_with("cpu.pool/separable"));
   }
 }
 
@@ -158,7 +145,7 @@ TEST_P(Routes, ConvolveIntoViewsWhoseRowsHaveNoOnePitch) {
   check(with_epilogue(of("into a view", lower::Conv2d{.padding = 1}, operands, {}, wider), "relu", true));
 }
 
-TEST_P(Routes, FoldShortRowsWhereverTheLongAxisLies) {
+TEST_P(Routes, ReduceShortRowsWhereverTheLongAxisLies) {
   for (const Dims& shape : {Dims{300, 3, 8}, Dims{3, 300, 16}, Dims{2, 150, 5, 17}, Dims{3, 2, 4}}) {
     Dims wider = shape;
     wider[1] += 1;

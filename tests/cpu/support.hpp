@@ -6,6 +6,7 @@
 #include "check/cases.hpp"
 #include "cpu/cpu.hpp"
 #include "cpu/machine.hpp"
+#include "routing/routes.hpp"
 
 namespace baton::cpu {
 
@@ -17,6 +18,17 @@ inline std::vector<std::string> expect_right(Backend& backend, const Case& test_
     routes.push_back(outcome.route);
   }
   return routes;
+}
+
+inline RouteFilter starting_with(std::string prefix) {
+  return [prefix = std::move(prefix)](const Route& route) { return route.name.starts_with(prefix); };
+}
+
+/// A layer with a constant filter and bias, on a channels-last image.
+inline Case convolution(const Dims& image, const Dims& filter, const lower::Conv2d& op, DType dtype = DType::f32) {
+  using namespace cases;
+  return of(to_string(image) + " by " + to_string(filter), op,
+            {channels_last(dtype, image), constant(dense(dtype, filter)), constant(dense(dtype, {filter[0]}))});
 }
 
 /// A test that runs once for each instruction set that this processor has.

@@ -1,5 +1,6 @@
 #include "cpu/thread_pool.hpp"
 
+#include <dlfcn.h>
 #include <gtest/gtest.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -7,11 +8,14 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cfenv>
 #include <ctime>
 #include <thread>
 #include <vector>
 
 #include "core/clock.hpp"
+#include "cpu/float_mode.hpp"
+#include "cpu/machine.hpp"
 
 namespace baton::cpu {
 namespace {
@@ -24,17 +28,17 @@ bool runs_each_task_once(ThreadBudget budget, int64_t tasks) {
   return std::ranges::count(runs, 1) == tasks;
 }
 
-/// Runs `body` in each seat, all at the same time. It returns false if some never came.
+/// Runs `body` on each thread, all at the same time. It returns false if some never came.
 template <class Body>
 bool meet(ThreadBudget budget, const Body& body) {
   std::atomic<int> arrived{0};
   std::atomic<bool> has_met{true};
   const double deadline = now_seconds() + 20;
-  parallel_region(budget, budget.size, [&](TaskRange& share) {
-    for ([[maybe_unused]] const int64_t task : share) {
+  parallel_region(budget, budget.size, [&](TaskRange& range) {
+    for ([[maybe_unused]] const int64_t task : range) {
       for (++arrived; arrived < budget.size && now_seconds() < deadline;) std::this_thread::yield();
       if (arrived < budget.size) has_met = false;
-      body(share.thread());
+      body(range.thread());
     }
   });
   return has_met;
@@ -44,15 +48,92 @@ TEST(ThreadPool, RunsEachTaskOnce) {
   for (const int64_t tasks : {0, 1, 2, 3, 5, 129, 100003}) EXPECT_TRUE(runs_each_task_once(four, tasks)) << tasks;
 }
 
-TEST(ThreadPool, GivesEachThreadItsOwnSeat) {
-  std::array<int, 4> sitters{};
-  ASSERT_TRUE(meet(four, [&](int thread) { ++sitters.at(thread); }));
-  EXPECT_EQ(sitters, (std::array{1, 1, 1, 1}));
+TEST(ThreadPool, GivesEachThreadItsOwnIndex) {
+  std::array<int, 4> visits{};
+  ASSERT_TRUE(meet(four, [&](int thread) { ++visits.at(thread); }));
+  EXPECT_EQ(visits, (std::array{1, 1, 1, 1}));
 }
+
+/// Each thread's product of two numbers.
+std::array<float, 4> products_of(float left, float right) {
+  std::array<float, 4> products{};
+  const volatile float opaque = left;
+  EXPECT_TRUE(meet(four, [&](int thread) { products.at(thread) = opaque * right; }));
+  return products;
+}
+
+TEST(ThreadPool, WorkersRoundAsTheCallerDoes) {
+  const auto all = [](float value) { return std::array{value, value, value, value}; };
+  constexpr float next = 1 + 0x1p-23F;
+  EXPECT_EQ(products_of(next, next), all(1 + 0x2p-23F));
+  std::fesetround(FE_UPWARD);
+  const std::array upward = products_of(next, next);
+  std::fesetround(FE_TONEAREST);
+  EXPECT_EQ(upward, all(1 + 0x3p-23F));
+  EXPECT_EQ(products_of(next, next), all(1 + 0x2p-23F));
+}
+
+TEST(ThreadPool, WorkersFlushSubnormalsWhenTheCallerDoes) {
+#if defined(__x86_64__)
+  constexpr unsigned flush_to_zero = 0x8040;
+#else
+  constexpr unsigned flush_to_zero = 1U << 24;
+#endif
+  const FloatMode usual = FloatMode::current();
+  ASSERT_EQ(usual, FloatMode{});
+  EXPECT_EQ(std::ranges::count(products_of(0x1p-100F, 0x1p-40F), 0x1p-140F), 4);
+  FloatMode{usual.bits | flush_to_zero}.install();
+  const std::array flushed = products_of(0x1p-100F, 0x1p-40F);
+  usual.install();
+  EXPECT_EQ(std::ranges::count(flushed, 0.0F), 4);
+  EXPECT_EQ(std::ranges::count(products_of(0x1p-100F, 0x1p-40F), 0x1p-140F), 4);
+}
+
+#if defined(__linux__) && !defined(__SANITIZE_THREAD__)
+int allowed_processors() {
+  cpu_set_t allowed{};
+  sched_getaffinity(0, sizeof allowed, &allowed);
+  return CPU_COUNT(&allowed);
+}
+
+enum class AfterBinding : std::uint8_t { same_cores, other_cores, not_bound };
+
+/// In a child process, which is first confined to one processor if asked: has OpenMP bind the main thread, and reports
+/// whether Baton's thread count and its workers' affinity are still what they were before.
+AfterBinding bind_by_openmp(bool is_confined) {
+  const pid_t child = fork();
+  if (child != 0) {
+    int status = -1;
+    waitpid(child, &status, 0);
+    return WIFEXITED(status) ? static_cast<AfterBinding>(WEXITSTATUS(status)) : AfterBinding::other_cores;
+  }
+  cpu_set_t one{};
+  CPU_SET(sched_getcpu(), &one);
+  if (is_confined) sched_setaffinity(0, sizeof one, &one);
+  unsetenv("BATON_THREADS");
+  const int processors = allowed_processors();
+  const int threads = detect_machine().threads;
+  setenv("OMP_PROC_BIND", "true", 1);
+  if (dlopen("libgomp.so.1", RTLD_NOW) == nullptr || allowed_processors() != 1)
+    _exit(static_cast<int>(AfterBinding::not_bound));
+  std::array<int, 2> of_threads{};
+  meet({2, 2}, [&](int thread) { of_threads.at(thread) = allowed_processors(); });
+  const bool is_same = detect_machine().threads == threads && of_threads == std::array{1, processors};
+  _exit(static_cast<int>(is_same ? AfterBinding::same_cores : AfterBinding::other_cores));
+}
+
+TEST(ThreadPool, UsesTheProcessCoresAfterOpenMpHasPinnedTheMainThread) {
+  if (allowed_processors() < 2) GTEST_SKIP() << "needs two processors";
+  const AfterBinding outcome = bind_by_openmp(false);
+  if (outcome == AfterBinding::not_bound) GTEST_SKIP() << "libgomp is missing, or was loaded before";
+  EXPECT_EQ(outcome, AfterBinding::same_cores);
+  EXPECT_EQ(bind_by_openmp(true), AfterBinding::same_cores);
+}
+#endif
 
 TEST(ThreadPool, RethrowsAWorkersExceptionAndGoesOn) {
   const auto fail_in_a_worker = [](int thread) {
-    if (thread == 2) throw std::out_of_range{"seat 2"};
+    if (thread == 2) throw std::out_of_range{"thread 2"};
   };
   EXPECT_THROW(meet(four, fail_in_a_worker), std::out_of_range);
   EXPECT_TRUE(runs_each_task_once(four, 100));

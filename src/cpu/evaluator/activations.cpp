@@ -1,5 +1,6 @@
 #include "cpu/evaluator/activations.hpp"
 
+#include <numbers>
 #include <vector>
 
 #include "core/lazy.hpp"
@@ -13,10 +14,17 @@ const std::vector<std::pair<Activation, Expr>>& activation_patterns() {
   return once([] {
     const Expr x = Expr::read(0, DType::f32);
     const auto of = [&](std::string_view name) { return function_named(name).build({&x, 1}); };
-    return std::vector<std::pair<Activation, Expr>>{
+    std::vector<std::pair<Activation, Expr>> patterns{
         {Activation::sigmoid, of("sigmoid")},     {Activation::silu, of("silu")},
         {Activation::silu, x * of("sigmoid")},    {Activation::gelu, of("gelu")},
         {Activation::gelu_tanh, of("gelu_tanh")}, {Activation::hardswish, of("hardswish")}};
+    // GELU as exporters decompose it.
+    for (const Expr& scaled : {x / std::numbers::sqrt2, x * (std::numbers::sqrt2 / 2)}) {
+      const Expr gate = call(Op::erf, {scaled}) + 1;
+      for (const Expr& gelu : {x * gate * 0.5, x * 0.5 * gate, x * (gate * 0.5)})
+        patterns.emplace_back(Activation::gelu, gelu);
+    }
+    return patterns;
   });
 }
 
@@ -29,10 +37,17 @@ bool fits_pattern(const Listing& listing, int instruction, const Expr& pattern, 
   const Instruction& node = listing.instructions[instruction];
   if (node.op != pattern.op() || node.dtype != pattern.dtype()) return false;
   if (node.op == Op::constant) return node.value.real() == pattern.term().value.real();
-  for (std::size_t place = 0; place < node.arguments.size(); ++place) {
-    if (!fits_pattern(listing, node.arguments[place], pattern.arguments()[place], argument)) return false;
-  }
-  return true;
+  const auto fits_arguments = [&](bool is_reversed) {
+    int found = argument;
+    const std::size_t count = node.arguments.size();
+    for (std::size_t place = 0; place < count; ++place) {
+      const int own = node.arguments[is_reversed ? count - 1 - place : place];
+      if (!fits_pattern(listing, own, pattern.arguments()[place], found)) return false;
+    }
+    argument = found;
+    return true;
+  };
+  return fits_arguments(false) || ((node.op == Op::add || node.op == Op::multiply) && fits_arguments(true));
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Finds the activations that have a loop of their own, which is about twice as fast as one for each of their functions.
+// Recognises the activations that have a kernel of their own, which is about twice as fast as one for each function.
 #pragma once
 
 #include <optional>

@@ -9,7 +9,7 @@ namespace {
 /// Beyond any index, and near enough that differences with it can't overflow.
 constexpr int64_t far_away = int64_t{1} << 60;
 
-/// A longer sum is not worth unfolding: one that shares its terms doubles with each level.
+/// A sum whose nodes are shared doubles in length with each level that is expanded, so expansion stops here.
 constexpr std::size_t max_summands = 32;
 
 /// The first position at which a line that starts at `start` and rises by `slope` has reached `level`.
@@ -29,8 +29,8 @@ bool AffineLoad::AffineIndex::add(const Listing& listing, int instruction, int64
            add(listing, node.arguments[1], node.op == Op::add ? weight : -weight, plane);
   }
   if (node.op == Op::multiply) {
-    const Instruction& factor = listing.instructions[node.arguments[1]];
-    return factor.op == Op::constant && !__builtin_mul_overflow(weight, factor.value.integer(), &weight) &&
+    const Instruction& multiplier = listing.instructions[node.arguments[1]];
+    return multiplier.op == Op::constant && !__builtin_mul_overflow(weight, multiplier.value.integer(), &weight) &&
            add(listing, node.arguments[0], weight, plane);
   }
   summands.push_back({node, weight});
@@ -66,7 +66,7 @@ std::optional<AffineLoad> AffineLoad::of(const Kernels& kernels, const Problem& 
     return listing.instructions[node.arguments[place]];
   };
   AffineLoad affine_load;
-  const auto unfold = [&](AffineIndex& linear, int index) {
+  const auto expand = [&](AffineIndex& linear, int index) {
     const bool is_linear = linear.add(listing, index, 1, plane);
     affine_load.is_diagonal_ |= linear.per_row != 0 && linear.per_column != 0;
     return is_linear;
@@ -78,11 +78,11 @@ std::optional<AffineLoad> AffineLoad::of(const Kernels& kernels, const Problem& 
     Part& part =
         affine_load.parts_.emplace_back(Part{load.slot, problem.inputs[load.slot], kernels.reader(load.dtype)});
     for (const int index : load.arguments) {
-      if (!unfold(part.indices.emplace_back(), index)) return std::nullopt;
+      if (!expand(part.indices.emplace_back(), index)) return std::nullopt;
     }
     if (node == &load) return affine_load;
     const Instruction& test = argument(*node, 0);
-    if (test.op != Op::less || !unfold(part.border, test.arguments[0])) return std::nullopt;
+    if (test.op != Op::less || !expand(part.border, test.arguments[0])) return std::nullopt;
     if (argument(test, 1).op != Op::constant || argument(test, 1).value.integer() != 0) return std::nullopt;
   }
 }

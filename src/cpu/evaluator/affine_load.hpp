@@ -1,5 +1,5 @@
-// Loads whose indices are linear in the position, as those of a concatenation or a padding are. A tile of them is a few
-// rectangles, each of which is one strided copy, so no index is computed for any element.
+// Loads whose indices are affine in the position, as those of Concat and a constant Pad are. A tile of such a load is a
+// few rectangles, each of which is one strided copy, so no index is computed for any element.
 #pragma once
 
 #include <optional>
@@ -22,7 +22,7 @@ class AffineLoad {
   void fill(const Arguments& arguments, const Dims& origin, Extent extent, std::byte* out) const;
 
  private:
-  /// A sum of multiples of positions, scalars and constants. It never falls along a row or a column.
+  /// A sum of multiples of positions, scalars and constants. It never decreases along a row or a column.
   struct AffineIndex {
     struct Summand : Term {
       int64_t weight;
@@ -41,11 +41,11 @@ class AffineLoad {
     Operand input;
     CopyKernel read;
     std::vector<AffineIndex> indices;
-    AffineIndex border;  ///< Where it is negative, the pieces after this one apply.
+    AffineIndex border;  ///< Where it is negative, the next part of the concatenation applies instead.
   };
 
   struct Area {
-    /// Its part in which `index`, which is `corner` at the tile's corner, lies from `low` up to `high`.
+    /// The part of it in which `low <= index < high`. `corner` is the index's value at the tile's corner.
     Area where(const AffineIndex& index, int64_t corner, int64_t low, int64_t high) const;
     int64_t count() const { return rows.size * columns.size; }
 
@@ -58,7 +58,7 @@ class AffineLoad {
 
   std::vector<Part> parts_;
   int64_t held_bytes_ = 0;
-  bool is_diagonal_ = false;  ///< An index grows both ways, so only a single line of a tile falls into rectangles.
+  bool is_diagonal_ = false;  ///< An index grows along rows and columns, so a tile is cut up one line at a time.
 };
 
 }  // namespace baton::cpu

@@ -1,4 +1,4 @@
-// Runs an ExprProgram's steps over one tile.
+// Runs an ExprProgram's operations over one tile.
 #include <algorithm>
 #include <bit>
 #include <cstring>
@@ -20,7 +20,7 @@ Strided as_held(Variation variation, const Strided& memory) {
   return variation == Variation::by_element ? memory : Strided{memory.data, 0, memory.row_stride};
 }
 
-/// Whether the step can use the memory as its value: functions work in whole chunks, of each row or of the whole.
+/// Whether an operation can use this memory as its value. Either each row or the dense whole must be whole chunks.
 bool is_usable(const Strided& memory, Extent extent, bool must_be_dense) {
   const bool is_dense = extent.rows == 1 || memory.row_stride == extent.columns;
   return memory.column_stride == 1 &&
@@ -41,9 +41,21 @@ int64_t index_at(const TileValue& value, int64_t place) {
   return reinterpret_cast<const int64_t*>(value.data)[place & value.mask];
 }
 
-/// A negative offset is of no element, and gives zero.
+/// Adds what the indices along one axis, from element `first` on, contribute to the offsets of a load. An index that is
+/// out of range makes its offset so negative that no other axis can bring it back.
+void add_offsets(const Layout& input, int axis, const TileValue indices, int64_t first, std::span<int64_t> offsets) {
+  constexpr int64_t outside = -(int64_t{1} << 62);
+  const auto extent = static_cast<std::uint64_t>(input.shape[axis]);
+  const int64_t stride = input.strides[axis];
+  for (int64_t& offset : offsets) {
+    const int64_t index = index_at(indices, first++);
+    offset = static_cast<std::uint64_t>(index) < extent ? offset + index * stride : outside;
+  }
+}
+
+/// A negative offset stands for an index out of range, and gives zero.
 template <class Bits>
-void gather(const std::byte* input, std::span<const int64_t> offsets, std::byte* out) {
+void load_elements(const std::byte* input, std::span<const int64_t> offsets, std::byte* out) {
   for (const int64_t offset : offsets) {
     Bits bits = 0;
     if (offset >= 0) std::memcpy(&bits, input + offset * sizeof(Bits), sizeof(Bits));
@@ -102,6 +114,7 @@ void Evaluator::perform(const Operation& operation, Extent extent, TileValue& va
     case Action::result: return read(operation, results_[operation.slot], held, value);
     case Action::load: return load(operation, held, out);
     case Action::load_runs: return load_runs(operation, held, out);
+    case Action::gather: return gather(operation, held, out);
     case Action::affine_load: return program_.affine_loads_[operation.slot].fill(arguments_, *origin_, held, out);
     case Action::reduce: return reduce(operation, extent, out);
   }
@@ -164,21 +177,17 @@ void Evaluator::load(const Operation& operation, Extent extent, std::byte* out) 
   const ExprProgram::View& input = program_.views_[operation.slot];
   const int64_t lowest = reach_of(input).first;
   const std::byte* const start = arguments_.operands[operation.slot].pointer() + lowest * input.element_bytes;
-  static constexpr std::array gathers{gather<std::uint8_t>, gather<std::uint16_t>, gather<std::uint32_t>,
-                                      gather<std::uint64_t>};
+  static constexpr std::array loaders{load_elements<std::uint8_t>, load_elements<std::uint16_t>,
+                                      load_elements<std::uint32_t>, load_elements<std::uint64_t>};
   for (int64_t done = 0; done < extent.count(); done += batch) {
     const int64_t count = std::min(batch, extent.count() - done);
     std::array<int64_t, batch> offsets;
-    for (int64_t place = 0; place < count; ++place) {
-      int64_t offset = -lowest;
-      for (int axis = 0; axis < input.rank() && offset >= 0; ++axis) {
-        const int64_t index = index_at(values_[operation.arguments[axis]], done + place);
-        offset = index < 0 || index >= input.shape[axis] ? -1 : offset + index * input.strides[axis];
-      }
-      offsets[place] = offset;
+    std::fill_n(offsets.begin(), count, -lowest);
+    for (int axis = 0; axis < input.rank(); ++axis) {
+      add_offsets(input, axis, values_[operation.arguments[axis]], done, std::span{offsets}.first(count));
     }
     alignas(cache_line) std::array<std::byte, batch * sizeof(int64_t)> stored;
-    gathers[std::countr_zero<unsigned>(input.element_bytes)](start, std::span{offsets}.first(count), stored.data());
+    loaders[std::countr_zero<unsigned>(input.element_bytes)](start, std::span{offsets}.first(count), stored.data());
     operation.read({stored.data(), 0, 1}, {out + done * operation.held_bytes, count}, {1, count});
   }
 }
@@ -206,6 +215,31 @@ void Evaluator::load_runs(const Operation& operation, Extent extent, std::byte* 
     operation.read({arguments_.operands[operation.slot].pointer() + offset * input.element_bytes, 0,
                     input.strides[operation.run_axis]},
                    {out + skipped * size, count}, {1, count});
+  }
+}
+
+void Evaluator::gather(const Operation& operation, Extent extent, std::byte* out) const {
+  constexpr int64_t batch = 128;
+  const ExprProgram::View& input = program_.views_[operation.slot];
+  const int64_t lowest = reach_of(input).first;
+  const std::byte* const start = arguments_.operands[operation.slot].pointer() + lowest * input.element_bytes;
+  for (int64_t done = 0; done < extent.rows; done += batch) {
+    const int64_t count = std::min(batch, extent.rows - done);
+    std::array<int64_t, batch> offsets;
+    std::fill_n(offsets.begin(), count, -lowest);
+    for (int place = 0; place < operation.arguments.size(); ++place) {
+      const int axis = place < operation.run_axis ? place : place + 1;
+      add_offsets(input, axis, values_[operation.arguments[place]], done, std::span{offsets}.first(count));
+    }
+    std::array<const std::byte*, batch> rows;
+    for (int64_t row = 0; row < count; ++row)
+      rows[row] = offsets[row] < 0 ? nullptr : start + offsets[row] * input.element_bytes;
+    program_.gather_({{count, extent.columns},
+                      rows.data(),
+                      reinterpret_cast<const int64_t*>(corner_of(operation.index_slot).data),
+                      input.shape[operation.run_axis],
+                      input.strides[operation.run_axis],
+                      {out + done * extent.columns * operation.held_bytes, extent.columns}});
   }
 }
 

@@ -1,4 +1,5 @@
-// Turns Exprs into an ExprProgram's steps, and gives each value its place in the scratch memory.
+// Compiles Exprs into an ExprProgram's operations, and allocates their values in scratch memory as a register allocator
+// would, so that as few tiles as possible are live at once.
 #include "cpu/evaluator/expr_program.hpp"
 
 #include <algorithm>
@@ -14,7 +15,7 @@ namespace {
 /// A tile's live values take about this much of the first-level cache.
 constexpr int64_t live_bytes = 16 << 10;
 constexpr int64_t reduction_tile_bytes = 36 << 10;
-constexpr int64_t largest_tile = 2048;
+constexpr int64_t max_tile_elements = 2048;
 
 }  // namespace
 
@@ -28,6 +29,7 @@ class ExprCompiler {
       : program_(program), operations_(program.operations_), kernels_(kernels), problem_(problem), options_(options) {}
 
   void build() {
+    program_.views_.reserve(problem_.inputs.size() + problem_.outputs.size());
     for (const Operand& input : problem_.inputs) add_view(input);
     for (const Output& output : problem_.outputs) add_view(output.operand);
 
@@ -40,7 +42,10 @@ class ExprCompiler {
     if (options_.kept) roots.push_back(*options_.kept);
     listing_ = flatten(roots);
 
-    // Steps are made on demand, and so only for the instructions that are needed.
+    operations_.reserve(2 * listing_.instructions.size());
+    program_.varying_operations_.reserve(operations_.capacity());
+
+    // Operations are made on demand, and so only for the instructions that are needed.
     operation_of_.assign(listing_.instructions.size(), -1);
     for (int place = 0; place < options_.outputs.size(); ++place) {
       add_store(options_.outputs[place], operation_for(listing_.roots[first_output + place]));
@@ -65,7 +70,7 @@ class ExprCompiler {
     return static_cast<int>(operations_.size()) - 1;
   }
 
-  /// The step whose value is that of `source`, repeated as needed to vary as asked.
+  /// An operation with the value of `source` and at least this variation.
   int broadcast(int source, Variation variation) {
     if (operations_[source].variation >= variation) return source;
     const auto [entry, is_new] = broadcasts_.try_emplace({source, variation});
@@ -76,7 +81,7 @@ class ExprCompiler {
     return entry->second;
   }
 
-  /// Makes the arguments that vary at all vary alike.
+  /// Broadcasts arguments that vary by row if another varies by element. Kernels take uniform ones as they are.
   int add_function(Operation operation) {
     for (const int argument : operation.arguments)
       operation.variation = std::max(operation.variation, operations_[argument].variation);
@@ -116,8 +121,8 @@ class ExprCompiler {
     return add(std::move(operation));
   }
 
-  /// If the instruction is the column's index plus something that is the same along a row, the step for its value at
-  /// a tile's first column.
+  /// If the instruction is the column's index plus something that is the same along a row, the operation for its value
+  /// at a tile's first column.
   std::optional<int> start_of_run(int number) {
     const Instruction& instruction = listing_.instructions[number];
     if (instruction.op == Op::index && instruction.slot == options_.plane.column_axis) {
@@ -131,6 +136,13 @@ class ExprCompiler {
     return add_call(instruction, kernels_.function(instruction.op, DType::i64), {*start, shift});
   }
 
+  /// Whether it reads an input that is contiguous along a row, and the same in every row.
+  bool lists_columns(const Operation& index) const {
+    if (index.action != Action::read) return false;
+    const ExprProgram::View& view = program_.views_[index.slot];
+    return view.row_stride == 0 && view.column_stride == 1;
+  }
+
   int add_load(const Instruction& instruction) {
     Operation operation{instruction, Action::load};
     operation.read = kernels_.reader(instruction.dtype);
@@ -140,6 +152,15 @@ class ExprCompiler {
       if (operations_[operation.arguments.back()].variation != Variation::by_element) continue;
       operation.run_axis = axis;
       ++varying;
+    }
+    if (varying == 1 && size_of(instruction.dtype) == 4 &&
+        lists_columns(operations_[operation.arguments[operation.run_axis]])) {
+      operation.index_slot = operations_[operation.arguments[operation.run_axis]].slot;
+      operation.arguments.erase(operation.arguments.begin() + operation.run_axis);
+      operation.action = Action::gather;
+      operation.variation = Variation::by_element;
+      program_.gather_ = kernels_.gather;
+      return add(std::move(operation));
     }
     const std::optional<int> start =
         varying == 1 ? start_of_run(instruction.arguments[operation.run_axis]) : std::nullopt;
@@ -171,7 +192,7 @@ class ExprCompiler {
     return add_call(instruction, kernels_.narrowing(instruction.dtype), {converted});
   }
 
-  /// One step for an instruction and several before it, where there is one.
+  /// Matches a pattern of several instructions that ends in this one, and adds a single operation for it.
   std::optional<int> add_compound(int number) {
     const DType dtype = listing_.instructions[number].dtype;
     if (const std::optional<FoundActivation> found = activation_at(listing_, number))
@@ -215,7 +236,7 @@ class ExprCompiler {
     if (options_.kept) operations_[program_.kept_operation_].is_dense = true;
   }
 
-  /// For each step, the last one that uses its value, or -1 if none does.
+  /// For each operation, the last one that uses its value, or -1 if none does.
   std::vector<int> last_uses() const {
     const int count = static_cast<int>(operations_.size());
     std::vector<int> last(count, -1);
@@ -228,7 +249,7 @@ class ExprCompiler {
     return last;
   }
 
-  /// Numbers the buffers that the steps of one variation write to, and returns how many there are.
+  /// Numbers the buffers that the operations of one variation write to, and returns how many there are.
   int64_t assign_buffers(Variation variation, std::vector<int> last) {
     std::vector<int64_t> free;
     int64_t buffers = 0;
@@ -277,14 +298,14 @@ class ExprCompiler {
     int64_t& rows = program_.tallest_;
     const int64_t narrowest = std::clamp<int64_t>(problem_.shape[options_.plane.column_axis], 1, 32);
     const int64_t element_bytes = tiles * widest + columns * widest_by_row / narrowest + 1;
-    const int64_t fitting = std::clamp(live_bytes / element_bytes, chunk, largest_tile);
+    const int64_t fitting = std::clamp(live_bytes / element_bytes, chunk, max_tile_elements);
     capacity = static_cast<int64_t>(std::bit_ceil<std::uint64_t>(fitting * 3 / 4));
     rows = ceil_div(capacity, narrowest);
     if (options_.reduces_rows) {
-      // The steps that vary by row are mostly latency, which more rows share.
+      // Operations that vary by row cost mostly latency, so the more rows a tile has, the less each pays.
       const int64_t length = problem_.shape.back();
       rows = std::clamp<int64_t>(reduction_tile_bytes / (tiles * length * widest + columns * widest_by_row), 1,
-                                 largest_tile);
+                                 max_tile_elements);
       capacity = rows * length;
     }
     const int64_t tile_bytes = round_up(capacity, chunk) * widest;

@@ -1,4 +1,11 @@
-// Evaluates Exprs a tile at a time: each function is one vector loop over values that stay in the first-level cache.
+// A vectorised interpreter of Exprs, in the manner of NumExpr.
+//
+// The CPU back end compiles no code at run time, and interpreting an Expr for each element would be far too slow. So
+// the unit of interpretation is a *tile*: a few thousand elements that span two axes of the index space. Each function
+// of the Expr is one precompiled vector loop over the tile, and the values between them stay in L1.
+//
+// Those loops work in whole chunks of 16 elements, and may run past the end of a row. So a value may only be used in
+// place, in an operand's own memory, where its rows are whole chunks. Otherwise it is copied to scratch memory.
 #pragma once
 
 #include <memory>
@@ -9,7 +16,7 @@
 
 namespace baton::cpu {
 
-/// How much of a tile a value takes to compute: one element, one for each row, or all.
+/// How a value varies within a tile, and so whether it is computed once, once for each row, or for each element.
 enum class Variation : std::uint8_t { uniform, by_row, by_element };
 
 /// Straight-line code for some of a problem's Exprs. It is immutable.
@@ -21,12 +28,13 @@ class ExprProgram {
     /// The numbers of the problem's outputs that it stores.
     std::vector<int> outputs;
 
-    /// A value that it leaves for the caller.
+    /// A value that is not stored, but left for the caller in `Evaluator::kept`.
     std::optional<Expr> kept;
 
+    /// How the core's results vary.
     Variation results = Variation::by_element;
 
-    /// Tiles hold whole rows, and the program folds them to find the results of the problem's Reduce.
+    /// Tiles hold whole rows, and the program itself reduces them to the results of the problem's Reduce.
     bool reduces_rows = false;
   };
 
@@ -35,11 +43,13 @@ class ExprProgram {
   /// The most elements in a tile.
   int64_t capacity() const { return capacity_; }
 
-  /// The most rows in a tile. One that is as wide as the problem, or has 32 columns, reaches the capacity first.
+  /// The most rows in a tile. This only limits a tile that is narrower than both the problem and 32 columns.
   int64_t tallest() const { return tallest_; }
 
   /// Whether an Evaluator's values fit on the stack.
   bool is_compact() const { return scratch_bytes_ <= stack_bytes; }
+
+  bool gathers() const { return gather_ != nullptr; }
 
  private:
   friend class Evaluator;
@@ -54,9 +64,10 @@ class ExprProgram {
     index,
     read,
     result,
-    load,
-    load_runs,
-    affine_load,
+    load,         ///< With any indices, one element at a time.
+    load_runs,    ///< Each row is a run of neighbours along one axis of the input.
+    gather,       ///< Each row takes the same positions along one axis of the input, which another input lists.
+    affine_load,  ///< See affine_load.hpp.
     broadcast,
     reduce
   };
@@ -64,14 +75,15 @@ class ExprProgram {
   struct Operation : Term {
     Action action = Action::call;
     Variation variation = Variation::uniform;
-    std::vector<int> arguments;  ///< Earlier steps.
+    std::vector<int> arguments;  ///< Earlier operations.
     ElementwiseKernel function = nullptr;
     CopyKernel read = nullptr;
     Reducer reducer{};
-    int run_axis = 0;       ///< For `load_runs`: the input's axis whose index grows by one with each column.
-    bool in_place = false;  ///< It may leave a value where it lies, or compute it where it is to be stored.
+    int run_axis = 0;       ///< For `load_runs` and `gather`: the input's axis whose index changes along a row.
+    int index_slot = 0;     ///< For `gather`: the input that lists those indices.
+    bool in_place = false;  ///< A read may use the input's memory as its value, and a call may write to the output.
     int held_bytes = 0;
-    bool is_dense = false;  ///< Something other than a function uses its value, which so can't have gaps or repeats.
+    bool is_dense = false;  ///< Its value must be a contiguous tile, because something other than a call uses it.
     int64_t offset = 0;     ///< Of its value in the scratch memory.
   };
 
@@ -93,7 +105,8 @@ class ExprProgram {
   std::vector<int> varying_operations_;
   std::vector<View> views_;  ///< Of the inputs, and then the outputs.
   std::vector<Store> stores_;
-  std::vector<AffineLoad> affine_loads_;  ///< Their steps' slots count these.
+  std::vector<AffineLoad> affine_loads_;  ///< An `affine_load` operation's slot indexes this.
+  void (*gather_)(const GatherBlock& block) = nullptr;
   int kept_operation_ = 0;
   int64_t capacity_ = 0;
   int64_t tallest_ = 0;
@@ -123,6 +136,7 @@ class Evaluator {
   void write_index(const Operation& operation, Extent extent, std::byte* out) const;
   void load(const Operation& operation, Extent extent, std::byte* out) const;
   void load_runs(const Operation& operation, Extent extent, std::byte* out) const;
+  void gather(const Operation& operation, Extent extent, std::byte* out) const;
   void reduce(const Operation& operation, Extent extent, std::byte* out) const;
   Strided corner_of(int operand) const;
 

@@ -1,4 +1,4 @@
-// A tile of sums in registers, and the linear epilogue that takes it to memory.
+// A microtile of accumulators in registers, and the post-ops that are applied as it is stored.
 #pragma once
 
 #include "cpu/kernels/simd.hpp"
@@ -13,7 +13,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace baton::cpu::BATON_ISA {
 
-/// `height` rows of `width` vectors. `Edge`, which is Full or Tail, is how the last vector of a row reaches memory.
+/// `height` rows of `width` vectors. `Edge`, which is Full or Tail, loads and stores the last vector of each row.
 template <class T, int height, int width, class Edge>
 struct Accumulators {
   Vector<T> sums[height][width];
@@ -77,7 +77,7 @@ struct Accumulators {
     }
   }
 
-  /// The tile's corner is at `top` and `left` of the matrices in `finish`. `Narrow` is T where none of them is bf16.
+  /// The tile's corner is at `top` and `left` of the matrices in `post_ops`. `Narrow` is T where none of them is bf16.
   template <class Narrow = T>
   HWY_INLINE void apply(const PostOps& post_ops, int64_t top, int64_t left) {
     constexpr bool may_be_narrow = !std::is_same_v<Narrow, T>;

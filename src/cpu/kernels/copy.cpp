@@ -1,4 +1,4 @@
-// Strided copies between memory and held values. They feed the Expr evaluator, and pack the operands of products.
+// Strided copies between memory and held values. They load and store the evaluator's tiles, and pack GEMM operands.
 #include "cpu/kernels/formats.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -140,7 +140,7 @@ struct Converted {
   using Stored = typename Format::Stored;
   using Held = typename Format::Held;
 
-  /// Full contiguous chunks convert in place, and anything else through a buffer.
+  /// Whole contiguous chunks convert in place, and anything else through a buffer.
   static HWY_NOINLINE void read_row(const Stored* from, int64_t stride, Held* to, int64_t count) {
     int64_t done = 0;
     for (; stride == 1 && done + chunk <= count; done += chunk) Format::widen(from + done, to + done);

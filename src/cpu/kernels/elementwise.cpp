@@ -1,4 +1,5 @@
-// The functions of an Expr, each as a loop over a tile. One that has no vector form here runs by its definition.
+// The functions of an Expr, each as a loop over a tile. One that has no vector form here calls the scalar definition in
+// problem/primitives.hpp for each element.
 #include "cpu/kernels/math.hpp"
 #include "problem/primitives.hpp"
 
@@ -37,7 +38,7 @@ struct Each<scalar> {
 template <auto scalar>
 constexpr ElementwiseKernel each = each_row<Each<scalar>::run>;
 
-/// The loop of a function of one vector. Its argument is uniform only where the call is one chunk.
+/// The loop of a unary function of vectors. It can ignore the mask: a broadcast argument means a call of one chunk.
 template <class T, Vector<T> (*vector)(Vector<T>)>
 HWY_INLINE void run_vectors(const ElementwiseArgs& call) {
   const Full<T> whole;
@@ -67,7 +68,7 @@ HWY_NOINLINE void by_definition(const ElementwiseArgs& call) {
   }
 }
 
-/// One of Highway's functions, which holds between two limits. A lane outside them goes by the definition.
+/// One of Highway's functions, which is accurate only between two limits. A lane outside takes the scalar definition.
 template <class Limited>
 HWY_INLINE void within_limits(const ElementwiseArgs& call) {
   const Full<float> whole;

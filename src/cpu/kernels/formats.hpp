@@ -77,12 +77,13 @@ struct Minifloat {
   static constexpr std::int32_t rebias = (128 - (1 << (sign_place - fraction_bits - 1))) << 23;
   static constexpr std::int32_t least_normal = rebias + (1 << 23);
 
-  /// The f32 whose last place is this format's subnormal step, so that the hardware's addition counts those steps.
-  static constexpr std::int32_t ruler = least_normal + (dropped << 23);
+  /// An f32 whose ulp is this format's subnormal step. Adding it to a small value rounds that to a whole number of
+  /// steps.
+  static constexpr std::int32_t subnormal_magic = least_normal + (dropped << 23);
 
   static HWY_INLINE Held decode(Stored stored) {
     const std::int32_t magnitude = stored & all_ones;
-    const float subnormal = std::bit_cast<float>(ruler + magnitude) - std::bit_cast<float>(ruler);
+    const float subnormal = std::bit_cast<float>(subnormal_magic + magnitude) - std::bit_cast<float>(subnormal_magic);
     const std::int32_t normal = (magnitude << dropped) + rebias;
     std::int32_t bits = magnitude < (1 << fraction_bits) ? std::bit_cast<std::int32_t>(subnormal) : normal;
     bits = magnitude >= overflow ? f32_magnitude : bits;
@@ -93,8 +94,10 @@ struct Minifloat {
   static HWY_INLINE Stored encode(Held held) {
     const auto bits = std::bit_cast<std::int32_t>(held);
     const std::int32_t magnitude = bits & f32_magnitude;
-    const auto subnormal = std::bit_cast<std::int32_t>(std::bit_cast<float>(magnitude) + std::bit_cast<float>(ruler));
-    std::int32_t code = magnitude < least_normal ? subnormal - ruler : rounded_shift<dropped>(magnitude - rebias);
+    const auto subnormal =
+        std::bit_cast<std::int32_t>(std::bit_cast<float>(magnitude) + std::bit_cast<float>(subnormal_magic));
+    std::int32_t code =
+        magnitude < least_normal ? subnormal - subnormal_magic : rounded_shift<dropped>(magnitude - rebias);
     code = code > overflow ? overflow : code;
     code = magnitude > f32_infinity ? all_ones : code;
     return code | (bits >> 31 << sign_place);

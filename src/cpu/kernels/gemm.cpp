@@ -1,4 +1,4 @@
-// Products of held values.
+// GEMM in the held types: the microkernel for f32 and f64, and plain loops for i32 and i64.
 #include "cpu/kernels/microkernel.hpp"
 
 HWY_BEFORE_NAMESPACE();

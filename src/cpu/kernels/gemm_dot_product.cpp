@@ -1,5 +1,5 @@
-// The microkernel on the dot products of narrow elements. Highway 1.0.3 lacks them, and as assembly they need no
-// compiler flags.
+// GEMM with the dot-product instructions of AVX512_BF16 and AVX512_VNNI. Highway 1.0.3 lacks them, and as inline
+// assembly they need no compiler flags.
 #include "cpu/kernels/microkernel.hpp"
 
 HWY_BEFORE_NAMESPACE();

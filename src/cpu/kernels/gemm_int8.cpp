@@ -1,6 +1,7 @@
-// Products of 8-bit integers on any processor, from words of four. The even bytes and then the odd ones are widened to
-// 16 bits and multiplied in pairs, which is exact. (x86's instruction for pairs of bytes saturates.) A strip of A is
-// widened once, into a plane for each, and B in registers, so that B stays as small as it is.
+// GEMM of 8-bit integers without VNNI. x86's `pmaddubsw` would be the obvious instruction, but it saturates. So the
+// even bytes of each word and then the odd ones are widened to 16 bits and multiplied in pairs (`pmaddwd`), which is
+// exact. A strip of A is widened once, into an even and an odd plane. B is widened in registers, and stays 8-bit in
+// memory.
 #include "cpu/kernels/microkernel.hpp"
 
 HWY_BEFORE_NAMESPACE();

@@ -1,4 +1,5 @@
-// Products with so few rows that reading B is all the work. Each sum is a vector along k, folded at the end.
+// GEMV and its relatives: products with so few rows of A that reading B is all the work. Each accumulator is a vector
+// along k, whose lanes are added up at the end.
 #include "cpu/kernels/accumulators.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -7,7 +8,7 @@ namespace {
 
 constexpr int tallest = register_count == 32 ? 4 : 2;
 
-/// Rows of B that stream side by side. A processor that fetches them by itself is faster the more there are.
+/// Rows of B that stream side by side. Without software prefetch, more streams keep the hardware prefetcher busier.
 constexpr int streams(bool prefetches, int height) {
   return prefetches ? register_count / 8 + 2 : std::min(register_count * 3 / 4 / height, 12);
 }

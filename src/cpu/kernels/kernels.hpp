@@ -1,7 +1,7 @@
-// The table of inner loops that each instruction set fills. Everything above it is compiled once.
+// The table of inner loops, which is filled once for each instruction set. The code that calls them is compiled once.
 //
-// Kernels compute on *held* values: f64, f32, i64 or i32, the last also standing for booleans as 0 and 1. Strides and
-// pitches count elements.
+// Kernels compute in a dtype's *held type*: f64, f32, i64 or i32. An f16 is held as f32, for example, and a boolean as
+// an i32 of 0 or 1. Strides and pitches count elements, unless they say bytes.
 #pragma once
 
 #include <array>
@@ -40,12 +40,27 @@ struct Rows {
 /// Moves elements between memory and their held form. Reading widens, and writing rounds or wraps.
 using CopyKernel = void (*)(const Strided& memory, const Rows& held, Extent extent);
 
-// Functions of an Expr.
+/// Adds a matrix of held values to another.
+using AccumulateKernel = void (*)(const Rows& from, const Rows& to, Extent extent);
+
+/// `out[row][column] = rows[row][indices[column] * stride]`, for elements of 32 bits. The result is 0 where the row is
+/// null, or the index is negative or not below `limit`.
+struct GatherBlock {
+  Extent extent;
+  const std::byte* const* rows;
+  const int64_t* indices;
+  int64_t limit;
+  int64_t stride;
+  Rows out;
+};
+
+// Elementwise functions.
 
 /// Elementwise kernels work in whole chunks of this many elements.
 inline constexpr int64_t chunk = 16;
 
-/// A row's chunk that starts at element `i` lies at `i & mask`, so a row that is the same throughout takes one chunk.
+/// An argument of an elementwise kernel. The chunk that starts at element `i` of a row lies at `i & mask`. The mask is
+/// -1 for an ordinary row, and 0 for a broadcast one, which repeats a single chunk.
 struct TileValue {
   const std::byte* data;
   int64_t mask;
@@ -67,7 +82,7 @@ enum class Activation : std::uint8_t { sigmoid, silu, gelu, gelu_tanh, hardswish
 
 // Reductions.
 
-/// What a reduction knows of the elements so far. Sums gather in 64 bits, which keeps long ones accurate.
+/// A reduction's result over the elements so far. Sums accumulate in 64 bits, which keeps long ones accurate.
 struct Partial {
   double real = 0;
   int64_t integer = 0;
@@ -75,7 +90,8 @@ struct Partial {
 };
 
 struct Reducer {
-  /// Each folds a dense tile into a partial for each row, or for each column. `position` is that of the tile's start.
+  /// `across` reduces each row of a dense tile into that row's Partial, and `down` each column. `position` is the index
+  /// of the tile's first element along the reduced axis.
   void (*across)(const std::byte* tile, Extent extent, int64_t position, Partial* partials);
   void (*down)(const std::byte* tile, Extent extent, int64_t position, Partial* partials);
 
@@ -85,12 +101,12 @@ struct Reducer {
 
 // Products and windows.
 
-/// Rows that a PostOps reads or writes. They hold the sums' type, or bf16 where the kernel multiplies that.
+/// A matrix that PostOps read or write. It has the accumulators' type, or may be bf16 if the kernel multiplies bf16.
 struct PostOpRows : Rows {
   bool is_bf16 = false;
 };
 
-/// What becomes of a tile of sums while it is in registers:
+/// The part of an epilogue that a kernel applies to its accumulators while they are still in registers:
 /// `out = clamp(alpha * sums + bias + beta * addend, low, high)`, where null parts are left out.
 struct PostOps {
   PostOpRows out;
@@ -111,19 +127,18 @@ struct Prefetch {
   int64_t stride_bytes = 0;
 };
 
-/// The most rows that the microkernel keeps in registers.
+/// The most rows that the microkernel keeps in registers: BLIS's MR.
 inline constexpr int microtile_rows = 6;
 
-/// A block of a product, counted in *words*. A word is as wide as a sum, and holds one element of a factor or, where
-/// the processor has such a dot product, two or four neighbours along k.
+/// One call of the GEMM kernel. Its k is counted in *words*. A word is as wide as an accumulator. It holds one element
+/// of A or B or, for a dot-product instruction, two or four neighbours along k.
 struct GemmBlock {
   Extent extent;
   int64_t segments = 1;
   int64_t depth = 0;
 
-  /// Without a table, A is a matrix. With one, each row is `segments` runs of `depth` words that may lie anywhere,
-  /// which is how a convolution multiplies its image in place. It has the start of every row's first run, then the
-  /// second's.
+  /// A is either a matrix at `a`, or is read through the indirection table `a_table`, as a convolution reads its image.
+  /// Then a row is `segments` runs of `depth` words, and `a_table[segment * extent.rows + row]` points to each run.
   const std::byte* a = nullptr;
   int64_t a_pitch = 0;  ///< In bytes. With a table, it is the usual distance between rows, and only a hint.
   const std::byte* const* a_table = nullptr;
@@ -168,22 +183,38 @@ struct TinyShape {
 /// `out = a @ b`, for matrices with contiguous rows.
 using TinyGemmKernel = void (*)(const TinyShape& shape, const float* a, const float* b, float* out);
 
-/// A square of pixels, each with contiguous f32 channels, and where the transformed square goes.
-struct Transformation {
-  const std::byte* const* from;  ///< Each pixel in row-major order, `from_stride` entries apart.
-  int64_t from_stride;
-  Strided to;
-  int64_t channels;
+/// One panel of 3×3 filters in f32. A row of `taps` is a channel and a column is a filter.
+struct WinogradFilters {
+  Extent extent;
+  Rows taps;           ///< Those of the first tap. Its pitch is a whole number of vectors.
+  int64_t tap_stride;  ///< To the same place in the next tap.
 };
 
-/// That of the output returns false if a result is not finite.
-using Transform = bool (*)(const Transformation& square);
-
+/// F(2×2, 3×3) in f32. A transformed tile or filter has 18 *planes*: the 16 positions of a 4×4 square, and two for the
+/// error check that routes/winograd.cpp describes. Each function may write up to the end of a row's last vector.
+/// `outputs` says how many of a tile's 2×2 output pixels exist, which is fewer at an image's edge.
 struct Winograd {
-  Transform image;
-  Transform filter;
-  Transform output;
-  void (*post_ops)(const Rows& sums, Extent extent, const PostOps& post_ops);
+  static constexpr int floor_plane = 16;
+  static constexpr int peak_plane = 17;
+  static constexpr int planes = 18;
+
+  /// Returns false if a filter counts exactly, or is so sparse that most tiles would fail the check. Otherwise it sets
+  /// each filter's scale, which brings its weights near 1 so that the check's squares stay in range. It needs at least
+  /// 16 channels.
+  bool (*screen_filters)(const WinogradFilters& filters, float* scales);
+
+  /// Writes [plane, channel, filter], with the pitch of `filters.taps`.
+  void (*transform_filters)(const WinogradFilters& filters, const float* scales, std::byte* to, int64_t plane_stride);
+
+  /// Writes a row of channels for each plane. The tile's pixels are `table[i * table_stride]`, in row-major order.
+  void (*transform_tile)(const std::byte* const* table, int64_t table_stride, int64_t channels, Extent outputs,
+                         const Rows& to);
+
+  /// Turns a tile's sums, a row for each plane, into its output pixels in place: pixel (y, x) goes to row
+  /// `x * planes / 2 + y`. Returns whether they pass the check.
+  bool (*transform_sums)(const Rows& sums, int64_t columns, const float* scales, Extent outputs);
+
+  void (*apply_post_ops)(const Rows& sums, Extent extent, const PostOps& post_ops);
 };
 
 /// A row of output pixels whose windows all have the same taps inside the image. Channels are contiguous.
@@ -198,13 +229,16 @@ struct WindowRun {
   const std::byte* weights;  ///< The first tap's, one for each channel.
   int64_t weight_row_stride;
   int64_t weight_column_stride;
+  int group;                 ///< The channels in a group. A tap has this many rows of weights, one after another.
+  const std::byte* initial;  ///< What each channel's weighted sum starts from, or null for zeros.
 
   double divisor;  ///< Of an average.
-  int64_t lowest;  ///< What a maximum of integers starts from, unless their held type ends above that.
+  int64_t lowest;  ///< The stored integer type's lowest value, which a maximum over no pixels gives.
   PostOps post_ops;
 };
 
-enum class WindowOp : std::uint8_t { weighted_sum, average, max };
+/// `grouped` is for f32, in groups whose size is a power of two and at most a vector.
+enum class WindowOp : std::uint8_t { depthwise, grouped, average, max };
 
 using WindowKernel = void (*)(const WindowRun& run);
 
@@ -216,6 +250,8 @@ struct Kernels {
 
   CopyKernel (*reader)(DType dtype);
   CopyKernel (*writer)(DType dtype);
+  AccumulateKernel (*accumulate)(DType type);
+  void (*gather)(const GatherBlock& block);
 
   /// `type` is the held type of the last argument.
   ElementwiseKernel (*function)(Op op, DType type);
@@ -234,7 +270,7 @@ struct Kernels {
   /// Null where this processor lacks the instruction.
   GemmKernel (*dot_product_gemm)(DotProduct product);
 
-  /// Words of four i8 or u8, without a dot product of bytes.
+  /// For words of four i8 or u8, on any processor.
   GemmKernel (*int8_gemm)(DType a, DType b);
 
   /// Makes each row of 32-bit words in `to` from `group` rows of narrow elements. `extent` counts words.
@@ -246,8 +282,7 @@ struct Kernels {
   /// Null if the rows are longer than two vectors.
   TinyGemmKernel (*tiny)(Extent extent);
 
-  /// For tiles of 2 or 4 pixels a side.
-  Winograd (*winograd)(int m);
+  Winograd (*winograd)();
 
   int64_t lanes(DType type) const { return vector_bytes / size_of(type); }
   int64_t panel_columns(DType type) const { return panel_bytes / size_of(type); }

@@ -48,8 +48,8 @@ HWY_INLINE Exponential split_exponential(Floats x) {
 }
 
 HWY_INLINE Floats vector_exp(Floats x) {
-  // Lanes that will vanish are set aside, because reaching zero by underflow takes some processors a hundred cycles,
-  // and masked attention scores are full of them.
+  // Lanes that will underflow to 0 are masked out, because reaching zero by underflow takes some processors a hundred
+  // cycles, and masked attention scores are full of them.
   const auto vanishes = hn::Lt(x, splat(-104.0F));
 #if HWY_MAX_BYTES == 64
   const Exponential parts = split_exponential(hn::Min(splat(89.0F), x));

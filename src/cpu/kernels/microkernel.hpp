@@ -1,7 +1,10 @@
-// The microkernel of matrix products and convolutions.
+// The GEMM microkernel, which serves matrix products and convolutions, and the two loops around it.
 //
-// A strip of up to six rows of A meets each panel of B in turn, which streams from the second-level cache. A is read
-// where it lies, one broadcast word at a time, so it never needs an interleaved copy.
+// A *strip* is up to six rows of A. It is multiplied by each packed panel of B in iteration, and B streams from the L2
+// cache. Unlike in BLIS, A is never packed: the kernel broadcasts one word at a time from where it lies.
+//
+// The accumulators fill nearly all vector registers, so a small change to the inner loop can make the compiler spill
+// them. Look at the assembly after any edit.
 #pragma once
 
 #include "cpu/kernels/accumulators.hpp"
@@ -9,19 +12,19 @@
 HWY_BEFORE_NAMESPACE();
 namespace baton::cpu::BATON_ISA {
 
-/// Words along k in one turn of the inner loop.
+/// Words along k in one iteration of the inner loop.
 inline constexpr int unrolling = 4;
 
-/// Walks through a block's Prefetch, evenly over the turns of its inner loops.
+/// Issues a block's Prefetch a few cache lines at a time, spread evenly over the iterations of its inner loops.
 class Prefetcher {
  public:
-  HWY_INLINE Prefetcher(const Prefetch& next, int64_t turns)
+  HWY_INLINE Prefetcher(const Prefetch& next, int64_t iterations)
       : next_(next), at_(address_of(next.data)), run_end_(at_ + next.run_bytes), runs_left_(next.runs) {
-    if (next.runs > 0 && turns > 0)
-      lines_ = std::min(ceil_div(next.runs * ceil_div(next.run_bytes, cache_line), turns), most_lines);
+    if (next.runs > 0 && iterations > 0)
+      lines_ = std::min(ceil_div(next.runs * ceil_div(next.run_bytes, cache_line), iterations), most_lines);
   }
 
-  HWY_INLINE void turn() {
+  HWY_INLINE void advance() {
     if (lines_ == 0) return;
     std::uintptr_t at = at_;
     for (const std::uintptr_t end = at + lines_ * cache_line; at != end; at += cache_line) prefetch_far(at);
@@ -34,7 +37,7 @@ class Prefetcher {
   }
 
  private:
-  /// As many as a turn reads.
+  /// As many lines of B as one iteration reads.
   static constexpr int64_t most_lines = unrolling * panel_vectors * HWY_MAX_BYTES / cache_line;
 
   const Prefetch& next_;
@@ -44,7 +47,8 @@ class Prefetcher {
   int64_t lines_ = 0;
 };
 
-/// A product that takes each word in one step. One that takes it in several has A as a plane of words for each.
+/// For a Product that multiplies two words with one instruction. One that needs several sets `planes` to their number,
+/// and finds A's operand for each `plane_words` after that of the one before.
 struct WholeWords {
   static constexpr int planes = 1;
   static constexpr int64_t plane_words = 0;
@@ -69,7 +73,7 @@ class Microkernel {
     Prefetcher ahead{block.next,
                      strips * ceil_div(columns, panel_columns) * block.segments * (block.depth / unrolling)};
 
-    // The rows are spread evenly over the strips, because a last strip of one or two would wait on its own sums.
+    // The strips get equal heights, because one of one or two rows has too few accumulators to hide the FMA latency.
     int64_t height = microtile_rows;
     while ((height - 1) * strips >= rows) --height;
     const int64_t tall_rows = (rows - (height - 1) * strips) * height;
@@ -81,7 +85,7 @@ class Microkernel {
   using T = typename Product::Word;
   static constexpr int64_t panel_columns = panel_vectors * lanes<T>;
 
-  /// A tile with fewer words ends before what it asked for could arrive.
+  /// With a smaller k, a microtile is finished before its prefetches could arrive.
   static constexpr int64_t shortest_prefetching_depth = 32;
 
   /// A word of narrow elements may lie at any alignment.
@@ -104,7 +108,7 @@ class Microkernel {
     }
   }
 
-  /// Asks for the lines that the epilogue will touch, which then arrive during the multiplying.
+  /// Prefetches the cache lines that the post-ops will touch, so that they arrive during the loop over k.
   template <int height, int width>
   static HWY_INLINE void prefetch_tile(const PostOpRows& terms, int64_t top, int64_t left) {
     const int64_t size = !std::is_same_v<typename Product::Narrow, T> && terms.is_bf16 ? 2 : sizeof(T);
@@ -115,14 +119,14 @@ class Microkernel {
     }
   }
 
-  /// Four turns read a line of each row, and between them ask for a line of each row of the next strip. They ask from
-  /// its far end: at a pitch of a power of two, the lines right below would evict those that are being read.
+  /// Four iterations read one cache line of each row, and prefetch one line of each row of the next strip. They start
+  /// at that strip's far end, because at a power-of-two pitch the lines straight below would evict those in use.
   template <int height>
   static HWY_INLINE void prefetch_next_strip(const GemmBlock& block, const std::byte* first_row, int64_t k) {
     const std::uintptr_t line = address_of(first_row) + (block.depth - unrolling - k) * sizeof(T);
-    const int64_t turn = k / unrolling;
-    prefetch_far(line + (height + (turn & 3)) * block.a_pitch);
-    prefetch_far(line + (height + 4 + (turn & 1)) * block.a_pitch);
+    const int64_t iteration = k / unrolling;
+    prefetch_far(line + (height + (iteration & 3)) * block.a_pitch);
+    prefetch_far(line + (height + 4 + (iteration & 1)) * block.a_pitch);
   }
 
   template <int height, int width, class Edge>
@@ -148,10 +152,10 @@ class Microkernel {
         for (int row = 0; row < height; ++row) a[row] = block.a + (top + row) * block.a_pitch;
       }
       int64_t k = 0;
-      // Short strips at the edge are too rare to be worth their code.
+      // Short strips in a partial panel are rare, so they skip the unrolled loop to keep the code small.
       if constexpr (height >= microtile_rows - 1 || std::is_same_v<Edge, Full<T>>) {
         for (; k + unrolling <= depth; k += unrolling) {
-          ahead.turn();
+          ahead.advance();
           if (is_last_panel) prefetch_next_strip<height>(block, a[0], k);
           BATON_UNROLLED
           for (int step = 0; step < unrolling; ++step, b += pitch) multiply_add(tile, a, k + step, b);

@@ -1,4 +1,4 @@
-// Reductions of a tile. Vectors fold the tile in its own type, and only that result joins the 64-bit partial.
+// Reductions of a tile. Vectors reduce the tile in its own type, and only that result joins the 64-bit Partial.
 #include "cpu/kernels/simd.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -35,7 +35,7 @@ struct Reducing {
     }
   }
 
-  /// Reducers `count` vectors that lie `stride` apart, in four chains to hide the latency.
+  /// Reduces `count` vectors that lie `stride` apart, in four chains to hide the latency.
   template <class Edge>
   static HWY_INLINE Vector<T> of_vectors(const T* first, int64_t count, int64_t stride, Edge edge) {
     constexpr int chain_count = 4;
@@ -57,7 +57,8 @@ struct Reducing {
     return all;
   }
 
-  /// Includes `best`, the fold of some elements that lie `stride` apart. Only a new greatest is searched for.
+  /// Includes `best`, the reduction of the elements at `run`, `stride` apart. Argmax then searches them for its
+  /// position, but only if it is a new maximum.
   static HWY_INLINE void include_run(Partial& partial, T best, const T* run, int64_t stride, int64_t position) {
     if constexpr (combine == Combine::argmax) {
       if (!beats(best, partial)) return;

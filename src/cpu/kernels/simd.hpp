@@ -7,6 +7,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <span>
 #include <type_traits>
 #include <utility>
 
@@ -41,6 +42,8 @@ inline constexpr int panel_vectors = register_count / 8;
 // The entries of the table.
 CopyKernel reader(DType dtype);
 CopyKernel writer(DType dtype);
+AccumulateKernel accumulate(DType type);
+void gather(const GatherBlock& block);
 ElementwiseKernel function(Op op, DType type);
 ElementwiseKernel activation(Activation activation);
 ElementwiseKernel conversion(DType from, DType to);
@@ -53,7 +56,7 @@ GemmKernel int8_gemm(DType a, DType b);
 void interleave(int group, const Rows& from, const Rows& to, Extent extent);
 GemvKernel gemv(DType type);
 TinyGemmKernel tiny(Extent extent);
-Winograd winograd(int m);
+Winograd winograd();
 
 template <class T>
 HWY_INLINE T* as(std::byte* bytes) {
@@ -153,7 +156,7 @@ HWY_INLINE void store_up_to(hn::Vec<D> value, D d, hn::TFromD<D>* to, int64_t co
   store_first(value, d, to, count);
 }
 
-/// How a kernel reaches memory: by whole vectors, or by the first lanes of one at a matrix's edge.
+/// A kernel's `Edge` parameter is one of these two: loads and stores of full vectors, or masked ones for a row's tail.
 template <class T>
 struct Full {
   static constexpr int64_t count = lanes<T>;
@@ -186,7 +189,7 @@ HWY_INLINE void add_product(V& sum, V x, V y) {
 #endif
 }
 
-/// Reducers a vector's lanes with `combined`, a function of two vectors.
+/// Reduces a vector's lanes with `combined`, a function of two vectors.
 template <class D, class Combined>
 HWY_INLINE hn::TFromD<D> reduce_lanes(D /*d*/, hn::Vec<D> vector, Combined combined) {
   if constexpr (hn::MaxLanes(D{}) == 1) {
@@ -216,7 +219,7 @@ HWY_INLINE V least(V x, V y) {
   }
 }
 
-/// NaN goes through. The limits are numbers.
+/// A NaN `value` stays NaN. The limits must not be NaN.
 template <class V>
 HWY_INLINE V clamped(V value, V low, V high) {
 #if HWY_ARCH_X86

@@ -14,6 +14,8 @@ constinit const Kernels kernels{
     .fused_multiply_add = HWY_NATIVE_FMA != 0,
     .reader = reader,
     .writer = writer,
+    .accumulate = accumulate,
+    .gather = gather,
     .function = function,
     .activation = activation,
     .conversion = conversion,

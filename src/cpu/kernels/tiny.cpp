@@ -1,5 +1,4 @@
-// Plain f32 products of a few hundred cycles, with a kernel for each height and width so that nothing is left to
-// decide.
+// Plain f32 products of a few hundred cycles. Each height and width has its own kernel, which has no size to branch on.
 #include "cpu/kernels/accumulators.hpp"
 
 HWY_BEFORE_NAMESPACE();

@@ -1,140 +1,282 @@
-// The transforms of Winograd's convolution F(m×m, 3×3), with a channel in each lane. Each is L·X·Lᵀ for a small matrix
-// L, which the Cook-Toom construction gives from m + 1 points and infinity.
+// The transforms of Winograd's convolution F(2×2, 3×3), with a channel or a filter in each lane, and its error check.
+// routes/winograd.cpp explains the algorithm and the check.
+//
+// Along one axis, with pixels d0..d3 and taps g0..g2, the four products are
+//   m0 = (d0 - d2) g0,   m1 = (d1 + d2)(g0 + g1 + g2),   m2 = (d2 - d1)(g0 - g1 + g2),   m3 = (d1 - d3) g2,
+// and the two outputs are m0 + (m1 + m2) / 2 and (m1 - m2) / 2 - m3. Each transform applies that along both axes.
 #include "cpu/kernels/accumulators.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace baton::cpu::BATON_ISA {
 namespace {
 
-template <int rows, int columns>
-using Matrix = std::array<std::array<float, columns>, rows>;
+using Floats = Vector<float>;
 
-template <int m>
-struct CookToom {
-  static constexpr int side = m + 2;
+constexpr int floor_plane = Winograd::floor_plane;
+constexpr int peak_plane = Winograd::peak_plane;
 
-  Matrix<side, side> image{};
-  Matrix<side, 3> filter{};
-  Matrix<m, side> output{};
+/// The square of a magnitude, raised so that the product of two such squares can't underflow. Zero stays zero.
+HWY_INLINE Floats safe_square(Floats magnitude) {
+  const Floats raised = hn::IfThenZeroElse(hn::Eq(magnitude, splat(0.0F)), hn::Max(magnitude, splat(0x1p-31F)));
+  return hn::Mul(raised, raised);
+}
 
-  constexpr CookToom() {
-    // For m = 4, these lose about half as many bits as the usual ±1 and ±2, and they too are exact in binary.
-    constexpr std::array points =
-        m == 2 ? std::array{0.0, 1.0, -1.0, 0.0, 0.0} : std::array{0.0, 0.625, -0.625, 1.5, -1.5};
-    for (int own = 0; own < side; ++own) {
-      // The coefficients of the product of (x - point) over the other points.
-      image[own][0] = 1;
-      double at_own = 1;
-      for (int other = 0; other < side - 1; ++other) {
-        if (other == own) continue;
-        for (int power = side - 1; power >= 0; --power) {
-          image[own][power] = (power > 0 ? image[own][power - 1] : 0) - points[other] * image[own][power];
-        }
-        if (own < side - 1) at_own *= points[own] - points[other];
-      }
-      double power = 1;
-      for (int exponent = 0; own < side - 1 && exponent < std::max(m, 3); ++exponent, power *= points[own]) {
-        if (exponent < 3) filter[own][exponent] = power / at_own;
-        if (exponent < m) output[exponent][own] = power;
-      }
+template <class Edge>
+HWY_INLINE void transform_pixels(const float* const* pixels, int64_t channel, Extent outputs, const Rows& to,
+                                 Edge edge) {
+  float* const first = as<float>(to.data) + channel;
+  const int64_t pitch = to.pitch;
+  Floats across[4][4];
+  Floats triples[4][2];  // The sums of the magnitudes under the left and the right window, in each row.
+  Floats peak = splat(0.0F);
+  BATON_UNROLLED
+  for (int row = 0; row < 4; ++row) {
+    Floats d[4];
+    BATON_UNROLLED
+    for (int column = 0; column < 4; ++column) d[column] = edge.load(pixels[4 * row + column] + channel);
+    across[row][0] = hn::Sub(d[0], d[2]);
+    across[row][1] = hn::Add(d[1], d[2]);
+    across[row][2] = hn::Sub(d[2], d[1]);
+    across[row][3] = hn::Sub(d[1], d[3]);
+    BATON_UNROLLED
+    for (Floats& pixel : d) pixel = hn::Abs(pixel);
+    peak = hn::Max(peak, hn::Max(hn::Max(d[0], d[1]), hn::Max(d[2], d[3])));
+    const Floats middle = hn::Add(d[1], d[2]);
+    triples[row][0] = hn::Add(middle, d[0]);
+    triples[row][1] = outputs.columns == 1 ? triples[row][0] : hn::Add(middle, d[3]);
+  }
+  const Full<float> full;
+  BATON_UNROLLED
+  for (int column = 0; column < 4; ++column) {
+    full.store(hn::Sub(across[0][column], across[2][column]), first + column * pitch);
+    full.store(hn::Add(across[1][column], across[2][column]), first + (4 + column) * pitch);
+    full.store(hn::Sub(across[2][column], across[1][column]), first + (8 + column) * pitch);
+    full.store(hn::Sub(across[1][column], across[3][column]), first + (12 + column) * pitch);
+  }
+  Floats lightest[2];
+  BATON_UNROLLED
+  for (int side = 0; side < 2; ++side) {
+    const Floats outer = outputs.rows == 1 ? triples[0][side] : hn::Min(triples[0][side], triples[3][side]);
+    lightest[side] = hn::Add(hn::Add(triples[1][side], triples[2][side]), outer);
+  }
+  full.store(hn::Min(lightest[0], lightest[1]), first + floor_plane * pitch);
+  full.store(safe_square(peak), first + peak_plane * pitch);
+}
+
+void transform_tile(const std::byte* const* table, int64_t table_stride, int64_t channels, Extent outputs,
+                    const Rows& to) {
+  const float* pixels[16];
+  BATON_UNROLLED
+  for (int pixel = 0; pixel < 16; ++pixel) pixels[pixel] = as<float>(table[pixel * table_stride]);
+  int64_t channel = 0;
+  for (; channel + lanes<float> <= channels; channel += lanes<float>) {
+    transform_pixels(pixels, channel, outputs, to, Full<float>{});
+  }
+  if (channel < channels) transform_pixels(pixels, channel, outputs, to, Tail<float>{channels - channel});
+}
+
+/// The nine taps of one channel, for a vector of filters.
+struct Taps {
+  Floats values[9];
+  Floats smallest;  ///< In magnitude, as is the next.
+  Floats largest;
+
+  template <class Edge>
+  HWY_INLINE Taps(const WinogradFilters& filters, int64_t channel, int64_t column, Edge edge) {
+    const float* const first = element<float>(filters.taps, channel, column);
+    BATON_UNROLLED
+    for (int tap = 0; tap < 9; ++tap) {
+      values[tap] = edge.load(first + tap * filters.tap_stride);
+      const Floats magnitude = hn::Abs(values[tap]);
+      smallest = tap == 0 ? magnitude : hn::Min(smallest, magnitude);
+      largest = tap == 0 ? magnitude : hn::Max(largest, magnitude);
     }
-    filter[side - 1][2] = 1;
-    output[m - 1][side - 1] = 1;
   }
 };
 
-/// The weights are constants by the time that this is compiled, so the zeros and the last 1 cost nothing.
-template <std::size_t size>
-HWY_INLINE Vector<float> weighted(const std::array<float, size>& weights, const Vector<float>* terms) {
-  Vector<float> sum = splat(0.0F);
-  bool is_empty = true;
+HWY_INLINE void transform_three(Floats g0, Floats g1, Floats g2, Floats* to) {
+  const Floats outer = hn::Add(g0, g2);
+  to[0] = g0;
+  to[1] = hn::Add(outer, g1);
+  to[2] = hn::Sub(outer, g1);
+  to[3] = g2;
+}
+
+HWY_INLINE void transform_taps(const Taps& taps, Floats scale, float* to, int64_t plane_stride) {
+  const Full<float> full;
+  Floats across[3][4];
   BATON_UNROLLED
-  for (int term = size - 1; term >= 0; --term) {
-    if (weights[term] == 0) continue;
-    if (is_empty) {
-      sum = weights[term] == 1 ? terms[term] : hn::Mul(terms[term], splat(weights[term]));
-    } else {
-      sum = weights[term] == 1 ? hn::Add(sum, terms[term]) : hn::MulAdd(terms[term], splat(weights[term]), sum);
-    }
-    is_empty = false;
+  for (int row = 0; row < 3; ++row) {
+    transform_three(taps.values[3 * row], taps.values[3 * row + 1], taps.values[3 * row + 2], across[row]);
   }
-  return sum;
+  BATON_UNROLLED
+  for (int column = 0; column < 4; ++column) {
+    Floats down[4];
+    transform_three(across[0][column], across[1][column], across[2][column], down);
+    BATON_UNROLLED
+    for (int row = 0; row < 4; ++row) full.store(down[row], to + (4 * row + column) * plane_stride);
+  }
+  full.store(hn::Mul(taps.smallest, scale), to + floor_plane * plane_stride);
+  full.store(safe_square(hn::Mul(taps.largest, scale)), to + peak_plane * plane_stride);
 }
 
-/// Returns whether every result is finite.
-template <auto matrix, class Edge>
-HWY_INLINE bool transform_lanes(const Transformation& square, int64_t channel, Edge edge) {
-  constexpr int out = matrix.size();
-  constexpr int in = matrix[0].size();
-  Vector<float> half[out][in];
-  BATON_NOT_UNROLLED
-  for (int column = 0; column < in; ++column) {
-    Vector<float> terms[in];
-    BATON_UNROLLED
-    for (int row = 0; row < in; ++row) {
-      terms[row] = edge.load(as<float>(square.from[(row * in + column) * square.from_stride]) + channel);
+void transform_filters(const WinogradFilters& given, const float* scales, std::byte* to, int64_t plane_stride) {
+  const WinogradFilters filters = given;  // A local copy, which the stores can't alias.
+  const auto [channels, columns] = filters.extent;
+  const Full<float> full;
+  for (int64_t channel = 0; channel < channels; ++channel) {
+    float* const row = as<float>(to) + channel * filters.taps.pitch;
+    int64_t column = 0;
+    for (; column + lanes<float> <= columns; column += lanes<float>) {
+      transform_taps({filters, channel, column, full}, full.load(scales + column), row + column, plane_stride);
     }
-    BATON_UNROLLED
-    for (int row = 0; row < out; ++row) half[row][column] = weighted(matrix[row], terms);
+    if (column == columns) continue;
+    transform_taps({filters, channel, column, Tail<float>{columns - column}}, full.load(scales + column), row + column,
+                   plane_stride);
   }
-  Vector<float> total = splat(0.0F);
-  float* to = as<float>(square.to.data) + channel;
-  const int64_t row_stride = square.to.row_stride;
-  const int64_t column_stride = square.to.column_stride;
-  BATON_NOT_UNROLLED
-  for (int row = 0; row < out; ++row, to += row_stride) {
-    Vector<float> line = splat(0.0F);
-    BATON_UNROLLED
-    for (int column = 0; column < out; ++column) {
-      const Vector<float> value = weighted(matrix[column], half[row]);
-      if (out < in) line = hn::Add(line, value);
-      edge.store(value, to + column * column_stride);
-    }
-    total = hn::Add(total, line);
-  }
-  return out >= in || hn::AllTrue(Tag<float>{}, hn::IsFinite(total));
 }
 
-template <auto matrix>
-bool transform_square(const Transformation& square) {
-  bool is_finite = true;
-  for (int64_t channel = 0; channel < square.channels; channel += lanes<float>) {
-    const Tail<float> edge{std::min<int64_t>(lanes<float>, square.channels - channel)};
-    is_finite &= transform_lanes<matrix>(square, channel, edge);
-  }
-  return is_finite;
+/// The value of the lowest bit that is set in a magnitude's significand, or infinity for 0.
+HWY_INLINE Floats lowest_bit(Floats magnitude) {
+  const auto bits = hn::BitCast(Tag<std::int32_t>{}, magnitude);
+  const auto is_power_of_two = hn::RebindMask(Tag<float>{}, hn::Eq(hn::ShiftLeft<9>(bits), splat(0)));
+  const Floats without = hn::BitCast(Tag<float>{}, hn::And(bits, hn::Sub(bits, splat(1))));
+  return hn::IfThenElse(hn::Eq(magnitude, splat(0.0F)), splat(std::numeric_limits<float>::infinity()),
+                        hn::IfThenElse(is_power_of_two, magnitude, hn::Sub(magnitude, without)));
 }
 
-void finish_rows(const Rows& sums, Extent extent, const PostOps& post_ops) {
+/// `screen_filters` for one vector of filters.
+HWY_INLINE bool screen_vector(const WinogradFilters& filters, int64_t column, float* scales) {
+  constexpr int sampled_channels = 16;
+  const Tag<float> d;
+  const Tail<float> edge{std::min<int64_t>(lanes<float>, filters.extent.columns - column)};
+  const Floats zero = splat(0.0F);
+  const Floats one = splat(1.0F);
+
+  Floats peak = zero;
+  Floats with_zero_tap = zero;
+  for (int channel = 0; channel < sampled_channels; ++channel) {
+    const Taps taps{filters, channel, column, edge};
+    peak = hn::Max(peak, taps.largest);
+    const auto has_zero_tap = hn::And(hn::Eq(taps.smallest, zero), hn::Gt(taps.largest, zero));
+    with_zero_tap = hn::Add(with_zero_tap, hn::IfThenElseZero(has_zero_tap, one));
+  }
+  Full<float>{}.store(hn::IfThenElse(hn::Gt(peak, zero), hn::Div(one, hn::Max(peak, splat(0x1p-120F))), one),
+                      scales + column);
+  if (!hn::AllTrue(d, hn::Lt(with_zero_tap, splat<float>(sampled_channels - 2)))) return false;
+
+  // A filter counts exactly if its weights are multiples of a power of two, and their magnitudes add up to at most
+  // 2²⁴ of it. The first channel nearly always shows that a trained filter does not.
+  Floats total = zero;
+  Floats unit = splat(std::numeric_limits<float>::infinity());
+  auto is_exact = first_lanes(d, edge.count);
+  for (int64_t channel = 0; channel < filters.extent.rows && !hn::AllFalse(d, is_exact); ++channel) {
+    const Taps taps{filters, channel, column, edge};
+    BATON_UNROLLED
+    for (const Floats& weight : taps.values) {
+      total = hn::Add(total, hn::Abs(weight));
+      unit = hn::Min(unit, lowest_bit(hn::Abs(weight)));
+    }
+    is_exact = hn::And(is_exact, hn::Le(total, hn::Mul(unit, splat(0x1p24F))));
+  }
+  return hn::AllFalse(d, hn::And(is_exact, hn::Gt(total, zero)));
+}
+
+bool screen_filters(const WinogradFilters& filters, float* scales) {
+  for (int64_t column = 0; column < filters.extent.columns; column += lanes<float>) {
+    if (!screen_vector(filters, column, scales)) return false;
+  }
+  return true;
+}
+
+/// The two outputs of the four sums along one axis.
+HWY_INLINE void transform_four(const Floats* m, Floats* to) {
+  to[0] = hn::MulAdd(hn::Add(m[1], m[2]), splat(0.5F), m[0]);
+  to[1] = hn::MulSub(hn::Sub(m[1], m[2]), splat(0.5F), m[3]);
+}
+
+/// Adds up four squares, where those of the sums that `transform_four` halves count a quarter.
+HWY_INLINE Floats weighted_squares(const Floats* squares) {
+  return hn::MulAdd(hn::Add(squares[1], squares[2]), splat(0.25F), hn::Add(squares[0], squares[3]));
+}
+
+bool transform_sums(const Rows& sums, int64_t columns, const float* scales, Extent outputs) {
+  // Four standard deviations of the rounding error, over the 8·√k·u of the direct convolution's bound, and squared. One
+  // is for each product's own size, and one for partial sums that grow steadily toward the finished sum.
+  constexpr float peak_weight = 0.1F;
+  constexpr float sum_weight = 0.002F;
+  const int64_t pitch = sums.pitch;
+  bool is_accurate = true;
+  for (int64_t column = 0; column < columns; column += lanes<float>) {
+    const Tail<float> edge{std::min<int64_t>(lanes<float>, columns - column)};
+    float* const first = as<float>(sums.data) + column;
+    const Floats scale = Full<float>{}.load(scales + column);
+    Floats across[2][4];
+    Floats row_squares[4];
+    BATON_UNROLLED
+    for (int row = 0; row < 4; ++row) {
+      Floats m[4];
+      Floats squares[4];
+      BATON_UNROLLED
+      for (int place = 0; place < 4; ++place) {
+        m[place] = edge.load(first + (4 * row + place) * pitch);
+        const Floats scaled = hn::Mul(m[place], scale);
+        squares[place] = hn::Mul(scaled, scaled);
+      }
+      Floats pair[2];
+      transform_four(m, pair);
+      across[0][row] = pair[0];
+      across[1][row] = pair[1];
+      row_squares[row] = weighted_squares(squares);
+    }
+    const Floats floor = edge.load(first + floor_plane * pitch);
+    const Floats needed = hn::MulAdd(edge.load(first + peak_plane * pitch), splat(peak_weight),
+                                     hn::Mul(weighted_squares(row_squares), splat(sum_weight)));
+
+    Floats smallest = splat(std::numeric_limits<float>::max());
+    BATON_UNROLLED
+    for (int x = 0; x < 2; ++x) {
+      Floats pixels[2];
+      transform_four(across[x], pixels);
+      BATON_UNROLLED
+      for (int y = 0; y < 2; ++y) {
+        Full<float>{}.store(pixels[y], first + (x * Winograd::planes / 2 + y) * pitch);
+        if (x < outputs.columns && y < outputs.rows) smallest = hn::Min(smallest, hn::Abs(pixels[y]));
+      }
+    }
+    // An output's own magnitude is a lower bound on Σ|w||x| too. The subtraction fails wherever `needed` is not finite.
+    const Floats known = hn::Max(floor, hn::Mul(smallest, scale));
+    is_accurate &= hn::AllTrue(Tag<float>{}, hn::Ge(hn::Sub(hn::Mul(known, known), needed), splat(0.0F)));
+  }
+  return is_accurate;
+}
+
+template <int width, class Edge>
+HWY_INLINE void apply_to_vectors(const Rows& sums, int64_t row, int64_t left, const PostOps& post_ops, Edge edge) {
+  Accumulators<float, 1, width, Edge> tile{0, edge};
+  BATON_UNROLLED
+  for (int vector = 0; vector < width; ++vector)
+    tile.sums[0][vector] = tile.load(element<float>(sums, row, left), vector);
+  tile.apply(post_ops, row, left);
+}
+
+void apply_post_ops(const Rows& sums, Extent extent, const PostOps& post_ops) {
+  constexpr int64_t panel_columns = panel_vectors * lanes<float>;
   for (int64_t row = 0; row < extent.rows; ++row) {
-    const auto finish_tile = [&]<int width, class Edge>(Accumulators<float, 1, width, Edge> tile, int64_t left)
-                                 HWY_ATTR {
-                                   BATON_UNROLLED
-                                   for (int vector = 0; vector < width; ++vector)
-                                     tile.sums[0][vector] = tile.load(element<float>(sums, row, left), vector);
-                                   tile.apply(post_ops, row, left);
-                                 };
     int64_t left = 0;
-    for (; left + panel_vectors * lanes<float> <= extent.columns; left += panel_vectors * lanes<float>) {
-      finish_tile(Accumulators<float, 1, panel_vectors, Full<float>>{0, {}}, left);
+    for (; left + panel_columns <= extent.columns; left += panel_columns) {
+      apply_to_vectors<panel_vectors>(sums, row, left, post_ops, Full<float>{});
     }
     for (; left < extent.columns; left += lanes<float>) {
-      finish_tile(Accumulators<float, 1, 1, Tail<float>>{0, {std::min<int64_t>(lanes<float>, extent.columns - left)}},
-                  left);
+      apply_to_vectors<1>(sums, row, left, post_ops,
+                          Tail<float>{std::min<int64_t>(lanes<float>, extent.columns - left)});
     }
   }
 }
-
-template <int m>
-constexpr CookToom<m> matrices;
-
-template <int m>
-constexpr Winograd transforms{transform_square<matrices<m>.image>, transform_square<matrices<m>.filter>,
-                              transform_square<matrices<m>.output>, finish_rows};
 
 }  // namespace
 
-Winograd winograd(int m) { return m == 2 ? transforms<2> : transforms<4>; }
+Winograd winograd() { return {screen_filters, transform_filters, transform_tile, transform_sums, apply_post_ops}; }
 
 }  // namespace baton::cpu::BATON_ISA
 HWY_AFTER_NAMESPACE();

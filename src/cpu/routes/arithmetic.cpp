@@ -26,6 +26,23 @@ std::optional<Arithmetic> narrow_arithmetic(const Machine& machine, DType a, DTy
   return narrow.multiply != nullptr ? std::optional{narrow} : std::nullopt;
 }
 
+std::optional<Arithmetic> narrow_arithmetic(const Machine& machine, const Problem& problem) {
+  const std::vector<const Source*> sources = sources_of(problem);
+  const std::optional<Arithmetic> narrow =
+      narrow_arithmetic(machine, sources.front()->dtype(), sources.back()->dtype(), problem.precision);
+  // A word can't hold channels of two groups.
+  const auto* conv = problem.as<Conv>();
+  const bool splits_words =
+      narrow && conv != nullptr && conv->groups > 1 && conv->filter.shape.back() % narrow->group() != 0;
+  return splits_words ? std::nullopt : narrow;
+}
+
+Arithmetic fastest_arithmetic(const Machine& machine, const Problem& problem) {
+  const Arithmetic widening = widening_arithmetic(machine, result_type(problem));
+  const std::optional<Arithmetic> narrow = narrow_arithmetic(machine, problem);
+  return narrow && narrow->words_per_cycle * narrow->group() >= widening.words_per_cycle ? *narrow : widening;
+}
+
 double peak_products_per_cycle(const Machine& machine, DType dtype) {
   const double widened = widening_arithmetic(machine, dtype).words_per_cycle;
   const auto narrow = narrow_arithmetic(machine, dtype == DType::i8 ? DType::u8 : dtype, DType::i8, Precision::f32);

@@ -1,4 +1,4 @@
-// The ways in which a processor can multiply a problem's factors.
+// The instructions by which a processor can multiply a problem's operands, each with its GEMM kernel.
 #pragma once
 
 #include "cpu/machine.hpp"
@@ -6,7 +6,7 @@
 namespace baton::cpu {
 
 struct Arithmetic {
-  DType a = DType::f32;  ///< What the kernel reads. A factor of another dtype is converted first.
+  DType a = DType::f32;  ///< What the kernel reads. An operand of another dtype is converted first.
   DType b = DType::f32;
   DType sum = DType::f32;
   GemmKernel multiply = nullptr;
@@ -17,13 +17,19 @@ struct Arithmetic {
   int word_bytes() const { return size_of(sum); }
 };
 
-/// The one that widens both factors to their compute type, which takes every dtype.
+/// The one that widens both operands to their compute type, which takes every dtype.
 Arithmetic widening_arithmetic(const Machine& machine, DType dtype);
 
-/// The one that takes several of these factors in a word, if there is one.
+/// The one with a dot-product instruction, which takes several elements of these dtypes in a word, if there is one.
 std::optional<Arithmetic> narrow_arithmetic(const Machine& machine, DType a, DType b, Precision precision);
 
-/// GemmKernel-adds of single elements by one core.
+/// That one for a Matmul or a Conv, if the problem allows it.
+std::optional<Arithmetic> narrow_arithmetic(const Machine& machine, const Problem& problem);
+
+/// The one with the highest peak rate. It does not depend on the batch or the image's size.
+Arithmetic fastest_arithmetic(const Machine& machine, const Problem& problem);
+
+/// Multiply-adds of single elements by one core.
 double peak_products_per_cycle(const Machine& machine, DType dtype);
 
 }  // namespace baton::cpu

@@ -1,6 +1,7 @@
-// Attention that never holds more scores than those of a few dozen queries. A task packs one head's keys and values.
-// Then each group of queries is scored, weighed by an ExprProgram in place, and multiplied by the values, all in the
-// cache.
+// Fused attention, which never stores the whole score matrix. A task packs one head's keys and values. Then, for each
+// group of a few dozen queries, it computes their scores, takes the softmax in place with an ExprProgram, and
+// multiplies by the values, all in the cache. A group holds whole rows of scores, so unlike flash attention it needs no
+// online softmax, and any Expr of the scores (masks, biases, scales) works unchanged.
 #include <algorithm>
 
 #include "cpu/routes/blocking.hpp"
@@ -14,26 +15,26 @@ namespace {
 
 constexpr std::string_view attention_family = "cpu.attention";
 
-/// The three steps, each with the whole problem's inputs in their slots.
+/// The two products and the softmax between them. Each keeps the whole problem's inputs, so their slots stay valid.
 struct AttentionStages {
-  explicit AttentionStages(const Problem& problem) : scoring(problem), weighing(problem), summing(problem) {
+  explicit AttentionStages(const Problem& problem) : scoring(problem), softmax(problem), summing(problem) {
     const Attention& attention = *problem.as<Attention>();
     scoring.kind = Matmul{attention.query, attention.key};
-    scoring.shape = weighing.shape = attention.score_shape();
+    scoring.shape = softmax.shape = attention.score_shape();
 
-    // Every head's scores lie in one place.
+    // All heads use the same buffer for their scores, so the batch's strides are 0.
     Operand scores{{scoring.shape, Dims::filled(scoring.shape.size(), 0)}, result_type(problem)};
     scores.strides.back() = 1;
     scores.strides[scores.rank() - 2] = scores.shape.back();
-    const auto [softmax, weight] = attention_weights(attention, add_input(weighing, scores));
-    weighing.kind = softmax;
-    weighing.outputs = {{weight, scores}};
+    const auto [reduce, weight] = attention_weights(attention, add_input(softmax, scores));
+    softmax.kind = reduce;
+    softmax.outputs = {{weight, scores}};
 
     summing.kind = Matmul{{Expr::constant(0, attention.value.dtype()), scores.shape}, attention.value};
   }
 
   Problem scoring;
-  Problem weighing;
+  Problem softmax;
   Problem summing;
 };
 
@@ -47,7 +48,7 @@ struct AttentionBlocking {
     const int64_t panel = machine.kernels->panel_columns(arithmetic.sum);
     group_rows = std::clamp<int64_t>(cached_words / scoring.n / microtile_rows, 4, 8) * microtile_rows;
     block_keys = std::max<int64_t>(cached_words / std::max(scoring.k, value_size) / panel, 1) * panel;
-    // Unless the heads divide evenly, or are so many that it hardly matters, threads share them.
+    // A head's queries are split among the threads, unless whole heads already balance the load.
     const bool is_even = scoring.batch % threads == 0 || scoring.batch >= 8 * threads;
     row_parts = is_even ? 1 : std::min<int64_t>(threads, ceil_div(scoring.m, microtile_rows));
   }
@@ -73,7 +74,7 @@ class AttentionLauncher final : public Launcher {
         queries_(machine, stages.scoring, blocking_.arithmetic, threads),
         keys_(*machine.kernels, stages.scoring, blocking_.arithmetic),
         values_(*machine.kernels, stages.summing, blocking_.arithmetic),
-        softmax_(*machine.kernels, stages.weighing,
+        softmax_(*machine.kernels, stages.softmax,
                  {.plane = {score_shape_.size() - 2, score_shape_.size() - 1}, .outputs = {0}, .reduces_rows = true}),
         epilogue_(*machine.kernels, stages.summing, {}) {
     const auto [batch, m, n, d] = blocking_.scoring;
@@ -108,7 +109,7 @@ class AttentionLauncher final : public Launcher {
       Interval group = part_of(rows.size, groups, number);
       group.first += rows.first;
       score(queries, keys, {.batch = head, .rows = group, .segments = {0, 1}, .words = {0, d}}, scores);
-      weigh(arguments, head, group, scores);
+      take_softmax(arguments, head, group, scores);
       sum(arguments, values, {head * m + group.first, group.size}, scores,
           {scratch + sums_offset_, blocking_.value_size});
     }
@@ -125,10 +126,10 @@ class AttentionLauncher final : public Launcher {
     }
   }
 
-  void weigh(const Arguments& arguments, int64_t head, Interval rows, const Rows& scores) const {
+  void take_softmax(const Arguments& arguments, int64_t head, Interval rows, const Rows& scores) const {
     std::array<Address, max_operands + 1> operands;
     std::copy_n(arguments.operands.begin(), input_count_, operands.begin());
-    // The ExprProgram counts rows from the head's first.
+    // The program indexes scores by their row in the head, but the buffer starts at the group's first row.
     operands[input_count_] = operands[input_count_ + 1] = Address{scores.data} + (-rows.first * scores.pitch * word_);
     const Arguments with_scores{operands, arguments.scalars};
     Evaluator evaluator{softmax_, with_scores};
@@ -169,7 +170,7 @@ class AttentionLauncher final : public Launcher {
   ExprProgram softmax_;
   Epilogue epilogue_;
 
-  // A seat's workspace holds the keys, the values, a group's scores and its sums.
+  // A thread's workspace holds the keys, the values, a group's scores and its sums.
   int64_t values_offset_ = 0;
   int64_t scores_offset_ = 0;
   int64_t sums_offset_ = 0;
@@ -183,7 +184,7 @@ double attention_cycles(const Machine& machine, const AttentionStages& stages, i
   const int64_t rows = ceil_div(m, blocking.row_parts);
   const double task = kernel_cycles(machine, blocking.arithmetic, {rows, n}, {1, d}) +
                       kernel_cycles(machine, blocking.arithmetic, {rows, blocking.value_size}, {1, n}) +
-                      static_cast<double>(rows * n) * element_cycles(machine, all_values(stages.weighing)) +
+                      static_cast<double>(rows * n) * element_cycles(machine, all_values(stages.softmax)) +
                       static_cast<double>(n * (d + blocking.value_size)) * packing_cycles;
   return static_cast<double>(ceil_div(blocking.tasks(), threads)) * task;
 }
@@ -194,11 +195,11 @@ void offer_attention(const OfferContext& context) {
   const Attention& attention = *context.problem->as<Attention>();
   if (!plain_input(attention.key) || !plain_input(attention.value))
     return context.refuse(attention_family, "needs its keys and values in memory");
-  const AttentionStages stages{*context.problem};
+  const auto stages = std::make_shared<const AttentionStages>(*context.problem);
   context.add(
-      attention_family, "", [&](int threads) { return attention_cycles(context.machine, stages, threads); },
-      [](const Machine& machine, const Problem& problem, int threads) {
-        const auto launcher = std::make_shared<AttentionLauncher>(machine, AttentionStages{problem}, threads);
+      attention_family, "", [&](int threads) { return attention_cycles(context.machine, *stages, threads); },
+      [stages](const Machine& machine, const Problem& /*problem*/, int threads) {
+        const auto launcher = std::make_shared<AttentionLauncher>(machine, *stages, threads);
         return Prepared{launcher, launcher->workspace_bytes()};
       });
 }

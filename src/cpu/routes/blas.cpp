@@ -1,10 +1,15 @@
-// Matrix products by the system's BLAS.
+// Matrix products by the system's BLAS. Its threads don't follow the caller's floating-point mode, and it can hang
+// under a limit on the address space. A program may change either at any time, so each launch checks both, and falls
+// back to Baton's own GEMM.
 #include <algorithm>
 #include <climits>
 #include <cmath>
 
+#include "core/critical_section.hpp"
 #include "core/text.hpp"
+#include "cpu/float_mode.hpp"
 #include "cpu/routes/operand_a.hpp"
+#include "cpu/routes/operand_b.hpp"
 #include "cpu/system_blas.hpp"
 #include "problem/cost.hpp"
 
@@ -39,10 +44,14 @@ std::optional<Matrices> as_matrices(int slot, const Operand& operand) {
 template <class T>
 class BlasLauncher final : public Launcher {
  public:
-  BlasLauncher(SystemBlas::Gemm<T>* gemm, const ProductSize& size, const std::array<Matrices, 3>& matrices)
-      : gemm_(gemm), size_(size), matrices_(matrices) {}
+  BlasLauncher(SystemBlas::Gemm<T>* gemm, const ProductSize& size, const std::array<Matrices, 3>& matrices,
+               std::shared_ptr<const Launcher> fallback)
+      : gemm_(gemm), size_(size), matrices_(matrices), fallback_(std::move(fallback)) {}
 
-  void launch(const Arguments& arguments, Queue& /*queue*/) const override {
+  void launch(const Arguments& arguments, Queue& queue) const override {
+    if (FloatMode::current() != FloatMode{} || is_address_space_limited()) return fallback_->launch(arguments, queue);
+    // OpenBLAS stops its threads at a fork or at exit, which must therefore wait for this call.
+    const CriticalSection section;
     const auto& [a, b, c] = matrices_;
     for (int64_t batch = 0; batch < size_.batch; ++batch) {
       const auto data = [&](const Matrices& all) {
@@ -57,6 +66,7 @@ class BlasLauncher final : public Launcher {
   SystemBlas::Gemm<T>* gemm_;
   ProductSize size_;
   std::array<Matrices, 3> matrices_;
+  std::shared_ptr<const Launcher> fallback_;
 };
 
 /// Why the library can't be used, or nothing if it can. It loads the library.
@@ -75,7 +85,7 @@ double predicted_seconds(const Machine& machine, const Problem& problem) {
   const double each = static_cast<double>(m * n) * static_cast<double>(k);
   const int threads = each > 1e6 ? machine.threads : 1;
   const double multiplying = each / (0.85 * peak_products_per_cycle(machine, result_type(problem)));
-  // It packs both factors and clears the result first, and its threads wait for each other between the phases.
+  // It packs both operands and clears the result first, and its threads wait for each other between the phases.
   const double preparing = static_cast<double>(((m + n) * k) + (m * n));
   return (static_cast<double>(size.batch) *
               (600 + (multiplying + preparing) / std::pow(threads, 0.85) + 2 * fork_join_cycles(threads)) +
@@ -97,7 +107,8 @@ void offer_blas(const OfferContext& context) {
     return context.refuse(blas_family, *why);
   }
   if (!plain_input(matmul.a) || !plain_input(matmul.b))
-    return context.refuse(blas_family, "needs its factors in memory");
+    return context.refuse(blas_family, "needs its operands in memory");
+  if (requires_packed_b(problem)) return context.refuse(blas_family, needs_second_copy);
   const Operand& output = problem.outputs.front().operand;
   if (!has_plain_output(problem) || output.dtype != dtype) return context.refuse(blas_family, "has no epilogue");
 
@@ -107,10 +118,15 @@ void offer_blas(const OfferContext& context) {
   if (!a || !b || !c || c->transpose != SystemBlas::as_is) {
     return context.refuse(blas_family, "needs contiguous rows or columns, and sizes that fit 32 bits");
   }
-  const auto prepare = [=, matrices = std::array{*a, *b, *c}]() -> Prepared {
+  const auto prepare = [=, machine = context.machine, product = context.problem, matrices = std::array{*a, *b, *c}] {
     if (const auto why = objection(threads)) fail<Unsupported>("{}: {}", blas_family, *why);
-    if (dtype == DType::f32) return {std::make_shared<BlasLauncher<float>>(SystemBlas::get().sgemm, size, matrices)};
-    return {std::make_shared<BlasLauncher<double>>(SystemBlas::get().dgemm, size, matrices)};
+    Prepared prepared = prepare_plain_gemm(machine, *product);
+    const auto launcher_of = [&]<class T>(SystemBlas::Gemm<T>* gemm) -> std::shared_ptr<const Launcher> {
+      return std::make_shared<BlasLauncher<T>>(gemm, size, matrices, prepared.launcher);
+    };
+    prepared.launcher =
+        dtype == DType::f32 ? launcher_of(SystemBlas::get().sgemm) : launcher_of(SystemBlas::get().dgemm);
+    return prepared;
   };
   context.offers.add({.name = std::string{blas_family},
                       .predicted_seconds = predicted_seconds(context.machine, problem),

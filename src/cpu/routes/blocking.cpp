@@ -8,36 +8,35 @@ namespace {
 
 // In cycles, fitted on Zen 4.
 constexpr double launch_cycles = 150;
-constexpr double step_cycles = 150;
+constexpr double block_cycles = 150;
 constexpr double tile_cycles = 35;
 constexpr double segment_cycles = 8;
 
 /// The share of a transfer's time that is not hidden behind the multiplying.
 constexpr double exposed_traffic_share = 0.3;
 
-/// Long enough to fetch the next block of B in, and short enough that an epilogue finds its sums in the cache.
+/// A group of this many rows lasts long enough to prefetch the next block of B, and its sums still fit in the cache.
 constexpr int64_t tallest_group = 96;
 
 /// The widest panel.
 constexpr int64_t paced_bytes = 256;
 
-/// Bytes of each row of B in a block, where A has too few rows to hide the packing. Shorter runs come slowly.
+/// Where A has too few rows to hide the packing, a block takes this many bytes of each row of B. Shorter runs would
+/// get too little of the memory's bandwidth.
 constexpr int64_t shortest_run = 1024;
 
-double real(int64_t value) { return static_cast<double>(value); }
-
-/// Whether B is read in place although it is too large for its rows to stay in the cache side by side.
+/// Whether B is read in place although it does not fit in L2, and so streams from further away.
 bool streams(const Machine& machine, const ProductWork& work) {
   return work.packing_mode == PackingMode::in_place &&
          work.size.n * work.size.k * work.arithmetic.word_bytes() > machine.l2_bytes / 4;
 }
 
-/// With more rows, steps this shallow spend more on moving their sums than they save. Measured on Ice Lake.
+/// With more rows, blocks this shallow spend more on moving their sums than they save. Measured on Ice Lake.
 bool is_paced(const Machine& machine, const ProductWork& work) {
   return machine.has_stream_prefetcher && streams(machine, work) && work.size.m <= 24;
 }
 
-/// A block of B shares the second-level cache with the next, which is on its way in.
+/// A block of B shares L2 with the next block, which is being prefetched, and with A and the output.
 int64_t block_bytes(const Machine& machine) { return machine.l2_bytes / 4; }
 
 int64_t usual_depth(const Machine& machine, const ProductWork& work) {
@@ -56,9 +55,9 @@ void cut_depth(const Machine& machine, const ProductWork& work, Blocking& blocki
   const int64_t most_segments = std::clamp<int64_t>(deepest / std::max<int64_t>(depth, 1), 1, table_size / 24);
   blocking.depth_parts = std::max<int64_t>(ceil_div(depth, deepest), 1);
   blocking.segment_parts = ceil_div(segments, most_segments);
-  const int64_t step_segments = ceil_div(segments, blocking.segment_parts);
-  blocking.step_words = step_segments * ceil_div(depth, blocking.depth_parts);
-  blocking.group_rows = std::min(tallest_group, table_size / step_segments / microtile_rows * microtile_rows);
+  const int64_t block_segments = ceil_div(segments, blocking.segment_parts);
+  blocking.block_words = block_segments * ceil_div(depth, blocking.depth_parts);
+  blocking.group_rows = std::min(tallest_group, table_size / block_segments / microtile_rows * microtile_rows);
 }
 
 double cycles_of(const Machine& machine, const ProductWork& work, const Blocking& blocking, int threads) {
@@ -67,20 +66,20 @@ double cycles_of(const Machine& machine, const ProductWork& work, const Blocking
   const int64_t columns = std::min(blocking.task.columns, n);
   const double words = real(work.row.words());
   const double word_bytes = work.arithmetic.word_bytes();
-  const int64_t steps = blocking.segment_parts * blocking.depth_parts;
-  const RowShape step{ceil_div(work.row.segments, blocking.segment_parts),
-                      ceil_div(work.row.depth, blocking.depth_parts)};
+  const int64_t blocks = blocking.segment_parts * blocking.depth_parts;
+  const RowShape block{ceil_div(work.row.segments, blocking.segment_parts),
+                       ceil_div(work.row.depth, blocking.depth_parts)};
 
   double task =
-      kernel_cycles(machine, work.arithmetic, {rows, columns}, step) * (words + 1e-3) / (real(step.words()) + 1e-3);
-  task += real(steps * ceil_div(rows, blocking.group_rows)) * step_cycles;
+      kernel_cycles(machine, work.arithmetic, {rows, columns}, block) * (words + 1e-3) / (real(block.words()) + 1e-3);
+  task += real(blocks * ceil_div(rows, blocking.group_rows)) * block_cycles;
   task += real(rows) * (real(columns) * work.epilogue_cycles + real(work.row.segments - 1));
   if (work.packing_mode == PackingMode::packed) task += words * real(columns) * work.pack_cycles;
   if (streams(machine, work)) task *= 1.1;
   task += exposed_traffic_share * (real(rows) * real(work.row.depth) + real(columns) * words) * word_bytes / 16;
 
-  // All tasks but those at the edges are that large. Threads never run at quite one speed, and the last task then keeps
-  // the others waiting.
+  // Only tasks at the edges are smaller than that. With several threads, 3% of a task is added for the wait at the end,
+  // since they never run at quite the same speed.
   const int64_t tasks = batch * blocking.row_parts * blocking.column_parts;
   const double fullness = real(n) / real(columns * blocking.column_parts);
   const double rounds = std::max(real(ceil_div(tasks, threads)) - (1 - fullness) * real(tasks / threads - 1), 1.0);
@@ -98,7 +97,7 @@ double kernel_cycles(const Machine& machine, const Arithmetic& arithmetic, Exten
   const double strips = real(ceil_div(extent.rows, microtile_rows));
   const double tiles = strips * real(ceil_div(extent.columns, machine.kernels->panel_columns(arithmetic.sum)));
 
-  // A sum waits four cycles for the one before it, and B comes from the second-level cache.
+  // A step along k is bound by FMA throughput, by the FMA's latency of four cycles, or by reading B from L2.
   const double word = std::max({real(extent.rows) * vectors * real(lanes) / arithmetic.words_per_cycle, 4 * tiles,
                                 strips * vectors * machine.kernels->vector_bytes / 28});
   return real(row.words()) * word * 1.1 + tiles * (tile_cycles + real(row.segments) * segment_cycles) +
@@ -121,7 +120,7 @@ Blocking choose_blocking(const Machine& machine, const ProductWork& work, int th
     if (blocking.cycles < best.cycles) best = blocking;
   };
 
-  // Sums that wait in a buffer for the next step should stay in the cache.
+  // Sums that wait in a buffer for the next block should stay in the cache.
   const int64_t fewest_rows = work.epilogue_cycles > 0 && work.row.words() > depth ? ceil_div(m, 768) : 1;
   const int64_t fewest_columns = ceil_div(panels, most_panels);
   for (int64_t width = ceil_div(panels, fewest_columns); width >= 1; width = std::min(width - 1, width * 7 / 8)) {

@@ -80,7 +80,7 @@ Epilogue::Epilogue(const Kernels& kernels, const Problem& problem, const Options
   const int rank = shape_.size();
   options_.crosses_axes = options.crosses_axes && rank > 2;
   for (Output& output : map.outputs) {
-    // The store rounds alike.
+    // A final cast to the output's dtype can go, because the store rounds in the same way.
     const bool is_rounded = output.value.op() == Op::cast && output.value.dtype() == output.operand.dtype;
     if (is_rounded && compute_type(output.value.arguments()[0].dtype()) == compute_type(output.operand.dtype)) {
       output.value = Expr{output.value.arguments()[0]};
@@ -106,7 +106,7 @@ Epilogue::Epilogue(const Kernels& kernels, const Problem& problem, const Options
   rest_.emplace(kernels, map, ExprProgram::Options{.plane = {rank - 2, rank - 1}, .outputs = all_outputs(map)});
 }
 
-/// Adds `node`, which combines what was taken so far with `other`, to the PostOps if that has room for it.
+/// Tries to fuse `node` into the PostOps. One of its arguments is what they compute so far, and `other` is the other.
 bool Epilogue::take(const Problem& problem, const Expr& node, const Expr& other) {
   const auto set = [&](std::optional<Term>& term) {
     if (term || !is_uniform(problem, other)) return false;

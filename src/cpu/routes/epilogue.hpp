@@ -1,5 +1,6 @@
-// Takes a core's sums to the problem's outputs. The linear start of an output's Expr is a PostOps, which the kernel
-// applies in registers. Whatever is left runs as an ExprProgram over the block while that is in the cache.
+// A fused epilogue: it takes a core's sums to the problem's outputs. As much of the output's Expr as has the form
+// `clamp(alpha * sums + bias + beta * addend)` becomes PostOps, which the kernel applies in registers. The rest, such
+// as a GELU, runs as an ExprProgram over each block while that is still in the cache.
 #pragma once
 
 #include "cpu/evaluator/expr_program.hpp"
@@ -19,15 +20,15 @@ class Epilogue {
   struct Options {
     bool crosses_axes = false;  ///< A block's rows may run past the end of the last axis but one.
     bool uses_post_ops = true;  ///< Otherwise it leaves its sums in the buffer as they are.
-    bool takes_bf16 = false;    ///< Its PostOps may have such PostOpRows.
+    bool takes_bf16 = false;    ///< Its PostOps can read and write bf16.
   };
 
   Epilogue(const Kernels& kernels, const Problem& problem, const Options& options);
 
-  /// Whether the PostOps is all there is, and writes to the output itself.
+  /// Whether the PostOps are the whole epilogue, and store straight to the output.
   bool is_direct() const { return !rest_; }
 
-  /// Whether sums that are not yet whole can wait in the output.
+  /// Whether partial sums can wait in the output between blocks of k.
   bool stores_sums() const { return !rest_ && out_.dtype == type_; }
 
   /// For the block at `corner`. Unless the epilogue is direct, it writes to `buffer`.
@@ -67,11 +68,11 @@ class Epilogue {
   std::optional<ExprProgram> rest_;
 };
 
-/// Of a product that is summed in several steps, the PostOps of one. The first adds the terms and the last clamps,
-/// and between steps the sums wait in `waiting`.
+/// The share of `whole` that one block of k applies. The first block adds the bias and the addend, and the last clamps.
+/// Between blocks the partial sums wait in `waiting`.
 PostOps post_ops_of_k_block(PostOps whole, Rows waiting, bool is_first, bool is_last);
 
-/// What the outputs' Exprs add to each element.
+/// The cycles that the epilogue takes for each element, beyond its PostOps.
 double epilogue_cycles(const Machine& machine, const Problem& problem, bool takes_bf16 = false);
 
 }  // namespace baton::cpu

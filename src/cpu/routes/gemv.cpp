@@ -1,9 +1,10 @@
-// A few rows against a matrix that is contiguous along k: each element of B is read once, where it lies.
+// GEMV, and products of up to 16 rows, with a B that is contiguous along k. Each element of B is read once, in place.
 #include <algorithm>
 
 #include "core/text.hpp"
 #include "cpu/routes/epilogue.hpp"
 #include "cpu/routes/operand_a.hpp"
+#include "cpu/routes/operand_b.hpp"
 #include "problem/cost.hpp"
 
 namespace baton::cpu {
@@ -75,13 +76,14 @@ void offer_gemv(const OfferContext& context) {
   const ProductSize size = product_size(problem);
   if (b.dtype() != DType::f32 && b.dtype() != DType::f64) return context.refuse(dot_family, "needs f32 or f64 inputs");
   if (size.m > max_gemv_rows) return context.refuse(dot_family, formatted("takes up to {} rows", max_gemv_rows));
-  if (!plain_input(b) || problem.inputs[*plain_input(b)].strides[b.shape.size() - 2] != 1) {
+  if (!plain_input(b) || (problem.inputs[*plain_input(b)].strides[b.shape.size() - 2] != 1 && size.k > 1)) {
     return context.refuse(dot_family, "needs b to be contiguous along k");
   }
+  if (requires_packed_b(problem)) return context.refuse(dot_family, needs_second_copy);
   const Arithmetic arithmetic = widening_arithmetic(machine, b.dtype());
   const int64_t lanes = machine.kernels->lanes(b.dtype());
   const int64_t columns = round_up(std::min(size.n, task_columns), 6);
-  // With many rows, both factors come from the second-level cache at each pass.
+  // With many rows, both operands come from the second-level cache at each pass.
   const double slowdown = size.m > 8 ? 1.8 : 1.1;
   const double sum = static_cast<double>(round_up(size.k, lanes)) / arithmetic.words_per_cycle * slowdown + 6;
   const double task = 250 + static_cast<double>(size.m * columns) * sum;

@@ -1,22 +1,27 @@
-// Where the pixels under a convolution's windows lie. The microkernel reads them through a table of pointers, so an
-// image is never unfolded.
+// Indirect convolution, as in XNNPACK: the microkernel reads the pixels under each window through a table of pointers,
+// so there is no im2col buffer. A tap that lies on the padding points to a row of zeros.
 #pragma once
+
+#include <span>
 
 #include "cpu/machine.hpp"
 
 namespace baton::cpu {
 
-/// The most words of a segment that a table may stand for.
+/// The most words along k in one segment of a GemmBlock that has a table. The row of zeros is this long.
 inline constexpr int64_t max_kc = 4096;
+
+inline bool is_transposed(const Conv& conv) { return conv.image_dilation != std::array<int64_t, 2>{1, 1}; }
 
 struct Indirection {
   Dims output;   ///< [n, p, q, ...].
   Layout image;  ///< With its strides in bytes.
   Window window;
-  std::array<int64_t, 2> image_dilation{1, 1};
 
-  /// Fills the table of a GemmBlock, whose rows are output pixels and whose segments are taps.
+  /// Fills the table of a GemmBlock whose rows are output pixels and whose segments are taps.
   void locate(const std::byte* data, Interval pixels, Interval taps, const std::byte** table) const;
 };
+
+bool is_all_padding(std::span<const std::byte* const> table);
 
 }  // namespace baton::cpu

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "cpu/runtime.hpp"
 #include "problem/cost.hpp"
 #include "problem/simplify.hpp"
 #include "problem/slots.hpp"
@@ -12,6 +13,9 @@ namespace {
 
 /// Columns in a tile that transposes, so that both sides move whole cache lines.
 constexpr int64_t transposing_width = 32;
+
+/// Columns in a tile that gathers, which leaves it enough rows to repay the set-up of each vector's permutation.
+constexpr int64_t gathering_width = 128;
 
 constexpr double map_launch_cycles = 250;
 
@@ -41,7 +45,51 @@ std::optional<int> crossing_axis(const Problem& problem, int column_axis) {
 TileLauncher::TileLauncher(ExprProgram program, const Tiling& tiling, int rank, ThreadBudget budget)
     : program_(std::move(program)), tiling_(tiling), corner_(Dims::filled(rank, 0)), threads_(budget) {}
 
+void TileLauncher::add_tables(const Machine& machine, const AxisTables& hoisted) {
+  input_count_ = static_cast<int>(hoisted.axes.front().tables.inputs.size());
+  output_count_ = static_cast<int>(hoisted.map.outputs.size());
+  for (const auto& [axis, tables] : hoisted.axes) {
+    const Plane plane{.column_axis = axis};
+    ExprProgram program{*machine.kernels, tables, {.plane = plane, .outputs = all_outputs(tables)}};
+    const Tiling tiling{tables.shape, plane, program.capacity(), program.capacity()};
+    table_makers_.push_back({std::make_shared<TileLauncher>(std::move(program), tiling, corner_.size(), ThreadBudget{}),
+                             static_cast<int>(tables.outputs.size())});
+    for (const Output& table : tables.outputs) {
+      table_offsets_.push_back(table_bytes_);
+      table_bytes_ += round_up(tables.shape[axis] * size_of(table.operand.dtype), cache_line);
+    }
+  }
+}
+
 void TileLauncher::run(const Arguments& arguments) const {
+  table_makers_.empty() ? run_tiles(arguments) : run_with_tables(arguments);
+}
+
+[[gnu::noinline]] void TileLauncher::run_with_tables(const Arguments& arguments) const {
+  alignas(cache_line) std::array<std::byte, 16 << 10> on_stack;
+  const std::unique_ptr<Memory> on_heap = table_bytes_ > on_stack.size() ? allocate_memory(table_bytes_) : nullptr;
+  const Address memory{on_heap ? on_heap->host() : on_stack.data()};
+
+  // The operands are the inputs, then the tables, then the outputs. A maker's outputs come straight after the inputs.
+  std::array<Address, max_operands + 1 + AxisTables::max_tables> operands;
+  std::copy_n(arguments.operands.begin(), input_count_, operands.begin());
+  const Arguments extended{operands, arguments.scalars};
+  const auto put_tables = [&](std::span<const int64_t> offsets) {
+    return std::ranges::transform(offsets, operands.begin() + input_count_,
+                                  [&](int64_t offset) { return memory + offset; })
+        .out;
+  };
+  std::span<const int64_t> offsets = table_offsets_;
+  for (const TableMaker& maker : table_makers_) {
+    put_tables(offsets.first(maker.tables));
+    maker.map->run_tiles(extended);
+    offsets = offsets.subspan(maker.tables);
+  }
+  std::copy_n(arguments.operands.begin() + input_count_, output_count_, put_tables(table_offsets_));
+  run_tiles(extended);
+}
+
+void TileLauncher::run_tiles(const Arguments& arguments) const {
   parallel_region(threads_, tiling_.count(), [&](TaskRange& tiles) {
     Evaluator evaluator{program_, arguments};
     Dims origin = corner_;
@@ -63,12 +111,17 @@ std::shared_ptr<const TileLauncher> make_map(const Machine& machine, const Probl
   // A tile's rows should be long, even if the store must then transpose.
   if (crossing && problem.shape[column_axis] < std::min(chunk / 2, problem.shape[*crossing]))
     plane = {column_axis, *crossing};
-  ExprProgram program{*machine.kernels, problem, {.plane = plane, .outputs = all_outputs(problem)}};
+  const std::optional<AxisTables> hoisted = hoist_axis_tables(problem, plane.column_axis);
+  ExprProgram program{
+      *machine.kernels, hoisted ? hoisted->map : problem, {.plane = plane, .outputs = all_outputs(problem)}};
   const int64_t capacity = program.capacity();
-  const int64_t widest =
-      crossing ? std::max(transposing_width, capacity / problem.shape[plane.row_axis] / chunk * chunk) : capacity;
-  return std::make_shared<TileLauncher>(std::move(program), Tiling{problem.shape, plane, capacity, widest},
-                                        problem.shape.size(), machine.budget(threads));
+  int64_t widest = program.gathers() ? gathering_width : capacity;
+  if (crossing) widest = std::max(transposing_width, capacity / problem.shape[plane.row_axis] / chunk * chunk);
+  const auto launcher =
+      std::make_shared<TileLauncher>(std::move(program), Tiling{problem.shape, plane, capacity, widest},
+                                     problem.shape.size(), machine.budget(threads));
+  if (hoisted) launcher->add_tables(machine, *hoisted);
+  return launcher;
 }
 
 void offer_map(const OfferContext& context) {

@@ -8,22 +8,19 @@
 namespace baton::cpu {
 namespace {
 
-constexpr std::array<int64_t, 2> ones{1, 1};
 constexpr std::array<int64_t, 2> zeros{0, 0};
 
-/// With few channels, a segment for each tap would be mostly overhead, so a whole row of the window becomes one. That
-/// needs the padding to be in memory, and so not many times as large as the image.
+/// With few channels, a segment for each tap would be mostly overhead, so a whole row of the window becomes one
+/// segment. That needs a staged copy of the image with its padding, which is only made if the padding is no larger than
+/// the image.
 bool joins_taps(const Conv& conv) {
   const Window& window = conv.window;
   const auto has_modest_padding = [&](int axis) {
     return window.pad_before[axis] + window.pad_after[axis] <= conv.image.shape[axis + 1] + window.size[axis];
   };
   return element_count(conv.image.shape) > 0 && conv.image.shape.back() < 16 && conv.groups == 1 &&
-         window.size[1] > 1 && window.dilation[1] == 1 && conv.image_dilation == ones && has_modest_padding(0) &&
-         has_modest_padding(1);
+         window.size[1] > 1 && window.dilation[1] == 1 && has_modest_padding(0) && has_modest_padding(1);
 }
-
-bool is_plain_product(const Conv& conv) { return conv.window.is_one_to_one() && conv.image_dilation == ones; }
 
 }  // namespace
 
@@ -42,12 +39,12 @@ OperandA::OperandA(const Machine& machine, const Problem& problem, const Arithme
   const Layout image = matrices_;
   const ProductSize size = product_size(problem);
   const Layout pixels{image.shape.slice(0, 3), image.strides.slice(0, 3)};
-  const std::optional<Layout> rows = is_plain_product(*conv) ? reshaped(pixels, {size.m}) : std::nullopt;
+  const std::optional<Layout> rows = conv->window.is_one_to_one() ? reshaped(pixels, {size.m}) : std::nullopt;
   matrices_ = {{size.batch, size.m, size.k},
                {conv->filter.shape.back() * size_of(arithmetic.a),
                 rows ? rows->strides[0] : conv->window.stride[1] * image.strides[2], 0}};
   if (rows) return;
-  indirection_ = {problem.shape, image, conv->window, conv->image_dilation};
+  indirection_ = {problem.shape, image, conv->window};
   if (!joins_taps(*conv)) return;
   indirection_->window.pad_before = zeros;
   indirection_->window.size[1] = 1;

@@ -1,5 +1,5 @@
-// The A of a product: the rows of a matrix, or the patches of an image. It is read where it lies if it has the kernel's
-// dtype and is contiguous along k, and otherwise from a copy that is made at each launch.
+// The A of a GEMM: the rows of a matrix, or the windows of an image. It is read in place if it has the kernel's dtype
+// and is contiguous along k. Otherwise each launch first *stages* it: copies it into the workspace in that form.
 #pragma once
 
 #include "cpu/routes/arithmetic.hpp"
@@ -16,7 +16,7 @@ struct RowShape {
   int64_t words() const { return segments * depth; }
 };
 
-/// The same words of some segments of some rows.
+/// Some rows of one matrix of the batch, and a block of k: the same `words` of each of `segments`.
 struct BlockOfA {
   int64_t batch = 0;
   Interval rows;
@@ -58,7 +58,7 @@ class OperandA {
 bool is_a_staged(const Problem& problem, const Arithmetic& arithmetic);
 RowShape row_shape(const Problem& problem, const Arithmetic& arithmetic);
 
-/// The distance of matrix number `batch` from the first.
+/// The offset of matrix number `batch`, counted row-major over the leading axes, in the unit of the strides.
 int64_t batch_offset(const Layout& matrices, int64_t batch);
 
 /// The input that holds the source as it is, in `dtype` and with its last axis contiguous, if there is one.

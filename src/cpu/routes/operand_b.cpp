@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <utility>
 
 #include "core/text.hpp"
@@ -17,7 +18,9 @@ OperandB::OperandB(const Kernels& kernels, const Problem& problem, const Arithme
       input_(problem.inputs[slot_]),
       read_(kernels.reader(input_.dtype)),
       panel_columns_(kernels.panel_columns(arithmetic.sum)),
-      is_filter_(problem.as<Conv>() != nullptr) {
+      is_filter_(problem.as<Conv>() != nullptr),
+      records_finiteness_(is_filter_ && arithmetic.b == DType::f32 &&
+                          problem.as<Conv>()->window.dilation != std::array<int64_t, 2>{1, 1}) {
   const ProductSize size = product_size(problem);
   const int last = input_.rank() - 1;
   columns_ = size.n;
@@ -59,7 +62,7 @@ double OperandB::pack_cycles_per_word() const {
   return (move + (input_.dtype == arithmetic_.b ? 0 : 0.3 * arithmetic_.group())) * arithmetic_.word_bytes() / 4;
 }
 
-/// Packs elements of one panel into words of several. The last word is filled with zeros.
+/// Packs one panel for a dot-product instruction, with neighbours along k in one word. Zeros pad the last word.
 void OperandB::pack_groups(const std::byte* first, Extent extent, std::byte* panel) const {
   const int group = arithmetic_.group();
   const int64_t size = size_of(input_.dtype);
@@ -160,15 +163,25 @@ class OperandB::Packer final : public Launcher {
   void launch(const Arguments& arguments, Queue& /*queue*/) const override {
     const int64_t width = b_.panel_columns_;
     const int64_t panels = ceil_div(b_.columns_, width);
-    parallel_for(threads_, b_.distinct_matrices_ * panels, [&](int64_t task) {
+    parallel_for(threads_, b_.all_panels(), [&](int64_t task) {
       const int64_t column = task % panels * width;
-      b_.pack(arguments.operands[0].pointer(), first_batch_of(task / panels), {0, b_.words_},
-              {column, std::min(width, b_.columns_ - column)},
-              arguments.operands[1].pointer() + task * b_.packed_bytes({b_.words_, width}));
+      const Extent extent{b_.words_, std::min(width, b_.columns_ - column)};
+      std::byte* const packed = arguments.operands[1].pointer();
+      const Panels panel = b_.pack(arguments.operands[0].pointer(), first_batch_of(task / panels), {0, extent.rows},
+                                   {column, extent.columns}, packed + task * b_.packed_bytes({extent.rows, width}));
+      if (b_.records_finiteness_) packed[b_.panels_bytes() + task] = std::byte{is_finite(panel, extent)};
     });
   }
 
  private:
+  static bool is_finite(const Panels& panel, Extent extent) {
+    const auto* row = reinterpret_cast<const float*>(panel.data);
+    for (int64_t done = 0; done < extent.rows; ++done, row += panel.pitch) {
+      if (!std::all_of(row, row + extent.columns, [](float weight) { return std::isfinite(weight); })) return false;
+    }
+    return true;
+  }
+
   int64_t first_batch_of(int64_t matrix) const {
     const Layout& matrices = b_.packed_matrices_;
     int64_t batch = 0;
@@ -185,10 +198,23 @@ class OperandB::Packer final : public Launcher {
 
 Packing OperandB::packing(ThreadBudget budget) const {
   return {.input = slot_,
-          .format = formatted("cpu panels of {} {}, {} {}", pitch_, arithmetic_.b, distinct_matrices_,
-                              is_filter_ ? "groups" : "matrices"),
-          .bytes = distinct_matrices_ * packed_bytes({words_, columns_}),
+          .format = formatted("cpu panels of {} {}, {} {}{}", pitch_, arithmetic_.b, distinct_matrices_,
+                              is_filter_ ? "groups" : "matrices", records_finiteness_ ? ", checked" : ""),
+          .bytes = panels_bytes() + (records_finiteness_ ? all_panels() : 0),
           .packer = std::make_shared<Packer>(*this, budget)};
+}
+
+bool OperandB::may_skip_padding(const std::byte* packed) const {
+  return records_finiteness_ &&
+         std::count(packed + panels_bytes(), packed + panels_bytes() + all_panels(), std::byte{}) == 0;
+}
+
+bool requires_packed_b(const Problem& problem) {
+  const auto* conv = problem.as<Conv>();
+  const Source& b = conv != nullptr ? conv->filter : problem.as<Matmul>()->b;
+  const std::optional<int> slot = plain_input(b);
+  return slot && problem.inputs[*slot].shared_by_shapes && element_count(b.shape) > 0 &&
+         (conv != nullptr || b.shape.back() >= chunk);
 }
 
 }  // namespace baton::cpu

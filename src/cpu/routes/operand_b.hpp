@@ -1,4 +1,4 @@
-// The B of a product, a matrix or a bank of filters, and how it is packed into the microkernel's panels.
+// The B of a GEMM, which is a matrix or a convolution's filters, and its packing into the microkernel's panels.
 #pragma once
 
 #include "backend/route.hpp"
@@ -13,7 +13,8 @@ struct Panels {
   int64_t stride = 0;
 };
 
-/// B's rows are words, counted through each tap of a filter in turn. Its source must be plain.
+/// A row of B is a word. For filters, the rows run through the channels of each tap in turn, and a column is a filter.
+/// B's source must be a plain read.
 class OperandB {
  public:
   OperandB(const Kernels& kernels, const Problem& problem, const Arithmetic& arithmetic);
@@ -30,7 +31,7 @@ class OperandB {
   int64_t packed_bytes(Extent block) const;
   double pack_cycles_per_word() const;
 
-  /// The memory of a block, in the input or in the packed copy, as far as it is contiguous along one axis.
+  /// What to prefetch for a block, in the input or in the packed copy. It is nothing if neither axis is contiguous.
   Prefetch input_runs(const std::byte* input, int64_t batch, Interval words, Interval columns) const;
   Prefetch prepacked_runs(const std::byte* packed, int64_t batch, Interval words, Interval columns) const;
 
@@ -38,8 +39,15 @@ class OperandB {
   Packing packing(ThreadBudget budget) const;
   Panels prepacked(const std::byte* packed, int64_t batch, int64_t word, int64_t column) const;
 
+  /// Whether a tap may be skipped where it lies on the padding, because zero times its weights is zero. The packed copy
+  /// records that only for dilated f32 filters, whose taps can miss the image for many windows in a row.
+  bool may_skip_padding(const std::byte* packed) const;
+
  private:
   class Packer;
+
+  int64_t all_panels() const { return distinct_matrices_ * ceil_div(columns_, panel_columns_); }
+  int64_t panels_bytes() const { return distinct_matrices_ * packed_bytes({words_, columns_}); }
 
   int64_t offset_of_batch(int64_t batch) const;
   void pack_run(const std::byte* first, Extent extent, Panels to) const;
@@ -54,6 +62,7 @@ class OperandB {
   int64_t pitch_;  ///< Of a panel, which is narrower where the whole of B is.
 
   bool is_filter_;
+  bool records_finiteness_;  ///< The panels are followed by a byte for each: 1 if all its weights are finite.
   int64_t columns_;
   int64_t column_stride_;
   Layout taps_;  ///< A matrix has one.
@@ -65,5 +74,10 @@ class OperandB {
   Layout packed_matrices_;
   int64_t distinct_matrices_;
 };
+
+/// A constant that several shapes share is held in one form, which every route must read. That is the panels of
+/// `fastest_arithmetic` where this returns true, and otherwise the constant as it is. A matrix with few columns stays
+/// as it is, because its panels would be mostly empty and its best routes read it in place.
+bool requires_packed_b(const Problem& problem);
 
 }  // namespace baton::cpu

@@ -1,5 +1,7 @@
-// Reductions. Rows that fit in a tile are folded by one ExprProgram, so softmax and the norms compute each value once.
-// Anything else takes a pass over the data for each reduction, and one more for the outputs.
+// Reductions. Where a row fits in a tile, one ExprProgram reduces it and computes the outputs, so softmax and the norms
+// read their input once. Anything else takes a pass over the data for each reduction, and one more for the outputs.
+//
+// The *kept* axes are those that are not reduced.
 #include <algorithm>
 
 #include "cpu/routes/map.hpp"
@@ -12,12 +14,11 @@ namespace {
 constexpr double reduce_launch_cycles = 600;
 constexpr double row_cycles = 20;
 
-/// The most kept elements that go through the passes together.
 constexpr int64_t widest_band = 128;
 
 int kept_rank(const Problem& problem) { return problem.shape.size() - problem.as<Reduce>()->axes; }
 
-/// Whether the data is folded down a tile's columns, as it is where it lies along the last kept axis.
+/// Whether tiles are reduced down their columns, which is best where the input is contiguous along the last kept axis.
 bool reduces_columns(const Problem& problem) {
   const int kept = kept_rank(problem) - 1;
   if (problem.shape[kept] < chunk / 2) return false;
@@ -37,7 +38,8 @@ Dims collapsed(Dims shape, int first, int last) {
   return shape;
 }
 
-/// A band is some neighbours along the last kept axis. Threads share the bands or, where those are few, their tiles.
+/// A *band* is up to `widest_band` neighbours along the last kept axis, which are reduced together. Threads take whole
+/// bands or, if there are too few, split each band's reduced axes and then merge their partial results.
 class PassLauncher final : public Launcher {
  public:
   PassLauncher(const Machine& machine, const Problem& problem, int threads)
@@ -92,7 +94,7 @@ class PassLauncher final : public Launcher {
     std::span<const Strided> results;
   };
 
-  /// A seat's workspace holds a band's partials, then each result's values, and then the views of those.
+  /// A thread's workspace holds a band's partials, then each result's values, and then the views of those.
   static constexpr int64_t partial_bytes = widest_band * sizeof(Partial);
   static constexpr int64_t result_bytes = widest_band * sizeof(int64_t);
   int64_t thread_bytes() const { return partial_bytes + std::ssize(passes_) * (result_bytes + cache_line); }
@@ -101,7 +103,7 @@ class PassLauncher final : public Launcher {
     return reinterpret_cast<Partial*>(arguments.workspace.pointer() + thread * thread_bytes());
   }
 
-  /// Evaluates one piece of the band's tiles, and calls `visit` after each with its extent and its first position.
+  /// Evaluates one split of the band's tiles, and calls `visit` after each with its extent and its first position.
   template <class Visit>
   void evaluate(Evaluator& evaluator, const Band& band, int64_t split, const Visit& visit) const {
     const Interval tiles = part_of(tiles_->count(), splits_, split);

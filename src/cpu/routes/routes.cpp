@@ -1,7 +1,8 @@
-// The figures here were fitted on Zen 4.
+// The constants of these cost models were fitted on Zen 4.
 #include "cpu/routes/routes.hpp"
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 
 #include "core/text.hpp"
@@ -12,7 +13,7 @@ namespace {
 /// A second thread count is worth a trial if it is predicted within this factor of the best.
 constexpr double runner_up_ratio = 1.3;
 
-/// For each vector.
+/// The cycles for one vector.
 double function_cycles(const Instruction& instruction, double lanes) {
   const bool is_f32 = compute_type(instruction.dtype) == DType::f32;
   const double one_by_one = 40 * lanes;
@@ -33,24 +34,45 @@ double function_cycles(const Instruction& instruction, double lanes) {
   return is_f32 ? 16 : one_by_one;
 }
 
+/// The number of threads in `name`, if it reads "FAMILY/VARIANT-THREADSt" and then `suffix`, and otherwise 0.
+int threads_in_name(std::string_view name, std::string_view family, std::string_view variant, std::string_view suffix) {
+  for (const std::string_view part :
+       {family, std::string_view{"/"}, variant, std::string_view{variant.empty() ? "" : "-"}}) {
+    if (!name.starts_with(part)) return 0;
+    name.remove_prefix(part.size());
+  }
+  int threads = 0;
+  name.remove_prefix(std::from_chars(name.data(), name.data() + name.size(), threads).ptr - name.data());
+  return name.starts_with('t') && name.substr(1) == suffix ? threads : 0;
+}
+
 }  // namespace
 
 void OfferContext::add(std::string_view family, std::string_view variant, const Estimate& cycles,
                        const Prepare& prepare) const {
+  const auto add_route = [&](std::string name, int threads, double total_cycles) {
+    offers.add({.name = std::move(name),
+                .predicted_seconds = total_cycles / machine.hertz,
+                .prepare = [prepare, machine = machine, problem = problem, threads] {
+                  return prepare(machine, *problem, threads);
+                }});
+  };
+  if (is_binding()) {
+    const int threads = threads_in_name(offers.wanted, family, variant, name_suffix);
+    if (threads < 1 || threads > machine.threads) return;
+    return add_route(std::string{offers.wanted}, threads, cycles(threads) + fork_join_cycles(threads));
+  }
   std::vector<std::pair<double, int>> choices;
   for (int threads = 1;; threads = std::min(2 * threads, machine.threads)) {
     choices.emplace_back(cycles(threads) + fork_join_cycles(threads), threads);
-    // A team that takes longer to start than a smaller one takes to finish can't win.
+    // More threads can't win if they take longer to fork and join than these take to finish.
     if (threads == machine.threads || fork_join_cycles(2 * threads) > choices.back().first) break;
   }
   std::ranges::sort(choices);
   choices.resize(choices.size() > 1 && choices[1].first < runner_up_ratio * choices[0].first ? 2 : 1);
   for (const auto& [total, threads] : choices) {
-    offers.add({.name = formatted("{}/{}{}{}t", family, variant, variant.empty() ? "" : "-", threads),
-                .predicted_seconds = total / machine.hertz,
-                .prepare = [prepare, machine = machine, problem = problem, count = threads] {
-                  return prepare(machine, *problem, count);
-                }});
+    add_route(formatted("{}/{}{}{}t{}", family, variant, variant.empty() ? "" : "-", threads, name_suffix), threads,
+              total);
   }
 }
 

@@ -1,5 +1,5 @@
-// Products whose factors fit in the first-level cache, where the time goes to whatever is not multiplying. All that the
-// sizes decide is decided when the route is prepared, and each matrix of the batch is one call of the kernel.
+// Products whose operands fit in L1, where loop overhead matters more than multiplying. Everything that depends on the
+// sizes is decided when the route is prepared, and each matrix of the batch is one call of the GEMM kernel.
 #include "cpu/routes/blocking.hpp"
 #include "cpu/routes/epilogue.hpp"
 #include "cpu/routes/operand_b.hpp"
@@ -65,11 +65,12 @@ void offer_small(const OfferContext& context) {
   const ProductSize size = product_size(problem);
   const Arithmetic arithmetic = widening_arithmetic(machine, matmul.a.dtype());
   if (!input_in_place(problem, matmul.a, arithmetic.a) || !plain_input(matmul.b)) {
-    return context.refuse(family, "needs factors in their compute type, and contiguous rows of a");
+    return context.refuse(family, "needs operands in their compute type, and contiguous rows of a");
   }
+  if (requires_packed_b(problem)) return context.refuse(family, needs_second_copy);
   const OperandB b{*machine.kernels, problem, arithmetic};
-  if (b.packed_bytes({size.k, size.n}) > most_packed_bytes || size.m > 256) {
-    return context.refuse(family, "needs factors that fit in the first-level cache");
+  if (b.packed_bytes({size.k, size.n}) > most_packed_bytes || (size.m > 256 && !context.is_binding())) {
+    return context.refuse(family, "needs operands that fit in the first-level cache");
   }
   const Epilogue epilogue{*machine.kernels, problem, {}};
   if (!epilogue.is_direct()) return context.refuse(family, "needs a linear epilogue and contiguous output rows");

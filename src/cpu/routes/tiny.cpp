@@ -1,6 +1,7 @@
 // Plain f32 products so small that a function call counts. The kernel is chosen when the route is prepared.
 #include "core/text.hpp"
 #include "cpu/routes/operand_a.hpp"
+#include "cpu/routes/operand_b.hpp"
 #include "problem/cost.hpp"
 
 namespace baton::cpu {
@@ -80,6 +81,7 @@ void offer_tiny(const OfferContext& context) {
       output.dtype != DType::f32 || (output.strides.back() != 1 && size.n > 1)) {
     return context.refuse(tiny_family, "needs f32, contiguous rows of a and of the output, and no epilogue");
   }
+  if (requires_packed_b(problem)) return context.refuse(tiny_family, needs_second_copy);
   const double vectors = 2 * size.n <= lanes ? 0.6 : static_cast<double>(ceil_div(size.n, lanes));
   const double word = std::max(static_cast<double>(size.m) * vectors / machine.multiply_adds_per_cycle, 2.0);
   const double copying =

@@ -1,16 +1,29 @@
-// 3×3 convolution by Winograd's F(m×m, 3×3), which takes (m + 2)² products for a tile of m² pixels, not 9m².
+// 3×3 convolution by Winograd's F(2×2, 3×3), which takes 16 products for a tile of 2×2 outputs, and not 36.
 //
-// A task transforms some tiles of the image into its scratch memory. Then, for each panel of filters, it multiplies
-// them by the transformed filters, one position of the tile at a time, and transforms the sums back.
+// A task transforms some tiles of the image. Then, for each panel of filters and each block of channels, it transforms
+// the filters, and runs one GEMM for each of the 16 positions. The filters are transformed at every launch from the
+// panels that the direct convolution reads, so weights are held once, and only 9/16 as many bytes come from memory.
 //
-// The transforms would spread a NaN over its whole tile and turn an infinity into NaN, so a tile whose results are not
-// all finite is computed again directly. The packed copy holds the plain filters too, for that.
+// The trap is accuracy. A direct convolution's error is a small share of Σ|w||x| over the window. Winograd multiplies
+// sums of pixels by sums of taps, so a large pixel also meets the large taps beside its own small one, and those
+// products only cancel up to rounding. Two more GEMMs of the same size therefore give, for each tile and filter,
+//
+//   floor = Σ over channels of (the smallest |w| of the nine taps) · (the smallest Σ|x| of the tile's four windows)
+//   peak  = Σ over channels of ((the largest |w|) · (the largest |x| in the tile))²
+//
+// `floor` is never above Σ|w||x| for any of the four outputs, and √peak is the scale of the rounding error. A tile
+// whose floor is too small beside its peak, or whose sums are not finite, is computed again directly.
+//
+// F(4×4, 3×3) would save more, but it mixes pixels of different windows and rounds five times as badly, and few tiles
+// of a real network's activations would pass such a check.
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "core/text.hpp"
 #include "cpu/routes/blocking.hpp"
 #include "cpu/routes/epilogue.hpp"
+#include "cpu/routes/filter_format.hpp"
 #include "cpu/routes/operand_b.hpp"
 
 namespace baton::cpu {
@@ -18,259 +31,279 @@ namespace {
 
 constexpr std::string_view winograd_family = "cpu.winograd";
 constexpr int64_t word = sizeof(float);
-constexpr int64_t most_positions = 36;
-constexpr int64_t most_tiles = table_size / most_positions;
+constexpr int64_t planes = Winograd::planes;
+constexpr int64_t tile_pixels = 16;
+constexpr int64_t max_tiles = table_size / tile_pixels;
+constexpr int64_t least_channels = 16;
+constexpr int64_t max_panel_columns = 64;
 
-/// The most neighbouring tiles whose pixels go through the epilogue together.
-constexpr int64_t run_tiles = 4;
+/// The most tiles that are computed directly in one go.
+constexpr int64_t direct_tiles = 24;
 
 /// The sizes of the work, and how it is cut into tasks.
-struct Plan {
-  int m;
+struct WinogradBlocking {
   Dims grid;  ///< Of the tiles: [n, down, across].
   int64_t channels;
   int64_t filters;
   int64_t panel_columns;
+  int64_t channel_blocks;
   int64_t tile_parts = 1;
   int64_t panel_parts = 1;
   double cycles = std::numeric_limits<double>::infinity();
 
-  int64_t side() const { return m + 2; }
-  int64_t positions() const { return side() * side(); }
   int64_t tiles() const { return element_count(grid); }
   int64_t panels() const { return ceil_div(filters, panel_columns); }
+  int64_t block_channels() const { return ceil_div(channels, channel_blocks); }
 
-  /// The extra line keeps a tile's positions from falling on the same sets of the cache.
+  /// The extra cache line, here and below, keeps the planes from falling on the same sets of the cache.
   int64_t channel_pitch() const { return round_up(channels, chunk) + chunk; }
-
-  /// The transformed filters are [panel, position, channel, column].
-  int64_t position_bytes() const { return channels * panel_columns * word; }
-  int64_t transformed_bytes() const { return panels() * positions() * position_bytes(); }
+  int64_t filter_plane() const { return block_channels() * panel_columns + chunk; }
 };
 
-double cycles_of(const Machine& machine, const Problem& problem, const Plan& plan, int threads) {
-  const auto real = [](int64_t value) { return static_cast<double>(value); };
+double winograd_cycles(const Machine& machine, const Problem& problem, const WinogradBlocking& blocking, int threads) {
+  // For a vector of channels or filters. Measured on Zen 5.
+  constexpr double tile_cycles = 55;
+  constexpr double filter_cycles = 28;
+  constexpr double sums_cycles = 70;
+  const Arithmetic arithmetic = widening_arithmetic(machine, DType::f32);
   const int64_t lanes = machine.kernels->lanes(DType::f32);
-  const int64_t tiles = ceil_div(plan.tiles(), plan.tile_parts);
-  const int64_t columns = std::min(plan.filters, plan.panel_columns);
-  const double panels = real(ceil_div(plan.panels(), plan.panel_parts));
-  const double positions = real(plan.positions());
-  const double transform = positions * real(tiles) * (plan.m + 4) / std::sqrt(machine.multiply_adds_per_cycle);
-  const double product =
-      kernel_cycles(machine, widening_arithmetic(machine, DType::f32), {tiles, columns}, {1, plan.channels});
-  const double task = transform * (real(ceil_div(plan.channels, lanes)) + panels * real(ceil_div(columns, lanes))) +
-                      panels * positions * overlapped(product + 60, real(plan.position_bytes()) / 14);
-  const double rounds = real(ceil_div(plan.tile_parts * plan.panel_parts, threads)) + (threads > 1 ? 0.03 : 0);
-  // In a model, the other layers have pushed the filters out of the caches.
+  const int64_t tiles = ceil_div(blocking.tiles(), blocking.tile_parts);
+  const int64_t columns = std::min(blocking.filters, blocking.panel_columns);
+  const double slowdown = std::sqrt(2 / machine.multiply_adds_per_cycle);
+
+  const double transforms =
+      real(ceil_div(columns, lanes)) * (real(blocking.channels) * filter_cycles + real(tiles) * sums_cycles);
+  const double products = real(planes * blocking.channel_blocks) *
+                          (60 + kernel_cycles(machine, arithmetic, {tiles, columns}, {1, blocking.block_channels()}));
+  // The fewer the channels, the less evenly they share a sum, and the more tiles of typical data fail the check.
+  const double failing_share = std::min(1.0, 8 / real(blocking.channels));
+  const double redoing =
+      failing_share * kernel_cycles(machine, arithmetic, {4 * tiles, columns}, {9, blocking.channels});
+  const double task =
+      real(tiles * ceil_div(blocking.channels, lanes)) * tile_cycles * slowdown +
+      real(ceil_div(blocking.panels(), blocking.panel_parts)) * (transforms * slowdown + products + redoing);
+  const double rounds = real(ceil_div(blocking.tile_parts * blocking.panel_parts, threads)) + (threads > 1 ? 0.03 : 0);
+  const double bytes = word * (real(blocking.tile_parts * 9 * blocking.channels * blocking.filters) +
+                               real(4 * blocking.tiles() * (blocking.channels + blocking.filters)));
   return overlapped(rounds * task + real(element_count(problem.shape)) * epilogue_cycles(machine, problem) / threads,
-                    real(plan.transformed_bytes()) / memory_bytes_per_cycle(threads));
+                    traffic_cycles(machine, bytes, threads));
 }
 
-Plan make_plan(const Machine& machine, const Problem& problem, int m, int threads) {
+WinogradBlocking choose_winograd_blocking(const Machine& machine, const Problem& problem, int threads) {
   const Dims& shape = problem.shape;
-  Plan plan{m,
-            {shape[0], ceil_div(shape[1], m), ceil_div(shape[2], m)},
-            problem.as<Conv>()->filter.shape.back(),
-            shape.back(),
-            machine.kernels->panel_columns(DType::f32)};
-  const int64_t tile_bytes = plan.positions() * (plan.channel_pitch() + plan.panel_columns) * word;
-  const int64_t fitting = std::clamp<int64_t>(machine.l2_bytes * 7 / 8 / tile_bytes, 18, most_tiles);
-  const int64_t fewest = ceil_div(plan.tiles(), fitting);
-  Plan best = plan;
-  for (plan.panel_parts = 1; plan.panel_parts <= std::min<int64_t>(plan.panels(), threads); plan.panel_parts *= 2) {
-    const int64_t even = round_up(fewest, ceil_div(threads, plan.panel_parts));
+  const int64_t channels = problem.as<Conv>()->filter.shape.back();
+  // The transformed filters of a block take up to a third of L2, and the tiles most of the rest.
+  const int64_t deepest =
+      std::clamp<int64_t>(machine.l2_bytes / 3 / (planes * machine.kernels->panel_bytes), least_channels, 128);
+  WinogradBlocking blocking{{shape[0], ceil_div(shape[1], 2), ceil_div(shape[2], 2)},
+                            channels,
+                            shape.back(),
+                            machine.kernels->panel_columns(DType::f32),
+                            ceil_div(channels, deepest)};
+  const int64_t tile_bytes = planes * (blocking.channel_pitch() + blocking.panel_columns) * word;
+  const int64_t fitting = std::clamp<int64_t>(machine.l2_bytes * 5 / 8 / tile_bytes, 50, max_tiles);
+  const int64_t fewest = ceil_div(blocking.tiles(), fitting);
+  WinogradBlocking best = blocking;
+  for (; blocking.panel_parts <= std::min<int64_t>(blocking.panels(), threads); blocking.panel_parts *= 2) {
+    const int64_t even = round_up(fewest, ceil_div(threads, blocking.panel_parts));
     for (const int64_t parts : {fewest, even, 2 * even}) {
-      plan.tile_parts = std::min(parts, plan.tiles());
-      plan.cycles = cycles_of(machine, problem, plan, threads);
-      if (plan.cycles < best.cycles) best = plan;
+      blocking.tile_parts = std::min(parts, blocking.tiles());
+      blocking.cycles = winograd_cycles(machine, problem, blocking, threads);
+      if (blocking.cycles < best.cycles) best = blocking;
+      if (threads == 1) break;
     }
   }
   return best;
 }
 
-/// Writes the transformed filters, and after them the plain ones in the microkernel's panels.
-class FilterPacker final : public Launcher {
- public:
-  FilterPacker(const Machine& machine, const Plan& plan, const OperandB& filters)
-      : threads_(machine.budget(machine.threads)),
-        plan_(plan),
-        transform_(machine.kernels->winograd(plan.m).filter),
-        filters_(filters) {}
-
-  void launch(const Arguments& arguments, Queue& /*queue*/) const override {
-    std::byte* const packed = arguments.operands[1].pointer();
-    const int64_t words = 9 * plan_.channels;
-    parallel_for(threads_, plan_.panels(), [&](int64_t panel) {
-      const int64_t first = panel * plan_.panel_columns;
-      const Interval columns{first, std::min(plan_.panel_columns, plan_.filters - first)};
-      std::byte* const copy = packed + plan_.transformed_bytes() + panel * filters_.packed_bytes({words, 1});
-      const Panels plain = filters_.pack(arguments.operands[0].pointer(), 0, {0, words}, columns, copy);
-      const int64_t position_words = plan_.position_bytes() / word;
-      for (int64_t channel = 0; channel < plan_.channels; ++channel) {
-        std::array<const std::byte*, 9> taps;
-        for (int tap = 0; tap < 9; ++tap)
-          taps[tap] = plain.data + (tap * plan_.channels + channel) * plain.pitch * word;
-        std::byte* const to =
-            packed + (panel * plan_.positions() * position_words + channel * plan_.panel_columns) * word;
-        transform_({taps.data(), 1, {to, plan_.side() * position_words, position_words}, columns.size});
-      }
-    });
-  }
-
- private:
-  ThreadBudget threads_;
-  Plan plan_;
-  Transform transform_;
-  OperandB filters_;
-};
-
 class WinogradLauncher final : public Launcher {
  public:
-  WinogradLauncher(const Machine& machine, const Problem& problem, const Plan& plan, int threads)
+  WinogradLauncher(const Machine& machine, const Problem& problem, int threads)
       : threads_(machine.budget(threads)),
-        plan_(plan),
-        transforms_(machine.kernels->winograd(plan.m)),
+        blocking_(choose_winograd_blocking(machine, problem, threads)),
+        kernels_(machine.kernels->winograd()),
         arithmetic_(widening_arithmetic(machine, DType::f32)),
         image_(machine, problem, arithmetic_, threads),
         filters_(*machine.kernels, problem, arithmetic_),
         epilogue_(*machine.kernels, problem, {}),
+        output_(problem.shape),
         tiles_(image_.indirection()) {
-    tiles_.output = plan.grid;
-    tiles_.window.size = {plan.side(), plan.side()};
-    tiles_.window.stride = {plan.m, plan.m};
-    const int64_t squares = ceil_div(plan.tiles(), plan.tile_parts) * plan.positions();
-    sums_offset_ = squares * plan.channel_pitch() * word;
-    pixels_offset_ = sums_offset_ + squares * plan.panel_columns * word;
-    thread_bytes_ = pixels_offset_ + (plan.m + 1) * run_tiles * plan.m * plan.panel_columns * word;
+    tiles_.output = blocking_.grid;
+    tiles_.window.size = {4, 4};
+    tiles_.window.stride = {2, 2};
+    const int64_t tiles = ceil_div(blocking_.tiles(), blocking_.tile_parts);
+    sums_offset_ = tiles * planes * blocking_.channel_pitch() * word;
+    filters_offset_ = sums_offset_ + tiles * tile_sums_bytes();
+    // Once a panel's products are done, its transformed filters make way for up to four pixels of each tile.
+    const int64_t words = std::max(planes * blocking_.filter_plane(), 4 * tiles * blocking_.panel_columns);
+    thread_bytes_ = round_up(filters_offset_ + words * word, allocation_alignment);
   }
 
-  static Prepared prepare(const Machine& machine, const Problem& problem, int m, int threads) {
-    const Plan plan = make_plan(machine, problem, m, threads);
-    const auto launcher = std::make_shared<WinogradLauncher>(machine, problem, plan, threads);
-    Packing packing = launcher->filters_.packing({});
-    packing.format += formatted(", after Winograd's of {}", m);
-    packing.bytes += plan.transformed_bytes();
-    packing.packer = std::make_shared<FilterPacker>(machine, plan, launcher->filters_);
-    return {launcher, threads * launcher->thread_bytes_ + launcher->image_.staged_bytes(), {packing}};
+  static Prepared prepare(const Machine& machine, const Problem& problem, int threads) {
+    const auto launcher = std::make_shared<WinogradLauncher>(machine, problem, threads);
+    return {launcher,
+            threads * launcher->thread_bytes_ + launcher->image_.staged_bytes(),
+            {launcher->filters_.packing(machine.budget(machine.threads))}};
   }
 
   void launch(const Arguments& arguments, Queue& /*queue*/) const override {
     std::byte* const workspace = arguments.workspace.pointer();
     const std::byte* const image = image_.start(arguments, workspace + threads_.size * thread_bytes_);
-    parallel_region(threads_, plan_.tile_parts * plan_.panel_parts, [&](TaskRange& tasks) {
-      for (const int64_t number : tasks) {
-        const Task task{arguments, image, arguments.operands[filters_.slot()].pointer(),
-                        workspace + tasks.thread() * thread_bytes_,
-                        part_of(plan_.tiles(), plan_.tile_parts, number % plan_.tile_parts)};
-        transform_image(task);
-        const Interval panels = part_of(plan_.panels(), plan_.panel_parts, number / plan_.tile_parts);
-        for (int64_t panel = panels.first; panel < panels.end(); ++panel) {
-          multiply(task, panel, panel + 1 == panels.end());
-          transform_sums(task, columns_of(panel));
-        }
-      }
+    parallel_region(threads_, blocking_.tile_parts * blocking_.panel_parts, [&](TaskRange& tasks) {
+      for (const int64_t number : tasks) run_task(arguments, image, number, workspace + tasks.thread() * thread_bytes_);
     });
   }
 
  private:
+  /// A thread's workspace holds the transformed tiles, their sums for one panel, and a block of transformed filters.
   struct Task {
     const Arguments& arguments;
-    const std::byte* image;
-    const std::byte* filters;
-    std::byte* scratch;
     Interval tiles;
+    std::byte* transformed_tiles;
+    std::byte* sums;
+    std::byte* transformed_filters;
+    std::array<const std::byte*, table_size> table;  ///< [pixel, tile].
+    std::array<Extent, max_tiles> outputs;           ///< How many of each tile's 2×2 outputs exist.
   };
 
-  Interval columns_of(int64_t panel) const {
-    return {panel * plan_.panel_columns, std::min(plan_.panel_columns, plan_.filters - panel * plan_.panel_columns)};
+  struct Panel {
+    Interval columns;
+    WinogradFilters filters;
+    alignas(cache_line) std::array<float, max_panel_columns> scales;
+  };
+
+  int64_t tile_sums_bytes() const { return planes * blocking_.panel_columns * word; }
+  Rows sums_of(const Task& task, int64_t tile) const {
+    return {task.sums + tile * tile_sums_bytes(), blocking_.panel_columns};
   }
 
-  void transform_image(const Task& task) const {
-    std::array<const std::byte*, table_size> table;
-    tiles_.locate(task.image, task.tiles, {0, plan_.positions()}, table.data());
-    const int64_t pitch = plan_.channel_pitch();
+  void run_task(const Arguments& arguments, const std::byte* image, int64_t number, std::byte* scratch) const {
+    const Interval tiles = part_of(blocking_.tiles(), blocking_.tile_parts, number % blocking_.tile_parts);
+    Task task{arguments, tiles, scratch, scratch + sums_offset_, scratch + filters_offset_};
+    tiles_.locate(image, tiles, {0, tile_pixels}, task.table.data());
+    Dims place = index_at(tiles.first, blocking_.grid);
+    const int64_t pitch = blocking_.channel_pitch();
+    for (int64_t tile = 0; tile < tiles.size; ++tile, next_index(place, blocking_.grid)) {
+      task.outputs[tile] = {std::min<int64_t>(2, output_[1] - 2 * place[1]),
+                            std::min<int64_t>(2, output_[2] - 2 * place[2])};
+      kernels_.transform_tile(task.table.data() + tile, tiles.size, blocking_.channels, task.outputs[tile],
+                              {task.transformed_tiles + tile * planes * pitch * word, pitch});
+    }
+    const Interval panels = part_of(blocking_.panels(), blocking_.panel_parts, number / blocking_.tile_parts);
+    for (int64_t panel = panels.first; panel < panels.end(); ++panel) run_panel(task, panel, panel + 1 < panels.end());
+  }
+
+  void run_panel(const Task& task, int64_t number, bool has_next) const {
+    const Interval columns =
+        overlap({0, blocking_.filters}, {number * blocking_.panel_columns, blocking_.panel_columns});
+    const Panels packed = filters_.prepacked(task.arguments.operands[filters_.slot()].pointer(), 0, 0, columns.first);
+    Panel panel{columns,
+                {{blocking_.channels, columns.size},
+                 {const_cast<std::byte*>(packed.data), packed.pitch},
+                 blocking_.channels * packed.pitch}};
+    const bool suits = kernels_.screen_filters(panel.filters, panel.scales.data());
+    for (int64_t block = 0; suits && block < blocking_.channel_blocks; ++block) multiply(task, panel, block, has_next);
+
+    std::array<int64_t, direct_tiles> failed;
+    std::size_t failures = 0;
     for (int64_t tile = 0; tile < task.tiles.size; ++tile) {
-      std::byte* const to = task.scratch + tile * plan_.positions() * pitch * word;
-      transforms_.image({table.data() + tile, task.tiles.size, {to, plan_.side() * pitch, pitch}, plan_.channels});
-    }
-  }
-
-  void multiply(const Task& task, int64_t panel, bool is_last) const {
-    const int64_t positions = plan_.positions();
-    const int64_t bytes = plan_.position_bytes();
-    GemmBlock product{.extent = {task.tiles.size, columns_of(panel).size},
-                      .depth = plan_.channels,
-                      .a = task.scratch,
-                      .a_pitch = positions * plan_.channel_pitch() * word,
-                      .b = task.filters + panel * positions * bytes,
-                      .b_pitch = plan_.panel_columns,
-                      .post_ops = {.out = {{task.scratch + sums_offset_, positions * plan_.panel_columns}}}};
-    for (int64_t position = 0; position < positions; ++position) {
-      product.next = is_last && position + 1 == positions ? Prefetch{} : Prefetch{product.b + bytes, 1, bytes};
-      arithmetic_.multiply(product);
-      product.a += plan_.channel_pitch() * word;
-      product.b += bytes;
-      product.post_ops.out.data += plan_.panel_columns * word;
-    }
-  }
-
-  void transform_sums(const Task& task, Interval columns) const {
-    const int64_t m = plan_.m;
-    const int64_t pitch = plan_.panel_columns;
-    const int64_t line_pitch = run_tiles * m * pitch;
-    const Dims& output = image_.indirection().output;
-    std::byte* const pixels = task.scratch + pixels_offset_;
-    const Rows buffer{pixels + m * line_pitch * word, columns.size};
-    std::array<const std::byte*, most_positions> sums;
-    for (int64_t done = 0, count = 0; done < task.tiles.size; done += count) {
-      const int64_t tile_line = (task.tiles.first + done) / plan_.grid[2];
-      const int64_t across = (task.tiles.first + done) % plan_.grid[2];
-      count = std::min({run_tiles, task.tiles.size - done, plan_.grid[2] - across});
-      bool is_finite = true;
-      for (int64_t tile = 0; tile < count; ++tile) {
-        for (int64_t position = 0; position < plan_.positions(); ++position) {
-          sums[position] = task.scratch + sums_offset_ + ((done + tile) * plan_.positions() + position) * pitch * word;
-        }
-        is_finite &=
-            transforms_.output({sums.data(), 1, {pixels + tile * m * pitch * word, line_pitch, pitch}, columns.size});
+      if (!suits ||
+          !kernels_.transform_sums(sums_of(task, tile), columns.size, panel.scales.data(), task.outputs[tile])) {
+        failed[failures++] = tile;
       }
+      if (failures == direct_tiles || (failures > 0 && tile + 1 == task.tiles.size)) {
+        convolve_directly(task, panel, std::span{failed}.first(failures));
+        failures = 0;
+      }
+    }
+    store(task, columns);
+  }
 
-      const int64_t top = tile_line % plan_.grid[1] * m;
-      const Extent extent{std::min(count * m, output[2] - across * m), columns.size};
-      for (int64_t line = 0; line < std::min(m, output[1] - top); ++line) {
-        const Corner corner{(tile_line / plan_.grid[1] * output[1] + top + line) * output[2] + across * m,
-                            columns.first};
-        const PostOps post_ops = epilogue_.post_ops(task.arguments, corner, buffer);
-        if (is_finite) {
-          transforms_.post_ops({pixels + line * line_pitch * word, pitch}, extent, post_ops);
-        } else {
-          convolve_directly(task, corner, extent, post_ops);
-        }
+  /// Adds one block of channels to the sums. Meanwhile it prefetches the next block's taps, half of one with each
+  /// plane.
+  void multiply(const Task& task, const Panel& panel, int64_t block, bool has_next_panel) const {
+    const Interval channels = part_of(blocking_.channels, blocking_.channel_blocks, block);
+    const int64_t row_bytes = panel.filters.taps.pitch * word;
+    const int64_t tap_bytes = panel.filters.tap_stride * word;
+    WinogradFilters filters = panel.filters;
+    filters.extent.rows = channels.size;
+    filters.taps.data += channels.first * row_bytes;
+    kernels_.transform_filters(filters, panel.scales.data(), task.transformed_filters, blocking_.filter_plane());
+
+    const bool is_last = channels.end() == blocking_.channels;
+    const std::byte* const next = panel.filters.taps.data + (is_last ? 9 * tap_bytes : channels.end() * row_bytes);
+    const int64_t half = channels.size * row_bytes / 2;
+    for (int64_t plane = 0; plane < planes; ++plane) {
+      const PostOpRows sums{{task.sums + plane * blocking_.panel_columns * word, planes * blocking_.panel_columns}};
+      arithmetic_.multiply({.extent = {task.tiles.size, panel.columns.size},
+                            .depth = channels.size,
+                            .a = task.transformed_tiles + (plane * blocking_.channel_pitch() + channels.first) * word,
+                            .a_pitch = planes * blocking_.channel_pitch() * word,
+                            .b = task.transformed_filters + plane * blocking_.filter_plane() * word,
+                            .b_pitch = filters.taps.pitch,
+                            .next = is_last && !has_next_panel
+                                        ? Prefetch{}
+                                        : Prefetch{next + plane / 2 * tap_bytes + plane % 2 * half, 1, half},
+                            .post_ops = {.out = sums, .addend = block > 0 ? sums : PostOpRows{}}});
+    }
+  }
+
+  /// Leaves the tiles' pixels where `transform_sums` would.
+  void convolve_directly(const Task& task, const Panel& panel, std::span<const int64_t> tiles) const {
+    const int64_t rows = 4 * std::ssize(tiles);
+    const PostOpRows buffer{{task.transformed_filters, blocking_.panel_columns}};
+    std::array<const std::byte*, direct_tiles * 4 * 3> table;
+    for (int64_t tap_row = 0; tap_row < 3; ++tap_row) {
+      for (int64_t entry = 0; entry < 3 * rows; ++entry) {
+        const int64_t row = entry % rows;
+        const int64_t pixel = (tap_row + row % 2) * 4 + entry / rows + row / 2 % 2;
+        table[entry] = task.table[pixel * task.tiles.size + tiles[row / 4]];
+      }
+      arithmetic_.multiply({.extent = {rows, panel.columns.size},
+                            .segments = 3,
+                            .depth = blocking_.channels,
+                            .a_table = table.data(),
+                            .b = panel.filters.taps.data + 3 * tap_row * panel.filters.tap_stride * word,
+                            .b_pitch = panel.filters.taps.pitch,
+                            .post_ops = {.out = buffer, .addend = tap_row > 0 ? buffer : PostOpRows{}}});
+    }
+    for (int64_t row = 0; row < rows; ++row) {
+      const int64_t place = row / 2 % 2 * planes / 2 + row % 2;
+      std::memcpy(sums_of(task, tiles[row / 4]).data + place * buffer.pitch * word,
+                  buffer.data + row * buffer.pitch * word, panel.columns.size * word);
+    }
+  }
+
+  /// Takes the pixels through the epilogue. Those of one output line lie evenly spaced through neighbouring tiles'
+  /// sums.
+  void store(const Task& task, Interval columns) const {
+    const Dims& grid = blocking_.grid;
+    const Rows buffer{task.transformed_filters, columns.size};
+    for (int64_t tile = 0, count = 0; tile < task.tiles.size; tile += count) {
+      const Dims place = index_at(task.tiles.first + tile, grid);
+      count = std::min(task.tiles.size - tile, grid[2] - place[2]);
+      const Extent extent{std::min(2 * count, output_[2] - 2 * place[2]), columns.size};
+      for (int64_t line = 0; line < task.outputs[tile].rows; ++line) {
+        const Corner corner{(place[0] * output_[1] + 2 * place[1] + line) * output_[2] + 2 * place[2], columns.first};
+        const Rows sums = sums_of(task, tile);
+        kernels_.apply_post_ops({sums.data + line * sums.pitch * word, planes / 2 * sums.pitch}, extent,
+                                epilogue_.post_ops(task.arguments, corner, buffer));
         epilogue_.complete(task.arguments, corner, extent, buffer);
       }
     }
   }
 
-  void convolve_directly(const Task& task, Corner corner, Extent extent, const PostOps& post_ops) const {
-    const Panels plain = filters_.prepacked(task.filters + plan_.transformed_bytes(), 0, 0, corner.column);
-    GemmBlock product{.extent = extent, .b = plain.data, .b_pitch = plain.pitch, .post_ops = post_ops};
-    std::array<const std::byte*, table_size> table;
-    image_.locate(task.image, {0, {corner.row, extent.rows}, {0, 9}, {0, plan_.channels}}, table.data(), product);
-    arithmetic_.multiply(product);
-  }
-
   ThreadBudget threads_;
-  Plan plan_;
-  Winograd transforms_;
+  WinogradBlocking blocking_;
+  Winograd kernels_;
   Arithmetic arithmetic_;
   OperandA image_;
   OperandB filters_;
   Epilogue epilogue_;
+  Dims output_;
   Indirection tiles_;
-
-  // A seat's workspace holds the transformed tiles, their sums for one panel, and a run's pixels.
   int64_t sums_offset_ = 0;
-  int64_t pixels_offset_ = 0;
+  int64_t filters_offset_ = 0;
   int64_t thread_bytes_ = 0;
 };
 
@@ -282,28 +315,27 @@ void offer_winograd(const OfferContext& context) {
   const Conv& conv = *problem.as<Conv>();
   constexpr std::array<int64_t, 2> ones{1, 1};
   if (conv.window.size != std::array<int64_t, 2>{3, 3} || conv.window.stride != ones || conv.window.dilation != ones ||
-      conv.image_dilation != ones || conv.groups != 1) {
+      is_transposed(conv) || conv.groups != 1) {
     return context.refuse(winograd_family, "needs a 3x3 filter without stride, dilation or groups");
   }
   if (result_type(problem) != DType::f32) return context.refuse(winograd_family, "needs sums in f32");
-  if (!plain_input(conv.filter) || !problem.inputs[*plain_input(conv.filter)].constant) {
+  if (const char* obstacle = format_obstacle(machine, problem, FilterFormat::panels)) {
+    return context.refuse(winograd_family, obstacle);
+  }
+  if (!problem.inputs[*plain_input(conv.filter)].constant)
     return context.refuse(winograd_family, "needs a constant filter");
+  const Arithmetic arithmetic = widening_arithmetic(machine, DType::f32);
+  if (requires_packed_b(problem) && fastest_arithmetic(machine, problem).b != arithmetic.b) {
+    return context.refuse(winograd_family, needs_second_copy);
   }
-  // The rounding errors of fewer channels don't average out to within the bound of a direct convolution.
-  if (conv.filter.shape.back() < 16 || conv.filter.shape.back() > max_kc) {
-    return context.refuse(winograd_family, formatted("takes from 16 to {} channels", max_kc));
+  if (conv.filter.shape.back() < least_channels || conv.filter.shape.back() > max_kc) {
+    return context.refuse(winograd_family, formatted("takes from {} to {} channels", least_channels, max_kc));
   }
-  const bool stages = is_a_staged(problem, widening_arithmetic(machine, DType::f32));
-  for (const int m : {2, 4}) {
-    const auto cycles = [&](int threads) {
-      return make_plan(machine, problem, m, threads).cycles +
-             (stages ? staging_cycles(machine, conv.image, threads) : 0);
-    };
-    context.add(winograd_family, formatted("{0}x{0}", m), cycles,
-                [m](const Machine& described, const Problem& layer, int threads) {
-                  return WinogradLauncher::prepare(described, layer, m, threads);
-                });
-  }
+  const auto cycles = [&](int threads) {
+    return choose_winograd_blocking(machine, problem, threads).cycles +
+           (is_a_staged(problem, arithmetic) ? staging_cycles(machine, conv.image, threads) : 0);
+  };
+  context.add(winograd_family, "2x2", cycles, WinogradLauncher::prepare);
 }
 
 }  // namespace baton::cpu

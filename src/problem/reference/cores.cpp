@@ -106,14 +106,21 @@ Numbers convolve(const Problem& problem, const Conv& conv, const Numbers& image,
   for_each_part(problem, m, [&, groups = groups, filters = filters, k = k](int64_t position) {
     const Dims pixel = index_at(position, problem.shape.slice(0, 3));
     const auto window = window_at(pixel, conv.window, image, conv.image.shape, conv.image_dilation);
+    const bool is_transposed = conv.image_dilation != std::array<int64_t, 2>{1, 1};
     Numbers patch(k);
+    Numbers weights(is_transposed ? k : 0);
     for (int64_t group = 0; group < groups; ++group) {
       for (int64_t i = 0; i < k; ++i) {
         const Number* covered = window[i / channels];
         patch[i] = covered == nullptr ? Number{} : covered[group * channels + i % channels];
       }
       for (int64_t o = group * filters; o < (group + 1) * filters; ++o) {
-        result[position * groups * filters + o] = dot(patch.data(), filter.data() + o * k, k);
+        const Number* const own = filter.data() + o * k;
+        // A transposed convolution has no product where a tap lies on no pixel, so an infinite weight gives no NaN
+        // there.
+        for (int64_t i = 0; i < std::ssize(weights); ++i)
+          weights[i] = window[i / channels] == nullptr ? Number{} : own[i];
+        result[position * groups * filters + o] = dot(patch.data(), is_transposed ? weights.data() : own, k);
       }
     }
   });

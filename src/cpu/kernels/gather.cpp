@@ -1,0 +1,63 @@
+// Gathers the same columns from each of some rows, as Resize, a reflecting Pad and Tile do along a contiguous axis.
+// Where a vector's indices lie within one vector of the input, as they do when an image is enlarged or mirrored, one
+// load and one permutation replace a load for each lane.
+#include "cpu/kernels/simd.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace baton::cpu::BATON_ISA {
+namespace {
+
+/// Returns false, having done nothing, unless one vector of each row holds all that these columns take.
+HWY_INLINE bool permute_columns(const GatherBlock& block, int64_t left, Tail<float> edge) {
+  const int64_t* const indices = block.indices + left;
+  // Indices nearly always rise or fall steadily, so the lowest is at one end.
+  const int64_t first = std::min(indices[0], indices[edge.count - 1]);
+  if (block.stride != 1 || first < 0 || first >= block.limit) return false;
+  const int64_t span = std::min<int64_t>(lanes<float>, block.limit - first);
+  std::int32_t places[lanes<float>]{};
+  std::uint64_t furthest = 0;
+#pragma omp simd reduction(max : furthest)
+  for (int64_t lane = 0; lane < edge.count; ++lane) {
+    const auto place = static_cast<std::uint64_t>(indices[lane] - first);
+    places[lane] = static_cast<std::int32_t>(place);
+    furthest = place > furthest ? place : furthest;
+  }
+  if (furthest >= span) return false;
+
+  const auto permutation = hn::SetTableIndices(Tag<float>{}, places);
+  const Tail<float> source{span};
+  const int64_t pitch = block.out.pitch;
+  float* to = element<float>(block.out, 0, left);
+  for (const std::byte* const row : std::span{block.rows, block.rows + block.extent.rows}) {
+    edge.store(row == nullptr ? splat(0.0F) : hn::TableLookupLanes(source.load(as<float>(row) + first), permutation),
+               to);
+    to += pitch;
+  }
+  return true;
+}
+
+HWY_INLINE void gather_one_by_one(const GatherBlock& block, int64_t left, int64_t right) {
+  const int64_t* const indices = block.indices;
+  const auto limit = static_cast<std::uint64_t>(block.limit);
+  const int64_t stride = block.stride;
+  for (int64_t row = 0; row < block.extent.rows; ++row) {
+    const auto* const from = as<std::uint32_t>(block.rows[row]);
+    auto* const to = element<std::uint32_t>(block.out, row, 0);
+    for (int64_t column = left; column < right; ++column) {
+      const int64_t index = indices[column];
+      to[column] = from != nullptr && static_cast<std::uint64_t>(index) < limit ? from[index * stride] : 0;
+    }
+  }
+}
+
+}  // namespace
+
+void gather(const GatherBlock& block) {
+  for (int64_t left = 0; left < block.extent.columns; left += lanes<float>) {
+    const int64_t count = std::min<int64_t>(lanes<float>, block.extent.columns - left);
+    if (!permute_columns(block, left, {count})) gather_one_by_one(block, left, left + count);
+  }
+}
+
+}  // namespace baton::cpu::BATON_ISA
+HWY_AFTER_NAMESPACE();

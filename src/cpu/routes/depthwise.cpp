@@ -1,0 +1,61 @@
+// Depthwise convolution, and convolution in groups that are narrower than a vector. Both run as a sliding window.
+#include "cpu/routes/filter_format.hpp"
+#include "cpu/routes/sliding_window.hpp"
+
+namespace baton::cpu {
+namespace {
+
+/// Copies a filter [o, r, s, g] to [r, s, j, channel] in its held type. Row j of a tap holds, for each channel, the
+/// weight that it has in the filter j places further on in its group.
+class WindowFilterPacker final : public Launcher {
+ public:
+  WindowFilterPacker(const Kernels& kernels, const Operand& filter)
+      : filter_(filter), read_(kernels.reader(filter.dtype)) {}
+
+  void launch(const Arguments& arguments, Queue& /*queue*/) const override {
+    const Dims& strides = filter_.strides;
+    const int64_t filters = filter_.shape[0];
+    const int64_t group = filter_.shape[3];
+    const int64_t held = held_size(filter_.dtype);
+    const Dims places{filter_.shape[1], filter_.shape[2], group, group};
+    Dims place{0, 0, 0, 0};
+    // Each call copies one weight of every group.
+    for (int64_t number = 0; number < element_count(places); ++number, next_index(place, places)) {
+      const int64_t channel = place[3];
+      const int64_t offset = offset_of({(channel + place[2]) % group, place[0], place[1], channel}, strides);
+      std::byte* const from = arguments.operands[0].pointer() + offset * size_of(filter_.dtype);
+      std::byte* const to = arguments.operands[1].pointer() + (number / group * filters + channel) * held;
+      if (group == 1) {
+        read_({from, 0, strides[0]}, {to, filters}, {1, filters});
+      } else {
+        read_({from, group * strides[0], 1}, {to, group}, {filters / group, 1});
+      }
+    }
+  }
+
+ private:
+  Operand filter_;
+  CopyKernel read_;
+};
+
+Prepared prepare_depthwise(const Machine& machine, const Problem& problem, int threads) {
+  const int slot = *plain_input(problem.as<Conv>()->filter);
+  const Operand& filter = problem.inputs[slot];
+  return with_packed_filter(problem, prepare_sliding_window(machine, problem, threads),
+                            {slot, "cpu depthwise taps", element_count(filter.shape) * held_size(filter.dtype),
+                             std::make_shared<WindowFilterPacker>(*machine.kernels, filter)});
+}
+
+}  // namespace
+
+void offer_depthwise(const OfferContext& context) {
+  constexpr std::string_view family = "cpu.depthwise";
+  if (const char* obstacle = format_obstacle(context.machine, *context.problem, FilterFormat::window)) {
+    return context.refuse(family, obstacle);
+  }
+  context.add(
+      family, "", [&](int threads) { return sliding_window_cycles(context.machine, *context.problem, threads); },
+      prepare_depthwise);
+}
+
+}  // namespace baton::cpu

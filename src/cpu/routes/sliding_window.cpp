@@ -1,0 +1,271 @@
+// A task is one line of output pixels. It is cut into *spans*: neighbouring windows that have the same taps on the
+// image's pixels, so that the kernel never tests for padding. The inside of a line is one span, and each window that
+// overlaps the padding is a span of its own. With an image dilation of d, as in a transposed convolution, only every
+// d-th window has the same taps, so each of the d phases is cut separately.
+//
+// Skipping a tap on the padding would lose the NaN that a non-finite weight makes of the padding's zero. A filter with
+// such a weight therefore takes a slow path at the borders, which starts those sums from NaN.
+#include "cpu/routes/sliding_window.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "cpu/routes/epilogue.hpp"
+#include "cpu/routes/operand_a.hpp"
+#include "problem/cost.hpp"
+
+namespace baton::cpu {
+namespace {
+
+constexpr double window_launch_cycles = 100;
+constexpr double span_cycles = 120;
+
+/// The size of the buffer in which results wait for the rest of an epilogue, unless one pixel needs more.
+constexpr int64_t buffered_bytes = 16 << 10;
+
+const Window& window_of(const Problem& problem) {
+  return problem.as<Pool>() != nullptr ? problem.as<Pool>()->window : problem.as<Conv>()->window;
+}
+
+int group_size(const Problem& problem) {
+  return problem.as<Conv>() != nullptr ? static_cast<int>(problem.as<Conv>()->filter.shape.back()) : 1;
+}
+
+WindowOp window_op_of(const Problem& problem) {
+  const auto* pool = problem.as<Pool>();
+  if (pool == nullptr) return group_size(problem) == 1 ? WindowOp::depthwise : WindowOp::grouped;
+  return pool->pooling == Pooling::max ? WindowOp::max : WindowOp::average;
+}
+
+struct WindowSpan {
+  int64_t windows = 1;
+  Interval taps;        ///< The first tap that lies on a pixel, and how many do.
+  int64_t pixel = 0;    ///< Under that tap of the first window.
+  int64_t divisor = 0;  ///< This axis's factor of an average's divisor.
+};
+
+/// The windows along one axis of an image.
+struct AxisWindows {
+  AxisWindows(const Problem& problem, int axis) {
+    const Window& window = window_of(problem);
+    const auto* pool = problem.as<Pool>();
+    const int64_t pixels = sources_of(problem).front()->shape[axis + 1];
+    size = window.size[axis];
+    stride = window.stride[axis];
+    dilation = window.dilation[axis];
+    pad_before = window.pad_before[axis];
+    phases = pool != nullptr ? 1 : problem.as<Conv>()->image_dilation[axis];
+    end = pixels == 0 ? 0 : (pixels - 1) * phases + 1;
+    tap_step = phases / std::gcd(phases, dilation);
+    pixel_step = tap_step * dilation / phases;
+    if (pool != nullptr && pool->pooling == Pooling::average_with_padding) {
+      counted_end = pad_before + end + window.pad_after[axis];
+    }
+  }
+
+  /// The span that starts at window `at`. Its windows are `phases` apart, and there are at most `longest`.
+  WindowSpan span_from(int64_t at, int64_t longest) const {
+    const int64_t start = at * stride - pad_before;
+    const int64_t room = end - 1 - (start + (size - 1) * dilation);
+    const bool is_inside = start >= 0 && room >= 0;
+    WindowSpan span{.taps = is_inside ? Interval{0, size} : taps_within(start, end)};
+    if (is_inside && longest > 1) span.windows = std::min(longest, room / (stride * phases) + 1);
+    span.divisor = counted_end && !is_inside ? taps_within(start + pad_before, *counted_end).size : span.taps.size;
+    span.pixel = start + span.taps.first * dilation;
+    if (phases > 1) {
+      for (; span.taps.size > 0 && span.pixel % phases != 0; span.pixel += dilation) {
+        span.taps = {span.taps.first + 1, span.taps.size - 1};
+      }
+      span.taps.size = ceil_div(span.taps.size, tap_step);
+      span.pixel /= phases;
+    }
+    return span.taps.size > 0 ? span : WindowSpan{.windows = span.windows, .divisor = span.divisor};
+  }
+
+  /// The taps of a window at `start` that lie at positions from 0 up to `limit`.
+  Interval taps_within(int64_t start, int64_t limit) const {
+    const int64_t first = ceil_div(std::max<int64_t>(-start, 0), dilation);
+    const int64_t last = std::min(size, ceil_div(std::max<int64_t>(limit - start, 0), dilation));
+    return first < last ? Interval{first, last - first} : Interval{};
+  }
+
+  int64_t size;
+  int64_t stride;
+  int64_t dilation;
+  int64_t pad_before;
+  int64_t phases;      ///< The image's dilation.
+  int64_t end;         ///< The position after the last pixel.
+  int64_t tap_step;    ///< From one tap that lies on a pixel to the next.
+  int64_t pixel_step;  ///< Between the pixels under those two.
+
+  std::optional<int64_t> counted_end;  ///< The padded image's size, if an average counts the padding.
+};
+
+class WindowLauncher final : public Launcher {
+ public:
+  WindowLauncher(const Machine& machine, const Problem& problem, int threads)
+      : threads_(machine.budget(threads)),
+        type_(result_type(problem)),
+        kernel_(machine.kernels->window(window_op_of(problem), type_)),
+        sum_(machine.kernels->reducer(Combine::sum, type_)),
+        output_(problem.shape),
+        group_(group_size(problem)),
+        epilogue_(*machine.kernels, problem, {}),
+        down_(problem, 0),
+        across_(problem, 1) {
+    const int64_t pixel_bytes = output_.back() * size_of(type_);
+    // Each phase should have enough pixels for the kernel's tallest tile.
+    const int64_t buffered = round_up(ceil_div(buffered_bytes, pixel_bytes), 8 * across_.phases);
+    piece_pixels_ = epilogue_.is_direct() ? output_[2] : std::min(output_[2], buffered);
+    buffer_bytes_ = epilogue_.is_direct() ? 0 : round_up(piece_pixels_ * pixel_bytes, cache_line);
+    if (const auto* conv = problem.as<Conv>()) {
+      filter_slot_ = plain_input(conv->filter);
+      constexpr std::array<int64_t, 2> none{0, 0};
+      has_padding_ = !is_transposed(*conv) && (conv->window.pad_before != none || conv->window.pad_after != none);
+    }
+    thread_bytes_ = round_up(buffer_bytes_ + (has_padding_ ? pixel_bytes : 0), allocation_alignment);
+
+    const Source& image = *sources_of(problem).front();
+    if (size_of(image.dtype()) == 1) lowest_ = image.dtype() == DType::i8 ? -128 : 0;
+    image_slot_ = input_in_place(problem, image, type_);
+    image_ = image_slot_ ? Layout{problem.inputs[*image_slot_]} : row_major(image.shape);
+    if (!image_slot_) staging_.emplace(machine, problem.inputs, image, Operand{image_, type_}, threads);
+  }
+
+  /// Each thread's buffer and initial sums, and then the staged image.
+  int64_t workspace_bytes() const {
+    return threads_.size * thread_bytes_ + (staging_ ? element_count(image_.shape) * size_of(type_) : 0);
+  }
+
+  void launch(const Arguments& arguments, Queue& /*queue*/) const override {
+    std::byte* const workspace = arguments.workspace.pointer();
+    std::byte* const image =
+        image_slot_ ? arguments.operands[*image_slot_].pointer() : workspace + threads_.size * thread_bytes_;
+    if (staging_) staging_->run(arguments, image);
+    const std::byte* const filter = filter_slot_ ? arguments.operands[*filter_slot_].pointer() : nullptr;
+    const bool multiplies_padding = has_padding_ && !is_finite(filter);
+    parallel_region(threads_, output_[0] * output_[1], [&](TaskRange& lines) {
+      const Launch launch{arguments, image, filter, workspace + lines.thread() * thread_bytes_, multiplies_padding};
+      for (const int64_t line : lines) run_line(launch, line);
+    });
+  }
+
+ private:
+  struct Launch {
+    const Arguments& arguments;
+    const std::byte* image;
+    const std::byte* filter;
+    std::byte* scratch;
+    bool multiplies_padding;
+  };
+
+  int64_t tap_weights() const { return group_ * output_.back(); }
+
+  bool is_finite(const std::byte* filter) const {
+    Partial total;
+    sum_.across(filter, {1, down_.size * across_.size * tap_weights()}, 0, &total);
+    return std::isfinite(total.real);
+  }
+
+  /// For each filter, the sum of zero times each of its taps that lie on the padding.
+  const std::byte* padding_sums(const Launch& launch, Interval rows, Interval columns) const {
+    const int64_t size = size_of(type_);
+    std::byte* const sums = launch.scratch + buffer_bytes_;
+    std::fill_n(sums, output_.back() * size, std::byte{});
+    for (int64_t tap = 0; tap < down_.size * across_.size; ++tap) {
+      if (rows.contains(tap / across_.size) && columns.contains(tap % across_.size)) continue;
+      for (int64_t weight = 0; weight < tap_weights(); ++weight) {
+        if (std::isfinite(load_real(type_, launch.filter + (tap * tap_weights() + weight) * size))) continue;
+        const int64_t channel = weight % output_.back();
+        const int64_t filter = channel - channel % group_ + (channel + weight / output_.back()) % group_;
+        store_real(type_, sums + filter * size, std::nan(""));
+      }
+    }
+    return sums;
+  }
+
+  void run_line(const Launch& launch, int64_t number) const {
+    const WindowSpan line = down_.span_from(number % output_[1], 1);
+    const int64_t channels = output_.back();
+    const int64_t size = size_of(type_);
+    const std::byte* const image =
+        launch.image + (number / output_[1] * image_.strides[0] + line.pixel * image_.strides[1]) * size;
+    WindowRun run{.pixel_stride = across_.stride * image_.strides[2],
+                  .tap_row_stride = down_.pixel_step * image_.strides[1],
+                  .tap_column_stride = across_.pixel_step * image_.strides[2],
+                  .weight_row_stride = down_.tap_step * across_.size * tap_weights(),
+                  .weight_column_stride = across_.tap_step * tap_weights(),
+                  .group = group_,
+                  .lowest = lowest_};
+    const int64_t phases = across_.phases;
+    for (int64_t first = 0; first < output_[2]; first += piece_pixels_) {
+      const int64_t end = std::min(first + piece_pixels_, output_[2]);
+      for (int64_t phase = first; phase < std::min(first + phases, end); ++phase) {
+        for (int64_t at = phase; at < end; at += run.extent.rows * phases) {
+          const WindowSpan span = across_.span_from(at, phases == 1 ? end - at : ceil_div(end - at, phases));
+          const int64_t first_tap = line.taps.first * across_.size + span.taps.first;
+          run.extent = {span.windows, channels};
+          run.taps = {line.taps.size, span.taps.size};
+          run.image = image + span.pixel * image_.strides[2] * size;
+          if (filter_slot_) run.weights = launch.filter + first_tap * tap_weights() * size;
+          if (launch.multiplies_padding) run.initial = padding_sums(launch, line.taps, span.taps);
+          run.divisor = static_cast<double>(std::max<int64_t>(line.divisor * span.divisor, 1));
+          const Rows buffer{launch.scratch + (epilogue_.is_direct() ? 0 : (at - first) * channels * size), channels};
+          run.post_ops = epilogue_.post_ops(launch.arguments, {number * output_[2] + at, 0}, buffer);
+          run.post_ops.out.pitch *= phases;
+          run.post_ops.addend.pitch *= phases;
+          kernel_(run);
+        }
+      }
+      epilogue_.complete(launch.arguments, {number * output_[2] + first, 0}, {end - first, channels},
+                         {launch.scratch, channels});
+    }
+  }
+
+  ThreadBudget threads_;
+  DType type_;
+  WindowKernel kernel_;
+  Reducer sum_;
+  Dims output_;
+  int group_;
+  Epilogue epilogue_;
+  AxisWindows down_;
+  AxisWindows across_;
+  int64_t piece_pixels_ = 0;  ///< So many of a line go through the epilogue together.
+  int64_t lowest_ = std::numeric_limits<int64_t>::lowest();
+
+  std::optional<int> image_slot_;
+  Layout image_;
+  std::optional<Staging> staging_;
+  std::optional<int> filter_slot_;
+  bool has_padding_ = false;
+
+  int64_t buffer_bytes_ = 0;
+  int64_t thread_bytes_ = 0;
+};
+
+}  // namespace
+
+Prepared prepare_sliding_window(const Machine& machine, const Problem& problem, int threads) {
+  const auto launcher = std::make_shared<WindowLauncher>(machine, problem, threads);
+  return {launcher, launcher->workspace_bytes()};
+}
+
+double sliding_window_cycles(const Machine& machine, const Problem& problem, int threads) {
+  const Source& image = *sources_of(problem).front();
+  const int64_t lanes = machine.kernels->lanes(result_type(problem));
+  const AxisWindows down{problem, 0};
+  const AxisWindows across{problem, 1};
+  const double taps = real(ceil_div(down.size, down.tap_step)) * real(ceil_div(across.size, across.tap_step));
+  const double vector = (taps * group_size(problem) + 3) * machine.kernels->vector_bytes / 56 +
+                        epilogue_cycles(machine, problem) * real(lanes);
+  const double line =
+      3 * span_cycles * real(across.phases) + real(problem.shape[2] * ceil_div(problem.shape[3], lanes)) * vector;
+  const bool stages = !input_in_place(problem, image, result_type(problem));
+  return window_launch_cycles + (stages ? staging_cycles(machine, image, threads) : 0) +
+         std::max(real(ceil_div(problem.shape[0] * problem.shape[1], threads)) * line,
+                  traffic_cycles(machine, cost_of(problem).bytes, threads));
+}
+
+}  // namespace baton::cpu

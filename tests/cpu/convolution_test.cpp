@@ -1,0 +1,88 @@
+// The convolutions that don't gather whole windows of all channels: transposed ones, narrow groups and few filters.
+#include <cmath>
+
+#include "core/text.hpp"
+#include "cpu/random_routes.hpp"
+
+namespace baton::cpu {
+namespace {
+
+using namespace cases;
+using enum DType;
+
+class Convolution : public RandomRoutes {
+ protected:
+  /// The filter is input 1.
+  static Case with_infinite_weight(Case base, int64_t at) {
+    base.data = [at](int input, int64_t position) {
+      return input == 1 && position == at ? std::optional{std::numeric_limits<double>::infinity()} : std::nullopt;
+    };
+    return base;
+  }
+};
+BATON_FOR_EACH_INSTRUCTION_SET(Convolution);
+
+TEST_P(Convolution, TransposedOnesOfAnyStrideDilationAndGroups) {
+  for (int number = 0; number < 60; ++number) {
+    const DType dtype = some_floating();
+    const bool is_narrow = one_in(4);
+    const int64_t groups = is_narrow ? size_up_to(30) : between(1, 2);
+    const int64_t channels = is_narrow ? between(1, 2) : size_up_to(30);
+    const Dims filter{groups * channels, is_narrow ? channels : size_up_to(40), between(1, 4), between(2, 5)};
+    const Dims image{between(1, 2), groups * channels, between(1, 5), between(2, 12)};
+    const lower::ConvTranspose2d op{.stride = {between(1, 3), between(2, 4)},
+                                    .padding = {0, 0, between(0, 1), between(0, 1)},
+                                    .dilation = {between(1, 2), one_in(4) ? between(2, 3) : 1},
+                                    .groups = groups};
+    const Case layer = of(formatted("transposed {}", number), op,
+                          {one_in(4) ? dense(dtype, image) : channels_last(dtype, image),
+                           maybe_constant(dense(dtype, filter)), dense(dtype, {groups * filter[1]})});
+    check(with_some_epilogue(one_in(4) ? with_infinite_weight(layer, 1) : layer));
+  }
+  for (const char* family : {"cpu.conv", "cpu.depthwise"}) EXPECT_TRUE(families_.contains(family)) << family;
+}
+
+TEST_P(Convolution, AnInverseStftAddsLongFramesThatOverlap) {
+  const std::vector operands{dense(f32, {1, 10, 1, 70}), constant(dense(f32, {10, 1, 1, 200}))};
+  check(of("inverse STFT", lower::ConvTranspose2d{.stride = {1, 50}}, operands), starting_with("cpu.conv/col2im"));
+}
+
+TEST_P(Convolution, OneFilterRunsByCol2im) {
+  for (int number = 0; number < 12; ++number) {
+    const int64_t groups = between(1, 2);
+    const int64_t channels = between(4, 20);
+    const lower::Conv2d op{.padding = {between(0, 3), between(0, 3), between(0, 3), between(0, 3)}, .groups = groups};
+    const Case layer = convolution({2, groups * channels, between(5, 20), between(7, 60)},
+                                   {groups, channels, between(1, 5), between(2, 7)}, op, some_floating());
+    check(with_some_epilogue(layer), starting_with("cpu.conv/col2im"));
+  }
+}
+
+TEST_P(Convolution, NarrowGroupsKeepTheirNansToThemselves) {
+  for (int64_t group = 1; group < machine().kernels->lanes(f32); group *= 2) {
+    for (const int64_t width : {2, 3, 5, 7}) {
+      const int64_t groups = between(1, 11);
+      const lower::Conv2d op{.stride = {1, width == 2 ? 2 : 1}, .padding = 1, .groups = groups};
+      const Case layer = convolution({1, groups * group, 4, 27}, {groups * group, group, 3, width}, op);
+      check(with_some_epilogue(with_nans(layer, 701)), starting_with("cpu.depthwise"));
+    }
+  }
+}
+
+TEST_P(Convolution, AnInfiniteWeightTimesThePaddingIsNanOnEveryRoute) {
+  check(with_infinite_weight(convolution({1, 6, 5, 12}, {6, 1, 3, 3}, {.padding = 1, .groups = 6}), 9));
+  check(with_infinite_weight(convolution({1, 6, 5, 12}, {6, 2, 3, 3}, {.padding = 4, .groups = 3}), 19));
+  check(with_infinite_weight(convolution({1, 6, 5, 12}, {1, 6, 3, 3}, {.padding = 1}), 0));
+  EXPECT_TRUE(families_.contains("cpu.depthwise"));
+}
+
+TEST_P(Convolution, TapsWhollyInThePaddingAreSkippedUnlessAWeightIsInfinite) {
+  for (const int64_t dilation : {3, 9}) {
+    const Case layer = convolution({1, 300, 5, 5}, {20, 300, 3, 3}, {.padding = dilation, .dilation = dilation});
+    check(with_epilogue(layer, "relu", true));
+    check(with_infinite_weight(layer, 19 * 9 * 300 + 350));
+  }
+}
+
+}  // namespace
+}  // namespace baton::cpu
