@@ -1,4 +1,8 @@
-#include "check/cases.hpp"
+#include "check/attention_cases.hpp"
+
+#include <limits>
+
+#include "core/text.hpp"
 #include "problem/lower/attention.hpp"
 
 namespace baton::cases {
@@ -6,6 +10,8 @@ namespace {
 
 using enum DType;
 using lower::Attend;
+
+constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
 
 /// As a model has them: [batch, heads, length, size], split from one tensor that holds the queries, keys and values.
 Operand heads(DType dtype, int64_t batch, int64_t count, int64_t length, int64_t size) {
@@ -25,6 +31,27 @@ Case with_a_masked_row(DType dtype) {
 
 }  // namespace
 
+Case with_window(Case base, int64_t behind, int64_t ahead, double fill) {
+  Expr& score = std::get<Attention>(base.problem.kind).score;
+  const int key_axis = base.problem.shape.size() - 1;
+  const Expr distance = Expr::index(key_axis) - Expr::index(key_axis - 1);
+  const Expr is_near = call(Op::logical_and, {call(Op::less_equal, {constant_like(distance, -behind), distance}),
+                                              call(Op::less_equal, {distance, constant_like(distance, ahead)})});
+  score = select(is_near, score, constant_like(score, fill));
+  base.name += formatted(", keys from {} to {}, else {}", -behind, ahead, fill);
+  return base;
+}
+
+Case with_mask(Case base, double fill, const std::function<bool(const Dims&)>& is_visible) {
+  const int mask = static_cast<int>(base.problem.inputs.size()) - 1;
+  base.data = [=, operand = base.problem.inputs[mask], others = base.data](int input, int64_t position) {
+    if (input != mask) return others ? others(input, position) : std::nullopt;
+    const bool is_flag = operand.dtype == boolean;
+    return std::optional{is_visible(index_at(position, operand.shape)) ? (is_flag ? 1 : 0) : (is_flag ? 0 : fill)};
+  };
+  return base;
+}
+
 void add_attention_cases(std::vector<Case>& all) {
   for (const DType dtype : {f32, f16, bf16}) {
     const Operand split = heads(dtype, 2, 3, 70, 32);
@@ -35,6 +62,22 @@ void add_attention_cases(std::vector<Case>& all) {
     all.push_back(of("causal, shared keys", Attend{.has_scale = true, .is_causal = true},
                      {dense(dtype, {2, 133, 64}), shared, shared}, {-0.4}));
     all.push_back(with_a_masked_row(dtype));
+
+    // The last rows are past the reach of every key.
+    const Operand keys = dense(dtype, {270, 40});
+    all.push_back(with_window(of("sliding", Attend{.has_scale = true}, {dense(dtype, {330, 40}), keys, keys}, {2.0}),
+                              40, 3, minus_infinity));
+
+    // The first rows have only the lowest number for a mask, and so average all the values, the later ones too.
+    const Operand padded = dense(dtype, {270, 16});
+    all.push_back(with_mask(
+        of("causal and padded on the left, as a tensor", Attend{}, {padded, padded, padded, dense(f32, {270, 270})}),
+        std::numeric_limits<float>::lowest(), [](const Dims& at) { return at[1] <= at[0] && at[1] >= 5; }));
+
+    const Operand cache = dense(dtype, {2, 1, 400, 72});
+    all.push_back(with_mask(of("one query for each of three grouped heads", Attend{.has_scale = true},
+                               {dense(dtype, {2, 3, 1, 72}), cache, cache, dense(boolean, {2, 1, 1, 400})}, {1.5}),
+                            minus_infinity, [](const Dims& at) { return at[3] < 70 + at[0] * 300; }));
   }
   all.push_back(with_nans(of("odd sizes, capped", Attend{.has_cap = true},
                              {unaligned(dense(f32, {7, 5})), dense(f32, {3, 5}), dense(f32, {3, 9})}, {0.5}),

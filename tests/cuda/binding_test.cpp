@@ -3,6 +3,7 @@
 
 #include "cuda/gpu.hpp"
 #include "cuda/tile_cases.hpp"
+#include "problem/lower/attention.hpp"
 #include "problem/simplify.hpp"
 
 namespace baton::cuda {
@@ -63,6 +64,7 @@ std::vector<std::pair<Case, int>> steps_for(int64_t b, int64_t s) {
     return lower::Fold{lower::Statistic::mean, lower::AxisList::of("", axes)};
   };
   const Operand tokens = dense(f16, {b, s, 64});
+  const Operand heads = strided(f16, {b, 4, s, 32}, {s * 128, 32, 128, 1});
   const Operand image = channels_last(f16, {b, 64, s, s + 2});
   const Case layer = of("layer", lower::Product{.has_bias = true},
                         {tokens, constant(dense(f16, {64, 1536})), constant(dense(f16, {1536}))});
@@ -76,6 +78,7 @@ std::vector<std::pair<Case, int>> steps_for(int64_t b, int64_t s) {
       {of("mean of an image", mean_over({2, 3}), {image}), 1},
       {of("scores", lower::Product{}, {dense(f32, {b, 4, s, 64}), dense(f32, {b, 1, 64, s})}), 1},
       {of("pool", lower::Pool2d{3, 2, 1}, {image}), 1},
+      {of("attention", lower::Attend{.is_causal = true}, {heads, heads, heads, dense(f32, {b, 1, s, s})}), 1},
       {with_epilogue(layer, "relu", true), 2},
       {with_epilogue(convolution, "relu", true), 2},
   };

@@ -6,7 +6,6 @@
 #include "cuda/gpu.hpp"
 #include "cuda/routes/own.hpp"
 #include "cuda/tile_cases.hpp"
-#include "problem/lower/attention.hpp"
 #include "problem/simplify.hpp"
 
 namespace baton::cuda {
@@ -58,8 +57,8 @@ TEST_P(Compiling, EveryFamilyCompilesWithoutWarnings) {
   const int version = GetParam();
   const std::vector<KernelSource> sources = sample_sources(described_gpu(version), version == 90);
   std::set<std::string> expected{"depthwise", "map", "plain", "pool", "reduce", "split_k_reduce"};
-  if (version >= 80) expected.insert({"attention", "mma", "stem"});
-  if (version == 90) expected.insert("wgmma");
+  if (version >= 80) expected.insert({"attention", "attention_combine", "attention_prepass", "mma", "stem"});
+  if (version == 90) expected.insert({"attention_wgmma", "wgmma"});
   std::set<std::string> seen;
   for (const KernelSource& source : sources) seen.insert(source.name);
   EXPECT_EQ(seen, expected);
@@ -193,23 +192,6 @@ TEST(Writing, AfterAFewValuesOfMEveryOtherIsOfferedAKernelThatIsCompiled) {
   for (const int64_t m : {16, 100, 400, 1100}) compiled.insert(sources_by_time(m).begin()->second);
   const auto is_compiled = [&](const auto& entry) { return compiled.contains(entry.second); };
   for (int64_t m = 3; m < 1103; m += 11) EXPECT_TRUE(std::ranges::any_of(sources_by_time(m), is_compiled)) << m;
-}
-
-TEST(Writing, AttentionNeedsNoWorkspaceAndOneKernelOfEachVariantForAllLengths) {
-  const Gpu gpu = described_gpu(90);
-  std::map<std::string, std::set<std::string>> sources;
-  for (const int64_t length : {2, 17, 128, 197, 4096}) {
-    const Operand heads = dense(f16, {2, 12, length, 64});
-    const Problem problem =
-        simplify(of("", lower::Attend{}, {heads, heads, heads, dense(f32, {2, 1, 1, length})}).problem);
-    for (const Candidate& candidate : own_candidates(gpu, problem).all) {
-      const KernelSequence sequence = kernels_of(gpu, problem, candidate);
-      EXPECT_EQ(sequence.workspace.bytes, 0);
-      if (candidate.form == Form::general) sources[candidate.name].insert(sequence.kernels.at(0).source.generated);
-    }
-  }
-  EXPECT_FALSE(sources.empty());
-  for (const auto& [name, texts] : sources) EXPECT_EQ(texts.size(), 1) << name;
 }
 
 TEST(Writing, FunctionsAreRoughOnlyWhereRoundingHidesIt) {

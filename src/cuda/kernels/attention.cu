@@ -1,29 +1,30 @@
-// An Attention that never stores its scores. A block owns a tile of queries and walks over the keys and values in
-// steps, copying the next step while it works on this one. A warp scores some of the queries against its part of the
-// step's keys, turns the scores into weights where they lie in its registers, and adds the weighted values to its sums.
-// Those are scaled down whenever a row meets a higher score. At the end the parts agree on each row's scale, and are
-// added.
+// Flash attention on the warp-level tensor-core instructions, in the manner of FlashAttention-2. A block owns a tile of
+// queries and loops over the key tiles, copying the next while it works on this one. A warp multiplies some of the
+// queries with its share of the tile's keys, takes the online softmax in its registers, and adds the weighted values to
+// its accumulators. Where `warps_n` warps share the keys, they agree on each row's maximum at the end, and are added.
+#include "attention_scores.cuh"
 #include "epilogue.cuh"
+#include "online_softmax.cuh"
 #include "warp_mma.cuh"
 
 using Element = config::ElementA;
 constexpr int chunk = chunk_bytes / sizeof(Element);
-constexpr int threads = config::warps_m * config::parts * warp_size;
+constexpr int threads = config::warps_m * config::warps_n * warp_size;
 constexpr int warp_rows = config::tile_m / config::warps_m;
-constexpr int warp_keys = config::step_keys / config::parts;
+constexpr int warp_keys = config::tile_n / config::warps_n;
 
-/// `rows` queries, keys or values of `size` elements in shared memory, filled with zeros to whole squares of 16 by 16.
+/// `rows` queries, keys or values of `size` elements in shared memory, padded with zeros to whole fragments of 16
+/// by 16.
 template <int rows, int size>
-struct Heads {
-  static constexpr int squares = ceil_div(size, 16);
-  static constexpr int chunks = squares * 2;
+struct PaddedTile {
+  static constexpr int slices = ceil_div(size, 16);
+  static constexpr int chunks = slices * 2;
   /// The odd chunk puts any eight chunks that lie above each other in different banks.
   static constexpr int pitch = (chunks + 1) * chunk_bytes;
   static constexpr int bytes = rows * pitch;
 
-  /// Starts to copy from row `first` on, of the `count` that the batch has.
-  template <class Source>
-  static void load(const Arguments& args, u32 place, Index batch, Index first, Index count) {
+  /// Starts to copy from row `first` on, of the `count` that there are. `address_of(row, column)` finds an element.
+  static void load(u32 place, Index first, Index count, const auto& address_of) {
 #pragma unroll
     for (int i = 0; i < ceil_div(rows * chunks, threads); ++i) {
       const u32 item = threadIdx.x + i * threads;
@@ -31,198 +32,146 @@ struct Heads {
       const int column = item % chunks * chunk;
       if (rows * chunks % threads != 0 && row >= rows) break;
       const bool is_inside = first + row < count && column < size;
-      const Index down = is_inside ? first + row : 0;
-      const Index across = is_inside ? column : 0;
-      const Point at = is_same<Source, Keys> ? Point{batch, across, down} : Point{batch, down, across};
-      cp_async(place + row * pitch + column * sizeof(Element), Source::address(args, at),
+      cp_async(place + row * pitch + column * sizeof(Element),
+               address_of(is_inside ? first + row : 0, is_inside ? column : 0),
                is_inside ? smaller(size - column, chunk) * sizeof(Element) : 0);
     }
   }
 
-  /// Sixteen rows from `row` on, by one square of columns. Values are summed down their rows, so they are transposed.
-  template <MmaOperand side, bool transposed = false>
-  static Lanes<u32, 4> fragment(u32 place, int row, int square) {
-    const FragmentPlace part = fragment_place<side>();
+  /// Sixteen rows from `row` on, by one slice of 16 columns. Values are summed down their rows, so they are transposed.
+  template <MmaOperand operand, bool transposed = false>
+  static Lanes<u32, 4> fragment(u32 place, int row, int slice) {
+    const FragmentPlace part = fragment_place<operand>();
     const u32 down = row + (transposed ? part.chunk : part.lines) * 8 + lane_id() % 8;
-    const u32 across = square * 2 + (transposed ? part.lines : part.chunk);
+    const u32 across = slice * 2 + (transposed ? part.lines : part.chunk);
     return ldmatrix<transposed>(place + down * pitch + across * chunk_bytes);
   }
 };
 
-using QueryTile = Heads<config::tile_m, config::key_size>;
-using KeyTile = Heads<config::step_keys, config::key_size>;
-using ValueTile = Heads<config::step_keys, config::value_size>;
-using WarpScores = WarpAccumulators<warp_rows / 16, warp_keys / 16>;
-using Sums = WarpAccumulators<warp_rows / 16, ValueTile::squares>;
+using Queries = PaddedTile<config::tile_m, config::key_size>;
+using Keys = PaddedTile<config::tile_n, config::key_size>;
+using Values = PaddedTile<config::tile_n, config::value_size>;
+using Scores = WarpAccumulators<warp_rows / 16, warp_keys / 16>;
+using WeightedValues = WarpAccumulators<warp_rows / 16, Values::slices>;
+using Softmax = OnlineSoftmax<Scores, config::has_lazy_softmax>;
 
-/// What is known of one query's scores: the highest, and the sum of the weights that were taken relative to it.
-struct Softmax {
-  f32 top = math::lowest<f32>();
-  f32 total = 0;
-
-  /// The difference comes first, because a mask of -3.4e38 would overflow in any other unit.
-  f32 weight_of(f32 score) const {
-    constexpr f32 log2_of_e = 1.44269504f;
-    return math::power_of_two((score - (top == math::lowest<f32>() ? 0 : top)) * log2_of_e);
-  }
-
-  /// Returns the factor by which all earlier weights shrink.
-  f32 raise_to(f32 score) {
-    const f32 old_top = top;
-    top = math::maximum(top, score);
-    const f32 factor = weight_of(old_top);
-    total *= factor;
-    return factor;
-  }
-};
-
-/// Combines the values of the four lanes that share a row.
-inline f32 over_row(f32 value, f32 (&combine)(f32, f32)) {
-  value = combine(value, __shfl_xor_sync(full_mask, value, 1));
-  return combine(value, __shfl_xor_sync(full_mask, value, 2));
-}
-
-/// The masks and whatever else the score's Expr reads, for the elements of WarpScores that this lane holds.
-class Masks {
- public:
-  Masks(const Arguments& args, Index batch, Index row, Index key) : args_(args), corner_{batch, row, key} {
-    WarpScores::for_each_element([&](int i, int j) { inputs_[i][j] = Scores::read(args, point(i, j), 1); });
-  }
-
-  void apply(WarpScores& scores) const {
-    WarpScores::for_each_element([&](int i, int j) {
-      const f32 score = Scores::value(args_, point(i, j), inputs_[i][j], Lanes<f32, 1>{scores.at(i, j)})[0];
-      scores.at(i, j) = config::has_whole_steps || key_of(j) < args_.n ? score : math::lowest<f32>();
-    });
-  }
-
- private:
-  Index key_of(int j) const { return corner_[2] + WarpScores::column_of(j); }
-
-  Point point(int i, int j) const {
-    return {corner_[0], smaller(corner_[1] + WarpScores::row_of(i), args_.m - 1),
-            config::has_whole_steps ? key_of(j) : smaller(key_of(j), args_.n - 1)};
-  }
-
-  const Arguments& args_;
-  Point corner_;
-  Scores::Inputs inputs_[WarpScores::lane_rows][WarpScores::lane_columns];
-};
-
-inline WarpScores multiply_queries(u32 queries, int row, u32 keys, int key) {
-  WarpScores scores;
+inline Scores multiply_keys(u32 queries, int row, u32 keys, int key) {
+  Scores scores;
 #pragma unroll
-  for (int square = 0; square < KeyTile::squares; ++square) {
+  for (int slice = 0; slice < Keys::slices; ++slice) {
     Lanes<u32, 4> a[warp_rows / 16], b[warp_keys / 16];
 #pragma unroll
-    for (int i = 0; i < warp_rows / 16; ++i) a[i] = QueryTile::fragment<MmaOperand::a>(queries, row + i * 16, square);
+    for (int i = 0; i < warp_rows / 16; ++i) a[i] = Queries::fragment<MmaOperand::a>(queries, row + i * 16, slice);
 #pragma unroll
-    for (int j = 0; j < warp_keys / 16; ++j) b[j] = KeyTile::fragment<MmaOperand::b>(keys, key + j * 16, square);
+    for (int j = 0; j < warp_keys / 16; ++j) b[j] = Keys::fragment<MmaOperand::b>(keys, key + j * 16, slice);
     scores.multiply_add(a, b);
   }
   return scores;
 }
 
-/// Under a NaN guard only a row's total becomes NaN. Its sums stay finite, so that a final scale of 0 clears them.
-inline f32 guarded(f32 weight) { return config::zeroes_nan_rows ? ::fmaxf(weight, 0.0f) : weight; }
-
-/// Turns scores into weights. Each lane keeps the total of its own.
-inline void weigh(WarpScores& scores, Softmax (&rows)[Sums::lane_rows], Sums& sums) {
+inline void multiply_values(WeightedValues& weighted_values, const Scores& weights, u32 values, int key) {
 #pragma unroll
-  for (int i = 0; i < Sums::lane_rows; ++i) {
-    f32 top = scores.at(i, 0);
+  for (int slice = 0; slice < warp_keys / 16; ++slice) {
+    Lanes<u32, 4> a[warp_rows / 16], b[Values::slices];
 #pragma unroll
-    for (int j = 1; j < WarpScores::lane_columns; ++j) top = math::maximum(top, scores.at(i, j));
-    sums.scale_row(i, guarded(rows[i].raise_to(over_row(top, math::maximum<f32>))));
+    for (int i = 0; i < warp_rows / 16; ++i) a[i] = weights.as_fragment<Element>(i, slice);
 #pragma unroll
-    for (int j = 0; j < WarpScores::lane_columns; ++j) {
-      const f32 weight = rows[i].weight_of(scores.at(i, j));
-      rows[i].total += weight;
-      scores.at(i, j) = guarded(weight);
-    }
+    for (int j = 0; j < Values::slices; ++j) b[j] = Values::fragment<MmaOperand::b, true>(values, key + slice * 16, j);
+    weighted_values.multiply_add(a, b);
   }
 }
 
-inline void add_values(Sums& sums, const WarpScores& weights, u32 values, int key) {
+/// Scales the weighted values so that those of the warps which share the keys add up to the result. `shared` has room
+/// for each such warp's rows. This warp's start at `row` of the tile, and at `corner` of the outputs.
+inline void finish_rows(const Arguments& args, WeightedValues& weighted_values, const Softmax& softmax,
+                        SoftmaxRow* shared, Point corner, int row, int share) {
+  constexpr bool is_shared = config::warps_n > 1;
+  const bool leads_quad = lane_id() % 4 == 0;
+  SoftmaxRow own[Scores::lane_rows];
 #pragma unroll
-  for (int square = 0; square < warp_keys / 16; ++square) {
-    Lanes<u32, 4> a[warp_rows / 16], b[ValueTile::squares];
+  for (int i = 0; i < Scores::lane_rows; ++i) {
+    own[i] = softmax.whole_row(i);
+    if (is_shared && leads_quad) shared[share * config::tile_m + row + Scores::row_of(i)] = own[i];
+  }
+  if constexpr (is_shared) __syncthreads();
 #pragma unroll
-    for (int i = 0; i < warp_rows / 16; ++i) a[i] = weights.as_fragment<Element>(i, square);
+  for (int i = 0; i < Scores::lane_rows; ++i) {
+    SoftmaxRow shares[config::warps_n];
 #pragma unroll
-    for (int j = 0; j < ValueTile::squares; ++j)
-      b[j] = ValueTile::fragment<MmaOperand::b, true>(values, key + square * 16, j);
-    sums.multiply_add(a, b);
+    for (int other = 0; other < config::warps_n; ++other)
+      shares[other] = is_shared ? shared[other * config::tile_m + row + Scores::row_of(i)] : own[i];
+    const SoftmaxRow all = is_shared ? SoftmaxRow::merged(shares) : own[i];
+    const f32 weight = is_shared ? all.weight_of(own[i].max) : 1;
+    const Point at{corner[0], corner[1] + Scores::row_of(i)};
+    weighted_values.scale_row(i, finish_row(args, all, weight, at, leads_quad && share == 0));
   }
 }
 
-/// Scales the sums so that those of all parts add up to the result. `shared` has room for each part's rows.
-inline void normalise(Sums& sums, Softmax (&rows)[Sums::lane_rows], Softmax* shared, int row, int part) {
-#pragma unroll
-  for (int i = 0; i < Sums::lane_rows; ++i) {
-    rows[i].total = over_row(rows[i].total, math::add<f32>);
-    if (config::parts > 1 && lane_id() % 4 == 0) shared[part * config::tile_m + row + Sums::row_of(i)] = rows[i];
-  }
-  if constexpr (config::parts > 1) __syncthreads();
-#pragma unroll
-  for (int i = 0; i < Sums::lane_rows; ++i) {
-    Softmax all = config::parts > 1 ? Softmax{} : rows[i];
-#pragma unroll
-    for (int other = 0; config::parts > 1 && other < config::parts; ++other) {
-      const Softmax theirs = shared[other * config::tile_m + row + Sums::row_of(i)];
-      all.raise_to(theirs.top);
-      all.total += theirs.total * all.weight_of(theirs.top);
-    }
-    const bool is_zeroed = config::zeroes_nan_rows ? !(all.total > 0) : config::zeroes_masked_rows && all.total == 0;
-    sums.scale_row(i, is_zeroed ? 0 : math::divide_approx(all.weight_of(rows[i].top), all.total));
-  }
+/// While the previous kernel still runs, this takes the misses in the constant cache and the TLB that would otherwise
+/// delay the first loads. A prefetch into the L2 cache can't leave stale data.
+inline void warm_up(const Arguments& args, const QueryTile& tile) {
+  const auto prefetch = [](const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); };
+  prefetch(QuerySource::address(args, {tile.batch, tile.first_row}));
+  prefetch(KeySource::address(args, {tile.batch}));
+  prefetch(ValueSource::address(args, {tile.batch}));
+  prefetch(Outputs::output0(args, {tile.output_batch(args), tile.first_row}));
 }
 
 extern "C" __global__ void __launch_bounds__(threads) attention(const __grid_constant__ Arguments args) {
   __builtin_assume(threadIdx.x < threads);
-  const Division tile = divide(blockIdx.x, args.tiles_in_batch);
-  const Index batch = tile.quotient;
-  const Index first_row = tile.remainder * config::tile_m;
-  const int row = warp_id() / config::parts * warp_rows;
-  const int part = warp_id() % config::parts;
+  const QueryTile tile = query_tile_at(args, blockIdx.x);
+  const int row = warp_id() / config::warps_n * warp_rows;
+  const int share = warp_id() % config::warps_n;
   const u32 queries = shared_address(shared_memory);
-  const auto keys_of = [&](Index step) {
-    return queries + QueryTile::bytes + u32(step % 2) * (KeyTile::bytes + ValueTile::bytes);
-  };
-  const auto load_step = [&](Index step) {
-    KeyTile::load<Keys>(args, keys_of(step), batch, step * config::step_keys, args.n);
-    ValueTile::load<Values>(args, keys_of(step) + KeyTile::bytes, batch, step * config::step_keys, args.n);
+  const auto keys_in = [&](u32 stage) { return queries + Queries::bytes + stage * (Keys::bytes + Values::bytes); };
+  // Packed heads share their keys and values, so those of the first serve.
+  const auto load_keys = [&](Index key_tile, u32 stage) {
+    Keys::load(keys_in(stage), key_tile * config::tile_n, args.n,
+               [&](Index key, Index column) { return KeySource::address(args, {tile.batch, 0, column, key}); });
+    Values::load(keys_in(stage) + Keys::bytes, key_tile * config::tile_n, args.n,
+                 [&](Index key, Index column) { return ValueSource::address(args, {tile.batch, 0, key, column}); });
     cp_async_commit();
   };
 
+  warm_up(args, tile);
   pdl_wait();
-  QueryTile::load<Queries>(args, queries, batch, first_row, args.m);
-  load_step(0);
-  Sums sums;
-  Softmax rows[Sums::lane_rows];
+  Queries::load(queries, tile.first_row, args.m,
+                [&](Index query, Index column) { return QuerySource::address(args, {tile.batch, query, column}); });
+  const KeyTiles keys = key_tiles_of(args, tile);
+  load_keys(keys.visited.begin, 0);
+  WeightedValues weighted_values;
+  Softmax softmax;
+  u32 stage = 0;
 #pragma unroll 1
-  for (Index step = 0; step < args.steps; ++step) {
-    const Masks masks{args, batch, first_row + row, step * config::step_keys + part * warp_keys};
+  for (Index key_tile = keys.visited.begin; key_tile < keys.visited.end; ++key_tile, stage ^= 1) {
+    const Point corner{tile.batch, tile.first_row + row, key_tile * config::tile_n + share * warp_keys};
+    const ScorePath path{keys.unmasked.contains(key_tile), keys.has_mask_bits};
+    ScoreFunction<Score, Scores> score{args, corner};
+    if (path.is_general()) score.load();
     cp_async_wait<0>();
     __syncthreads();
-    if (step + 1 < args.steps) load_step(step + 1);
-    WarpScores scores = multiply_queries(queries, row, keys_of(step), part * warp_keys);
-    masks.apply(scores);
-    weigh(scores, rows, sums);
-    add_values(sums, scores, keys_of(step) + KeyTile::bytes, part * warp_keys);
+    if (key_tile + 1 < keys.visited.end) load_keys(key_tile + 1, stage ^ 1);
+    Scores scores = multiply_keys(queries, row, keys_in(stage), share * warp_keys);
+    path.apply(args, corner, scores, [&] { score.apply(scores); });
+    if (softmax.update(scores, path.is_general() ? 1 : keys.scale)) softmax.rescale(weighted_values);
+    multiply_values(weighted_values, scores, keys_in(stage) + Keys::bytes, share * warp_keys);
   }
 
+  const Index batch = tile.output_batch(args);
   const auto locate = [&](int down, int across) {
-    return Target{{batch, first_row + down, across}, first_row + down < args.m ? config::value_size - across : 0};
+    const Index query = tile.first_row + down;
+    return Target{{batch, query, across}, query < args.m ? config::value_size - across : 0};
   };
-  TileEpilogue<config::tile_m, ValueTile::squares * 16, threads, config::parts, decltype(locate)> writer{args, locate};
-  static_assert(decltype(writer)::bytes + config::parts * config::tile_m * sizeof(Softmax) == config::closing_bytes);
-  f32* const tile_sums = reinterpret_cast<f32*>(shared_memory);
+  using Epilogue = TileEpilogue<config::tile_m, Values::slices * 16, threads, config::warps_n, decltype(locate)>;
+  static_assert(Epilogue::bytes + config::warps_n * config::tile_m * sizeof(SoftmaxRow) == config::epilogue_bytes);
+  Epilogue epilogue{args, locate};
+  f32* const partials = reinterpret_cast<f32*>(shared_memory);
   __syncthreads();
-  normalise(sums, rows, reinterpret_cast<Softmax*>(shared_memory + decltype(writer)::bytes), row, part);
-  sums.for_each_pair([&](int down, int across, f32 first, f32 second) {
-    writer.deposit(tile_sums, part * config::tile_m + row + down, across, first, second);
+  finish_rows(args, weighted_values, softmax, reinterpret_cast<SoftmaxRow*>(shared_memory + Epilogue::bytes),
+              {batch, tile.first_row + row}, row, share);
+  weighted_values.for_each_pair([&](int down, int across, f32 first, f32 second) {
+    epilogue.deposit(partials, share * config::tile_m + row + down, across, first, second);
   });
   __syncthreads();
-  writer.write(tile_sums);
+  epilogue.write(partials);
 }

@@ -44,18 +44,12 @@ void produce(const Arguments& args) {
       if constexpr (config::triggers_late && !Loader::is_constant) {
         if (is_last && k_tile + k_tiles_after_trigger == tile.k_tiles) pdl_trigger();
       }
-      state.empty().wait(state.parity ^ 1);
+      state.wait_until_empty();
       state.full().arrive_expect_tx(Loader::bytes_in_k_tile(args));
       loader.load(state.memory() + Loader::offset, state.full(), tile.first_k_tile + k_tile);
     }
   });
-
-  // With multicast, other blocks' consumers arrive on this block's mbarriers, which faults if it has exited. So this
-  // thread waits for the last arrivals. A cluster barrier would not do, because it can overtake an arrival in flight.
-  if constexpr (multicast_size > 1) {
-#pragma unroll 1
-    for (int stage = 0; stage < config::stages; ++stage, state.advance()) state.empty().wait(state.parity ^ 1);
-  }
+  state.drain();
 }
 
 /// Issues the WGMMAs of one k-tile for one block of 64 rows.
@@ -78,7 +72,7 @@ void multiply(Accumulators& accum, PipelineState& state, Index k_tiles, int firs
     for (int i = 0; i < row_blocks * config::tile_n / 2; ++i) (&accum[0][0])[i] = 0;
 #pragma unroll 1
     for (Index k_tile = 0; k_tile < k_tiles; ++k_tile, state.advance()) {
-      state.full().wait(state.parity);
+      state.wait_until_full();
 #pragma unroll
       for (int block = 0; block < row_blocks; ++block) {
         Accumulator part[config::tile_n / 2];
@@ -99,7 +93,7 @@ void multiply(Accumulators& accum, PipelineState& state, Index k_tiles, int firs
     Index k_tile = 0;
 #pragma unroll 1
     do {
-      state.full().wait(state.parity);
+      state.wait_until_full();
       wgmma_fence();
 #pragma unroll
       for (int block = 0; block < row_blocks; ++block) {
@@ -140,21 +134,13 @@ inline void consume(const Arguments& args, int consumer) {
   Epilogue::close();
 }
 
-/// One thread initialises a whole array of mbarriers. Giving each to a lane of its own compiles to a loop with a fence
-/// in every iteration, which takes about 0.5 us for nine stages.
-template <int count>
-void init(Mbarrier first, int arrivals) {
-#pragma unroll
-  for (int i = 0; i < count; ++i) Mbarrier{first.address + i * 8}.init(arrivals);
-  Mbarrier::fence_init();
-}
-
 extern "C" __global__ void __launch_bounds__(config::threads, config::resident)
     wgmma(const __grid_constant__ Arguments args) {
   const int warp = warp_id();
-  if (warp == 0 && elect_one()) init<config::stages>(PipelineState{}.full(), 2);
-  if (warp == 2 && elect_one()) init<config::stages>(PipelineState{}.empty(), multicast_size * tile_consumers * 4);
-  if (warp == 3 && elect_one()) init<consumer_warps>(epilogue_barrier(0), 1);
+  if (warp == 0 && elect_one()) init_barriers<config::stages>(PipelineState{}.full(), 2);
+  if (warp == 2 && elect_one())
+    init_barriers<config::stages>(PipelineState{}.empty(), multicast_size * tile_consumers * 4);
+  if (warp == 3 && elect_one()) init_barriers<consumer_warps>(epilogue_barrier(0), 1);
   if (warp == 1 && elect_one()) {
     prefetch_tensor_map(args.a_map);
     prefetch_tensor_map(args.b_map);

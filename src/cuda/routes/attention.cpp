@@ -1,142 +1,419 @@
-// Attention in one kernel on the warp-level tensor-core instructions, for compute capability 8.0 and later.
-#include "cuda/routes/product.hpp"
+#include "cuda/routes/attention.hpp"
+
+#include <cmath>
 
 namespace baton::cuda {
 namespace {
 
-constexpr std::string_view attention_family = "cuda.attention";
+using OptionName = std::pair<bool AttentionOptions::*, std::string_view>;
+constexpr std::array option_names{
+    OptionName{&AttentionOptions::packs_heads, ",gqa"}, OptionName{&AttentionOptions::splits_keys, ",split"},
+    OptionName{&AttentionOptions::summarises_mask, ",summary"}, OptionName{&AttentionOptions::is_dynamic, ",dynamic"}};
 
-/// The sums and the scores that one lane can hold beside its fragments and its masks.
-constexpr int most_held_values = 136;
+constexpr int64_t max_head_size = 256;
 
-constexpr std::size_t specialised_attentions = 4;
+/// Heads are packed only if each has at most this many queries. The masks are then bounded over so many rows.
+constexpr int64_t max_packed_queries = 64;
 
-struct AttentionVariant {
-  int tile_m;
-  int step_keys;
-  int warps_m;
-  int parts;  ///< Warps that share a step's keys. They shorten the way through a block where there are few.
+constexpr int64_t max_splits = 64;
 
-  int threads() const { return warps_m * parts * warp_size; }
-};
+/// A summary has no bit for each score past this many, so that the workspace stays small beside the operands.
+constexpr int64_t max_mask_bits = int64_t{1} << 29;
 
-constexpr std::array attention_variants{
-    AttentionVariant{128, 64, 8, 1}, AttentionVariant{128, 32, 4, 1}, AttentionVariant{64, 64, 4, 1},
-    AttentionVariant{64, 16, 4, 1},  AttentionVariant{32, 128, 2, 4}, AttentionVariant{16, 128, 1, 4},
-};
+// Fitted on an H200, with the models of the two families.
+namespace helper_times {
+constexpr double prepass = 0.6e-6;
+constexpr double summary = 0.9e-6;
+constexpr double bytes_for_summarised_score = 10;
+constexpr double combine = 2.4e-6;
+constexpr double cached_share = 0.75;  // Of the memory's time, for operands that stay in the L2 cache.
+}  // namespace helper_times
 
-/// The host's side of the sizes in kernels/attention.cu.
-struct AttentionShape : AttentionVariant {
-  AttentionShape(const Problem& problem, const AttentionVariant& variant)
-      : AttentionVariant(variant),
-        batches(element_count(problem.shape.slice(0, problem.shape.size() - 2))),
-        m(problem.shape[problem.shape.size() - 2]),
-        n(problem.as<Attention>()->key.shape.back()),
-        key_size(problem.as<Attention>()->query.shape.back()),
-        value_size(problem.shape.back()) {}
+/// With fewer key tiles, neither splitting them nor skipping some makes up for a helper kernel.
+constexpr int64_t least_key_tiles_for_helpers = 3;
 
-  int64_t steps() const { return ceil_div(n, step_keys); }
-  int64_t blocks() const { return batches * ceil_div(m, tile_m); }
-  int64_t held_values() const { return tile_m / warps_m * (round_up(value_size, 16) + step_keys / parts) / warp_size; }
+int64_t queries_of(const Problem& problem) { return problem.shape[problem.shape.size() - 2]; }
 
-  static int64_t row_bytes(int64_t size) { return round_up(size, 16) * 2 + full_alignment; }
-  int64_t step_bytes() const { return step_keys * (row_bytes(key_size) + row_bytes(value_size)); }
-  int64_t closing_bytes() const { return int64_t{parts} * tile_m * (round_up(value_size, 16) + 8 + 2) * sizeof(float); }
-  int64_t shared_bytes() const {
-    return std::max(tile_m * row_bytes(key_size) + std::min<int64_t>(steps(), 2) * step_bytes(), closing_bytes());
+bool can_pack_heads(const Problem& problem) {
+  const int axis = problem.shape.size() - 3;
+  return axis >= 0 && queries_of(problem) <= max_packed_queries && heads_of(problem, 1).strides[axis] == 0 &&
+         heads_of(problem, 2).strides[axis] == 0;
+}
+
+double distinct_bytes(const Operand& operand) {
+  double bytes = size_of(operand.dtype);
+  for (int axis = 0; axis < operand.rank(); ++axis)
+    bytes *= operand.strides[axis] == 0 ? 1 : static_cast<double>(operand.shape[axis]);
+  return bytes;
+}
+
+double key_bytes_of(const Problem& problem) {
+  return distinct_bytes(heads_of(problem, 1)) + distinct_bytes(heads_of(problem, 2));
+}
+
+/// The flags of each tile, as [batches, row tiles, key tiles]. It has one entry along the axes that the masks ignore.
+struct MaskSummary {
+  MaskSummary(const Problem& problem, const AttentionMasks& masks, const AttentionTiling& tiling)
+      : batch_shape(problem.shape.slice(0, tiling.batch_axes)), last_axis(tiling.batch_axes) {
+    while (first_axis < last_axis && !masks.varies_along(first_axis)) ++first_axis;
+    while (last_axis > first_axis && !masks.varies_along(last_axis - 1)) --last_axis;
+    for (int axis = tiling.batch_axes; axis < problem.shape.size() - 1; ++axis)
+      row_tiles = masks.varies_along(axis) ? tiling.row_tiles() : row_tiles;
+    tiles = element_count(batch_shape.slice(first_axis, last_axis)) * row_tiles * tiling.key_tiles();
+    const int64_t bits = tiles * tiling.tile_m * round_up(tiling.tile_n, 32);
+    bit_bytes = bits <= max_mask_bits ? bits / 8 : 0;
   }
 
-  int64_t batches, m, n, key_size, value_size;
+  void write(KernelWriter& kernel) const {
+    write_batch_run(kernel, "summary", batch_shape, first_axis, last_axis);
+    kernel.size("summary_row_tiles", row_tiles);
+    kernel.reaches(tiles);
+  }
+
+  Dims batch_shape;
+  int first_axis = 0, last_axis;
+  int64_t row_tiles = 1;
+  int64_t tiles = 0;
+  int64_t bit_bytes = 0;
 };
 
-bool has_aligned_heads(const Problem& problem, const Source& source) {
-  const std::optional<int> input = plain_input(source);
-  if (!input) return false;
-  Operand heads = problem.inputs[*input];
-  if (&source == &problem.as<Attention>()->key) std::swap(heads.strides[heads.rank() - 2], heads.strides.back());
-  return is_vector(heads, full_alignment / size_of(heads.dtype));
-}
+/// Writes the kernels of one route, which share their places in the workspace.
+class AttentionWriter {
+ public:
+  AttentionWriter(const KernelSpec& spec, const AttentionTiling& tiling)
+      : spec_(spec),
+        attention_(*spec.problem.as<Attention>()),
+        tiling_(tiling),
+        masks_(spec.problem, tiling.packs_heads ? 2 : 1),
+        summary_(spec.problem, masks_, tiling) {}
 
-Kernel attention_kernel(const KernelSpec& spec, const AttentionShape& shape) {
-  const Attention& attention = *spec.problem.as<Attention>();
-  KernelWriter kernel{spec, "attention"};
-  write_warp_mma(kernel);
-  kernel.type("Accumulator", DType::f32);
-  kernel.setting("tile_m", shape.tile_m);
-  kernel.setting("step_keys", shape.step_keys);
-  kernel.setting("warps_m", shape.warps_m);
-  kernel.setting("parts", shape.parts);
-  kernel.setting("key_size", shape.key_size);
-  kernel.setting("value_size", shape.value_size);
-  kernel.setting("closing_bytes", shape.closing_bytes());
-  kernel.setting("zeroes_masked_rows", attention.zeroes_masked_rows);
-  kernel.setting("zeroes_nan_rows", attention.zeroes_nan_rows);
-  kernel.setting("has_whole_steps", spec.form == Form::specialised && shape.n % shape.step_keys == 0);
-  kernel.size("m", shape.m);
-  kernel.size("n", shape.n);
-  kernel.size("steps", shape.steps());
-  kernel.divisor("tiles_in_batch", ceil_div(shape.m, shape.tile_m));
-  kernel.reaches(shape.blocks());
+  KernelSequence write(const char* name, const AttentionPlanner::Completer& complete) {
+    if (tiling_.summarises_mask) {
+      summary_place_ = sequence_.workspace.reserve(summary_.tiles);
+      mask_bits_ = sequence_.workspace.reserve(summary_.bit_bytes);
+    }
+    if (tiling_.is_dynamic) counter_ = sequence_.workspace.reserve(sizeof(std::int32_t));
+    if (tiling_.summarises_mask || tiling_.is_dynamic) sequence_.kernels.push_back(prepass());
 
-  const Dims runs{spec.problem.shape.size() - 2, 1, 1};
-  for (const auto& [name, source] :
-       {std::pair{"Queries", &attention.query}, {"Keys", &attention.key}, {"Values", &attention.value}}) {
-    ExprWriter heads{kernel, name, {source->shape, runs}};
-    heads.address(*plain_input(*source));
-    heads.finish();
+    const KernelSpec main = tiling_.splits_keys ? partial_spec() : spec_;
+    KernelWriter kernel{main, name};
+    write_tiles(kernel);
+    const Dims runs = tiling_.splits_keys ? Dims{1, 1, 1} : tiling_.runs();
+    const Geometry geometry = complete(kernel, {main.problem.outputs.front().operand.shape, runs});
+    sequence_.kernels.push_back(kernel.finish(geometry));
+    if (tiling_.splits_keys) sequence_.kernels.push_back(combine(main.places.back()));
+    return std::move(sequence_);
   }
-  // Masks are read an element at a time, so that one kernel serves odd and even lengths.
-  write_source(kernel, "Scores", {attention.score, attention.score_shape()}, runs);
-  write_outputs(kernel, 8);
-  return kernel.finish({.blocks = shape.blocks(), .threads = shape.threads(), .shared_bytes = shape.shared_bytes()});
-}
 
-/// A step is bound by a multiprocessor's work, or else by one warp's way through it. The figures are cycles, fitted to
-/// 54 trials on an H200, whose times they give to about 10%.
-double attention_seconds(const Gpu& gpu, const Problem& problem, const AttentionShape& shape) {
-  constexpr double score = 0.25;
-  constexpr double byte_copied = 0.025;
-  constexpr double least_step = 740;
-  constexpr double byte_of_a_thread = 5.4;
-  constexpr double sum_written = 0.24;
-  constexpr double tall_warps = 1.1;  // They take twice the registers, so fewer blocks share a multiprocessor.
-  const auto bytes = static_cast<double>(2 * shape.step_keys * (shape.key_size + shape.value_size));
-  const auto rounds = static_cast<double>(ceil_div(shape.blocks(), gpu.multiprocessors));
-  const double busy = (shape.tile_m * shape.step_keys * score + bytes * byte_copied) *
-                      (shape.tile_m > 16 * shape.warps_m ? tall_warps : 1);
-  const double alone = least_step + bytes * byte_of_a_thread / shape.threads();
-  const double closing = static_cast<double>(shape.value_size) * shape.tile_m * shape.parts * sum_written;
-  const double cycles = static_cast<double>(shape.steps()) * std::max(rounds * busy, alone) + rounds * closing;
-  return std::max(streaming_seconds(gpu, problem), kernel_latency + cycles / gpu.clock_rate);
-}
+ private:
+  int64_t partial_pitch() const { return round_up(tiling_.value_size, 8); }
+
+  /// Its one output takes each split's weighted values into the workspace.
+  KernelSpec partial_spec() {
+    const int64_t batches = tiling_.splits * tiling_.batches;
+    const int64_t pitch = partial_pitch();
+    const Operand partials{{{batches, tiling_.m, tiling_.value_size}, {tiling_.m * pitch, pitch, 1}}, DType::f32};
+    KernelSpec partial = spec_;
+    partial.problem.outputs = {{Expr::result(0, DType::f32), partials}};
+    partial.places.resize(spec_.problem.inputs.size());
+    partial.places.push_back(sequence_.workspace.reserve(batches * tiling_.m * pitch * size_of(DType::f32)));
+    split_rows_ = sequence_.workspace.reserve(batches * tiling_.m * 2 * size_of(DType::f32));
+    return partial;
+  }
+
+  void write_score_function(KernelWriter& kernel, const Name& name, const Expr& value, int width = 1) const {
+    write_source(kernel, name, {value, attention_.score_shape()}, tiling_.runs(), width);
+  }
+
+  void write_softmax(KernelWriter& kernel) const {
+    kernel.flag("BATON_SPLIT_KV", tiling_.splits_keys);
+    kernel.setting("zeroes_masked_rows", attention_.zeroes_masked_rows);
+    kernel.setting("zeroes_nan_rows", attention_.zeroes_nan_rows);
+    kernel.setting("value_size", tiling_.value_size);
+    kernel.size("m", tiling_.m);
+    tiling_.splits_keys ? kernel.size("splits", tiling_.splits) : kernel.fixed_size("splits", 1);
+    if (tiling_.splits_keys) kernel.pointer("split_rows", DType::f32, split_rows_);
+  }
+
+  /// What the pre-pass shares with the main kernel.
+  void write_schedule(KernelWriter& kernel) const {
+    kernel.flag("BATON_MASK_SUMMARY", tiling_.summarises_mask);
+    kernel.flag("BATON_DYNAMIC_SCHEDULE", tiling_.is_dynamic);
+    kernel.setting("tile_m", tiling_.tile_m);
+    kernel.setting("tile_n", tiling_.tile_n);
+    kernel.size("n", tiling_.n);
+    if (tiling_.is_dynamic) kernel.pointer("claimed_tiles", DType::i32, counter_);
+    if (!tiling_.summarises_mask) return;
+    kernel.pointer("summary", DType::u8, summary_place_);
+    kernel.pointer("mask_bits", DType::i32, mask_bits_);
+  }
+
+  /// See `query_tile_at`. Blocks that claim tiles as they come free end together if each has two to a section. A static
+  /// schedule is balanced only by one section, in which the tiles get shorter throughout.
+  int64_t batches_in_section() const {
+    if (tiling_.is_persistent && !tiling_.is_dynamic) return tiling_.batches;
+    const double cached_share = static_cast<double>(spec_.gpu.cache_bytes) / 2 / key_bytes_of(spec_.problem);
+    const int64_t wanted =
+        std::max(static_cast<int64_t>(static_cast<double>(tiling_.batches) * std::min(cached_share, 1.0)),
+                 ceil_div(2 * tiling_.slots, tiling_.row_tiles()));
+    return ceil_div(tiling_.batches, ceil_div(tiling_.batches, wanted));
+  }
+
+  /// Each argument that a short kernel reads can cost it a miss in the constant cache, so it gets only what it needs.
+  void write_tile_order(KernelWriter& kernel, bool classifies_tiles) const {
+    kernel.flag("BATON_CLASSIFIES_TILES", classifies_tiles);
+    if (tiling_.splits_keys) {
+      kernel.size("batches", tiling_.batches);
+      kernel.divisor("split_divisor", tiling_.splits);
+    }
+    const int64_t section = classifies_tiles ? batches_in_section() : 1;
+    kernel.divisor("tiles_in_section", section * tiling_.row_tiles());
+    if (!classifies_tiles) return;
+    kernel.size("row_tiles", tiling_.row_tiles());
+    kernel.size("batches_in_section", section);
+    kernel.size("whole_sections", tiling_.batches / section);
+    kernel.divisor("section_divisor", section);
+    kernel.divisor("last_section_divisor", tiling_.batches % section);
+  }
+
+  void write_tiles(KernelWriter& kernel) const {
+    const bool classifies_tiles = tiling_.summarises_mask || masks_.compares_positions();
+    const bool is_specialised = spec_.form == Form::specialised;
+    write_warp_mma(kernel);
+    write_softmax(kernel);
+    write_schedule(kernel);
+    kernel.type("Accumulator", DType::f32);
+    kernel.setting("key_size", tiling_.key_size);
+    kernel.setting("packs_heads", tiling_.packs_heads);
+    kernel.setting("has_lazy_softmax", tiling_.has_lazy_softmax);
+    kernel.setting("has_unmasked_path", classifies_tiles || (tiling_.has_lazy_softmax && !masks_.has_masks()));
+    kernel.setting("has_whole_key_tiles", is_specialised && tiling_.n % tiling_.tile_n == 0);
+    kernel.size("key_tiles", tiling_.key_tiles());
+    kernel.reaches(tiling_.tiles());
+    write_tile_order(kernel, classifies_tiles);
+
+    // The general form reads masks an element at a time, so that one kernel serves odd and even lengths.
+    write_score_function(kernel, "Score", attention_.score, is_specialised && tiling_.n % 2 == 0 ? 2 : 1);
+    write_score_function(kernel, "Unmasked", masks_.unmasked());
+    write_score_function(kernel, "Scale", masks_.scale());
+    if (tiling_.summarises_mask) return summary_.write(kernel);
+    const int64_t rows = tiling_.packs_heads ? max_packed_queries : tiling_.tile_m;
+    if (classifies_tiles) write_score_function(kernel, "TileFlags", masks_.tile_flags(rows, tiling_.tile_n));
+  }
+
+  Kernel prepass() const {
+    const int threads = tiling_.summarises_mask ? 512 : warp_size;
+    KernelWriter kernel{spec_, "attention_prepass"};
+    kernel.setting("threads", threads);
+    write_schedule(kernel);
+    if (!tiling_.summarises_mask) return kernel.finish({1, threads});
+    kernel.size("has_mask_bits", summary_.bit_bytes > 0 ? 1 : 0);
+    kernel.size("m", tiling_.m);
+    kernel.size("batch_step", element_count(summary_.batch_shape.slice(summary_.last_axis, tiling_.batch_axes)));
+    kernel.divisor("row_tile_divisor", summary_.row_tiles);
+    kernel.divisor("key_tile_divisor", tiling_.key_tiles());
+    kernel.reaches(std::max(summary_.tiles, tiling_.batches));
+    write_score_function(kernel, "TileFlags", masks_.tile_flags(1, 1));
+    return kernel.finish({summary_.tiles, threads});
+  }
+
+  Kernel combine(Location partials) const {
+    constexpr int threads = 128;
+    constexpr int lanes_per_vector = 4;
+    const Dims& shape = spec_.problem.shape;
+    const int64_t rows = tiling_.batches * tiling_.m;
+    const int width = std::min(vector_width(spec_.problem.outputs.front().operand), 4);
+    const int64_t vectors_in_row = ceil_div(tiling_.value_size, width);
+    KernelWriter kernel{spec_, "attention_combine"};
+    write_softmax(kernel);
+    kernel.setting("threads", threads);
+    kernel.setting("pitch", partial_pitch());
+    kernel.setting("vectors_in_row", vectors_in_row);
+    kernel.pointer("partials", DType::f32, partials);
+    kernel.size("rows", rows);
+    kernel.reaches(tiling_.splits * rows * partial_pitch());
+    write_attention_outputs(kernel, {shape, {shape.size() - 1, 1}, width});
+    return kernel.finish({ceil_div(rows * vectors_in_row * lanes_per_vector, threads), threads});
+  }
+
+  const KernelSpec& spec_;
+  const Attention& attention_;
+  const AttentionTiling& tiling_;
+  AttentionMasks masks_;
+  MaskSummary summary_;
+  KernelSequence sequence_;
+  Location summary_place_, mask_bits_, counter_, split_rows_;
+};
 
 }  // namespace
 
-void offer_attention(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
-  const auto refuse = [&](std::string reason) { candidates.refuse(attention_family, std::move(reason)); };
-  const std::vector<const Source*> sources = sources_of(problem);
-  if (gpu.version < 80) return refuse("needs compute capability 8.0");
-  if (size_of(sources.front()->dtype()) != 2) return refuse("needs f16 or bf16");
-  if (!std::ranges::all_of(sources, [&](const Source* source) { return has_aligned_heads(problem, *source); })) {
-    return refuse("needs plain sources in which each head is contiguous, and aligned to 16 bytes");
-  }
+std::string AttentionOptions::label() const {
+  std::string text;
+  for (const auto& [option, name] : option_names) text += this->*option ? name : "";
+  return text;
+}
 
-  std::vector<Candidate> all;
-  for (const AttentionVariant& variant : attention_variants) {
-    const AttentionShape shape{problem, variant};
-    if (shape.key_size == 0 || shape.held_values() > most_held_values || shape.shared_bytes() > gpu.shared_bytes)
-      continue;
-    all.push_back(
-        {.name = formatted("{}/{}x{},p{}", attention_family, shape.tile_m, shape.step_keys, shape.parts),
-         .seconds = attention_seconds(gpu, problem, shape),
-         .tensor_cores = true,
-         .write = [shape](const KernelSpec& spec) { return KernelSequence{{attention_kernel(spec, shape)}}; }});
+AttentionOptions AttentionOptions::named_in(std::string_view route) {
+  AttentionOptions options;
+  for (const auto& [option, name] : option_names) options.*option = route.find(name) != std::string_view::npos;
+  return options;
+}
+
+AttentionTiling::AttentionTiling(const Problem& problem, const AttentionTile& tile, const AttentionOptions& options)
+    : AttentionTile(tile),
+      AttentionOptions(options),
+      batch_axes(problem.shape.size() - (packs_heads ? 3 : 2)),
+      batches(element_count(problem.shape.slice(0, batch_axes))),
+      m(element_count(problem.shape.slice(batch_axes, problem.shape.size() - 1))),
+      n(problem.as<Attention>()->key.shape.back()),
+      key_size(problem.as<Attention>()->query.shape.back()),
+      value_size(problem.shape.back()) {
+  if (!splits_keys) return;
+  // Of the counts that give the longest split the same length, the least.
+  const int64_t most = std::clamp(slots / tiles(), int64_t{1}, std::min(key_tiles(), max_splits));
+  splits = ceil_div(key_tiles(), ceil_div(key_tiles(), most));
+}
+
+AttentionPlanner::AttentionPlanner(const Gpu& gpu, const Problem& problem, const Candidates& candidates)
+    : gpu_(gpu), problem_(problem), candidates_(candidates) {
+  if (!candidates.wanted.empty()) return;
+  masks_.emplace(problem);
+  bytes_ = cost_of(problem).bytes;
+}
+
+AttentionPlanner::Steps AttentionPlanner::steps_of(const AttentionTiling& tiling) const {
+  const auto all = static_cast<double>(tiling.key_tiles());
+  const auto splits = static_cast<double>(tiling.splits);
+  const bool loads_masks = masks_->reads_tensor() && !tiling.summarises_mask;
+  const bool classifies_tiles = tiling.summarises_mask || masks_->compares_positions();
+  const bool is_causal = classifies_tiles && masks_->varies_along(problem_.shape.size() - 2);
+  const auto rows_above_last_tile = std::max<int64_t>(std::min(queries_of(problem_), tiling.n) - tiling.tile_m, 0);
+  const double visited = all - (is_causal ? static_cast<double>(rows_above_last_tile) / tiling.tile_n / 2 : 0);
+  const auto on_diagonal = static_cast<double>(is_causal ? ceil_div(tiling.tile_m, tiling.tile_n) : 0);
+  const double masked = loads_masks || (masks_->has_masks() && !classifies_tiles) ? visited : on_diagonal;
+  return {std::max(visited / splits, 1.0), std::ceil(all / splits), std::min(masked, visited) / splits, loads_masks};
+}
+
+double AttentionPlanner::memory_seconds(const AttentionTiling& tiling) const {
+  const auto cache_bytes = static_cast<double>(gpu_.cache_bytes);
+  const double key_bytes = key_bytes_of(problem_);
+  double bytes = bytes_ * (bytes_ < 0.6 * cache_bytes ? helper_times::cached_share : 1);
+  // A static schedule under a mask takes the same rows of all batches together, so few of its tiles share their keys.
+  const bool is_one_section =
+      tiling.is_persistent && !tiling.is_dynamic && (tiling.summarises_mask || masks_->compares_positions());
+  if (is_one_section && key_bytes > cache_bytes / 2) {
+    const auto visited_keys = steps_of(tiling).mean * static_cast<double>(tiling.tile_n * tiling.tiles());
+    const double requested = visited_keys * 2 * static_cast<double>(tiling.key_size + tiling.value_size);
+    const double distinct_share =
+        key_bytes / 2 /
+        static_cast<double>((tiling.key_size + tiling.value_size) * tiling.n * std::max(tiling.slots, tiling.batches));
+    bytes += std::max(requested * distinct_share - key_bytes, 0.0);
   }
-  if (all.empty()) return refuse("needs heads of 1 to 256 elements");
-  // Every general form stays on offer, so that whichever is compiled can serve a new length.
-  std::ranges::stable_sort(all, {}, &Candidate::seconds);
-  for (std::size_t rank = 0; rank < all.size(); ++rank)
-    rank < specialised_attentions ? candidates.add_both_forms(all[rank]) : candidates.add(all[rank]);
+  return bytes / performance_of(gpu_).bandwidth;
+}
+
+double AttentionPlanner::helper_seconds(const AttentionTiling& tiling) const {
+  const double bandwidth = performance_of(gpu_).bandwidth;
+  double seconds = tiling.is_dynamic || tiling.summarises_mask ? helper_times::prepass : 0;
+  if (tiling.summarises_mask) {
+    const int64_t scores = MaskSummary{problem_, *masks_, tiling}.tiles * tiling.tile_m * tiling.tile_n;
+    seconds +=
+        helper_times::summary + static_cast<double>(scores) * helper_times::bytes_for_summarised_score / bandwidth;
+  }
+  if (tiling.splits_keys) {
+    const int64_t partials = tiling.splits * tiling.batches * tiling.m * tiling.value_size;
+    seconds += helper_times::combine + static_cast<double>(partials) * 2 * sizeof(float) / bandwidth;
+  }
+  return seconds;
+}
+
+std::vector<AttentionTiling> AttentionPlanner::tilings(const AttentionTile& tile) const {
+  const bool can_pack = can_pack_heads(problem_);
+  if (!candidates_.wanted.empty()) {
+    const AttentionOptions options = AttentionOptions::named_in(candidates_.wanted);
+    if ((options.packs_heads && !can_pack) || (options.is_dynamic && !tile.is_persistent)) return {};
+    return {{problem_, tile, options}};
+  }
+  std::vector<AttentionTiling> all{{problem_, tile, {}}};
+  const auto also_with = [&](bool AttentionOptions::* option, const auto& might_pay) {
+    for (std::size_t i = 0, count = all.size(); i < count; ++i) {
+      AttentionOptions options = all[i];
+      options.*option = true;
+      const AttentionTiling tiling{problem_, tile, options};
+      if (might_pay(tiling)) all.push_back(tiling);
+    }
+  };
+  const bool is_long = all.front().key_tiles() >= least_key_tiles_for_helpers;
+  if (can_pack) {
+    also_with(&AttentionOptions::packs_heads,
+              [&](const AttentionTiling& packed) { return packed.tiles() < all.front().tiles(); });
+  }
+  also_with(&AttentionOptions::splits_keys, [&](const AttentionTiling& split) { return is_long && split.splits > 1; });
+  also_with(&AttentionOptions::summarises_mask,
+            [&](const AttentionTiling&) { return is_long && masks_->reads_tensor(); });
+  also_with(&AttentionOptions::is_dynamic, [&](const AttentionTiling& tiling) {
+    return tile.is_persistent && tiling.tiles() > tile.slots &&
+           (tiling.summarises_mask || masks_->compares_positions());
+  });
+  return all;
+}
+
+Candidate AttentionPlanner::candidate(const AttentionTiling& tiling, const std::string& name, const char* kernel,
+                                      Completer complete, const std::function<double()>& model) const {
+  const int launches = 1 + (tiling.splits_keys ? 1 : 0) + (tiling.summarises_mask || tiling.is_dynamic ? 1 : 0);
+  const auto write = [tiling, kernel, complete = std::move(complete)](const KernelSpec& spec) {
+    return AttentionWriter{spec, tiling}.write(kernel, complete);
+  };
+  return {.name = name + tiling.label(),
+          .seconds = candidates_.predict([&] { return model() + helper_seconds(tiling); }),
+          .tensor_cores = true,
+          .write = write,
+          .queueing_seconds = launches * launch_queueing_seconds};
+}
+
+void add_ranked(Candidates& candidates, std::vector<Candidate> all, std::size_t specialised) {
+  keep_best(all, all.size());
+  for (std::size_t rank = 0; rank < all.size(); ++rank) {
+    const bool is_specialised = rank < specialised || !candidates.wanted.empty();
+    is_specialised ? candidates.add_both_forms(std::move(all[rank])) : candidates.add(std::move(all[rank]));
+  }
+}
+
+double overlapped(std::initializer_list<double> times, double power) {
+  double sum = 0;
+  for (const double time : times) sum += std::pow(time, power);
+  return std::pow(sum, 1 / power);
+}
+
+Operand heads_of(const Problem& problem, int source) {
+  const Operand& operand = problem.inputs[*plain_input(*sources_of(problem)[source])];
+  Dims axes = identity_axes(operand.rank());
+  if (source == 1) std::swap(axes[axes.size() - 2], axes.back());
+  return {permuted(operand, axes), operand.dtype, operand.alignment};
+}
+
+std::optional<std::string> why_not_flash_attention(const Problem& problem) {
+  const std::vector<const Source*> sources = sources_of(problem);
+  if (size_of(sources.front()->dtype()) != 2) return "needs f16 or bf16";
+  const int64_t key_size = sources.front()->shape.back();
+  if (key_size == 0 || std::max(key_size, problem.shape.back()) > max_head_size)
+    return formatted("needs heads of 1 to {} elements", max_head_size);
+  for (int source = 0; source < 3; ++source) {
+    if (!plain_input(*sources[source]) || !is_vector(heads_of(problem, source), full_alignment / 2))
+      return "needs plain sources in which each head is contiguous, and aligned to 16 bytes";
+  }
+  return std::nullopt;
+}
+
+void write_batch_run(KernelWriter& kernel, const Name& name, const Dims& batch_shape, int first, int last) {
+  kernel.divisor({to_string(name), "_inner"}, element_count(batch_shape.slice(last, batch_shape.size())));
+  kernel.divisor({to_string(name), "_extent"}, element_count(batch_shape.slice(first, last)));
+}
+
+void write_attention_outputs(KernelWriter& kernel, const IndexSpace& space) {
+  ExprWriter outputs{kernel, "Outputs", space};
+  outputs.all_outputs();
+  outputs.finish();
 }
 
 }  // namespace baton::cuda

@@ -43,6 +43,7 @@ constexpr auto families = std::to_array<Family>({
     {"cuda.depthwise", is_any_of<Conv>, offer_depthwise},
     {"cuda.plain", is_any_of<Matmul, Conv>, offer_plain},
     {"cuda.dots", is_any_of<Matmul, Conv>, offer_dots},
+    {"cuda.attention_wgmma", is_any_of<Attention>, offer_attention_wgmma},
     {"cuda.attention", is_any_of<Attention>, offer_attention},
     {"cuda.pooled_stem", is_chain_with<Pool>, offer_pooled_stem},
     {"cuda.slices", is_chain_with<Reduce>, offer_split_k_chain},

@@ -68,6 +68,7 @@ void offer_dots(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_mma(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_wgmma(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_attention(const Gpu& gpu, const Problem& problem, Candidates& candidates);
+void offer_attention_wgmma(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_pooled_stem(const Gpu& gpu, const Problem& chain, Candidates& candidates);
 void offer_split_k_chain(const Gpu& gpu, const Problem& chain, Candidates& candidates);
 

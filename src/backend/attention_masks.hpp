@@ -1,0 +1,64 @@
+// Finds the masks in an Attention's score, so that a kernel can skip the tiles of scores that they hide, and leave them
+// out on the tiles where they change nothing.
+//
+// A mask is a `select` between the score and a fill value, or a bias that is added to it. Its effect on a whole tile is
+// bounded by interval arithmetic. The trap is a finite fill, such as the lowest f32: a row that has only such keys
+// averages them. So they may be skipped only where each row is known to have a visible key as well.
+#pragma once
+
+#include "problem/problem.hpp"
+
+namespace baton {
+
+/// What is known of all the scores of a tile. Kernels that read these bits must number them alike.
+enum TileFlag : std::uint8_t {
+  tile_unmasked = 1,  ///< The masks change no score.
+  tile_absent = 2,    ///< Every score is minus infinity, so the tile may be skipped.
+  tile_hidden = 4,    ///< Every mask is -65504 or lower. It may be skipped if another tile of its rows is anchored.
+  tile_anchored = 8,  ///< The tile's first key is visible to every row.
+};
+
+class AttentionMasks {
+ public:
+  /// The scores' rows count through the last `row_axes` axes before the keys'. Two of them serve a kernel that packs
+  /// grouped heads into the rows of a tile.
+  explicit AttentionMasks(const Problem& problem, int row_axes = 1);
+
+  /// Without its masks, the score is `unmasked() * scale()`. The scale is the same for all rows and keys.
+  const Expr& unmasked() const { return unmasked_; }
+  const Expr& scale() const { return scale_; }
+
+  bool has_masks() const { return has_masks_; }
+  /// Whether a mask compares positions, as a causal mask or a sliding window does.
+  bool compares_positions() const { return compares_positions_; }
+  /// Whether a mask reads a tensor along the rows or the keys. Only flags for single scores can see through that.
+  bool reads_tensor() const { return reads_tensor_; }
+  bool varies_along(int axis) const { return axes_.test(axis); }
+
+  /// An i32 of TileFlags, over the scores' shape, for the `rows` by `keys` scores from that index on.
+  Expr tile_flags(int64_t rows, int64_t keys) const;
+
+ private:
+  /// Bit `i` is set if a value can differ along axis `i` of the scores.
+  using Axes = std::bitset<32>;
+  class Bounder;
+
+  /// Takes the masks off `score`, and adds them to `bias_` and `is_unmasked_`.
+  Expr peel(const Expr& score);
+  Axes axes_of(const Expr& value) const;
+  bool is_uniform(const Expr& value) const { return (axes_of(value) & tile_axes_).none(); }
+  bool is_affine(const Expr& value) const;
+  bool is_position_test(const Expr& value) const;
+  bool is_scaled_result(const Expr& value) const;
+
+  int key_axis_;
+  Axes tile_axes_;
+  std::vector<Axes> input_axes_;
+  Expr unmasked_, scale_;
+  Expr bias_;         ///< The score, with 0 in place of what the masks apply to.
+  Expr is_unmasked_;  ///< A boolean.
+  Axes axes_;
+  bool has_masks_ = false, compares_positions_ = false, reads_tensor_ = false;
+};
+
+}  // namespace baton
