@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "core/clock.hpp"
-#include "routing/tuning/verify.hpp"
+#include "routing/verify/verify.hpp"
 #include "runtime/device_state.hpp"
 
 namespace baton {

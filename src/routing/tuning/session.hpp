@@ -3,9 +3,9 @@
 // overlaps its neighbours and on what they leave in the cache, which repeating it alone does not show.
 #pragma once
 
-#include "routing/ranking.hpp"
-#include "routing/tuning/trial_data.hpp"
+#include "routing/selection/ranking.hpp"
 #include "routing/tuning/trials.hpp"
+#include "routing/verify/trial_data.hpp"
 
 namespace baton {
 

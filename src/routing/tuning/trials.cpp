@@ -5,7 +5,7 @@
 
 #include "core/interrupt.hpp"
 #include "core/log.hpp"
-#include "routing/ranking.hpp"
+#include "routing/selection/ranking.hpp"
 
 namespace baton {
 

@@ -1,4 +1,4 @@
-#include "routing/tuning/verify.hpp"
+#include "routing/verify/verify.hpp"
 
 #include <algorithm>
 #include <cmath>

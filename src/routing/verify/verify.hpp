@@ -1,8 +1,8 @@
 // Finds the routes whose results are wrong, before any is timed.
 #pragma once
 
-#include "routing/ranking.hpp"
-#include "routing/tuning/trial_data.hpp"
+#include "routing/selection/ranking.hpp"
+#include "routing/verify/trial_data.hpp"
 
 namespace baton {
 

@@ -1,4 +1,4 @@
-#include "routing/tuning/trial_data.hpp"
+#include "routing/verify/trial_data.hpp"
 
 #include <algorithm>
 #include <random>

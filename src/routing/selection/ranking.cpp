@@ -1,4 +1,4 @@
-#include "routing/ranking.hpp"
+#include "routing/selection/ranking.hpp"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
