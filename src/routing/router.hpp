@@ -53,12 +53,12 @@ struct Routers {
   BoundedCache<Placement> placements{least_problems_kept};
   /// Whether the device has its context and its libraries, so that asking for its routes is quick.
   std::shared_ptr<std::atomic<bool>> is_device_initialised = std::make_shared<std::atomic<bool>>(false);
-  Lazy<TransferTimes> remembered_times;  ///< Or else typical ones.
+  Lazy<TransferTimes> remembered_times;  ///< From the store, or else typical ones.
 };
 
 /// For the ops that are given no orchestrator.
 Routers& default_routers(const Device& device);
-/// That of the environment variable BATON_TUNING, or else automatic.
+/// The mode that the environment variable BATON_TUNING names, or else `automatic`.
 Tuning default_tuning();
 
 }  // namespace baton

@@ -1,3 +1,6 @@
+// A small op takes less time than lowering it and choosing its route. So the first call with given layouts does that
+// and caches an EagerCall, and later ones only gather addresses and launch. The cache's key has no addresses, so
+// whatever depends on them (alignment, and how `out` overlaps the inputs) must be part of the key in its own right.
 #include "routing/eager/eager.hpp"
 
 #include <algorithm>
@@ -14,7 +17,7 @@
 
 namespace baton {
 
-/// What is kept of a call, so that the next one like it only binds addresses.
+/// What the calls with one CallKey share.
 struct EagerCall {
   struct SampledRoute {
     const Selection* selection;
@@ -28,7 +31,7 @@ struct EagerCall {
   NarrowScalars narrow_scalars;
   /// `out` overlaps the inputs in a way that no route allows, so the result is made elsewhere and copied.
   bool needs_temporary = false;
-  std::shared_ptr<Autotuner> autotuner;  ///< Null for a detour or an empty result.
+  std::shared_ptr<Autotuner> autotuner;  ///< Null if it needs a temporary, or its result is empty.
 
   std::atomic<const SampledRoute*> sampled{nullptr};
   Mutex mutex;
@@ -37,7 +40,7 @@ struct EagerCall {
 
 namespace {
 
-// Beside these, an overlap is the number of the one input that starts where `out` does.
+// What `overlap_of` gives, unless `out` covers exactly the bytes of one input: then it gives that input's number.
 constexpr int no_overlap = -1;
 constexpr int partial_overlap = -2;
 
@@ -81,7 +84,7 @@ const std::shared_ptr<LaunchSampler>& sampler_for(const Router& router, std::str
   return sampled->sampler;
 }
 
-/// Room for a launch's arguments, without the cost of clearing it.
+/// A fixed-capacity vector for a launch's arguments. Unlike std::array, it leaves unused elements uninitialised.
 template <class T, int Capacity>
 class Stack {
  public:
@@ -149,7 +152,7 @@ void launch_until_one_works(const Router& router, const OpCall& call, EagerCall&
       return launch(router, call, planned, selection, result, stream);
     } catch (const DeviceError& error) {
       autotuner.drop(selection, error);
-      // The route may have replaced some of its own input before it failed.
+      // An in-place op can't be retried: the route may have overwritten part of its input before it failed.
       if (autotuner.problem().outputs.front().overwrites >= 0) throw;
     }
   }

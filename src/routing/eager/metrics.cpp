@@ -14,7 +14,7 @@ bool LaunchSampler::is_due_for_timing() const {
 }
 
 int64_t LaunchSampler::count() {
-  // This only spaces the samples, so a lost update is cheaper than a locked instruction.
+  // `launches` only spaces the samples, so it can lose an update, and needs no atomic increment.
   launches.store(launches.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
   const int64_t time = nanoseconds.load(std::memory_order_relaxed);
   counter->calls.fetch_add(1, std::memory_order_relaxed);

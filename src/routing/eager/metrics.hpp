@@ -18,21 +18,22 @@ struct RouteCounter {
   std::atomic<int64_t> nanoseconds{0};
 };
 
-/// One problem's share in a RouteCounter. Timing a launch costs more than a short one takes, so each counts as the
-/// latest that was timed, and one that is timed puts its own share right when it is done.
+/// Counts one problem's launches into a RouteCounter. Timing a short launch costs more than the launch, so only a
+/// sample is timed, and every launch is charged the latest sampled time. A timed launch's charge is corrected once it
+/// has finished.
 struct LaunchSampler {
   RouteCounter* counter = nullptr;
   std::atomic<int64_t> nanoseconds{0};
   std::atomic<int64_t> launches{0};
 
   bool is_due_for_timing() const;
-  /// Returns the time that it counted.
+  /// Counts one launch, and returns the nanoseconds that it charged.
   int64_t count();
 };
 
 class MetricsCollector {
  public:
-  /// It lasts as long as this does. `group` is one of Metrics' three totals.
+  /// The counter lives as long as the collector. `group` is one of Metrics' three totals.
   RouteCounter& counter(std::string_view op, const std::string& route, Tally Metrics::* group);
   /// Counts a launch that lies between two timed events.
   void count_timed(std::shared_ptr<LaunchSampler> sampler, Stopwatch watch);

@@ -21,7 +21,7 @@ CallKey::CallKey(const OpCall& call, int64_t extra) {
   if (call.policy.size() > longest_policy) fail<Unsupported>("{}: no route {}", call.name, in_quotes(call.policy));
   if (call.inputs.size() > max_op_inputs)
     fail<Unsupported>("{}: takes at most {} tensors, but got {}", call.name, max_op_inputs, call.inputs.size());
-  // A local, because a member would have to be read again after each store of bytes.
+  // `end` is a local because a store through char* may alias a member, which would then be reloaded each time.
   char* end = bytes_.data();
   const auto add = [&](int64_t word) { end = static_cast<char*>(std::memcpy(end, &word, sizeof word)) + sizeof word; };
   const auto add_tensor = [&](const Tensor& tensor) {

@@ -17,7 +17,8 @@ inline constexpr int max_op_inputs = max_operands - 1;
 
 inline constexpr std::size_t longest_attributes = 512;
 
-/// An op is known by its own bytes, or else by those of its member `key`, which is a digest.
+/// The bytes that identify an op's attributes: its member `key`, a digest, if it has one, and otherwise the whole
+/// struct.
 template <class Attributes>
 std::span<const std::byte> key_bytes(const Attributes& op) {
   if constexpr (requires { op.key; }) {
@@ -29,7 +30,7 @@ std::span<const std::byte> key_bytes(const Attributes& op) {
   }
 }
 
-/// What a caller who asks is told of a launch.
+/// Filled in by a launch, if `OpCall::record` points to one.
 struct LaunchRecord {
   std::string route;
   bool tensor_cores = false;
@@ -51,7 +52,7 @@ struct OpCall {
         scalars(scalars) {}
 
   Lowered lower(Operands operands) const { return lower_with(op, operands); }
-  /// On the inputs and into `out`, each laid out as `describe` says.
+  /// Lowers the op for its inputs and `out`, with the layouts that `describe` gives them.
   Lowered lower_on(Operand (*describe)(const Tensor&)) const;
 
   std::string_view name;

@@ -1,3 +1,6 @@
+// An op on host data may be faster on the GPU, even with the transfers. Each kind of call compares the two once, and
+// caches the answer. Asking the GPU is itself slow the first time (a context, libraries, a compilation), so under
+// `automatic` the CPU answers while the background thread does that, and the comparison is made at a later call.
 #include "routing/eager/placement.hpp"
 
 #include <algorithm>
@@ -10,7 +13,8 @@
 
 namespace baton {
 
-/// What an op on host data costs on each side. A side that is null can't run it, or could not possibly win.
+/// What an op on host data costs on the CPU and on the device. An autotuner is null if that side can't run it or can't
+/// win.
 struct Placement {
   std::shared_ptr<Autotuner> on_cpu;
   std::shared_ptr<EagerCall> cpu_call;
@@ -18,7 +22,7 @@ struct Placement {
   Operand moved_result;
 
   Mutex mutex;
-  std::atomic<bool> is_estimated{false};  ///< From then on, the next two are fixed.
+  std::atomic<bool> is_estimated{false};  ///< Once it is set, the next two members never change.
   std::shared_ptr<Autotuner> on_device;
   double transfer_seconds = 0;
   std::atomic<bool> has_failed{false};
@@ -32,7 +36,7 @@ struct Placement {
 namespace {
 
 double transfer_seconds(const OpCall& call, const Operand& result, const TransferTimes& times, const Device& device) {
-  // Memory that is shared costs only a launch and its wait.
+  // With unified memory nothing is copied, and only a launch and a synchronisation are left.
   if (Inside::state(device).backend().description().unified_memory) return times.seconds(Transfer::read_in_place, 0);
   double seconds = times.seconds(Transfer::download, moved_bytes(result));
   for (const Tensor* input : call.inputs)
@@ -58,7 +62,8 @@ std::shared_ptr<Placement> estimate_on_cpu(Routers& routers, const OpCall& call)
     placement->on_cpu = nullptr;  // The policy names a route of the device's.
   }
 
-  // Work that is over before the fastest link could carry it never wakes the device.
+  // If the CPU is done before even a link four times as fast as usual could move the data, the device is not
+  // initialised.
   constexpr double fastest_link = 0.25;
   const Device& device = routers.device.device();
   const Lowered there = call.lower_on(moved_operand);
@@ -69,9 +74,10 @@ std::shared_ptr<Placement> estimate_on_cpu(Routers& routers, const OpCall& call)
   return placement;
 }
 
-/// Whether weighing the device now would stall a call that the CPU could answer. If so, the device is made ready.
+/// Whether estimating the device's time now would stall a call that the CPU could answer. If so, it starts to
+/// initialise the device and to compile in the background.
 bool would_stall(Routers& routers, const OpCall& call, const Placement& placement) {
-  // The CPU is no way out where it takes as long as the quickest compilation.
+  // If the CPU takes as long as a quick compilation, the call may as well wait for the device.
   constexpr double compile_seconds = usual_compile_seconds / 3;
   if (call.tuning != Tuning::automatic || call.explanation != nullptr || !placement.on_cpu ||
       placement.on_cpu->selection().seconds > compile_seconds) {
@@ -110,7 +116,8 @@ void estimate_on_device(Routers& routers, const OpCall& call, Placement& placeme
   placement.is_estimated = true;
 }
 
-/// Some of the call's tensors are not on the router's device. `overwrote_inputs` is set before any of them is written.
+/// Runs a call of which some tensors must first move to the router's device. It sets `overwrote_inputs` just before it
+/// writes over an input, after which the call can't be retried elsewhere.
 Tensor run_moved(Router& router, const OpCall& call, bool& overwrote_inputs) {
   const Device& device = router.device();
   const auto move = [&](const Tensor& tensor) {
@@ -119,7 +126,7 @@ Tensor run_moved(Router& router, const OpCall& call, bool& overwrote_inputs) {
     const std::optional<Tensor> shared = shared_with(tensor, device);
     return shared ? *shared : moved_to(tensor, device, call.stream);
   };
-  const Lowered lowered = call.lower_on(moved_operand);  // Bad arguments show before anything is moved.
+  const Lowered lowered = call.lower_on(moved_operand);  // This throws for bad arguments, before any copy.
   std::vector<Tensor> moved;
   moved.reserve(call.inputs.size());
   std::vector<const Tensor*> inputs;
@@ -132,7 +139,7 @@ Tensor run_moved(Router& router, const OpCall& call, bool& overwrote_inputs) {
   bool is_in_place = false;
   if (call.out != nullptr && call.out->device() != device) {
     if (call.out->is_read_only()) fail("{}: out is read-only", call.name);
-    // Two registrations of the same memory would hide their overlap.
+    // If the same host memory were registered twice, the device would not see that the two overlap.
     const auto overlaps = [&](const Tensor* input) { return range_of(*input).overlaps(range_of(*call.out)); };
     is_in_place = std::ranges::any_of(call.inputs, overlaps);
     if (!is_in_place && call.explanation == nullptr) out = shared_with(*call.out, device);

@@ -5,7 +5,7 @@
 
 namespace baton {
 
-/// Runs `call`, whose settings this takes from `options`.
+/// Copies the settings in `options` into `call`, and runs it.
 Tensor place_and_run(OpCall& call, const CallOptions& options);
 
 }  // namespace baton

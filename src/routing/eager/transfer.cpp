@@ -10,7 +10,7 @@ namespace {
 
 bool is_on_host(const Tensor& tensor) { return Inside::state(tensor.device()).is_host(); }
 
-/// The two lie alike, and one of them is on the host.
+/// The two have the same layout, and exactly one of them is on the host.
 void upload_or_download(const Tensor& source, const Tensor& destination, const Stream* stream) {
   const int64_t bytes = moved_bytes(operand_of(source));
   if (bytes == 0) return;
@@ -70,7 +70,7 @@ Tensor moved_to(const Tensor& tensor, const Device& device, const Stream* stream
 }
 
 std::optional<Tensor> shared_with(const Tensor& tensor, const Device& device) {
-  // A kernel may read its operands many times over.
+  // The pattern is `read_only` and not `streaming`, since a kernel may read its operands many times.
   if (!is_on_host(tensor) || tensor.size() == 0 ||
       MemoryAdvisor{device}.best_mode(UsagePattern::read_only) != StorageMode::shared) {
     return std::nullopt;

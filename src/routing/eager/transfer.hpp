@@ -6,20 +6,20 @@
 
 namespace baton {
 
-/// How a tensor lies after a move: as it did, unless that would carry gaps along.
+/// A tensor's layout after a move to another device: the same, unless it has gaps, in which case it becomes dense.
 Operand moved_operand(const Tensor& tensor);
 int64_t moved_bytes(const Operand& moved);
-/// Uninitialised.
+/// An uninitialised tensor with that layout and alignment.
 Tensor allocate_like(const Operand& operand, const Device& device);
 
-/// A copy on another device. `stream`, if given, belongs to the side that is not the host. It returns finished.
+/// A copy on another device. `stream`, if given, belongs to the side that is not the host. It waits for the copy.
 Tensor moved_to(const Tensor& tensor, const Device& device, const Stream* stream = nullptr);
 
-/// Host data as a tensor of `device`, where it lies, if the advisor would have it so. Letting go of the result waits
-/// for the work on it.
+/// A zero-copy view of host data on `device`, if the memory advisor prefers that to a copy. Destroying the view waits
+/// for the work that uses it.
 std::optional<Tensor> shared_with(const Tensor& tensor, const Device& device);
 
-/// Copies between tensors of one shape on any devices. Between two devices it returns finished.
+/// Copies between tensors of one shape on any devices. Between two devices it waits for the copy.
 void copy_anywhere(const Tensor& source, const Tensor& destination, const Stream* stream = nullptr);
 
 }  // namespace baton

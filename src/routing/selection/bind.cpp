@@ -4,12 +4,12 @@
 
 #include "baton/error.hpp"
 #include "problem/simplify.hpp"
-#include "routing/tuning/autotuner.hpp"
+#include "routing/selection/selector.hpp"
 #include "runtime/device_state.hpp"
 
 namespace baton {
 
-std::shared_ptr<const Selection> Autotuner::bind(const Problem& problem) {
+std::shared_ptr<const Selection> RouteSelector::bind(const Problem& problem) {
   const Selection& model = selection();
   const bool may_wait = tuning() != Tuning::automatic;
   const auto find = [&](std::string_view name) {
@@ -43,7 +43,7 @@ std::shared_ptr<const Selection> Autotuner::bind(const Problem& problem) {
 
   Selection bound = other.prepare_first(routes, may_wait);
   if (bound.is_provisional) {
-    compile_in_background([better = *std::ranges::find_if_not(routes, is_dropped)](Autotuner& self) {
+    compile_in_background([better = *std::ranges::find_if_not(routes, is_dropped)](RouteSelector& self) {
       try {
         better.prepare();
       } catch (const Error& error) {
@@ -56,7 +56,7 @@ std::shared_ptr<const Selection> Autotuner::bind(const Problem& problem) {
   return std::make_shared<const Selection>(std::move(bound));
 }
 
-void Autotuner::prepare_standby() const {
+void RouteSelector::prepare_standby() const {
   if (standbys_.empty()) return;
   for (const Route& route : initial_.eligible_routes()) {
     if (route.standby && !is_ready(route)) route.prepare();

@@ -1,4 +1,4 @@
-// Autotuner: the route in use for one problem. It is predicted at first, then measured and remembered.
+// Autotuner: decides when a problem is tuned, and moves it from its predicted route to the measured winner.
 //
 // Under `automatic` no call waits for tuning. Once a problem has used more time than tuning it would cost, the
 // background thread compiles and checks its candidates. The trials must not run beside the user's work, which would
@@ -6,29 +6,18 @@
 // operands, so a device tunes one problem at a time, and calls of the problems that wait drive that one's trials.
 #pragma once
 
-#include <atomic>
-
-#include "core/mutex.hpp"
+#include "routing/selection/selector.hpp"
 #include "routing/tuning/session.hpp"
 
 namespace baton {
 
 /// Any thread may call any function. Make it with std::make_shared.
-class Autotuner : public std::enable_shared_from_this<Autotuner> {
+class Autotuner : public RouteSelector {
  public:
   /// Prepares a route, but measures nothing. Throws Unsupported if none fits, and DeviceError if all fail.
-  Autotuner(const Device& device, Problem problem, Preference preference, Logger logger);
+  Autotuner(const Device& device, Problem problem, Preference preference, Logger logger)
+      : Autotuner(Ranking{device, std::move(problem), std::move(preference), std::move(logger)}) {}
 
-  const Problem& problem() const { return initial_.problem; }
-  Tuning tuning() const { return initial_.preference.tuning; }
-
-  /// The reference stays valid as long as the autotuner does, even when another route takes over.
-  const Selection& selection() const { return *current_.load(std::memory_order_acquire); }
-  /// The same for a launch into a capture, whose replays cost the host nothing.
-  const Selection& selection_for_capture() const { return *for_capture_.load(std::memory_order_acquire); }
-  std::shared_ptr<const Selection> current() const;
-  /// Whether another route has taken over from `seen`, an earlier `current()`.
-  bool has_changed(const Selection& seen) const { return &seen != &selection() && seen.name != selection().name; }
   /// From then on `on_use` has nothing to do.
   bool is_finished() const { return state_ == State::finished && !selection().is_provisional; }
 
@@ -39,18 +28,6 @@ class Autotuner : public std::enable_shared_from_this<Autotuner> {
   /// for each step of a run, so entries may repeat or be null.
   static void tune_now(std::span<const std::shared_ptr<Autotuner>> steps,
                        const std::function<void(int, int)>& progress = {}, const InPlace& in_place = {});
-
-  /// The current route, prepared for a problem that differs only in its sizes. If it can't run those, the best
-  /// predicted general route. Under `automatic` a route that is ready stands in for one that needs compiling: the
-  /// result is then provisional, and a later `bind` gives the better one. Its `seconds` are those of `problem()`.
-  std::shared_ptr<const Selection> bind(const Problem& problem);
-  /// Compiles the routes that stand in at other sizes, so that `bind` need never wait.
-  void prepare_standby() const;
-
-  /// Logs that `failed` threw, and takes the next route. Throws if there is none.
-  void drop(const Selection& failed, const std::exception& error);
-  /// Runs `selection`, which is the current one or was bound to `problem`, on scratch data. Drops it if that fails.
-  bool drop_if_broken(const Problem& problem, const Selection& selection);
 
   Explanation explain();
 
@@ -63,10 +40,10 @@ class Autotuner : public std::enable_shared_from_this<Autotuner> {
     finished,
   };
 
-  Ranking ranking() const;
+  explicit Autotuner(const Ranking& ranking) : Autotuner(ranking, ranking.eligible_routes()) {}
+  Autotuner(const Ranking& ranking, const std::vector<Route>& routes);
+  std::shared_ptr<Autotuner> shared() { return std::static_pointer_cast<Autotuner>(shared_from_this()); }
   bool change_state(State from, State to) { return state_.compare_exchange_strong(from, to); }
-  void select(Ranking ranking, std::vector<Route> routes, bool may_wait);
-  void compile_in_background(std::function<void(Autotuner&)> job);
   std::shared_ptr<Autotuner> claim_device();
   void work_in_background(std::shared_ptr<TuningSession> session);
   void advance_trials(StreamState& stream, double allowed_seconds);
@@ -74,19 +51,9 @@ class Autotuner : public std::enable_shared_from_this<Autotuner> {
   void conclude(TuningSession& session);
   void give_up(const std::exception& error);
 
-  const Ranking initial_;              ///< For what never changes, which needs no lock.
-  std::vector<std::string> standbys_;  ///< The names of the standby routes, best first.
-  double tuning_seconds_ = 0;
+  double tuning_seconds_ = 0;  ///< The estimated cost, which `used_seconds_` must reach.
   std::atomic<State> state_{State::finished};
   std::atomic<double> used_seconds_{0};
-  std::atomic<bool> is_compiling_{false};
-  std::atomic<const Selection*> current_{nullptr};
-  std::atomic<const Selection*> for_capture_{nullptr};
-
-  mutable Mutex mutex_;  ///< For the next two. It is only held to copy or swap them.
-  Ranking ranking_;
-  std::vector<std::shared_ptr<const Selection>> selections_;  ///< All that have been in use, with the current last.
-
   Mutex session_mutex_;                     ///< A call that finds it held leaves the trials to the holder.
   std::shared_ptr<TuningSession> session_;  ///< Only while timing.
 };
