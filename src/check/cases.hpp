@@ -1,4 +1,4 @@
-// The cases that every device must pass, and the pieces that a back end's own cases are built from.
+// The cases that every device must pass, and helpers for building a back end's own cases.
 #pragma once
 
 #include "check/harness.hpp"
@@ -12,8 +12,9 @@ namespace baton {
 /// What `baton check` runs.
 std::vector<Case> standard_cases();
 
-/// A problem that depends on `seed` alone, with operands that end at guard pages. Seeds in a row take the kinds in
-/// turn. Sizes lie around the edges of tiles or past 65,535, layouts are awkward, and the data may not be finite.
+/// A problem that depends on `seed` alone, with operands that end at guard pages. Consecutive seeds cycle through the
+/// kinds of problem. Sizes are near multiples of tile sizes or above 65,535, layouts are awkward, and the data may not
+/// be finite.
 Case random_case(std::uint64_t seed);
 
 namespace cases {
@@ -46,7 +47,7 @@ Case of(std::string_view label, const Op& op, const std::vector<Operand>& operan
   return from_lowered(label, op.lower(operands), std::move(scalars), out);
 }
 
-/// The case with a residual laid out as its output added, if asked, and then the named unary function applied.
+/// Appends an epilogue: it adds a `residual` with the output's layout, if asked, and then applies the unary `function`.
 Case with_epilogue(Case base, std::string_view function, bool residual);
 
 /// The Chain of two cases, where the follower's first input is the product's output.

@@ -137,7 +137,7 @@ Tensor seeded_tensor(const Dims& shape, DType dtype, std::uint64_t seed, double 
   const DType wide = dtype == DType::f64 || !is_floating(dtype) ? DType::f64 : DType::f32;
   const Tensor tensor = Tensor::empty(shape, wide);
   std::mt19937_64 random{seed};
-  // The standard fixes an engine's output, but not a distribution's.
+  // No std distribution is used, because its output differs between standard libraries.
   const auto next = [&] { return low + ((high - low) * static_cast<double>(random() >> 11) * 0x1p-53); };
   if (wide == DType::f32) {
     std::ranges::generate(std::span{tensor.data<float>(), static_cast<std::size_t>(tensor.size())},

@@ -1,4 +1,4 @@
-// A whole graph by the reference: its nodes as they were recorded, one by one, with no pass and no route.
+// Evaluates a whole graph with the float64 reference: node by node as it was recorded, with no pass and no route.
 #pragma once
 
 #include "baton/graph.hpp"
@@ -9,7 +9,7 @@ namespace baton {
 /// real tensors that the graph writes are left alone.
 Tensors reference_outputs(const Graph& graph, const Tensors& inputs);
 
-/// The norm of the difference over the norm of `expected`. NaN and infinities must match, or it is infinite.
+/// The norm of the difference over the norm of `expected`. It is infinite if their NaNs and infinities don't match.
 double relative_error(const Tensor& actual, const Tensor& expected);
 
 /// Random values that depend on `seed` alone: uniform from `low` up to `high`, and rounded down for an integer dtype.

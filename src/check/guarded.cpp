@@ -13,7 +13,7 @@ namespace {
 
 constexpr int64_t guard_bytes = 1024;
 
-/// `bytes`, which are whole pages, and then one that faults.
+/// Maps `bytes`, a multiple of the page size, followed by a guard page that faults on any access.
 std::shared_ptr<void> map_before_guard_page(int64_t bytes, int64_t page) {
   void* const start = mmap(nullptr, bytes + page, PROT_NONE, MAP_PRIVATE | MAP_ANON, -1, 0);
   if (start == MAP_FAILED || mprotect(start, bytes, PROT_READ | PROT_WRITE) != 0)

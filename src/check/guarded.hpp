@@ -1,4 +1,4 @@
-// An operand on a device, between guard bytes, with its mirror on the host.
+// An operand on a device, between guard bytes that reveal out-of-bounds accesses, with a copy on the host.
 #pragma once
 
 #include "backend/backend.hpp"
@@ -8,7 +8,7 @@ namespace baton {
 /// What follows an operand's last element.
 enum class Guard : bool {
   bytes,
-  page,  ///< One that can't be touched, so that a stray read faults. The operand is then in registered host memory.
+  page,  ///< A guard page, on which a stray read faults. The operand is then in registered host memory.
 };
 
 class GuardedOperand {
@@ -20,17 +20,17 @@ class GuardedOperand {
 
   const Operand& operand() const { return operand_; }
 
-  /// Element 0 on the device, and in what the device starts with.
+  /// Element 0 on the device, and in the host's copy of the initial contents.
   Address address() const { return memory_->address() + origin_; }
   std::byte* initial() { return initial_.data() + origin_; }
 
-  /// Gives the device the initial bytes.
+  /// Uploads the initial contents.
   void reset(Queue& queue) const;
 
   /// Fetches the device's bytes, and returns element 0 among them.
   const std::byte* fetch(Queue& queue);
 
-  /// Where the bytes last fetched first differ from the initial ones, counted from element 0.
+  /// The offset from element 0 of the first fetched byte that differs from the initial contents, if any.
   std::optional<int64_t> first_change(bool elements_may_change);
 
  private:

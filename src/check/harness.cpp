@@ -23,9 +23,10 @@ double random_element(DType dtype, std::mt19937_64& random) {
 }
 
 /// A case's operands on the device, and what its outputs should become.
-class Bench {
+class CaseChecker {
  public:
-  Bench(Backend& backend, const Case& test_case) : backend_(backend), case_(test_case), queue_(backend.make_queue()) {
+  CaseChecker(Backend& backend, const Case& test_case)
+      : backend_(backend), case_(test_case), queue_(backend.make_queue()) {
     const Problem& problem = test_case.problem;
     std::mt19937_64 random{hash64(test_case.name)};
     arrays_.reserve(problem.inputs.size() + problem.outputs.size());
@@ -50,7 +51,7 @@ class Bench {
     expected_ = reference::evaluate(problem, inputs, test_case.scalars);
   }
 
-  /// Throws with what went wrong.
+  /// Throws an Error that describes the first fault.
   void check(const Prepared& prepared) {
     reset();
     GuardedOperand workspace = guarded_bytes(prepared.workspace_bytes);
@@ -141,7 +142,7 @@ class Bench {
   const Case& case_;
   std::unique_ptr<Queue> queue_;
   std::vector<GuardedOperand> arrays_;
-  std::vector<GuardedOperand> decoys_;  ///< What a replay is recorded on, before it is bound to the arrays.
+  std::vector<GuardedOperand> decoys_;  ///< A replay is recorded on these and then rebound, to test rebinding.
   std::vector<int> output_arrays_;
   std::vector<reference::Numbers> expected_;
 };
@@ -174,12 +175,12 @@ std::vector<Outcome> check_case(Backend& backend, const Case& test_case, const R
     }
   });
 
-  Bench bench{backend, test_case};
+  CaseChecker checker{backend, test_case};
   std::vector<Outcome> outcomes;
   for (int number = 0; number < routes.size(); ++number) {
     const bool is_prepared = prepared[number].launcher != nullptr;
     try {
-      if (is_prepared) bench.check(prepared[number]);
+      if (is_prepared) checker.check(prepared[number]);
     } catch (const Error& error) {
       failures[number] = error.what();
     }

@@ -1,4 +1,4 @@
-// The one harness: it holds every route of a device against the float64 reference.
+// The correctness harness: it checks every route of a device against the float64 reference.
 #pragma once
 
 #include <functional>
@@ -30,7 +30,7 @@ using RouteFilter = std::function<bool(const Route&)>;
 
 /// Runs each route that `routes_for` gives for the case and that `filter` accepts, packings included, both directly and
 /// in a replay that was recorded on other addresses. Outputs and the workspace start as NaN, every operand lies between
-/// guard bytes at just the alignment that the problem states, and nothing but the outputs' elements may change.
+/// guard bytes with no more alignment than the problem states, and nothing but the outputs' elements may change.
 /// A vendor's route whose `prepare` throws Unsupported is left out. A case that no own route takes is a failure.
 /// On a device without f64, outputs of that dtype are left out, and a case that needs it otherwise has no outcomes.
 std::vector<Outcome> check_case(Backend& backend, const Case& test_case, const RouteFilter& filter = {});

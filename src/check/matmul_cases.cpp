@@ -31,7 +31,7 @@ Case filled_with(Case base, double value) {
   return base;
 }
 
-/// The product is stored as it is and, in f32, added to its column's number.
+/// Two outputs: the product itself, and in f32 the product plus its column's index.
 Case two_outputs(DType dtype) {
   Case both = plain(dtype, 40, 56, 32, false, true);
   both.problem.outputs.push_back({Expr::result(0, f32) + cast(Expr::index(1), f32), dense(f32, {40, 56})});

@@ -12,20 +12,21 @@ namespace {
 
 using enum DType;
 
-/// It takes its numbers from the engine itself, because the standard's distributions differ between libraries. No two
-/// draws are arguments of one call, whose order differs between compilers.
-class Drawer {
+/// A seed must give the same case everywhere. So this uses no std distribution, whose output differs between libraries,
+/// and never draws two arguments of one call, whose order of evaluation differs between compilers.
+class CaseGenerator {
  public:
   static constexpr int kinds = 6;
 
-  explicit Drawer(std::uint64_t seed) : seed_(seed), engine_(seed), label_(formatted("seed {}", seed)) {}
+  explicit CaseGenerator(std::uint64_t seed) : seed_(seed), engine_(seed), label_(formatted("seed {}", seed)) {}
 
   Case draw() {
-    static constexpr std::array<Case (Drawer::*)(), kinds> makers{
-        &Drawer::map, &Drawer::reduction, &Drawer::product, &Drawer::convolution, &Drawer::pool, &Drawer::attention};
+    static constexpr std::array<Case (CaseGenerator::*)(), kinds> makers{
+        &CaseGenerator::map,         &CaseGenerator::reduction, &CaseGenerator::product,
+        &CaseGenerator::convolution, &CaseGenerator::pool,      &CaseGenerator::attention};
     Case drawn = (this->*makers[seed_ % kinds])();
     drawn.guard = Guard::page;
-    if (one_in(3)) spoil(drawn);
+    if (one_in(3)) add_special_values(drawn);
     return drawn;
   }
 
@@ -40,7 +41,8 @@ class Drawer {
 
   DType floating() { return one_of({f32, f32, f32, f16, f16, bf16, f64}); }
 
-  /// In every fourth round one axis is longer than 65,535, each in turn. The sizes multiply to about `most` at most.
+  /// Extents whose product is at most about `most`. For a quarter of the seeds, one axis is instead longer than 65,535,
+  /// the limit of a CUDA grid's y and z.
   Dims sizes(int count, int64_t most) {
     const auto round = static_cast<int64_t>(seed_ / kinds);
     Dims drawn = Dims::filled(count, 1);
@@ -62,7 +64,7 @@ class Drawer {
     return most > 0;
   }
 
-  /// Half of them are dense in `order`, which is what the fast routes take.
+  /// Half of these are dense in `order`, as the fast routes need. The rest are permuted, padded, reversed or unaligned.
   Operand operand(DType dtype, const Dims& shape, Dims order = {}) {
     if (order.empty()) order = identity_axes(shape.size());
     if (one_in(2)) return {dense_in_order(shape, order), dtype};
@@ -77,7 +79,8 @@ class Drawer {
     return one_in(2) ? unaligned(drawn) : drawn;
   }
 
-  /// Only one factor repeats itself, because the error of a sum of equal terms is not that of random ones.
+  /// Only the first operand may be broadcast. If both were, a sum would have equal terms, whose rounding errors add up
+  /// beyond the reference's bound for random ones.
   Operand first_operand(DType dtype, const Dims& shape, const Dims& order = {}) {
     Operand drawn = operand(dtype, shape, order);
     if (one_in(8)) drawn.strides[static_cast<int>(between(0, shape.size() - 1))] = 0;
@@ -103,8 +106,8 @@ class Drawer {
     return has_residual && may_overwrite && one_in(2) ? in_place(drawn) : drawn;
   }
 
-  /// Puts one odd value at a few places of the first input.
-  void spoil(Case& drawn) {
+  /// Puts NaN, an infinity or a subnormal at a few places of the first input.
+  void add_special_values(Case& drawn) {
     constexpr double infinity = std::numeric_limits<double>::infinity();
     const Operand& input = drawn.problem.inputs.front();
     // Processors' bf16 dot products take subnormals for zero.
@@ -221,6 +224,6 @@ class Drawer {
 }  // namespace
 }  // namespace cases
 
-Case random_case(std::uint64_t seed) { return cases::Drawer{seed}.draw(); }
+Case random_case(std::uint64_t seed) { return cases::CaseGenerator{seed}.draw(); }
 
 }  // namespace baton

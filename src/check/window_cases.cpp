@@ -8,13 +8,13 @@ using enum DType;
 using lower::Conv2d;
 using lower::Pool2d;
 
-/// As a graph has it: channels-last, with a constant filter and bias.
+/// A convolution as it is in a graph: channels-last, with a constant filter and bias.
 Case layer(std::string_view label, DType dtype, const Dims& image, const Dims& filter, const Conv2d& op) {
   return of(label, op,
             {channels_last(dtype, image), constant(dense(dtype, filter)), constant(dense(dtype, {filter[0]}))});
 }
 
-/// A model's first layer, which narrows a planar f32 image as it loads it.
+/// A model's first layer, which casts an NCHW f32 image as it loads it.
 Case stem(DType dtype) {
   Case first = layer("stem", dtype, {1, 3, 37, 40}, {64, 3, 7, 7}, {.stride = 2, .padding = 3});
   first.problem.inputs[0] = with_axes(dense(f32, {1, 3, 37, 40}), {0, 2, 3, 1});

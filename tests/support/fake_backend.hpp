@@ -1,4 +1,4 @@
-// A scripted device, for testing what lies above the back-end interface. Its memory is the host's, its routes run the
+// A scripted device, for testing the layers above the back ends. Its memory is the host's, its routes run the
 // reference, and a test scripts how they are predicted, how long they take and how they fail.
 #pragma once
 
@@ -26,7 +26,7 @@ struct FakeRoute {
   bool fails_to_prepare = false;
   bool fails_to_launch = false;
   int64_t workspace_bytes = 0;
-  double queueing_seconds = 0;  ///< Predicted, and really spent.
+  double queueing_seconds = 0;  ///< It is predicted, and each launch really sleeps that long.
 
   bool compiles_each_problem = false;  ///< With `needs_compiling`: code for one problem serves no other.
   bool computes = true;                ///< Otherwise only `sabotage` writes, so the problem may be huge.
@@ -69,7 +69,7 @@ class FakeBackend final : public Backend {
   std::atomic<int64_t> allocations_left{int64_t{1} << 40};
   std::atomic<bool> is_lost{false};  ///< Every launch fails.
   std::atomic<int> waits_between_queues{0};
-  std::atomic<int> synchronizations{0};  ///< Of queues, and waits for events while it is busy.
+  std::atomic<int> synchronizations{0};  ///< Waits for a queue, or for an event while `is_busy`.
   std::atomic<bool> is_busy{false};      ///< No event is done.
   std::atomic<bool> is_capturing{false};
   mutable std::mutex compiler;  ///< While a test holds it, a route that needs compiling can't be prepared.
