@@ -2,7 +2,7 @@
 
 import logging
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import TracebackType
 from typing import Any, Generic, NoReturn, Self, SupportsIndex, TypeVar
 
@@ -131,3 +131,20 @@ class Closable(Generic[Handle]):
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         self.close()
+
+
+class Routed(Closable[Handle]):
+    """The base of the classes that choose routes on one device, with a tuning mode and a route policy of their own."""
+
+    _create: Callable[[Device, str | None, str, str | None], Handle]
+
+    def __init__(
+        self,
+        device: DeviceLike | None = None,
+        *,
+        tuning: str | None = None,
+        route: str | None = None,
+        logger: logging.Logger | None = None,
+    ) -> None:
+        self.device = device_of(device)
+        self._open = self._create(self.device, tuning, route or "", logger_name(logger))

@@ -1,11 +1,10 @@
 """The orchestrator, which runs ops for one device and counts them."""
 
-import logging
 from collections.abc import Callable
 from typing import Any
 
 from baton import _core, functions, ops
-from baton._arguments import Closable, DeviceLike, Ints, device_of, logger_name
+from baton._arguments import Ints, Routed
 from baton._core import (
     Explanation,
     Metrics,
@@ -14,22 +13,13 @@ from baton.errors import InvalidArgument
 from baton.tensor import ArrayLike, Tensor, asarray, handle_of
 
 
-class Orchestrator(Closable[_core.Orchestrator]):
+class Orchestrator(Routed[_core.Orchestrator]):
     """Runs ops for one device, and counts them. Host data is offloaded only if that is faster, transfers included.
 
     `route` is the policy: None for any route, "own", "vendor", or a name. Any op takes `orchestrator=`.
     """
 
-    def __init__(
-        self,
-        device: DeviceLike | None = None,
-        *,
-        tuning: str | None = None,
-        route: str | None = None,
-        logger: logging.Logger | None = None,
-    ) -> None:
-        self.device = device_of(device)
-        self._open = _core.Orchestrator(self.device, tuning, route or "", logger_name(logger))
+    _create = _core.Orchestrator
 
     def matmul(self, a: ArrayLike, b: ArrayLike, out: ArrayLike | None = None, **keywords: Any) -> Tensor:
         """As `baton.matmul`."""

@@ -1,9 +1,7 @@
 """Asynchronous products and convolutions on raw device pointers."""
 
-import logging
-
 from baton import _core
-from baton._arguments import Closable, DeviceLike, DTypeLike, Ints, device_of, dtype_name, logger_name, pair, sides
+from baton._arguments import DTypeLike, Ints, Routed, dtype_name, pair, sides
 from baton._core import (
     CancelToken,
     Stream,
@@ -13,23 +11,14 @@ from baton._core import (
 from baton.task import Task
 
 
-class TensorCores(Closable[_core.TensorCores]):
+class TensorCores(Routed[_core.TensorCores]):
     """Asynchronous mixed-precision products and convolutions on raw device pointers, such as a `data_ptr()`.
 
     The memory must stay valid until the task is done, and other libraries' work on it must be done or be on the stream
     given. Without a stream, calls join a queue from which a cancel can still drop them. f32 is multiplied as tf32.
     """
 
-    def __init__(
-        self,
-        device: DeviceLike | None = None,
-        *,
-        tuning: str | None = None,
-        route: str | None = None,
-        logger: logging.Logger | None = None,
-    ) -> None:
-        self.device = device_of(device)
-        self._open = _core.TensorCores(self.device, tuning, route or "", logger_name(logger))
+    _create = _core.TensorCores
 
     @property
     def capabilities(self) -> TensorCoreCapabilities:

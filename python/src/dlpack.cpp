@@ -75,7 +75,7 @@ struct ImportedArray {
 
 template <class Managed>
 Tensor import_capsule(nb::handle capsule, const Device& device, const Name& seen_as, bool must_share,
-                      const std::optional<nb::callable>& on_write) {
+                      const std::optional<Callable>& on_write) {
   auto* const managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), Managed::name));
   bool is_read_only = false;
   if constexpr (std::is_same_v<Managed, DLManagedTensorVersioned>) {
@@ -166,7 +166,7 @@ void bind_dlpack(nb::module_& module) {
   module.def(
       "from_capsule",
       [](nb::handle capsule, const Device& device, const Name& seen_as, bool must_share,
-         const std::optional<nb::callable>& on_write) {
+         const std::optional<Callable>& on_write) {
         if (PyCapsule_IsValid(capsule.ptr(), DLManagedTensorVersioned::name) != 0)
           return import_capsule<DLManagedTensorVersioned>(capsule, device, seen_as, must_share, on_write);
         if (PyCapsule_IsValid(capsule.ptr(), DLManagedTensor::name) == 0)

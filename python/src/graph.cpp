@@ -14,7 +14,7 @@ using Limit = std::optional<int>;
 void make_options(GraphOptions* self, const Name& tuning, std::string_view precision, std::string route,
                   const std::map<std::string, bool>& switches, int fusion_depth, Limit steps_per_batch,
                   Limit concurrency, std::optional<int64_t> memory_limit, std::optional<double> timeout,
-                  const Name& logger, const std::optional<nb::callable>& progress) {
+                  const Name& logger, const std::optional<Callable>& progress) {
   Passes passes;
   const std::array flags{&passes.remove_dead_nodes, &passes.fold_constants, &passes.merge_duplicates, &passes.fuse,
                          &passes.fold_batch_norm,   &passes.coalesce};

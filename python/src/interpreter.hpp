@@ -23,6 +23,8 @@ namespace baton::python {
 
 namespace nb = nanobind;
 
+using Callable = nb::typed<nb::callable, nb::ellipsis, nb::object>;
+
 /// Releases the GIL for as long as it lives.
 class WithoutGil {
  public:
@@ -71,7 +73,7 @@ class PythonException : public std::exception {
 /// A Python function that any thread may copy, call and destroy. What it raises is thrown as a PythonException.
 class PythonFunction {
  public:
-  explicit PythonFunction(const nb::callable& function) : function_(shared_reference(function)) {}
+  explicit PythonFunction(const Callable& function) : function_(shared_reference(function)) {}
 
   template <class... Values>
   bool call_unless_exiting(const Values&... values) const {

@@ -87,7 +87,7 @@ void bind_tasks(nb::module_& module) {
           "wait_for",
           [](const Task& self, double seconds) { return self.wait_for(std::chrono::duration<double>{seconds}); },
           ReleasesGil{})
-      .def("on_done", [](const Task& self, const nb::callable& callback) {
+      .def("on_done", [](const Task& self, const Callable& callback) {
         const PythonFunction function{callback};
         const WithoutGil unlocked;
         self.on_done([function](const Task&) { function.call_unless_exiting(); });

@@ -144,7 +144,7 @@ void bind_kernels(nb::module_& module) {
   nb::class_<Kernel>(module, "Kernel")
       .def(nb::init<Device, std::string, std::string>(), ReleasesGil{})
       .def_static("of_function",
-                  [](std::string name, int argument_count, const nb::callable& body) {
+                  [](std::string name, int argument_count, const Callable& body) {
                     return Kernel{std::move(name), argument_count,
                                   [function = PythonFunction{body}](const KernelGroup& group) {
                                     const auto three = [](const Grid& grid) { return Three{grid.x, grid.y, grid.z}; };
