@@ -31,9 +31,10 @@ Block::~Block() {
   }
 }
 
-StreamState* Block::capturing_stream() const {
-  const auto blocked = std::ranges::find_if(
-      uses_, [](const Use& use) { return !use.stream->is_known_done(use.ticket) && !use.stream->can_fence(); });
+StreamState* Block::capturing_stream(const Queue* ignored) const {
+  const auto blocked = std::ranges::find_if(uses_, [&](const Use& use) {
+    return &use.stream->queue() != ignored && !use.stream->is_known_done(use.ticket) && !use.stream->can_fence();
+  });
   return blocked == uses_.end() ? nullptr : blocked->stream.get();
 }
 

@@ -42,8 +42,8 @@ class Block {
   void wait_until_idle();
 
   /// A stream that has unfinished work on it and is now being captured, so that nobody can wait for that work. Null
-  /// if there is none. Only the block's sole owner may call it.
-  StreamState* capturing_stream() const;
+  /// if there is none, other than that of `ignored`. Only the block's sole owner may call it.
+  StreamState* capturing_stream(const Queue* ignored = nullptr) const;
 
   /// Holds the control block of the shared_ptr that the pool hands out, so that reusing a block allocates nothing.
   alignas(std::max_align_t) std::array<std::byte, 64> control_block_storage;

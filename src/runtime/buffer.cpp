@@ -65,6 +65,11 @@ Buffer Buffer::wrap(const Device& device, void* native, int64_t bytes, std::shar
   return buffer;
 }
 
+Buffer allocate_for(const Queue& queue, const Device& device, int64_t bytes) {
+  return Inside::buffer_over(
+      device, Inside::state(device).pool().take(allocation_size(bytes), StorageMode::device_private, &queue), bytes);
+}
+
 Buffer allocate_unpooled(const Device& device, int64_t bytes) {
   return Inside::buffer_over(
       device, Inside::state(device).pool().allocate(allocation_size(bytes), StorageMode::device_private), bytes);

@@ -55,14 +55,14 @@ std::unique_ptr<Block> BufferPool::allocate(int64_t bytes, StorageMode mode) {
   }
 }
 
-std::unique_ptr<Block> BufferPool::take_idle(int64_t size, StorageMode mode) {
+std::unique_ptr<Block> BufferPool::take_idle(int64_t size, StorageMode mode, const Queue* first_user) {
   const std::scoped_lock lock{mutex_};
   const auto free_list = free_lists_.find({size, mode});
   if (free_list == free_lists_.end()) return nullptr;
   std::vector<std::unique_ptr<Block>>& blocks = free_list->second.blocks;
   for (auto candidate = blocks.end(); candidate != blocks.begin();) {
     --candidate;
-    if ((*candidate)->capturing_stream() != nullptr) continue;
+    if ((*candidate)->capturing_stream(first_user) != nullptr) continue;
     std::unique_ptr<Block> block = std::move(*candidate);
     blocks.erase(candidate);
     idle_bytes_ -= size;
@@ -71,10 +71,10 @@ std::unique_ptr<Block> BufferPool::take_idle(int64_t size, StorageMode mode) {
   return nullptr;
 }
 
-std::shared_ptr<Block> BufferPool::take(int64_t bytes, StorageMode mode) {
+std::shared_ptr<Block> BufferPool::take(int64_t bytes, StorageMode mode, const Queue* first_user) {
   if (bytes > max_idle_bytes) return allocate(bytes, mode);
   const int64_t size = size_class(bytes);
-  std::unique_ptr<Block> block = take_idle(size, mode);
+  std::unique_ptr<Block> block = take_idle(size, mode, first_user);
   if (!block) block = allocate(size, mode);
   // A stream waits for the block's earlier work by itself, but the host could write to visible memory at once.
   if (mode != StorageMode::device_private) block->wait_until_idle();

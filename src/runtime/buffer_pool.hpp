@@ -14,8 +14,9 @@ class BufferPool {
  public:
   explicit BufferPool(Backend& backend) : backend_(backend) {}
 
-  /// A block of at least `bytes`, which returns to the pool when its last reference is dropped.
-  std::shared_ptr<Block> take(int64_t bytes, StorageMode mode);
+  /// A block of at least `bytes`, which returns to the pool when its last reference is dropped. `first_user`, if
+  /// known, is the queue that will use it first, and so needs no fence after its own earlier work.
+  std::shared_ptr<Block> take(int64_t bytes, StorageMode mode, const Queue* first_user = nullptr);
 
   /// A block of exactly that size, outside the pool. It suits large, long-lived data such as weights.
   std::unique_ptr<Block> allocate(int64_t bytes, StorageMode mode);
@@ -32,7 +33,7 @@ class BufferPool {
   };
 
   /// The most recently freed block of that size class whose earlier work can be waited for, or null.
-  std::unique_ptr<Block> take_idle(int64_t size, StorageMode mode);
+  std::unique_ptr<Block> take_idle(int64_t size, StorageMode mode, const Queue* first_user);
   void give_back(std::unique_ptr<Block> block) noexcept;
   void release_down_to(int64_t bytes);
 

@@ -90,7 +90,7 @@ Buffer DeviceState::workspace_for_capture(const Queue& queue, int64_t bytes) {
   if (const auto known = capture_workspaces_.find(key);
       known != capture_workspaces_.end() && known->second.size() >= bytes)
     return known->second;
-  const auto workspace = std::make_shared<const Buffer>(Inside::handle(*this), bytes);
+  const auto workspace = std::make_shared<const Buffer>(allocate_for(queue, Inside::handle(*this), bytes));
   captured_.push_back(workspace);
   return capture_workspaces_.insert_or_assign(key, *workspace).first->second;
 }

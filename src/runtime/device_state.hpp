@@ -82,6 +82,10 @@ Device adopt(std::shared_ptr<Backend> backend);
 /// For each kind of device that this machine lacks, its name and why.
 std::vector<std::pair<std::string, std::string>> missing_backends();
 
+/// A pooled buffer that `queue` will be the first to use. Even under capture, it may reuse memory that `queue` used
+/// last.
+Buffer allocate_for(const Queue& queue, const Device& device, int64_t bytes);
+
 /// A buffer outside the pool. See `BufferPool::allocate`.
 Buffer allocate_unpooled(const Device& device, int64_t bytes);
 

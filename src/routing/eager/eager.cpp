@@ -213,9 +213,10 @@ Tensor run_eagerly(Router& router, const OpCall& call, const std::shared_ptr<Eag
   if (call.out != nullptr && call.out->is_read_only()) fail("{}: out is read-only", call.name);
   StreamState& stream = stream_on(router.device(), call.stream, call.name);
   planned->narrow_scalars.check(call.name, call.scalars);
-  Tensor result = call.out != nullptr ? *call.out
-                                      : Inside::tensor_over(Buffer{router.device(), planned->result_bytes},
-                                                            planned->result.dtype, planned->result);
+  Tensor result = call.out != nullptr
+                      ? *call.out
+                      : Inside::tensor_over(allocate_for(stream.queue(), router.device(), planned->result_bytes),
+                                            planned->result.dtype, planned->result);
   if (planned->needs_temporary) {
     run_through_temporary(router, call);
   } else if (call.explanation != nullptr) {
