@@ -77,8 +77,8 @@ TEST_P(Convolution, AnInfiniteWeightTimesThePaddingIsNanOnEveryRoute) {
 }
 
 TEST_P(Convolution, TapsWhollyInThePaddingAreSkippedUnlessAWeightIsInfinite) {
-  for (const int64_t dilation : {3, 9}) {
-    const Case layer = convolution({1, 300, 5, 5}, {20, 300, 3, 3}, {.padding = dilation, .dilation = dilation});
+  for (const int64_t dilation : {3, 6, 11}) {
+    const Case layer = convolution({1, 300, 3, 10}, {20, 300, 3, 3}, {.padding = dilation, .dilation = dilation});
     check(with_epilogue(layer, "relu", true));
     check(with_infinite_weight(layer, 19 * 9 * 300 + 350));
   }

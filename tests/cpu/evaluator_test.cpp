@@ -1,9 +1,9 @@
 // Exprs that take the evaluator's special steps, against the reference.
 #include <cmath>
-#include <numbers>
 
 #include "core/text.hpp"
 #include "cpu/evaluator/activations.hpp"
+#include "cpu/evaluator/affine_load.hpp"
 #include "cpu/evaluator/axis_tables.hpp"
 #include "cpu/random_routes.hpp"
 #include "problem/lower/indexing.hpp"
@@ -66,7 +66,7 @@ TEST_P(ExprEvaluator, ResizesThroughATableForEachAxis) {
     const Dims shape{number % 6 < 2 ? 130 : size_up_to(30) + 1, size_up_to(9), size_up_to(70)};
     const Operand image{dense_in_order(shape, one_in(2) ? Dims{0, 1, 2} : Dims{1, 2, 0}), one_in(4) ? f16 : f32};
     const Case resized = of(formatted("resize {}", number), resize, {image});
-    EXPECT_TRUE(hoist_axis_tables(resized.problem, 2).has_value());
+    EXPECT_TRUE(hoist_axis_tables(*GetParam(), resized.problem, {1, 2}).has_value());
     check(resized);
   }
 }
@@ -82,9 +82,34 @@ TEST_P(ExprEvaluator, GathersColumnsWithZerosOutside) {
   }
 }
 
-TEST(AxisTables, LeaveAConcatenationToItsStridedCopies) {
+TEST(AxisTables, LeaveConcatAndConstantPadToTheirStridedCopies) {
   const Operand part = dense(f32, {40, 30});
-  EXPECT_FALSE(hoist_axis_tables(of("", lower::Concat{1}, {part, part}).problem, 1).has_value());
+  lower::Pad pad;
+  pad.before[0] = pad.after[1] = 2;
+  for (const Case& map : {of("", lower::Concat{1}, {part, part}), of("", pad, {part, dense(f32, {})})}) {
+    EXPECT_FALSE(hoist_axis_tables(*supported_kernels().front(), map.problem, {0, 1}).has_value());
+    const Listing listing = flatten(output_values(map.problem));
+    EXPECT_TRUE(
+        AffineLoad::of(*supported_kernels().front(), map.problem, listing, listing.roots[0], {0, 1}).has_value());
+  }
+}
+
+TEST_P(ExprEvaluator, TransposesBlocksOfEachSize) {
+  for (const DType dtype : {f32, i64}) {
+    for (const Dims& shape : {Dims{3, 70}, Dims{70, 3}, Dims{5, 9}, Dims{9, 40}, Dims{37, 50}}) {
+      const Operand columns{dense_in_order(shape, {1, 0}), dtype};
+      check({"transpose", {Map{}, shape, {columns}, {{Expr::read(0, dtype), dense(dtype, shape)}}}});
+    }
+  }
+}
+
+TEST_P(ExprEvaluator, ADecomposedGeluTakesItsConstantsFromAnywhere) {
+  const Operand array = dense(f32, {3, 400});
+  const Expr x = Expr::read(0, f32) * 5;
+  const Expr value = x * (call(Op::erf, {x / Expr::scalar(0, f32)}) + Expr::read(1, f32));
+  for (const Operand& addend : {array, strided(f32, array.shape, {1, 0})}) {
+    check(with_nans({"gate", {Map{}, array.shape, {array, addend}, {{value, array}}}, {-1.4}}, 97));
+  }
 }
 
 TEST_P(ExprEvaluator, JoinsPartsWhoseBorderCrossesRowsAndColumns) {
@@ -141,9 +166,9 @@ TEST(Activations, AreFoundOnlyWhereEveryPartFits) {
   const auto of_one = [](std::string_view name, const Expr& value) { return function_named(name).build({&value, 1}); };
   EXPECT_EQ(found_in(of_one("gelu", x + y)), Activation::gelu);
   EXPECT_EQ(found_in(x * of_one("sigmoid", x)), Activation::silu);
-  const Expr gate = call(Op::erf, {x / std::numbers::sqrt2}) + 1;
-  EXPECT_EQ(found_in(gate * x * 0.5), Activation::gelu);
-  EXPECT_EQ(found_in(gate * y * 0.5), std::nullopt);
+  const Expr gate = call(Op::erf, {x / Expr::scalar(0, f32)}) + Expr::scalar(1, f32);
+  EXPECT_EQ(found_in(gate * x), Activation::erf_gate);
+  EXPECT_EQ(found_in(gate * y), std::nullopt);
   EXPECT_EQ(found_in(y * of_one("sigmoid", x)), std::nullopt);
   EXPECT_EQ(found_in(x / (call(Op::exp, {-x}) + 2)), std::nullopt);
   EXPECT_EQ(found_in(of_one("gelu", Expr::read(0, f64))), std::nullopt);

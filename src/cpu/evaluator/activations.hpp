@@ -9,7 +9,7 @@ namespace baton::cpu {
 
 struct FoundActivation {
   Activation activation;
-  int argument;  ///< An instruction.
+  std::vector<int> arguments;  ///< Instructions.
 };
 
 std::optional<FoundActivation> activation_at(const Listing& listing, int instruction);

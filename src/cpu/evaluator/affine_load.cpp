@@ -19,6 +19,21 @@ int64_t first_reaching(int64_t start, int64_t slope, int64_t level) {
   return slope == 1 ? level - start : ceil_div(level - start, slope);
 }
 
+const Instruction& argument_of(const Listing& listing, const Instruction& node, int place) {
+  return listing.instructions[node.arguments[place]];
+}
+
+bool is_uniform(const Problem& problem, const Instruction& leaf) {
+  if (leaf.op != Op::read) return leaf.op == Op::constant || leaf.op == Op::scalar;
+  const Dims& strides = problem.inputs[leaf.slot].strides;
+  return std::ranges::count(strides, 0) == strides.size();
+}
+
+bool is_negative_test(const Listing& listing, const Instruction& test) {
+  return test.op == Op::less && argument_of(listing, test, 1).op == Op::constant &&
+         argument_of(listing, test, 1).value.integer() == 0;
+}
+
 }  // namespace
 
 bool AffineLoad::AffineIndex::add(const Listing& listing, int instruction, int64_t weight, Plane plane) {
@@ -60,44 +75,88 @@ AffineLoad::Area AffineLoad::Area::where(const AffineIndex& index, int64_t corne
   return inside;
 }
 
+bool AffineLoad::expand(AffineIndex& index, const Listing& listing, int instruction, Plane plane) {
+  const bool is_affine = index.add(listing, instruction, 1, plane);
+  is_diagonal_ |= index.per_row != 0 && index.per_column != 0;
+  return is_affine;
+}
+
+bool AffineLoad::add_bound(const Problem& problem, const Listing& listing, const Instruction& select, Plane plane) {
+  const Instruction& test = argument_of(listing, select, 0);
+  if (!is_uniform(problem, argument_of(listing, select, 1)) ||
+      filling_.value_or(select.arguments[1]) != select.arguments[1])
+    return false;
+  const Instruction& below = argument_of(listing, test, 0);
+  const Instruction& above = argument_of(listing, test, 1);
+  if (!is_negative_test(listing, below) || above.op != Op::less_equal || above.arguments[1] != below.arguments[0]) {
+    return false;
+  }
+  filling_ = select.arguments[1];
+  Bound& bound = bounds_.emplace_back();
+  return expand(bound.index, listing, below.arguments[0], plane) &&
+         expand(bound.extent, listing, above.arguments[0], plane) && bound.extent.per_row == 0 &&
+         bound.extent.per_column == 0;
+}
+
 std::optional<AffineLoad> AffineLoad::of(const Kernels& kernels, const Problem& problem, const Listing& listing,
                                          int instruction, Plane plane) {
-  const auto argument = [&](const Instruction& node, int place) -> const Instruction& {
-    return listing.instructions[node.arguments[place]];
-  };
-  AffineLoad affine_load;
-  const auto expand = [&](AffineIndex& linear, int index) {
-    const bool is_linear = linear.add(listing, index, 1, plane);
-    affine_load.is_diagonal_ |= linear.per_row != 0 && linear.per_column != 0;
-    return is_linear;
-  };
-  for (const Instruction* node = &listing.instructions[instruction];; node = &argument(*node, 1)) {
-    const Instruction& load = node->op == Op::select ? argument(*node, 2) : *node;
+  AffineLoad made;
+  const Instruction* node = &listing.instructions[instruction];
+  for (; node->op == Op::select && argument_of(listing, *node, 0).op == Op::logical_or;
+       node = &argument_of(listing, *node, 2)) {
+    if (!made.add_bound(problem, listing, *node, plane)) return std::nullopt;
+    made.read_filling_ = kernels.reader(held_type(node->dtype));
+  }
+  for (;; node = &argument_of(listing, *node, 1)) {
+    const Instruction& load = node->op == Op::select ? argument_of(listing, *node, 2) : *node;
     if (load.op != Op::load) return std::nullopt;
-    affine_load.held_bytes_ = held_size(load.dtype);
-    Part& part =
-        affine_load.parts_.emplace_back(Part{load.slot, problem.inputs[load.slot], kernels.reader(load.dtype)});
+    made.held_bytes_ = held_size(load.dtype);
+    Part& part = made.parts_.emplace_back(Part{load.slot, problem.inputs[load.slot], kernels.reader(load.dtype)});
     for (const int index : load.arguments) {
-      if (!expand(part.indices.emplace_back(), index)) return std::nullopt;
+      if (!made.expand(part.indices.emplace_back(), listing, index, plane)) return std::nullopt;
     }
-    if (node == &load) return affine_load;
-    const Instruction& test = argument(*node, 0);
-    if (test.op != Op::less || !expand(part.border, test.arguments[0])) return std::nullopt;
-    if (argument(test, 1).op != Op::constant || argument(test, 1).value.integer() != 0) return std::nullopt;
+    if (node == &load) return made;
+    const Instruction& test = argument_of(listing, *node, 0);
+    if (!is_negative_test(listing, test) || !made.expand(part.border, listing, test.arguments[0], plane))
+      return std::nullopt;
   }
 }
 
-void AffineLoad::fill(const Arguments& arguments, const Dims& origin, Extent extent, std::byte* out) const {
+void AffineLoad::fill(const Arguments& arguments, const Dims& origin, const Extent& extent, const Rows& tile,
+                      const std::byte* filling) const {
   const Area whole{{0, extent.rows}, {0, extent.columns}};
-  const Rows tile{out, extent.columns};
-  if (!is_diagonal_) return fill(arguments, origin, whole, tile);
+  if (!is_diagonal_) return fill_area(arguments, origin, whole, tile, filling);
   for (int64_t line = 0; line < std::min(extent.rows, extent.columns); ++line) {
-    fill(arguments, origin, extent.rows < extent.columns ? Area{{line, 1}, whole.columns} : Area{whole.rows, {line, 1}},
-         tile);
+    fill_area(arguments, origin,
+              extent.rows < extent.columns ? Area{{line, 1}, whole.columns} : Area{whole.rows, {line, 1}}, tile,
+              filling);
   }
 }
 
-void AffineLoad::fill(const Arguments& arguments, const Dims& origin, Area area, Rows tile) const {
+/// Writes the filling around the part of `area` that is within the bounds, and returns that part.
+AffineLoad::Area AffineLoad::pad(const Arguments& arguments, const Dims& origin, Area area, Rows tile,
+                                 const std::byte* filling) const {
+  Area inside = area;
+  for (const auto& [index, extent] : bounds_) {
+    inside = inside.where(index, index.at(arguments, origin), 0, extent.at(arguments, origin));
+  }
+  const auto before = [](Interval all, Interval inner) { return Interval{all.first, inner.first - all.first}; };
+  const auto after = [](Interval all, Interval inner) { return Interval{inner.end(), all.end() - inner.end()}; };
+  for (const Area& side :
+       {Area{before(area.rows, inside.rows), area.columns}, Area{after(area.rows, inside.rows), area.columns},
+        Area{inside.rows, before(area.columns, inside.columns)},
+        Area{inside.rows, after(area.columns, inside.columns)}}) {
+    if (side.count() == 0) continue;
+    read_filling_({const_cast<std::byte*>(filling)},
+                  {tile.data + (side.rows.first * tile.pitch + side.columns.first) * held_bytes_, tile.pitch},
+                  {side.rows.size, side.columns.size});
+  }
+  return inside;
+}
+
+void AffineLoad::fill_area(const Arguments& arguments, const Dims& origin, Area area, Rows tile,
+                           const std::byte* filling) const {
+  if (!bounds_.empty()) area = pad(arguments, origin, area, tile, filling);
   for (auto part = parts_.begin(); area.count() > 0; ++part) {
     const int64_t border = part->border.at(arguments, origin);
     const Area own = area.where(part->border, border, 0, far_away);

@@ -14,12 +14,17 @@ namespace baton::cpu {
 
 class AffineLoad {
  public:
-  /// For such a load, or a chain of `select(index < 0, earlier, load)` that ends in one.
+  /// For such a load, or Concat's chain of `select(index < 0, earlier, load)` that ends in one. Either may lie within a
+  /// Pad's chain of `select(index < 0 || extent <= index, filling, inner)`.
   static std::optional<AffineLoad> of(const Kernels& kernels, const Problem& problem, const Listing& listing,
                                       int instruction, Plane plane);
 
-  /// Writes the tile that starts at `origin`, without gaps.
-  void fill(const Arguments& arguments, const Dims& origin, Extent extent, std::byte* out) const;
+  /// The instruction that a Pad fills with, which is the same for all elements.
+  std::optional<int> filling() const { return filling_; }
+
+  /// Writes the tile that starts at `origin`. `filling` points to that instruction's held value.
+  void fill(const Arguments& arguments, const Dims& origin, const Extent& extent, const Rows& tile,
+            const std::byte* filling) const;
 
  private:
   /// A sum of multiples of positions, scalars and constants. It never decreases along a row or a column.
@@ -44,6 +49,12 @@ class AffineLoad {
     AffineIndex border;  ///< Where it is negative, the next part of the concatenation applies instead.
   };
 
+  /// Outside `0 <= index < extent` the result is the filling.
+  struct Bound {
+    AffineIndex index;
+    AffineIndex extent;
+  };
+
   struct Area {
     /// The part of it in which `low <= index < high`. `corner` is the index's value at the tile's corner.
     Area where(const AffineIndex& index, int64_t corner, int64_t low, int64_t high) const;
@@ -53,10 +64,17 @@ class AffineLoad {
     Interval columns;
   };
 
-  void fill(const Arguments& arguments, const Dims& origin, Area area, Rows tile) const;
+  bool expand(AffineIndex& index, const Listing& listing, int instruction, Plane plane);
+  bool add_bound(const Problem& problem, const Listing& listing, const Instruction& select, Plane plane);
+
+  void fill_area(const Arguments& arguments, const Dims& origin, Area area, Rows tile, const std::byte* filling) const;
+  Area pad(const Arguments& arguments, const Dims& origin, Area area, Rows tile, const std::byte* filling) const;
   void copy_part(const Part& part, const Arguments& arguments, const Dims& origin, Area area, Rows tile) const;
 
   std::vector<Part> parts_;
+  std::vector<Bound> bounds_;
+  std::optional<int> filling_;
+  CopyKernel read_filling_ = nullptr;
   int64_t held_bytes_ = 0;
   bool is_diagonal_ = false;  ///< An index grows along rows and columns, so a tile is cut up one line at a time.
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "cpu/evaluator/affine_load.hpp"
 #include "problem/slots.hpp"
 
 namespace baton::cpu {
@@ -17,25 +18,22 @@ constexpr int64_t shortest_copied_row = 128;
 struct Dependence {
   unsigned axes = 0;  ///< A bit for each axis along which the value varies.
 
-  /// It is a sum of multiples of indices and scalars, or that sum's sign. An AffineLoad needs no table for those.
-  bool is_affine = false;
+  bool is_shifted_index = false;  ///< It is an index plus constants and scalars, so its load can copy runs.
 };
 
 std::vector<Dependence> dependences(const Problem& map, const Listing& listing) {
   std::vector<Dependence> all;
   all.reserve(listing.instructions.size());
   for (const Instruction& node : listing.instructions) {
-    const bool has_constant = node.arguments.size() == 2 && listing.instructions[node.arguments[1]].op == Op::constant;
-    Dependence own{.is_affine = node.op == Op::constant || node.op == Op::scalar || node.op == Op::index ||
-                                node.op == Op::add || node.op == Op::subtract ||
-                                ((node.op == Op::multiply || node.op == Op::less) && has_constant)};
+    const bool is_leaf = node.op == Op::constant || node.op == Op::scalar || node.op == Op::index;
+    Dependence own{.is_shifted_index = is_leaf || node.op == Op::add || node.op == Op::subtract};
     if (node.op == Op::index) own.axes = 1U << node.slot;
     for (int axis = 0; node.op == Op::read && axis < map.shape.size(); ++axis) {
       if (map.inputs[node.slot].strides[axis] != 0) own.axes |= 1U << axis;
     }
     for (const int argument : node.arguments) {
       own.axes |= all[argument].axes;
-      own.is_affine &= all[argument].is_affine;
+      own.is_shifted_index &= all[argument].is_shifted_index;
     }
     all.push_back(own);
   }
@@ -43,8 +41,9 @@ std::vector<Dependence> dependences(const Problem& map, const Listing& listing) 
 }
 
 /// Marks the largest Exprs that depend on one axis.
-std::vector<bool> choose_tables(const Problem& map, const Listing& listing, std::span<const Dependence> dependence,
-                                int column_axis) {
+std::vector<bool> choose_tables(const Kernels& kernels, const Problem& map, const Listing& listing,
+                                std::span<const Dependence> dependence, Plane plane) {
+  const int column_axis = plane.column_axis;
   const int64_t elements = element_count(map.shape);
   // What is computed once for each long row costs next to nothing, unless it divides.
   const auto divides = [](const Instruction& node) { return node.op == Op::divide || node.op == Op::remainder; };
@@ -52,20 +51,19 @@ std::vector<bool> choose_tables(const Problem& map, const Listing& listing, std:
       map.shape[column_axis] >= shortest_copied_row && std::ranges::none_of(listing.instructions, divides);
   std::vector<bool> is_table(dependence.size());
   const auto consider = [&](int number, bool is_gathered) {
-    const auto [axes, is_affine] = dependence[number];
+    const auto [axes, is_shifted_index] = dependence[number];
     if (!std::has_single_bit(axes)) return;
     const int axis = std::countr_zero(axes);
     if (axis != column_axis && are_rows_cheap) return;
     const bool is_short_row = is_gathered && axis == column_axis && map.shape[axis] < shortest_copied_row;
-    const bool is_computed = listing.instructions[number].op != Op::read && (!is_affine || is_short_row);
+    const bool is_computed = listing.instructions[number].op != Op::read && (!is_shifted_index || is_short_row);
     if (is_computed && map.shape[axis] * least_reuse <= elements) is_table[number] = true;
   };
-  for (std::size_t number = 0; number < dependence.size(); ++number) {
+  for (int number = 0; number < dependence.size(); ++number) {
     if (std::has_single_bit(dependence[number].axes)) continue;
     const Instruction& node = listing.instructions[number];
-    const auto is_affine = [&](int argument) { return dependence[argument].is_affine; };
-    const bool gathers =
-        node.op == Op::load && size_of(node.dtype) == 4 && !std::ranges::all_of(node.arguments, is_affine);
+    if (AffineLoad::of(kernels, map, listing, number, plane)) continue;
+    const bool gathers = node.op == Op::load && size_of(node.dtype) == 4;
     for (const int argument : node.arguments) consider(argument, gathers);
   }
   for (const int root : listing.roots) consider(root, false);
@@ -74,12 +72,12 @@ std::vector<bool> choose_tables(const Problem& map, const Listing& listing, std:
 
 }  // namespace
 
-std::optional<AxisTables> hoist_axis_tables(const Problem& map, int column_axis) {
+std::optional<AxisTables> hoist_axis_tables(const Kernels& kernels, const Problem& map, Plane plane) {
   const std::vector<Expr> values = output_values(map);
   if (std::ranges::all_of(values, is_pointwise)) return std::nullopt;
   const Listing listing = flatten(values);
   const std::vector<Dependence> dependence = dependences(map, listing);
-  const std::vector<bool> is_table = choose_tables(map, listing, dependence, column_axis);
+  const std::vector<bool> is_table = choose_tables(kernels, map, listing, dependence, plane);
   const int64_t tables = std::ranges::count(is_table, true);
   if (tables == 0 || tables > AxisTables::max_tables) return std::nullopt;
 
@@ -98,7 +96,7 @@ std::optional<AxisTables> hoist_axis_tables(const Problem& map, int column_axis)
     std::vector<Output> outputs;
     for (std::size_t number = 0; number < count; ++number) {
       if (!is_table[number] || dependence[number].axes != 1U << axis) continue;
-      const DType dtype = compute_type(original[number].dtype());
+      const DType dtype = held_type(original[number].dtype());
       outputs.push_back({original[number], {table, dtype}});
       rebuilt[number] = add_input(hoisted.map, {{map.shape, table.strides}, dtype});
     }

@@ -5,7 +5,8 @@
 // axis only. Computing it once for each position leaves the Map with reads of small tables and a gather.
 #pragma once
 
-#include "problem/problem.hpp"
+#include "cpu/evaluator/plane.hpp"
+#include "cpu/kernels/kernels.hpp"
 
 namespace baton::cpu {
 
@@ -23,7 +24,7 @@ struct AxisTables {
   std::vector<Axis> axes;
 };
 
-/// Nothing if there is nothing worth hoisting. `column_axis` is that of the tiles in which the Map will be evaluated.
-std::optional<AxisTables> hoist_axis_tables(const Problem& map, int column_axis);
+/// Nothing if there is nothing worth hoisting. `plane` is that of the tiles in which the Map will be evaluated.
+std::optional<AxisTables> hoist_axis_tables(const Kernels& kernels, const Problem& map, Plane plane);
 
 }  // namespace baton::cpu

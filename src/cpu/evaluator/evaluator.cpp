@@ -10,14 +10,9 @@
 namespace baton::cpu {
 namespace {
 
-/// A value that varies by row is held as one row.
-Extent extent_of(Variation variation, Extent tile) {
-  if (variation == Variation::by_element) return tile;
-  return {1, variation == Variation::by_row ? tile.rows : chunk};
-}
-
 Strided as_held(Variation variation, const Strided& memory) {
-  return variation == Variation::by_element ? memory : Strided{memory.data, 0, memory.row_stride};
+  const bool is_whole = variation == Variation::by_element;
+  return {memory.data, is_whole ? memory.row_stride : 0, is_whole ? memory.column_stride : memory.row_stride};
 }
 
 /// Whether an operation can use this memory as its value. Either each row or the dense whole must be whole chunks.
@@ -74,7 +69,7 @@ Evaluator::Evaluator(const ExprProgram& program, const Arguments& arguments)
   for (int number = 0; number < program.operations_.size(); ++number) {
     const Operation& operation = program.operations_[number];
     if (operation.variation != Variation::uniform) continue;
-    perform(operation, {}, values_[number]);
+    perform(operation, values_[number]);
     values_[number].mask = values_[number].pitch = 0;
   }
 }
@@ -82,14 +77,18 @@ Evaluator::Evaluator(const ExprProgram& program, const Arguments& arguments)
 void Evaluator::run(const Dims& origin, Extent extent, std::span<const Strided> results) {
   origin_ = &origin;
   results_ = results;
-  for (const int number : program_.varying_operations_) perform(program_.operations_[number], extent, values_[number]);
+  extents_[static_cast<int>(Variation::by_row)] = {1, extent.rows};
+  extents_[static_cast<int>(Variation::by_element)] = extent;
+  for (const int number : program_.varying_operations_) perform(program_.operations_[number], values_[number]);
   for (const ExprProgram::Store& store : program_.stores_) {
     const Operation& operation = program_.operations_[store.operation];
     const TileValue& value = values_[store.operation];
-    if (operation.action == ExprProgram::Action::call && value.data != scratch_ + operation.offset) continue;
+    const bool was_computed_in_place =
+        operation.action == ExprProgram::Action::call && value.data != scratch_ + operation.offset;
+    if (was_computed_in_place || operation.copies_to_output) continue;
     store.write(as_held(operation.variation, corner_of(store.operand)),
                 {const_cast<std::byte*>(value.data), value.pitch >> std::countr_zero<unsigned>(operation.held_bytes)},
-                extent_of(operation.variation, extent));
+                extent_of(operation.variation));
   }
 }
 
@@ -99,10 +98,15 @@ Strided Evaluator::corner_of(int operand) const {
   return {arguments_.operands[operand].pointer() + offset * view.element_bytes, view.row_stride, view.column_stride};
 }
 
-void Evaluator::perform(const Operation& operation, Extent extent, TileValue& value) {
+void Evaluator::perform(const Operation& operation, TileValue& value) {
   using Action = ExprProgram::Action;
   std::byte* const out = scratch_ + operation.offset;
-  const Extent held = extent_of(operation.variation, extent);
+  const Extent& held = extent_of(operation.variation);
+  Rows rows{out, held.columns};
+  if (operation.copies_to_output) {
+    const Strided output = corner_of(program_.stores_.front().operand);
+    rows = {output.data, output.row_stride};
+  }
   value = {out, -1, held.columns * operation.held_bytes};
   switch (operation.action) {
     case Action::call: return call(operation, held, value);
@@ -110,17 +114,20 @@ void Evaluator::perform(const Operation& operation, Extent extent, TileValue& va
     case Action::constant: return fill_chunk(operation.dtype, operation.value, out);
     case Action::scalar: return fill_chunk(operation.dtype, arguments_.scalars[operation.slot], out);
     case Action::index: return write_index(operation, held, out);
-    case Action::read: return read(operation, corner_of(operation.slot), held, value);
-    case Action::result: return read(operation, results_[operation.slot], held, value);
+    case Action::read: return read(operation, corner_of(operation.slot), held, rows, value);
+    case Action::result: return read(operation, results_[operation.slot], held, rows, value);
     case Action::load: return load(operation, held, out);
-    case Action::load_runs: return load_runs(operation, held, out);
-    case Action::gather: return gather(operation, held, out);
-    case Action::affine_load: return program_.affine_loads_[operation.slot].fill(arguments_, *origin_, held, out);
-    case Action::reduce: return reduce(operation, extent, out);
+    case Action::load_runs: return load_runs(operation, held, rows);
+    case Action::gather: return gather(operation, held, rows);
+    case Action::affine_load: {
+      const std::byte* const filling = operation.arguments.empty() ? nullptr : values_[operation.arguments[0]].data;
+      return program_.affine_loads_[operation.slot].fill(arguments_, *origin_, held, rows, filling);
+    }
+    case Action::reduce: return reduce(operation, extent_of(Variation::by_element), out);
   }
 }
 
-void Evaluator::call(const Operation& operation, Extent extent, TileValue& value) const {
+void Evaluator::call(const Operation& operation, const Extent& extent, TileValue& value) const {
   bool is_flat = true;
   if (operation.in_place) {
     const Strided memory = as_held(operation.variation, corner_of(program_.stores_.front().operand));
@@ -144,26 +151,27 @@ void Evaluator::call(const Operation& operation, Extent extent, TileValue& value
   operation.function(work);
 }
 
-void Evaluator::broadcast(const Operation& operation, Extent extent, TileValue& value) const {
+void Evaluator::broadcast(const Operation& operation, const Extent& extent, TileValue& value) const {
   const TileValue& source = values_[operation.arguments.front()];
-  if (!operation.is_dense && extent.columns % chunk == 0) {
-    extent.columns = chunk;
-    value = {value.data, 0, chunk * operation.held_bytes};
-  }
-  operation.read({const_cast<std::byte*>(source.data), source.mask & 1, 0},
-                 {scratch_ + operation.offset, extent.columns}, extent);
+  // One chunk for each row will do if the kernels that use it can repeat that.
+  const bool repeats_chunk = !operation.is_dense && extent.columns % chunk == 0;
+  const int64_t columns = repeats_chunk ? chunk : extent.columns;
+  if (repeats_chunk) value = {value.data, 0, chunk * operation.held_bytes};
+  operation.read({const_cast<std::byte*>(source.data), source.mask & 1, 0}, {scratch_ + operation.offset, columns},
+                 {extent.rows, columns});
 }
 
-void Evaluator::read(const Operation& operation, Strided memory, Extent extent, TileValue& value) const {
-  memory = as_held(operation.variation, memory);
-  if (operation.in_place && is_usable(memory, extent, operation.is_dense)) {
-    value = {memory.data, -1, memory.row_stride * operation.held_bytes};
+void Evaluator::read(const Operation& operation, const Strided& memory, const Extent& extent, const Rows& out,
+                     TileValue& value) const {
+  const Strided held = as_held(operation.variation, memory);
+  if (operation.in_place && is_usable(held, extent, operation.is_dense)) {
+    value = {held.data, -1, held.row_stride * operation.held_bytes};
   } else {
-    operation.read(memory, {scratch_ + operation.offset, extent.columns}, extent);
+    operation.read(held, out, extent);
   }
 }
 
-void Evaluator::write_index(const Operation& operation, Extent extent, std::byte* out) const {
+void Evaluator::write_index(const Operation& operation, const Extent& extent, std::byte* out) const {
   const int64_t first = (*origin_)[operation.slot];
   const bool counts = operation.variation == Variation::by_element || operation.slot == program_.plane_.row_axis;
   auto* index = reinterpret_cast<int64_t*>(out);
@@ -172,7 +180,7 @@ void Evaluator::write_index(const Operation& operation, Extent extent, std::byte
   }
 }
 
-void Evaluator::load(const Operation& operation, Extent extent, std::byte* out) const {
+void Evaluator::load(const Operation& operation, const Extent& extent, std::byte* out) const {
   constexpr int64_t batch = 128;
   const ExprProgram::View& input = program_.views_[operation.slot];
   const int64_t lowest = reach_of(input).first;
@@ -192,11 +200,12 @@ void Evaluator::load(const Operation& operation, Extent extent, std::byte* out) 
   }
 }
 
-void Evaluator::load_runs(const Operation& operation, Extent extent, std::byte* out) const {
+void Evaluator::load_runs(const Operation& operation, const Extent& extent, const Rows& to) const {
+  std::byte* out = to.data;
   const ExprProgram::View& input = program_.views_[operation.slot];
   const int64_t size = operation.held_bytes;
   const int64_t columns = extent.columns;
-  for (int64_t row = 0; row < extent.rows; ++row, out += columns * size) {
+  for (int64_t row = 0; row < extent.rows; ++row, out += to.pitch * size) {
     int64_t skipped = 0;
     int64_t count = columns;
     int64_t offset = 0;
@@ -218,7 +227,7 @@ void Evaluator::load_runs(const Operation& operation, Extent extent, std::byte* 
   }
 }
 
-void Evaluator::gather(const Operation& operation, Extent extent, std::byte* out) const {
+void Evaluator::gather(const Operation& operation, const Extent& extent, const Rows& out) const {
   constexpr int64_t batch = 128;
   const ExprProgram::View& input = program_.views_[operation.slot];
   const int64_t lowest = reach_of(input).first;
@@ -239,11 +248,11 @@ void Evaluator::gather(const Operation& operation, Extent extent, std::byte* out
                       reinterpret_cast<const int64_t*>(corner_of(operation.index_slot).data),
                       input.shape[operation.run_axis],
                       input.strides[operation.run_axis],
-                      {out + done * extent.columns * operation.held_bytes, extent.columns}});
+                      {out.data + done * out.pitch * operation.held_bytes, out.pitch}});
   }
 }
 
-void Evaluator::reduce(const Operation& operation, Extent extent, std::byte* out) const {
+void Evaluator::reduce(const Operation& operation, const Extent& extent, std::byte* out) const {
   constexpr int64_t batch = 8;
   std::array<Partial, batch> partials;
   const int source = operation.arguments.front();

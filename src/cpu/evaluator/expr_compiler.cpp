@@ -17,6 +17,9 @@ constexpr int64_t live_bytes = 16 << 10;
 constexpr int64_t reduction_tile_bytes = 36 << 10;
 constexpr int64_t max_tile_elements = 2048;
 
+/// A tile that goes straight from memory to memory needs no room in the cache, so it can spread its overhead further.
+constexpr int64_t copied_tile_elements = 8192;
+
 }  // namespace
 
 class ExprCompiler {
@@ -195,13 +198,17 @@ class ExprCompiler {
   /// Matches a pattern of several instructions that ends in this one, and adds a single operation for it.
   std::optional<int> add_compound(int number) {
     const DType dtype = listing_.instructions[number].dtype;
-    if (const std::optional<FoundActivation> found = activation_at(listing_, number))
-      return add_call({.dtype = dtype}, kernels_.activation(found->activation), {operation_for(found->argument)});
+    if (std::optional<FoundActivation> found = activation_at(listing_, number)) {
+      for (int& argument : found->arguments) argument = operation_for(argument);
+      return add_call({.dtype = dtype}, kernels_.activation(found->activation), std::move(found->arguments));
+    }
     std::optional<AffineLoad> affine_load = AffineLoad::of(kernels_, problem_, listing_, number, options_.plane);
     if (!affine_load) return std::nullopt;
+    std::vector<int> arguments;
+    if (affine_load->filling()) arguments = {operation_for(*affine_load->filling())};
     program_.affine_loads_.push_back(*std::move(affine_load));
     const int slot = static_cast<int>(program_.affine_loads_.size()) - 1;
-    return add({{.dtype = dtype, .slot = slot}, Action::affine_load, Variation::by_element});
+    return add({{.dtype = dtype, .slot = slot}, Action::affine_load, Variation::by_element, std::move(arguments)});
   }
 
   int operation_for(int instruction) {
@@ -219,12 +226,19 @@ class ExprCompiler {
                                 static_cast<int>(problem_.inputs.size()) + output, kernels_.writer(operand.dtype)});
   }
 
-  /// The last function of a lone output can write to that output's memory.
+  /// The last operation of a lone output can write to that output's memory.
   void allow_direct_store() {
     if (program_.stores_.size() != 1) return;
     Operation& last = operations_[program_.stores_.front().operation];
     const DType dtype = problem_.outputs[options_.outputs.front()].operand.dtype;
-    if (last.action == Action::call) last.in_place = dtype == held_type(dtype);
+    if (dtype != held_type(dtype)) return;
+    if (last.action == Action::call) last.in_place = true;
+    const bool copies = last.action == Action::read || last.action == Action::gather ||
+                        last.action == Action::affine_load || last.action == Action::load_runs;
+    const bool is_only_stored = !options_.kept && !options_.reduces_rows && last.variation == Variation::by_element;
+    last.copies_to_output =
+        copies && is_only_stored && program_.views_[program_.stores_.front().operand].column_stride == 1;
+    if (last.copies_to_output) last.in_place = false;
   }
 
   void mark_dense_values() {
@@ -267,7 +281,7 @@ class ExprCompiler {
         }
       };
       release_arguments(true);
-      if (operation.variation == variation) {
+      if (operation.variation == variation && !operation.copies_to_output) {
         if (free.empty()) free.push_back(buffers++);
         operation.offset = free.back();
         free.pop_back();
@@ -300,6 +314,7 @@ class ExprCompiler {
     const int64_t element_bytes = tiles * widest + columns * widest_by_row / narrowest + 1;
     const int64_t fitting = std::clamp(live_bytes / element_bytes, chunk, max_tile_elements);
     capacity = static_cast<int64_t>(std::bit_ceil<std::uint64_t>(fitting * 3 / 4));
+    if (tiles == 0 && columns * widest_by_row <= 2 * narrowest) capacity = copied_tile_elements;
     rows = ceil_div(capacity, narrowest);
     if (options_.reduces_rows) {
       // Operations that vary by row cost mostly latency, so the more rows a tile has, the less each pays.

@@ -82,6 +82,7 @@ class ExprProgram {
     int run_axis = 0;       ///< For `load_runs` and `gather`: the input's axis whose index changes along a row.
     int index_slot = 0;     ///< For `gather`: the input that lists those indices.
     bool in_place = false;  ///< A read may use the input's memory as its value, and a call may write to the output.
+    bool copies_to_output = false;  ///< It loads straight into the output, and not into scratch memory.
     int held_bytes = 0;
     bool is_dense = false;  ///< Its value must be a contiguous tile, because something other than a call uses it.
     int64_t offset = 0;     ///< Of its value in the scratch memory.
@@ -129,21 +130,25 @@ class Evaluator {
  private:
   using Operation = ExprProgram::Operation;
 
-  void perform(const Operation& operation, Extent extent, TileValue& value);
-  void call(const Operation& operation, Extent extent, TileValue& value) const;
-  void broadcast(const Operation& operation, Extent extent, TileValue& value) const;
-  void read(const Operation& operation, Strided memory, Extent extent, TileValue& value) const;
-  void write_index(const Operation& operation, Extent extent, std::byte* out) const;
-  void load(const Operation& operation, Extent extent, std::byte* out) const;
-  void load_runs(const Operation& operation, Extent extent, std::byte* out) const;
-  void gather(const Operation& operation, Extent extent, std::byte* out) const;
-  void reduce(const Operation& operation, Extent extent, std::byte* out) const;
+  void perform(const Operation& operation, TileValue& value);
+  void call(const Operation& operation, const Extent& extent, TileValue& value) const;
+  void broadcast(const Operation& operation, const Extent& extent, TileValue& value) const;
+  void read(const Operation& operation, const Strided& memory, const Extent& extent, const Rows& out,
+            TileValue& value) const;
+  void write_index(const Operation& operation, const Extent& extent, std::byte* out) const;
+  void load(const Operation& operation, const Extent& extent, std::byte* out) const;
+  void load_runs(const Operation& operation, const Extent& extent, const Rows& out) const;
+  void gather(const Operation& operation, const Extent& extent, const Rows& out) const;
+  void reduce(const Operation& operation, const Extent& extent, std::byte* out) const;
+  const Extent& extent_of(Variation variation) const { return extents_[static_cast<int>(variation)]; }
   Strided corner_of(int operand) const;
 
   const ExprProgram& program_;
   const Arguments& arguments_;
   const Dims* origin_ = nullptr;
   std::span<const Strided> results_;
+  /// Of a value in the present tile, for each Variation. One that varies by row is held as a single row.
+  std::array<Extent, 3> extents_{{{1, chunk}}};
   std::byte* scratch_;
   TileValue* values_;
   std::unique_ptr<Memory> heap_;

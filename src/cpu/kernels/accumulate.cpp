@@ -5,9 +5,21 @@ HWY_BEFORE_NAMESPACE();
 namespace baton::cpu::BATON_ISA {
 namespace {
 
-/// A masked load that overlaps the masked store before it waits for that store, so short rows are added as scalars.
+/// Adds rows that are shorter than a vector. A load that partly overlaps a recent store, even in lanes that are masked
+/// out, waits for that store. So neighbouring rows are kept apart in time, or else added as scalars.
 template <class T>
-HWY_INLINE void add_scalars(const Rows from, const Rows to, Extent extent) {
+HWY_INLINE void add_short_rows(const Rows from, const Rows to, Extent extent) {
+  if (extent.columns >= 4) {
+    const Tail<T> tail{extent.columns};
+    const int64_t step = ceil_div(lanes<T>, to.pitch);
+    for (int64_t first = 0; first < step; ++first) {
+      for (int64_t row = first; row < extent.rows; row += step) {
+        T* const target = element<T>(to, row, 0);
+        tail.store(hn::Add(tail.load(target), tail.load(element<T>(from, row, 0))), target);
+      }
+    }
+    return;
+  }
   for (int64_t column = 0; column < extent.columns; ++column) {
     const T* source = element<T>(from, 0, column);
     T* target = element<T>(to, 0, column);
@@ -29,8 +41,8 @@ void add_matrix(const Rows& given_from, const Rows& given_to, Extent extent) {
     }
   }
   const int64_t done = whole_columns * sizeof(T);
-  add_scalars<T>({from.data + done, from.pitch}, {to.data + done, to.pitch},
-                 {extent.rows, extent.columns - whole_columns});
+  add_short_rows<T>({from.data + done, from.pitch}, {to.data + done, to.pitch},
+                    {extent.rows, extent.columns - whole_columns});
 }
 
 template <class T>

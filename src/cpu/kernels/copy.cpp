@@ -17,26 +17,34 @@ HWY_INLINE hn::Vec<D> load_blocks(D d, const hn::TFromD<D>* from, int64_t pitch)
   }
 }
 
-/// Transposes 16 bytes from each of a vector's worth of rows.
-template <class D, class T>
-HWY_INLINE void transpose_band(D d, const T* from, int64_t from_pitch, T* to, int64_t to_pitch) {
+/// Transposes `bands` times 16 bytes from each of a vector's worth of rows. All of a row is loaded before the next,
+/// since at a power-of-two pitch the rows evict each other from L1.
+template <int bands, class D, class T>
+HWY_INLINE void transpose_bands(D d, const T* from, int64_t from_pitch, T* to, int64_t to_pitch) {
   constexpr int width = 16 / sizeof(T);
-  hn::Vec<D> rows[width];
+  hn::Vec<D> rows[bands][width];
   BATON_UNROLLED
-  for (int row = 0; row < width; ++row) rows[row] = load_blocks(d, from + row * from_pitch, from_pitch);
-  BATON_UNROLLED
-  for (int round = 1; round < width; round *= 2) {
-    hn::Vec<D> mixed[width];
+  for (int row = 0; row < width; ++row) {
     BATON_UNROLLED
-    for (int row = 0; row < width / 2; ++row) {
-      mixed[2 * row] = hn::InterleaveLower(d, rows[row], rows[row + width / 2]);
-      mixed[2 * row + 1] = hn::InterleaveUpper(d, rows[row], rows[row + width / 2]);
-    }
-    BATON_UNROLLED
-    for (int row = 0; row < width; ++row) rows[row] = mixed[row];
+    for (int band = 0; band < bands; ++band)
+      rows[band][row] = load_blocks(d, from + row * from_pitch + band * width, from_pitch);
   }
   BATON_UNROLLED
-  for (int row = 0; row < width; ++row) hn::StoreU(rows[row], d, to + row * to_pitch);
+  for (int band = 0; band < bands; ++band, to += width * to_pitch) {
+    BATON_UNROLLED
+    for (int round = 1; round < width; round *= 2) {
+      hn::Vec<D> mixed[width];
+      BATON_UNROLLED
+      for (int row = 0; row < width / 2; ++row) {
+        mixed[2 * row] = hn::InterleaveLower(d, rows[band][row], rows[band][row + width / 2]);
+        mixed[2 * row + 1] = hn::InterleaveUpper(d, rows[band][row], rows[band][row + width / 2]);
+      }
+      BATON_UNROLLED
+      for (int row = 0; row < width; ++row) rows[band][row] = mixed[row];
+    }
+    BATON_UNROLLED
+    for (int row = 0; row < width; ++row) hn::StoreU(rows[band][row], d, to + row * to_pitch);
+  }
 }
 
 template <class T>
@@ -66,25 +74,46 @@ void interleave_three(const Rows from, T* to, int64_t count) {
   }
 }
 
-/// `extent` is that of `from`. Where it is no multiple of the band, the last band overlaps the one before.
-template <class T, int band_bytes = std::min(HWY_MAX_BYTES, 32)>
+/// The reverse.
+template <class T>
+void deinterleave_three(const T* from, const Rows to, int64_t count) {
+  for (int64_t next = 0; next < count; next += lanes<T>) {
+    const int64_t at = std::min(next, count - lanes<T>);
+    Vector<T> planes[3];
+    hn::LoadInterleaved3(Tag<T>{}, from + 3 * at, planes[0], planes[1], planes[2]);
+    BATON_UNROLLED
+    for (int plane = 0; plane < 3; ++plane) Full<T>{}.store(planes[plane], element<T>(to, plane, at));
+  }
+}
+
+/// `extent` is that of `from`. Where it is not a multiple of the block, the last block overlaps the one before. With
+/// AVX-512 a block is a whole cache line each way.
+template <class T, int block_bytes = HWY_MAX_BYTES>
 void transpose(const Rows from, const Rows to, Extent extent) {
-  constexpr int64_t height = band_bytes / sizeof(T);
-  constexpr int64_t width = 16 / sizeof(T);
-  if (extent.rows == 3 && to.pitch == 3 && extent.columns >= lanes<T>)
-    return interleave_three(from, as<T>(to.data), extent.columns);
+  constexpr int bands = block_bytes == cache_line ? 4 : 1;
+  constexpr int64_t height = block_bytes / sizeof(T);
+  constexpr int64_t width = bands * 16 / sizeof(T);
   if (extent.rows < height || extent.columns < width) {
-    if constexpr (band_bytes > 16) return transpose<T, 16>(from, to, extent);
+    if constexpr (block_bytes > 16) return transpose<T, block_bytes / 2>(from, to, extent);
     return copy_one_by_one<T>({from.data, from.pitch, 1}, {to.data, 1, to.pitch}, extent);
   }
   for (int64_t next_row = 0; next_row < extent.rows; next_row += height) {
     const int64_t row = std::min(next_row, extent.rows - height);
     for (int64_t next_column = 0; next_column < extent.columns; next_column += width) {
       const int64_t column = std::min(next_column, extent.columns - width);
-      transpose_band(hn::CappedTag<T, height>{}, element<T>(from, row, column), from.pitch, element<T>(to, column, row),
-                     to.pitch);
+      transpose_bands<bands>(hn::CappedTag<T, height>{}, element<T>(from, row, column), from.pitch,
+                             element<T>(to, column, row), to.pitch);
     }
   }
+}
+
+template <class T>
+void transpose_any(const Rows from, const Rows to, Extent extent) {
+  if (extent.rows == 3 && to.pitch == 3 && extent.columns >= lanes<T>)
+    return interleave_three(from, as<T>(to.data), extent.columns);
+  if (extent.columns == 3 && from.pitch == 3 && extent.rows >= lanes<T>)
+    return deinterleave_three(as<T>(from.data), to, extent.rows);
+  transpose<T>(from, to, extent);
 }
 
 template <class T, bool broadcasts>
@@ -116,9 +145,9 @@ void copy(const Strided& from, const Strided& to, Extent extent) {
   if (to.column_stride == 1 && from.column_stride == 1) return copy_rows<T, false>(from_rows, to_rows, extent);
   if (to.column_stride == 1 && from.column_stride == 0) return copy_rows<T, true>(from_rows, to_rows, extent);
   if (to.row_stride == 1 && from.column_stride == 1)
-    return transpose<T>(from_rows, {to.data, to.column_stride}, extent);
+    return transpose_any<T>(from_rows, {to.data, to.column_stride}, extent);
   if (to.column_stride == 1 && from.row_stride == 1) {
-    return transpose<T>({from.data, from.column_stride}, to_rows, {extent.columns, extent.rows});
+    return transpose_any<T>({from.data, from.column_stride}, to_rows, {extent.columns, extent.rows});
   }
   copy_one_by_one<T>(from, to, extent);
 }

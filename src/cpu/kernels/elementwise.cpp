@@ -52,6 +52,35 @@ HWY_INLINE void run_vectors(const ElementwiseArgs& call) {
 template <class T, Vector<T> (*vector)(Vector<T>)>
 constexpr ElementwiseKernel each_vector = each_row<run_vectors<T, vector>>;
 
+/// The loop of erf, of GELU, or of `x * (erf(x / a) + b)`. One erf is so long a chain of dependent instructions that a
+/// core can overlap only a few of them. Running it in two halves, each over a batch of vectors, is nearly twice as
+/// fast.
+template <Activation kind>
+HWY_INLINE void run_erf(const ElementwiseArgs& call) {
+  constexpr int64_t batch = 16 * lanes<float>;
+  const Full<float> full;
+  const std::array<TileValue, 3> arguments = call.arguments;
+  const auto argument = [&](int place, int64_t at)
+                            HWY_ATTR { return as<float>(arguments[place].data) + (at & arguments[place].mask); };
+  float* const out = as<float>(call.out);
+  for (int64_t first = 0, count = call.count; first < count; first += batch) {
+    const int64_t end = std::min(first + batch, count);
+    alignas(cache_line) float exponents[batch];
+    for (int64_t at = first; at < end; at += lanes<float>) {
+      Floats x = full.load(argument(0, at));
+      if (kind == Activation::gelu) x = hn::Mul(x, splat<float>(std::numbers::sqrt2 / 2));
+      if (kind == Activation::erf_gate) x = hn::Div(x, full.load(argument(1, at)));
+      full.store(erf_exponent(x), exponents + (at - first));
+    }
+    for (int64_t at = first; at < end; at += lanes<float>) {
+      Floats y = erf_from_exponent(full.load(exponents + (at - first)));
+      if (kind == Activation::gelu) y = hn::MulAdd(y, splat(0.5F), splat(0.5F));
+      if (kind == Activation::erf_gate) y = hn::Add(y, full.load(argument(2, at)));
+      full.store(kind == Activation::erf ? y : hn::Mul(full.load(argument(0, at)), y), out + at);
+    }
+  }
+}
+
 template <class T>
 HWY_NOINLINE void by_definition(const ElementwiseArgs& call) {
   const Primitive& definition = primitive(call.op);
@@ -163,7 +192,7 @@ ElementwiseKernel on_f32(Op op) {
     case Op::exp: return each_vector<float, vector_exp>;
     case Op::expm1: return each_vector<float, vector_expm1>;
     case Op::tanh: return each_vector<float, vector_tanh>;
-    case Op::erf: return each_vector<float, vector_erf>;
+    case Op::erf: return each_row<run_erf<Activation::erf>>;
     case Op::log: return each_row<within_limits<Log>>;
     case Op::log1p: return each_row<within_limits<Log1p>>;
     case Op::sin: return each_row<within_limits<Wave<true>>>;
@@ -234,9 +263,10 @@ ElementwiseKernel function(Op op, DType type) {
 }
 
 ElementwiseKernel activation(Activation activation) {
-  static constexpr std::array loops{each_vector<float, vector_sigmoid>, each_vector<float, vector_silu>,
-                                    each_vector<float, vector_gelu>, each_vector<float, vector_gelu_tanh>,
-                                    each_vector<float, vector_hardswish>};
+  static constexpr std::array<ElementwiseKernel, 7> loops{
+      each_vector<float, vector_sigmoid>,     each_vector<float, vector_silu>,      each_row<run_erf<Activation::gelu>>,
+      each_vector<float, vector_gelu_tanh>,   each_vector<float, vector_hardswish>, each_row<run_erf<Activation::erf>>,
+      each_row<run_erf<Activation::erf_gate>>};
   return loops[static_cast<int>(activation)];
 }
 

@@ -78,7 +78,9 @@ struct ElementwiseArgs {
 
 using ElementwiseKernel = void (*)(const ElementwiseArgs& call);
 
-enum class Activation : std::uint8_t { sigmoid, silu, gelu, gelu_tanh, hardswish };
+/// `erf_gate` is `x * (erf(x / a) + b)`: the heart of a GELU that an exporter has decomposed, with `a` and `b` as its
+/// second and third arguments, since a model's constants are only known at launch. The others take one argument.
+enum class Activation : std::uint8_t { sigmoid, silu, gelu, gelu_tanh, hardswish, erf, erf_gate };
 
 // Reductions.
 
@@ -211,8 +213,9 @@ struct Winograd {
                          const Rows& to);
 
   /// Turns a tile's sums, a row for each plane, into its output pixels in place: pixel (y, x) goes to row
-  /// `x * planes / 2 + y`. Returns whether they pass the check.
-  bool (*transform_sums)(const Rows& sums, int64_t columns, const float* scales, Extent outputs);
+  /// `x * planes / 2 + y`. Returns whether they pass the check. `roundings` is the most additions that a
+  /// product went through, as a share of the number of channels.
+  bool (*transform_sums)(const Rows& sums, int64_t columns, const float* scales, Extent outputs, float roundings);
 
   void (*apply_post_ops)(const Rows& sums, Extent extent, const PostOps& post_ops);
 };

@@ -69,11 +69,14 @@ HWY_INLINE Floats vector_exp(Floats x) {
 /// Beyond this, exp(x) or 1 is lost beside the other.
 inline constexpr float expm1_limit = 20;
 
-HWY_INLINE Floats limited_expm1(Floats x) {
-  const Exponential parts = split_exponential(clamped(x, splat(-expm1_limit), splat(expm1_limit)));
+/// For an argument within ±expm1_limit.
+HWY_INLINE Floats modest_expm1(Floats x) {
+  const Exponential parts = split_exponential(x);
   const Floats scale = power_of_two(parts.exponent);
   return hn::MulAdd(parts.fraction, scale, hn::Sub(scale, splat(1.0F)));
 }
+
+HWY_INLINE Floats limited_expm1(Floats x) { return modest_expm1(clamped(x, splat(-expm1_limit), splat(expm1_limit))); }
 
 HWY_INLINE Floats vector_expm1(Floats x) {
   return hn::IfThenElse(hn::Gt(x, splat(expm1_limit)), vector_exp(x), hn::CopySign(limited_expm1(x), x));
@@ -84,13 +87,18 @@ HWY_INLINE Floats vector_tanh(Floats x) {
   return hn::CopySignToAbs(hn::Div(grown, hn::Add(grown, splat(2.0F))), x);
 }
 
-HWY_INLINE Floats vector_erf(Floats x) {
+/// The first half of erf: the magnitude of log(1 - erf(|x|)), with the sign of x.
+HWY_INLINE Floats erf_exponent(Floats x) {
   // A minimax fit of log(1 - erf(x))/x up to 4, where erf has rounded to 1. It keeps 1 - erf right, which GELU needs.
   static constexpr std::array slope{4.75009028e-06F, -7.47823797e-05F, 0.000473263353F,
                                     -0.00137033011F, -0.000131738911F, 0.0193019696F,
                                     -0.102813259F,   -0.636616349F,    -1.12837923F};
-  const Floats size = least(hn::Abs(x), splat(4.0F));
-  return hn::CopySign(limited_expm1(hn::Mul(size, polynomial(size, slope))), x);
+  const Floats size = clamped(hn::Abs(x), splat(0.0F), splat(4.0F));
+  return hn::CopySign(hn::Mul(size, polynomial(size, slope)), x);
+}
+
+HWY_INLINE Floats erf_from_exponent(Floats exponent) {
+  return hn::CopySign(modest_expm1(hn::Or(exponent, splat(-0.0F))), exponent);
 }
 
 // The activations, as problem/functions.cpp defines them.
@@ -98,11 +106,6 @@ HWY_INLINE Floats vector_erf(Floats x) {
 HWY_INLINE Floats over_one_plus_exp(Floats x, Floats y) { return hn::Div(x, hn::Add(vector_exp(y), splat(1.0F))); }
 HWY_INLINE Floats vector_sigmoid(Floats x) { return over_one_plus_exp(splat(1.0F), hn::Neg(x)); }
 HWY_INLINE Floats vector_silu(Floats x) { return over_one_plus_exp(x, hn::Neg(x)); }
-
-HWY_INLINE Floats vector_gelu(Floats x) {
-  const Floats erf = vector_erf(hn::Mul(x, splat<float>(std::numbers::sqrt2 / 2)));
-  return hn::Mul(x, hn::MulAdd(erf, splat(0.5F), splat(0.5F)));
-}
 
 HWY_INLINE Floats vector_gelu_tanh(Floats x) {
   constexpr double factor = -2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;

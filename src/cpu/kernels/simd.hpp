@@ -204,7 +204,9 @@ HWY_INLINE hn::TFromD<D> reduce_lanes(D /*d*/, hn::Vec<D> vector, Combined combi
 template <class V>
 HWY_INLINE V greatest(V x, V y) {
   if constexpr (std::is_floating_point_v<hn::TFromV<V>>) {
-    return hn::IfThenElse(hn::Or(hn::Gt(x, y), hn::IsNaN(x)), x, y);
+    // x86's instruction already gives its second operand if either is NaN.
+    return HWY_ARCH_X86 ? hn::IfThenElse(hn::IsNaN(x), x, hn::Max(x, y))
+                        : hn::IfThenElse(hn::Or(hn::Gt(x, y), hn::IsNaN(x)), x, y);
   } else {
     return hn::Max(x, y);
   }

@@ -200,11 +200,13 @@ HWY_INLINE Floats weighted_squares(const Floats* squares) {
   return hn::MulAdd(hn::Add(squares[1], squares[2]), splat(0.25F), hn::Add(squares[0], squares[3]));
 }
 
-bool transform_sums(const Rows& sums, int64_t columns, const float* scales, Extent outputs) {
-  // Four standard deviations of the rounding error, over the 8·√k·u of the direct convolution's bound, and squared. One
-  // is for each product's own size, and one for partial sums that grow steadily toward the finished sum.
-  constexpr float peak_weight = 0.1F;
-  constexpr float sum_weight = 0.002F;
+bool transform_sums(const Rows& sums, int64_t columns, const float* scales, Extent outputs, float roundings) {
+  // Each addition errs by about 0.42·u of its result. A channel's products, taken over an output's nine positions, are
+  // at most about 4 times its peak. So four standard deviations of the error are 6.7·u·√(additions·peak), and must stay
+  // below the bound's 24·u·√channels·floor. Squared, that gives the first weight. The second is the same for partial
+  // sums that grow steadily toward the finished sum, as they do when the products have one sign.
+  const float peak_weight = 0.08F * roundings;
+  const float sum_weight = 0.002F * roundings;
   const int64_t pitch = sums.pitch;
   bool is_accurate = true;
   for (int64_t column = 0; column < columns; column += lanes<float>) {

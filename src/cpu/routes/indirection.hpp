@@ -22,6 +22,8 @@ struct Indirection {
   void locate(const std::byte* data, Interval pixels, Interval taps, const std::byte** table) const;
 };
 
-bool is_all_padding(std::span<const std::byte* const> table);
+/// The next stretch of a table, from entry `first` on, that reads the image. It is empty at the table's end. Gaps of a
+/// few entries on the padding count as part of it, because a kernel call costs more than they do.
+Interval next_on_image(std::span<const std::byte* const> table, int64_t first);
 
 }  // namespace baton::cpu

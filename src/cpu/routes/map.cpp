@@ -29,6 +29,20 @@ int closest_axis(const Operand& operand, int excluded = Plane::none) {
   return closest;
 }
 
+/// The output's next closest axis, unless the two span so little that a tile would be mostly overhead.
+int row_axis_for(const Operand& output, int column_axis) {
+  constexpr int64_t smallest_tile = 512;
+  int best = closest_axis(output, column_axis);
+  if (best == Plane::none) return best;
+  const Dims order = memory_order(output);
+  for (int place = order.size() - 1; place >= 0 && output.shape[best] * output.shape[column_axis] < smallest_tile;
+       --place) {
+    const auto axis = static_cast<int>(order[place]);
+    if (axis != column_axis && output.shape[axis] >= 4 * output.shape[best]) best = axis;
+  }
+  return best;
+}
+
 /// The axis along which some input is contiguous while it is strided along the columns.
 std::optional<int> crossing_axis(const Problem& problem, int column_axis) {
   for (const Instruction& instruction : flatten(output_values(problem)).instructions) {
@@ -107,11 +121,11 @@ std::shared_ptr<const TileLauncher> make_map(const Machine& machine, const Probl
   const Operand& output = problem.outputs.front().operand;
   const int column_axis = std::max(closest_axis(output), 0);
   const std::optional<int> crossing = crossing_axis(problem, column_axis);
-  Plane plane{crossing.value_or(closest_axis(output, column_axis)), column_axis};
+  Plane plane{crossing.value_or(row_axis_for(output, column_axis)), column_axis};
   // A tile's rows should be long, even if the store must then transpose.
   if (crossing && problem.shape[column_axis] < std::min(chunk / 2, problem.shape[*crossing]))
     plane = {column_axis, *crossing};
-  const std::optional<AxisTables> hoisted = hoist_axis_tables(problem, plane.column_axis);
+  const std::optional<AxisTables> hoisted = hoist_axis_tables(*machine.kernels, problem, plane);
   ExprProgram program{
       *machine.kernels, hoisted ? hoisted->map : problem, {.plane = plane, .outputs = all_outputs(problem)}};
   const int64_t capacity = program.capacity();

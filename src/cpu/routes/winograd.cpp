@@ -204,11 +204,14 @@ class WinogradLauncher final : public Launcher {
     const bool suits = kernels_.screen_filters(panel.filters, panel.scales.data());
     for (int64_t block = 0; suits && block < blocking_.channel_blocks; ++block) multiply(task, panel, block, has_next);
 
+    // A product is rounded within its block, then once for each block, and a few times in the transforms.
+    const auto roundings =
+        static_cast<float>(real(blocking_.block_channels() + blocking_.channel_blocks + 8) / real(blocking_.channels));
     std::array<int64_t, direct_tiles> failed;
     std::size_t failures = 0;
     for (int64_t tile = 0; tile < task.tiles.size; ++tile) {
-      if (!suits ||
-          !kernels_.transform_sums(sums_of(task, tile), columns.size, panel.scales.data(), task.outputs[tile])) {
+      if (!suits || !kernels_.transform_sums(sums_of(task, tile), columns.size, panel.scales.data(), task.outputs[tile],
+                                             roundings)) {
         failed[failures++] = tile;
       }
       if (failures == direct_tiles || (failures > 0 && tile + 1 == task.tiles.size)) {
