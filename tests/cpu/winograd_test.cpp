@@ -124,6 +124,21 @@ TEST_P(WinogradRoute, AnOutlierDoesNotLeakThroughTapsThatAreSmallOrZero) {
   }
 }
 
+TEST_P(WinogradRoute, OneVectorOfFiltersIsRedoneAlone) {
+  // Filter 21 has tiny weights but for its middle tap, so it alone fails the check on a chequered image.
+  Case made = convolution({1, 16, 6, 6}, {64, 16, 3, 3}, {.padding = 1});
+  made.data = [](int input, int64_t position) -> std::optional<double> {
+    if (input == 0) return (position / 16 + position / 96) % 2 == 0 ? 1.1 : 1e-5;
+    if (input == 1 && position / (9 * 16) == 21 && position / 16 % 9 != 4) return 1e-6;
+    return input == 2 ? std::optional{0.0} : std::nullopt;
+  };
+  check(made, starting_with("cpu.winograd"));
+}
+
+TEST_P(WinogradRoute, ADeepTileIsRedoneInBlocksOfChannels) {
+  check(with_nans(convolution({1, 530, 3, 5}, {5, 530, 3, 3}, {.padding = 1}), 7000), starting_with("cpu.winograd"));
+}
+
 TEST_P(WinogradRoute, EmptyWindowsGiveExactlyZero) {
   // The bound of an empty window is 0.
   expect_within_bound("sparse image", [&](Pixel /*at*/) { return one_in(300) ? normal() : 0; }, trained());
@@ -145,6 +160,18 @@ TEST_P(WinogradRoute, HoldsTheBoundWhereTheDataLiesOnSmallTaps) {
   expect_within_bound("pruned", rectified(), [&](Weight /*at*/) { return one_in(10) ? normal() : 0; });
   expect_within_bound("one tap", rectified(),
                       [](Weight at) { return at.tap == 4 && at.channel == at.filter ? 0.3 : 0; });
+}
+
+TEST_P(WinogradRoute, HoldsTheBoundWhereIdenticalChannelsRoundAlike) {
+  for (int number = 0; number < 6; ++number) {
+    std::array<double, side * side> pixels{};
+    std::array<double, filters * 9> taps{};
+    for (double& pixel : pixels) pixel = normal() * (one_in(5) ? 1e3 : 1);
+    for (double& tap : taps) tap = normal() * (one_in(3) ? 0.02 : 1);
+    expect_within_bound(
+        "identical", [&](Pixel at) { return pixels[at.y * side + at.x]; },
+        [&](Weight at) { return taps[at.filter * 9 + at.tap]; });
+  }
 }
 
 TEST_P(WinogradRoute, HoldsTheBoundAtAnyScale) {

@@ -213,7 +213,7 @@ struct Winograd {
                          const Rows& to);
 
   /// Turns a tile's sums, a row for each plane, into its output pixels in place: pixel (y, x) goes to row
-  /// `x * planes / 2 + y`. Returns whether they pass the check. `roundings` is the most additions that a
+  /// `x * planes / 2 + y`. Returns whether they pass the check. `roundings` counts the additions that a
   /// product went through, as a share of the number of channels.
   bool (*transform_sums)(const Rows& sums, int64_t columns, const float* scales, Extent outputs, float roundings);
 

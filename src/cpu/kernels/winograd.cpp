@@ -203,10 +203,10 @@ HWY_INLINE Floats weighted_squares(const Floats* squares) {
 bool transform_sums(const Rows& sums, int64_t columns, const float* scales, Extent outputs, float roundings) {
   // Each addition errs by about 0.42·u of its result. A channel's products, taken over an output's nine positions, are
   // at most about 4 times its peak. So four standard deviations of the error are 6.7·u·√(additions·peak), and must stay
-  // below the bound's 24·u·√channels·floor. Squared, that gives the first weight. The second is the same for partial
-  // sums that grow steadily toward the finished sum, as they do when the products have one sign.
+  // below the bound's 24·u·√channels·floor. Squared, that gives the first weight. The second is for partial sums that
+  // grow steadily toward the finished sum. It allows for channels so alike that their additions all round the same way.
   const float peak_weight = 0.08F * roundings;
-  const float sum_weight = 0.002F * roundings;
+  const float sum_weight = 0.008F * roundings;
   const int64_t pitch = sums.pitch;
   bool is_accurate = true;
   for (int64_t column = 0; column < columns; column += lanes<float>) {

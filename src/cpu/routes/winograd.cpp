@@ -17,8 +17,10 @@
 // F(4×4, 3×3) would save more, but it mixes pixels of different windows and rounds five times as badly, and few tiles
 // of a real network's activations would pass such a check.
 #include <algorithm>
+#include <bitset>
 #include <cmath>
 #include <cstring>
+#include <utility>
 
 #include "core/text.hpp"
 #include "cpu/routes/blocking.hpp"
@@ -36,6 +38,7 @@ constexpr int64_t tile_pixels = 16;
 constexpr int64_t max_tiles = table_size / tile_pixels;
 constexpr int64_t least_channels = 16;
 constexpr int64_t max_panel_columns = 64;
+constexpr int64_t max_panel_vectors = 4;
 
 /// The most tiles that are computed directly in one go.
 constexpr int64_t direct_tiles = 24;
@@ -95,11 +98,13 @@ WinogradBlocking choose_winograd_blocking(const Machine& machine, const Problem&
   // The transformed filters of a block take up to a third of L2, and the tiles most of the rest.
   const int64_t deepest =
       std::clamp<int64_t>(machine.l2_bytes / 3 / (planes * machine.kernels->panel_bytes), least_channels, 128);
+  // Summing in two blocks rounds less, which lets more tiles pass the check. Very shallow blocks would be slow.
+  const int64_t fewest_blocks = channels >= 48 ? 2 : 1;
   WinogradBlocking blocking{{shape[0], ceil_div(shape[1], 2), ceil_div(shape[2], 2)},
                             channels,
                             shape.back(),
                             machine.kernels->panel_columns(DType::f32),
-                            ceil_div(channels, deepest)};
+                            std::max(ceil_div(channels, deepest), fewest_blocks)};
   const int64_t tile_bytes = planes * (blocking.channel_pitch() + blocking.panel_columns) * word;
   const int64_t fitting = std::clamp<int64_t>(machine.l2_bytes * 5 / 8 / tile_bytes, 50, max_tiles);
   const int64_t fewest = ceil_div(blocking.tiles(), fitting);
@@ -122,6 +127,7 @@ class WinogradLauncher final : public Launcher {
       : threads_(machine.budget(threads)),
         blocking_(choose_winograd_blocking(machine, problem, threads)),
         kernels_(machine.kernels->winograd()),
+        lanes_(machine.kernels->lanes(DType::f32)),
         arithmetic_(widening_arithmetic(machine, DType::f32)),
         image_(machine, problem, arithmetic_, threads),
         filters_(*machine.kernels, problem, arithmetic_),
@@ -172,6 +178,13 @@ class WinogradLauncher final : public Launcher {
     alignas(cache_line) std::array<float, max_panel_columns> scales;
   };
 
+  /// Tiles that wait to be computed directly, for some of a panel's columns.
+  struct Redo {
+    Interval columns;
+    int64_t count = 0;
+    std::array<int64_t, direct_tiles> tiles;
+  };
+
   int64_t tile_sums_bytes() const { return planes * blocking_.panel_columns * word; }
   Rows sums_of(const Task& task, int64_t tile) const {
     return {task.sums + tile * tile_sums_bytes(), blocking_.panel_columns};
@@ -204,20 +217,12 @@ class WinogradLauncher final : public Launcher {
     const bool suits = kernels_.screen_filters(panel.filters, panel.scales.data());
     for (int64_t block = 0; suits && block < blocking_.channel_blocks; ++block) multiply(task, panel, block, has_next);
 
-    // A product is rounded within its block, then once for each block, and a few times in the transforms.
-    const auto roundings =
-        static_cast<float>(real(blocking_.block_channels() + blocking_.channel_blocks + 8) / real(blocking_.channels));
-    std::array<int64_t, direct_tiles> failed;
-    std::size_t failures = 0;
-    for (int64_t tile = 0; tile < task.tiles.size; ++tile) {
-      if (!suits || !kernels_.transform_sums(sums_of(task, tile), columns.size, panel.scales.data(), task.outputs[tile],
-                                             roundings)) {
-        failed[failures++] = tile;
-      }
-      if (failures == direct_tiles || (failures > 0 && tile + 1 == task.tiles.size)) {
-        convolve_directly(task, panel, std::span{failed}.first(failures));
-        failures = 0;
-      }
+    if (suits) {
+      transform_sums(task, panel);
+    } else {
+      Redo all{{0, columns.size}};
+      for (int64_t tile = 0; tile < task.tiles.size; ++tile) add_to(all, task, panel, tile);
+      convolve_directly(task, panel, all);
     }
     store(task, columns);
   }
@@ -251,29 +256,80 @@ class WinogradLauncher final : public Launcher {
     }
   }
 
-  /// Leaves the tiles' pixels where `transform_sums` would.
-  void convolve_directly(const Task& task, const Panel& panel, std::span<const int64_t> tiles) const {
-    const int64_t rows = 4 * std::ssize(tiles);
-    const PostOpRows buffer{{task.transformed_filters, blocking_.panel_columns}};
-    std::array<const std::byte*, direct_tiles * 4 * 3> table;
-    for (int64_t tap_row = 0; tap_row < 3; ++tap_row) {
-      for (int64_t entry = 0; entry < 3 * rows; ++entry) {
-        const int64_t row = entry % rows;
-        const int64_t pixel = (tap_row + row % 2) * 4 + entry / rows + row / 2 % 2;
-        table[entry] = task.table[pixel * task.tiles.size + tiles[row / 4]];
+  /// Often only one filter fails the check, so a tile is redone for just that vector of filters unless most of them
+  /// fail.
+  void transform_sums(const Task& task, const Panel& panel) const {
+    // A product is rounded within its block, a few times in the transforms, and once for each block. The last count for
+    // more, because where channels are alike the total can rise far above any one block's sum before it cancels.
+    const int64_t blocks = blocking_.channel_blocks;
+    const auto roundings =
+        static_cast<float>(real(blocking_.block_channels() + 8 + 2 * blocks * blocks) / real(blocking_.channels));
+    const int64_t vectors = ceil_div(panel.columns.size, lanes_);
+    Redo whole{{0, panel.columns.size}};
+    std::array<Redo, max_panel_vectors> by_vector;
+    for (int64_t vector = 0; vector < vectors; ++vector)
+      by_vector[vector].columns = overlap(whole.columns, {vector * lanes_, lanes_});
+
+    for (int64_t tile = 0; tile < task.tiles.size; ++tile) {
+      const Rows sums = sums_of(task, tile);
+      std::bitset<max_panel_vectors> failed;
+      for (int64_t vector = 0; vector < vectors; ++vector) {
+        const auto [first, size] = by_vector[vector].columns;
+        failed[vector] = !kernels_.transform_sums({sums.data + first * word, sums.pitch}, size, &panel.scales[first],
+                                                  task.outputs[tile], roundings);
       }
-      arithmetic_.multiply({.extent = {rows, panel.columns.size},
-                            .segments = 3,
-                            .depth = blocking_.channels,
-                            .a_table = table.data(),
-                            .b = panel.filters.taps.data + 3 * tap_row * panel.filters.tap_stride * word,
-                            .b_pitch = panel.filters.taps.pitch,
-                            .post_ops = {.out = buffer, .addend = tap_row > 0 ? buffer : PostOpRows{}}});
+      if (2 * failed.count() > vectors) {
+        add_to(whole, task, panel, tile);
+        continue;
+      }
+      for (int64_t vector = 0; vector < vectors; ++vector) {
+        if (failed[vector]) add_to(by_vector[vector], task, panel, tile);
+      }
+    }
+    convolve_directly(task, panel, whole);
+    for (Redo& redo : std::span{by_vector}.first(vectors)) convolve_directly(task, panel, redo);
+  }
+
+  void add_to(Redo& redo, const Task& task, const Panel& panel, int64_t tile) const {
+    redo.tiles[redo.count++] = tile;
+    if (redo.count == direct_tiles) convolve_directly(task, panel, redo);
+  }
+
+  /// Empties `redo`, and leaves its tiles' pixels where `transform_sums` would.
+  void convolve_directly(const Task& task, const Panel& panel, Redo& redo) const {
+    const int64_t rows = 4 * std::exchange(redo.count, 0);
+    if (rows == 0) return;
+    const int64_t skipped = redo.columns.first * word;
+    const PostOpRows buffer{{task.transformed_filters, blocking_.panel_columns}};
+    // One running sum takes about as many products as in the direct route, and so rounds no worse.
+    constexpr int64_t longest_sum = 512;
+    const int64_t taps = 3 * blocking_.channels <= longest_sum ? 3 : 1;
+    const int64_t blocks = ceil_div(blocking_.channels, longest_sum);
+    std::array<const std::byte*, direct_tiles * 4 * 3> table;
+    for (int64_t call = 0; call < 9 / taps * blocks; ++call) {
+      const int64_t first_tap = call / blocks * taps;
+      const Interval channels = part_of(blocking_.channels, blocks, call % blocks);
+      for (int64_t tap = 0; tap < taps; ++tap) {
+        const int64_t corner = (first_tap + tap) / 3 * 4 + (first_tap + tap) % 3;
+        for (int64_t row = 0; row < rows; ++row) {
+          const int64_t pixel = corner + row % 2 * 4 + row / 2 % 2;
+          table[tap * rows + row] = task.table[pixel * task.tiles.size + redo.tiles[row / 4]] + channels.first * word;
+        }
+      }
+      const Rows& weights = panel.filters.taps;
+      arithmetic_.multiply(
+          {.extent = {rows, redo.columns.size},
+           .segments = taps,
+           .depth = channels.size,
+           .a_table = table.data(),
+           .b = weights.data + (first_tap * blocking_.channels + channels.first) * weights.pitch * word + skipped,
+           .b_pitch = weights.pitch,
+           .post_ops = {.out = buffer, .addend = call > 0 ? buffer : PostOpRows{}}});
     }
     for (int64_t row = 0; row < rows; ++row) {
       const int64_t place = row / 2 % 2 * planes / 2 + row % 2;
-      std::memcpy(sums_of(task, tiles[row / 4]).data + place * buffer.pitch * word,
-                  buffer.data + row * buffer.pitch * word, panel.columns.size * word);
+      std::memcpy(sums_of(task, redo.tiles[row / 4]).data + place * buffer.pitch * word + skipped,
+                  buffer.data + row * buffer.pitch * word, redo.columns.size * word);
     }
   }
 
@@ -299,6 +355,7 @@ class WinogradLauncher final : public Launcher {
   ThreadBudget threads_;
   WinogradBlocking blocking_;
   Winograd kernels_;
+  int64_t lanes_;
   Arithmetic arithmetic_;
   OperandA image_;
   OperandB filters_;
