@@ -122,27 +122,33 @@ struct Sliding {
     tile.apply(run.post_ops, pixel, channel);
   }
 
+  /// Computes `tiles` neighbouring tiles for one vector of channels before it goes on to the next.
   template <int height, int width, int shared_taps = 0>
-  static HWY_NOINLINE void compute_pixels(const WindowRun& run, int64_t pixel) {
+  static HWY_NOINLINE void compute_pixels(const WindowRun& run, int64_t first, int64_t tiles = 1) {
+    const int64_t end = first + tiles * height;
     const int64_t channels = run.extent.columns;
     int64_t channel = 0;
     for (; channel + width * lanes<T> <= channels; channel += width * lanes<T>) {
-      compute_tile<height, width, shared_taps>(run, pixel, channel, Full<T>{});
+      for (int64_t pixel = first; pixel < end; pixel += height)
+        compute_tile<height, width, shared_taps>(run, pixel, channel, Full<T>{});
     }
     for (; channel < channels; channel += lanes<T>) {
-      compute_tile<height, 1, shared_taps>(run, pixel, channel,
-                                           Tail<T>{std::min<int64_t>(lanes<T>, channels - channel)});
+      const Tail<T> tail{std::min<int64_t>(lanes<T>, channels - channel)};
+      for (int64_t pixel = first; pixel < end; pixel += height)
+        compute_tile<height, 1, shared_taps>(run, pixel, channel, tail);
     }
   }
 
   /// Returns the first pixel that is left.
   template <int taps>
   static HWY_INLINE int64_t share_loads(const WindowRun& run) {
-    int64_t pixel = 0;
-    for (; pixel + shared_pixels <= run.extent.rows; pixel += shared_pixels) {
-      compute_pixels<shared_pixels, 1, taps>(run, pixel);
+    // A large window's weights and pixels only stay in L1 for the next tile if few channels come between.
+    constexpr int64_t together = taps > 3 ? 6 : 1;
+    const int64_t tiles = run.extent.rows / shared_pixels;
+    for (int64_t tile = 0; tile < tiles; tile += together) {
+      compute_pixels<shared_pixels, 1, taps>(run, tile * shared_pixels, std::min(together, tiles - tile));
     }
-    return pixel;
+    return tiles * shared_pixels;
   }
 
   /// Several pixels share each load of a weight. A lone pixel takes more vectors, to keep as many sums in flight.

@@ -170,12 +170,9 @@ class Col2imLauncher final : public Launcher {
         word_(blocking.arithmetic.word_bytes()),
         accumulate_(machine.kernels->accumulate(blocking.arithmetic.sum)),
         epilogue_(*machine.kernels, problem, {.uses_post_ops = false}),
-        filter_slot_(*plain_input(problem.as<Conv>()->filter)) {
-    const Source& image = problem.as<Conv>()->image;
-    const DType type = blocking.arithmetic.a;
-    image_slot_ = input_in_place(problem, image, type);
-    pixels_.image = image_slot_ ? Layout{problem.inputs[*image_slot_]} : row_major(image.shape);
-    if (!image_slot_) staging_.emplace(machine, problem.inputs, image, Operand{pixels_.image, type}, threads);
+        filter_slot_(*plain_input(problem.as<Conv>()->filter)),
+        image_(machine, problem, blocking.arithmetic.a, threads),
+        pixels_{.image = image_.layout()} {
     for (int64_t& stride : pixels_.image.strides) stride *= word_;
 
     line_bytes_ = (blocking.tile.columns + 2 * blocking.margin) * blocking.filters * word_;
@@ -186,10 +183,8 @@ class Col2imLauncher final : public Launcher {
   static Prepared prepare(const Machine& machine, const Problem& problem, int threads) {
     const Col2imBlocking blocking{machine, problem, threads};
     const auto launcher = std::make_shared<Col2imLauncher>(machine, problem, blocking, threads);
-    const int64_t staged_bytes =
-        launcher->staging_ ? element_count(launcher->pixels_.image.shape) * launcher->word_ : 0;
     const int slot = launcher->filter_slot_;
-    return with_packed_filter(problem, {launcher, threads * launcher->thread_bytes_ + staged_bytes},
+    return with_packed_filter(problem, {launcher, threads * launcher->thread_bytes_ + launcher->image_.staged_bytes()},
                               {slot, formatted("cpu col2im panels of {}, {} groups", blocking.pitch, blocking.groups),
                                blocking.groups * blocking.panels() * blocking.panel_bytes(),
                                std::make_shared<Col2imPacker>(machine, blocking, problem.inputs[slot])});
@@ -197,9 +192,7 @@ class Col2imLauncher final : public Launcher {
 
   void launch(const Arguments& arguments, Queue& /*queue*/) const override {
     std::byte* const workspace = arguments.workspace.pointer();
-    std::byte* const image =
-        image_slot_ ? arguments.operands[*image_slot_].pointer() : workspace + threads_.size * thread_bytes_;
-    if (staging_) staging_->run(arguments, image);
+    const std::byte* const image = image_.start(arguments, workspace + threads_.size * thread_bytes_);
     parallel_region(threads_, blocking_.tasks(), [&](TaskRange& tasks) {
       for (const int64_t task : tasks) run_task(arguments, image, task, workspace + tasks.thread() * thread_bytes_);
     });
@@ -310,8 +303,7 @@ class Col2imLauncher final : public Launcher {
   AccumulateKernel accumulate_;
   Epilogue epilogue_;
   int filter_slot_;
-  std::optional<int> image_slot_;
-  std::optional<Staging> staging_;
+  ChannelsLastImage image_;
   Indirection pixels_;
 
   // A thread's workspace holds one GEMM call's products, and then a tile's sums.

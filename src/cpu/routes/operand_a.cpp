@@ -120,6 +120,21 @@ void OperandA::locate(const std::byte* data, const BlockOfA& block, const std::b
   }
 }
 
+ChannelsLastImage::ChannelsLastImage(const Machine& machine, const Problem& problem, DType dtype, int threads) {
+  const Source& image = *sources_of(problem).front();
+  slot_ = input_in_place(problem, image, dtype);
+  layout_ = slot_ ? Layout{problem.inputs[*slot_]} : row_major(image.shape);
+  if (slot_) return;
+  staging_.emplace(machine, problem.inputs, image, Operand{layout_, dtype}, threads);
+  staged_bytes_ = element_count(image.shape) * size_of(dtype);
+}
+
+const std::byte* ChannelsLastImage::start(const Arguments& arguments, std::byte* workspace) const {
+  if (slot_) return arguments.operands[*slot_].pointer();
+  staging_->run(arguments, workspace);
+  return workspace;
+}
+
 std::optional<int> input_in_place(const Problem& problem, const Source& source, DType dtype) {
   const std::optional<int> slot = plain_input(source);
   const bool fits =

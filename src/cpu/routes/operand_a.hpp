@@ -55,6 +55,24 @@ class OperandA {
   std::optional<Dims> unpadded_image_;  ///< Its shape, where the copy includes the window's padding.
 };
 
+/// An image whose pixels have contiguous channels of one dtype: the input itself if that is so, and else a staged copy.
+class ChannelsLastImage {
+ public:
+  ChannelsLastImage(const Machine& machine, const Problem& problem, DType dtype, int threads);
+
+  const Layout& layout() const { return layout_; }
+  int64_t staged_bytes() const { return staged_bytes_; }
+
+  /// Called once for a launch, with `staged_bytes` of workspace. Returns the first pixel.
+  const std::byte* start(const Arguments& arguments, std::byte* workspace) const;
+
+ private:
+  std::optional<int> slot_;
+  Layout layout_;
+  std::optional<Staging> staging_;
+  int64_t staged_bytes_ = 0;
+};
+
 bool is_a_staged(const Problem& problem, const Arithmetic& arithmetic);
 RowShape row_shape(const Problem& problem, const Arithmetic& arithmetic);
 

@@ -113,7 +113,8 @@ class WindowLauncher final : public Launcher {
         group_(group_size(problem)),
         epilogue_(*machine.kernels, problem, {}),
         down_(problem, 0),
-        across_(problem, 1) {
+        across_(problem, 1),
+        image_(machine, problem, type_, threads) {
     const int64_t pixel_bytes = output_.back() * size_of(type_);
     // Each phase should have enough pixels for the kernel's tallest tile.
     const int64_t buffered = round_up(ceil_div(buffered_bytes, pixel_bytes), 8 * across_.phases);
@@ -128,21 +129,14 @@ class WindowLauncher final : public Launcher {
 
     const Source& image = *sources_of(problem).front();
     if (size_of(image.dtype()) == 1) lowest_ = image.dtype() == DType::i8 ? -128 : 0;
-    image_slot_ = input_in_place(problem, image, type_);
-    image_ = image_slot_ ? Layout{problem.inputs[*image_slot_]} : row_major(image.shape);
-    if (!image_slot_) staging_.emplace(machine, problem.inputs, image, Operand{image_, type_}, threads);
   }
 
   /// Each thread's buffer and initial sums, and then the staged image.
-  int64_t workspace_bytes() const {
-    return threads_.size * thread_bytes_ + (staging_ ? element_count(image_.shape) * size_of(type_) : 0);
-  }
+  int64_t workspace_bytes() const { return threads_.size * thread_bytes_ + image_.staged_bytes(); }
 
   void launch(const Arguments& arguments, Queue& /*queue*/) const override {
     std::byte* const workspace = arguments.workspace.pointer();
-    std::byte* const image =
-        image_slot_ ? arguments.operands[*image_slot_].pointer() : workspace + threads_.size * thread_bytes_;
-    if (staging_) staging_->run(arguments, image);
+    const std::byte* const image = image_.start(arguments, workspace + threads_.size * thread_bytes_);
     const std::byte* const filter = filter_slot_ ? arguments.operands[*filter_slot_].pointer() : nullptr;
     const bool multiplies_padding = has_padding_ && !is_finite(filter);
     parallel_region(threads_, output_[0] * output_[1], [&](TaskRange& lines) {
@@ -186,17 +180,18 @@ class WindowLauncher final : public Launcher {
   }
 
   void run_line(const Launch& launch, int64_t number) const {
+    const Dims& strides = image_.layout().strides;
     const WindowSpan line = down_.span_from(number % output_[1], 1);
     const int64_t channels = output_.back();
     const int64_t size = size_of(type_);
-    const std::byte* const image =
-        launch.image + (number / output_[1] * image_.strides[0] + line.pixel * image_.strides[1]) * size;
-    WindowRun run{.pixel_stride = across_.stride * image_.strides[2],
-                  .tap_row_stride = down_.pixel_step * image_.strides[1],
-                  .tap_column_stride = across_.pixel_step * image_.strides[2],
+    const std::byte* const image = launch.image + (number / output_[1] * strides[0] + line.pixel * strides[1]) * size;
+    WindowRun run{.pixel_stride = across_.stride * strides[2],
+                  .tap_row_stride = down_.pixel_step * strides[1],
+                  .tap_column_stride = across_.pixel_step * strides[2],
                   .weight_row_stride = down_.tap_step * across_.size * tap_weights(),
                   .weight_column_stride = across_.tap_step * tap_weights(),
                   .group = group_,
+
                   .lowest = lowest_};
     const int64_t phases = across_.phases;
     for (int64_t first = 0; first < output_[2]; first += piece_pixels_) {
@@ -207,7 +202,7 @@ class WindowLauncher final : public Launcher {
           const int64_t first_tap = line.taps.first * across_.size + span.taps.first;
           run.extent = {span.windows, channels};
           run.taps = {line.taps.size, span.taps.size};
-          run.image = image + span.pixel * image_.strides[2] * size;
+          run.image = image + span.pixel * strides[2] * size;
           if (filter_slot_) run.weights = launch.filter + first_tap * tap_weights() * size;
           if (launch.multiplies_padding) run.initial = padding_sums(launch, line.taps, span.taps);
           run.divisor = static_cast<double>(std::max<int64_t>(line.divisor * span.divisor, 1));
@@ -232,12 +227,11 @@ class WindowLauncher final : public Launcher {
   Epilogue epilogue_;
   AxisWindows down_;
   AxisWindows across_;
+  ChannelsLastImage image_;
+
   int64_t piece_pixels_ = 0;  ///< So many of a line go through the epilogue together.
   int64_t lowest_ = std::numeric_limits<int64_t>::lowest();
 
-  std::optional<int> image_slot_;
-  Layout image_;
-  std::optional<Staging> staging_;
   std::optional<int> filter_slot_;
   bool has_padding_ = false;
 
