@@ -1,8 +1,9 @@
 // Hoists index arithmetic out of a Map, into a table for each axis.
 //
-// Resize, Pad and Tile are Maps that compute, for every element, where to load it from, with integer divisions that
-// cost far more than the load. But each such index, and each interpolation weight, depends on the position along one
-// axis only. Computing it once for each position leaves the Map with reads of small tables and a gather.
+// Resize and a reflecting or wrapping Pad are Maps that compute, for every element, where to load it from, with integer
+// divisions that cost far more than the load. But each such index, and each interpolation weight, depends on the
+// position along one axis only. Computing it once for each position leaves the Map with reads of small tables and a
+// gather.
 #pragma once
 
 #include "cpu/evaluator/plane.hpp"

@@ -1,4 +1,4 @@
-// Gathers the same columns from each of some rows, as Resize, a reflecting Pad and Tile do along a contiguous axis.
+// Gathers the same columns from each of some rows, as Resize and a reflecting Pad do along a contiguous axis.
 // Where a vector's indices lie within one vector of the input, as they do when an image is enlarged or mirrored, one
 // load and one permutation replace a load for each lane.
 #include "cpu/kernels/simd.hpp"

@@ -129,7 +129,9 @@ std::shared_ptr<const TileLauncher> make_map(const Machine& machine, const Probl
   ExprProgram program{
       *machine.kernels, hoisted ? hoisted->map : problem, {.plane = plane, .outputs = all_outputs(problem)}};
   const int64_t capacity = program.capacity();
-  int64_t widest = program.gathers() ? gathering_width : capacity;
+  // A row that is only a little wider is left whole, since its remainder would make a tile of its own.
+  const bool is_narrowed = program.gathers() && problem.shape[plane.column_axis] >= 2 * gathering_width;
+  int64_t widest = is_narrowed ? gathering_width : capacity;
   if (crossing) widest = std::max(transposing_width, capacity / problem.shape[plane.row_axis] / chunk * chunk);
   const auto launcher =
       std::make_shared<TileLauncher>(std::move(program), Tiling{problem.shape, plane, capacity, widest},
