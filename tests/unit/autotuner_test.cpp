@@ -373,6 +373,20 @@ TEST(Autotuner, AWinnerThatSlowsTheGraphGivesWayAndNoTimeIsMadeUp) {
   EXPECT_FALSE(product_tuner(fake, {.context = "another graph"})->is_finished());
 }
 
+TEST(Autotuner, RoutesAreTimedInPlaceBetweenNeighboursThatAreTunedAlready) {
+  const FakeDevice fake{misjudged()};
+  const std::vector steps{product_tuner(fake, {.tuning = Tuning::measure}, 2),
+                          product_tuner(fake, {.tuning = Tuning::measure}, 3)};
+  std::vector<std::string> neighbours;
+  const auto record = [&](const Autotuner& tuned, const std::shared_ptr<const Selection>&) -> TimedWork {
+    neighbours.push_back(steps[&tuned == steps[0].get() ? 1 : 0]->selection().name);
+    return [](StreamState&) {};
+  };
+  Autotuner::tune_now(steps, {}, {100e-6, record});
+  EXPECT_EQ(neighbours.size(), 4) << "each problem tries its winner and its untuned route";
+  EXPECT_THAT(neighbours, Each("fake.outsider"));
+}
+
 TEST(Autotuner, AMeasurementOfTheFirstReleaseIsNeitherUsedNorAnError) {
   const FakeDevice fake{misjudged()};
   DeviceState& device = Inside::state(fake.device);

@@ -118,9 +118,12 @@ void Autotuner::tune_now(std::span<const std::shared_ptr<Autotuner>> steps,
   });
   for (int i = 0; i < total; ++i) {
     // Where another thread is measuring it already, this one goes on with the predicted route.
-    if (due[i]->change_state(State::predicted, State::working))
-      due[i]->measure(in_place, static_cast<int>(std::ranges::count(steps, due[i])));
+    due[i]->change_state(State::predicted, State::working) ? due[i]->measure({}, 1) : due[i].reset();
     if (progress) progress(i + 1, total);
+  }
+  // The trials in place come last, so that each route is timed between neighbours that are tuned already.
+  for (const std::shared_ptr<Autotuner>& one : due) {
+    if (one && in_place.record) one->measure(in_place, static_cast<int>(std::ranges::count(steps, one)));
   }
 }
 

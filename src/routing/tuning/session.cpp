@@ -137,13 +137,17 @@ bool TuningSession::start_trials_in_place() {
   if (!in_place.record || launches_ * neighbour_effect < least_share * in_place.run_seconds) return false;
 
   // The route from before tuning always takes part, so that it comes back if the graph was faster with it.
+  Ranking unmeasured = ranking_;
+  unmeasured.measured = {};
+  const std::string untuned = unmeasured.ranked(eligible_).front().name;
   const std::vector<Route> ranked = ranking_.ranked(eligible_);
   std::vector<Trials::Candidate> timed;
   for (const Route& route : ranked) {
     // A library's kernel overlaps neither neighbour, so it can't gain on one of our own.
     const bool is_close = ranking_.cost(route) <= ranking_.cost(ranked.front()) + neighbour_effect &&
                           (!route.vendor || ranked.front().vendor) && timed.size() < most_candidates;
-    if (!prepared_.contains(route.name) || (!is_close && route.name != incumbent_)) continue;
+    if (!ranking_.measured.seconds.contains(route.name) || (!is_close && route.name != untuned)) continue;
+    if (!prepared_.contains(route.name)) prepared_[route.name] = route.prepare();
     const auto selection = std::make_shared<const Selection>(ranking_.selection_of(route, prepared_.at(route.name)));
     timed.push_back({in_place.record(owner_, selection)});
     if (!timed.back().work) return false;
