@@ -6,6 +6,7 @@
 #include "core/interrupt.hpp"
 #include "core/log.hpp"
 #include "routing/selection/ranking.hpp"
+#include "runtime/stream_state.hpp"
 
 namespace baton {
 
