@@ -1,4 +1,4 @@
-// Exprs that take the evaluator's special steps, against the reference.
+// Exprs that take the evaluator's special operations, against the reference.
 #include <cmath>
 
 #include "core/text.hpp"

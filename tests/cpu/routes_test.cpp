@@ -79,6 +79,8 @@ TEST_P(Routes, MultiplyRandomBytes) {
            {some_matrices(one_in(2) ? u8 : i8, 2, m, k), maybe_constant(some_matrices(one_in(4) ? u8 : i8, 2, k, n))}));
   }
   for (const DType dtype : {u8, i8}) {
+    const Case product = of("bytes", lower::Product{}, {dense(dtype, {7, 40}), constant(dense(i8, {40, 9}))});
+    check(product, starting_with(formatted("cpu.matmul/{}-prepacked", dtype)));
     for (const int64_t channels : {3, 18, 20}) {
       check(of("bytes", lower::Conv2d{.padding = 1},
                {channels_last(dtype, {2, channels, 5, 6}), constant(dense(i8, {9, channels, 3, 3}))}));

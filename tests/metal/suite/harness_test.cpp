@@ -22,7 +22,10 @@ TEST_P(MetalHarness, EveryRouteAgreesWithTheReference) {
 
 TEST_P(MetalHarness, PassesDrawnProblemsThatEndAtGuardPages) {
   start();
-  for (int seed = GetParam(); seed < 24; seed += parts) expect_right(random_case(seed), is_general);
+  // A case in f64 has no route here, so it checks nothing.
+  std::size_t checked = 0;
+  for (int seed = GetParam(); seed < 24; seed += parts) checked += expect_right(random_case(seed), is_general).size();
+  EXPECT_GT(checked, 0);
 }
 
 INSTANTIATE_TEST_SUITE_P(Part, MetalHarness, testing::Range(0, parts));

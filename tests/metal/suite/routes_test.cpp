@@ -88,7 +88,7 @@ TEST_F(MetalRoutes, MpsGraphTakesConvolutionPoolingBatchNormAndActivations) {
     const auto is_direct_mps = [](const Route& route) { return route.name == "metal.mps_graph"; };
     EXPECT_EQ(expect_right(one, is_direct_mps).size(), 1) << one.name;
     take_counts();
-    expect_right(one, is_direct_mps);
+    EXPECT_EQ(expect_right(one, is_direct_mps).size(), 1);
     EXPECT_EQ(take_counts().graphs, 0) << "the graph of " << one.name << " was not cached";
   }
 }
