@@ -1,20 +1,19 @@
 """Times Baton's attention beside the three back ends of PyTorch's scaled_dot_product_attention.
 
-python bench/cuda/attention.py [--filter REGEX]
+python bench/cuda/attention.py [--filter REGEX] [--tuning measure]
 """
 
 import argparse
 import contextlib
 import functools
-import random
 import re
-import statistics
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import baton as bt
 import torch
+from timing import Graphs, print_summary
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 PEERS = {
@@ -22,9 +21,8 @@ PEERS = {
     "flash": SDPBackend.FLASH_ATTENTION,
     "efficient": SDPBackend.EFFICIENT_ATTENTION,
 }
-MAX_ERROR = {"float16": 2e-3, "bfloat16": 1e-2}
+MAX_ERROR = {"float16": 2e-3, "bfloat16": 1e-2, "float32": 1e-5}
 CHECKED_ROWS = 192
-ROUNDS = 9
 
 
 @dataclass(frozen=True)
@@ -46,7 +44,7 @@ class Shape:
     def calls(self) -> int:
         """As many as fill about a millisecond."""
         scores = self.batch * self.heads * max(self.queries, 128 // self.heads_per_key) * self.keys
-        return max(2, min(50, int(1e11 / (scores * self.size))))
+        return max(2, min(50, int((1e10 if self.dtype == "float32" else 1e11) / (scores * self.size))))
 
 
 def shapes() -> list[Shape]:
@@ -83,6 +81,11 @@ def shapes() -> list[Shape]:
         Shape("Mask tensors", 1, 32, 2048, 2048, 64, "causal tensor", half),
         Shape("Mask tensors", 2, 16, 4096, 4096, 128, "causal tensor"),
         Shape("Mask tensors", 16, 12, 512, 512, 64, "padding", half),
+        Shape("f32", 1, 12, 128, 128, 32, "padding", "float32"),
+        Shape("f32", 16, 12, 512, 512, 64, dtype="float32"),
+        Shape("f32", 1, 8, 1500, 1500, 64, dtype="float32"),
+        Shape("f32", 1, 16, 4096, 4096, 128, "causal", "float32"),
+        Shape("f32", 1, 8, 1, 8192, 128, dtype="float32"),
     ]  # fmt: skip
 
 
@@ -111,6 +114,7 @@ class Trial:
         self.out = torch.empty_like(self.query)
         self.rows = torch.linspace(0, shape.queries - 1, min(shape.queries, CHECKED_ROWS), device="cuda").long()
         self.expected = self.reference()
+        self.graphs = Graphs(shape.calls())
 
         # For Baton, grouped heads have an axis of their own, along which the keys broadcast.
         def wrapped(tensor: torch.Tensor) -> bt.Tensor:
@@ -150,81 +154,47 @@ class Trial:
         )  # fmt: skip
         return self.out
 
-    def capture(self, name: str, call: Callable[[], torch.Tensor]) -> torch.cuda.CUDAGraph:
-        """Checks the result first."""
+    def enter(self, name: str, call: Callable[[], torch.Tensor]) -> None:
+        """Checks the result, and adds the call to those that are timed."""
         self.out.fill_(torch.nan)
         error = float((call()[:, :, self.rows] - self.expected).norm() / self.expected.norm())
         if not error < MAX_ERROR[self.shape.dtype]:
             raise ArithmeticError(f"{self.shape}: {name} differs from the reference by {error:.3g}")
-        graph = torch.cuda.CUDAGraph()
-        graph.capture_begin()
-        for _ in range(self.shape.calls()):
-            call()
-        graph.capture_end()
-        return graph
+        self.graphs.add(name, call)
 
-    def peer_graphs(self) -> dict[str, torch.cuda.CUDAGraph]:
-        graphs = {}
+    def enter_peers(self) -> None:
         for name, backend in PEERS.items():
             with contextlib.suppress(RuntimeError):  # The back end does not take this shape.
-                graphs[name] = self.capture(name, functools.partial(self.peer, backend))
-        return graphs
-
-    def microseconds(self, graphs: dict[str, torch.cuda.CUDAGraph], rounds: int) -> dict[str, float]:
-        """Under load the GPU's clock falls and swings, so the graphs run in a new order in each round."""
-        events = []
-        for _ in range(rounds):
-            for name in random.sample(list(graphs), len(graphs)):
-                start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-                graphs[name].replay()
-                start.record()
-                graphs[name].replay()
-                end.record()
-                events.append((name, start, end))
-        torch.cuda.synchronize()
-        return {
-            name: 1e3
-            / self.shape.calls()
-            * statistics.median(a.elapsed_time(b) for timed, a, b in events if timed == name)
-            for name in graphs
-        }
+                self.enter(name, functools.partial(self.peer, backend))
 
 
-def compare(shape: Shape) -> tuple[float, float]:
-    """Prints the shape's row, and returns the speed-ups of the untuned and the tuned route."""
+def compare(shape: Shape, tuning: str) -> float:
+    """Prints the shape's row, and returns the speed-up."""
     trial = Trial(shape)
     torch.cuda.synchronize()
-    untuned, tuned = trial.explain("off").chosen, trial.explain("measure").chosen
-    graphs = trial.peer_graphs()
-    graphs |= {route: trial.capture(route, functools.partial(trial.own, route)) for route in {untuned, tuned}}
-    times = trial.microseconds(graphs, ROUNDS)
+    route = trial.explain(tuning).chosen
+    trial.enter_peers()
+    trial.enter(route, functools.partial(trial.own, route))
+    times = trial.graphs.microseconds()
     peer = min(PEERS.keys() & times.keys(), key=times.__getitem__)
-    speedups = times[peer] / times[untuned], times[peer] / times[tuned]
-    print(
-        f"{shape!s:48} {peer:9} {times[peer]:7.1f}  untuned {times[untuned]:7.1f} {speedups[0]:5.2f}x"
-        f"  tuned {times[tuned]:7.1f} {speedups[1]:5.2f}x  {tuned}",
-        flush=True,
-    )
-    return speedups
+    speedup = times[peer] / times[route]
+    print(f"{shape!s:44} {peer:9} {times[peer]:7.1f}  own {times[route]:7.1f} {speedup:5.2f}x  {route}", flush=True)
+    return speedup
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--filter", default="", help="a regular expression that a row's group and shape must match")
-    pattern = parser.parse_args().filter
+    parser.add_argument("--tuning", default="off", choices=["off", "measure"], help="how Baton chooses its route")
+    arguments = parser.parse_args()
     warnings.simplefilter("ignore")  # PyTorch explains each shape that a back end refuses.
-    groups: dict[str, list[tuple[float, float]]] = {}
+    speedups: dict[str, list[float]] = {}
     with torch.cuda.stream(torch.cuda.Stream()):
         for shape in shapes():
-            if re.search(pattern, f"{shape.group} {shape}"):
-                groups.setdefault(shape.group, []).append(compare(shape))
-    groups["All without a mask tensor"] = [
-        row for group, rows in groups.items() if group != "Mask tensors" for row in rows
-    ]
-    print("\n| Speed-up | Shapes | Untuned | Untuned, worst | Tuned | Tuned, worst |\n|---|---|---|---|---|---|")
-    for group, rows in groups.items():
-        cells = [f"{statistics.geometric_mean(column):.2f} | {min(column):.2f}" for column in zip(*rows, strict=True)]
-        print(f"| {group} | {len(rows)} | {' | '.join(cells)} |")
+            if re.search(arguments.filter, f"{shape.group} {shape}"):
+                speedups.setdefault(shape.group, []).append(compare(shape, arguments.tuning))
+    plain = [speedup for group, rows in speedups.items() if group not in ("Mask tensors", "f32") for speedup in rows]
+    print_summary(speedups | {"All in 16 bits without a mask tensor": plain})
 
 
 if __name__ == "__main__":

@@ -68,6 +68,19 @@ Case with_bad_rows(std::string_view label, bool zeroes_masked_rows, bool zeroes_
   return bad;
 }
 
+/// Numbers that can't be split into bf16 parts, each in a batch of its own: a subnormal query, an infinite key, an
+/// infinite value and a huge one.
+Case with_odd_operands(Case base) {
+  base.data = [inputs = base.problem.inputs](int input, int64_t position) -> std::optional<double> {
+    const Dims at = index_at(position, inputs[input].shape);
+    if (at[1] != 10 || at[2] != 10) return std::nullopt;
+    if (input < 2) return at[0] == input ? std::optional{input == 0 ? 1e-40 : infinity} : std::nullopt;
+    return at[0] == 2 ? std::optional{-infinity} : at[0] == 3 ? std::optional{1e30} : std::nullopt;
+  };
+  base.name += ", not finite";
+  return base;
+}
+
 std::vector<Case> cases_with_many_tiles() {
   const auto is_causal = [](const Dims& at) { return at[at.size() - 1] <= at[at.size() - 2]; };
   return {
@@ -91,6 +104,9 @@ std::vector<Case> cases_with_many_tiles() {
               "padding and causal",
               {.batch = {3, 2}, .m = 420, .n = 420, .size = 32, .is_causal = true, .mask = dense(f32, {3, 1, 1, 420})}),
           -3e38, [](const Dims& at) { return at[0] == 0 ? at[3] >= 260 : at[3] < (at[0] - 1) * 140; }),
+      attend("f32", {.dtype = f32, .batch = {2}, .m = 150, .n = 400, .size = 128, .is_causal = true}),
+      with_odd_operands(attend("f32", {.dtype = f32, .batch = {6}, .m = 140, .n = 200, .size = 36, .value_size = 20})),
+      attend("six tiles for each block", {.batch = {800}, .m = 9, .n = 70, .size = 16}),
       with_bad_rows("masked rows give zeros", true, false),
       with_bad_rows("masked rows give NaN", false, false),
       with_bad_rows("NaN rows give zeros", true, true),

@@ -31,6 +31,7 @@ std::vector<KernelSource> sample_sources(const Gpu& gpu, bool by_path) {
           sort = formatted("{} {} {}", kernel.source.name, has("CONV 1"), problem.inputs[0].dtype);
         if (has_tensor_cores && candidate.form == Form::standby)
           sort = formatted("{} {} standby", kernel.source.name, has("CONV 1"));
+        if (has("BF16X3 1")) sort += " bf16x3";
         if (problem.as<Chain>() != nullptr) sort += candidate.name.substr(0, candidate.name.find('/'));
         if (by_path) {
           sort += formatted("{}{}{}{}{}{}", has(" BATON_PERSISTENT 1"), has("TMA_STORE 1"), has("TMA_RESIDUAL 1"),
@@ -217,16 +218,6 @@ TEST(Writing, IndicesAreWideOnlyWhereAnOffsetNeedsIt) {
   };
   EXPECT_THAT(source_for(1 << 20), HasSubstr("using Index = int;"));
   EXPECT_THAT(source_for((int64_t{1} << 31) + 8), HasSubstr("using Index = long long;"));
-}
-
-TEST(Writing, F32StaysOffTheTensorCoresUnlessThePrecisionAllowsIt) {
-  const auto uses_tensor_cores = [](Precision precision) {
-    const Case product =
-        of("", lower::Product{.precision = precision}, {dense(f32, {256, 256}), dense(f32, {256, 256})});
-    return std::ranges::any_of(own_candidates(described_gpu(90), product.problem).all, &Candidate::tensor_cores);
-  };
-  EXPECT_FALSE(uses_tensor_cores(Precision::f32));
-  EXPECT_TRUE(uses_tensor_cores(Precision::tf32));
 }
 
 TEST(Capabilities, FollowTheComputeCapability) {

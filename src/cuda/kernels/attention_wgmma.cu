@@ -50,14 +50,14 @@ inline void transpose_over_quad(Lanes<u32, 4>& words) {
 
 class Consumer {
  public:
-  Consumer(const Arguments& args, int warp) : args_(args), warpgroup_(warp / 4), row_(warp * 16) {}
+  Consumer(const Arguments& args, int warp) : args_(args), turns_{warp / 4}, row_(warp * 16) {}
 
   void run() {
-    if (warpgroup_ == consumers - 1) pass_turn();
+    turns_.start();
     wait_for_work();
     start_tile();
     multiply_keys();
-    pass_turn();
+    turns_.pass();
     wgmma_wait<0>();
     take_softmax();
     round_weights();
@@ -78,7 +78,7 @@ class Consumer {
       }
       multiply_keys();
       multiply_values(accumulates);
-      pass_turn();
+      turns_.pass();
       wgmma_wait<1>();
       const bool needs_rescaling = take_softmax();
       wait_for_values();
@@ -91,23 +91,15 @@ class Consumer {
       round_weights();
     }
 
-    take_turn();
+    turns_.take();
     multiply_values(accumulates);
-    if (warpgroup_ != consumers - 1) pass_turn();
+    turns_.pass();
     wait_for_values();
     write_tile(finished, finished_rows);
+    turns_.finish();
   }
 
  private:
-  /// Each warpgroup waits at a named barrier of its own, at which the one before it arrives.
-  void take_turn() const {
-    if constexpr (consumers > 1) named_barrier_sync(1 + warpgroup_, 2 * warpgroup_size);
-  }
-  void pass_turn() const {
-    if constexpr (consumers > 1)
-      named_barrier_arrive(warpgroup_ == consumers - 1 ? 1 : 2 + warpgroup_, 2 * warpgroup_size);
-  }
-
   /// False if there is no more work.
   bool wait_for_work() {
     works_.wait_until_full();
@@ -138,7 +130,7 @@ class Consumer {
     if constexpr (config::holds_queries) {
       return held_queries_[slice];
     } else {
-      return Queries::descriptor(queries_.memory() + Queries::offset_of(warpgroup_ * 64, 0)) +
+      return Queries::descriptor(queries_.memory() + Queries::offset_of(turns_.warpgroup * 64, 0)) +
              Queries::offset_of(0, slice * 16) / 16;
     }
   }
@@ -147,12 +139,12 @@ class Consumer {
   void multiply_keys() {
     const u64 keys = Keys::descriptor(keys_.memory());
     keys_.wait_until_full();
-    take_turn();
+    turns_.take();
     fence_registers(scores_);
     wgmma_fence();
 #pragma unroll
     for (int slice = 0; slice < query_slices; ++slice)
-      wgmma_scores(scores_.accum[0], query_operand(slice), keys + Keys::offset_of(0, slice * 16) / 16, slice > 0);
+      wgmma_scores(scores_.accum[0][0], query_operand(slice), keys + Keys::offset_of(0, slice * 16) / 16, slice > 0);
     wgmma_commit();
   }
 
@@ -163,7 +155,7 @@ class Consumer {
     wgmma_fence();
 #pragma unroll
     for (int slice = 0; slice < key_slices; ++slice) {
-      wgmma_values(weighted_values_.accum[0], weights_[slice], values + Values::offset_of(slice * 16, 0) / 16,
+      wgmma_values(weighted_values_.accum[0][0], weights_[slice], values + Values::offset_of(slice * 16, 0) / 16,
                    accumulates || slice > 0);
     }
     wgmma_commit();
@@ -212,8 +204,7 @@ class Consumer {
       const Point start{tile.output_batch(args_), tile.first_row + row_ + WeightedValues::row_of(i)};
       write_row(i, start, finish_row(args_, rows[i], 1, start, lane_id() % 4 == 0));
     }
-    __syncwarp();
-    works.release();
+    works.empty().arrive();
   }
 
   void write_row(int i, Point start, f32 factor) const {
@@ -250,7 +241,7 @@ class Consumer {
   }
 
   const Arguments& args_;
-  int warpgroup_;
+  PingPong<consumers, 1> turns_;
   int row_;  ///< Of the block's rows, the first of this warp's 16.
 
   WorkPipeline works_;
@@ -273,7 +264,7 @@ class Consumer {
 extern "C" __global__ void __launch_bounds__(config::threads, 1)
     attention_wgmma(const __grid_constant__ Arguments args) {
   const int warp = warp_id();
-  if (warp == 0 && elect_one()) WorkPipeline::init(1, consumer_warps + 1);
+  if (warp == 0 && elect_one()) WorkPipeline::init(1, work_readers);
   if (warp == 1 && elect_one()) QueryPipeline::init(1, consumer_warps);
   if (warp == 2 && elect_one()) KeyPipeline::init(1, consumer_warps);
   if (warp == 3 && elect_one()) ValuePipeline::init(1, consumer_warps);

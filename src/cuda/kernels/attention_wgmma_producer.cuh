@@ -72,6 +72,9 @@ static_assert(WorkPipeline::barriers_end <= config::shared_bytes);
 /// Tells the compiler that all lanes have the same value, so that what follows from it stays in uniform registers.
 inline int as_uniform(Index value) { return __shfl_sync(full_mask, int(value), 0); }
 
+/// Every lane reads the Work, so every lane releases it.
+constexpr int work_readers = (block_rows / 16 + 1) * warp_size;
+
 inline Work& work_in(const WorkPipeline& works) { return *reinterpret_cast<Work*>(shared_memory + works.offset()); }
 
 /// Where `row` of `batch` lies in the tensor map `name`. Its two outer axes each stand for a run of the batch axes.
@@ -128,7 +131,7 @@ inline void load_values(const Arguments& args) {
     const TileRange tiles{as_uniform(work.keys.visited.begin), as_uniform(work.keys.visited.end)};
     if (tiles.end == 0) break;
     const Index batch = as_uniform(work.tile.batch);
-    works.release();
+    works.empty().arrive();
     Values::load_tiles<config::cluster>(values, args.value_map, BATON_HEAD_BOX(value, batch, 0), tiles);
   }
   values.drain();

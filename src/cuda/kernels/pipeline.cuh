@@ -23,9 +23,10 @@ struct Pipeline {
   u32 stage = 0;
   u32 parity = 0;
 
-  static void init(int producers, int consumer_warps) {
-    init_barriers<stages>(Pipeline{}.full(), producers);
-    init_barriers<stages>(Pipeline{}.empty(), blocks * consumer_warps);
+  /// The counts of arrivals, from each block, that make a stage full and empty.
+  static void init(int fills, int releases) {
+    init_barriers<stages>(Pipeline{}.full(), fills);
+    init_barriers<stages>(Pipeline{}.empty(), blocks * releases);
   }
 
   u32 offset() const { return stages_offset + stage * stage_bytes; }
@@ -69,5 +70,30 @@ struct Pipeline {
 #pragma unroll 1
       for (int left = stages; left > 0; --left, advance()) wait_until_empty();
     }
+  }
+};
+
+/// Makes `warpgroups` start their WGMMAs in turn. Each waits at a named barrier of its own, from `first_barrier` on, at
+/// which the one before it arrives. All take equally many turns.
+template <int warpgroups, int first_barrier>
+struct PingPong {
+  int warpgroup;
+
+  void start() const {
+    if (warpgroup == warpgroups - 1) pass();
+  }
+
+  void take() const {
+    if constexpr (warpgroups > 1) named_barrier_sync(first_barrier + warpgroup, 2 * warpgroup_size);
+  }
+
+  void pass() const {
+    if constexpr (warpgroups > 1)
+      named_barrier_arrive(first_barrier + (warpgroup == warpgroups - 1 ? 0 : warpgroup + 1), 2 * warpgroup_size);
+  }
+
+  /// Leaves no arrival pending.
+  void finish() const {
+    if (warpgroup == 0) take();
   }
 };

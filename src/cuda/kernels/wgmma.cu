@@ -3,11 +3,15 @@
 // Two producer threads, one for each operand, fill a pipeline of stages through TMA. A stage holds one k-tile, which is
 // 128 bytes of k. One or two consumer warpgroups multiply from the stages and run the epilogue. Two consumers either
 // split each tile's rows (cooperative), or take alternate tiles, so that one multiplies while the other stores
-// (ping-pong). With BATON_PERSISTENT, a block loops over many tiles.
+// (ping-pong). With BATON_PERSISTENT, a block loops over many tiles. With BATON_BF16X3, the main loop is
+// wgmma_bf16x3.cuh's.
 //
 // If the product has few rows, a stage holds only those. WGMMA still reads 64 rows, which overlap other data, and the
 // results of the extra rows are never stored.
 #include "wgmma_epilogues.cuh"
+#if BATON_BF16X3
+#include "wgmma_bf16x3.cuh"
+#endif
 
 constexpr int consumer_warps = config::consumers * 4;
 constexpr int instructions_in_k_tile = 4;
@@ -52,6 +56,31 @@ void produce(const Arguments& args) {
   state.drain();
 }
 
+#if BATON_BF16X3
+inline void consume(const Arguments& args, int consumer) {
+  PipelineState state;
+  SplitMultiplier multiplier{consumer};
+  u32 count = 0;
+  pdl_wait();
+  for_each_tile(args, [&](const Tile& tile, bool /*is_last*/) {
+    Epilogue epilogue{args, tile};
+    Accumulators accum;
+    multiplier.multiply(accum, state, tile.k_tiles);
+    epilogue.write(accum, count++);
+  });
+  multiplier.close();
+  Epilogue::close();
+}
+
+inline void split(const Arguments& args) {
+  PipelineState state;
+  SplitPipeline parts;
+  for_each_tile(args, [&](const Tile& tile, bool /*is_last*/) {
+#pragma unroll 1
+    for (Index k_tile = 0; k_tile < tile.k_tiles; ++k_tile) split_b(state, parts);
+  });
+}
+#else
 /// Issues the WGMMAs of one k-tile for one block of 64 rows.
 inline void multiply_block(Accumulator (&accum)[config::tile_n / 2], u32 stage, int block, bool accumulates) {
   constexpr int a_stride = OperandA::is_k_major ? k_tile_bytes / instructions_in_k_tile : 16 * OperandA::row_bytes;
@@ -133,6 +162,7 @@ inline void consume(const Arguments& args, int consumer) {
   });
   Epilogue::close();
 }
+#endif
 
 extern "C" __global__ void __launch_bounds__(config::threads, config::resident)
     wgmma(const __grid_constant__ Arguments args) {
@@ -141,6 +171,9 @@ extern "C" __global__ void __launch_bounds__(config::threads, config::resident)
   if (warp == 2 && elect_one())
     init_barriers<config::stages>(PipelineState{}.empty(), multicast_size * tile_consumers * 4);
   if (warp == 3 && elect_one()) init_barriers<consumer_warps>(epilogue_barrier(0), 1);
+#if BATON_BF16X3
+  if (warp == 4 && elect_one()) SplitPipeline::init(splitter_warps, consumer_warps);
+#endif
   if (warp == 1 && elect_one()) {
     prefetch_tensor_map(args.a_map);
     prefetch_tensor_map(args.b_map);
@@ -151,12 +184,18 @@ extern "C" __global__ void __launch_bounds__(config::threads, config::resident)
   __syncthreads();
   if constexpr (cluster_size > 1) cluster_arrive(), cluster_wait();
 
+  constexpr int first_producer = consumer_warps + (BATON_BF16X3 ? 4 : 0);
   if (warp < consumer_warps) {
-    if constexpr (config::reallocates_registers) setmaxnreg_inc<232>();
+    if constexpr (config::reallocates_registers) setmaxnreg_inc<BATON_BF16X3 ? 200 : 232>();
     consume(args, warp / 4);
+#if BATON_BF16X3
+  } else if (warp < first_producer) {
+    if constexpr (config::reallocates_registers) setmaxnreg_dec<72>();
+    split(args);
+#endif
   } else {
     if constexpr (config::reallocates_registers) setmaxnreg_dec<40>();
-    if (warp == consumer_warps && elect_one()) produce<LoaderA>(args);
-    if (warp == consumer_warps + 1 && elect_one()) produce<LoaderB>(args);
+    if (warp == first_producer && elect_one()) produce<LoaderA>(args);
+    if (warp == first_producer + 1 && elect_one()) produce<LoaderB>(args);
   }
 }

@@ -25,7 +25,7 @@ namespace helper_times {
 constexpr double prepass = 0.6e-6;
 constexpr double summary = 0.9e-6;
 constexpr double bytes_for_summarised_score = 10;
-constexpr double combine = 2.4e-6;
+constexpr double combine = 2.1e-6;
 constexpr double cached_share = 0.75;  // Of the memory's time, for operands that stay in the L2 cache.
 }  // namespace helper_times
 
@@ -394,12 +394,13 @@ Operand heads_of(const Problem& problem, int source) {
 
 std::optional<std::string> why_not_flash_attention(const Problem& problem) {
   const std::vector<const Source*> sources = sources_of(problem);
-  if (size_of(sources.front()->dtype()) != 2) return "needs f16 or bf16";
+  const DType dtype = sources.front()->dtype();
+  if (size_of(dtype) != 2 && dtype != DType::f32) return "needs f32, f16 or bf16";
   const int64_t key_size = sources.front()->shape.back();
   if (key_size == 0 || std::max(key_size, problem.shape.back()) > max_head_size)
     return formatted("needs heads of 1 to {} elements", max_head_size);
   for (int source = 0; source < 3; ++source) {
-    if (!plain_input(*sources[source]) || !is_vector(heads_of(problem, source), full_alignment / 2))
+    if (!plain_input(*sources[source]) || !is_vector(heads_of(problem, source), full_alignment / size_of(dtype)))
       return "needs plain sources in which each head is contiguous, and aligned to 16 bytes";
   }
   return std::nullopt;

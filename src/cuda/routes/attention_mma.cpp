@@ -22,7 +22,7 @@ struct Variant {
   int threads() const { return warps_m * warps_n * warp_size; }
 
   /// The tallest tiles are for problems that fill the GPU, where fewer instructions count for more than latency.
-  bool has_lazy_softmax() const { return tile_m == 128; }
+  bool has_lazy_softmax(const Problem& problem) const { return tile_m == 128 && !needs_bf16x3(problem); }
 };
 
 constexpr std::array variants{
@@ -30,9 +30,15 @@ constexpr std::array variants{
     Variant{32, 128, 2, 4}, Variant{16, 128, 1, 4}, Variant{16, 64, 1, 4},
 };
 
+/// A tile of f32 takes three times the shared memory, and each warp has 16 rows.
+constexpr std::array bf16x3_variants{
+    Variant{128, 64, 8, 1}, Variant{128, 32, 8, 1}, Variant{64, 32, 4, 1}, Variant{64, 16, 4, 1},
+    Variant{32, 64, 2, 4},  Variant{16, 128, 1, 8}, Variant{16, 64, 1, 4},
+};
+
 /// The host's side of the sizes in kernels/attention.cu.
 struct Footprint {
-  Footprint(const Variant& variant, const Problem& problem) {
+  Footprint(const Variant& variant, const Problem& problem) : is_bf16x3(needs_bf16x3(problem)) {
     const auto row_bytes = [](int64_t size) { return round_up(size, 16) * 2 + full_alignment; };
     const int64_t key_size = problem.as<Attention>()->query.shape.back();
     const int64_t columns = round_up(problem.shape.back(), 16);
@@ -43,9 +49,12 @@ struct Footprint {
   }
 
   int64_t shared_bytes(int64_t key_tiles) const {
-    return std::max(query_bytes + std::min<int64_t>(key_tiles, 2) * stage_bytes, epilogue_bytes);
+    const int64_t operands =
+        is_bf16x3 ? 3 * (query_bytes + stage_bytes) : query_bytes + std::min<int64_t>(key_tiles, 2) * stage_bytes;
+    return std::max(operands, epilogue_bytes);
   }
 
+  bool is_bf16x3;
   int64_t accumulators, query_bytes, stage_bytes, epilogue_bytes;
 };
 
@@ -55,6 +64,9 @@ Geometry complete(const Variant& variant, const AttentionTiling& tiling, KernelW
   const Footprint footprint{variant, problem};
   kernel.setting("warps_m", variant.warps_m);
   kernel.setting("warps_n", variant.warps_n);
+  // In f32 a block waits for its loads, so its registers must leave room for others where shared memory does.
+  const int64_t resident = std::min<int64_t>(tiling.slots / kernel.spec().gpu.multiprocessors, 3);
+  kernel.setting("least_resident", footprint.is_bf16x3 ? resident : 0);
   kernel.setting("epilogue_bytes", footprint.epilogue_bytes);
   const auto write_address = [&](const char* name, const Source& source, const Dims& runs) {
     ExprWriter heads{kernel, name, {source.shape, runs}};
@@ -75,7 +87,7 @@ Geometry complete(const Variant& variant, const AttentionTiling& tiling, KernelW
 /// A step is bound by a multiprocessor's work, or else by one warp's way through it. The figures are cycles, fitted to
 /// about 160 trials on an H200, with a median error of 9%.
 double seconds_of(const Gpu& gpu, const AttentionPlanner& planner, const Variant& variant,
-                  const AttentionTiling& tiling) {
+                  const AttentionTiling& tiling, bool is_bf16x3) {
   constexpr double score = 0.133;
   constexpr double mask_loaded = 0.043;
   constexpr double multiply_add = 0.00061;
@@ -84,15 +96,22 @@ double seconds_of(const Gpu& gpu, const AttentionPlanner& planner, const Variant
   constexpr double least_step = 640;
   constexpr double byte_of_a_thread = 3.8;
   constexpr double sum_written = 0.21;
+  // What f32 takes, as multiples: for its six products and their sums, for its loads and splits, and for its waits.
+  const auto [product_share, copy_share, step_share] =
+      is_bf16x3 ? std::tuple{12.0, 3.5, 2.25} : std::tuple{1.0, 1.0, 1.0};
   constexpr double memory_share = 1.2;
   const AttentionPlanner::Steps steps = planner.steps_of(tiling);
   const auto sizes = static_cast<double>(round_up(tiling.key_size, 16) + round_up(tiling.value_size, 16));
-  const double bytes = 2 * variant.tile_n * sizes;
+  const double bytes = 2 * variant.tile_n * sizes * copy_share;
   const auto rounds = static_cast<double>(ceil_div(tiling.tiles(), gpu.multiprocessors));
-  const double for_score = score + (steps.loads_masks ? mask_loaded : 0) + sizes * multiply_add;
+  constexpr double hoppers_operations = 3785;  // For each multiprocessor, in a cycle of the highest clock.
+  const double slower_than_hopper =
+      hoppers_operations * gpu.multiprocessors * gpu.clock_rate / performance_of(gpu).product_rate(DType::f16);
+  const double for_score =
+      score + (steps.loads_masks ? mask_loaded : 0) + sizes * multiply_add * slower_than_hopper * product_share;
   const double busy = (variant.tile_m * variant.tile_n * for_score + bytes * byte_copied) *
                       (variant.tile_m > 16 * variant.warps_m ? tall_warps : 1);
-  const double alone = least_step + bytes * byte_of_a_thread / variant.threads();
+  const double alone = least_step * step_share + bytes * byte_of_a_thread / variant.threads();
   const double epilogue = static_cast<double>(tiling.value_size) * variant.tile_m * variant.warps_n * sum_written;
   const double cycles = overlapped({steps.mean * rounds * busy, steps.most * alone}, 3) + rounds * epilogue;
   return kernel_latency + overlapped({cycles / gpu.clock_rate, planner.memory_seconds(tiling) * memory_share}, 6);
@@ -110,7 +129,7 @@ void offer_attention(const Gpu& gpu, const Problem& problem, Candidates& candida
   std::vector<Candidate> all;
   std::vector<Candidate> with_options;
   bool has_standby = false;
-  for (const Variant& variant : variants) {
+  for (const Variant& variant : needs_bf16x3(problem) ? bf16x3_variants : variants) {
     const Footprint footprint{variant, problem};
     if (footprint.accumulators > max_accumulators || footprint.shared_bytes(2) > gpu.shared_bytes) continue;
     // The first variant of 64 rows that fits is fair at every length.
@@ -119,11 +138,11 @@ void offer_attention(const Gpu& gpu, const Problem& problem, Candidates& candida
     if (!candidates.wanted.empty() && !candidates.wanted.starts_with(name)) continue;
     const int64_t resident = std::min<int64_t>(gpu.shared_bytes / footprint.shared_bytes(2), 512 / variant.threads());
     const AttentionTile tile{variant.tile_m, variant.tile_n, gpu.multiprocessors * resident, false,
-                             variant.has_lazy_softmax()};
+                             variant.has_lazy_softmax(problem)};
     for (const AttentionTiling& tiling : planner.tilings(tile)) {
       const Candidate candidate =
           planner.candidate(tiling, name, "attention", std::bind_front(complete, variant, tiling),
-                            [&] { return seconds_of(gpu, planner, variant, tiling); });
+                            [&] { return seconds_of(gpu, planner, variant, tiling, needs_bf16x3(problem)); });
       const bool has_options = candidate.name != name;
       (has_options ? with_options : all).push_back(candidate);
       if (is_standby && !has_options) candidates.add_standby(candidate);

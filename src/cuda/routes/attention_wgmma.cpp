@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "cuda/routes/attention.hpp"
+#include "cuda/routes/wgmma.hpp"
 
 namespace baton::cuda {
 namespace attention_wgmma {
@@ -107,28 +108,6 @@ bool has_head_maps(const Problem& problem, int batch_axes) {
                              [&](int source) { return head_map_of(problem, source, batch_axes).has_value(); });
 }
 
-/// Defines a function that multiplies 64 rows by 16 elements of the inner axis by `columns`. Its operands are as many
-/// registers as the tile is wide, so no template can spell it.
-void write_wgmma(KernelWriter& kernel, const Name& name, int64_t columns, bool has_a_in_registers, bool transposes_b) {
-  const int64_t count = columns / 2;
-  // These two lists follow from `count`, which is hashed below.
-  Text registers;
-  Text operands;
-  for (int i = 0; i < count && kernel.spec().prints; ++i) {
-    registers.append_unhashed(formatted("{}%{}", i == 0 ? "" : ", ", i));
-    operands.append_unhashed(formatted("{}\"+f\"(d[{}][{}])", i == 0 ? "" : ", ", i / 4, i % 4));
-  }
-  const Text a = has_a_in_registers ? kernel.text("{{%{}, %{}, %{}, %{}}}", count + 2, count + 3, count + 4, count + 5)
-                                    : kernel.text("%{}", count + 2);
-  kernel.code(kernel.text(
-      "inline void {0}(f32 (&d)[{1}][4], {2} a, u64 b, u32 accumulates) {{\n"
-      "  asm volatile(\"{{ .reg .pred p; setp.ne.u32 p, %{3}, 0; wgmma.mma_async.sync.aligned.m64n{4}k16.f32.{5}.{5} "
-      "{{{6}}}, {7}, %{8}, p, 1, 1, {9}{10:d}; }}\" : {11} : \"l\"(b), \"r\"(accumulates), {12});\n}}\n",
-      name, count / 4, has_a_in_registers ? "Lanes<u32, 4>" : "u64", count + 1, columns,
-      kernel.spec().problem.as<Attention>()->query.dtype(), registers, a, count, has_a_in_registers ? "" : "0, ",
-      transposes_b, operands, has_a_in_registers ? R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))" : R"("l"(a))"));
-}
-
 Geometry complete(const Variant& variant, const AttentionTiling& tiling, KernelWriter& kernel, IndexSpace outputs) {
   const KernelSpec& spec = kernel.spec();
   const Problem& problem = spec.problem;
@@ -158,8 +137,10 @@ Geometry complete(const Variant& variant, const AttentionTiling& tiling, KernelW
     write_batch_run(kernel, {name, "_w"}, batch_shape, map.runs[1].first, map.runs[1].second);
   }
 
-  write_wgmma(kernel, "wgmma_scores", tiling.tile_n, footprint.holds_queries, false);
-  write_wgmma(kernel, "wgmma_values", round_up(tiling.value_size, 16), true, true);
+  wgmma::write_instruction(kernel, "wgmma_scores", {tiling.tile_n, footprint.holds_queries});
+  wgmma::write_instruction(
+      kernel, "wgmma_values",
+      {.columns = round_up(tiling.value_size, 16), .has_a_in_registers = true, .transposes_b = true});
   const Operand& output = problem.outputs.front().operand;
   kernel.flag("BATON_STORES_CHUNKS", problem.outputs.size() == 1 && size_of(output.dtype) == 2 &&
                                          is_vector(output, 8) && tiling.value_size % 8 == 0);
@@ -179,6 +160,7 @@ constexpr double own_multiply_add = 0.0116;
 constexpr double byte_loaded = 0.0209;
 constexpr double straddling_share = 4.17;
 constexpr double cluster_share = 1.03;
+constexpr double spilling_share = 1.1;  // Three consumers lack the registers for a mask tensor.
 
 // For each key of a masked tile, and for each piece of work.
 constexpr double key_compared = 6.78;
@@ -204,7 +186,8 @@ double seconds_of(const Gpu& gpu, const AttentionPlanner& planner, const Variant
       least_step + keys * (key_of_own_softmax + variant.consumers * key_of_any_softmax + sizes * own_multiply_add);
   const double loads = keys * 2 * static_cast<double>(tiling.key_size + tiling.value_size) * byte_loaded *
                        (tiling.key_size % 16 != 0 ? straddling_share : 1) / variant.cluster;
-  const double step = overlapped({products, softmax, loads}, 4) * (variant.cluster > 1 ? cluster_share : 1);
+  const double step = overlapped({products, softmax, loads}, 4) * (variant.cluster > 1 ? cluster_share : 1) *
+                      (variant.consumers > 2 && tiling.summarises_mask ? spilling_share : 1);
   const double masking =
       steps.masked * keys * (steps.loads_masks ? variant.consumers * key_of_loaded_mask : key_compared);
   const double once = masking + tile_started + static_cast<double>(round_up(tiling.value_size, 16)) * column_written;
@@ -219,6 +202,7 @@ double seconds_of(const Gpu& gpu, const AttentionPlanner& planner, const Variant
 
 std::optional<std::string> why_not(const Gpu& gpu, const Problem& problem) {
   if (gpu.version != 90) return "needs compute capability 9.0";
+  if (size_of(problem.as<Attention>()->query.dtype()) != 2) return "needs f16 or bf16";
   if (std::optional<std::string> reason = why_not_flash_attention(problem)) return reason;
   const AttentionTiling plain{problem, {.tile_m = warpgroup_rows, .tile_n = 1}, {}};
   if (std::max({plain.tiles(), plain.m, plain.n}) >= max_length) return "a size is past 2^29";

@@ -109,7 +109,8 @@ void offer_plain(const Gpu& gpu, const Problem& problem, Candidates& candidates)
   if (candidates.all.empty()) {
     candidates.add_both_forms(all[0]);
     if (all.size() > 1) candidates.add(all[1]);
-  } else if (candidates.is_worth_a_trial(all[0].seconds)) {
+  } else if (candidates.is_worth_a_trial(all[0].seconds) || needs_bf16x3(problem)) {
+    // In f32 it stays on offer for a caller who wants no tensor cores.
     candidates.add(all[0]);
   }
   candidates.add_standby(candidate_for(gpu, problem, medium_tiles, candidates));

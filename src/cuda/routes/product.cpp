@@ -11,6 +11,9 @@ constexpr double helper_latency = 1.5e-6;
 // The rows in a band of the tile order (see tiles.cuh). The tiles that run together then cover about a square.
 constexpr int band_rows = 2048;
 
+// With a shorter k, the plain kernel rounds so few times that the tensor cores' truncation would be the larger error.
+constexpr int64_t least_k_for_bf16x3 = 128;
+
 int64_t batches_of(const Problem& problem) { return problem.as<Conv>() != nullptr ? 1 : product_size(problem).batch; }
 
 bool is_aligned(const Operand& operand, int64_t elements) {
@@ -24,7 +27,7 @@ bool needs_transposing(const Problem& problem, int source) {
   return matrix && !matrix->is_k_major;
 }
 
-std::optional<std::string> why_not_dtype(const Gpu& gpu, const Problem& problem) {
+std::optional<std::string> why_not_dtype(const Gpu& gpu, const Problem& problem, bool has_bf16x3) {
   switch (const DType dtype = sources_of(problem).front()->dtype()) {
     case DType::f16:
     case DType::bf16:
@@ -32,7 +35,9 @@ std::optional<std::string> why_not_dtype(const Gpu& gpu, const Problem& problem)
     case DType::u8: return std::nullopt;
     case DType::f32:
       if (problem.precision != Precision::f32) return std::nullopt;
-      return "f32 needs a precision that allows tf32";
+      if (!has_bf16x3) return "f32 needs a precision that allows tf32";
+      if (product_size(problem).k >= least_k_for_bf16x3) return std::nullopt;
+      return formatted("f32 at full precision needs an inner size of at least {}", least_k_for_bf16x3);
     case DType::f8e4m3:
     case DType::f8e5m2:
       if (gpu.version >= 89) return std::nullopt;
@@ -205,8 +210,8 @@ std::optional<Matrix> matrix_of(const Problem& problem, int source) {
   return std::nullopt;
 }
 
-std::optional<std::string> why_not_tensor_cores(const Gpu& gpu, const Problem& problem) {
-  if (std::optional<std::string> reason = why_not_dtype(gpu, problem)) return reason;
+std::optional<std::string> why_not_tensor_cores(const Gpu& gpu, const Problem& problem, bool has_bf16x3) {
+  if (std::optional<std::string> reason = why_not_dtype(gpu, problem, has_bf16x3)) return reason;
   if (product_size(problem).k == 0) return "needs an inner size";
   if (const auto* conv = problem.as<Conv>()) {
     if (is_image_dilated(*conv)) return "needs an image without dilation";
@@ -219,8 +224,14 @@ std::optional<std::string> why_not_tensor_cores(const Gpu& gpu, const Problem& p
   return std::nullopt;
 }
 
+bool needs_bf16x3(const Problem& problem) {
+  return sources_of(problem).front()->dtype() == DType::f32 &&
+         (problem.precision == Precision::f32 || problem.as<Attention>() != nullptr);
+}
+
 std::optional<Repacking> k_major_copy(const Gpu& gpu, const Problem& problem, int source) {
-  if (gpu.version < 80 || why_not_dtype(gpu, problem) || !needs_transposing(problem, source)) return std::nullopt;
+  if (gpu.version < 80 || why_not_dtype(gpu, problem, gpu.version == 90) || !needs_transposing(problem, source))
+    return std::nullopt;
   const int input = matrix_of(problem, source)->input;
   const Operand& operand = problem.inputs[input];
   const int rank = operand.rank();
@@ -256,22 +267,32 @@ double make_k_major_seconds(const Gpu& gpu, const Problem& problem) {
   return seconds;
 }
 
-std::string write_elements(KernelWriter& kernel) {
-  constexpr std::array<std::string_view, all_dtypes.size()> names{"f64",  "tf32", "f16", "bf16", "e4m3",
-                                                                  "e5m2", "s64",  "s32", "s8",   "u8"};
+void write_elements(KernelWriter& kernel) {
   const std::vector<const Source*> sources = sources_of(kernel.spec().problem);
-  const bool is_real = is_floating(sources[0]->dtype());
   kernel.type("ElementA", sources[0]->dtype());
   kernel.type("ElementB", sources[1]->dtype());
-  kernel.macro("BATON_ACCUMULATOR", is_real ? "\"+f\"" : "\"+r\"");
-  std::string types = is_real ? "f32" : "s32";
+  kernel.macro("BATON_ACCUMULATOR", is_floating(sources[0]->dtype()) ? "\"+f\"" : "\"+r\"");
+  kernel.flag("BATON_BF16X3", needs_bf16x3(kernel.spec().problem));
+}
+
+std::string instruction_types(const Problem& problem) {
+  constexpr std::array<std::string_view, all_dtypes.size()> names{"f64",  "tf32", "f16", "bf16", "e4m3",
+                                                                  "e5m2", "s64",  "s32", "s8",   "u8"};
+  if (needs_bf16x3(problem)) return "f32.bf16.bf16";
+  const std::vector<const Source*> sources = sources_of(problem);
+  std::string types = is_floating(sources[0]->dtype()) ? "f32" : "s32";
   for (const int source : {0, 1}) types.append(".").append(names[static_cast<int>(sources[source]->dtype())]);
   return types;
 }
 
+int instruction_depth(const Problem& problem) {
+  return 32 / size_of(needs_bf16x3(problem) ? DType::bf16 : sources_of(problem).front()->dtype());
+}
+
 void write_warp_mma(KernelWriter& kernel) {
-  const std::string types = write_elements(kernel);
-  const int depth = 32 / size_of(sources_of(kernel.spec().problem).front()->dtype());
+  write_elements(kernel);
+  const std::string types = instruction_types(kernel.spec().problem);
+  const int depth = instruction_depth(kernel.spec().problem);
   kernel.macro("BATON_MMA",
                kernel.text("\"mma.sync.aligned.m16n8k{}.row.col.{}.{}\"", depth, types, types.substr(0, 3)));
 }

@@ -70,17 +70,25 @@ struct Matrix {
 /// Source 0 or 1 of a Matmul, or source 1 of a Conv, if it is such a matrix.
 std::optional<Matrix> matrix_of(const Problem& problem, int source);
 
-/// Why a tensor-core kernel can't copy the sources in aligned chunks, or multiply their dtypes on this GPU.
-std::optional<std::string> why_not_tensor_cores(const Gpu& gpu, const Problem& problem);
+/// Why a tensor-core kernel can't copy the sources in aligned chunks, or multiply their dtypes on this GPU. One that
+/// `has_bf16x3` also takes f32 at full precision.
+std::optional<std::string> why_not_tensor_cores(const Gpu& gpu, const Problem& problem, bool has_bf16x3 = false);
+
+/// Whether the sources are f32 that may not be rounded, so that tensor cores can only take them in three bf16 parts.
+bool needs_bf16x3(const Problem& problem);
 
 /// Adds the `k_major_copy` of each source that needs one.
 void make_k_major(KernelSequence& sequence, KernelSpec& spec);
 double make_k_major_seconds(const Gpu& gpu, const Problem& problem);
 
-/// Declares ElementA and ElementB, and the macro BATON_ACCUMULATOR. Returns the instructions' types, as "f32.f16.f16".
-std::string write_elements(KernelWriter& kernel);
+/// Declares ElementA and ElementB, and the macros BATON_ACCUMULATOR and BATON_BF16X3.
+void write_elements(KernelWriter& kernel);
 
-/// The same, and the macro BATON_MMA, for kernels/warp_mma.cuh.
+/// The types of one tensor-core instruction, as "f32.f16.f16", and its k.
+std::string instruction_types(const Problem& problem);
+int instruction_depth(const Problem& problem);
+
+/// As `write_elements`, with the macro BATON_MMA, for kernels/warp_mma.cuh.
 void write_warp_mma(KernelWriter& kernel);
 
 }  // namespace baton::cuda

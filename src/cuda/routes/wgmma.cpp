@@ -75,27 +75,6 @@ std::optional<TensorMapShape> source_map_of(const Problem& problem, int source) 
   return map;
 }
 
-/// The instruction names every accumulator register as an operand, so it is generated and not a template.
-void write_instruction(KernelWriter& kernel, const ProblemTraits& traits, const Variant& variant) {
-  const DType dtype = sources_of(kernel.spec().problem).front()->dtype();
-  const int count = variant.tiling.tile_n / 2;
-  // These two lists follow from `count`, which is hashed below.
-  Text registers;
-  Text operands;
-  for (int i = 0; i < count && kernel.spec().prints; ++i) {
-    registers.append_unhashed(formatted("{}%{}", i == 0 ? "" : ", ", i));
-    operands.append_unhashed(formatted("{}BATON_ACCUMULATOR(accum[{}])", i == 0 ? "" : ", ", i));
-  }
-  Text options = traits.is_integer ? "" : ", 1, 1";
-  if (is_16_bit(dtype)) options += kernel.text(", {:d}, {:d}", !traits.a_is_k_major, !traits.b_is_k_major);
-  kernel.code(kernel.text(
-      "inline void wgmma_instruction(config::Accumulator (&accum)[{0}], u64 a, u64 b, u32 accumulates) {{\n"
-      "  asm volatile(\"{{ .reg .pred p; setp.ne.u32 p, %{2}, 0; wgmma.mma_async.sync.aligned.m64n{3}k{4}.{5} "
-      "{{{6}}}, %{0}, %{1}, p{7}; }}\" : {8} : \"l\"(a), \"l\"(b), \"r\"(accumulates));\n}}\n",
-      count, count + 1, count + 2, variant.tiling.tile_n, 32 / size_of(dtype), write_elements(kernel), registers,
-      options, operands));
-}
-
 /// Declares the tensor map and the settings of operand `a` or `b`. Returns whether that operand is constant.
 bool write_source_map(KernelWriter& kernel, int source, bool is_k_major, int lines, int shares) {
   const KernelSpec& spec = kernel.spec();
@@ -104,8 +83,9 @@ bool write_source_map(KernelWriter& kernel, int source, bool is_k_major, int lin
   TensorMapShape map = *source_map_of(spec.problem, source);
   const int depth = k_tile_bytes / map.element_bytes;
   map.box_columns = is_k_major ? depth : block_lines(lines);
-  // TMA is slow to fill lines past the end with zeros, and their results are never stored anyway.
-  const bool may_be_cut = is_k_major && shares == 1 && !map.window;
+  // TMA is slow to fill lines past the end with zeros, and their results are never stored anyway. But bf16x3 looks at
+  // the magnitudes in all lines.
+  const bool may_be_cut = is_k_major && shares == 1 && !map.window && !needs_bf16x3(spec.problem);
   const int loaded_lines = may_be_cut ? static_cast<int>(std::min<int64_t>(lines, map.extents[1])) : lines;
   map.box_rows = (is_k_major ? loaded_lines : depth) / shares;
   kernel.size({name, "_k_tile_bytes"}, int64_t{loaded_lines} * k_tile_bytes);
@@ -174,9 +154,36 @@ double epilogue_instructions(const Problem& problem) {
 
 }  // namespace
 
+// The instruction names every accumulator register as an operand, so it is generated and not a template.
+void write_instruction(KernelWriter& kernel, const Name& name, const WgmmaShape& shape) {
+  const Problem& problem = kernel.spec().problem;
+  const int64_t count = shape.columns / 2;
+  // These two lists follow from `count`, which is hashed below.
+  Text registers;
+  Text operands;
+  for (int i = 0; i < count && kernel.spec().prints; ++i) {
+    registers.append_unhashed(formatted("{}%{}", i == 0 ? "" : ", ", i));
+    operands.append_unhashed(formatted("{}BATON_ACCUMULATOR(accum[{}])", i == 0 ? "" : ", ", i));
+  }
+  const Text a = shape.has_a_in_registers
+                     ? kernel.text("{{%{}, %{}, %{}, %{}}}", count + 2, count + 3, count + 4, count + 5)
+                     : kernel.text("%{}", count + 2);
+  const int depth = instruction_depth(problem);
+  Text options = is_floating(result_type(problem)) ? ", 1, 1" : "";
+  if (depth == 16 && !shape.has_a_in_registers) options += kernel.text(", {:d}", shape.transposes_a);
+  if (depth == 16) options += kernel.text(", {:d}", shape.transposes_b);
+  kernel.code(kernel.text(
+      "inline void {0}(config::Accumulator* accum, {1} a, u64 b, u32 accumulates) {{\n"
+      "  asm volatile(\"{{ .reg .pred p; setp.ne.u32 p, %{2}, 0; wgmma.mma_async.sync.aligned.m64n{3}k{4}.{5} "
+      "{{{6}}}, {7}, %{8}, p{9}; }}\" : {10} : \"l\"(b), \"r\"(accumulates), {11});\n}}\n",
+      name, shape.has_a_in_registers ? "Lanes<u32, 4>" : "u64", count + 1, shape.columns, depth,
+      instruction_types(problem), registers, a, count, options, operands,
+      shape.has_a_in_registers ? R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))" : R"("l"(a))"));
+}
+
 std::optional<std::string> why_not(const Gpu& gpu, const Problem& problem) {
   if (gpu.version != 90) return "needs compute capability 9.0";
-  if (std::optional<std::string> reason = why_not_tensor_cores(gpu, problem)) return reason;
+  if (std::optional<std::string> reason = why_not_tensor_cores(gpu, problem, true)) return reason;
   const auto [batch, m, n, k] = product_size(problem);
   if (std::max({batch, m, n, k}) >= max_extent) return "a size is past 2^29";
   if (const auto* conv = problem.as<Conv>()) {
@@ -196,6 +203,7 @@ ProblemTraits traits_of(const Gpu& gpu, const Problem& problem) {
       .size = product_size(problem),
       .is_fp8 = is_floating(dtype) && size_of(dtype) == 1,
       .is_integer = !is_floating(dtype),
+      .is_bf16x3 = needs_bf16x3(problem),
       .output_bytes = size_of(output.dtype),
       .can_be_persistent = problem.outputs.size() == 1 && output.strides.back() == 1 && size_of(output.dtype) <= 4,
       .has_tma_store = output_map_of(problem, output).has_value(),
@@ -239,7 +247,7 @@ Kernel wgmma_kernel(const KernelSpec& spec, const ProblemTraits& traits, const V
   const SharedLayout layout = layout_of(traits, variant);
   const int resident = resident_blocks(spec.gpu, traits, variant);
   const bool reallocates_registers = variant.consumers == 2 && resident == 1;
-  const int threads = variant.consumers * 128 + (reallocates_registers ? 128 : 64);
+  const int threads = (variant.consumers + (traits.is_bf16x3 ? 1 : 0)) * 128 + (reallocates_registers ? 128 : 64);
   const int64_t tiles = tiling.clusters(traits.size);
   const int64_t clusters =
       variant.store_stages > 0 ? std::min<int64_t>(tiles, spec.gpu.multiprocessors / tiling.cluster_size()) : tiles;
@@ -248,7 +256,9 @@ Kernel wgmma_kernel(const KernelSpec& spec, const ProblemTraits& traits, const V
   bool prefetches_constants = write_source_map(kernel, 0, traits.a_is_k_major, variant.loaded_rows, tiling.cluster_n);
   prefetches_constants |= write_source_map(kernel, 1, traits.b_is_k_major, tiling.tile_n, tiling.cluster_m);
   write_tiling(kernel, tiling, traits.k_tiles, traits.is_windowed);
-  write_instruction(kernel, traits, variant);
+  write_elements(kernel);
+  write_instruction(kernel, "wgmma_instruction",
+                    {tiling.tile_n, traits.is_bf16x3, !traits.a_is_k_major, !traits.b_is_k_major});
   kernel.setting("threads", threads);
   kernel.setting("resident", resident);
   kernel.setting("reallocates_registers", reallocates_registers);
@@ -260,6 +270,7 @@ Kernel wgmma_kernel(const KernelSpec& spec, const ProblemTraits& traits, const V
   kernel.setting("cluster_split_k", tiling.cluster_split_k);
   kernel.setting("loaded_rows", variant.loaded_rows);
   kernel.setting("stages", variant.stages);
+  if (traits.is_bf16x3) kernel.setting("split_stages", variant.split_stages);
   kernel.setting("epilogue_offset", layout.epilogue_offset);
   kernel.setting("barriers_offset", layout.barriers_offset);
   const bool has_batches = problem.as<Matmul>() != nullptr && problem.shape.size() > 2;

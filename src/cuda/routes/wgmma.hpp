@@ -15,6 +15,7 @@ struct ProblemTraits {
   bool is_windowed = false;  ///< A Conv that needs im2col, which a 1x1 Conv does not.
   bool is_fp8 = false;
   bool is_integer = false;
+  bool is_bf16x3 = false;    ///< f32 at full precision: see kernels/wgmma_bf16x3.cuh.
   bool a_is_k_major = true;  ///< As the kernel will find it.
   bool b_is_k_major = true;
   bool has_wide_weights = false;       ///< `b` is a constant with many columns.
@@ -41,6 +42,7 @@ struct Variant {
   bool is_ping_pong = false;
   int loaded_rows = 0;  ///< The rows of `a` in a stage: the tile's, or fewer if the product has few.
   int stages = 0;
+  int split_stages = 0;        ///< Of the second pipeline that bf16x3 has.
   bool triggers_late = false;  ///< Its PDL trigger comes near its end, and not at its start.
 
   /// The TMA store boxes that each warp has in shared memory. With any, the kernel is persistent. With none, a block
@@ -81,6 +83,16 @@ struct RankedVariant {
 /// The variant that `candidates` wants, if it can run. If none is wanted, the few of each form that are worth a trial,
 /// best first. General forms come from a short list, so that new sizes find them compiled.
 std::vector<RankedVariant> variants_to_offer(const Gpu& gpu, const ProblemTraits& traits, const Candidates& candidates);
+
+/// Defines the function `name(accumulators, a, b, accumulates)`, which is one WGMMA of 64 rows by `columns`. `b` is a
+/// descriptor, and so is `a` unless it is a fragment in registers. Only a descriptor of 16-bit elements can transpose.
+struct WgmmaShape {
+  int64_t columns = 0;
+  bool has_a_in_registers = false;
+  bool transposes_a = false;
+  bool transposes_b = false;
+};
+void write_instruction(KernelWriter& kernel, const Name& name, const WgmmaShape& shape);
 
 Kernel wgmma_kernel(const KernelSpec& spec, const ProblemTraits& traits, const Variant& variant);
 

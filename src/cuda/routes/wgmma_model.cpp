@@ -15,6 +15,10 @@ constexpr double least_k_tile = 148;
 constexpr double multicast_k_tile = 12;
 constexpr double fp8_share = 1.26;
 
+// A k-tile of bf16x3, with one consumer and with two, from about 300 trials.
+constexpr std::array bf16x3_k_tile{330.0, 540.0};
+constexpr std::array bf16x3_column{8.7, 10.6};
+
 // A load, and what a busy memory adds.
 constexpr double load_latency = 1120;
 constexpr double memory_latency = 1100;
@@ -73,6 +77,10 @@ int64_t usable_multiprocessors(const Gpu& gpu, int cluster) {
 }
 
 double multiplying_cycles(const ProblemTraits& traits, const Tiling& tiling) {
+  if (traits.is_bf16x3) {
+    const int second_consumer = tiling.tile_m > 64 ? 1 : 0;
+    return fitted::bf16x3_k_tile[second_consumer] + tiling.tile_n * fitted::bf16x3_column[second_consumer];
+  }
   // A narrow instruction waits for its operands from shared memory.
   const double instruction = std::max(tiling.tile_n / 2.0, 16 + tiling.tile_n / 4.0);
   return tiling.tile_m / 16.0 * instruction * (traits.is_fp8 ? fitted::fp8_share : 1);

@@ -11,6 +11,8 @@ constexpr int few_rows = 16;  // General forms have a variant whose stages hold 
 constexpr int max_accumulator_registers = 192;
 constexpr int max_cluster_split_k = 8;
 constexpr int max_deferred_split_k = 6;
+constexpr int split_stage_extras = 32;  // Bytes for its two mbarriers and four exponents.
+constexpr std::string_view bf16x3_suffix = ",bf16x3";
 constexpr std::size_t general_trials = 4;
 constexpr std::size_t specialised_trials = 10;
 constexpr std::size_t deferred_trials = 3;
@@ -18,12 +20,20 @@ constexpr std::size_t deferred_trials = 3;
 /// The shared memory with which a block leaves room for one of the next kernel. The system keeps 1 KiB for each.
 int64_t half_of_shared(const Gpu& gpu) { return (gpu.shared_bytes - 1024) / 2; }
 
-/// fp8 needs a second set of accumulators, for one k-tile.
+/// fp8 and bf16x3 need a second set of accumulators, for one k-tile.
 int accumulator_registers(const ProblemTraits& traits, const Variant& variant) {
-  return variant.accumulators_per_thread() + (traits.is_fp8 ? variant.tiling.tile_n / 2 : 0);
+  return variant.accumulators_per_thread() + (traits.is_fp8 || traits.is_bf16x3 ? variant.tiling.tile_n / 2 : 0);
+}
+
+/// bf16x3 has one block of rows for each consumer. It is bound by the tensor cores, and so has no use for multicast.
+bool suits_bf16x3(const Variant& variant) {
+  const Tiling& tiling = variant.tiling;
+  return tiling.tile_m <= 128 && tiling.tile_n <= 128 && tiling.tile_n % 32 == 0 && !variant.is_ping_pong &&
+         tiling.cluster_m * tiling.cluster_n == 1 && variant.loaded_rows == tiling.tile_m && !variant.triggers_late;
 }
 
 bool is_valid(const ProblemTraits& traits, const Variant& variant) {
+  if (traits.is_bf16x3 && !suits_bf16x3(variant)) return false;
   const Tiling& tiling = variant.tiling;
   const bool needs_sixteens = traits.is_integer || !traits.b_is_k_major;
   const bool has_whole_shares = (!traits.a_is_k_major || variant.loaded_rows % (8 * tiling.cluster_n) == 0) &&
@@ -42,7 +52,7 @@ int box_columns(const ProblemTraits& traits, const Tiling& tiling) {
 
 /// The rows of `a` that a stage must hold.
 int rows_to_load(const ProblemTraits& traits, const Tiling& tiling, Form form) {
-  if (!traits.a_is_k_major || form == Form::standby) return tiling.tile_m;
+  if (!traits.a_is_k_major || traits.is_bf16x3 || form == Form::standby) return tiling.tile_m;
   if (form == Form::general) return traits.size.m <= few_rows && tiling.tile_m == 64 ? few_rows : tiling.tile_m;
   return static_cast<int>(std::min<int64_t>(round_up(traits.size.m, 8 * tiling.cluster_n), tiling.tile_m));
 }
@@ -53,6 +63,7 @@ Variant variant_for(const ProblemTraits& traits, const Tiling& tiling, bool is_p
           .consumers = is_ping_pong || tiling.tile_m > 64 ? 2 : 1,
           .is_ping_pong = is_ping_pong,
           .loaded_rows = rows_to_load(traits, tiling, form),
+          .split_stages = traits.is_bf16x3 ? std::clamp(256 / tiling.tile_n, 2, 4) : 0,
           .box_columns = box_columns(traits, tiling)};
 }
 
@@ -63,6 +74,7 @@ bool suits_general_epilogue(const Variant& variant) {
 
 /// The variant that was offered under `name` at other sizes, if it can run these too.
 std::optional<Variant> variant_named(const Gpu& gpu, const ProblemTraits& traits, std::string_view name, Form form) {
+  if (name.ends_with(bf16x3_suffix)) name.remove_suffix(bf16x3_suffix.size());
   const Tiling tiling = Tiling::of_route(name);
   if (tiling.tile_m == 0 || tiling.tile_n == 0) return std::nullopt;
   Variant variant = variant_for(traits, tiling, name.find(",turns") != std::string_view::npos, form);
@@ -174,6 +186,12 @@ void add_general(Search& search, const Gpu& gpu, const ProblemTraits& traits) {
     search.add(tiling);
   }
   search.add({128, 128}, true);
+  if (traits.is_bf16x3) {
+    // Its k-tiles take three times as long, so it pays sooner to split k for larger tiles.
+    for (const Tiling& tiling :
+         {Tiling{64, 128}, {128, 96}, {128, 64, 1, 1, 2}, {128, 64, 1, 1, 4}, {128, 128, 1, 1, 2}, {128, 128, 1, 1, 4}})
+      search.add(tiling);
+  }
   Tiling split{64, 128};
   split.split_k = split_k_to_fill(traits.size, split, traits.k_tiles, 16, gpu.multiprocessors);
   if (split.split_k > 2) search.add(split);
@@ -237,12 +255,14 @@ std::string Variant::label(Form form) const {
   if (store_stages > 0) text += ",b" + std::to_string(store_stages);
   if (is_ping_pong) text += ",turns";
   if (triggers_late) text += ",late";
+  if (split_stages > 0) text += bf16x3_suffix;
   return text;
 }
 
 SharedLayout layout_of(const ProblemTraits& traits, const Variant& variant) {
   const Tiling& tiling = variant.tiling;
-  const int64_t pipeline = variant.stages * variant.stage_bytes();
+  const int64_t pipeline =
+      variant.stages * variant.stage_bytes() + int64_t{variant.split_stages} * tiling.tile_n * k_tile_bytes * 3 / 2;
   const int64_t boxes =
       int64_t{variant.consumers} * 64 * variant.store_stages * variant.box_columns * traits.output_bytes;
   const int64_t sums = round_up(variant.loaded_rows, tiling.cluster_split_k) * (tiling.tile_n / 16 * 16 + 8) * 4;
@@ -255,13 +275,14 @@ SharedLayout layout_of(const ProblemTraits& traits, const Variant& variant) {
   if (tiling.cluster_split_k > 1) layout.epilogue_offset = std::max(pipeline, sums);
   layout.barriers_offset =
       std::max({pipeline, overhang, layout.epilogue_offset + (variant.store_stages > 0 ? boxes : sums)});
-  layout.bytes = layout.barriers_offset + (2 * variant.stages + 4 * variant.consumers) * 8;
+  layout.bytes = layout.barriers_offset + (2 * variant.stages + 4 * variant.consumers) * 8 +
+                 variant.split_stages * split_stage_extras;
   return layout;
 }
 
 int resident_blocks(const Gpu& gpu, const ProblemTraits& traits, const Variant& variant) {
   const bool has_registers = accumulator_registers(traits, variant) <= (variant.consumers == 1 ? 64 : 32);
-  return has_registers && layout_of(traits, variant).bytes <= half_of_shared(gpu) ? 2 : 1;
+  return has_registers && !traits.is_bf16x3 && layout_of(traits, variant).bytes <= half_of_shared(gpu) ? 2 : 1;
 }
 
 std::vector<RankedVariant> variants_to_offer(const Gpu& gpu, const ProblemTraits& traits,

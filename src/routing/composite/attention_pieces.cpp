@@ -14,6 +14,9 @@ namespace {
 /// The first variant takes the best predicted route of each product, the second takes the runners-up, and so on.
 constexpr std::size_t most_variants = 4;
 
+/// The scores grow with the square of the length. Past this many, a GPU's memory counts for more than a little speed.
+constexpr int64_t most_scores_by_choice = int64_t{1} << 22;
+
 std::array<Subproblem, 3> parts_of(const Problem& problem, WorkspaceLayout& temporaries) {
   const auto& attention = std::get<Attention>(problem.kind);
   std::array parts{Subproblem::whole(problem), Subproblem::whole(problem), Subproblem::whole(problem)};
@@ -49,6 +52,12 @@ std::vector<Route> general_routes(const Backend& backend, const Problem& problem
 
 void offer_attention_in_pieces(const Backend& backend, const Problem& problem, std::string_view wanted,
                                Offers& offers) {
+  const auto& attention = std::get<Attention>(problem.kind);
+  const bool has_fused_route = !std::ranges::all_of(offers.routes, &Route::specialised);
+  if (has_fused_route && !backend.description().is_host &&
+      element_count(attention.score_shape()) > most_scores_by_choice)
+    return offers.refuse("pieces", "it would store too many scores, and another route stores none");
+
   WorkspaceLayout temporaries;
   const std::array<Subproblem, 3> parts = parts_of(problem, temporaries);
   const std::size_t separator = wanted.find(';');
