@@ -69,6 +69,30 @@ TEST_P(Convolution, NarrowGroupsKeepTheirNansToThemselves) {
   }
 }
 
+TEST_P(Convolution, ADepthMultiplierRepeatsTheChannels) {
+  for (const int64_t multiplier : {2, 3, 8}) {
+    const int64_t channels = between(2, 40);
+    const Case layer = convolution({2, channels, 5, 13}, {channels * multiplier, 1, 3, 3},
+                                   {.padding = 1, .groups = channels}, some_floating());
+    check(with_some_epilogue(with_nans(layer, 701)), starting_with("cpu.depthwise"));
+  }
+}
+
+TEST_P(Convolution, FewChannelsFillTheLanesWithNeighbouringPixels) {
+  for (const int64_t channels : {1, 2, 3, 8}) {
+    for (const int64_t lines : {1, 3}) {
+      const Dims image{1, channels, lines, between(130, 300)};
+      const Case layer =
+          convolution(image, {channels, 1, lines, 5}, {.padding = {0, 0, 2, 1}, .groups = channels}, some_floating());
+      check(with_some_epilogue(layer), starting_with("cpu.depthwise"));
+      check(with_infinite_weight(layer, 0), starting_with("cpu.depthwise"));
+      const lower::Pool2d pool{
+          .size = {lines, 4}, .padding = {0, 0, 1, 2}, .pooling = one_in(2) ? Pooling::max : Pooling::average};
+      check(of("few channels", pool, {one_in(2) ? dense(f32, image) : channels_last(f32, image)}));
+    }
+  }
+}
+
 TEST_P(Convolution, AnInfiniteWeightTimesThePaddingIsNanOnEveryRoute) {
   check(with_infinite_weight(convolution({1, 6, 5, 12}, {6, 1, 3, 3}, {.padding = 1, .groups = 6}), 9));
   check(with_infinite_weight(convolution({1, 6, 5, 12}, {6, 2, 3, 3}, {.padding = 4, .groups = 3}), 19));

@@ -5,12 +5,12 @@
 namespace baton::cpu {
 namespace {
 
-/// Copies a filter [o, r, s, g] to [r, s, j, channel] in its held type. Row j of a tap holds, for each channel, the
-/// weight that it has in the filter j places further on in its group.
+/// Copies a filter [o, r, s, g] to [r, s, j, copy, channel] in its held type. Row j of a tap holds, for each channel,
+/// the weight that it has in the filter j places further on in its group.
 class WindowFilterPacker final : public Launcher {
  public:
-  WindowFilterPacker(const Kernels& kernels, const Operand& filter)
-      : filter_(filter), read_(kernels.reader(filter.dtype)) {}
+  WindowFilterPacker(const Kernels& kernels, const Operand& filter, int64_t copies)
+      : filter_(filter), copies_(copies), read_(kernels.reader(filter.dtype)) {}
 
   void launch(const Arguments& arguments, Queue& /*queue*/) const override {
     const Dims& strides = filter_.strides;
@@ -24,9 +24,9 @@ class WindowFilterPacker final : public Launcher {
       const int64_t channel = place[3];
       const int64_t offset = offset_of({(channel + place[2]) % group, place[0], place[1], channel}, strides);
       std::byte* const from = arguments.operands[0].pointer() + offset * size_of(filter_.dtype);
-      std::byte* const to = arguments.operands[1].pointer() + (number / group * filters + channel) * held;
+      std::byte* const to = arguments.operands[1].pointer() + (number / group * copies_ * filters + channel) * held;
       if (group == 1) {
-        read_({from, 0, strides[0]}, {to, filters}, {1, filters});
+        read_({from, 0, strides[0]}, {to, filters}, {copies_, filters});
       } else {
         read_({from, group * strides[0], 1}, {to, group}, {filters / group, 1});
       }
@@ -35,15 +35,29 @@ class WindowFilterPacker final : public Launcher {
 
  private:
   Operand filter_;
+  int64_t copies_;  ///< One for each merged pixel.
   CopyKernel read_;
 };
 
-Prepared prepare_depthwise(const Machine& machine, const Problem& problem, int threads) {
+/// Several filters for each channel, a *depth multiplier*, become one each for an image whose channels are repeated.
+Problem without_multiplier(Problem problem) {
+  Conv& conv = std::get<Conv>(problem.kind);
+  const int64_t multiplier = conv.filter.shape[0] / conv.image.shape.back();
+  if (multiplier == 1) return problem;
+  conv.image.value = Expr::load(conv.image.value.slot(), conv.image.dtype(),
+                                {Expr::index(0), Expr::index(1), Expr::index(2), Expr::index(3) / multiplier});
+  conv.image.shape.back() = conv.groups = conv.filter.shape[0];
+  return problem;
+}
+
+Prepared prepare_depthwise(const Machine& machine, const Problem& given, int threads) {
+  const Problem problem = without_multiplier(given);
   const int slot = *plain_input(problem.as<Conv>()->filter);
   const Operand& filter = problem.inputs[slot];
+  const int64_t copies = merged_pixels(machine, problem);
   return with_packed_filter(problem, prepare_sliding_window(machine, problem, threads),
-                            {slot, "cpu depthwise taps", element_count(filter.shape) * held_size(filter.dtype),
-                             std::make_shared<WindowFilterPacker>(*machine.kernels, filter)});
+                            {slot, "cpu depthwise taps", copies * element_count(filter.shape) * held_size(filter.dtype),
+                             std::make_shared<WindowFilterPacker>(*machine.kernels, filter, copies)});
 }
 
 }  // namespace
@@ -54,7 +68,10 @@ void offer_depthwise(const OfferContext& context) {
     return context.refuse(family, obstacle);
   }
   context.add(
-      family, "", [&](int threads) { return sliding_window_cycles(context.machine, *context.problem, threads); },
+      family, "",
+      [&](int threads) {
+        return sliding_window_cycles(context.machine, without_multiplier(*context.problem), threads);
+      },
       prepare_depthwise);
 }
 

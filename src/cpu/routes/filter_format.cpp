@@ -11,6 +11,10 @@ namespace {
 const char* window_obstacle(const Machine& machine, const Conv& conv) {
   const int64_t group = conv.filter.shape.back();
   if (!is_floating(conv.image.dtype())) return "needs floating inputs";
+  // With more filters for each channel, a GEMM for each group fills enough lanes.
+  constexpr int64_t max_multiplier = 8;
+  if (group == 1 && conv.groups > 1 && conv.filter.shape[0] <= max_multiplier * conv.groups && plain_input(conv.image))
+    return nullptr;
   if (conv.filter.shape[0] != conv.groups * group || group == 0)
     return "needs as many filters as channels in each group";
   const bool fits_in_vector = compute_type(conv.image.dtype()) == DType::f32 &&

@@ -23,7 +23,7 @@ double function_cycles(const Instruction& instruction, double lanes) {
     case Op::read:
     case Op::result: return instruction.dtype == held_type(instruction.dtype) ? 0.5 : 3;
     case Op::index: return lanes / 2;
-    case Op::load: return 2 * lanes;
+    case Op::load: return lanes / 2;
     case Op::divide: return is_floating(instruction.dtype) ? 8 : one_by_one / 4;
     case Op::sqrt: return 10;
     case Op::remainder:
@@ -88,7 +88,11 @@ double traffic_cycles(const Machine& machine, double bytes, int threads) {
 
 double element_cycles(const Machine& machine, std::span<const Expr> values) {
   double cycles = 0;
+  // The arithmetic of a load's indices is nearly always done once for each row or column, and not for each element.
+  const bool has_loads = contains(values, Op::load);
   for (const Instruction& instruction : flatten(values).instructions) {
+    if (has_loads && instruction.dtype == DType::i64 && instruction.op != Op::load && instruction.op != Op::read)
+      continue;
     const auto lanes = static_cast<double>(machine.kernels->lanes(held_type(instruction.dtype)));
     cycles += function_cycles(instruction, lanes) / lanes;
   }

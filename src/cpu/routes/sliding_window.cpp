@@ -1,7 +1,9 @@
-// A task is one line of output pixels. It is cut into *spans*: neighbouring windows that have the same taps on the
-// image's pixels, so that the kernel never tests for padding. The inside of a line is one span, and each window that
-// overlaps the padding is a span of its own. With an image dilation of d, as in a transposed convolution, only every
-// d-th window has the same taps, so each of the d phases is cut separately.
+// A task is a line of output pixels, or a part of one. It is cut into *spans*: neighbouring windows that have the same
+// taps on the image's pixels, so that the kernel never tests for padding. The inside of a line is one span, and each
+// window that overlaps the padding is a span of its own. With an image dilation of d, as in a transposed convolution,
+// only every d-th window has the same taps, so each of the d phases is cut separately. With few channels, as in a grey
+// image or a waveform, most lanes would be idle. But at a stride of 1, neighbouring windows read neighbouring memory,
+// so a span's pixels can be merged into fewer and wider ones.
 //
 // Skipping a tap on the padding would lose the NaN that a non-finite weight makes of the padding's zero. A filter with
 // such a weight therefore takes a slow path at the borders, which starts those sums from NaN.
@@ -102,6 +104,28 @@ struct AxisWindows {
   std::optional<int64_t> counted_end;  ///< The padded image's size, if an average counts the padding.
 };
 
+bool merges_pixels(const Machine& machine, const Problem& problem) {
+  const AxisWindows across{problem, 1};
+  const Source& image = *sources_of(problem).front();
+  const std::optional<int> slot = input_in_place(problem, image, result_type(problem));
+  return merged_pixels(machine, problem) > 1 && across.stride == 1 && across.phases == 1 &&
+         (!slot || problem.inputs[*slot].strides[2] == image.shape.back());
+}
+
+/// Merged pixels have no bias or addend in the layout that PostOps need, and can only be stored side by side.
+bool uses_post_ops(const Machine& machine, const Problem& problem) {
+  return !merges_pixels(machine, problem) ||
+         (has_plain_output(problem) && problem.outputs.front().operand.strides[2] == problem.shape.back());
+}
+
+/// Lines are split if they are too few to keep the threads busy, as a sequence's single line is.
+int64_t line_parts(const Problem& problem, int threads) {
+  constexpr int64_t shortest_part = 64;
+  const int64_t wanted =
+      threads == 1 ? 1 : ceil_div(2 * threads, std::max<int64_t>(problem.shape[0] * problem.shape[1], 1));
+  return std::clamp<int64_t>(problem.shape[2] / shortest_part, 1, wanted);
+}
+
 class WindowLauncher final : public Launcher {
  public:
   WindowLauncher(const Machine& machine, const Problem& problem, int threads)
@@ -111,7 +135,10 @@ class WindowLauncher final : public Launcher {
         sum_(machine.kernels->reducer(Combine::sum, type_)),
         output_(problem.shape),
         group_(group_size(problem)),
-        epilogue_(*machine.kernels, problem, {}),
+        merged_(merged_pixels(machine, problem)),
+        merges_(merges_pixels(machine, problem)),
+        line_parts_(line_parts(problem, threads)),
+        epilogue_(*machine.kernels, problem, {.uses_post_ops = uses_post_ops(machine, problem)}),
         down_(problem, 0),
         across_(problem, 1),
         image_(machine, problem, type_, threads) {
@@ -139,9 +166,10 @@ class WindowLauncher final : public Launcher {
     const std::byte* const image = image_.start(arguments, workspace + threads_.size * thread_bytes_);
     const std::byte* const filter = filter_slot_ ? arguments.operands[*filter_slot_].pointer() : nullptr;
     const bool multiplies_padding = has_padding_ && !is_finite(filter);
-    parallel_region(threads_, output_[0] * output_[1], [&](TaskRange& lines) {
-      const Launch launch{arguments, image, filter, workspace + lines.thread() * thread_bytes_, multiplies_padding};
-      for (const int64_t line : lines) run_line(launch, line);
+    parallel_region(threads_, output_[0] * output_[1] * line_parts_, [&](TaskRange& tasks) {
+      const Launch launch{arguments, image, filter, workspace + tasks.thread() * thread_bytes_, multiplies_padding};
+      for (const int64_t task : tasks)
+        run_line(launch, task / line_parts_, part_of(output_[2], line_parts_, task % line_parts_));
     });
   }
 
@@ -154,7 +182,7 @@ class WindowLauncher final : public Launcher {
     bool multiplies_padding;
   };
 
-  int64_t tap_weights() const { return group_ * output_.back(); }
+  int64_t tap_weights() const { return group_ * merged_ * output_.back(); }
 
   bool is_finite(const std::byte* filter) const {
     Partial total;
@@ -179,7 +207,7 @@ class WindowLauncher final : public Launcher {
     return sums;
   }
 
-  void run_line(const Launch& launch, int64_t number) const {
+  void run_line(const Launch& launch, int64_t number, Interval pixels) const {
     const Dims& strides = image_.layout().strides;
     const WindowSpan line = down_.span_from(number % output_[1], 1);
     const int64_t channels = output_.back();
@@ -191,11 +219,10 @@ class WindowLauncher final : public Launcher {
                   .weight_row_stride = down_.tap_step * across_.size * tap_weights(),
                   .weight_column_stride = across_.tap_step * tap_weights(),
                   .group = group_,
-
                   .lowest = lowest_};
     const int64_t phases = across_.phases;
-    for (int64_t first = 0; first < output_[2]; first += piece_pixels_) {
-      const int64_t end = std::min(first + piece_pixels_, output_[2]);
+    for (int64_t first = pixels.first; first < pixels.end(); first += piece_pixels_) {
+      const int64_t end = std::min(first + piece_pixels_, pixels.end());
       for (int64_t phase = first; phase < std::min(first + phases, end); ++phase) {
         for (int64_t at = phase; at < end; at += run.extent.rows * phases) {
           const WindowSpan span = across_.span_from(at, phases == 1 ? end - at : ceil_div(end - at, phases));
@@ -210,12 +237,25 @@ class WindowLauncher final : public Launcher {
           run.post_ops = epilogue_.post_ops(launch.arguments, {number * output_[2] + at, 0}, buffer);
           run.post_ops.out.pitch *= phases;
           run.post_ops.addend.pitch *= phases;
-          kernel_(run);
+          merges_&& span.windows > 1 && !launch.multiplies_padding ? run_merged(run) : kernel_(run);
         }
       }
       epilogue_.complete(launch.arguments, {number * output_[2] + first, 0}, {end - first, channels},
                          {launch.scratch, channels});
     }
+  }
+
+  void run_merged(WindowRun run) const {
+    const int64_t elements = run.extent.count();
+    const int64_t width = merged_ * run.extent.columns;
+    run.pixel_stride = run.post_ops.out.pitch = width;
+    run.extent = {elements / width, width};
+    kernel_(run);
+    const int64_t done_bytes = run.extent.count() * size_of(type_);
+    run.image += done_bytes;
+    run.post_ops.out.data += done_bytes;
+    run.extent = {1, elements % width};
+    kernel_(run);
   }
 
   ThreadBudget threads_;
@@ -224,11 +264,13 @@ class WindowLauncher final : public Launcher {
   Reducer sum_;
   Dims output_;
   int group_;
+  int64_t merged_;
+  bool merges_;
+  int64_t line_parts_;
   Epilogue epilogue_;
   AxisWindows down_;
   AxisWindows across_;
   ChannelsLastImage image_;
-
   int64_t piece_pixels_ = 0;  ///< So many of a line go through the epilogue together.
   int64_t lowest_ = std::numeric_limits<int64_t>::lowest();
 
@@ -240,6 +282,13 @@ class WindowLauncher final : public Launcher {
 };
 
 }  // namespace
+
+int64_t merged_pixels(const Machine& machine, const Problem& problem) {
+  const int64_t lanes = machine.kernels->lanes(result_type(problem));
+  const int64_t channels = problem.shape.back();
+  if (group_size(problem) > 1 || 2 * channels > lanes) return 1;
+  return channels == 1 ? 2 * lanes : lanes;  // The kernel's tile is two vectors wide.
+}
 
 Prepared prepare_sliding_window(const Machine& machine, const Problem& problem, int threads) {
   const auto launcher = std::make_shared<WindowLauncher>(machine, problem, threads);
@@ -254,11 +303,14 @@ double sliding_window_cycles(const Machine& machine, const Problem& problem, int
   const double taps = real(ceil_div(down.size, down.tap_step)) * real(ceil_div(across.size, across.tap_step));
   const double vector = (taps * group_size(problem) + 3) * machine.kernels->vector_bytes / 56 +
                         epilogue_cycles(machine, problem) * real(lanes);
-  const double line =
-      3 * span_cycles * real(across.phases) + real(problem.shape[2] * ceil_div(problem.shape[3], lanes)) * vector;
+  const int64_t parts = line_parts(problem, threads);
+  const int64_t pixels = ceil_div(problem.shape[2], parts);
+  const int64_t vectors = merges_pixels(machine, problem) ? ceil_div(pixels * problem.shape[3], lanes)
+                                                          : pixels * ceil_div(problem.shape[3], lanes);
+  const double task = 3 * span_cycles * real(across.phases) + real(vectors) * vector;
   const bool stages = !input_in_place(problem, image, result_type(problem));
   return window_launch_cycles + (stages ? staging_cycles(machine, image, threads) : 0) +
-         std::max(real(ceil_div(problem.shape[0] * problem.shape[1], threads)) * line,
+         std::max(real(ceil_div(problem.shape[0] * problem.shape[1] * parts, threads)) * task,
                   traffic_cycles(machine, cost_of(problem).bytes, threads));
 }
 
