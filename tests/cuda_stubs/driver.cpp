@@ -148,8 +148,12 @@ CUresult cuMemFreeHost(void* host) {
   return cuMemFree(reinterpret_cast<CUdeviceptr>(host));
 }
 
-CUresult cuMemHostGetDevicePointer(CUdeviceptr* address, void* host, unsigned) {
-  return pinned.contains(host) ? give(address, reinterpret_cast<CUdeviceptr>(host)) : CUDA_ERROR_INVALID_VALUE;
+CUresult cuPointerGetAttributes(unsigned size, CUpointer_attribute* attributes, void** values, CUdeviceptr address) {
+  for (unsigned i = 0; i < size && pinned.contains(pointer(address)); ++i) {
+    if (attributes[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE) give(static_cast<unsigned*>(values[i]), CU_MEMORYTYPE_HOST);
+    if (attributes[i] == CU_POINTER_ATTRIBUTE_DEVICE_POINTER) give(static_cast<CUdeviceptr*>(values[i]), address);
+  }
+  return CUDA_SUCCESS;
 }
 
 CUresult cuMemcpyDtoDAsync(CUdeviceptr destination, CUdeviceptr source, std::size_t bytes, CUstream) {

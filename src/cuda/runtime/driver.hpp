@@ -42,13 +42,13 @@ struct Driver {
   BATON_FUNCTION(Driver, cuMemFree);
   BATON_FUNCTION(Driver, cuMemFreeHost);
   BATON_FUNCTION(Driver, cuMemHostAlloc);
-  BATON_FUNCTION(Driver, cuMemHostGetDevicePointer);
   BATON_FUNCTION(Driver, cuMemHostRegister);
   BATON_FUNCTION(Driver, cuMemHostUnregister);
   BATON_FUNCTION(Driver, cuMemcpyDtoDAsync);
   BATON_FUNCTION(Driver, cuMemcpyDtoHAsync);
   BATON_FUNCTION(Driver, cuMemcpyHtoDAsync);
   BATON_FUNCTION(Driver, cuMemsetD8Async);
+  BATON_FUNCTION(Driver, cuPointerGetAttributes);
 
   BATON_FUNCTION(Driver, cuStreamCreate);
   BATON_FUNCTION(Driver, cuStreamDestroy);

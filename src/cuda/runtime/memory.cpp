@@ -76,10 +76,13 @@ class Registrations {
 }  // namespace
 
 void* mapped_address(const void* host) {
-  CUdeviceptr device = 0;
-  const bool is_mapped =
-      driver().cuMemHostGetDevicePointer.unchecked(&device, const_cast<void*>(host), 0) == CUDA_SUCCESS;
-  return is_mapped ? std::bit_cast<void*>(device) : nullptr;
+  // Unlike the other queries, this one succeeds for pageable memory, so compute-sanitizer has no error to report.
+  std::array attributes{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_POINTER};
+  unsigned type = 0;
+  void* device = nullptr;
+  std::array<void*, 2> values{&type, static_cast<void*>(&device)};
+  driver().cuPointerGetAttributes(2U, attributes.data(), values.data(), reinterpret_cast<CUdeviceptr>(host));
+  return type == CU_MEMORYTYPE_HOST ? device : nullptr;
 }
 
 std::unique_ptr<Memory> allocate(Context& context, int64_t bytes, StorageMode mode) {
