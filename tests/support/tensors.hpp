@@ -39,7 +39,7 @@ class OnDevice : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override;
 
-  Device device() const { return Device{GetParam()}; }
+  virtual Device device() const { return Device{GetParam()}; }
   Tensor make(const Dims& shape, const Values& values, DType dtype = DType::f32) const;
   Tensor full(const Dims& shape, double value, DType dtype = DType::f32) const;
   Tensor seeded(const Dims& shape, DType dtype = DType::f32);

@@ -7,8 +7,10 @@ namespace {
 
 using testing::ElementsAre;
 
+/// It also runs on the scripted device, for which autocast narrows as it does for a GPU.
 class Pass : public OnDevice {
  protected:
+  Device device() const override { return GetParam() == "scripted" ? scripted.device : OnDevice::device(); }
   Graph& graph() {
     if (!graph_) graph_.emplace("g", device(), options);
     return *graph_;
@@ -41,6 +43,20 @@ class Pass : public OnDevice {
     return names;
   }
 
+  /// Autocast took `count` products, and they read `dtype` if the device multiplies that faster than f32.
+  void expect_narrowed(int count, DType dtype) const {
+    EXPECT_EQ(plan.passes.at("narrow"), count);
+    const auto is_narrow = [&](const StepExplanation& step) {
+      const std::string& problem = step.route.problem;
+      return problem.starts_with(formatted("matmul {} ", dtype)) ||
+             problem.starts_with(formatted("attention {} ", dtype));
+    };
+    if (GetParam() == "scripted" || GetParam() == "cuda") {
+      EXPECT_EQ(std::ranges::count_if(plan.steps, is_narrow), count);
+    }
+  }
+
+  FakeDevice scripted;
   GraphOptions options;
   GraphExplanation plan;
   Tensors results;
@@ -50,6 +66,7 @@ class Pass : public OnDevice {
   Tensors inputs_;
 };
 BATON_ON_EACH_DEVICE(Pass);
+INSTANTIATE_TEST_SUITE_P(Without, Pass, testing::Values("scripted"), [](const auto& /*info*/) { return "hardware"; });
 
 TEST_P(Pass, RemovesWhatNoOutputNeeds) {
   const Tensor x = input({4, 4});
@@ -156,14 +173,17 @@ TEST_P(Pass, ANormTakesBothOfItsNeighboursAndAPoolWhatFollowsIt) {
               testing::UnorderedElementsAre("add+layer_norm+relu", "add", "max_pool2d+sigmoid"));
 }
 
-TEST_P(Pass, OnHopperANormAndAPoolJoinTheirProducts) {
+TEST_P(Pass, ANormAndAPoolJoinTheirProductsWhereARouteFusesThem) {
+  if (GetParam() == "scripted") {
+    scripted = FakeDevice{{{.name = "fake.single"}, {.name = "fake.fused", .takes_chains = true}}};
+  } else if (device().capabilities().family != "Hopper") {
+    GTEST_SKIP() << "only Hopper has routes for both chains";
+  }
   options.precision = Precision::f16;
   const Tensor sum = linear(sigmoid(input({20, 512})), constant({64, 512}) * 0.1) + input({20, 64});
   const Tensor pooled = max_pool2d(relu(conv2d(input({1, 3, 20, 20}), constant({16, 3, 3, 3}))), 2);
   steps({layer_norm(sum, {64}), sum, pooled}, 5e-3);
-  if (device().capabilities().family == "Hopper") {
-    EXPECT_EQ(plan.passes.at("chain_followers"), 2);
-  }
+  EXPECT_EQ(plan.passes.at("chain_followers"), 2);
 }
 
 TEST_P(Pass, ATensorThatAFusedStepBothGathersFromAndReadsKeepsItsAxesForTheGather) {
@@ -212,10 +232,7 @@ TEST_P(Pass, SixteenBitsKeepAHugeMaskAndSumsFinite) {
          sum(matmul(input(full({64, 16}, 30)), graph().constant(full({16, 16}, 1))))},
         5e-3);
   EXPECT_EQ(results.at("y0").dtype(), DType::f32);
-  const auto is_narrow = [](const StepExplanation& step) {
-    return step.route.problem.find(" f16 ") != std::string::npos;
-  };
-  EXPECT_EQ(std::ranges::count_if(plan.steps, is_narrow), device() == Device::cpu() ? 0 : 2);
+  expect_narrowed(2, DType::f16);
 }
 
 TEST_P(Pass, AProductThatAsksForF32GetsItInANarrowGraph) {
@@ -224,6 +241,7 @@ TEST_P(Pass, AProductThatAsksForF32GetsItInANarrowGraph) {
   steps({matmul(matmul(x, graph().constant(full({8, 8}, 0.125)), {.precision = Precision::f32}),
                 graph().constant(full({8, 8}, 1)), {.precision = Precision::f32})},
         0);
+  expect_narrowed(0, DType::f16);
 }
 
 TEST_P(Pass, ANormThatIsSpeltOutBecomesOneStep) {
@@ -290,6 +308,7 @@ TEST_P(Pass, AScaleThatBringsAnInputIntoSixteenBitsStays) {
   options.precision = Precision::f16;
   steps({matmul(input(full({8, 8}, 1e5)) / 32, input({8, 8}))}, 5e-3);
   EXPECT_EQ(plan.passes.at("lift_scales"), 0);
+  expect_narrowed(1, DType::f16);
 }
 
 TEST_P(Pass, SixteenBitsKeepAStreamOfResidualsInF32) {
@@ -297,6 +316,34 @@ TEST_P(Pass, SixteenBitsKeepAStreamOfResidualsInF32) {
   Tensor stream = tanh(input({16, 32})) + 300;
   for (int layer = 0; layer < 2; ++layer) stream = stream + linear(layer_norm(stream, {32}), constant({32, 32}) * 0.1);
   steps({layer_norm(stream, {32})}, 1e-2);
+  expect_narrowed(2, DType::bf16);
+}
+
+TEST_P(Pass, AutocastLeavesAnglesAndNarrowsWhatTheyRotate) {
+  options.precision = Precision::bf16;
+  const Tensor positions = cast(input(make({3, 1}, {3000, 3001, 3002}, DType::i64)), DType::f32);
+  const Tensor cosines = cos(matmul(positions, graph().constant(full({1, 16}, 1))));
+  steps({cosines, linear(linear(input({3, 16}), constant({16, 16})) * cosines, constant({16, 16}))}, 2e-2);
+  EXPECT_THAT(values_of(results.at("y0").slice(1, 0, 1)), are({-0.97568, -0.71160, 0.20672}, 1e-4));
+  expect_narrowed(2, DType::bf16);
+}
+
+TEST_P(Pass, AutocastStoresAnOperandInF32IfAFloorReadsItToo) {
+  options.precision = Precision::f16;
+  const Tensor counts = abs(input(full({16, 16}, 2049)));
+  steps({floor(sum(counts, {.axis = 0})), matmul(counts, constant({16, 16}))}, 5e-3);
+  EXPECT_THAT(values_of(results.at("y0")), testing::Each(16 * 2049));
+  expect_narrowed(1, DType::f16);
+}
+
+TEST_P(Pass, AutocastKeepsTheSquaresOfANormInRange) {
+  options.precision = Precision::f16;
+  const Tensor product = matmul(input(full({16, 16}, 150)), graph().constant(full({16, 16}, 0.125)));
+  const Tensor other = matmul(input(full({16, 16}, 150)), graph().constant(full({16, 16}, 0.25)));
+  steps({product / sqrt(mean(product * product, {.axis = 0, .keepdims = true})), mean(other * other, {.axis = 0})});
+  EXPECT_THAT(values_of(results.at("y0")), testing::Each(1));
+  EXPECT_THAT(values_of(results.at("y1")), testing::Each(360000));
+  expect_narrowed(2, DType::f16);
 }
 
 TEST_P(Pass, ProjectionsOfOneTensorBecomeOneProduct) {
