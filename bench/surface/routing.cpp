@@ -141,7 +141,7 @@ void gain(const Device& device) {
 void overhead(const Device& device) {
   const Product product{{8, 8, 8}, DType::f32, device};
   const std::array operands{operand_of(product.a), operand_of(product.b)};
-  const auto autotuner = default_routers(device).device.autotuner_for(lower::Product{}.lower(operands).problem,
+  const auto autotuner = default_routers(device).device.autotuner_for(lower_fixed(lower::Product{}, operands).problem,
                                                                       {.policy = "own", .tuning = Tuning::off});
   const std::array addresses{Inside::address(product.a), Inside::address(product.b), Inside::address(product.c)};
   const Buffer workspace{device, autotuner->selection().prepared.workspace_bytes};

@@ -6,18 +6,23 @@
 #pragma GCC visibility push(default)
 namespace baton {
 
-/// A tensor or a number, for the length of one call.
+/// A tensor, a number or a size, for the length of one call.
 class Argument {
  public:
   Argument(const Tensor& tensor) : tensor_(&tensor) {}
   template <std::convertible_to<Scalar> Number>
   Argument(Number number) : number_(number) {}
+  Argument(const Size& size)
+      : owned_(size.fixed() ? nullptr : std::make_shared<Tensor>(to_tensor(size))),
+        tensor_(owned_.get()),
+        number_(size.fixed().value_or(0)) {}
 
   /// Null for a number.
   const Tensor* tensor() const { return tensor_; }
   Scalar number() const { return number_; }
 
  private:
+  std::shared_ptr<const Tensor> owned_;
   const Tensor* tensor_ = nullptr;
   Scalar number_;
 };
@@ -36,9 +41,11 @@ Tensor elementwise(std::string_view function, std::initializer_list<Argument> ar
 #define BATON_UNARY(name) \
   BATON_ON_ELEMENTS(name) \
   inline Tensor name(const Tensor& x, const CallOptions& call = {}) { return elementwise(#name, {x}, call); }
-#define BATON_BINARY(name) \
-  BATON_ON_ELEMENTS(name)  \
-  inline Tensor name(Argument x, Argument y, const CallOptions& call = {}) { return elementwise(#name, {x, y}, call); }
+#define BATON_BINARY(name)                                                                 \
+  BATON_ON_ELEMENTS(name)                                                                  \
+  inline Tensor name(const Argument& x, const Argument& y, const CallOptions& call = {}) { \
+    return elementwise(#name, {x, y}, call);                                               \
+  }
 
 BATON_BINARY(add)
 BATON_BINARY(subtract)
@@ -99,11 +106,12 @@ inline Tensor elu(const Tensor& x, double alpha = 1, const CallOptions& call = {
   return elementwise("elu", {x, alpha}, call);
 }
 
-inline Tensor clamp(const Tensor& x, Argument low, Argument high, const CallOptions& call = {}) {
+inline Tensor clamp(const Tensor& x, const Argument& low, const Argument& high, const CallOptions& call = {}) {
   return elementwise("clamp", {x, low, high}, call);
 }
 
-inline Tensor where(const Tensor& condition, Argument if_true, Argument if_false, const CallOptions& call = {}) {
+inline Tensor where(const Tensor& condition, const Argument& if_true, const Argument& if_false,
+                    const CallOptions& call = {}) {
   return elementwise("where", {condition, if_true, if_false}, call);
 }
 

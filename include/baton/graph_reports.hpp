@@ -65,7 +65,12 @@ struct GraphStatistics {
   double mean_microseconds = 0;
   double least_microseconds = 0;
   double most_microseconds = 0;
-  std::map<std::string, int> passes;  ///< How many changes each made to the latest plan.
+  /// How often the passes have run since the graph was built. Sizes that change its meaning need another compilation.
+  std::int64_t compilations = 0;
+  /// The shapes that were new to a graph which was already compiled for them, and the host time that each took.
+  std::int64_t binds = 0;
+  double mean_bind_microseconds = 0;
+  std::map<std::string, int> passes;  ///< How many changes each made in the latest compilation.
 };
 
 struct StepTime {

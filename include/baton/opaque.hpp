@@ -10,6 +10,7 @@ class Sketch;
 class StreamState;
 class TaskState;
 struct GraphValue;
+struct SizeFormula;
 struct Routers;
 
 /// Reaches into the public types from inside the library.

@@ -8,6 +8,7 @@
 #include "baton/buffer.hpp"
 #include "baton/dims.hpp"
 #include "baton/scalar.hpp"
+#include "baton/size.hpp"
 
 #pragma GCC visibility push(default)
 namespace baton {
@@ -26,7 +27,9 @@ class Tensor {
   static Tensor full(const Dims& shape, Scalar value, DType dtype, const Device& device = Device::cpu());
 
   DType dtype() const { return dtype_; }
+  /// In a graph's tensor, an extent that depends on a named axis shows as -1. `extent` gives a Size that stands for it.
   const Dims& shape() const { return shape_; }
+  Size extent(std::int64_t axis) const;
   const Dims& strides() const { return strides_; }
   int rank() const { return shape_.size(); }
   std::int64_t size() const;
@@ -40,13 +43,19 @@ class Tensor {
   /// Views. Negative axes count from the end, and one extent of `reshape` may be -1. `reshape` copies where the strides
   /// allow no view. `slice` follows Python: the ends are clamped, and the step may be negative.
   Tensor reshape(const Dims& shape) const;
+  Tensor reshape(std::span<const Size> shape) const;
+  Tensor reshape(std::initializer_list<Size> shape) const { return reshape(std::span{shape.begin(), shape.size()}); }
   Tensor permute(const Dims& axes) const;
   Tensor transpose(std::int64_t first = -2, std::int64_t second = -1) const;
-  Tensor slice(std::int64_t axis, std::optional<std::int64_t> start, std::optional<std::int64_t> stop,
+  Tensor slice(std::int64_t axis, const std::optional<Size>& start, const std::optional<Size>& stop,
                std::int64_t step = 1) const;
-  Tensor select(std::int64_t axis, std::int64_t index) const;  ///< The result lacks that axis.
-  Tensor unsqueeze(std::int64_t axis) const;                   ///< With a new axis of extent 1.
+  Tensor select(std::int64_t axis, const Size& index) const;  ///< The result lacks that axis.
+  Tensor unsqueeze(std::int64_t axis) const;                  ///< With a new axis of extent 1.
   Tensor broadcast_to(const Dims& shape) const;
+  Tensor broadcast_to(std::span<const Size> shape) const;
+  Tensor broadcast_to(std::initializer_list<Size> shape) const {
+    return broadcast_to(std::span{shape.begin(), shape.size()});
+  }
   Tensor read_only() const;
 
   /// Each gives this tensor itself if it already fits, and else a copy. One that reaches the host is finished.
@@ -83,6 +92,9 @@ class Tensor {
   bool is_read_only_ = false;
   std::shared_ptr<const GraphValue> value_;
 };
+
+/// An i64 tensor without axes that holds `size` in each run of its graph. Throws InvalidArgument if `size` is fixed.
+Tensor to_tensor(const Size& size);
 
 /// A row-major tensor over the caller's host memory, such as a vector or a span, which must outlive it. It is read-only
 /// if the elements are const. Throws InvalidArgument if there are too few.

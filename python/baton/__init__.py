@@ -98,7 +98,7 @@ from baton.ops import (
 )
 from baton.orchestrator import Orchestrator
 from baton.task import Task, TaskResult
-from baton.tensor import Options, Tensor, asarray, empty, from_dlpack, full
+from baton.tensor import Options, Size, Tensor, asarray, empty, from_dlpack, full
 from baton.tensor_cores import TensorCores
 
 __version__ = _core.version
@@ -129,6 +129,7 @@ __all__ = [
     "Orchestrator",
     "OutOfMemory",
     "Port",
+    "Size",
     "Stream",
     "Task",
     "TaskResult",

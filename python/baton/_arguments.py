@@ -4,7 +4,7 @@ import logging
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from types import TracebackType
-from typing import Any, Generic, NoReturn, Self, SupportsIndex, TypeVar
+from typing import Any, Generic, Self, SupportsIndex, TypeVar
 
 import numpy as np
 
@@ -52,31 +52,9 @@ def logger_name(logger: logging.Logger | None) -> str | None:
     return None if logger is None else logger.name
 
 
-class _FreeSize:
-    """A size that is not fixed. It shows as -1 and may go into a shape, but is no `int`, since it has no value yet."""
-
-    def refuse(self, *_: object) -> NoReturn:
-        raise InvalidType("a size that is not fixed has no value yet. Use `mean`, or make the number an input")
-
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __pow__ = __float__ = __int__ = refuse
-    __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = refuse
-
-    def __eq__(self, other: object) -> bool:
-        return other is self or other == -1
-
-    def __hash__(self) -> int:
-        return hash(-1)
-
-    def __repr__(self) -> str:
-        return "-1"
-
-
-FREE_SIZE: Any = _FreeSize()
-
-
 def ints(values: Ints) -> list[int]:
     given = values if isinstance(values, Iterable) else [values]
-    return [-1 if value is FREE_SIZE else operator.index(value) for value in given]
+    return [operator.index(value) for value in given]
 
 
 def single(name: str, values: Ints) -> int:

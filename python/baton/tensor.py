@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
-from typing import Any, Self, TypedDict, Unpack
+from types import EllipsisType
+from typing import Any, NoReturn, Self, SupportsIndex, TypedDict, Unpack
 
 import numpy as np
 
 from baton import _core, _dlpack
-from baton._arguments import FREE_SIZE, Closable, DeviceLike, DTypeLike, Ints, device_of, dtype_name, ints
+from baton._arguments import Closable, DeviceLike, DTypeLike, Ints, device_of, dtype_name, ints
 from baton._core import Device, Stream
 from baton.errors import InvalidArgument, InvalidType
 
@@ -75,8 +76,8 @@ def shared_handle_of(array: ArrayLike) -> _core.Tensor:
 
 
 def number_or_handle(value: ArrayLike) -> _core.Tensor | bool | int | float:
-    if value is FREE_SIZE:
-        value.refuse()
+    if isinstance(value, Size):
+        return value._handle.to_tensor()
     plain = value.item() if isinstance(value, np.generic) else value
     if isinstance(plain, int) and not -(2**63) <= plain < 2**63:
         raise InvalidArgument(f"the number {plain} does not fit i64. Pass it as a float")
@@ -170,6 +171,75 @@ class Element(_Arithmetic):
         raise InvalidType("map: an element has no value to branch on. Use where")
 
 
+def _size_operator(function: str, *, is_reflected: bool = False) -> Callable[[Any, Any], Any]:
+    """With another integer it gives a Size, and with anything else a tensor."""
+
+    def method(self: Size, other: Any) -> Any:
+        if not isinstance(other, Size | int | np.integer):
+            return _operator(function, is_reflected=is_reflected)(self, other)
+        left, right = (other, self) if is_reflected else (self, other)
+        return Size(getattr(Size.handle_of(left), function)(Size.handle_of(right)))
+
+    return method
+
+
+class Size:
+    """A size that each run of a graph gives anew, because it depends on a named axis. It shows as -1.
+
+    `reshape`, `broadcast_to`, indices, slices and the elementwise ops take it. `+`, `-`, `*`, `//` and `%` with other
+    integers give a Size, and other arithmetic gives a tensor of the graph. Python can't branch on it.
+    """
+
+    __array_ufunc__ = None  # So that NumPy's numbers leave their operators to this class.
+
+    def __init__(self, handle: _core.Size) -> None:
+        self._handle = handle
+
+    @staticmethod
+    def handle_of(size: SupportsIndex) -> _core.Size:
+        return size._handle if isinstance(size, Size) else _core.Size(operator.index(size))
+
+    @staticmethod
+    def handles_of(shape: Ints) -> list[_core.Size]:
+        return [Size.handle_of(size) for size in (shape if isinstance(shape, Iterable) else [shape])]
+
+    __add__, __radd__ = _size_operator("add"), _size_operator("add", is_reflected=True)
+    __sub__, __rsub__ = _size_operator("subtract"), _size_operator("subtract", is_reflected=True)
+    __mul__, __rmul__ = _size_operator("multiply"), _size_operator("multiply", is_reflected=True)
+    __mod__, __rmod__ = _size_operator("remainder"), _size_operator("remainder", is_reflected=True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", is_reflected=True)
+    __pow__, __rpow__ = _operator("pow"), _operator("pow", is_reflected=True)
+
+    def __floordiv__(self, other: SupportsIndex) -> Size:
+        return Size(self._handle.divide(Size.handle_of(other)))
+
+    def __rfloordiv__(self, other: SupportsIndex) -> Size:
+        return Size(Size.handle_of(other).divide(self._handle))
+
+    def __neg__(self) -> Size:
+        return Size(_core.Size(0).subtract(self._handle))
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise InvalidType("a size that is not fixed has no value until a run, so it can't be compared or converted")
+
+    __bool__ = __index__ = __int__ = __float__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+
+    def __eq__(self, other: object) -> bool:
+        """It equals the -1 that it shows. Any other answer must follow from the names of the axes."""
+        if not isinstance(other, Size | int | np.integer):
+            return NotImplemented
+        if not isinstance(other, Size) and other == -1:
+            return True
+        difference = self._handle.subtract(Size.handle_of(other)).fixed_value()
+        return self._refuse() if difference is None else difference == 0
+
+    def __hash__(self) -> int:
+        return hash(-1)
+
+    def __repr__(self) -> str:
+        return "-1"
+
+
 class Tensor(_Arithmetic):
     """A dtype, a shape and strides over memory on a device. Make one with `asarray`, `empty` or `full`.
 
@@ -186,8 +256,9 @@ class Tensor(_Arithmetic):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """In a graph, a size that is not fixed shows as a -1 that only `reshape` takes."""
-        return tuple(size if size >= 0 else FREE_SIZE for size in self._handle.shape)
+        """In a graph, an extent that depends on a named axis is a `Size`."""
+        shape: list[Any] = self._handle.shape
+        return tuple(size if size >= 0 else Size(self._handle.extent(axis)) for axis, size in enumerate(shape))
 
     @property
     def strides(self) -> tuple[int, ...]:
@@ -196,12 +267,12 @@ class Tensor(_Arithmetic):
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return len(self._handle.shape)
 
     @property
     def size(self) -> int:
-        """In a graph it is -1 unless every size is fixed."""
-        return FREE_SIZE if -1 in self.shape else math.prod(self.shape)
+        """In a graph it is a `Size` unless every extent is fixed."""
+        return 0 if 0 in self._handle.shape else math.prod(self.shape)
 
     @property
     def device(self) -> Device:
@@ -221,7 +292,7 @@ class Tensor(_Arithmetic):
 
     def reshape(self, *shape: Ints) -> Tensor:
         """One extent may be -1. It copies only where the strides allow no view."""
-        return Tensor(self._handle.reshape([size for part in shape for size in ints(part)]))
+        return Tensor(self._handle.reshape([size for part in shape for size in Size.handles_of(part)]))
 
     def permute(self, *axes: Ints) -> Tensor:
         return Tensor(self._handle.permute([axis for part in axes for axis in ints(part)]))
@@ -230,7 +301,7 @@ class Tensor(_Arithmetic):
         return Tensor(self._handle.transpose(first, second))
 
     def broadcast_to(self, shape: Ints) -> Tensor:
-        return Tensor(self._handle.broadcast_to(ints(shape)))
+        return Tensor(self._handle.broadcast_to(Size.handles_of(shape)))
 
     def view(self, dtype: DTypeLike) -> Tensor:
         """The same bytes as another dtype."""
@@ -251,7 +322,7 @@ class Tensor(_Arithmetic):
     def __getitem__(self, index: Any) -> Tensor:
         """A view, by integers, slices, None and an ellipsis."""
         parts = list(index) if isinstance(index, tuple) else [index]
-        is_simple = all(part is None or part is ... or isinstance(part, slice | int | np.integer) for part in parts)
+        is_simple = all(isinstance(part, slice | int | np.integer | Size | EllipsisType | None) for part in parts)
         if not is_simple or any(isinstance(part, bool) for part in parts):
             raise InvalidType("a tensor is indexed by integers, slices, None and `...`. For an array, use gather")
         spare = self.ndim - sum(part is not None and part is not ... for part in parts)
@@ -263,13 +334,14 @@ class Tensor(_Arithmetic):
         for part in parts:
             shape = handle.shape
             if isinstance(part, slice):
-                handle = handle.slice(axis, part.start, part.stop, 1 if part.step is None else part.step)
+                start, stop = (None if end is None else Size.handle_of(end) for end in (part.start, part.stop))
+                handle = handle.slice(axis, start, stop, 1 if part.step is None else part.step)
             elif part is None:
                 handle = handle.unsqueeze(axis)
-            elif shape[axis] >= 0 and not -shape[axis] <= part < shape[axis]:
+            elif not isinstance(part, Size) and shape[axis] >= 0 and not -shape[axis] <= part < shape[axis]:
                 raise IndexError(f"index {part} is out of range for an axis of size {shape[axis]}")
             else:
-                handle = handle.select(axis, part)
+                handle = handle.select(axis, Size.handle_of(part))
             axis += part is None or isinstance(part, slice)
         return Tensor(handle)
 
@@ -285,7 +357,7 @@ class Tensor(_Arithmetic):
     def __len__(self) -> int:
         if self.ndim == 0:
             raise TypeError("a tensor without axes has no length")
-        if self.shape[0] is FREE_SIZE:
+        if self._handle.shape[0] < 0:
             raise TypeError("a graph's tensor has no length while its first size is not fixed")
         return self.shape[0]
 

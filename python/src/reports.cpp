@@ -81,6 +81,9 @@ void bind_counts(nb::module_& module) {
       .def_ro("mean_microseconds", &GraphStatistics::mean_microseconds)
       .def_ro("least_microseconds", &GraphStatistics::least_microseconds)
       .def_ro("most_microseconds", &GraphStatistics::most_microseconds)
+      .def_ro("compilations", &GraphStatistics::compilations)
+      .def_ro("binds", &GraphStatistics::binds)
+      .def_ro("mean_bind_microseconds", &GraphStatistics::mean_bind_microseconds)
       .def_ro("passes", &GraphStatistics::passes);
 }
 

@@ -3,6 +3,7 @@
 
 #include "binding.hpp"
 #include "runtime/inside.hpp"
+#include "runtime/size_formula.hpp"
 
 namespace baton::python {
 namespace {
@@ -95,6 +96,18 @@ Tensor reinterpreted(const Tensor& tensor, DType dtype) {
   return tensor.is_read_only() ? seen.read_only() : seen;
 }
 
+void bind_size(nb::module_& module) {
+  nb::class_<Size>(module, "Size")
+      .def(nb::init<int64_t>(), "number"_a)
+      .def("add", [](const Size& self, const Size& other) { return self + other; })
+      .def("subtract", [](const Size& self, const Size& other) { return self - other; })
+      .def("multiply", [](const Size& self, const Size& other) { return self * other; })
+      .def("divide", [](const Size& self, const Size& other) { return self / other; })
+      .def("remainder", [](const Size& self, const Size& other) { return self % other; })
+      .def("fixed_value", &fixed_value, ReleasesGil{})
+      .def("to_tensor", &to_tensor, ReleasesGil{});
+}
+
 void bind_tensor(nb::module_& module) {
   nb::class_<Tensor>(module, "Tensor")
       .def_static(
@@ -121,12 +134,15 @@ void bind_tensor(nb::module_& module) {
       .def_prop_ro("is_recorded", &Tensor::is_recorded)
       .def_prop_ro("address",
                    [](const Tensor& self) { return std::bit_cast<std::uintptr_t>(Inside::address(self).pointer()); })
+      .def("extent", &Tensor::extent)
       .def(
-          "reshape", [](const Tensor& self, const Sizes& shape) { return self.reshape(Dims{shape}); }, ReleasesGil{})
+          "reshape", [](const Tensor& self, const std::vector<Size>& shape) { return self.reshape(std::span{shape}); },
+          ReleasesGil{})
       .def(
           "permute", [](const Tensor& self, const Sizes& axes) { return self.permute(Dims{axes}); }, ReleasesGil{})
       .def(
-          "broadcast_to", [](const Tensor& self, const Sizes& shape) { return self.broadcast_to(Dims{shape}); },
+          "broadcast_to",
+          [](const Tensor& self, const std::vector<Size>& shape) { return self.broadcast_to(std::span{shape}); },
           ReleasesGil{})
       .def("transpose", &Tensor::transpose, ReleasesGil{})
       .def("slice", &Tensor::slice, "axis"_a, "start"_a.none(), "stop"_a.none(), "step"_a, ReleasesGil{})
@@ -146,6 +162,7 @@ void bind_tensor(nb::module_& module) {
 void bind_runtime(nb::module_& module) {
   bind_capabilities(module);
   bind_devices(module);
+  bind_size(module);
   bind_tensor(module);
 }
 

@@ -44,7 +44,7 @@ Case from_lowered(std::string_view label, Lowered lowered, std::vector<Scalar> s
 template <class Op>
 Case of(std::string_view label, const Op& op, const std::vector<Operand>& operands, std::vector<Scalar> scalars = {},
         const std::optional<Operand>& out = std::nullopt) {
-  return from_lowered(label, op.lower(operands), std::move(scalars), out);
+  return from_lowered(label, lower_fixed(op, operands), std::move(scalars), out);
 }
 
 /// Appends an epilogue: it adds a `residual` with the output's layout, if asked, and then applies the unary `function`.

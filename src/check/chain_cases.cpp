@@ -29,7 +29,7 @@ Case reduced(const Case& product, std::string_view label, const Op& op) {
 
 Case pooled(DType dtype, const Dims& image, const Dims& filter, const lower::Conv2d& conv, const lower::Pool2d& pool) {
   const std::vector operands{dense(dtype, image), constant(dense(dtype, filter)), constant(dense(dtype, {filter[0]}))};
-  const Dims shape = conv.lower(operands).result.shape;
+  const Dims shape = lower_fixed(conv, operands).result.shape;
   return followed_by(of("stem", conv, operands),
                      with_epilogue(of("pool", pool, {channels_last(dtype, shape)}), "abs", false));
 }

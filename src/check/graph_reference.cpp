@@ -46,14 +46,14 @@ class HostArrays {
 
   std::byte* at(const Ref& ref) {
     const Array& array = program_.array_of(ref);
-    if (array.role == Role::input) return Inside::address(*inputs_[array.number]).pointer() + ref.offset;
-    return buffer_of(ref.array).host() + origins_[ref.array] + ref.offset;
+    if (array.role == Role::input) return Inside::address(*inputs_[array.number]).pointer() + ref.offset.pinned();
+    return buffer_of(ref.array).host() + origins_[ref.array] + ref.offset.pinned();
   }
 
   const Buffer& buffer_of(int number) {
     const Array& array = program_.arrays[number];
     if (!buffers_[number])
-      buffers_[number] = array.constant ? array.constant->bytes() : Buffer{Device::cpu(), array.bytes};
+      buffers_[number] = array.constant ? array.constant->bytes() : Buffer{Device::cpu(), array.bytes.pinned()};
     return *buffers_[number];
   }
 
@@ -78,37 +78,44 @@ class HostArrays {
 }  // namespace
 
 Tensors reference_outputs(const Graph& graph, const Tensors& inputs) {
-  const std::shared_ptr<Executable> executable = Inside::sketch(graph).built("reference_outputs");
-  const Definition& definition = executable->definition();
+  const std::shared_ptr<CompiledGraph> compiled = Inside::sketch(graph).built("reference_outputs");
+  const NodeList& definition = compiled->graph();
+  const std::vector<const Tensor*> given = definition.match(inputs);
   std::vector<std::optional<Tensor>> on_host;
-  std::vector<std::optional<Operand>> operands;
-  for (const Tensor* input : definition.match(inputs)) {
+  // Tracing on plain numbers keeps the reference independent of symbolic sizes and their guards.
+  std::vector<std::optional<SymOperand>> operands;
+  for (const Tensor* input : given) {
     on_host.push_back(input == nullptr ? std::nullopt : std::optional{input->to(Device::cpu())});
-    operands.push_back(input == nullptr ? std::nullopt : std::optional{operand_of(*on_host.back())});
+    operands.push_back(input == nullptr ? std::nullopt : std::optional{symbolic(operand_of(*on_host.back()))});
   }
-  const Program program = definition.program_for(operands, executable->shaping_values(definition.match(inputs)));
+  Builder builder;
+  std::vector<Value> values = builder.inputs(operands);
+  for (const auto& [number, tensor] : compiled->shaping_values(given))
+    values[number] = builder.constant(Snapshot::of(tensor));
+  const Program program = definition.program_for(builder, values, compiled->order());
   HostArrays arrays{program, std::move(on_host)};
   for (const Step& step : program.steps) {
     if (!does_work(step)) continue;
     if (step.is(Command::Kind::kernel)) fail<Unsupported>("the reference can't run kernel {}", in_quotes(step.name));
-    const Operand& result = step.problem.outputs.front().operand;
+    const Problem problem = pinned(step.problem);
+    const std::vector<Scalar> scalars = pinned(step.scalars);
+    const Operand& result = problem.outputs.front().operand;
     if (step.command) {
       std::byte* destination = arrays.at(step.outputs.front());
-      step.inputs.empty() ? std::memset(destination, static_cast<int>(step.scalars.front().integer()), result.shape[0])
+      step.inputs.empty() ? std::memset(destination, static_cast<int>(scalars.front().integer()), result.shape[0])
                           : std::memcpy(destination, arrays.at(step.inputs.front()), result.shape[0]);
       continue;
     }
     std::vector<const std::byte*> addresses;
     addresses.reserve(step.inputs.size());
     for (const Ref& input : step.inputs) addresses.push_back(arrays.at(input));
-    reference::store(reference::evaluate(step.problem, addresses, step.scalars).front(), result,
-                     arrays.at(step.outputs.front()));
+    reference::store(reference::evaluate(problem, addresses, scalars).front(), result, arrays.at(step.outputs.front()));
   }
 
   Tensors outputs;
   for (int i = 0; i < std::ssize(program.arrays); ++i) {
     if (program.arrays[i].role != Role::output || program.arrays[i].number >= std::ssize(definition.outputs)) continue;
-    const Operand& result = program.outputs[program.arrays[i].number];
+    const Operand result = pinned(program.outputs[program.arrays[i].number]);
     outputs.emplace(definition.outputs[program.arrays[i].number].name,
                     Inside::tensor_over(arrays.buffer_of(i), result.dtype, result));
   }

@@ -49,7 +49,7 @@ void add_functions(std::vector<Case>& all, DType dtype) {
     if (groups.empty() || groups.back().problem.outputs.size() == outputs_per_case) {
       groups.push_back({formatted("map {}:", dtype), {Map{}, operands[0].shape, operands}});
     }
-    const Lowered lowered = lower::Elementwise{&function}.lower(std::span{operands}.first(function.arity));
+    const Lowered lowered = lower_fixed(lower::Elementwise{&function}, std::span{operands}.first(function.arity));
     groups.back().problem.outputs.push_back(lowered.problem.outputs.front());
     groups.back().name += formatted(" {}", function.name);
   }
@@ -63,7 +63,7 @@ Case casts_from(DType from) {
   const Operand input = dense(from, {edge_case_length});
   Case casts{formatted("map {}: a cast to each dtype", from), {Map{}, input.shape, {input}}};
   for (const DType to : all_dtypes)
-    casts.problem.outputs.push_back(lower::Convert{to}.lower({&input, 1}).problem.outputs[0]);
+    casts.problem.outputs.push_back(lower_fixed(lower::Convert{to}, {&input, 1}).problem.outputs[0]);
   return with_edges(casts);
 }
 

@@ -94,7 +94,7 @@ class CaseGenerator {
 
   template <class Op>
   Case finished(const Op& op, const std::vector<Operand>& operands, std::vector<Scalar> scalars = {}) {
-    Lowered lowered = op.lower(operands);
+    Lowered lowered = lower_fixed(op, operands);
     const Operand result = lowered.result;
     const auto out =
         one_in(2) ? std::optional{operand(result.dtype, result.shape, memory_order(result))} : std::nullopt;

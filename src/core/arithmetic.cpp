@@ -16,4 +16,11 @@ int64_t checked_add(int64_t left, int64_t right) {
   return sum;
 }
 
+int64_t floor_div(int64_t value, int64_t divisor) {
+  if (divisor == 0) fail("a size of {} is divided by 0", value);
+  if (divisor == -1) return checked_multiply(value, -1);
+  const bool rounds_up = value % divisor != 0 && (value < 0) != (divisor < 0);
+  return (value / divisor) - (rounds_up ? 1 : 0);
+}
+
 }  // namespace baton

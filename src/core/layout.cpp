@@ -5,37 +5,45 @@
 #include <numeric>
 
 #include "core/limits.hpp"
+#include "core/symbolic/sym_int.hpp"
 #include "core/text.hpp"
 
 namespace baton {
+namespace {
 
-int64_t element_count(const Dims& shape) {
-  // Zeros are passed over, so that a shape is valid whatever the order of its axes.
-  int64_t count = 1;
-  bool is_empty = false;
-  for (const int64_t extent : shape) {
-    if (extent < 0) fail("shape {} has a negative extent", shape);
-    is_empty |= extent == 0;
-    if (extent != 0 && (__builtin_mul_overflow(count, extent, &count) || count > limits::elements))
-      fail("shape {} has too many elements: the limit is {}", shape, limits::elements);
-  }
-  return is_empty ? 0 : count;
+/// Multiplies `count` by `extent`, and returns whether it stays within the limit.
+bool grows_within_limit(int64_t& count, int64_t extent) {
+  return !__builtin_mul_overflow(count, extent, &count) && count <= limits::elements;
 }
+
+/// A count that depends on free axes is checked again when they are bound, so it needs no guard.
+bool grows_within_limit(SymInt& count, SymInt extent) {
+  if (!count.fixed() || !extent.fixed()) {
+    count *= extent;
+    return true;
+  }
+  int64_t number = count.pinned();
+  const bool fits = grows_within_limit(number, extent.pinned());
+  count = number;
+  return fits;
+}
+
+/// What two extents broadcast to. Those that are 1 or equal at every size come first, since they need no guard.
+template <class Int>
+std::optional<Int> broadcast_extent(Int left, Int right) {
+  if (is_one(left)) return right;
+  if (is_one(right)) return left;
+  if (left == right) return SymInt{right}.fixed() ? right : left;
+  if (right == 1) return left;
+  return left == 1 ? std::optional{right} : std::nullopt;
+}
+
+}  // namespace
 
 Dims identity_axes(int rank) {
   Dims axes = Dims::filled(rank, 0);
   std::iota(axes.begin(), axes.end(), 0);
   return axes;
-}
-
-Dims permuted(const Dims& values, const Dims& axes) {
-  Dims result = axes;
-  for (int64_t& axis : result) axis = values[static_cast<int>(axis)];
-  return result;
-}
-
-Layout permuted(const Layout& layout, const Dims& axes) {
-  return {permuted(layout.shape, axes), permuted(layout.strides, axes)};
 }
 
 Dims inverted(const Dims& axes) {
@@ -44,105 +52,155 @@ Dims inverted(const Dims& axes) {
   return inverse;
 }
 
-Layout row_major(const Dims& shape) {
+template <class Int>
+Int element_count(const BasicDims<Int>& shape) {
+  // Zeros are passed over, so that a shape is valid whatever the order of its axes.
+  Int count = 1;
+  bool is_empty = false;
+  for (const Int extent : shape) {
+    if (extent < 0) fail("shape {} has a negative extent", shape);
+    if (extent == 0) {
+      is_empty = true;
+    } else if (!grows_within_limit(count, extent)) {
+      fail("shape {} has too many elements: the limit is {}", shape, limits::elements);
+    }
+  }
+  return is_empty ? 0 : count;
+}
+
+template <class Int>
+BasicDims<Int> permuted(const BasicDims<Int>& values, const Dims& axes) {
+  BasicDims<Int> result;
+  for (const int64_t axis : axes) result.push_back(values[static_cast<int>(axis)]);
+  return result;
+}
+
+template <class Int>
+BasicLayout<Int> permuted(const BasicLayout<Int>& layout, const Dims& axes) {
+  return {permuted(layout.shape, axes), permuted(layout.strides, axes)};
+}
+
+template <class Int>
+BasicLayout<Int> row_major(const BasicDims<Int>& shape) {
   element_count(shape);
-  Layout layout{shape, shape};
-  int64_t stride = 1;
+  BasicLayout<Int> layout{shape, shape};
+  Int stride = 1;
   for (int axis = shape.size() - 1; axis >= 0; --axis) {
     layout.strides[axis] = stride;
-    stride *= std::max<int64_t>(shape[axis], 1);
+    if (shape[axis] != 0) stride *= shape[axis];
   }
   return layout;
 }
 
-Layout dense_in_order(const Dims& shape, const Dims& order) {
+template <class Int>
+BasicLayout<Int> dense_in_order(const BasicDims<Int>& shape, const Dims& order) {
   return permuted(row_major(permuted(shape, order)), inverted(order));
 }
 
-Dims memory_order(const Layout& layout) {
+template <class Int>
+Dims memory_order(const BasicLayout<Int>& layout) {
   Dims order = identity_axes(layout.rank());
   Dims places;
   for (int axis = 0; axis < layout.rank(); ++axis) {
-    if (layout.shape[axis] != 1 && layout.strides[axis] != 0) places.push_back(axis);
+    if (!is_one(layout.shape[axis]) && !is_zero(layout.strides[axis])) places.push_back(axis);
   }
   Dims sorted = places;
-  std::ranges::sort(sorted, {}, [&](int64_t axis) { return std::pair{-std::abs(layout.strides[axis]), axis}; });
+  std::ranges::sort(sorted, {},
+                    [&](int64_t axis) { return std::pair{-std::abs(typical(layout.strides[axis])), axis}; });
   for (int place = 0; place < places.size(); ++place) order[places[place]] = sorted[place];
   return order;
 }
 
-bool same_elements(const Layout& left, const Layout& right) {
-  if (left.shape != right.shape) return false;
+template <class Int>
+bool same_elements(const BasicLayout<Int>& left, const BasicLayout<Int>& right) {
+  if (!known_equal(left.shape, right.shape)) return false;
   for (int axis = 0; axis < left.rank(); ++axis) {
-    if (left.shape[axis] != 1 && left.strides[axis] != right.strides[axis]) return element_count(left.shape) == 0;
+    if (!is_one(left.shape[axis]) && !known_equal(left.strides[axis], right.strides[axis]))
+      return is_zero(element_count(left.shape));
   }
   return true;
 }
 
-bool is_row_major(const Layout& layout) { return same_elements(layout, row_major(layout.shape)); }
+template <class Int>
+bool is_row_major(const BasicLayout<Int>& layout) {
+  return same_elements(layout, row_major(layout.shape));
+}
 
-bool is_dense(const Layout& layout) { return is_row_major(permuted(layout, memory_order(layout))); }
+template <class Int>
+bool is_dense(const BasicLayout<Int>& layout) {
+  return is_row_major(permuted(layout, memory_order(layout)));
+}
 
-bool may_overlap_itself(const Layout& layout) {
-  if (element_count(layout.shape) == 0) return false;
-  const Layout sorted = permuted(layout, memory_order(layout));
-  int64_t covered = 1;
+template <class Int>
+bool may_overlap_itself(const BasicLayout<Int>& layout) {
+  if (is_zero(element_count(layout.shape))) return false;
+  const BasicLayout<Int> sorted = permuted(layout, memory_order(layout));
+  Int covered = 1;
   for (int axis = sorted.rank() - 1; axis >= 0; --axis) {
-    if (sorted.shape[axis] == 1) continue;
-    if (std::abs(sorted.strides[axis]) < covered) return true;
-    covered += (sorted.shape[axis] - 1) * std::abs(sorted.strides[axis]);
+    if (is_one(sorted.shape[axis])) continue;
+    const Int stride = sorted.strides[axis] < 0 ? -sorted.strides[axis] : sorted.strides[axis];
+    if (stride < covered && sorted.shape[axis] != 1) return true;
+    covered += (sorted.shape[axis] - 1) * stride;
   }
   return false;
 }
 
-Reach reach_of(const Layout& layout) {
-  Reach reach{0, 1};
+template <class Int>
+BasicReach<Int> reach_of(const BasicLayout<Int>& layout) {
+  BasicReach<Int> reach{0, 1};
   for (int axis = 0; axis < layout.rank(); ++axis) {
     if (layout.shape[axis] == 0) return {};
-    int64_t& end = layout.strides[axis] < 0 ? reach.first : reach.last;
+    Int& end = layout.strides[axis] < 0 ? reach.first : reach.last;
     end = checked_add(end, checked_multiply(layout.shape[axis] - 1, layout.strides[axis]));
   }
   return reach;
 }
 
-std::optional<Dims> broadcast_shapes(const Dims& left, const Dims& right) {
+template <class Int>
+std::optional<BasicDims<Int>> broadcast_shapes(const BasicDims<Int>& left, const BasicDims<Int>& right) {
   if (left.size() < right.size()) return broadcast_shapes(right, left);
-  Dims shape = left;
+  BasicDims<Int> shape = left;
   for (int axis = 0; axis < right.size(); ++axis) {
-    int64_t& extent = shape[left.size() - right.size() + axis];
-    if (extent == 1) extent = right[axis];
-    if (right[axis] != 1 && right[axis] != extent) return std::nullopt;
+    Int& extent = shape[left.size() - right.size() + axis];
+    const std::optional<Int> both = broadcast_extent(extent, right[axis]);
+    if (!both) return std::nullopt;
+    extent = *both;
   }
   return shape;
 }
 
-std::optional<Layout> broadcast_to(const Layout& layout, const Dims& shape) {
+template <class Int>
+std::optional<BasicLayout<Int>> broadcast_to(const BasicLayout<Int>& layout, const BasicDims<Int>& shape) {
   const int added = shape.size() - layout.rank();
   if (added < 0) return std::nullopt;
-  Layout result{shape, Dims::filled(shape.size(), 0)};
+  BasicLayout<Int> result{shape, BasicDims<Int>::filled(shape.size(), 0)};
   for (int axis = 0; axis < layout.rank(); ++axis) {
-    if (layout.shape[axis] == shape[added + axis]) {
+    const Int from = layout.shape[axis];
+    const Int to = shape[added + axis];
+    if (is_one(from) ? is_one(to) : from == to) {
       result.strides[added + axis] = layout.strides[axis];
-    } else if (layout.shape[axis] != 1) {
+    } else if (from != 1) {
       return std::nullopt;
     }
   }
   return result;
 }
 
-std::optional<Layout> reshaped(const Layout& layout, const Dims& shape) {
-  Layout result = row_major(shape);
-  if (element_count(shape) == 0) return result;
+template <class Int>
+std::optional<BasicLayout<Int>> reshaped(const BasicLayout<Int>& layout, const BasicDims<Int>& shape) {
+  BasicLayout<Int> result = row_major(shape);
+  if (is_zero(element_count(shape)) || is_row_major(layout)) return result;
 
   // From the innermost axis out, each new axis takes its extent from a run of old axes that step evenly.
   int old_axis = layout.rank();
-  int64_t run_extent = 1;
-  int64_t run_stride = 1;
+  Int run_extent = 1;
+  Int run_stride = 1;
   for (int axis = shape.size() - 1; axis >= 0; --axis) {
-    while (run_extent % shape[axis] != 0) {
-      if (layout.shape[--old_axis] == 1) continue;
-      if (run_extent == 1) run_stride = layout.strides[old_axis];
-      if (layout.strides[old_axis] != run_stride * run_extent) return std::nullopt;
+    while (!exact_quotient(run_extent, shape[axis])) {
+      if (--old_axis < 0) return std::nullopt;  // Only symbolic extents can fail to divide.
+      if (is_one(layout.shape[old_axis])) continue;
+      if (is_one(run_extent)) run_stride = layout.strides[old_axis];
+      if (!known_equal(layout.strides[old_axis], run_stride * run_extent)) return std::nullopt;
       run_extent *= layout.shape[old_axis];
     }
     result.strides[axis] = run_stride;
@@ -151,5 +209,26 @@ std::optional<Layout> reshaped(const Layout& layout, const Dims& shape) {
   }
   return result;
 }
+
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type.
+#define BATON_INSTANTIATE(Int)                                                                           \
+  template Int element_count(const BasicDims<Int>&);                                                     \
+  template BasicDims<Int> permuted(const BasicDims<Int>&, const Dims&);                                  \
+  template BasicLayout<Int> permuted(const BasicLayout<Int>&, const Dims&);                              \
+  template BasicLayout<Int> row_major(const BasicDims<Int>&);                                            \
+  template BasicLayout<Int> dense_in_order(const BasicDims<Int>&, const Dims&);                          \
+  template Dims memory_order(const BasicLayout<Int>&);                                                   \
+  template bool same_elements(const BasicLayout<Int>&, const BasicLayout<Int>&);                         \
+  template bool is_row_major(const BasicLayout<Int>&);                                                   \
+  template bool is_dense(const BasicLayout<Int>&);                                                       \
+  template bool may_overlap_itself(const BasicLayout<Int>&);                                             \
+  template BasicReach<Int> reach_of(const BasicLayout<Int>&);                                            \
+  template std::optional<BasicDims<Int>> broadcast_shapes(const BasicDims<Int>&, const BasicDims<Int>&); \
+  template std::optional<BasicLayout<Int>> broadcast_to(const BasicLayout<Int>&, const BasicDims<Int>&); \
+  template std::optional<BasicLayout<Int>> reshaped(const BasicLayout<Int>&, const BasicDims<Int>&);
+// NOLINTEND(bugprone-macro-parentheses)
+BATON_INSTANTIATE(int64_t)
+BATON_INSTANTIATE(SymInt)
+#undef BATON_INSTANTIATE
 
 }  // namespace baton

@@ -1,4 +1,4 @@
-// Strided layouts, and the views that one layout gives of the same memory.
+// Strided layouts, and the views that one layout gives of the same memory. `Int` is int64_t or SymInt.
 #pragma once
 
 #include <optional>
@@ -9,57 +9,75 @@
 namespace baton {
 
 /// Element `i` lies `sum(i[axis] * strides[axis])` elements from element 0. Strides may be zero or negative.
-struct Layout {
-  Dims shape;
-  Dims strides;
+template <class Int>
+struct BasicLayout {
+  BasicDims<Int> shape;
+  BasicDims<Int> strides;
 
   int rank() const { return shape.size(); }
-  friend bool operator==(const Layout&, const Layout&) = default;
+  friend bool operator==(const BasicLayout&, const BasicLayout&) = default;
 };
+using Layout = BasicLayout<int64_t>;
 
 /// The elements from `first` up to, and without, `last`, counted from element 0.
-struct Reach {
-  int64_t first = 0;
-  int64_t last = 0;
+template <class Int>
+struct BasicReach {
+  Int first = 0;
+  Int last = 0;
 };
-
-/// Throws InvalidArgument for a negative extent or a count that overflows.
-int64_t element_count(const Dims& shape);
+using Reach = BasicReach<int64_t>;
 
 /// 0, 1, ... `rank` - 1.
 Dims identity_axes(int rank);
 
-/// `result[i] = values[axes[i]]`.
-Dims permuted(const Dims& values, const Dims& axes);
-Layout permuted(const Layout& layout, const Dims& axes);
-
 /// The permutation that undoes `axes`.
 Dims inverted(const Dims& axes);
 
-Layout row_major(const Dims& shape);
+/// Throws InvalidArgument for a negative extent or a count that overflows.
+template <class Int = int64_t>
+Int element_count(const BasicDims<Int>& shape);
+
+/// `result[i] = values[axes[i]]`.
+template <class Int>
+BasicDims<Int> permuted(const BasicDims<Int>& values, const Dims& axes);
+template <class Int>
+BasicLayout<Int> permuted(const BasicLayout<Int>& layout, const Dims& axes);
+
+template <class Int = int64_t>
+BasicLayout<Int> row_major(const BasicDims<Int>& shape);
 
 /// A layout without gaps whose axes lie in memory in `order`, outermost first.
-Layout dense_in_order(const Dims& shape, const Dims& order);
+template <class Int = int64_t>
+BasicLayout<Int> dense_in_order(const BasicDims<Int>& shape, const Dims& order);
 
 /// The axes from the longest stride to the shortest. An axis of extent 1 or stride 0 keeps its place.
-Dims memory_order(const Layout& layout);
+template <class Int = int64_t>
+Dims memory_order(const BasicLayout<Int>& layout);
 
-/// These ignore the strides of axes of extent 1.
-bool is_row_major(const Layout& layout);
-bool is_dense(const Layout& layout);  ///< Row-major after some permutation.
-bool same_elements(const Layout& left, const Layout& right);
+/// These three ignore the strides of axes of extent 1. For symbolic sizes, true means at every size.
+template <class Int = int64_t>
+bool is_row_major(const BasicLayout<Int>& layout);
+template <class Int = int64_t>
+bool is_dense(const BasicLayout<Int>& layout);  ///< Row-major after some permutation.
+template <class Int = int64_t>
+bool same_elements(const BasicLayout<Int>& left, const BasicLayout<Int>& right);
 
 /// False if no two indices share an element. It errs toward true for interleaved axes.
-bool may_overlap_itself(const Layout& layout);
+template <class Int = int64_t>
+bool may_overlap_itself(const BasicLayout<Int>& layout);
 
-Reach reach_of(const Layout& layout);
+template <class Int = int64_t>
+BasicReach<Int> reach_of(const BasicLayout<Int>& layout);
 
 /// The shape that NumPy's broadcasting gives, or nothing if they don't match.
-std::optional<Dims> broadcast_shapes(const Dims& left, const Dims& right);
-std::optional<Layout> broadcast_to(const Layout& layout, const Dims& shape);
+template <class Int>
+std::optional<BasicDims<Int>> broadcast_shapes(const BasicDims<Int>& left, const BasicDims<Int>& right);
+template <class Int>
+std::optional<BasicLayout<Int>> broadcast_to(const BasicLayout<Int>& layout, const BasicDims<Int>& shape);
 
 /// The same elements in row-major order under another shape of equal count, or nothing if that needs a copy.
-std::optional<Layout> reshaped(const Layout& layout, const Dims& shape);
+template <class Int>
+std::optional<BasicLayout<Int>> reshaped(const BasicLayout<Int>& layout, const BasicDims<Int>& shape);
 
 /// Steps `index` to the next in row-major order. After the last it wraps to zeros and returns false.
 inline bool next_index(Dims& index, const Dims& shape) {

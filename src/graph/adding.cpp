@@ -14,9 +14,18 @@ using Values = std::vector<Value>;
 Value as_bytes(const Value& value, int64_t bytes, std::string_view what) {
   if (!is_row_major(value))
     fail("{} has gaps or is not row-major: it is {} with strides {}", what, value.shape, value.strides);
-  const int64_t size = element_count(value.shape) * size_of(value.dtype);
+  const SymInt size = element_count(value.shape) * size_of(value.dtype);
   if (bytes < 0 || bytes > size) fail("{} has {} bytes, but the range has {}", what, size, bytes);
-  return {{row_major({bytes}), DType::u8}, value.ref};
+  return {{symbolic(row_major({bytes})), DType::u8}, value.ref};
+}
+
+/// Recording can't try every path through a whole graph. The caller may have computed with the sizes that it showed, so
+/// a run in which they differ is refused.
+void check_shown_shape(const NodeList& part, std::size_t output, const Dims& shown, const Value& result) {
+  const auto agrees = [](int64_t expected, SymInt size) { return expected < 0 || size == expected; };
+  if (std::ranges::equal(shown, result.shape, agrees)) return;
+  fail("add_graph: output {} of graph {} was recorded as {}, but is {} for these inputs",
+       in_quotes(part.outputs[output].name), in_quotes(part.name), shown, result.shape);
 }
 
 }  // namespace
@@ -49,27 +58,28 @@ Tensor Graph::scratch(const Dims& shape, DType dtype) {
 
 Tensors Graph::add_graph(const Graph& part, const Tensors& inputs) {
   const std::shared_ptr<const NodeList> list = part.sketch_->snapshot();
-  if (part.device() != device() && std::ranges::any_of(list->nodes, &RecordedNode::is_tied_to_its_device)) {
+  if (part.device() != device() && list->is_tied_to_its_device()) {
     fail("add_graph: graph {} has kernels or tensors of {}, so it can't run on {}", in_quotes(part.name()),
          part.device(), device());
   }
-  const Definition definition = part.sketch_->definition_of(list);
-  const std::vector<const Tensor*> given = definition.match(inputs, Definition::Recorded::allowed);
+  const std::vector<int> order = list->execution_order();
+  const std::vector<const Tensor*> given = list->match(inputs, NodeList::Recorded::allowed);
   Sketch::Addition addition{
-      .name = "graph",
-      .kind = NodeKind::graph,
-      .is_tied_to_its_device = std::ranges::any_of(list->nodes, &RecordedNode::is_tied_to_its_device)};
+      .name = "graph", .kind = NodeKind::graph, .is_tied_to_its_device = list->is_tied_to_its_device()};
   std::vector<bool> is_given;
   for (const Tensor* tensor : given) {
     is_given.push_back(tensor != nullptr);
     if (tensor != nullptr) addition.tensors.push_back(*tensor);
   }
-  addition.trace = [inner = definition.trace, is_given](Builder& builder, std::span<const Value> values) {
+  const auto shown_shapes = std::make_shared<std::vector<Dims>>();
+  addition.trace = [list, order, is_given, shown_shapes](Builder& builder, std::span<const Value> values) {
     Values arguments;
     auto next = values.begin();
     for (const bool is_present : is_given) arguments.push_back(is_present ? *next++ : Value{});
     Values results;
-    builder.nested([&] { results = inner(builder, arguments); });
+    list->check_sizes(arguments);
+    builder.nested([&] { results = list->trace(builder, arguments, order); });
+    for (std::size_t i = 0; i < shown_shapes->size(); ++i) check_shown_shape(*list, i, (*shown_shapes)[i], results[i]);
     for (Value& result : results) result = builder.as_of_now(result);
     return results;
   };
@@ -81,7 +91,10 @@ Tensors Graph::add_graph(const Graph& part, const Tensors& inputs) {
                       in_quotes(part.name()));
   }
   Tensors outputs;
-  for (std::size_t i = 0; i < results.size(); ++i) outputs.emplace(definition.outputs[i].name, results[i]);
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    shown_shapes->push_back(results[i].shape());
+    outputs.emplace(list->outputs[i].name, results[i]);
+  }
   return outputs;
 }
 
@@ -105,8 +118,9 @@ std::string Graph::add_kernel(const Kernel& kernel, const Grid& groups, const Gr
     addition.tensors.push_back(*argument->tensor);
     is_recorded.push_back(argument->tensor->is_recorded());
   }
-  addition.trace = [command, is_recorded, read_count, scalars = call.scalars](Builder& builder,
-                                                                              std::span<const Value> values) {
+  addition.trace = [command, is_recorded, read_count,
+                    scalars = std::vector<SymScalar>(call.scalars.begin(), call.scalars.end())](
+                       Builder& builder, std::span<const Value> values) {
     Values read;
     Values written;
     for (std::size_t i = 0; i < values.size(); ++i) {

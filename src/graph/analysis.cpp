@@ -5,6 +5,7 @@
 
 #include "graph/commands.hpp"
 #include "graph/dot.hpp"
+#include "graph/engine/variant.hpp"
 #include "graph/passes/passes.hpp"
 
 namespace baton {
@@ -56,40 +57,57 @@ void find_opportunities(const Program& program, int steps_per_batch, GraphAnalys
   }
 }
 
-}  // namespace
+/// Where the example sizes don't suit the graph, a size may come out negative.
+int64_t at_example(SymInt size) { return std::max<int64_t>(ShapeEnv::value_of(size), 0); }
 
-GraphAnalysis analyze(const NodeList& list, const Definition& definition, const GraphOptions& options,
-                      const Device& device) {
-  GraphAnalysis analysis;
-  find_shape(list, analysis);
-  Program program = definition.program_for(list.stand_in_inputs());
-  program.blockers.emplace();
-  analysis.passes = optimise(program, options, Inside::state(device).backend());
-  find_opportunities(program, steps_per_batch_of(options, device), analysis);
-  return analysis;
-}
+int64_t footprint_of(const Program& program, std::span<const Value> inputs) {
+  std::vector<LiveRange> intermediates;
+  for (const auto& [array, range] : live_ranges_of(program))
+    intermediates.push_back({at_example(program.arrays[array].bytes), range.first_step, range.last_step});
+  int64_t bytes = largest_live_set(intermediates);
+  for (const Value& input : inputs) bytes += input.is_present() ? at_example(bytes_of(input, input.dtype)) : 0;
 
-int64_t estimate_footprint(const NodeList& list, const Definition& definition, const GraphOptions& options,
-                           const Device& device) {
-  const std::vector<std::optional<Operand>> inputs = list.stand_in_inputs();
-  Program program = definition.program_for(inputs);
-  optimise(program, options, Inside::state(device).backend());
-  int64_t bytes = largest_live_set(program);
-  for (const std::optional<Operand>& input : inputs) bytes += input ? bytes_of(*input, input->dtype) : 0;
   std::set<int> used;
   int64_t largest_link = 0;
   for (const Step& step : program.steps) {
     for (int slot = 0; slot < step.operand_count(); ++slot) used.insert(step.ref_at(slot).array);
-    if (const auto* chain = step.problem.as<Chain>())
-      largest_link = std::max(largest_link, bytes_of(chain->link.operand, chain->link.operand.dtype));
+    if (const auto* chain = step.problem.as<SymChain>())
+      largest_link = std::max(largest_link, at_example(bytes_of(chain->link.operand, chain->link.operand.dtype)));
   }
-  bytes += largest_link;
   for (const int number : used) {
     const Array& array = program.arrays[number];
-    if (array.role == Role::output) bytes += array.bytes;
+    if (array.role == Role::output) bytes += at_example(array.bytes);
     if (array.constant) bytes += array.constant->size();
     if (array.buffer) bytes += array.buffer->size();
   }
+  return bytes + largest_link;
+}
+
+}  // namespace
+
+GraphAnalysis analyze(const NodeList& list, const GraphOptions& options, const Device& device) {
+  GraphAnalysis analysis;
+  find_shape(list, analysis);
+  const std::vector<int> order = list.execution_order();
+  list.with_example_inputs([&](Builder& builder, std::span<const Value> inputs, const ShapeEnv& env) {
+    Program program = list.program_for(builder, inputs, order);
+    program.blockers.emplace();
+    GraphAnalysis found = analysis;
+    found.passes = optimise(program, options, Inside::state(device).backend(), env);
+    find_opportunities(program, options.steps_per_batch.value_or(std::numeric_limits<int>::max()), found);
+    analysis = std::move(found);
+  });
+  return analysis;
+}
+
+int64_t estimate_footprint(const NodeList& list, const GraphOptions& options, const Device& device) {
+  const std::vector<int> order = list.execution_order();
+  int64_t bytes = 0;
+  list.with_example_inputs([&](Builder& builder, std::span<const Value> inputs, const ShapeEnv& env) {
+    Program program = list.program_for(builder, inputs, order);
+    optimise(program, options, Inside::state(device).backend(), env);
+    bytes = footprint_of(program, inputs);
+  });
   return bytes;
 }
 

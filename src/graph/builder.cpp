@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "core/numbers.hpp"
 #include "core/text.hpp"
 #include "problem/cost.hpp"
 #include "problem/lower/elementwise.hpp"
@@ -18,13 +19,14 @@ namespace baton {
 namespace {
 
 /// The result's bytes or, since a sum of very many is small but slow, one for each operation that takes about as long.
-int64_t folding_weight(const Lowered& lowered) {
-  const Cost cost = cost_of(lowered.problem);
+int64_t folding_weight(const Problem& problem) {
+  const Operand& result = problem.outputs.front().operand;
+  const Cost cost = cost_of(problem);
   constexpr double functions_per_byte = 4;
   constexpr double product_operations_per_byte = 64;
   const double work = std::min(
       (cost.scalar_operations / functions_per_byte) + (cost.product_operations / product_operations_per_byte), 0x1p60);
-  return std::max(bytes_of(lowered.result, lowered.result.dtype), static_cast<int64_t>(work));
+  return std::max(bytes_of(result, result.dtype), static_cast<int64_t>(work));
 }
 
 }  // namespace
@@ -41,11 +43,11 @@ Snapshot Snapshot::adopt(const Tensor& tensor) {
   return {std::make_shared<Constant>(tensor.buffer()), operand_of(tensor)};
 }
 
-Value Builder::input(int number, const Operand& operand) {
+Value Builder::input(int number, const SymOperand& operand) {
   return {operand, program_.add({.role = Role::input, .number = number, .alignment = operand.alignment})};
 }
 
-std::vector<Value> Builder::inputs(std::span<const std::optional<Operand>> operands) {
+std::vector<Value> Builder::inputs(std::span<const std::optional<SymOperand>> operands) {
   std::vector<Value> values(operands.size());
   for (int i = 0; i < std::ssize(operands); ++i) {
     if (operands[i]) values[i] = input(i, *operands[i]);
@@ -56,7 +58,40 @@ std::vector<Value> Builder::inputs(std::span<const std::optional<Operand>> opera
 Value Builder::constant(const Snapshot& snapshot) {
   const auto [known, is_new] = constants_.try_emplace(snapshot.constant.get());
   if (is_new) known->second = program_.add({.role = Role::constant, .constant = snapshot.constant});
-  return {snapshot.operand, known->second};
+  return {symbolic(snapshot.operand), known->second};
+}
+
+Value Builder::sizes(const Dims& shape, DType dtype, std::vector<SymScalar> elements) {
+  const Layout layout = row_major(shape);
+  if (is_fixed(elements)) {
+    const Buffer bytes{Device::cpu(), bytes_of(layout, dtype)};
+    for (std::size_t i = 0; i < elements.size(); ++i)
+      store_scalar(dtype, bytes.host() + (i * size_of(dtype)), elements[i].pinned());
+    const Ref ref = program_.add({.role = Role::constant, .constant = std::make_shared<Constant>(bytes)});
+    return {{symbolic(layout), dtype}, ref};
+  }
+
+  // Most such tensors only decide shapes, and then this step is dead. It is there for those that are also data.
+  SymLowered lowered{.problem = {.shape = {std::ssize(elements)}}};
+  std::optional<Expr> value;
+  for (int i = 0; i < std::ssize(elements); ++i) {
+    const bool is_argument = !elements[i].fixed() && lowered.scalars.size() < max_scalars;
+    const Expr element = is_argument ? Expr::scalar(static_cast<int>(lowered.scalars.size()), dtype)
+                                     : Expr::constant(elements[i].pinned(), compute_type(dtype));
+    if (is_argument) lowered.scalars.push_back(elements[i]);
+    value = value ? select(call(Op::less, {Expr::index(0), Expr::constant(i, DType::i64)}), *value, element) : element;
+  }
+  lowered.set_result(*value, dtype, lowered.problem.shape, {0}, {0});
+  const Ref ref = program_.add({.bytes = bytes_of(layout, dtype)});
+  add_step("sizes", std::move(lowered), {}, {}, ref);
+  known_.note_last_step();
+  known_.note_sizes(ref.array, std::move(elements));
+  return {{symbolic(layout), dtype}, ref};
+}
+
+bool Builder::is_known_symbolically(const Value& value) const {
+  return (known_.holds_sizes(value.ref) || known_.is_constant(value.ref)) && is_fixed(value) &&
+         value.ref.offset.fixed();
 }
 
 Value Builder::external(const Tensor& tensor) {
@@ -67,48 +102,80 @@ Value Builder::external(const Tensor& tensor) {
                                   .alignment = alignment_of(Inside::address(tensor.buffer())),
                                   .buffer = std::make_shared<Buffer>(tensor.buffer())});
   }
-  return {operand_of(tensor), {known->second.array, tensor.byte_offset()}};
+  return {symbolic(operand_of(tensor)), {known->second.array, tensor.byte_offset()}};
 }
 
 Value Builder::scratch(const Dims& shape, DType dtype) {
-  const Operand operand{row_major(shape), dtype};
+  const SymOperand operand{symbolic(row_major(shape)), dtype};
   return {operand, program_.add({.role = Role::scratch, .bytes = bytes_of(operand, dtype)})};
 }
 
 Value Builder::view(const Value& base, const View& view) {
   if (const std::optional<Viewed> result = view(base)) {
-    return {viewed(base, result->layout), {base.ref.array, base.ref.offset + (result->offset * size_of(base.dtype))}};
+    const Value seen{viewed<SymInt>(base, result->layout),
+                     {base.ref.array, base.ref.offset + (result->offset * size_of(base.dtype))}};
+    // A part of a shape may well be fixed, such as a head's size. As a constant it can be folded.
+    const bool is_part_of_sizes = known_.holds_sizes(base.ref) && is_known_symbolically(seen) &&
+                                  element_count(seen.shape) <= KnownValues::most_sizes;
+    return is_part_of_sizes ? sizes(pinned(seen.shape), seen.dtype, elements(seen)) : seen;
   }
   const lower::Convert to_row_major{.dtype = base.dtype, .to_row_major = true};
   return this->view(apply("copy", std::bind_front(&lower::Convert::lower, to_row_major), {&base, 1}), view);
 }
 
 Value Builder::apply(std::string_view op, const Lowering& lower, std::span<const Value> inputs,
-                     std::span<const Scalar> scalars, const Wishes& wishes) {
-  Lowered lowered = lower(std::vector<Operand>(inputs.begin(), inputs.end()));
-  if (!scalars.empty()) NarrowScalars{lowered.problem}.check(op, scalars);
+                     std::span<const SymScalar> scalars, const Wishes& wishes) {
+  SymLowered lowered = lower(std::vector<SymOperand>(inputs.begin(), inputs.end()));
+  if (!scalars.empty() && is_fixed(scalars)) NarrowScalars{lowered.problem}.check(op, pinned(scalars));
   for (const auto& [operand, extent] : lowered.index_checks) check_indices(op, inputs[operand], extent);
   const Value result{lowered.result, program_.add({.bytes = bytes_of(lowered.result, lowered.result.dtype)})};
-  const auto is_known = [&](const Value& input) {
-    return program_.is_constant(input.ref) || constant_steps_.contains(input.ref.array);
-  };
-  if (std::ranges::all_of(inputs, is_known)) {
-    if (folding_) folding_->take(folding_weight(lowered));
-    constant_steps_[result.ref.array] = static_cast<int>(program_.steps.size());
-  }
   add_step(op, std::move(lowered), inputs, scalars, result.ref);
   Step& step = program_.steps.back();
   step.policy = wishes.policy;
   step.tuning = wishes.tuning;
   step.has_own_precision = wishes.has_own_precision;
+
+  known_.note_last_step();
+  if (folding_ && known_.is_constant(result.ref)) folding_->take(folding_weight(pinned(step.problem)));
+  if (std::optional<std::vector<SymScalar>> written = known_.sizes_written_by(step)) {
+    known_.note_sizes(result.ref.array, *std::move(written));
+    return sizes(pinned(result.shape), result.dtype, elements(result));
+  }
+  inline_single_sizes(step);
   return result;
 }
 
-void Builder::check_indices(std::string_view op, const Value& indices, int64_t extent) {
+/// In `x / length`, the Map takes the length as a scalar argument. No kernel then runs just to write it.
+void Builder::inline_single_sizes(Step& step) {
+  const auto is_single_size = [&](const Ref& ref, DType dtype) {
+    return known_.holds_sizes(ref) && known_equal(program_.array_of(ref).bytes, size_of(dtype));
+  };
+  if (!step.is<Map>() || std::ranges::none_of(step.inputs, std::bind_front(&KnownValues::holds_sizes, &known_))) return;
+  rewrite_values(step.problem, [&](const Expr& node) -> std::optional<Expr> {
+    if (node.op() != Op::read || step.scalars.size() == max_scalars) return std::nullopt;
+    const Ref& ref = step.inputs[node.slot()];
+    if (!is_single_size(ref, node.dtype())) return std::nullopt;
+    return step.scalar(known_.elements(ref, {.dtype = node.dtype()}).front(), node.dtype());
+  });
+  step.compact();
+}
+
+/// For a slice of a constant table, such as `position_ids[:length]`, it is enough that the whole table is in range.
+bool Builder::are_all_in_range(const Value& indices, SymInt extent) {
+  if (!known_.is_constant(indices.ref) || !extent.fixed()) return false;
+  const Buffer table = known_.bytes(indices.ref.array);
+  for (int64_t at = 0; at < table.size(); at += size_of(indices.dtype)) {
+    const int64_t index = load_integer(indices.dtype, table.host() + at);
+    if (index < -extent || index >= extent) return false;
+  }
+  return true;
+}
+
+void Builder::check_indices(std::string_view op, const Value& indices, SymInt extent) {
+  if (are_all_in_range(indices, extent)) return;
   const Value worst =
       apply("check_indices", std::bind_front(&lower::WorstIndex::lower, lower::WorstIndex{extent}), {&indices, 1});
-  if (const std::optional<Tensor> known = evaluate(worst))
-    return lower::check_index(op, *known->data<const int64_t>(), extent);
+  if (is_known_symbolically(worst)) return lower::check_index(op, elements(worst).front().word(), extent);
   program_.index_reports.push_back({program_.names.back(), extent});
   worst_indices_.push_back(worst);
 }
@@ -125,7 +192,7 @@ Value Builder::as_of_now(const Value& value) {
 }
 
 void Builder::assign(std::string_view op, const Value& destination, const Value& value) {
-  Lowered lowered = lower::Convert{.dtype = value.dtype}.lower(std::array<Operand, 1>{value});
+  SymLowered lowered = lower::Convert{.dtype = value.dtype}.lower(std::array<SymOperand, 1>{value});
   lowered.write_into(op, destination);
   add_step("copy", std::move(lowered), {&value, 1}, {}, destination.ref);
 }
@@ -141,7 +208,7 @@ Step& Builder::new_step(std::string_view op) {
 }
 
 void Builder::add_command(std::string_view op, Command command, std::span<const Value> reads,
-                          std::span<const Value> writes, std::vector<Scalar> scalars) {
+                          std::span<const Value> writes, std::vector<SymScalar> scalars) {
   Step& step = new_step(op);
   step.command = std::move(command);
   step.scalars = std::move(scalars);
@@ -161,7 +228,7 @@ void Builder::copy_bytes(const Value& source, const Value& destination) {
   const Region from = program_.region_of(program_.steps.back(), 0);
   const Region to = program_.region_of(program_.steps.back(), 1);
   if (from.space != to.space || !from.range.overlaps(to.range)) return;
-  const Value aside = scratch(source.shape, source.dtype);
+  const Value aside = scratch(pinned(source.shape), source.dtype);
   program_.steps.back().outputs = {aside.ref};
   add_command("copy", copy, {&aside, 1}, {&destination, 1});
 }
@@ -188,7 +255,8 @@ void Builder::nested(const std::function<void()>& add_steps, std::optional<limit
 }
 
 void Builder::output(const Value& value) {
-  Lowered lowered = lower::Convert{.dtype = value.dtype, .to_row_major = true}.lower(std::array<Operand, 1>{value});
+  SymLowered lowered =
+      lower::Convert{.dtype = value.dtype, .to_row_major = true}.lower(std::array<SymOperand, 1>{value});
   const Ref ref = program_.add({.role = Role::output,
                                 .bytes = bytes_of(lowered.result, value.dtype),
                                 .number = static_cast<int>(program_.outputs.size())});
@@ -196,8 +264,8 @@ void Builder::output(const Value& value) {
   add_step("output", std::move(lowered), {&value, 1}, {}, ref);
 }
 
-void Builder::add_step(std::string_view op, Lowered lowered, std::span<const Value> inputs,
-                       std::span<const Scalar> scalars, const Ref& output) {
+void Builder::add_step(std::string_view op, SymLowered lowered, std::span<const Value> inputs,
+                       std::span<const SymScalar> scalars, const Ref& output) {
   Step& step = new_step(op);
   step.problem = std::move(lowered.problem);
   for (const Value& input : inputs) step.inputs.push_back(input.ref);
@@ -207,8 +275,10 @@ void Builder::add_step(std::string_view op, Lowered lowered, std::span<const Val
 }
 
 std::optional<Tensor> Builder::evaluate(const Value& value) {
-  if (!program_.is_constant(value.ref) && !constant_steps_.contains(value.ref.array)) return std::nullopt;
-  return Inside::tensor_over(constant_of(value.ref.array)->bytes(), value.dtype, value, value.ref.offset).read_only();
+  if (known_.holds_sizes(value.ref) || !is_known_symbolically(value)) return std::nullopt;
+  const Operand operand = pinned(value);
+  return Inside::tensor_over(known_.bytes(value.ref.array), value.dtype, operand, value.ref.offset.pinned())
+      .read_only();
 }
 
 std::vector<int> Builder::inputs_behind(const Value& value) const {
@@ -224,29 +294,6 @@ std::vector<int> Builder::inputs_behind(const Value& value) const {
     if (array.role == Role::input) numbers.push_back(array.number);
   }
   return numbers;
-}
-
-std::shared_ptr<const Constant> Builder::constant_of(int array) {
-  const auto known = [&](int number) {
-    const auto found = evaluated_.find(number);
-    return found == evaluated_.end() ? program_.arrays[number].constant : found->second;
-  };
-  // An array is numbered after those that it is made from.
-  std::set<int> needed;
-  for (std::vector<int> stack{array}; !stack.empty();) {
-    const int next = stack.back();
-    stack.pop_back();
-    if (known(next) || !needed.insert(next).second) continue;
-    for (const Ref& input : program_.steps[constant_steps_.at(next)].inputs) stack.push_back(input.array);
-  }
-  for (const int next : needed) {
-    const Step& step = program_.steps[constant_steps_.at(next)];
-    std::vector<Constant::Piece> pieces;
-    pieces.reserve(step.inputs.size());
-    for (const Ref& input : step.inputs) pieces.push_back({known(input.array), input.offset});
-    evaluated_[next] = std::make_shared<Constant>(Constant{step.problem, std::move(pieces), step.scalars}.bytes());
-  }
-  return known(array);
 }
 
 }  // namespace baton

@@ -1,6 +1,6 @@
 #include "graph/commands.hpp"
 
-#include "problem/cost.hpp"
+#include "problem/slots.hpp"
 
 namespace baton {
 namespace {
@@ -28,20 +28,24 @@ class Nothing final : public Launcher {
 std::shared_ptr<const Launcher> launcher_of(const Step& command) {
   if (!does_work(command)) return std::make_shared<Nothing>();
   if (command.is(Command::Kind::kernel)) return command.command->kernel;
-  return std::make_shared<CopyOrFill>(command.problem.outputs.front().operand.shape[0]);
+  return std::make_shared<CopyOrFill>(command.problem.outputs.front().operand.shape[0].pinned());
 }
 
 bool does_work(const Step& step) {
   if (step.is(Command::Kind::kernel)) return step.command->kernel != nullptr;
-  return !step.outputs.empty() && element_count(step.problem.outputs.front().operand.shape) > 0;
+  return !step.outputs.empty() && !is_zero(element_count(step.problem.outputs.front().operand.shape));
 }
 
-int64_t bytes_moved_by(const Step& step) {
+SymInt bytes_moved_by(const Step& step) {
   if (!does_work(step)) return 0;
-  if (!step.command) return static_cast<int64_t>(cost_of(step.problem).bytes);
-  int64_t bytes = 0;
+  SymInt bytes = 0;
   for (int slot = 0; slot < step.operand_count(); ++slot) {
-    bytes += element_count(step.operand_at(slot).shape) * size_of(step.operand_at(slot).dtype);
+    const SymOperand& operand = step.operand_at(slot);
+    SymInt count = element_count(without_broadcast(operand).shape);
+    if (step.is<Map>() && slot < std::ssize(step.inputs) && is_loaded(step.problem, slot)) {
+      count = -maximum(-count, -element_count(step.problem.shape));
+    }
+    bytes += count * size_of(operand.dtype);
   }
   return bytes;
 }

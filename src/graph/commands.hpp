@@ -10,7 +10,7 @@ std::shared_ptr<const Launcher> launcher_of(const Step& command);
 
 /// Whether the step gives the device anything to do.
 bool does_work(const Step& step);
-/// What the step reads and writes.
-int64_t bytes_moved_by(const Step& step);
+/// What the step reads and writes. A gather counts for one element at each index, and not for its whole table.
+SymInt bytes_moved_by(const Step& step);
 
 }  // namespace baton

@@ -5,13 +5,14 @@
 
 #include "core/hash.hpp"
 #include "core/text.hpp"
+#include "problem/symbolic.hpp"
 #include "routing/router.hpp"
 #include "runtime/inside.hpp"
 
 namespace baton {
 namespace {
 
-/// Shape arithmetic makes small constants anew for each plan, so those are known by their content.
+/// Shape arithmetic makes small constants anew for each variant, so those are known by their content.
 constexpr int64_t largest_known_by_content = 1024;
 /// A longer chain of recipes is computed at once, which bounds the recursion.
 constexpr int deepest_recipe = 64;
@@ -40,13 +41,6 @@ void run_on_cpu(Problem problem, std::span<const Address> operands, std::span<co
 
 }  // namespace
 
-std::string key_of(std::span<const Scalar> scalars) {
-  std::string key;
-  for (const Scalar& scalar : scalars)
-    key += formatted(" {:x}/{}", std::bit_cast<int64_t>(scalar.real()), scalar.integer());
-  return key;
-}
-
 Constant::Constant(Buffer bytes) : key_(key_of_bytes(bytes)), size_(bytes.size()), bytes_(std::move(bytes)) {}
 
 Constant::Constant(int64_t size, std::function<Buffer()> fetch)
@@ -57,7 +51,7 @@ Constant::Constant(Problem problem, std::vector<Piece> inputs, std::vector<Scala
       problem_(std::move(problem)),
       inputs_(std::move(inputs)),
       scalars_(std::move(scalars)) {
-  std::string recipe = key_of(problem_) + key_of(scalars_);
+  std::string recipe = key_of(problem_) + key_of(std::vector<SymScalar>(scalars_.begin(), scalars_.end()));
   for (const Piece& input : inputs_) {
     recipe += formatted(" {}+{}", input.constant->key(), input.offset);
     depth_ = std::max(depth_, input.constant->depth_ + 1);

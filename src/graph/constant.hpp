@@ -48,7 +48,4 @@ class Constant {
   std::vector<Scalar> scalars_;
 };
 
-/// The exact bits of each scalar, for keys.
-std::string key_of(std::span<const Scalar> scalars);
-
 }  // namespace baton

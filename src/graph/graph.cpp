@@ -30,48 +30,54 @@ std::vector<GraphNode> Graph::nodes() const { return sketch_->nodes(); }
 
 int64_t Graph::node_count() const { return sketch_->node_count(); }
 
-GraphAnalysis Graph::analyze() const {
-  const auto list = sketch_->snapshot();
-  return baton::analyze(*list, sketch_->definition_of(list), options(), device());
-}
+GraphAnalysis Graph::analyze() const { return baton::analyze(*sketch_->snapshot(), options(), device()); }
 
 int64_t Graph::estimated_memory_footprint() const {
-  const auto list = sketch_->snapshot();
-  return estimate_footprint(*list, sketch_->definition_of(list), options(), device());
+  const std::shared_ptr<CompiledGraph> compiled = sketch_->compiled();
+  const std::optional<int64_t> held = compiled ? compiled->memory_footprint() : std::nullopt;
+  return held ? *held : estimate_footprint(*sketch_->snapshot(), options(), device());
 }
 
 std::string Graph::to_dot() const { return draw(*sketch_->snapshot()); }
 
 void Graph::build() { sketch_->build(); }
 
-bool Graph::is_built() const { return sketch_->executable() != nullptr; }
+bool Graph::is_built() const { return sketch_->compiled() != nullptr; }
 
 bool Graph::is_optimized() const {
-  const std::shared_ptr<Executable> executable = sketch_->executable();
-  return executable && executable->has_planned() && options().passes != Passes::none();
+  const std::shared_ptr<CompiledGraph> compiled = sketch_->compiled();
+  return compiled && compiled->has_compiled() && options().passes != Passes::none();
 }
 
-NodeIds Graph::execution_order() const { return sketch_->built("execution_order")->definition().order; }
+NodeIds Graph::execution_order() const {
+  const std::shared_ptr<CompiledGraph> compiled = sketch_->built("execution_order");
+  NodeIds ids;
+  for (const int number : compiled->order()) {
+    const RecordedNode& node = compiled->graph().nodes[number];
+    if (!node.is_removed) ids.push_back(node.id);
+  }
+  return ids;
+}
 
 Tensors Graph::run(const Tensors& inputs, const RunOptions& options) const {
   return sketch_->built("run")->run(inputs, options);
 }
 
 Task Graph::run_async(const Tensors& inputs, const RunOptions& options, std::optional<CancelToken> cancel) const {
-  const std::shared_ptr<Executable> executable = sketch_->built("run_async");
-  executable->definition().match(inputs);
-  const auto verdicts = std::make_shared<IndexVerdicts>();
-  auto start = [executable, inputs, options, verdicts](TaskResult& result) {
+  const std::shared_ptr<CompiledGraph> compiled = sketch_->built("run_async");
+  compiled->graph().match(inputs);
+  const auto checks = std::make_shared<IndexChecks>();
+  auto start = [compiled, inputs, options, checks](TaskResult& result) {
     Stopwatch watch;
-    result.outputs = executable->enqueue(inputs, options, watch, *verdicts);
+    result.outputs = compiled->enqueue(inputs, options, watch, *checks);
     result.captured = !watch.stop;
     return watch;
   };
-  auto finish = [executable, verdicts](TaskResult& /*result*/) {
+  auto finish = [compiled, checks](TaskResult& /*result*/) {
     try {
-      verdicts->check();
+      checks->check();
     } catch (const InvalidArgument&) {
-      executable->note_failure();
+      compiled->log().note_failure();
       throw;
     }
   };
@@ -88,7 +94,11 @@ GraphExplanation Graph::explain(const Tensors& inputs) const { return sketch_->b
 
 GraphProfile Graph::profile(const Tensors& inputs) const { return sketch_->built("profile")->profile(inputs); }
 
-GraphStatistics Graph::statistics() const { return sketch_->workshop->log.read(); }
+GraphStatistics Graph::statistics() const {
+  GraphStatistics statistics = sketch_->log->read();
+  if (const std::shared_ptr<CompiledGraph> compiled = sketch_->compiled()) compiled->add_statistics(statistics);
+  return statistics;
+}
 
 const std::string& Graph::name() const { return sketch_->name; }
 
@@ -96,9 +106,9 @@ std::uint64_t Graph::id() const { return sketch_->id; }
 
 std::chrono::system_clock::time_point Graph::created_at() const { return sketch_->created_at; }
 
-const GraphOptions& Graph::options() const { return sketch_->workshop->options; }
+const GraphOptions& Graph::options() const { return sketch_->options; }
 
-const Device& Graph::device() const { return sketch_->workshop->router.device(); }
+const Device& Graph::device() const { return sketch_->device; }
 
 std::vector<Port> Graph::inputs() const { return sketch_->inputs(); }
 

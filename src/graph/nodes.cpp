@@ -37,20 +37,82 @@ std::string describe_cycle(const std::vector<RecordedNode>& nodes, const Edges& 
 
 }  // namespace
 
-Operand stand_in_for(const Port& port, int64_t size) {
-  Dims shape;
-  for (const Extent& extent : port.shape) shape.push_back(extent.size == -1 ? size : extent.size);
-  element_count(shape);
-  return {row_major(shape), port.dtype};
+bool NodeList::is_tied_to_its_device() const {
+  return std::ranges::any_of(nodes, &RecordedNode::is_tied_to_its_device);
 }
 
-std::vector<std::optional<Operand>> NodeList::stand_in_inputs() const {
-  std::vector<std::optional<Operand>> operands;
+std::vector<const Tensor*> NodeList::match(const Tensors& given, Recorded recorded) const {
+  const auto label = [&] { return "graph " + in_quotes(name); };
+  for (const auto& [key, tensor] : given) {
+    if (std::ranges::find(inputs, key, &Port::name) != inputs.end()) continue;
+    fail("{} has no input {}. It takes {}", label(), in_quotes(key), inputs.empty() ? "none" : joined(inputs, "; "));
+  }
+  std::vector<const Tensor*> tensors;
+  tensors.reserve(inputs.size() + outputs.size());
+  std::map<std::string_view, std::pair<int64_t, const Port*>> sizes;
+  for (const Port& port : inputs) {
+    const auto found = given.find(port.name);
+    const Tensor* tensor = tensors.emplace_back(found == given.end() ? nullptr : &found->second);
+    if (tensor == nullptr && port.is_optional) continue;
+    if (tensor == nullptr)
+      fail("{}: input {} is missing. It takes {}", label(), in_quotes(port.name), joined(inputs, "; "));
+    if (tensor->is_recorded() && recorded == Recorded::refused)
+      fail("{}: input {} belongs to a graph, and has no data", label(), in_quotes(port.name));
+    if (tensor->dtype() != port.dtype) fail<InvalidType>("{} takes {}, but got {}", label(), port, tensor->dtype());
+    if (!port.has_rank) continue;
+    // A graph's tensor shows -1 for a size that only a run gives. `check_sizes` looks at those.
+    const auto fits = [](const Extent& extent, int64_t size) {
+      return extent.size < 0 || size < 0 || extent.size == size;
+    };
+    if (!std::ranges::equal(port.shape, tensor->shape(), fits))
+      fail("{} takes {}, but got {}", label(), port, tensor->shape());
+    for (int axis = 0; axis < tensor->rank() && !axis_names_are_hints; ++axis) {
+      const int64_t size = tensor->shape()[axis];
+      if (port.shape[axis].name.empty() || size < 0) continue;
+      const auto [first, owner] = sizes.try_emplace(port.shape[axis].name, size, &port).first->second;
+      if (first == size) continue;
+      fail("{}: axis {} is {} in input {}, but {} in input {}", label(), in_quotes(port.shape[axis].name), first,
+           in_quotes(owner->name), size, in_quotes(port.name));
+    }
+  }
+  return tensors;
+}
+
+void NodeList::check_sizes(std::span<const Value> given) const {
+  std::map<std::string_view, SymInt> sizes;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const Port& port = inputs[i];
+    for (int axis = 0; given[i].is_present() && axis < std::ssize(port.shape); ++axis) {
+      const auto& [fixed, axis_name] = port.shape[axis];
+      const SymInt size = given[i].shape[axis];
+      const bool is_named = !axis_name.empty() && !axis_names_are_hints;
+      if ((fixed >= 0 && size != fixed) || (is_named && size != sizes.try_emplace(axis_name, size).first->second))
+        fail("graph {} takes {}, but input {} is {}", in_quotes(name), joined(inputs, "; "), in_quotes(port.name),
+             given[i].shape);
+    }
+  }
+}
+
+Program NodeList::program_for(Builder& builder, std::span<const Value> given, std::span<const int> order) const {
+  const std::vector<Value> results = trace(builder, given, order);
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    builder.set_name(outputs[i].name);
+    builder.output(results[i]);
+  }
+  return std::move(builder).finish();
+}
+
+void NodeList::with_example_inputs(
+    const std::function<void(Builder&, std::span<const Value>, const ShapeEnv&)>& look) const {
+  ShapeInference shapes;
+  std::vector<std::optional<SymOperand>> operands;
   operands.reserve(inputs.size());
   for (const Port& port : inputs)
-    operands.push_back(port.is_optional ? std::nullopt
-                                        : std::optional{stand_in_for(port, stand_in_sizes[stand_ins.front()])});
-  return operands;
+    operands.push_back(port.is_optional ? std::nullopt : std::optional{shapes.operand_of(port)});
+  shapes.run_on_example([&](const ShapeEnv& env) {
+    Builder builder;
+    look(builder, builder.inputs(operands), env);
+  });
 }
 
 std::vector<Value> NodeList::trace(Builder& builder, std::span<const Value> given, std::span<const int> order,
@@ -77,11 +139,18 @@ std::vector<Value> NodeList::trace(Builder& builder, std::span<const Value> give
 }
 
 Edges NodeList::predecessors(std::vector<bool>* works) const {
-  Builder builder;
-  std::vector<int> first_steps;
-  trace(builder, builder.inputs(stand_in_inputs()), in_order_of_adding(nodes.size()), &first_steps);
-  const Program program = std::move(builder).finish();
+  Edges before;
+  with_example_inputs([&](Builder& builder, std::span<const Value> given, const ShapeEnv& /*env*/) {
+    std::vector<int> first_steps;
+    trace(builder, given, in_order_of_adding(nodes.size()), &first_steps);
+    before = predecessors_in(std::move(builder).finish(), first_steps, works);
+  });
+  return before;
+}
 
+Edges NodeList::predecessors_in(const Program& program, std::span<const int> first_steps,
+                                std::vector<bool>* works) const {
+  if (works != nullptr) works->clear();
   Edges before(nodes.size());
   std::map<int, Hazards> hazards;
   int barrier = -1;
@@ -130,7 +199,7 @@ std::vector<int> NodeList::execution_order() const {
       if (--waiting[later] == 0) ready.push(later);
     }
   }
-  if (order.size() < nodes.size()) fail("cycle: {}", describe_cycle(nodes, before, waiting));
+  if (order.size() < nodes.size()) fail("graph {}: cycle: {}", in_quotes(name), describe_cycle(nodes, before, waiting));
   return order;
 }
 

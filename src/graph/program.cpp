@@ -1,15 +1,16 @@
 #include "graph/program.hpp"
 
 #include <algorithm>
+#include <limits>
 
 #include "problem/slots.hpp"
 #include "runtime/byte_range.hpp"
 
 namespace baton {
 
-Expr Step::read(const Ref& ref, const Operand& operand) {
+Expr Step::read(const Ref& ref, const SymOperand& operand) {
   for (int slot = 0; slot < std::ssize(inputs); ++slot) {
-    const Operand& known = problem.inputs[slot];
+    const SymOperand& known = problem.inputs[slot];
     if (inputs[slot] != ref || known.dtype != operand.dtype || !same_elements(known, operand)) continue;
     // A source's input is indexed in a space of its own, even where the shapes happen to agree.
     const bool is_of_a_source = std::ranges::count(inputs_used_by(inner_values(problem)), slot) > 0;
@@ -19,9 +20,15 @@ Expr Step::read(const Ref& ref, const Operand& operand) {
   return add_input(problem, operand);
 }
 
-Expr Step::scalar(const Scalar& value, DType dtype) {
+Expr Step::scalar(const SymScalar& value, DType dtype) {
   scalars.push_back(value);
   return Expr::scalar(static_cast<int>(scalars.size()) - 1, dtype);
+}
+
+bool Step::is_fixed() const {
+  const auto has_fixed_offset = [](const Ref& ref) { return ref.offset.fixed().has_value(); };
+  return std::ranges::all_of(inputs, has_fixed_offset) && std::ranges::all_of(outputs, has_fixed_offset) &&
+         baton::is_fixed(scalars) && baton::is_fixed(problem);
 }
 
 void Step::compact() {
@@ -34,12 +41,20 @@ void Step::stand_for(const Step& other) {
   nodes.insert(nodes.end(), other.nodes.begin(), other.nodes.end());
 }
 
+bool Program::is_fixed_constant(const Step& step, int slot) const {
+  const Ref& ref = step.inputs[slot];
+  return is_constant(ref) && ref.offset.fixed() && is_fixed(without_broadcast(step.problem.inputs[slot]));
+}
+
 Region Program::region_of(const Step& step, int slot) const {
   const Ref& ref = step.ref_at(slot);
-  const Operand& operand = step.operand_at(slot);
-  const std::shared_ptr<const Buffer>& buffer = array_of(ref).buffer;
-  const int64_t origin = (buffer ? Inside::position(*buffer) : 0) + ref.offset;
-  return {buffer ? -1 : ref.array, range_of(origin, operand.shape, operand.strides, operand.dtype)};
+  const Array& array = array_of(ref);
+  const int space = array.buffer ? -1 : ref.array;
+  const int64_t start = array.buffer ? Inside::position(*array.buffer) : 0;
+  if (!ref.offset.fixed() || !is_fixed(step.operand_at(slot)))
+    return {space, array.buffer ? range_of(*array.buffer) : ByteRange{0, std::numeric_limits<int64_t>::max()}};
+  const Operand operand = pinned(step.operand_at(slot));
+  return {space, range_of(start + ref.offset.pinned(), operand.shape, operand.strides, operand.dtype)};
 }
 
 void Program::note_blocker(const Step& first, const Step& second, std::string_view reason) {
@@ -54,8 +69,8 @@ Ref Program::add(Array array) {
 std::shared_ptr<const Constant> Program::recipe_for(const Step& step) const {
   std::vector<Constant::Piece> pieces;
   pieces.reserve(step.inputs.size());
-  for (const Ref& input : step.inputs) pieces.push_back({array_of(input).constant, input.offset});
-  return std::make_shared<Constant>(step.problem, std::move(pieces), step.scalars);
+  for (const Ref& input : step.inputs) pieces.push_back({array_of(input).constant, input.offset.pinned()});
+  return std::make_shared<Constant>(pinned(step.problem), std::move(pieces), pinned(step.scalars));
 }
 
 int Program::erase_steps(const std::vector<bool>& is_gone) {

@@ -1,4 +1,4 @@
-// A graph at one set of input sizes: arrays, and steps over them in an order that is right. Passes rewrite this.
+// Program, the IR that passes rewrite: arrays, and steps over them in a valid order. Its sizes are symbolic.
 #pragma once
 
 #include <memory>
@@ -9,7 +9,7 @@
 #include "backend/user_kernel.hpp"
 #include "baton/routing.hpp"
 #include "graph/constant.hpp"
-#include "problem/problem.hpp"
+#include "problem/symbolic.hpp"
 #include "runtime/block.hpp"
 #include "runtime/byte_range.hpp"
 
@@ -26,19 +26,24 @@ enum class Role : std::uint8_t {
 
 struct Array {
   Role role = Role::temporary;
-  int64_t bytes = 0;  ///< Of a temporary, an output or a scratch array.
-  int number = 0;     ///< Of an input or an output.
+  SymInt bytes = 0;  ///< Of a temporary, an output or a scratch array.
+  int number = 0;    ///< Of an input or an output.
   int alignment = full_alignment;
   std::shared_ptr<const Constant> constant;
   std::shared_ptr<const Buffer> buffer;  ///< Of an external.
+
+  bool is_in_arena() const { return role == Role::temporary || role == Role::scratch; }
 };
 
 /// Where an operand's element 0 lies.
 struct Ref {
   int array = -1;
-  int64_t offset = 0;  ///< In bytes.
+  SymInt offset = 0;  ///< In bytes.
 
-  friend bool operator==(const Ref&, const Ref&) = default;
+  /// The same place at all sizes.
+  friend bool operator==(const Ref& left, const Ref& right) {
+    return left.array == right.array && known_equal(left.offset, right.offset);
+  }
 };
 
 /// A step that is no Problem. Its `problem` only lists its operands.
@@ -61,10 +66,10 @@ struct Command {
 struct Step {
   std::string name;  ///< Its node's id. A fused step keeps that of its chief part.
   std::vector<std::string_view> ops;
-  Problem problem;
+  SymProblem problem;
   std::vector<Ref> inputs;
   std::vector<Ref> outputs;
-  std::vector<Scalar> scalars;
+  std::vector<SymScalar> scalars;
   std::string policy;
   std::optional<Tuning> tuning;
   bool has_own_precision = false;
@@ -79,19 +84,21 @@ struct Step {
     return !command && problem.as<Core>() != nullptr;
   }
   bool is(Command::Kind kind) const { return command && command->kind == kind; }
-  bool is_product() const { return is<Matmul>() || is<Conv>(); }
+  bool is_product() const { return is<SymMatmul>() || is<SymConv>(); }
   bool is_ordered() const { return !waits.empty() || !signals.empty(); }
+  /// Whether it is the same at all sizes: none of its extents, strides, offsets and scalars depends on a free axis.
+  bool is_fixed() const;
   /// Of the inputs and then the outputs.
   int operand_count() const { return static_cast<int>(inputs.size() + outputs.size()); }
   const Ref& ref_at(int slot) const { return slot < std::ssize(inputs) ? inputs[slot] : outputs[slot - inputs.size()]; }
-  const Operand& operand_at(int slot) const {
+  const SymOperand& operand_at(int slot) const {
     return slot < std::ssize(inputs) ? problem.inputs[slot] : problem.outputs[slot - inputs.size()].operand;
   }
   Access access_at(int slot) const { return slot < std::ssize(inputs) ? Access::read : Access::write; }
 
   /// Each adds an argument, and gives the Expr that stands for it. An input that the step has is not added again.
-  Expr read(const Ref& ref, const Operand& operand);
-  Expr scalar(const Scalar& value, DType dtype);
+  Expr read(const Ref& ref, const SymOperand& operand);
+  Expr scalar(const SymScalar& value, DType dtype);
   /// Drops the inputs and scalars that no Expr uses, and numbers the rest in order of use.
   void compact();
   /// Lists the ops and nodes of `other` after its own.
@@ -108,13 +115,13 @@ struct Region {
 /// What `lower::WorstIndex` found for a node is one more output, which each run looks at.
 struct IndexReport {
   std::string node;
-  int64_t extent = 0;
+  SymInt extent = 0;
 };
 
 struct Program {
   std::vector<Array> arrays;
   std::vector<Step> steps;
-  std::vector<Operand> outputs;  ///< The graph's, and then one for each of `index_reports`.
+  std::vector<SymOperand> outputs;  ///< The graph's, and then one for each of `index_reports`.
   std::vector<IndexReport> index_reports;
   std::vector<std::string> names;
   /// If set, passes note here why they left two nodes apart.
@@ -122,14 +129,17 @@ struct Program {
 
   const Array& array_of(const Ref& ref) const { return arrays[ref.array]; }
   bool is_constant(const Ref& ref) const { return array_of(ref).role == Role::constant; }
+  /// Whether the step reads the same constant elements through that input at all sizes. It may broadcast them.
+  bool is_fixed_constant(const Step& step, int slot) const;
   bool is_temporary(const Ref& ref) const { return array_of(ref).role == Role::temporary; }
   bool writes_one_temporary(const Step& step) const {
     return step.outputs.size() == 1 && is_temporary(step.outputs.front());
   }
+  /// Of an operand in an external or scratch array. It is the whole array if the operand depends on a free axis.
   Region region_of(const Step& step, int slot) const;
   void note_blocker(const Step& first, const Step& second, std::string_view reason);
   Ref add(Array array);
-  /// A constant that holds the one output of `step`, all of whose inputs are constant.
+  /// A constant that holds the one output of `step`, which is fixed and reads only constants.
   std::shared_ptr<const Constant> recipe_for(const Step& step) const;
   /// Returns how many they were.
   int erase_steps(const std::vector<bool>& is_gone);

@@ -6,11 +6,6 @@
 
 namespace baton {
 
-void RunLog::note_plan(const std::map<std::string, int>& passes) {
-  const std::scoped_lock lock{mutex_};
-  statistics_.passes = passes;
-}
-
 bool RunLog::is_due_for_timing() {
   constexpr int64_t first_runs = 8;
   constexpr int64_t interval = 16;

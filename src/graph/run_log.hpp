@@ -2,17 +2,15 @@
 #pragma once
 
 #include <deque>
-#include <mutex>
 
 #include "baton/graph_reports.hpp"
-#include "core/spin_lock.hpp"
+#include "core/mutex.hpp"
 #include "runtime/task_state.hpp"
 
 namespace baton {
 
 class RunLog {
  public:
-  void note_plan(const std::map<std::string, int>& passes);
   bool is_due_for_timing();
   /// If a run that no one here waits for turns out to fail, that is counted when its time is asked for.
   void note_run(int64_t launches, int64_t bytes, const Stopwatch& watch, bool is_waited_for);
@@ -22,7 +20,7 @@ class RunLog {
  private:
   void collect();
 
-  SpinLock mutex_;
+  Mutex mutex_;
   GraphStatistics statistics_;
   std::deque<std::pair<Stopwatch, bool>> running_;  ///< Each with whether it is waited for.
 };

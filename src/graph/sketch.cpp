@@ -6,6 +6,7 @@
 
 #include "core/text.hpp"
 #include "problem/slots.hpp"
+#include "runtime/size_formula.hpp"
 
 namespace baton {
 namespace {
@@ -19,12 +20,26 @@ void check_id(const std::string& id, std::string_view op) {
   if (is_blank(id)) fail("{}: a node's id can't be blank", op);
 }
 
+/// `values` stand for the tensors that `list_tensors` gave for the sizes in turn.
+SymDims evaluate_sizes(std::span<const Size> sizes, std::span<const Value> values) {
+  SymDims evaluated;
+  auto next = values.begin();
+  for (const Size& size : sizes)
+    evaluated.push_back(evaluate(size, [&]() -> const SymDims& { return (next++)->shape; }));
+  return evaluated;
+}
+
 }  // namespace
 
 Sketch::Sketch(std::string name, const Device& device, GraphOptions options)
-    : name(std::move(name)), id(++graph_count), workshop(std::make_shared<Workshop>(device, std::move(options))) {
+    : name(std::move(name)),
+      id(++graph_count),
+      device(device),
+      options(std::move(options)),
+      tuning_(this->options.tuning ? *this->options.tuning : default_tuning()) {
+  list_.name = this->name;
   if (is_blank(this->name)) fail("a graph's name can't be blank");
-  const GraphOptions& set = workshop->options;
+  const GraphOptions& set = this->options;
   const auto require_positive = [&](std::string_view what, auto value) {
     if (!(value > 0)) fail("graph {}: {} is {}, but must be positive", in_quotes(this->name), what, value);
   };
@@ -54,9 +69,9 @@ int Sketch::node_of(const std::string& id, std::string_view op) const {
 }
 
 void Sketch::check_real(const Tensor& tensor, std::string_view op) const {
-  if (tensor.device() == device()) return;
+  if (tensor.device() == device) return;
   fail("{}: a tensor is on {}, but graph {} runs on {}. Move it there, or make it a constant of the graph", op,
-       tensor.device(), in_quotes(name), device());
+       tensor.device(), in_quotes(name), device);
 }
 
 void Sketch::check_new_port(const std::vector<Port>& ports, std::string_view what, const std::string& port) const {
@@ -65,40 +80,23 @@ void Sketch::check_new_port(const std::vector<Port>& ports, std::string_view wha
     fail("graph {} already has an {} {}", in_quotes(name), what, in_quotes(port));
 }
 
-std::vector<Sketch::Preview> Sketch::try_out(const Trace& trace, const std::vector<Preview>& inputs) {
-  const auto results_at = [&](int size) {
-    Builder builder;
+std::vector<Sketch::Preview> Sketch::infer(const Addition& addition, const std::vector<Preview>& inputs) {
+  // A view can be written if its base can, unless it may need a copy.
+  bool is_writable = addition.kind == NodeKind::view
+                         ? inputs.front().is_writable && !addition.tensors.front().is_read_only()
+                         : addition.gives_writable;
+  const std::vector<SymOperand> operands = shapes_.results_of([&](Builder& builder) {
     std::vector<Value> values;
     values.reserve(inputs.size());
     for (const Preview& input : inputs)
-      values.push_back(input.constant ? (*input.constant)(builder, {}).front() : builder.input(0, input.at(size)));
-    return trace(builder, values);
-  };
-  std::vector<Preview> results;
-  if (std::ranges::all_of(inputs, &Preview::is_fixed)) {
-    for (const Value& result : results_at(0)) results.push_back({{result}});
+      values.push_back(input.constant ? (*input.constant)(builder, {}).front() : builder.input(0, input.operand));
+    std::vector<Value> results = addition.trace(builder, values);
+    if (addition.kind == NodeKind::view) is_writable &= results.front().ref.array == values.front().ref.array;
     return results;
-  }
-  std::vector<int> suitable;
-  std::string first_failure;
-  for (const int size : list_.stand_ins) {
-    try {
-      const std::vector<Value> values = results_at(size);
-      results.resize(values.size(), {std::vector<Operand>(stand_in_sizes.size())});
-      for (std::size_t i = 0; i < values.size(); ++i) results[i].operands[size] = values[i];
-      suitable.push_back(size);
-    } catch (const InvalidType&) {
-      throw;
-    } catch (const InvalidArgument& error) {
-      if (first_failure.empty()) first_failure = error.what();
-    }
-  }
-  if (suitable.size() < 2) {
-    std::vector<int64_t> sizes{stand_in_sizes.begin(), stand_in_sizes.end()};
-    fail("{} (named axes were tried at {}, and two of those must suit)", first_failure,
-         joined(picked(sizes, list_.stand_ins)));
-  }
-  list_.stand_ins = std::move(suitable);
+  });
+  std::vector<Preview> results;
+  results.reserve(operands.size());
+  for (const SymOperand& operand : operands) results.push_back({operand, is_writable});
   return results;
 }
 
@@ -109,15 +107,9 @@ Sketch::Added Sketch::append(std::string_view stem, RecordedNode node, const std
   node.result_count = static_cast<int>(results.size());
   Added added{node.id};
   for (const Preview& result : results) {
-    Operand shown = result.at(list_.stand_ins.front());
-    for (const int size : list_.stand_ins) {
-      const Operand& other = result.at(size);
-      for (int axis = 0; axis < shown.rank(); ++axis) {
-        if (other.rank() != shown.rank() || other.shape[axis] != shown.shape[axis]) shown.shape[axis] = -1;
-      }
-    }
     auto value = std::make_shared<GraphValue>(GraphValue{weak_from_this(), cleared_values_ + std::ssize(previews_)});
-    added.results.push_back(Inside::recorded(device(), shown.dtype, shown, std::move(value)));
+    added.results.push_back(
+        Inside::recorded(device, result.operand.dtype, shown_layout(result.operand), std::move(value)));
     previews_.push_back(result);
     list_.makers.push_back(number);
   }
@@ -142,7 +134,7 @@ Sketch::Added Sketch::add(Addition addition) {
       if (addition.kind == NodeKind::graph && maker.kind == NodeKind::constant) inputs.back().constant = maker.trace;
     } else {
       check_real(tensor, addition.name);
-      inputs.push_back({{operand_of(tensor)}, !tensor.is_read_only()});
+      inputs.push_back({symbolic(operand_of(tensor)), !tensor.is_read_only()});
     }
   }
   for (const int place : addition.written) {
@@ -152,8 +144,7 @@ Sketch::Added Sketch::add(Addition addition) {
         "graph's scratch",
         addition.name);
   }
-  std::vector<Preview> results = try_out(addition.trace, inputs);
-  for (Preview& result : results) result.is_writable = addition.gives_writable;
+  const std::vector<Preview> results = infer(addition, inputs);
 
   node.is_tied_to_its_device = addition.is_tied_to_its_device || node.inputs.size() < addition.tensors.size();
   // The real tensors are no nodes: this one keeps them, and hands them to its trace among the values.
@@ -177,7 +168,8 @@ Tensor Sketch::record(RecordedOp op) {
     addition.written = {static_cast<int>(addition.tensors.size())};
     addition.tensors.push_back(*op.out);
   }
-  addition.trace = [op_name = op.name, lower = std::move(op.lower), scalars = std::move(op.scalars),
+  addition.trace = [op_name = op.name, lower = std::move(op.lower),
+                    scalars = std::vector<SymScalar>(op.scalars.begin(), op.scalars.end()),
                     has_out = op.out.has_value(), wishes = Wishes{op.route, op.tuning, op.precision.has_value()}](
                        Builder& builder, std::span<const Value> values) {
     const Value result =
@@ -189,25 +181,37 @@ Tensor Sketch::record(RecordedOp op) {
   return add(std::move(addition)).results.front();
 }
 
-Tensor Sketch::record_view(std::string_view op, const Tensor& base, View view) {
-  std::unique_lock lock{mutex_};
-  const Preview& preview = previews_[value_of(base, op)];
-  const bool is_writable =
-      preview.is_writable && !base.is_read_only() && view(preview.at(list_.stand_ins.front())).has_value();
-  lock.unlock();
-  const Trace trace = [view = std::move(view)](Builder& builder, std::span<const Value> values) {
-    return std::vector{builder.view(values.front(), view)};
+Tensor Sketch::record_view(std::string_view op, const Tensor& base, std::span<const Size> sizes, ViewFromSizes view) {
+  Addition addition{.name = op, .kind = NodeKind::view, .tensors = {base}};
+  for (const Size& size : sizes) list_tensors(size, addition.tensors);
+  addition.trace = [sizes = std::vector(sizes.begin(), sizes.end()), view = std::move(view)](
+                       Builder& builder, std::span<const Value> values) {
+    return std::vector{builder.view(values.front(), view(evaluate_sizes(sizes, values.subspan(1))))};
   };
-  return add({.name = op, .kind = NodeKind::view, .tensors = {base}, .trace = trace, .gives_writable = is_writable})
-      .results.front();
+  return add(std::move(addition)).results.front();
+}
+
+Tensor Sketch::record_size(const Size& size) {
+  Addition addition{.name = "size"};
+  list_tensors(size, addition.tensors);
+  addition.trace = [size](Builder& builder, std::span<const Value> values) {
+    return std::vector{builder.sizes({}, DType::i64, {evaluate_sizes({&size, 1}, values)[0]})};
+  };
+  return add(std::move(addition)).results.front();
+}
+
+std::optional<int64_t> Sketch::fixed_value(const Size& size) {
+  std::vector<Tensor> tensors;
+  list_tensors(size, tensors);
+  auto next = tensors.begin();
+  const std::scoped_lock lock{mutex_};
+  return evaluate(size, [&]() -> const SymDims& { return previews_[value_of(*next++, "size")].operand.shape; }).fixed();
 }
 
 Tensor Sketch::add_input(Port port) {
   const std::scoped_lock lock{mutex_};
   check_new_port(list_.inputs, "input", port.name);
-  Preview preview{std::vector<Operand>(stand_in_sizes.size())};
-  std::ranges::transform(stand_in_sizes, preview.operands.begin(), std::bind_front(stand_in_for, port));
-  if (preview.operands[0] == preview.operands[1]) preview.operands.resize(1);
+  const Preview preview{shapes_.operand_of(port)};
   list_.inputs.push_back(std::move(port));
   list_.input_values.push_back(static_cast<int>(previews_.size()));
   return append("input", {.kind = NodeKind::input}, {preview}).results.front();
@@ -282,27 +286,26 @@ bool Sketch::remove(const std::string& id) {
 void Sketch::clear() {
   const std::scoped_lock lock{mutex_};
   cleared_values_ += std::ssize(previews_);
-  list_ = {};
+  list_ = {.name = name};
   previews_.clear();
   numbers_.clear();
   note_edit();
 }
 
-void Sketch::adopt(Definition definition) {
+void Sketch::adopt_model(std::vector<Port> inputs, std::vector<Port> outputs, Trace trace) {
   const std::scoped_lock lock{mutex_};
-  for (std::size_t i = 0; i < definition.inputs.size(); ++i) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
     list_.input_values.push_back(static_cast<int>(i));
     append("input", {.kind = NodeKind::input}, {Preview{}});
   }
-  for (std::size_t i = 0; i < definition.outputs.size(); ++i)
+  for (std::size_t i = 0; i < outputs.size(); ++i)
     list_.output_values.push_back(static_cast<int>(previews_.size() + i));
   append("model",
-         {.kind = NodeKind::graph,
-          .inputs = list_.input_values,
-          .trace = std::make_shared<Trace>(std::move(definition.trace))},
-         std::vector(definition.outputs.size(), Preview{.uses = 1}));
-  list_.inputs = std::move(definition.inputs);
-  list_.outputs = std::move(definition.outputs);
+         {.kind = NodeKind::graph, .inputs = list_.input_values, .trace = std::make_shared<Trace>(std::move(trace))},
+         std::vector(outputs.size(), Preview{.uses = 1}));
+  list_.inputs = std::move(inputs);
+  list_.outputs = std::move(outputs);
+  list_.axis_names_are_hints = true;
 }
 
 GraphNode Sketch::describe(const RecordedNode& node) const {
@@ -357,51 +360,36 @@ std::shared_ptr<const NodeList> Sketch::snapshot() const {
   return std::make_shared<NodeList>(list_);
 }
 
-Definition Sketch::definition_of(const std::shared_ptr<const NodeList>& list) const {
-  std::vector<int> order;
-  try {
-    order = list->execution_order();
-  } catch (const InvalidArgument& error) {
-    fail("graph {}: {}", in_quotes(name), error.what());
-  }
-  Definition definition{name, list->inputs, list->outputs};
-  for (const int node : order) {
-    if (!list->nodes[node].is_removed) definition.order.push_back(list->nodes[node].id);
-  }
-  definition.trace = [list, order = std::move(order)](Builder& builder, std::span<const Value> given) {
-    return list->trace(builder, given, order);
-  };
-  return definition;
-}
-
 void Sketch::note_edit() {
   ++edits_;
-  replace_executable(nullptr);
+  replace_compiled(nullptr);
 }
 
-void Sketch::replace_executable(std::shared_ptr<Executable> executable) {
-  const std::scoped_lock lock{executable_mutex_};
-  executable_.swap(executable);
+void Sketch::replace_compiled(std::shared_ptr<CompiledGraph> compiled) {
+  const std::scoped_lock lock{compiled_mutex_};
+  compiled_.swap(compiled);
 }
 
 void Sketch::build() {
   std::unique_lock lock{mutex_};
-  if (executable_) return;
+  if (compiled_) return;
   const int64_t edits = edits_;
   const auto list = std::make_shared<const NodeList>(list_);
   lock.unlock();  // Planning is slow, and calls the user's logger and progress function.
-  auto executable = std::make_shared<Executable>(definition_of(list), workshop);
+  GraphOptions resolved = options;
+  resolved.tuning = tuning_;
+  auto compiled = std::make_shared<CompiledGraph>(list, device, resolved, log);
   lock.lock();
-  if (edits == edits_ && !executable_) replace_executable(std::move(executable));
+  if (edits == edits_ && !compiled_) replace_compiled(std::move(compiled));
 }
 
-std::shared_ptr<Executable> Sketch::executable() const {
-  const std::scoped_lock lock{executable_mutex_};
-  return executable_;
+std::shared_ptr<CompiledGraph> Sketch::compiled() const {
+  const std::scoped_lock lock{compiled_mutex_};
+  return compiled_;
 }
 
-std::shared_ptr<Executable> Sketch::built(std::string_view action) const {
-  std::shared_ptr<Executable> ready = executable();
+std::shared_ptr<CompiledGraph> Sketch::built(std::string_view action) const {
+  std::shared_ptr<CompiledGraph> ready = compiled();
   if (!ready) fail("graph {} is not built. Call build() after the last edit, and before {}()", in_quotes(name), action);
   return ready;
 }

@@ -7,21 +7,6 @@
 #include "problem/lower/indexing.hpp"
 
 namespace baton::onnx {
-namespace {
-
-template <class Number>
-std::vector<Number> elements_of(const Tensor& tensor, Number (*load)(DType, const void*)) {
-  std::vector<Number> values;
-  if (tensor.size() == 0) return values;
-  const std::byte* origin = tensor.buffer().host() + tensor.byte_offset();
-  Dims index = Dims::filled(tensor.rank(), 0);
-  do {
-    values.push_back(load(tensor.dtype(), origin + (offset_of(index, tensor.strides()) * size_of(tensor.dtype()))));
-  } while (next_index(index, tensor.shape()));
-  return values;
-}
-
-}  // namespace
 
 const Value& Call::input(std::size_t index) const {
   if (!has_input(index)) fail("input {} is missing", index);
@@ -69,42 +54,56 @@ std::optional<std::vector<int64_t>> Call::integers(std::string_view attribute, s
   return has_input(index) ? known_integers(index) : integers(attribute);
 }
 
-Tensor Call::known(std::size_t index) const {
-  if (element_count(input(index).shape) > limits::list_length)
-    fail("input {} is {}, but the limit for a list is {} numbers", index, input(index).shape, limits::list_length);
-  std::optional<Tensor> tensor = builder_.evaluate(input(index));
-  if (!tensor) {
-    throw NeedsValues{
-        formatted("input {} decides a shape, so it may depend on the model's small inputs but not on its data",
-                  in_quotes(node_.inputs[index])),
-        builder_.inputs_behind(input(index))};
-  }
-  return *std::move(tensor);
+std::optional<std::vector<SymInt>> Call::sizes(std::string_view attribute, std::size_t index) const {
+  if (has_input(index)) return known_sizes(index);
+  const std::optional<std::vector<int64_t>> numbers = integers(attribute);
+  return numbers ? std::optional{std::vector<SymInt>(numbers->begin(), numbers->end())} : std::nullopt;
+}
+
+std::vector<SymScalar> Call::known_elements(std::size_t index) const {
+  const Value& list = input(index);
+  if (element_count(list.shape) > limits::list_length)
+    fail("input {} is {}, but the limit for a list is {} numbers", index, list.shape, limits::list_length);
+  if (builder_.is_known(list)) return builder_.elements(list);
+  throw NeedsValues{
+      formatted("input {} decides a shape, so it may depend on the model's small inputs but not on its data",
+                in_quotes(node_.inputs[index])),
+      builder_.inputs_behind(list)};
+}
+
+std::vector<SymInt> Call::known_sizes(std::size_t index) const {
+  if (is_floating(input(index).dtype))
+    fail<InvalidType>("input {} is {}, but must be of integers", index, input(index).dtype);
+  std::vector<SymInt> all;
+  std::ranges::transform(known_elements(index), std::back_inserter(all), &SymScalar::word);
+  return all;
 }
 
 std::vector<int64_t> Call::known_integers(std::size_t index) const {
-  if (is_floating(input(index).dtype))
-    fail<InvalidType>("input {} is {}, but must be of integers", index, input(index).dtype);
-  return elements_of(known(index), load_integer);
+  std::vector<int64_t> all;
+  std::ranges::transform(known_sizes(index), std::back_inserter(all), &SymInt::pinned);
+  return all;
 }
 
-std::vector<double> Call::known_reals(std::size_t index) const { return elements_of(known(index), load_real); }
-
-std::optional<Scalar> Call::known_number(std::size_t index) const {
-  if (element_count(input(index).shape) != 1) return std::nullopt;
-  const std::optional<Tensor> tensor = builder_.evaluate(input(index));
-  if (!tensor) return std::nullopt;
-  return is_floating(tensor->dtype()) ? Scalar{elements_of(*tensor, load_real).front()}
-                                      : Scalar{elements_of(*tensor, load_integer).front()};
+std::vector<double> Call::known_reals(std::size_t index) const {
+  std::vector<double> all;
+  std::ranges::transform(pinned(known_elements(index)), std::back_inserter(all), &Scalar::real);
+  return all;
 }
 
-Value Call::map(std::string_view function, std::initializer_list<std::variant<Value, Scalar>> arguments) const {
+std::optional<SymScalar> Call::known_number(std::size_t index) const {
+  const Value& given = input(index);
+  if (!is_one(element_count(given.shape)) || !builder_.is_known_symbolically(given)) return std::nullopt;
+  return builder_.elements(given).front();
+}
+
+Value Call::map(std::string_view function, std::initializer_list<std::variant<Value, SymScalar>> arguments) const {
   lower::Elementwise op{.function = &function_named(function)};
   Values tensors;
-  std::vector<Scalar> numbers;
+  std::vector<SymScalar> numbers;
   for (const auto& argument : arguments) {
-    if (const Scalar* number = std::get_if<Scalar>(&argument)) {
-      op.places.at(tensors.size() + numbers.size()) = lower::place_of(*number);
+    if (const SymScalar* number = std::get_if<SymScalar>(&argument)) {
+      op.places.at(tensors.size() + numbers.size()) = lower::place_of(number->dtype());
       numbers.push_back(*number);
     } else {
       tensors.push_back(std::get<Value>(argument));
@@ -117,15 +116,17 @@ Value Call::cast(const Value& value, DType dtype) const {
   return value.dtype == dtype ? value : apply("cast", lower::Convert{.dtype = dtype}, {value});
 }
 
-Value Call::reshape(const Value& value, const Dims& shape) const { return builder_.view(value, views::reshape(shape)); }
+Value Call::reshape(const Value& value, const SymDims& shape) const {
+  return builder_.view(value, views::reshape(shape));
+}
 
 Value Call::permute(const Value& value, const Dims& axes) const { return builder_.view(value, views::permute(axes)); }
 
-Value Call::slice(const Value& value, int64_t axis, int64_t start, int64_t stop, int64_t step) const {
+Value Call::slice(const Value& value, int64_t axis, SymInt start, SymInt stop, int64_t step) const {
   return builder_.view(value, views::slice(axis, start, stop, step));
 }
 
-Value Call::broadcast(const Value& value, const Dims& shape) const {
+Value Call::broadcast(const Value& value, const SymDims& shape) const {
   return builder_.view(value, views::broadcast_to(shape));
 }
 
@@ -135,7 +136,7 @@ Value Call::fold(lower::Statistic statistic, const Value& input, const std::opti
                {input});
 }
 
-Value Call::count_to(int64_t count) const { return apply("arange", lower::Arange{count}, {}, {0, 1}); }
+Value Call::count_to(SymInt count) const { return apply("arange", lower::Arange{count}, {}, {0, 1}); }
 
 Value Call::number(double value, DType dtype) const {
   return builder_.constant(snapshot_of({}, dtype, std::array{value}));
@@ -151,13 +152,14 @@ int Call::choice(std::string_view attribute, std::initializer_list<std::string_v
 Value saturating_cast(const Call& call, Value value, DType dtype) {
   if (is_floating(dtype) && size_of(dtype) == 1 && call.integer("saturate", 1) != 0) {
     const double largest = dtype == DType::f8e4m3 ? 448 : 57344;
-    value = call.map("clamp", {call.cast(value, promote(value.dtype, DType::f32)), Scalar{-largest}, Scalar{largest}});
+    value = call.map("clamp",
+                     {call.cast(value, promote(value.dtype, DType::f32)), SymScalar{-largest}, SymScalar{largest}});
   }
   return call.cast(value, dtype);
 }
 
-Value Call::constant(const Dims& shape, const std::vector<int64_t>& values) const {
-  return builder_.constant(snapshot_of(shape, DType::i64, values));
+Value Call::sizes(const Dims& shape, const SymDims& values) const {
+  return builder_.sizes(shape, DType::i64, {values.begin(), values.end()});
 }
 
 }  // namespace baton::onnx

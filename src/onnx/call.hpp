@@ -36,37 +36,43 @@ class Call {
   /// A list that was an attribute in early opsets, and is an input in later ones.
   std::optional<std::vector<int64_t>> integers(std::string_view attribute, std::size_t index) const;
 
-  /// An input's elements, which shapes may depend on. Throws NeedsValues if they are only known when the model runs.
+  /// The same for a list of sizes, which may depend on free axes.
+  std::optional<std::vector<SymInt>> sizes(std::string_view attribute, std::size_t index) const;
+
+  /// An input's elements, which shapes may depend on. Each throws NeedsValues if they depend on the model's inputs.
+  std::vector<SymScalar> known_elements(std::size_t index) const;
+  std::vector<SymInt> known_sizes(std::size_t index) const;
+  /// These two pin what depends on free axes, so they suit axes and scales, and not sizes.
   std::vector<int64_t> known_integers(std::size_t index) const;
   std::vector<double> known_reals(std::size_t index) const;
   /// The one element of an input, if it has just one and that is known.
-  std::optional<Scalar> known_number(std::size_t index) const;
+  std::optional<SymScalar> known_number(std::size_t index) const;
 
   template <class Op>
   Value apply(std::string_view name, const Op& op, const Values& inputs,
-              const std::vector<Scalar>& scalars = {}) const {
-    return builder_.apply(name, [&](Operands operands) { return op.lower(operands); }, inputs, scalars);
+              const std::vector<SymScalar>& scalars = {}) const {
+    return builder_.apply(name, [&](SymOperands operands) { return op.lower(operands); }, inputs, scalars);
   }
   /// One of the table of elementwise functions.
-  Value map(std::string_view function, std::initializer_list<std::variant<Value, Scalar>> arguments) const;
+  Value map(std::string_view function, std::initializer_list<std::variant<Value, SymScalar>> arguments) const;
   Value cast(const Value& value, DType dtype) const;
-  Value reshape(const Value& value, const Dims& shape) const;
+  Value reshape(const Value& value, const SymDims& shape) const;
   Value permute(const Value& value, const Dims& axes) const;
-  Value slice(const Value& value, int64_t axis, int64_t start, int64_t stop, int64_t step = 1) const;
-  Value broadcast(const Value& value, const Dims& shape) const;
+  Value slice(const Value& value, int64_t axis, SymInt start, SymInt stop, int64_t step = 1) const;
+  Value broadcast(const Value& value, const SymDims& shape) const;
   /// Along the axes given, or all.
   Value fold(lower::Statistic statistic, const Value& input, const std::optional<Dims>& axes, bool keepdims) const;
   /// 0, 1 and so on, as i64.
-  Value count_to(int64_t count) const;
+  Value count_to(SymInt count) const;
   /// Without axes.
   Value number(double value, DType dtype) const;
   /// The place in `names` of a string attribute's value, whose default is the first. Throws Unsupported for another.
   int choice(std::string_view attribute, std::initializer_list<std::string_view> names) const;
-  Value constant(const Dims& shape, const std::vector<int64_t>& values) const;
+  /// As i64, in a tensor of that shape.
+  Value sizes(const Dims& shape, const SymDims& values) const;
 
  private:
   const Attribute* find(std::string_view attribute) const;
-  Tensor known(std::size_t index) const;
 
   Builder& builder_;
   const Node& node_;

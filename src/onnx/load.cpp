@@ -1,5 +1,4 @@
-// Turns an ONNX model into a graph. Its nodes are imported anew for each set of input shapes, so that whatever the
-// model computes from shapes is a constant by the time it is planned.
+// Turns an ONNX model into a graph: a function that adds its nodes to a Builder, for inputs of symbolic sizes.
 #include "onnx/load.hpp"
 
 #include <algorithm>
@@ -91,7 +90,7 @@ std::vector<Port> ports_of_inputs(const Model& model) {
   for (Port port : model.inputs) {
     port.is_optional = model.initializers.contains(port.name);
     if (port.is_optional && model.ir_version < first_ir_with_defaults) continue;
-    // Some converters call every free axis "?" or "dynamic". Such a name does not mean that the sizes are equal.
+    // Some converters call every free axis "?" or "dynamic". Such a name does not even hint that the sizes are equal.
     const std::vector<Extent> declared = port.shape;
     for (Extent& extent : port.shape) {
       if (extent.name == "?" || std::ranges::count(declared, extent.name, &Extent::name) > 1) extent.name.clear();
@@ -149,9 +148,8 @@ class Importer {
   std::unordered_map<std::string_view, Value> values_;
 };
 
-Definition definition_of(const std::shared_ptr<const Model>& model, std::string name) {
-  const std::vector<Port> ports = ports_of_inputs(*model);
-  const Trace trace = [model, ports](Builder& builder, std::span<const Value> inputs) {
+Trace trace_of(const std::shared_ptr<const Model>& model) {
+  return [model, ports = ports_of_inputs(*model)](Builder& builder, std::span<const Value> inputs) {
     Importer importer{*model, builder};
     for (std::size_t i = 0; i < ports.size(); ++i) {
       if (inputs[i].is_present()) importer.define(ports[i].name, inputs[i]);
@@ -169,7 +167,6 @@ Definition definition_of(const std::shared_ptr<const Model>& model, std::string 
     }
     return outputs;
   };
-  return {std::move(name), ports, model->outputs, trace};
 }
 
 }  // namespace
@@ -180,7 +177,7 @@ Loaded load(const std::filesystem::path& path, const Device& device, GraphOption
   put_in_order(model->nodes);
   infer_output_types(*model);
   Graph graph{path.filename().string(), device, std::move(options)};
-  Inside::sketch(graph).adopt(definition_of(model, graph.name()));
+  Inside::sketch(graph).adopt_model(ports_of_inputs(*model), model->outputs, trace_of(model));
   graph.build();
   return {graph, std::move(model->saved_files)};
 }

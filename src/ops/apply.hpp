@@ -37,7 +37,7 @@ Tensor apply(std::string_view name, const Attributes& op, const Inputs& inputs, 
   bool is_recorded = options.out && options.out->is_recorded();
   for (const Tensor* input : call.inputs) is_recorded |= input->is_recorded();
   if (!is_recorded) return place_and_run(call, options);
-  return record(call, [op](Operands operands) { return op.lower(operands); }, options, precision);
+  return record(call, [op](SymOperands operands) { return op.lower(operands); }, options, precision);
 }
 
 }  // namespace baton

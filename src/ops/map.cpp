@@ -42,7 +42,7 @@ struct Formula {
   std::vector<Line> lines;
   std::vector<Scalar> scalars;
 
-  Lowered lower(Operands operands) const;
+  SymLowered lower(SymOperands operands) const;
 };
 
 int add_lines(const Element& element, Formula& formula, std::unordered_map<const void*, int>& known) {
@@ -62,14 +62,14 @@ int add_lines(const Element& element, Formula& formula, std::unordered_map<const
 }
 
 /// Each line is lowered as the op of that name would be, so dtypes promote in the same way.
-Lowered Formula::lower(Operands operands) const {
+SymLowered Formula::lower(SymOperands operands) const {
   struct Computed {
     Expr value;
-    Operand like;
+    SymOperand like;
   };
-  Lowered whole = lower::start_map("map", operands);
+  SymLowered whole = lower::start_map("map", operands);
   std::vector<Computed> inputs;
-  for (const Operand& operand : operands)
+  for (const SymOperand& operand : operands)
     inputs.push_back({add_broadcast_input(whole.problem, operand, operand.dtype), operand});
   std::vector<Computed> computed(lines.size());
   for (std::size_t i = 0; i < lines.size(); ++i) {
@@ -78,19 +78,19 @@ Lowered Formula::lower(Operands operands) const {
     if (line.position >= 0) computed[i] = inputs[line.position];
     if (line.function == nullptr) continue;
     lower::Elementwise op{.function = line.function};
-    std::vector<Operand> likes;
+    std::vector<SymOperand> likes;
     std::vector<Expr> values;
     std::vector<const Line*> numbers;
     for (std::size_t place = 0; place < line.arguments.size(); ++place) {
       const int argument = line.arguments[place];
       if (lines[argument].function == nullptr && lines[argument].position < 0) {
-        op.places.at(place) = lower::place_of(numbers.emplace_back(&lines[argument])->number);
+        op.places.at(place) = lower::place_of(numbers.emplace_back(&lines[argument])->number.dtype());
       } else {
         likes.push_back(computed[argument].like);
         values.push_back(computed[argument].value);
       }
     }
-    const Lowered part = op.lower(likes);
+    const SymLowered part = op.lower(likes);
     std::vector<Scalar> given;
     std::ranges::transform(numbers, std::back_inserter(given), &Line::number);
     NarrowScalars{part.problem}.check(line.function->name, given);

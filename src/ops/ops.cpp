@@ -26,11 +26,30 @@ Tensor fold(lower::Statistic statistic, const Tensor& input, const ReduceOptions
   return apply(name, op, Inputs{input}, call);
 }
 
+std::vector<Size> sizes_of(const Tensor& tensor) {
+  std::vector<Size> sizes;
+  sizes.reserve(tensor.rank());
+  for (int axis = 0; axis < tensor.rank(); ++axis) sizes.push_back(tensor.extent(axis));
+  return sizes;
+}
+
+/// `input` itself, or where its last extents are only known in a run, a view that checks them then.
+Tensor ending_with(const Tensor& input, const Dims& last) {
+  const int first = input.rank() - last.size();
+  if (input.shape().slice(first, input.rank()) == last) return input;
+  std::vector<Size> sizes = sizes_of(input);
+  for (int axis = 0; axis < last.size(); ++axis) {
+    if (last[axis] >= 0) sizes[first + axis] = last[axis];
+  }
+  return input.reshape(sizes);
+}
+
 Tensor normalize(std::string_view name, bool centres, const Tensor& input, const Dims& normalized_shape,
                  const NormOptions& options, const CallOptions& call) {
   const int count = normalized_shape.size();
+  const auto fits = [](int64_t extent, int64_t wanted) { return extent == wanted || extent < 0; };
   if (count == 0 || count > input.rank() ||
-      input.shape().slice(input.rank() - count, input.rank()) != normalized_shape) {
+      !std::ranges::equal(input.shape().slice(input.rank() - count, input.rank()), normalized_shape, fits)) {
     fail("{}: normalized_shape is {}, but input {} does not end with that", name, normalized_shape, input.shape());
   }
   for (const auto& [what, parameter] : {std::pair{"weight", &options.weight}, std::pair{"bias", &options.bias}}) {
@@ -44,7 +63,7 @@ Tensor normalize(std::string_view name, bool centres, const Tensor& input, const
                             .has_bias = options.bias.has_value()};
   const double least_eps = input.dtype() == DType::f64 ? 0x1p-52 : 0x1p-23;
   const std::array<Scalar, 1> scalars{options.eps.value_or(centres ? usual_eps : least_eps)};
-  return apply(name, op, Inputs{input, options.weight, options.bias}, call, scalars);
+  return apply(name, op, Inputs{ending_with(input, normalized_shape), options.weight, options.bias}, call, scalars);
 }
 
 }  // namespace
@@ -218,7 +237,7 @@ Tensor cast(const Tensor& input, DType dtype, const CallOptions& call) {
 
 void copy(const Tensor& source, const Tensor& destination, const std::optional<Stream>& stream) {
   if (source.is_recorded() || destination.is_recorded()) {
-    cast(source.broadcast_to(destination.shape()), destination.dtype(), {.out = destination, .stream = stream});
+    cast(source.broadcast_to(sizes_of(destination)), destination.dtype(), {.out = destination, .stream = stream});
   } else {
     copy_anywhere(source.broadcast_to(destination.shape()), destination, stream ? &*stream : nullptr);
   }
@@ -238,7 +257,7 @@ Tensor elementwise(std::string_view function, std::initializer_list<Argument> ar
       inputs.add(*argument.tensor());
     } else {
       numbers[number_count++] = argument.number();
-      op.places[place] = lower::place_of(argument.number());
+      op.places[place] = lower::place_of(argument.number().dtype());
     }
     ++place;
   }

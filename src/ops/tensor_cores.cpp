@@ -233,7 +233,7 @@ Task TensorCores::conv2d_async(const void* image, const void* filter, void* outp
       tensor_at(device(), "conv2d_async: image", image, p.input, {p.batch, p.channels, p.height, p.width}, order),
       tensor_at(device(), "conv2d_async: filter", filter, p.input, filter_shape, order)};
   const lower::Conv2d op{p.stride, p.padding, p.dilation, p.groups, Precision::tf32, scale != 1};
-  const Dims shape = op.lower(std::array{operand_of(inputs[0]), operand_of(inputs[1])}).result.shape;
+  const Dims shape = lower_fixed(op, std::array{operand_of(inputs[0]), operand_of(inputs[1])}).result.shape;
   const double sums = static_cast<double>(element_count(shape));
   return state_->submit(
       AsyncCall<lower::Conv2d>{.name = "conv2d",

@@ -18,11 +18,6 @@ double bytes_of(const Operand& operand) {
   return bytes;
 }
 
-double function_count(std::span<const Expr> values) {
-  const auto is_function = [](const Instruction& instruction) { return !instruction.arguments.empty(); };
-  return static_cast<double>(std::ranges::count_if(flatten(values).instructions, is_function));
-}
-
 /// A load takes one element at each index, so it may leave most of a large table alone.
 double bytes_read(const Problem& problem) {
   double indices = count_of(problem.shape);
@@ -40,6 +35,11 @@ double bytes_read(const Problem& problem) {
 }
 
 }  // namespace
+
+double function_count(std::span<const Expr> values) {
+  const auto is_function = [](const Instruction& instruction) { return !instruction.arguments.empty(); };
+  return static_cast<double>(std::ranges::count_if(flatten(values).instructions, is_function));
+}
 
 ProductSize product_size(const Problem& problem) {
   const Dims& shape = problem.shape;

@@ -25,4 +25,7 @@ struct Cost {
 
 Cost cost_of(const Problem& problem);
 
+/// The functions that computing these Exprs at one index takes.
+double function_count(std::span<const Expr> values);
+
 }  // namespace baton

@@ -5,7 +5,7 @@
 namespace baton {
 namespace {
 
-bool is_zero(const Expr& value) { return value.op() == Op::constant && value.term().value.real() == 0; }
+bool is_zero_constant(const Expr& value) { return value.op() == Op::constant && value.term().value.real() == 0; }
 
 bool varies_by_column_only(const Operand& operand) {
   return std::all_of(operand.strides.begin(), operand.strides.end() - 1, [](int64_t stride) { return stride == 0; });
@@ -35,7 +35,7 @@ std::optional<LinearEpilogue> match_linear_epilogue(const Problem& problem) {
   if (problem.outputs.size() != 1) return std::nullopt;
   const Output& output = problem.outputs.front();
   LinearEpilogue epilogue;
-  epilogue.relu = output.value.op() == Op::maximum && is_zero(output.value.arguments()[1]);
+  epilogue.relu = output.value.op() == Op::maximum && is_zero_constant(output.value.arguments()[1]);
 
   std::vector<Expr> terms;
   collect_terms(epilogue.relu ? output.value.arguments()[0] : output.value, terms);

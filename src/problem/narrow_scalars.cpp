@@ -3,11 +3,13 @@
 #include <algorithm>
 
 #include "core/text.hpp"
+#include "problem/symbolic.hpp"
 
 namespace baton {
 
-NarrowScalars::NarrowScalars(const Problem& problem) {
-  if (std::ranges::all_of(problem.inputs, is_floating, &Operand::dtype) &&
+template <class Int>
+NarrowScalars::NarrowScalars(const BasicProblem<Int>& problem) {
+  if (std::ranges::all_of(problem.inputs, is_floating, &BasicOperand<Int>::dtype) &&
       is_floating(problem.outputs.front().operand.dtype))
     return;
   for (const Expr& value : all_values(problem)) {
@@ -18,6 +20,9 @@ NarrowScalars::NarrowScalars(const Problem& problem) {
     });
   }
 }
+
+template NarrowScalars::NarrowScalars(const Problem&);
+template NarrowScalars::NarrowScalars(const SymProblem&);
 
 void NarrowScalars::require_fit(std::string_view op, const Scalar& number, DType dtype) {
   if (is_integer(dtype) && wrap_to(dtype, number.integer()) != number.integer())

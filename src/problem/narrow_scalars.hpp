@@ -9,7 +9,8 @@ namespace baton {
 class NarrowScalars {
  public:
   NarrowScalars() = default;
-  explicit NarrowScalars(const Problem& problem);
+  template <class Int>
+  explicit NarrowScalars(const BasicProblem<Int>& problem);
 
   /// Throws InvalidArgument for a number that would wrap.
   void check(std::string_view op, std::span<const Scalar> scalars) const {

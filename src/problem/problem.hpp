@@ -1,4 +1,7 @@
 // Problem: what to compute, and nothing about how or where.
+//
+// Whatever holds sizes is a template over their type. Back ends see only the aliases at the end of this file, whose
+// sizes are numbers. Graphs use the same structs with symbolic sizes: see symbolic.hpp.
 #pragma once
 
 #include <array>
@@ -19,7 +22,8 @@ inline constexpr int max_operands = 16;
 inline constexpr int max_scalars = 16;
 
 /// A strided view without an address.
-struct Operand : Layout {
+template <class Int>
+struct BasicOperand : BasicLayout<Int> {
   DType dtype = DType::f32;
   int alignment = full_alignment;  ///< In bytes, of element 0. At least the element's size.
   bool constant = false;           ///< It holds the same values at every launch, and was written before any began.
@@ -30,9 +34,10 @@ struct Operand : Layout {
 };
 
 /// An argument of a core: `value` at each index of `shape`. Nearly always that is a plain read of one input.
-struct Source {
+template <class Int>
+struct BasicSource {
   Expr value;
-  Dims shape;
+  BasicDims<Int> shape;
 
   DType dtype() const { return value.dtype(); }
 };
@@ -62,27 +67,32 @@ struct Reduce {
   std::vector<Reduction> reductions;
 
   /// The elements in one row of a problem of this shape.
-  int64_t row_length(const Dims& shape) const { return element_count(shape.slice(shape.size() - axes, shape.size())); }
+  template <class Int>
+  Int row_length(const BasicDims<Int>& shape) const {
+    return element_count(shape.slice(shape.size() - axes, shape.size()));
+  }
 };
 
 /// Result 0 is the product of `a` [batch..., m, k] and `b` [batch..., k, n], over the shape [batch..., m, n]. The two
 /// have one dtype, except that the two fp8 types may mix, and so may i8 and u8. It accumulates in their compute type.
-struct Matmul {
-  Source a;
-  Source b;
+template <class Int>
+struct BasicMatmul {
+  BasicSource<Int> a;
+  BasicSource<Int> b;
 };
 
 /// Height, then width. Output position `p` covers positions `p * stride - pad_before + i * dilation` for `i < size`.
-struct Window {
+template <class Int>
+struct BasicWindow {
   std::array<int64_t, 2> size{1, 1};
   std::array<int64_t, 2> stride{1, 1};
   std::array<int64_t, 2> dilation{1, 1};
-  std::array<int64_t, 2> pad_before{0, 0};
-  std::array<int64_t, 2> pad_after{0, 0};
+  std::array<Int, 2> pad_before{0, 0};
+  std::array<Int, 2> pad_after{0, 0};
 
   /// Whether each output pixel sees just the input pixel in its own place.
   bool is_one_to_one() const {
-    const Window one;
+    const BasicWindow<Int> one;
     return size == one.size && stride == one.stride && pad_before == one.pad_before && pad_after == one.pad_after;
   }
 };
@@ -90,10 +100,11 @@ struct Window {
 /// Result 0 is the cross-correlation of `image` [n, h, w, c] with `filter` [o, r, s, c / groups], over the shape
 /// [n, p, q, o]. Padding is zero. With `image_dilation` d, the image's pixel `i` stands at position `i * d`, and zeros
 /// lie between. Dtypes and accumulation are as for Matmul.
-struct Conv {
-  Source image;
-  Source filter;
-  Window window;
+template <class Int>
+struct BasicConv {
+  BasicSource<Int> image;
+  BasicSource<Int> filter;
+  BasicWindow<Int> window;
   std::array<int64_t, 2> image_dilation{1, 1};
   int64_t groups = 1;
 };
@@ -106,19 +117,24 @@ enum class Pooling : std::uint8_t {
 
 /// Result 0 pools `image` [n, h, w, c] over the shape [n, p, q, c], in the image's compute type. The last window may
 /// hang over the padding's end. Only `max` takes integers. The lowest floating value is minus infinity.
-struct Pool {
-  Source image;
-  Window window;
+template <class Int>
+struct BasicPool {
+  BasicSource<Int> image;
+  BasicWindow<Int> window;
   Pooling pooling = Pooling::max;
 };
 
 /// Result 0 is `softmax(score) @ value` over the shape [batch..., m, e]. `query` is [batch..., m, d], `key` is
 /// [batch..., d, n] and `value` is [batch..., n, e], with n above 0. They have one floating dtype, to which the
 /// softmax's weights may be rounded.
-struct Attention {
-  Source query;
-  Source key;
-  Source value;
+///
+/// A route may skip a key that a mask hides: one whose mask is minus infinity, or is -65504 or lower in a row where
+/// another key's mask is above -1000. So a hidden key or value that is not finite need not make its row NaN.
+template <class Int>
+struct BasicAttention {
+  BasicSource<Int> query;
+  BasicSource<Int> key;
+  BasicSource<Int> value;
   /// Over `score_shape()`, where result 0 is `query @ key`. It holds the scale and the masks.
   Expr score;
   /// A row whose scores are all minus infinity gives zeros. Otherwise it gives NaN, as a softmax does.
@@ -126,16 +142,17 @@ struct Attention {
   /// Any row whose softmax is NaN gets weights of 0, as under `Where(IsNaN(p), 0, p)`. It implies the above.
   bool zeroes_nan_rows = false;
 
-  Dims score_shape() const {
-    Dims shape = query.shape;
+  BasicDims<Int> score_shape() const {
+    BasicDims<Int> shape = query.shape;
     shape.back() = key.shape.back();
     return shape;
   }
 };
 
-struct Output {
+template <class Int>
+struct BasicOutput {
   Expr value;  ///< Over the problem's shape. Its compute type is the operand's, and the store rounds or wraps it.
-  Operand operand;
+  BasicOperand<Int> operand;
 
   /// The input whose very elements this output replaces, or -1. That input is only `read` by the outputs' Exprs, and
   /// only a Map, Matmul or Conv has one. In no other way does an output overlap an input, another output or itself.
@@ -145,25 +162,29 @@ struct Output {
 /// A product and the Reduce or Pool that reads its result, which a back end may share out among its kernels as it
 /// likes. The problem's shape and outputs are the follower's. Only a graph makes one, and chain.hpp takes it apart
 /// again.
-struct Chain {
+template <class Int>
+struct BasicChain {
   /// The follower's Exprs find the link, as if it had been stored, as the result with this number.
   static constexpr int link_slot = -1;
 
-  std::variant<Matmul, Conv> product;
-  Output link;  ///< The product's one output, row-major. It need not come to be in memory.
-  std::variant<Reduce, Pool> follower;
+  std::variant<BasicMatmul<Int>, BasicConv<Int>> product;
+  BasicOutput<Int> link;  ///< The product's one output, row-major. It need not come to be in memory.
+  std::variant<Reduce, BasicPool<Int>> follower;
   bool keeps_link = false;  ///< It is also the last output. Only a Reduce does that.
 };
 
-using Kind = std::variant<Map, Reduce, Matmul, Conv, Pool, Attention, Chain>;
+template <class Int>
+using BasicKind =
+    std::variant<Map, Reduce, BasicMatmul<Int>, BasicConv<Int>, BasicPool<Int>, BasicAttention<Int>, BasicChain<Int>>;
 
 /// An input is used in one index space: the problem's, one source's or the scores'. Or else it is only loaded, and has
 /// any shape. It is never both, since axes are merged and swapped under a read, and not under a load.
-struct Problem {
-  Kind kind;
-  Dims shape;  ///< The index space of the outputs' Exprs and of reductions.
-  std::vector<Operand> inputs;
-  std::vector<Output> outputs;
+template <class Int>
+struct BasicProblem {
+  BasicKind<Int> kind;
+  BasicDims<Int> shape;  ///< The index space of the outputs' Exprs and of reductions.
+  std::vector<BasicOperand<Int>> inputs;
+  std::vector<BasicOutput<Int>> outputs;
 
   /// Anything but f32 lets a product round f32 sources to tf32, and bf16 also lets it round them to bf16.
   Precision precision = Precision::f32;
@@ -174,32 +195,73 @@ struct Problem {
   }
 };
 
+using Operand = BasicOperand<int64_t>;
+using Source = BasicSource<int64_t>;
+using Matmul = BasicMatmul<int64_t>;
+using Window = BasicWindow<int64_t>;
+using Conv = BasicConv<int64_t>;
+using Pool = BasicPool<int64_t>;
+using Attention = BasicAttention<int64_t>;
+using Output = BasicOutput<int64_t>;
+using Chain = BasicChain<int64_t>;
+using Kind = BasicKind<int64_t>;
+using Problem = BasicProblem<int64_t>;
+
 /// The core's sources in order: none for Map, Reduce and Chain.
-std::vector<const Source*> sources_of(const Problem& problem);
-std::vector<Source*> sources_of(Problem& problem);
+template <class Int>
+std::vector<const BasicSource<Int>*> sources_of(const BasicProblem<Int>& problem);
+template <class Int>
+std::vector<BasicSource<Int>*> sources_of(BasicProblem<Int>& problem);
 
 /// The input that `source` reads as it is, or nothing if it computes something.
-inline std::optional<int> plain_input(const Source& source) {
+template <class Int>
+std::optional<int> plain_input(const BasicSource<Int>& source) {
   return source.value.op() == Op::read ? std::optional{source.value.slot()} : std::nullopt;
 }
 
+/// `operand` with another layout.
+template <class Int>
+BasicOperand<Int> viewed(BasicOperand<Int> operand, const BasicLayout<Int>& layout) {
+  operand.shape = layout.shape;
+  operand.strides = layout.strides;
+  return operand;
+}
+
+/// `operand` with its axes picked by `axes`, where -1 gives a new axis of extent 1.
+template <class Int>
+BasicOperand<Int> with_axes(const BasicOperand<Int>& operand, const Dims& axes) {
+  BasicLayout<Int> layout;
+  for (const int64_t axis : axes) {
+    layout.shape.push_back(axis < 0 ? 1 : operand.shape[axis]);
+    layout.strides.push_back(axis < 0 ? 0 : operand.strides[axis]);
+  }
+  return viewed(operand, layout);
+}
+
 /// Whether there is one output, and it is result 0 as it is.
-bool has_plain_output(const Problem& problem);
+template <class Int>
+bool has_plain_output(const BasicProblem<Int>& problem);
 
 /// The dtype of the core's result 0, which for a Chain is its product's. Not for a Map.
-DType result_type(const Problem& problem);
+template <class Int>
+DType result_type(const BasicProblem<Int>& problem);
 
-std::vector<Expr> output_values(const Problem& problem);
+template <class Int>
+std::vector<Expr> output_values(const BasicProblem<Int>& problem);
 
 /// The Exprs that have an index space of their own: the sources', and the score.
-std::vector<Expr> inner_values(const Problem& problem);
+template <class Int>
+std::vector<Expr> inner_values(const BasicProblem<Int>& problem);
 
 /// Every Expr of the problem: the kind's, and then the outputs'.
-std::vector<Expr> all_values(const Problem& problem);
-void rewrite_values(Problem& problem, const Replacer& replace);
+template <class Int>
+std::vector<Expr> all_values(const BasicProblem<Int>& problem);
+template <class Int>
+void rewrite_values(BasicProblem<Int>& problem, const Replacer& replace);
 
 /// How many scalar arguments a launch needs.
-int scalar_count(const Problem& problem);
+template <class Int>
+int scalar_count(const BasicProblem<Int>& problem);
 
 /// "map", "reduce", "matmul", "conv", "pool", "attention" or "chain".
 std::string_view kind_name(const Problem& problem);

@@ -13,7 +13,8 @@ namespace baton {
 /// - A Matmul's batch axes are merged, and join m where `b` is the same for every batch.
 ///
 /// Axes stay as they are where an Expr uses `index`.
-Problem simplify(Problem problem);
+template <class Int = int64_t>
+BasicProblem<Int> simplify(BasicProblem<Int> problem);
 
 /// Swaps two axes in the shape, the outputs and every input that is read. What the kind says of axes is left to the
 /// caller.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/symbolic/sym_int.hpp"
+
 namespace baton {
 namespace {
 
@@ -21,7 +23,8 @@ std::vector<int> slots_used_by(std::span<const Expr> values, bool (*has_slot)(Op
   return slots;
 }
 
-std::vector<int> renumber(Problem& problem, bool (*has_slot)(Op)) {
+template <class Int>
+std::vector<int> renumber(BasicProblem<Int>& problem, bool (*has_slot)(Op)) {
   std::vector<int> slots = slots_used_by(all_values(problem), has_slot);
   rewrite_values(problem, [&](const Expr& node) {
     const int slot = has_slot(node.op()) ? position_in(slots, node.slot()) : node.slot();
@@ -32,17 +35,21 @@ std::vector<int> renumber(Problem& problem, bool (*has_slot)(Op)) {
 
 }  // namespace
 
-std::vector<int> compact_inputs(Problem& problem) {
+template <class Int>
+std::vector<int> compact_inputs(BasicProblem<Int>& problem) {
   std::vector<int> slots = renumber(problem, uses_input);
   problem.inputs = picked(problem.inputs, slots);
-  for (Output& output : problem.outputs) {
+  for (BasicOutput<Int>& output : problem.outputs) {
     const int position = position_in(slots, output.overwrites);
     output.overwrites = position < slots.size() ? position : -1;
   }
   return slots;
 }
 
-std::vector<int> compact_scalars(Problem& problem) { return renumber(problem, is_scalar); }
+template <class Int>
+std::vector<int> compact_scalars(BasicProblem<Int>& problem) {
+  return renumber(problem, is_scalar);
+}
 
 Expr with_slot(const Expr& node, int slot) {
   Term term = node.term();
@@ -52,13 +59,19 @@ Expr with_slot(const Expr& node, int slot) {
 
 std::vector<int> inputs_used_by(std::span<const Expr> values) { return slots_used_by(values, uses_input); }
 
-bool is_loaded(const Problem& problem, int input) {
+template <class Int>
+bool is_loaded(const BasicProblem<Int>& problem, int input) {
   return std::ranges::count(slots_used_by(all_values(problem), [](Op op) { return op == Op::load; }), input) > 0;
 }
 
-Expr add_input(Problem& problem, const Operand& operand) {
-  problem.inputs.push_back(operand);
-  return Expr::read(static_cast<int>(problem.inputs.size()) - 1, operand.dtype);
-}
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type.
+#define BATON_INSTANTIATE(Int)                                   \
+  template std::vector<int> compact_inputs(BasicProblem<Int>&);  \
+  template std::vector<int> compact_scalars(BasicProblem<Int>&); \
+  template bool is_loaded(const BasicProblem<Int>&, int);
+// NOLINTEND(bugprone-macro-parentheses)
+BATON_INSTANTIATE(int64_t)
+BATON_INSTANTIATE(SymInt)
+#undef BATON_INSTANTIATE
 
 }  // namespace baton

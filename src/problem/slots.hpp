@@ -7,10 +7,12 @@ namespace baton {
 
 /// Drops the inputs that no Expr uses, and numbers the rest in order of first use, so that equal computations become
 /// equal problems. Returns the old slot of each input that is left.
-std::vector<int> compact_inputs(Problem& problem);
+template <class Int>
+std::vector<int> compact_inputs(BasicProblem<Int>& problem);
 
 /// The same for scalars.
-std::vector<int> compact_scalars(Problem& problem);
+template <class Int>
+std::vector<int> compact_scalars(BasicProblem<Int>& problem);
 
 /// `items[slot]` for each of `slots`.
 template <class T>
@@ -29,9 +31,14 @@ inline bool uses_input(Op op) { return op == Op::read || op == Op::load; }
 /// The inputs that `values` use, in order of first use.
 std::vector<int> inputs_used_by(std::span<const Expr> values);
 
-bool is_loaded(const Problem& problem, int input);
+template <class Int>
+bool is_loaded(const BasicProblem<Int>& problem, int input);
 
 /// Appends an input, and returns a read of it.
-Expr add_input(Problem& problem, const Operand& operand);
+template <class Int>
+Expr add_input(BasicProblem<Int>& problem, const BasicOperand<Int>& operand) {
+  problem.inputs.push_back(operand);
+  return Expr::read(static_cast<int>(problem.inputs.size()) - 1, operand.dtype);
+}
 
 }  // namespace baton

@@ -71,7 +71,8 @@ inline Operand operand_of(const Tensor& tensor) {
 }
 
 /// The bytes of a layout that has no negative stride.
-inline int64_t bytes_of(const Layout& layout, DType dtype) {
+template <class Int>
+Int bytes_of(const BasicLayout<Int>& layout, DType dtype) {
   return checked_multiply(reach_of(layout).last, size_of(dtype));
 }
 

@@ -19,13 +19,20 @@ struct RecordedOp {
   std::optional<Precision> precision;
 };
 
+/// Makes a view once the sizes that it takes have expressions.
+using ViewFromSizes = std::function<View(const SymDims& sizes)>;
+
 class Recorder {
  public:
   virtual ~Recorder() = default;
 
   /// Each checks its arguments, and gives a new tensor of the graph.
   virtual Tensor record(RecordedOp op) = 0;
-  virtual Tensor record_view(std::string_view name, const Tensor& base, View view) = 0;
+  virtual Tensor record_view(std::string_view name, const Tensor& base, std::span<const Size> sizes,
+                             ViewFromSizes view) = 0;
+  virtual Tensor record_size(const Size& size) = 0;
+  /// The number that `size` is in every run, if the names of the axes decide that.
+  virtual std::optional<int64_t> fixed_value(const Size& size) = 0;
 };
 
 struct GraphValue {

@@ -212,6 +212,7 @@ void FakeBackend::offer(const Problem& problem, Offers& offers) const {
 }
 
 std::unique_ptr<Replay> FakeBackend::record(std::vector<BoundStep> steps) {
+  ++recordings;
   return std::make_unique<FakeReplay>(std::move(steps));
 }
 

@@ -63,6 +63,7 @@ class FakeBackend final : public Backend {
 
   const FakeCounts& counts(int route) const { return counts_[route]; }
 
+  std::atomic<int> recordings{0};
   std::atomic<int> allocations{0};
   std::atomic<int64_t> live_bytes{0};
   std::atomic<int64_t> capacity_bytes{int64_t{1} << 40};

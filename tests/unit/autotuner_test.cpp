@@ -19,7 +19,7 @@ using testing::HasSubstr;
 
 std::shared_ptr<Autotuner> product_tuner(const FakeDevice& fake, Preference preference = {}, int64_t m = 2) {
   const std::array operands{cases::dense(DType::f32, {m, 3}), cases::dense(DType::f32, {3, 2})};
-  return std::make_shared<Autotuner>(fake.device, simplify(lower::Product{}.lower(operands).problem),
+  return std::make_shared<Autotuner>(fake.device, simplify(lower_fixed(lower::Product{}, operands).problem),
                                      std::move(preference), Logger{});
 }
 
@@ -302,7 +302,7 @@ TEST(Autotuner, WhereTheReferenceIsTooSlowAFamilyHasOneVoteAndNoBanIsStored) {
   for (int i = 0; i < 5; ++i) routes.push_back({.name = "fake.own/" + std::to_string(i), .sabotage = writes(2)});
   for (FakeRoute& route : routes) route.computes = false;
   const lower::Fold sum{lower::Statistic::sum, lower::AxisList::of("sum", {0})};
-  const Problem problem = simplify(sum.lower(std::array{cases::strided(DType::f32, {1 << 23}, {0})}).problem);
+  const Problem problem = simplify(lower_fixed(sum, std::array{cases::strided(DType::f32, {1 << 23}, {0})}).problem);
   const auto explained = [&] {
     const FakeDevice fake{routes, "votes"};
     return std::make_shared<Autotuner>(fake.device, problem, Preference{.tuning = Tuning::measure}, Logger{})

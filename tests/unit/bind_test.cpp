@@ -14,7 +14,7 @@ namespace {
 using cases::dense;
 
 Problem product_with_rows(int64_t m, int64_t k = 4) {
-  return lower::Product{}.lower(std::array{dense(DType::f32, {m, k}), dense(DType::f32, {k, 4})}).problem;
+  return lower_fixed(lower::Product{}, std::array{dense(DType::f32, {m, k}), dense(DType::f32, {k, 4})}).problem;
 }
 
 std::shared_ptr<Autotuner> bucket(const FakeDevice& fake, const Problem& problem, Tuning tuning = Tuning::automatic) {

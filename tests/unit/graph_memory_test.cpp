@@ -2,8 +2,6 @@
 #include <thread>
 
 #include "../cli/commands/resnet.hpp"
-#include "graph/constant_forms.hpp"
-#include "graph/slabs.hpp"
 #include "runtime/block.hpp"
 #include "runtime/inside.hpp"
 #include "support/kernels.hpp"
@@ -222,14 +220,6 @@ TEST(GraphRuns, OfASmallGraphTakeOneAllocationForWeightsAndOneForTheArena) {
   graph.run(inputs, options);
   EXPECT_EQ(fake.backend->allocations - allocations, 2);
   EXPECT_THAT(values_of(options.out.at("y")), Each(2 * 3 * 64));
-}
-
-TEST(Slabs, HoldSeveralConstantsEachAndEndWhereAPageIsNearlyFull) {
-  const FakeDevice fake;
-  const auto arrays = allocate_in_slabs(fake.device, std::array<int64_t, 3>{100, (8 << 20) - 256, 100});
-  EXPECT_EQ(arrays[1].buffer, arrays[0].buffer);
-  EXPECT_EQ(arrays[1].address, arrays[0].address + 256);
-  EXPECT_NE(arrays[2].buffer, arrays[0].buffer);
 }
 
 TEST(GraphBuilding, GivesResNet50AnArenaWithinATenthOfItsLiveSet) {

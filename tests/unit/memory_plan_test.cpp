@@ -4,7 +4,7 @@
 #include <random>
 
 #include "backend/replay.hpp"
-#include "graph/arena.hpp"
+#include "graph/engine/arena_layout.hpp"
 #include "graph/hazards.hpp"
 
 namespace baton {
@@ -14,35 +14,35 @@ using testing::ElementsAre;
 using testing::IsEmpty;
 
 TEST(Arena, AChainNeedsOnlyTwoPlaces) {
-  std::vector<Lodger> lodgers;
-  lodgers.reserve(10);
-  for (int i = 0; i < 10; ++i) lodgers.push_back({1024, i, i + 1});
-  EXPECT_EQ(lay_out(lodgers), 2048);
-  EXPECT_EQ(largest_live_set(lodgers), 2048);
+  std::vector<LiveRange> arrays;
+  arrays.reserve(10);
+  for (int i = 0; i < 10; ++i) arrays.push_back({1024, i, i + 1});
+  EXPECT_EQ(place_tightly(arrays), 2048);
+  EXPECT_EQ(largest_live_set(arrays), 2048);
 }
 
 TEST(Arena, AChainThatNarrowsAndWidensNeedsNoThirdPlace) {
   // Largest first, both ends would lie at the bottom, and both middle arrays above them.
-  std::vector<Lodger> lodgers{{4096, 0, 1}, {3072, 1, 2}, {3072, 2, 3}, {4096, 3, 4}};
-  EXPECT_EQ(lay_out(lodgers), 4096 + 3072);
+  std::vector<LiveRange> arrays{{4096, 0, 1}, {3072, 1, 2}, {3072, 2, 3}, {4096, 3, 4}};
+  EXPECT_EQ(place_tightly(arrays), 4096 + 3072);
   for (int i = 0; i < 3; ++i) {
-    const auto [low, high] = std::ranges::minmax(lodgers[i], lodgers[i + 1], {}, &Lodger::offset);
+    const auto [low, high] = std::ranges::minmax(arrays[i], arrays[i + 1], {}, &LiveRange::offset);
     EXPECT_LE(low.offset + low.bytes, high.offset);
   }
 }
 
 TEST(Arena, ArraysThatAreLiveTogetherNeverOverlap) {
   std::minstd_rand random{1};
-  std::vector<Lodger> lodgers(3000);
-  for (Lodger& lodger : lodgers) {
+  std::vector<LiveRange> arrays(3000);
+  for (LiveRange& array : arrays) {
     const int first = static_cast<int>(random() % 500);
-    lodger = {static_cast<int64_t>(1 + (random() % 5000)), first, first + static_cast<int>(random() % 20)};
+    array = {static_cast<int64_t>(1 + (random() % 5000)), first, first + static_cast<int>(random() % 20)};
   }
-  const int64_t size = lay_out(lodgers);
+  const int64_t size = place_tightly(arrays);
   int clashes = 0;
-  for (const Lodger& a : lodgers) {
+  for (const LiveRange& a : arrays) {
     ASSERT_LE(a.offset + a.bytes, size);
-    for (const Lodger* b = lodgers.data(); b != &a; ++b) {
+    for (const LiveRange* b = arrays.data(); b != &a; ++b) {
       const bool meet = a.first_step <= b->last_step && b->first_step <= a.last_step;
       clashes += meet && a.offset < b->offset + b->bytes && b->offset < a.offset + a.bytes ? 1 : 0;
     }

@@ -25,7 +25,7 @@ std::optional<Step> joined(const Program& program, const Usage& usage, int reade
     return std::nullopt;
   }
   const bool keeps_link = readers.size() > 1 || !program.is_temporary(link);
-  std::optional<Problem> chain =
+  std::optional<SymProblem> chain =
       chained(product.problem, follower.problem, slot, static_cast<int>(product.scalars.size()), keeps_link);
   if (!chain) return std::nullopt;
 
@@ -38,26 +38,32 @@ std::optional<Step> joined(const Program& program, const Usage& usage, int reade
   return both.fits_limits() ? std::optional{both} : std::nullopt;
 }
 
-bool has_route(const Backend& backend, const Step& chain) {
-  Offers offers;
-  backend.offer_chained(chain.problem, offers);
-  return !offers.routes.empty();
+/// Free axes are tried at a few sizes. A chain can always run as its two problems, so a wrong guess costs little.
+bool has_route(const Backend& backend, const Step& chain, const ShapeEnv& env) {
+  for (const int64_t size : {8, 32, 224}) {
+    const std::optional<SizeValues> sizes = env.evaluate(std::vector<int64_t>(env.variable_count(), size));
+    if (!sizes) continue;
+    Offers offers;
+    backend.offer_chained(evaluate(chain.problem, *sizes), offers);
+    if (!offers.routes.empty() || env.variable_count() == 0) return !offers.routes.empty();
+  }
+  return false;
 }
 
 }  // namespace
 
-int chain_followers(Program& program, int depth, const Backend& backend) {
+int chain_followers(Program& program, int depth, const Backend& backend, const ShapeEnv& env) {
   const Usage usage{program};
   std::vector<bool> is_absorbed(program.steps.size());
   for (int i = 0; i < std::ssize(program.steps); ++i) {
     Step& follower = program.steps[i];
-    const bool may_follow = follower.is<Reduce>() || follower.is<Pool>();
+    const bool may_follow = follower.is<Reduce>() || follower.is<SymPool>();
     if (!may_follow || !may_be_chained(usage, follower)) continue;
     for (int slot = 0; slot < std::ssize(follower.inputs); ++slot) {
       const int writer = usage.writer(follower.inputs[slot]);
       if (writer < 0 || (Bulk{program.steps[writer]} + Bulk{follower}).exceeds(depth)) continue;
       std::optional<Step> chain = joined(program, usage, i, slot);
-      if (!chain || !has_route(backend, *chain)) continue;
+      if (!chain || !has_route(backend, *chain, env)) continue;
       follower = std::move(*chain);
       is_absorbed[writer] = true;
       break;

@@ -7,11 +7,15 @@
 namespace baton {
 namespace {
 
-int64_t size_of(const Step& step) { return step.problem.outputs.front().operand.shape[0]; }
+int64_t size_of(const Step& step) { return step.problem.outputs.front().operand.shape[0].pinned(); }
+
+bool is_transfer(const Step& step) {
+  return (step.is(Command::Kind::copy) || step.is(Command::Kind::fill)) && step.is_fixed();
+}
 
 const char* mismatch(const Step& first, const Step& second) {
   if (first.command->kind != second.command->kind) return "one is a copy and the other a fill";
-  if (first.scalars != second.scalars) return "they fill with different bytes";
+  if (key_of(first.scalars) != key_of(second.scalars)) return "they fill with different bytes";
   if (first.inputs.empty()) return nullptr;
   const bool are_adjacent =
       first.inputs[0].array == second.inputs[0].array &&
@@ -25,7 +29,7 @@ void merge_into(Step& first, const Step& second) {
     first.inputs = second.inputs;
     first.outputs = second.outputs;
   }
-  for (Operand& input : first.problem.inputs) input.shape = {bytes};
+  for (SymOperand& input : first.problem.inputs) input.shape = {bytes};
   first.problem.outputs.front().operand.shape = {bytes};
   first.nodes.insert(first.nodes.end(), second.nodes.begin(), second.nodes.end());
   first.waits.insert(first.waits.end(), second.waits.begin(), second.waits.end());
@@ -40,8 +44,7 @@ class Sweep {
     for (int i = 0; i < std::ssize(program_.steps); ++i) {
       const Step& step = program_.steps[i];
       if (step.is(Command::Kind::barrier)) barrier_ = i;
-      const bool is_transfer = step.is(Command::Kind::copy) || step.is(Command::Kind::fill);
-      const int place = is_transfer ? settle(i) : i;
+      const int place = is_transfer(step) ? settle(i) : i;
       std::vector<int> ignored;
       for (int slot = 0; slot < step.operand_count(); ++slot) {
         const auto [space, range] = program_.region_of(step, slot);
@@ -55,8 +58,10 @@ class Sweep {
  private:
   using Edge = std::pair<int, int64_t>;
 
-  static Edge start_of(const Step& step) { return {step.outputs[0].array, step.outputs[0].offset}; }
-  static Edge end_of(const Step& step) { return {step.outputs[0].array, step.outputs[0].offset + size_of(step)}; }
+  static Edge start_of(const Step& step) { return {step.outputs[0].array, step.outputs[0].offset.pinned()}; }
+  static Edge end_of(const Step& step) {
+    return {step.outputs[0].array, step.outputs[0].offset.pinned() + size_of(step)};
+  }
 
   const char* obstacle(const Step& step, int target) {
     if (barrier_ > target) return "a barrier lies between them";
@@ -105,9 +110,6 @@ class Sweep {
 }  // namespace
 
 int coalesce(Program& program) {
-  const auto is_transfer = [](const Step& step) {
-    return step.is(Command::Kind::copy) || step.is(Command::Kind::fill);
-  };
   if (std::ranges::none_of(program.steps, is_transfer)) return 0;
   int count = 0;
   // A piece that closes a gap joins one side in this sweep, and the other side joins them in the next.

@@ -9,7 +9,7 @@ int drop_last_casts(Program& program) {
   int count = 0;
   for (Step& step : program.steps) {
     if (step.command) continue;
-    for (Output& output : step.problem.outputs) {
+    for (SymOutput& output : step.problem.outputs) {
       const Expr bare = before_storing(output);
       count += bare.identity() == output.value.identity() ? 0 : 1;
       output.value = bare;

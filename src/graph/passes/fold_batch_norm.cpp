@@ -23,10 +23,12 @@ bool is_per_channel(const Program& program, const Step& step, const Expr& value)
   bool is_so = true;
   for_each_node(value, [&](const Expr& node) {
     is_so &= node.op() != Op::result && node.op() != Op::index && node.op() != Op::load;
+    if (node.op() == Op::scalar) is_so &= step.scalars[node.slot()].fixed().has_value();
     if (node.op() != Op::read) return;
-    const Operand& input = step.problem.inputs[node.slot()];
-    is_so &= program.is_constant(step.inputs[node.slot()]);
-    for (int axis = 0; axis + 1 < input.rank(); ++axis) is_so &= input.shape[axis] == 1 || input.strides[axis] == 0;
+    const SymOperand& input = step.problem.inputs[node.slot()];
+    is_so &= program.is_fixed_constant(step, node.slot());
+    for (int axis = 0; axis + 1 < input.rank(); ++axis)
+      is_so &= is_one(input.shape[axis]) || is_zero(input.strides[axis]);
   });
   return is_so;
 }
@@ -79,12 +81,12 @@ bool is_finite(Program& program, const Step& step, const Expr& scale) {
 
 /// Weights narrower than f32 would be rounded again, so their scale stays in the epilogue.
 bool scale_weights(Program& program, Step& step, const Expr& scale) {
-  const Source weights = *sources_of(step.problem).back();
+  const SymSource weights = *sources_of(step.problem).back();
   const std::optional<int> slot = plain_input(weights);
-  if (!slot || !program.is_constant(step.inputs[*slot]) || weights.dtype() != scale.dtype()) return false;
+  if (!slot || !program.is_fixed_constant(step, *slot) || weights.dtype() != scale.dtype()) return false;
   const Precomputed factors = precompute(program, step, scale, step.problem.shape, scale.dtype());
-  Operand along_channels{{weights.shape, Dims::filled(weights.shape.size(), 0)}, scale.dtype()};
-  along_channels.strides[step.problem.as<Conv>() != nullptr ? 0 : weights.shape.size() - 1] =
+  SymOperand along_channels{{weights.shape, SymDims::filled(weights.shape.size(), 0)}, scale.dtype()};
+  along_channels.strides[step.problem.as<SymConv>() != nullptr ? 0 : weights.shape.size() - 1] =
       factors.operand.strides.back();
   const Expr scaled = weights.value * step.read(factors.ref, along_channels);
   const Precomputed folded = precompute(program, step, scaled, weights.shape, weights.dtype());

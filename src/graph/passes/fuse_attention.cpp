@@ -39,18 +39,18 @@ std::optional<bool> softmax_form(const Program& program, const Step& step) {
 /// masks.
 class Merger {
  public:
-  explicit Merger(const Dims& scores) : batch_(scores.slice(0, scores.size() - 2)) {}
+  explicit Merger(const SymDims& scores) : batch_(scores.slice(0, scores.size() - 2)) {}
 
-  Dims shape_for(const Dims& shape) const {
-    Dims unfolded = batch_;
-    for (const int64_t extent : shape.slice(shape.size() - 2, shape.size())) unfolded.push_back(extent);
+  SymDims shape_for(const SymDims& shape) const {
+    SymDims unfolded = batch_;
+    for (const SymInt extent : shape.slice(shape.size() - 2, shape.size())) unfolded.push_back(extent);
     return unfolded;
   }
 
-  Operand carry(const Operand& operand) {
-    const Dims shape = shape_for(operand.shape);
-    const std::optional<Layout> layout =
-        element_count(shape) == element_count(operand.shape) ? reshaped(operand, shape) : std::nullopt;
+  SymOperand carry(const SymOperand& operand) {
+    const SymDims shape = shape_for(operand.shape);
+    const std::optional<SymLayout> layout =
+        known_equal(element_count(shape), element_count(operand.shape)) ? reshaped(operand, shape) : std::nullopt;
     fits &= layout.has_value();
     return layout ? viewed(operand, *layout) : operand;
   }
@@ -59,10 +59,10 @@ class Merger {
   Expr carry(const Step& step, const Expr& value, const Ref& link = {}, const Expr& linked = {}) {
     return rewrite(value, [&](const Expr& node) -> std::optional<Expr> {
       if (node.op() == Op::scalar) return fused.scalar(step.scalars[node.slot()], node.dtype());
-      if (node.op() == Op::index) fits &= shape_for(step.problem.shape) == step.problem.shape;
+      if (node.op() == Op::index) fits &= known_equal(shape_for(step.problem.shape), step.problem.shape);
       if (!uses_input(node.op())) return without_idle_cast(node);
       const Ref& ref = step.inputs[node.slot()];
-      const Operand& input = step.problem.inputs[node.slot()];
+      const SymOperand& input = step.problem.inputs[node.slot()];
       if (ref.array == link.array) {
         fits &= node.op() == Op::read && ref == link && is_row_major(input);
         return linked;
@@ -72,24 +72,26 @@ class Merger {
     });
   }
 
-  Source carry(const Step& step, const Source& source) { return {carry(step, source.value), shape_for(source.shape)}; }
+  SymSource carry(const Step& step, const SymSource& source) {
+    return {carry(step, source.value), shape_for(source.shape)};
+  }
 
   Step fused;
   bool fits = true;
 
  private:
-  Dims batch_;
+  SymDims batch_;
 };
 
 std::optional<Step> joined(const Step& scoring, const Step& weighing, const Step& summing, bool has_nan_guard) {
-  const Dims& scores = weighing.problem.shape;
-  const Matmul& first = *scoring.problem.as<Matmul>();
-  const Matmul& second = *summing.problem.as<Matmul>();
-  if (scores.size() < 2 || element_count(scores) == 0) return std::nullopt;
+  const SymDims& scores = weighing.problem.shape;
+  const SymMatmul& first = *scoring.problem.as<SymMatmul>();
+  const SymMatmul& second = *summing.problem.as<SymMatmul>();
+  if (scores.size() < 2 || is_zero(element_count(scores))) return std::nullopt;
   Merger merger{scores};
-  const auto holds_scores = [&](const Operand& operand) {
-    return is_row_major(operand) && merger.shape_for(operand.shape) == scores &&
-           element_count(operand.shape) == element_count(scores);
+  const auto holds_scores = [&](const SymOperand& operand) {
+    return is_row_major(operand) && known_equal(merger.shape_for(operand.shape), scores) &&
+           known_equal(element_count(operand.shape), element_count(scores));
   };
   const DType dtype = second.b.dtype();
   if (!holds_scores(scoring.problem.outputs.front().operand) ||
@@ -100,7 +102,7 @@ std::optional<Step> joined(const Step& scoring, const Step& weighing, const Step
   }
   Step& fused = merger.fused;
   const Expr product = merger.carry(scoring, as_if_stored(scoring.problem.outputs.front()));
-  fused.problem.kind = Attention{
+  fused.problem.kind = SymAttention{
       merger.carry(scoring, first.a),
       merger.carry(scoring, first.b),
       merger.carry(summing, second.b),
@@ -108,9 +110,9 @@ std::optional<Step> joined(const Step& scoring, const Step& weighing, const Step
       has_nan_guard,
       has_nan_guard};
   fused.problem.shape = merger.shape_for(summing.problem.shape);
-  for (const Output& output : summing.problem.outputs)
+  for (const SymOutput& output : summing.problem.outputs)
     fused.problem.outputs.push_back({merger.carry(summing, output.value), merger.carry(output.operand)});
-  if (!merger.fits || compute_type(fused.problem.as<Attention>()->score.dtype()) != compute_type(dtype))
+  if (!merger.fits || compute_type(fused.problem.as<SymAttention>()->score.dtype()) != compute_type(dtype))
     return std::nullopt;
   fused.name = weighing.name;
   fused.stand_for(scoring);
@@ -125,7 +127,7 @@ bool has_no_wishes(const Step& step) { return step.policy.empty() && !step.tunin
 template <class Core>
 int feeder_of(const Program& program, const Usage& usage, const Ref& ref) {
   const int writer = usage.writer(ref);
-  if (writer < 0 || !program.is_temporary(ref) || ref.offset != 0 || usage.readers(ref).size() != 1) return -1;
+  if (writer < 0 || !program.is_temporary(ref) || !is_zero(ref.offset) || usage.readers(ref).size() != 1) return -1;
   const Step& step = program.steps[writer];
   return step.is<Core>() && step.outputs.size() == 1 && usage.is_movable(step) && has_no_wishes(step) ? writer : -1;
 }
@@ -136,14 +138,15 @@ int fuse_attention(Program& program, int depth) {
   const Usage usage{program};
   std::vector<bool> is_absorbed(program.steps.size());
   for (Step& summing : program.steps) {
-    const std::optional<int> slot =
-        summing.is<Matmul>() && has_no_wishes(summing) ? plain_input(summing.problem.as<Matmul>()->a) : std::nullopt;
+    const std::optional<int> slot = summing.is<SymMatmul>() && has_no_wishes(summing)
+                                        ? plain_input(summing.problem.as<SymMatmul>()->a)
+                                        : std::nullopt;
     const int middle = slot ? feeder_of<Reduce>(program, usage, summing.inputs[*slot]) : -1;
     if (middle < 0) continue;
     const Step& weighing = program.steps[middle];
     const std::optional<bool> has_nan_guard = softmax_form(program, weighing);
     for (std::size_t i = 0; has_nan_guard && i < weighing.inputs.size(); ++i) {
-      const int first = feeder_of<Matmul>(program, usage, weighing.inputs[i]);
+      const int first = feeder_of<SymMatmul>(program, usage, weighing.inputs[i]);
       if (first < 0 || (Bulk{program.steps[first]} + Bulk{weighing} + Bulk{summing}).exceeds(depth)) continue;
       if (std::optional<Step> fused = joined(program.steps[first], weighing, summing, *has_nan_guard)) {
         summing = std::move(*fused);

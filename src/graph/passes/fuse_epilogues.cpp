@@ -9,22 +9,22 @@
 namespace baton {
 namespace {
 
-bool has_pointwise_outputs(const Problem& problem) {
-  return std::ranges::all_of(problem.outputs, is_pointwise, &Output::value);
+bool has_pointwise_outputs(const SymProblem& problem) {
+  return std::ranges::all_of(problem.outputs, is_pointwise, &SymOutput::value);
 }
 
 /// `core` with `map` as its epilogue. The map's input `slot` lies in the core's output.
 std::variant<Step, const char*> joined(const Step& core, const Step& map, int slot) {
-  const Output& stored = core.problem.outputs.front();
-  const Operand& seen = map.problem.inputs[slot];
+  const SymOutput& stored = core.problem.outputs.front();
+  const SymOperand& seen = map.problem.inputs[slot];
   if (!Reindexing{stored.operand, seen, map.inputs[slot].offset}.is_one_to_one()) return views_differ;
   const Reindexing reindexing{seen, stored.operand};
-  const bool is_folded_away = stored.operand.shape != core.problem.shape;
+  const bool is_folded_away = !known_equal(stored.operand.shape, core.problem.shape);
 
   Step fused = core;
   std::vector<Expr> reads;
   for (std::size_t i = 0; i < map.inputs.size(); ++i) {
-    const Operand& input = map.problem.inputs[i];
+    const SymOperand& input = map.problem.inputs[i];
     if (map.inputs[i].array == map.inputs[slot].array) {
       if (map.inputs[i] != map.inputs[slot] || !same_elements(input, seen)) return views_differ;
       reads.push_back(as_if_stored(stored));
@@ -43,7 +43,7 @@ std::variant<Step, const char*> joined(const Step& core, const Step& map, int sl
     return without_idle_cast(node);
   };
   fused.problem.outputs.clear();
-  for (const Output& output : map.problem.outputs) {
+  for (const SymOutput& output : map.problem.outputs) {
     const std::optional<Viewed> view = reindexing.carry(output.operand);
     if (!view) return views_differ;
     fused.problem.outputs.push_back({rewrite(output.value, replace), viewed(output.operand, view->layout)});

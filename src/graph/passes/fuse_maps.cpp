@@ -14,12 +14,12 @@ namespace baton {
 namespace {
 
 /// A Map that is read through a broadcast is computed again for each reader, so it may have only so many functions.
-constexpr double most_repeated_functions = 2;
+constexpr int most_repeated_functions = 2;
 
 /// One view that the group reads, in the root's index space.
 struct Wire {
   Ref ref;
-  Operand operand;
+  SymOperand operand;
   bool is_loaded = false;  ///< It is indexed freely, so it keeps its own shape and must be in memory.
   int reader = 0;          ///< The first step found that reads it.
   std::optional<Expr> value;
@@ -39,7 +39,7 @@ struct Traits {
   bool uses_index = false;
 };
 
-Traits traits_of(const Problem& problem) {
+Traits traits_of(const SymProblem& problem) {
   Traits traits{.is_loaded = std::vector<bool>(problem.inputs.size())};
   for (const Expr& value : all_values(problem)) {
     traits.uses_index |= contains(value, Op::index);
@@ -119,16 +119,15 @@ const char* Fusion::try_to_absorb(int wire, int writer) {
   if (!usage_.is_movable(step)) return is_held_in_place;
   if (!step.policy.empty() && step.policy != root.policy) return names_a_route;
   if (wires_[wire].is_loaded || std::ranges::count_if(wires_, is_of_array) > 1) return views_differ;
-  const Operand& stored = step.problem.outputs.front().operand;
+  const SymOperand& stored = step.problem.outputs.front().operand;
   const Reindexing reindexing{stored, wires_[wire].operand, ref.offset / size_of(stored.dtype)};
   Member member{.step = writer, .wire = wire};
   member.is_also_stored = !program_.is_temporary(ref) ||
                           std::ranges::any_of(usage_.readers(ref), [&](int reader) { return owners_[reader] > root_; });
   if (member.is_also_stored && (root.problem.as<Map>() == nullptr || !reindexing.is_one_to_one()))
     return has_other_readers;
-  const auto count = static_cast<double>(element_count(stored.shape));
-  if (static_cast<double>(element_count(root.problem.shape)) > count &&
-      cost_of(step.problem).scalar_operations > most_repeated_functions * count) {
+  if (typical(element_count(root.problem.shape)) > typical(element_count(stored.shape)) &&
+      function_count(output_values(step.problem)) > most_repeated_functions) {
     return "it is read through a broadcast, and would be computed many times";
   }
 
@@ -177,7 +176,7 @@ Step Fusion::fuse() {
     wire.value = add_input(fused.problem, wire.operand);
   }
 
-  std::vector<Output> stored;
+  std::vector<SymOutput> stored;
   for (const auto& member : std::views::reverse(members_)) {
     const Step& step = program_.steps[member.step];
     const int first_scalar = static_cast<int>(fused.scalars.size());
@@ -195,7 +194,7 @@ Step Fusion::fuse() {
       continue;
     }
     Wire& wire = wires_[member.wire];
-    const Output output{rewrite(step.problem.outputs.front().value, replace), wire.operand};
+    const SymOutput output{rewrite(step.problem.outputs.front().value, replace), wire.operand};
     wire.value = as_if_stored(output);
     if (!member.is_also_stored) continue;
     stored.push_back(output);

@@ -14,9 +14,9 @@ namespace {
 constexpr int64_t longest_row = 1 << 15;
 
 bool goes_over_same_rows(const Step& first, const Step& second) {
-  const Dims& shape = first.problem.shape;
+  const SymDims& shape = first.problem.shape;
   const Reduce& reduce = *first.problem.as<Reduce>();
-  if (second.problem.shape != shape || reduce.row_length(shape) > longest_row) return false;
+  if (!known_equal(second.problem.shape, shape) || typical(reduce.row_length(shape)) > longest_row) return false;
   return second.is<Map>() || (second.is<Reduce>() && second.problem.as<Reduce>()->axes == reduce.axes);
 }
 
@@ -32,18 +32,18 @@ std::optional<Step> joined(const Step& first, const Step& second) {
     fits &= node.op() != Op::load;
     if (node.op() != Op::read) return without_idle_cast(node);
     const Ref& ref = second.inputs[node.slot()];
-    const Operand& input = second.problem.inputs[node.slot()];
+    const SymOperand& input = second.problem.inputs[node.slot()];
     const auto link = std::ranges::find(first.outputs, ref.array, &Ref::array);
     if (link == first.outputs.end()) return fused.read(ref, input);
-    const Output& stored = first.problem.outputs[link - first.outputs.begin()];
+    const SymOutput& stored = first.problem.outputs[link - first.outputs.begin()];
     fits &= ref == *link && same_elements(input, broadcast_to(stored.operand, first.problem.shape).value());
     return as_if_stored(stored);
   };
   if (const auto* later = second.problem.as<Reduce>()) {
     for (const auto& [combine, value] : later->reductions) reductions.push_back({combine, rewrite(value, replace)});
   }
-  std::vector<Output> outputs = second.problem.outputs;
-  for (Output& output : outputs) output.value = rewrite(output.value, replace);
+  std::vector<SymOutput> outputs = second.problem.outputs;
+  for (SymOutput& output : outputs) output.value = rewrite(output.value, replace);
   std::get<Reduce>(fused.problem.kind).reductions = std::move(reductions);
   fused.problem.outputs = std::move(outputs);
   take_over(fused, second);

@@ -10,11 +10,11 @@ Bulk::Bulk(const Step& step) : ops(static_cast<int>(step.ops.size())) {
   for (const Expr& value : all_values(step.problem)) nesting = std::max(nesting, value.depth());
 }
 
-Expr as_if_stored(const Output& output) {
+Expr as_if_stored(const SymOutput& output) {
   return is_16_bit(output.operand.dtype) ? output.value : cast(output.value, output.operand.dtype);
 }
 
-Expr before_storing(const Output& output) {
+Expr before_storing(const SymOutput& output) {
   const Expr& value = output.value;
   const bool store_does_it = value.op() == Op::cast && value.dtype() == output.operand.dtype &&
                              compute_type(value.arguments().front().dtype()) == compute_type(value.dtype());

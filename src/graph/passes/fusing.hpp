@@ -37,9 +37,9 @@ inline constexpr const char* views_differ = "strides can't say how the second re
 
 /// What a reader gets of `output`, if it is computed in place and not stored. Rounding to 16 bits is left out, so a
 /// fused step is at least as exact as its parts.
-Expr as_if_stored(const Output& output);
+Expr as_if_stored(const SymOutput& output);
 /// The output's value without a last cast, if storing it does the same.
-Expr before_storing(const Output& output);
+Expr before_storing(const SymOutput& output);
 /// `node`, or its argument if it is a cast that has come to change nothing.
 std::optional<Expr> without_idle_cast(const Expr& node);
 /// Gives `fused` the outputs and the place in the order of `later`, whose Exprs it has taken in, and tidies it.

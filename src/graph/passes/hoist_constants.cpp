@@ -12,7 +12,7 @@ enum class Dependence : std::uint8_t { numbers, constants, run };
 
 class Hoister {
  public:
-  Hoister(Program& program, Step& step, const Dims& shape) : program_(program), step_(step), shape_(shape) {}
+  Hoister(Program& program, Step& step, const SymDims& shape) : program_(program), step_(step), shape_(shape) {}
 
   /// `node`, with each of its largest constant parts replaced.
   Expr visit(const Expr& node) {
@@ -28,8 +28,9 @@ class Hoister {
  private:
   Dependence dependence_of(const Expr& node) {
     if (node.op() == Op::index || node.op() == Op::load || node.op() == Op::result) return Dependence::run;
+    if (node.op() == Op::scalar) return step_.scalars[node.slot()].fixed() ? Dependence::numbers : Dependence::run;
     if (node.op() == Op::read)
-      return program_.is_constant(step_.inputs[node.slot()]) ? Dependence::constants : Dependence::run;
+      return program_.is_fixed_constant(step_, node.slot()) ? Dependence::constants : Dependence::run;
     if (const auto known = dependences_.find(node.identity()); known != dependences_.end()) return known->second;
     Dependence most = Dependence::numbers;
     for (const Expr& argument : node.arguments()) most = std::max(most, dependence_of(argument));
@@ -48,16 +49,16 @@ class Hoister {
     // A row plus a column would become a whole matrix.
     int64_t largest = 0;
     for_each_node(node, [&](const Expr& part) {
-      if (part.op() == Op::read) largest = std::max(largest, reach_of(step_.problem.inputs[part.slot()]).last);
+      if (part.op() == Op::read) largest = std::max(largest, typical(reach_of(step_.problem.inputs[part.slot()]).last));
     });
-    if (is_plain || reach_of(constant.operand).last > largest) return node;
+    if (is_plain || typical(reach_of(constant.operand).last) > largest) return node;
     ++count;
     return step_.read(constant.ref, constant.operand);
   }
 
   Program& program_;
   Step& step_;
-  Dims shape_;
+  SymDims shape_;
   std::unordered_map<const void*, Dependence> dependences_;
   std::unordered_map<const void*, Expr> done_;
 };
@@ -74,7 +75,7 @@ int hoist_constants(Program& program) {
     if (auto* reduce = std::get_if<Reduce>(&changed.problem.kind)) {
       for (Reduction& reduction : reduce->reductions) reduction.value = hoister.visit(reduction.value);
     }
-    for (Output& output : changed.problem.outputs) output.value = hoister.visit(output.value);
+    for (SymOutput& output : changed.problem.outputs) output.value = hoister.visit(output.value);
     if (hoister.count == 0) continue;
     changed.compact();
     if (!changed.fits_limits()) continue;

@@ -13,14 +13,14 @@ namespace baton {
 int keep_roundings(Program& program) {
   std::vector<bool> must_round(program.arrays.size());
   for (const Step& step : program.steps) {
-    if (step.command || std::ranges::none_of(step.problem.inputs, is_16_bit, &Operand::dtype)) continue;
+    if (step.command || std::ranges::none_of(step.problem.inputs, is_16_bit, &SymOperand::dtype)) continue;
     for (const int slot : inputs_used_by(discontinuous_arguments(program, step)))
       must_round[step.inputs[slot].array] = is_16_bit(step.problem.inputs[slot].dtype);
   }
   int count = 0;
   for (Step& step : program.steps) {
     if (step.command || !program.writes_one_temporary(step) || !must_round[step.outputs.front().array]) continue;
-    Output& output = step.problem.outputs.front();
+    SymOutput& output = step.problem.outputs.front();
     output.value = cast(output.value, output.operand.dtype);
     ++count;
   }

@@ -26,7 +26,7 @@ struct Scaling {
 };
 
 std::optional<Scaling> scaling_of(const Program& program, const Step& map) {
-  const Output& output = map.problem.outputs.front();
+  const SymOutput& output = map.problem.outputs.front();
   const bool divides = output.value.op() == Op::divide;
   if (!divides && output.value.op() != Op::multiply) return std::nullopt;
   for (int side = 0; side < (divides ? 1 : 2); ++side) {
@@ -45,7 +45,7 @@ std::optional<double> lift(const Program& program, const Step& map, Step& produc
   if (!scaling || !is_modest(scaling->scale) || !is_modest(scaling->scale * lifted)) return std::nullopt;
   // The scale may be what brings an input into the range of 16 bits.
   if (!program.is_temporary(map.inputs[scaling->input])) return std::nullopt;
-  Operand& factor = product.problem.inputs[slot];
+  SymOperand& factor = product.problem.inputs[slot];
   const int64_t size = size_of(factor.dtype);
   const Reindexing reindexing{map.problem.outputs.front().operand, factor, product.inputs[slot].offset / size};
   const std::optional<Viewed> view = reindexing.carry(map.problem.inputs[scaling->input]);
@@ -61,7 +61,7 @@ std::optional<double> lift(const Program& program, const Step& map, Step& produc
 void scale_sums(Step& product, double scale) {
   const Expr sums = Expr::result(0, result_type(product.problem));
   const Expr scaled = sums * product.scalar(scale, sums.dtype());
-  for (Output& output : product.problem.outputs) output.value = rewrite(output.value, result_as(scaled));
+  for (SymOutput& output : product.problem.outputs) output.value = rewrite(output.value, result_as(scaled));
 }
 
 }  // namespace
@@ -73,10 +73,11 @@ int lift_scales(Program& program, int depth) {
   for (int number = 0; number < std::ssize(program.steps); ++number) {
     Step& product = program.steps[number];
     const auto is_constant = [&](const Ref& input) { return program.is_constant(input); };
-    if (!product.is<Matmul>() || !product.policy.empty() || std::ranges::any_of(product.inputs, is_constant)) continue;
+    if (!product.is<SymMatmul>() || !product.policy.empty() || std::ranges::any_of(product.inputs, is_constant))
+      continue;
     if (sensitivity.of_core(number)) continue;
     double total = 1;
-    for (const Source* source : sources_of(product.problem)) {
+    for (const SymSource* source : sources_of(product.problem)) {
       const std::optional<int> slot = plain_input(*source);
       if (!slot || !is_floating(source->dtype()) || size_of(source->dtype()) == 1) continue;
       const Ref ref = product.inputs[*slot];

@@ -16,16 +16,16 @@ std::uint64_t hash_of_arguments(const Step& step) {
   const auto add = [&](auto number) { bytes.append(reinterpret_cast<const char*>(&number), sizeof number); };
   for (const Ref& input : step.inputs) {
     add(input.array);
-    add(input.offset);
+    add(code_of(input.offset));
   }
-  for (const Scalar& scalar : step.scalars) add(scalar.real());
+  for (const SymScalar& scalar : step.scalars) add(code_of(scalar.word()));
   return hash64(bytes);
 }
 
 std::string key_of(const Step& step) {
   std::string key =
       formatted("{}{} {} {}", key_of(step.problem), key_of(step.scalars), step.has_own_precision, step.policy);
-  for (const Ref& input : step.inputs) key += formatted(" {}+{}", input.array, input.offset);
+  for (const Ref& input : step.inputs) key += formatted(" {}+{}", input.array, code_of(input.offset));
   return key;
 }
 

@@ -16,18 +16,18 @@ namespace {
 constexpr int64_t band_multiple = full_alignment / 2;
 
 bool varies_by_column(const Step& step, int slot) {
-  return slot != plain_input(step.problem.as<Matmul>()->a) && step.problem.inputs[slot].strides.back() != 0;
+  return slot != plain_input(step.problem.as<SymMatmul>()->a) && !is_zero(step.problem.inputs[slot].strides.back());
 }
 
 /// Where a reader's operand finds its elements, if those of `stored` lie `pitch` apart from row to row.
-std::optional<Viewed> seen_in_band(const Operand& stored, int64_t pitch, const Operand& seen, const Ref& ref) {
-  Dims wide = stored.shape;
+std::optional<Viewed> seen_in_band(const SymOperand& stored, SymInt pitch, const SymOperand& seen, const Ref& ref) {
+  SymDims wide = stored.shape;
   wide.back() = pitch;
   return Reindexing{stored, seen, ref.offset / size_of(stored.dtype)}.carry({stored.shape, row_major(wide).strides});
 }
 
 bool can_be_read_in_a_band(const Program& program, const Usage& usage, const Step& step) {
-  const Operand& stored = step.problem.outputs.front().operand;
+  const SymOperand& stored = step.problem.outputs.front().operand;
   return std::ranges::all_of(usage.readers(step.outputs.front()), [&](int number) {
     const Step& reader = program.steps[number];
     for (int slot = 0; slot < std::ssize(reader.inputs); ++slot) {
@@ -41,39 +41,30 @@ bool can_be_read_in_a_band(const Program& program, const Usage& usage, const Ste
 }
 
 bool may_have_siblings(const Program& program, const Usage& usage, const Step& step) {
-  if (!step.is<Matmul>() || step.outputs.size() != 1 || !step.policy.empty() || step.tuning) return false;
-  const Output& output = step.problem.outputs.front();
-  const std::optional<int> weights = plain_input(step.problem.as<Matmul>()->b);
-  if (!plain_input(step.problem.as<Matmul>()->a) || !weights || !varies_by_column(step, *weights) ||
+  if (!step.is<SymMatmul>() || step.outputs.size() != 1 || !step.policy.empty() || step.tuning) return false;
+  const SymOutput& output = step.problem.outputs.front();
+  const std::optional<int> weights = plain_input(step.problem.as<SymMatmul>()->b);
+  if (!plain_input(step.problem.as<SymMatmul>()->a) || !weights || !varies_by_column(step, *weights) ||
       !program.is_temporary(step.outputs.front()) || !usage.is_movable(step) || !is_row_major(output.operand) ||
-      element_count(step.problem.shape) == 0 || step.problem.shape.back() % band_multiple != 0 ||
-      !is_pointwise(output.value)) {
+      is_zero(element_count(step.problem.shape)) ||
+      step.problem.shape.back().fixed().value_or(1) % band_multiple != 0 || !is_pointwise(output.value)) {
     return false;
   }
   for (int slot = 0; slot < std::ssize(step.inputs); ++slot) {
-    if (varies_by_column(step, slot) && !program.is_constant(step.inputs[slot])) return false;
+    if (varies_by_column(step, slot) && !program.is_fixed_constant(step, slot)) return false;
   }
   return can_be_read_in_a_band(program, usage, step);
 }
 
-/// `operand` without what is broadcast. That is the same at any batch size, so all plans share what is made from it.
-Operand distinct_part(Operand operand) {
-  for (int axis = 0; axis < operand.rank(); ++axis) {
-    if (operand.strides[axis] == 0) operand.shape[axis] = std::min<int64_t>(operand.shape[axis], 1);
-    if (operand.shape[axis] == 1) operand.strides[axis] = 0;
-  }
-  return operand;
-}
-
 /// Gives the problem `columns` columns. The inputs that vary along them keep their strides.
-void set_columns(Step& step, int64_t columns) {
-  Problem& problem = step.problem;
-  auto& matmul = std::get<Matmul>(problem.kind);
+void set_columns(Step& step, SymInt columns) {
+  SymProblem& problem = step.problem;
+  auto& matmul = std::get<SymMatmul>(problem.kind);
   problem.shape.back() = matmul.b.shape.back() = columns;
   for (int slot = 0; slot < std::ssize(step.inputs); ++slot) {
     if (slot != plain_input(matmul.a)) problem.inputs[slot].shape.back() = columns;
   }
-  Operand& output = problem.outputs.front().operand;
+  SymOperand& output = problem.outputs.front().operand;
   output = viewed(output, row_major(problem.shape));
 }
 
@@ -82,11 +73,11 @@ std::string family_key(Step step) {
   set_columns(step, band_multiple);
   std::string key = formatted("{} {}", step.has_own_precision, key_of(step.scalars));
   for (int slot = 0; slot < std::ssize(step.inputs); ++slot) {
-    Operand& input = step.problem.inputs[slot];
+    SymOperand& input = step.problem.inputs[slot];
     if (varies_by_column(step, slot)) {
-      input = viewed(input, row_major(distinct_part(input).shape));
+      input = viewed(input, row_major(without_broadcast(input).shape));
     } else {
-      key += formatted(" {}: {}+{}", slot, step.inputs[slot].array, step.inputs[slot].offset);
+      key += formatted(" {}: {}+{}", slot, step.inputs[slot].array, code_of(step.inputs[slot].offset));
     }
   }
   return key + key_of(step.problem);
@@ -95,26 +86,26 @@ std::string family_key(Step step) {
 /// Puts the siblings' constants in `slot` side by side, as that input of `merged`.
 void join_constants(Program& program, std::span<const int> siblings, int slot, Step& merged) {
   Step recipe;
-  std::vector<Operand> parts;
+  std::vector<SymOperand> parts;
   for (const int number : siblings) {
     recipe.inputs.push_back(program.steps[number].inputs[slot]);
-    parts.push_back(distinct_part(program.steps[number].problem.inputs[slot]));
+    parts.push_back(without_broadcast(program.steps[number].problem.inputs[slot]));
   }
-  const Lowered joined = lower::Concat{.axis = -1}.lower(parts);
+  const SymLowered joined = lower::Concat{.axis = -1}.lower(parts);
   recipe.problem = joined.problem;
   recipe.scalars = joined.scalars;
   merged.inputs[slot] = program.add({.role = Role::constant, .constant = program.recipe_for(recipe)});
-  Operand& input = merged.problem.inputs[slot];
+  SymOperand& input = merged.problem.inputs[slot];
   input = viewed(input, broadcast_to(joined.result, input.shape).value());
 }
 
-void point_readers_at(Program& program, const Usage& usage, const Step& sibling, Ref band, int64_t pitch) {
-  const Operand& stored = sibling.problem.outputs.front().operand;
+void point_readers_at(Program& program, const Usage& usage, const Step& sibling, Ref band, SymInt pitch) {
+  const SymOperand& stored = sibling.problem.outputs.front().operand;
   for (const int number : usage.readers(sibling.outputs.front())) {
     Step& reader = program.steps[number];
     for (int slot = 0; slot < std::ssize(reader.inputs); ++slot) {
       if (reader.inputs[slot].array != sibling.outputs.front().array) continue;
-      Operand& seen = reader.problem.inputs[slot];
+      SymOperand& seen = reader.problem.inputs[slot];
       const Viewed view = seen_in_band(stored, pitch, seen, reader.inputs[slot]).value();
       seen = viewed(seen, view.layout);
       reader.inputs[slot] = {band.array, band.offset + view.offset * size_of(stored.dtype)};
@@ -125,7 +116,7 @@ void point_readers_at(Program& program, const Usage& usage, const Step& sibling,
 /// The first sibling's place suits them all, since they read nothing else that a step writes.
 void merge(Program& program, const Usage& usage, std::span<const int> siblings) {
   Step merged = program.steps[siblings.front()];
-  int64_t columns = 0;
+  SymInt columns = 0;
   for (const int number : siblings) columns += program.steps[number].problem.shape.back();
   set_columns(merged, columns);
   for (int slot = 0; slot < std::ssize(merged.inputs); ++slot) {

@@ -20,7 +20,7 @@ namespace {
 constexpr double huge = 32768;
 
 bool is_narrowable_product(const Step& step) {
-  return (step.is_product() || step.is<Attention>()) && !step.has_own_precision &&
+  return (step.is_product() || step.is<SymAttention>()) && !step.has_own_precision &&
          sources_of(step.problem).front()->dtype() == DType::f32;
 }
 
@@ -31,12 +31,12 @@ bool holds_huge_value(const Constant& constant) {
 }
 
 /// Whether a huge value may come into `output` other than through a fold, which is where masks end.
-bool may_be_huge(const Program& program, const Step& step, const Output& output, const std::vector<bool>& is_risky) {
+bool may_be_huge(const Program& program, const Step& step, const SymOutput& output, const std::vector<bool>& is_risky) {
   bool may = false;
   for_each_node(output.value, [&](const Expr& node) {
     if (!is_floating(node.dtype())) return;
     if (node.op() == Op::constant) may |= std::abs(node.term().value.real()) > huge;
-    if (node.op() == Op::scalar) may |= std::abs(step.scalars[node.slot()].real()) > huge;
+    if (node.op() == Op::scalar) may |= std::abs(step.scalars[node.slot()].fixed().value_or(0).real()) > huge;
     if (!uses_input(node.op()) || node.dtype() != DType::f32) return;
     const Ref& ref = step.inputs[node.slot()];
     if (program.is_constant(ref)) {
@@ -49,7 +49,7 @@ bool may_be_huge(const Program& program, const Step& step, const Output& output,
 }
 
 /// Whether `output` adds to something in f32 that earlier steps made, as a transformer's layers do to their input.
-bool extends_wide_sum(const Program& program, const Step& step, const Output& output,
+bool extends_wide_sum(const Program& program, const Step& step, const SymOutput& output,
                       const std::vector<bool>& is_narrow) {
   return std::ranges::any_of(inputs_used_by({&output.value, 1}), [&](int slot) {
     const Ref& ref = step.inputs[slot];
@@ -67,6 +67,8 @@ Origin origin_of(const Program& program, const Step& step, const Expr& value, co
     if (uses_input(node.op())) {
       const Ref& ref = step.inputs[node.slot()];
       if (!program.is_constant(ref)) origin = std::max(origin, origins[ref.array]);
+    } else if (node.op() == Op::scalar && !step.scalars[node.slot()].fixed() && step.is<Map>()) {
+      origin = std::max(origin, Origin::integers);  // It was computed from sizes.
     } else if (node.op() == Op::cast && !is_floating(node.arguments().front().dtype())) {
       // Every 8-bit integer, such as a pixel, is exact in 16 bits.
       origin = std::max(origin, size_of(node.arguments().front().dtype()) > 1 ? Origin::integers : Origin::data);
@@ -76,7 +78,7 @@ Origin origin_of(const Program& program, const Step& step, const Expr& value, co
 }
 
 /// Whether `source` is a small constant that overflows `dtype`, or a table of integers that `dtype` would round.
-bool is_unfit_constant(const Program& program, const Step& step, const Source& source, DType dtype) {
+bool is_unfit_constant(const Program& program, const Step& step, const SymSource& source, DType dtype) {
   const std::optional<int> slot = plain_input(source);
   const auto values = slot ? small_constant(program, step.inputs[*slot], source.dtype()) : std::nullopt;
   if (!values) return false;
@@ -94,7 +96,7 @@ void exempt_products(Program& program, const Sensitivity& sensitivity, DType dty
     Step& step = program.steps[number];
     if (step.command) continue;
     const auto origin = [&](const Expr& value) { return origin_of(program, step, value, origins); };
-    const auto is_unfit = [&](const Source* source) {
+    const auto is_unfit = [&](const SymSource* source) {
       return origin(source->value) == Origin::integers || is_unfit_constant(program, step, *source, dtype);
     };
     if (is_narrowable_product(step))
@@ -122,7 +124,7 @@ std::vector<bool> arrays_to_narrow(const Program& program, const Sensitivity& se
   std::vector<bool> is_factor(program.arrays.size());
   for (const Step& step : program.steps) {
     for (const Ref& input : step.inputs) ++other_reads[input.array];
-    for (const Source* source : sources_of(step.problem)) {
+    for (const SymSource* source : sources_of(step.problem)) {
       const std::optional<int> slot = plain_input(*source);
       if (!is_narrowable_product(step) || !slot) continue;
       is_factor[step.inputs[*slot].array] = true;
@@ -132,10 +134,11 @@ std::vector<bool> arrays_to_narrow(const Program& program, const Sensitivity& se
   std::vector<bool> is_narrow(program.arrays.size());
   std::vector<bool> is_risky(program.arrays.size());
   for (const Step& step : program.steps) {
-    const bool pools_narrow =
-        step.is<Pool>() && std::ranges::any_of(step.inputs, [&](const Ref& input) { return is_narrow[input.array]; });
+    const bool pools_narrow = step.is<SymPool>() && std::ranges::any_of(step.inputs, [&](const Ref& input) {
+                                return is_narrow[input.array];
+                              });
     for (std::size_t i = 0; i < step.outputs.size(); ++i) {
-      const Output& output = step.problem.outputs[i];
+      const SymOutput& output = step.problem.outputs[i];
       if (!program.is_temporary(step.outputs[i]) || output.operand.dtype != DType::f32) continue;
       const int array = step.outputs[i].array;
       is_risky[array] = step.problem.as<Reduce>() == nullptr && may_be_huge(program, step, output, is_risky);
@@ -155,9 +158,9 @@ std::vector<bool> arrays_to_narrow(const Program& program, const Sensitivity& se
 }
 
 void narrow_factors(Program& program, Step& step, DType dtype) {
-  for (Source* source : sources_of(step.problem)) {
+  for (SymSource* source : sources_of(step.problem)) {
     const std::optional<int> slot = plain_input(*source);
-    if (slot && program.is_constant(step.inputs[*slot])) {
+    if (slot && program.is_fixed_constant(step, *slot)) {
       const Precomputed narrowed = precompute(program, step, source->value, source->shape, dtype);
       step.inputs[*slot] = narrowed.ref;
       step.problem.inputs[*slot] = narrowed.operand;

@@ -4,7 +4,8 @@
 
 namespace baton {
 
-std::map<std::string, int> optimise(Program& program, const GraphOptions& options, const Backend& backend) {
+std::map<std::string, int> optimise(Program& program, const GraphOptions& options, const Backend& backend,
+                                    const ShapeEnv& env) {
   const Passes& passes = options.passes;
   std::map<std::string, int> counts;
   if (passes.coalesce) {
@@ -39,7 +40,7 @@ std::map<std::string, int> optimise(Program& program, const GraphOptions& option
   if (passes.fold_constants) counts["hoist_constants"] = hoist_constants(program);
   // A route that the graph names for its products is one for a product alone.
   if (passes.fuse && (options.route.empty() || options.route == "own"))
-    counts["chain_followers"] = chain_followers(program, options.fusion_depth, backend);
+    counts["chain_followers"] = chain_followers(program, options.fusion_depth, backend, env);
   return counts;
 }
 

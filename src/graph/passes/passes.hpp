@@ -1,10 +1,14 @@
 // The passes. Each rewrites a Program into one that gives the same results, and returns how many changes it made.
+//
+// Sizes are symbolic. A pass asks `known_equal`, `is_one` and `typical`, and not `==` or `<`: it must decide alike
+// whichever shape the graph met first, and a guard that it records could make the graph compile again.
 #pragma once
 
 #include <map>
 
 #include "backend/backend.hpp"
 #include "baton/graph.hpp"
+#include "core/symbolic/shape_env.hpp"
 #include "graph/program.hpp"
 
 namespace baton {
@@ -57,9 +61,10 @@ int hoist_constants(Program& program);
 /// Multiplies f32 data in `precision`, and keeps it so between steps where that is safe, if the device gains by it.
 int narrow(Program& program, Precision precision, const Performance& performance);
 /// Makes a Chain of a product and the Reduce or Pool after it, if `backend` has a route for it. No pass may follow.
-int chain_followers(Program& program, int depth, const Backend& backend);
+int chain_followers(Program& program, int depth, const Backend& backend, const ShapeEnv& env);
 
 /// Runs the passes that `options` leaves on, and gives each one's count by its name.
-std::map<std::string, int> optimise(Program& program, const GraphOptions& options, const Backend& backend);
+std::map<std::string, int> optimise(Program& program, const GraphOptions& options, const Backend& backend,
+                                    const ShapeEnv& env);
 
 }  // namespace baton

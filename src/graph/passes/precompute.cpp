@@ -7,33 +7,33 @@
 
 namespace baton {
 
-Precomputed precompute(Program& program, const Step& step, const Expr& value, const Dims& shape, DType dtype) {
+Precomputed precompute(Program& program, const Step& step, const Expr& value, const SymDims& shape, DType dtype) {
   Step recipe{.problem = {.inputs = step.problem.inputs, .outputs = {{.value = storable(value, dtype)}}},
               .inputs = step.inputs,
               .scalars = step.scalars};
   recipe.compact();
-  Problem& problem = recipe.problem;
+  SymProblem& problem = recipe.problem;
   problem.shape = shape;
   for (int axis = 0; axis < shape.size(); ++axis) {
-    const auto varies = [&](const Operand& input) { return input.strides[axis] != 0; };
-    if (std::ranges::none_of(problem.inputs, varies)) problem.shape[axis] = std::min<int64_t>(shape[axis], 1);
+    const auto varies = [&](const SymOperand& input) { return !is_zero(input.strides[axis]); };
+    if (std::ranges::none_of(problem.inputs, varies)) problem.shape[axis] = shape[axis] == 0 ? 0 : 1;
   }
-  for (Operand& input : problem.inputs) input.shape = problem.shape;
+  for (SymOperand& input : problem.inputs) input.shape = problem.shape;
 
-  const auto largest =
-      std::ranges::max_element(problem.inputs, {}, [](const Operand& input) { return reach_of(input).last; });
+  const auto largest = std::ranges::max_element(problem.inputs, {},
+                                                [](const SymOperand& input) { return typical(reach_of(input).last); });
   const Dims order = largest == problem.inputs.end() ? identity_axes(shape.size()) : memory_order(*largest);
-  const Layout layout = dense_in_order(problem.shape, order);
+  const SymLayout layout = dense_in_order(problem.shape, order);
   problem.outputs.front().operand = {layout, dtype};
   return {program.add({.role = Role::constant, .constant = program.recipe_for(recipe)}),
           {broadcast_to(layout, shape).value(), dtype}};
 }
 
-std::optional<Scalar> single_value(const Program& program, const Ref& ref, const Operand& operand) {
-  const Reach reach = reach_of(operand);
-  if (!program.is_constant(ref) || reach.last - reach.first != 1) return std::nullopt;
+std::optional<Scalar> single_value(const Program& program, const Ref& ref, const SymOperand& operand) {
+  if (!program.is_constant(ref) || !ref.offset.fixed() || !is_one(element_count(without_broadcast(operand).shape)))
+    return std::nullopt;
   const Buffer bytes = program.array_of(ref).constant->bytes();
-  const std::byte* element = bytes.host() + ref.offset;
+  const std::byte* element = bytes.host() + ref.offset.pinned();
   return is_floating(operand.dtype) ? Scalar{load_real(operand.dtype, element)}
                                     : Scalar{load_integer(operand.dtype, element)};
 }
@@ -50,10 +50,10 @@ std::optional<std::vector<double>> small_constant(const Program& program, const 
 
 std::optional<double> number_of(const Program& program, const Step& step, const Expr& value) {
   if (value.op() == Op::constant) return value.term().value.real();
-  if (value.op() == Op::scalar) return step.scalars[value.slot()].real();
-  if (value.op() != Op::read) return std::nullopt;
+  if (value.op() != Op::scalar && value.op() != Op::read) return std::nullopt;
   const std::optional<Scalar> single =
-      single_value(program, step.inputs[value.slot()], step.problem.inputs[value.slot()]);
+      value.op() == Op::scalar ? step.scalars[value.slot()].fixed()
+                               : single_value(program, step.inputs[value.slot()], step.problem.inputs[value.slot()]);
   return single ? std::optional{single->real()} : std::nullopt;
 }
 

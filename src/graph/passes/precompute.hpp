@@ -7,20 +7,20 @@ namespace baton {
 
 struct Precomputed {
   Ref ref;
-  Operand operand;  ///< Over the whole shape, with stride 0 along the axes on which the value does not depend.
+  SymOperand operand;  ///< Over the whole shape, with stride 0 along the axes on which the value does not depend.
 };
 
-/// `value` is an Expr of `step` over `shape` that reads only constants and scalars. The new constant has `dtype`, and
-/// its axes lie in memory as those of the largest input.
-Precomputed precompute(Program& program, const Step& step, const Expr& value, const Dims& shape, DType dtype);
+/// `value` is an Expr of `step` over `shape` that reads only fixed constants and fixed scalars. The new constant has
+/// `dtype`, and its axes lie in memory as those of the largest input.
+Precomputed precompute(Program& program, const Step& step, const Expr& value, const SymDims& shape, DType dtype);
 
 /// The value of a constant, if `operand` shows just one element of it.
-std::optional<Scalar> single_value(const Program& program, const Ref& ref, const Operand& operand);
+std::optional<Scalar> single_value(const Program& program, const Ref& ref, const SymOperand& operand);
 
 /// All the elements of the array that `ref` lies in, if it is a floating constant that is cheap to compute and look at.
 std::optional<std::vector<double>> small_constant(const Program& program, const Ref& ref, DType dtype);
 
-/// The number that a leaf of one of the step's Exprs stands for everywhere, if there is one.
+/// The number that a leaf of one of the step's Exprs stands for everywhere and at all sizes, if there is one.
 std::optional<double> number_of(const Program& program, const Step& step, const Expr& value);
 
 }  // namespace baton

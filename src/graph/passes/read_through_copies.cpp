@@ -8,16 +8,16 @@ namespace {
 
 bool is_plain_copy(const Program& program, const Step& step) {
   if (!step.is<Map>() || !program.writes_one_temporary(step)) return false;
-  const Output& output = step.problem.outputs.front();
+  const SymOutput& output = step.problem.outputs.front();
   return output.value.op() == Op::read && output.value.dtype() == output.operand.dtype && step.policy.empty();
 }
 
-bool keeps_heads_whole(const Step& reader, int slot, const Operand& view) {
-  const Operand& before = reader.problem.inputs[slot];
+bool keeps_heads_whole(const Step& reader, int slot, const SymOperand& view) {
+  const SymOperand& before = reader.problem.inputs[slot];
   for (int axis = 0; axis < view.rank(); ++axis) {
-    if (before.shape[axis] > 1 && before.strides[axis] == 1 && view.strides[axis] != 1) return false;
+    if (typical(before.shape[axis]) > 1 && is_one(before.strides[axis]) && !is_one(view.strides[axis])) return false;
   }
-  return reader.is<Attention>();
+  return reader.is<SymAttention>();
 }
 
 }  // namespace

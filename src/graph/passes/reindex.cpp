@@ -8,64 +8,76 @@ namespace baton {
 namespace {
 
 /// A run of the home's axes that is one axis both in the array and in the carried layout.
-struct Run {
-  int64_t extent;
-  int64_t array_stride;
-  int64_t carried_stride;
-  int64_t lowest = 0;  ///< The positions along it that the visitor reaches.
-  int64_t highest = 0;
+struct MergedAxis {
+  SymInt extent;
+  SymInt array_stride;
+  SymInt carried_stride;
+  SymInt lowest = 0;  ///< The positions along it that the visitor reaches.
+  SymInt highest = 0;
 };
 
-/// Innermost first.
-std::vector<Run> runs_of(const Layout& home, const Layout& layout) {
-  std::vector<Run> runs;
-  const Dims order = memory_order(home);
+/// Outermost first. `home` is dense in `order`.
+std::vector<MergedAxis> merged_axes(const SymLayout& home, const Dims& order, const SymLayout& layout) {
+  std::vector<MergedAxis> axes;
   for (int i = order.size() - 1; i >= 0; --i) {
     const int axis = static_cast<int>(order[i]);
-    if (home.shape[axis] == 1) continue;
-    if (!runs.empty() && layout.strides[axis] == runs.back().carried_stride * runs.back().extent) {
-      runs.back().extent *= home.shape[axis];
+    if (is_one(home.shape[axis])) continue;
+    if (!axes.empty() && known_equal(layout.strides[axis], axes.back().carried_stride * axes.back().extent)) {
+      axes.back().extent *= home.shape[axis];
     } else {
-      runs.push_back({home.shape[axis], home.strides[axis], layout.strides[axis]});
+      axes.push_back({home.shape[axis], home.strides[axis], layout.strides[axis]});
     }
   }
-  return runs;
+  std::ranges::reverse(axes);
+  return axes;
 }
+
+/// A bound that fails at typical sizes is taken to fail, without a guard. One that holds there nearly always holds at
+/// every size, and its guard makes sure.
+bool is_below(SymInt left, SymInt right) { return typical(left) < typical(right) && left < right; }
 
 }  // namespace
 
-std::optional<Viewed> Reindexing::carry(const Layout& layout) const {
-  if (offset == 0 && same_elements(home, visitor)) return Viewed{layout};
-  if (element_count(home.shape) == 0 || element_count(visitor.shape) == 0) return std::nullopt;
-  std::vector<Run> runs = runs_of(home, layout);
-  Viewed carried{.layout = {visitor.shape, Dims::filled(visitor.rank(), 0)}};
-  for (Run& run : runs) {
-    run.lowest = run.highest = offset / run.array_stride % run.extent;
-    carried.offset += run.lowest * run.carried_stride;
+std::optional<Viewed> Reindexing::carry(const SymLayout& layout) const {
+  if (is_zero(offset) && same_elements(home, visitor)) return Viewed{layout};
+  if (is_zero(element_count(home.shape)) || is_zero(element_count(visitor.shape)) || !is_dense(home))
+    return std::nullopt;
+  std::vector<MergedAxis> axes = merged_axes(home, memory_order(home), layout);
+  Viewed carried{.layout = {visitor.shape, SymDims::filled(visitor.rank(), 0)}};
+  // Any positions that add up to the offset will do, so long as the bounds below hold.
+  SymInt rest = offset;
+  for (MergedAxis& axis : axes) {
+    axis.lowest = exact_quotient(rest, axis.array_stride).value_or(0);
+    if (is_zero(axis.lowest) && typical(rest) >= typical(axis.array_stride)) axis.lowest = rest / axis.array_stride;
+    axis.highest = axis.lowest;
+    rest -= axis.lowest * axis.array_stride;
+    carried.offset += axis.lowest * axis.carried_stride;
   }
-  for (int axis = 0; axis < visitor.rank(); ++axis) {
-    const int64_t stride = visitor.strides[axis];
-    if (stride == 0 || visitor.shape[axis] == 1) continue;
-    const auto run =
-        std::ranges::find_if(runs, [&](const Run& r) { return std::abs(stride) < r.array_stride * r.extent; });
-    if (run == runs.end() || stride % run->array_stride != 0) return std::nullopt;
-    const int64_t step = stride / run->array_stride;
-    (step < 0 ? run->lowest : run->highest) += step * (visitor.shape[axis] - 1);
-    if (run->lowest < 0 || run->highest >= run->extent) return std::nullopt;
-    carried.layout.strides[axis] = step * run->carried_stride;
+  for (int along = 0; along < visitor.rank(); ++along) {
+    const SymInt stride = visitor.strides[along];
+    if (is_zero(stride) || is_one(visitor.shape[along])) continue;
+    const auto divides = [&](const MergedAxis& axis) { return exact_quotient(stride, axis.array_stride).has_value(); };
+    const auto axis = std::ranges::find_if(axes, divides);
+    if (axis == axes.end()) return std::nullopt;
+    const SymInt step = stride / axis->array_stride;
+    (step < 0 ? axis->lowest : axis->highest) += step * (visitor.shape[along] - 1);
+    carried.layout.strides[along] = step * axis->carried_stride;
   }
-  return carried;
+  const auto holds_visitor = [](const MergedAxis& axis) {
+    return is_below(-1, axis.lowest) && is_below(axis.highest, axis.extent);
+  };
+  return is_zero(rest) && std::ranges::all_of(axes, holds_visitor) ? std::optional{carried} : std::nullopt;
 }
 
 std::optional<Expr> Reindexing::carry_index(int axis) const {
-  Layout counter{home.shape, Dims::filled(home.rank(), 0)};
+  SymLayout counter{home.shape, SymDims::filled(home.rank(), 0)};
   counter.strides[axis] = 1;
   const std::optional<Viewed> carried = carry(counter);
-  if (!carried) return std::nullopt;
+  if (!carried || !carried->offset.fixed() || !is_fixed(carried->layout.strides)) return std::nullopt;
   std::optional<Expr> sum;
-  if (carried->offset != 0) sum = Expr::constant(carried->offset, DType::i64);
+  if (carried->offset != 0) sum = Expr::constant(carried->offset.pinned(), DType::i64);
   for (int along = 0; along < visitor.rank(); ++along) {
-    const int64_t stride = carried->layout.strides[along];
+    const int64_t stride = carried->layout.strides[along].pinned();
     if (stride == 0) continue;
     const Expr term = stride == 1 ? Expr::index(along) : Expr::index(along) * stride;
     sum = sum ? *sum + term : term;
@@ -74,10 +86,10 @@ std::optional<Expr> Reindexing::carry_index(int axis) const {
 }
 
 bool Reindexing::is_one_to_one() const {
-  return offset == 0 && element_count(visitor.shape) == element_count(home.shape) && is_dense(visitor);
+  return is_zero(offset) && known_equal(element_count(visitor.shape), element_count(home.shape)) && is_dense(visitor);
 }
 
-bool redirect_readers(Program& program, const Usage& usage, const Step& writer, Ref ref, const Operand& operand,
+bool redirect_readers(Program& program, const Usage& usage, const Step& writer, Ref ref, const SymOperand& operand,
                       const ViewTest& accepts) {
   struct Change {
     Step* reader;
@@ -85,14 +97,14 @@ bool redirect_readers(Program& program, const Usage& usage, const Step& writer, 
     Viewed view;
   };
   std::vector<Change> changes;
-  const Operand& stored = writer.problem.outputs.front().operand;
+  const SymOperand& stored = writer.problem.outputs.front().operand;
   const int64_t size = size_of(stored.dtype);
   for (const int number : usage.readers(writer.outputs.front())) {
     Step& reader = program.steps[number];
     if (reader.command) return false;
     for (int slot = 0; slot < std::ssize(reader.inputs); ++slot) {
       if (reader.inputs[slot].array != writer.outputs.front().array) continue;
-      const Operand& input = reader.problem.inputs[slot];
+      const SymOperand& input = reader.problem.inputs[slot];
       const std::optional<Viewed> view = Reindexing{stored, input, reader.inputs[slot].offset / size}.carry(operand);
       if (!view || input.dtype != stored.dtype || !accepts(reader, slot, viewed(input, view->layout))) return false;
       changes.push_back({&reader, slot, *view});

@@ -30,7 +30,7 @@ int remove_overwritten(Program& program) {
                 .signals = step.signals};
         continue;
       }
-      if (is_dense(step.operand_at(input_count))) doomed[space].add(range);
+      if (step.is_fixed() && is_dense(step.operand_at(input_count))) doomed[space].add(range);
     }
     for (int slot = 0; slot < (only_writes ? input_count : step.operand_count()); ++slot) {
       if (!is_mutable(slot)) continue;

@@ -63,7 +63,7 @@ bool is_norm(const Step& step) { return step.is<Reduce>() && contains(output_val
 
 /// Such a product selects, counts or adds, so it passes exact values on.
 bool has_integer_weights(const Program& program, const Step& product) {
-  return std::ranges::any_of(sources_of(product.problem), [&](const Source* source) {
+  return std::ranges::any_of(sources_of(product.problem), [&](const SymSource* source) {
     const std::optional<int> slot = plain_input(*source);
     const auto weights = slot ? small_constant(program, product.inputs[*slot], source->dtype()) : std::nullopt;
     return weights && std::ranges::all_of(*weights, [](double weight) { return weight == std::floor(weight); });
@@ -103,7 +103,7 @@ std::vector<Expr> discontinuous_arguments(const Program& program, const Step& st
 
 bool is_nonlinear(const Step& step) {
   using enum Op;
-  return step.is<Attention>() ||
+  return step.is<SymAttention>() ||
          contains_any(all_values(step.problem),
                       {minimum, maximum, power, sqrt, exp, expm1, log, log1p, sin, cos, tanh, erf}) ||
          (step.is_product() && contains(output_values(step.problem), less));
@@ -146,7 +146,7 @@ void Sensitivity::visit(const Program& program, int number) {
       if (!is_norm(step)) pending.emplace_back(reduce->reductions[node.slot()].value, level);
       continue;
     }
-    const bool keeps_level = step.is<Pool>() || has_integer_weights(program, step);
+    const bool keeps_level = step.is<SymPool>() || has_integer_weights(program, step);
     for (const Expr& value : inner_values(step.problem))
       pending.emplace_back(value, keeps_level ? level : Level::behind_product);
   }

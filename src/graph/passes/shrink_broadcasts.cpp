@@ -22,40 +22,40 @@ bool is_uniform(const Program& program, const Ref& ref, DType dtype) {
 }
 
 /// The Map's shape, with 1 on the axes along which its result does not vary.
-Dims varying_shape(const Program& program, const Step& map) {
-  Dims shape = map.problem.shape;
+SymDims varying_shape(const Program& program, const Step& map) {
+  SymDims shape = map.problem.shape;
   for (int axis = 0; axis < shape.size(); ++axis) {
     std::vector<int> along;
     for (int slot = 0; slot < std::ssize(map.inputs); ++slot) {
-      if (map.problem.inputs[slot].strides[axis] != 0) along.push_back(slot);
+      if (!is_zero(map.problem.inputs[slot].strides[axis])) along.push_back(slot);
     }
     const auto is_constant = [&](int slot) { return program.is_constant(map.inputs[slot]); };
     const auto is_alike = [&](int slot) {
       return is_uniform(program, map.inputs[slot], map.problem.inputs[slot].dtype);
     };
-    if (shape[axis] > 1 && std::ranges::all_of(along, is_constant) && std::ranges::all_of(along, is_alike))
+    if (!is_one(shape[axis]) && std::ranges::all_of(along, is_constant) && std::ranges::all_of(along, is_alike))
       shape[axis] = 1;
   }
   return shape;
 }
 
 bool shrink(Program& program, const Usage& usage, Step& map) {
-  Output& output = map.problem.outputs.front();
-  if (element_count(map.problem.shape) == 0 || !is_pointwise(output.value)) return false;
-  const Dims shape = varying_shape(program, map);
-  if (shape == map.problem.shape) return false;
-  const Layout shrunk = dense_in_order(shape, memory_order(output.operand));
+  SymOutput& output = map.problem.outputs.front();
+  if (is_zero(element_count(map.problem.shape)) || !is_pointwise(output.value)) return false;
+  const SymDims shape = varying_shape(program, map);
+  if (known_equal(shape, map.problem.shape)) return false;
+  const SymLayout shrunk = dense_in_order(shape, memory_order(output.operand));
   const Ref ref = map.outputs.front();
-  const Operand spread = viewed(output.operand, broadcast_to(shrunk, map.problem.shape).value());
+  const SymOperand spread = viewed(output.operand, broadcast_to(shrunk, map.problem.shape).value());
   // A core would only have its source copied out again.
-  const auto is_no_source = [](const Step& reader, int slot, const Operand& /*view*/) {
-    return std::ranges::none_of(sources_of(reader.problem), [&](const Source* source) {
+  const auto is_no_source = [](const Step& reader, int slot, const SymOperand& /*view*/) {
+    return std::ranges::none_of(sources_of(reader.problem), [&](const SymSource* source) {
       return std::ranges::count(inputs_used_by({&source->value, 1}), slot) > 0;
     });
   };
   if (!redirect_readers(program, usage, map, ref, spread, is_no_source)) return false;
   map.problem.shape = shape;
-  for (Operand& input : map.problem.inputs) input.shape = shape;
+  for (SymOperand& input : map.problem.inputs) input.shape = shape;
   output.operand = viewed(output.operand, shrunk);
   program.arrays[ref.array].bytes = element_count(shape) * size_of(output.operand.dtype);
   return true;

@@ -6,14 +6,14 @@
 namespace baton {
 
 void change_storage(Program& program, const std::vector<bool>& is_changed, DType dtype) {
-  const auto change = [&](Ref& ref, Operand& operand) {
+  const auto change = [&](Ref& ref, SymOperand& operand) {
     ref.offset = ref.offset / size_of(operand.dtype) * size_of(dtype);
     operand.dtype = dtype;
   };
   for (Step& step : program.steps) {
     for (std::size_t i = 0; i < step.outputs.size(); ++i) {
       if (!is_changed[step.outputs[i].array]) continue;
-      Operand& stored = step.problem.outputs[i].operand;
+      SymOperand& stored = step.problem.outputs[i].operand;
       Array& array = program.arrays[step.outputs[i].array];
       array.bytes = array.bytes / size_of(stored.dtype) * size_of(dtype);
       change(step.outputs[i], stored);

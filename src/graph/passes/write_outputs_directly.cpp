@@ -11,9 +11,9 @@ int write_outputs_directly(Program& program) {
     if (copy.ops.front() != "output" || copy.is_ordered() || !program.is_temporary(copy.inputs.front())) continue;
     Array& source = program.arrays[copy.inputs.front().array];
     Array& output = program.arrays[copy.outputs.front().array];
-    const Operand& seen = copy.problem.inputs.front();
-    is_needless[i] = copy.inputs.front().offset == 0 && source.bytes == output.bytes && is_row_major(seen) &&
-                     seen.dtype == copy.problem.outputs.front().operand.dtype;
+    const SymOperand& seen = copy.problem.inputs.front();
+    is_needless[i] = is_zero(copy.inputs.front().offset) && known_equal(source.bytes, output.bytes) &&
+                     is_row_major(seen) && seen.dtype == copy.problem.outputs.front().operand.dtype;
     if (is_needless[i]) std::swap(source, output);
   }
   return program.erase_steps(is_needless);

@@ -1,7 +1,6 @@
 // ONNX's Attention, with its grouped heads, caches and windows.
 #include "problem/lower/attention.hpp"
 
-#include <cmath>
 #include <limits>
 
 #include "core/numbers.hpp"
@@ -20,7 +19,7 @@ constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
 Value heads_of(const Call& call, std::size_t index, std::string_view count,
                std::optional<std::size_t> past = std::nullopt) {
   Value value = call.input(index);
-  const Dims shape = value.shape;
+  const SymDims shape = value.shape;
   if (shape.size() != 3 && shape.size() != 4) fail("input {} is {}, but needs 3 or 4 axes", index, shape);
   if (shape.size() == 3) {
     const int64_t heads = call.integer(count);
@@ -31,13 +30,14 @@ Value heads_of(const Call& call, std::size_t index, std::string_view count,
 }
 
 /// Each broadcasts to the scores, which are [batch, heads, m, n].
-Values masks_of(const Call& call, int64_t m, int64_t n) {
+Values masks_of(const Call& call, SymInt m, SymInt n) {
   Values masks;
   if (call.has_input(3)) {
     const Value& given = call.input(3);
     const bool is_flags = given.dtype == DType::boolean;
     Value& mask = masks.emplace_back(is_integer(given.dtype) ? call.cast(given, DType::f32) : given);
-    if (mask.rank() > 0 && mask.shape.back() < n && (call.opset() > 23 || mask.shape.back() != 1)) {
+    if (mask.rank() > 0 && (call.opset() > 23 || !is_one(mask.shape.back())) && mask.shape.back() < n &&
+        (call.opset() > 23 || mask.shape.back() != 1)) {
       lower::Pad op;
       op.after[mask.rank() - 1] = n - mask.shape.back();
       mask = call.apply("pad", op, {mask, call.number(is_flags ? 0 : minus_infinity, mask.dtype)});
@@ -46,35 +46,35 @@ Values masks_of(const Call& call, int64_t m, int64_t n) {
   // Where each query stands among the keys.
   const Value keys = call.count_to(n);
   Value queries = call.reshape(call.count_to(m), {m, 1});
-  if (call.has_input(4)) queries = call.map("add", {queries, Scalar{call.input(4).shape[2]}});
+  if (call.has_input(4)) queries = call.map("add", {queries, SymScalar{call.input(4).shape[2]}});
   if (call.has_input(6)) {
     const Value lengths = call.reshape(call.input(6), {-1, 1, 1, 1});
     masks.push_back(call.map("less", {keys, lengths}));
-    queries = call.map("add", {queries, call.map("subtract", {lengths, Scalar{m}})});
+    queries = call.map("add", {queries, call.map("subtract", {lengths, SymScalar{m}})});
   }
   const int64_t behind = call.integer("left_window_size", -1);
   const int64_t ahead = call.integer("is_causal", 0) != 0 ? 0 : call.integer("right_window_size", -1);
-  if (behind >= 0) masks.push_back(call.map("less_equal", {call.map("subtract", {queries, Scalar{behind}}), keys}));
-  if (ahead >= 0) masks.push_back(call.map("less_equal", {call.map("subtract", {keys, Scalar{ahead}}), queries}));
+  if (behind >= 0) masks.push_back(call.map("less_equal", {call.map("subtract", {queries, SymScalar{behind}}), keys}));
+  if (ahead >= 0) masks.push_back(call.map("less_equal", {call.map("subtract", {keys, SymScalar{ahead}}), queries}));
   return masks;
 }
 
 /// The fourth output: the scores at the stage that the node names. `operands` are those of `lower::Attend`.
-Value scores_of(const Call& call, const Values& operands, double scale, double cap) {
+Value scores_of(const Call& call, const Values& operands, const SymScalar& scale, double cap) {
   const int64_t stage = call.integer("qk_matmul_output_mode", 0);
   const lower::Product product{
       .transpose_b = true, .has_alpha = true, .has_out_dtype = true, .out_dtype = compute_type(operands[0].dtype)};
   Value scores = call.apply("matmul", product, {operands[0], operands[1]}, {scale});
   if (stage >= 1 && cap > 0)
-    scores = call.map("multiply", {call.map("tanh", {call.map("divide", {scores, Scalar{cap}})}), Scalar{cap}});
+    scores = call.map("multiply", {call.map("tanh", {call.map("divide", {scores, SymScalar{cap}})}), SymScalar{cap}});
   if (stage < 2) return scores;
   for (const Value& mask : std::span{operands}.subspan(3))
-    scores = mask.dtype == DType::boolean ? call.map("where", {mask, scores, Scalar{minus_infinity}})
+    scores = mask.dtype == DType::boolean ? call.map("where", {mask, scores, SymScalar{minus_infinity}})
                                           : call.map("add", {scores, mask});
   if (stage == 2 || scores.shape.back() == 0) return scores;
   const Value is_masked =
-      call.map("equal", {call.fold(lower::Statistic::max, scores, Dims{-1}, true), Scalar{minus_infinity}});
-  return call.map("where", {is_masked, Scalar{0},
+      call.map("equal", {call.fold(lower::Statistic::max, scores, Dims{-1}, true), SymScalar{minus_infinity}});
+  return call.map("where", {is_masked, SymScalar{0},
                             call.apply("softmax", lower::Softmax{lower::AxisList::of("softmax", {-1})}, {scores})});
 }
 
@@ -83,24 +83,24 @@ Values attention(const Call& call) {
   const Value key = heads_of(call, 1, "kv_num_heads", 4);
   const Value value = heads_of(call, 2, "kv_num_heads", 5);
   const auto [batch, heads, m, n] = std::tuple{query.shape[0], query.shape[1], query.shape[2], key.shape[2]};
-  const int64_t groups = key.shape[1];
+  const SymInt groups = key.shape[1];
   if (groups == 0 || heads == 0 || heads % groups != 0) fail("{} heads can't share {} of keys", heads, groups);
   const DType precision =
       call.has("softmax_precision") ? dtype_from_code(call.integer("softmax_precision")) : query.dtype;
 
   // The heads that share their keys get an axis of their own, along which those broadcast.
   const auto grouped = [&, heads = heads](const Value& operand) {
-    Dims shape = operand.shape;
+    SymDims shape = operand.shape;
     while (shape.size() < 4) shape.insert(0, 1);
-    shape.insert(2, shape[1] == heads ? heads / groups : 1);
+    shape.insert(2, !is_one(shape[1]) && shape[1] == heads ? heads / groups : 1);
     shape[1] /= shape[2];
     return call.reshape(operand, shape);
   };
   Values operands{grouped(precision == DType::f64 ? call.cast(query, precision) : query), grouped(key), grouped(value)};
   for (const Value& mask : masks_of(call, m, n)) operands.push_back(grouped(mask));
-  const double scale = call.real("scale", 1 / std::sqrt(static_cast<double>(query.shape[3])));
+  const SymScalar scale = call.has("scale") ? call.real("scale", 1) : lower::default_attention_scale(query.shape[3]);
   const double cap = call.real("softcap", 0);
-  const std::vector<Scalar> scalars = cap > 0 ? std::vector<Scalar>{scale, cap} : std::vector<Scalar>{scale};
+  const std::vector<SymScalar> scalars = cap > 0 ? std::vector<SymScalar>{scale, cap} : std::vector<SymScalar>{scale};
   // A query without keys gives zeros, like one whose keys are all masked.
   const Value attended =
       n == 0 ? call.broadcast(call.number(0, query.dtype), {batch, heads, m, value.shape[3]})

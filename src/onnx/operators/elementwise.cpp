@@ -46,7 +46,8 @@ Values modulo(const Call& call) {
 
 Values power(const Call& call) {
   const Value& base = call.input(0);
-  const double exponent = call.input(1).rank() <= base.rank() ? call.known_number(1).value_or(0).real() : 0;
+  const SymScalar number = call.input(1).rank() <= base.rank() ? call.known_number(1).value_or(0) : 0;
+  const double exponent = number.fixed().value_or(0).real();
   if (exponent != 2 && exponent != 3) {
     const bool is_mixed = !is_floating(base.dtype) && is_floating(call.input(1).dtype);
     return {call.cast(call.map("pow", {is_mixed ? call.cast(base, DType::f64) : base, call.input(1)}), base.dtype)};
@@ -58,15 +59,16 @@ Values power(const Call& call) {
 Values clip(const Call& call) {
   Value result = call.input(0);
   for (const auto& [index, attribute, function] : {std::tuple{1, "min", "maximum"}, std::tuple{2, "max", "minimum"}}) {
-    if (call.has(attribute)) result = call.map(function, {result, Scalar{call.real(attribute, 0)}});
+    if (call.has(attribute)) result = call.map(function, {result, SymScalar{call.real(attribute, 0)}});
     if (call.has_input(index)) result = call.map(function, {result, call.reshape(call.input(index), {})});
   }
   return {result};
 }
 
 Values hard_sigmoid(const Call& call) {
-  const Value scaled = call.map("multiply", {call.input(0), Scalar{call.real("alpha", 0.2)}});
-  return {call.map("clamp", {call.map("add", {scaled, Scalar{call.real("beta", 0.5)}}), Scalar{0}, Scalar{1}})};
+  const Value scaled = call.map("multiply", {call.input(0), SymScalar{call.real("alpha", 0.2)}});
+  return {
+      call.map("clamp", {call.map("add", {scaled, SymScalar{call.real("beta", 0.5)}}), SymScalar{0}, SymScalar{1}})};
 }
 
 Values gelu(const Call& call) {
@@ -75,7 +77,7 @@ Values gelu(const Call& call) {
 
 Values prelu(const Call& call) {
   const Value& x = call.input(0);
-  return {call.map("where", {call.map("less", {x, Scalar{0}}), call.map("multiply", {x, call.input(1)}), x})};
+  return {call.map("where", {call.map("less", {x, SymScalar{0}}), call.map("multiply", {x, call.input(1)}), x})};
 }
 
 Values cast_to(const Call& call, DType dtype) { return {saturating_cast(call, call.input(0), dtype)}; }
@@ -98,7 +100,7 @@ constexpr auto elementwise_table = std::to_array<Operator>({
     {"Cos", "", unary<"cos">},
     {"Div", "", divide},
     {"Dropout", "ratio seed", dropout},
-    {"Elu", "alpha", [](const Call& c) { return Values{c.map("elu", {c.input(0), Scalar{c.real("alpha", 1)}})}; }},
+    {"Elu", "alpha", [](const Call& c) { return Values{c.map("elu", {c.input(0), SymScalar{c.real("alpha", 1)}})}; }},
     {"Equal", "", binary<"equal">},
     {"Erf", "", unary<"erf">},
     {"Exp", "", unary<"exp">},
@@ -110,7 +112,7 @@ constexpr auto elementwise_table = std::to_array<Operator>({
     {"HardSwish", "", unary<"hardswish">},
     {"IsNaN", "", unary<"isnan">},
     {"LeakyRelu", "alpha",
-     [](const Call& c) { return Values{c.map("leaky_relu", {c.input(0), Scalar{c.real("alpha", 0.01)}})}; }},
+     [](const Call& c) { return Values{c.map("leaky_relu", {c.input(0), SymScalar{c.real("alpha", 0.01)}})}; }},
     {"Less", "", binary<"less">},
     {"LessOrEqual", "", binary<"less_equal">},
     {"Log", "", unary<"log">},

@@ -5,6 +5,7 @@
 
 #include "core/numbers.hpp"
 #include "core/text.hpp"
+#include "graph/shape_values.hpp"
 #include "onnx/operators/operators.hpp"
 #include "problem/lower/resize.hpp"
 
@@ -17,14 +18,14 @@ using lower::Resize;
 Values gather(const Call& call) {
   const Value& data = call.input(0);
   const int axis = checked_axis("gather", call.integer("axis", 0), data.shape);
-  const std::optional<Scalar> single = is_integer(call.input(1).dtype) ? call.known_number(1) : std::nullopt;
+  const std::optional<SymScalar> single = is_integer(call.input(1).dtype) ? call.known_number(1) : std::nullopt;
   if (!single) return {call.apply("gather", lower::Gather{axis}, {data, call.input(1)})};
-  lower::check_index("gather", single->integer(), data.shape[axis]);
-  const int64_t index = single->integer() + (single->integer() < 0 ? data.shape[axis] : 0);
-  Dims picked = data.shape;
+  lower::check_index("gather", single->word(), data.shape[axis]);
+  const SymInt index = single->word() + (single->word() < 0 ? data.shape[axis] : 0);
+  SymDims picked = data.shape;
   picked.erase(axis);
   for (int i = 0; i < call.input(1).rank(); ++i) picked.insert(axis, 1);
-  return {call.reshape(call.slice(data, axis, index, index + 1), picked)};
+  return {call.reshape(call.builder().view(data, views::select(axis, index)), picked)};
 }
 
 Values gather_elements(const Call& call) {
@@ -41,7 +42,7 @@ Values gather_nd(const Call& call) {
   return {call.apply("gather", lower::GatherSlices{call.integer("batch_dims", 0)}, operands)};
 }
 
-Dims axes_or_all(std::string_view op, const std::optional<std::vector<int64_t>>& given, const Dims& shape) {
+Dims axes_or_all(std::string_view op, const std::optional<std::vector<int64_t>>& given, const SymDims& shape) {
   Dims axes = given ? Dims{*given} : identity_axes(shape.size());
   for (int64_t& axis : axes) axis = checked_axis(op, axis, shape);
   return axes;
@@ -50,21 +51,21 @@ Dims axes_or_all(std::string_view op, const std::optional<std::vector<int64_t>>&
 Values pad(const Call& call) {
   Value data = call.input(0);
   const Dims axes = axes_or_all("pad", call.integers("axes", 3), data.shape);
-  const std::vector<int64_t> pads = call.integers("pads", 1).value_or(std::vector<int64_t>{});
+  const std::vector<SymInt> pads = call.sizes("pads", 1).value_or(std::vector<SymInt>{});
   if (pads.size() != 2 * axes.size()) fail("there are {} pads for {} axes", pads.size(), axes.size());
   Pad op{.mode = static_cast<Pad::Mode>(call.choice("mode", {"constant", "edge", "reflect", "wrap"}))};
   for (int i = 0; i < axes.size(); ++i) {
     const int axis = static_cast<int>(axes[i]);
-    int64_t& before = op.before[axis] = pads[i];
-    int64_t& after = op.after[axis] = pads[i + axes.size()];
+    SymInt& before = op.before[axis] = pads[i];
+    SymInt& after = op.after[axis] = pads[i + axes.size()];
     if (checked_add(checked_add(before, after), data.shape[axis]) < 0)
       fail("the pads cut more from axis {} than {} has", axis, data.shape);
     if (op.mode == Pad::Mode::constant) continue;
     // What is cut off is not repeated.
-    const int64_t stop = std::max<int64_t>(data.shape[axis] + std::min<int64_t>(after, 0), 0);
-    data = call.slice(data, axis, checked_multiply(std::min<int64_t>(before, 0), -1), stop);
-    before = std::max<int64_t>(before, 0);
-    after = std::max<int64_t>(after, 0);
+    const SymInt stop = std::max<SymInt>(data.shape[axis] + std::min<SymInt>(after, 0), 0);
+    data = call.slice(data, axis, checked_multiply(std::min<SymInt>(before, 0), -1), stop);
+    before = std::max<SymInt>(before, 0);
+    after = std::max<SymInt>(after, 0);
   }
   if (op.mode != Pad::Mode::constant) return {call.apply("pad", op, {data})};
   const Value filling =
@@ -78,7 +79,7 @@ Values cumulative_sum(const Call& call) {
   const std::vector<int64_t> axes = call.known_integers(1);
   if (axes.size() != 1) fail("axis must be one number");
   const int axis = checked_axis("cumsum", axes[0], input.shape);
-  const int64_t length = input.shape[axis];
+  const SymInt length = input.shape[axis];
   const bool is_reversed = call.integer("reverse", 0) != 0;
   Value sums = call.cast(input, compute_type(input.dtype));
   const auto shifted = [&](int64_t distance) {
@@ -96,7 +97,7 @@ Values cumulative_sum(const Call& call) {
 Values triangle(const Call& call) {
   const Value& input = call.input(0);
   if (input.rank() < 2) fail("the input is {}, but needs two axes", input.shape);
-  const int64_t rows = input.shape[input.rank() - 2];
+  const SymInt rows = input.shape[input.rank() - 2];
   const Value diagonal =
       call.map("subtract", {call.count_to(input.shape.back()), call.reshape(call.count_to(rows), {rows, 1})});
   const Value limit = call.has_input(1) ? call.reshape(call.input(1), {}) : call.number(0, DType::i64);
@@ -105,38 +106,42 @@ Values triangle(const Call& call) {
 }
 
 /// Gives all the axes the one scale that fits the sizes, from within or from without.
-void keep_aspect_ratio(std::span<Resize::Axis> axes, const Dims& shape, bool fits_within) {
-  const auto ratio = [&](const Resize::Axis& one) {
-    return static_cast<double>(one.extent) / static_cast<double>(shape[static_cast<int>(one.axis)]);
+void keep_aspect_ratio(std::span<Resize::Axis> axes, const SymDims& shape, bool fits_within) {
+  const auto from = [&](const Resize::Axis& one) { return shape[static_cast<int>(one.axis)]; };
+  const auto has_smaller_scale = [&](const Resize::Axis& one, const Resize::Axis& other) {
+    return one.extent * from(other) < other.extent * from(one);
   };
-  const Resize::Axis chosen = fits_within ? std::ranges::min(axes, {}, ratio) : std::ranges::max(axes, {}, ratio);
-  const lower::Fraction scale{chosen.extent, std::max<int64_t>(shape[static_cast<int>(chosen.axis)], 1)};
+  const Resize::Axis chosen =
+      fits_within ? std::ranges::min(axes, has_smaller_scale) : std::ranges::max(axes, has_smaller_scale);
+  const lower::SymFraction scale{chosen.extent, std::max<SymInt>(from(chosen), 1)};
   for (Resize::Axis& one : axes) {
     one.scale = scale;
-    one.extent =
-        checked_add(checked_multiply(shape[static_cast<int>(one.axis)], scale.numerator), scale.denominator / 2) /
-        scale.denominator;
+    one.extent = ((from(one) * scale.numerator) + (scale.denominator / 2)) / scale.denominator;
   }
 }
 
 std::vector<Resize::Axis> resized_axes(const Call& call) {
-  const Dims& shape = call.input(0).shape;
+  const SymDims& shape = call.input(0).shape;
   const Dims axes = axes_or_all("resize", call.integers("axes"), shape);
   const bool has_sizes = call.has_input(3) && element_count(call.input(3).shape) > 0;
-  const std::vector<double> wanted = call.known_reals(has_sizes ? 3 : (call.opset() < 11 ? 1 : 2));
+  const std::vector<SymScalar> wanted = call.known_elements(has_sizes ? 3 : (call.opset() < 11 ? 1 : 2));
   if (wanted.size() != axes.size() || axes.empty())
     fail("there are {} sizes or scales for {} axes", wanted.size(), axes.size());
   std::vector<Resize::Axis> resized;
   for (int i = 0; i < axes.size(); ++i) {
-    if (has_sizes && !(wanted[i] >= 0 && wanted[i] < 0x1p53)) fail("a size is {}", wanted[i]);
-    resized.push_back(has_sizes ? Resize::Axis{axes[i], static_cast<int64_t>(wanted[i])}
-                                : Resize::Axis{axes[i], -1, lower::Fraction::of(static_cast<float>(wanted[i]))});
+    if (has_sizes) {
+      const SymInt extent = converted(wanted[i], DType::i64).word();
+      if (extent < 0 || extent > limits::elements) fail("a size is {}", extent);
+      resized.push_back({axes[i], extent});
+    } else {
+      resized.push_back({axes[i], -1, lower::Fraction::of(static_cast<float>(wanted[i].pinned().real()))});
+    }
   }
   const int policy = call.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
   if (has_sizes && policy != 0) keep_aspect_ratio(resized, shape, policy == 1);
   std::erase_if(resized, [&](const Resize::Axis& one) {
-    return one.scale.numerator == 0 ? one.extent == shape[static_cast<int>(one.axis)]
-                                    : one.scale.numerator == one.scale.denominator;
+    return is_zero(one.scale.numerator) ? one.extent == shape[static_cast<int>(one.axis)]
+                                        : one.scale.numerator == one.scale.denominator;
   });
   return resized;
 }

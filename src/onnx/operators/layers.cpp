@@ -9,6 +9,8 @@
 namespace baton::onnx {
 namespace {
 
+SymInt extent_along(const Value& image, int64_t Pair::* axis) { return image.shape[axis == &Pair::height ? 2 : 3]; }
+
 /// A window over one axis is one over an image of height 1.
 class Geometry {
  public:
@@ -33,7 +35,7 @@ class Geometry {
 
   /// `total` gives the padding that keeps the size along an axis of the image, under auto_pad or output_shape.
   template <class Total>
-  Padding padding(const Total& total) const {
+  lower::SymPadding padding(const Total& total) const {
     const std::string_view mode = call_.text("auto_pad", "NOTSET");
     const bool is_set = mode != "NOTSET" && !mode.empty();
     if (is_set && mode != "VALID" && mode != "SAME_UPPER" && mode != "SAME_LOWER")
@@ -46,20 +48,20 @@ class Geometry {
     }
     // The total is negative where output_shape is larger than the full result. Without auto_pad the extra pixels go
     // last.
-    const auto before = [&](int64_t sum) {
-      return sum < 0 && !mode.starts_with("SAME") ? 0 : (mode == "SAME_UPPER" ? sum : sum + 1) >> 1;
+    const auto before = [&](SymInt sum) {
+      return !mode.starts_with("SAME") && sum < 0 ? 0 : (mode == "SAME_UPPER" ? sum : sum + 1) / 2;
     };
-    const int64_t rows = total(&Pair::height);
-    const int64_t columns = total(&Pair::width);
+    const SymInt rows = total(&Pair::height);
+    const SymInt columns = total(&Pair::width);
     return {before(rows), rows - before(rows), before(columns), columns - before(columns)};
   }
 
-  Padding padding(const Value& image, Pair kernel) const {
+  lower::SymPadding padding(const Value& image, Pair kernel) const {
     return padding([&](int64_t Pair::* axis) {
-      const int64_t size = Pair{image.shape[2], image.shape[3]}.*axis;
+      const SymInt size = extent_along(image, axis);
       const int64_t stride = std::max<int64_t>(pair("strides", 1).*axis, 1);
       const int64_t span = checked_multiply(kernel.*axis - 1, pair("dilations", 1).*axis) + 1;
-      return std::max<int64_t>(((ceil_div(size, stride) - 1) * stride) + span - size, 0);
+      return span == 1 ? 0 : maximum(((ceil_div(size, stride) - 1) * stride) + span - size, 0);
     });
   }
 
@@ -98,10 +100,10 @@ Values transposed_conv(const Call& call) {
                             .dilation = geometry.pair("dilations", 1),
                             .groups = call.integer("group", 1)};
   op.padding = geometry.padding([&](int64_t Pair::* axis) {
-    const int64_t size = Pair{inputs[0].shape[2], inputs[0].shape[3]}.*axis;
-    const int64_t reach = checked_multiply(Pair{inputs[1].shape[2], inputs[1].shape[3]}.*axis - 1, op.dilation.*axis);
-    const int64_t spread = checked_multiply(size, op.stride.*axis);
-    const int64_t whole = checked_add(checked_add(spread - op.stride.*axis + 1, reach), extra.*axis);
+    const SymInt size = extent_along(inputs[0], axis);
+    const SymInt reach = checked_multiply(extent_along(inputs[1], axis) - 1, op.dilation.*axis);
+    const SymInt spread = checked_multiply(size, op.stride.*axis);
+    const SymInt whole = checked_add(checked_add(spread - op.stride.*axis + 1, reach), extra.*axis);
     return whole - (call.has("output_shape") ? geometry.pair("output_shape", 1).*axis : spread);
   });
   op.padding.bottom -= extra.height;
@@ -112,7 +114,7 @@ Values transposed_conv(const Call& call) {
 Values conv(const Call& call) {
   const Geometry geometry{call};
   const Values inputs = convolution_inputs(call, geometry);
-  const Pair kernel{inputs[1].shape[2], inputs[1].shape[3]};
+  const Pair kernel{inputs[1].shape[2].pinned(), inputs[1].shape[3].pinned()};
   const lower::Conv2d op{.stride = geometry.pair("strides", 1),
                          .padding = geometry.padding(inputs[0], kernel),
                          .dilation = geometry.pair("dilations", 1),
@@ -139,7 +141,7 @@ Values average_pool(const Call& call) {
               call.integer("count_include_pad", 0) != 0 ? Pooling::average_with_padding : Pooling::average);
 }
 
-Value product(const Call& call, lower::Product op, const std::vector<Scalar>& scalars = {}) {
+Value product(const Call& call, lower::Product op, const std::vector<SymScalar>& scalars = {}) {
   return call.cast(call.apply("matmul", op, {call.input(0), call.input(1)}, scalars), call.input(0).dtype);
 }
 
@@ -153,9 +155,9 @@ Values gemm(const Call& call) {
   const lower::Product op{.transpose_a = call.integer("transA", 0) != 0,
                           .transpose_b = call.integer("transB", 0) != 0,
                           .has_alpha = alpha != 1};
-  const Value result = product(call, op, op.has_alpha ? std::vector<Scalar>{alpha} : std::vector<Scalar>{});
+  const Value result = product(call, op, op.has_alpha ? std::vector<SymScalar>{alpha} : std::vector<SymScalar>{});
   if (!call.has_input(2) || beta == 0) return {result};
-  const Value addend = beta == 1 ? call.input(2) : call.map("multiply", {call.input(2), Scalar{beta}});
+  const Value addend = beta == 1 ? call.input(2) : call.map("multiply", {call.input(2), SymScalar{beta}});
   return {call.map("add", {result, call.broadcast(addend, result.shape)})};
 }
 

@@ -14,15 +14,15 @@ using lower::Statistic;
 /// A scale or a zero point, which is one number, one for each place along an axis, or one for each block along it.
 Value parameter(const Call& call, std::size_t index) {
   const Value& given = call.input(index);
-  const Dims& shape = call.input(0).shape;
+  const SymDims& shape = call.input(0).shape;
   const int64_t block = call.integer("block_size", 0);
   if (element_count(given.shape) == 1) return call.reshape(given, {});
   const int axis = checked_axis("quantize", call.integer("axis", 1), shape);
   if (block > 0) {
-    const Value blocks = call.map("divide_toward_zero", {call.count_to(shape[axis]), Scalar{block}});
+    const Value blocks = call.map("divide_toward_zero", {call.count_to(shape[axis]), SymScalar{block}});
     return call.broadcast(call.apply("gather", lower::Gather{axis}, {given, blocks}), shape);
   }
-  Dims along = Dims::filled(shape.size(), 1);
+  SymDims along = SymDims::filled(shape.size(), 1);
   along[axis] = shape[axis];
   return call.reshape(given, along);
 }
@@ -37,7 +37,7 @@ Value rounded_into(const Call& call, const Value& steps, const Value& zero_point
   if (is_floating(dtype)) return saturating_cast(call, call.map("add", {call.cast(steps, DType::f32), offset}), dtype);
   const double lowest = dtype == DType::i8 ? -128 : 0;
   const Value shifted = call.map("add", {call.map("round", {call.cast(steps, DType::f32)}), offset});
-  return call.cast(call.map("clamp", {shifted, Scalar{lowest}, Scalar{lowest + 255}}), dtype);
+  return call.cast(call.map("clamp", {shifted, SymScalar{lowest}, SymScalar{lowest + 255}}), dtype);
 }
 
 Values quantize(const Call& call) {
@@ -59,12 +59,12 @@ Values quantize_dynamically(const Call& call) {
   const Value& x = call.input(0);
   const auto bound = [&](Statistic statistic, std::string_view function) {
     if (element_count(x.shape) == 0) return call.number(0, x.dtype);
-    return call.map(function, {call.fold(statistic, x, std::nullopt, false), Scalar{0}});
+    return call.map(function, {call.fold(statistic, x, std::nullopt, false), SymScalar{0}});
   };
   const Value low = bound(Statistic::min, "minimum");
   const Value high = bound(Statistic::max, "maximum");
-  const Value step = call.map("divide", {call.map("subtract", {high, low}), Scalar{255}});
-  const Value scale = call.map("where", {call.map("equal", {high, low}), Scalar{1}, step});
+  const Value step = call.map("divide", {call.map("subtract", {high, low}), SymScalar{255}});
+  const Value scale = call.map("where", {call.map("equal", {high, low}), SymScalar{1}, step});
   const Value below_zero = call.map("negative", {call.map("divide", {low, scale})});
   const Value zero_point = rounded_into(call, below_zero, call.number(0, DType::u8), DType::u8);
   return {rounded_into(call, call.map("divide", {x, scale}), zero_point, DType::u8), scale, zero_point};
@@ -92,7 +92,7 @@ Values integer_product(const Call& call) {
   if (p) result = call.map("subtract", {result, call.map("multiply", {*p, sums(b, -2)})});
   if (!q) return {result};
   const Value rows =
-      p ? call.map("subtract", {sums(a, -1), call.map("multiply", {*p, Scalar{a.shape.back()}})}) : sums(a, -1);
+      p ? call.map("subtract", {sums(a, -1), call.map("multiply", {*p, SymScalar{a.shape.back()}})}) : sums(a, -1);
   return {call.map("subtract", {result, call.map("multiply", {rows, *q})})};
 }
 

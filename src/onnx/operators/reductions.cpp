@@ -33,11 +33,12 @@ Value reduce(const Call& call, Statistic statistic, const Value& input) {
   if (axes.empty() && call.integer("noop_with_empty_axes", 0) != 0) return input;
   if (axes.empty()) axes = axes_from(0, input);
   const bool keepdims = call.integer("keepdims", 1) != 0;
-  int64_t count = 1;
+  SymInt count = 1;
   for (const int64_t axis : axes) count *= input.shape[checked_axis(to_string(statistic), axis, input.shape)];
   if (statistic == Statistic::mean && !is_floating(input.dtype))
-    return call.cast(call.map("divide_toward_zero", {call.fold(Statistic::sum, input, axes, keepdims), Scalar{count}}),
-                     input.dtype);
+    return call.cast(
+        call.map("divide_toward_zero", {call.fold(Statistic::sum, input, axes, keepdims), SymScalar{count}}),
+        input.dtype);
   if (count == 0 && (statistic == Statistic::max || statistic == Statistic::min))
     return extreme_of_nothing(call, statistic, call.fold(Statistic::sum, input, axes, keepdims), input.dtype);
   return call.cast(call.fold(statistic, input, axes, keepdims), input.dtype);
@@ -66,12 +67,12 @@ Values argmax(const Call& call) {
   const int axis = checked_axis("argmax", call.integer("axis", 0), input.shape);
   const bool keepdims = call.integer("keepdims", 1) != 0;
   // No row has to be searched if there are no rows, even when their length is 0 too.
-  if (std::ranges::count(input.shape, 0) > 1)
+  if (std::ranges::count(input.shape, SymInt{0}) > 1)
     return {call.cast(call.fold(Statistic::sum, input, Dims{axis}, keepdims), DType::i64)};
   if (call.integer("select_last_index", 0) == 0) return {call.fold(Statistic::argmax, input, Dims{axis}, keepdims)};
   const Value reversed = call.builder().view(input, views::slice(axis, std::nullopt, std::nullopt, -1));
   return {call.map("subtract",
-                   {Scalar{input.shape[axis] - 1}, call.fold(Statistic::argmax, reversed, Dims{axis}, keepdims)})};
+                   {SymScalar{input.shape[axis] - 1}, call.fold(Statistic::argmax, reversed, Dims{axis}, keepdims)})};
 }
 
 /// Before opset 13 it spans every axis from `axis` on.
@@ -108,7 +109,7 @@ Values layer_norm(const Call& call) {
   const Value centred = call.map("subtract", {wide, mean});
   const Value variance =
       call.fold(Statistic::mean, call.map("multiply", {centred, centred}), axes_from(axis, input), true);
-  return {result, mean, call.map("reciprocal", {call.map("sqrt", {call.map("add", {variance, Scalar{epsilon}})})})};
+  return {result, mean, call.map("reciprocal", {call.map("sqrt", {call.map("add", {variance, SymScalar{epsilon}})})})};
 }
 
 Values rms_norm(const Call& call) {
@@ -120,15 +121,15 @@ Values rms_norm(const Call& call) {
 }
 
 /// The weight and the bias have one value for each channel, or in opset 18 one for each group.
-Values group_norm_of(const Call& call, std::string_view name, int64_t groups) {
+Values group_norm_of(const Call& call, std::string_view name, SymInt groups) {
   const Value& input = call.input(0);
   if (input.rank() < 2 || groups < 1 || input.shape[1] % groups != 0)
     fail("{} can't be split into {} groups", input.shape, groups);
-  Dims shape = input.shape;
+  SymDims shape = input.shape;
   shape[1] /= groups;
   shape.insert(1, groups);
   const auto parameter = [&](std::size_t index) {
-    Dims along = Dims::filled(shape.size() - 1, 1);
+    SymDims along = SymDims::filled(shape.size() - 1, 1);
     along[0] = groups;
     along[1] = -1;
     return call.reshape(call.input(index), along);

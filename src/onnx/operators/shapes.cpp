@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/text.hpp"
+#include "graph/shape_values.hpp"
 #include "onnx/operators/operators.hpp"
 #include "onnx/tensor_data.hpp"
 #include "problem/lower/indexing.hpp"
@@ -17,7 +18,7 @@ Values constant(const Call& call) {
   const bool is_real = name.starts_with("value_float");
   const Dims shape{is_real ? std::ssize(value.reals) : std::ssize(value.integers)};
   const Value list = is_real ? call.builder().constant(snapshot_of(shape, DType::f32, value.reals))
-                             : call.constant(shape, value.integers);
+                             : call.builder().constant(snapshot_of(shape, DType::i64, value.integers));
   return {name.ends_with('s') ? list : call.reshape(list, {})};
 }
 
@@ -26,56 +27,70 @@ Values constant_of_shape(const Call& call) {
   const bool has_value = attribute != call.node().attributes.end() && attribute->second.tensor;
   const Value element =
       call.builder().constant(has_value ? *attribute->second.tensor : snapshot_of({}, DType::f32, std::array{0.0}));
-  return {call.builder().view(call.reshape(element, {}), views::broadcast_to(Dims{call.known_integers(0)}))};
+  return {call.builder().view(call.reshape(element, {}), views::broadcast_to(SymDims{call.known_sizes(0)}))};
 }
 
 Values shape(const Call& call) {
-  const Dims& whole = call.input(0).shape;
+  const SymDims& whole = call.input(0).shape;
   const auto clamped = [&](int64_t at) {
     return std::clamp<int64_t>(at < 0 ? at + whole.size() : at, 0, whole.size());
   };
   const int64_t first = clamped(call.integer("start", 0));
   const int64_t last = std::max(first, clamped(call.integer("end", whole.size())));
-  return {call.constant({last - first}, {whole.begin() + first, whole.begin() + last})};
+  return {call.sizes({last - first}, whole.slice(static_cast<int>(first), static_cast<int>(last)))};
+}
+
+/// How many of `start`, `start + step` and so on lie before `stop`. The three have one dtype.
+SymInt range_length(const SymScalar& start, const SymScalar& stop, const Scalar& step) {
+  if (start.dtype() != DType::f64) {
+    const SymInt distance = step.integer() < 0 ? start.word() - stop.word() : stop.word() - start.word();
+    const SymInt stride = step.integer() < 0 ? -SymInt{step.integer()} : step.integer();
+    return distance <= 0 ? 0 : ((distance - 1) / stride) + 1;
+  }
+  const auto length = [by = step.real()](int64_t from, int64_t to) {
+    const double first = SymScalar::from_word(from, DType::f64).real();
+    const double last = SymScalar::from_word(to, DType::f64).real();
+    const double count = std::max(std::ceil((last - first) / by), 0.0);
+    if (!(count < 0x1p53)) fail("from {} to {} by {} has no end", first, last, by);
+    return static_cast<int64_t>(count);
+  };
+  return SymInt::opaque(formatted("range by {}", step.real()), length, start.word(), stop.word());
 }
 
 Values range(const Call& call) {
-  const std::array limits{call.known_reals(0), call.known_reals(1), call.known_reals(2)};
-  if (std::ranges::any_of(limits, [](const auto& limit) { return limit.size() != 1; }))
-    fail("each input must be one number");
-  const Scalar start = call.known_number(0).value();
-  // Large integers are subtracted before they are rounded.
-  const double length =
-      start.dtype() == DType::f64
-          ? limits[1][0] - limits[0][0]
-          : static_cast<double>(checked_add(call.known_integers(1)[0], checked_multiply(start.integer(), -1)));
-  const double count = std::max(std::ceil(length / limits[2][0]), 0.0);
-  if (!(count < 0x1p53)) fail("from {} to {} by {} has no end", limits[0][0], limits[1][0], limits[2][0]);
-  const lower::Arange op{static_cast<int64_t>(count), call.input(0).dtype};
-  return {call.apply("arange", op, {}, {start, call.known_number(2).value()})};
+  std::array<SymScalar, 3> limits;
+  for (std::size_t i = 0; i < limits.size(); ++i) {
+    const std::vector<SymScalar> given = call.known_elements(i);
+    if (given.size() != 1) fail("each input must be one number");
+    limits[i] = converted(given.front(), is_floating(call.input(0).dtype) ? DType::f64 : DType::i64);
+  }
+  const auto& [start, stop, step] = limits;
+  if (step.pinned().real() == 0) fail("a range with a step of 0 has no end");
+  const lower::Arange op{range_length(start, stop, step.pinned()), call.input(0).dtype};
+  return {call.apply("arange", op, {}, {start, step})};
 }
 
-int64_t count_without_zeros(const Dims& shape) {
-  int64_t count = 1;
-  for (const int64_t extent : shape) count = checked_multiply(count, std::max<int64_t>(extent, 1));
+SymInt count_without_zeros(const SymDims& shape) {
+  SymInt count = 1;
+  for (const SymInt extent : shape) count *= std::max<SymInt>(extent, 1);
   return count;
 }
 
 Values reshape(const Call& call) {
   const Value& input = call.input(0);
-  Dims target{call.known_integers(1)};
+  SymDims target{call.known_sizes(1)};
   for (int axis = 0; axis < std::min(target.size(), input.rank()); ++axis) {
     if (target[axis] == 0 && call.integer("allowzero", 0) == 0) target[axis] = input.shape[axis];
   }
   // In an empty tensor a -1 could be any size. It gets the one that it would have if the empty axes had size 1.
-  auto* const unknown = std::ranges::find(target, -1);
-  if (unknown != target.end() && std::ranges::count(target, 0) > 0 && element_count(input.shape) == 0)
+  auto* const unknown = std::ranges::find(target, SymInt{-1});
+  if (unknown != target.end() && std::ranges::count(target, SymInt{0}) > 0 && element_count(input.shape) == 0)
     *unknown = count_without_zeros(input.shape) / count_without_zeros(target);
   return {call.reshape(input, target)};
 }
 
 Values flatten(const Call& call) {
-  const Dims& whole = call.input(0).shape;
+  const SymDims& whole = call.input(0).shape;
   const int64_t given = call.integer("axis", 1);
   const int axis = given == whole.size() ? whole.size() : checked_axis("flatten", given, whole);
   return {call.reshape(call.input(0),
@@ -83,10 +98,10 @@ Values flatten(const Call& call) {
 }
 
 Values squeeze(const Call& call) {
-  const Dims& whole = call.input(0).shape;
+  const SymDims& whole = call.input(0).shape;
   std::vector<int64_t> axes = call.integers("axes", 1).value_or(std::vector<int64_t>{});
   for (int64_t& axis : axes) axis = checked_axis("squeeze", axis, whole);
-  Dims kept;
+  SymDims kept;
   for (int axis = 0; axis < whole.size(); ++axis) {
     const bool goes = axes.empty() ? whole[axis] == 1 : std::ranges::count(axes, axis) > 0;
     if (goes && whole[axis] != 1) fail("axis {} of {} is not of size 1", axis, whole);
@@ -96,7 +111,7 @@ Values squeeze(const Call& call) {
 }
 
 Values unsqueeze(const Call& call) {
-  Dims grown = call.input(0).shape;
+  SymDims grown = call.input(0).shape;
   std::optional<std::vector<int64_t>> axes = call.integers("axes", 1);
   if (!axes) fail("axes is missing");
   const Dims ones = Dims::filled(grown.size() + static_cast<int>(axes->size()), 1);
@@ -115,19 +130,19 @@ Values transpose(const Call& call) {
 }
 
 Values expand(const Call& call) {
-  const Dims wanted{call.known_integers(1)};
-  const std::optional<Dims> both = broadcast_shapes(call.input(0).shape, wanted);
+  const SymDims wanted{call.known_sizes(1)};
+  const std::optional<SymDims> both = broadcast_shapes(call.input(0).shape, wanted);
   if (!both) fail("{} does not broadcast with {}", call.input(0).shape, wanted);
   return {call.broadcast(call.input(0), *both)};
 }
 
 Values tile(const Call& call) {
-  const std::vector<int64_t> repeats = call.known_integers(1);
+  const std::vector<SymInt> repeats = call.known_sizes(1);
   Value value = call.input(0);
   if (std::ssize(repeats) != value.rank()) fail("there are {} repeats for {}", repeats.size(), value.shape);
   for (int axis = 0; axis < value.rank(); ++axis) {
-    Dims merged = value.shape;
-    Dims split = value.shape;
+    SymDims merged = value.shape;
+    SymDims split = value.shape;
     split.insert(axis, 1);
     value = call.reshape(value, split);
     split[axis] = repeats[axis];
@@ -138,8 +153,8 @@ Values tile(const Call& call) {
 }
 
 Values slice(const Call& call) {
-  const auto starts = call.integers("starts", 1);
-  const auto ends = call.integers("ends", 2);
+  const auto starts = call.sizes("starts", 1);
+  const auto ends = call.sizes("ends", 2);
   if (!starts || !ends) fail("starts or ends is missing");
   const Dims in_order = identity_axes(static_cast<int>(starts->size()));
   const std::vector<int64_t> axes = call.integers("axes", 3).value_or(std::vector(in_order.begin(), in_order.end()));
@@ -151,7 +166,7 @@ Values slice(const Call& call) {
   Value value = call.input(0);
   for (std::size_t i = 0; i < axes.size(); ++i) {
     // Going backward from before the front, ONNX starts at the front where Python gives nothing.
-    const int64_t start = std::max((*starts)[i], -value.shape[checked_axis("slice", axes[i], value.shape)]);
+    const SymInt start = std::max((*starts)[i], -value.shape[checked_axis("slice", axes[i], value.shape)]);
     value = call.slice(value, axes[i], start, (*ends)[i], steps[i]);
   }
   return {value};
@@ -161,14 +176,14 @@ Values split(const Call& call) {
   const Value& input = call.input(0);
   const int axis = checked_axis("split", call.integer("axis", 0), input.shape);
   const int64_t count = std::ssize(call.node().outputs);
-  const std::vector<int64_t> sizes = call.integers("split", 1).value_or(std::vector<int64_t>{});
+  const std::vector<SymInt> sizes = call.sizes("split", 1).value_or(std::vector<SymInt>{});
   if (call.integer("num_outputs", count) != count || (!sizes.empty() && std::ssize(sizes) != count)) {
     fail("it has {} outputs, but asks for another number of parts", count);
   }
   Values parts;
-  int64_t start = 0;
+  SymInt start = 0;
   for (int64_t i = 0; i < count; ++i) {
-    const int64_t size =
+    const SymInt size =
         sizes.empty() ? std::min(ceil_div(input.shape[axis], count), input.shape[axis] - start) : sizes[i];
     if (size < 0) fail("a part has size {}", size);
     parts.push_back(call.slice(input, axis, start, checked_add(start, size)));
@@ -203,7 +218,7 @@ constexpr auto shape_table = std::to_array<Operator>({
     {"Range", "stash_type", range},
     {"Reshape", "allowzero", reshape},
     {"Shape", "start end", shape},
-    {"Size", "", [](const Call& c) { return Values{c.constant({}, {element_count(c.input(0).shape)})}; }},
+    {"Size", "", [](const Call& c) { return Values{c.sizes({}, {element_count(c.input(0).shape)})}; }},
     {"Slice", "starts ends axes", slice},
     {"Split", "axis num_outputs split", split},
     {"Squeeze", "axes", squeeze},

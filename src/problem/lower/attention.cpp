@@ -9,9 +9,9 @@
 namespace baton::lower {
 namespace {
 
-Dims checked_batch(Operands operands) {
-  std::optional<Dims> batch = Dims{};
-  for (const Operand& operand : operands.first(3)) {
+SymDims checked_batch(SymOperands operands) {
+  std::optional<SymDims> batch = SymDims{};
+  for (const SymOperand& operand : operands.first(3)) {
     require_floating("attention", operand.dtype);
     const bool goes_on = batch && operand.rank() >= 2;
     batch = goes_on ? broadcast_shapes(*batch, operand.shape.slice(0, operand.rank() - 2)) : std::nullopt;
@@ -26,7 +26,7 @@ Dims checked_batch(Operands operands) {
   return *batch;
 }
 
-Source add_source(Problem& problem, const Operand& operand, Dims batch, DType dtype) {
+SymSource add_source(SymProblem& problem, const SymOperand& operand, SymDims batch, DType dtype) {
   batch.push_back(rows_of(operand));
   batch.push_back(operand.shape.back());
   return {cast(add_input(problem, viewed(operand, broadcast_to(operand, batch).value())), dtype), batch};
@@ -34,27 +34,34 @@ Source add_source(Problem& problem, const Operand& operand, Dims batch, DType dt
 
 }  // namespace
 
-Lowered Attend::lower(Operands operands) const {
-  const Dims batch = checked_batch(operands);
+SymScalar default_attention_scale(SymInt head_size) {
+  const auto scale = [](int64_t size, int64_t /*unused*/) {
+    return SymScalar::word_of(1 / std::sqrt(static_cast<double>(size)));
+  };
+  return {SymInt::opaque("inverse_sqrt", scale, head_size, 0), DType::f64};
+}
+
+SymLowered Attend::lower(SymOperands operands) const {
+  const SymDims batch = checked_batch(operands);
   const DType dtype = promote(operands[0].dtype, promote(operands[1].dtype, operands[2].dtype));
   if (size_of(dtype) == 1) fail<InvalidType>("attention: does not take {}. Cast it first", dtype);
   const DType wide = compute_type(dtype);
   Dims transposed = identity_axes(operands[1].rank());
   std::swap(transposed[transposed.size() - 2], transposed.back());
 
-  Lowered lowered;
-  Problem& problem = lowered.problem;
-  Attention core{.query = add_source(problem, operands[0], batch, dtype),
-                 .key = add_source(problem, with_axes(operands[1], transposed), batch, dtype),
-                 .value = add_source(problem, operands[2], batch, dtype)};
+  SymLowered lowered;
+  SymProblem& problem = lowered.problem;
+  SymAttention core{.query = add_source(problem, operands[0], batch, dtype),
+                    .key = add_source(problem, with_axes(operands[1], transposed), batch, dtype),
+                    .value = add_source(problem, operands[2], batch, dtype)};
 
   const Expr cap = Expr::scalar(has_scale ? 1 : 0, wide);
-  if (!has_scale) lowered.scalars.emplace_back(1 / std::sqrt(static_cast<double>(operands[0].shape.back())));
+  if (!has_scale) lowered.scalars.push_back(default_attention_scale(operands[0].shape.back()));
   core.score = Expr::result(0, wide) * Expr::scalar(!has_scale && has_cap ? 1 : 0, wide);
   if (has_cap) core.score = call(Op::tanh, {core.score / cap}) * cap;
   const Expr masked = constant_like(core.score, -std::numeric_limits<double>::infinity());
   problem.shape = core.score_shape();
-  for (const Operand& mask : operands.subspan(3)) {
+  for (const SymOperand& mask : operands.subspan(3)) {
     if (is_integer(mask.dtype)) {
       fail<InvalidType>("attention: the mask is {}, but must be bool, or floating to be added. Cast it first",
                         mask.dtype);

@@ -13,7 +13,10 @@ struct Attend {
   bool has_cap = false;    ///< Before the masks, a score becomes `cap * tanh(score / cap)`.
   bool is_causal = false;  ///< Query `i` attends to the keys up to `i`.
 
-  Lowered lower(Operands operands) const;
+  SymLowered lower(SymOperands operands) const;
 };
+
+/// 1 / sqrt(head_size).
+SymScalar default_attention_scale(SymInt head_size);
 
 }  // namespace baton::lower

@@ -15,14 +15,14 @@ DType dtype_at(Place place) {
   return place == Place::integer ? DType::i64 : DType::boolean;
 }
 
-bool is_broadcast(const Layout& layout) {
+bool is_broadcast(const SymLayout& layout) {
   for (int axis = 0; axis < layout.rank(); ++axis) {
-    if (layout.strides[axis] == 0 && layout.shape[axis] > 1) return true;
+    if (is_zero(layout.strides[axis]) && typical(layout.shape[axis]) > 1) return true;
   }
   return false;
 }
 
-DType common_dtype(const Elementwise& op, Operands operands) {
+DType common_dtype(const Elementwise& op, SymOperands operands) {
   const Function& function = *op.function;
   if (function.typing == Typing::logical) return DType::boolean;
   Promotion promotion;
@@ -59,30 +59,30 @@ Expr number_in(int slot, Place place, DType dtype) {
 
 }  // namespace
 
-Place place_of(const Scalar& number) {
-  if (number.dtype() == DType::f64) return Place::real;
-  return number.dtype() == DType::i64 ? Place::integer : Place::boolean;
+Place place_of(DType dtype) {
+  if (dtype == DType::f64) return Place::real;
+  return dtype == DType::i64 ? Place::integer : Place::boolean;
 }
 
-Lowered start_map(std::string_view op, Operands operands) {
-  Lowered lowered;
-  for (const Operand& operand : operands) {
-    const std::optional<Dims> shape = broadcast_shapes(lowered.problem.shape, operand.shape);
+SymLowered start_map(std::string_view op, SymOperands operands) {
+  SymLowered lowered;
+  for (const SymOperand& operand : operands) {
+    const std::optional<SymDims> shape = broadcast_shapes(lowered.problem.shape, operand.shape);
     if (!shape) fail("{}: shapes {} and {} don't broadcast", op, lowered.problem.shape, operand.shape);
     lowered.problem.shape = *shape;
   }
   return lowered;
 }
 
-void finish_map(Lowered& lowered, const Expr& value, DType dtype) {
-  const Problem& problem = lowered.problem;
+void finish_map(SymLowered& lowered, const Expr& value, DType dtype) {
+  const SymProblem& problem = lowered.problem;
   const Dims axes = identity_axes(problem.shape.size());
   const auto model = std::ranges::find_if_not(problem.inputs, is_broadcast);
   lowered.set_result(value, dtype, problem.shape, model == problem.inputs.end() ? axes : memory_order(*model), axes);
 }
 
-Lowered Elementwise::lower(Operands operands) const {
-  Lowered lowered = start_map(function->name, operands);
+SymLowered Elementwise::lower(SymOperands operands) const {
+  SymLowered lowered = start_map(function->name, operands);
   const DType common = common_dtype(*this, operands);
   const bool compares = function->typing == Typing::comparison;
 
@@ -100,26 +100,26 @@ Lowered Elementwise::lower(Operands operands) const {
   return lowered;
 }
 
-Lowered Convert::lower(Operands operands) const {
-  Lowered lowered = start_map("cast", operands);
+SymLowered Convert::lower(SymOperands operands) const {
+  SymLowered lowered = start_map("cast", operands);
   const Expr value = cast(add_input(lowered.problem, operands[0]), dtype);
   const Dims axes = identity_axes(operands[0].rank());
   lowered.set_result(value, dtype, operands[0].shape, to_row_major ? axes : memory_order(operands[0]), axes);
   return lowered;
 }
 
-Lowered BatchNorm::lower(Operands operands) const {
-  const Operand& input = operands[0];
+SymLowered BatchNorm::lower(SymOperands operands) const {
+  const SymOperand& input = operands[0];
   require_floating("batch_norm", input.dtype);
   if (input.rank() < 2) fail("batch_norm: input is {}, but needs a batch axis and a channel axis", input.shape);
 
-  Lowered lowered = start_map("batch_norm", operands.first(1));
+  SymLowered lowered = start_map("batch_norm", operands.first(1));
   const Expr x = add_input(lowered.problem, input);
   Dims channel_axis = Dims::filled(input.rank() - 1, -1);
   channel_axis[0] = 0;
   const auto next_parameter = [&](std::string_view name) {
-    const Operand& parameter = operands[lowered.problem.inputs.size()];
-    if (parameter.shape != Dims{input.shape[1]}) {
+    const SymOperand& parameter = operands[lowered.problem.inputs.size()];
+    if (parameter.shape != SymDims{input.shape[1]}) {
       fail("batch_norm: {} is {}, but input {} has {} channels", name, parameter.shape, input.shape, input.shape[1]);
     }
     return add_broadcast_input(lowered.problem, with_axes(parameter, channel_axis), input.dtype);

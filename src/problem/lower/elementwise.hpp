@@ -9,13 +9,14 @@ namespace baton::lower {
 /// What stands in one of a function's places. Tensors are the operands in turn, and numbers the scalars.
 enum class Place : std::uint16_t { tensor, boolean, integer, real };
 
-Place place_of(const Scalar& number);
+/// For a Scalar of that dtype.
+Place place_of(DType dtype);
 
 struct Elementwise {
   const Function* function;
   std::array<Place, 4> places{};
 
-  Lowered lower(Operands operands) const;
+  SymLowered lower(SymOperands operands) const;
 };
 
 /// A cast, or with the operand's own dtype a copy.
@@ -23,7 +24,7 @@ struct Convert {
   DType dtype;
   bool to_row_major = false;
 
-  Lowered lower(Operands operands) const;
+  SymLowered lower(SymOperands operands) const;
 };
 
 /// Operands: the input [n, c, ...], the mean and the variance, then the weight and the bias if present. Scalar: eps.
@@ -31,13 +32,13 @@ struct BatchNorm {
   bool has_weight = false;
   bool has_bias = false;
 
-  Lowered lower(Operands operands) const;
+  SymLowered lower(SymOperands operands) const;
 };
 
 /// Starts a Map over the shape that the operands broadcast to.
-Lowered start_map(std::string_view op, Operands operands);
+SymLowered start_map(std::string_view op, SymOperands operands);
 
 /// Ends it, with a result laid out as the first input that is not broadcast.
-void finish_map(Lowered& lowered, const Expr& value, DType dtype);
+void finish_map(SymLowered& lowered, const Expr& value, DType dtype);
 
 }  // namespace baton::lower

@@ -12,19 +12,19 @@ namespace {
 Expr is_negative(const Expr& index) { return call(Op::less, {index, constant_like(index, 0)}); }
 
 /// Adds `picks`, which is the op's next operand, as positions along an axis of `extent`.
-Expr add_picks(Lowered& lowered, const Operand& picks, int64_t extent) {
+Expr add_picks(SymLowered& lowered, const SymOperand& picks, SymInt extent) {
   if (!is_integer(picks.dtype)) fail<InvalidType>("gather: the indices are {}, but must be integers", picks.dtype);
-  if (element_count(picks.shape) > 0)
+  if (!is_zero(element_count(picks.shape)))
     lowered.index_checks.push_back({static_cast<int>(lowered.problem.inputs.size()), extent});
   const Expr pick = add_broadcast_input(lowered.problem, picks, DType::i64);
   return select(is_negative(pick), pick + add_extent(lowered, extent), pick);
 }
 
-void finish(Lowered& lowered, const Expr& value, DType dtype, const Dims& order) {
+void finish(SymLowered& lowered, const Expr& value, DType dtype, const Dims& order) {
   lowered.set_result(value, dtype, lowered.problem.shape, order, identity_axes(order.size()));
 }
 
-void finish_gather(Lowered& lowered, std::vector<Expr> indices) {
+void finish_gather(SymLowered& lowered, std::vector<Expr> indices) {
   const DType dtype = lowered.problem.inputs.front().dtype;
   finish(lowered, Expr::load(0, dtype, std::move(indices)), dtype, identity_axes(lowered.problem.shape.size()));
 }
@@ -45,31 +45,36 @@ std::vector<Expr> own_indices(int rank) {
   return indices;
 }
 
-Expr add_extent(Lowered& lowered, int64_t extent) {
+Expr add_extent(SymLowered& lowered, SymInt extent) {
   lowered.scalars.emplace_back(extent);
   return Expr::scalar(static_cast<int>(lowered.scalars.size()) - 1, DType::i64);
 }
 
-Lowered Arange::lower(Operands /*operands*/) const {
-  Lowered lowered{.problem = {.shape = {count}}};
+Expr add_size(SymLowered& lowered, SymInt size) {
+  const std::optional<int64_t> number = size.fixed();
+  return number ? Expr::constant(*number, DType::i64) : add_extent(lowered, size);
+}
+
+SymLowered Arange::lower(SymOperands /*operands*/) const {
+  SymLowered lowered{.problem = {.shape = {count}}};
   finish(lowered, Expr::scalar(0, dtype) + (promoted(Expr::index(0), dtype) * Expr::scalar(1, dtype)), dtype, {0});
   return lowered;
 }
 
-Lowered Concat::lower(Operands operands) const {
-  const Operand& first = operands.front();
+SymLowered Concat::lower(SymOperands operands) const {
+  const SymOperand& first = operands.front();
   const int along = checked_axis("concat", axis, first.shape);
-  Lowered lowered{.problem = {.shape = first.shape}};
-  Dims& shape = lowered.problem.shape;
+  SymLowered lowered{.problem = {.shape = first.shape}};
+  SymDims& shape = lowered.problem.shape;
   shape[along] = 0;
   std::optional<Expr> value;
-  const Operand* largest = &first;
-  for (const Operand& part : operands) {
-    Dims rest = part.shape;
+  const SymOperand* largest = &first;
+  for (const SymOperand& part : operands) {
+    SymDims rest = part.shape;
     if (part.rank() == first.rank()) rest[along] = shape[along];
     if (rest != shape) fail("concat: {} and {} differ along another axis than {}", first.shape, part.shape, along);
     if (part.dtype != first.dtype) fail<InvalidType>("concat: the parts are {} and {}", first.dtype, part.dtype);
-    if (part.shape[along] > largest->shape[along]) largest = &part;
+    if (typical(part.shape[along]) > typical(largest->shape[along])) largest = &part;
     const int slot = add_input(lowered.problem, part).slot();
     std::vector<Expr> indices = own_indices(first.rank());
     if (value) indices[along] = indices[along] - add_extent(lowered, shape[along]);
@@ -82,12 +87,12 @@ Lowered Concat::lower(Operands operands) const {
   return lowered;
 }
 
-Lowered Gather::lower(Operands operands) const {
-  const Operand& data = operands[0];
-  const Operand& picks = operands[1];
+SymLowered Gather::lower(SymOperands operands) const {
+  const SymOperand& data = operands[0];
+  const SymOperand& picks = operands[1];
   const int along = checked_axis("gather", axis, data.shape);
-  Lowered lowered{.problem = {.shape = data.shape}};
-  Problem& problem = lowered.problem;
+  SymLowered lowered{.problem = {.shape = data.shape}};
+  SymProblem& problem = lowered.problem;
   problem.shape.erase(along);
   Dims pick_axes = Dims::filled(problem.shape.size(), -1);
   for (int i = 0; i < picks.rank(); ++i) {
@@ -102,24 +107,24 @@ Lowered Gather::lower(Operands operands) const {
   return lowered;
 }
 
-Lowered GatherElements::lower(Operands operands) const {
-  const Operand& data = operands[0];
-  const Operand& picks = operands[1];
+SymLowered GatherElements::lower(SymOperands operands) const {
+  const SymOperand& data = operands[0];
+  const SymOperand& picks = operands[1];
   const int along = checked_axis("gather", axis, data.shape);
-  Dims others = picks.shape;
+  SymDims others = picks.shape;
   if (picks.rank() == data.rank()) others[along] = 0;
   if (!std::ranges::equal(others, data.shape, std::less_equal{}))
     fail("gather: the indices are {}, which does not fit into the data, {}", picks.shape, data.shape);
-  Lowered lowered{.problem = {.shape = picks.shape, .inputs = {data}}};
+  SymLowered lowered{.problem = {.shape = picks.shape, .inputs = {data}}};
   std::vector<Expr> indices = own_indices(data.rank());
   indices[along] = add_picks(lowered, picks, data.shape[along]);
   finish_gather(lowered, std::move(indices));
   return lowered;
 }
 
-Lowered GatherSlices::lower(Operands operands) const {
-  const Operand& data = operands[0];
-  const Dims& places = operands.back().shape;
+SymLowered GatherSlices::lower(SymOperands operands) const {
+  const SymOperand& data = operands[0];
+  const SymDims& places = operands.back().shape;
   const int batch = static_cast<int>(std::clamp<int64_t>(batch_axes, 0, max_rank));
   const int kept = batch + static_cast<int>(operands.size()) - 1;
   if (batch != batch_axes || kept > data.rank() || batch > places.size() ||
@@ -127,23 +132,23 @@ Lowered GatherSlices::lower(Operands operands) const {
     fail("gather: {} lists of indices, each {}, don't fit {} with {} batch axes", kept - batch, places, data.shape,
          batch_axes);
   }
-  Lowered lowered{.problem = {.shape = places, .inputs = {data}}};
+  SymLowered lowered{.problem = {.shape = places, .inputs = {data}}};
   Dims pick_axes = identity_axes(places.size());
-  for (const int64_t extent : data.shape.slice(kept, data.rank())) {
+  for (const SymInt extent : data.shape.slice(kept, data.rank())) {
     lowered.problem.shape.push_back(extent);
     pick_axes.push_back(-1);
   }
   std::vector<Expr> indices = own_indices(batch);
-  for (const Operand& picks : operands.subspan(1))
+  for (const SymOperand& picks : operands.subspan(1))
     indices.push_back(add_picks(lowered, with_axes(picks, pick_axes), data.shape[static_cast<int>(indices.size())]));
   for (int axis = places.size(); axis < pick_axes.size(); ++axis) indices.push_back(Expr::index(axis));
   finish_gather(lowered, std::move(indices));
   return lowered;
 }
 
-Lowered WorstIndex::lower(Operands operands) const {
-  const Operand& picks = operands[0];
-  Lowered lowered{.problem = {.shape = picks.shape}};
+SymLowered WorstIndex::lower(SymOperands operands) const {
+  const SymOperand& picks = operands[0];
+  SymLowered lowered{.problem = {.shape = picks.shape}};
   const Expr pick = add_broadcast_input(lowered.problem, picks, DType::i64);
   lowered.problem.kind = Reduce{picks.rank(), {{Combine::max, pick}, {Combine::min, pick}}};
   const Expr greatest = Expr::result(0, DType::i64);
@@ -153,23 +158,24 @@ Lowered WorstIndex::lower(Operands operands) const {
   return lowered;
 }
 
-void check_index(std::string_view op, int64_t index, int64_t extent) {
+void check_index(std::string_view op, SymInt index, SymInt extent) {
   if (index < -extent || index >= extent)
     fail("{}: index {} is out of range for an axis of size {}", op, index, extent);
 }
 
-Lowered Pad::lower(Operands operands) const {
-  const Operand& data = operands[0];
-  Lowered lowered{.problem = {.shape = data.shape, .inputs = {data}}};
+SymLowered Pad::lower(SymOperands operands) const {
+  const SymOperand& data = operands[0];
+  SymLowered lowered{.problem = {.shape = data.shape, .inputs = {data}}};
   std::vector<Expr> indices = own_indices(data.rank());
   std::vector<Expr> conditions;
   for (int axis = 0; axis < data.rank(); ++axis) {
-    if (before[axis] == 0 && after[axis] == 0) continue;
+    if (is_zero(before[axis]) && is_zero(after[axis])) continue;
     if (data.shape[axis] == 0 && mode != Mode::constant)
       fail("pad: axis {} of {} has nothing to repeat", axis, data.shape);
     lowered.problem.shape[axis] = checked_add(data.shape[axis], checked_add(before[axis], after[axis]));
     const Expr extent = add_extent(lowered, data.shape[axis]);
-    Expr& index = indices[axis] = indices[axis] - before[axis];
+    Expr& index = indices[axis];
+    index = index - add_size(lowered, before[axis]);
     conditions.push_back(call(Op::logical_or, {is_negative(index), call(Op::less_equal, {extent, index})}));
     if (mode != Mode::constant) index = padded_position(mode, index, extent);
   }

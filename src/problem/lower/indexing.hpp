@@ -7,32 +7,32 @@ namespace baton::lower {
 
 /// No operands. Scalars: the first value and the step.
 struct Arange {
-  int64_t count = 0;
+  SymInt count = 0;
   DType dtype = DType::i64;
   std::array<char, 7> unused{};
 
-  Lowered lower(Operands operands) const;
+  SymLowered lower(SymOperands operands) const;
 };
 
 /// The result is laid out as the operand that is longest along the axis.
 struct Concat {
   int64_t axis = 0;
 
-  Lowered lower(Operands operands) const;
+  SymLowered lower(SymOperands operands) const;
 };
 
 /// NumPy's `take`. Operands: the data and the indices. In all three gathers, a negative index counts from the end.
 struct Gather {
   int64_t axis = 0;
 
-  Lowered lower(Operands operands) const;
+  SymLowered lower(SymOperands operands) const;
 };
 
 /// NumPy's `take_along_axis`, without broadcasting. Operands: the data and the indices.
 struct GatherElements {
   int64_t axis = 0;
 
-  Lowered lower(Operands operands) const;
+  SymLowered lower(SymOperands operands) const;
 };
 
 /// Operands: the data, and then indices for each of some axes after its batch axes. They all have one shape, which
@@ -40,28 +40,28 @@ struct GatherElements {
 struct GatherSlices {
   int64_t batch_axes = 0;
 
-  Lowered lower(Operands operands) const;
+  SymLowered lower(SymOperands operands) const;
 };
 
 /// Of some indices, one that is out of range if any is, as i64. It is what `check_index` needs to see.
 struct WorstIndex {
-  int64_t extent = 0;
+  SymInt extent = 0;
 
-  Lowered lower(Operands operands) const;
+  SymLowered lower(SymOperands operands) const;
 };
 
 /// Throws InvalidArgument unless `index` is from `-extent` up to `extent`.
-void check_index(std::string_view op, int64_t index, int64_t extent);
+void check_index(std::string_view op, SymInt index, SymInt extent);
 
 /// Operands: the data, and for `constant` one element to pad with.
 struct Pad {
   enum class Mode : std::int64_t { constant, edge, reflect, wrap };
 
-  std::array<int64_t, max_rank> before{};
-  std::array<int64_t, max_rank> after{};
+  std::array<SymInt, max_rank> before{};
+  std::array<SymInt, max_rank> after{};
   Mode mode = Mode::constant;
 
-  Lowered lower(Operands operands) const;
+  SymLowered lower(SymOperands operands) const;
 };
 
 /// The position along each axis of the index space.
@@ -69,6 +69,8 @@ std::vector<Expr> own_indices(int rank);
 
 /// A number that follows from the shapes, as a scalar argument, so that a new size needs no new kernel. The op has no
 /// scalars of its own.
-Expr add_extent(Lowered& lowered, int64_t extent);
+Expr add_extent(SymLowered& lowered, SymInt extent);
+/// The same, but a fixed size becomes a constant, which routes can see.
+Expr add_size(SymLowered& lowered, SymInt size);
 
 }  // namespace baton::lower

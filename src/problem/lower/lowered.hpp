@@ -1,60 +1,70 @@
 // An op lowers to one Problem. Each op is a struct of its attributes with a function `lower`, which checks the operands
 // and throws InvalidArgument or InvalidType. The bytes of that struct are a cache key, so it has no padding.
+//
+// Lowerings work on symbolic sizes, so that a graph needs them only once. An eager call takes the same path with plain
+// numbers, through `lower_fixed`.
 #pragma once
 
 #include <functional>
 
-#include "problem/problem.hpp"
+#include "problem/symbolic.hpp"
 
 namespace baton {
 
-using Operands = std::span<const Operand>;
+using SymOperands = std::span<const SymOperand>;
 
 /// Each element of an op's operand must be from `-extent` up to `extent`. Whoever runs the op sees to that.
-struct IndexCheck {
+template <class Int>
+struct BasicIndexCheck {
   int operand = 0;
-  int64_t extent = 0;
+  Int extent = 0;
 };
+using IndexCheck = BasicIndexCheck<int64_t>;
 
-struct Lowered {
+template <class Int>
+struct BasicLowered {
   /// Its input `i` is a view of the op's operand `i` from the same element 0. It has one output.
-  Problem problem;
+  BasicProblem<Int> problem;
 
   /// The result as the op's caller indexes it, laid out as the op likes best.
-  Operand result;
+  BasicOperand<Int> result;
 
   /// For each axis of the problem's output, the result's axis, or -1 for an axis of extent 1 that the result lacks.
   Dims result_axes;
 
   /// Scalars that come from the shapes, such as the count of a mean. Their slots follow those of the op's own.
-  std::vector<Scalar> scalars;
+  std::vector<std::conditional_t<std::is_integral_v<Int>, Scalar, SymScalar>> scalars;
 
-  std::vector<IndexCheck> index_checks;
+  std::vector<BasicIndexCheck<Int>> index_checks;
 
   /// Makes `value` the output: a new dense array of `dtype` whose axes lie in memory in `order`.
-  void set_result(const Expr& value, DType dtype, const Dims& shape, const Dims& order, const Dims& axes);
+  void set_result(const Expr& value, DType dtype, const BasicDims<Int>& shape, const Dims& order, const Dims& axes);
 
   /// Has the result go to a view of the caller's. It must have the result's shape, and a dtype of the same category or
   /// a higher one.
-  void write_into(std::string_view op, const Operand& out);
+  void write_into(std::string_view op, const BasicOperand<Int>& out);
 };
+using Lowered = BasicLowered<int64_t>;
+using SymLowered = BasicLowered<SymInt>;
 
-using Lowering = std::function<Lowered(Operands)>;
+using Lowering = std::function<SymLowered(SymOperands)>;
 
-/// `operand` with another layout.
-Operand viewed(const Operand& operand, const Layout& layout);
+Lowered lower_with_numbers(const Lowering& lower, std::span<const Operand> operands);
 
-/// `operand` with its axes picked by `axes`, where -1 gives a new axis of extent 1.
-Operand with_axes(const Operand& operand, const Dims& axes);
+/// Lowers `op` for operands whose sizes are numbers.
+template <class Op>
+Lowered lower_fixed(const Op& op, std::span<const Operand> operands) {
+  return lower_with_numbers([&](SymOperands symbolic) { return op.lower(symbolic); }, operands);
+}
 
 /// Adds `operand`, broadcast to the problem's shape, as an input and returns a read of it in the compute type of
 /// `dtype`.
-Expr add_broadcast_input(Problem& problem, const Operand& operand, DType dtype);
+Expr add_broadcast_input(SymProblem& problem, const SymOperand& operand, DType dtype);
 
 /// `axis` counted from the front. Throws unless it is from `-rank` up to `rank`.
-int checked_axis(std::string_view op, int64_t axis, const Dims& shape);
+int checked_axis(std::string_view op, int64_t axis, const SymDims& shape);
 
-inline int64_t rows_of(const Operand& matrices) { return matrices.shape[matrices.rank() - 2]; }
+inline SymInt rows_of(const SymOperand& matrices) { return matrices.shape[matrices.rank() - 2]; }
 
 void require_floating(std::string_view op, DType dtype);
 

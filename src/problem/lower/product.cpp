@@ -6,30 +6,30 @@
 namespace baton::lower {
 namespace {
 
-Dims batch_of(const Operand& matrix) { return matrix.shape.slice(0, matrix.rank() - 2); }
+SymDims batch_of(const SymOperand& matrix) { return matrix.shape.slice(0, matrix.rank() - 2); }
 
-Dims with_matrix(Dims batch, int64_t rows, int64_t columns) {
+SymDims with_matrix(SymDims batch, SymInt rows, SymInt columns) {
   batch.push_back(rows);
   batch.push_back(columns);
   return batch;
 }
 
-Operand as_matrix(const Operand& operand, bool transpose, const Dims& axes_of_a_vector) {
+SymOperand as_matrix(const SymOperand& operand, bool transpose, const Dims& axes_of_a_vector) {
   if (operand.rank() == 1) return with_axes(operand, axes_of_a_vector);
   Dims axes = identity_axes(operand.rank());
   if (transpose) std::swap(axes[axes.size() - 2], axes.back());
   return with_axes(operand, axes);
 }
 
-Operand over_batch(const Operand& matrix, const Dims& batch) {
+SymOperand over_batch(const SymOperand& matrix, const SymDims& batch) {
   return viewed(matrix, broadcast_to(matrix, with_matrix(batch, rows_of(matrix), matrix.shape.back())).value());
 }
 
-std::string shown(const Operand& operand, bool transposed) {
+std::string shown(const SymOperand& operand, bool transposed) {
   return to_string(operand.shape) + (transposed ? " (transposed)" : "");
 }
 
-std::string_view transpose_hint(const Operand& a, const Operand& b, const Product& op) {
+std::string_view transpose_hint(const SymOperand& a, const SymOperand& b, const Product& op) {
   if (a.shape.back() == b.shape.back())
     return op.transpose_b ? ". Is transpose_b meant?" : ". Did you mean transpose_b?";
   if (rows_of(a) == rows_of(b)) return op.transpose_a ? ". Is transpose_a meant?" : ". Did you mean transpose_a?";
@@ -49,45 +49,46 @@ ProductScalars::ProductScalars(double alpha, double beta, bool is_integer) {
   if (beta != 0) add("beta", beta);
 }
 
-std::array<Source, 2> add_factors(std::string_view op, Problem& problem, const Operand& left, const Operand& right) {
+std::array<SymSource, 2> add_factors(std::string_view op, SymProblem& problem, const SymOperand& left,
+                                     const SymOperand& right) {
   const DType dtype = promote(left.dtype, right.dtype);
   if (dtype == DType::boolean) fail<InvalidType>("{}: does not take bool. Cast it first", op);
   const bool may_mix =
       size_of(left.dtype) == 1 && size_of(right.dtype) == 1 && compute_type(left.dtype) == compute_type(right.dtype);
-  const auto add = [&](const Operand& operand) {
-    return Source{cast(add_input(problem, operand), may_mix ? operand.dtype : dtype), operand.shape};
+  const auto add = [&](const SymOperand& operand) {
+    return SymSource{cast(add_input(problem, operand), may_mix ? operand.dtype : dtype), operand.shape};
   };
   return {add(left), add(right)};
 }
 
-DType product_dtype(const Source& factor) {
+DType product_dtype(const SymSource& factor) {
   return size_of(factor.dtype()) == 1 ? compute_type(factor.dtype()) : factor.dtype();
 }
 
-Lowered Product::lower(Operands operands) const {
-  const Operand& left = operands[0];
-  const Operand& right = operands[1];
+SymLowered Product::lower(SymOperands operands) const {
+  const SymOperand& left = operands[0];
+  const SymOperand& right = operands[1];
   if (left.rank() == 0 || right.rank() == 0) {
     fail("matmul: a is {} and b is {}, but each needs an axis. Did you mean multiply?", left.shape, right.shape);
   }
-  const Operand a = as_matrix(left, transpose_a, {-1, 0});
-  const Operand b = as_matrix(right, transpose_b, {0, -1});
+  const SymOperand a = as_matrix(left, transpose_a, {-1, 0});
+  const SymOperand b = as_matrix(right, transpose_b, {0, -1});
   if (a.shape.back() != rows_of(b)) {
     fail("matmul: inner sizes differ: a is {} and b is {}{}", shown(left, transpose_a), shown(right, transpose_b),
          left.rank() > 1 && right.rank() > 1 ? transpose_hint(a, b, *this) : "");
   }
-  const std::optional<Dims> batch = broadcast_shapes(batch_of(a), batch_of(b));
+  const std::optional<SymDims> batch = broadcast_shapes(batch_of(a), batch_of(b));
   if (!batch) fail("matmul: batch axes don't broadcast: a is {} and b is {}", left.shape, right.shape);
 
-  Lowered lowered;
-  Problem& problem = lowered.problem;
+  SymLowered lowered;
+  SymProblem& problem = lowered.problem;
   problem.shape = with_matrix(*batch, rows_of(a), b.shape.back());
   const auto [source_a, source_b] = add_factors("matmul", problem, over_batch(a, *batch), over_batch(b, *batch));
-  problem.kind = Matmul{source_a, source_b};
+  problem.kind = SymMatmul{source_a, source_b};
   if (source_a.dtype() == DType::f32) problem.precision = precision;
 
   // A vector gave the problem an axis that the result does not have.
-  Dims shape = *batch;
+  SymDims shape = *batch;
   Dims axes = identity_axes(shape.size());
   for (const auto& [factor, extent] : {std::pair{&left, rows_of(a)}, std::pair{&right, b.shape.back()}}) {
     axes.push_back(factor->rank() == 1 ? -1 : shape.size());
@@ -102,8 +103,8 @@ Lowered Product::lower(Operands operands) const {
     fail<InvalidType>("matmul: the output is {}, but the product is {}. Cast it if you mean that", dtype, accumulator);
   }
   const auto next_term = [&](std::string_view name) {
-    const Operand& term = operands[problem.inputs.size()];
-    const std::optional<Layout> layout = broadcast_to(term, shape);
+    const SymOperand& term = operands[problem.inputs.size()];
+    const std::optional<SymLayout> layout = broadcast_to(term, shape);
     if (!layout) fail("matmul: {} is {}, but the result is {}", name, term.shape, shape);
     if (is_floating(term.dtype) && !is_floating(arithmetic)) {
       fail<InvalidType>("matmul: {} is {}, but the result is {}", name, term.dtype, dtype);

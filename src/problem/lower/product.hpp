@@ -17,7 +17,7 @@ struct Product {
   DType out_dtype = DType::f32;
   Precision precision = Precision::f32;
 
-  Lowered lower(Operands operands) const;
+  SymLowered lower(SymOperands operands) const;
 };
 
 /// A Product's scalars: alpha unless it is 1, and beta unless it is 0.
@@ -33,9 +33,10 @@ class ProductScalars {
 };
 
 /// Adds the two factors of a product as inputs, and returns them as sources of a dtype pair that a core takes.
-std::array<Source, 2> add_factors(std::string_view op, Problem& problem, const Operand& left, const Operand& right);
+std::array<SymSource, 2> add_factors(std::string_view op, SymProblem& problem, const SymOperand& left,
+                                     const SymOperand& right);
 
 /// The factors' dtype, or its compute type where that is of one byte and would not hold the sum.
-DType product_dtype(const Source& factor);
+DType product_dtype(const SymSource& factor);
 
 }  // namespace baton::lower

@@ -4,7 +4,7 @@
 #include <array>
 #include <optional>
 
-#include "problem/problem.hpp"
+#include "problem/symbolic.hpp"
 
 namespace baton {
 
@@ -18,7 +18,7 @@ constexpr Category category_of(DType dtype) {
 /// Tensors with axes decide. Those without, and after them plain numbers, count only if they are of a higher category.
 class Promotion {
  public:
-  void add(const Operand& operand) { add(operand.shape.empty() ? 1 : 2, operand.dtype); }
+  void add(const SymOperand& operand) { add(operand.shape.empty() ? 1 : 2, operand.dtype); }
   void add_number(DType dtype) { add(0, dtype == DType::f64 ? DType::f32 : dtype); }
 
   DType dtype() const {

@@ -12,7 +12,7 @@ namespace {
 
 using AxisSet = std::bitset<max_rank>;
 
-AxisSet checked_axes(std::string_view op, const AxisList& list, const Dims& shape) {
+AxisSet checked_axes(std::string_view op, const AxisList& list, const SymDims& shape) {
   AxisSet set;
   for (int axis = 0; axis < shape.size() && list.count < 0; ++axis) set.set(axis);
   for (int entry = 0; entry < list.count; ++entry) {
@@ -24,9 +24,9 @@ AxisSet checked_axes(std::string_view op, const AxisList& list, const Dims& shap
 }
 
 /// A Reduce under construction, whose axes are those of `order` with the folded ones moved to the end.
-class Builder {
+class ReduceBuilder {
  public:
-  Builder(const Operand& input, AxisSet folded, const Dims& order) : input_(input), order_(order) {
+  ReduceBuilder(const SymOperand& input, AxisSet folded, const Dims& order) : input_(input), order_(order) {
     std::ranges::stable_partition(order_, [&](int64_t axis) { return !folded[axis]; });
     lowered.problem.shape = permuted(input.shape, order_);
     lowered.problem.kind = Reduce{.axes = static_cast<int>(folded.count())};
@@ -39,28 +39,28 @@ class Builder {
     return Expr::result(static_cast<int>(reductions.size()) - 1, reductions.back().dtype());
   }
 
-  int64_t folded_count() const { return lowered.problem.as<Reduce>()->row_length(lowered.problem.shape); }
+  SymInt folded_count() const { return lowered.problem.as<Reduce>()->row_length(lowered.problem.shape); }
 
   /// The count of folded elements, as an argument in `slot`, so that one kernel serves every size.
   Expr count_in(int slot) {
-    lowered.scalars.emplace_back(static_cast<double>(folded_count()));
+    lowered.scalars.emplace_back(folded_count());
     return Expr::scalar(slot, x.dtype());
   }
 
-  Expr add_parameter(std::string_view op, std::string_view name, const Operand& parameter) {
-    const std::optional<Layout> layout = broadcast_to(parameter, input_.shape);
+  Expr add_parameter(std::string_view op, std::string_view name, const SymOperand& parameter) {
+    const std::optional<SymLayout> layout = broadcast_to(parameter, input_.shape);
     if (!layout) fail("{}: {} is {}, but input is {}", op, name, parameter.shape, input_.shape);
     return add_broadcast_input(lowered.problem, with_axes(viewed(parameter, *layout), order_), input_.dtype);
   }
 
-  Lowered finish_like_input(const Expr& value) {
+  SymLowered finish_like_input(const Expr& value) {
     lowered.set_result(value, input_.dtype, input_.shape, memory_order(input_), order_);
     return std::move(lowered);
   }
 
-  Lowered finish_folded(const Expr& value, DType dtype, AxisSet folded, bool keepdims) {
-    Dims shape;
-    Dims result_axis_of = input_.shape;
+  SymLowered finish_folded(const Expr& value, DType dtype, AxisSet folded, bool keepdims) {
+    SymDims shape;
+    Dims result_axis_of = identity_axes(input_.rank());
     for (int axis = 0; axis < input_.rank(); ++axis) {
       result_axis_of[axis] = folded[axis] ? -1 : shape.size();
       if (keepdims || !folded[axis]) shape.push_back(folded[axis] ? 1 : input_.shape[axis]);
@@ -69,11 +69,11 @@ class Builder {
     return std::move(lowered);
   }
 
-  Lowered lowered;
+  SymLowered lowered;
   Expr x;
 
  private:
-  const Operand& input_;
+  const SymOperand& input_;
   Dims order_;
 };
 
@@ -93,11 +93,12 @@ AxisList AxisList::of(std::string_view op, const Dims& axes) {
   return list;
 }
 
-Lowered Fold::lower(Operands operands) const {
+SymLowered Fold::lower(SymOperands operands) const {
   const std::string_view op = to_string(statistic);
-  const Operand& input = operands[0];
+  const SymOperand& input = operands[0];
   const AxisSet folded = checked_axes(op, axes, input.shape);
-  Builder builder{input, folded, statistic == Statistic::argmax ? identity_axes(input.rank()) : memory_order(input)};
+  ReduceBuilder builder{input, folded,
+                        statistic == Statistic::argmax ? identity_axes(input.rank()) : memory_order(input)};
   const Expr& x = builder.x;
 
   if (statistic == Statistic::sum) {
@@ -117,11 +118,11 @@ Lowered Fold::lower(Operands operands) const {
   return builder.finish_folded(builder.reduce(combine, number), input.dtype, folded, keepdims);
 }
 
-Lowered Softmax::lower(Operands operands) const {
+SymLowered Softmax::lower(SymOperands operands) const {
   const std::string_view op = take_log ? "log_softmax" : "softmax";
-  const Operand& input = operands[0];
+  const SymOperand& input = operands[0];
   require_floating(op, input.dtype);
-  Builder builder{input, checked_axes(op, axes, input.shape), memory_order(input)};
+  ReduceBuilder builder{input, checked_axes(op, axes, input.shape), memory_order(input)};
   const SoftmaxTerms terms{builder.x};
   if (!take_log) {
     for (const auto& [combine, value] : terms.reductions) builder.reduce(combine, value);
@@ -135,15 +136,15 @@ Lowered Softmax::lower(Operands operands) const {
   return builder.finish_like_input(terms.shifted - call(Op::log1p, {rest + ties}));
 }
 
-Lowered Normalize::lower(Operands operands) const {
+SymLowered Normalize::lower(SymOperands operands) const {
   const std::string_view op = centres ? "layer_norm" : "rms_norm";
-  const Operand& input = operands[0];
+  const SymOperand& input = operands[0];
   require_floating(op, input.dtype);
   AxisSet folded;
   for (int64_t axis = -axis_count; axis < 0; ++axis) folded.set(checked_axis(op, axis, input.shape));
 
   // The variance is taken about the mean, in a pass of its own: the mean of squares less the squared mean cancels.
-  Builder builder{input, folded, memory_order(input)};
+  ReduceBuilder builder{input, folded, memory_order(input)};
   const Expr count = builder.count_in(1);
   const auto without_mean = [&](const Expr& x) { return x - builder.reduce(Combine::sum, x) / count; };
   // A rounded mean leaves an ulp in a constant row, which a small epsilon would magnify. Centring again removes it.

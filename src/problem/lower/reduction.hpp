@@ -23,14 +23,14 @@ struct Fold {
   AxisList axes;
   bool keepdims = false;
 
-  Lowered lower(Operands operands) const;
+  SymLowered lower(SymOperands operands) const;
 };
 
 struct Softmax {
   AxisList axes;
   bool take_log = false;
 
-  Lowered lower(Operands operands) const;
+  SymLowered lower(SymOperands operands) const;
 };
 
 /// Layer norm, or without centring RMS norm, over the last axes. Operands: the input, then the weight and the bias if
@@ -41,7 +41,7 @@ struct Normalize {
   bool has_weight = false;
   bool has_bias = false;
 
-  Lowered lower(Operands operands) const;
+  SymLowered lower(SymOperands operands) const;
 };
 
 }  // namespace baton::lower

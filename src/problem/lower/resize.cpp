@@ -15,23 +15,22 @@ namespace {
 
 /// Output position `p` stands at `(p * step + shift) / unit` in the input. `unit` is even.
 struct Line {
-  int64_t step = 0;
-  int64_t shift = 0;
-  int64_t unit = 2;
+  SymInt step = 0;
+  SymInt shift = 0;
+  SymInt unit = 2;
 };
 
-Line line_of(Resize::Placing placing, int64_t from, int64_t to, Fraction scale) {
+Line line_of(Resize::Placing placing, SymInt from, SymInt to, SymFraction scale) {
   using enum Resize::Placing;
   const auto [up, down] = scale;
-  if (to <= 1 && (placing == align_corners || placing == pytorch_half_pixel)) return {};
+  if ((placing == align_corners || placing == pytorch_half_pixel) && to <= 1) return {};
   if (placing == align_corners) return {2 * (from - 1), 0, 2 * (to - 1)};
-  const int64_t slack = checked_multiply(from, 4 * up) - checked_multiply(to, 4 * down);
   if (placing == asymmetric) return {2 * down, 0, 2 * up};
-  return {2 * down, down - up + (placing == half_pixel_symmetric ? slack / 4 : 0), 2 * up};
+  return {2 * down, down - up + (placing == half_pixel_symmetric ? (from * up) - (to * down) : 0), 2 * up};
 }
 
-int64_t rounding_shift(Resize::Sampling sampling, const Line& line) {
-  const int64_t unit = line.unit;
+SymInt rounding_shift(Resize::Sampling sampling, const Line& line) {
+  const SymInt unit = line.unit;
   switch (sampling) {
     case Resize::Sampling::ceil: return unit - 1;
     case Resize::Sampling::floor_unless_shrinking: return line.step > unit ? unit - 1 : 0;
@@ -41,14 +40,21 @@ int64_t rounding_shift(Resize::Sampling sampling, const Line& line) {
   }
 }
 
-int64_t scaled_extent(int64_t extent, const Resize::Axis& axis) {
-  if (axis.torch_scale != 0)
-    return static_cast<int64_t>(static_cast<double>(extent) * std::bit_cast<double>(axis.torch_scale));
-  const Fraction scale = axis.scale;
-  // In f32, as ONNX infers it, for as long as that holds every whole number.
-  const int64_t exact = checked_multiply(extent, scale.numerator) / scale.denominator;
-  if (std::max(extent, exact) > (int64_t{1} << std::numeric_limits<float>::digits)) return exact;
-  return static_cast<int64_t>(static_cast<float>(extent) * scale.rounded());
+SymInt scaled_extent(SymInt extent, const Resize::Axis& axis) {
+  const Fraction scale{axis.scale.numerator.pinned(), axis.scale.denominator.pinned()};
+  const double torch_scale = std::bit_cast<double>(axis.torch_scale);
+  const auto scaled = [=](int64_t from, int64_t /*unused*/) {
+    if (torch_scale != 0) return static_cast<int64_t>(static_cast<double>(from) * torch_scale);
+    // In f32, as ONNX infers it, for as long as that holds every whole number.
+    const int64_t exact = checked_multiply(from, scale.numerator) / scale.denominator;
+    if (std::max(from, exact) > (int64_t{1} << std::numeric_limits<float>::digits)) return exact;
+    return static_cast<int64_t>(static_cast<float>(from) * scale.rounded());
+  };
+  // A whole scale gives a plain product, which later layers can reason about.
+  if (scale.denominator == 1 && (torch_scale == 0 || torch_scale == static_cast<double>(scale.numerator)))
+    return extent * scale.numerator;
+  return SymInt::opaque(formatted("scale by {}/{} {}", scale.numerator, scale.denominator, torch_scale), scaled, extent,
+                        0);
 }
 
 /// What is read along one axis: `low`, or a blend with a `share` of `high`.
@@ -87,21 +93,21 @@ Fraction Fraction::of(float scale) {
   }
 }
 
-Lowered Resize::lower(Operands operands) const {
-  const Operand& input = operands[0];
+SymLowered Resize::lower(SymOperands operands) const {
+  const SymOperand& input = operands[0];
   const bool is_linear = sampling == Sampling::linear;
   if (is_linear) require_floating("resize", input.dtype);
-  Lowered lowered{.problem = {.shape = input.shape, .inputs = {input}}};
+  SymLowered lowered{.problem = {.shape = input.shape, .inputs = {input}}};
   std::vector<Taps> taps;
   for (const Axis& resized : std::span{axes}.first(axis_count)) {
     const int axis = checked_axis("resize", resized.axis, input.shape);
-    const int64_t from = input.shape[axis];
-    const int64_t to = resized.extent < 0 ? scaled_extent(from, resized) : resized.extent;
+    const SymInt from = input.shape[axis];
+    const SymInt to = resized.extent < 0 ? scaled_extent(from, resized) : resized.extent;
     if (from == 0 && to > 0) fail("resize: axis {} of {} is empty, and can't become {} long", axis, input.shape, to);
     lowered.problem.shape[axis] = to;
     const bool ignores_scale = resized.torch_scale != 0 && (to == from || (!is_linear && to == 2 * from));
-    const Line line =
-        line_of(placing, from, to, resized.scale.numerator == 0 || ignores_scale ? Fraction{to, from} : resized.scale);
+    const Line line = line_of(
+        placing, from, to, is_zero(resized.scale.numerator) || ignores_scale ? SymFraction{to, from} : resized.scale);
     const Expr step = add_extent(lowered, line.step);
     const Expr shift = add_extent(lowered, line.shift + rounding_shift(sampling, line));
     const Expr unit = add_extent(lowered, line.unit);

@@ -17,12 +17,22 @@ struct Fraction {
   }
 };
 
+/// A ratio of sizes.
+struct SymFraction {
+  SymFraction() = default;
+  SymFraction(SymInt numerator, SymInt denominator) : numerator(numerator), denominator(denominator) {}
+  SymFraction(Fraction fixed) : SymFraction(fixed.numerator, fixed.denominator) {}
+
+  SymInt numerator = 0;
+  SymInt denominator = 1;
+};
+
 /// The result is laid out as the input.
 struct Resize {
   struct Axis {
     int64_t axis = 0;
-    int64_t extent = -1;  ///< By default, the input's times the scale, rounded down.
-    Fraction scale;       ///< By default, the ratio of the extents.
+    SymInt extent = -1;  ///< By default, the input's times the scale, rounded down.
+    SymFraction scale;   ///< By default, the ratio of the extents.
     /// The bits of the same scale as a double, or 0. With them it follows PyTorch and not ONNX: the extent is computed
     /// in f64, and the scale is ignored where the extent stays as it is, or just doubles under a nearest sampling.
     std::uint64_t torch_scale = 0;
@@ -51,7 +61,7 @@ struct Resize {
   Placing placing = Placing::asymmetric;
   Sampling sampling = Sampling::floor;
 
-  Lowered lower(Operands operands) const;
+  SymLowered lower(SymOperands operands) const;
 };
 
 }  // namespace baton::lower

@@ -12,20 +12,20 @@ namespace baton::lower {
 namespace {
 
 /// The axes of an image as a Problem indexes them.
-Dims channels_last_axes(std::string_view op, const Operand& image) {
+Dims channels_last_axes(std::string_view op, const SymOperand& image) {
   if (image.rank() == 4) return {0, 2, 3, 1};
   if (image.rank() == 3) return {-1, 1, 2, 0};
   fail("{}: input is {}, but must be [batch, channels, height, width] or [channels, height, width]", op, image.shape);
 }
 
-Window checked_window(std::string_view op, Pair size, Pair stride, Pair dilation, Padding padding) {
-  const Window window{{size.height, size.width},
-                      {stride.height, stride.width},
-                      {dilation.height, dilation.width},
-                      {padding.top, padding.left},
-                      {padding.bottom, padding.right}};
-  const auto check = [&](std::string_view name, std::array<int64_t, 2> values, int64_t least) {
-    if (std::ranges::min(values) < least || std::ranges::max(values) > limits::window) {
+SymWindow checked_window(std::string_view op, Pair size, Pair stride, Pair dilation, const SymPadding& padding) {
+  const SymWindow window{{size.height, size.width},
+                         {stride.height, stride.width},
+                         {dilation.height, dilation.width},
+                         {padding.top, padding.left},
+                         {padding.bottom, padding.right}};
+  const auto check = [&](std::string_view name, const auto& values, int64_t least) {
+    if (std::ranges::any_of(values, [&](SymInt value) { return value < least || value > limits::window; })) {
       fail("{}: {} is ({}), but must be from {} to {}", op, name, joined(values), least, limits::window);
     }
   };
@@ -37,22 +37,25 @@ Window checked_window(std::string_view op, Pair size, Pair stride, Pair dilation
   return window;
 }
 
-int64_t span_of(const Window& window, int axis) { return (window.size[axis] - 1) * window.dilation[axis] + 1; }
+/// A filter of another size is another layer, so it is worth a compilation of its own.
+Pair filter_size(const SymOperand& weight) { return {weight.shape[2].pinned(), weight.shape[3].pinned()}; }
+
+int64_t span_of(const SymWindow& window, int axis) { return (window.size[axis] - 1) * window.dilation[axis] + 1; }
 
 /// [n, p, q, channels].
-Dims output_shape(std::string_view op, const Dims& image, const Window& window, int64_t channels, bool ceil_mode) {
-  Dims shape{image[0], 0, 0, channels};
+SymDims output_shape(std::string_view op, const SymDims& image, const SymWindow& window, SymInt channels,
+                     bool ceil_mode) {
+  SymDims shape{image[0], 0, 0, channels};
   for (const int axis : {0, 1}) {
-    const int64_t end = checked_add(image[axis + 1], window.pad_before[axis]);
+    const SymInt end = checked_add(image[axis + 1], window.pad_before[axis]);
     const int64_t stride = window.stride[axis];
-    const int64_t room =
-        checked_add(end, window.pad_after[axis] - span_of(window, axis) + (ceil_mode ? stride - 1 : 0));
+    const SymInt room = checked_add(end, window.pad_after[axis] - span_of(window, axis) + (ceil_mode ? stride - 1 : 0));
     if (room < 0 || image[axis + 1] == 0) {
       fail("{}: the window spans {} along the {}, but the input has {} and padding of {} and {}", op,
            span_of(window, axis), axis == 0 ? "height" : "width", image[axis + 1], window.pad_before[axis],
            window.pad_after[axis]);
     }
-    const int64_t last = room / stride;
+    const SymInt last = room / stride;
     const bool starts_past_image = ceil_mode && last * stride >= end;
     shape[axis + 1] = starts_past_image ? last : last + 1;
   }
@@ -60,22 +63,22 @@ Dims output_shape(std::string_view op, const Dims& image, const Window& window, 
 }
 
 /// The problem's shape as the caller indexes it, who has `rank` axes.
-Dims result_shape(const Dims& shape, int rank) { return permuted(shape, {0, 3, 1, 2}).slice(4 - rank, 4); }
+SymDims result_shape(const SymDims& shape, int rank) { return permuted(shape, {0, 3, 1, 2}).slice(4 - rank, 4); }
 
-void finish_convolution(std::string_view op, Lowered& lowered, Operands operands, bool has_scale) {
-  Problem& problem = lowered.problem;
-  const Operand& input = operands[0];
+void finish_convolution(std::string_view op, SymLowered& lowered, SymOperands operands, bool has_scale) {
+  SymProblem& problem = lowered.problem;
+  const SymOperand& input = operands[0];
   const Dims axes = channels_last_axes(op, input);
-  const int64_t filters = problem.shape.back();
-  DType dtype = product_dtype(std::get<Conv>(problem.kind).image);
+  const SymInt filters = problem.shape.back();
+  DType dtype = product_dtype(std::get<SymConv>(problem.kind).image);
   Expr value = Expr::result(0, result_type(problem));
   if (has_scale) {
     dtype = promote(dtype, DType::f32);
     value = promoted(value, dtype) * Expr::scalar(0, dtype);
   }
   if (operands.size() == 3) {
-    const Operand& bias = operands[2];
-    if (bias.shape != Dims{filters}) fail("{}: bias is {}, but there are {} filters", op, bias.shape, filters);
+    const SymOperand& bias = operands[2];
+    if (bias.shape != SymDims{filters}) fail("{}: bias is {}, but there are {} filters", op, bias.shape, filters);
     if (is_floating(bias.dtype) && !is_floating(dtype)) {
       fail<InvalidType>("{}: bias is {}, but the result is {}", op, bias.dtype, dtype);
     }
@@ -85,22 +88,22 @@ void finish_convolution(std::string_view op, Lowered& lowered, Operands operands
 }
 
 /// A transposed convolution's filters [c, o / groups, r, s], turned about and indexed as a Conv's.
-Source turned_filters(const Operand& weight, int64_t groups, DType dtype) {
-  const Dims& shape = weight.shape;
+SymSource turned_filters(const SymOperand& weight, int64_t groups, DType dtype) {
+  const Dims shape = pinned(weight.shape);
   const int64_t channels = shape[0] / groups;
   const Expr filter = Expr::index(0);
   const Expr group = filter / shape[1];
   const auto flipped = [&](int axis) { return constant_like(filter, shape[axis + 1] - 1) - Expr::index(axis); };
   const Expr element = Expr::load(
       1, weight.dtype, {(group * channels) + Expr::index(3), filter - (group * shape[1]), flipped(1), flipped(2)});
-  return {cast(element, dtype), {checked_multiply(shape[1], groups), shape[2], shape[3], channels}};
+  return {cast(element, dtype), SymDims{checked_multiply(shape[1], groups), shape[2], shape[3], channels}};
 }
 
 /// For padding that cuts deeper than the filter reaches: the image as it lies spread out and padded, zeros and all.
-void spread_out(Conv& conv, DType stored, const Dims& shape) {
+void spread_out(SymConv& conv, DType stored, const SymDims& shape) {
   std::vector<Expr> indices = own_indices(4);
   for (const int axis : {0, 1}) {
-    const Expr position = indices[axis + 1] - conv.window.pad_before[axis];
+    const Expr position = indices[axis + 1] - conv.window.pad_before[axis].pinned();
     const Expr pixel = position / conv.image_dilation[axis];
     const Expr is_pixel = call(Op::equal, {pixel * conv.image_dilation[axis], position});
     indices[axis + 1] = select(is_pixel, pixel, constant_like(pixel, -1));
@@ -112,27 +115,26 @@ void spread_out(Conv& conv, DType stored, const Dims& shape) {
 }
 
 /// Errors name `op`, and the shapes that its caller has `given`.
-Lowered convolve(std::string_view op, const Conv2d& conv, Operands operands, Operands given) {
+SymLowered convolve(std::string_view op, const Conv2d& conv, SymOperands operands, SymOperands given) {
   const int64_t groups = conv.groups;
-  const Operand& input = operands[0];
-  const Operand& weight = operands[1];
+  const SymOperand& input = operands[0];
+  const SymOperand& weight = operands[1];
   const Dims axes = channels_last_axes(op, input);
-  const Operand image = with_axes(input, axes);
+  const SymOperand image = with_axes(input, axes);
   if (weight.rank() != 4) fail("{}: weight is {}, but must be [filters, channels, height, width]", op, weight.shape);
-  const int64_t filters = weight.shape[0];
+  const SymInt filters = weight.shape[0];
   if (groups < 1 || filters % groups != 0) fail("{}: {} filters can't be split into {} groups", op, filters, groups);
   if (checked_multiply(weight.shape[1], groups) != image.shape.back()) {
     fail("{}: input {} has {} channels, but weight {} takes {} with groups = {}", op, given[0].shape,
          image.shape.back(), given[1].shape, weight.shape[1] * groups, groups);
   }
-  const Window window =
-      checked_window(op, {weight.shape[2], weight.shape[3]}, conv.stride, conv.dilation, conv.padding);
+  const SymWindow window = checked_window(op, filter_size(weight), conv.stride, conv.dilation, conv.padding);
 
-  Lowered lowered;
-  Problem& problem = lowered.problem;
+  SymLowered lowered;
+  SymProblem& problem = lowered.problem;
   problem.shape = output_shape(op, image.shape, window, filters, false);
   const auto [pixels, filter] = add_factors(op, problem, image, with_axes(weight, {0, 2, 3, 1}));
-  problem.kind = Conv{.image = pixels, .filter = filter, .window = window, .groups = groups};
+  problem.kind = SymConv{.image = pixels, .filter = filter, .window = window, .groups = groups};
   if (pixels.dtype() == DType::f32) problem.precision = conv.precision;
 
   finish_convolution(op, lowered, operands, conv.has_scale);
@@ -141,9 +143,9 @@ Lowered convolve(std::string_view op, const Conv2d& conv, Operands operands, Ope
 
 }  // namespace
 
-Lowered Conv2d::lower(Operands operands) const { return convolve("conv2d", *this, operands, operands); }
+SymLowered Conv2d::lower(SymOperands operands) const { return convolve("conv2d", *this, operands, operands); }
 
-Lowered Conv1d::lower(Operands operands) const {
+SymLowered Conv1d::lower(SymOperands operands) const {
   const int rank = operands[0].rank();
   if (rank < 2 || rank > 3 || operands[1].rank() != 3) {
     fail(
@@ -151,50 +153,52 @@ Lowered Conv1d::lower(Operands operands) const {
         "size]",
         operands[0].shape, operands[1].shape);
   }
-  std::vector<Operand> images(operands.begin(), operands.end());
+  std::vector<SymOperand> images(operands.begin(), operands.end());
   images[0] = with_axes(images[0], rank == 3 ? Dims{0, 1, -1, 2} : Dims{0, -1, 1});
   images[1] = with_axes(images[1], {0, 1, -1, 2});
-  Lowered lowered = convolve("conv1d", {{1, stride}, {0, padding}, {1, dilation}, groups, precision}, images, operands);
+  SymLowered lowered =
+      convolve("conv1d", {{1, stride}, {0, padding}, {1, dilation}, groups, precision}, images, operands);
   lowered.result = with_axes(lowered.result, rank == 3 ? Dims{0, 1, 3} : Dims{0, 2});
   lowered.result_axes = {rank - 3, -1, rank - 1, rank - 2};
   return lowered;
 }
 
-Lowered ConvTranspose2d::lower(Operands operands) const {
+SymLowered ConvTranspose2d::lower(SymOperands operands) const {
   constexpr std::string_view op = "conv_transpose2d";
-  const Operand image = with_axes(operands[0], channels_last_axes(op, operands[0]));
-  const Operand& weight = operands[1];
+  const SymOperand image = with_axes(operands[0], channels_last_axes(op, operands[0]));
+  const SymOperand& weight = operands[1];
   if (weight.rank() != 4 || weight.shape[0] != image.shape.back() || groups < 1 || weight.shape[0] % groups != 0) {
     fail(
         "{}: input is {} and weight is {} with groups = {}, but weight must be [channels, filters / groups, height, "
         "width]",
         op, operands[0].shape, weight.shape, groups);
   }
-  const auto magnitude = [](int64_t side) { return side < 0 ? checked_multiply(side, -1) : side; };
-  const Padding sizes{magnitude(padding.top), magnitude(padding.bottom), magnitude(padding.left),
-                      magnitude(padding.right)};
-  const Window given = checked_window(op, {weight.shape[2], weight.shape[3]}, stride, dilation, sizes);
+  const auto magnitude = [](SymInt side) { return side < 0 ? checked_multiply(side, -1) : side; };
+  const SymPadding sizes{magnitude(padding.top), magnitude(padding.bottom), magnitude(padding.left),
+                         magnitude(padding.right)};
+  const SymWindow given = checked_window(op, filter_size(weight), stride, dilation, sizes);
 
-  Lowered lowered;
-  Problem& problem = lowered.problem;
+  SymLowered lowered;
+  SymProblem& problem = lowered.problem;
   const auto [pixels, filter] = add_factors(op, problem, image, weight);
-  Conv conv{.image = pixels,
-            .filter = turned_filters(weight, groups, filter.dtype()),
-            .window = {.size = given.size, .dilation = given.dilation},
-            .image_dilation = given.stride,
-            .groups = groups};
+  SymConv conv{.image = pixels,
+               .filter = turned_filters(weight, groups, filter.dtype()),
+               .window = {.size = given.size, .dilation = given.dilation},
+               .image_dilation = given.stride,
+               .groups = groups};
   problem.shape = {image.shape[0], 0, 0, conv.filter.shape[0]};
   for (const int axis : {0, 1}) {
     const int64_t reach = span_of(given, axis) - 1;
-    const int64_t before = conv.window.pad_before[axis] = reach - (axis == 0 ? padding.top : padding.left);
-    const int64_t after = conv.window.pad_after[axis] = reach - (axis == 0 ? padding.bottom : padding.right);
+    const SymInt before = conv.window.pad_before[axis] = reach - (axis == 0 ? padding.top : padding.left);
+    const SymInt after = conv.window.pad_after[axis] = reach - (axis == 0 ? padding.bottom : padding.right);
     problem.shape[axis + 1] =
         checked_add(checked_multiply(image.shape[axis + 1] - 1, given.stride[axis]), before + after + 1 - reach);
     if (image.shape[axis + 1] == 0 || problem.shape[axis + 1] < 1)
       fail("{}: input {} gives no pixels along the {} with this padding", op, operands[0].shape,
            axis == 0 ? "height" : "width");
   }
-  if (std::min(std::ranges::min(conv.window.pad_before), std::ranges::min(conv.window.pad_after)) < 0)
+  const auto cuts = [](SymInt side) { return side < 0; };
+  if (std::ranges::any_of(conv.window.pad_before, cuts) || std::ranges::any_of(conv.window.pad_after, cuts))
     spread_out(conv, image.dtype, problem.shape);
   problem.kind = conv;
   if (pixels.dtype() == DType::f32) problem.precision = precision;
@@ -202,24 +206,24 @@ Lowered ConvTranspose2d::lower(Operands operands) const {
   return lowered;
 }
 
-Lowered Pool2d::lower(Operands operands) const {
+SymLowered Pool2d::lower(SymOperands operands) const {
   const std::string_view op = pooling == Pooling::max ? "max_pool2d" : "avg_pool2d";
-  const Operand& input = operands[0];
+  const SymOperand& input = operands[0];
   if (pooling != Pooling::max || input.dtype == DType::boolean) require_floating(op, input.dtype);
   const Dims axes = channels_last_axes(op, input);
-  const Operand image = with_axes(input, axes);
-  const Window window = checked_window(op, size, stride, dilation, padding);
+  const SymOperand image = with_axes(input, axes);
+  const SymWindow window = checked_window(op, size, stride, dilation, padding);
   for (const int axis : {0, 1}) {
-    const int64_t most = std::max(window.pad_before[axis], window.pad_after[axis]);
+    const SymInt most = maximum(window.pad_before[axis], window.pad_after[axis]);
     if (most >= span_of(window, axis)) {
       fail("{}: padding of {} holds a whole window, which spans {}", op, most, span_of(window, axis));
     }
   }
 
-  Lowered lowered;
-  Problem& problem = lowered.problem;
+  SymLowered lowered;
+  SymProblem& problem = lowered.problem;
   problem.shape = output_shape(op, image.shape, window, image.shape.back(), ceil_mode);
-  problem.kind = Pool{{add_input(problem, image), image.shape}, window, pooling};
+  problem.kind = SymPool{{add_input(problem, image), image.shape}, window, pooling};
   lowered.set_result(Expr::result(0, result_type(problem)), input.dtype, result_shape(problem.shape, input.rank()),
                      memory_order(input), axes);
   return lowered;

@@ -6,17 +6,31 @@
 
 namespace baton::lower {
 
+/// As Padding. ONNX's `auto_pad` makes it depend on the image's size.
+struct SymPadding {
+  SymPadding(SymInt top, SymInt bottom, SymInt left, SymInt right)
+      : top(top), bottom(bottom), left(left), right(right) {}
+  SymPadding(Padding fixed) : SymPadding(fixed.top, fixed.bottom, fixed.left, fixed.right) {}
+  SymPadding(int64_t all) : SymPadding(Padding{all}) {}
+  SymPadding(int64_t height, int64_t width) : SymPadding(Padding{height, width}) {}
+
+  SymInt top;
+  SymInt bottom;
+  SymInt left;
+  SymInt right;
+};
+
 /// Operands: the input and the filter [o, c / groups, r, s], then the bias if present. The result is channels-last.
 struct Conv2d {
   Pair stride = 1;
-  Padding padding = 0;
+  SymPadding padding = 0;
   Pair dilation = 1;
   int64_t groups = 1;
   Precision precision = Precision::f32;
   bool has_scale = false;  ///< The sums are multiplied by scalar 0, and the result is at least f32.
   std::array<char, 6> unused{};
 
-  Lowered lower(Operands operands) const;
+  SymLowered lower(SymOperands operands) const;
 };
 
 /// The same along one axis: the input is [n, c, w] or [c, w], and the filter [o, c / groups, s].
@@ -28,33 +42,33 @@ struct Conv1d {
   Precision precision = Precision::f32;
   std::array<char, 7> unused{};
 
-  Lowered lower(Operands operands) const;
+  SymLowered lower(SymOperands operands) const;
 };
 
 /// Operands: the input and the filter [c, o / groups, r, s], then the bias if present. The padding is cut from the
 /// result, which is channels-last. A negative one adds to it.
 struct ConvTranspose2d {
   Pair stride = 1;
-  Padding padding = 0;
+  SymPadding padding = 0;
   Pair dilation = 1;
   int64_t groups = 1;
   Precision precision = Precision::f32;
   std::array<char, 7> unused{};
 
-  Lowered lower(Operands operands) const;
+  SymLowered lower(SymOperands operands) const;
 };
 
 /// The result is laid out as the input.
 struct Pool2d {
   Pair size = 1;
   Pair stride = 1;
-  Padding padding = 0;
+  SymPadding padding = 0;
   Pair dilation = 1;
   Pooling pooling = Pooling::max;
   bool ceil_mode = false;
   std::array<char, 6> unused{};
 
-  Lowered lower(Operands operands) const;
+  SymLowered lower(SymOperands operands) const;
 };
 
 }  // namespace baton::lower

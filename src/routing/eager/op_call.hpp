@@ -45,20 +45,20 @@ struct OpCall {
       : name(name),
         attributes(key_bytes(op)),
         op(&op),
-        lower_with([](const void* bytes, Operands operands) {
-          return static_cast<const Attributes*>(bytes)->lower(operands);
+        lower_with([](const void* bytes, std::span<const Operand> operands) {
+          return lower_fixed(*static_cast<const Attributes*>(bytes), operands);
         }),
         inputs(inputs),
         scalars(scalars) {}
 
-  Lowered lower(Operands operands) const { return lower_with(op, operands); }
+  Lowered lower(std::span<const Operand> operands) const { return lower_with(op, operands); }
   /// Lowers the op for its inputs and `out`, with the layouts that `describe` gives them.
   Lowered lower_on(Operand (*describe)(const Tensor&)) const;
 
   std::string_view name;
   std::span<const std::byte> attributes;
   const void* op;
-  Lowered (*lower_with)(const void*, Operands);
+  Lowered (*lower_with)(const void*, std::span<const Operand>);
   std::span<const Tensor* const> inputs;
   std::span<const Scalar> scalars;
   const Tensor* out = nullptr;

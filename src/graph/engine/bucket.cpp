@@ -1,0 +1,78 @@
+#include "graph/engine/bucket.hpp"
+
+#include <bit>
+#include <set>
+
+#include "core/parallel.hpp"
+
+namespace baton {
+namespace {
+
+/// Two buckets to each doubling, so a bound is at most half again as large as a size in its bucket.
+int64_t rounded_to_bucket(int64_t size) {
+  if (size <= 2 || size > limits::elements) return size;
+  return round_up(size, static_cast<int64_t>(std::bit_floor(static_cast<std::uint64_t>(size)) / 2));
+}
+
+}  // namespace
+
+std::vector<int64_t> bucket_bound(const ShapeEnv& env, const std::vector<int64_t>& variables) {
+  std::vector<int64_t> bound = variables;
+  std::ranges::transform(variables, bound.begin(), rounded_to_bucket);
+  if (bound == variables || env.evaluate(bound)) return bound;
+
+  // Equal sizes are rounded together, since a guard may say that they are equal.
+  bound = variables;
+  for (const int64_t size : std::set(variables.begin(), variables.end())) {
+    std::vector<int64_t> wider = bound;
+    std::ranges::replace(wider, size, rounded_to_bucket(size));
+    if (env.evaluate(wider)) bound = std::move(wider);
+  }
+  return bound;
+}
+
+Bucket::Bucket(std::shared_ptr<const Variant> variant, std::vector<int64_t> bound, Options options, Router& router)
+    : variant_(std::move(variant)),
+      bound_(std::move(bound)),
+      sizes_(variant_->env.evaluate(bound_).value()),
+      is_exact_(options.is_exact),
+      autotuners_(variant_->groups.size()) {
+  const bool is_host = Inside::state(router.device()).is_host();
+  tunes_in_place_ = !is_host && variant_->launch_count > 1 && !variant_->effects.any();
+  const auto choose = [&](int number) {
+    const LaunchGroup& group = variant_->groups[number];
+    if (group.command) return;
+    Preference preference = group.preference;
+    preference.waits_for_best = options.waits_for_best;
+    preference.serves_other_sizes = !is_exact_ && !group.is_fixed;
+    if (tunes_in_place_) preference.context = variant_->structure;
+    autotuners_[number] = router.autotuner_for(variant_->problem_at(group.steps.front(), sizes_), preference);
+  };
+  // Threads are only worth starting where routes may have to be compiled.
+  if (!is_host && options.waits_for_best) {
+    run_in_parallel(static_cast<int>(autotuners_.size()), choose);
+  } else {
+    for (int number = 0; number < std::ssize(autotuners_); ++number) choose(number);
+  }
+}
+
+std::shared_ptr<const Selection> Bucket::select(int group, const std::vector<int64_t>& variables,
+                                                const SizeValues& sizes) const {
+  const LaunchGroup& launches = variant_->groups[group];
+  if (launches.command) return launches.command;
+  if (launches.is_fixed || variables == bound_) return autotuners_[group]->current();
+  return autotuners_[group]->bind(variant_->problem_at(launches.steps.front(), sizes));
+}
+
+std::shared_ptr<const std::vector<int>> Bucket::stacking_order() const {
+  const std::scoped_lock lock{mutex_};
+  return stacking_order_;
+}
+
+void Bucket::note_plan(const Plan& plan) {
+  auto order = std::make_shared<const std::vector<int>>(baton::stacking_order(plan.arena_contents()));
+  const std::scoped_lock lock{mutex_};
+  if (!stacking_order_) stacking_order_ = std::move(order);
+}
+
+}  // namespace baton

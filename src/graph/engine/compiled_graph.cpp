@@ -1,0 +1,306 @@
+#include "graph/engine/compiled_graph.hpp"
+
+#include <algorithm>
+#include <thread>
+#include <utility>
+
+#include "core/clock.hpp"
+#include "core/text.hpp"
+#include "problem/lower/indexing.hpp"
+#include "routing/eager/eager.hpp"
+#include "routing/eager/transfer.hpp"
+#include "runtime/profiler_range.hpp"
+
+namespace baton {
+namespace {
+
+bool is_on_host(const Tensor* tensor) { return tensor == nullptr || Inside::state(tensor->device()).is_host(); }
+
+void wait_at_most(const Event& event, std::chrono::duration<double> limit) {
+  for (const double end = now_seconds() + limit.count(); !event.is_done(); std::this_thread::yield()) {
+    if (now_seconds() > end) fail<TimedOut>("a run took longer than its time-out of {}", format_seconds(limit.count()));
+  }
+}
+
+}  // namespace
+
+void IndexChecks::check() const {
+  for (const auto& [node, extent, worst] : results) {
+    const int64_t index = *worst.data<const int64_t>();
+    if (index < -extent || index >= extent) lower::check_index("node " + in_quotes(node), index, extent);
+  }
+}
+
+CompiledGraph::CompiledGraph(std::shared_ptr<const NodeList> graph, const Device& device, const GraphOptions& options,
+                             std::shared_ptr<RunLog> log)
+    : graph_(std::move(graph)),
+      order_(graph_->execution_order()),
+      is_tied_to_its_device_(graph_->is_tied_to_its_device()),
+      log_(std::move(log)),
+      planner_(std::make_shared<Planner>(graph_, order_, device, options)),
+      contexts_(device) {
+  std::vector<std::optional<Operand>> operands;
+  for (const Port& port : graph_->inputs) {
+    operands.push_back(port.is_optional ? std::nullopt : fixed_operand(port));
+    if (!port.is_optional && !operands.back()) return;
+  }
+  entry_for(std::move(operands), {}, nullptr, true);
+}
+
+std::map<int, Tensor> CompiledGraph::shaping_values(std::span<const Tensor* const> inputs, const Stream* stream) {
+  std::unique_lock lock{mutex_};
+  const std::set<int> numbers = shaping_inputs_;
+  lock.unlock();
+  std::map<int, Tensor> values;
+  for (const int number : numbers) {
+    const Tensor* input = inputs.empty() ? nullptr : inputs[number];
+    if (input == nullptr) continue;
+    if (input->buffer().size() == 0 && input->size() > 0) {
+      fail("graph {}: input {} decides shapes, so it must be given", in_quotes(graph_->name),
+           in_quotes(graph_->inputs[number].name));
+    }
+    if (input->size() > KnownValues::most_sizes) continue;
+    values.emplace(number, (is_on_host(input) ? *input : moved_to(*input, Device::cpu(), stream)).contiguous());
+  }
+  return values;
+}
+
+std::shared_ptr<Planner::Entry> CompiledGraph::entry_for(std::vector<std::optional<Operand>> operands,
+                                                         std::span<const Tensor* const> inputs, const Stream* stream,
+                                                         bool may_measure) {
+  InputLayouts layouts{std::move(operands)};
+  // Only tracing finds out which inputs decide shapes. It then starts again with their values.
+  while (true) {
+    layouts.values = shaping_values(inputs, stream);
+    try {
+      return planner_->entry_for(layouts, may_measure);
+    } catch (const NeedsValues& need) {
+      const auto is_large = [&](int number) {
+        return element_count(layouts.operands[number]->shape) > KnownValues::most_sizes;
+      };
+      if (need.inputs.empty() || std::ranges::any_of(need.inputs, is_large)) throw;
+      const std::scoped_lock lock{mutex_};
+      shaping_inputs_.insert(need.inputs.begin(), need.inputs.end());
+      if (inputs.empty()) return nullptr;
+    }
+  }
+}
+
+StreamState& CompiledGraph::stream_of(const Run& run) const { return stream_on(device(), run.stream, "run"); }
+
+CompiledGraph::Run CompiledGraph::start_run(const Tensors& inputs, const RunOptions& options) const {
+  Run run{.options = options, .stream = options.stream ? &*options.stream : nullptr, .ports = graph_->match(inputs)};
+  run.is_host_data = !inputs.empty() && std::ranges::all_of(run.ports, is_on_host);
+  return run;
+}
+
+void CompiledGraph::stage_inputs(Run& run) {
+  const std::vector<const Tensor*> given = run.ports;
+  std::vector<std::optional<Operand>> operands;
+  operands.reserve(given.size());
+  for (const Tensor*& input : run.ports) {
+    if (input != nullptr && input->device() != device()) {
+      // Letting go of memory that is used where it lies waits for the run.
+      const std::optional<Tensor> shared = run.waits ? shared_with(*input, device()) : std::nullopt;
+      input = &run.copies.emplace_back(shared ? *shared : moved_to(*input, device(), run.stream));
+    }
+    if (input != nullptr) count_if_shared(*input);
+    operands.push_back(input == nullptr ? std::nullopt : std::optional{operand_of(*input)});
+  }
+  run.entry = entry_for(std::move(operands), given, run.stream, !stream_of(run).queue().is_capturing());
+  run.plan = Planner::plan_of(*run.entry);
+
+  const SideEffects& effects = run.plan->variant().effects;
+  for (const auto& [name, value] : run.options.parameters) effects.check_parameter(name, value);
+  for (std::size_t i = 0; i < run.ports.size(); ++i) {
+    if (run.ports[i] == nullptr || !effects.written.overlaps(range_of(*run.ports[i]))) continue;
+    fail("graph {}: input {} lies in a tensor that the graph writes. Pass a copy of it", in_quotes(graph_->name),
+         in_quotes(graph_->inputs[i].name));
+  }
+}
+
+void CompiledGraph::check_out(const Run& run) const {
+  for (const auto& [name, tensor] : run.options.out) {
+    const auto label = [&, &key = name] {
+      return formatted("graph {}: out {}", in_quotes(graph_->name), in_quotes(key));
+    };
+    const auto port = std::ranges::find(graph_->outputs, name, &Port::name);
+    if (port == graph_->outputs.end()) fail("{} is no output. It gives {}", label(), joined(graph_->outputs, "; "));
+    const Operand& result = run.plan->outputs()[port - graph_->outputs.begin()];
+    if (tensor.is_recorded() || tensor.is_read_only()) fail("{} can't be written", label());
+    if (tensor.dtype() != result.dtype)
+      fail<InvalidType>("{} is {}, but the result is {}", label(), tensor.dtype(), result.dtype);
+    if (tensor.shape() != result.shape) fail("{} is {}, but the result is {}", label(), tensor.shape(), result.shape);
+    if (may_overlap_itself(layout_of(tensor)))
+      fail("{} overlaps itself: its strides are {}", label(), tensor.strides());
+  }
+}
+
+/// What the memory limit leaves for all arenas beside this run. Throws OutOfMemory if that can't hold its own.
+std::optional<int64_t> CompiledGraph::room_for_arenas(const Run& run, int64_t arena_bytes) {
+  const std::optional<int64_t> limit = planner_->options().memory_limit;
+  if (!limit) return std::nullopt;
+  const auto room = [&] { return *limit - planner_->weight_bytes() - run.new_output_bytes; };
+  if (room() < arena_bytes) planner_->evict(&run.plan->variant());
+  const int64_t left = room();
+  if (left >= arena_bytes) return left;
+  fail<OutOfMemory>(
+      "graph {} needs {} for its weights, {} for its arena and {} for its outputs, but its memory limit is {}",
+      in_quotes(graph_->name), format_bytes(planner_->weight_bytes()), format_bytes(arena_bytes),
+      format_bytes(run.new_output_bytes), format_bytes(*limit));
+}
+
+void CompiledGraph::stage_outputs(Run& run) {
+  check_out(run);
+  const Plan& plan = *run.plan;
+  for (std::size_t i = 0; i < graph_->outputs.size(); ++i) {
+    const Operand& result = plan.outputs()[i];
+    if (!run.options.out.contains(graph_->outputs[i].name))
+      run.new_output_bytes += element_count(result.shape) * size_of(result.dtype);
+  }
+  room_for_arenas(run, plan.arena_bytes());
+
+  const auto can_write_to = [&](const Tensor& out) {
+    if (out.device() != device() || !out.is_contiguous() || alignment_of(Inside::address(out)) < full_alignment)
+      return false;
+    const ByteRange range = range_of(out);
+    const auto overlaps = [&](const Tensor* port) { return port != nullptr && range_of(*port).overlaps(range); };
+    return !plan.variant().effects.touched.overlaps(range) && std::ranges::none_of(run.ports, overlaps);
+  };
+  for (std::size_t i = 0; i < graph_->outputs.size(); ++i) {
+    const std::string& name = graph_->outputs[i].name;
+    const Operand& result = plan.outputs()[i];
+    const auto out = run.options.out.find(name);
+    const bool is_direct = out != run.options.out.end() && can_write_to(out->second);
+    const Tensor& written =
+        run.results.emplace(name, is_direct ? out->second : Tensor::empty(result.shape, result.dtype, device()))
+            .first->second;
+    count_if_shared(written);
+    run.ports.push_back(&written);
+  }
+
+  const std::vector<IndexReport>& reports = plan.variant().program.index_reports;
+  run.checks.results.reserve(reports.size());
+  for (const auto& [node, extent] : reports) {
+    const Tensor worst{Buffer{device(), sizeof(int64_t), StorageMode::shared}, DType::i64, {}};
+    run.checks.results.push_back({node, plan.sizes()(extent), worst});
+    run.ports.push_back(&run.checks.results.back().worst_index);
+  }
+}
+
+/// Gives the context an arena, orders the stream after all work on the run's memory, and calls `launch`.
+void CompiledGraph::submit(Run& run, ContextPool::Lease& context, const Launch& launch) {
+  const Variant& variant = run.plan->variant();
+  // Even an arena that holds nothing orders the context's runs, and keeps their plans alive.
+  const int64_t arena_bytes = std::max<int64_t>(run.plan->arena_bytes(), 1);
+  context.reserve(arena_bytes, variant.has_free_sizes(), room_for_arenas(run, arena_bytes));
+
+  StreamState& stream = stream_of(run);
+  std::unique_lock turn{host_turn_, std::defer_lock};
+  if (variant.effects.writes_externals && stream.device().is_host()) turn.lock();
+  Submission submission{stream};
+  std::vector<Address> addresses;
+  addresses.reserve(run.ports.size());
+  for (const Tensor* port : run.ports) {
+    if (port != nullptr)
+      submission.use(port->buffer(), addresses.size() < graph_->inputs.size() ? Access::read : Access::write);
+    addresses.push_back(port == nullptr ? Address{} : Inside::address(*port));
+  }
+  for (const auto& [array, access] : variant.effects.externals) {
+    const Buffer& buffer = *variant.program.arrays[array].buffer;
+    submission.use(buffer, access);
+    if (buffer.storage_mode() == StorageMode::shared) stream.device().traffic().count_zero_copy(buffer.size());
+  }
+  submission.use(context->arena(), Access::write);
+  launch({Inside::address(context->arena()), addresses, run.options.parameters}, stream.queue());
+}
+
+/// Times the run into `watch`, if that is given. If a route fails, it tries the next.
+void CompiledGraph::launch(Run& run, ContextPool::Lease& context, Stopwatch* watch) {
+  const bool is_capturing = stream_of(run).queue().is_capturing();
+  if (!is_capturing) planner_->on_run(run.entry, stream_of(run));
+  const auto timed_launch = [&](const Bindings& bindings, Queue& queue) {
+    if (watch != nullptr && !is_capturing) watch->start = queue.record(Timing::on);
+    context->launch(run.plan, bindings, planner_->options(), queue);
+    if (watch != nullptr && !is_capturing) watch->stop = queue.record(Timing::on);
+  };
+  while (true) {
+    try {
+      return submit(run, context, std::cref(timed_launch));
+    } catch (const DeviceError&) {
+      // Steps that ran before the failure can only run again if they wrote nothing but the run's own memory.
+      if (is_capturing || !planner_->replace_broken_routes(*run.entry) || run.plan->variant().effects.any()) throw;
+      run.plan = Planner::plan_of(*run.entry);
+    }
+  }
+}
+
+void CompiledGraph::deliver(Run& run) const {
+  for (auto& [name, result] : run.results) {
+    const auto out = run.options.out.find(name);
+    if (out == run.options.out.end()) {
+      if (run.is_host_data && device() != Device::cpu()) result = moved_to(result, Device::cpu(), run.stream);
+    } else if (out->second.device() != device() || Inside::address(out->second) != Inside::address(result)) {
+      Submission{stream_of(run)}.use_scratch(result.buffer());
+      copy_anywhere(result, out->second, run.stream);
+      result = out->second;
+    }
+  }
+}
+
+/// Without a `watch`, it waits.
+CompiledGraph::Run CompiledGraph::execute(const Tensors& inputs, const RunOptions& options, Stopwatch* watch) {
+  try {
+    Run run = start_run(inputs, options);
+    run.waits = watch == nullptr;
+    // A run from host memory to host memory touches nothing that the device's stream orders. On a stream of its own,
+    // its copies and kernels overlap those of other threads.
+    const auto is_host_out = [](const auto& out) { return is_on_host(&out.second); };
+    const bool takes_own_stream = run.waits && run.is_host_data && run.stream == nullptr && !is_tied_to_its_device_ &&
+                                  !Inside::state(device()).is_host() && std::ranges::all_of(options.out, is_host_out);
+    ContextPool::Lease context = contexts_.lease(takes_own_stream ? nullptr : &stream_of(run).queue());
+    if (takes_own_stream) run.stream = &context->own_stream();
+    StreamState& stream = stream_of(run);
+    const ProfilerRange range{stream.device().backend(), graph_->name};
+    stage_inputs(run);
+    stage_outputs(run);
+
+    const auto& timeout = planner_->options().timeout;
+    const bool is_timed = watch != nullptr || timeout || stream.device().is_host() || log_->is_due_for_timing();
+    Stopwatch own_watch;
+    Stopwatch& used = watch != nullptr ? *watch : own_watch;
+    launch(run, context, is_timed ? &used : nullptr);
+    log_->note_run(run.plan->variant().launch_count, run.plan->bytes_moved(), used, run.waits);
+    if (stream.queue().is_capturing()) stream.device().keep_for_captured_work(context.detach());
+    if (run.waits && timeout && used.stop) wait_at_most(*used.stop, *timeout);
+
+    deliver(run);
+    if (stream.queue().is_capturing()) {
+      for (const auto& result : std::exchange(run.checks.results, {}))
+        Submission{stream}.use_scratch(result.worst_index.buffer());
+    } else if (run.waits) {
+      stream.synchronize();
+      context->note_idle();
+      run.checks.check();
+    }
+    // To whoever waits, the copies into `out` are a part of the run.
+    if (watch != nullptr && watch->stop && !options.out.empty()) watch->stop = stream.queue().record(Timing::on);
+    return run;
+  } catch (...) {
+    log_->note_failure();
+    throw;
+  }
+}
+
+Tensors CompiledGraph::run(const Tensors& inputs, const RunOptions& options) {
+  return execute(inputs, options, nullptr).results;
+}
+
+Tensors CompiledGraph::enqueue(const Tensors& inputs, const RunOptions& options, Stopwatch& watch,
+                               IndexChecks& checks) {
+  Run run = execute(inputs, options, &watch);
+  checks = std::move(run.checks);
+  return std::move(run.results);
+}
+
+}  // namespace baton

@@ -1,0 +1,100 @@
+// CompiledGraph: a built graph. It checks each run's tensors, moves them to the device, and launches their plan.
+#pragma once
+
+#include <list>
+#include <set>
+
+#include "core/long_mutex.hpp"
+#include "graph/engine/context_pool.hpp"
+#include "graph/engine/planner.hpp"
+#include "graph/run_log.hpp"
+
+namespace baton {
+
+/// What a run found out about its indices. It can be read once the run is done.
+struct IndexChecks {
+  struct Result {
+    std::string node;
+    int64_t extent;
+    Tensor worst_index;
+  };
+  std::vector<Result> results;
+
+  /// Throws InvalidArgument if an index was out of range.
+  void check() const;
+};
+
+/// Any thread may call any function.
+class CompiledGraph {
+ public:
+  /// Compiles `graph` at once if all of its sizes are fixed. The options' tuning mode is set. Throws InvalidArgument
+  /// for a cycle.
+  CompiledGraph(std::shared_ptr<const NodeList> graph, const Device& device, const GraphOptions& options,
+                std::shared_ptr<RunLog> log);
+
+  const NodeList& graph() const { return *graph_; }
+  const std::vector<int>& order() const { return order_; }
+  RunLog& log() const { return *log_; }
+  /// A graph with free axes waits for its first sizes.
+  bool has_compiled() const { return planner_->latest_plan() != nullptr; }
+  void add_statistics(GraphStatistics& statistics) const { planner_->add_statistics(statistics); }
+
+  Tensors run(const Tensors& inputs, const RunOptions& options);
+  /// Queues a run, and times it into `watch`. It waits only where it moves data to or from the host.
+  Tensors enqueue(const Tensors& inputs, const RunOptions& options, Stopwatch& watch, IndexChecks& checks);
+  GraphExplanation explain(const Tensors& inputs);
+  GraphProfile profile(const Tensors& inputs);
+  /// The weights and arenas that it holds, with the real tensors, inputs and outputs of its latest shape. Nothing
+  /// before it has compiled.
+  std::optional<int64_t> memory_footprint();
+
+  /// Host copies of those of `inputs` that are known to decide shapes, by their numbers.
+  std::map<int, Tensor> shaping_values(std::span<const Tensor* const> inputs, const Stream* stream = nullptr);
+
+ private:
+  /// One run. Its tensors are all on the device.
+  struct Run {
+    const RunOptions& options;
+    const Stream* stream = nullptr;  ///< Null for the device's own.
+    bool waits = true;
+    bool is_host_data = false;
+    std::vector<const Tensor*> ports;  ///< The inputs, with null for those left out, and then the outputs.
+    std::list<Tensor> copies;
+    std::shared_ptr<Planner::Entry> entry;
+    std::shared_ptr<const Plan> plan;
+    Tensors results;
+    IndexChecks checks;
+    int64_t new_output_bytes = 0;
+  };
+
+  const Device& device() const { return planner_->device(); }
+  StreamState& stream_of(const Run& run) const;
+  /// `inputs` is empty where only their layouts are known, and then the result is null if values are needed.
+  std::shared_ptr<Planner::Entry> entry_for(std::vector<std::optional<Operand>> operands,
+                                            std::span<const Tensor* const> inputs, const Stream* stream,
+                                            bool may_measure);
+  Run start_run(const Tensors& inputs, const RunOptions& options) const;
+  void stage_inputs(Run& run);
+  void check_out(const Run& run) const;
+  void stage_outputs(Run& run);
+  std::optional<int64_t> room_for_arenas(const Run& run, int64_t arena_bytes);
+  using Launch = std::function<void(const Bindings&, Queue&)>;
+  void submit(Run& run, ContextPool::Lease& context, const Launch& launch);
+  void launch(Run& run, ContextPool::Lease& context, Stopwatch* watch);
+  void deliver(Run& run) const;
+  Run execute(const Tensors& inputs, const RunOptions& options, Stopwatch* watch);
+
+  std::shared_ptr<const NodeList> graph_;
+  std::vector<int> order_;
+  bool is_tied_to_its_device_;
+  std::shared_ptr<RunLog> log_;
+  std::shared_ptr<Planner> planner_;
+  ContextPool contexts_;
+
+  Mutex mutex_;
+  std::set<int> shaping_inputs_;
+  /// On a GPU the order of streams keeps apart the runs that write a caller's tensor. On the host this does.
+  LongMutex host_turn_;
+};
+
+}  // namespace baton

@@ -1,0 +1,417 @@
+#include "graph/engine/planner.hpp"
+
+#include <cmath>
+#include <set>
+
+#include "core/background.hpp"
+#include "core/clock.hpp"
+#include "core/log.hpp"
+#include "core/parallel.hpp"
+#include "graph/engine/scratch_run.hpp"
+
+namespace baton {
+namespace {
+
+// The caches' bounds, and about what their contents take on the host.
+constexpr std::size_t most_variant_bytes = 64 << 20;
+constexpr std::size_t most_plan_bytes = 16 << 20;
+constexpr std::size_t most_bucket_bytes = 16 << 20;
+constexpr std::size_t bytes_per_step = 4 << 10;
+constexpr std::size_t bytes_per_group = 2 << 10;
+
+std::size_t host_bytes_of(const Variant& variant) { return (variant.program.steps.size() + 16) * bytes_per_step; }
+
+std::size_t host_bytes_of_a_plan(const Variant& variant) {
+  return ((variant.groups.size() + 1) * bytes_per_group) + (2 * variant.program.steps.size() * sizeof(LiveRange));
+}
+
+double distance_between(const std::vector<int64_t>& left, const std::vector<int64_t>& right) {
+  const auto scale = [](int64_t size) { return std::log1p(std::abs(static_cast<double>(size))); };
+  double distance = 0;
+  for (std::size_t i = 0; i < left.size(); ++i) distance += std::abs(scale(left[i]) - scale(right[i]));
+  return distance;
+}
+
+}  // namespace
+
+/// A variant, and what the planner has learnt about it.
+struct Planner::Compiled {
+  std::shared_ptr<const Variant> variant;
+  int64_t number = 0;
+  std::shared_ptr<const Plan> latest_plan;  ///< It keeps the weights on the device.
+  std::vector<std::weak_ptr<Bucket>> buckets;
+  std::set<std::vector<int64_t>> queued_bounds;  ///< Of the buckets that the background thread is to make.
+
+  std::string key_of(const std::vector<int64_t>& bound) const {
+    std::string key{reinterpret_cast<const char*>(&number), sizeof number};
+    return key.append(reinterpret_cast<const char*>(bound.data()), bound.size() * sizeof(int64_t));
+  }
+};
+
+/// A plan, and where its routes came from. It is immutable once an Entry has it.
+struct Planner::Binding {
+  std::shared_ptr<Bucket> bucket;
+  bool is_borrowed = false;       ///< The bucket is a neighbour's, since the shape's own was not made yet.
+  std::shared_ptr<Bucket> exact;  ///< Null until the shape is specialised.
+  std::vector<const Selection*> sources;
+  std::shared_ptr<const Plan> plan;
+
+  Bucket& tuned_bucket() const { return exact ? *exact : *bucket; }
+
+  /// An exact route is only predicted at first, so it waits until it has been measured.
+  Bucket& bucket_of(std::size_t group) const {
+    const bool is_measured = exact && exact->autotuners()[group] && exact->autotuners()[group]->is_finished();
+    return is_measured ? *exact : *bucket;
+  }
+
+  bool has_provisional_route() const { return std::ranges::any_of(plan->selections(), &Selection::is_provisional); }
+
+  bool has_changed_route() const {
+    for (std::size_t group = 0; group < sources.size(); ++group) {
+      if (sources[group] != nullptr && bucket_of(group).autotuners()[group]->has_changed(*sources[group])) return true;
+    }
+    return false;
+  }
+};
+
+class Planner::Entry {
+ public:
+  std::shared_ptr<const Binding> binding() const {
+    const std::scoped_lock lock{mutex_};
+    return binding_;
+  }
+
+  void set_binding(Binding binding) {
+    auto other = std::make_shared<const Binding>(std::move(binding));
+    const std::scoped_lock lock{mutex_};
+    binding_.swap(other);
+  }
+
+  std::shared_ptr<Compiled> compiled;
+  std::vector<int64_t> variables;
+  SizeValues sizes;
+  std::atomic<int64_t> runs{0};
+  std::atomic<bool> is_updating{false};  ///< A background job is queued or running.
+  std::atomic<bool> is_final{false};     ///< Nothing is left to tune or to replace.
+
+ private:
+  mutable Mutex mutex_;
+  std::shared_ptr<const Binding> binding_;
+};
+
+Planner::Planner(std::shared_ptr<const NodeList> graph, std::vector<int> order, const Device& device,
+                 GraphOptions options)
+    : graph_(std::move(graph)),
+      order_(std::move(order)),
+      options_(std::move(options)),
+      router_(device, options_.logger, nullptr, false),
+      weights_(device),
+      entries_(most_plan_bytes),
+      buckets_(most_bucket_bytes) {}
+
+std::shared_ptr<const Plan> Planner::plan_of(const Entry& entry) { return entry.binding()->plan; }
+
+std::shared_ptr<const Plan> Planner::latest_plan() const {
+  const std::scoped_lock lock{mutex_};
+  return compiled_.empty() ? nullptr : compiled_.front()->latest_plan;
+}
+
+void Planner::add_statistics(GraphStatistics& statistics) const {
+  const std::scoped_lock lock{mutex_};
+  statistics.compilations = compilations_;
+  statistics.binds = binds_;
+  statistics.mean_bind_microseconds = binds_ == 0 ? 0 : bind_seconds_ * 1e6 / static_cast<double>(binds_);
+  if (!compiled_.empty()) statistics.passes = compiled_.front()->variant->pass_counts;
+}
+
+std::shared_ptr<Planner::Entry> Planner::entry_for(const InputLayouts& inputs, bool may_measure) {
+  std::string key = inputs.key();
+  if (std::shared_ptr<Entry> known = entries_.find(key)) return known;
+  std::shared_ptr<Entry> entry = bind_new_shape(inputs, may_measure);
+  const std::size_t bytes = host_bytes_of_a_plan(*entry->compiled->variant);
+  return entries_.insert(std::move(key), std::move(entry), bytes);
+}
+
+/// Tracing is deterministic, so two variants differ in the answer to some guard, and no shape has two.
+std::pair<std::shared_ptr<Planner::Compiled>, SizeValues> Planner::compiled_for(const Signature& signature) {
+  std::shared_ptr<const Variant> fresh;
+  std::list<std::shared_ptr<Compiled>> evicted;
+  while (true) {
+    std::unique_lock lock{mutex_};
+    for (auto known = compiled_.begin(); known != compiled_.end(); ++known) {
+      if ((*known)->variant->signature_key != signature.key()) continue;
+      if (std::optional<SizeValues> sizes = (*known)->variant->env.evaluate(signature.variables())) {
+        compiled_.splice(compiled_.begin(), compiled_, known);
+        return {compiled_.front(), *std::move(sizes)};
+      }
+    }
+    if (fresh) {
+      compiled_.push_front(std::make_shared<Compiled>(Compiled{fresh, ++compilations_}));
+      while (compiled_.size() > 2 && compiled_.size() * host_bytes_of(*fresh) > most_variant_bytes)
+        evicted.splice(evicted.begin(), compiled_, std::prev(compiled_.end()));
+      return {compiled_.front(), fresh->env.evaluate(signature.variables()).value()};
+    }
+    lock.unlock();
+    fresh = std::make_shared<Variant>(*graph_, order_, signature, options_, device());
+    log_to(options_.logger, LogLevel::debug, "compiled {} launches", fresh->launch_count);
+  }
+}
+
+std::shared_ptr<Planner::Entry> Planner::bind_new_shape(const InputLayouts& inputs, bool may_measure) {
+  const double start = now_seconds();
+  const Signature signature{graph_->inputs, inputs};
+  auto entry = std::make_shared<Entry>();
+  std::tie(entry->compiled, entry->sizes) = compiled_for(signature);
+  entry->variables = signature.variables();
+  Compiled& compiled = *entry->compiled;
+  const Variant& variant = *compiled.variant;
+
+  std::unique_lock lock{mutex_};
+  const bool was_compiled = compiled.latest_plan != nullptr;
+  const bool is_first_shape = compiled.number == 1 && !was_compiled;
+  lock.unlock();
+  // Many models only ever see one shape, so the first gets what was tuned for it. Under `off` that would make the bits
+  // depend on which shape came first.
+  const bool is_exact = !variant.has_free_sizes() || options_.tuning == Tuning::measure ||
+                        (is_first_shape && options_.tuning == Tuning::automatic);
+  Binding binding;
+  if (is_exact) {
+    binding.bucket = new_bucket(compiled, entry->variables, {.is_exact = true, .waits_for_best = is_first_shape});
+    if (may_measure) {
+      std::vector<std::shared_ptr<Autotuner>> of_steps;
+      for (const int group : variant.group_of_step) of_steps.push_back(binding.bucket->autotuners()[group]);
+      Autotuner::tune_now(of_steps, options_.progress, binding.bucket->in_place);
+    }
+  } else {
+    const std::vector<int64_t> bound = bucket_bound(variant.env, entry->variables);
+    binding.bucket = bucket_or_neighbour(entry->compiled, bound);
+    binding.is_borrowed = binding.bucket->is_exact() || binding.bucket->bound() != bound;
+  }
+
+  if (is_first_shape && variant.has_free_sizes() && options_.tuning == Tuning::automatic &&
+      !Inside::state(device()).is_host()) {
+    // The first answer may wait for the compiler, so that no later shape has to.
+    const auto& autotuners = binding.bucket->autotuners();
+    run_in_parallel(static_cast<int>(autotuners.size()), [&](int group) {
+      if (autotuners[group] && !variant.groups[group].is_fixed) autotuners[group]->prepare_standby();
+    });
+    lock.lock();
+    compiled.buckets.push_back(binding.bucket);
+    lock.unlock();
+  }
+
+  make_plan(*entry, binding);
+  const double seconds = now_seconds() - start;
+  log_to(options_.logger, LogLevel::debug, "bound a new shape in {}, with an arena of {}", format_seconds(seconds),
+         format_bytes(binding.plan->arena_bytes()));
+  entry->set_binding(std::move(binding));
+  if (was_compiled) {
+    lock.lock();
+    ++binds_;
+    bind_seconds_ += seconds;
+  }
+  return entry;
+}
+
+std::shared_ptr<Bucket> Planner::new_bucket(const Compiled& compiled, std::vector<int64_t> bound,
+                                            Bucket::Options options) {
+  auto bucket = std::make_shared<Bucket>(compiled.variant, std::move(bound), options, router_);
+  if (!bucket->tunes_in_place()) return bucket;
+  for (const int group : compiled.variant->group_of_step) {
+    if (const auto& autotuner = bucket->autotuners()[group])
+      bucket->in_place.run_seconds += autotuner->selection().seconds;
+  }
+  bucket->in_place.record = [weak_planner = weak_from_this(), weak_bucket = std::weak_ptr{bucket}](
+                                const Autotuner& tuned,
+                                const std::shared_ptr<const Selection>& candidate) -> TimedWork {
+    const std::shared_ptr<Planner> planner = weak_planner.lock();
+    const std::shared_ptr<Bucket> alive = weak_bucket.lock();
+    if (!planner || !alive) return {};
+    Selections selections;
+    for (int group = 0; group < std::ssize(alive->autotuners()); ++group) {
+      const bool is_tuned = alive->autotuners()[group].get() == &tuned;
+      selections.push_back(is_tuned ? candidate : alive->select(group, alive->bound(), alive->sizes()));
+    }
+    const Plan::Resources resources{planner->weights_, planner->options_.memory_limit};
+    return scratch_run(std::make_shared<Plan>(alive->variant(), alive->sizes(), std::move(selections), resources),
+                       planner->options_, planner->device());
+  };
+  return bucket;
+}
+
+std::shared_ptr<Bucket> Planner::bucket_for(Compiled& compiled, const std::vector<int64_t>& bound) {
+  std::string key = compiled.key_of(bound);
+  if (std::shared_ptr<Bucket> known = buckets_.find(key)) return known;
+  std::shared_ptr<Bucket> bucket =
+      buckets_.insert(std::move(key), new_bucket(compiled, bound, {}), host_bytes_of_a_plan(*compiled.variant));
+  const std::scoped_lock lock{mutex_};
+  std::erase_if(compiled.buckets, std::mem_fn(&std::weak_ptr<Bucket>::expired));
+  compiled.buckets.push_back(bucket);
+  return bucket;
+}
+
+/// Listing a GPU's routes and reading the store take several times as long as a run. So under `automatic` the first
+/// shape of a bucket borrows the routes of the nearest one, and the background thread makes its own.
+std::shared_ptr<Bucket> Planner::bucket_or_neighbour(const std::shared_ptr<Compiled>& compiled,
+                                                     const std::vector<int64_t>& bound) {
+  if (options_.tuning != Tuning::automatic || Inside::state(device()).is_host()) return bucket_for(*compiled, bound);
+  if (std::shared_ptr<Bucket> known = buckets_.find(compiled->key_of(bound))) return known;
+
+  std::unique_lock lock{mutex_};
+  const std::vector<std::weak_ptr<Bucket>> others = compiled->buckets;
+  const bool is_queued = !compiled->queued_bounds.insert(bound).second;
+  lock.unlock();
+  const auto make_bucket = [weak = weak_from_this(), compiled, bound] {
+    const std::shared_ptr<Planner> planner = weak.lock();
+    if (!planner) return;
+    planner->bucket_for(*compiled, bound);
+    const std::scoped_lock done{planner->mutex_};
+    compiled->queued_bounds.erase(bound);
+  };
+  if (!is_queued) submit_background(make_bucket);
+
+  std::shared_ptr<Bucket> nearest;
+  for (const std::weak_ptr<Bucket>& weak : others) {
+    std::shared_ptr<Bucket> other = weak.lock();
+    if (other && (!nearest || distance_between(other->bound(), bound) < distance_between(nearest->bound(), bound)))
+      nearest = std::move(other);
+  }
+  return nearest ? nearest : bucket_for(*compiled, bound);
+}
+
+/// Gives `binding` a plan with the current routes of its buckets.
+void Planner::make_plan(Entry& entry, Binding& binding) {
+  Compiled& compiled = *entry.compiled;
+  Selections selections;
+  binding.sources.clear();
+  for (int group = 0; group < std::ssize(compiled.variant->groups); ++group) {
+    const Bucket& bucket = binding.bucket_of(group);
+    const std::shared_ptr<Autotuner>& autotuner = bucket.autotuners()[group];
+    binding.sources.push_back(autotuner ? &autotuner->selection() : nullptr);
+    selections.push_back(bucket.select(group, entry.variables, entry.sizes));
+  }
+  // A new plan would lose the old one's replays.
+  const auto is_same_route = [](const auto& one, const auto& other) {
+    return one->name == other->name && one->is_provisional == other->is_provisional;
+  };
+  if (binding.plan && std::ranges::equal(selections, binding.plan->selections(), is_same_route)) return;
+
+  std::unique_lock lock{mutex_};
+  std::shared_ptr<const Plan> latest = compiled.latest_plan;
+  lock.unlock();
+  const bool is_general = !binding.exact && !binding.bucket->is_exact();
+  const auto order = is_general ? binding.bucket->stacking_order() : nullptr;
+  const Plan::Resources resources{weights_, options_.memory_limit, latest.get(),
+                                  order ? std::span{*order} : std::span<const int>{}};
+  try {
+    binding.plan = std::make_shared<Plan>(compiled.variant, entry.sizes, selections, resources);
+  } catch (const OutOfMemory&) {
+    evict(compiled.variant.get());
+    binding.plan = std::make_shared<Plan>(compiled.variant, entry.sizes, std::move(selections), resources);
+  }
+  if (is_general && !order) binding.bucket->note_plan(*binding.plan);
+  latest = binding.plan;
+  lock.lock();
+  compiled.latest_plan.swap(latest);
+  lock.unlock();
+}
+
+void Planner::evict(const Variant* keep) {
+  entries_.clear();
+  std::vector<std::shared_ptr<const Plan>> evicted;
+  const std::scoped_lock lock{mutex_};
+  for (const std::shared_ptr<Compiled>& compiled : compiled_) {
+    if (compiled->variant.get() != keep) evicted.push_back(std::move(compiled->latest_plan));
+  }
+}
+
+void Planner::update(Entry& entry, bool specialises) {
+  Binding binding = *entry.binding();
+  if (std::exchange(binding.is_borrowed, false))
+    binding.bucket = bucket_for(*entry.compiled, bucket_bound(entry.compiled->variant->env, entry.variables));
+  if (specialises && !binding.tuned_bucket().is_exact())
+    binding.exact = new_bucket(*entry.compiled, entry.variables, {.is_exact = true});
+  make_plan(entry, binding);
+  entry.set_binding(std::move(binding));
+}
+
+void Planner::update_in_background(const std::shared_ptr<Entry>& entry, bool specialises) {
+  if (entry->is_updating.exchange(true)) return;
+  const auto job = [weak_planner = weak_from_this(), weak_entry = std::weak_ptr{entry}, specialises] {
+    const std::shared_ptr<Planner> planner = weak_planner.lock();
+    const std::shared_ptr<Entry> alive = weak_entry.lock();
+    if (!planner || !alive) return;
+    try {
+      planner->update(*alive, specialises);
+    } catch (const std::exception&) {
+      alive->is_final = true;  // The old plan still works.
+      throw;
+    }
+    alive->is_updating = false;
+  };
+  if (!submit_background(job)) entry->is_updating = false;
+}
+
+void Planner::on_run(const std::shared_ptr<Entry>& entry, StreamState& stream) {
+  if (entry->is_final.load(std::memory_order_relaxed)) return;
+  const int64_t runs = ++entry->runs;
+  const std::shared_ptr<const Binding> binding = entry->binding();
+  const Bucket& bucket = binding->tuned_bucket();
+  bool is_tuned = true;
+  for (std::size_t group = 0; group < bucket.autotuners().size() && !binding->is_borrowed; ++group) {
+    const std::shared_ptr<Autotuner>& autotuner = bucket.autotuners()[group];
+    if (!autotuner || autotuner->is_finished()) continue;
+    autotuner->on_use(stream, static_cast<int>(bucket.variant()->groups[group].steps.size()), bucket.in_place);
+    is_tuned = false;
+  }
+  // Most shapes of varied traffic never come again, so nothing is spent on a first run.
+  if (runs == 1 && !bucket.is_exact()) return;
+
+  const bool can_specialise = !bucket.is_exact() && options_.tuning == Tuning::automatic;
+  const bool specialises = can_specialise && runs >= runs_before_specialising;
+  const bool is_provisional = binding->has_provisional_route();
+  // While the background thread is busy, the better route is probably still being compiled.
+  if (specialises || binding->is_borrowed || binding->has_changed_route() || (is_provisional && is_background_idle())) {
+    update_in_background(entry, specialises);
+  } else if (is_tuned && !can_specialise && !is_provisional) {
+    entry->is_final = true;
+  }
+}
+
+bool Planner::replace_broken_routes(Entry& entry) {
+  const std::shared_ptr<const Binding> binding = entry.binding();
+  const Variant& variant = *entry.compiled->variant;
+  try {
+    for (std::size_t group = 0; group < variant.groups.size(); ++group) {
+      const std::shared_ptr<Autotuner>& autotuner = binding->bucket_of(group).autotuners()[group];
+      if (!autotuner) continue;
+      autotuner->drop_if_broken(variant.problem_at(variant.groups[group].steps.front(), entry.sizes),
+                                *binding->plan->selections()[group]);
+    }
+    update(entry, false);
+    return plan_of(entry) != binding->plan;
+  } catch (const Error& error) {
+    log_to(options_.logger, LogLevel::warning, "no other plan can be made: {}", error.what());
+    return false;
+  }
+}
+
+std::vector<Explanation> Planner::explain(Entry& entry) {
+  update(entry, options_.tuning != Tuning::off);
+  const std::shared_ptr<const Binding> before = entry.binding();
+  // Candidates are listed for the shape itself, also where a bucket chose its routes.
+  const std::shared_ptr<Bucket> exact = before->exact ? before->exact
+                                        : before->bucket->is_exact()
+                                            ? before->bucket
+                                            : new_bucket(*entry.compiled, entry.variables, {.is_exact = true});
+  std::vector<Explanation> explanations;
+  for (const auto& autotuner : exact->autotuners())
+    explanations.push_back(autotuner ? autotuner->explain() : Explanation{});
+  update(entry, false);  // Under `measure`, explaining may have measured.
+  const std::shared_ptr<const Plan> plan = plan_of(entry);
+  for (std::size_t group = 0; group < explanations.size(); ++group)
+    explanations[group].chosen = plan->selections()[group]->name;
+  return explanations;
+}
+
+}  // namespace baton

@@ -1,0 +1,113 @@
+#include "graph/engine/weight_store.hpp"
+
+#include "core/text.hpp"
+#include "runtime/device_state.hpp"
+#include "runtime/stream_state.hpp"
+
+namespace baton {
+namespace {
+
+/// A slab is closed once it is this large, and rounding it up to a page wastes at most 1/32 of it.
+bool is_full_slab(int64_t bytes) {
+  constexpr int64_t gpu_page_bytes = 2 << 20;
+  constexpr int64_t least_slab_bytes = 8 << 20;
+  return bytes >= least_slab_bytes && round_up(bytes, gpu_page_bytes) - bytes <= bytes / 32;
+}
+
+Weight whole_buffer(const Buffer& buffer) { return {buffer, Inside::address(buffer), buffer.size()}; }
+
+}  // namespace
+
+std::string WeightStore::Request::key() const {
+  std::string text = source.constant->key();
+  if (packings.empty()) return text;
+  text += formatted("+{} {} {} {}", source.offset, operand.dtype, operand.shape, operand.strides);
+  for (const Packing& packing : packings) text += formatted(" {} {}", packing.bytes, packing.format);
+  return text;
+}
+
+std::vector<std::shared_ptr<const Weight>> WeightStore::get(std::span<const Request> requests,
+                                                            const std::function<void(int64_t)>& check_total) {
+  std::vector<std::string> keys;
+  std::map<std::string, std::shared_ptr<const Weight>> held;
+  // In order of size, because weights of one size mostly serve one route, and so leave their slab together.
+  Missing missing;
+  const std::scoped_lock lock{mutex_};
+  std::erase_if(weights_, [](const auto& entry) { return entry.second.expired(); });
+  int64_t total = resident_bytes();
+  for (const Request& request : requests) {
+    const std::string& key = keys.emplace_back(request.key());
+    held[key] = weights_[key].lock();
+    if (!held[key] && missing.try_emplace({request.bytes(), key}, &request).second)
+      total = checked_add(total, request.bytes());
+  }
+  check_total(total);
+
+  if (!missing.empty()) {
+    const std::vector<Weight> rooms = allocate_in_slabs(missing);
+    const Stream stream = Inside::state(device_).spare_stream();
+    std::size_t number = 0;
+    for (const auto& [size_and_key, request] : missing) {
+      const Weight* const room = rooms.empty() ? nullptr : &rooms[number++];
+      const std::string& key = size_and_key.second;
+      held[key] = keep(make(*request, Inside::state(stream).queue(), room));
+      weights_[key] = held[key];
+    }
+  }
+  std::vector<std::shared_ptr<const Weight>> weights;
+  weights.reserve(keys.size());
+  for (const std::string& key : keys) weights.push_back(held.at(key));
+  return weights;
+}
+
+/// Gives none on the host, where allocations are not rounded to pages.
+std::vector<Weight> WeightStore::allocate_in_slabs(const Missing& missing) const {
+  std::vector<Weight> rooms;
+  if (Inside::state(device_).is_host()) return rooms;
+  std::vector<std::pair<int64_t, int64_t>> places;
+  int64_t used = 0;
+  for (const auto& [size_and_key, request] : missing) {
+    places.emplace_back(used, request->bytes());
+    used = checked_add(used, round_up(std::max<int64_t>(request->bytes(), 1), allocation_alignment));
+    if (!is_full_slab(used) && rooms.size() + places.size() < missing.size()) continue;
+    const Buffer slab = allocate_unpooled(device_, used);
+    for (const auto& [offset, bytes] : places) rooms.push_back({slab, Inside::address(slab) + offset, bytes});
+    places.clear();
+    used = 0;
+  }
+  return rooms;
+}
+
+Weight WeightStore::make(const Request& request, Queue& queue, const Weight* room) {
+  const auto allocate = [&] {
+    return room != nullptr ? *room : whole_buffer(allocate_unpooled(device_, request.bytes()));
+  };
+  if (request.packings.empty()) {
+    const Buffer host = request.source.constant->bytes();
+    if (Inside::state(device_).is_host()) return whole_buffer(host);
+    Weight uploaded = allocate();
+    if (host.size() > 0) queue.upload(uploaded.address, host.host(), host.size());
+    queue.synchronize();
+    return uploaded;
+  }
+  Request earlier = request;
+  earlier.packings.pop_back();
+  const Weight source = make(earlier, queue, nullptr);
+  Weight packed = allocate();
+  const std::array operands{source.address + (earlier.packings.empty() ? request.source.offset : 0), packed.address};
+  request.packings.back().packer->launch({.operands = operands}, queue);
+  queue.synchronize();
+  return packed;
+}
+
+std::shared_ptr<const Weight> WeightStore::keep(Weight weight) {
+  auto owned = std::make_unique<Weight>(std::move(weight));
+  auto release = [total = resident_bytes_](const Weight* gone) {
+    *total -= gone->bytes;
+    delete gone;
+  };
+  *resident_bytes_ += owned->bytes;
+  return {owned.release(), std::move(release)};
+}
+
+}  // namespace baton
