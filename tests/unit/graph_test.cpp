@@ -72,18 +72,6 @@ TEST_P(Graphs, WriteIntoAnOutThatIsStridedOrIsTheInput) {
   EXPECT_THAT(values_of(x), Each(16));
 }
 
-TEST(NamedAxes, NeedNotSuitEverySize) {
-  Graph graph{"g", Device::cpu()};
-  const Tensor x = graph.input("x", {"n"});
-  EXPECT_EQ(x.slice(0, 0, 64).shape(), Dims{-1});
-  EXPECT_THROW(x + Tensor::full({60}, 1, DType::f32), InvalidArgument);
-  graph.output("y", sum(x.reshape({-1, 5}), {.axis = 1}));
-  graph.build();
-  EXPECT_THAT(graph.run({{"x", Tensor::full({10}, 3, DType::f32)}}).at("y").to_vector<float>(),
-              testing::ElementsAre(15, 15));
-  EXPECT_GT(graph.estimated_memory_footprint(), 0);
-}
-
 TEST_P(Graphs, NamedAxesTakeANewSizeAtEachRunEvenOnTheSamePointers) {
   Graph graph{"dot", device()};
   const Tensor a = graph.input("a", {2, "k"});

@@ -67,14 +67,17 @@ TEST(VariedShapes, NeverWaitForTheCompilerAfterTheFirstAnswer) {
 TEST(VariedShapes, AreTunedByBucketThoughNoneRepeats) {
   const FakeDevice fake{{{.name = "fake.predicted", .predicted_seconds = 1e-2, .seconds = 4e-2},
                          {.name = "fake.faster", .predicted_seconds = 1.5e-2, .seconds = 1e-2}}};
-  const Graph graph = two_layers(fake.device, {.tuning = Tuning::automatic});
+  Graph graph{"g", fake.device, {.tuning = Tuning::automatic}};
+  graph.output("y", matmul(graph.input("x", {"rows", 1}), graph.constant(Tensor::full({1, 1}, 2, DType::f32))));
+  graph.build();
+  graph.run(rows_of_ones(5));
+  const auto route_at = [&](int64_t rows) { return graph.profile(rows_of_ones(rows)).steps.at(0).route; };
+  EXPECT_EQ(route_at(4097), "fake.predicted");
   bool has_switched = false;
-  for (int64_t rows = 1025; rows <= 1536 && !has_switched; ++rows) {
+  for (int64_t rows = 4098; rows < 6144 && !has_switched; ++rows) {  // All these lie in one bucket.
     graph.run(rows_of_ones(rows));
     wait_for_background();
-    if (rows % 16 != 0) continue;
-    const std::vector<StepTime> steps = graph.profile(rows_of_ones(++rows)).steps;
-    has_switched = std::ranges::count(steps, "fake.faster", &StepTime::route) == 2;
+    if (rows % 64 == 0) has_switched = route_at(++rows) == "fake.faster";
   }
   EXPECT_TRUE(has_switched);
 }
