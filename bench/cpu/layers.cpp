@@ -63,7 +63,7 @@ class Model {
   }
 
   void classify(int64_t channels) {
-    const lower::Fold mean{lower::Statistic::mean, lower::AxisList::of("mean", {2, 3})};
+    const lower::ReduceAxes mean{lower::Statistic::mean, lower::AxisList::of("mean", {2, 3})};
     add("mean", of("", mean, {channels_last(dtype_, {1, channels, 7, 7})}));
     add("classifier", linear(1, 1000, channels));
   }
@@ -120,7 +120,7 @@ Model minilm(DType dtype) {
 
   const Operand parameter = constant(dense(dtype, {384}));
   model.add("query, key or value", model.linear(128, 384, 384), 3 * blocks);
-  model.add("attention", of("", lower::Attend{}, {heads, heads, heads}), blocks);
+  model.add("attention", of("", lower::DotProductAttention{}, {heads, heads, heads}), blocks);
   model.add("projection", with_post_op(model.linear(128, 384, 384), PostOp::residual), blocks);
   model.add("expansion", with_epilogue(model.linear(128, 1536, 384), "gelu", false), blocks);
   model.add("contraction", with_post_op(model.linear(128, 384, 1536), PostOp::residual), blocks);

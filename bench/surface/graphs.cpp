@@ -3,7 +3,7 @@
 #include "core/clock.hpp"
 #include "core/text.hpp"
 #include "runtime/device_state.hpp"
-#include "runtime/inside.hpp"
+#include "runtime/internal.hpp"
 #include "surface.hpp"
 
 namespace baton::bench {
@@ -56,9 +56,9 @@ void chain(const Device& device) {
   }
   // The copy moves as many bytes as the chain does.
   const std::array buffers{Buffer{device, 6 * count}, Buffer{device, 6 * count}};
-  Queue& queue = Inside::state(device.stream()).queue();
+  Queue& queue = Internal::state(device.stream()).queue();
   const auto copy = [&] {
-    queue.copy(Inside::address(buffers[0]), Inside::address(buffers[1]), 6 * count);
+    queue.copy(Internal::address(buffers[0]), Internal::address(buffers[1]), 6 * count);
     queue.synchronize();
   };
   const std::vector<double> seconds = interleaved_seconds(device, {[&] { graph.run(inputs, options); }, copy}, 15);

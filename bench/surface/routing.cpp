@@ -8,7 +8,7 @@
 #include "core/text.hpp"
 #include "problem/lower/product.hpp"
 #include "routing/router.hpp"
-#include "runtime/inside.hpp"
+#include "runtime/internal.hpp"
 #include "surface.hpp"
 
 namespace baton::bench {
@@ -117,7 +117,7 @@ void placement(const Device& device) {
 
 void gain(const Device& device) {
   const MemoryAdvisor advisor{device};
-  Queue& queue = Inside::state(device.stream()).queue();
+  Queue& queue = Internal::state(device.stream()).queue();
   for (const int64_t bytes : {4 << 10, 256 << 10, 4 << 20, 256 << 20}) {
     const std::vector<float> ordinary(bytes / 4, 1);
     const Tensor advised{advisor.allocate(bytes, UsagePattern::streaming), DType::f32, {bytes / 4}};
@@ -129,7 +129,7 @@ void gain(const Device& device) {
       queue.synchronize();
     };
     const auto copy_and_use = [&] {
-      queue.upload(Inside::address(copied), ordinary.data(), bytes);
+      queue.upload(Internal::address(copied), ordinary.data(), bytes);
       use(copied);
     };
     const std::vector<double> seconds = interleaved_seconds(device, {copy_and_use, [&] { use(advised); }});
@@ -143,15 +143,15 @@ void overhead(const Device& device) {
   const std::array operands{operand_of(product.a), operand_of(product.b)};
   const auto autotuner = default_routers(device).device.autotuner_for(lower_fixed(lower::Product{}, operands).problem,
                                                                       {.policy = "own", .tuning = Tuning::off});
-  const std::array addresses{Inside::address(product.a), Inside::address(product.b), Inside::address(product.c)};
+  const std::array addresses{Internal::address(product.a), Internal::address(product.b), Internal::address(product.c)};
   const Buffer workspace{device, autotuner->selection().prepared.workspace_bytes};
   const Launcher& launcher = *autotuner->selection().prepared.launcher;
-  Queue& queue = Inside::state(device.stream()).queue();
+  Queue& queue = Internal::state(device.stream()).queue();
   const Orchestrator counting{device, {.tuning = Tuning::off, .route = "own"}};
   const CallOptions fresh{.route = "own", .tuning = Tuning::off};
   const std::vector<double> seconds = interleaved_seconds(
       device,
-      {[&] { launcher.launch({addresses, {}, Inside::address(workspace)}, queue); }, product.with(fresh),
+      {[&] { launcher.launch({addresses, {}, Internal::address(workspace)}, queue); }, product.with(fresh),
        [&] { matmul(product.a, product.b, {}, fresh); }, product.with({.orchestrator = &counting})},
       31);
   const auto above = [&](int i) { return (seconds[i] - seconds[0]) * 1e9; };

@@ -4,7 +4,7 @@
 #include "core/table.hpp"
 #include "routing/routes.hpp"
 #include "runtime/device_state.hpp"
-#include "runtime/inside.hpp"
+#include "runtime/internal.hpp"
 
 namespace baton::cli {
 namespace {
@@ -17,10 +17,10 @@ struct Score {
 Json check_device(const Device& device, const std::vector<Case>& all, bool prints) {
   if (prints) print("{} ({}): {}\n", device, device.hardware(), counted(std::ssize(all), "case", "cases"));
   std::vector<std::vector<Outcome>> outcomes(all.size());
-  const auto check_one = [&](int i) { outcomes[i] = check_case(Inside::state(device).backend(), all[i]); };
+  const auto check_one = [&](int i) { outcomes[i] = check_case(Internal::state(device).backend(), all[i]); };
   // A GPU's cases run in parallel, since most of their time is compiling. The CPU's run one at a time, so that each is
   // checked with the whole thread pool.
-  if (Inside::state(device).is_host()) {
+  if (Internal::state(device).is_host()) {
     for (int i = 0; i < std::ssize(all); ++i) check_one(i);
   } else {
     run_in_parallel(static_cast<int>(all.size()), check_one);

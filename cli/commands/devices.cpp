@@ -1,7 +1,7 @@
 #include "common.hpp"
 #include "core/table.hpp"
 #include "runtime/device_state.hpp"
-#include "runtime/inside.hpp"
+#include "runtime/internal.hpp"
 
 namespace baton::cli {
 
@@ -12,7 +12,7 @@ int list_devices(const Request& request) {
     const Capabilities& capabilities = device.capabilities();
     Json libraries = Json::array();
     std::vector<Row> rows;
-    for (const auto& [name, loaded, detail] : Inside::state(device).backend().libraries()) {
+    for (const auto& [name, loaded, detail] : Internal::state(device).backend().libraries()) {
       libraries.push_back({{"name", name}, {"loaded", loaded}, {"detail", detail}});
       rows.push_back({name, loaded ? "loaded" : "missing", detail});
     }

@@ -62,7 +62,7 @@ Device place_rank(Ranks& ranks, const Request& request) {
 }
 
 bool tune_once_for_each_kind(Ranks& ranks, const Device& device, const std::function<void()>& tune) {
-  DeviceState& state = Inside::state(device);
+  DeviceState& state = Internal::state(device);
   const Peers of_kind = peers_by(ranks, state.store_prefix());
   const Peers on_store = peers_by(ranks, machine_name() + state.store().directory().string() + state.store_prefix());
   const bool tunes = of_kind.place == 0;

@@ -32,7 +32,7 @@ class Buffer {
   std::byte* host() const { return host_; }
 
  private:
-  friend Inside;
+  friend Internal;
   explicit Buffer(const Device& device) : device_(device) {}
 
   Device device_;

@@ -44,7 +44,7 @@ class Device {
   friend bool operator==(const Device&, const Device&) = default;
 
  private:
-  friend Inside;
+  friend Internal;
   explicit Device(DeviceState* state) : state_(state) {}
 
   DeviceState* state_;
@@ -74,7 +74,7 @@ class Stream {
   void synchronize() const;
 
  private:
-  friend Inside;
+  friend Internal;
   explicit Stream(std::shared_ptr<StreamState> state) : state_(std::move(state)) {}
 
   std::shared_ptr<StreamState> state_;

@@ -193,8 +193,8 @@ class Graph {
   std::vector<Port> outputs() const;
 
  private:
-  friend Inside;
-  std::shared_ptr<Sketch> sketch_;
+  friend Internal;
+  std::shared_ptr<GraphEditor> editor_;
 };
 
 /// An ONNX model as a built graph. Throws InvalidArgument for a file that is not one, and Unsupported, with every

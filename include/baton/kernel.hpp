@@ -83,7 +83,7 @@ class Kernel {
   const Device& device() const { return device_; }
 
  private:
-  friend Inside;
+  friend Internal;
   Device device_;
   std::string name_;
   std::shared_ptr<const CompiledKernel> compiled_;

@@ -6,7 +6,7 @@ namespace baton {
 class Block;
 class CompiledKernel;
 class DeviceState;
-class Sketch;
+class GraphEditor;
 class StreamState;
 class TaskState;
 struct GraphValue;
@@ -14,6 +14,6 @@ struct SizeFormula;
 struct Routers;
 
 /// Reaches into the public types from inside the library.
-struct Inside;
+struct Internal;
 
 }  // namespace baton

@@ -53,7 +53,7 @@ class Orchestrator {
   const Device& device() const { return device_; }
 
  private:
-  friend Inside;
+  friend Internal;
 
   Device device_;
   std::shared_ptr<Routers> routers_;

@@ -79,7 +79,7 @@ class Tensor {
   }
 
  private:
-  friend Inside;
+  friend Internal;
   Tensor(DType dtype, const Dims& shape, const Dims& strides, Buffer&& buffer, std::int64_t byte_offset)
       : buffer_(std::move(buffer)), byte_offset_(byte_offset), shape_(shape), strides_(strides), dtype_(dtype) {}
   void* host_data(DType dtype, bool writes) const;

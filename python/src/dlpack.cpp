@@ -106,7 +106,7 @@ Tensor import_capsule(nb::handle capsule, const Device& device, const Name& seen
       Buffer::wrap(device, static_cast<std::byte*>(given.data) + first, range.last - first, std::move(owner));
   const Tensor tensor{buffer, dtype, layout.shape, layout.strides, range.last == range.first ? 0 : origin - first};
   // The producer has ordered its work before the device's own stream, so any other stream must wait for that.
-  Submission{Inside::state(device.stream())}.use(buffer, Access::write);
+  Submission{Internal::state(device.stream())}.use(buffer, Access::write);
   return is_read_only ? tensor.read_only() : tensor;
 }
 
@@ -119,7 +119,7 @@ nb::capsule export_capsule(const Tensor& tensor, std::pair<int, int> place, bool
   };
   auto* const all = new Export{{}, tensor, layout_of(tensor)};
   const Address address =
-      place.first == on_cpu ? Address{tensor.buffer().host(), tensor.byte_offset()} : Inside::address(tensor);
+      place.first == on_cpu ? Address{tensor.buffer().host(), tensor.byte_offset()} : Internal::address(tensor);
   const bool is_handle = place.first == on_metal;
   all->managed.tensor = {is_handle ? address.base : address.pointer(),
                          place.first,
@@ -147,8 +147,8 @@ nb::capsule export_capsule(const Tensor& tensor, std::pair<int, int> place, bool
 void synchronize_for_consumer(const Tensor& tensor, std::optional<std::uintptr_t> stream) {
   if (stream) {
     const Stream theirs = Stream::wrap(tensor.device(), std::bit_cast<void*>(*stream));
-    Submission{Inside::state(theirs)}.use(tensor.buffer(), Access::write);
-  } else if (Block* block = Inside::block(tensor.buffer())) {
+    Submission{Internal::state(theirs)}.use(tensor.buffer(), Access::write);
+  } else if (Block* block = Internal::block(tensor.buffer())) {
     block->wait_until_idle();
   }
 }

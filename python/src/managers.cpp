@@ -3,7 +3,7 @@
 
 #include "binding.hpp"
 #include "runtime/block.hpp"
-#include "runtime/inside.hpp"
+#include "runtime/internal.hpp"
 
 namespace baton::python {
 namespace {
@@ -46,9 +46,9 @@ class RegisteredArray final : public Memory {
  public:
   RegisteredArray(const MemoryAdvisor& advisor, Tensor host)
       : host_(std::move(host)),
-        buffer_(advisor.register_host(Inside::address(host_).pointer(), host_.size() * size_of(host_.dtype()))) {}
+        buffer_(advisor.register_host(Internal::address(host_).pointer(), host_.size() * size_of(host_.dtype()))) {}
 
-  Address address() const override { return Inside::address(buffer_); }
+  Address address() const override { return Internal::address(buffer_); }
   std::byte* host() const override { return buffer_.host(); }
   const Buffer& buffer() const { return buffer_; }
 
@@ -63,7 +63,7 @@ Tensor registered(const MemoryAdvisor& advisor, const Tensor& host) {
   auto memory = std::make_unique<RegisteredArray>(advisor, host);
   const Buffer plain = memory->buffer();
   const auto block = std::make_shared<Block>(std::move(memory), plain.size(), plain.storage_mode());
-  const Tensor tensor{Inside::buffer_over(plain.device(), block, plain.size()), host.dtype(), host.shape()};
+  const Tensor tensor{Internal::buffer_over(plain.device(), block, plain.size()), host.dtype(), host.shape()};
   return host.is_read_only() ? tensor.read_only() : tensor;
 }
 

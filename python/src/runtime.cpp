@@ -2,7 +2,7 @@
 #include <bit>
 
 #include "binding.hpp"
-#include "runtime/inside.hpp"
+#include "runtime/internal.hpp"
 #include "runtime/size_formula.hpp"
 
 namespace baton::python {
@@ -133,7 +133,7 @@ void bind_tensor(nb::module_& module) {
       .def_prop_ro("is_read_only", &Tensor::is_read_only)
       .def_prop_ro("is_recorded", &Tensor::is_recorded)
       .def_prop_ro("address",
-                   [](const Tensor& self) { return std::bit_cast<std::uintptr_t>(Inside::address(self).pointer()); })
+                   [](const Tensor& self) { return std::bit_cast<std::uintptr_t>(Internal::address(self).pointer()); })
       .def("extent", &Tensor::extent)
       .def(
           "reshape", [](const Tensor& self, const std::vector<Size>& shape) { return self.reshape(std::span{shape}); },

@@ -9,7 +9,7 @@ namespace baton::cases {
 namespace {
 
 using enum DType;
-using lower::Attend;
+using lower::DotProductAttention;
 
 constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
 
@@ -21,7 +21,7 @@ Operand heads(DType dtype, int64_t batch, int64_t count, int64_t length, int64_t
 Case with_a_masked_row(DType dtype) {
   constexpr int64_t keys = 19;
   Case masked =
-      of("a row that attends to nothing", Attend{},
+      of("a row that attends to nothing", DotProductAttention{},
          {dense(dtype, {5, 32}), dense(dtype, {keys, 32}), dense(dtype, {keys, 32}), dense(boolean, {5, keys})});
   masked.data = [](int input, int64_t position) {
     return input == 3 ? std::optional<double>{position / keys != 2 && position % 3 != 0 ? 1 : 0} : std::nullopt;
@@ -55,31 +55,33 @@ Case with_mask(Case base, double fill, const std::function<bool(const Dims&)>& i
 void add_attention_cases(std::vector<Case>& all) {
   for (const DType dtype : {f32, f16, bf16}) {
     const Operand split = heads(dtype, 2, 3, 70, 32);
-    all.push_back(of("padding mask", Attend{}, {split, split, split, dense(f32, {2, 1, 1, 70})}));
+    all.push_back(of("padding mask", DotProductAttention{}, {split, split, split, dense(f32, {2, 1, 1, 70})}));
   }
   for (const DType dtype : {f32, f16}) {
     const Operand shared = dense(dtype, {1, 131, 64});
-    all.push_back(of("causal, shared keys", Attend{.has_scale = true, .is_causal = true},
+    all.push_back(of("causal, shared keys", DotProductAttention{.has_scale = true, .is_causal = true},
                      {dense(dtype, {2, 133, 64}), shared, shared}, {-0.4}));
     all.push_back(with_a_masked_row(dtype));
 
     // The last rows are past the reach of every key.
     const Operand keys = dense(dtype, {270, 40});
-    all.push_back(with_window(of("sliding", Attend{.has_scale = true}, {dense(dtype, {330, 40}), keys, keys}, {2.0}),
-                              40, 3, minus_infinity));
+    all.push_back(
+        with_window(of("sliding", DotProductAttention{.has_scale = true}, {dense(dtype, {330, 40}), keys, keys}, {2.0}),
+                    40, 3, minus_infinity));
 
     // The first rows have only the lowest number for a mask, and so average all the values, the later ones too.
     const Operand padded = dense(dtype, {270, 16});
-    all.push_back(with_mask(
-        of("causal and padded on the left, as a tensor", Attend{}, {padded, padded, padded, dense(f32, {270, 270})}),
-        std::numeric_limits<float>::lowest(), [](const Dims& at) { return at[1] <= at[0] && at[1] >= 5; }));
+    all.push_back(with_mask(of("causal and padded on the left, as a tensor", DotProductAttention{},
+                               {padded, padded, padded, dense(f32, {270, 270})}),
+                            std::numeric_limits<float>::lowest(),
+                            [](const Dims& at) { return at[1] <= at[0] && at[1] >= 5; }));
 
     const Operand cache = dense(dtype, {2, 1, 400, 72});
-    all.push_back(with_mask(of("one query for each of three grouped heads", Attend{.has_scale = true},
+    all.push_back(with_mask(of("one query for each of three grouped heads", DotProductAttention{.has_scale = true},
                                {dense(dtype, {2, 3, 1, 72}), cache, cache, dense(boolean, {2, 1, 1, 400})}, {1.5}),
                             minus_infinity, [](const Dims& at) { return at[3] < 70 + at[0] * 300; }));
   }
-  all.push_back(with_nans(of("odd sizes, capped", Attend{.has_cap = true},
+  all.push_back(with_nans(of("odd sizes, capped", DotProductAttention{.has_cap = true},
                              {unaligned(dense(f32, {7, 5})), dense(f32, {3, 5}), dense(f32, {3, 9})}, {0.5}),
                           20));
 }

@@ -51,7 +51,7 @@ void add_chain_cases(std::vector<Case>& all) {
   all.push_back(normed(dense_layer(f16, 70, 384, 128, false), true, false));
   all.push_back(normed(dense_layer(bf16, 9, 101, 136), false, true));
   all.push_back(with_nans(reduced(dense_layer(f16, 33, 24, 128), "softmax", lower::Softmax{last}), 701));
-  all.push_back(reduced(dense_layer(f16, 21, 200, 192), "max", lower::Fold{lower::Statistic::max, last}));
+  all.push_back(reduced(dense_layer(f16, 21, 200, 192), "max", lower::ReduceAxes{lower::Statistic::max, last}));
   all.push_back(pooled(f16, {2, 3, 45, 70}, {24, 3, 7, 7}, {.stride = 2, .padding = 3}, {3, 2, 1}));
   all.push_back(with_nans(
       pooled(bf16, {1, 1, 21, 35}, {5, 1, 3, 3}, {}, {.size = {2, 3}, .stride = {2, 3}, .ceil_mode = true}), 307));

@@ -11,8 +11,8 @@
 #include "baton/ops.hpp"
 #include "core/numbers.hpp"
 #include "core/text.hpp"
-#include "graph/commands.hpp"
-#include "graph/sketch.hpp"
+#include "graph/ir/commands.hpp"
+#include "graph/recording/graph_editor.hpp"
 #include "problem/reference/reference.hpp"
 
 namespace baton {
@@ -46,7 +46,7 @@ class HostArrays {
 
   std::byte* at(const Ref& ref) {
     const Array& array = program_.array_of(ref);
-    if (array.role == Role::input) return Inside::address(*inputs_[array.number]).pointer() + ref.offset.pinned();
+    if (array.role == Role::input) return Internal::address(*inputs_[array.number]).pointer() + ref.offset.pinned();
     return buffer_of(ref.array).host() + origins_[ref.array] + ref.offset.pinned();
   }
 
@@ -78,8 +78,8 @@ class HostArrays {
 }  // namespace
 
 Tensors reference_outputs(const Graph& graph, const Tensors& inputs) {
-  const std::shared_ptr<CompiledGraph> compiled = Inside::sketch(graph).built("reference_outputs");
-  const NodeList& definition = compiled->graph();
+  const std::shared_ptr<CompiledGraph> compiled = Internal::editor(graph).built("reference_outputs");
+  const RecordedGraph& definition = compiled->graph();
   const std::vector<const Tensor*> given = definition.match(inputs);
   std::vector<std::optional<Tensor>> on_host;
   // Tracing on plain numbers keeps the reference independent of symbolic sizes and their guards.
@@ -117,7 +117,7 @@ Tensors reference_outputs(const Graph& graph, const Tensors& inputs) {
     if (program.arrays[i].role != Role::output || program.arrays[i].number >= std::ssize(definition.outputs)) continue;
     const Operand result = pinned(program.outputs[program.arrays[i].number]);
     outputs.emplace(definition.outputs[program.arrays[i].number].name,
-                    Inside::tensor_over(arrays.buffer_of(i), result.dtype, result));
+                    Internal::tensor_over(arrays.buffer_of(i), result.dtype, result));
   }
   return outputs;
 }

@@ -44,8 +44,8 @@ void add_functions(std::vector<Case>& all, DType dtype) {
   const std::vector<Operand> operands(3, dense(dtype, {edge_case_length}));
   std::vector<Case> groups;
   for (const Function& function : all_functions()) {
-    if (function.typing == Typing::floating && !is_floating(dtype)) continue;
-    if (function.typing == Typing::numeric && dtype == boolean) continue;
+    if (function.dtype_rule == DTypeRule::floating && !is_floating(dtype)) continue;
+    if (function.dtype_rule == DTypeRule::numeric && dtype == boolean) continue;
     if (groups.empty() || groups.back().problem.outputs.size() == outputs_per_case) {
       groups.push_back({formatted("map {}:", dtype), {Map{}, operands[0].shape, operands}});
     }
@@ -116,7 +116,7 @@ void add_map_cases(std::vector<Case>& all) {
   all.push_back(indexed_load());
   all.push_back(gathered_rows());
 
-  using enum lower::Place;
+  using enum lower::ArgumentKind;
   const lower::Elementwise clamp{&function_named("clamp"), {tensor, real, integer}};
   all.push_back(of("clamp to scalars", clamp, {dense(bf16, {999})}, {-0.25, 1}));
   const lower::Elementwise add{&function_named("add"), {integer, tensor}};

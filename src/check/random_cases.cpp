@@ -144,9 +144,9 @@ class CaseGenerator {
       const std::vector operands{operand(dtype, shape), weights(dtype, {shape[2]}), weights(dtype, {shape[2]})};
       return finished(lower::Normalize{1, true, true, true}, operands, {1e-5});
     }
-    const lower::Fold fold{one_of({sum, sum, mean, max, min, argmax}), axes, true};
-    if (fold.statistic == sum && one_in(6)) shape[static_cast<int>(axis)] = 0;
-    return finished(fold, {first_operand(dtype, shape)});
+    const lower::ReduceAxes reduction{one_of({sum, sum, mean, max, min, argmax}), axes, true};
+    if (reduction.statistic == sum && one_in(6)) shape[static_cast<int>(axis)] = 0;
+    return finished(reduction, {first_operand(dtype, shape)});
   }
 
   Case product() {
@@ -213,7 +213,7 @@ class CaseGenerator {
     std::vector operands{first_operand(dtype, {batch, m, d}), operand(dtype, {batch, n, d}),
                          operand(dtype, {batch, n, d})};
     if (one_in(2)) operands.push_back(one_in(2) ? operand(boolean, {m, n}) : operand(dtype, {batch, 1, n}));
-    return finished(lower::Attend{.is_causal = one_in(3)}, operands);
+    return finished(lower::DotProductAttention{.is_causal = one_in(3)}, operands);
   }
 
   std::uint64_t seed_;

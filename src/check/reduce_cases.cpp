@@ -11,8 +11,8 @@ using enum DType;
 using lower::AxisList;
 using lower::Statistic;
 
-Case fold(Statistic statistic, const Operand& input, const Dims& axes) {
-  const lower::Fold op{statistic, AxisList::of("fold", axes)};
+Case reduction(Statistic statistic, const Operand& input, const Dims& axes) {
+  const lower::ReduceAxes op{statistic, AxisList::of("reduction", axes)};
   return of(formatted("{} over {}, strides {}", to_string(statistic), axes, input.strides), op, {input});
 }
 
@@ -49,10 +49,10 @@ Case with_data(Case base, std::string_view remark, double (*element)(int64_t pos
 }
 
 void add_floating(std::vector<Case>& all, DType dtype) {
-  all.push_back(fold(Statistic::sum, dense(dtype, {33, 1000}), {1}));
-  all.push_back(fold(Statistic::sum, dense(dtype, {1000, 33}), {0}));
-  all.push_back(fold(Statistic::mean, channels_last(dtype, {2, 256, 7, 7}), {2, 3}));
-  all.push_back(with_nans(fold(Statistic::max, dense(dtype, {40, 77}), {1}), 201));
+  all.push_back(reduction(Statistic::sum, dense(dtype, {33, 1000}), {1}));
+  all.push_back(reduction(Statistic::sum, dense(dtype, {1000, 33}), {0}));
+  all.push_back(reduction(Statistic::mean, channels_last(dtype, {2, 256, 7, 7}), {2, 3}));
+  all.push_back(with_nans(reduction(Statistic::max, dense(dtype, {40, 77}), {1}), 201));
   all.push_back(softmax(dense(dtype, {19, 128}), 1));
   all.push_back(softmax(dense(dtype, {3, 21, 34}), 1));
   all.push_back(softmax(dense(dtype, {2, 300, 5}), 1));
@@ -65,23 +65,24 @@ void add_floating(std::vector<Case>& all, DType dtype) {
 void add_reduce_cases(std::vector<Case>& all) {
   for (const DType dtype : {f32, f16, bf16, f64}) add_floating(all, dtype);
 
-  all.push_back(with_data(fold(Statistic::sum, dense(f32, {1000003}), {0}), ", all 0.1", [](int64_t) { return 0.1; }));
   all.push_back(
-      with_data(fold(Statistic::sum, dense(f32, {300000, 2}), {0}), ", all 0.1", [](int64_t) { return 0.1; }));
-  all.push_back(fold(Statistic::sum, dense(f32, {66000, 3}), {1}));
-  all.push_back(fold(Statistic::sum, dense(f32, {4, 0}), {1}));
-  all.push_back(fold(Statistic::sum, dense(f32, {7, 5}), {}));
-  all.push_back(fold(Statistic::sum, unaligned(strided(f16, {5, 6, 7, 8}, {-800, 128, -16, 2})), {0, 2}));
-  all.push_back(fold(Statistic::mean, strided(f32, {6, 50}, {1, 0}), {1}));
-  all.push_back(with_nans(fold(Statistic::min, dense(f32, {77, 40}), {0}), 201));
+      with_data(reduction(Statistic::sum, dense(f32, {1000003}), {0}), ", all 0.1", [](int64_t) { return 0.1; }));
+  all.push_back(
+      with_data(reduction(Statistic::sum, dense(f32, {300000, 2}), {0}), ", all 0.1", [](int64_t) { return 0.1; }));
+  all.push_back(reduction(Statistic::sum, dense(f32, {66000, 3}), {1}));
+  all.push_back(reduction(Statistic::sum, dense(f32, {4, 0}), {1}));
+  all.push_back(reduction(Statistic::sum, dense(f32, {7, 5}), {}));
+  all.push_back(reduction(Statistic::sum, unaligned(strided(f16, {5, 6, 7, 8}, {-800, 128, -16, 2})), {0, 2}));
+  all.push_back(reduction(Statistic::mean, strided(f32, {6, 50}, {1, 0}), {1}));
+  all.push_back(with_nans(reduction(Statistic::min, dense(f32, {77, 40}), {0}), 201));
   for (const DType dtype : {i64, i8, boolean}) {
-    all.push_back(fold(Statistic::sum, dense(dtype, {9, 300}), {1}));
-    all.push_back(fold(Statistic::max, dense(dtype, {5, 30}), {0}));
+    all.push_back(reduction(Statistic::sum, dense(dtype, {9, 300}), {1}));
+    all.push_back(reduction(Statistic::max, dense(dtype, {5, 30}), {0}));
   }
-  all.push_back(with_nans(fold(Statistic::argmax, dense(f32, {21, 1000}), {1}), 1777));
-  all.push_back(fold(Statistic::argmax, dense(u8, {900, 21}), {0}));
-  all.push_back(fold(Statistic::argmax, dense(bf16, {300, 301}), {0, 1}));
-  all.push_back(with_data(fold(Statistic::argmax, dense(f32, {3, 70}), {1}), ", all minus infinity",
+  all.push_back(with_nans(reduction(Statistic::argmax, dense(f32, {21, 1000}), {1}), 1777));
+  all.push_back(reduction(Statistic::argmax, dense(u8, {900, 21}), {0}));
+  all.push_back(reduction(Statistic::argmax, dense(bf16, {300, 301}), {0, 1}));
+  all.push_back(with_data(reduction(Statistic::argmax, dense(f32, {3, 70}), {1}), ", all minus infinity",
                           [](int64_t) { return -std::numeric_limits<double>::infinity(); }));
 
   all.push_back(softmax(dense(f32, {2, 70001}), 1));

@@ -4,11 +4,11 @@
 
 namespace baton::limits {
 
-void Allowance::grant_for_stored(int64_t bytes) {
+void MemoryBudget::grant_for_stored(int64_t bytes) {
   limit_ = checked_add(limit_, checked_multiply(bytes, bytes_per_stored_byte));
 }
 
-void Allowance::take(int64_t bytes) {
+void MemoryBudget::take(int64_t bytes) {
   taken_ = checked_add(taken_, bytes);
   if (taken_ <= limit_) return;
   fail("{} takes at least {}, but the limit for files of its size is {}", purpose_, format_bytes(taken_),

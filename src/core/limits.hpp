@@ -32,10 +32,10 @@ inline constexpr int64_t folding_bytes = int64_t{2} << 30;
 inline constexpr int64_t bytes_per_stored_byte = 16;
 
 /// A memory budget that is charged before each allocation, so that a small file can't ask for a great deal of it.
-class Allowance {
+class MemoryBudget {
  public:
   /// `purpose` has static storage, and reads as "loading this model".
-  Allowance(std::string_view purpose, int64_t bytes) : purpose_(purpose), limit_(bytes) {}
+  MemoryBudget(std::string_view purpose, int64_t bytes) : purpose_(purpose), limit_(bytes) {}
 
   void grant_for_stored(int64_t bytes);
   /// Throws InvalidArgument, which names the limit.

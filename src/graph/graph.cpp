@@ -1,56 +1,56 @@
 #include "baton/graph.hpp"
 
-#include "graph/analysis.hpp"
-#include "graph/sketch.hpp"
+#include "graph/recording/graph_editor.hpp"
+#include "graph/reports/analysis.hpp"
 
 namespace baton {
 
 Graph::Graph(std::string name, const Device& device, GraphOptions options)
-    : sketch_(std::make_shared<Sketch>(std::move(name), device, std::move(options))) {}
+    : editor_(std::make_shared<GraphEditor>(std::move(name), device, std::move(options))) {}
 
 Tensor Graph::input(std::string name, std::vector<Extent> shape, DType dtype) {
-  return sketch_->add_input({std::move(name), dtype, std::move(shape)});
+  return editor_->add_input({std::move(name), dtype, std::move(shape)});
 }
 
-void Graph::output(std::string name, const Tensor& tensor) { sketch_->add_output(std::move(name), tensor); }
+void Graph::output(std::string name, const Tensor& tensor) { editor_->add_output(std::move(name), tensor); }
 
 void Graph::add_dependency(const std::string& node, const std::string& dependency) {
-  sketch_->add_dependency(node, dependency);
+  editor_->add_dependency(node, dependency);
 }
 
-std::string Graph::id_of(const Tensor& tensor) const { return sketch_->id_of(tensor); }
+std::string Graph::id_of(const Tensor& tensor) const { return editor_->id_of(tensor); }
 
-std::optional<GraphNode> Graph::find_node(const std::string& id) const { return sketch_->find(id); }
+std::optional<GraphNode> Graph::find_node(const std::string& id) const { return editor_->find(id); }
 
-bool Graph::remove_node(const std::string& id) { return sketch_->remove(id); }
+bool Graph::remove_node(const std::string& id) { return editor_->remove(id); }
 
-void Graph::clear() { sketch_->clear(); }
+void Graph::clear() { editor_->clear(); }
 
-std::vector<GraphNode> Graph::nodes() const { return sketch_->nodes(); }
+std::vector<GraphNode> Graph::nodes() const { return editor_->nodes(); }
 
-int64_t Graph::node_count() const { return sketch_->node_count(); }
+int64_t Graph::node_count() const { return editor_->node_count(); }
 
-GraphAnalysis Graph::analyze() const { return baton::analyze(*sketch_->snapshot(), options(), device()); }
+GraphAnalysis Graph::analyze() const { return baton::analyze(*editor_->snapshot(), options(), device()); }
 
 int64_t Graph::estimated_memory_footprint() const {
-  const std::shared_ptr<CompiledGraph> compiled = sketch_->compiled();
+  const std::shared_ptr<CompiledGraph> compiled = editor_->compiled();
   const std::optional<int64_t> held = compiled ? compiled->memory_footprint() : std::nullopt;
-  return held ? *held : estimate_footprint(*sketch_->snapshot(), options(), device());
+  return held ? *held : estimate_footprint(*editor_->snapshot(), options(), device());
 }
 
-std::string Graph::to_dot() const { return draw(*sketch_->snapshot()); }
+std::string Graph::to_dot() const { return draw(*editor_->snapshot()); }
 
-void Graph::build() { sketch_->build(); }
+void Graph::build() { editor_->build(); }
 
-bool Graph::is_built() const { return sketch_->compiled() != nullptr; }
+bool Graph::is_built() const { return editor_->compiled() != nullptr; }
 
 bool Graph::is_optimized() const {
-  const std::shared_ptr<CompiledGraph> compiled = sketch_->compiled();
+  const std::shared_ptr<CompiledGraph> compiled = editor_->compiled();
   return compiled && compiled->has_compiled() && options().passes != Passes::none();
 }
 
 NodeIds Graph::execution_order() const {
-  const std::shared_ptr<CompiledGraph> compiled = sketch_->built("execution_order");
+  const std::shared_ptr<CompiledGraph> compiled = editor_->built("execution_order");
   NodeIds ids;
   for (const int number : compiled->order()) {
     const RecordedNode& node = compiled->graph().nodes[number];
@@ -60,11 +60,11 @@ NodeIds Graph::execution_order() const {
 }
 
 Tensors Graph::run(const Tensors& inputs, const RunOptions& options) const {
-  return sketch_->built("run")->run(inputs, options);
+  return editor_->built("run")->run(inputs, options);
 }
 
 Task Graph::run_async(const Tensors& inputs, const RunOptions& options, std::optional<CancelToken> cancel) const {
-  const std::shared_ptr<CompiledGraph> compiled = sketch_->built("run_async");
+  const std::shared_ptr<CompiledGraph> compiled = editor_->built("run_async");
   compiled->graph().match(inputs);
   const auto checks = std::make_shared<IndexChecks>();
   auto start = [compiled, inputs, options, checks](TaskResult& result) {
@@ -83,35 +83,35 @@ Task Graph::run_async(const Tensors& inputs, const RunOptions& options, std::opt
   };
   const auto task = std::make_shared<TaskState>(std::move(start), std::move(finish), std::move(cancel));
   if (!options.stream) {
-    sketch_->submit_queue.submit(task);
+    editor_->submit_queue.submit(task);
   } else if (const std::exception_ptr error = task->start()) {
     std::rethrow_exception(error);
   }
   return task->handle();
 }
 
-GraphExplanation Graph::explain(const Tensors& inputs) const { return sketch_->built("explain")->explain(inputs); }
+GraphExplanation Graph::explain(const Tensors& inputs) const { return editor_->built("explain")->explain(inputs); }
 
-GraphProfile Graph::profile(const Tensors& inputs) const { return sketch_->built("profile")->profile(inputs); }
+GraphProfile Graph::profile(const Tensors& inputs) const { return editor_->built("profile")->profile(inputs); }
 
 GraphStatistics Graph::statistics() const {
-  GraphStatistics statistics = sketch_->log->read();
-  if (const std::shared_ptr<CompiledGraph> compiled = sketch_->compiled()) compiled->add_statistics(statistics);
+  GraphStatistics statistics = editor_->log->read();
+  if (const std::shared_ptr<CompiledGraph> compiled = editor_->compiled()) compiled->add_statistics(statistics);
   return statistics;
 }
 
-const std::string& Graph::name() const { return sketch_->name; }
+const std::string& Graph::name() const { return editor_->name; }
 
-std::uint64_t Graph::id() const { return sketch_->id; }
+std::uint64_t Graph::id() const { return editor_->id; }
 
-std::chrono::system_clock::time_point Graph::created_at() const { return sketch_->created_at; }
+std::chrono::system_clock::time_point Graph::created_at() const { return editor_->created_at; }
 
-const GraphOptions& Graph::options() const { return sketch_->options; }
+const GraphOptions& Graph::options() const { return editor_->options; }
 
-const Device& Graph::device() const { return sketch_->device; }
+const Device& Graph::device() const { return editor_->device; }
 
-std::vector<Port> Graph::inputs() const { return sketch_->inputs(); }
+std::vector<Port> Graph::inputs() const { return editor_->inputs(); }
 
-std::vector<Port> Graph::outputs() const { return sketch_->outputs(); }
+std::vector<Port> Graph::outputs() const { return editor_->outputs(); }
 
 }  // namespace baton

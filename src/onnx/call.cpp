@@ -103,7 +103,7 @@ Value Call::map(std::string_view function, std::initializer_list<std::variant<Va
   std::vector<SymScalar> numbers;
   for (const auto& argument : arguments) {
     if (const SymScalar* number = std::get_if<SymScalar>(&argument)) {
-      op.places.at(tensors.size() + numbers.size()) = lower::place_of(number->dtype());
+      op.argument_kinds.at(tensors.size() + numbers.size()) = lower::argument_kind_of(number->dtype());
       numbers.push_back(*number);
     } else {
       tensors.push_back(std::get<Value>(argument));
@@ -130,9 +130,11 @@ Value Call::broadcast(const Value& value, const SymDims& shape) const {
   return builder_.view(value, views::broadcast_to(shape));
 }
 
-Value Call::fold(lower::Statistic statistic, const Value& input, const std::optional<Dims>& axes, bool keepdims) const {
+Value Call::reduce(lower::Statistic statistic, const Value& input, const std::optional<Dims>& axes,
+                   bool keepdims) const {
   const std::string_view name = to_string(statistic);
-  return apply(name, lower::Fold{statistic, axes ? lower::AxisList::of(name, *axes) : lower::AxisList{}, keepdims},
+  return apply(name,
+               lower::ReduceAxes{statistic, axes ? lower::AxisList::of(name, *axes) : lower::AxisList{}, keepdims},
                {input});
 }
 

@@ -61,7 +61,7 @@ class Call {
   Value slice(const Value& value, int64_t axis, SymInt start, SymInt stop, int64_t step = 1) const;
   Value broadcast(const Value& value, const SymDims& shape) const;
   /// Along the axes given, or all.
-  Value fold(lower::Statistic statistic, const Value& input, const std::optional<Dims>& axes, bool keepdims) const;
+  Value reduce(lower::Statistic statistic, const Value& input, const std::optional<Dims>& axes, bool keepdims) const;
   /// 0, 1 and so on, as i64.
   Value count_to(SymInt count) const;
   /// Without axes.

@@ -7,7 +7,7 @@
 
 #include "core/environment.hpp"
 #include "core/text.hpp"
-#include "graph/sketch.hpp"
+#include "graph/recording/graph_editor.hpp"
 #include "onnx/node_order.hpp"
 #include "onnx/operators/operators.hpp"
 #include "onnx/output_types.hpp"
@@ -154,7 +154,7 @@ Trace trace_of(const std::shared_ptr<const Model>& model) {
     for (std::size_t i = 0; i < ports.size(); ++i) {
       if (inputs[i].is_present()) importer.define(ports[i].name, inputs[i]);
     }
-    limits::Allowance folding{"computing with this model's constants", limits::folding_bytes};
+    limits::MemoryBudget folding{"computing with this model's constants", limits::folding_bytes};
     folding.grant_for_stored(model->stored_bytes);
     builder.nested([&] { std::ranges::for_each(model->nodes, std::bind_front(&Importer::import, &importer)); },
                    folding);
@@ -177,7 +177,7 @@ Loaded load(const std::filesystem::path& path, const Device& device, GraphOption
   put_in_order(model->nodes);
   infer_output_types(*model);
   Graph graph{path.filename().string(), device, std::move(options)};
-  Inside::sketch(graph).adopt_model(ports_of_inputs(*model), model->outputs, trace_of(model));
+  Internal::editor(graph).adopt_model(ports_of_inputs(*model), model->outputs, trace_of(model));
   graph.build();
   return {graph, std::move(model->saved_files)};
 }

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "baton/graph.hpp"
-#include "graph/builder.hpp"
+#include "graph/ir/builder.hpp"
 #include "onnx/model_files.hpp"
 
 namespace baton::onnx {

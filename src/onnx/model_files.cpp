@@ -51,7 +51,7 @@ ModelFiles::ModelFiles(const fs::path& model) : model_(model) {
 }
 
 void ModelFiles::count_stored(const InputFile& file) {
-  allowance_.grant_for_stored(file.size());
+  budget_.grant_for_stored(file.size());
   stored_bytes_ += file.size();
 }
 

@@ -42,7 +42,7 @@ class ModelFiles {
 
   int64_t stored_bytes() const { return stored_bytes_; }
   /// Counts memory that is about to be used.
-  void take(int64_t bytes) { allowance_.take(bytes); }
+  void take(int64_t bytes) { budget_.take(bytes); }
 
  private:
   std::filesystem::path resolve(std::string_view location) const;
@@ -58,7 +58,7 @@ class ModelFiles {
   PrivateCopier copier_;
   std::map<std::string, SavedFile> saved_;
   int64_t stored_bytes_ = 0;
-  limits::Allowance allowance_{"loading this model", limits::loading_bytes};
+  limits::MemoryBudget budget_{"loading this model", limits::loading_bytes};
 };
 
 }  // namespace baton::onnx

@@ -10,7 +10,7 @@
 #include "onnx/field_numbers.hpp"
 #include "onnx/wire.hpp"
 #include "runtime/device_state.hpp"
-#include "runtime/inside.hpp"
+#include "runtime/internal.hpp"
 
 namespace baton::onnx {
 namespace {
@@ -94,7 +94,7 @@ Snapshot filled(const Dims& shape, DType dtype, const Fill& fill) {
   // Any byte but 0 is true, and kernels expect that to be 1.
   for (int64_t i = 0; dtype == DType::boolean && i < buffer.size(); ++i)
     buffer.host()[i] = std::byte{buffer.host()[i] != std::byte{0}};
-  return Snapshot::adopt(Inside::tensor_over(buffer, dtype, layout));
+  return Snapshot::adopt(Internal::tensor_over(buffer, dtype, layout));
 }
 
 int64_t external_number(const Stored& stored, std::string_view key, int64_t otherwise) {

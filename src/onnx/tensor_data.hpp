@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "graph/builder.hpp"
+#include "graph/ir/builder.hpp"
 #include "onnx/model_files.hpp"
 
 namespace baton::onnx {

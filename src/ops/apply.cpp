@@ -1,7 +1,7 @@
 #include "ops/apply.hpp"
 
 #include "core/text.hpp"
-#include "runtime/inside.hpp"
+#include "runtime/internal.hpp"
 #include "runtime/recorder.hpp"
 
 namespace baton {
@@ -21,7 +21,7 @@ Tensor record(const OpCall& call, Lowering lower, const CallOptions& options, st
   for (const Tensor* input : call.inputs) op.inputs.push_back(*input);
   const auto recorded = std::ranges::find_if(op.inputs, &Tensor::is_recorded);
   const std::shared_ptr<Recorder> recorder =
-      Inside::value(recorded != op.inputs.end() ? *recorded : op.out.value())->recorder();
+      Internal::value(recorded != op.inputs.end() ? *recorded : op.out.value())->recorder();
   return recorder->record(std::move(op));
 }
 

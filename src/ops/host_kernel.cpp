@@ -4,7 +4,7 @@
 #include "core/numbers.hpp"
 #include "core/text.hpp"
 #include "runtime/device_state.hpp"
-#include "runtime/inside.hpp"
+#include "runtime/internal.hpp"
 
 namespace baton {
 namespace {
@@ -37,7 +37,7 @@ class HostLauncher final : public Launcher {
       if (dtype) store_scalar(*dtype, pointers[i], *scalar++);
     }
     const std::span<void* const> list{pointers, count};
-    Inside::state(Device::cpu()).backend().parallel_for(count_, [this, &list](int64_t number) {
+    Internal::state(Device::cpu()).backend().parallel_for(count_, [this, &list](int64_t number) {
       const Grid& groups = shape_.groups;
       const Grid index{number % groups.x, number / groups.x % groups.y, number / groups.x / groups.y};
       (*body_)({index, groups, shape_.threads, list});

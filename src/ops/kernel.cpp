@@ -3,7 +3,7 @@
 #include "core/text.hpp"
 #include "ops/kernel_call.hpp"
 #include "routing/eager/eager.hpp"
-#include "runtime/inside.hpp"
+#include "runtime/internal.hpp"
 
 namespace baton {
 
@@ -36,7 +36,7 @@ KernelCall::KernelCall(const Kernel& kernel, const Grid& groups, const Grid& thr
       fail("it can't run as {} groups of {} threads", groups, threads);
     KernelShape shape{fewest_groups == 0 ? Grid{} : groups, threads};
     for (const KernelArgument& argument : arguments) {
-      const std::size_t place = shape.parameters.size();
+      const std::size_t position = shape.parameters.size();
       shape.parameters.push_back(argument.tensor ? std::nullopt : std::optional{argument.dtype});
       if (!argument.tensor) {
         if (!argument.parameter.empty())
@@ -45,13 +45,13 @@ KernelCall::KernelCall(const Kernel& kernel, const Grid& groups, const Grid& thr
         continue;
       }
       if (argument.tensor->device() != kernel.device()) {
-        fail("it runs on {}, but argument {} is on {}", kernel.device(), place, argument.tensor->device());
+        fail("it runs on {}, but argument {} is on {}", kernel.device(), position, argument.tensor->device());
       }
       if (argument.is_written && argument.tensor->is_read_only())
-        fail("it writes argument {}, which is read-only", place);
+        fail("it writes argument {}, which is read-only", position);
       tensors.push_back(&argument);
     }
-    launcher = Inside::compiled(kernel).launcher(shape);
+    launcher = Internal::compiled(kernel).launcher(shape);
     if (fewest_groups == 0) launcher = nullptr;
   } catch (const InvalidArgument& error) {
     fail("kernel {}: {}", in_quotes(kernel.name()), error.what());
@@ -59,7 +59,7 @@ KernelCall::KernelCall(const Kernel& kernel, const Grid& groups, const Grid& thr
 }
 
 Kernel::Kernel(const Device& device, std::string entry, const std::string& source)
-    : device_(device), name_(std::move(entry)), compiled_(Inside::state(device).backend().compile(source, name_)) {}
+    : device_(device), name_(std::move(entry)), compiled_(Internal::state(device).backend().compile(source, name_)) {}
 
 void Kernel::launch(const Grid& groups, const Grid& threads_per_group, const std::vector<KernelArgument>& arguments,
                     const std::optional<Stream>& stream) const {
@@ -71,7 +71,7 @@ void Kernel::launch(const Grid& groups, const Grid& threads_per_group, const std
     if (argument->tensor->is_recorded())
       fail("kernel {}: a graph's tensor has no data. Use Graph::add_kernel", in_quotes(name_));
     submission.use(argument->tensor->buffer(), argument->is_written ? Access::write : Access::read);
-    operands.push_back(Inside::address(*argument->tensor));
+    operands.push_back(Internal::address(*argument->tensor));
     count_if_shared(*argument->tensor);
   }
   if (!call.launcher) return;

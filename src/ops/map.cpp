@@ -81,10 +81,11 @@ SymLowered Formula::lower(SymOperands operands) const {
     std::vector<SymOperand> likes;
     std::vector<Expr> values;
     std::vector<const Line*> numbers;
-    for (std::size_t place = 0; place < line.arguments.size(); ++place) {
-      const int argument = line.arguments[place];
+    for (std::size_t position = 0; position < line.arguments.size(); ++position) {
+      const int argument = line.arguments[position];
       if (lines[argument].function == nullptr && lines[argument].position < 0) {
-        op.places.at(place) = lower::place_of(numbers.emplace_back(&lines[argument])->number.dtype());
+        op.argument_kinds.at(position) =
+            lower::argument_kind_of(numbers.emplace_back(&lines[argument])->number.dtype());
       } else {
         likes.push_back(computed[argument].like);
         values.push_back(computed[argument].value);

@@ -17,12 +17,12 @@ namespace {
 
 constexpr double usual_eps = 1e-5;
 
-Tensor fold(lower::Statistic statistic, const Tensor& input, const ReduceOptions& options, const CallOptions& call) {
+Tensor reduce(lower::Statistic statistic, const Tensor& input, const ReduceOptions& options, const CallOptions& call) {
   const std::string_view name = to_string(statistic);
   const std::optional<Dims>& axes = options.axis.list();
-  const lower::Fold op{.statistic = statistic,
-                       .axes = axes ? lower::AxisList::of(name, *axes) : lower::AxisList{},
-                       .keepdims = options.keepdims};
+  const lower::ReduceAxes op{.statistic = statistic,
+                             .axes = axes ? lower::AxisList::of(name, *axes) : lower::AxisList{},
+                             .keepdims = options.keepdims};
   return apply(name, op, Inputs{input}, call);
 }
 
@@ -136,7 +136,7 @@ Tensor conv_transpose2d(const Tensor& input, const Tensor& weight, const std::op
 
 Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value, const AttentionOptions& options,
                  const CallOptions& call) {
-  const lower::Attend op{.has_scale = options.scale.has_value(), .is_causal = options.is_causal};
+  const lower::DotProductAttention op{.has_scale = options.scale.has_value(), .is_causal = options.is_causal};
   const Scalar scale{options.scale.value_or(1)};
   return apply("attention", op, Inputs{query, key, value, options.attn_mask}, call, {&scale, op.has_scale ? 1U : 0U});
 }
@@ -159,7 +159,8 @@ Tensor resize(const Tensor& input, const ResizeOptions& options, const CallOptio
     }
   }
   if (options.mode == ResizeMode::bilinear) {
-    op.placing = options.align_corners ? Resize::Placing::align_corners : Resize::Placing::half_pixel;
+    op.coordinate_mode =
+        options.align_corners ? Resize::CoordinateMode::align_corners : Resize::CoordinateMode::half_pixel;
     op.sampling = Resize::Sampling::linear;
   }
   return apply("resize", op, Inputs{input}, call);
@@ -212,23 +213,23 @@ Tensor log_softmax(const Tensor& input, int64_t axis, const CallOptions& call) {
 }
 
 Tensor sum(const Tensor& input, const ReduceOptions& options, const CallOptions& call) {
-  return fold(lower::Statistic::sum, input, options, call);
+  return reduce(lower::Statistic::sum, input, options, call);
 }
 
 Tensor mean(const Tensor& input, const ReduceOptions& options, const CallOptions& call) {
-  return fold(lower::Statistic::mean, input, options, call);
+  return reduce(lower::Statistic::mean, input, options, call);
 }
 
 Tensor max(const Tensor& input, const ReduceOptions& options, const CallOptions& call) {
-  return fold(lower::Statistic::max, input, options, call);
+  return reduce(lower::Statistic::max, input, options, call);
 }
 
 Tensor min(const Tensor& input, const ReduceOptions& options, const CallOptions& call) {
-  return fold(lower::Statistic::min, input, options, call);
+  return reduce(lower::Statistic::min, input, options, call);
 }
 
 Tensor argmax(const Tensor& input, const ReduceOptions& options, const CallOptions& call) {
-  return fold(lower::Statistic::argmax, input, options, call);
+  return reduce(lower::Statistic::argmax, input, options, call);
 }
 
 Tensor cast(const Tensor& input, DType dtype, const CallOptions& call) {
@@ -249,17 +250,17 @@ Tensor elementwise(std::string_view function, std::initializer_list<Argument> ar
     fail("{}: takes {} arguments, but got {}", function, op.function->arity, arguments.size());
   }
   Inputs inputs;
-  std::array<Scalar, std::tuple_size_v<decltype(op.places)>> numbers;
+  std::array<Scalar, std::tuple_size_v<decltype(op.argument_kinds)>> numbers;
   std::size_t number_count = 0;
-  std::size_t place = 0;
+  std::size_t position = 0;
   for (const Argument& argument : arguments) {
     if (argument.tensor() != nullptr) {
       inputs.add(*argument.tensor());
     } else {
       numbers[number_count++] = argument.number();
-      op.places[place] = lower::place_of(argument.number().dtype());
+      op.argument_kinds[position] = lower::argument_kind_of(argument.number().dtype());
     }
-    ++place;
+    ++position;
   }
   if (inputs.list().empty()) fail<InvalidType>("{}: needs a tensor, but got only numbers", function);
   return apply(op.function->name, op, inputs, call, std::span{numbers}.first(number_count));

@@ -8,7 +8,7 @@
 #include "problem/lower/product.hpp"
 #include "problem/lower/windowed.hpp"
 #include "routing/eager/eager.hpp"
-#include "runtime/inside.hpp"
+#include "runtime/internal.hpp"
 #include "runtime/submit_queue.hpp"
 
 namespace baton {
@@ -83,7 +83,7 @@ class TensorCores::State {
 
   bool takes(const DTypePair& pair) const {
     const std::vector<DType>& native = device().capabilities().tensor_cores.dtypes;
-    if (pair.first == f64 && !Inside::state(device()).backend().description().has_f64) return false;
+    if (pair.first == f64 && !Internal::state(device()).backend().description().has_f64) return false;
     return std::ranges::count(all_pairs, pair) > 0 && (native.empty() || std::ranges::count(native, pair.first) > 0);
   }
 
@@ -99,7 +99,7 @@ class TensorCores::State {
 
   template <class Op>
   Task submit(AsyncCall<Op> job, const AsyncOptions& options) {
-    const Performance& performance = Inside::state(device()).performance();
+    const Performance& performance = Internal::state(device()).performance();
     const DType dtype = job.inputs.front().dtype();
     const double peak = std::max(performance.product_rate(dtype), dtype == f32 ? performance.tf32_rate : 0);
     auto finish = [totals = totals, peak, count = job.operations](TaskResult& result) {
@@ -131,7 +131,7 @@ class TensorCores::State {
     }
     if (const std::exception_ptr error = task->start()) std::rethrow_exception(error);
     // Asking after an event is not allowed during every kind of capture.
-    if (!Inside::state(*options.stream).queue().is_capturing()) collect(task);
+    if (!Internal::state(*options.stream).queue().is_capturing()) collect(task);
     return task->handle();
   }
 

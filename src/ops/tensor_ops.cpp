@@ -6,7 +6,7 @@
 #include "problem/lower/elementwise.hpp"
 #include "problem/narrow_scalars.hpp"
 #include "routing/eager/transfer.hpp"
-#include "runtime/inside.hpp"
+#include "runtime/internal.hpp"
 #include "runtime/recorder.hpp"
 #include "runtime/size_formula.hpp"
 
@@ -15,8 +15,8 @@ namespace {
 
 Tensor view_now(const Tensor& base, const View& view) {
   if (const std::optional<Viewed> viewed = view({base.shape(), base.strides()}))
-    return Inside::viewed(base, {pinned(viewed->layout.shape), pinned(viewed->layout.strides)},
-                          viewed->offset.pinned());
+    return Internal::viewed(base, {pinned(viewed->layout.shape), pinned(viewed->layout.strides)},
+                            viewed->offset.pinned());
   const lower::Convert to_row_major{.dtype = base.dtype(), .to_row_major = true};
   return view_now(apply("copy", to_row_major, Inputs{base}, {}), view);
 }
@@ -25,12 +25,12 @@ Tensor view_now(const Tensor& base, const View& view) {
 std::shared_ptr<Recorder> recorder_of(const Size& size) {
   std::vector<Tensor> tensors;
   list_tensors(size, tensors);
-  return tensors.empty() ? nullptr : Inside::value(tensors.front())->recorder();
+  return tensors.empty() ? nullptr : Internal::value(tensors.front())->recorder();
 }
 
 /// The view is recorded if the tensor or one of the sizes belongs to a graph.
 Tensor take_view(std::string_view name, const Tensor& base, std::span<const Size> sizes, const ViewFromSizes& view) {
-  if (base.is_recorded()) return Inside::value(base)->recorder()->record_view(name, base, sizes, view);
+  if (base.is_recorded()) return Internal::value(base)->recorder()->record_view(name, base, sizes, view);
   SymDims numbers;
   for (const Size& size : sizes) {
     if (!size.fixed()) return recorder_of(size)->record_view(name, base, sizes, view);

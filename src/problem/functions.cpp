@@ -70,7 +70,7 @@ Expr truncating_divide(Values x) {
   return select(less(quotient, zero(quotient)), call(Op::ceil, {quotient}), call(Op::floor, {quotient}));
 }
 
-using enum Typing;
+using enum DTypeRule;
 
 constexpr auto function_table = std::to_array<Function>({
     {"add", 2, any, direct<Op::add>},

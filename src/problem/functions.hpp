@@ -9,7 +9,7 @@
 namespace baton {
 
 /// Which dtypes a function takes and gives, after its arguments were promoted to one.
-enum class Typing : std::uint8_t {
+enum class DTypeRule : std::uint8_t {
   any,         ///< The result has that dtype.
   numeric,     ///< The same, but booleans are refused.
   floating,    ///< Integers and booleans become f32.
@@ -21,7 +21,7 @@ enum class Typing : std::uint8_t {
 struct Function {
   std::string_view name;
   int arity;
-  Typing typing;
+  DTypeRule dtype_rule;
   Expr (*build)(std::span<const Expr> arguments);
 };
 

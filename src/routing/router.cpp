@@ -3,7 +3,7 @@
 #include "core/environment.hpp"
 #include "core/text.hpp"
 #include "problem/simplify.hpp"
-#include "runtime/inside.hpp"
+#include "runtime/internal.hpp"
 
 namespace baton {
 
@@ -22,7 +22,7 @@ Routers::Routers(const Device& device, OrchestratorOptions options, bool keeps_m
 
 Routers& default_routers(const Device& device) {
   const auto make = [&] { return std::make_shared<Routers>(device, OrchestratorOptions{}, false); };
-  return *Inside::state(device).default_routers.get(make);
+  return *Internal::state(device).default_routers.get(make);
 }
 
 Tuning default_tuning() {

@@ -91,7 +91,7 @@ void Submission::use_scratch(const Buffer& buffer) {
 }
 
 void Submission::track(const Buffer& buffer, Access access) {
-  Block* block = Inside::block(buffer);
+  Block* block = Internal::block(buffer);
   if (block == nullptr) return;
   block->order_before(access, stream_);
   uses_.emplace_back(block, access);

@@ -36,7 +36,7 @@ int64_t allocation_size(int64_t bytes) { return std::max<int64_t>(checked_size(b
 
 }  // namespace
 
-Buffer Inside::buffer_over(const Device& device, std::shared_ptr<Block> block, int64_t bytes) {
+Buffer Internal::buffer_over(const Device& device, std::shared_ptr<Block> block, int64_t bytes) {
   Buffer buffer{device};
   const Address address = block->memory().address();
   buffer.native_ = address.base;
@@ -50,15 +50,15 @@ Buffer Inside::buffer_over(const Device& device, std::shared_ptr<Block> block, i
 }
 
 Buffer::Buffer(const Device& device, int64_t bytes, StorageMode mode)
-    : Buffer(Inside::buffer_over(device, Inside::state(device).pool().take(allocation_size(bytes), mode), bytes)) {}
+    : Buffer(Internal::buffer_over(device, Internal::state(device).pool().take(allocation_size(bytes), mode), bytes)) {}
 
 Buffer Buffer::wrap(const Device& device, void* native, int64_t bytes, std::shared_ptr<void> owner) {
   if (native == nullptr && bytes != 0) fail("a buffer of {} bytes was given a null pointer", bytes);
   Buffer buffer{device};
   buffer.native_ = native;
-  buffer.position_ = Inside::state(device).backend().position_of({native});
+  buffer.position_ = Internal::state(device).backend().position_of({native});
   buffer.size_ = checked_size(bytes);
-  if (Inside::state(device).is_host()) buffer.host_ = static_cast<std::byte*>(native);
+  if (Internal::state(device).is_host()) buffer.host_ = static_cast<std::byte*>(native);
   if (owner)
     buffer.block_ =
         std::make_shared<Block>(std::make_unique<OwnedMemory>(native, std::move(owner)), bytes, buffer.mode_);
@@ -66,17 +66,17 @@ Buffer Buffer::wrap(const Device& device, void* native, int64_t bytes, std::shar
 }
 
 Buffer allocate_for(const Queue& queue, const Device& device, int64_t bytes) {
-  return Inside::buffer_over(
-      device, Inside::state(device).pool().take(allocation_size(bytes), StorageMode::device_private, &queue), bytes);
+  return Internal::buffer_over(
+      device, Internal::state(device).pool().take(allocation_size(bytes), StorageMode::device_private, &queue), bytes);
 }
 
 Buffer allocate_unpooled(const Device& device, int64_t bytes) {
-  return Inside::buffer_over(
-      device, Inside::state(device).pool().allocate(allocation_size(bytes), StorageMode::device_private), bytes);
+  return Internal::buffer_over(
+      device, Internal::state(device).pool().allocate(allocation_size(bytes), StorageMode::device_private), bytes);
 }
 
 std::shared_ptr<void> owner_of(const Buffer& buffer) {
-  const Block* const block = Inside::block(buffer);
+  const Block* const block = Internal::block(buffer);
   const auto* const memory = block == nullptr ? nullptr : dynamic_cast<const OwnedMemory*>(&block->memory());
   return memory == nullptr ? nullptr : memory->owner();
 }
@@ -84,8 +84,8 @@ std::shared_ptr<void> owner_of(const Buffer& buffer) {
 Buffer register_host(const Device& device, void* data, int64_t bytes) {
   if (data == nullptr || bytes <= 0)
     fail("register_host: needs a pointer and a positive size, but got {} bytes", bytes);
-  std::unique_ptr<Memory> memory = Inside::state(device).backend().register_host(data, bytes);
-  return Inside::buffer_over(device, std::make_shared<Block>(std::move(memory), bytes, StorageMode::shared), bytes);
+  std::unique_ptr<Memory> memory = Internal::state(device).backend().register_host(data, bytes);
+  return Internal::buffer_over(device, std::make_shared<Block>(std::move(memory), bytes, StorageMode::shared), bytes);
 }
 
 }  // namespace baton

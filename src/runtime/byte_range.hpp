@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <map>
 
-#include "runtime/inside.hpp"
+#include "runtime/internal.hpp"
 
 namespace baton {
 
@@ -29,12 +29,12 @@ inline ByteRange range_of(int64_t origin, const Dims& shape, const Dims& strides
 }
 
 inline ByteRange range_of(const Tensor& tensor) {
-  return range_of(Inside::position(tensor.buffer()) + tensor.byte_offset(), tensor.shape(), tensor.strides(),
+  return range_of(Internal::position(tensor.buffer()) + tensor.byte_offset(), tensor.shape(), tensor.strides(),
                   tensor.dtype());
 }
 
 inline ByteRange range_of(const Buffer& buffer) {
-  const int64_t first = Inside::position(buffer);
+  const int64_t first = Internal::position(buffer);
   return {first, first + buffer.size()};
 }
 

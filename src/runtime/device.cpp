@@ -65,14 +65,14 @@ const Capabilities& DeviceState::capabilities() {
 }
 
 const Stream& DeviceState::stream() {
-  return stream_.get([&] { return Stream{Inside::handle(*this)}; });
+  return stream_.get([&] { return Stream{Internal::handle(*this)}; });
 }
 
 Stream DeviceState::spare_stream() {
   const std::scoped_lock lock{mutex_};
   const auto idle = std::ranges::find(spare_streams_, 1, [](const auto& one) { return one.use_count(); });
-  if (idle != spare_streams_.end()) return Inside::handle(*idle);
-  return Inside::handle(spare_streams_.emplace_back(std::make_shared<StreamState>(*this, backend_->make_queue())));
+  if (idle != spare_streams_.end()) return Internal::handle(*idle);
+  return Internal::handle(spare_streams_.emplace_back(std::make_shared<StreamState>(*this, backend_->make_queue())));
 }
 
 const std::string& DeviceState::store_prefix() {
@@ -90,7 +90,7 @@ Buffer DeviceState::workspace_for_capture(const Queue& queue, int64_t bytes) {
   if (const auto known = capture_workspaces_.find(key);
       known != capture_workspaces_.end() && known->second.size() >= bytes)
     return known->second;
-  const auto workspace = std::make_shared<const Buffer>(allocate_for(queue, Inside::handle(*this), bytes));
+  const auto workspace = std::make_shared<const Buffer>(allocate_for(queue, Internal::handle(*this), bytes));
   captured_.push_back(workspace);
   return capture_workspaces_.insert_or_assign(key, *workspace).first->second;
 }
@@ -99,7 +99,7 @@ Device adopt(std::shared_ptr<Backend> backend) {
   static constinit Mutex mutex;
   auto& states = once([] { return std::deque<DeviceState>{}; });
   const std::scoped_lock lock{mutex};
-  return Inside::handle(states.emplace_back(std::move(backend)));
+  return Internal::handle(states.emplace_back(std::move(backend)));
 }
 
 std::vector<Device> devices() {

@@ -7,7 +7,7 @@
 #include "core/lazy.hpp"
 #include "core/store.hpp"
 #include "runtime/buffer_pool.hpp"
-#include "runtime/inside.hpp"
+#include "runtime/internal.hpp"
 #include "runtime/transfer_times.hpp"
 
 namespace baton {
@@ -73,7 +73,7 @@ class DeviceState {
 /// Counts a zero-copy operation if `tensor` is in memory that the host and the device share.
 inline void count_if_shared(const Tensor& tensor) {
   if (tensor.buffer().storage_mode() == StorageMode::shared)
-    Inside::state(tensor.device()).traffic().count_zero_copy(tensor.size() * size_of(tensor.dtype()));
+    Internal::state(tensor.device()).traffic().count_zero_copy(tensor.size() * size_of(tensor.dtype()));
 }
 
 /// Creates the Device for a back end. It is never destroyed, so it can be used until the process ends.

@@ -12,7 +12,9 @@ DeviceInfo MemoryAdvisor::device_info() const { return {device_.id(), device_.ha
 
 bool MemoryAdvisor::is_apple_silicon() const { return device_.hardware().starts_with("Apple") && is_unified_memory(); }
 
-bool MemoryAdvisor::is_unified_memory() const { return Inside::state(device_).backend().description().unified_memory; }
+bool MemoryAdvisor::is_unified_memory() const {
+  return Internal::state(device_).backend().description().unified_memory;
+}
 
 StorageMode MemoryAdvisor::best_mode(UsagePattern pattern) const {
   if (pattern == UsagePattern::device_only || pattern == UsagePattern::temporary) return StorageMode::device_private;
@@ -41,11 +43,11 @@ Buffer MemoryAdvisor::allocate(int64_t bytes, const MemoryOptions& options) cons
   log_to(logger_, LogLevel::debug, "{}: allocating {} as {}", device_, format_bytes(bytes), mode);
   Buffer buffer{device_, bytes, mode};
   if (!options.zeroed || bytes == 0) return buffer;
-  StreamState& stream = Inside::state(Inside::state(device_).stream());
+  StreamState& stream = Internal::state(Internal::state(device_).stream());
   {
     Submission submission{stream};
     submission.use(buffer, Access::write);
-    submission.queue().fill(Inside::address(buffer), 0, bytes);
+    submission.queue().fill(Internal::address(buffer), 0, bytes);
   }
   stream.synchronize();
   return buffer;
@@ -65,11 +67,11 @@ double MemoryAdvisor::estimate_gain(int64_t bytes, UsagePattern pattern) const {
 
 void MemoryAdvisor::track_zero_copy(int64_t bytes) const {
   if (bytes < 0) fail("track_zero_copy: the size can't be {}", bytes);
-  Inside::state(device_).traffic().count_zero_copy(bytes);
+  Internal::state(device_).traffic().count_zero_copy(bytes);
 }
 
 MemoryStatistics MemoryAdvisor::statistics() const {
-  const Traffic& traffic = Inside::state(device_).traffic();
+  const Traffic& traffic = Internal::state(device_).traffic();
   MemoryStatistics statistics{.zero_copy_operations = traffic.zero_copy_operations,
                               .zero_copy_bytes = traffic.zero_copy_bytes,
                               .copied_bytes = traffic.copied_bytes};

@@ -2,7 +2,7 @@
 
 #include "core/text.hpp"
 #include "problem/lower/lowered.hpp"
-#include "runtime/inside.hpp"
+#include "runtime/internal.hpp"
 #include "runtime/recorder.hpp"
 
 namespace baton {
@@ -54,7 +54,7 @@ void list_tensors(const Size& size, std::vector<Tensor>& tensors) {
 std::optional<int64_t> fixed_value(const Size& size) {
   std::vector<Tensor> tensors;
   list_tensors(size, tensors);
-  return tensors.empty() ? size.fixed() : Inside::value(tensors.front())->recorder()->fixed_value(size);
+  return tensors.empty() ? size.fixed() : Internal::value(tensors.front())->recorder()->fixed_value(size);
 }
 
 SymInt evaluate(const Size& size, const std::function<const SymDims&()>& next_shape) {

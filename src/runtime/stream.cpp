@@ -37,15 +37,15 @@ void StreamState::retire() {
 }
 
 Stream::Stream(const Device& device)
-    : state_(std::make_shared<StreamState>(Inside::state(device), Inside::state(device).backend().make_queue())) {}
+    : state_(std::make_shared<StreamState>(Internal::state(device), Internal::state(device).backend().make_queue())) {}
 
 Stream Stream::wrap(const Device& device, void* native) {
   const auto state =
-      std::make_shared<StreamState>(Inside::state(device), Inside::state(device).backend().wrap_queue(native));
+      std::make_shared<StreamState>(Internal::state(device), Internal::state(device).backend().wrap_queue(native));
   return Stream{{state.get(), [state](StreamState* last_handle) { last_handle->retire(); }}};
 }
 
-Device Stream::device() const { return Inside::handle(state_->device()); }
+Device Stream::device() const { return Internal::handle(state_->device()); }
 
 void* Stream::native() const { return state_->queue().native(); }
 

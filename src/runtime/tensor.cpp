@@ -2,7 +2,7 @@
 #include "core/limits.hpp"
 #include "core/text.hpp"
 #include "runtime/block.hpp"
-#include "runtime/inside.hpp"
+#include "runtime/internal.hpp"
 #include "runtime/recorder.hpp"
 
 namespace baton {
@@ -32,14 +32,14 @@ Tensor::Tensor(Buffer buffer, DType dtype, const Dims& shape, const std::optiona
     fail("a {} tensor of shape {} and strides {} needs bytes {} to {}, but its memory has {} bytes ({} elements)",
          dtype, shape, strides_, first, last, buffer_.size(), buffer_.size() / size_of(dtype));
   }
-  if (alignment_of(Inside::address(*this)) < size_of(dtype)) {
+  if (alignment_of(Internal::address(*this)) < size_of(dtype)) {
     fail("the address of a {} tensor must be a multiple of {}", dtype, size_of(dtype));
   }
 }
 
 Tensor Tensor::empty(const Dims& shape, DType dtype, const Device& device) {
   const Layout layout = row_major(shape);
-  return Inside::tensor_over(Buffer{device, bytes_of(layout, dtype)}, dtype, layout);
+  return Internal::tensor_over(Buffer{device, bytes_of(layout, dtype)}, dtype, layout);
 }
 
 int64_t Tensor::size() const { return element_count(shape_); }
@@ -59,7 +59,7 @@ void* Tensor::host_data(DType dtype, bool writes) const {
   if (buffer_.host() == nullptr && buffer_.size() > 0) {
     fail("data: the tensor is on {}, where the host can't see it. Move it with to()", device());
   }
-  if (Block* block = Inside::block(buffer_)) block->wait_until_idle();
+  if (Block* block = Internal::block(buffer_)) block->wait_until_idle();
   return buffer_.host() + byte_offset_;
 }
 

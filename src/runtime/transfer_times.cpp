@@ -49,7 +49,7 @@ TransferTimes TransferTimes::typical() {
 }
 
 std::optional<TransferTimes> TransferTimes::remembered(const Device& device) {
-  DeviceState& state = Inside::state(device);
+  DeviceState& state = Internal::state(device);
   const std::optional<std::string> bytes = state.store().get(section, state.store_prefix());
   TransferTimes times;
   if (!bytes || bytes->size() != sizeof times.seconds_) return std::nullopt;
@@ -58,14 +58,14 @@ std::optional<TransferTimes> TransferTimes::remembered(const Device& device) {
 }
 
 const TransferTimes& TransferTimes::calibrated(const Device& device) {
-  return Inside::state(device).transfer_times.get([&] {
+  return Internal::state(device).transfer_times.get([&] {
     const std::optional<TransferTimes> known = remembered(device);
     return known ? *known : measured(device);
   });
 }
 
 TransferTimes TransferTimes::measured(const Device& device) {
-  DeviceState& state = Inside::state(device);
+  DeviceState& state = Internal::state(device);
   Backend& backend = state.backend();
   const std::unique_ptr<Queue> queue = backend.make_queue();
   std::vector<std::byte> ordinary(sizes.back(), std::byte{1});

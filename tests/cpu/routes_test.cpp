@@ -153,7 +153,7 @@ TEST_P(Routes, ReduceShortRowsWhereverTheLongAxisLies) {
     wider[1] += 1;
     const Operand rows = strided(f32, shape, row_major(wider).strides);
     check(of("softmax", lower::Softmax{lower::AxisList::of("softmax", {-1})}, {rows}));
-    check(of("argmax", lower::Fold{lower::Statistic::argmax, lower::AxisList::of("argmax", {-1})}, {rows}));
+    check(of("argmax", lower::ReduceAxes{lower::Statistic::argmax, lower::AxisList::of("argmax", {-1})}, {rows}));
   }
 }
 

@@ -18,7 +18,7 @@ namespace {
 
 using namespace cases;
 using enum DType;
-using lower::Attend;
+using lower::DotProductAttention;
 using testing::HasSubstr;
 using testing::Not;
 
@@ -47,7 +47,7 @@ Case attend(std::string_view label, const Shape& shape) {
   std::vector operands{heads(shape.m, shape.size, false), heads(shape.n, shape.size, shape.is_grouped),
                        heads(shape.n, shape.value_size, shape.is_grouped)};
   if (shape.mask) operands.push_back(*shape.mask);
-  return of(label, Attend{.has_scale = true, .is_causal = shape.is_causal}, operands, {shape.scale});
+  return of(label, DotProductAttention{.has_scale = true, .is_causal = shape.is_causal}, operands, {shape.scale});
 }
 
 /// Some rows meet a NaN, and some plus infinity, in their last keys. Others have no visible key.

@@ -61,7 +61,7 @@ TEST(Binding, AVariantThatHoldsFewRowsIsNotOfferedForMore) {
 std::vector<std::pair<Case, int>> steps_for(int64_t b, int64_t s) {
   const lower::Elementwise add{&function_named("add")};
   const auto mean_over = [](const Dims& axes) {
-    return lower::Fold{lower::Statistic::mean, lower::AxisList::of("", axes)};
+    return lower::ReduceAxes{lower::Statistic::mean, lower::AxisList::of("", axes)};
   };
   const Operand tokens = dense(f16, {b, s, 64});
   const Operand heads = strided(f16, {b, 4, s, 32}, {s * 128, 32, 128, 1});
@@ -78,7 +78,8 @@ std::vector<std::pair<Case, int>> steps_for(int64_t b, int64_t s) {
       {of("mean of an image", mean_over({2, 3}), {image}), 1},
       {of("scores", lower::Product{}, {dense(f32, {b, 4, s, 64}), dense(f32, {b, 1, 64, s})}), 1},
       {of("pool", lower::Pool2d{3, 2, 1}, {image}), 1},
-      {of("attention", lower::Attend{.is_causal = true}, {heads, heads, heads, dense(f32, {b, 1, s, s})}), 1},
+      {of("attention", lower::DotProductAttention{.is_causal = true}, {heads, heads, heads, dense(f32, {b, 1, s, s})}),
+       1},
       {with_epilogue(layer, "relu", true), 2},
       {with_epilogue(convolution, "relu", true), 2},
   };

@@ -158,7 +158,7 @@ TEST(Writing, AProductIsAReductionOnlyWhereItsThreadsAreFewAndQuick) {
 }
 
 TEST(Writing, AMeanOverOneImageTakesAtLeastABlockForEveryEightChannels) {
-  const lower::Fold mean{lower::Statistic::mean, lower::AxisList::of("mean", {2, 3})};
+  const lower::ReduceAxes mean{lower::Statistic::mean, lower::AxisList::of("mean", {2, 3})};
   const Kernel kernel = untuned_kernel(described_gpu(90), of("", mean, {channels_last(f16, {1, 144, 28, 28})}));
   EXPECT_EQ(kernel.geometry.blocks.x, 144 / 8);
   const Kernel sliced = untuned_kernel(described_gpu(90), of("", mean, {channels_last(f16, {1, 32, 100, 80})}));

@@ -50,7 +50,7 @@ class Runtime : public GpuTest {
 
   /// Adds scalar 0 to `count` elements.
   static std::shared_ptr<const Launcher> adder(DType dtype, int64_t count) {
-    const lower::Elementwise add{&function_named("add"), {lower::Place::tensor, lower::Place::real}};
+    const lower::Elementwise add{&function_named("add"), {lower::ArgumentKind::tensor, lower::ArgumentKind::real}};
     return routes_for(backend(), of("", add, {dense(dtype, {count})}).problem).routes.front().prepare().launcher;
   }
 

@@ -58,7 +58,7 @@ void add_convolutions(std::vector<Case>& all) {
 }
 
 Case attention(DType dtype, int64_t heads, int64_t m, int64_t n, int64_t size, int64_t value_size,
-               const lower::Attend& op, std::optional<Operand> mask = std::nullopt) {
+               const lower::DotProductAttention& op, std::optional<Operand> mask = std::nullopt) {
   std::vector operands{dense(dtype, {heads, m, size}), dense(dtype, {heads, n, size}),
                        dense(dtype, {heads, n, value_size})};
   if (mask) operands.push_back(*mask);

@@ -23,7 +23,7 @@ void read_as_file(std::string_view bytes) {
 void read_as_measurement(std::string_view bytes) {
   const Operand square{row_major({8, 8}), DType::f32};
   const Problem problem = simplify(lower_fixed(lower::Product{}, std::array{square, square}).problem);
-  DeviceState& cpu = Inside::state(Device::cpu());
+  DeviceState& cpu = Internal::state(Device::cpu());
   cpu.store().put("routes", cpu.store_prefix() + "\n" + Preference{}.key() + "\n" + key_of(problem), bytes);
   try {
     to_json(std::make_shared<Autotuner>(Device::cpu(), problem, Preference{.tuning = Tuning::automatic}, Logger{})

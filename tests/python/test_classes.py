@@ -33,7 +33,7 @@ def test_a_linear_layer_keeps_its_own_precision_in_a_narrow_graph():
     graph.output("y", bt.linear(graph.input("x", x.shape), graph.constant(np.eye(64, dtype="f")), precision="f32"))
     graph.build()
     assert_array_equal(graph.run({"x": x})["y"].numpy(), x)
-    assert graph.explain().passes["narrow"] == 0
+    assert graph.explain().passes["autocast"] == 0
     with pytest.raises(bt.InvalidArgument, match="f17"):
         bt.linear(x, x, precision="f17")
 

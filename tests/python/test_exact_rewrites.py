@@ -13,7 +13,7 @@ POSITIONS = np.arange(3000, 3064).reshape(1, 1, 64)
 
 
 def narrowed_products(plan):
-    return plan.passes.get("narrow", 0)
+    return plan.passes.get("autocast", 0)
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)

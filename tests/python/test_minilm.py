@@ -54,7 +54,7 @@ def test_padded_sentences_are_embedded_alike(inputs, device, precision, least):
     steps = [kind.split()[0] for kind in kinds(model, inputs)]
     if precision != "f32":
         # Each of the six layers has four products and an attention.
-        assert model.explain(inputs).passes["narrow"] == 30
+        assert model.explain(inputs).passes["autocast"] == 30
     # Each of the 13 norms is one step, and so is each check of a list of indices.
     assert (steps.count("attention"), steps.count("reduce")) == (6, 13 + 2)
 

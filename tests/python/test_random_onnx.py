@@ -81,7 +81,7 @@ REWRITES = [
     "hoist_constants",
     "lift_scales",
     "merge_duplicates",
-    "merge_siblings",
+    "fuse_horizontally",
     "read_through_copies",
     "shrink_broadcasts",
     "stabilise_norms",

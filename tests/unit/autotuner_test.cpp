@@ -27,7 +27,7 @@ std::shared_ptr<Autotuner> product_tuner(const FakeDevice& fake, Preference pref
 int use_until_finished(const FakeDevice& fake, Autotuner& tuner, int most = 100'000, const InPlace& in_place = {}) {
   int runs = 0;
   for (; runs < most && !tuner.is_finished(); ++runs) {
-    tuner.on_use(Inside::state(fake.device.stream()), 1, in_place);
+    tuner.on_use(Internal::state(fake.device.stream()), 1, in_place);
     wait_for_background();
   }
   return runs;
@@ -301,7 +301,7 @@ TEST(Autotuner, WhereTheReferenceIsTooSlowAFamilyHasOneVoteAndNoBanIsStored) {
                                 {.name = "fake.b", .seconds = 3e-6, .sabotage = writes(1)}};
   for (int i = 0; i < 5; ++i) routes.push_back({.name = "fake.own/" + std::to_string(i), .sabotage = writes(2)});
   for (FakeRoute& route : routes) route.computes = false;
-  const lower::Fold sum{lower::Statistic::sum, lower::AxisList::of("sum", {0})};
+  const lower::ReduceAxes sum{lower::Statistic::sum, lower::AxisList::of("sum", {0})};
   const Problem problem = simplify(lower_fixed(sum, std::array{cases::strided(DType::f32, {1 << 23}, {0})}).problem);
   const auto explained = [&] {
     const FakeDevice fake{routes, "votes"};
@@ -389,7 +389,7 @@ TEST(Autotuner, RoutesAreTimedInPlaceBetweenNeighboursThatAreTunedAlready) {
 
 TEST(Autotuner, AMeasurementOfTheFirstReleaseIsNeitherUsedNorAnError) {
   const FakeDevice fake{misjudged()};
-  DeviceState& device = Inside::state(fake.device);
+  DeviceState& device = Internal::state(fake.device);
   const Problem problem = product_tuner(fake)->problem();
   device.store().put(
       "routes", device.store_prefix() + "\n\n" + key_of(problem),

@@ -3,7 +3,7 @@
 
 #include "../cli/commands/resnet.hpp"
 #include "runtime/block.hpp"
-#include "runtime/inside.hpp"
+#include "runtime/internal.hpp"
 #include "support/kernels.hpp"
 #include "support/tensors.hpp"
 

@@ -5,7 +5,7 @@
 
 #include "backend/replay.hpp"
 #include "graph/engine/arena_layout.hpp"
-#include "graph/hazards.hpp"
+#include "graph/ir/hazards.hpp"
 
 namespace baton {
 namespace {

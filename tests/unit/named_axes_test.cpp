@@ -3,7 +3,7 @@
 
 #include "core/environment.hpp"
 #include "graph/engine/plan.hpp"
-#include "graph/sketch.hpp"
+#include "graph/recording/graph_editor.hpp"
 #include "support/tensors.hpp"
 
 namespace baton::test {
@@ -45,7 +45,7 @@ TEST_P(NamedAxes, ATransformerBlockCompilesOnceAndFusesAsAtFixedSizes) {
   }
   EXPECT_EQ(graph.statistics().compilations, 1);
   EXPECT_EQ(graph.statistics().passes.at("fuse_attention"), 1);
-  EXPECT_EQ(graph.statistics().passes.at("merge_siblings"), 2);
+  EXPECT_EQ(graph.statistics().passes.at("fuse_horizontally"), 2);
   EXPECT_THAT(message_of([&] { graph.run({{"x", seeded({1, 65, 16})}}); }), HasSubstr("don't broadcast"));
 }
 
@@ -198,10 +198,11 @@ TEST(NamedAxisGuards, ThatWereMissingWouldBeCaught) {
   Graph graph{"g", Device::cpu(), {.tuning = Tuning::off}};
   graph.output("y", sum(graph.input("x", {"n"}).slice(0, std::nullopt, 4)));
   graph.build();
-  const auto recorded = Inside::sketch(graph).snapshot();
+  const auto recorded = Internal::editor(graph).snapshot();
   const InputLayouts two_elements{{Operand{row_major({2})}}};
-  const auto variant = std::make_shared<Variant>(*recorded, recorded->execution_order(),
-                                                 Signature{recorded->inputs, two_elements}, graph.options(), graph.device());
+  const auto variant =
+      std::make_shared<GraphVariant>(*recorded, recorded->execution_order(),
+                                     InputSignature{recorded->inputs, two_elements}, graph.options(), graph.device());
 
   const auto run_unguarded = [&](const Tensor& x) {
     const SizeValues sizes = variant->env.values_at(std::array{x.size()}).value();
@@ -211,8 +212,8 @@ TEST(NamedAxisGuards, ThatWereMissingWouldBeCaught) {
     const Plan plan{variant, sizes, {router.autotuner_for(problem, {.tuning = Tuning::off})->current()}, {weights}};
     const Buffer arena{graph.device(), plan.arena_bytes()};
     Tensor y = Tensor::empty({}, DType::f32);
-    plan.launch_steps({Inside::address(arena), std::array{Inside::address(x), Inside::address(y)}, {}},
-                      Inside::state(graph.device().stream()).queue(), [](int /*step*/) {});
+    plan.launch_steps({Internal::address(arena), std::array{Internal::address(x), Internal::address(y)}, {}},
+                      Internal::state(graph.device().stream()).queue(), [](int /*step*/) {});
     return y;
   };
   for (const int64_t size : {3, 6}) {

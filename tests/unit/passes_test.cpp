@@ -45,7 +45,7 @@ class Pass : public OnDevice {
 
   /// Autocast took `count` products, and they read `dtype` if the device multiplies that faster than f32.
   void expect_narrowed(int count, DType dtype) const {
-    EXPECT_EQ(plan.passes.at("narrow"), count);
+    EXPECT_EQ(plan.passes.at("autocast"), count);
     const auto is_narrow = [&](const StepExplanation& step) {
       const std::string& problem = step.route.problem;
       return problem.starts_with(formatted("matmul {} ", dtype)) ||
@@ -354,7 +354,7 @@ TEST_P(Pass, ProjectionsOfOneTensorBecomeOneProduct) {
   const Tensor queries = heads(8) * 0.5;
   const Tensor keys = heads(8) * 0.5;
   EXPECT_EQ(steps({matmul(softmax(matmul(queries, keys.transpose())), heads(4))}).size(), 2);
-  EXPECT_EQ(plan.passes.at("merge_siblings"), 2);
+  EXPECT_EQ(plan.passes.at("fuse_horizontally"), 2);
 }
 
 TEST_P(Pass, SiblingsOfSiblingsAreMergedToo) {
@@ -372,7 +372,7 @@ TEST_P(Pass, ProductsWithOtherEpiloguesOrReadersStayApart) {
   steps({matmul(relu(product()), tanh(product())),
          matmul(product(), product().reshape({4, 16}).slice(1, 4, 12).transpose()),
          matmul(matmul(x, input({8, 8})), x)});
-  EXPECT_EQ(plan.passes.at("merge_siblings"), 0);
+  EXPECT_EQ(plan.passes.at("fuse_horizontally"), 0);
 }
 
 TEST_P(Pass, ASoftmaxOverTheQueriesIsNoAttention) {

@@ -3,7 +3,7 @@
 
 #include "core/background.hpp"
 #include "runtime/device_state.hpp"
-#include "runtime/inside.hpp"
+#include "runtime/internal.hpp"
 #include "support/scripted_products.hpp"
 
 namespace baton::test {
@@ -105,7 +105,7 @@ TEST(Routing, NothingIsTunedOrWaitedForUnderCapture) {
 TEST(Routing, MemoryThatIsFreedUnderCaptureWaitsForNothing) {
   const FakeDevice fake;
   std::optional<Buffer> buffer = allocate_unpooled(fake.device, 64);
-  Submission{Inside::state(fake.device.stream())}.use(*buffer, Access::write);
+  Submission{Internal::state(fake.device.stream())}.use(*buffer, Access::write);
   const int waits = fake.backend->synchronizations;
   fake.backend->is_capturing = fake.backend->is_busy = true;
   buffer.reset();
@@ -187,12 +187,12 @@ TEST_P(NewShapes, OfAGraphNeedNoCompilerForTheirFirstAnswer) {
 
 TEST(Streams, ASpareOneIsLentToOneAtATimeAndThenAgain) {
   const FakeDevice fake;
-  DeviceState& device = Inside::state(fake.device);
+  DeviceState& device = Internal::state(fake.device);
   const Stream held = device.spare_stream();
-  const std::weak_ptr<StreamState> returned = Inside::state(device.spare_stream()).weak_from_this();
-  EXPECT_NE(returned.lock().get(), &Inside::state(held));
+  const std::weak_ptr<StreamState> returned = Internal::state(device.spare_stream()).weak_from_this();
+  EXPECT_NE(returned.lock().get(), &Internal::state(held));
   const Stream again = device.spare_stream();
-  EXPECT_EQ(returned.lock().get(), &Inside::state(again));
+  EXPECT_EQ(returned.lock().get(), &Internal::state(again));
 }
 
 }  // namespace

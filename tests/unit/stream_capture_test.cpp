@@ -10,7 +10,7 @@ class UsedBeforeCapture : public testing::TestWithParam<StorageMode> {
  protected:
   Buffer used_buffer() const {
     Buffer buffer{device, 1024, GetParam()};
-    Submission{Inside::state(stream)}.use(buffer, Access::write);
+    Submission{Internal::state(stream)}.use(buffer, Access::write);
     return buffer;
   }
 
@@ -35,9 +35,9 @@ TEST_P(UsedBeforeCapture, WaitingForALiveBufferIsRefusedUnlessItsStreamWasSynchr
   const Buffer pending = used_buffer();
   const Stream other{device};
   backend->is_capturing = true;
-  EXPECT_THROW(Inside::block(pending)->order_before(Access::read, Inside::state(other)), InvalidArgument);
-  EXPECT_THROW(Inside::block(pending)->wait_until_idle(), InvalidArgument);
-  Inside::block(synchronized)->order_before(Access::read, Inside::state(other));
+  EXPECT_THROW(Internal::block(pending)->order_before(Access::read, Internal::state(other)), InvalidArgument);
+  EXPECT_THROW(Internal::block(pending)->wait_until_idle(), InvalidArgument);
+  Internal::block(synchronized)->order_before(Access::read, Internal::state(other));
   backend->is_capturing = false;
   EXPECT_EQ(backend->waits_between_queues, 0);
 }

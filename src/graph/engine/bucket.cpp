@@ -31,13 +31,13 @@ std::vector<int64_t> bucket_bound(const ShapeEnv& env, const std::vector<int64_t
   return bound;
 }
 
-Bucket::Bucket(std::shared_ptr<const Variant> variant, std::vector<int64_t> bound, Options options, Router& router)
+Bucket::Bucket(std::shared_ptr<const GraphVariant> variant, std::vector<int64_t> bound, Options options, Router& router)
     : variant_(std::move(variant)),
       bound_(std::move(bound)),
       sizes_(variant_->env.evaluate(bound_).value()),
       is_exact_(options.is_exact),
       autotuners_(variant_->groups.size()) {
-  const bool is_host = Inside::state(router.device()).is_host();
+  const bool is_host = Internal::state(router.device()).is_host();
   tunes_in_place_ = !is_host && variant_->launch_count > 1 && !variant_->effects.any();
   const auto choose = [&](int number) {
     const LaunchGroup& group = variant_->groups[number];

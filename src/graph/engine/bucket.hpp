@@ -22,9 +22,9 @@ class Bucket {
   };
 
   /// The guards hold at `bound`.
-  Bucket(std::shared_ptr<const Variant> variant, std::vector<int64_t> bound, Options options, Router& router);
+  Bucket(std::shared_ptr<const GraphVariant> variant, std::vector<int64_t> bound, Options options, Router& router);
 
-  const std::shared_ptr<const Variant>& variant() const { return variant_; }
+  const std::shared_ptr<const GraphVariant>& variant() const { return variant_; }
   const std::vector<int64_t>& bound() const { return bound_; }
   const SizeValues& sizes() const { return sizes_; }
   bool is_exact() const { return is_exact_; }
@@ -44,7 +44,7 @@ class Bucket {
   InPlace in_place;  ///< Set before the bucket is shared.
 
  private:
-  std::shared_ptr<const Variant> variant_;
+  std::shared_ptr<const GraphVariant> variant_;
   std::vector<int64_t> bound_;
   SizeValues sizes_;
   bool is_exact_;

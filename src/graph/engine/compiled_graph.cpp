@@ -14,7 +14,7 @@
 namespace baton {
 namespace {
 
-bool is_on_host(const Tensor* tensor) { return tensor == nullptr || Inside::state(tensor->device()).is_host(); }
+bool is_on_host(const Tensor* tensor) { return tensor == nullptr || Internal::state(tensor->device()).is_host(); }
 
 void wait_at_most(const Event& event, std::chrono::duration<double> limit) {
   for (const double end = now_seconds() + limit.count(); !event.is_done(); std::this_thread::yield()) {
@@ -31,8 +31,8 @@ void IndexChecks::check() const {
   }
 }
 
-CompiledGraph::CompiledGraph(std::shared_ptr<const NodeList> graph, const Device& device, const GraphOptions& options,
-                             std::shared_ptr<RunLog> log)
+CompiledGraph::CompiledGraph(std::shared_ptr<const RecordedGraph> graph, const Device& device,
+                             const GraphOptions& options, std::shared_ptr<RunLog> log)
     : graph_(std::move(graph)),
       order_(graph_->execution_order()),
       is_tied_to_its_device_(graph_->is_tied_to_its_device()),
@@ -161,7 +161,7 @@ void CompiledGraph::stage_outputs(Run& run) {
   room_for_arenas(run, plan.arena_bytes());
 
   const auto can_write_to = [&](const Tensor& out) {
-    if (out.device() != device() || !out.is_contiguous() || alignment_of(Inside::address(out)) < full_alignment)
+    if (out.device() != device() || !out.is_contiguous() || alignment_of(Internal::address(out)) < full_alignment)
       return false;
     const ByteRange range = range_of(out);
     const auto overlaps = [&](const Tensor* port) { return port != nullptr && range_of(*port).overlaps(range); };
@@ -190,7 +190,7 @@ void CompiledGraph::stage_outputs(Run& run) {
 
 /// Gives the context an arena, orders the stream after all work on the run's memory, and calls `launch`.
 void CompiledGraph::submit(Run& run, ContextPool::Lease& context, const Launch& launch) {
-  const Variant& variant = run.plan->variant();
+  const GraphVariant& variant = run.plan->variant();
   // Even an arena that holds nothing orders the context's runs, and keeps their plans alive.
   const int64_t arena_bytes = std::max<int64_t>(run.plan->arena_bytes(), 1);
   context.reserve(arena_bytes, variant.has_free_sizes(), room_for_arenas(run, arena_bytes));
@@ -204,7 +204,7 @@ void CompiledGraph::submit(Run& run, ContextPool::Lease& context, const Launch& 
   for (const Tensor* port : run.ports) {
     if (port != nullptr)
       submission.use(port->buffer(), addresses.size() < graph_->inputs.size() ? Access::read : Access::write);
-    addresses.push_back(port == nullptr ? Address{} : Inside::address(*port));
+    addresses.push_back(port == nullptr ? Address{} : Internal::address(*port));
   }
   for (const auto& [array, access] : variant.effects.externals) {
     const Buffer& buffer = *variant.program.arrays[array].buffer;
@@ -212,7 +212,7 @@ void CompiledGraph::submit(Run& run, ContextPool::Lease& context, const Launch& 
     if (buffer.storage_mode() == StorageMode::shared) stream.device().traffic().count_zero_copy(buffer.size());
   }
   submission.use(context->arena(), Access::write);
-  launch({Inside::address(context->arena()), addresses, run.options.parameters}, stream.queue());
+  launch({Internal::address(context->arena()), addresses, run.options.parameters}, stream.queue());
 }
 
 /// Times the run into `watch`, if that is given. If a route fails, it tries the next.
@@ -240,7 +240,7 @@ void CompiledGraph::deliver(Run& run) const {
     const auto out = run.options.out.find(name);
     if (out == run.options.out.end()) {
       if (run.is_host_data && device() != Device::cpu()) result = moved_to(result, Device::cpu(), run.stream);
-    } else if (out->second.device() != device() || Inside::address(out->second) != Inside::address(result)) {
+    } else if (out->second.device() != device() || Internal::address(out->second) != Internal::address(result)) {
       Submission{stream_of(run)}.use_scratch(result.buffer());
       copy_anywhere(result, out->second, run.stream);
       result = out->second;
@@ -257,7 +257,7 @@ CompiledGraph::Run CompiledGraph::execute(const Tensors& inputs, const RunOption
     // its copies and kernels overlap those of other threads.
     const auto is_host_out = [](const auto& out) { return is_on_host(&out.second); };
     const bool takes_own_stream = run.waits && run.is_host_data && run.stream == nullptr && !is_tied_to_its_device_ &&
-                                  !Inside::state(device()).is_host() && std::ranges::all_of(options.out, is_host_out);
+                                  !Internal::state(device()).is_host() && std::ranges::all_of(options.out, is_host_out);
     ContextPool::Lease context = contexts_.lease(takes_own_stream ? nullptr : &stream_of(run).queue());
     if (takes_own_stream) run.stream = &context->own_stream();
     StreamState& stream = stream_of(run);

@@ -7,7 +7,7 @@
 #include "core/long_mutex.hpp"
 #include "graph/engine/context_pool.hpp"
 #include "graph/engine/planner.hpp"
-#include "graph/run_log.hpp"
+#include "graph/reports/run_log.hpp"
 
 namespace baton {
 
@@ -29,10 +29,10 @@ class CompiledGraph {
  public:
   /// Compiles `graph` at once if all of its sizes are fixed. The options' tuning mode is set. Throws InvalidArgument
   /// for a cycle.
-  CompiledGraph(std::shared_ptr<const NodeList> graph, const Device& device, const GraphOptions& options,
+  CompiledGraph(std::shared_ptr<const RecordedGraph> graph, const Device& device, const GraphOptions& options,
                 std::shared_ptr<RunLog> log);
 
-  const NodeList& graph() const { return *graph_; }
+  const RecordedGraph& graph() const { return *graph_; }
   const std::vector<int>& order() const { return order_; }
   RunLog& log() const { return *log_; }
   /// A graph with free axes waits for its first sizes.
@@ -84,7 +84,7 @@ class CompiledGraph {
   void deliver(Run& run) const;
   Run execute(const Tensors& inputs, const RunOptions& options, Stopwatch* watch);
 
-  std::shared_ptr<const NodeList> graph_;
+  std::shared_ptr<const RecordedGraph> graph_;
   std::vector<int> order_;
   bool is_tied_to_its_device_;
   std::shared_ptr<RunLog> log_;

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "graph/engine/plan.hpp"
-#include "graph/hazards.hpp"
+#include "graph/ir/hazards.hpp"
 
 namespace baton {
 namespace {
@@ -21,7 +21,7 @@ Edges edges_by_memory(const Plan& plan) {
       const Array& array = program.array_of(step.ref_at(slot));
       if (array.role == Role::constant || array.role == Role::input) continue;
       const int space = array.is_in_arena() ? arena_space : (array.buffer ? external_space : array.number);
-      const int64_t origin = plan.offset_of(step.ref_at(slot)) + (array.buffer ? Inside::position(*array.buffer) : 0);
+      const int64_t origin = plan.offset_of(step.ref_at(slot)) + (array.buffer ? Internal::position(*array.buffer) : 0);
       const Operand operand = evaluate(step.operand_at(slot), std::cref(plan.sizes()));
       spaces[space].touch_sparingly(number, range_of(origin, operand.shape, operand.strides, operand.dtype),
                                     step.access_at(slot), edges[number]);

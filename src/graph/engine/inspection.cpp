@@ -15,7 +15,7 @@ const LaunchGroup& group_of(const Plan& plan, int step) {
 }
 
 double floor_of(const Plan& plan, int step, const Device& device) {
-  const Performance& performance = Inside::state(device).performance();
+  const Performance& performance = Internal::state(device).performance();
   if (!group_of(plan, step).command) return floor_seconds(plan.variant().problem_at(step, plan.sizes()), performance);
   return static_cast<double>(plan.sizes()(group_of(plan, step).bytes_moved)) / performance.bandwidth;
 }
@@ -42,7 +42,7 @@ GraphExplanation CompiledGraph::explain(const Tensors& inputs) {
   for (const Port& port : graph_->inputs) {
     const std::optional<Operand> operand = fixed_operand(port);
     if (!port.is_optional && operand)
-      complete.try_emplace(port.name, Inside::tensor_over(Buffer{device(), 0}, port.dtype, *operand));
+      complete.try_emplace(port.name, Internal::tensor_over(Buffer{device(), 0}, port.dtype, *operand));
   }
   const std::vector<const Tensor*> given = graph_->match(complete);
   std::vector<std::optional<Operand>> operands(given.size());
@@ -53,7 +53,7 @@ GraphExplanation CompiledGraph::explain(const Tensors& inputs) {
   const std::shared_ptr<Planner::Entry> entry = entry_for(std::move(operands), given, nullptr, true);
   const std::vector<Explanation> routes = planner_->explain(*entry);
   const std::shared_ptr<const Plan> plan = Planner::plan_of(*entry);
-  const Variant& variant = plan->variant();
+  const GraphVariant& variant = plan->variant();
 
   GraphExplanation explanation{.passes = variant.pass_counts,
                                .arena_bytes = plan->arena_bytes(),
@@ -87,7 +87,7 @@ GraphProfile CompiledGraph::profile(const Tensors& inputs) {
   for (int pass = 0; pass < passes; ++pass) {
     std::vector<std::shared_ptr<const Event>> events;
     submit(run, context, [&](const Bindings& bindings, Queue& queue) {
-      events = launch_between_events(plan, bindings, queue, Inside::state(device()));
+      events = launch_between_events(plan, bindings, queue, Internal::state(device()));
     });
     stream_of(run).synchronize();
     for (std::size_t i = 0; i < least.size(); ++i)
@@ -110,7 +110,7 @@ GraphProfile CompiledGraph::profile(const Tensors& inputs) {
 std::optional<int64_t> CompiledGraph::memory_footprint() {
   const std::shared_ptr<const Plan> plan = planner_->latest_plan();
   if (!plan) return std::nullopt;
-  const Variant& variant = plan->variant();
+  const GraphVariant& variant = plan->variant();
   int64_t bytes = planner_->weight_bytes() + std::max(contexts_.arena_bytes(), plan->arena_bytes());
   for (const SymOperand& input : variant.inputs) bytes += moved_bytes(evaluate(input, std::cref(plan->sizes())));
   for (const Operand& output : plan->outputs()) bytes += moved_bytes(output);

@@ -30,7 +30,8 @@ WeightStore::Request request_for(const Program& program, const Step& step, int s
 
 }  // namespace
 
-Plan::Plan(std::shared_ptr<const Variant> variant, SizeValues sizes, Selections selections, const Resources& resources)
+Plan::Plan(std::shared_ptr<const GraphVariant> variant, SizeValues sizes, Selections selections,
+           const Resources& resources)
     : variant_(std::move(variant)), sizes_(std::move(sizes)), selections_(std::move(selections)) {
   for (const SymOperand& output : variant_->program.outputs) outputs_.push_back(evaluate(output, std::cref(sizes_)));
   for (const LaunchGroup& group : variant_->groups) bytes_moved_ += sizes_(group.bytes_moved) * std::ssize(group.steps);
@@ -111,7 +112,7 @@ Address Plan::address_of(int step, int slot, const Bindings& bindings) const {
   switch (array.role) {
     case Role::input: return bindings.ports[array.number] + offset;
     case Role::output: return bindings.ports[variant_->inputs.size() + array.number] + offset;
-    case Role::external: return Inside::address(*array.buffer) + offset;
+    case Role::external: return Internal::address(*array.buffer) + offset;
     case Role::constant: {
       const std::size_t first = variant_->place_in_group[step] * source.inputs.size();
       return weights_[variant_->group_of_step[step]]->addresses[first + slot] + offset;

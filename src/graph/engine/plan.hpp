@@ -4,7 +4,7 @@
 // a plan takes time in proportion to the launch groups and the arrays.
 #pragma once
 
-#include "graph/engine/variant.hpp"
+#include "graph/engine/graph_variant.hpp"
 #include "graph/engine/weight_store.hpp"
 
 namespace baton {
@@ -39,9 +39,10 @@ class Plan {
   };
 
   /// Throws OutOfMemory if the arena and all of the graph's weights would pass the limit.
-  Plan(std::shared_ptr<const Variant> variant, SizeValues sizes, Selections selections, const Resources& resources);
+  Plan(std::shared_ptr<const GraphVariant> variant, SizeValues sizes, Selections selections,
+       const Resources& resources);
 
-  const Variant& variant() const { return *variant_; }
+  const GraphVariant& variant() const { return *variant_; }
   const SizeValues& sizes() const { return sizes_; }
   const Selections& selections() const { return selections_; }
   const Selection& selection_of(int step) const { return *selections_[variant_->group_of_step[step]]; }
@@ -68,7 +69,7 @@ class Plan {
   void find_weights(const Resources& resources);
   Address address_of(int step, int slot, const Bindings& bindings) const;
 
-  std::shared_ptr<const Variant> variant_;
+  std::shared_ptr<const GraphVariant> variant_;
   SizeValues sizes_;
   Selections selections_;
   std::vector<std::shared_ptr<const GroupWeights>> weights_;

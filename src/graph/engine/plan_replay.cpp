@@ -6,7 +6,7 @@
 namespace baton {
 namespace {
 
-std::vector<int> ports_touched_by(const Variant& variant, const Step& step) {
+std::vector<int> ports_touched_by(const GraphVariant& variant, const Step& step) {
   std::vector<int> ports;
   for (int slot = 0; slot < step.operand_count(); ++slot) {
     const Array& array = variant.program.array_of(step.ref_at(slot));
@@ -22,7 +22,7 @@ PlanReplay::PlanReplay(const Plan& plan, const Bindings& bindings, const GraphOp
     : steps_per_batch_(options.steps_per_batch.value_or(std::numeric_limits<int>::max())),
       ports_(bindings.ports.begin(), bindings.ports.end()),
       had_parameters_(!bindings.parameters.empty()) {
-  const Variant& variant = plan.variant();
+  const GraphVariant& variant = plan.variant();
   const Edges dependencies = dependencies_of(plan, options.concurrency);
   std::vector<BoundStep> batch;
   for (int number = 0; number < plan.step_count(); ++number) {

@@ -19,9 +19,9 @@ constexpr std::size_t most_bucket_bytes = 16 << 20;
 constexpr std::size_t bytes_per_step = 4 << 10;
 constexpr std::size_t bytes_per_group = 2 << 10;
 
-std::size_t host_bytes_of(const Variant& variant) { return (variant.program.steps.size() + 16) * bytes_per_step; }
+std::size_t host_bytes_of(const GraphVariant& variant) { return (variant.program.steps.size() + 16) * bytes_per_step; }
 
-std::size_t host_bytes_of_a_plan(const Variant& variant) {
+std::size_t host_bytes_of_a_plan(const GraphVariant& variant) {
   return ((variant.groups.size() + 1) * bytes_per_group) + (2 * variant.program.steps.size() * sizeof(LiveRange));
 }
 
@@ -36,7 +36,7 @@ double distance_between(const std::vector<int64_t>& left, const std::vector<int6
 
 /// A variant, and what the planner has learnt about it.
 struct Planner::Compiled {
-  std::shared_ptr<const Variant> variant;
+  std::shared_ptr<const GraphVariant> variant;
   int64_t number = 0;
   std::shared_ptr<const Plan> latest_plan;  ///< It keeps the weights on the device.
   std::vector<std::weak_ptr<Bucket>> buckets;
@@ -49,7 +49,7 @@ struct Planner::Compiled {
 };
 
 /// A plan, and where its routes came from. It is immutable once an Entry has it.
-struct Planner::Binding {
+struct Planner::RoutedPlan {
   std::shared_ptr<Bucket> bucket;
   bool is_borrowed = false;       ///< The bucket is a neighbour's, since the shape's own was not made yet.
   std::shared_ptr<Bucket> exact;  ///< Null until the shape is specialised.
@@ -76,15 +76,15 @@ struct Planner::Binding {
 
 class Planner::Entry {
  public:
-  std::shared_ptr<const Binding> binding() const {
+  std::shared_ptr<const RoutedPlan> routed() const {
     const std::scoped_lock lock{mutex_};
-    return binding_;
+    return routed_;
   }
 
-  void set_binding(Binding binding) {
-    auto other = std::make_shared<const Binding>(std::move(binding));
+  void set_routed(RoutedPlan routed) {
+    auto other = std::make_shared<const RoutedPlan>(std::move(routed));
     const std::scoped_lock lock{mutex_};
-    binding_.swap(other);
+    routed_.swap(other);
   }
 
   std::shared_ptr<Compiled> compiled;
@@ -96,10 +96,10 @@ class Planner::Entry {
 
  private:
   mutable Mutex mutex_;
-  std::shared_ptr<const Binding> binding_;
+  std::shared_ptr<const RoutedPlan> routed_;
 };
 
-Planner::Planner(std::shared_ptr<const NodeList> graph, std::vector<int> order, const Device& device,
+Planner::Planner(std::shared_ptr<const RecordedGraph> graph, std::vector<int> order, const Device& device,
                  GraphOptions options)
     : graph_(std::move(graph)),
       order_(std::move(order)),
@@ -109,7 +109,7 @@ Planner::Planner(std::shared_ptr<const NodeList> graph, std::vector<int> order, 
       entries_(most_plan_bytes),
       buckets_(most_bucket_bytes) {}
 
-std::shared_ptr<const Plan> Planner::plan_of(const Entry& entry) { return entry.binding()->plan; }
+std::shared_ptr<const Plan> Planner::plan_of(const Entry& entry) { return entry.routed()->plan; }
 
 std::shared_ptr<const Plan> Planner::latest_plan() const {
   const std::scoped_lock lock{mutex_};
@@ -133,8 +133,8 @@ std::shared_ptr<Planner::Entry> Planner::entry_for(const InputLayouts& inputs, b
 }
 
 /// Tracing is deterministic, so two variants differ in the answer to some guard, and no shape has two.
-std::pair<std::shared_ptr<Planner::Compiled>, SizeValues> Planner::compiled_for(const Signature& signature) {
-  std::shared_ptr<const Variant> fresh;
+std::pair<std::shared_ptr<Planner::Compiled>, SizeValues> Planner::compiled_for(const InputSignature& signature) {
+  std::shared_ptr<const GraphVariant> fresh;
   std::list<std::shared_ptr<Compiled>> evicted;
   while (true) {
     std::unique_lock lock{mutex_};
@@ -152,19 +152,19 @@ std::pair<std::shared_ptr<Planner::Compiled>, SizeValues> Planner::compiled_for(
       return {compiled_.front(), fresh->env.evaluate(signature.variables()).value()};
     }
     lock.unlock();
-    fresh = std::make_shared<Variant>(*graph_, order_, signature, options_, device());
+    fresh = std::make_shared<GraphVariant>(*graph_, order_, signature, options_, device());
     log_to(options_.logger, LogLevel::debug, "compiled {} launches", fresh->launch_count);
   }
 }
 
 std::shared_ptr<Planner::Entry> Planner::bind_new_shape(const InputLayouts& inputs, bool may_measure) {
   const double start = now_seconds();
-  const Signature signature{graph_->inputs, inputs};
+  const InputSignature signature{graph_->inputs, inputs};
   auto entry = std::make_shared<Entry>();
   std::tie(entry->compiled, entry->sizes) = compiled_for(signature);
   entry->variables = signature.variables();
   Compiled& compiled = *entry->compiled;
-  const Variant& variant = *compiled.variant;
+  const GraphVariant& variant = *compiled.variant;
 
   std::unique_lock lock{mutex_};
   const bool was_compiled = compiled.latest_plan != nullptr;
@@ -174,37 +174,37 @@ std::shared_ptr<Planner::Entry> Planner::bind_new_shape(const InputLayouts& inpu
   // depend on which shape came first.
   const bool is_exact = !variant.has_free_sizes() || options_.tuning == Tuning::measure ||
                         (is_first_shape && options_.tuning == Tuning::automatic);
-  Binding binding;
+  RoutedPlan routed;
   if (is_exact) {
-    binding.bucket = new_bucket(compiled, entry->variables, {.is_exact = true, .waits_for_best = is_first_shape});
+    routed.bucket = new_bucket(compiled, entry->variables, {.is_exact = true, .waits_for_best = is_first_shape});
     if (may_measure) {
       std::vector<std::shared_ptr<Autotuner>> of_steps;
-      for (const int group : variant.group_of_step) of_steps.push_back(binding.bucket->autotuners()[group]);
-      Autotuner::tune_now(of_steps, options_.progress, binding.bucket->in_place);
+      for (const int group : variant.group_of_step) of_steps.push_back(routed.bucket->autotuners()[group]);
+      Autotuner::tune_now(of_steps, options_.progress, routed.bucket->in_place);
     }
   } else {
     const std::vector<int64_t> bound = bucket_bound(variant.env, entry->variables);
-    binding.bucket = bucket_or_neighbour(entry->compiled, bound);
-    binding.is_borrowed = binding.bucket->is_exact() || binding.bucket->bound() != bound;
+    routed.bucket = bucket_or_neighbour(entry->compiled, bound);
+    routed.is_borrowed = routed.bucket->is_exact() || routed.bucket->bound() != bound;
   }
 
   if (is_first_shape && variant.has_free_sizes() && options_.tuning == Tuning::automatic &&
-      !Inside::state(device()).is_host()) {
+      !Internal::state(device()).is_host()) {
     // The first answer may wait for the compiler, so that no later shape has to.
-    const auto& autotuners = binding.bucket->autotuners();
+    const auto& autotuners = routed.bucket->autotuners();
     run_in_parallel(static_cast<int>(autotuners.size()), [&](int group) {
       if (autotuners[group] && !variant.groups[group].is_fixed) autotuners[group]->prepare_standby();
     });
     lock.lock();
-    compiled.buckets.push_back(binding.bucket);
+    compiled.buckets.push_back(routed.bucket);
     lock.unlock();
   }
 
-  make_plan(*entry, binding);
+  make_plan(*entry, routed);
   const double seconds = now_seconds() - start;
   log_to(options_.logger, LogLevel::debug, "bound a new shape in {}, with an arena of {}", format_seconds(seconds),
-         format_bytes(binding.plan->arena_bytes()));
-  entry->set_binding(std::move(binding));
+         format_bytes(routed.plan->arena_bytes()));
+  entry->set_routed(std::move(routed));
   if (was_compiled) {
     lock.lock();
     ++binds_;
@@ -254,7 +254,7 @@ std::shared_ptr<Bucket> Planner::bucket_for(Compiled& compiled, const std::vecto
 /// shape of a bucket borrows the routes of the nearest one, and the background thread makes its own.
 std::shared_ptr<Bucket> Planner::bucket_or_neighbour(const std::shared_ptr<Compiled>& compiled,
                                                      const std::vector<int64_t>& bound) {
-  if (options_.tuning != Tuning::automatic || Inside::state(device()).is_host()) return bucket_for(*compiled, bound);
+  if (options_.tuning != Tuning::automatic || Internal::state(device()).is_host()) return bucket_for(*compiled, bound);
   if (std::shared_ptr<Bucket> known = buckets_.find(compiled->key_of(bound))) return known;
 
   std::unique_lock lock{mutex_};
@@ -279,44 +279,44 @@ std::shared_ptr<Bucket> Planner::bucket_or_neighbour(const std::shared_ptr<Compi
   return nearest ? nearest : bucket_for(*compiled, bound);
 }
 
-/// Gives `binding` a plan with the current routes of its buckets.
-void Planner::make_plan(Entry& entry, Binding& binding) {
+/// Gives `routed` a plan with the current routes of its buckets.
+void Planner::make_plan(Entry& entry, RoutedPlan& routed) {
   Compiled& compiled = *entry.compiled;
   Selections selections;
-  binding.sources.clear();
+  routed.sources.clear();
   for (int group = 0; group < std::ssize(compiled.variant->groups); ++group) {
-    const Bucket& bucket = binding.bucket_of(group);
+    const Bucket& bucket = routed.bucket_of(group);
     const std::shared_ptr<Autotuner>& autotuner = bucket.autotuners()[group];
-    binding.sources.push_back(autotuner ? &autotuner->selection() : nullptr);
+    routed.sources.push_back(autotuner ? &autotuner->selection() : nullptr);
     selections.push_back(bucket.select(group, entry.variables, entry.sizes));
   }
   // A new plan would lose the old one's replays.
   const auto is_same_route = [](const auto& one, const auto& other) {
     return one->name == other->name && one->is_provisional == other->is_provisional;
   };
-  if (binding.plan && std::ranges::equal(selections, binding.plan->selections(), is_same_route)) return;
+  if (routed.plan && std::ranges::equal(selections, routed.plan->selections(), is_same_route)) return;
 
   std::unique_lock lock{mutex_};
   std::shared_ptr<const Plan> latest = compiled.latest_plan;
   lock.unlock();
-  const bool is_general = !binding.exact && !binding.bucket->is_exact();
-  const auto order = is_general ? binding.bucket->stacking_order() : nullptr;
+  const bool is_general = !routed.exact && !routed.bucket->is_exact();
+  const auto order = is_general ? routed.bucket->stacking_order() : nullptr;
   const Plan::Resources resources{weights_, options_.memory_limit, latest.get(),
                                   order ? std::span{*order} : std::span<const int>{}};
   try {
-    binding.plan = std::make_shared<Plan>(compiled.variant, entry.sizes, selections, resources);
+    routed.plan = std::make_shared<Plan>(compiled.variant, entry.sizes, selections, resources);
   } catch (const OutOfMemory&) {
     evict(compiled.variant.get());
-    binding.plan = std::make_shared<Plan>(compiled.variant, entry.sizes, std::move(selections), resources);
+    routed.plan = std::make_shared<Plan>(compiled.variant, entry.sizes, std::move(selections), resources);
   }
-  if (is_general && !order) binding.bucket->note_plan(*binding.plan);
-  latest = binding.plan;
+  if (is_general && !order) routed.bucket->note_plan(*routed.plan);
+  latest = routed.plan;
   lock.lock();
   compiled.latest_plan.swap(latest);
   lock.unlock();
 }
 
-void Planner::evict(const Variant* keep) {
+void Planner::evict(const GraphVariant* keep) {
   entries_.clear();
   std::vector<std::shared_ptr<const Plan>> evicted;
   const std::scoped_lock lock{mutex_};
@@ -326,13 +326,13 @@ void Planner::evict(const Variant* keep) {
 }
 
 void Planner::update(Entry& entry, bool specialises) {
-  Binding binding = *entry.binding();
-  if (std::exchange(binding.is_borrowed, false))
-    binding.bucket = bucket_for(*entry.compiled, bucket_bound(entry.compiled->variant->env, entry.variables));
-  if (specialises && !binding.tuned_bucket().is_exact())
-    binding.exact = new_bucket(*entry.compiled, entry.variables, {.is_exact = true});
-  make_plan(entry, binding);
-  entry.set_binding(std::move(binding));
+  RoutedPlan routed = *entry.routed();
+  if (std::exchange(routed.is_borrowed, false))
+    routed.bucket = bucket_for(*entry.compiled, bucket_bound(entry.compiled->variant->env, entry.variables));
+  if (specialises && !routed.tuned_bucket().is_exact())
+    routed.exact = new_bucket(*entry.compiled, entry.variables, {.is_exact = true});
+  make_plan(entry, routed);
+  entry.set_routed(std::move(routed));
 }
 
 void Planner::update_in_background(const std::shared_ptr<Entry>& entry, bool specialises) {
@@ -355,10 +355,10 @@ void Planner::update_in_background(const std::shared_ptr<Entry>& entry, bool spe
 void Planner::on_run(const std::shared_ptr<Entry>& entry, StreamState& stream) {
   if (entry->is_final.load(std::memory_order_relaxed)) return;
   const int64_t runs = ++entry->runs;
-  const std::shared_ptr<const Binding> binding = entry->binding();
-  const Bucket& bucket = binding->tuned_bucket();
+  const std::shared_ptr<const RoutedPlan> routed = entry->routed();
+  const Bucket& bucket = routed->tuned_bucket();
   bool is_tuned = true;
-  for (std::size_t group = 0; group < bucket.autotuners().size() && !binding->is_borrowed; ++group) {
+  for (std::size_t group = 0; group < bucket.autotuners().size() && !routed->is_borrowed; ++group) {
     const std::shared_ptr<Autotuner>& autotuner = bucket.autotuners()[group];
     if (!autotuner || autotuner->is_finished()) continue;
     autotuner->on_use(stream, static_cast<int>(bucket.variant()->groups[group].steps.size()), bucket.in_place);
@@ -369,9 +369,9 @@ void Planner::on_run(const std::shared_ptr<Entry>& entry, StreamState& stream) {
 
   const bool can_specialise = !bucket.is_exact() && options_.tuning == Tuning::automatic;
   const bool specialises = can_specialise && runs >= runs_before_specialising;
-  const bool is_provisional = binding->has_provisional_route();
+  const bool is_provisional = routed->has_provisional_route();
   // While the background thread is busy, the better route is probably still being compiled.
-  if (specialises || binding->is_borrowed || binding->has_changed_route() || (is_provisional && is_background_idle())) {
+  if (specialises || routed->is_borrowed || routed->has_changed_route() || (is_provisional && is_background_idle())) {
     update_in_background(entry, specialises);
   } else if (is_tuned && !can_specialise && !is_provisional) {
     entry->is_final = true;
@@ -379,17 +379,17 @@ void Planner::on_run(const std::shared_ptr<Entry>& entry, StreamState& stream) {
 }
 
 bool Planner::replace_broken_routes(Entry& entry) {
-  const std::shared_ptr<const Binding> binding = entry.binding();
-  const Variant& variant = *entry.compiled->variant;
+  const std::shared_ptr<const RoutedPlan> routed = entry.routed();
+  const GraphVariant& variant = *entry.compiled->variant;
   try {
     for (std::size_t group = 0; group < variant.groups.size(); ++group) {
-      const std::shared_ptr<Autotuner>& autotuner = binding->bucket_of(group).autotuners()[group];
+      const std::shared_ptr<Autotuner>& autotuner = routed->bucket_of(group).autotuners()[group];
       if (!autotuner) continue;
       autotuner->drop_if_broken(variant.problem_at(variant.groups[group].steps.front(), entry.sizes),
-                                *binding->plan->selections()[group]);
+                                *routed->plan->selections()[group]);
     }
     update(entry, false);
-    return plan_of(entry) != binding->plan;
+    return plan_of(entry) != routed->plan;
   } catch (const Error& error) {
     log_to(options_.logger, LogLevel::warning, "no other plan can be made: {}", error.what());
     return false;
@@ -398,7 +398,7 @@ bool Planner::replace_broken_routes(Entry& entry) {
 
 std::vector<Explanation> Planner::explain(Entry& entry) {
   update(entry, options_.tuning != Tuning::off);
-  const std::shared_ptr<const Binding> before = entry.binding();
+  const std::shared_ptr<const RoutedPlan> before = entry.routed();
   // Candidates are listed for the shape itself, also where a bucket chose its routes.
   const std::shared_ptr<Bucket> exact = before->exact ? before->exact
                                         : before->bucket->is_exact()

@@ -1,6 +1,6 @@
 // Planner: gives the plan for each shape, and improves it as the shape is used.
 //
-//   Compile     once for a graph, and again where a guard fails: a Variant
+//   Compile     once for a graph, and again where a guard fails: a GraphVariant
 //   Bind        for each new shape: a Plan, with the routes of the shape's Bucket
 //   Specialise  in the background, for a shape that repeats: an exact Bucket, whose routes take over once measured
 //
@@ -24,7 +24,8 @@ class Planner : public std::enable_shared_from_this<Planner> {
   class Entry;
 
   /// The options' tuning mode is set.
-  Planner(std::shared_ptr<const NodeList> graph, std::vector<int> order, const Device& device, GraphOptions options);
+  Planner(std::shared_ptr<const RecordedGraph> graph, std::vector<int> order, const Device& device,
+          GraphOptions options);
 
   const GraphOptions& options() const { return options_; }
   const Device& device() const { return router_.device(); }
@@ -46,23 +47,23 @@ class Planner : public std::enable_shared_from_this<Planner> {
   std::vector<Explanation> explain(Entry& entry);
 
   /// Frees the plans and weights that no run holds, but for those of `keep`.
-  void evict(const Variant* keep);
+  void evict(const GraphVariant* keep);
 
  private:
   struct Compiled;
-  struct Binding;
+  struct RoutedPlan;
 
-  std::pair<std::shared_ptr<Compiled>, SizeValues> compiled_for(const Signature& signature);
+  std::pair<std::shared_ptr<Compiled>, SizeValues> compiled_for(const InputSignature& signature);
   std::shared_ptr<Entry> bind_new_shape(const InputLayouts& inputs, bool may_measure);
   std::shared_ptr<Bucket> new_bucket(const Compiled& compiled, std::vector<int64_t> bound, Bucket::Options options);
   std::shared_ptr<Bucket> bucket_for(Compiled& compiled, const std::vector<int64_t>& bound);
   std::shared_ptr<Bucket> bucket_or_neighbour(const std::shared_ptr<Compiled>& compiled,
                                               const std::vector<int64_t>& bound);
-  void make_plan(Entry& entry, Binding& binding);
+  void make_plan(Entry& entry, RoutedPlan& routed);
   void update(Entry& entry, bool specialises);
   void update_in_background(const std::shared_ptr<Entry>& entry, bool specialises);
 
-  std::shared_ptr<const NodeList> graph_;
+  std::shared_ptr<const RecordedGraph> graph_;
   std::vector<int> order_;
   GraphOptions options_;
   Router router_;

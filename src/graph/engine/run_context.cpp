@@ -31,7 +31,7 @@ void RunContext::resize_arena(int64_t bytes) {
 }
 
 const Stream& RunContext::own_stream() {
-  if (!stream_) stream_ = Inside::state(device_).spare_stream();
+  if (!stream_) stream_ = Internal::state(device_).spare_stream();
   return *stream_;
 }
 
@@ -62,7 +62,7 @@ PlanReplay* RunContext::replay_for(const std::shared_ptr<const Plan>& plan, cons
   if (recording->is_ready.load(std::memory_order_acquire)) return &*recording->replay;
   if (queue.is_capturing()) return nullptr;
 
-  Backend& backend = Inside::state(device_).backend();
+  Backend& backend = Internal::state(device_).backend();
   // A graph without free axes is sure to repeat its shape, and `measure` asks for the best at once.
   if (!plan->variant().has_free_sizes() || options.tuning == Tuning::measure) {
     recording->replay.emplace(*plan, bindings, options, backend);
@@ -97,7 +97,7 @@ void RunContext::keep_alive(const std::shared_ptr<const Plan>& plan, Queue& queu
 
 void RunContext::launch(const std::shared_ptr<const Plan>& plan, const Bindings& bindings, const GraphOptions& options,
                         Queue& queue) {
-  const bool is_host = Inside::state(device_).is_host();
+  const bool is_host = Internal::state(device_).is_host();
   if (!is_host) keep_alive(plan, queue);
   // The host can only look at the clock between two steps.
   const bool has_deadline = is_host && options.timeout;

@@ -10,14 +10,14 @@ class ScratchRun {
  public:
   ScratchRun(std::shared_ptr<const Plan> plan, const GraphOptions& options, const Device& device)
       : plan_(std::move(plan)), memory_(allocate_unpooled(device, place_ports())) {
-    for (Address& port : ports_) port = Inside::address(memory_) + port.offset;
-    replay_.emplace(*plan_, bindings(), options, Inside::state(device).backend());
+    for (Address& port : ports_) port = Internal::address(memory_) + port.offset;
+    replay_.emplace(*plan_, bindings(), options, Internal::state(device).backend());
   }
 
   void launch(StreamState& stream) {
     Submission submission{stream};
     submission.use(memory_, Access::write);
-    if (!std::exchange(is_cleared_, true)) stream.queue().fill(Inside::address(memory_), 0, memory_.size());
+    if (!std::exchange(is_cleared_, true)) stream.queue().fill(Internal::address(memory_), 0, memory_.size());
     replay_->launch(*plan_, bindings(), stream.queue());
   }
 
@@ -38,7 +38,7 @@ class ScratchRun {
     return end + 1;
   }
 
-  Bindings bindings() const { return {Inside::address(memory_), ports_, no_parameters_}; }
+  Bindings bindings() const { return {Internal::address(memory_), ports_, no_parameters_}; }
 
   std::shared_ptr<const Plan> plan_;
   std::vector<Address> ports_;

@@ -14,7 +14,7 @@ bool is_full_slab(int64_t bytes) {
   return bytes >= least_slab_bytes && round_up(bytes, gpu_page_bytes) - bytes <= bytes / 32;
 }
 
-Weight whole_buffer(const Buffer& buffer) { return {buffer, Inside::address(buffer), buffer.size()}; }
+Weight whole_buffer(const Buffer& buffer) { return {buffer, Internal::address(buffer), buffer.size()}; }
 
 }  // namespace
 
@@ -45,12 +45,12 @@ std::vector<std::shared_ptr<const Weight>> WeightStore::get(std::span<const Requ
 
   if (!missing.empty()) {
     const std::vector<Weight> rooms = allocate_in_slabs(missing);
-    const Stream stream = Inside::state(device_).spare_stream();
+    const Stream stream = Internal::state(device_).spare_stream();
     std::size_t number = 0;
     for (const auto& [size_and_key, request] : missing) {
       const Weight* const room = rooms.empty() ? nullptr : &rooms[number++];
       const std::string& key = size_and_key.second;
-      held[key] = keep(make(*request, Inside::state(stream).queue(), room));
+      held[key] = keep(make(*request, Internal::state(stream).queue(), room));
       weights_[key] = held[key];
     }
   }
@@ -63,7 +63,7 @@ std::vector<std::shared_ptr<const Weight>> WeightStore::get(std::span<const Requ
 /// Gives none on the host, where allocations are not rounded to pages.
 std::vector<Weight> WeightStore::allocate_in_slabs(const Missing& missing) const {
   std::vector<Weight> rooms;
-  if (Inside::state(device_).is_host()) return rooms;
+  if (Internal::state(device_).is_host()) return rooms;
   std::vector<std::pair<int64_t, int64_t>> places;
   int64_t used = 0;
   for (const auto& [size_and_key, request] : missing) {
@@ -71,7 +71,7 @@ std::vector<Weight> WeightStore::allocate_in_slabs(const Missing& missing) const
     used = checked_add(used, round_up(std::max<int64_t>(request->bytes(), 1), allocation_alignment));
     if (!is_full_slab(used) && rooms.size() + places.size() < missing.size()) continue;
     const Buffer slab = allocate_unpooled(device_, used);
-    for (const auto& [offset, bytes] : places) rooms.push_back({slab, Inside::address(slab) + offset, bytes});
+    for (const auto& [offset, bytes] : places) rooms.push_back({slab, Internal::address(slab) + offset, bytes});
     places.clear();
     used = 0;
   }
@@ -84,7 +84,7 @@ Weight WeightStore::make(const Request& request, Queue& queue, const Weight* roo
   };
   if (request.packings.empty()) {
     const Buffer host = request.source.constant->bytes();
-    if (Inside::state(device_).is_host()) return whole_buffer(host);
+    if (Internal::state(device_).is_host()) return whole_buffer(host);
     Weight uploaded = allocate();
     if (host.size() > 0) queue.upload(uploaded.address, host.host(), host.size());
     queue.synchronize();

@@ -8,7 +8,7 @@
 
 #include "backend/route.hpp"
 #include "core/mutex.hpp"
-#include "graph/constant.hpp"
+#include "graph/ir/constant.hpp"
 
 namespace baton {
 
@@ -23,7 +23,7 @@ class WeightStore {
  public:
   /// The view `operand` of `source`, after each of `packings` in turn. Without packings it is the whole constant.
   struct Request {
-    Constant::Piece source;
+    Constant::Pointer source;
     Operand operand;
     std::vector<Packing> packings;
 

@@ -2,7 +2,7 @@
 // routes still include the two apart, so the fusion is only used where it is faster.
 #include <algorithm>
 
-#include "graph/commands.hpp"
+#include "graph/ir/commands.hpp"
 #include "graph/passes/fusing.hpp"
 #include "graph/passes/passes.hpp"
 #include "problem/chain.hpp"
@@ -61,7 +61,7 @@ int chain_followers(Program& program, int depth, const Backend& backend, const S
     if (!may_follow || !may_be_chained(usage, follower)) continue;
     for (int slot = 0; slot < std::ssize(follower.inputs); ++slot) {
       const int writer = usage.writer(follower.inputs[slot]);
-      if (writer < 0 || (Bulk{program.steps[writer]} + Bulk{follower}).exceeds(depth)) continue;
+      if (writer < 0 || (FusionCost{program.steps[writer]} + FusionCost{follower}).exceeds(depth)) continue;
       std::optional<Step> chain = joined(program, usage, i, slot);
       if (!chain || !has_route(backend, *chain, env)) continue;
       follower = std::move(*chain);

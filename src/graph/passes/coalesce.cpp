@@ -1,7 +1,7 @@
 // A copy or a fill joins an earlier one that it touches in memory, if it may move up that far.
 #include <algorithm>
 
-#include "graph/hazards.hpp"
+#include "graph/ir/hazards.hpp"
 #include "graph/passes/passes.hpp"
 
 namespace baton {
@@ -36,9 +36,9 @@ void merge_into(Step& first, const Step& second) {
   first.signals.insert(first.signals.end(), second.signals.begin(), second.signals.end());
 }
 
-class Sweep {
+class Coalescer {
  public:
-  explicit Sweep(Program& program) : program_(program), is_merged_(program.steps.size()) {}
+  explicit Coalescer(Program& program) : program_(program), is_merged_(program.steps.size()) {}
 
   int run() {
     for (int i = 0; i < std::ssize(program_.steps); ++i) {
@@ -113,7 +113,7 @@ int coalesce(Program& program) {
   if (std::ranges::none_of(program.steps, is_transfer)) return 0;
   int count = 0;
   // A piece that closes a gap joins one side in this sweep, and the other side joins them in the next.
-  while (const int merged = Sweep{program}.run()) count += merged;
+  while (const int merged = Coalescer{program}.run()) count += merged;
   return count;
 }
 

@@ -147,7 +147,8 @@ int fuse_attention(Program& program, int depth) {
     const std::optional<bool> has_nan_guard = softmax_form(program, weighing);
     for (std::size_t i = 0; has_nan_guard && i < weighing.inputs.size(); ++i) {
       const int first = feeder_of<SymMatmul>(program, usage, weighing.inputs[i]);
-      if (first < 0 || (Bulk{program.steps[first]} + Bulk{weighing} + Bulk{summing}).exceeds(depth)) continue;
+      if (first < 0 || (FusionCost{program.steps[first]} + FusionCost{weighing} + FusionCost{summing}).exceeds(depth))
+        continue;
       if (std::optional<Step> fused = joined(program.steps[first], weighing, summing, *has_nan_guard)) {
         summing = std::move(*fused);
         is_absorbed[first] = is_absorbed[middle] = true;

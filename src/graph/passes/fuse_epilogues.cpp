@@ -64,7 +64,7 @@ const char* blocker_of(const Program& program, const Usage& usage, int reader, i
   }
   if (!usage.is_movable(core)) return is_held_in_place;
   if (!map.policy.empty()) return names_a_route;
-  if ((Bulk{core} + Bulk{map}).exceeds(depth)) return too_deep;
+  if ((FusionCost{core} + FusionCost{map}).exceeds(depth)) return too_deep;
   return has_pointwise_outputs(map.problem) ? nullptr : views_differ;
 }
 

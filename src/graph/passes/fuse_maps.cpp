@@ -77,7 +77,7 @@ class Fusion {
       before = usage_.writer(wires_[next].ref);
       Step& writer = program_.steps[before];
       if (!writer.is<Map>() || owners_[before] != before) continue;
-      const char* blocker = (bulk_ + Bulk{writer}).exceeds(depth) ? too_deep : try_to_absorb(next, before);
+      const char* blocker = (bulk_ + FusionCost{writer}).exceeds(depth) ? too_deep : try_to_absorb(next, before);
       if (blocker != nullptr) program_.note_blocker(writer, program_.steps[wires_[next].reader], blocker);
     }
   }
@@ -102,7 +102,7 @@ class Fusion {
   const Usage& usage_;
   std::vector<int>& owners_;
   int root_;
-  Bulk bulk_;
+  FusionCost bulk_;
   std::vector<Wire> wires_;
   std::vector<Member> members_;
   std::size_t operand_count_;
@@ -156,7 +156,7 @@ const char* Fusion::try_to_absorb(int wire, int writer) {
   }
   operand_count_ = operands;
   scalar_count_ += step.scalars.size();
-  bulk_ = bulk_ + Bulk{step};
+  bulk_ = bulk_ + FusionCost{step};
   wires_[wire].is_absorbed = true;
   owners_[writer] = root_;
   members_.push_back(std::move(member));

@@ -64,7 +64,7 @@ int sweep(Program& program, int depth) {
                std::ranges::count(usage.readers(result), i) == std::ssize(usage.readers(result));
       };
       if (!first.is<Reduce>() || !usage.is_movable(first) || !std::ranges::all_of(first.outputs, is_for_second_alone) ||
-          !goes_over_same_rows(first, second) || (Bulk{first} + Bulk{second}).exceeds(depth)) {
+          !goes_over_same_rows(first, second) || (FusionCost{first} + FusionCost{second}).exceeds(depth)) {
         continue;
       }
       if (std::optional<Step> fused = joined(first, second)) {

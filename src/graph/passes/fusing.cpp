@@ -6,7 +6,7 @@
 
 namespace baton {
 
-Bulk::Bulk(const Step& step) : ops(static_cast<int>(step.ops.size())) {
+FusionCost::FusionCost(const Step& step) : ops(static_cast<int>(step.ops.size())) {
   for (const Expr& value : all_values(step.problem)) nesting = std::max(nesting, value.depth());
 }
 

@@ -3,15 +3,15 @@
 
 #include <optional>
 
-#include "graph/program.hpp"
+#include "graph/ir/program.hpp"
 
 namespace baton {
 
 /// What a step uses up of `GraphOptions::fusion_depth`, and of the stack in whatever walks its Exprs.
-struct Bulk {
-  explicit Bulk(const Step& step);
+struct FusionCost {
+  explicit FusionCost(const Step& step);
 
-  Bulk operator+(Bulk other) const {
+  FusionCost operator+(FusionCost other) const {
     other.ops += ops;
     other.nesting += nesting;
     return other;

@@ -12,7 +12,7 @@
 namespace baton {
 namespace {
 
-/// Scales beyond this together, or below its inverse, may be what keeps a factor or the sums in range.
+/// Scales beyond this together, or below its inverse, may be what keeps an operand or the sums in range.
 constexpr double largest_lifted_scale = 64;
 
 bool is_modest(double scale) {
@@ -45,12 +45,12 @@ std::optional<double> lift(const Program& program, const Step& map, Step& produc
   if (!scaling || !is_modest(scaling->scale) || !is_modest(scaling->scale * lifted)) return std::nullopt;
   // The scale may be what brings an input into the range of 16 bits.
   if (!program.is_temporary(map.inputs[scaling->input])) return std::nullopt;
-  SymOperand& factor = product.problem.inputs[slot];
-  const int64_t size = size_of(factor.dtype);
-  const Reindexing reindexing{map.problem.outputs.front().operand, factor, product.inputs[slot].offset / size};
+  SymOperand& operand = product.problem.inputs[slot];
+  const int64_t size = size_of(operand.dtype);
+  const Reindexing reindexing{map.problem.outputs.front().operand, operand, product.inputs[slot].offset / size};
   const std::optional<Viewed> view = reindexing.carry(map.problem.inputs[scaling->input]);
   if (!view) return std::nullopt;
-  factor = viewed(factor, view->layout);
+  operand = viewed(operand, view->layout);
   product.inputs[slot] = map.inputs[scaling->input];
   product.inputs[slot].offset += view->offset * size;
   product.ops.insert(product.ops.begin(), map.ops.begin(), map.ops.end());
@@ -84,7 +84,8 @@ int lift_scales(Program& program, int depth) {
       if (!program.is_temporary(ref) || usage.readers(ref).size() != 1) continue;
       const Step& map = program.steps[usage.writer(ref)];
       const bool may_join = map.is<Map>() && map.policy.empty() && usage.is_movable(map) &&
-                            product.scalars.size() < max_scalars && !(Bulk{map} + Bulk{product}).exceeds(depth);
+                            product.scalars.size() < max_scalars &&
+                            !(FusionCost{map} + FusionCost{product}).exceeds(depth);
       const std::optional<double> scale = may_join ? lift(program, map, product, *slot, total) : std::nullopt;
       is_absorbed[usage.writer(ref)] = scale.has_value();
       total *= scale.value_or(1);

@@ -34,9 +34,9 @@ std::map<std::string, int> optimise(Program& program, const GraphOptions& option
     counts["shrink_broadcasts"] = shrink_broadcasts(program);
   }
   if (passes.fold_batch_norm) counts["fold_batch_norm"] = fold_batch_norm(program);
-  if (passes.fuse) counts["merge_siblings"] = merge_siblings(program, options.fusion_depth);
+  if (passes.fuse) counts["fuse_horizontally"] = fuse_horizontally(program, options.fusion_depth);
   if (options.precision != Precision::f32)
-    counts["narrow"] = narrow(program, options.precision, backend.description().performance);
+    counts["autocast"] = autocast(program, options.precision, backend.description().performance);
   if (passes.fold_constants) counts["hoist_constants"] = hoist_constants(program);
   // A route that the graph names for its products is one for a product alone.
   if (passes.fuse && (options.route.empty() || options.route == "own"))

@@ -9,7 +9,7 @@
 #include "backend/backend.hpp"
 #include "baton/graph.hpp"
 #include "core/symbolic/shape_env.hpp"
-#include "graph/program.hpp"
+#include "graph/ir/program.hpp"
 
 namespace baton {
 
@@ -52,14 +52,14 @@ int read_through_copies(Program& program);
 /// Computes a Map just once along the axes on which its result does not vary.
 int shrink_broadcasts(Program& program);
 /// Makes one product of those that differ only in their constant columns.
-int merge_siblings(Program& program, int depth);
+int fuse_horizontally(Program& program, int depth);
 
 /// Makes one scale and one shift of what an epilogue does to each channel, and moves the scale into the weights.
 int fold_batch_norm(Program& program);
 /// Computes ahead of time the parts of Exprs that depend on constants alone.
 int hoist_constants(Program& program);
 /// Multiplies f32 data in `precision`, and keeps it so between steps where that is safe, if the device gains by it.
-int narrow(Program& program, Precision precision, const Performance& performance);
+int autocast(Program& program, Precision precision, const Performance& performance);
 /// Makes a Chain of a product and the Reduce or Pool after it, if `backend` has a route for it. No pass may follow.
 int chain_followers(Program& program, int depth, const Backend& backend, const ShapeEnv& env);
 

@@ -1,7 +1,7 @@
 // Turns part of a step's Exprs into a constant.
 #pragma once
 
-#include "graph/program.hpp"
+#include "graph/ir/program.hpp"
 
 namespace baton {
 

@@ -4,7 +4,7 @@
 #include <functional>
 #include <optional>
 
-#include "graph/program.hpp"
+#include "graph/ir/program.hpp"
 #include "runtime/views.hpp"
 
 namespace baton {

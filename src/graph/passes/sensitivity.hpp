@@ -8,7 +8,7 @@
 // and autocast for the whole model. So the search stops at a norm, and at the first activation behind a product.
 #pragma once
 
-#include "graph/program.hpp"
+#include "graph/ir/program.hpp"
 
 namespace baton {
 

@@ -1,7 +1,7 @@
 // Changes the dtype in which temporaries are stored.
 #pragma once
 
-#include "graph/program.hpp"
+#include "graph/ir/program.hpp"
 
 namespace baton {
 

@@ -59,7 +59,8 @@ Values masks_of(const Call& call, SymInt m, SymInt n) {
   return masks;
 }
 
-/// The fourth output: the scores at the stage that the node names. `operands` are those of `lower::Attend`.
+/// The fourth output: the scores at the stage that the node names. `operands` are those of
+/// `lower::DotProductAttention`.
 Value scores_of(const Call& call, const Values& operands, const SymScalar& scale, double cap) {
   const int64_t stage = call.integer("qk_matmul_output_mode", 0);
   const lower::Product product{
@@ -73,7 +74,7 @@ Value scores_of(const Call& call, const Values& operands, const SymScalar& scale
                                           : call.map("add", {scores, mask});
   if (stage == 2 || scores.shape.back() == 0) return scores;
   const Value is_masked =
-      call.map("equal", {call.fold(lower::Statistic::max, scores, Dims{-1}, true), SymScalar{minus_infinity}});
+      call.map("equal", {call.reduce(lower::Statistic::max, scores, Dims{-1}, true), SymScalar{minus_infinity}});
   return call.map("where", {is_masked, SymScalar{0},
                             call.apply("softmax", lower::Softmax{lower::AxisList::of("softmax", {-1})}, {scores})});
 }
@@ -104,7 +105,8 @@ Values attention(const Call& call) {
   // A query without keys gives zeros, like one whose keys are all masked.
   const Value attended =
       n == 0 ? call.broadcast(call.number(0, query.dtype), {batch, heads, m, value.shape[3]})
-             : call.apply("attention", lower::Attend{.has_scale = true, .has_cap = cap > 0}, operands, scalars);
+             : call.apply("attention", lower::DotProductAttention{.has_scale = true, .has_cap = cap > 0}, operands,
+                          scalars);
 
   Value result = call.reshape(call.cast(attended, query.dtype), {batch, heads, m, value.shape[3]});
   if (call.input(0).rank() == 3)

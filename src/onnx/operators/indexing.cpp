@@ -5,7 +5,7 @@
 
 #include "core/numbers.hpp"
 #include "core/text.hpp"
-#include "graph/shape_values.hpp"
+#include "graph/ir/shape_values.hpp"
 #include "onnx/operators/operators.hpp"
 #include "problem/lower/resize.hpp"
 
@@ -147,20 +147,21 @@ std::vector<Resize::Axis> resized_axes(const Call& call) {
 }
 
 Values resize(const Call& call) {
-  using enum Resize::Placing;
+  using enum Resize::CoordinateMode;
   using enum Resize::Sampling;
   const bool is_linear = call.choice("mode", {"nearest", "linear"}) == 1;
   if (is_linear && !is_floating(call.input(0).dtype))
     fail<Unsupported>("linear mode for dtype {}", call.input(0).dtype);
   if (is_linear && call.integer("antialias", 0) != 0) fail<Unsupported>("antialias");
-  const int placing = call.choice("coordinate_transformation_mode", {"half_pixel", "asymmetric", "pytorch_half_pixel",
-                                                                     "half_pixel_symmetric", "align_corners"});
+  const int coordinate_mode =
+      call.choice("coordinate_transformation_mode",
+                  {"half_pixel", "asymmetric", "pytorch_half_pixel", "half_pixel_symmetric", "align_corners"});
   const int rounding = call.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
   const Resize::Sampling nearest = std::array{round_prefer_floor, round_prefer_ceil, floor, ceil}[rounding];
   const bool is_early = call.opset() < 11;
-  Resize op{.placing = is_early ? asymmetric
-                                : std::array{half_pixel, asymmetric, pytorch_half_pixel, half_pixel_symmetric,
-                                             align_corners}[placing],
+  Resize op{.coordinate_mode = is_early ? asymmetric
+                                        : std::array{half_pixel, asymmetric, pytorch_half_pixel, half_pixel_symmetric,
+                                                     align_corners}[coordinate_mode],
             .sampling = is_linear  ? linear
                         : is_early ? floor_unless_shrinking
                                    : nearest};

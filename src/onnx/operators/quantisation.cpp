@@ -59,7 +59,7 @@ Values quantize_dynamically(const Call& call) {
   const Value& x = call.input(0);
   const auto bound = [&](Statistic statistic, std::string_view function) {
     if (element_count(x.shape) == 0) return call.number(0, x.dtype);
-    return call.map(function, {call.fold(statistic, x, std::nullopt, false), SymScalar{0}});
+    return call.map(function, {call.reduce(statistic, x, std::nullopt, false), SymScalar{0}});
   };
   const Value low = bound(Statistic::min, "minimum");
   const Value high = bound(Statistic::max, "maximum");
@@ -83,8 +83,8 @@ Values integer_product(const Call& call) {
     if (a.rank() < 2 || b.rank() < 2) fail<Unsupported>("a zero point for a product with a vector");
     return index == 2 && wide.rank() == 1 ? call.reshape(wide, {-1, 1}) : wide;
   };
-  const auto sums = [&](const Value& factor, int64_t axis) {
-    return call.cast(call.fold(Statistic::sum, factor, Dims{axis}, true), DType::i32);
+  const auto sums = [&](const Value& operand, int64_t axis) {
+    return call.cast(call.reduce(Statistic::sum, operand, Dims{axis}, true), DType::i32);
   };
   const std::optional<Value> p = zero_point(2);
   const std::optional<Value> q = zero_point(3);

@@ -37,11 +37,11 @@ Value reduce(const Call& call, Statistic statistic, const Value& input) {
   for (const int64_t axis : axes) count *= input.shape[checked_axis(to_string(statistic), axis, input.shape)];
   if (statistic == Statistic::mean && !is_floating(input.dtype))
     return call.cast(
-        call.map("divide_toward_zero", {call.fold(Statistic::sum, input, axes, keepdims), SymScalar{count}}),
+        call.map("divide_toward_zero", {call.reduce(Statistic::sum, input, axes, keepdims), SymScalar{count}}),
         input.dtype);
   if (count == 0 && (statistic == Statistic::max || statistic == Statistic::min))
-    return extreme_of_nothing(call, statistic, call.fold(Statistic::sum, input, axes, keepdims), input.dtype);
-  return call.cast(call.fold(statistic, input, axes, keepdims), input.dtype);
+    return extreme_of_nothing(call, statistic, call.reduce(Statistic::sum, input, axes, keepdims), input.dtype);
+  return call.cast(call.reduce(statistic, input, axes, keepdims), input.dtype);
 }
 
 template <Statistic Kind>
@@ -59,7 +59,7 @@ template <Statistic Kind>
 Values global_pool(const Call& call) {
   const Value& input = call.input(0);
   if (input.rank() < 3) fail("the input is {}, but needs a batch, a channel and a spatial axis", input.shape);
-  return {call.fold(Kind, input, axes_from(2, input), true)};
+  return {call.reduce(Kind, input, axes_from(2, input), true)};
 }
 
 Values argmax(const Call& call) {
@@ -68,11 +68,11 @@ Values argmax(const Call& call) {
   const bool keepdims = call.integer("keepdims", 1) != 0;
   // No row has to be searched if there are no rows, even when their length is 0 too.
   if (std::ranges::count(input.shape, SymInt{0}) > 1)
-    return {call.cast(call.fold(Statistic::sum, input, Dims{axis}, keepdims), DType::i64)};
-  if (call.integer("select_last_index", 0) == 0) return {call.fold(Statistic::argmax, input, Dims{axis}, keepdims)};
+    return {call.cast(call.reduce(Statistic::sum, input, Dims{axis}, keepdims), DType::i64)};
+  if (call.integer("select_last_index", 0) == 0) return {call.reduce(Statistic::argmax, input, Dims{axis}, keepdims)};
   const Value reversed = call.builder().view(input, views::slice(axis, std::nullopt, std::nullopt, -1));
   return {call.map("subtract",
-                   {SymScalar{input.shape[axis] - 1}, call.fold(Statistic::argmax, reversed, Dims{axis}, keepdims)})};
+                   {SymScalar{input.shape[axis] - 1}, call.reduce(Statistic::argmax, reversed, Dims{axis}, keepdims)})};
 }
 
 /// Before opset 13 it spans every axis from `axis` on.
@@ -105,10 +105,10 @@ Values layer_norm(const Call& call) {
   const Value result = call.apply("layer_norm", op, call.inputs(), {epsilon});
   if (call.node().outputs.size() == 1) return {result};
   const Value wide = call.cast(input, DType::f32);
-  const Value mean = call.fold(Statistic::mean, wide, axes_from(axis, input), true);
+  const Value mean = call.reduce(Statistic::mean, wide, axes_from(axis, input), true);
   const Value centred = call.map("subtract", {wide, mean});
   const Value variance =
-      call.fold(Statistic::mean, call.map("multiply", {centred, centred}), axes_from(axis, input), true);
+      call.reduce(Statistic::mean, call.map("multiply", {centred, centred}), axes_from(axis, input), true);
   return {result, mean, call.map("reciprocal", {call.map("sqrt", {call.map("add", {variance, SymScalar{epsilon}})})})};
 }
 

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "core/text.hpp"
-#include "graph/shape_values.hpp"
+#include "graph/ir/shape_values.hpp"
 #include "onnx/operators/operators.hpp"
 #include "onnx/tensor_data.hpp"
 #include "problem/lower/indexing.hpp"

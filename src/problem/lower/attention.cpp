@@ -41,7 +41,7 @@ SymScalar default_attention_scale(SymInt head_size) {
   return {SymInt::opaque("inverse_sqrt", scale, head_size, 0), DType::f64};
 }
 
-SymLowered Attend::lower(SymOperands operands) const {
+SymLowered DotProductAttention::lower(SymOperands operands) const {
   const SymDims batch = checked_batch(operands);
   const DType dtype = promote(operands[0].dtype, promote(operands[1].dtype, operands[2].dtype));
   if (size_of(dtype) == 1) fail<InvalidType>("attention: does not take {}. Cast it first", dtype);

@@ -10,9 +10,9 @@
 namespace baton::lower {
 namespace {
 
-DType dtype_at(Place place) {
-  if (place == Place::real) return DType::f64;
-  return place == Place::integer ? DType::i64 : DType::boolean;
+DType dtype_at(ArgumentKind kind) {
+  if (kind == ArgumentKind::real) return DType::f64;
+  return kind == ArgumentKind::integer ? DType::i64 : DType::boolean;
 }
 
 bool is_broadcast(const SymLayout& layout) {
@@ -24,44 +24,44 @@ bool is_broadcast(const SymLayout& layout) {
 
 DType common_dtype(const Elementwise& op, SymOperands operands) {
   const Function& function = *op.function;
-  if (function.typing == Typing::logical) return DType::boolean;
+  if (function.dtype_rule == DTypeRule::logical) return DType::boolean;
   Promotion promotion;
   auto operand = operands.begin();
-  for (int place = 0; place < function.arity; ++place) {
-    const bool is_tensor = op.places[place] == Place::tensor;
-    if (place > 0 || function.typing != Typing::choice) {
-      is_tensor ? promotion.add(*operand) : promotion.add_number(dtype_at(op.places[place]));
+  for (int position = 0; position < function.arity; ++position) {
+    const bool is_tensor = op.argument_kinds[position] == ArgumentKind::tensor;
+    if (position > 0 || function.dtype_rule != DTypeRule::choice) {
+      is_tensor ? promotion.add(*operand) : promotion.add_number(dtype_at(op.argument_kinds[position]));
     }
     if (is_tensor) ++operand;
   }
   const DType dtype = promotion.dtype();
-  if (function.typing == Typing::numeric && dtype == DType::boolean) {
+  if (function.dtype_rule == DTypeRule::numeric && dtype == DType::boolean) {
     fail<InvalidType>("{}: does not take bool. Cast it first", function.name);
   }
-  return function.typing == Typing::floating && !is_floating(dtype) ? DType::f32 : dtype;
+  return function.dtype_rule == DTypeRule::floating && !is_floating(dtype) ? DType::f32 : dtype;
 }
 
-/// The dtype in which the function sees its argument number `place`.
-DType argument_dtype(const Elementwise& op, int place, DType common) {
-  const Typing typing = op.function->typing;
-  if (typing == Typing::logical || (typing == Typing::choice && place == 0)) return DType::boolean;
+/// The dtype in which the function sees its argument number `position`.
+DType argument_dtype(const Elementwise& op, int position, DType common) {
+  const DTypeRule dtype_rule = op.function->dtype_rule;
+  if (dtype_rule == DTypeRule::logical || (dtype_rule == DTypeRule::choice && position == 0)) return DType::boolean;
   // A number may lie outside the tensor's range, where wrapping it would turn the answer round.
-  const bool has_integer = std::ranges::find(op.places, Place::integer) != op.places.end();
-  if (typing == Typing::comparison && has_integer && !is_floating(common)) return DType::i64;
+  const bool has_integer = std::ranges::find(op.argument_kinds, ArgumentKind::integer) != op.argument_kinds.end();
+  if (dtype_rule == DTypeRule::comparison && has_integer && !is_floating(common)) return DType::i64;
   return common == DType::boolean ? DType::i32 : common;
 }
 
-Expr number_in(int slot, Place place, DType dtype) {
-  if (place == Place::real && dtype == DType::boolean) return promoted(Expr::scalar(slot, DType::f32), dtype);
+Expr number_in(int slot, ArgumentKind kind, DType dtype) {
+  if (kind == ArgumentKind::real && dtype == DType::boolean) return promoted(Expr::scalar(slot, DType::f32), dtype);
   // The cast tells NarrowScalars which dtype the number must fit.
   return is_integer(dtype) ? cast(Expr::scalar(slot, dtype), dtype) : Expr::scalar(slot, dtype);
 }
 
 }  // namespace
 
-Place place_of(DType dtype) {
-  if (dtype == DType::f64) return Place::real;
-  return dtype == DType::i64 ? Place::integer : Place::boolean;
+ArgumentKind argument_kind_of(DType dtype) {
+  if (dtype == DType::f64) return ArgumentKind::real;
+  return dtype == DType::i64 ? ArgumentKind::integer : ArgumentKind::boolean;
 }
 
 SymLowered start_map(std::string_view op, SymOperands operands) {
@@ -84,15 +84,16 @@ void finish_map(SymLowered& lowered, const Expr& value, DType dtype) {
 SymLowered Elementwise::lower(SymOperands operands) const {
   SymLowered lowered = start_map(function->name, operands);
   const DType common = common_dtype(*this, operands);
-  const bool compares = function->typing == Typing::comparison;
+  const bool compares = function->dtype_rule == DTypeRule::comparison;
 
   std::vector<Expr> arguments;
   auto operand = operands.begin();
   int scalar = 0;
-  for (int place = 0; place < function->arity; ++place) {
-    const DType dtype = argument_dtype(*this, place, common);
-    const Expr argument = places[place] == Place::tensor ? add_broadcast_input(lowered.problem, *operand++, dtype)
-                                                         : number_in(scalar++, places[place], dtype);
+  for (int position = 0; position < function->arity; ++position) {
+    const DType dtype = argument_dtype(*this, position, common);
+    const Expr argument = argument_kinds[position] == ArgumentKind::tensor
+                              ? add_broadcast_input(lowered.problem, *operand++, dtype)
+                              : number_in(scalar++, argument_kinds[position], dtype);
     // Without rounding, an f16 tensor that was filled with 0.1 would not equal 0.1.
     arguments.push_back(compares && is_floating(dtype) ? cast(argument, dtype) : argument);
   }

@@ -7,14 +7,14 @@
 namespace baton::lower {
 
 /// What stands in one of a function's places. Tensors are the operands in turn, and numbers the scalars.
-enum class Place : std::uint16_t { tensor, boolean, integer, real };
+enum class ArgumentKind : std::uint16_t { tensor, boolean, integer, real };
 
 /// For a Scalar of that dtype.
-Place place_of(DType dtype);
+ArgumentKind argument_kind_of(DType dtype);
 
 struct Elementwise {
   const Function* function;
-  std::array<Place, 4> places{};
+  std::array<ArgumentKind, 4> argument_kinds{};
 
   SymLowered lower(SymOperands operands) const;
 };

@@ -49,8 +49,8 @@ ProductScalars::ProductScalars(double alpha, double beta, bool is_integer) {
   if (beta != 0) add("beta", beta);
 }
 
-std::array<SymSource, 2> add_factors(std::string_view op, SymProblem& problem, const SymOperand& left,
-                                     const SymOperand& right) {
+std::array<SymSource, 2> add_product_operands(std::string_view op, SymProblem& problem, const SymOperand& left,
+                                              const SymOperand& right) {
   const DType dtype = promote(left.dtype, right.dtype);
   if (dtype == DType::boolean) fail<InvalidType>("{}: does not take bool. Cast it first", op);
   const bool may_mix =
@@ -61,8 +61,8 @@ std::array<SymSource, 2> add_factors(std::string_view op, SymProblem& problem, c
   return {add(left), add(right)};
 }
 
-DType product_dtype(const SymSource& factor) {
-  return size_of(factor.dtype()) == 1 ? compute_type(factor.dtype()) : factor.dtype();
+DType product_dtype(const SymSource& operand) {
+  return size_of(operand.dtype()) == 1 ? compute_type(operand.dtype()) : operand.dtype();
 }
 
 SymLowered Product::lower(SymOperands operands) const {
@@ -83,16 +83,17 @@ SymLowered Product::lower(SymOperands operands) const {
   SymLowered lowered;
   SymProblem& problem = lowered.problem;
   problem.shape = with_matrix(*batch, rows_of(a), b.shape.back());
-  const auto [source_a, source_b] = add_factors("matmul", problem, over_batch(a, *batch), over_batch(b, *batch));
+  const auto [source_a, source_b] =
+      add_product_operands("matmul", problem, over_batch(a, *batch), over_batch(b, *batch));
   problem.kind = SymMatmul{source_a, source_b};
   if (source_a.dtype() == DType::f32) problem.precision = precision;
 
   // A vector gave the problem an axis that the result does not have.
   SymDims shape = *batch;
   Dims axes = identity_axes(shape.size());
-  for (const auto& [factor, extent] : {std::pair{&left, rows_of(a)}, std::pair{&right, b.shape.back()}}) {
-    axes.push_back(factor->rank() == 1 ? -1 : shape.size());
-    if (factor->rank() > 1) shape.push_back(extent);
+  for (const auto& [operand, extent] : {std::pair{&left, rows_of(a)}, std::pair{&right, b.shape.back()}}) {
+    axes.push_back(operand->rank() == 1 ? -1 : shape.size());
+    if (operand->rank() > 1) shape.push_back(extent);
   }
 
   // An integer product that is scaled into a floating output is scaled as a floating number.

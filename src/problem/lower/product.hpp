@@ -33,10 +33,10 @@ class ProductScalars {
 };
 
 /// Adds the two factors of a product as inputs, and returns them as sources of a dtype pair that a core takes.
-std::array<SymSource, 2> add_factors(std::string_view op, SymProblem& problem, const SymOperand& left,
-                                     const SymOperand& right);
+std::array<SymSource, 2> add_product_operands(std::string_view op, SymProblem& problem, const SymOperand& left,
+                                              const SymOperand& right);
 
 /// The factors' dtype, or its compute type where that is of one byte and would not hold the sum.
-DType product_dtype(const SymSource& factor);
+DType product_dtype(const SymSource& operand);
 
 }  // namespace baton::lower

@@ -23,13 +23,13 @@ AxisSet checked_axes(std::string_view op, const AxisList& list, const SymDims& s
   return set;
 }
 
-/// A Reduce under construction, whose axes are those of `order` with the folded ones moved to the end.
+/// A Reduce under construction, whose axes are those of `order` with the reduced ones moved to the end.
 class ReduceBuilder {
  public:
-  ReduceBuilder(const SymOperand& input, AxisSet folded, const Dims& order) : input_(input), order_(order) {
-    std::ranges::stable_partition(order_, [&](int64_t axis) { return !folded[axis]; });
+  ReduceBuilder(const SymOperand& input, AxisSet reduced, const Dims& order) : input_(input), order_(order) {
+    std::ranges::stable_partition(order_, [&](int64_t axis) { return !reduced[axis]; });
     lowered.problem.shape = permuted(input.shape, order_);
-    lowered.problem.kind = Reduce{.axes = static_cast<int>(folded.count())};
+    lowered.problem.kind = Reduce{.axes = static_cast<int>(reduced.count())};
     x = add_input(lowered.problem, with_axes(input, order_));
   }
 
@@ -41,7 +41,7 @@ class ReduceBuilder {
 
   SymInt folded_count() const { return lowered.problem.as<Reduce>()->row_length(lowered.problem.shape); }
 
-  /// The count of folded elements, as an argument in `slot`, so that one kernel serves every size.
+  /// The count of reduced elements, as an argument in `slot`, so that one kernel serves every size.
   Expr count_in(int slot) {
     lowered.scalars.emplace_back(folded_count());
     return Expr::scalar(slot, x.dtype());
@@ -58,12 +58,12 @@ class ReduceBuilder {
     return std::move(lowered);
   }
 
-  SymLowered finish_folded(const Expr& value, DType dtype, AxisSet folded, bool keepdims) {
+  SymLowered finish_reduced(const Expr& value, DType dtype, AxisSet reduced, bool keepdims) {
     SymDims shape;
     Dims result_axis_of = identity_axes(input_.rank());
     for (int axis = 0; axis < input_.rank(); ++axis) {
-      result_axis_of[axis] = folded[axis] ? -1 : shape.size();
-      if (keepdims || !folded[axis]) shape.push_back(folded[axis] ? 1 : input_.shape[axis]);
+      result_axis_of[axis] = reduced[axis] ? -1 : shape.size();
+      if (keepdims || !reduced[axis]) shape.push_back(reduced[axis] ? 1 : input_.shape[axis]);
     }
     lowered.set_result(value, dtype, shape, identity_axes(shape.size()), permuted(result_axis_of, order_));
     return std::move(lowered);
@@ -93,29 +93,30 @@ AxisList AxisList::of(std::string_view op, const Dims& axes) {
   return list;
 }
 
-SymLowered Fold::lower(SymOperands operands) const {
+SymLowered ReduceAxes::lower(SymOperands operands) const {
   const std::string_view op = to_string(statistic);
   const SymOperand& input = operands[0];
-  const AxisSet folded = checked_axes(op, axes, input.shape);
-  ReduceBuilder builder{input, folded,
+  const AxisSet reduced = checked_axes(op, axes, input.shape);
+  ReduceBuilder builder{input, reduced,
                         statistic == Statistic::argmax ? identity_axes(input.rank()) : memory_order(input)};
   const Expr& x = builder.x;
 
   if (statistic == Statistic::sum) {
     const DType dtype = is_floating(input.dtype) ? input.dtype : DType::i64;
-    return builder.finish_folded(builder.reduce(Combine::sum, promoted(x, dtype)), dtype, folded, keepdims);
+    return builder.finish_reduced(builder.reduce(Combine::sum, promoted(x, dtype)), dtype, reduced, keepdims);
   }
   if (statistic == Statistic::mean) {
     require_floating(op, input.dtype);
-    return builder.finish_folded(builder.reduce(Combine::sum, x) / builder.count_in(0), input.dtype, folded, keepdims);
+    return builder.finish_reduced(builder.reduce(Combine::sum, x) / builder.count_in(0), input.dtype, reduced,
+                                  keepdims);
   }
   if (builder.folded_count() == 0) fail("{}: there are no elements to choose from: the shape is {}", op, input.shape);
   const Expr number = input.dtype == DType::boolean ? cast(x, DType::i32) : x;
   if (statistic == Statistic::argmax) {
-    return builder.finish_folded(builder.reduce(Combine::argmax, number), DType::i64, folded, keepdims);
+    return builder.finish_reduced(builder.reduce(Combine::argmax, number), DType::i64, reduced, keepdims);
   }
   const Combine combine = statistic == Statistic::max ? Combine::max : Combine::min;
-  return builder.finish_folded(builder.reduce(combine, number), input.dtype, folded, keepdims);
+  return builder.finish_reduced(builder.reduce(combine, number), input.dtype, reduced, keepdims);
 }
 
 SymLowered Softmax::lower(SymOperands operands) const {
@@ -140,11 +141,11 @@ SymLowered Normalize::lower(SymOperands operands) const {
   const std::string_view op = centres ? "layer_norm" : "rms_norm";
   const SymOperand& input = operands[0];
   require_floating(op, input.dtype);
-  AxisSet folded;
-  for (int64_t axis = -axis_count; axis < 0; ++axis) folded.set(checked_axis(op, axis, input.shape));
+  AxisSet reduced;
+  for (int64_t axis = -axis_count; axis < 0; ++axis) reduced.set(checked_axis(op, axis, input.shape));
 
   // The variance is taken about the mean, in a pass of its own: the mean of squares less the squared mean cancels.
-  ReduceBuilder builder{input, folded, memory_order(input)};
+  ReduceBuilder builder{input, reduced, memory_order(input)};
   const Expr count = builder.count_in(1);
   const auto without_mean = [&](const Expr& x) { return x - builder.reduce(Combine::sum, x) / count; };
   // A rounded mean leaves an ulp in a constant row, which a small epsilon would magnify. Centring again removes it.

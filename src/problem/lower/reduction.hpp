@@ -18,7 +18,7 @@ struct AxisList {
   static AxisList of(std::string_view op, const Dims& axes);
 };
 
-struct Fold {
+struct ReduceAxes {
   Statistic statistic = Statistic::sum;
   AxisList axes;
   bool keepdims = false;

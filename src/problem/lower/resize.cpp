@@ -20,13 +20,13 @@ struct Line {
   SymInt unit = 2;
 };
 
-Line line_of(Resize::Placing placing, SymInt from, SymInt to, SymFraction scale) {
-  using enum Resize::Placing;
+Line line_of(Resize::CoordinateMode coordinate_mode, SymInt from, SymInt to, SymFraction scale) {
+  using enum Resize::CoordinateMode;
   const auto [up, down] = scale;
-  if ((placing == align_corners || placing == pytorch_half_pixel) && to <= 1) return {};
-  if (placing == align_corners) return {2 * (from - 1), 0, 2 * (to - 1)};
-  if (placing == asymmetric) return {2 * down, 0, 2 * up};
-  return {2 * down, down - up + (placing == half_pixel_symmetric ? (from * up) - (to * down) : 0), 2 * up};
+  if ((coordinate_mode == align_corners || coordinate_mode == pytorch_half_pixel) && to <= 1) return {};
+  if (coordinate_mode == align_corners) return {2 * (from - 1), 0, 2 * (to - 1)};
+  if (coordinate_mode == asymmetric) return {2 * down, 0, 2 * up};
+  return {2 * down, down - up + (coordinate_mode == half_pixel_symmetric ? (from * up) - (to * down) : 0), 2 * up};
 }
 
 SymInt rounding_shift(Resize::Sampling sampling, const Line& line) {
@@ -106,8 +106,9 @@ SymLowered Resize::lower(SymOperands operands) const {
     if (from == 0 && to > 0) fail("resize: axis {} of {} is empty, and can't become {} long", axis, input.shape, to);
     lowered.problem.shape[axis] = to;
     const bool ignores_scale = resized.torch_scale != 0 && (to == from || (!is_linear && to == 2 * from));
-    const Line line = line_of(
-        placing, from, to, is_zero(resized.scale.numerator) || ignores_scale ? SymFraction{to, from} : resized.scale);
+    const Line line =
+        line_of(coordinate_mode, from, to,
+                is_zero(resized.scale.numerator) || ignores_scale ? SymFraction{to, from} : resized.scale);
     const Expr step = add_extent(lowered, line.step);
     const Expr shift = add_extent(lowered, line.shift + rounding_shift(sampling, line));
     const Expr unit = add_extent(lowered, line.unit);

@@ -38,7 +38,7 @@ struct Resize {
     std::uint64_t torch_scale = 0;
   };
   /// Where an output pixel stands in the input. These are ONNX's coordinate transformation modes.
-  enum class Placing : std::uint16_t {
+  enum class CoordinateMode : std::uint16_t {
     asymmetric,
     half_pixel,
     pytorch_half_pixel,
@@ -58,7 +58,7 @@ struct Resize {
 
   std::array<Axis, 2> axes;
   std::int32_t axis_count = 2;
-  Placing placing = Placing::asymmetric;
+  CoordinateMode coordinate_mode = CoordinateMode::asymmetric;
   Sampling sampling = Sampling::floor;
 
   SymLowered lower(SymOperands operands) const;

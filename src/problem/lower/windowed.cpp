@@ -133,7 +133,7 @@ SymLowered convolve(std::string_view op, const Conv2d& conv, SymOperands operand
   SymLowered lowered;
   SymProblem& problem = lowered.problem;
   problem.shape = output_shape(op, image.shape, window, filters, false);
-  const auto [pixels, filter] = add_factors(op, problem, image, with_axes(weight, {0, 2, 3, 1}));
+  const auto [pixels, filter] = add_product_operands(op, problem, image, with_axes(weight, {0, 2, 3, 1}));
   problem.kind = SymConv{.image = pixels, .filter = filter, .window = window, .groups = groups};
   if (pixels.dtype() == DType::f32) problem.precision = conv.precision;
 
@@ -180,7 +180,7 @@ SymLowered ConvTranspose2d::lower(SymOperands operands) const {
 
   SymLowered lowered;
   SymProblem& problem = lowered.problem;
-  const auto [pixels, filter] = add_factors(op, problem, image, weight);
+  const auto [pixels, filter] = add_product_operands(op, problem, image, weight);
   SymConv conv{.image = pixels,
                .filter = turned_filters(weight, groups, filter.dtype()),
                .window = {.size = given.size, .dilation = given.dilation},

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "problem/slots.hpp"
-#include "runtime/inside.hpp"
+#include "runtime/internal.hpp"
 
 namespace baton {
 namespace {

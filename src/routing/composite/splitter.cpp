@@ -10,7 +10,7 @@
 #include "problem/slots.hpp"
 #include "routing/composite/patches.hpp"
 #include "routing/composite/staging.hpp"
-#include "runtime/inside.hpp"
+#include "runtime/internal.hpp"
 
 namespace baton {
 namespace {

@@ -13,7 +13,7 @@
 #include "problem/slots.hpp"
 #include "routing/eager/transfer.hpp"
 #include "runtime/byte_range.hpp"
-#include "runtime/inside.hpp"
+#include "runtime/internal.hpp"
 
 namespace baton {
 
@@ -106,11 +106,11 @@ void launch(const Router& router, const OpCall& call, EagerCall& planned, const 
   Stack<Address, max_operands> operands;
   for (const Tensor* input : call.inputs) {
     submission.use(input->buffer(), Access::read);
-    operands.push(Inside::address(*input));
+    operands.push(Internal::address(*input));
     count_if_shared(*input);
   }
   submission.use(result.buffer(), Access::write);
-  operands.push(Inside::address(result));
+  operands.push(Internal::address(result));
   count_if_shared(result);
   Stack<Scalar, max_scalars> scalars;
   for (const Scalar& scalar : call.scalars) scalars.push(scalar);
@@ -120,7 +120,7 @@ void launch(const Router& router, const OpCall& call, EagerCall& planned, const 
     workspace = submission.is_capturing() ? stream.device().workspace_for_capture(submission.queue(), bytes)
                                           : Buffer{router.device(), bytes};
     submission.use(*workspace, Access::write);
-    arguments.workspace = Inside::address(*workspace);
+    arguments.workspace = Internal::address(*workspace);
   }
 
   const Launcher& launcher = *selection.prepared.launcher;
@@ -197,9 +197,9 @@ int overlap_of(const OpCall& call) {
 }
 
 StreamState& stream_on(const Device& device, const Stream* stream, std::string_view op) {
-  if (stream == nullptr) return Inside::state(Inside::state(device).stream());
+  if (stream == nullptr) return Internal::state(Internal::state(device).stream());
   if (stream->device() != device) fail("{}: it runs on {}, but the stream is on {}", op, device, stream->device());
-  return Inside::state(*stream);
+  return Internal::state(*stream);
 }
 
 std::shared_ptr<EagerCall> plan_eagerly(Router& router, const OpCall& call) {
@@ -215,8 +215,8 @@ Tensor run_eagerly(Router& router, const OpCall& call, const std::shared_ptr<Eag
   planned->narrow_scalars.check(call.name, call.scalars);
   Tensor result = call.out != nullptr
                       ? *call.out
-                      : Inside::tensor_over(allocate_for(stream.queue(), router.device(), planned->result_bytes),
-                                            planned->result.dtype, planned->result);
+                      : Internal::tensor_over(allocate_for(stream.queue(), router.device(), planned->result_bytes),
+                                              planned->result.dtype, planned->result);
   if (planned->needs_temporary) {
     run_through_temporary(router, call);
   } else if (call.explanation != nullptr) {

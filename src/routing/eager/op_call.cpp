@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "core/text.hpp"
-#include "runtime/inside.hpp"
+#include "runtime/internal.hpp"
 
 namespace baton {
 
@@ -26,7 +26,7 @@ CallKey::CallKey(const OpCall& call, int64_t extra) {
   const auto add = [&](int64_t word) { end = static_cast<char*>(std::memcpy(end, &word, sizeof word)) + sizeof word; };
   const auto add_tensor = [&](const Tensor& tensor) {
     const int rank = tensor.rank();
-    add((rank << 16) | (alignment_of(Inside::address(tensor)) << 8) | static_cast<int>(tensor.dtype()));
+    add((rank << 16) | (alignment_of(Internal::address(tensor)) << 8) | static_cast<int>(tensor.dtype()));
     for (int axis = 0; axis < rank; ++axis) {
       add(tensor.shape()[axis]);
       add(tensor.strides()[axis]);

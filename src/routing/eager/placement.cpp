@@ -37,7 +37,7 @@ namespace {
 
 double transfer_seconds(const OpCall& call, const Operand& result, const TransferTimes& times, const Device& device) {
   // With unified memory nothing is copied, and only a launch and a synchronisation are left.
-  if (Inside::state(device).backend().description().unified_memory) return times.seconds(Transfer::read_in_place, 0);
+  if (Internal::state(device).backend().description().unified_memory) return times.seconds(Transfer::read_in_place, 0);
   double seconds = times.seconds(Transfer::download, moved_bytes(result));
   for (const Tensor* input : call.inputs)
     seconds += times.seconds(Transfer::upload, moved_bytes(moved_operand(*input)));
@@ -67,7 +67,7 @@ std::shared_ptr<Placement> estimate_on_cpu(Routers& routers, const OpCall& call)
   constexpr double fastest_link = 0.25;
   const Device& device = routers.device.device();
   const Lowered there = call.lower_on(moved_operand);
-  const double least = floor_seconds(there.problem, Inside::state(device).performance()) +
+  const double least = floor_seconds(there.problem, Internal::state(device).performance()) +
                        (fastest_link * transfer_seconds(call, there.result, TransferTimes::typical(), device));
   if (!placement->on_cpu || placement->on_cpu->selection().seconds > least) placement->moved = there.problem;
   placement->moved_result = there.result;
@@ -146,7 +146,7 @@ Tensor run_moved(Router& router, const OpCall& call, bool& overwrote_inputs) {
     needs_copy_back = !out;
     const Layout layout = dense_in_order(lowered.result.shape, memory_order(lowered.result));
     const DType dtype = call.out->dtype();
-    if (!out) out = Inside::tensor_over(Buffer{device, bytes_of(layout, dtype)}, dtype, layout);
+    if (!out) out = Internal::tensor_over(Buffer{device, bytes_of(layout, dtype)}, dtype, layout);
     there.out = &*out;
   }
   Tensor result = run_eagerly(router, there);
@@ -231,15 +231,15 @@ Tensor place_and_run(OpCall& call, const CallOptions& options) {
   const bool is_named = !is_automatic && !options.device.empty();
   if (home == nullptr && !is_named) fail_for_mixed_devices(call);
   const bool may_choose =
-      !is_named && Inside::state(*home).is_host() && (is_automatic || options.orchestrator != nullptr);
+      !is_named && Internal::state(*home).is_host() && (is_automatic || options.orchestrator != nullptr);
   const Device device = is_named ? Device{options.device} : *home;
-  Routers& routers = options.orchestrator != nullptr ? Inside::routers(*options.orchestrator)
+  Routers& routers = options.orchestrator != nullptr ? Internal::routers(*options.orchestrator)
                                                      : default_routers(may_choose ? Device::best() : device);
   call.policy = options.route.empty() ? routers.policy : options.route;
   call.tuning = options.tuning.value_or(routers.tuning);
 
   if (device != routers.device.device() && may_choose) return run_where_faster(routers, call);
-  if (device != routers.device.device() && !Inside::state(device).is_host()) {
+  if (device != routers.device.device() && !Internal::state(device).is_host()) {
     fail("{}: the orchestrator is for {}, but the call is for {}", call.name, routers.device.device(), device);
   }
   Router& router = device == routers.device.device() ? routers.device : routers.cpu;

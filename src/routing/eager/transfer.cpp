@@ -3,20 +3,20 @@
 #include "baton/memory_advisor.hpp"
 #include "core/log.hpp"
 #include "routing/eager/eager.hpp"
-#include "runtime/inside.hpp"
+#include "runtime/internal.hpp"
 
 namespace baton {
 namespace {
 
-bool is_on_host(const Tensor& tensor) { return Inside::state(tensor.device()).is_host(); }
+bool is_on_host(const Tensor& tensor) { return Internal::state(tensor.device()).is_host(); }
 
 /// The two have the same layout, and exactly one of them is on the host.
 void upload_or_download(const Tensor& source, const Tensor& destination, const Stream* stream) {
   const int64_t bytes = moved_bytes(operand_of(source));
   if (bytes == 0) return;
   const int64_t first = reach_of(layout_of(source)).first * size_of(source.dtype());
-  const Address from = Inside::address(source) + first;
-  const Address to = Inside::address(destination) + first;
+  const Address from = Internal::address(source) + first;
+  const Address to = Internal::address(destination) + first;
   const bool uploads = is_on_host(source);
   const Tensor& remote = uploads ? destination : source;
   StreamState& state = stream_on(remote.device(), stream, "copy");
@@ -51,11 +51,11 @@ int64_t moved_bytes(const Operand& moved) {
 
 Tensor allocate_like(const Operand& operand, const Device& device) {
   const int64_t before = -reach_of(operand).first * size_of(operand.dtype);
-  return Inside::tensor_over(Buffer{device, moved_bytes(operand)}, operand.dtype, operand, before);
+  return Internal::tensor_over(Buffer{device, moved_bytes(operand)}, operand.dtype, operand, before);
 }
 
 Tensor moved_to(const Tensor& tensor, const Device& device, const Stream* stream) {
-  if (!is_on_host(tensor) && !Inside::state(device).is_host()) {
+  if (!is_on_host(tensor) && !Internal::state(device).is_host()) {
     return moved_to(moved_to(tensor, Device::cpu(), if_on(tensor.device(), stream)), device, if_on(device, stream));
   }
   const Operand moved = moved_operand(tensor);
@@ -78,8 +78,8 @@ std::optional<Tensor> shared_with(const Tensor& tensor, const Device& device) {
   const int64_t bytes = moved_bytes(operand_of(tensor));
   const int64_t before = -reach_of(layout_of(tensor)).first * size_of(tensor.dtype());
   try {
-    const Buffer buffer = register_host(device, Inside::address(tensor).pointer() - before, bytes);
-    return Inside::tensor_over(buffer, tensor.dtype(), layout_of(tensor), before);
+    const Buffer buffer = register_host(device, Internal::address(tensor).pointer() - before, bytes);
+    return Internal::tensor_over(buffer, tensor.dtype(), layout_of(tensor), before);
   } catch (const Error& error) {
     log_message(LogLevel::debug, "host data is copied, because it can't be mapped: {}", error.what());
     return std::nullopt;

@@ -13,7 +13,7 @@ std::shared_ptr<const Selection> RouteSelector::bind(const Problem& problem) {
   const Selection& model = selection();
   const bool may_wait = tuning() != Tuning::automatic;
   const auto find = [&](std::string_view name) {
-    std::vector<Route> found = routes_for(Inside::state(initial_.device).backend(), problem, {name, true}).routes;
+    std::vector<Route> found = routes_for(Internal::state(initial_.device).backend(), problem, {name, true}).routes;
     std::erase_if(found, std::mem_fn(&Route::specialised));
     return found;
   };

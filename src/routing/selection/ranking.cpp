@@ -23,7 +23,7 @@ bool allows(std::string_view policy, const Route& route) {
 bool is_tied_to_sizes(const Route& route) { return route.specialised || route.vendor; }
 
 std::string store_key(const Ranking& ranking) {
-  return formatted("{}\n{}\n{}", Inside::state(ranking.device).store_prefix(), ranking.preference.key(),
+  return formatted("{}\n{}\n{}", Internal::state(ranking.device).store_prefix(), ranking.preference.key(),
                    key_of(ranking.problem));
 }
 
@@ -39,7 +39,7 @@ double launch_cost(double on_device, double queueing) {
 
 std::vector<Route> allowed_routes(const Device& device, const Problem& problem, std::string_view policy,
                                   RouteQuery query) {
-  Offers offers = routes_for(Inside::state(device).backend(), problem, query);
+  Offers offers = routes_for(Internal::state(device).backend(), problem, query);
   const auto is_allowed = [&](const Route& route) { return allows(policy, route); };
   if (std::ranges::none_of(offers.routes, is_allowed)) {
     std::string details;
@@ -117,7 +117,7 @@ void Ranking::drop(const std::string& route, const std::string& reason, LogLevel
 }
 
 void Ranking::load() {
-  const std::optional<std::string> entry = Inside::state(device).store().get(store_section, store_key(*this));
+  const std::optional<std::string> entry = Internal::state(device).store().get(store_section, store_key(*this));
   if (!entry) return;
   try {
     measured = nlohmann::json::parse(*entry).get<Measurements>();
@@ -128,11 +128,11 @@ void Ranking::load() {
 }
 
 void Ranking::save() const {
-  Inside::state(device).store().put(store_section, store_key(*this), nlohmann::json(measured).dump());
+  Internal::state(device).store().put(store_section, store_key(*this), nlohmann::json(measured).dump());
 }
 
 Explanation Ranking::explain(const std::string& chosen) const {
-  const DeviceState& state = Inside::state(device);
+  const DeviceState& state = Internal::state(device);
   Explanation why{.problem = summary_of(problem),
                   .device = device.id(),
                   .chosen = chosen,

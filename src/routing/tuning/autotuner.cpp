@@ -57,7 +57,7 @@ std::shared_ptr<Autotuner> Autotuner::claim_device() {
   auto& owners = once([] { return std::map<const DeviceState*, std::weak_ptr<Autotuner>>{}; });
   std::shared_ptr<Autotuner> owner;  // It is released after the lock.
   const std::scoped_lock lock{mutex};
-  std::weak_ptr<Autotuner>& slot = owners[&Inside::state(initial().device)];
+  std::weak_ptr<Autotuner>& slot = owners[&Internal::state(initial().device)];
   owner = slot.lock();
   if (owner && owner->state_ != State::finished) return owner;
   slot = shared();
@@ -131,10 +131,10 @@ void Autotuner::measure(const InPlace& in_place, int launches) {
   // After an interrupt, the next call starts again.
   const std::shared_ptr<void> at_end{nullptr, [&](void*) { change_state(State::working, State::predicted); }};
   try {
-    const Stream stream = Inside::state(initial().device).spare_stream();
+    const Stream stream = Internal::state(initial().device).spare_stream();
     TuningSession session{*this, ranking(), in_place, launches};
     for (auto next = session.work(); next != TuningSession::Next::nothing; next = session.work()) {
-      if (next == TuningSession::Next::trials) session.trials().finish(Inside::state(stream));
+      if (next == TuningSession::Next::trials) session.trials().finish(Internal::state(stream));
     }
     conclude(session);
   } catch (const Error& error) {

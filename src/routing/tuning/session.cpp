@@ -100,7 +100,7 @@ bool TuningSession::start_isolated_trials() {
   constexpr double most_repeats = 32;
   constexpr int rounds = 8;
   // Alone, a route on the CPU has the caches to itself. A small gain may not survive among other steps.
-  const double least_gain = Inside::state(ranking_.device).is_host() ? 0.03 : 0.005;
+  const double least_gain = Internal::state(ranking_.device).is_host() ? 0.03 : 0.005;
   repeats_ = static_cast<int>(std::clamp(least_seconds / candidates_.front().predicted_seconds, 1.0, most_repeats));
   int64_t workspace_bytes = 0;
   for (const auto& [name, prepared] : prepared_) workspace_bytes = std::max(workspace_bytes, prepared.workspace_bytes);
@@ -119,7 +119,7 @@ bool TuningSession::start_isolated_trials() {
         queueing = median_queueing_seconds(steps.front(), data.queue());
       ranking_.measured.queueing[route.name] = queueing;
       serialize_steps(steps);
-      const std::shared_ptr<Replay> replay = Inside::state(ranking_.device).backend().record(std::move(steps));
+      const std::shared_ptr<Replay> replay = Internal::state(ranking_.device).backend().record(std::move(steps));
       timed.push_back({[replay](StreamState& stream) { replay->launch(stream.queue()); }, queueing * repeats_});
     });
   }

@@ -18,7 +18,7 @@ constexpr int64_t sampled_elements = 1 << 14;
 
 TrialData::TrialData(const Device& device, Problem problem, int64_t workspace_bytes)
     : device_(device),
-      stream_(Inside::state(device).spare_stream()),
+      stream_(Internal::state(device).spare_stream()),
       problem_(std::move(problem)),
       workspace_(allocate(workspace_bytes)) {
   for (const Operand& input : problem_.inputs) fill_randomly(arrays_.emplace_back(allocate(input)), input.dtype);
@@ -30,13 +30,13 @@ TrialData::TrialData(const Device& device, Problem problem, int64_t workspace_by
   }
 }
 
-Queue& TrialData::queue() const { return Inside::state(stream_).queue(); }
+Queue& TrialData::queue() const { return Internal::state(stream_).queue(); }
 
 Address TrialData::allocate(int64_t bytes) {
   // Pooled memory would stay cached after the trials.
   const Buffer& buffer = buffers_.emplace_back(allocate_unpooled(device_, std::max<int64_t>(bytes, 1)));
-  Submission{Inside::state(stream_)}.use(buffer, Access::write);
-  return Inside::address(buffer);
+  Submission{Internal::state(stream_)}.use(buffer, Access::write);
+  return Internal::address(buffer);
 }
 
 TrialData::Array TrialData::allocate(const Operand& operand) {

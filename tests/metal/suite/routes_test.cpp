@@ -120,7 +120,7 @@ TEST_F(MetalRoutes, EachShaderIsRightWith64BitIndices) {
   for (const Case& one :
        {cases::of("conv", lower::Conv2d{.padding = 1}, {image, cases::dense(f32, {16, 8, 3, 3})}),
         cases::of("pool", lower::Pool2d{.size = 3}, {image}),
-        cases::of("argmax", lower::Fold{lower::Statistic::argmax, lower::AxisList::of("", {1})}, {image}),
+        cases::of("argmax", lower::ReduceAxes{lower::Statistic::argmax, lower::AxisList::of("", {1})}, {image}),
         cases::of("relu", lower::Elementwise{&function_named("relu")}, {image})}) {
     EXPECT_FALSE(expect_right(one, is_own).empty());
   }
@@ -264,7 +264,7 @@ TEST_F(MetalRoutes, AGraphReadsHostDataWhereItLies) {
   graph.output("y", sum(graph.input("x", {1000})));
   graph.build();
   EXPECT_THAT(values_of(graph.run({{"x", Tensor::full({1000}, 1, f32)}}).at("y")), Each(1000));
-  const Traffic& traffic = Inside::state(device).traffic();
+  const Traffic& traffic = Internal::state(device).traffic();
   EXPECT_EQ(traffic.zero_copy_bytes, 4000);
   EXPECT_EQ(traffic.copied_bytes, 4);
 }

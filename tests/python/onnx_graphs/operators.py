@@ -284,10 +284,10 @@ def pool(g):
 def resize(g):
     x = pick_pixels(g)
     mode = g.choice(["nearest", "linear"])
-    placing = g.choice(
+    coordinate_mode = g.choice(
         ["asymmetric", "half_pixel", *(["align_corners", "pytorch_half_pixel"] if mode == "linear" else [])]
     )
-    attributes = {"mode": mode, "coordinate_transformation_mode": placing, "nearest_mode": "floor"}
+    attributes = {"mode": mode, "coordinate_transformation_mode": coordinate_mode, "nearest_mode": "floor"}
     if g.chance(0.5):
         y = g.Resize(x, None, f32([1, 1] + [2] * (x.rank - 2)), **attributes)
     else:

@@ -1,9 +1,0 @@
-#pragma once
-
-#include "core/mutex.hpp"
-
-namespace baton {
-
-using SpinLock = Mutex;
-
-}  // namespace baton

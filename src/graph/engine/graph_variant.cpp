@@ -1,0 +1,143 @@
+#include "graph/engine/graph_variant.hpp"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "core/hash.hpp"
+#include "core/text.hpp"
+#include "graph/ir/commands.hpp"
+#include "graph/passes/passes.hpp"
+
+namespace baton {
+namespace {
+
+/// A route may pack a constant only if the same elements are read at all sizes.
+void mark_constants(const Program& program, Step& step, bool has_free_sizes) {
+  for (int slot = 0; slot < std::ssize(step.inputs); ++slot) {
+    SymOperand& input = step.problem.inputs[slot];
+    input.constant = program.is_fixed_constant(step, slot);
+    input.shared_by_shapes = input.constant && has_free_sizes;
+  }
+}
+
+/// Steps with equal keys have equal problems at every size.
+std::string group_key(const Program& program, const Step& step, const Preference& preference) {
+  std::string key = formatted("{} {} {}", key_of(step.problem), preference.policy, preference.tuning);
+  for (int slot = 0; slot < step.operand_count(); ++slot) {
+    const Ref& ref = step.ref_at(slot);
+    key += formatted(" {}+{}", program.array_of(ref).alignment, code_of(ref.offset % full_alignment));
+  }
+  return key;
+}
+
+void group_steps(GraphVariant& variant, const GraphOptions& options) {
+  std::unordered_map<std::string, int> numbers;
+  for (const Step& step : variant.program.steps) {
+    LaunchGroup group;
+    int number = static_cast<int>(variant.groups.size());
+    variant.does_work.push_back(does_work(step));
+    if (step.command || !variant.does_work.back()) {
+      group.command = std::make_shared<Selection>(Selection{.prepared = {launcher_of(step)}});
+    } else {
+      const bool takes_graph_route = step.policy.empty() && (step.is_product() || options.route == "own");
+      group.preference = {.policy = takes_graph_route ? options.route : step.policy,
+                          .tuning = step.tuning.value_or(options.tuning.value())};
+      group.is_fixed = is_fixed(step.problem);
+      for (int slot = 0; slot < step.operand_count(); ++slot)
+        group.is_fixed &= (step.ref_at(slot).offset % full_alignment).fixed().has_value();
+      number = numbers.try_emplace(group_key(variant.program, step, group.preference), number).first->second;
+    }
+    if (number == std::ssize(variant.groups)) {
+      group.bytes_moved = bytes_moved_by(step);
+      variant.groups.push_back(std::move(group));
+    }
+    variant.place_in_group.push_back(static_cast<int>(variant.groups[number].steps.size()));
+    variant.groups[number].steps.push_back(static_cast<int>(variant.group_of_step.size()));
+    variant.group_of_step.push_back(number);
+  }
+  variant.launch_count = std::ranges::count(variant.does_work, true);
+}
+
+SideEffects effects_of(const Program& program) {
+  SideEffects effects;
+  for (const Step& step : program.steps) {
+    for (int slot = 0; slot < step.operand_count(); ++slot) {
+      const int array = step.ref_at(slot).array;
+      if (program.arrays[array].role != Role::external) continue;
+      const ByteRange range = program.region_of(step, slot).range;
+      effects.touched.add(range);
+      effects.externals.try_emplace(array, Access::read);
+      if (step.access_at(slot) == Access::read) continue;
+      effects.written.add(range);
+      effects.externals[array] = Access::write;
+      effects.writes_externals = true;
+    }
+    if (!step.is(Command::Kind::kernel)) continue;
+    effects.has_user_kernels = true;
+    for (const auto& [slot, name, dtype] : step.command->parameters) effects.parameters.emplace(name, dtype);
+  }
+  return effects;
+}
+
+}  // namespace
+
+void SideEffects::check_parameter(const std::string& name, const Scalar& value) const {
+  const auto [first, last] = parameters.equal_range(name);
+  if (first == last) fail("run: no kernel of the graph has a parameter {}", in_quotes(name));
+  for (auto use = first; use != last; ++use) {
+    if (is_floating(use->second)) continue;
+    if (value.dtype() == DType::f64)
+      fail<InvalidType>("run: parameter {} is an integer, but got {}", in_quotes(name), value.real());
+    if (wrap_to(use->second, value.integer()) != value.integer())
+      fail("run: parameter {} is {}, which can't hold {}", in_quotes(name), use->second, value.integer());
+  }
+}
+
+std::map<int, LiveRange> live_ranges_of(const Program& program) {
+  std::map<int, LiveRange> ranges;
+  for (int number = 0; number < std::ssize(program.steps); ++number) {
+    const Step& step = program.steps[number];
+    for (int slot = 0; slot < step.operand_count(); ++slot) {
+      const int array = step.ref_at(slot).array;
+      if (program.arrays[array].is_in_arena())
+        ranges.try_emplace(array, LiveRange{.first_step = number}).first->second.last_step = number;
+    }
+  }
+  return ranges;
+}
+
+GraphVariant::GraphVariant(const RecordedGraph& graph, std::span<const int> order, const InputSignature& signature,
+                           const GraphOptions& options, const Device& device)
+    : signature_key(signature.key()) {
+  Builder builder;
+  const std::vector<Value> given = signature.declare(env, builder);
+  inputs.assign(given.begin(), given.end());
+  program = graph.program_for(builder, given, order);
+  pass_counts = optimise(program, options, Internal::state(device).backend(), env);
+
+  for (Step& step : program.steps) mark_constants(program, step, has_free_sizes());
+  group_steps(*this, options);
+  for (const Step& step : program.steps) structure += joined(step.ops, "+") + ' ';
+  structure = digest(structure);
+  place_in_arena.assign(program.arrays.size(), -1);
+  for (const auto& [array, range] : live_ranges_of(program)) {
+    place_in_arena[array] = static_cast<int>(arena_arrays.size());
+    arena_arrays.push_back(array);
+    live_ranges.push_back(range);
+  }
+  effects = effects_of(program);
+}
+
+Problem GraphVariant::problem_at(int step, const SizeValues& sizes) const {
+  const Step& source = program.steps[step];
+  Problem problem = evaluate(source.problem, std::cref(sizes));
+  const auto alignment_at = [&](const Ref& ref) {
+    return alignment_of(static_cast<std::uintptr_t>(program.array_of(ref).alignment | sizes(ref.offset)));
+  };
+  for (std::size_t i = 0; i < source.inputs.size(); ++i) problem.inputs[i].alignment = alignment_at(source.inputs[i]);
+  for (std::size_t i = 0; i < source.outputs.size(); ++i)
+    problem.outputs[i].operand.alignment = alignment_at(source.outputs[i]);
+  return problem;
+}
+
+}  // namespace baton

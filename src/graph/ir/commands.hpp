@@ -1,0 +1,16 @@
+// The launchers of the steps that are no Problem.
+#pragma once
+
+#include "graph/ir/program.hpp"
+
+namespace baton {
+
+/// Its operands are the step's inputs and then its outputs, or for a kernel those of `operand_slots`.
+std::shared_ptr<const Launcher> launcher_of(const Step& command);
+
+/// Whether the step gives the device anything to do.
+bool does_work(const Step& step);
+/// What the step reads and writes. A gather counts for one element at each index, and not for its whole table.
+SymInt bytes_moved_by(const Step& step);
+
+}  // namespace baton

@@ -1,0 +1,51 @@
+// A graph's constants. What is computed from them is kept as a recipe, so that only the forms in use take up memory.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "baton/buffer.hpp"
+#include "problem/problem.hpp"
+
+namespace baton {
+
+/// Immutable bytes.
+class Constant {
+ public:
+  struct Pointer {
+    std::shared_ptr<const Constant> constant;
+    int64_t offset = 0;  ///< In bytes.
+  };
+
+  /// `bytes` is on the host, and nothing else may write to it.
+  explicit Constant(Buffer bytes);
+  /// What `fetch` gives, on the host, each time that it is needed.
+  Constant(int64_t size, std::function<Buffer()> fetch);
+  /// The one dense output of `problem`.
+  Constant(Problem problem, std::vector<Pointer> inputs, std::vector<Scalar> scalars);
+
+  /// Constants with equal keys have equal bytes.
+  const std::string& key() const { return key_; }
+  int64_t size() const { return size_; }
+  /// On the host. A recipe is computed anew, on the CPU.
+  Buffer bytes() const;
+
+ private:
+  using Memo = std::map<const Constant*, Buffer>;
+  Buffer compute(Memo& memo) const;
+
+  std::string key_;
+  int64_t size_;
+  int depth_ = 0;
+  std::optional<Buffer> bytes_;
+  std::function<Buffer()> fetch_;
+  Problem problem_;
+  std::vector<Pointer> inputs_;
+  std::vector<Scalar> scalars_;
+};
+
+}  // namespace baton

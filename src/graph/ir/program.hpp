@@ -1,0 +1,166 @@
+// Program, the IR that passes rewrite: arrays, and steps over them in a valid order. Its sizes are symbolic.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "backend/user_kernel.hpp"
+#include "baton/routing.hpp"
+#include "graph/ir/constant.hpp"
+#include "problem/symbolic.hpp"
+#include "runtime/block.hpp"
+#include "runtime/byte_range.hpp"
+
+namespace baton {
+
+enum class Role : std::uint8_t {
+  temporary,  ///< Dense, and written whole by one step. It lives in the arena.
+  output,     ///< The same, in memory that each run names.
+  input,      ///< Named by each run, and never written.
+  constant,
+  scratch,   ///< In the arena, and any number of steps may read and write it.
+  external,  ///< A buffer of the caller's, which any number of steps may read and write.
+};
+
+struct Array {
+  Role role = Role::temporary;
+  SymInt bytes = 0;  ///< Of a temporary, an output or a scratch array.
+  int number = 0;    ///< Of an input or an output.
+  int alignment = full_alignment;
+  std::shared_ptr<const Constant> constant;
+  std::shared_ptr<const Buffer> buffer;  ///< Of an external.
+
+  bool is_in_arena() const { return role == Role::temporary || role == Role::scratch; }
+};
+
+/// Where an operand's element 0 lies.
+struct Ref {
+  int array = -1;
+  SymInt offset = 0;  ///< In bytes.
+
+  /// The same place at all sizes.
+  friend bool operator==(const Ref& left, const Ref& right) {
+    return left.array == right.array && known_equal(left.offset, right.offset);
+  }
+};
+
+/// A step that is no Problem. Its `problem` only lists its operands.
+struct Command {
+  enum class Kind : std::uint8_t {
+    kernel,   ///< A user's. It may read its outputs too.
+    copy,     ///< Between two rows of bytes that don't overlap.
+    fill,     ///< A row of bytes, with scalar 0.
+    join,     ///< It only passes on the order that its edges give.
+    barrier,  ///< A join that every later step waits for.
+  };
+
+  Kind kind = Kind::join;
+  std::shared_ptr<const Launcher> kernel;
+  std::vector<int> operand_slots;  ///< A kernel's pointers in turn, numbered as the inputs and then the outputs.
+  std::vector<KernelParameter> parameters;
+};
+
+/// The alignment and constness of the problem's operands are only set when a plan is made, from their arrays.
+struct Step {
+  std::string name;  ///< Its node's id. A fused step keeps that of its chief part.
+  std::vector<std::string_view> ops;
+  SymProblem problem;
+  std::vector<Ref> inputs;
+  std::vector<Ref> outputs;
+  std::vector<SymScalar> scalars;
+  std::string policy;
+  std::optional<Tuning> tuning;
+  bool has_own_precision = false;
+  std::optional<Command> command;
+  std::vector<int> nodes;  ///< Its own and those merged into it, as places in the program's `names`.
+  /// The order that a user asked for: a step follows every earlier one that gives a signal for which it waits.
+  std::vector<int> waits;
+  std::vector<int> signals;
+
+  template <class Core>
+  bool is() const {
+    return !command && problem.as<Core>() != nullptr;
+  }
+  bool is(Command::Kind kind) const { return command && command->kind == kind; }
+  bool is_product() const { return is<SymMatmul>() || is<SymConv>(); }
+  bool is_ordered() const { return !waits.empty() || !signals.empty(); }
+  /// Whether it is the same at all sizes: none of its extents, strides, offsets and scalars depends on a free axis.
+  bool is_fixed() const;
+  /// Of the inputs and then the outputs.
+  int operand_count() const { return static_cast<int>(inputs.size() + outputs.size()); }
+  const Ref& ref_at(int slot) const { return slot < std::ssize(inputs) ? inputs[slot] : outputs[slot - inputs.size()]; }
+  const SymOperand& operand_at(int slot) const {
+    return slot < std::ssize(inputs) ? problem.inputs[slot] : problem.outputs[slot - inputs.size()].operand;
+  }
+  Access access_at(int slot) const { return slot < std::ssize(inputs) ? Access::read : Access::write; }
+
+  /// Each adds an argument, and gives the Expr that stands for it. An input that the step has is not added again.
+  Expr read(const Ref& ref, const SymOperand& operand);
+  Expr scalar(const SymScalar& value, DType dtype);
+  /// Drops the inputs and scalars that no Expr uses, and numbers the rest in order of use.
+  void compact();
+  /// Lists the ops and nodes of `other` after its own.
+  void stand_for(const Step& other);
+  bool fits_limits() const { return inputs.size() + outputs.size() <= max_operands && scalars.size() <= max_scalars; }
+};
+
+/// Bytes within one array, or within the device's memory for an external.
+struct Region {
+  int space;
+  ByteRange range;
+};
+
+/// What `lower::WorstIndex` found for a node is one more output, which each run looks at.
+struct IndexReport {
+  std::string node;
+  SymInt extent = 0;
+};
+
+struct Program {
+  std::vector<Array> arrays;
+  std::vector<Step> steps;
+  std::vector<SymOperand> outputs;  ///< The graph's, and then one for each of `index_reports`.
+  std::vector<IndexReport> index_reports;
+  std::vector<std::string> names;
+  /// If set, passes note here why they left two nodes apart.
+  std::optional<std::map<std::pair<int, int>, std::string_view>> blockers;
+
+  const Array& array_of(const Ref& ref) const { return arrays[ref.array]; }
+  bool is_constant(const Ref& ref) const { return array_of(ref).role == Role::constant; }
+  /// Whether the step reads the same constant elements through that input at all sizes. It may broadcast them.
+  bool is_fixed_constant(const Step& step, int slot) const;
+  bool is_temporary(const Ref& ref) const { return array_of(ref).role == Role::temporary; }
+  bool writes_one_temporary(const Step& step) const {
+    return step.outputs.size() == 1 && is_temporary(step.outputs.front());
+  }
+  /// Of an operand in an external or scratch array. It is the whole array if the operand depends on a free axis.
+  Region region_of(const Step& step, int slot) const;
+  void note_blocker(const Step& first, const Step& second, std::string_view reason);
+  Ref add(Array array);
+  /// A constant that holds the one output of `step`, which is fixed and reads only constants.
+  std::shared_ptr<const Constant> recipe_for(const Step& step) const;
+  /// Returns how many they were.
+  int erase_steps(const std::vector<bool>& is_gone);
+};
+
+/// Who writes and reads each array.
+class Usage {
+ public:
+  explicit Usage(const Program& program);
+
+  /// The step that writes a temporary or an output, or else -1.
+  int writer(const Ref& ref) const { return writers_[ref.array]; }
+  /// In order, with a step once for each of its inputs that lies in the array.
+  const std::vector<int>& readers(const Ref& ref) const { return readers_[ref.array]; }
+  /// Whether the step would do the same at any later place, so long as its results' readers come after it.
+  bool is_movable(const Step& step) const;
+
+ private:
+  std::vector<int> writers_;
+  std::vector<std::vector<int>> readers_;
+  std::vector<bool> changes_;
+};
+
+}  // namespace baton

@@ -1,0 +1,12 @@
+// What can be said of a graph before it is built. It runs the very passes that building does.
+#pragma once
+
+#include "graph/recording/recorded_graph.hpp"
+
+namespace baton {
+
+GraphAnalysis analyze(const RecordedGraph& list, const GraphOptions& options, const Device& device);
+int64_t estimate_footprint(const RecordedGraph& list, const GraphOptions& options, const Device& device);
+std::string draw(const RecordedGraph& list);
+
+}  // namespace baton
