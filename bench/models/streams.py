@@ -105,7 +105,7 @@ def measure(runner: str, model: str, folder: Path) -> dict[str, float]:
     seconds_of(first)
     figures = {"cold": sum(map(seconds_of, calls))}
     if runner == "baton":
-        figures["bind_ms"] = graph.statistics.mean_bind_microseconds / 1e3
+        figures["bind_ms"] = graph.statistics().mean_bind_microseconds / 1e3
         figures["warm"] = sum(map(seconds_of, calls))
     figures["peak_mb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
     np.save(folder / f"{runner}.npy", run(read_feed(calls[-1])))

@@ -57,16 +57,19 @@ std::unique_ptr<Block> BufferPool::allocate(int64_t bytes, StorageMode mode) {
 
 std::unique_ptr<Block> BufferPool::take_idle(int64_t size, StorageMode mode, const Queue* first_user) {
   const std::scoped_lock lock{mutex_};
-  const auto free_list = free_lists_.find({size, mode});
-  if (free_list == free_lists_.end()) return nullptr;
-  std::vector<std::unique_ptr<Block>>& blocks = free_list->second.blocks;
-  for (auto candidate = blocks.end(); candidate != blocks.begin();) {
-    --candidate;
-    if ((*candidate)->capturing_stream(first_user) != nullptr) continue;
-    std::unique_ptr<Block> block = std::move(*candidate);
-    blocks.erase(candidate);
-    idle_bytes_ -= size;
-    return block;
+  for (auto next = free_lists_.lower_bound({size, mode}); next != free_lists_.end(); ++next) {
+    auto& [kind, free_list] = *next;
+    if (kind.first >= 2 * size) break;
+    if (kind.second != mode) continue;
+    std::vector<std::unique_ptr<Block>>& blocks = free_list.blocks;
+    for (auto candidate = blocks.end(); candidate != blocks.begin();) {
+      --candidate;
+      if ((*candidate)->capturing_stream(first_user) != nullptr) continue;
+      std::unique_ptr<Block> block = std::move(*candidate);
+      blocks.erase(candidate);
+      idle_bytes_ -= block->bytes();
+      return block;
+    }
   }
   return nullptr;
 }

@@ -32,7 +32,8 @@ class BufferPool {
     std::uint64_t last_use = 0;
   };
 
-  /// The most recently freed block of that size class whose earlier work can be waited for, or null.
+  /// The smallest idle block that fits and whose earlier work can be waited for, or null. It may be nearly twice as
+  /// large, so that results of varied sizes share a few blocks and don't keep one in every size class.
   std::unique_ptr<Block> take_idle(int64_t size, StorageMode mode, const Queue* first_user);
   void give_back(std::unique_ptr<Block> block) noexcept;
   void release_down_to(int64_t bytes);

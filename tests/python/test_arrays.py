@@ -180,23 +180,6 @@ def test_a_graphs_tensor_with_free_axes_is_indexed_as_in_numpy(view):
     assert_array_equal(graph.run({"x": array})["y"], array[view], strict=True)
 
 
-@pytest.mark.parametrize(
-    "use",
-    [
-        lambda x: x / x.shape[0],
-        lambda x: x * (1.0 / x.size),
-        lambda x: x * x.shape[0] ** 0.5,
-        lambda x: x / len(x[:64]),
-    ],
-)
-def test_a_size_that_is_not_fixed_is_no_number(use):
-    graph = bt.Graph("g", device="cpu")
-    x = graph.input("x", ("n", 4))
-    assert x.reshape(x.shape[0], 2, 2).shape == (-1, 2, 2)
-    with pytest.raises(TypeError, match="not fixed"):
-        use(x)
-
-
 def test_an_inputs_axis_is_one_number_or_a_name():
     with pytest.raises(ValueError, match="must be one number"):
         bt.Graph("g", device="cpu").input("x", [(2, 3)])

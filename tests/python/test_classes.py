@@ -147,7 +147,7 @@ def test_logs_go_to_logging(caplog):
     graph.output("y", -graph.input("x", [1]))
     with caplog.at_level(logging.DEBUG):
         graph.build()
-    assert any(record.name == "mine" and "planned 1" in record.message for record in caplog.records)
+    assert any(record.name == "mine" and "compiled 1" in record.message for record in caplog.records)
 
 
 @pytest.fixture(scope="module")

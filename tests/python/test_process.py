@@ -14,9 +14,9 @@ import asyncio, logging, os, signal, threading, time, warnings
 import numpy as np
 warnings.simplefilter("ignore", DeprecationWarning)  # From 3.12, Python warns of each fork beside a thread.
 
-def chain(width=64, layers=4, **options):
+def chain(width=64, layers=4, rows="n", **options):
     graph = bt.Graph("chain", "cpu", **options)
-    y = graph.input("x", ("n", width))
+    y = graph.input("x", (rows, width))
     for _ in range(layers):
         y = bt.relu(y @ graph.constant(np.eye(width, dtype="f")))
     graph.output("y", y)
@@ -58,7 +58,7 @@ def test_fork_returns_while_the_tuner_logs(tmp_path):
                     logged_in_background.set()
         logging.getLogger("baton").addHandler(Handler())
         logging.getLogger("baton").setLevel(logging.DEBUG)
-        graph = chain()
+        graph = chain(rows=256)  # With a free axis, only one route could read the weights, and nothing would be tuned.
         while not logged_in_background.is_set():
             for _ in range(200):
                 assert is_right(graph, 256)

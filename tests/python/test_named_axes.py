@@ -1,0 +1,111 @@
+"""Named axes give sizes that views and arithmetic take, and one compilation serves all their values."""
+
+import baton as bt
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from onnx import TensorProto, helper, save
+
+WIDTH, HEADS = 16, 2
+
+
+def softmax(x):
+    powers = np.exp(x - x.max(-1, keepdims=True))
+    return powers / powers.sum(-1, keepdims=True)
+
+
+def attention_block(x, positions, weights, softmax):
+    batch, length, width = x.shape
+    x = x + positions[:length]
+    q, k, v = ((x @ w).reshape(batch, length, HEADS, width // HEADS).transpose(0, 2, 1, 3) for w in weights)
+    scores = q @ k.transpose(0, 1, 3, 2) / (width // HEADS) ** 0.5
+    return x + (softmax(scores) @ v).transpose(0, 2, 1, 3).reshape(batch, length, width)
+
+
+def test_a_transformer_block_is_written_as_in_pytorch_and_compiled_once(device):
+    random = np.random.default_rng(0)
+    positions, *weights = (random.normal(0, 0.3, (rows, WIDTH)).astype("f") for rows in (64, WIDTH, WIDTH, WIDTH))
+    graph = bt.Graph("block", device)
+    x = graph.input("x", ("batch", "length", WIDTH))
+    batch, length, width = x.shape
+    x = x + graph.constant(positions)[:length]
+    q, k, v = ((x @ graph.constant(w)).reshape(batch, length, HEADS, width // HEADS).transpose(1, 2) for w in weights)
+    assert q.shape == k.shape == (-1, HEADS, -1, WIDTH // HEADS)
+    attended = bt.softmax(q @ k.transpose() / (width // HEADS) ** 0.5) @ v
+    graph.output("y", x + attended.transpose(1, 2).reshape(batch, length, width))
+    graph.build()
+    shapes = [(1, 1), (3, 16), (2, 2), (1, 8), (5, 1), (2, 37)]
+    for shape in shapes:
+        array = random.normal(size=(*shape, WIDTH)).astype("f")
+        expected = attention_block(array, positions, weights, softmax)
+        assert_allclose(graph.run({"x": array})["y"], expected, atol=1e-4)
+    assert (graph.statistics().compilations, graph.statistics().binds) == (1, len(shapes) - 1)
+    assert graph.statistics().passes["fuse_attention"] == 1
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x: x / x.shape[0],
+        lambda x: x * (1.0 / x.size),
+        lambda x: x * x.shape[0] ** 0.5,
+        lambda x: np.float32(3) * x.shape[0] - x,
+        lambda x: x / (x[:2].shape[0] + x[200:].shape[0]),
+        lambda x: x[x.shape[0] // 2 :],
+        lambda x: x[: -(x.shape[0] % 3) - 1],
+        lambda x: x[x.shape[0] - 1],
+        lambda x: x.reshape(2 * x.shape[0], 2),
+        lambda x: x.reshape(x.shape[0], -1, 2),
+    ],
+)
+def test_a_size_acts_as_the_number_that_each_run_gives(use):
+    graph = bt.Graph("g", "cpu")
+    graph.output("y", use(graph.input("x", ("n", 4))))
+    graph.build()
+    for rows in (1, 7, 2, 300):
+        array = np.arange(rows * 4, dtype="f").reshape(rows, 4)
+        result = graph.run({"x": array})["y"].numpy()
+        assert result.shape == use(array).shape
+        assert_allclose(result, use(array), rtol=1e-6)
+
+
+def test_a_size_beyond_the_range_of_f16_divides_f16_data():
+    graph = bt.Graph("g", "cpu")
+    x = graph.input("x", ("n",), "f16")
+    graph.output("y", x[:1] / x.shape[0])
+    graph.build()
+    assert_array_equal(graph.run({"x": np.full(2**17, 2**15, "e")})["y"], [0.25])
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x, _: len(x[:64]),
+        lambda x, _: range(x.shape[0]),
+        lambda x, _: max(x.shape[0], 1),
+        lambda x, _: float(x.size),
+        lambda x, _: bool(x.shape[0] % 2),
+        lambda x, _: x.shape[0] == 1,
+        lambda x, y: x.shape[0] != y.shape[0],
+    ],
+)
+def test_python_cannot_branch_on_a_size(use):
+    graph = bt.Graph("g", "cpu")
+    with pytest.raises(TypeError, match="not fixed"):
+        use(graph.input("x", ("n", 4)), graph.input("y", ("m", 4)))
+
+
+def test_onnx_inputs_may_differ_along_axes_of_one_name(device, tmp_path):
+    def ports(*names):
+        return [helper.make_tensor_value_info(name, TensorProto.FLOAT, ["unk"]) for name in names]
+
+    nodes = [helper.make_node("Concat", ["a", "b"], ["joined"], axis=0), helper.make_node("Add", ["a", "b"], ["sum"])]
+    graph = helper.make_graph(nodes, "g", ports("a", "b"), ports("joined", "sum"))
+    save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), tmp_path / "model.onnx")
+    model = bt.load(tmp_path / "model.onnx", device)
+    for a, b in [([1, 2], [3, 4]), ([1, 2, 3], [10]), ([5], [1, 2])]:
+        outputs = model.run({"a": np.array(a, "f"), "b": np.array(b, "f")})
+        assert_array_equal(outputs["joined"], a + b)
+        assert_array_equal(outputs["sum"], np.add(a, b))
+    with pytest.raises(bt.InvalidArgument, match=r"\[3\] and \[2\] don't broadcast"):
+        model.run({"a": np.ones(3, "f"), "b": np.ones(2, "f")})
