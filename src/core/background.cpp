@@ -17,6 +17,8 @@ namespace {
 thread_local bool is_background_worker = false;
 constinit std::atomic<int> unfinished_jobs{0};
 
+/// Any thread may submit, wait or shut down. One detached worker runs the jobs: `submit` starts it, and it exits when
+/// the queue is empty. `mutex_` guards every member but `has_stopped_`, and is released while a job runs.
 class JobQueue {
  public:
   static JobQueue& instance() {
@@ -32,7 +34,8 @@ class JobQueue {
     return true;
   }
 
-  /// The worker stayed in the parent. If another can't start now, the next `submit` or `wait` tries again.
+  /// A forked child inherits the queue but not the worker thread. If a new worker can't start now, the next `submit` or
+  /// `wait` tries again.
   void resume_after_fork() {
     const std::scoped_lock lock{mutex_};
     if (!jobs_.empty() && !is_shut_down_) start_worker();
@@ -70,7 +73,8 @@ class JobQueue {
     } while (run_next_job());
   }
 
-  /// Taking the job and running it are one critical section, so a child finds each job either queued or finished.
+  /// Taking the job and running it are one critical section, so a forked child finds each job either queued or
+  /// finished.
   bool run_next_job() {
     const CriticalSection section;
     std::unique_lock lock{mutex_};
@@ -88,7 +92,7 @@ class JobQueue {
     } catch (const std::exception& error) {
       log_message(LogLevel::warning, "background work failed: {}", error.what());
     }
-    register_exit_handler();  // A compiler makes some of its static objects at their first use.
+    register_exit_handler();  // A JIT compiler creates some static objects at first use, during a job.
     lock.lock();
     is_running_job_ = false;
     --unfinished_jobs;
@@ -113,8 +117,8 @@ bool is_main_thread() {
 #endif
 }
 
-/// `exit` destroys the calling thread's thread-local objects before any static one, however recently that was made.
-/// So where the main thread has loaded or used Baton, this comes even before the exit handler.
+/// `exit` destroys the calling thread's thread-local objects before any static one, however recently that was made. So
+/// if the main thread has loaded or used Baton, this guard shuts the queue down even before the exit handler runs.
 void shut_down_when_main_thread_exits() {
   struct Guard {
     ~Guard() { shut_down_background(); }

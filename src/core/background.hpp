@@ -13,8 +13,8 @@
 
 namespace baton {
 
-/// Queues `job`. What it throws is logged. Returns false, and drops the job, if the process is exiting or has no memory
-/// or thread for it. A job may submit others.
+/// Queues `job`. An exception from the job is logged. Returns false, and drops the job, if the process is exiting or
+/// has no memory or thread for it. A job may submit others.
 bool submit_background(std::function<void()> job) noexcept;
 
 /// Whether no job is queued or running. It takes no lock.
@@ -23,7 +23,7 @@ bool is_background_idle() noexcept;
 /// Waits until no job is queued or running, and their log messages are delivered. Hold no Mutex while calling it.
 void wait_for_background();
 
-/// Waits for the running job, and starts no other, for good. It is called at exit.
+/// Waits for the running job, and stops the queue permanently. Called at exit.
 void shut_down_background();
 
 /// Exit handlers run newest first. Call this after loading a library that jobs use, so that the shutdown comes before

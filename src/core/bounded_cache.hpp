@@ -12,8 +12,8 @@
 
 namespace baton {
 
-/// It holds two generations. A hit moves an entry to the young one. When that is full, the old one is evicted and the
-/// young one takes its place.
+/// Entries live in two generations. A hit moves an entry to the young generation. When the young generation is full,
+/// the old one is evicted and the young one becomes the old. One mutex guards both.
 template <class Value>
 class BoundedCache {
  public:

@@ -1,6 +1,9 @@
-// A thread in a critical section holds one slot of a table, which costs one uncontended atomic exchange. A fork closes
-// the gate and waits for the table to empty. The thread takes its slot and then reads the gate, while the fork writes
-// the gate and then reads the slots, so at least one of them sees the other.
+// This is a reader-writer lock: critical sections are the readers, and a fork is the writer. A thread in a critical
+// section holds one slot of a table, which costs one uncontended atomic exchange. A forking thread closes the gate and
+// waits for the table to empty.
+//
+// The trap is ordering. An entering thread takes its slot and then reads the gate, while the forking thread writes the
+// gate and then reads the slots. These accesses must be sequentially consistent, so that at least one sees the other.
 #include "core/critical_section.hpp"
 
 #include <pthread.h>
@@ -22,16 +25,16 @@ enum class Gate : std::uint8_t {
   just_forked,  ///< Open, in a child that has not used Baton yet.
 };
 
-/// Each has a pair of cache lines to itself.
+/// Each slot has two cache lines to itself, to avoid false sharing.
 struct alignas(128) SectionSlot {
   std::atomic<bool> is_taken{false};
 };
 
-/// It has no destructor, so locks still work while a thread or the process ends.
+/// Per-thread state. It is trivially destructible, so locks still work while a thread or the process exits.
 struct ThreadSections {
   int depth = 0;
   int fork_handler_depth = 0;  ///< The handlers may be registered several times. Only the outermost call acts.
-  std::size_t slot = 0;        ///< The one that it holds, or held last.
+  std::size_t slot = 0;        ///< The slot that the thread holds, or held last.
   DeferredActions* deferred = nullptr;
 };
 
@@ -75,10 +78,11 @@ bool is_held_by_another_thread(const SectionSlot& slot) {
   return slot.is_taken && !(self.depth > 0 && &slot == &section_slots[self.slot]);
 }
 
-/// Returns with the gate closed and no other thread in a section, and gives the state to reopen it to.
+/// Returns with the gate closed and no other thread in a section. The result is the state to restore when the gate
+/// reopens.
 ///
-/// A section may be waiting for a thread that stands at the gate. So if the sections don't end in time, the gate opens
-/// for as long again, and the next attempt gets twice the time.
+/// A thread inside a section may be waiting for one that is blocked at the gate, which would deadlock. So after a
+/// timeout the gate reopens for an equal time, and the next attempt doubles the timeout.
 Gate close_gate() {
   for (std::chrono::milliseconds patience{2};; patience *= 2) {
     Gate before = gate.exchange(Gate::closed);

@@ -1,4 +1,4 @@
-// Keeps `fork` out of the middle of Baton's updates.
+// Fork safety: makes `fork` wait until Baton's shared state is consistent.
 //
 // The child of a fork has only the thread that forked, so a lock that another thread held stays locked there, and the
 // data behind it stays half changed. Baton therefore makes `fork` wait until no other thread is in a critical section:
@@ -29,21 +29,23 @@ class CriticalSection {
 
 using DeferredActions = std::vector<std::function<void()>>;
 
-/// Runs `action` on this thread: now, or else when the thread leaves its outermost critical section. It must not throw.
+/// Runs `action` on this thread: now, or else when the thread leaves its outermost critical section. `action` must not
+/// throw.
 void run_outside_locks(std::function<void()> action);
 
-/// For a helper thread that a thread in a critical section waits for. Runs `work` as a part of that section, and
-/// returns what it deferred, for the waiting thread to pass to `run_outside_locks`. `work` must not throw.
+/// For a worker thread whose caller waits for it inside a critical section. Runs `work` as part of the caller's
+/// section, and returns the actions that `work` deferred, which the caller passes to `run_outside_locks`. `work` must
+/// not throw.
 DeferredActions run_in_borrowed_section(const std::function<void()>& work) noexcept;
 
-/// Differs between a process and each of its ancestors. State that belongs to a thread records it, to notice a fork.
+/// A counter that each fork increments in the child. State that depends on a thread saves it, to detect a fork later.
 std::uint32_t fork_generation() noexcept;
 
 /// Whether a thread is waiting to fork. Optional work should not start then.
 bool is_fork_pending() noexcept;
 
-/// For a host language's own fork hooks, which can wait without holding its interpreter lock. The first waits for the
-/// sections that are open, and sets `is_fork_pending` until the second is called in the parent.
+/// For a host language's own fork hooks, which can wait without holding its interpreter lock. `announce_fork` waits for
+/// the open critical sections, and `is_fork_pending` stays true until the parent calls `withdraw_fork`.
 void announce_fork() noexcept;
 void withdraw_fork() noexcept;
 
@@ -51,7 +53,8 @@ void withdraw_fork() noexcept;
 void set_resume_after_fork(void (*resume)()) noexcept;
 
 /// For a host language that abandons its other threads at exit. Waits for the open sections, and then blocks every
-/// other thread at its next one for good, so that none is inside a compiler or a BLAS while static destructors run.
+/// other thread permanently when it next enters one, so that none is inside a compiler or a BLAS while static
+/// destructors run.
 void stop_other_threads() noexcept;
 
 /// Fork handlers run newest first. Call this after loading a library, so that Baton's calls into that library have

@@ -12,7 +12,7 @@
 namespace baton {
 namespace {
 
-/// macOS refuses a call for 2 GiB or more.
+/// macOS refuses a read or write of 2 GiB or more.
 constexpr std::size_t most_bytes_a_call = std::size_t{1} << 30;
 
 std::string system_reason(int error) { return std::generic_category().message(error); }
@@ -47,7 +47,7 @@ FileTime time_of_change(const struct stat& status) {
 #endif
 }
 
-// Opening a pipe would otherwise wait for its writer.
+// Without O_NONBLOCK, opening a named pipe would wait for a writer.
 InputFile::InputFile(const std::filesystem::path& path)
     : path_(path), descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
   const int error = descriptor_ < 0 || fstat(descriptor_, &status_) != 0 ? errno : 0;

@@ -36,9 +36,9 @@ class InputFile {
 
   /// Throws InvalidArgument if the file was written to since it was opened.
   void require_unchanged() const;
-  /// Throws likewise.
+  /// Fills `bytes`. Throws InvalidArgument if the file is too short, or was written to since it was opened.
   void read(int64_t offset, std::span<std::byte> bytes) const;
-  /// Whatever is there now, up to the file's end.
+  /// Up to `count` bytes, without checking whether the file has changed.
   std::string read(int64_t offset, int64_t count) const;
 
  private:
@@ -51,11 +51,11 @@ class InputFile {
 
 enum class Readers : bool { anyone, owner };
 
-/// Writes the pieces in turn. The file appears whole or not at all, also to other processes: until then its
-/// name ends in ".partial". Throws Error.
+/// Writes the concatenated pieces atomically: to a temporary file whose name ends in ".partial", which is then renamed.
+/// Throws Error.
 void write_file(const std::filesystem::path& path, std::span<const std::string_view> pieces,
                 Readers readers = Readers::anyone);
-/// Whether `write_file` could have given that name to a file under way.
+/// Whether `path` is named like one of `write_file`'s temporary files.
 bool is_partial_file(const std::filesystem::path& path);
 
 }  // namespace baton

@@ -3,7 +3,7 @@
 
 namespace baton {
 
-/// `check` is called on any thread that runs a graph on the CPU or measures routes. It stops that by throwing.
+/// `check` is called on any thread that runs a graph on the CPU or measures routes. It interrupts the work by throwing.
 /// It may need the GIL, so it is never called in a critical section.
 void set_interrupt_check(void (*check)());
 void check_interrupt();

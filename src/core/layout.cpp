@@ -28,7 +28,8 @@ bool grows_within_limit(SymInt& count, SymInt extent) {
   return fits;
 }
 
-/// What two extents broadcast to. Those that are 1 or equal at every size come first, since they need no guard.
+/// The extent that two extents broadcast to. The cases that hold at every size are tested first, since they record no
+/// guard.
 template <class Int>
 std::optional<Int> broadcast_extent(Int left, Int right) {
   if (is_one(left)) return right;
@@ -54,7 +55,7 @@ Dims inverted(const Dims& axes) {
 
 template <class Int>
 Int element_count(const BasicDims<Int>& shape) {
-  // Zeros are passed over, so that a shape is valid whatever the order of its axes.
+  // Zero extents are skipped, so that whether the count overflows does not depend on the order of the axes.
   Int count = 1;
   bool is_empty = false;
   for (const Int extent : shape) {
@@ -191,7 +192,7 @@ std::optional<BasicLayout<Int>> reshaped(const BasicLayout<Int>& layout, const B
   BasicLayout<Int> result = row_major(shape);
   if (is_zero(element_count(shape)) || is_row_major(layout)) return result;
 
-  // From the innermost axis out, each new axis takes its extent from a run of old axes that step evenly.
+  // From the innermost axis out, each new axis takes its extent from a run of old axes that one stride can traverse.
   int old_axis = layout.rank();
   Int run_extent = 1;
   Int run_stride = 1;

@@ -19,7 +19,7 @@ struct BasicLayout {
 };
 using Layout = BasicLayout<int64_t>;
 
-/// The elements from `first` up to, and without, `last`, counted from element 0.
+/// The half-open range [first, last) of element offsets that a layout spans, relative to element 0.
 template <class Int>
 struct BasicReach {
   Int first = 0;
@@ -62,7 +62,7 @@ bool is_dense(const BasicLayout<Int>& layout);  ///< Row-major after some permut
 template <class Int = int64_t>
 bool same_elements(const BasicLayout<Int>& left, const BasicLayout<Int>& right);
 
-/// False if no two indices share an element. It errs toward true for interleaved axes.
+/// Whether two indices may address the same element. Conservative: interleaved axes may give true without overlapping.
 template <class Int = int64_t>
 bool may_overlap_itself(const BasicLayout<Int>& layout);
 
@@ -88,7 +88,7 @@ inline bool next_index(Dims& index, const Dims& shape) {
   return false;
 }
 
-/// The index that is number `position` in row-major order.
+/// The index of element number `position` in row-major order, as NumPy's `unravel_index`.
 inline Dims index_at(int64_t position, const Dims& shape) {
   Dims index = shape;
   for (int axis = shape.size() - 1; axis >= 0; position /= shape[axis--]) index[axis] = position % shape[axis];

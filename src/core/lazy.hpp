@@ -8,7 +8,8 @@
 
 namespace baton {
 
-/// One thread makes the value, in a critical section. If that throws, the next use tries again.
+/// The first thread to call `get` makes the value under the mutex, and others wait. If `make` throws, the next call
+/// tries again.
 template <class T>
 class Lazy {
  public:

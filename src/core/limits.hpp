@@ -25,8 +25,8 @@ inline constexpr int64_t steps = 2'000'000;
 /// How deeply graphs may nest.
 inline constexpr int nesting = 64;
 
-/// What a model's description and weights may take in memory, and what may be computed from its constants, each on top
-/// of `bytes_per_stored_byte` for every byte of its files.
+/// Base memory budgets: for loading a model's graph and weights, and for constant folding. Each grows by
+/// `bytes_per_stored_byte` for every byte of the model's files.
 inline constexpr int64_t loading_bytes = int64_t{512} << 20;
 inline constexpr int64_t folding_bytes = int64_t{2} << 30;
 inline constexpr int64_t bytes_per_stored_byte = 16;

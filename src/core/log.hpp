@@ -6,10 +6,11 @@
 
 namespace baton {
 
-/// Sends to `logger`, or to the process's logger if that is empty. In a critical section, the message is sent after it.
+/// Sends to `logger`, or to the process's logger if that is empty. Inside a critical section, delivery is deferred
+/// until the section ends.
 void send_log(const Logger& logger, LogLevel level, std::string_view message);
 
-/// Destructors and threads of our own log too, so a lack of memory only costs the message.
+/// Destructors and Baton's own threads log too, so running out of memory drops the message instead of throwing.
 template <class... Values>
 void log_to(const Logger& logger, LogLevel level, Pattern<Values...> pattern, const Values&... values) {
   try {

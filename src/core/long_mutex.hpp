@@ -9,8 +9,8 @@
 
 namespace baton {
 
-/// Holding it is no critical section: a fork does not wait for it, and the child simply finds it free. So use it to
-/// make threads take turns, and never to protect a data structure. Don't wait for it while holding a Mutex.
+/// Holding a LongMutex is not a critical section: a fork does not wait for it, and the child finds it unlocked. So use
+/// it only to serialise work, never to protect a data structure. Don't wait for it while holding a Mutex.
 class LongMutex {
  public:
   bool try_lock() {

@@ -1,4 +1,4 @@
-// The files that people give in place of a model, its weights or an array.
+// Diagnoses files that users pass by mistake in place of a model, its weights or an array.
 #pragma once
 
 #include <optional>

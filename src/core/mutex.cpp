@@ -7,7 +7,8 @@
 
 namespace baton {
 
-/// Waiters poll, so that `unlock` is a plain store. They end up sleeping, which lets a holder of lower priority run.
+/// Waiters poll, so that `unlock` is a plain store. They spin, then yield, then sleep, which lets a holder of lower
+/// priority run.
 void Mutex::wait_until_free() const {
   constexpr int spins = 1000;
   constexpr int yields = 50;
@@ -21,7 +22,8 @@ void Mutex::wait_until_free() const {
   }
 }
 
-/// Each waiter sleeps on objects on its own stack, so a child never touches those of a thread that it lacks.
+/// Each waiter sleeps on a mutex and a condition variable on its own stack. A forked child drops the list of waiters,
+/// and so never touches those of threads that exist only in the parent.
 struct ConditionVariable::Waiter {
   Waiter* next = nullptr;
   std::mutex mutex;

@@ -10,7 +10,8 @@
 
 namespace baton {
 
-/// Use it with std::scoped_lock or std::unique_lock. A thread may hold several, but not the same one twice.
+/// A non-recursive lock. Use it with std::scoped_lock or std::unique_lock. A thread may hold several, but not the same
+/// one twice.
 ///
 /// Holding one is a critical section: a fork waits for it, log messages are delivered after it, and Ctrl-C is not
 /// checked inside it. Never call a user's function while holding one. See critical_section.hpp.

@@ -28,7 +28,7 @@ constexpr std::array<FloatFormat, 6> float_formats{
 
 const FloatFormat& format_of(DType dtype) { return float_formats[static_cast<int>(dtype)]; }
 
-// These two serve the formats narrower than f32.
+// `encode` and `decode` handle the formats narrower than f32.
 unsigned encode(const FloatFormat& format, double value) {
   if (std::isnan(value)) return format.nan_bits();
   const unsigned sign = std::signbit(value) ? format.sign_bit() : 0;

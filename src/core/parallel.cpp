@@ -23,7 +23,8 @@ void run_in_parallel(int count, const std::function<void(int)>& job) {
       if (!has_failed.test_and_set()) failure = std::current_exception();
     }
   };
-  // A fork that waits for the caller also waits for its helpers, so they must not run a user's logger either.
+  // If the caller is in a critical section, its workers join that section, so that they too defer calls to a user's
+  // logger.
   const auto help = [&work, is_borrowed = is_in_critical_section()] {
     if (is_borrowed) return run_in_borrowed_section(work);
     work();

@@ -1,4 +1,5 @@
-// Slow, independent jobs such as compiling, spread over short-lived threads. Kernels have the CPU back end's pool.
+// Slow, independent jobs such as compiling, spread over short-lived threads. Kernels use the CPU back end's thread pool
+// instead.
 #pragma once
 
 #include <functional>

@@ -1,5 +1,5 @@
-// An entry is the file DIRECTORY/vVERSION/SECTION/DIGEST, named by the digest of its key. It holds the digest of that
-// name and the value together, and then the value.
+// An entry is the file DIRECTORY/vVERSION/SECTION/DIGEST, named by the digest of its key. The file holds a checksum of
+// its name and the value, followed by the value.
 #include "core/store.hpp"
 
 #include <dirent.h>
@@ -88,7 +88,8 @@ void create_private_folder(const fs::path& folder) {
   mkdir(folder.c_str(), S_IRWXU);
 }
 
-// Listing the store is slow, so a process does it at its first write and after each sixteenth of the limit.
+// Listing the store is slow, so a process does it at its first write and each time that it has written another
+// sixteenth of the limit.
 bool is_time_to_trim(int64_t written, int64_t limit) {
   static std::atomic<int64_t> total{0};
   const int64_t before = total.fetch_add(written);

@@ -60,7 +60,7 @@ inline std::string counted(std::int64_t count, std::string_view one, std::string
 /// A user's text with its control characters and invalid UTF-8 escaped, so that it is safe to print on a terminal.
 std::string escaped(std::string_view text);
 
-/// The same in double quotes, for messages.
+/// As `escaped`, in double quotes, for messages.
 std::string in_quotes(std::string_view text);
 
 /// With three significant digits and a fitting unit, as "12.5 µs" and "3.2 MiB".

@@ -1,4 +1,4 @@
-// The one way in for every op: it is recorded on a graph's tensors, and run on real ones.
+// The entry point of every op: it records a node if a tensor belongs to a graph, and otherwise runs the op eagerly.
 #pragma once
 
 #include <array>
@@ -22,7 +22,7 @@ class Inputs {
   std::span<const Tensor* const> list() const { return {tensors_.data(), size_}; }
 
  private:
-  std::array<const Tensor*, max_op_inputs> tensors_;  ///< Clearing it would take a twentieth of a warm call.
+  std::array<const Tensor*, max_op_inputs> tensors_;  ///< Uninitialised: zeroing would cost 5% of a warm call.
   std::size_t size_ = 0;
 };
 

@@ -1,4 +1,4 @@
-// A launch of a user's kernel, checked and sorted into what the seam takes.
+// A launch of a user's kernel, validated and split into the tensors and scalars that a back end's Launcher takes.
 #pragma once
 
 #include <memory>

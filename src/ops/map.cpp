@@ -14,7 +14,7 @@ namespace baton {
 
 using detail::Elements;
 
-/// A call if it has a function, or else an input if it has a position, or else a number.
+/// One of three things: a call if `function` is set, an input if `position` >= 0, or else `number`.
 struct Elements::Node {
   const Function* function = nullptr;
   std::vector<Element> arguments;
@@ -28,7 +28,8 @@ namespace {
 /// Bounds the recursion here and in every back end.
 constexpr int most_functions = 1000;
 
-/// An Element as straight-line code. Its first numbers are scalar arguments, so that new values need no new kernel.
+/// An Element as straight-line code. Its first `max_scalars` numbers become scalar arguments, so that new values need
+/// no new kernel.
 struct Formula {
   struct Line {
     const Function* function = nullptr;

@@ -33,7 +33,8 @@ std::vector<Size> sizes_of(const Tensor& tensor) {
   return sizes;
 }
 
-/// `input` itself, or where its last extents are only known in a run, a view that checks them then.
+/// `input` itself if its shape is known to end with `last`. Otherwise a reshape, which checks the free axes at run
+/// time.
 Tensor ending_with(const Tensor& input, const Dims& last) {
   const int first = input.rank() - last.size();
   if (input.shape().slice(first, input.rank()) == last) return input;

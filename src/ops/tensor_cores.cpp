@@ -32,7 +32,7 @@ constexpr auto all_pairs = std::to_array<DTypePair>({{f16, f16},
                                                      {i8, f32},
                                                      {f64, f64}});
 
-/// One call, with nothing borrowed.
+/// A call that owns its tensors and scalars, so that another thread can launch it later.
 template <class Op>
 struct AsyncCall {
   std::string_view name;
@@ -43,7 +43,7 @@ struct AsyncCall {
   double operations;
 };
 
-/// What finished tasks add to. They may outlive their TensorCores.
+/// Statistics that each task updates as it finishes, on any thread. Shared, since tasks may outlive their TensorCores.
 struct Totals {
   Mutex mutex;
   TensorCoreStatistics statistics;
@@ -74,6 +74,8 @@ Tensor tensor_at(const Device& device, std::string_view what, const void* pointe
 
 }  // namespace
 
+/// Any thread may submit. A task without a stream goes to `submit_queue_`. A task with one is launched by the calling
+/// thread, and waits in `unfinished_`, which `mutex_` guards, until a later `collect` finds it complete.
 class TensorCores::State {
  public:
   State(const Device& device, OrchestratorOptions options)
@@ -130,12 +132,13 @@ class TensorCores::State {
       return task->handle();
     }
     if (const std::exception_ptr error = task->start()) std::rethrow_exception(error);
-    // Asking after an event is not allowed during every kind of capture.
+    // Some stream capture modes forbid querying an event.
     if (!Internal::state(*options.stream).queue().is_capturing()) collect(task);
     return task->handle();
   }
 
-  /// Counts the tasks on callers' streams that have finished, and keeps `fresh` for next time.
+  /// Adds `fresh` to the unfinished tasks, and polls them so that completed ones enter the statistics. With `fresh` it
+  /// stops at the first incomplete task, and with null it polls them all.
   void collect(std::shared_ptr<TaskState> fresh) {
     std::unique_lock lock{mutex_};
     const bool checks_all = !fresh;

@@ -18,7 +18,7 @@ double bytes_of(const Operand& operand) {
   return bytes;
 }
 
-/// A load takes one element at each index, so it may leave most of a large table alone.
+/// A load reads one element per index, so a gather is charged for what it picks and not for the whole table.
 double bytes_read(const Problem& problem) {
   double indices = count_of(problem.shape);
   for (const Source* source : sources_of(problem)) indices = std::max(indices, count_of(source->shape));

@@ -19,13 +19,13 @@ ProductSize product_size(const Problem& problem);
 
 struct Cost {
   double product_operations = 0;  ///< Two for each multiply-add of a product.
-  double scalar_operations = 0;   ///< One for each function of each Expr at each index, and each element folded.
+  double scalar_operations = 0;   ///< One for each function of each Expr at each index, and each element reduced.
   double bytes = 0;               ///< Each input read once, and each output written once.
 };
 
 Cost cost_of(const Problem& problem);
 
-/// The functions that computing these Exprs at one index takes.
+/// The number of primitive operations needed to evaluate these Exprs at one index.
 double function_count(std::span<const Expr> values);
 
 }  // namespace baton

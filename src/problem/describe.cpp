@@ -1,4 +1,4 @@
-// A Problem as text: whole for caches, and short for people.
+// A Problem as text: a complete cache key, and a short summary for people.
 #include "core/text.hpp"
 #include "problem/chain.hpp"
 #include "problem/cost.hpp"

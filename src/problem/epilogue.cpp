@@ -12,12 +12,12 @@ bool varies_by_column_only(const Operand& operand) {
 }
 
 void collect_terms(const Expr& value, std::vector<Expr>& terms) {
-  // No form has more than three terms, and a sum that shares its nodes can stand for very many.
+  // A LinearEpilogue has at most three terms. Stop early, since a DAG with shared nodes can expand exponentially.
   if (value.op() != Op::add || terms.size() > 3) return terms.push_back(value);
   for (const Expr& argument : value.arguments()) collect_terms(argument, terms);
 }
 
-/// Takes a scalar factor off `term`, and returns its slot.
+/// If `term` is `scalar * x`, replaces it by `x` and returns the scalar's slot.
 std::optional<int> take_factor(Expr& term) {
   if (term.op() != Op::multiply) return std::nullopt;
   const std::vector<Expr> factors = term.arguments();

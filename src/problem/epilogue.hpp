@@ -11,7 +11,7 @@ struct LinearEpilogue {
   std::optional<int> bias;    ///< An input that varies along the last axis only, with any dtype and stride.
   std::optional<int> addend;  ///< An input with any dtype and strides: a residual, or the output's old values.
   std::optional<int> beta;    ///< A scalar's slot. Nothing means 1.
-  bool relu = false;          ///< NaN must go through it.
+  bool relu = false;          ///< The ReLU must propagate NaN.
 };
 
 /// Nothing unless the problem has one output, of exactly this form.

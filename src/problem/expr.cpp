@@ -20,8 +20,8 @@ void check_same_type(std::string_view function, const Expr& left, const Expr& ri
   }
 }
 
-/// What a traversal knows of the nodes that it has seen. Exprs have tens of nodes and are traversed whenever new sizes
-/// are bound, and at that size a linear search is several times as fast as a hash table.
+/// A map from each visited node to a value, for memoising a traversal. Exprs have tens of nodes and are traversed
+/// whenever new sizes are bound, and at that size a linear search is several times as fast as a hash table.
 template <class Value>
 class Visited {
  public:

@@ -91,7 +91,7 @@ class Expr {
   int slot() const { return term().slot; }
   const std::vector<Expr>& arguments() const { return node_->arguments; }
 
-  /// The most functions on a path down from it.
+  /// The length of the longest path to a leaf.
   int depth() const { return node_->depth; }
 
   /// Equal for copies of one handle. For equal structure, compare what `flatten` gives.
@@ -106,7 +106,7 @@ class Expr {
     Term term;
     std::vector<Expr> arguments;
     int depth;
-    OpSet ops;  ///< Its own, and those of all nodes below it.
+    OpSet ops;  ///< The ops of this node and of all its descendants.
   };
   std::shared_ptr<const Node> node_;
 };
@@ -121,7 +121,7 @@ Expr select(const Expr& condition, const Expr& if_true, const Expr& if_false);
 /// `value` in the compute type of `dtype`, without the rounding that a cast to `dtype` would add.
 Expr promoted(const Expr& value, DType dtype);
 
-/// What must be stored to `dtype` to have `value` converted to it.
+/// `value`, ready to be stored as `dtype`. It is cast only if the compute types differ, since the store itself rounds.
 Expr storable(const Expr& value, DType dtype);
 
 /// A constant in the compute type of `like`.
@@ -141,7 +141,7 @@ inline Expr operator/(const Expr& x, Scalar y) { return x / constant_like(x, y);
 /// what stands in its place, or nothing to keep it. A replacement has the same compute type.
 using Replacer = std::function<std::optional<Expr>(const Expr&)>;
 Expr rewrite(const Expr& root, const Replacer& replace);
-/// Puts `value` in place of the result of a core that has just one.
+/// A Replacer that substitutes `value` for every `result` node. For a core that has a single result.
 Replacer result_as(Expr value);
 
 /// Visits each node once, after its arguments.
@@ -149,7 +149,7 @@ void for_each_node(const Expr& root, const std::function<void(const Expr&)>& vis
 bool contains(const Expr& root, Op op);
 bool contains(std::span<const Expr> roots, Op op);
 
-/// Whether it has neither an index nor a load, and so stays right however its index space is renumbered.
+/// Whether `root` has no `index` or `load` node, and so stays valid when axes are merged or permuted.
 bool is_pointwise(const Expr& root);
 
 /// One node of a Listing. Its arguments are the numbers of earlier instructions.
@@ -157,7 +157,7 @@ struct Instruction : Term {
   std::vector<int> arguments;
 };
 
-/// Exprs as straight-line code in which equal nodes stand once. This is the form that back ends consume.
+/// Exprs as straight-line code with common subexpressions eliminated. This is the form that back ends consume.
 struct Listing {
   std::vector<Instruction> instructions;
   std::vector<int> roots;  ///< For each Expr given, the instruction that computes it.

@@ -11,7 +11,7 @@ namespace baton {
 /// Which dtypes a function takes and gives, after its arguments were promoted to one.
 enum class DTypeRule : std::uint8_t {
   any,         ///< The result has that dtype.
-  numeric,     ///< The same, but booleans are refused.
+  numeric,     ///< As `any`, but booleans are refused.
   floating,    ///< Integers and booleans become f32.
   comparison,  ///< The result is boolean.
   logical,     ///< The arguments become booleans, and so is the result.

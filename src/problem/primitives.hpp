@@ -11,12 +11,12 @@ struct Primitive {
   std::string_view name;  ///< The enumerator's own.
   int arity = 0;
 
-  /// What it means. One of the two is null where it does not take that kind of argument, and both are for the ops
-  /// before `negate`. Booleans count as integers.
+  /// The reference implementations. Each is null if the primitive does not take that kind of argument, and both are
+  /// null for the ops before `negate`. Booleans count as integers.
   double (*real)(double, double) = nullptr;
   int64_t (*integer)(int64_t, int64_t) = nullptr;
 
-  /// How far a back end may stray, in unit roundoffs: `relative_error * |exact| + absolute_error`.
+  /// The error allowed in a back end, in unit roundoffs: `relative_error * |exact| + absolute_error`.
   double relative_error = 0;
   double absolute_error = 0;
 

@@ -10,7 +10,7 @@ namespace {
 template <class Core, class Other>
 constexpr bool is = std::is_same_v<const Core, const Other>;
 
-/// `kind` is a Kind, or a part of a Chain. The results of these two are const if it is.
+/// `kind` is a Kind, or a part of a Chain. `sources_in` and `values_in` return const pointers if `kind` is const.
 template <class Int, class SourceType, class Variant>
 std::vector<SourceType*> sources_in(Variant& kind) {
   const auto list = []<class Core>(Core& core) {

@@ -47,7 +47,7 @@ struct Map {};
 
 enum class Combine : std::uint8_t {
   sum,     ///< In the compute type; 0 over no elements.
-  max,     ///< NaN if any element is. Like the rest, it never meets an empty range.
+  max,     ///< NaN if any element is. Only `sum` may have an empty range.
   min,     ///< NaN if any element is.
   argmax,  ///< The row-major position, as i64, of the first NaN or else the first greatest element.
 };
@@ -59,9 +59,9 @@ struct Reduction {
   DType dtype() const { return combine == Combine::argmax ? DType::i64 : compute_type(value.dtype()); }
 };
 
-/// Folds the last `axes` axes, once for each reduction in turn: result `j` is that of `reductions[j]`. An output has
-/// the problem's shape (softmax), or that shape with 1 on the folded axes (sum). The second sort uses no input and no
-/// index, only results, scalars and constants.
+/// Reduces the last `axes` axes, once for each reduction in turn: result `j` is that of `reductions[j]`. An output has
+/// the problem's shape (softmax), or that shape with 1 on the reduced axes (sum). An output of the reduced shape uses
+/// no input and no index, only results, scalars and constants.
 struct Reduce {
   int axes = 1;
   std::vector<Reduction> reductions;
@@ -159,26 +159,27 @@ struct BasicOutput {
   int overwrites = -1;
 };
 
-/// A product and the Reduce or Pool that reads its result, which a back end may share out among its kernels as it
-/// likes. The problem's shape and outputs are the follower's. Only a graph makes one, and chain.hpp takes it apart
-/// again.
+/// A product fused with the Reduce or Pool that consumes its result, such as a matmul and a layer norm. The
+/// intermediate tensor is called the link. A back end may use one kernel or several. The problem's shape and outputs
+/// are the follower's. Only a graph pass makes a Chain, and chain.hpp splits one again.
 template <class Int>
 struct BasicChain {
-  /// The follower's Exprs find the link, as if it had been stored, as the result with this number.
+  /// The follower's Exprs read the link, rounded as if it had been stored, as the result with this number.
   static constexpr int link_slot = -1;
 
   std::variant<BasicMatmul<Int>, BasicConv<Int>> product;
-  BasicOutput<Int> link;  ///< The product's one output, row-major. It need not come to be in memory.
+  BasicOutput<Int> link;  ///< The product's one output, row-major. It need not be written to memory.
   std::variant<Reduce, BasicPool<Int>> follower;
-  bool keeps_link = false;  ///< It is also the last output. Only a Reduce does that.
+  bool keeps_link = false;  ///< The link is also stored, as the last output. Only with a Reduce.
 };
 
 template <class Int>
 using BasicKind =
     std::variant<Map, Reduce, BasicMatmul<Int>, BasicConv<Int>, BasicPool<Int>, BasicAttention<Int>, BasicChain<Int>>;
 
-/// An input is used in one index space: the problem's, one source's or the scores'. Or else it is only loaded, and has
-/// any shape. It is never both, since axes are merged and swapped under a read, and not under a load.
+/// Each input is accessed in one of two ways. Either it is `read` in one index space (the problem's, one source's or
+/// the scores') and has that shape, or it is accessed by `load` and has any shape. It is never both, because merging or
+/// swapping axes changes the layout of an input that is read, which would break a load's indices.
 template <class Int>
 struct BasicProblem {
   BasicKind<Int> kind;

@@ -56,7 +56,7 @@ struct Space {
     }
   }
 
-  /// Merges what it can among the axes from `first` up to `last`, and returns how many are left.
+  /// Merges adjacent axes in [first, last) where the strides allow, and returns how many are left.
   int merge_within(int first, int last) const {
     int left = last - first;
     for (int axis = last - 2; axis >= first; --axis) {

@@ -9,15 +9,15 @@ namespace baton {
 ///
 /// - Every axis of extent 1 has stride 0.
 /// - A Map's axes are sorted as its first output lies in memory, and merged. It has at least one.
-/// - A Reduce's kept axes are merged, and so are its folded ones. It has at least one of each.
+/// - A Reduce's kept axes are merged, and so are its reduced ones. It has at least one of each.
 /// - A Matmul's batch axes are merged, and join m where `b` is the same for every batch.
 ///
 /// Axes stay as they are where an Expr uses `index`.
 template <class Int = int64_t>
 BasicProblem<Int> simplify(BasicProblem<Int> problem);
 
-/// Swaps two axes in the shape, the outputs and every input that is read. What the kind says of axes is left to the
-/// caller.
+/// Swaps two axes in the shape, the outputs and every input that is read. The caller must update the kind's own fields,
+/// such as its sources' shapes.
 void swap_axes(Problem& problem, int first, int second);
 
 }  // namespace baton

@@ -10,7 +10,7 @@ namespace baton {
 template <class Int>
 std::vector<int> compact_inputs(BasicProblem<Int>& problem);
 
-/// The same for scalars.
+/// As `compact_inputs`, for scalars.
 template <class Int>
 std::vector<int> compact_scalars(BasicProblem<Int>& problem);
 

@@ -1,4 +1,4 @@
-// The one spelling of softmax as a Reduce, so that what is lowered so can be recognised again.
+// The canonical form of softmax as a Reduce. The lowering builds it and pattern matchers compare with it.
 #pragma once
 
 #include <limits>

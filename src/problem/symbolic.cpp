@@ -7,7 +7,7 @@
 namespace baton {
 namespace {
 
-/// Turns each part of a SymProblem into its twin with numbers.
+/// Turns each part of a SymProblem into its counterpart with concrete sizes.
 struct SizeSubstitution {
   const SizeOf& size_of;
 
@@ -20,7 +20,7 @@ struct SizeSubstitution {
     return {size, stride, dilation, {size_of(before[0]), size_of(before[1])}, {size_of(after[0]), size_of(after[1])}};
   }
 
-  // These unpack every member, so that a new one fails to compile here until it is copied too.
+  // The structured bindings name every member, so that a new one fails to compile here until it is copied too.
   Map operator()(const Map& map) const { return map; }
   Reduce operator()(const Reduce& reduce) const { return reduce; }
   Matmul operator()(const SymMatmul& matmul) const {

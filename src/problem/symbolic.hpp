@@ -33,7 +33,7 @@ class SymScalar {
   DType dtype() const { return dtype_; }
   SymInt word() const { return word_; }
 
-  /// As those of SymInt.
+  /// As `SymInt::fixed` and `SymInt::pinned`.
   std::optional<Scalar> fixed() const;
   Scalar pinned() const { return from_word(word_.pinned(), dtype_); }
 
@@ -54,7 +54,7 @@ Problem evaluate(const SymProblem& problem, const SizeOf& size_of);
 Scalar evaluate(const SymScalar& scalar, const SizeOf& size_of);
 std::vector<Scalar> evaluate(std::span<const SymScalar> scalars, const SizeOf& size_of);
 
-/// With numbers for its sizes. Each size that is not fixed gets a guard.
+/// `symbolic` with its sizes replaced by their current values. Each size that is not fixed gets a guard.
 template <class Symbolic>
 auto pinned(const Symbolic& symbolic) {
   return evaluate(symbolic, &SymInt::pinned);
@@ -74,7 +74,7 @@ bool is_fixed(const Symbolic& symbolic) {
 inline SymLayout symbolic(const Layout& layout) { return {layout.shape, layout.strides}; }
 SymOperand symbolic(const Operand& operand);
 
-/// Equal just for those that are the same at all sizes. They compare expressions, never values.
+/// Cache keys that are equal only if the arguments are equal at all sizes. They compare expressions, never values.
 std::string key_of(const SymProblem& problem);
 std::string key_of(std::span<const SymScalar> scalars);
 

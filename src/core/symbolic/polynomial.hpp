@@ -1,4 +1,4 @@
-// Polynomials with integer coefficients: the normal form in which equal expressions of sizes are spelled alike.
+// Polynomials with integer coefficients: the normal form of size expressions, in which equal ones compare equal.
 #pragma once
 
 #include <map>
@@ -19,7 +19,7 @@ struct HigherDegreeFirst {
   }
 };
 
-/// The coefficient of each monomial. None is 0. Arithmetic throws InvalidArgument on overflow.
+/// The coefficient of each monomial. Zero coefficients are never stored. Arithmetic throws InvalidArgument on overflow.
 using Polynomial = std::map<Monomial, int64_t, HigherDegreeFirst>;
 
 Polynomial constant_polynomial(int64_t value);
@@ -30,7 +30,8 @@ Polynomial product_of(const Polynomial& left, const Polynomial& right);
 /// The quotient and the remainder, such that `dividend = quotient * divisor + remainder`. The divisor is not 0.
 std::pair<Polynomial, Polynomial> divide(Polynomial dividend, const Polynomial& divisor);
 
-/// The largest single term, with a positive coefficient, that divides all the terms of both. One of them is not 0.
+/// The largest single term, with a positive coefficient, that divides all the terms of both. At least one must be
+/// non-zero.
 Polynomial common_factor(const Polynomial& left, const Polynomial& right);
 
 }  // namespace baton

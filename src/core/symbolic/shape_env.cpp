@@ -16,7 +16,7 @@ constexpr std::size_t most_product_degree = 16;
 /// Subtracting a number beyond this could overflow. ONNX writes such numbers for "to the end".
 constexpr int64_t largest_subtracted = int64_t{1} << 62;
 
-/// Nothing on overflow.
+/// The polynomial's value, given each atom's. Nothing on overflow.
 template <class AtomValue>
 std::optional<int64_t> value_at(const Polynomial& polynomial, const AtomValue& atom_value) {
   int64_t sum = 0;
@@ -170,7 +170,7 @@ SymInt ShapeEnv::atom_for(const std::string& name, const SymInt::Function& funct
   return SymInt{&atom};
 }
 
-/// Only a polynomial that grows with each of its atoms has one.
+/// A bound is known only if every atom, and the coefficient of every non-constant term, is non-negative.
 std::optional<int64_t> ShapeEnv::lower_bound_of(const Polynomial& polynomial) const {
   for (const auto& [atoms, coefficient] : polynomial) {
     const auto is_natural = [&](int atom) { return nodes_[atom].lower_bound >= 0; };
@@ -229,7 +229,8 @@ bool ShapeEnv::decide(Operation comparison, SymInt left, SymInt right) {
   return guard.answer;
 }
 
-/// Solves `zero == 0` for an atom, if one stands alone in it with a coefficient of 1 or -1.
+/// Solves `zero == 0` for an atom, if one occurs only as a linear term with a coefficient of 1 or -1. For example,
+/// `mask_length - length` replaces one of the two by the other.
 void ShapeEnv::learn_zero(Polynomial zero) {
   if (const Polynomial factor = common_factor(zero, {}); is_known_positive(factor)) zero = divide(zero, factor).first;
   for (const auto& [atoms, coefficient] : zero) {
@@ -299,7 +300,7 @@ void ShapeEnv::for_each_path(int most_paths, const std::function<bool()>& trace)
       if (!trace()) return;
       has_succeeded = true;
     } catch (const InvalidType&) {
-      throw;  // No size mends a dtype.
+      throw;  // A dtype error occurs at every size.
     } catch (const InvalidArgument&) {
       if (!first_error) first_error = std::current_exception();
     }

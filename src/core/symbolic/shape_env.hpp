@@ -3,9 +3,9 @@
 // An expression is a polynomial over atoms. An atom is a variable, or a function that polynomials can't express, such
 // as a division that rounds. Equal expressions are one node, so `b*s*384 / (b*s*12)` is the number 32.
 //
-// A guard that finds two sizes equal also teaches the env that they are: it replaces an atom, as `mask_length` by
-// `length`, or `n` by `64 * (n / 64)`. Handles that were made earlier see the replacement, so passes can fuse across
-// it. Replacements serve reasoning only. Values are always computed from the nodes as they were made.
+// An equality guard that holds also becomes a substitution: `mask_length` is replaced by `length`, or `n` by
+// `64 * (n / 64)`. Existing SymInts see the replacement, so passes can fuse ops whose sizes were named differently.
+// Replacements only simplify comparisons and arithmetic. Values are always computed from the original nodes.
 #pragma once
 
 #include <deque>
@@ -23,12 +23,12 @@ class ShapeEnv;
 
 struct SymNode {
   ShapeEnv* env = nullptr;
-  int id = 0;         ///< Above those of the nodes that it is made from.
-  Polynomial terms;   ///< Of an atom, just the atom itself.
-  int64_t value = 0;  ///< At the sizes at hand.
+  int id = 0;         ///< Greater than the ids of the nodes that this one depends on.
+  Polynomial terms;   ///< For an atom, just the atom itself.
+  int64_t value = 0;  ///< At the sizes being traced.
   int64_t typical = 0;
 
-  // Of an atom.
+  // Only atoms use the remaining members.
   std::string name;
   SymInt::Function function;  ///< Null for a variable.
   std::array<SymInt, 2> arguments;
@@ -48,12 +48,12 @@ class SizeValues {
   std::vector<int64_t> values_;
 };
 
-/// One thread traces with it. Once that has ended, any thread may call `evaluate`.
+/// Tracing is single-threaded. Once tracing has ended, any thread may call `evaluate`.
 class ShapeEnv {
  public:
   enum class Mode : bool {
     compile,  ///< Variables have values, which decide comparisons.
-    record,   ///< Their values are guesses. Comparisons must be made inside `for_each_path`.
+    record,   ///< Variables have placeholder values. Comparisons must be made inside `for_each_path`.
   };
 
   /// The typical value of a free axis. It is large, so that strided layers leave extents above 1.
@@ -67,9 +67,10 @@ class ShapeEnv {
   SymInt variable(std::string name, int64_t value, std::optional<int64_t> lower_bound,
                   int64_t typical = typical_extent);
 
-  /// For new values of the variables, in the order of their making. Nothing if a guard fails or a size overflows.
+  /// Evaluates every expression for new values of the variables, given in order of creation. Nothing if a guard fails
+  /// or a size overflows.
   std::optional<SizeValues> evaluate(std::span<const int64_t> variables) const;
-  /// The same without checking the guards.
+  /// As `evaluate`, without checking the guards.
   std::optional<SizeValues> values_at(std::span<const int64_t> variables) const;
   int variable_count() const { return variable_count_; }
 
@@ -77,10 +78,10 @@ class ShapeEnv {
   /// it returns true, and at most `most_paths` times. A path that throws InvalidArgument stands for sizes that a run
   /// would refuse. If every path does, the first error is thrown.
   void for_each_path(int most_paths, const std::function<bool()>& trace);
-  /// Whether `pinned` has returned a guess on this path, so that the numbers that came of it mean nothing.
+  /// Whether `pinned` has returned a placeholder on this path. Numbers derived from one are meaningless.
   bool has_guessed() const { return has_guessed_; }
 
-  // What SymInt's operations come to, once one of the sizes is an expression.
+  // The implementation of SymInt's operations when at least one operand is an expression.
   static ShapeEnv* of(SymInt left, SymInt right = {});
   SymInt resolve(SymInt size);
   SymInt add(SymInt left, SymInt right);
@@ -123,7 +124,7 @@ class ShapeEnv {
   static Key key_of(Operation operation, SymInt left, SymInt right);
   static Polynomial polynomial_of(SymInt size);
   SymNode& new_atom(std::string name);
-  // These two take resolved sizes.
+  // `combine` and `atom_for` take sizes that `resolve` has already been applied to.
   SymInt combine(Operation operation, SymInt left, SymInt right);
   SymInt atom_for(const std::string& name, const SymInt::Function& function, SymInt left, SymInt right,
                   std::optional<int64_t> lower_bound);
@@ -141,7 +142,7 @@ class ShapeEnv {
   std::map<Key, Guard> guards_;
 
   bool has_replacements_ = false;
-  std::map<int, SymInt> resolved_;  ///< By id. Each new replacement clears it.
+  std::map<int, SymInt> resolved_;  ///< A cache of `resolve` by node id. Each new replacement clears it.
   std::map<Key, SymInt> results_;   ///< A cache of arithmetic on resolved sizes.
 
   std::vector<Decision> path_;

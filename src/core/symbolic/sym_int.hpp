@@ -68,7 +68,7 @@ class SymInt {
 
 using SymDims = BasicDims<SymInt>;
 
-// The functions from here on record no guard. Each has a twin for numbers, so that templates can serve both.
+// The functions from here on record no guard. Most have an overload for int64_t, so that templates can serve both.
 
 /// Whether the two are equal at all sizes. False means that they may differ.
 bool known_equal(SymInt left, SymInt right);
@@ -100,8 +100,8 @@ inline SymInt ceil_div(SymInt value, SymInt divisor) { return (value + divisor -
 inline SymInt checked_multiply(SymInt left, SymInt right) { return left * right; }
 inline SymInt checked_add(SymInt left, SymInt right) { return left + right; }
 
-/// For keys: equal for two sizes of one ShapeEnv just if they are the same number or the same expression. An
-/// expression's code lies below every extent, stride and offset.
+/// An integer for cache keys. Two sizes of one ShapeEnv have equal codes if and only if they are the same number or the
+/// same expression. An expression's code is near INT64_MIN, so it can't collide with an extent, stride or offset.
 int64_t code_of(SymInt size);
 
 /// The value at the sizes at hand. While a graph is recorded there are none, so it is the expression, as "2*batch".

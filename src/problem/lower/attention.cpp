@@ -79,7 +79,7 @@ SymLowered DotProductAttention::lower(SymOperands operands) const {
 
   problem.shape.back() = operands[2].shape.back();
   problem.kind = core;
-  // Heads that were split from one tensor can then be joined again without a copy.
+  // The result takes the query's memory order, so that merging the heads again is a view and not a copy.
   const Dims axes = identity_axes(problem.shape.size());
   const Dims order = memory_order(problem.inputs.front());
   lowered.set_result(Expr::result(0, wide), dtype, problem.shape, order.back() == axes.back() ? order : axes, axes);

@@ -45,7 +45,7 @@ DType common_dtype(const Elementwise& op, SymOperands operands) {
 DType argument_dtype(const Elementwise& op, int position, DType common) {
   const DTypeRule dtype_rule = op.function->dtype_rule;
   if (dtype_rule == DTypeRule::logical || (dtype_rule == DTypeRule::choice && position == 0)) return DType::boolean;
-  // A number may lie outside the tensor's range, where wrapping it would turn the answer round.
+  // Compare in i64, since the number may not fit the tensor's dtype: in `u8_tensor < 256`, it would wrap to 0.
   const bool has_integer = std::ranges::find(op.argument_kinds, ArgumentKind::integer) != op.argument_kinds.end();
   if (dtype_rule == DTypeRule::comparison && has_integer && !is_floating(common)) return DType::i64;
   return common == DType::boolean ? DType::i32 : common;

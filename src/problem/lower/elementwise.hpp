@@ -6,7 +6,7 @@
 
 namespace baton::lower {
 
-/// What stands in one of a function's places. Tensors are the operands in turn, and numbers the scalars.
+/// The kind of one argument of a function. Tensor arguments take the operands in order, and numbers take the scalars.
 enum class ArgumentKind : std::uint16_t { tensor, boolean, integer, real };
 
 /// For a Scalar of that dtype.
@@ -38,7 +38,7 @@ struct BatchNorm {
 /// Starts a Map over the shape that the operands broadcast to.
 SymLowered start_map(std::string_view op, SymOperands operands);
 
-/// Ends it, with a result laid out as the first input that is not broadcast.
+/// Completes a Map from `start_map`. The result has the memory order of the first input that is not broadcast.
 void finish_map(SymLowered& lowered, const Expr& value, DType dtype);
 
 }  // namespace baton::lower

@@ -11,7 +11,8 @@ namespace {
 
 Expr is_negative(const Expr& index) { return call(Op::less, {index, constant_like(index, 0)}); }
 
-/// Adds `picks`, which is the op's next operand, as positions along an axis of `extent`.
+/// Adds the indices `picks`, the op's next operand, as an input with a range check. Returns them with negative ones
+/// counted from the end of an axis of `extent`.
 Expr add_picks(SymLowered& lowered, const SymOperand& picks, SymInt extent) {
   if (!is_integer(picks.dtype)) fail<InvalidType>("gather: the indices are {}, but must be integers", picks.dtype);
   if (!is_zero(element_count(picks.shape)))

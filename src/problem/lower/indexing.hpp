@@ -35,22 +35,23 @@ struct GatherElements {
   SymLowered lower(SymOperands operands) const;
 };
 
-/// Operands: the data, and then indices for each of some axes after its batch axes. They all have one shape, which
-/// starts with the batch.
+/// ONNX's GatherND. Operands: the data, and then one index tensor for each indexed axis. Those axes follow the batch
+/// axes. The index tensors have one shape, which starts with the batch axes.
 struct GatherSlices {
   int64_t batch_axes = 0;
 
   SymLowered lower(SymOperands operands) const;
 };
 
-/// Of some indices, one that is out of range if any is, as i64. It is what `check_index` needs to see.
+/// Reduces an index tensor to one i64 that is out of range if any index is, so that `check_index` needs only that
+/// value.
 struct WorstIndex {
   SymInt extent = 0;
 
   SymLowered lower(SymOperands operands) const;
 };
 
-/// Throws InvalidArgument unless `index` is from `-extent` up to `extent`.
+/// Throws InvalidArgument unless `index` is in [-extent, extent).
 void check_index(std::string_view op, SymInt index, SymInt extent);
 
 /// Operands: the data, and for `constant` one element to pad with.
@@ -67,10 +68,10 @@ struct Pad {
 /// The position along each axis of the index space.
 std::vector<Expr> own_indices(int rank);
 
-/// A number that follows from the shapes, as a scalar argument, so that a new size needs no new kernel. The op has no
-/// scalars of its own.
+/// Passes a size as a scalar argument, so that a new size needs no new kernel. Only for ops with no scalars of their
+/// own, since the slots start at 0.
 Expr add_extent(SymLowered& lowered, SymInt extent);
-/// The same, but a fixed size becomes a constant, which routes can see.
+/// As `add_extent`, but a fixed size becomes a constant, which routes can see.
 Expr add_size(SymLowered& lowered, SymInt size);
 
 }  // namespace baton::lower

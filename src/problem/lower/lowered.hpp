@@ -13,7 +13,8 @@ namespace baton {
 
 using SymOperands = std::span<const SymOperand>;
 
-/// Each element of an op's operand must be from `-extent` up to `extent`. Whoever runs the op sees to that.
+/// A range check on an index tensor: each element of the op's operand must be in [-extent, extent). The code that runs
+/// the op performs the check.
 template <class Int>
 struct BasicIndexCheck {
   int operand = 0;
@@ -23,10 +24,10 @@ using IndexCheck = BasicIndexCheck<int64_t>;
 
 template <class Int>
 struct BasicLowered {
-  /// Its input `i` is a view of the op's operand `i` from the same element 0. It has one output.
+  /// The problem's input `i` is a view of the op's operand `i`, with the same base address. It has one output.
   BasicProblem<Int> problem;
 
-  /// The result as the op's caller indexes it, laid out as the op likes best.
+  /// The result as the op's caller indexes it, in the op's preferred layout.
   BasicOperand<Int> result;
 
   /// For each axis of the problem's output, the result's axis, or -1 for an axis of extent 1 that the result lacks.
@@ -40,8 +41,8 @@ struct BasicLowered {
   /// Makes `value` the output: a new dense array of `dtype` whose axes lie in memory in `order`.
   void set_result(const Expr& value, DType dtype, const BasicDims<Int>& shape, const Dims& order, const Dims& axes);
 
-  /// Has the result go to a view of the caller's. It must have the result's shape, and a dtype of the same category or
-  /// a higher one.
+  /// Redirects the result to the caller's `out`, which must have the result's shape, and a dtype of the same or a
+  /// higher category (boolean < integer < floating).
   void write_into(std::string_view op, const BasicOperand<Int>& out);
 };
 using Lowered = BasicLowered<int64_t>;
@@ -61,7 +62,7 @@ Lowered lower_fixed(const Op& op, std::span<const Operand> operands) {
 /// `dtype`.
 Expr add_broadcast_input(SymProblem& problem, const SymOperand& operand, DType dtype);
 
-/// `axis` counted from the front. Throws unless it is from `-rank` up to `rank`.
+/// `axis` counted from the front. Throws unless it is in [-rank, rank).
 int checked_axis(std::string_view op, int64_t axis, const SymDims& shape);
 
 inline SymInt rows_of(const SymOperand& matrices) { return matrices.shape[matrices.rank() - 2]; }

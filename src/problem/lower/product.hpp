@@ -32,11 +32,11 @@ class ProductScalars {
   std::size_t count_ = 0;
 };
 
-/// Adds the two factors of a product as inputs, and returns them as sources of a dtype pair that a core takes.
+/// Adds the two operands of a product as inputs, and returns them as sources of a dtype pair that a core takes.
 std::array<SymSource, 2> add_product_operands(std::string_view op, SymProblem& problem, const SymOperand& left,
                                               const SymOperand& right);
 
-/// The factors' dtype, or its compute type where that is of one byte and would not hold the sum.
+/// The default result dtype: the operands', except that 8-bit operands give their compute type (i32 or f32).
 DType product_dtype(const SymSource& operand);
 
 }  // namespace baton::lower

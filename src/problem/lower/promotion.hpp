@@ -15,7 +15,8 @@ constexpr Category category_of(DType dtype) {
   return dtype == DType::boolean ? Category::boolean : Category::integer;
 }
 
-/// Tensors with axes decide. Those without, and after them plain numbers, count only if they are of a higher category.
+/// Tensors of rank 1 or more decide the dtype. Rank-0 tensors, and after them plain numbers, matter only if they are of
+/// a higher category: an f16 matrix times 2.5 is f16, but an i32 matrix times 2.5 is f32.
 class Promotion {
  public:
   void add(const SymOperand& operand) { add(operand.shape.empty() ? 1 : 2, operand.dtype); }

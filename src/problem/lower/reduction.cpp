@@ -129,7 +129,7 @@ SymLowered Softmax::lower(SymOperands operands) const {
     for (const auto& [combine, value] : terms.reductions) builder.reduce(combine, value);
     return builder.finish_like_input(terms.weight());
   }
-  // The greatest term is 1, beside which small ones would be lost, so they are summed apart.
+  // The largest term of the sum is exp(0) = 1, which would absorb tiny terms. So sum the others apart, and use log1p.
   const Expr zero = constant_like(terms.top, 0);
   const Expr is_greatest = call(Op::equal, {builder.x, builder.reduce(Combine::max, builder.x)});
   const Expr rest = builder.reduce(Combine::sum, select(is_greatest, zero, terms.reductions[1].value));
@@ -144,11 +144,12 @@ SymLowered Normalize::lower(SymOperands operands) const {
   AxisSet reduced;
   for (int64_t axis = -axis_count; axis < 0; ++axis) reduced.set(checked_axis(op, axis, input.shape));
 
-  // The variance is taken about the mean, in a pass of its own: the mean of squares less the squared mean cancels.
+  // The variance gets its own pass over centred values, since E[x²] - E[x]² suffers catastrophic cancellation.
   ReduceBuilder builder{input, reduced, memory_order(input)};
   const Expr count = builder.count_in(1);
   const auto without_mean = [&](const Expr& x) { return x - builder.reduce(Combine::sum, x) / count; };
-  // A rounded mean leaves an ulp in a constant row, which a small epsilon would magnify. Centring again removes it.
+  // Subtracting a rounded mean leaves an error of an ulp in a constant row, which a small epsilon would magnify.
+  // Centring again removes it.
   const Expr centred = centres ? without_mean(without_mean(builder.x)) : builder.x;
   const Expr variance = builder.reduce(Combine::sum, centred * centred) / count;
   Expr value = centred * (constant_like(count, 1) / call(Op::sqrt, {variance + Expr::scalar(0, input.dtype)}));

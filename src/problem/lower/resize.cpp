@@ -13,7 +13,7 @@
 namespace baton::lower {
 namespace {
 
-/// Output position `p` stands at `(p * step + shift) / unit` in the input. `unit` is even.
+/// Output position `p` maps to `(p * step + shift) / unit` in the input. `unit` is even.
 struct Line {
   SymInt step = 0;
   SymInt shift = 0;
@@ -45,19 +45,19 @@ SymInt scaled_extent(SymInt extent, const Resize::Axis& axis) {
   const double torch_scale = std::bit_cast<double>(axis.torch_scale);
   const auto scaled = [=](int64_t from, int64_t /*unused*/) {
     if (torch_scale != 0) return static_cast<int64_t>(static_cast<double>(from) * torch_scale);
-    // In f32, as ONNX infers it, for as long as that holds every whole number.
+    // Multiply in f32, as ONNX's shape inference does, unless an extent is above 2^24 and so not exact in f32.
     const int64_t exact = checked_multiply(from, scale.numerator) / scale.denominator;
     if (std::max(from, exact) > (int64_t{1} << std::numeric_limits<float>::digits)) return exact;
     return static_cast<int64_t>(static_cast<float>(from) * scale.rounded());
   };
-  // A whole scale gives a plain product, which later layers can reason about.
+  // An integer scale gives a plain product, which later layers can reason about.
   if (scale.denominator == 1 && (torch_scale == 0 || torch_scale == static_cast<double>(scale.numerator)))
     return extent * scale.numerator;
   return SymInt::opaque(formatted("scale by {}/{} {}", scale.numerator, scale.denominator, torch_scale), scaled, extent,
                         0);
 }
 
-/// What is read along one axis: `low`, or a blend with a `share` of `high`.
+/// The input positions sampled along one axis: `low` for nearest, or `low * (1 - share) + high * share` for linear.
 struct Taps {
   int axis;
   Expr low;
@@ -83,7 +83,7 @@ Fraction Fraction::of(float scale) {
   if (!(scale >= 0x1p-12F && scale <= 0x1p12F)) fail("resize: a scale is {}, but must be from 1/4096 to 4096", scale);
   constexpr int64_t unit = int64_t{1} << 36;
   Fraction rest{static_cast<int64_t>(static_cast<double>(scale) * unit), unit};
-  // The convergents of its continued fraction, of which the last is exact.
+  // Try the convergents of the scale's continued fraction, simplest first. The last is exact, so the loop ends.
   for (Fraction earlier{0, 1}, near{1, 0};;) {
     const int64_t whole = rest.numerator / rest.denominator;
     earlier = std::exchange(

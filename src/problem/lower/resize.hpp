@@ -9,8 +9,8 @@ struct Fraction {
   int64_t numerator = 0;
   int64_t denominator = 1;
 
-  /// A simple one that rounds to `scale`, so that 0.1 is a tenth. Throws InvalidArgument unless it is from 1 / 4096 to
-  /// 4096.
+  /// A simple fraction that rounds to `scale`, so that 0.1 is a tenth. Throws InvalidArgument unless it is from 1 /
+  /// 4096 to 4096.
   static Fraction of(float scale);
   float rounded() const {
     return static_cast<float>(static_cast<double>(numerator) / static_cast<double>(denominator));
@@ -33,11 +33,12 @@ struct Resize {
     int64_t axis = 0;
     SymInt extent = -1;  ///< By default, the input's times the scale, rounded down.
     SymFraction scale;   ///< By default, the ratio of the extents.
-    /// The bits of the same scale as a double, or 0. With them it follows PyTorch and not ONNX: the extent is computed
-    /// in f64, and the scale is ignored where the extent stays as it is, or just doubles under a nearest sampling.
+    /// The bits of the same scale as a double, or 0. If set, the op follows PyTorch and not ONNX: the extent is
+    /// computed in f64, and the scale is ignored where the extent stays as it is, or just doubles under a nearest
+    /// sampling.
     std::uint64_t torch_scale = 0;
   };
-  /// Where an output pixel stands in the input. These are ONNX's coordinate transformation modes.
+  /// How an output pixel maps to an input position. These are ONNX's coordinate transformation modes.
   enum class CoordinateMode : std::uint16_t {
     asymmetric,
     half_pixel,

@@ -11,7 +11,7 @@
 namespace baton::lower {
 namespace {
 
-/// The axes of an image as a Problem indexes them.
+/// The permutation from NCHW or CHW to the NHWC order that a Problem uses.
 Dims channels_last_axes(std::string_view op, const SymOperand& image) {
   if (image.rank() == 4) return {0, 2, 3, 1};
   if (image.rank() == 3) return {-1, 1, 2, 0};
@@ -37,7 +37,7 @@ SymWindow checked_window(std::string_view op, Pair size, Pair stride, Pair dilat
   return window;
 }
 
-/// A filter of another size is another layer, so it is worth a compilation of its own.
+/// Pins the filter's size: another size is another layer, so recompiling for it is acceptable.
 Pair filter_size(const SymOperand& weight) { return {weight.shape[2].pinned(), weight.shape[3].pinned()}; }
 
 int64_t span_of(const SymWindow& window, int axis) { return (window.size[axis] - 1) * window.dilation[axis] + 1; }
@@ -62,7 +62,7 @@ SymDims output_shape(std::string_view op, const SymDims& image, const SymWindow&
   return shape;
 }
 
-/// The problem's shape as the caller indexes it, who has `rank` axes.
+/// The problem's NHWC shape as the caller's NCHW, or as CHW if `rank` is 3.
 SymDims result_shape(const SymDims& shape, int rank) { return permuted(shape, {0, 3, 1, 2}).slice(4 - rank, 4); }
 
 void finish_convolution(std::string_view op, SymLowered& lowered, SymOperands operands, bool has_scale) {
@@ -87,7 +87,8 @@ void finish_convolution(std::string_view op, SymLowered& lowered, SymOperands op
   lowered.set_result(value, dtype, result_shape(problem.shape, input.rank()), axes.slice(4 - input.rank(), 4), axes);
 }
 
-/// A transposed convolution's filters [c, o / groups, r, s], turned about and indexed as a Conv's.
+/// A transposed convolution's filters [c, o / groups, r, s], flipped in space and indexed as a Conv's
+/// [o, r, s, c / groups].
 SymSource turned_filters(const SymOperand& weight, int64_t groups, DType dtype) {
   const Dims shape = pinned(weight.shape);
   const int64_t channels = shape[0] / groups;
@@ -99,7 +100,8 @@ SymSource turned_filters(const SymOperand& weight, int64_t groups, DType dtype) 
   return {cast(element, dtype), SymDims{checked_multiply(shape[1], groups), shape[2], shape[3], channels}};
 }
 
-/// For padding that cuts deeper than the filter reaches: the image as it lies spread out and padded, zeros and all.
+/// Padding above `(size - 1) * dilation` would make the equivalent Conv's padding negative. So this moves the zero
+/// insertion and the padding into the image's Expr, and leaves a Conv that has neither.
 void spread_out(SymConv& conv, DType stored, const SymDims& shape) {
   std::vector<Expr> indices = own_indices(4);
   for (const int axis : {0, 1}) {

@@ -6,7 +6,7 @@
 
 namespace baton::lower {
 
-/// As Padding. ONNX's `auto_pad` makes it depend on the image's size.
+/// Padding with symbolic sizes, since ONNX's `auto_pad` makes it depend on the image's size.
 struct SymPadding {
   SymPadding(SymInt top, SymInt bottom, SymInt left, SymInt right)
       : top(top), bottom(bottom), left(left), right(right) {}
@@ -33,7 +33,7 @@ struct Conv2d {
   SymLowered lower(SymOperands operands) const;
 };
 
-/// The same along one axis: the input is [n, c, w] or [c, w], and the filter [o, c / groups, s].
+/// Convolution along one axis: the input is [n, c, w] or [c, w], and the filter [o, c / groups, s].
 struct Conv1d {
   int64_t stride = 1;
   int64_t padding = 0;
@@ -45,8 +45,8 @@ struct Conv1d {
   SymLowered lower(SymOperands operands) const;
 };
 
-/// Operands: the input and the filter [c, o / groups, r, s], then the bias if present. The padding is cut from the
-/// result, which is channels-last. A negative one adds to it.
+/// Operands: the input and the filter [c, o / groups, r, s], then the bias if present. Padding crops the result, and
+/// negative padding extends it. The result is channels-last.
 struct ConvTranspose2d {
   Pair stride = 1;
   SymPadding padding = 0;

@@ -14,7 +14,7 @@ namespace {
 double product_error(const Problem& problem, int64_t k) {
   const DType dtype = sources_of(problem).front()->dtype();
   double share = 8 * std::sqrt(static_cast<double>(k)) * unit_roundoff(compute_type(dtype));
-  // Each factor may be cut to tf32, or rounded to bf16.
+  // Each operand may be truncated to tf32, or rounded to bf16.
   if (dtype == DType::f32 && problem.precision != Precision::f32) {
     share += problem.precision == Precision::bf16 ? 0x1p-7 : 0x1p-9;
   }
@@ -50,7 +50,8 @@ class DotProduct {
   double error_share_;
 };
 
-/// A whole model takes minutes on one core, so a large product's parts go to several.
+/// Calls `part` for each number below `count`, in parallel for a large product: a whole model takes minutes on one
+/// core.
 void for_each_part(const Problem& problem, int64_t count, const std::function<void(int64_t)>& part) {
   constexpr double worth_threads = 2e7;
   if (cost_of(problem).product_operations > worth_threads) return run_in_parallel(static_cast<int>(count), part);

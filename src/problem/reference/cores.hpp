@@ -8,7 +8,7 @@ namespace baton::reference {
 /// Result 0 of a Matmul, Conv or Pool, over the problem's shape.
 Numbers evaluate_core(const Problem& problem, std::span<const Numbers> sources);
 
-/// Folds values of the compute type `type`.
+/// Reduces values of the compute type `type`.
 Number combine(Combine how, DType type, std::span<const Number> values);
 
 }  // namespace baton::reference

@@ -12,7 +12,7 @@ namespace {
 struct Cropper {
   Problem problem;
   std::vector<const std::byte*> data;
-  Dims index;  ///< Of the element, in what is left of its output.
+  Dims index;  ///< The element's index in the cropped output.
 
   /// Makes `first` the start of `axis` in the index space of `values`.
   void shift(const std::vector<Expr*>& values, int axis, int64_t first) {

@@ -29,13 +29,13 @@ double spread(const Function& function, double exact, const Number& x, const Num
   return most;
 }
 
-/// A comparison may go either way where the ranges of its two sides meet.
+/// 1 if the error intervals of `x` and `y` overlap, so that a comparison may go either way. Otherwise 0.
 double doubt(const Number& x, const Number& y) {
   return x.error + y.error > 0 && std::abs(x.real - y.real) <= x.error + y.error ? 1 : 0;
 }
 
 Number compute_real(const Primitive& function, DType type, const Number& x, const Number& y) {
-  // Only the range of f32 is imitated. Its rounding is in the error.
+  // Emulate f32's overflow to infinity, but not its rounding, which the error bound covers.
   const auto in_range = [&](double first, double second) {
     const double value = function.real(first, second);
     return type == DType::f32 && std::isinf(static_cast<float>(value)) ? value * unbounded : value;
@@ -94,7 +94,7 @@ Number compute(Op op, DType type, const Number& x, const Number& y) {
   if (!function.gives_boolean) {
     result.error = unbounded;
   } else {
-    // `x == x` is how NaN is told, and rounding does not change that.
+    // `x == x` is the test for NaN, and rounding does not change that.
     result.error = type == DType::boolean ? 1 : (&x == &y ? 0 : doubt(x, y));
   }
   return result;

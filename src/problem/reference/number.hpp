@@ -1,4 +1,4 @@
-// The reference's arithmetic: float64 values that carry a bound on how far a right answer may stray from them.
+// The reference's arithmetic: float64 values that carry a bound on the error of a correct result.
 #pragma once
 
 #include "problem/expr.hpp"
@@ -9,7 +9,7 @@ struct Number {
   double real = 0;
   int64_t integer = 0;  ///< The exact value, for an integer or boolean.
 
-  /// A result computed in the Expr's own compute types, with the errors that the primitives allow, is this close.
+  /// The absolute error bound for a result computed in the Expr's compute types, with the errors that primitives allow.
   double error = 0;
 
   static Number of_integer(int64_t value) { return {static_cast<double>(value), value}; }
@@ -21,7 +21,7 @@ Number number_of(const Scalar& scalar, DType dtype);
 Number convert(const Number& x, DType from, DType to);
 Number choose(const Number& condition, const Number& if_true, const Number& if_false);
 
-/// A primitive on arguments of `type`. One that takes a single argument gets it twice.
+/// A primitive on arguments of `type`. For a unary primitive, pass the argument as both `x` and `y`.
 Number compute(Op op, DType type, const Number& x, const Number& y);
 
 }  // namespace baton::reference

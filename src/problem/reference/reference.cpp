@@ -13,7 +13,7 @@ struct Inputs {
   std::span<const Operand> operands;
   std::span<const std::byte* const> data;
   std::span<const Scalar> scalars;
-  std::span<const Number> link;  ///< The input past those with data, as a Chain's product left it.
+  std::span<const Number> link;  ///< A Chain's intermediate values, read as input number `data.size()`.
 
   Number at(int input, const Dims& index) const {
     const Operand& operand = operands[input];
@@ -66,7 +66,7 @@ class Evaluator {
   Numbers values_;
 };
 
-/// `value` at each index of `shape`. Each run of `run` indices shares the next `width` of `results`.
+/// `value` at each index of `shape`. `results` holds `width` core results for each `run` consecutive indices.
 Numbers tabulate(const Expr& value, const Dims& shape, const Inputs& inputs, std::span<const Number> results = {},
                  int64_t width = 0, int64_t run = 1) {
   Evaluator evaluator{value, inputs};
@@ -193,7 +193,7 @@ bool agrees(const Number& expected, DType dtype, const std::byte* element) {
   if (std::isfinite(actual.real) && std::isfinite(expected.real)) {
     return std::abs(actual.real - expected.real) <= tolerance(expected, dtype);
   }
-  // Either end of the range may be what overflowed.
+  // An infinity is correct if either end of the error interval overflows to it.
   for (const double end : {expected.real - expected.error, expected.real + expected.error}) {
     const double rounded = round_to(dtype, std::isfinite(expected.real) ? end : expected.real);
     if (rounded == actual.real || (std::isnan(rounded) && std::isnan(actual.real))) return true;
