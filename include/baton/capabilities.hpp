@@ -23,7 +23,7 @@ enum class StorageMode : std::uint8_t {
 struct DeviceLimits {
   std::int64_t memory_bytes = 0;
   std::int64_t max_buffer_bytes = 0;
-  std::int64_t cache_bytes = 0;         ///< The last level.
+  std::int64_t cache_bytes = 0;         ///< The last-level cache.
   std::int64_t group_memory_bytes = 0;  ///< The most shared (threadgroup) memory for one group.
   int max_threads_per_group = 0;
   int compute_units = 0;  ///< Multiprocessors, GPU cores, or the CPU threads that Baton uses.
@@ -34,7 +34,7 @@ struct DeviceLimits {
 /// The device's matrix units. All zero and empty where it has none.
 struct TensorCoreCapabilities {
   int generation = 0;
-  std::vector<DType> dtypes;                    ///< Inputs that they multiply. f32 stands for tf32.
+  std::vector<DType> dtypes;                    ///< Supported input dtypes. f32 stands for tf32.
   std::vector<std::array<int, 3>> tile_shapes;  ///< m, n and k of one f16 instruction.
   double peak_rate = 0;                         ///< Dense f16 operations a second.
 

@@ -18,7 +18,7 @@ class Stream;
 class Device {
  public:
   /// "cpu", "cuda" or "cuda:1". Throws DeviceError, with the reason, if this machine has no such device, and
-  /// InvalidArgument if no machine could.
+  /// InvalidArgument if the name is not a valid one.
   explicit Device(std::string_view name);
 
   static Device cpu();
@@ -35,10 +35,10 @@ class Device {
   /// The first call loads the device's vendor libraries.
   const Capabilities& capabilities() const;
 
-  /// Where ops go that are given no stream.
+  /// The default stream, for ops that are given none.
   Stream stream() const;
 
-  /// Gives back the freed buffers that are kept for reuse.
+  /// Releases the freed buffers that the memory pool keeps for reuse.
   void release_cached_memory() const;
 
   friend bool operator==(const Device&, const Device&) = default;

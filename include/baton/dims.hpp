@@ -66,7 +66,7 @@ class BasicDims {
     --size_;
   }
 
-  /// The values from `first` up to, and without, `last`.
+  /// The values at positions [first, last).
   BasicDims slice(int first, int last) const { return BasicDims{std::span{begin() + first, begin() + last}}; }
 
   friend bool operator==(const BasicDims& left, const BasicDims& right) {

@@ -12,8 +12,8 @@ namespace baton {
 /// The type of a tensor's elements. `f8e4m3` has no infinities. `boolean` takes one byte and is named "bool".
 enum class DType : std::uint8_t { f64, f32, f16, bf16, f8e4m3, f8e5m2, i64, i32, i8, u8, boolean };
 
-/// The narrowest form in which f32 data may be multiplied and kept between steps. It is a permission: a device that
-/// gains nothing from it stays in f32.
+/// The lowest precision in which f32 data may be multiplied, and stored between steps. It is a permission: a device
+/// that gains nothing from it stays in f32.
 enum class Precision : std::uint8_t { f32, tf32, bf16, f16 };
 
 /// The bytes in one element.
@@ -38,12 +38,12 @@ std::string_view to_string(Precision precision);
 DType parse_dtype(std::string_view name);
 Precision parse_precision(std::string_view name);
 
-/// The bits of an IEEE half-precision number. It only stores: convert with `cast`.
+/// The bits of an IEEE half-precision number. It has no arithmetic: convert with `cast`.
 struct Float16 {
   std::uint16_t bits;
 };
 
-/// The bits of a bfloat16 number. It only stores: convert with `cast`.
+/// The bits of a bfloat16 number. It has no arithmetic: convert with `cast`.
 struct BFloat16 {
   std::uint16_t bits;
 };

@@ -6,7 +6,7 @@
 #pragma GCC visibility push(default)
 namespace baton {
 
-/// A tensor, a number or a size, for the length of one call.
+/// A tensor, a number or a size, valid for the duration of one call.
 class Argument {
  public:
   Argument(const Tensor& tensor) : tensor_(&tensor) {}
@@ -27,8 +27,8 @@ class Argument {
   Scalar number_;
 };
 
-/// Applies the function named as one of those below, such as "relu". The rest of this file is shorthand for it.
-/// Any other name that it takes may go away.
+/// Applies an elementwise function by name, such as "relu". The functions below are shorthand for this one. Only their
+/// names are stable: any other name that it accepts may be removed.
 Tensor elementwise(std::string_view function, std::initializer_list<Argument> arguments, const CallOptions& call = {});
 
 // Each function also takes the Elements of a `map`.
@@ -50,10 +50,10 @@ Tensor elementwise(std::string_view function, std::initializer_list<Argument> ar
 BATON_BINARY(add)
 BATON_BINARY(subtract)
 BATON_BINARY(multiply)
-BATON_BINARY(divide)     // Of integers it gives f32.
+BATON_BINARY(divide)     // Integer arguments give f32.
 BATON_BINARY(remainder)  // With the divisor's sign.
 BATON_BINARY(pow)
-BATON_BINARY(minimum)  // NaN goes through this and `maximum`.
+BATON_BINARY(minimum)  // This and `maximum` propagate NaN.
 BATON_BINARY(maximum)
 BATON_UNARY(negative)
 BATON_UNARY(abs)
@@ -79,7 +79,7 @@ BATON_BINARY(logical_and)
 BATON_BINARY(logical_or)
 BATON_UNARY(logical_not)
 
-BATON_UNARY(relu)  // NaN goes through.
+BATON_UNARY(relu)  // Propagates NaN.
 BATON_UNARY(sigmoid)
 BATON_UNARY(tanh)
 BATON_UNARY(silu)

@@ -12,7 +12,7 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// A shape, axis, name, option or file that can't be right. Nothing was written.
+/// A shape, axis, name, option or file that is invalid. Nothing was written.
 class InvalidArgument : public Error {
  public:
   using Error::Error;

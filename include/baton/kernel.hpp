@@ -71,11 +71,12 @@ class Kernel {
   /// Compiles CUDA C++ or Metal source, as the device needs, in which `entry` names the kernel. Throws InvalidArgument
   /// with the compiler's message, and Unsupported on the CPU.
   Kernel(const Device& device, std::string entry, const std::string& source);
-  /// A CPU kernel. `body` is called once for each group, from several threads at once. What it throws, the launch
-  /// throws.
+  /// A CPU kernel. `body` is called once for each group, from several threads at once. The launch rethrows its
+  /// exceptions.
   Kernel(std::string name, int argument_count, std::function<void(const KernelGroup&)> body);
 
-  /// Queues it. Throws InvalidArgument for a group too large for the device, or arguments that it does not take.
+  /// Queues the kernel. Throws InvalidArgument for a group too large for the device, or arguments that it does not
+  /// take.
   void launch(const Grid& groups, const Grid& threads_per_group, const std::vector<KernelArgument>& arguments,
               const std::optional<Stream>& stream = std::nullopt) const;
 

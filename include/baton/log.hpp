@@ -1,4 +1,4 @@
-// Baton never prints on its own. What it has to say goes to a logger that the caller sets.
+// Baton never prints on its own. Its messages go to a logger that the caller sets.
 #pragma once
 
 #include <functional>

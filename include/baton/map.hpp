@@ -1,4 +1,4 @@
-// The portable kind of kernel: an elementwise function, written once as a lambda.
+// Portable custom kernels: an elementwise function, written once as a lambda.
 #pragma once
 
 #include <array>

@@ -12,7 +12,7 @@ namespace baton {
 enum class UsagePattern : std::uint8_t {
   read_only,          ///< The host writes it once, and the device reads it many times.
   streaming,          ///< The host writes it, and the device reads it once.
-  frequent_transfer,  ///< It goes back and forth.
+  frequent_transfer,  ///< The host and the device exchange it often.
   host_visible,       ///< The host must be able to address it.
   device_only,
   temporary,
@@ -48,7 +48,7 @@ struct MemoryStatistics {
   double saved_microseconds = 0;
 };
 
-/// Many threads may use it at once.
+/// Recommends a storage mode for a use, and allocates in it. Thread-safe.
 class MemoryAdvisor {
  public:
   explicit MemoryAdvisor(const Device& device = Device::best(), Logger logger = {});
@@ -73,10 +73,10 @@ class MemoryAdvisor {
   /// second.
   double estimate_gain(std::int64_t bytes, UsagePattern pattern) const;
 
-  /// Counts a use without a copy that Baton can't see, such as by the caller's own kernel.
+  /// Counts a zero-copy use that Baton can't see, such as one by the caller's own kernel.
   void track_zero_copy(std::int64_t bytes) const;
 
-  /// The time saved may need the same calibration as `estimate_gain`.
+  /// May run the same calibration as `estimate_gain`, to estimate the time saved.
   MemoryStatistics statistics() const;
 
  private:

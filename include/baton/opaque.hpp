@@ -1,4 +1,4 @@
-// The library's own types, which the public ones hold. They are no part of its interface.
+// Forward declarations of the internal types that public types hold. They are not part of the API.
 #pragma once
 
 namespace baton {
@@ -13,7 +13,7 @@ struct GraphValue;
 struct SizeFormula;
 struct Routers;
 
-/// Reaches into the public types from inside the library.
+/// Gives the library's own code access to the private members of public types.
 struct Internal;
 
 }  // namespace baton

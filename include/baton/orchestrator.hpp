@@ -46,7 +46,7 @@ class Orchestrator {
   /// As `baton::explain`, with this orchestrator's device and settings.
   Explanation explain(const std::function<void(const CallOptions&)>& op) const;
 
-  /// Neither waits for the device.
+  /// Neither reading nor resetting the metrics waits for the device.
   Metrics metrics() const;
   void reset_metrics();
 

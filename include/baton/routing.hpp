@@ -13,11 +13,12 @@
 namespace baton {
 
 enum class Tuning : std::uint8_t {
-  /// Answers at once from what is remembered, or else predicted. Work that has used more time than measuring would cost
-  /// is measured without stalling a call, and its route may then change. Its name as text is "auto".
+  /// Starts at once with a stored measurement's winner, or else the cost model's. Once a problem has run for longer
+  /// than autotuning it would take, it is autotuned without stalling a call, and its route may then change. Its name as
+  /// text is "auto".
   automatic,
-  measure,  ///< Times the candidates at first sight, unless that is remembered.
-  off,      ///< Only predicts, and gives the same bits on every run.
+  measure,  ///< Autotunes each problem on first use, unless the store has its measurements.
+  off,      ///< Uses only the cost model, and gives the same bits on every run.
 };
 
 std::string_view to_string(Tuning tuning);
@@ -31,7 +32,7 @@ struct Candidate {
 };
 
 struct Refused {
-  std::string name;  ///< A family of routes, or one that was dropped.
+  std::string name;  ///< A family of routes, or a single route that was dropped.
   std::string reason;
 };
 
@@ -43,8 +44,8 @@ struct Explanation {
   std::vector<Candidate> candidates;  ///< The measured ones and then the rest, each fastest first.
   std::vector<Refused> refused;
 
-  /// The larger of operations over the peak rate and bytes over the memory's bandwidth. A route can beat it on data
-  /// that stays in a cache, or by needing fewer operations, as Winograd does.
+  /// The roofline bound: the larger of operations over the peak rate and bytes over the memory's bandwidth. A route can
+  /// beat it on data that stays in a cache, or by needing fewer operations, as Winograd does.
   double floor_microseconds = 0;
 };
 
@@ -55,7 +56,8 @@ std::string to_json(const Explanation& explanation);
 struct Tally {
   std::int64_t calls = 0;
 
-  /// On the device's clock. Short calls are timed by sample, and a call still in flight counts as the latest sample.
+  /// On the device's clock. Only a sample of short calls is timed, and a call still in flight is charged the latest
+  /// sample's time.
   double total_microseconds = 0;
 
   double mean_microseconds() const { return calls == 0 ? 0 : total_microseconds / static_cast<double>(calls); }

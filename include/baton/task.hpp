@@ -19,7 +19,7 @@ namespace baton {
 class CancelToken {
  public:
   CancelToken() = default;
-  /// One that is also cancelled when a std::stop_token is.
+  /// A token that is also cancelled when a std::stop_token is.
   template <class StopToken>
     requires requires(const StopToken& token) {
       { token.stop_requested() } -> std::same_as<bool>;
@@ -37,8 +37,8 @@ class CancelToken {
 using Tensors = std::map<std::string, Tensor, std::less<>>;
 
 struct TaskResult {
-  bool cancelled = false;   ///< It was dropped, and wrote nothing.
-  bool captured = false;    ///< It went into your stream capture, so it has not run and has no time.
+  bool cancelled = false;   ///< The call was dropped, and wrote nothing.
+  bool captured = false;    ///< The call was recorded by your stream capture, so it has not run and has no time.
   double microseconds = 0;  ///< On the device's clock.
 
   /// Set for a product or a convolution. The peak is that of the device for the inputs' dtype.
@@ -60,8 +60,8 @@ class Task {
   TaskResult wait() const;
   /// False if it is still not done after `limit`.
   bool wait_for(std::chrono::duration<double> limit) const;
-  /// Calls `callback` once it is done: now, or else on any thread. It should be short, and must not wait for a later
-  /// task. What it throws is logged.
+  /// Calls `callback` when the task is done: now if it already is, or else later on any thread. The callback should be
+  /// short, and must not wait for a later task. Its exceptions are logged.
   void on_done(std::function<void(const Task&)> callback) const;
 
  private:

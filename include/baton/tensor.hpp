@@ -58,7 +58,8 @@ class Tensor {
   }
   Tensor read_only() const;
 
-  /// Each gives this tensor itself if it already fits, and else a copy. One that reaches the host is finished.
+  /// Each gives this tensor itself if it already fits, and else a copy. A copy to the host has completed when the call
+  /// returns.
   Tensor contiguous() const;
   Tensor to(DType dtype) const;
   Tensor to(const Device& device) const;

@@ -56,7 +56,7 @@ struct Conv2dParameters {
 };
 
 struct AsyncOptions {
-  /// Without one, the call joins a host-side queue, which submits a few calls at a time to the device's stream.
+  /// Without a stream, the call joins a host-side queue, which submits a few calls at a time to the device's stream.
   std::optional<Stream> stream;
   std::optional<CancelToken> cancel;
 };
@@ -81,7 +81,7 @@ class TensorCores {
   const TensorCoreCapabilities& capabilities() const;
   /// The input and output dtypes that this device takes.
   std::vector<std::pair<DType, DType>> dtype_pairs() const;
-  /// It does not wait.
+  /// Does not wait for the device.
   TensorCoreStatistics statistics() const;
 
   /// The pointers are the device's, and must stay valid until the task is done. Bad arguments throw at once, such as

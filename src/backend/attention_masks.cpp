@@ -15,8 +15,8 @@ bool depends_on_result(const Expr& value) { return contains(value, Op::result); 
 
 }  // namespace
 
-/// Bounds the values of Exprs over a tile. For a boolean, `low` says that it is true throughout and `high` that it may
-/// be true somewhere. A bound that is NaN fails every comparison, and so sets no flag.
+/// Interval arithmetic: bounds the values of Exprs over a tile. For a boolean, `low` says that it is true throughout
+/// and `high` that it may be true somewhere. A bound that is NaN fails every comparison, and so sets no flag.
 class AttentionMasks::Bounder {
  public:
   struct Bounds {
@@ -104,7 +104,8 @@ AttentionMasks::AttentionMasks(const Problem& problem, int row_axes) : key_axis_
   for (const Operand& input : problem.inputs) {
     Axes& axes = input_axes_.emplace_back();
     for (int axis = 0; axis < input.rank(); ++axis) axes[axis] = input.strides[axis] != 0;
-    // A mask of one key has no stride along the keys. It must still give the kernel that longer ones do.
+    // With a single key, a mask's stride along the keys is 0. Count it as varying anyway, so that this length gets the
+    // same kernel as longer ones.
     if (attention.key.shape.back() == 1 && !is_integer(input.dtype) && !input.constant) axes.set(key_axis_);
   }
 
@@ -157,7 +158,7 @@ AttentionMasks::Axes AttentionMasks::axes_of(const Expr& value) const {
   return axes;
 }
 
-/// In the row's and the key's positions, as an integer.
+/// Whether `value` is an integer affine function of the row and key positions.
 bool AttentionMasks::is_affine(const Expr& value) const {
   if (is_uniform(value)) return true;
   if (value.dtype() != DType::i64 && value.dtype() != DType::i32) return false;

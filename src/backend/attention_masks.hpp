@@ -1,9 +1,9 @@
-// Finds the masks in an Attention's score, so that a kernel can skip the tiles of scores that they hide, and leave them
-// out on the tiles where they change nothing.
+// Finds the masks in an Attention's score, so that a flash-attention kernel can skip fully masked tiles, and skip the
+// masking on tiles that no mask changes.
 //
 // A mask is a `select` between the score and a fill value, or a bias that is added to it. Its effect on a whole tile is
-// bounded by interval arithmetic. The trap is a finite fill, such as the lowest f32: a row that has only such keys
-// averages them. So they may be skipped only where each row is known to have a visible key as well.
+// bounded by interval arithmetic. The trap is a finite fill, such as the lowest f32: a row whose keys all have that
+// fill averages their values. So such a tile may be skipped only where each row is known to have a visible key as well.
 #pragma once
 
 #include "problem/problem.hpp"
@@ -20,8 +20,8 @@ enum TileFlag : std::uint8_t {
 
 class AttentionMasks {
  public:
-  /// The scores' rows count through the last `row_axes` axes before the keys'. Two of them serve a kernel that packs
-  /// grouped heads into the rows of a tile.
+  /// A tile's rows span the `row_axes` axes before the key axis. Pass 2 for a kernel that packs grouped-query heads
+  /// into the rows of a tile.
   explicit AttentionMasks(const Problem& problem, int row_axes = 1);
 
   /// Without its masks, the score is `unmasked() * scale()`. The scale is the same for all rows and keys.
@@ -31,7 +31,8 @@ class AttentionMasks {
   bool has_masks() const { return has_masks_; }
   /// Whether a mask compares positions, as a causal mask or a sliding window does.
   bool compares_positions() const { return compares_positions_; }
-  /// Whether a mask reads a tensor along the rows or the keys. Only flags for single scores can see through that.
+  /// Whether a mask reads a tensor along the rows or the keys. Such a mask can't be bounded over a tile, so only
+  /// `tile_flags(1, 1)` tells anything about it.
   bool reads_tensor() const { return reads_tensor_; }
   bool varies_along(int axis) const { return axes_.test(axis); }
 

@@ -50,7 +50,7 @@ class Backend {
 
   virtual const Description& description() const = 0;
 
-  /// These two load the vendor libraries.
+  /// `capabilities` and `libraries` load the vendor libraries.
   virtual Capabilities capabilities() const = 0;
   virtual std::vector<LibraryStatus> libraries() const = 0;
 
@@ -58,7 +58,7 @@ class Backend {
   /// versions of the driver and libraries.
   virtual std::string fingerprint() const = 0;
 
-  /// `bytes` is positive. Throws OutOfMemory. This is the raw allocator: pooling is done above.
+  /// `bytes` is positive. Throws OutOfMemory. This is the raw allocator: the runtime pools on top of it.
   virtual std::unique_ptr<Memory> allocate(int64_t bytes, StorageMode mode) = 0;
 
   /// Lets the device address the caller's host memory, at any alignment, without a copy.
@@ -82,10 +82,11 @@ class Backend {
   /// problems from those, so a family may refuse whatever it likes.
   virtual void offer(const Problem& problem, Offers& offers) const = 0;
 
-  /// The same for a Chain, which `offer` never sees. A graph only makes the chains for which this has a route.
+  /// As `offer`, for a Chain, which `offer` never sees. A graph only makes the chains for which this has a route.
   virtual void offer_chained(const Problem& /*chain*/, Offers& /*offers*/) const {}
 
-  /// A step's launcher need not come from this back end, if it only calls the queue's `copy` or `fill`.
+  /// Records `steps` for replay. A step's launcher need not come from this back end, if it only calls the queue's
+  /// `copy` or `fill`.
   virtual std::unique_ptr<Replay> record(std::vector<BoundStep> steps) = 0;
 
   /// Compiles a user's kernel, which is cached by its whole source. Throws InvalidArgument with the compiler's

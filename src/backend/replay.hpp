@@ -30,14 +30,15 @@ struct BoundStep {
 /// Makes each step depend on just the one before it.
 void serialize_steps(std::span<BoundStep> steps);
 
-/// Transitive reduction: removes the dependencies that others imply. One on a very distant step may stay.
+/// Transitive reduction: removes the dependencies that others imply. A redundant dependency on a very distant step may
+/// remain.
 void drop_implied_order(std::span<BoundStep> steps);
 
 /// The steps' numbers, grouped by their depth in the dependency graph. The steps of one group are independent.
 std::vector<std::vector<int>> waves_of(std::span<const BoundStep> steps);
 
-/// One thread uses it at a time, and its launches never run concurrently. It may be updated and launched again
-/// while an earlier launch is in flight, which keeps the arguments that it had.
+/// A recorded schedule. One thread uses it at a time, and its launches never run concurrently. It may be updated and
+/// launched again while an earlier launch is in flight, which keeps the arguments that it had.
 class Replay {
  public:
   virtual ~Replay() = default;

@@ -28,13 +28,13 @@ class Launcher {
   /// one that only records the work for a Replay.
   virtual void launch(const Arguments& arguments, Queue& queue) const = 0;
 
-  /// Says that it lost an autotuning trial and has no launch in flight, so its code may be unloaded when it is
-  /// destroyed.
+  /// Tells the launcher that it lost an autotuning trial and has no launch in flight, so its code may be unloaded when
+  /// it is destroyed.
   virtual void discard() const {}
 };
 
-/// A constant input that a route wants in a form of its own. The packed copy is made once, shared with every route that
-/// names the same format for the same constant, and passed in place of the input.
+/// Weight prepacking: a constant input that a route wants in a layout of its own. The packed copy is made once, shared
+/// with every route that names the same format for the same constant, and passed in place of the input.
 struct Packing {
   int input = 0;
 
@@ -43,16 +43,16 @@ struct Packing {
   std::string format;
   int64_t bytes = 0;
 
-  /// Its operands are the input and the packed copy. It gets no scalars and no workspace.
+  /// The packer's operands are the input and the packed copy. It gets no scalars and no workspace.
   std::shared_ptr<const Launcher> packer;
 };
 
 struct Prepared {
   std::shared_ptr<const Launcher> launcher;
   int64_t workspace_bytes = 0;
-  std::vector<Packing> packings;  ///< Several of one input apply in turn, each to the copy made by the one before.
+  std::vector<Packing> packings;  ///< Packings of one input apply in order, each to the previous one's copy.
 
-  /// As `Launcher::discard`, for all that it holds.
+  /// As `Launcher::discard`, for the launcher and every packer.
   void discard() const {
     if (launcher) launcher->discard();
     for (const Packing& packing : packings) packing.packer->discard();
@@ -73,19 +73,20 @@ struct Route {
   bool vendor = false;
   bool tensor_cores = false;
 
-  /// It is compiled for these very extents. Such a route is only chosen by measuring or by name, so a family that
-  /// offers one also offers a general form, which takes its extents as arguments.
+  /// The kernel has this problem's extents compiled in. Such a route is only chosen by measuring or by name, so a
+  /// family that offers one also offers a general form, which takes its extents as arguments.
   bool specialised = false;
 
-  /// Its code is the same whatever the extents, so it can stand in while a better route compiles. A problem may have
-  /// several: a fast one that takes most sizes, and a slow one that takes all.
+  /// The kernel is the same for all extents, so it can serve as a fallback while a better route compiles. A problem may
+  /// have several: a fast one that takes most sizes, and a slow one that takes all.
   bool standby = false;
 
   /// Whether `prepare` would return without compiling or loading a library. Empty means that it always does.
   std::function<bool()> is_ready;
 
-  /// It owns what it needs, and may be called on any thread, beside others. It throws Unsupported if the variant turns
-  /// out not to exist, as when a vendor library has fewer algorithms than were offered.
+  /// Compiles or loads the route's code. The function owns what it captures, and may run on any thread, concurrently
+  /// with other routes' `prepare`. It throws Unsupported if the variant turns out not to exist, as when a vendor
+  /// library has fewer algorithms than were offered.
   std::function<Prepared()> prepare;
 };
 

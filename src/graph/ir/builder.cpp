@@ -18,7 +18,8 @@
 namespace baton {
 namespace {
 
-/// The result's bytes or, since a sum of very many is small but slow, one for each operation that takes about as long.
+/// What constant-folding `problem` is charged against the folding budget: the result's bytes, or its work in equivalent
+/// bytes if that is more. A huge reduction has a small result, but is slow.
 int64_t folding_weight(const Problem& problem) {
   const Operand& result = problem.outputs.front().operand;
   const Cost cost = cost_of(problem);
@@ -71,7 +72,8 @@ Value Builder::sizes(const Dims& shape, DType dtype, std::vector<SymScalar> elem
     return {{symbolic(layout), dtype}, ref};
   }
 
-  // Most such tensors only decide shapes, and then this step is dead. It is there for those that are also data.
+  // Most tensors of sizes only determine shapes, and then this step is removed as dead. It is needed when the tensor is
+  // also used as data.
   SymLowered lowered{.problem = {.shape = {std::ssize(elements)}}};
   std::optional<Expr> value;
   for (int i = 0; i < std::ssize(elements); ++i) {
@@ -114,7 +116,8 @@ Value Builder::view(const Value& base, const View& view) {
   if (const std::optional<Viewed> result = view(base)) {
     const Value seen{viewed<SymInt>(base, result->layout),
                      {base.ref.array, base.ref.offset + (result->offset * size_of(base.dtype))}};
-    // A part of a shape may well be fixed, such as a head's size. As a constant it can be folded.
+    // A slice of a symbolic shape may be fixed, such as the head size. Making it a constant lets constant folding use
+    // it.
     const bool is_part_of_sizes = known_.holds_sizes(base.ref) && is_known_symbolically(seen) &&
                                   element_count(seen.shape) <= KnownValues::most_sizes;
     return is_part_of_sizes ? sizes(pinned(seen.shape), seen.dtype, elements(seen)) : seen;

@@ -1,4 +1,10 @@
-// Writes a Program, op by op. Recorded graphs and ONNX models are both functions that call one of these.
+// Builder: traces ops into a Program. Recorded graphs and ONNX models are both functions that call a Builder.
+//
+// Later shapes may depend on earlier values, as when an ONNX Reshape reads the result of Shape and Concat. So the
+// Builder tracks which arrays depend only on constants and sizes (known_values.hpp), and computes those on demand.
+//
+// The trap is that reading such a value can pin a size, and the graph then compiles again for each other value of it.
+// `is_known_symbolically` says whether `elements` avoids that.
 #pragma once
 
 #include <functional>
@@ -33,14 +39,14 @@ struct Snapshot {
   static Snapshot adopt(const Tensor& tensor);
 };
 
-/// What an op's caller may ask for beside its arguments.
+/// Per-op overrides of the graph's route, tuning mode and precision.
 struct OpSettings {
   std::string policy;
   std::optional<Tuning> tuning;
   bool has_own_precision = false;
 };
 
-/// Shapes depend on the values of these inputs of the graph, so tracing needs them.
+/// Thrown when shapes depend on the values of graph inputs. `inputs` lists those whose values tracing needs.
 class NeedsValues : public Unsupported {
  public:
   NeedsValues(const std::string& message, std::vector<int> inputs) : Unsupported(message), inputs(std::move(inputs)) {}
@@ -56,18 +62,19 @@ class Builder {
 
   /// Names the steps that follow.
   void set_name(std::string name) { program_.names.push_back(std::move(name)); }
-  /// Runs `add_steps`, whose steps follow those of each of `waits`. If `is_awaited`, returns a signal for later waits.
+  /// Runs `add_steps`, and orders its steps after those that give any signal in `waits`. If `is_awaited`, returns a new
+  /// signal that these steps give, and otherwise -1.
   int in_order(const std::vector<int>& waits, bool is_awaited, std::span<const Value> inputs,
                const std::function<void()>& add_steps);
-  /// Runs `add_steps` for a graph within a graph. What it computes from constants is counted against `folding`, if
-  /// given.
+  /// Runs `add_steps` for a nested graph. Its constant folding is charged to the budget `folding`, if given.
   void nested(const std::function<void()>& add_steps, std::optional<limits::MemoryBudget> folding = std::nullopt);
   int step_count() const { return static_cast<int>(program_.steps.size()); }
-  /// Steps are large, so growing their list is a good part of the time that a long program takes to write.
+  /// Reserves room for `count` steps. Steps are large, so reallocating would be much of the time to trace a long
+  /// program.
   void expect_steps(std::size_t count) { program_.steps.reserve(count); }
 
   Value input(int number, const SymOperand& operand);
-  /// One for each, which is not present where the operand is not.
+  /// Adds the graph's inputs. An absent operand gives a Value that is not `is_present`.
   std::vector<Value> inputs(std::span<const std::optional<SymOperand>> operands);
   Value constant(const Snapshot& snapshot);
   /// A small tensor of these elements, in row-major order. It is a constant if none depends on a free axis.
@@ -84,20 +91,22 @@ class Builder {
   void assign(std::string_view op, const Value& destination, const Value& value);
   void add_command(std::string_view op, Command command, std::span<const Value> reads = {},
                    std::span<const Value> writes = {}, std::vector<SymScalar> scalars = {});
-  /// As `memmove`, between two rows of bytes.
+  /// As `memmove`, between two contiguous byte ranges.
   void copy_bytes(const Value& source, const Value& destination);
   /// Makes a row-major copy of `value` the next output.
   void output(const Value& value);
 
   /// The elements on the host, or nothing if they depend on more than constants.
   std::optional<Tensor> evaluate(const Value& value);
-  /// Whether the elements depend only on constants and sizes, and whether `elements` then needs no guard.
+  /// `is_known`: the elements depend only on constants and sizes. `is_known_symbolically`: `elements` can also give
+  /// them without recording a guard.
   bool is_known(const Value& value) const { return known_.is_known(value.ref); }
   bool is_known_symbolically(const Value& value) const;
-  /// Of a known value, in row-major order.
+  /// The elements of a known value, in row-major order.
   std::vector<SymScalar> elements(const Value& value) { return known_.elements(value.ref, value); }
 
-  /// The numbers of the inputs from which `value` is computed. None if something else that varies has a part in it.
+  /// The numbers of the inputs from which `value` is computed. Empty if it also depends on an external or scratch
+  /// array.
   std::vector<int> inputs_behind(const Value& value) const;
 
   Program finish() &&;

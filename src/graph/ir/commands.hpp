@@ -1,11 +1,11 @@
-// The launchers of the steps that are no Problem.
+// Launchers for Commands: users' kernels, copies, fills and joins.
 #pragma once
 
 #include "graph/ir/program.hpp"
 
 namespace baton {
 
-/// Its operands are the step's inputs and then its outputs, or for a kernel those of `operand_slots`.
+/// The launcher's operands are the step's inputs and then its outputs, or for a kernel those of `operand_slots`.
 std::shared_ptr<const Launcher> launcher_of(const Step& command);
 
 /// Whether the step gives the device anything to do.

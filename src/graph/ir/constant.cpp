@@ -12,7 +12,8 @@
 namespace baton {
 namespace {
 
-/// Shape arithmetic makes small constants anew for each variant, so those are known by their content.
+/// Constants of up to this many bytes are keyed by their content, since shape arithmetic recreates them for each
+/// variant.
 constexpr int64_t largest_known_by_content = 1024;
 /// A longer chain of recipes is computed at once, which bounds the recursion.
 constexpr int deepest_recipe = 64;

@@ -1,4 +1,5 @@
-// A graph's constants. What is computed from them is kept as a recipe, so that only the forms in use take up memory.
+// A graph's constants. Constant folding is lazy: a folded constant keeps a recipe (a Problem and its inputs) and not
+// its bytes, so that only the forms in use take up memory.
 #pragma once
 
 #include <functional>
@@ -23,15 +24,15 @@ class Constant {
 
   /// `bytes` is on the host, and nothing else may write to it.
   explicit Constant(Buffer bytes);
-  /// What `fetch` gives, on the host, each time that it is needed.
+  /// A constant whose host bytes are fetched again each time that they are needed.
   Constant(int64_t size, std::function<Buffer()> fetch);
-  /// The one dense output of `problem`.
+  /// A recipe: the one dense output of `problem`.
   Constant(Problem problem, std::vector<Pointer> inputs, std::vector<Scalar> scalars);
 
   /// Constants with equal keys have equal bytes.
   const std::string& key() const { return key_; }
   int64_t size() const { return size_; }
-  /// On the host. A recipe is computed anew, on the CPU.
+  /// The bytes, on the host. A recipe is computed again at each call, on the CPU.
   Buffer bytes() const;
 
  private:

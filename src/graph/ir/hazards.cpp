@@ -21,7 +21,7 @@ int Hazards::latest_race(const ByteRange& range, Access access) const {
 }
 
 void Hazards::touch_sparingly(int step, const ByteRange& range, Access access, std::vector<int>& after) {
-  // A read that counts as a write stands for all that came before it.
+  // Treating a read as a write makes later steps depend on this one alone, and not on every earlier reader and writer.
   constexpr std::size_t most_edges = 64;
   std::size_t edges = 0;
   for (auto piece = cut_at(range.first); piece != pieces_.end() && piece->first < range.last; ++piece)

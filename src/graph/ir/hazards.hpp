@@ -1,4 +1,5 @@
-// Finds which earlier steps a step must wait for, from the bytes that each reads and writes.
+// Data hazards (read after write, write after read, write after write): finds which earlier steps a step must wait for,
+// from the bytes that each reads and writes.
 #pragma once
 
 #include <map>
@@ -9,12 +10,13 @@
 
 namespace baton {
 
-/// For one address space. Steps come in order.
+/// Tracks one address space. Add the steps in program order.
 class Hazards {
  public:
-  /// Notes the access, and appends to `after` the steps that it races with. They may repeat, or be `step` itself.
+  /// Notes the access, and appends to `after` the steps that it races with. The list may have duplicates, and may
+  /// include `step` itself.
   void touch(int step, const ByteRange& range, Access access, std::vector<int>& after);
-  /// The same, with some needless order where that keeps many steps from each waiting for many others.
+  /// As `touch`, but adds false dependencies where exact ones would make the number of edges quadratic.
   void touch_sparingly(int step, const ByteRange& range, Access access, std::vector<int>& after);
   /// The latest step that such an access would race with, or -1.
   int latest_race(const ByteRange& range, Access access) const;
@@ -27,7 +29,7 @@ class Hazards {
 
   std::map<int64_t, History>::iterator cut_at(int64_t position);
 
-  /// Each holds from its key to the next.
+  /// Disjoint byte intervals: each entry covers from its key up to the next key.
   std::map<int64_t, History> pieces_;
 };
 

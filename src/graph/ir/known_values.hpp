@@ -22,7 +22,7 @@ class KnownValues {
 
   /// Notes the program's last step, if all that it reads is known.
   void note_last_step();
-  /// Notes the elements of an array of sizes, in the order in which they lie.
+  /// Notes the elements of an array of sizes, in memory order.
   void note_sizes(int array, std::vector<SymScalar> elements) { sizes_[array] = std::move(elements); }
   bool holds_sizes(const Ref& ref) const { return sizes_.contains(ref.array); }
 

@@ -12,7 +12,7 @@ Expr Step::read(const Ref& ref, const SymOperand& operand) {
   for (int slot = 0; slot < std::ssize(inputs); ++slot) {
     const SymOperand& known = problem.inputs[slot];
     if (inputs[slot] != ref || known.dtype != operand.dtype || !same_elements(known, operand)) continue;
-    // A source's input is indexed in a space of its own, even where the shapes happen to agree.
+    // An input of a core's source is indexed in that source's space, so it can't be shared even if the shapes agree.
     const bool is_of_a_source = std::ranges::count(inputs_used_by(inner_values(problem)), slot) > 0;
     if (!is_of_a_source && !is_loaded(problem, slot)) return Expr::read(slot, operand.dtype);
   }

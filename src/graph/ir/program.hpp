@@ -17,8 +17,8 @@ namespace baton {
 
 enum class Role : std::uint8_t {
   temporary,  ///< Dense, and written whole by one step. It lives in the arena.
-  output,     ///< The same, in memory that each run names.
-  input,      ///< Named by each run, and never written.
+  output,     ///< As a temporary, but in memory that each run supplies.
+  input,      ///< Supplied by each run, and never written.
   constant,
   scratch,   ///< In the arena, and any number of steps may read and write it.
   external,  ///< A buffer of the caller's, which any number of steps may read and write.
@@ -40,19 +40,19 @@ struct Ref {
   int array = -1;
   SymInt offset = 0;  ///< In bytes.
 
-  /// The same place at all sizes.
+  /// Equal only if the two are the same address at all sizes.
   friend bool operator==(const Ref& left, const Ref& right) {
     return left.array == right.array && known_equal(left.offset, right.offset);
   }
 };
 
-/// A step that is no Problem. Its `problem` only lists its operands.
+/// What a step does if it does not compute a Problem. The step's `problem` then only lists its operands.
 struct Command {
   enum class Kind : std::uint8_t {
-    kernel,   ///< A user's. It may read its outputs too.
-    copy,     ///< Between two rows of bytes that don't overlap.
-    fill,     ///< A row of bytes, with scalar 0.
-    join,     ///< It only passes on the order that its edges give.
+    kernel,   ///< A user's kernel. It may read its outputs too.
+    copy,     ///< Between two contiguous byte ranges that don't overlap.
+    fill,     ///< Sets a contiguous byte range to the value of scalar 0.
+    join,     ///< Does no work, and only carries dependencies.
     barrier,  ///< A join that every later step waits for.
   };
 
@@ -64,7 +64,7 @@ struct Command {
 
 /// The alignment and constness of the problem's operands are only set when a plan is made, from their arrays.
 struct Step {
-  std::string name;  ///< Its node's id. A fused step keeps that of its chief part.
+  std::string name;  ///< Its node's id. A fused step keeps the id of its main op.
   std::vector<std::string_view> ops;
   SymProblem problem;
   std::vector<Ref> inputs;
@@ -74,8 +74,8 @@ struct Step {
   std::optional<Tuning> tuning;
   bool has_own_precision = false;
   std::optional<Command> command;
-  std::vector<int> nodes;  ///< Its own and those merged into it, as places in the program's `names`.
-  /// The order that a user asked for: a step follows every earlier one that gives a signal for which it waits.
+  std::vector<int> nodes;  ///< Its node and those fused into it, as indices into the program's `names`.
+  /// Explicit dependencies: a step runs after each earlier step whose `signals` hold one of its `waits`.
   std::vector<int> waits;
   std::vector<int> signals;
 
@@ -88,7 +88,7 @@ struct Step {
   bool is_ordered() const { return !waits.empty() || !signals.empty(); }
   /// Whether it is the same at all sizes: none of its extents, strides, offsets and scalars depends on a free axis.
   bool is_fixed() const;
-  /// Of the inputs and then the outputs.
+  /// Operand slots number the inputs first, and then the outputs.
   int operand_count() const { return static_cast<int>(inputs.size() + outputs.size()); }
   const Ref& ref_at(int slot) const { return slot < std::ssize(inputs) ? inputs[slot] : outputs[slot - inputs.size()]; }
   const SymOperand& operand_at(int slot) const {
@@ -96,12 +96,12 @@ struct Step {
   }
   Access access_at(int slot) const { return slot < std::ssize(inputs) ? Access::read : Access::write; }
 
-  /// Each adds an argument, and gives the Expr that stands for it. An input that the step has is not added again.
+  /// `read` adds an input and `scalar` a scalar, and each returns the Expr for it. An identical input is reused.
   Expr read(const Ref& ref, const SymOperand& operand);
   Expr scalar(const SymScalar& value, DType dtype);
   /// Drops the inputs and scalars that no Expr uses, and numbers the rest in order of use.
   void compact();
-  /// Lists the ops and nodes of `other` after its own.
+  /// Appends the ops and nodes of `other`, which was fused into this step.
   void stand_for(const Step& other);
   bool fits_limits() const { return inputs.size() + outputs.size() <= max_operands && scalars.size() <= max_scalars; }
 };
@@ -112,7 +112,8 @@ struct Region {
   ByteRange range;
 };
 
-/// What `lower::WorstIndex` found for a node is one more output, which each run looks at.
+/// A range check of a gather's indices at run time. The result of `lower::WorstIndex` is an extra output, which each
+/// run compares with `extent`.
 struct IndexReport {
   std::string node;
   SymInt extent = 0;
@@ -124,7 +125,7 @@ struct Program {
   std::vector<SymOperand> outputs;  ///< The graph's, and then one for each of `index_reports`.
   std::vector<IndexReport> index_reports;
   std::vector<std::string> names;
-  /// If set, passes note here why they left two nodes apart.
+  /// If set, passes note here why they did not fuse two nodes.
   std::optional<std::map<std::pair<int, int>, std::string_view>> blockers;
 
   const Array& array_of(const Ref& ref) const { return arrays[ref.array]; }
@@ -135,26 +136,28 @@ struct Program {
   bool writes_one_temporary(const Step& step) const {
     return step.outputs.size() == 1 && is_temporary(step.outputs.front());
   }
-  /// Of an operand in an external or scratch array. It is the whole array if the operand depends on a free axis.
+  /// The bytes that an operand in an external or scratch array touches. That is the whole array if the operand depends
+  /// on a free axis.
   Region region_of(const Step& step, int slot) const;
   void note_blocker(const Step& first, const Step& second, std::string_view reason);
   Ref add(Array array);
   /// A constant that holds the one output of `step`, which is fixed and reads only constants.
   std::shared_ptr<const Constant> recipe_for(const Step& step) const;
-  /// Returns how many they were.
+  /// Removes the marked steps, and returns their count.
   int erase_steps(const std::vector<bool>& is_gone);
 };
 
-/// Who writes and reads each array.
+/// Def-use information: the steps that write and read each array. It is not updated when the program changes.
 class Usage {
  public:
   explicit Usage(const Program& program);
 
   /// The step that writes a temporary or an output, or else -1.
   int writer(const Ref& ref) const { return writers_[ref.array]; }
-  /// In order, with a step once for each of its inputs that lies in the array.
+  /// The steps that read the array, in order. A step appears once for each of its inputs in the array.
   const std::vector<int>& readers(const Ref& ref) const { return readers_[ref.array]; }
-  /// Whether the step would do the same at any later place, so long as its results' readers come after it.
+  /// Whether the step can be delayed up to its first reader. It can't if it is a Command, has explicit dependencies, or
+  /// touches memory that steps write in place.
   bool is_movable(const Step& step) const;
 
  private:

@@ -32,7 +32,7 @@ SymScalar opaque_call(std::string_view name, DType dtype, const std::function<Sc
   return dtype == DType::boolean ? SymScalar{word != 0} : SymScalar{word, held_as(dtype)};
 }
 
-/// For integers of which one depends on sizes. Nothing if `op` has no exact symbolic form for them.
+/// Integer arithmetic where at least one operand is symbolic. Nothing if `op` has no exact symbolic form for them.
 std::optional<SymScalar> size_arithmetic(Op op, SymInt x, SymInt y) {
   switch (op) {
     case Op::negate: return -x;
@@ -51,7 +51,7 @@ std::optional<SymScalar> size_arithmetic(Op op, SymInt x, SymInt y) {
   }
 }
 
-/// A function of one argument gets it twice.
+/// For a unary primitive, pass the argument as both `x` and `y`.
 SymScalar call_primitive(Op op, DType dtype, const SymScalar& x, const SymScalar& y) {
   const bool is_real = x.dtype() == DType::f64;
   if (!is_real && !(x.fixed() && y.fixed())) {

@@ -1,6 +1,6 @@
 // Autocast. Products take 16-bit operands and store 16-bit results, as under PyTorch's autocast. These stay in f32:
-// - Sums, what Maps make for other Maps, and anything that a mask's huge value may have reached, since they could
-// overflow.
+// - Reductions' results, values that pass between Maps, and anything that a mask's huge value may have reached, since
+// they could overflow.
 // - Products of positions or counts, since bf16 holds no odd integer above 256.
 // - Products and values whose rounding error a later function amplifies (see sensitivity.hpp).
 #include <algorithm>
@@ -16,7 +16,8 @@
 namespace baton {
 namespace {
 
-/// Half of f16's range. Masks are far beyond it, even those of -3.4e38, which bf16 would round to an infinity.
+/// The threshold for a mask's fill value: half of f16's range. Such values overflow f16, and -3.4e38 rounds to an
+/// infinity even in bf16.
 constexpr double huge = 32768;
 
 bool is_narrowable_product(const Step& step) {
@@ -30,7 +31,8 @@ bool holds_huge_value(const Constant& constant) {
   return std::ranges::any_of(values, [](float value) { return std::abs(value) > huge; });
 }
 
-/// Whether a huge value may come into `output` other than through a fold, which is where masks end.
+/// Whether a huge value may reach `output` through its own Expr. A reduction's result does not count, since a softmax
+/// is where a mask's values end.
 bool may_be_huge(const Program& program, const Step& step, const SymOutput& output, const std::vector<bool>& is_risky) {
   bool may = false;
   for_each_node(output.value, [&](const Expr& node) {
@@ -48,7 +50,7 @@ bool may_be_huge(const Program& program, const Step& step, const SymOutput& outp
   return may;
 }
 
-/// Whether `output` adds to something in f32 that earlier steps made, as a transformer's layers do to their input.
+/// Whether `output` uses an earlier f32 temporary, as the residual stream of a transformer does.
 bool extends_wide_sum(const Program& program, const Step& step, const SymOutput& output,
                       const std::vector<bool>& is_narrow) {
   return std::ranges::any_of(inputs_used_by({&output.value, 1}), [&](int slot) {
@@ -57,7 +59,8 @@ bool extends_wide_sum(const Program& program, const Step& step, const SymOutput&
   });
 }
 
-/// What a floating value is computed from. Combining two gives the later one: a mask times activations is `data`.
+/// What a floating value is computed from. Combining two gives the greater enumerator: a mask times activations is
+/// `data`.
 enum class Origin : std::uint8_t { constants, integers, data };
 
 Origin origin_of(const Program& program, const Step& step, const Expr& value, const std::vector<Origin>& origins) {
@@ -89,7 +92,7 @@ bool is_unfit_constant(const Program& program, const Step& step, const SymSource
          (std::ranges::all_of(*values, is_whole) && std::ranges::any_of(*values, is_rounded));
 }
 
-/// Pins to f32 the products whose operands or results can't bear `dtype`.
+/// Pins to f32 the products whose operands or results need more range or precision than `dtype` has.
 void exempt_products(Program& program, const Sensitivity& sensitivity, DType dtype) {
   std::vector<Origin> origins(program.arrays.size(), Origin::data);
   for (int number = 0; number < std::ssize(program.steps); ++number) {
@@ -149,7 +152,7 @@ std::vector<bool> arrays_to_narrow(const Program& program, const Sensitivity& se
       if (sensitivity.of_array(array)) is_narrow[array] = false;
     }
   }
-  // A product that named its own precision gets its factors whole, and a user's kernel its arguments.
+  // Inputs stay in f32 for a product that has its own precision, and for a user's kernel.
   for (const Step& step : program.steps) {
     if (!step.has_own_precision && !step.command) continue;
     for (const Ref& input : step.inputs) is_narrow[input.array] = false;

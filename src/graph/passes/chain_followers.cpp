@@ -1,5 +1,5 @@
-// A product and the norm or pool that reads it become one step, where the back end has a route that fuses them. Its
-// routes still include the two apart, so the fusion is only used where it is faster.
+// A product and the norm or pool that reads it become one step, where the back end has a route that fuses them. The
+// chain's routes still include running the two separately, so the fusion is only used where it is faster.
 #include <algorithm>
 
 #include "graph/ir/commands.hpp"
@@ -10,7 +10,7 @@
 namespace baton {
 namespace {
 
-/// A step that names its own route or tuning keeps them.
+/// A step with its own route or tuning mode is not chained, since a chain has only one of each.
 bool may_be_chained(const Usage& usage, const Step& step) {
   return does_work(step) && usage.is_movable(step) && step.policy.empty() && !step.tuning;
 }

@@ -1,4 +1,5 @@
-// A copy or a fill joins an earlier one that it touches in memory, if it may move up that far.
+// Merges copies, or fills, whose byte ranges are adjacent: fills of [0, 64) and [64, 128) with one value become one
+// fill. The later step moves up to the earlier one, so no hazard, barrier or explicit dependency may lie between them.
 #include <algorithm>
 
 #include "graph/ir/hazards.hpp"
@@ -74,7 +75,7 @@ class Coalescer {
     return std::ranges::any_of(step.waits, is_later) ? "the second depends on a step between them" : nullptr;
   }
 
-  /// Gives the step that now does this one's work.
+  /// Merges step `number` into an adjacent earlier transfer if it can. Returns the step that now does its work.
   int settle(int number) {
     const Step& step = program_.steps[number];
     int place = number;
@@ -112,7 +113,7 @@ class Coalescer {
 int coalesce(Program& program) {
   if (std::ranges::none_of(program.steps, is_transfer)) return 0;
   int count = 0;
-  // A piece that closes a gap joins one side in this sweep, and the other side joins them in the next.
+  // A transfer that fills the gap between two others merges with one in this sweep, and with the other in the next.
   while (const int merged = Coalescer{program}.run()) count += merged;
   return count;
 }

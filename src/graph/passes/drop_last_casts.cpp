@@ -1,5 +1,5 @@
-// While steps are being fused, a cast at the end of one may yet come to lie inside another, where it has to round.
-// After that it only hides the epilogue's form from the routes.
+// Removes an output's final cast where the store rounds in the same way. This must run after fusion: a cast that ends
+// up inside a fused step has to round there. Afterwards it would only stop routes from matching the epilogue.
 #include "graph/passes/fusing.hpp"
 #include "graph/passes/passes.hpp"
 

@@ -1,5 +1,9 @@
-// By now a batch norm is part of an epilogue, so this looks for its algebra and not its name. It also finds one that an
-// exporter spelt out, and merges a bias with the shifts after it.
+// Batch-norm folding: `conv(x, w) * scale + shift` becomes `conv(x, w * scale) + shift`.
+//
+// Fusion has already made the batch norm part of an epilogue, so this pass matches a per-channel affine function of the
+// result, and not an op's name. That also finds a decomposed batch norm, and merges a bias with the shifts after it.
+//
+// The trap is that folding changes the rounding. It is skipped where a later function amplifies that (sensitivity.hpp).
 #include <algorithm>
 #include <cmath>
 #include <unordered_map>
@@ -12,7 +16,7 @@
 namespace baton {
 namespace {
 
-/// `result * scale + shift`, where each is constant within a channel. Nothing stands for 1 and for 0.
+/// `result * scale + shift`, where each is constant within a channel. An absent scale is 1, and an absent shift 0.
 struct Affine {
   std::optional<Expr> scale;
   std::optional<Expr> shift;
@@ -33,7 +37,7 @@ bool is_per_channel(const Program& program, const Step& step, const Expr& value)
   return is_so;
 }
 
-/// `user` of `inner` and `other`, if that is still affine.
+/// `user(inner, other)`, or with the arguments swapped, if that is still affine.
 std::optional<Affine> extended(Affine inner, Op user, const Expr& other, bool inner_is_first) {
   ++inner.functions;
   if (user == Op::add || (user == Op::subtract && inner_is_first)) {
@@ -71,7 +75,7 @@ std::pair<Expr, Affine> affine_part(const Program& program, const Step& step) {
   return part;
 }
 
-/// An infinite scale can't be taken inside a sum: it would meet zeros, and terms of both signs.
+/// An infinite scale can't move into the weights: `inf * 0` and `inf - inf` would make the sum NaN.
 bool is_finite(Program& program, const Step& step, const Expr& scale) {
   const Precomputed factors = precompute(program, step, scale, step.problem.shape, DType::f64);
   const Buffer bytes = program.array_of(factors.ref).constant->bytes();
@@ -105,7 +109,7 @@ bool fold(Program& program, Step& step) {
   if (affine.scale && !scale_weights(program, step, *affine.scale)) value = value * *affine.scale;
   if (affine.shift) value = value + *affine.shift;
   Expr& root = step.problem.outputs.front().value;
-  // Nothing below the part is replaced, so it comes by as the very node that it was.
+  // `rewrite` keeps the identity of a node whose arguments are unchanged, so `part` can be found by its identity.
   root = rewrite(root, [&, old = part.identity()](const Expr& node) {
     return node.identity() == old ? std::optional{value} : std::nullopt;
   });

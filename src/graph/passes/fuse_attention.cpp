@@ -1,5 +1,10 @@
-// A product, a softmax over its rows and a product with those weights become one Attention. Other fusion has come
-// first, so the scale and the masks already lie in the first product's epilogue, or in the softmax.
+// Fuses matmul, softmax and matmul into one Attention, which a back end can run as flash attention.
+//
+// The other fusion passes run first, so the scale and the masks are already in the first matmul's epilogue or in the
+// softmax's input. Both become the Attention's score Expr.
+//
+// The trap is that the three steps may have different batch axes: exporters flatten [batch, heads] into one axis for
+// the matmuls, but not for the masks. Every operand is reshaped to the softmax's batch axes.
 #include <algorithm>
 
 #include "graph/passes/fusing.hpp"
@@ -18,7 +23,8 @@ bool are_alike(const Expr& left, const Expr& right) {
   return roots[0] == roots[1];
 }
 
-/// If the step is a softmax along its last axis, whether it then puts 0 for NaN, as exporters do for masked rows.
+/// Nothing unless the step is a softmax along its last axis. Otherwise whether it then replaces NaN by 0, as exporters
+/// do for fully masked rows.
 std::optional<bool> softmax_form(const Program& program, const Step& step) {
   const Reduce& reduce = *step.problem.as<Reduce>();
   const Expr& x = reduce.reductions.front().value;
@@ -35,8 +41,8 @@ std::optional<bool> softmax_form(const Program& program, const Step& step) {
   return are_alike(weight, select(is_nan, weight.arguments()[1], terms.weight())) ? std::optional{true} : std::nullopt;
 }
 
-/// Carries Exprs of the three steps into one. Exporters fold the batch axes of the products, and not those of the
-/// masks.
+/// Rewrites the Exprs of the three steps for the fused step, with the batch axes of the scores. `fits` turns false if
+/// an operand can't be viewed that way.
 class Merger {
  public:
   explicit Merger(const SymDims& scores) : batch_(scores.slice(0, scores.size() - 2)) {}
@@ -55,7 +61,7 @@ class Merger {
     return layout ? viewed(operand, *layout) : operand;
   }
 
-  /// `value` belongs to `step`. Where it reads all of `link` in row-major order, it gets `linked`.
+  /// `value` belongs to `step`. Its reads of `link`, which must be whole and row-major, are replaced by `linked`.
   Expr carry(const Step& step, const Expr& value, const Ref& link = {}, const Expr& linked = {}) {
     return rewrite(value, [&](const Expr& node) -> std::optional<Expr> {
       if (node.op() == Op::scalar) return fused.scalar(step.scalars[node.slot()], node.dtype());
@@ -123,7 +129,7 @@ std::optional<Step> joined(const Step& scoring, const Step& weighing, const Step
 
 bool has_no_wishes(const Step& step) { return step.policy.empty() && !step.tuning && !step.has_own_precision; }
 
-/// The step of kind `Core` that writes `ref` for one operand of one step alone, or -1.
+/// The step that writes `ref`, if it is a fusable `Core` and `ref` is read exactly once. Otherwise -1.
 template <class Core>
 int feeder_of(const Program& program, const Usage& usage, const Ref& ref) {
   const int writer = usage.writer(ref);

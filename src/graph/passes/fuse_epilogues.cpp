@@ -76,7 +76,8 @@ int fuse_epilogues(Program& program, int depth) {
   std::vector<int> chain_lengths(program.steps.size());
   for (int i = 0; i < std::ssize(program.steps); ++i) {
     Step& map = program.steps[i];
-    // The core at the end of the longest chain goes first. The others can then run beside that chain.
+    // If a Map reads several cores, prefer the one at the end of the longest dependency chain. The other cores can then
+    // run concurrently with that chain.
     std::map<std::pair<int, int>, int, std::greater<>> slot_by_writer;
     for (int slot = 0; slot < std::ssize(map.inputs); ++slot) {
       const int writer = usage.writer(map.inputs[slot]);

@@ -1,5 +1,9 @@
-// Products of one tensor with several constant weights, such as an attention's three projections, become one wider
-// product. Their weights and biases are joined side by side, and each one's readers see a band of the columns.
+// Horizontal fusion: matmuls of one tensor with several constant weights, such as the Q, K and V projections, become
+// one wider matmul. The weights and biases of these siblings are concatenated along the columns, and each sibling's
+// readers get a strided view of its band of the result's columns.
+//
+// The trap is that a band is not contiguous. A sibling is fused only if every reader's view can be expressed with the
+// wider row pitch.
 #include <algorithm>
 #include <unordered_map>
 
@@ -12,14 +16,14 @@
 namespace baton {
 namespace {
 
-/// Bands of such widths start aligned, even after they are narrowed to 16 bits.
+/// A band's width must be a multiple of this, so that each band starts aligned even after autocast to 16 bits.
 constexpr int64_t band_multiple = full_alignment / 2;
 
 bool varies_by_column(const Step& step, int slot) {
   return slot != plain_input(step.problem.as<SymMatmul>()->a) && !is_zero(step.problem.inputs[slot].strides.back());
 }
 
-/// Where a reader's operand finds its elements, if those of `stored` lie `pitch` apart from row to row.
+/// The reader's view `seen` of `stored`, adjusted for rows that are `pitch` elements apart.
 std::optional<Viewed> seen_in_band(const SymOperand& stored, SymInt pitch, const SymOperand& seen, const Ref& ref) {
   SymDims wide = stored.shape;
   wide.back() = pitch;
@@ -113,7 +117,7 @@ void point_readers_at(Program& program, const Usage& usage, const Step& sibling,
   }
 }
 
-/// The first sibling's place suits them all, since they read nothing else that a step writes.
+/// The fused step takes the first sibling's position. That is valid because all siblings read the same temporaries.
 void merge(Program& program, const Usage& usage, std::span<const int> siblings) {
   Step merged = program.steps[siblings.front()];
   SymInt columns = 0;

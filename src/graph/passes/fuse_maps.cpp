@@ -1,4 +1,11 @@
-// A group grows backward from one step, and its Exprs are built once, when it is complete. So the time is linear.
+// Elementwise fusion: inlines Maps into the Map or Reduce that reads them.
+//
+// A group starts at one step, its root, and grows backward through the writers of its inputs. Each absorbed Map's
+// operands are reindexed into the root's index space (reindex.hpp). The Exprs are built once, when the group is
+// complete, so the pass takes linear time.
+//
+// The trap is a result with readers outside the group. An earlier reader blocks the fusion. A later one makes the
+// result an extra output of the fused step.
 #include <algorithm>
 #include <numeric>
 #include <ranges>
@@ -13,14 +20,15 @@
 namespace baton {
 namespace {
 
-/// A Map that is read through a broadcast is computed again for each reader, so it may have only so many functions.
+/// A Map that is read through a broadcast is recomputed for each element that reads it, so it is inlined only if it has
+/// at most this many operations.
 constexpr int most_repeated_functions = 2;
 
 /// One view that the group reads, in the root's index space.
 struct Wire {
   Ref ref;
   SymOperand operand;
-  bool is_loaded = false;  ///< It is indexed freely, so it keeps its own shape and must be in memory.
+  bool is_loaded = false;  ///< Accessed by `load`, so it keeps its own shape and must be in memory.
   int reader = 0;          ///< The first step found that reads it.
   std::optional<Expr> value;
   bool is_absorbed = false;
@@ -28,7 +36,7 @@ struct Wire {
 
 struct Member {
   int step;
-  int wire;  ///< The one that it computes, or -1 for the root.
+  int wire;  ///< The wire that this step computes, or -1 for the root.
   std::vector<int> inputs;
   std::vector<Expr> indices;
   bool is_also_stored = false;
@@ -65,7 +73,8 @@ class Fusion {
     scalar_count_ = step.scalars.size();
   }
 
-  /// Takes the latest writer first, so that by a step's turn all of its readers that can join have done so.
+  /// Absorbs writers from the latest to the earliest, so that all of a step's readers have been considered before it.
+  /// Returns how many it absorbed.
   int grow(int depth) {
     for (int before = root_;;) {
       int next = -1;
@@ -95,7 +104,7 @@ class Fusion {
     return static_cast<int>(wires_.size()) - 1;
   }
 
-  /// Gives what stands in the way, or null.
+  /// Returns null on success, or else the reason why the writer can't be absorbed.
   const char* try_to_absorb(int wire, int writer);
 
   Program& program_;

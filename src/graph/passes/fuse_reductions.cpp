@@ -1,5 +1,5 @@
-// A step that goes over the same rows as the Reduce that it reads becomes one Reduce with it. That makes one step of a
-// norm or a softmax that was spelt out in small ops.
+// Fuses a Reduce with the Map or Reduce that reads it over the same rows. That turns a decomposed norm or softmax into
+// one step.
 #include <algorithm>
 
 #include "graph/passes/fusing.hpp"
@@ -10,7 +10,7 @@
 namespace baton {
 namespace {
 
-/// A Reduce gives a row to one group of threads, so a Map over few and long rows is better left apart.
+/// A Reduce runs each row on one thread group, so fusing a Map over a few long rows would lose its parallelism.
 constexpr int64_t longest_row = 1 << 15;
 
 bool goes_over_same_rows(const Step& first, const Step& second) {
@@ -81,7 +81,7 @@ int sweep(Program& program, int depth) {
 
 int fuse_reductions(Program& program, int depth) {
   int count = 0;
-  // A result with two readers can only go in once one sweep has made one step of those.
+  // A result with two readers can be fused only after an earlier sweep has fused those readers into one step.
   while (const int fused = sweep(program, depth)) count += fused;
   return count;
 }

@@ -1,4 +1,4 @@
-// What the passes that make one step of several share.
+// Helpers that the fusion passes share.
 #pragma once
 
 #include <optional>
@@ -7,7 +7,8 @@
 
 namespace baton {
 
-/// What a step uses up of `GraphOptions::fusion_depth`, and of the stack in whatever walks its Exprs.
+/// A step's share of the fusion budget: its op count, which `GraphOptions::fusion_depth` limits, and the depth of its
+/// Exprs, which is limited so that recursive traversals can't overflow the stack.
 struct FusionCost {
   explicit FusionCost(const Step& step);
 
@@ -25,7 +26,7 @@ struct FusionCost {
   int nesting = 0;
 };
 
-// Why two steps stay apart.
+// Reasons why two steps were not fused, for `GraphAnalysis::near_misses`.
 inline constexpr const char* too_deep = "the fused step would have more ops than the fusion depth";
 inline constexpr const char* too_many_operands =
     "the fused step would have more tensors or numbers than a kernel takes";
@@ -35,16 +36,17 @@ inline constexpr const char* is_held_in_place =
 inline constexpr const char* names_a_route = "one of them names a route of its own";
 inline constexpr const char* views_differ = "strides can't say how the second reads the first";
 
-/// What a reader gets of `output`, if it is computed in place and not stored. Rounding to 16 bits is left out, so a
+/// The value that a fused reader sees in place of storing and loading `output`. Rounding to 16 bits is left out, so a
 /// fused step is at least as exact as its parts.
 Expr as_if_stored(const SymOutput& output);
 /// The output's value without a last cast, if storing it does the same.
 Expr before_storing(const SymOutput& output);
-/// `node`, or its argument if it is a cast that has come to change nothing.
+/// The argument of `node` if `node` is a cast to the dtype that the argument already has. Otherwise nothing.
 std::optional<Expr> without_idle_cast(const Expr& node);
-/// Gives `fused` the outputs and the place in the order of `later`, whose Exprs it has taken in, and tidies it.
+/// Completes fusing `later` into `fused`: takes its outputs, op names and explicit dependencies, then calls
+/// `finish_fusing`.
 void take_over(Step& fused, const Step& later);
-/// Tidies a step whose Exprs were put together from several.
+/// Drops a fused step's unused inputs and scalars, and the name "output" from its list of ops if it has others.
 void finish_fusing(Step& step);
 
 }  // namespace baton

@@ -14,7 +14,7 @@ class Hoister {
  public:
   Hoister(Program& program, Step& step, const SymDims& shape) : program_(program), step_(step), shape_(shape) {}
 
-  /// `node`, with each of its largest constant parts replaced.
+  /// `node`, with each maximal constant subexpression replaced by a precomputed constant or a scalar.
   Expr visit(const Expr& node) {
     if (const auto known = done_.find(node.identity()); known != done_.end()) return known->second;
     if (dependence_of(node) == Dependence::constants) return done_[node.identity()] = hoisted(node);
@@ -46,7 +46,7 @@ class Hoister {
       ++count;
       return step_.scalar(*value, node.dtype());
     }
-    // A row plus a column would become a whole matrix.
+    // Don't precompute a result larger than its inputs: a row plus a column would become a whole matrix.
     int64_t largest = 0;
     for_each_node(node, [&](const Expr& part) {
       if (part.op() == Op::read) largest = std::max(largest, typical(reach_of(step_.problem.inputs[part.slot()]).last));

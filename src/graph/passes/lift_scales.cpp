@@ -1,5 +1,6 @@
-// Exporters scale an attention's queries and keys before they multiply them. On the product's result that costs no
-// step, and leaves the projections alike, so that they can be merged.
+// Rewrites `(q * a) @ (k * b)` as `(q @ k) * (a * b)`. Exporters scale an attention's queries and keys before the
+// matmul. In its epilogue the scale needs no step, and the Q, K and V projections keep equal epilogues, so that they
+// can be fused horizontally.
 #include <cmath>
 
 #include "graph/passes/fusing.hpp"
@@ -12,7 +13,8 @@
 namespace baton {
 namespace {
 
-/// Scales beyond this together, or below its inverse, may be what keeps an operand or the sums in range.
+/// A scale, or a combined scale, above this or below its inverse stays where it is: it may be what prevents an overflow
+/// or underflow.
 constexpr double largest_lifted_scale = 64;
 
 bool is_modest(double scale) {
@@ -38,8 +40,8 @@ std::optional<Scaling> scaling_of(const Program& program, const Step& map) {
   return std::nullopt;
 }
 
-/// Has `product` read what `map` reads, in place of its input `slot`, and gives the scale that it then lacks. It
-/// already lacks `lifted`.
+/// Makes the input `slot` of `product` bypass the scaling `map`, and returns the scale that must be applied to the
+/// result. `lifted` is the scale already taken from the other operand.
 std::optional<double> lift(const Program& program, const Step& map, Step& product, int slot, double lifted) {
   const std::optional<Scaling> scaling = scaling_of(program, map);
   if (!scaling || !is_modest(scaling->scale) || !is_modest(scaling->scale * lifted)) return std::nullopt;

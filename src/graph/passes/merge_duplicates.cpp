@@ -10,7 +10,7 @@
 namespace baton {
 namespace {
 
-/// Steps that differ in this differ, and it is far cheaper than a whole key.
+/// A cheap pre-filter: only steps with equal hashes need their full keys built and compared.
 std::uint64_t hash_of_arguments(const Step& step) {
   std::string bytes{step.ops.front()};
   const auto add = [&](auto number) { bytes.append(reinterpret_cast<const char*>(&number), sizeof number); };

@@ -20,8 +20,9 @@ std::map<std::string, int> optimise(Program& program, const GraphOptions& option
     counts["write_outputs_directly"] = write_outputs_directly(program);
     counts["keep_roundings"] = keep_roundings(program);
     counts["lift_scales"] = lift_scales(program, options.fusion_depth);
-    // Each core first takes what follows it alone, or two branches' batch norms would both go with their sum. It has
-    // another turn when diamonds have become single Maps. Reductions come last, as they compute a Map in each fold.
+    // The order matters. Epilogues go first: in `bn(conv(a)) + bn(conv(b))`, fusing Maps first would join both batch
+    // norms to the sum, and only one convolution could take that. Epilogues run again once diamonds have become single
+    // Maps. Maps go into Reduces last, since a Reduce recomputes an inlined Map in each of its passes.
     counts["fuse_epilogues"] = fuse_epilogues(program, options.fusion_depth);
     counts["fuse_maps"] = fuse_maps(program, FuseInto::maps, options.fusion_depth);
     counts["fuse_epilogues"] += fuse_epilogues(program, options.fusion_depth);
@@ -38,7 +39,7 @@ std::map<std::string, int> optimise(Program& program, const GraphOptions& option
   if (options.precision != Precision::f32)
     counts["autocast"] = autocast(program, options.precision, backend.description().performance);
   if (passes.fold_constants) counts["hoist_constants"] = hoist_constants(program);
-  // A route that the graph names for its products is one for a product alone.
+  // A route that the graph's options name is for unfused products, and a Chain would not use it.
   if (passes.fuse && (options.route.empty() || options.route == "own"))
     counts["chain_followers"] = chain_followers(program, options.fusion_depth, backend, env);
   return counts;

@@ -1,5 +1,5 @@
-// Exporters fold the batch and the heads into one axis, which takes a copy. An Attention has them apart again, and so
-// can read the heads where they were.
+// Exporters flatten the batch and head axes into one, which needs a copy. A fused Attention has them as separate axes
+// again, so it can read the copy's source directly.
 #include "graph/passes/passes.hpp"
 #include "graph/passes/reindex.hpp"
 

@@ -32,8 +32,8 @@ std::vector<MergedAxis> merged_axes(const SymLayout& home, const Dims& order, co
   return axes;
 }
 
-/// A bound that fails at typical sizes is taken to fail, without a guard. One that holds there nearly always holds at
-/// every size, and its guard makes sure.
+/// `left < right`, with a guard only if it holds at typical sizes. Answering false is always safe, and a bound that
+/// holds at typical sizes nearly always holds at all sizes.
 bool is_below(SymInt left, SymInt right) { return typical(left) < typical(right) && left < right; }
 
 }  // namespace

@@ -1,4 +1,11 @@
-// Carries one step's operands into another step's index space.
+// Translates one step's operands into another step's index space, which fusion needs when the reader sees the writer's
+// result through a view.
+//
+// For example, a Map computes `y[i, j] = x[i, j] + bias[j]`, and its reader sees `y` transposed. To inline the Map, the
+// reader needs `x` transposed too, and `bias` with strides [1, 0] and not [0, 1].
+//
+// The trap is that strides can't express every such view: if the reader sees `y` flattened, `bias[k % n]` has no
+// stride. The result is then nothing, and the steps stay unfused.
 #pragma once
 
 #include <functional>
@@ -9,16 +16,17 @@
 
 namespace baton {
 
-/// Two index spaces that meet in one array. `home` covers it densely, and `visitor` is any view of it.
+/// Two views of one array. `home`, usually the writer's, covers it densely. `visitor`, usually the reader's, is any
+/// view of it.
 struct Reindexing {
   SymLayout home;
   SymLayout visitor;
   SymInt offset = 0;  ///< Of the visitor's element 0, in elements.
 
-  /// `layout` is over the home's shape. The result gives, at each of the visitor's indices, the element that `layout`
-  /// gives at the home's index of the same place in the array. There is none if strides can't say that.
+  /// Translates `layout` from the home's index space to the visitor's: where a home index and a visitor index address
+  /// the same element of the array, `layout` and the result give the same offset. Nothing if no strides do that.
   std::optional<Viewed> carry(const SymLayout& layout) const;
-  /// The same for a position along one of the home's axes.
+  /// As `carry`, for `Expr::index(axis)` of the home's index space.
   std::optional<Expr> carry_index(int axis) const;
   /// Whether the visitor meets each element of the array just once.
   bool is_one_to_one() const;
@@ -27,8 +35,8 @@ struct Reindexing {
 /// Whether a reader's input `slot` may become `view`.
 using ViewTest = std::function<bool(const Step& reader, int slot, const SymOperand& view)>;
 
-/// Has all who read the one output of `writer` read `operand` at `ref` instead, which has the output's shape and
-/// values. If one of them can't, nothing changes and it returns false.
+/// Redirects every reader of `writer`'s one output to `operand` at `ref`, which has the same shape and values. If any
+/// reader can't be redirected, nothing changes and the result is false.
 bool redirect_readers(Program& program, const Usage& usage, const Step& writer, Ref ref, const SymOperand& operand,
                       const ViewTest& accepts);
 

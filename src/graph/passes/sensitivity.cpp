@@ -61,7 +61,7 @@ std::vector<Expr> angles_in(std::span<const Expr> values) {
 
 bool is_norm(const Step& step) { return step.is<Reduce>() && contains(output_values(step.problem), Op::sqrt); }
 
-/// Such a product selects, counts or adds, so it passes exact values on.
+/// A product with integer weights selects, counts or adds, so exact inputs give exact results.
 bool has_integer_weights(const Program& program, const Step& product) {
   return std::ranges::any_of(sources_of(product.problem), [&](const SymSource* source) {
     const std::optional<int> slot = plain_input(*source);

@@ -18,7 +18,7 @@ class Sensitivity {
 
   /// Whether a later step amplifies rounding errors in this array.
   bool of_array(int array) const { return arrays_[array] != Level::none; }
-  /// The same for the result of a step's product, whose own epilogue may be what amplifies them.
+  /// As `of_array`, for a step's core result before its epilogue, which may itself amplify the errors.
   bool of_core(int step) const { return cores_[step]; }
 
  private:

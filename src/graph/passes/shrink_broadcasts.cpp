@@ -1,5 +1,5 @@
-// Exporters spell a padding mask out for every query, though it depends on the key alone. Such a Map computes one
-// line, and its readers broadcast that.
+// Exporters expand a padding mask to [queries, keys], though it depends only on the key. This pass makes such a Map
+// compute one row, which its readers broadcast.
 #include <algorithm>
 #include <cstring>
 
@@ -47,7 +47,7 @@ bool shrink(Program& program, const Usage& usage, Step& map) {
   const SymLayout shrunk = dense_in_order(shape, memory_order(output.operand));
   const Ref ref = map.outputs.front();
   const SymOperand spread = viewed(output.operand, broadcast_to(shrunk, map.problem.shape).value());
-  // A core would only have its source copied out again.
+  // A core's sources are left alone: a broadcast source would only be materialised again before the core runs.
   const auto is_no_source = [](const Step& reader, int slot, const SymOperand& /*view*/) {
     return std::ranges::none_of(sources_of(reader.problem), [&](const SymSource* source) {
       return std::ranges::count(inputs_used_by({&source->value, 1}), slot) > 0;

@@ -32,7 +32,7 @@ void find_shape(const RecordedGraph& list, GraphAnalysis& analysis) {
 
 std::vector<std::string> names_of(const Program& program, const std::vector<int>& nodes) {
   std::vector<std::string> names;
-  // The last names are the outputs', which are no nodes.
+  // The last names belong to the graph's outputs, which are not nodes.
   const std::size_t count = program.names.size() - (program.outputs.size() - program.index_reports.size());
   for (const int node : std::set(nodes.begin(), nodes.end())) {
     if (node < count) names.push_back(program.names[node]);

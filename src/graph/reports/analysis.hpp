@@ -1,4 +1,4 @@
-// What can be said of a graph before it is built. It runs the very passes that building does.
+// Reports on a graph that is not built yet. They run the same passes as building does.
 #pragma once
 
 #include "graph/recording/recorded_graph.hpp"

@@ -28,7 +28,7 @@ void RunLog::note_run(int64_t launches, int64_t bytes, const Stopwatch& watch, b
 void RunLog::note_failure() {
   const std::scoped_lock lock{mutex_};
   ++statistics_.failures;
-  running_.clear();  // After a fault of the device, asking after these would only throw again.
+  running_.clear();  // After a device fault, querying these events would only throw again.
 }
 
 void RunLog::collect() {

@@ -9,10 +9,12 @@
 
 namespace baton {
 
+/// Any thread may call it: `mutex_` guards every member. A timed run waits in `running_` until a later `note_run` or
+/// `read` finds its stop event done.
 class RunLog {
  public:
   bool is_due_for_timing();
-  /// If a run that no one here waits for turns out to fail, that is counted when its time is asked for.
+  /// If a timed run that the caller does not wait for fails, the failure is counted when its time is collected.
   void note_run(int64_t launches, int64_t bytes, const Stopwatch& watch, bool is_waited_for);
   void note_failure();
   GraphStatistics read();
