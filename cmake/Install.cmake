@@ -6,7 +6,7 @@ add_library(baton_shared SHARED ${PROJECT_BINARY_DIR}/empty.cpp)
 target_link_libraries(baton_shared PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,baton>)
 target_compile_features(baton_shared PUBLIC cxx_std_20)
 target_include_directories(baton_shared INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-# Programs stay compatible at source level, and only the patches of one version at binary level.
+# Versions are source compatible, but only the patch releases of one minor version are binary compatible.
 set_target_properties(baton_shared PROPERTIES
   OUTPUT_NAME baton EXPORT_NAME baton
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
@@ -23,7 +23,7 @@ write_basic_package_version_file(baton-config-version.cmake COMPATIBILITY AnyNew
 install(FILES ${PROJECT_BINARY_DIR}/baton-config-version.cmake DESTINATION ${package})
 install(FILES LICENSE TYPE DOC)
 
-# Its paths start from the file itself, so that it is right under any --prefix.
+# The pkg-config file's paths are relative to the file itself, so that it works under any --prefix.
 file(RELATIVE_PATH headers_from_pc ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 configure_file(${CMAKE_CURRENT_LIST_DIR}/baton.pc.in baton.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/baton.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

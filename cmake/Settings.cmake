@@ -1,4 +1,4 @@
-# baton_internal: what any code that sees the library's inside is compiled with.
+# baton_internal: the compile settings for any code that includes the library's internal headers.
 
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
@@ -12,15 +12,15 @@ target_include_directories(baton_internal INTERFACE ${PROJECT_SOURCE_DIR}/includ
 target_link_libraries(baton_internal INTERFACE baton_fmt Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_definitions(baton_internal INTERFACE BATON_VERSION="${PROJECT_VERSION}")
 
-# Options are structs whose fields default, and signed extents index containers throughout.
+# Two warnings are off: option structs leave fields to their defaults, and signed extents index containers throughout.
 target_compile_options(baton_internal INTERFACE
   -Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare
   $<$<CXX_COMPILER_ID:GNU>:-fno-semantic-interposition -Wno-restrict>  # GCC 12 warns of "a" + std::string.
-  $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>  # It takes the files of a unity build for headers.
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>  # GCC treats a unity build's sources as headers.
   $<$<BOOL:${BATON_WARNINGS_AS_ERRORS}>:-Werror>)
 
-# Adds the .cpp files given to `target`. Those of one folder compile as one, in a quarter of the time, so the names that
-# are local to a file must differ from those of its neighbours.
+# Adds the given .cpp files to `target`. A unity build compiles each folder as one translation unit, in a quarter of the
+# time, so file-local names must be unique within a folder.
 function(baton_add_sources target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${BATON_UNITY} UNITY_BUILD_MODE GROUP)
   foreach(source ${ARGN})
@@ -33,7 +33,7 @@ function(baton_add_sources target)
   endforeach()
 endfunction()
 
-# The same for all in the folders given, and in the folders in them.
+# As `baton_add_sources`, for every .cpp file under the given folders.
 function(baton_add_folders target)
   list(TRANSFORM ARGN APPEND "/*.cpp")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${ARGN})

@@ -1,4 +1,4 @@
-"""Fails if a folder includes a header from a folder beside it or above it."""
+"""Fails if a folder includes a header from another folder in the same layer or a higher one."""
 
 import re
 import sys

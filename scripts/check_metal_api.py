@@ -1,4 +1,4 @@
-"""Holds the Metal back end's table of Apple's API against the metadata that PyObjC takes from Apple's SDK.
+"""Checks the Metal back end's table of Apple's API against the metadata that PyObjC takes from Apple's SDK.
 
 Usage: check_metal_api.py TABLE_PROGRAM CACHE_FOLDER
 """
@@ -60,7 +60,7 @@ class Sdk:
         return [framework[section][name] for framework in self.frameworks.values() if name in framework[section]]
 
     def methods(self, receiver: str) -> list[Json]:
-        """Those of a class or protocol, and then those that it inherits."""
+        """The methods of a class or protocol, followed by those that it inherits."""
         if receiver == "NSObject":
             return [INHERITED_INIT]
         found: list[Json] = []
@@ -79,7 +79,7 @@ class Sdk:
 
 
 def plain_type(typed: Json) -> str:
-    """Without the names of structs, and with a generic parameter as an object."""
+    """The type encoding without struct names, and with a generic parameter as an object."""
     return re.sub(r"^(\^?)\?$", r"\1@", re.sub(r"\{\w+=", "{", typed["typestr"]))
 
 
@@ -111,7 +111,7 @@ def fault(entry: Json, sdk: Sdk) -> str | None:
 
 
 def seeded_mistakes(table: list[Json]) -> list[Json]:
-    """Each entry misspelt, and with each other mistake that it could have."""
+    """Wrong variants of each entry (name, value, types, ownership, version), which the check must all reject."""
     mistakes = [entry | {"name": entry["name"][:-1]} for entry in table]
     for entry in table:
         if entry["kind"] == "Constant":

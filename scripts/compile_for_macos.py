@@ -41,7 +41,7 @@ def lies_in(path: Path, *folders: str) -> bool:
 
 
 def members_of(file: Path) -> list[Path]:
-    """Those of a unity file are compiled one by one, which also shows that each has the includes that it needs."""
+    """The sources in a unity file. Compiling them one by one also shows that each has the includes that it needs."""
     names = re.findall(r'#include "(.+)"', file.read_text("utf-8")) if file.parent.name == "Unity" else [file]
     return [Path(name).resolve() for name in names]
 
@@ -71,7 +71,7 @@ def clang(headers: Path) -> list[str]:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        # Linux's own headers lie beside these, and must stay out of sight.
+        # Linux's own headers lie beside these, so only these are linked into the include folder.
         headers = Path(folder)
         for name in THIRD_PARTY:
             (headers / name).symlink_to(Path("/usr/include") / name)

@@ -1,4 +1,4 @@
-// The distinct layers of three models at batch 1, each with its epilogue and with weights that come from memory.
+// The distinct layers of three models at batch 1, each with its epilogue and with weights that are cold in the cache.
 #include <algorithm>
 
 #include "core/clock.hpp"

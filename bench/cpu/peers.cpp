@@ -10,7 +10,7 @@ namespace {
 
 using cpu::SystemBlas;
 
-/// The little of oneDNN 3's C interface that a matmul primitive needs.
+/// The part of oneDNN 3's C interface that a matmul primitive needs.
 class OneDnn {
  public:
   OneDnn() : library_(std::array<std::string, 1>{"libdnnl.so.3"}) {

@@ -5,7 +5,7 @@
 
 namespace baton::bench {
 
-/// Those that are installed, for a plain product of dense f32 matrices.
+/// A candidate for each installed peer library, for a plain product of dense f32 matrices.
 std::vector<Candidate> peers_for(const Workload& workload, int threads);
 
 /// Each peer's version, or why it is missing.

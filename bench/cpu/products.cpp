@@ -1,4 +1,4 @@
-// Single f32 products beside the peers, and the cost model beside the clock.
+// Compares single f32 products with the peer libraries, and the cost model's predictions with measured times.
 #include <algorithm>
 #include <cmath>
 #include <random>
@@ -97,7 +97,7 @@ void run_predictions(const Settings& settings) {
   double log_error = 0;
   double log_regret = 0;
   for (int number = 0; number < count; ++number) {
-    // From 4 to 4096 along each side, which strays up to four times from the middle.
+    // Sizes grow geometrically from 4 to 4096, and each of m, n and k is scaled by a random factor from 1/4 to 4.
     const auto side = [&] {
       const double spread = number == 0 || number == count - 1 ? 0 : 4 * (random() / 0x1p32 - 0.5);
       return std::clamp<int64_t>(std::llround(std::exp2(2 + 10.0 * number / (count - 1) + spread)), 4, 4096);

@@ -21,7 +21,7 @@ int64_t bytes_of(const Operand& operand) { return reach_of(operand).last * size_
 
 /// Every library's threads spin for a while after a call, and would slow the next candidate.
 void wait_for_quiet() {
-  // The time of another thread that is running is counted only at the kernel's ticks, which may be 10 ms apart.
+  // The OS updates other threads' CPU time only at scheduler ticks, which may be 10 ms apart.
   constexpr std::chrono::milliseconds pause{12};
   for (int attempt = 0; attempt < 40; ++attempt) {
     const std::clock_t before = std::clock();

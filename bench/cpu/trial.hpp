@@ -21,22 +21,23 @@ struct Candidate {
 
 class Workload {
  public:
-  /// The second input, the weights, gets enough copies to fill `rotation_bytes`.
+  /// The second input, the weights, gets enough copies to fill `rotation_bytes`. Calls rotate through them, so that the
+  /// weights are cold in the cache.
   Workload(Backend& backend, Case test_case, int64_t rotation_bytes);
 
   const Problem& problem() const { return case_.problem; }
   int copies() const { return static_cast<int>(weights_.size()); }
   float* data(int operand, int copy = 0) const;
 
-  /// Baton's own routes, from the one that is predicted best.
+  /// Baton's own routes, fastest predicted first.
   std::vector<Route> own_routes() const;
   Candidate prepare(const Route& route);
   std::vector<Candidate> prepare(const std::vector<Route>& routes);
 
-  /// The median seconds of each candidate, over rounds in which they take turns.
+  /// The median seconds of each candidate, over interleaved rounds.
   std::vector<double> time(const std::vector<Candidate>& candidates) const;
 
-  /// The same, but it first throws if their outputs differ.
+  /// As `time`, but first throws if the candidates' outputs differ.
   std::vector<double> check_and_time(const std::vector<Candidate>& candidates);
 
  private:

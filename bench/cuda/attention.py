@@ -42,7 +42,7 @@ class Shape:
         return f"{self.batch}x{heads}x{self.queries}x{self.keys}x{self.size} {self.dtype} {self.mask}".strip()
 
     def calls(self) -> int:
-        """As many as fill about a millisecond."""
+        """The number of calls that takes about a millisecond."""
         scores = self.batch * self.heads * max(self.queries, 128 // self.heads_per_key) * self.keys
         return max(2, min(50, int((1e10 if self.dtype == "float32" else 1e11) / (scores * self.size))))
 
@@ -90,7 +90,7 @@ def shapes() -> list[Shape]:
 
 
 def mask_for(shape: Shape, dtype: torch.dtype) -> torch.Tensor | None:
-    """As an exporter writes it: added to the scores, with the lowest number where a key is hidden."""
+    """The mask as an exporter writes it: added to the scores, with the lowest number where a key is hidden."""
     keys = torch.arange(shape.keys, device="cuda")
     if shape.mask == "causal tensor":
         hidden = (keys > torch.arange(shape.queries, device="cuda")[:, None])[None, None]

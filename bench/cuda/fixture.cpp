@@ -56,7 +56,7 @@ Address Arena::take_random(DType dtype, int64_t bytes) {
     for (int64_t at = 0; at < 2 * period; at += size_of(dtype)) store_real(dtype, source->host() + at, normal(random));
   }
   const Address taken = take(bytes);
-  // Each array starts elsewhere in the numbers, so that no two operands are alike.
+  // Each array starts at another offset in the random sequence, so that no two operands are alike.
   const int64_t start = ++arrays_ * 7919 % random_elements * size_of(dtype);
   queue_->copy(taken, source->address() + start, std::min(period, bytes));
   for (int64_t done = period; done < bytes; done *= 2) queue_->copy(taken + done, taken, std::min(done, bytes - done));

@@ -35,10 +35,10 @@ class Fixture {
   /// A route's launches back to back in one CUDA graph, each on another copy of the weights.
   std::unique_ptr<Replay> record(const Prepared& prepared);
 
-  /// Of one launch, from one replay that follows another.
+  /// The time of one launch, measured on a replay that follows a warm-up replay.
   double seconds(Replay& replay);
 
-  /// Makes the route's result the one that others are held against.
+  /// Makes the route's result the one that others are compared with.
   void trust(const Prepared& prepared);
 
   /// The norm of the route's difference from the trusted result, as a share of that result's norm.

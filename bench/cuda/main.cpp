@@ -19,12 +19,12 @@
 namespace baton::bench {
 namespace {
 
-// The peer is free of Baton's promises on numbers.
+// The peer may use algorithms that Baton's strict numerics would rule out.
 constexpr cuda::VendorOptions peer_options{.algorithms = 12, .has_strict_numerics = false};
 constexpr int trial_rounds = 2;
 constexpr int shortlist_rounds = 7;
 constexpr int final_rounds = 15;
-constexpr int shortlist_size = 3;  // For each side.
+constexpr int shortlist_size = 3;  // For each of the peer, own and vendor routes.
 constexpr double hopeless = 3;     // An own route predicted this much slower than the best gets no trial.
 constexpr double max_error = 1e-2;
 
@@ -92,7 +92,8 @@ void prepare_all(std::vector<std::vector<TimedRoute>>& by_workload) {
     std::erase_if(routes, [](const TimedRoute& one) { return !one.prepared.launcher; });
 }
 
-/// Under load the GPU's clock falls and swings, so no runner always follows the same other. Sorts them by their times.
+/// Times the routes in a new random order each round, since the GPU's clock throttles and varies under load. Then sorts
+/// them by median time.
 void run_rounds(Fixture& fixture, std::vector<TimedRoute*>& selected, int rounds) {
   std::mt19937 random{std::random_device{}()};
   for (TimedRoute* one : selected) one->times.clear();

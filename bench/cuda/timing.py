@@ -10,7 +10,7 @@ ROUNDS = 9
 
 
 class Graphs:
-    """For each contender, a CUDA graph of `calls` calls back to back."""
+    """For each candidate, a CUDA graph of `calls` calls back to back."""
 
     def __init__(self, calls: int) -> None:
         self.calls = calls
@@ -25,7 +25,7 @@ class Graphs:
         self.graphs[name] = graph
 
     def microseconds(self, rounds: int = ROUNDS) -> dict[str, float]:
-        """Of one call. Under load the GPU's clock falls and swings, so each round has a new order."""
+        """The median time of one call. The GPU's clock throttles under load, so each round has a new order."""
         events: dict[str, list[tuple[torch.cuda.Event, torch.cuda.Event]]] = {name: [] for name in self.graphs}
         for _ in range(rounds):
             for name in random.sample(list(self.graphs), len(self.graphs)):

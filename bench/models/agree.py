@@ -1,4 +1,4 @@
-"""Holds each family of models, from both of PyTorch's exporters, against ONNX Runtime. It prints lines of JSON."""
+"""Checks each family of models, from both of PyTorch's exporters, against ONNX Runtime. It prints lines of JSON."""
 
 import argparse
 import json

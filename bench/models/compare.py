@@ -89,7 +89,7 @@ def measure(spec: str, folder: Path, flags: argparse.Namespace) -> dict[str, obj
     times: dict[str, list[float]] = {name: [] for name in all_runners}
     shuffler = random.Random(0)
     for _ in range(flags.turns):
-        # A runner inherits the heat, and so the clock, that the ones before it leave.
+        # The order is random, because a runner inherits the thermal throttling that earlier ones cause.
         for name in shuffler.sample(list(all_runners), len(all_runners)):
             time.sleep(PAUSE if flags.device == "cpu" else 0)
             times[name] += all_runners[name].times(counts[name] + 1)[1:]

@@ -1,4 +1,5 @@
-// Preloaded on Linux, it makes cuBLASLt and cuDNN absent for one process: their files can be neither seen nor opened.
+// With LD_PRELOAD on Linux, this library makes cuBLASLt and cuDNN absent for one process: their files can be neither
+// seen nor opened.
 #include <dlfcn.h>
 
 #include <string_view>

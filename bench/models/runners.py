@@ -22,7 +22,7 @@ class Runner:
     output: Array
     times: Callable[[int], list[float]]
     first_answer: float | None = None
-    # What a GPU's free memory fell by, over the bytes of the weights and the arena.
+    # The drop in the GPU's free memory, divided by the bytes of the weights and the arena.
     memory_share: float | None = None
 
 

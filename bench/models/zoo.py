@@ -28,7 +28,7 @@ class Model:
 
 
 class Function(nn.Module):  # type: ignore[misc]
-    """Some modules, and what is done with them."""
+    """A module whose forward pass is `function(*parts, *inputs)`."""
 
     def __init__(self, function: Callable[..., Any], *parts: Any) -> None:
         super().__init__()
@@ -39,7 +39,7 @@ class Function(nn.Module):  # type: ignore[misc]
 
 
 def on_images(module: Any, batch: int, size: int = 224) -> Model:
-    # Untrained batch norms don't normalise, so activations would vanish or outgrow f16. One batch sets them right.
+    # Untrained batch norms don't normalise, so activations would vanish or outgrow f16. One batch calibrates them.
     for layer in module.modules():
         if isinstance(layer, nn.BatchNorm2d):
             layer.momentum = None

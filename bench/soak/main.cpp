@@ -58,7 +58,7 @@ class Client {
   }
 
  private:
-  /// Each value differs from the last, so that a stale result, or another thread's, fails the check.
+  /// Values are random, so that a stale result, or another thread's, fails the check.
   double value() { return 1 + static_cast<double>(random_() % 7); }
   int64_t size() { return std::array<int64_t, 6>{1, 7, 32, 65, 128, 200}[random_() % 6]; }
   DType dtype() { return random_() % 2 == 0 ? DType::f32 : DType::f16; }

@@ -1,4 +1,5 @@
-// Memory runs out at each point of some work in turn. The work throws or goes on, and then works on the same objects.
+// Fault injection: each allocation of a workload fails in turn. The workload may throw or recover, but must never give
+// a wrong result, and must then succeed on the same objects.
 #include <utility>
 
 #include "core/background.hpp"
@@ -21,7 +22,7 @@ class Work {
     graph_.output("y", sum(relu(matmul(graph_.input("x", {4, 8}), weights) + 1), {.axis = 1}));
   }
 
-  /// It only keeps what it computes, since a matcher would allocate.
+  /// Stores the results without checking them, since a gMock matcher would allocate.
   void run() {
     graph_.build();
     results_[0] = graph_.run({{"x", x_}}).at("y");
@@ -44,7 +45,7 @@ class Work {
   std::array<std::optional<Tensor>, 3> results_;
 };
 
-/// Returns how many points there were.
+/// Fails each heap allocation in turn, and returns how many allocations the workload makes.
 int64_t fail_the_heap_at_each_point(const Device& device, Tuning tuning, int64_t failures) {
   for (int64_t successes = 0; !testing::Test::HasFailure(); ++successes) {
     SCOPED_TRACE(successes);

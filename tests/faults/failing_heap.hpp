@@ -1,4 +1,4 @@
-// This program's `operator new`, which fails when it is told to, on whichever thread asks.
+// Replaces the global `operator new` with one that fails on demand, on any thread.
 #pragma once
 
 #include <cstdint>

@@ -83,7 +83,8 @@ class FakeReplay final : public Replay {
 
   void rebind(int step, const Arguments& arguments) override { steps_[step].bind(arguments); }
 
-  // It always runs the last step whose dependencies are done, so a missing dependency gives a wrong result.
+  // Runs the latest step whose dependencies are done, and not the earliest, so that a missing dependency gives a wrong
+  // result.
   void launch(Queue& queue) override {
     std::vector<bool> is_done(steps_.size());
     const auto is_free = [&](int step) {

@@ -19,17 +19,17 @@ struct FakeRoute {
   bool vendor = false;
   bool specialised = false;
   bool standby = false;
-  bool needs_compiling = false;    ///< It is not ready until it has been prepared for some problem.
-  bool needs_plain_cores = false;  ///< Sources that are contiguous and aligned, and no epilogue.
-  bool takes_chains = false;       ///< It is offered for Chains, and for nothing else.
+  bool needs_compiling = false;    ///< `is_ready` is false until the route has been prepared once.
+  bool needs_plain_cores = false;  ///< Requires contiguous, aligned sources and no epilogue.
+  bool takes_chains = false;       ///< Offered only for Chains.
   bool packs_constants = false;
   bool fails_to_prepare = false;
   bool fails_to_launch = false;
   int64_t workspace_bytes = 0;
-  double queueing_seconds = 0;  ///< It is predicted, and each launch really sleeps that long.
+  double queueing_seconds = 0;  ///< Host launch overhead: reported in the Route, and slept at each launch.
 
-  bool compiles_each_problem = false;  ///< With `needs_compiling`: code for one problem serves no other.
-  bool computes = true;                ///< Otherwise only `sabotage` writes, so the problem may be huge.
+  bool compiles_each_problem = false;  ///< With `needs_compiling`: each problem needs its own compilation.
+  bool computes = true;                ///< If false, only `sabotage` writes, so the problem may be huge.
   /// If it is set, the route is only offered for the problems that it accepts.
   std::function<bool(const Problem&)> accepts;
   /// Runs after the launch, to spoil what it wrote or to add time to the clock.
@@ -70,8 +70,8 @@ class FakeBackend final : public Backend {
   std::atomic<int64_t> allocations_left{int64_t{1} << 40};
   std::atomic<bool> is_lost{false};  ///< Every launch fails.
   std::atomic<int> waits_between_queues{0};
-  std::atomic<int> synchronizations{0};  ///< Waits for a queue, or for an event while `is_busy`.
-  std::atomic<bool> is_busy{false};      ///< No event is done.
+  std::atomic<int> synchronizations{0};  ///< Counts host waits: on a queue, or on an event while `is_busy`.
+  std::atomic<bool> is_busy{false};      ///< While set, no event completes.
   std::atomic<bool> is_capturing{false};
   mutable std::mutex compiler;  ///< While a test holds it, a route that needs compiling can't be prepared.
   mutable std::atomic<double> clock{0};

@@ -23,7 +23,7 @@ std::shared_ptr<Autotuner> product_tuner(const FakeDevice& fake, Preference pref
                                      std::move(preference), Logger{});
 }
 
-/// Tells `tuner` of runs until it has finished, or of `most` runs. Returns how many.
+/// Reports runs to `tuner` until it has finished tuning, but at most `most`. Returns how many.
 int use_until_finished(const FakeDevice& fake, Autotuner& tuner, int most = 100'000, const InPlace& in_place = {}) {
   int runs = 0;
   for (; runs < most && !tuner.is_finished(); ++runs) {
@@ -91,7 +91,7 @@ TEST(Autotuner, ExplainsARouteThatFailedItsOnlyTrial) {
 }
 
 TEST(Autotuner, AGraphTimesCloseRoutesInTheirPlaces) {
-  // The soloist wins when it is repeated, but is slow to follow another kind of step.
+  // "fake.soloist" is faster when timed alone, but slower when it follows another kind of step, as in the graph.
   FakeBackend* backend = nullptr;
   bool follows_product = true;
   const auto delayed_by = [&](double seconds) {
@@ -219,7 +219,7 @@ TEST(Autotuner, OneThatIsDestroyedWhileItTunesFreesItsMemoryAndTheDevice) {
 }
 
 TEST(Autotuner, NoiseDoesNotReplaceARouteButAGainAboveItDoes) {
-  // The challenger's time varies by a fifth either way, so its best is always below the incumbent's.
+  // "fake.jittery" varies by 20% either way, so even with a slower mean, its best time can beat "fake.steady".
   const auto wins_of = [](double mean_seconds) {
     int wins = 0;
     for (unsigned seed = 1; seed <= 20; ++seed) {
@@ -291,7 +291,7 @@ TEST(Autotuner, TheReferenceOverrulesTenVariantsThatAgreeWithEachOther) {
 }
 
 TEST(Autotuner, WhereTheReferenceIsTooSlowAFamilyHasOneVoteAndNoBanIsStored) {
-  // The one row of a broadcast input is longer than the reference takes on. These routes only write a made-up sum.
+  // The input is one broadcast row that is too long for the reference to evaluate. The routes only write a made-up sum.
   const auto writes = [](float value) {
     return [value](const Problem&, const Arguments& arguments) {
       *reinterpret_cast<float*>(arguments.operands.back().pointer()) = value;

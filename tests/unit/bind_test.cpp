@@ -30,7 +30,7 @@ Operand shared_weights(const Dims& shape) {
   return weights;
 }
 
-/// Each way in which some route of some problem wants the shared constant to be resident.
+/// The distinct packed formats in which the routes of all these problems want the shared constant.
 std::set<std::string> resident_forms(const Backend& backend, const std::vector<Case>& shapes) {
   std::set<std::string> forms;
   for (const Case& shape : shapes) {

@@ -8,7 +8,7 @@ namespace {
 using testing::ElementsAre;
 using testing::UnorderedElementsAre;
 
-/// The parameter is the seconds that the fused route takes. The two apart take 2e-6.
+/// The parameter is the seconds that the fused route takes. The two unfused steps take 2e-6 together.
 class Chains : public testing::TestWithParam<double> {
  protected:
   Tensor input(const Dims& shape) {
@@ -19,7 +19,8 @@ class Chains : public testing::TestWithParam<double> {
   Tensor constant(const Dims& shape) { return graph_.constant(seeded_tensor(shape, DType::f32, ++seed_)); }
   Tensor layer(const Tensor& x) { return linear(x, constant({8, 8}), constant({8})) * 3 + x; }
 
-  /// The ops of each step. Results are held against the reference, and each chain must be on its faster route.
+  /// Builds and runs the graph, and returns each step's ops. Checks the results against the reference, and that each
+  /// chain took its faster route.
   std::vector<std::string> steps(const std::vector<Tensor>& outputs) {
     for (std::size_t i = 0; i < outputs.size(); ++i) graph_.output("y" + std::to_string(i), outputs[i]);
     graph_.build();

@@ -189,7 +189,7 @@ TEST(GraphBuilding, JoinsManyWritersToManyReadersWithFewEdges) {
 
 TEST(GraphBuilding, PutsWeightsInFewAllocationsThatAreNearlyFullAndFreesThem) {
   constexpr int layers = 200;
-  constexpr int64_t elements = 288 << 10;  // Alone, each would take 2 MiB for its 1.125.
+  constexpr int64_t elements = 288 << 10;  // 1.125 MiB each, which a separate allocation would round to 2.
   const FakeDevice fake;
   {
     Graph graph{"g", fake.device, {.tuning = Tuning::off}};

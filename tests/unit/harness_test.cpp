@@ -53,7 +53,7 @@ TEST(Harness, FailsACaseThatOnlyAVendorTakes) {
   EXPECT_THAT(check_case(backend, copy).at(0).failure, HasSubstr("no general own route"));
 }
 
-// The fake sees each case simplified, staged and split, while the harness expects what the case meant at first.
+// The fake back end gets each case simplified, staged and split, while the harness evaluates the original problem.
 TEST(Harness, SimplifyingAndSplittingKeepEveryStandardCase) {
   FakeBackend backend{{{.name = "fake", .needs_plain_cores = true}}};
   for (const Case& test_case : standard_cases()) {

@@ -22,7 +22,7 @@ TEST(Arena, AChainNeedsOnlyTwoPlaces) {
 }
 
 TEST(Arena, AChainThatNarrowsAndWidensNeedsNoThirdPlace) {
-  // Largest first, both ends would lie at the bottom, and both middle arrays above them.
+  // Placing the largest first would put the first and last arrays at offset 0, and stack both middle ones above them.
   std::vector<LiveRange> arrays{{4096, 0, 1}, {3072, 1, 2}, {3072, 2, 3}, {4096, 3, 4}};
   EXPECT_EQ(place_tightly(arrays), 4096 + 3072);
   for (int i = 0; i < 3; ++i) {

@@ -38,7 +38,8 @@ TEST_P(NamedAxes, ATransformerBlockCompilesOnceAndFusesAsAtFixedSizes) {
   EXPECT_EQ(y.shape(), (Dims{-1, -1, 16}));
   graph.output("y", y);
   graph.build();
-  // The first shape is the worst to trace on, and some lengths equal the width or the number of heads by chance.
+  // The graph is traced at extents of 1, which most easily specialise it by mistake. And some lengths equal the width
+  // or the number of heads by chance.
   for (const auto& [batch, length] : {std::pair{1, 1}, {3, 16}, {2, 2}, {1, 8}, {5, 1}, {2, 37}}) {
     const Tensors inputs{{"x", seeded({batch, length, 16})}};
     EXPECT_LT(relative_error(graph.run(inputs).at("y"), reference_outputs(graph, inputs).at("y")), 1e-5);
@@ -152,7 +153,7 @@ Graph random_graph(const Device& device, unsigned seed) {
   return graph;
 }
 
-/// Softmaxes and norms of such small graphs stay far within this.
+/// The tolerance is far above the rounding error of these small graphs.
 bool agrees(const Tensor& actual, const Tensor& expected) {
   return actual.shape() == expected.shape() && are(values_of(expected), 2e-3).Matches(values_of(actual));
 }
@@ -193,7 +194,8 @@ TEST_P(NamedAxes, RandomGraphsAgreeWithTheReferenceAndGiveTheSameBitsInAnyOrder)
   EXPECT_LT(compilations, runs * 2 / 3) << "many shapes must share a compilation";
 }
 
-// The test above is only worth something if a variant that is run outside its guards gives what `agrees` refuses.
+// Checks that the random test above can fail: a variant that is run outside its guards must give a result that `agrees`
+// rejects.
 TEST(NamedAxisGuards, ThatWereMissingWouldBeCaught) {
   Graph graph{"g", Device::cpu(), {.tuning = Tuning::off}};
   graph.output("y", sum(graph.input("x", {"n"}).slice(0, std::nullopt, 4)));

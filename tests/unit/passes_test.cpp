@@ -1,4 +1,5 @@
-// For each pass, a graph that it changes and a near miss that it must leave alone. Each is held against the reference.
+// For each pass, a graph that it changes and a near miss that it must leave alone. Each is checked against the
+// reference.
 #include "core/text.hpp"
 #include "support/tensors.hpp"
 
@@ -7,7 +8,7 @@ namespace {
 
 using testing::ElementsAre;
 
-/// It also runs on the scripted device, for which autocast narrows as it does for a GPU.
+/// These tests also run on the scripted device, where autocast lowers precision as it does on a GPU.
 class Pass : public OnDevice {
  protected:
   Device device() const override { return GetParam() == "scripted" ? scripted.device : OnDevice::device(); }
@@ -28,7 +29,7 @@ class Pass : public OnDevice {
                       {.weight = constant(channels), .bias = constant(channels)});
   }
 
-  /// The ops of each step.
+  /// Builds and runs the graph, checks its results against the reference, and returns each step's ops, as "matmul+add".
   std::vector<std::string> steps(const std::vector<Tensor>& outputs, double tolerance = 1e-5) {
     for (std::size_t i = 0; i < outputs.size(); ++i) graph().output("y" + std::to_string(i), outputs[i]);
     graph().build();
@@ -43,7 +44,8 @@ class Pass : public OnDevice {
     return names;
   }
 
-  /// Autocast took `count` products, and they read `dtype` if the device multiplies that faster than f32.
+  /// Expects that autocast changed `count` products, and that they read `dtype` if the device multiplies that faster
+  /// than f32.
   void expect_narrowed(int count, DType dtype) const {
     EXPECT_EQ(plan.passes.at("autocast"), count);
     const auto is_narrow = [&](const StepExplanation& step) {

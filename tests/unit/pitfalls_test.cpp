@@ -17,12 +17,12 @@ static_assert(!std::constructible_from<Scalar, const char*> && !std::constructib
 struct Pitfall {
   /// On the host. In a graph the first is an input, and the rest are constants.
   Inputs inputs;
-  /// Its first op takes the route.
+  /// Passes `call`, and so the route under test, to its first op.
   std::function<Tensor(const Inputs& x, const CallOptions& call)> compute;
   Dims shape;
-  Values expected;  ///< They repeat until they fill the shape.
+  Values expected;  ///< Repeated to fill the shape.
   DType dtype = DType::f32;
-  double start = nan;  ///< What the output holds before.
+  double start = nan;  ///< The output's initial value.
   double tolerance = 0;
 };
 
@@ -43,7 +43,7 @@ class Pitfalls : public OnDevice {
     expect_avoided(pitfall, inputs);
   }
 
-  /// `inputs` are on the device, as they should lie.
+  /// `inputs` are already on the device, in the layout under test.
   void expect_avoided(const Pitfall& pitfall, const Inputs& inputs) const {
     const auto compute = [&](const Inputs& x, CallOptions call, const Tensor& out) {
       call.out = out;
@@ -67,7 +67,7 @@ class Pitfalls : public OnDevice {
       const GraphExplanation plan = graph_for("", full(pitfall.shape, 0, pitfall.dtype)).explain(given);
       for (const Candidate& candidate : plan.steps.at(0).route.candidates) {
         SCOPED_TRACE(candidate.name);
-        // A graph is first planned for a dense input, which a route for this one may not take.
+        // A graph is first planned for a dense input, which a route for a strided or offset input may refuse.
         const std::string route = inputs[0].is_contiguous() && inputs[0].byte_offset() == 0 ? candidate.name : "";
         const auto run = [&](const Tensor& out) { graph_for(route, out).run(given); };
         if (!candidate.vendor || exists(run, pitfall)) check(pitfall, run);
@@ -104,7 +104,7 @@ TEST_P(Pitfalls, BetaZeroIgnoresNanInOutput) {
   for (const DType dtype : {DType::f32, DType::bf16}) {
     expect_avoided({{all({2, 3}, 1, dtype), all({3, 2}, 1, dtype)}, product_with({}), {2, 2}, {3}, dtype});
     expect_avoided({{all({1, 3}, 1, dtype), all({3, 2}, 1, dtype)}, product_with({}), {1, 2}, {3}, dtype});
-    // So deep and small that GPUs split it along k.
+    // A small output with a long k, so that GPUs use split-K.
     expect_avoided({{all({8, 8192}, 1, dtype), all({8192, 8}, 1, dtype)}, product_with({}), {8, 8}, {8192}, dtype});
   }
 }
@@ -124,7 +124,7 @@ TEST_P(Pitfalls, AStridedOutputChangesOnlyItsView) {
 }
 
 TEST_P(Pitfalls, IndicesPassSixteenBits) {
-  // The Metal double runs each thread by itself.
+  // The Metal emulator runs one thread at a time, so it gets fewer rows.
   const int64_t rows = GetParam() == "metal" ? 3 : 1025;
   const Tensor product = matmul(full({rows, 1}, 1), make({1, 32769}, counting(32769)));
   EXPECT_THAT(values_of(product.slice(0, rows - 1, rows)), are(counting(32769)));

@@ -68,7 +68,7 @@ class Story {
     const GraphAnalysis analysis = graph.analyze();
     graph.build();
     SCOPED_TRACE(to_string(analysis));
-    // A later run has new pointers, and some run their branches in single file.
+    // Each run gets new input pointers, and some runs execute their branches serially.
     for (int run = 1; run <= runs; ++run) {
       for (int i = 0; i < 2; ++i) copy(first_memories_[i], recorded_.memories[i]);
       for (auto& [name, input] : inputs_) input = cast(input, DType::f32);
@@ -87,7 +87,7 @@ class Story {
   int pick(std::size_t count) { return static_cast<int>(random_() % count); }
   bool chance(int one_in) { return pick(one_in) == 0; }
   Tensor data(const Dims& shape) { return seeded_tensor(shape, DType::f32, random_()).to(device_); }
-  /// Mostly a recent one, which makes chains.
+  /// Usually picks one of the latest values, so that the graphs have long chains.
   int pick_value() { return static_cast<int>(eager_.values.size()) - 1 - pick(chance(3) ? eager_.values.size() : 2); }
 
   NodeIds dependencies() {
@@ -95,7 +95,7 @@ class Story {
     return chance(3) ? NodeIds{nodes[pick(nodes.size())].id} : NodeIds{};
   }
 
-  /// An action whose shapes don't fit must be refused by both, and then is no part of the story.
+  /// An action whose shapes don't fit must be refused by both, and is then left out.
   void in_both(const std::function<void(World&)>& action) {
     const std::string refusal = message_of([&] { action(eager_); });
     ASSERT_EQ(message_of([&] { action(recorded_); }) == "nothing was thrown", refusal == "nothing was thrown")
@@ -107,7 +107,7 @@ class Story {
       const Tensor x = world.values[first];
       const Tensor y = world.values[second];
       const Tensor order = Tensor::full({4}, -1, DType::i64, x.device());
-      // Each keeps its result within a few units, so that one tolerance fits a story of any length.
+      // Each keeps its result within a few units, so that one tolerance fits a graph of any depth.
       const std::array<std::function<Tensor()>, 15> ops{
           [&] { return (x + y) * 0.5; },
           [&] { return tanh(x * y); },

@@ -144,7 +144,7 @@ BATON_ON_EACH_DEVICE(NewShapes);
 
 TEST_P(NewShapes, NeedNoCompilingAfterTheFirstFew) {
   if (device() == Device::cpu()) GTEST_SKIP() << "the CPU compiles nothing at run time";
-  // Metal may be an imitation, which is slow.
+  // Metal may be the emulator, which is slow.
   const auto [n, k] = GetParam() == "cuda" ? std::pair{1536, 384} : std::pair{64, 16};
   const Tensor rows = full({1200, k}, 1, DType::f16);
   const Tensor weights = full({k, n}, 1, DType::f16);
@@ -159,7 +159,7 @@ TEST_P(NewShapes, NeedNoCompilingAfterTheFirstFew) {
   });
   for (int64_t m = 3; m < 1103; m += 11) expect_right(m);
   EXPECT_EQ(compiled_in_a_call, 0);
-  map([](auto x) { return cos(erf(floor(x))); }, weights);  // This is new, so the logger must hear of it.
+  map([](auto x) { return cos(erf(floor(x))); }, weights);  // A new kernel, so it must be logged as compiling.
   EXPECT_EQ(compiled_in_a_call, 1);
   wait_for_background();
   set_logger({});
