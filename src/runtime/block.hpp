@@ -20,6 +20,7 @@ namespace baton {
 
 enum class Access : bool { read, write };
 
+/// One allocation and its pending uses. Any thread that queues work on it may call in: `mutex_` guards `uses_`.
 class Block {
  public:
   Block(std::unique_ptr<Memory> memory, int64_t bytes, StorageMode mode)
@@ -75,8 +76,8 @@ class Submission {
     if (is_tracked_) track(buffer, access);
   }
 
-  /// The same for a temporary that the caller never sees. Under capture it is never freed, since the captured graph may
-  /// run at any later time.
+  /// As `use`, for a temporary that the caller never sees. Under capture it is never freed, since the captured graph
+  /// may run at any later time.
   void use_scratch(const Buffer& buffer);
 
   Queue& queue() const { return stream_.queue(); }

@@ -10,6 +10,8 @@
 
 namespace baton {
 
+/// Any thread may take or return a block. `mutex_` guards the free lists, and is never held while allocating or
+/// freeing.
 class BufferPool {
  public:
   explicit BufferPool(Backend& backend) : backend_(backend) {}

@@ -17,7 +17,7 @@ struct Internal {
 
   static Routers& routers(const Orchestrator& orchestrator) { return *orchestrator.routers_; }
   static const CompiledKernel& compiled(const Kernel& kernel) { return *kernel.compiled_; }
-  /// A template, because graphs lie above this file.
+  /// A template, because Graph belongs to a higher layer and is not defined here.
   template <class Handle>
   static auto& editor(const Handle& graph) {
     return *graph.editor_;

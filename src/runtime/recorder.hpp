@@ -1,4 +1,4 @@
-// How a graph's tensors reach their graph, which lies above everything here.
+// The interface through which a graph's tensors record ops, since src/graph is a higher layer than this one.
 #pragma once
 
 #include "baton/routing.hpp"

@@ -10,6 +10,7 @@ namespace baton {
 
 class DeviceState;
 
+/// Any thread may call it. The ticket counters are atomic and only grow, and `mutex_` guards `last_event_`.
 class StreamState : public std::enable_shared_from_this<StreamState> {
  public:
   /// Numbers the pieces of work on a stream, in order.

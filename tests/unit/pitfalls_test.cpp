@@ -124,7 +124,7 @@ TEST_P(Pitfalls, AStridedOutputChangesOnlyItsView) {
 }
 
 TEST_P(Pitfalls, IndicesPassSixteenBits) {
-  // The Metal emulator runs one thread at a time, so it gets fewer rows.
+  // The Metal test double runs one thread at a time, so it gets fewer rows.
   const int64_t rows = GetParam() == "metal" ? 3 : 1025;
   const Tensor product = matmul(full({rows, 1}, 1), make({1, 32769}, counting(32769)));
   EXPECT_THAT(values_of(product.slice(0, rows - 1, rows)), are(counting(32769)));

@@ -68,7 +68,7 @@ class Story {
     const GraphAnalysis analysis = graph.analyze();
     graph.build();
     SCOPED_TRACE(to_string(analysis));
-    // Each run gets new input pointers, and some runs execute their branches serially.
+    // Each run gets new input pointers, so a replay must rebind them.
     for (int run = 1; run <= runs; ++run) {
       for (int i = 0; i < 2; ++i) copy(first_memories_[i], recorded_.memories[i]);
       for (auto& [name, input] : inputs_) input = cast(input, DType::f32);

@@ -144,7 +144,7 @@ BATON_ON_EACH_DEVICE(NewShapes);
 
 TEST_P(NewShapes, NeedNoCompilingAfterTheFirstFew) {
   if (device() == Device::cpu()) GTEST_SKIP() << "the CPU compiles nothing at run time";
-  // Metal may be the emulator, which is slow.
+  // Metal may be the test double, which is slow.
   const auto [n, k] = GetParam() == "cuda" ? std::pair{1536, 384} : std::pair{64, 16};
   const Tensor rows = full({1200, k}, 1, DType::f16);
   const Tensor weights = full({k, n}, 1, DType::f16);

@@ -1,6 +1,6 @@
 // Autocast. Products take 16-bit operands and store 16-bit results, as under PyTorch's autocast. These stay in f32:
-// - Reductions' results, values that pass between Maps, and anything that a mask's huge value may have reached, since
-// they could overflow.
+// - Sums such as the residual stream, values that pass between Maps, and anything that a mask's huge value may have
+//   reached, since they could overflow.
 // - Products of positions or counts, since bf16 holds no odd integer above 256.
 // - Products and values whose rounding error a later function amplifies (see sensitivity.hpp).
 #include <algorithm>
@@ -16,8 +16,8 @@
 namespace baton {
 namespace {
 
-/// The threshold for a mask's fill value: half of f16's range. Such values overflow f16, and -3.4e38 rounds to an
-/// infinity even in bf16.
+/// Larger values count as a mask's fill value. This is half of f16's range: real fills are far beyond it, and -3.4e38
+/// rounds to an infinity even in bf16.
 constexpr double huge = 32768;
 
 bool is_narrowable_product(const Step& step) {

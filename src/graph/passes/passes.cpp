@@ -39,7 +39,7 @@ std::map<std::string, int> optimise(Program& program, const GraphOptions& option
   if (options.precision != Precision::f32)
     counts["autocast"] = autocast(program, options.precision, backend.description().performance);
   if (passes.fold_constants) counts["hoist_constants"] = hoist_constants(program);
-  // A route that the graph's options name is for unfused products, and a Chain would not use it.
+  // A route or family that the graph's options name is meant for unfused products, so no Chains are made then.
   if (passes.fuse && (options.route.empty() || options.route == "own"))
     counts["chain_followers"] = chain_followers(program, options.fusion_depth, backend, env);
   return counts;

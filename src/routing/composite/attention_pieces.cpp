@@ -14,7 +14,8 @@ namespace {
 /// The first variant takes the best predicted route of each product, the second takes the runners-up, and so on.
 constexpr std::size_t most_variants = 4;
 
-/// The scores grow with the square of the length. Past this many, a GPU's memory counts for more than a little speed.
+/// The scores grow with the square of the length. Above this many, a GPU that has a fused route is offered no unfused
+/// one, since the memory would outweigh a small gain in speed.
 constexpr int64_t most_scores_by_choice = int64_t{1} << 22;
 
 std::array<Subproblem, 3> parts_of(const Problem& problem, WorkspaceLayout& temporaries) {

@@ -141,7 +141,8 @@ Expr Splitter::stage(const Expr& value, const std::vector<Operand>& inputs, Oper
   staged.shared_by_shapes = staged.constant && copy.problem.inputs.front().shared_by_shapes;
   const Location location = staged.constant ? copy.inputs.front() : reserve_array(temporaries_, staged);
   copy.outputs = {location};
-  // Simplified, it does not show how many batch axes the core has, which can change with the batch size.
+  // The copy's key names a packed format. Simplifying it hides the core's number of batch axes, which can change with
+  // the batch size.
   copy.problem = simplify(std::move(copy.problem));
   if (!is_empty) before_.push_back(step_for(copy));
   if (staged.constant) {

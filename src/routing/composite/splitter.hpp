@@ -31,7 +31,7 @@ class Splitter {
  private:
   struct MapStep {
     SequenceStep general;
-    std::optional<Route> standby;  ///< It goes with a standby core, so that the whole sequence needs no compiling.
+    std::optional<Route> standby;  ///< Used with a standby core, so that the whole sequence needs no compiling.
   };
 
   void stage_source(Source& source, const Problem& owner);

@@ -17,7 +17,8 @@
 
 namespace baton {
 
-/// What the calls with one CallKey share.
+/// The cached plan that all calls with one CallKey share, on any thread. Only the samplers change afterwards: a launch
+/// reads `sampled` without a lock, and appends to `all_sampled` under `mutex` when the route has changed.
 struct EagerCall {
   struct SampledRoute {
     const Selection* selection;
@@ -40,7 +41,7 @@ struct EagerCall {
 
 namespace {
 
-// What `overlap_of` gives, unless `out` covers exactly the bytes of one input: then it gives that input's number.
+// `overlap_of` returns one of these, or an input's number if `out` covers exactly that input's bytes.
 constexpr int no_overlap = -1;
 constexpr int partial_overlap = -2;
 

@@ -9,8 +9,8 @@ namespace baton {
 /// Queues the op, and gives its `out` or a new tensor.
 Tensor run_eagerly(Router& router, const OpCall& call);
 
-/// The same in two steps, for a caller that caches the first. Its result serves every call with the same `CallKey{call,
-/// overlap_of(call)}`.
+/// `run_eagerly` in two steps, for a caller that caches the plan. One plan serves every call with the same
+/// `CallKey{call, overlap_of(call)}`.
 std::shared_ptr<EagerCall> plan_eagerly(Router& router, const OpCall& call);
 Tensor run_eagerly(Router& router, const OpCall& call, const std::shared_ptr<EagerCall>& planned);
 int overlap_of(const OpCall& call);

@@ -31,6 +31,8 @@ struct LaunchSampler {
   int64_t count();
 };
 
+/// Any thread may call it. `mutex_` guards the entries and the pending samples. An untimed launch takes no lock, and
+/// only adds to its counter's atomics.
 class MetricsCollector {
  public:
   /// The counter lives as long as the collector. `group` is one of Metrics' three totals.

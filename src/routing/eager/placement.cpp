@@ -15,6 +15,9 @@ namespace baton {
 
 /// What an op on host data costs on the CPU and on the device. An autotuner is null if that side can't run it or can't
 /// win.
+///
+/// Any thread may read it. The first call that estimates the device's side does so under `mutex`, and then sets
+/// `is_estimated`.
 struct Placement {
   std::shared_ptr<Autotuner> on_cpu;
   std::shared_ptr<EagerCall> cpu_call;

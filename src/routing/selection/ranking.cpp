@@ -32,7 +32,7 @@ std::string store_key(const Ranking& ranking) {
 std::string Preference::key() const { return formatted("{} {} {} {}", is_eager, serves_other_sizes, context, policy); }
 
 double launch_cost(double on_device, double queueing) {
-  // Of routes that the host holds up alike, the one that frees the device soonest is the better.
+  // If launch overhead limits two routes equally, prefer the one with less time on the device.
   constexpr double tie_break = 0.05;
   return queueing > on_device ? queueing - (tie_break * (queueing - on_device)) : on_device;
 }

@@ -12,14 +12,14 @@ namespace baton {
 struct Preference {
   std::string policy;  ///< As `CallOptions::route`.
   Tuning tuning = Tuning::automatic;
-  /// Otherwise, under `automatic`, a route that is ready stands in while the best predicted one compiles.
+  /// If false, under `automatic`, a route that is ready stands in while the best predicted one compiles.
   bool waits_for_best = false;
   /// Each launch is queued by itself and not replayed, so a route is no faster than the host can queue it.
   bool is_eager = false;
   /// The route will be bound to other sizes. That rules out specialised routes, and vendor libraries, which plan each
   /// size anew, unless the policy leaves nothing else.
   bool serves_other_sizes = false;
-  /// Names the graph in whose runs the routes are timed, if they are. Other graphs don't share those measurements.
+  /// Identifies the graph, if routes are timed inside its runs. Other graphs don't share those measurements.
   std::string context;
 
   /// The settings that decide which route wins a measurement, as text.
@@ -48,14 +48,14 @@ struct Measurements {
 std::vector<Route> allowed_routes(const Device& device, const Problem& problem, std::string_view policy,
                                   RouteQuery query = {});
 
-/// A value, without a lock: threads work on copies.
+/// A plain value without a lock: threads work on copies.
 struct Ranking {
   Device device;
   Problem problem;
   Preference preference;
   Logger logger;
   Measurements measured;
-  std::map<std::string, std::string> dropped;  ///< With the reasons. A failure may pass, so it is never stored.
+  std::map<std::string, std::string> dropped;  ///< With the reasons. Never stored: a failure may be transient.
 
   /// The routes that the preference allows, best predicted first, even if they were dropped.
   std::vector<Route> eligible_routes() const;

@@ -9,7 +9,8 @@
 namespace baton {
 namespace {
 
-/// If the host's launch overhead cost some route the win, that route is still the best for a capture. Otherwise null.
+/// The route that is fastest on the device, if it lost only by its launch overhead, which a captured graph does not
+/// pay. Otherwise null.
 std::shared_ptr<const Selection> prepare_for_capture(Ranking& ranking, const std::vector<Route>& routes,
                                                      const Selection& best) {
   const std::map<std::string, double>& seconds = ranking.measured.seconds;
@@ -76,7 +77,7 @@ void RouteSelector::adopt(Ranking ranking, std::vector<Route> routes) {
 void RouteSelector::drop(const Selection& failed, const std::exception& error) {
   Ranking changed = ranking();
   if (!changed.dropped.contains(failed.name)) changed.drop(failed.name, error.what());
-  // If no other route works this throws before the drop is published, since the fault may pass.
+  // If no other route works this throws before the drop is published, since the fault may be transient.
   select(std::move(changed), initial_.eligible_routes(), true);
 }
 
@@ -96,7 +97,7 @@ void RouteSelector::replace_provisional() {
       [](RouteSelector& self) { self.select(self.ranking(), self.initial_.eligible_routes(), true); });
 }
 
-/// It queues one job at a time, and ignores others meanwhile: a caller whose route is still provisional asks again.
+/// Queues one job at a time, and ignores others meanwhile: a caller whose route is still provisional asks again.
 void RouteSelector::compile_in_background(std::function<void(RouteSelector&)> job) {
   std::function<void()> guarded = [weak = weak_from_this(), job = std::move(job)] {
     const std::shared_ptr<RouteSelector> self = weak.lock();

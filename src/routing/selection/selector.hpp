@@ -23,7 +23,7 @@ class RouteSelector : public std::enable_shared_from_this<RouteSelector> {
 
   /// The reference stays valid as long as the selector does, even when another route takes over.
   const Selection& selection() const { return *current_.load(std::memory_order_acquire); }
-  /// The same for a launch into a capture, whose replays cost the host nothing.
+  /// As `selection`, for a launch into a capture, whose replays cost the host nothing.
   const Selection& selection_for_capture() const { return *for_capture_.load(std::memory_order_acquire); }
   std::shared_ptr<const Selection> current() const;
   /// Whether another route has taken over from `seen`, an earlier `current()`.
@@ -42,12 +42,12 @@ class RouteSelector : public std::enable_shared_from_this<RouteSelector> {
   bool drop_if_broken(const Problem& problem, const Selection& selection);
 
  protected:
-  /// For what never changes, which needs no lock.
+  /// The ranking as it was constructed. It never changes, so reading it needs no lock.
   const Ranking& initial() const { return initial_; }
   Ranking ranking() const;
   /// Whether tuning is on, there are routes to compare, and the store had no measurements of them.
   bool needs_measuring() const { return needs_measuring_; }
-  /// Takes on what `ranking` knows, and moves to the best of `routes`.
+  /// Takes the measurements and dropped routes of `ranking`, and switches to the best of `routes`.
   void adopt(Ranking ranking, std::vector<Route> routes);
   /// Queues the compilation of the route for which the provisional one stands in.
   void replace_provisional();
@@ -63,7 +63,7 @@ class RouteSelector : public std::enable_shared_from_this<RouteSelector> {
   std::atomic<const Selection*> current_{nullptr};
   std::atomic<const Selection*> for_capture_{nullptr};
 
-  mutable Mutex mutex_;  ///< For the next two. It is only held to copy or update them.
+  mutable Mutex mutex_;  ///< Guards the next two members, and is held only to copy or update them.
   Ranking ranking_;
   std::vector<std::shared_ptr<const Selection>> selections_;  ///< All that have been in use, with the current last.
 };

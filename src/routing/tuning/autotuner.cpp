@@ -51,7 +51,8 @@ void Autotuner::on_use(StreamState& stream, int launches, const InPlace& in_plac
   }
 }
 
-/// The autotuner that is tuning on this device. If there is none it returns null, and this one must start to.
+/// The autotuner that is tuning on this device. If there is none, this one claims the device and returns null, and must
+/// then start its session.
 std::shared_ptr<Autotuner> Autotuner::claim_device() {
   static constinit Mutex mutex;
   auto& owners = once([] { return std::map<const DeviceState*, std::weak_ptr<Autotuner>>{}; });

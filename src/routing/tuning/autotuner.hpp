@@ -18,7 +18,7 @@ class Autotuner : public RouteSelector {
   Autotuner(const Device& device, Problem problem, Preference preference, Logger logger)
       : Autotuner(Ranking{device, std::move(problem), std::move(preference), std::move(logger)}) {}
 
-  /// From then on `on_use` has nothing to do.
+  /// Once this is true, `on_use` has nothing to do.
   bool is_finished() const { return state_ == State::finished && !selection().is_provisional; }
 
   /// Call it before a run that launches the problem `launches` times, unless `stream` is being captured. It does

@@ -93,7 +93,7 @@ TuningSession::Next TuningSession::work() {
   return start_isolated_trials() ? Next::trials : Next::work;
 }
 
-/// False if it dropped a candidate instead.
+/// Verifies the candidates and starts timing each alone. Returns false, and starts nothing, if it dropped one.
 bool TuningSession::start_isolated_trials() {
   // A short launch is repeated for about this long, so that the timer's own few microseconds don't decide.
   constexpr double least_seconds = 200e-6;
@@ -143,7 +143,7 @@ bool TuningSession::start_trials_in_place() {
   const std::vector<Route> ranked = ranking_.ranked(eligible_);
   std::vector<Trials::Candidate> timed;
   for (const Route& route : ranked) {
-    // A library's kernel overlaps neither neighbour, so it can't gain on one of our own.
+    // A vendor's kernel overlaps neither neighbour (no PDL), so in place it can't catch up with one of our own.
     const bool is_close = ranking_.cost(route) <= ranking_.cost(ranked.front()) + neighbour_effect &&
                           (!route.vendor || ranked.front().vendor) && timed.size() < most_candidates;
     if (!ranking_.measured.seconds.contains(route.name) || (!is_close && route.name != untuned)) continue;

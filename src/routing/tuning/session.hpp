@@ -26,7 +26,7 @@ struct InPlace {
 /// The routes that are worth a trial and have not had one, with the incumbent first if it is among them.
 std::vector<Route> untried_routes(const Ranking& ranking, const std::vector<Route>& eligible);
 
-/// One thread uses it at a time.
+/// One thread uses a session at a time.
 class TuningSession {
  public:
   enum class Next { work, trials, nothing };

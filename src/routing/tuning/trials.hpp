@@ -48,7 +48,7 @@ class Trials {
   int rounds_;
   double least_gain_;
   double budget_seconds_ = 0;
-  std::deque<std::size_t> challengers_;              ///< They take turns. A trial in flight is that of the first.
+  std::deque<std::size_t> challengers_;              ///< Round robin. A trial in flight is that of the first.
   std::vector<std::shared_ptr<const Event>> marks_;  ///< Of that trial: its start, and the ends of its three parts.
 };
 

@@ -42,7 +42,7 @@ struct Comparison {
 
 void drop_outvoted(Ranking& ranking, const Comparison& comparison, std::span<const Route> routes,
                    std::span<const std::vector<double>> samples) {
-  // An epilogue with a step, such as a cast to an integer, sends a few elements of right results far apart.
+  // A discontinuous epilogue, such as a cast to an integer, makes a few elements of correct results differ widely.
   constexpr std::size_t elements_per_outlier = 50;
   const auto agree = [&](std::size_t i, std::size_t j) {
     return comparison.differences(samples[i], samples[j]).size() <= samples[i].size() / elements_per_outlier;
