@@ -28,11 +28,11 @@ constexpr int shortlist_size = 3;  // For each of the peer, own and vendor route
 constexpr double hopeless = 3;     // An own route predicted this much slower than the best gets no trial.
 constexpr double max_error = 1e-2;
 
-enum class MmaOperand { peer, own, vendor };
+enum class RouteOrigin { peer, own, vendor };
 
 struct TimedRoute {
   Route route;
-  MmaOperand side;
+  RouteOrigin side;
   Prepared prepared;
   std::unique_ptr<Replay> replay;
   std::vector<double> times;
@@ -64,13 +64,13 @@ std::vector<TimedRoute> routes_to_time(const Backend& backend, const Problem& pr
   const bool has_peers = !peers.routes.empty();
   std::vector<TimedRoute> all_timed;
   all_timed.reserve(peers.routes.size());
-  for (Route& route : peers.routes) all_timed.push_back({std::move(route), MmaOperand::peer});
+  for (Route& route : peers.routes) all_timed.push_back({std::move(route), RouteOrigin::peer});
   std::vector<Route> routes = routes_for(backend, problem).routes;
   const double limit = routes.front().predicted_seconds * hopeless;
   for (Route& route : routes) {
     if (!route.vendor && route.predicted_seconds > limit) continue;
-    const MmaOperand side = !route.vendor ? MmaOperand::own : has_peers ? MmaOperand::vendor : MmaOperand::peer;
-    if (routed || side != MmaOperand::vendor) all_timed.push_back({std::move(route), side});
+    const RouteOrigin side = !route.vendor ? RouteOrigin::own : has_peers ? RouteOrigin::vendor : RouteOrigin::peer;
+    if (routed || side != RouteOrigin::vendor) all_timed.push_back({std::move(route), side});
   }
   return all_timed;
 }
@@ -114,7 +114,7 @@ TimedRoute* first_of(const std::vector<TimedRoute*>& selected, const Accept& acc
 nlohmann::json times_of(const std::vector<TimedRoute*>& selected) {
   nlohmann::json times;
   for (const TimedRoute* one : selected)
-    times.push_back({one->route.name, one->side == MmaOperand::peer, one->median(), one->route.predicted_seconds});
+    times.push_back({one->route.name, one->side == RouteOrigin::peer, one->median(), one->route.predicted_seconds});
   return times;
 }
 
@@ -124,7 +124,7 @@ nlohmann::json measure(Arena& arena, const Workload& workload, std::vector<Timed
   Fixture fixture{arena, workload.problem, workspace};
   std::vector<TimedRoute*> selected(all_timed.size());
   std::ranges::transform(all_timed, selected.begin(), [](TimedRoute& timed) { return &timed; });
-  const auto is_peer = [](MmaOperand side) { return side == MmaOperand::peer; };
+  const auto is_peer = [](RouteOrigin side) { return side == RouteOrigin::peer; };
   fixture.trust(first_of(selected, is_peer)->prepared);
   for (TimedRoute& timed : all_timed) {
     const double error = fixture.error_of(timed.prepared);
@@ -138,7 +138,7 @@ nlohmann::json measure(Arena& arena, const Workload& workload, std::vector<Timed
                      {"floor", floor_seconds(workload.problem, arena.backend().description().performance)}};
   run_rounds(fixture, selected, trial_rounds);
   row["trials"] = times_of(selected);
-  std::map<MmaOperand, int> places;
+  std::map<RouteOrigin, int> places;
   std::vector<TimedRoute*> shortlist;
   for (TimedRoute* one : selected) {
     if (places[one->side]++ < shortlist_size) shortlist.push_back(one);
@@ -151,7 +151,7 @@ nlohmann::json measure(Arena& arena, const Workload& workload, std::vector<Timed
   });
   const std::map<std::string, TimedRoute*> finalists{
       {"peer", first_of(shortlist, is_peer)},
-      {"own", first_of(shortlist, [](MmaOperand side) { return side == MmaOperand::own; })},
+      {"own", first_of(shortlist, [](RouteOrigin side) { return side == RouteOrigin::own; })},
       {"routed", first_of(shortlist, std::not_fn(is_peer))},
       {"untuned", &untuned}};
   selected.clear();

@@ -47,7 +47,7 @@ Case followed_by(const Case& product, const Case& follower, bool keeps_link) {
 }
 
 void add_chain_cases(std::vector<Case>& all) {
-  const lower::AxisList last = lower::AxisList::of("fold", {1});
+  const lower::AxisList last = lower::AxisList::of("reduction", {1});
   all.push_back(normed(dense_layer(f16, 70, 384, 128, false), true, false));
   all.push_back(normed(dense_layer(bf16, 9, 101, 136), false, true));
   all.push_back(with_nans(reduced(dense_layer(f16, 33, 24, 128), "softmax", lower::Softmax{last}), 701));

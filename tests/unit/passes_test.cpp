@@ -246,7 +246,7 @@ TEST_P(Pass, AProductThatAsksForF32GetsItInANarrowGraph) {
   expect_narrowed(0, DType::f16);
 }
 
-TEST_P(Pass, ANormThatIsSpeltOutBecomesOneStep) {
+TEST_P(Pass, ANormThatIsDecomposedBecomesOneStep) {
   const Tensor x = input({2, 5, 24});
   const Tensor centred = x - mean(x, {.axis = -1, .keepdims = true});
   const Tensor deviation = sqrt(mean(centred * centred, {.axis = -1, .keepdims = true}) + (abs(constant({})) + 0.1));
@@ -258,7 +258,7 @@ TEST_P(Pass, AMeanOfColumnsStaysApartFromTheMapOverRows) {
   EXPECT_EQ(steps({x - mean(x, {.axis = -1})}).size(), 2);
 }
 
-TEST_P(Pass, AttentionThatIsSpeltOutBecomesOneStep) {
+TEST_P(Pass, AttentionThatIsDecomposedBecomesOneStep) {
   const Tensor scores = matmul(input({6, 5, 8}), input({6, 7, 8}).transpose()).reshape({2, 3, 5, 7});
   const Tensor weights = softmax((scores * 0.3) + input({2, 1, 1, 7}));
   EXPECT_EQ(steps({relu(matmul(weights.reshape({6, 5, 7}), input({6, 7, 4})))}).size(), 1);
@@ -282,6 +282,8 @@ TEST_P(Pass, AttentionReadsHeadsThatWereCopiedToFoldTheBatch) {
 TEST_P(Pass, ACopyThatMakesHeadsContiguousStays) {
   const Tensor keys = input({2, 8, 5}).transpose().contiguous().transpose();
   EXPECT_EQ(steps({matmul(softmax(matmul(input({2, 4, 8}), keys)), input({2, 5, 8}))}).size(), 2);
+  EXPECT_EQ(plan.passes.at("fuse_attention"), 1);
+  EXPECT_EQ(plan.passes.at("read_through_copies"), 0);
 }
 
 TEST_P(Pass, AMaskThatIsAlikeForAllQueriesIsComputedOnce) {
@@ -293,7 +295,7 @@ TEST_P(Pass, AMaskThatIsAlikeForAllQueriesIsComputedOnce) {
   EXPECT_EQ(plan.passes.at("shrink_broadcasts"), 1);
 }
 
-TEST_P(Pass, AFactorsScaleMovesToTheResult) {
+TEST_P(Pass, AnOperandsScaleMovesToTheResult) {
   const Tensor both = tanh(input({9, 2, 8}));
   const Tensor queries = both.slice(1, 0, 1).reshape({9, 8}) * 0.25;
   const Tensor keys = both.slice(1, 1, 2).reshape({9, 8}).transpose() / (constant({}) + 3);
@@ -359,7 +361,7 @@ TEST_P(Pass, ProjectionsOfOneTensorBecomeOneProduct) {
   EXPECT_EQ(plan.passes.at("fuse_horizontally"), 2);
 }
 
-TEST_P(Pass, SiblingsOfSiblingsAreMergedToo) {
+TEST_P(Pass, HorizontalFusionRepeatsOnFusedProducts) {
   const auto pair_of = [&](const Tensor& x) {
     return std::pair{matmul(x, constant({8, 8})), matmul(x, constant({8, 8}))};
   };

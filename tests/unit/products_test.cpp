@@ -45,7 +45,7 @@ TEST_P(Products, BroadcastBatchesAndTakeVectors) {
 
 TEST_P(Products, MayHaveNoRows) { EXPECT_EQ(matmul(full({0, 3}, 1), full({3, 2}, 1)).shape(), (Dims{0, 2})); }
 
-TEST_P(Products, MayWriteOverTheirOwnFactors) {
+TEST_P(Products, MayWriteOverTheirOwnOperands) {
   const Tensor a = make({2, 2}, {1, 2, 3, 4});
   matmul(a, a, {.beta = 1}, {.out = a});
   EXPECT_THAT(values_of(a), are({8, 12, 18, 26}));

@@ -11,7 +11,7 @@ namespace baton::test {
 namespace {
 
 /// The tensors that actions pick from. The first few may be written, and overlap each other.
-struct World {
+struct TensorSet {
   std::vector<Tensor> memories;
   std::vector<Tensor> writable;
   std::vector<Tensor> values;
@@ -19,16 +19,17 @@ struct World {
   std::optional<Graph> graph;
 };
 
-class Story {
+class RandomProgram {
  public:
-  Story(const Device& device, const Kernel& blend, unsigned seed) : device_(device), blend_(blend), random_(seed) {
+  RandomProgram(const Device& device, const Kernel& blend, unsigned seed)
+      : device_(device), blend_(blend), random_(seed) {
     GraphOptions options{.tuning = Tuning::off, .fusion_depth = chance(4) ? 3 : 32};
     if (chance(4)) options.steps_per_batch = 3;
     if (chance(4)) options.concurrency = 2;
     Graph& graph = recorded_.graph.emplace("random", device, options);
     for (int i = 0; i < 2; ++i) {
       const Tensor& memory = first_memories_.emplace_back(data({48}));
-      for (World* world : {&recorded_, &eager_}) {
+      for (TensorSet* world : {&recorded_, &eager_}) {
         const Tensor& own = world->memories.emplace_back(cast(memory, DType::f32));
         for (const int start : {0, 8, 24}) world->writable.push_back(own.slice(0, start, start + 24).reshape({4, 6}));
       }
@@ -96,14 +97,14 @@ class Story {
   }
 
   /// An action whose shapes don't fit must be refused by both, and is then left out.
-  void in_both(const std::function<void(World&)>& action) {
+  void in_both(const std::function<void(TensorSet&)>& action) {
     const std::string refusal = message_of([&] { action(eager_); });
     ASSERT_EQ(message_of([&] { action(recorded_); }) == "nothing was thrown", refusal == "nothing was thrown")
         << refusal;
   }
 
   void add_op() {
-    in_both([kind = pick(15), first = pick_value(), second = pick_value(), memory = pick(7)](World& world) {
+    in_both([kind = pick(15), first = pick_value(), second = pick_value(), memory = pick(7)](TensorSet& world) {
       const Tensor x = world.values[first];
       const Tensor y = world.values[second];
       const Tensor order = Tensor::full({4}, -1, DType::i64, x.device());
@@ -129,13 +130,13 @@ class Story {
   }
 
   void add_siblings() {
-    in_both([first = pick_value()](World& world) {
+    in_both([first = pick_value()](TensorSet& world) {
       for (const Tensor& weights : world.weights) world.values.push_back(sin(matmul(world.values[first], weights)));
     });
   }
 
   void add_view() {
-    in_both([kind = pick(6), first = pick_value()](World& world) {
+    in_both([kind = pick(6), first = pick_value()](TensorSet& world) {
       const Tensor x = world.values[first];
       const std::array<std::function<Tensor()>, 6> views{[&] { return x.transpose(); },
                                                          [&] { return x.reshape({-1, 4}); },
@@ -148,7 +149,7 @@ class Story {
   }
 
   void add_write() {
-    in_both([first = pick_value(), from = pick(7), to = pick(7), reverses = chance(3)](World& world) {
+    in_both([first = pick_value(), from = pick(7), to = pick(7), reverses = chance(3)](TensorSet& world) {
       const Tensor& out = world.writable[to];
       multiply(tanh(world.values[first]), world.writable[from],
                {.out = reverses ? out.slice(0, 3, std::nullopt, -1) : out});
@@ -161,7 +162,7 @@ class Story {
     const bool fills = chance(3);
     // In rows, so that neighbours coalesce.
     for (int row = pick(4), last = row + pick(4 - row); row <= last; ++row) {
-      const auto piece = [&](World& world, int which) { return world.writable[which].slice(0, row, row + 1); };
+      const auto piece = [&](TensorSet& world, int which) { return world.writable[which].slice(0, row, row + 1); };
       if (fills) {
         recorded_.graph->add_fill(piece(recorded_, to), 0x3f, 24, dependencies());
         copy(Tensor::full({}, std::bit_cast<float>(0x3f3f3f3f), DType::f32, device_), piece(eager_, to));
@@ -205,8 +206,8 @@ class Story {
   Device device_;
   const Kernel& blend_;
   std::mt19937 random_;
-  World recorded_;
-  World eager_;
+  TensorSet recorded_;
+  TensorSet eager_;
   Tensors inputs_;
   NodeIds removable_;  ///< Barriers, and fills that the eager twin never ran.
   bool has_forward_edge_ = false;
@@ -226,7 +227,7 @@ TEST_P(RandomGraphs, ReplayAsTheirNodesRunOneByOne) {
   const Kernel blend = blend_kernel(device());
   for (int seed = first; seed < first + count && !HasFailure(); ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
-    Story story{device(), blend, static_cast<unsigned>(seed)};
+    RandomProgram story{device(), blend, static_cast<unsigned>(seed)};
     for (int i = 0; i < 4 + (seed % 28); ++i) story.act();
     story.check(seed % 8 == 0 ? 15 : 2);
   }

@@ -36,7 +36,7 @@ void Step::compact() {
   scalars = picked(scalars, compact_scalars(problem));
 }
 
-void Step::stand_for(const Step& other) {
+void Step::append_names(const Step& other) {
   ops.insert(ops.end(), other.ops.begin(), other.ops.end());
   nodes.insert(nodes.end(), other.nodes.begin(), other.nodes.end());
 }

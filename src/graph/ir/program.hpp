@@ -102,7 +102,7 @@ struct Step {
   /// Drops the inputs and scalars that no Expr uses, and numbers the rest in order of use.
   void compact();
   /// Appends the ops and nodes of `other`, which was fused into this step.
-  void stand_for(const Step& other);
+  void append_names(const Step& other);
   bool fits_limits() const { return inputs.size() + outputs.size() <= max_operands && scalars.size() <= max_scalars; }
 };
 

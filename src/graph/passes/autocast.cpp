@@ -20,7 +20,7 @@ namespace {
 /// rounds to an infinity even in bf16.
 constexpr double huge = 32768;
 
-bool is_narrowable_product(const Step& step) {
+bool is_autocast_product(const Step& step) {
   return (step.is_product() || step.is<SymAttention>()) && !step.has_own_precision &&
          sources_of(step.problem).front()->dtype() == DType::f32;
 }
@@ -102,7 +102,7 @@ void exempt_products(Program& program, const Sensitivity& sensitivity, DType dty
     const auto is_unfit = [&](const SymSource* source) {
       return origin(source->value) == Origin::integers || is_unfit_constant(program, step, *source, dtype);
     };
-    if (is_narrowable_product(step))
+    if (is_autocast_product(step))
       step.has_own_precision = sensitivity.of_core(number) || std::ranges::any_of(sources_of(step.problem), is_unfit);
 
     // Activations and sinusoids of integers are ordinary data, but integers that were only clamped are not.
@@ -122,14 +122,14 @@ bool is_square(const Expr& value) {
   return value.op() == Op::multiply && value.arguments()[0].identity() == value.arguments()[1].identity();
 }
 
-std::vector<bool> arrays_to_narrow(const Program& program, const Sensitivity& sensitivity) {
+std::vector<bool> arrays_to_autocast(const Program& program, const Sensitivity& sensitivity) {
   std::vector<int> other_reads(program.arrays.size());
   std::vector<bool> is_product_operand(program.arrays.size());
   for (const Step& step : program.steps) {
     for (const Ref& input : step.inputs) ++other_reads[input.array];
     for (const SymSource* source : sources_of(step.problem)) {
       const std::optional<int> slot = plain_input(*source);
-      if (!is_narrowable_product(step) || !slot) continue;
+      if (!is_autocast_product(step) || !slot) continue;
       is_product_operand[step.inputs[*slot].array] = true;
       --other_reads[step.inputs[*slot].array];
     }
@@ -145,7 +145,7 @@ std::vector<bool> arrays_to_narrow(const Program& program, const Sensitivity& se
       if (!program.is_temporary(step.outputs[i]) || output.operand.dtype != DType::f32) continue;
       const int array = step.outputs[i].array;
       is_risky[array] = step.problem.as<Reduce>() == nullptr && may_be_huge(program, step, output, is_risky);
-      const bool is_narrow_result = pools_narrow || (is_narrowable_product(step) && !is_square(output.value) &&
+      const bool is_narrow_result = pools_narrow || (is_autocast_product(step) && !is_square(output.value) &&
                                                      !extends_wide_sum(program, step, output, is_narrow));
       is_narrow[array] = is_risky[array] ? is_product_operand[array] && other_reads[array] == 0
                                          : is_narrow_result || is_product_operand[array];
@@ -160,7 +160,7 @@ std::vector<bool> arrays_to_narrow(const Program& program, const Sensitivity& se
   return is_narrow;
 }
 
-void narrow_factors(Program& program, Step& step, DType dtype) {
+void cast_operands(Program& program, Step& step, DType dtype) {
   for (SymSource* source : sources_of(step.problem)) {
     const std::optional<int> slot = plain_input(*source);
     if (slot && program.is_fixed_constant(step, *slot)) {
@@ -184,12 +184,12 @@ int autocast(Program& program, Precision precision, const Performance& performan
   exempt_products(program, sensitivity, dtype);
   std::vector<Step*> products;
   for (Step& step : program.steps) {
-    if (is_narrowable_product(step)) products.push_back(&step);
+    if (is_autocast_product(step)) products.push_back(&step);
   }
-  if (gains) change_storage(program, arrays_to_narrow(program, sensitivity), dtype);
+  if (gains) change_storage(program, arrays_to_autocast(program, sensitivity), dtype);
   for (Step* product : products) {
     if (gains) {
-      narrow_factors(program, *product, dtype);
+      cast_operands(program, *product, dtype);
     } else {
       product->problem.precision = precision;
     }

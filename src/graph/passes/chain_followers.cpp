@@ -33,7 +33,7 @@ std::optional<Step> joined(const Program& program, const Usage& usage, int reade
   both.problem = std::move(*chain);
   both.inputs.insert(both.inputs.end(), follower.inputs.begin(), follower.inputs.end());
   both.scalars.insert(both.scalars.end(), follower.scalars.begin(), follower.scalars.end());
-  take_over(both, follower);
+  absorb_consumer(both, follower);
   if (keeps_link) both.outputs.push_back(link);
   return both.fits_limits() ? std::optional{both} : std::nullopt;
 }

@@ -53,7 +53,7 @@ class Merger {
     return unfolded;
   }
 
-  SymOperand carry(const SymOperand& operand) {
+  SymOperand translate(const SymOperand& operand) {
     const SymDims shape = shape_for(operand.shape);
     const std::optional<SymLayout> layout =
         known_equal(element_count(shape), element_count(operand.shape)) ? reshaped(operand, shape) : std::nullopt;
@@ -62,11 +62,11 @@ class Merger {
   }
 
   /// `value` belongs to `step`. Its reads of `link`, which must be whole and row-major, are replaced by `linked`.
-  Expr carry(const Step& step, const Expr& value, const Ref& link = {}, const Expr& linked = {}) {
+  Expr translate(const Step& step, const Expr& value, const Ref& link = {}, const Expr& linked = {}) {
     return rewrite(value, [&](const Expr& node) -> std::optional<Expr> {
       if (node.op() == Op::scalar) return fused.scalar(step.scalars[node.slot()], node.dtype());
       if (node.op() == Op::index) fits &= known_equal(shape_for(step.problem.shape), step.problem.shape);
-      if (!uses_input(node.op())) return without_idle_cast(node);
+      if (!uses_input(node.op())) return without_noop_cast(node);
       const Ref& ref = step.inputs[node.slot()];
       const SymOperand& input = step.problem.inputs[node.slot()];
       if (ref.array == link.array) {
@@ -74,12 +74,12 @@ class Merger {
         return linked;
       }
       fused.inputs.push_back(ref);
-      return with_slot(node, add_input(fused.problem, node.op() == Op::read ? carry(input) : input).slot());
+      return with_slot(node, add_input(fused.problem, node.op() == Op::read ? translate(input) : input).slot());
     });
   }
 
-  SymSource carry(const Step& step, const SymSource& source) {
-    return {carry(step, source.value), shape_for(source.shape)};
+  SymSource translate(const Step& step, const SymSource& source) {
+    return {translate(step, source.value), shape_for(source.shape)};
   }
 
   Step fused;
@@ -89,10 +89,10 @@ class Merger {
   SymDims batch_;
 };
 
-std::optional<Step> joined(const Step& scoring, const Step& weighing, const Step& summing, bool has_nan_guard) {
-  const SymDims& scores = weighing.problem.shape;
-  const SymMatmul& first = *scoring.problem.as<SymMatmul>();
-  const SymMatmul& second = *summing.problem.as<SymMatmul>();
+std::optional<Step> joined(const Step& qk, const Step& softmax, const Step& pv, bool has_nan_guard) {
+  const SymDims& scores = softmax.problem.shape;
+  const SymMatmul& first = *qk.problem.as<SymMatmul>();
+  const SymMatmul& second = *pv.problem.as<SymMatmul>();
   if (scores.size() < 2 || is_zero(element_count(scores))) return std::nullopt;
   Merger merger{scores};
   const auto holds_scores = [&](const SymOperand& operand) {
@@ -100,42 +100,42 @@ std::optional<Step> joined(const Step& scoring, const Step& weighing, const Step
            known_equal(element_count(operand.shape), element_count(scores));
   };
   const DType dtype = second.b.dtype();
-  if (!holds_scores(scoring.problem.outputs.front().operand) ||
-      !holds_scores(weighing.problem.outputs.front().operand) ||
-      !holds_scores(summing.problem.inputs[second.a.value.slot()]) || first.a.dtype() != dtype ||
-      first.b.dtype() != dtype || size_of(dtype) == 1) {
+  if (!holds_scores(qk.problem.outputs.front().operand) || !holds_scores(softmax.problem.outputs.front().operand) ||
+      !holds_scores(pv.problem.inputs[second.a.value.slot()]) || first.a.dtype() != dtype || first.b.dtype() != dtype ||
+      size_of(dtype) == 1) {
     return std::nullopt;
   }
   Step& fused = merger.fused;
-  const Expr product = merger.carry(scoring, as_if_stored(scoring.problem.outputs.front()));
+  const Expr product = merger.translate(qk, as_if_stored(qk.problem.outputs.front()));
   fused.problem.kind = SymAttention{
-      merger.carry(scoring, first.a),
-      merger.carry(scoring, first.b),
-      merger.carry(summing, second.b),
-      merger.carry(weighing, weighing.problem.as<Reduce>()->reductions.front().value, scoring.outputs.front(), product),
+      merger.translate(qk, first.a),
+      merger.translate(qk, first.b),
+      merger.translate(pv, second.b),
+      merger.translate(softmax, softmax.problem.as<Reduce>()->reductions.front().value, qk.outputs.front(), product),
       has_nan_guard,
       has_nan_guard};
-  fused.problem.shape = merger.shape_for(summing.problem.shape);
-  for (const SymOutput& output : summing.problem.outputs)
-    fused.problem.outputs.push_back({merger.carry(summing, output.value), merger.carry(output.operand)});
+  fused.problem.shape = merger.shape_for(pv.problem.shape);
+  for (const SymOutput& output : pv.problem.outputs)
+    fused.problem.outputs.push_back({merger.translate(pv, output.value), merger.translate(output.operand)});
   if (!merger.fits || compute_type(fused.problem.as<SymAttention>()->score.dtype()) != compute_type(dtype))
     return std::nullopt;
-  fused.name = weighing.name;
-  fused.stand_for(scoring);
-  fused.stand_for(weighing);
-  take_over(fused, summing);
+  fused.name = softmax.name;
+  fused.append_names(qk);
+  fused.append_names(softmax);
+  absorb_consumer(fused, pv);
   return fused.fits_limits() ? std::optional{std::move(fused)} : std::nullopt;
 }
 
-bool has_no_wishes(const Step& step) { return step.policy.empty() && !step.tuning && !step.has_own_precision; }
+bool has_default_settings(const Step& step) { return step.policy.empty() && !step.tuning && !step.has_own_precision; }
 
 /// The step that writes `ref`, if it is a fusable `Core` and `ref` is read exactly once. Otherwise -1.
 template <class Core>
-int feeder_of(const Program& program, const Usage& usage, const Ref& ref) {
+int sole_producer_of(const Program& program, const Usage& usage, const Ref& ref) {
   const int writer = usage.writer(ref);
   if (writer < 0 || !program.is_temporary(ref) || !is_zero(ref.offset) || usage.readers(ref).size() != 1) return -1;
   const Step& step = program.steps[writer];
-  return step.is<Core>() && step.outputs.size() == 1 && usage.is_movable(step) && has_no_wishes(step) ? writer : -1;
+  return step.is<Core>() && step.outputs.size() == 1 && usage.is_movable(step) && has_default_settings(step) ? writer
+                                                                                                             : -1;
 }
 
 }  // namespace
@@ -143,20 +143,19 @@ int feeder_of(const Program& program, const Usage& usage, const Ref& ref) {
 int fuse_attention(Program& program, int depth) {
   const Usage usage{program};
   std::vector<bool> is_absorbed(program.steps.size());
-  for (Step& summing : program.steps) {
-    const std::optional<int> slot = summing.is<SymMatmul>() && has_no_wishes(summing)
-                                        ? plain_input(summing.problem.as<SymMatmul>()->a)
-                                        : std::nullopt;
-    const int middle = slot ? feeder_of<Reduce>(program, usage, summing.inputs[*slot]) : -1;
+  for (Step& pv : program.steps) {
+    const std::optional<int> slot =
+        pv.is<SymMatmul>() && has_default_settings(pv) ? plain_input(pv.problem.as<SymMatmul>()->a) : std::nullopt;
+    const int middle = slot ? sole_producer_of<Reduce>(program, usage, pv.inputs[*slot]) : -1;
     if (middle < 0) continue;
-    const Step& weighing = program.steps[middle];
-    const std::optional<bool> has_nan_guard = softmax_form(program, weighing);
-    for (std::size_t i = 0; has_nan_guard && i < weighing.inputs.size(); ++i) {
-      const int first = feeder_of<SymMatmul>(program, usage, weighing.inputs[i]);
-      if (first < 0 || (FusionCost{program.steps[first]} + FusionCost{weighing} + FusionCost{summing}).exceeds(depth))
+    const Step& softmax = program.steps[middle];
+    const std::optional<bool> has_nan_guard = softmax_form(program, softmax);
+    for (std::size_t i = 0; has_nan_guard && i < softmax.inputs.size(); ++i) {
+      const int first = sole_producer_of<SymMatmul>(program, usage, softmax.inputs[i]);
+      if (first < 0 || (FusionCost{program.steps[first]} + FusionCost{softmax} + FusionCost{pv}).exceeds(depth))
         continue;
-      if (std::optional<Step> fused = joined(program.steps[first], weighing, summing, *has_nan_guard)) {
-        summing = std::move(*fused);
+      if (std::optional<Step> fused = joined(program.steps[first], softmax, pv, *has_nan_guard)) {
+        pv = std::move(*fused);
         is_absorbed[first] = is_absorbed[middle] = true;
         break;
       }

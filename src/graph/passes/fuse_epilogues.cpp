@@ -19,7 +19,7 @@ std::variant<Step, const char*> joined(const Step& core, const Step& map, int sl
   const SymOperand& seen = map.problem.inputs[slot];
   if (!Reindexing{stored.operand, seen, map.inputs[slot].offset}.is_one_to_one()) return views_differ;
   const Reindexing reindexing{seen, stored.operand};
-  const bool is_folded_away = !known_equal(stored.operand.shape, core.problem.shape);
+  const bool is_reduced_shape = !known_equal(stored.operand.shape, core.problem.shape);
 
   Step fused = core;
   std::vector<Expr> reads;
@@ -30,8 +30,8 @@ std::variant<Step, const char*> joined(const Step& core, const Step& map, int sl
       reads.push_back(as_if_stored(stored));
       continue;
     }
-    const std::optional<Viewed> view = reindexing.carry(input);
-    if (is_folded_away) return "what follows a reduction may read no other tensor";
+    const std::optional<Viewed> view = reindexing.translate(input);
+    if (is_reduced_shape) return "what follows a reduction may read no other tensor";
     if (!view) return views_differ;
     const Ref ref{map.inputs[i].array, map.inputs[i].offset + (view->offset * size_of(input.dtype))};
     reads.push_back(fused.read(ref, viewed(input, view->layout)));
@@ -40,16 +40,16 @@ std::variant<Step, const char*> joined(const Step& core, const Step& map, int sl
   const Replacer replace = [&](const Expr& node) -> std::optional<Expr> {
     if (node.op() == Op::read) return reads[node.slot()];
     if (node.op() == Op::scalar) return with_slot(node, static_cast<int>(core.scalars.size()) + node.slot());
-    return without_idle_cast(node);
+    return without_noop_cast(node);
   };
   fused.problem.outputs.clear();
   for (const SymOutput& output : map.problem.outputs) {
-    const std::optional<Viewed> view = reindexing.carry(output.operand);
+    const std::optional<Viewed> view = reindexing.translate(output.operand);
     if (!view) return views_differ;
     fused.problem.outputs.push_back({rewrite(output.value, replace), viewed(output.operand, view->layout)});
   }
   fused.scalars.insert(fused.scalars.end(), map.scalars.begin(), map.scalars.end());
-  take_over(fused, map);
+  absorb_consumer(fused, map);
   if (!fused.fits_limits()) return too_many_operands;
   return fused;
 }

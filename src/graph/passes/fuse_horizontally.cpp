@@ -27,7 +27,8 @@ bool varies_by_column(const Step& step, int slot) {
 std::optional<Viewed> seen_in_band(const SymOperand& stored, SymInt pitch, const SymOperand& seen, const Ref& ref) {
   SymDims wide = stored.shape;
   wide.back() = pitch;
-  return Reindexing{stored, seen, ref.offset / size_of(stored.dtype)}.carry({stored.shape, row_major(wide).strides});
+  return Reindexing{stored, seen, ref.offset / size_of(stored.dtype)}.translate(
+      {stored.shape, row_major(wide).strides});
 }
 
 bool can_be_read_in_a_band(const Program& program, const Usage& usage, const Step& step) {
@@ -132,7 +133,7 @@ void merge(Program& program, const Usage& usage, std::span<const int> siblings) 
     const Step& sibling = program.steps[number];
     point_readers_at(program, usage, sibling, band, columns);
     band.offset += sibling.problem.shape.back() * size;
-    if (number != siblings.front()) merged.stand_for(sibling);
+    if (number != siblings.front()) merged.append_names(sibling);
   }
   program.steps[siblings.front()] = std::move(merged);
 }

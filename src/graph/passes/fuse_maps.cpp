@@ -25,7 +25,7 @@ namespace {
 constexpr int most_repeated_functions = 2;
 
 /// One view that the group reads, in the root's index space.
-struct Wire {
+struct GroupInput {
   Ref ref;
   SymOperand operand;
   bool is_loaded = false;  ///< Accessed by `load`, so it keeps its own shape and must be in memory.
@@ -62,7 +62,7 @@ Traits traits_of(const SymProblem& problem) {
 class Fusion {
  public:
   Fusion(Program& program, const Usage& usage, std::vector<int>& owners, int root)
-      : program_(program), usage_(usage), owners_(owners), root_(root), bulk_(program.steps[root]) {
+      : program_(program), usage_(usage), owners_(owners), root_(root), cost_(program.steps[root]) {
     const Step& step = program.steps[root];
     const Traits traits = traits_of(step.problem);
     Member& member = members_.emplace_back(Member{.step = root, .wire = -1});
@@ -86,7 +86,7 @@ class Fusion {
       before = usage_.writer(wires_[next].ref);
       Step& writer = program_.steps[before];
       if (!writer.is<Map>() || owners_[before] != before) continue;
-      const char* blocker = (bulk_ + FusionCost{writer}).exceeds(depth) ? too_deep : try_to_absorb(next, before);
+      const char* blocker = (cost_ + FusionCost{writer}).exceeds(depth) ? too_deep : try_to_absorb(next, before);
       if (blocker != nullptr) program_.note_blocker(writer, program_.steps[wires_[next].reader], blocker);
     }
   }
@@ -94,8 +94,8 @@ class Fusion {
   Step fuse();
 
  private:
-  int connect(const Wire& wire) {
-    const auto known = std::ranges::find_if(wires_, [&](const Wire& other) {
+  int connect(const GroupInput& wire) {
+    const auto known = std::ranges::find_if(wires_, [&](const GroupInput& other) {
       return other.ref == wire.ref && other.is_loaded == wire.is_loaded && other.operand.dtype == wire.operand.dtype &&
              same_elements(other.operand, wire.operand);
     });
@@ -111,8 +111,8 @@ class Fusion {
   const Usage& usage_;
   std::vector<int>& owners_;
   int root_;
-  FusionCost bulk_;
-  std::vector<Wire> wires_;
+  FusionCost cost_;
+  std::vector<GroupInput> wires_;
   std::vector<Member> members_;
   std::size_t operand_count_;
   std::size_t scalar_count_;
@@ -122,7 +122,7 @@ const char* Fusion::try_to_absorb(int wire, int writer) {
   const Step& step = program_.steps[writer];
   const Step& root = program_.steps[root_];
   const Ref ref = wires_[wire].ref;
-  const auto is_of_array = [&](const Wire& other) { return other.ref.array == ref.array; };
+  const auto is_of_array = [&](const GroupInput& other) { return other.ref.array == ref.array; };
   const auto comes_earlier = [&](int reader) { return owners_[reader] < root_; };
   if (step.outputs.size() != 1 || std::ranges::any_of(usage_.readers(ref), comes_earlier)) return has_other_readers;
   if (!usage_.is_movable(step)) return is_held_in_place;
@@ -142,22 +142,23 @@ const char* Fusion::try_to_absorb(int wire, int writer) {
 
   const Traits traits = traits_of(step.problem);
   for (int axis = 0; traits.uses_index && axis < stored.rank(); ++axis) {
-    const std::optional<Expr> index = reindexing.carry_index(axis);
+    const std::optional<Expr> index = reindexing.translate_index(axis);
     if (!index) return views_differ;
     member.indices.push_back(*index);
   }
-  std::vector<Wire> carried;
+  std::vector<GroupInput> carried;
   for (std::size_t i = 0; i < step.inputs.size(); ++i) {
-    Wire& input = carried.emplace_back(Wire{step.inputs[i], step.problem.inputs[i], traits.is_loaded[i], writer});
+    GroupInput& input =
+        carried.emplace_back(GroupInput{step.inputs[i], step.problem.inputs[i], traits.is_loaded[i], writer});
     if (input.is_loaded) continue;
-    const std::optional<Viewed> view = reindexing.carry(input.operand);
+    const std::optional<Viewed> view = reindexing.translate(input.operand);
     if (!view) return views_differ;
     input.operand = viewed(input.operand, view->layout);
     input.ref.offset += view->offset * size_of(input.operand.dtype);
   }
 
   const std::size_t wires_before = wires_.size();
-  for (const Wire& input : carried) member.inputs.push_back(connect(input));
+  for (const GroupInput& input : carried) member.inputs.push_back(connect(input));
   const std::size_t operands = operand_count_ + (wires_.size() - wires_before) - (member.is_also_stored ? 0 : 1);
   if (operands > max_operands || scalar_count_ + step.scalars.size() > max_scalars) {
     wires_.resize(wires_before);
@@ -165,7 +166,7 @@ const char* Fusion::try_to_absorb(int wire, int writer) {
   }
   operand_count_ = operands;
   scalar_count_ += step.scalars.size();
-  bulk_ = bulk_ + FusionCost{step};
+  cost_ = cost_ + FusionCost{step};
   wires_[wire].is_absorbed = true;
   owners_[writer] = root_;
   members_.push_back(std::move(member));
@@ -179,7 +180,7 @@ Step Fusion::fuse() {
   fused.inputs.clear();
   fused.scalars.clear();
   fused.problem.inputs.clear();
-  for (Wire& wire : wires_) {
+  for (GroupInput& wire : wires_) {
     if (wire.is_absorbed) continue;
     fused.inputs.push_back(wire.ref);
     wire.value = add_input(fused.problem, wire.operand);
@@ -190,19 +191,19 @@ Step Fusion::fuse() {
     const Step& step = program_.steps[member.step];
     const int first_scalar = static_cast<int>(fused.scalars.size());
     fused.scalars.insert(fused.scalars.end(), step.scalars.begin(), step.scalars.end());
-    fused.stand_for(step);
+    fused.append_names(step);
     const Replacer replace = [&](const Expr& node) -> std::optional<Expr> {
       if (node.op() == Op::read) return wires_[member.inputs[node.slot()]].value;
       if (node.op() == Op::load) return with_slot(node, wires_[member.inputs[node.slot()]].value->slot());
       if (node.op() == Op::scalar) return with_slot(node, first_scalar + node.slot());
       if (node.op() == Op::index && member.wire >= 0) return member.indices[node.slot()];
-      return without_idle_cast(node);
+      return without_noop_cast(node);
     };
     if (member.wire < 0) {
       rewrite_values(fused.problem, replace);
       continue;
     }
-    Wire& wire = wires_[member.wire];
+    GroupInput& wire = wires_[member.wire];
     const SymOutput output{rewrite(step.problem.outputs.front().value, replace), wire.operand};
     wire.value = as_if_stored(output);
     if (!member.is_also_stored) continue;

@@ -30,7 +30,7 @@ std::optional<Step> joined(const Step& first, const Step& second) {
     if (node.op() == Op::result) return with_slot(node, earlier + node.slot());
     if (node.op() == Op::scalar) return with_slot(node, static_cast<int>(first.scalars.size()) + node.slot());
     fits &= node.op() != Op::load;
-    if (node.op() != Op::read) return without_idle_cast(node);
+    if (node.op() != Op::read) return without_noop_cast(node);
     const Ref& ref = second.inputs[node.slot()];
     const SymOperand& input = second.problem.inputs[node.slot()];
     const auto link = std::ranges::find(first.outputs, ref.array, &Ref::array);
@@ -46,7 +46,7 @@ std::optional<Step> joined(const Step& first, const Step& second) {
   for (SymOutput& output : outputs) output.value = rewrite(output.value, replace);
   std::get<Reduce>(fused.problem.kind).reductions = std::move(reductions);
   fused.problem.outputs = std::move(outputs);
-  take_over(fused, second);
+  absorb_consumer(fused, second);
   return fits && fused.fits_limits() ? std::optional{fused} : std::nullopt;
 }
 

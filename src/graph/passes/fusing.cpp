@@ -21,14 +21,14 @@ Expr before_storing(const SymOutput& output) {
   return store_does_it ? value.arguments().front() : value;
 }
 
-std::optional<Expr> without_idle_cast(const Expr& node) {
+std::optional<Expr> without_noop_cast(const Expr& node) {
   if (node.op() != Op::cast || node.arguments().front().dtype() != node.dtype()) return std::nullopt;
   return node.arguments().front();
 }
 
-void take_over(Step& fused, const Step& later) {
+void absorb_consumer(Step& fused, const Step& later) {
   fused.outputs = later.outputs;
-  fused.stand_for(later);
+  fused.append_names(later);
   fused.waits = later.waits;
   fused.signals = later.signals;
   finish_fusing(fused);

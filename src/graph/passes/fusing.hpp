@@ -42,10 +42,10 @@ Expr as_if_stored(const SymOutput& output);
 /// The output's value without a last cast, if storing it does the same.
 Expr before_storing(const SymOutput& output);
 /// The argument of `node` if `node` is a cast to the dtype that the argument already has. Otherwise nothing.
-std::optional<Expr> without_idle_cast(const Expr& node);
+std::optional<Expr> without_noop_cast(const Expr& node);
 /// Completes fusing `later` into `fused`: takes its outputs, op names and explicit dependencies, then calls
 /// `finish_fusing`.
-void take_over(Step& fused, const Step& later);
+void absorb_consumer(Step& fused, const Step& later);
 /// Drops a fused step's unused inputs and scalars, and the name "output" from its list of ops if it has others.
 void finish_fusing(Step& step);
 

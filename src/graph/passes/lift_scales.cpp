@@ -50,7 +50,7 @@ std::optional<double> lift(const Program& program, const Step& map, Step& produc
   SymOperand& operand = product.problem.inputs[slot];
   const int64_t size = size_of(operand.dtype);
   const Reindexing reindexing{map.problem.outputs.front().operand, operand, product.inputs[slot].offset / size};
-  const std::optional<Viewed> view = reindexing.carry(map.problem.inputs[scaling->input]);
+  const std::optional<Viewed> view = reindexing.translate(map.problem.inputs[scaling->input]);
   if (!view) return std::nullopt;
   operand = viewed(operand, view->layout);
   product.inputs[slot] = map.inputs[scaling->input];

@@ -7,25 +7,25 @@
 namespace baton {
 namespace {
 
-/// A run of the home's axes that is one axis both in the array and in the carried layout.
+/// A run of the writer's axes that is one axis both in the array and in the translated layout.
 struct MergedAxis {
   SymInt extent;
   SymInt array_stride;
   SymInt carried_stride;
-  SymInt lowest = 0;  ///< The positions along it that the visitor reaches.
+  SymInt lowest = 0;  ///< The positions along it that the reader reaches.
   SymInt highest = 0;
 };
 
-/// Outermost first. `home` is dense in `order`.
-std::vector<MergedAxis> merged_axes(const SymLayout& home, const Dims& order, const SymLayout& layout) {
+/// Outermost first. `writer` is dense in `order`.
+std::vector<MergedAxis> merged_axes(const SymLayout& writer, const Dims& order, const SymLayout& layout) {
   std::vector<MergedAxis> axes;
   for (int i = order.size() - 1; i >= 0; --i) {
     const int axis = static_cast<int>(order[i]);
-    if (is_one(home.shape[axis])) continue;
+    if (is_one(writer.shape[axis])) continue;
     if (!axes.empty() && known_equal(layout.strides[axis], axes.back().carried_stride * axes.back().extent)) {
-      axes.back().extent *= home.shape[axis];
+      axes.back().extent *= writer.shape[axis];
     } else {
-      axes.push_back({home.shape[axis], home.strides[axis], layout.strides[axis]});
+      axes.push_back({writer.shape[axis], writer.strides[axis], layout.strides[axis]});
     }
   }
   std::ranges::reverse(axes);
@@ -38,12 +38,12 @@ bool is_below(SymInt left, SymInt right) { return typical(left) < typical(right)
 
 }  // namespace
 
-std::optional<Viewed> Reindexing::carry(const SymLayout& layout) const {
-  if (is_zero(offset) && same_elements(home, visitor)) return Viewed{layout};
-  if (is_zero(element_count(home.shape)) || is_zero(element_count(visitor.shape)) || !is_dense(home))
+std::optional<Viewed> Reindexing::translate(const SymLayout& layout) const {
+  if (is_zero(offset) && same_elements(writer, reader)) return Viewed{layout};
+  if (is_zero(element_count(writer.shape)) || is_zero(element_count(reader.shape)) || !is_dense(writer))
     return std::nullopt;
-  std::vector<MergedAxis> axes = merged_axes(home, memory_order(home), layout);
-  Viewed carried{.layout = {visitor.shape, SymDims::filled(visitor.rank(), 0)}};
+  std::vector<MergedAxis> axes = merged_axes(writer, memory_order(writer), layout);
+  Viewed translated{.layout = {reader.shape, SymDims::filled(reader.rank(), 0)}};
   // Any positions that add up to the offset will do, so long as the bounds below hold.
   SymInt rest = offset;
   for (MergedAxis& axis : axes) {
@@ -51,33 +51,33 @@ std::optional<Viewed> Reindexing::carry(const SymLayout& layout) const {
     if (is_zero(axis.lowest) && typical(rest) >= typical(axis.array_stride)) axis.lowest = rest / axis.array_stride;
     axis.highest = axis.lowest;
     rest -= axis.lowest * axis.array_stride;
-    carried.offset += axis.lowest * axis.carried_stride;
+    translated.offset += axis.lowest * axis.carried_stride;
   }
-  for (int along = 0; along < visitor.rank(); ++along) {
-    const SymInt stride = visitor.strides[along];
-    if (is_zero(stride) || is_one(visitor.shape[along])) continue;
+  for (int along = 0; along < reader.rank(); ++along) {
+    const SymInt stride = reader.strides[along];
+    if (is_zero(stride) || is_one(reader.shape[along])) continue;
     const auto divides = [&](const MergedAxis& axis) { return exact_quotient(stride, axis.array_stride).has_value(); };
     const auto axis = std::ranges::find_if(axes, divides);
     if (axis == axes.end()) return std::nullopt;
     const SymInt step = stride / axis->array_stride;
-    (step < 0 ? axis->lowest : axis->highest) += step * (visitor.shape[along] - 1);
-    carried.layout.strides[along] = step * axis->carried_stride;
+    (step < 0 ? axis->lowest : axis->highest) += step * (reader.shape[along] - 1);
+    translated.layout.strides[along] = step * axis->carried_stride;
   }
-  const auto holds_visitor = [](const MergedAxis& axis) {
+  const auto holds_reader = [](const MergedAxis& axis) {
     return is_below(-1, axis.lowest) && is_below(axis.highest, axis.extent);
   };
-  return is_zero(rest) && std::ranges::all_of(axes, holds_visitor) ? std::optional{carried} : std::nullopt;
+  return is_zero(rest) && std::ranges::all_of(axes, holds_reader) ? std::optional{translated} : std::nullopt;
 }
 
-std::optional<Expr> Reindexing::carry_index(int axis) const {
-  SymLayout counter{home.shape, SymDims::filled(home.rank(), 0)};
+std::optional<Expr> Reindexing::translate_index(int axis) const {
+  SymLayout counter{writer.shape, SymDims::filled(writer.rank(), 0)};
   counter.strides[axis] = 1;
-  const std::optional<Viewed> carried = carry(counter);
-  if (!carried || !carried->offset.fixed() || !is_fixed(carried->layout.strides)) return std::nullopt;
+  const std::optional<Viewed> translated = translate(counter);
+  if (!translated || !translated->offset.fixed() || !is_fixed(translated->layout.strides)) return std::nullopt;
   std::optional<Expr> sum;
-  if (carried->offset != 0) sum = Expr::constant(carried->offset.pinned(), DType::i64);
-  for (int along = 0; along < visitor.rank(); ++along) {
-    const int64_t stride = carried->layout.strides[along].pinned();
+  if (translated->offset != 0) sum = Expr::constant(translated->offset.pinned(), DType::i64);
+  for (int along = 0; along < reader.rank(); ++along) {
+    const int64_t stride = translated->layout.strides[along].pinned();
     if (stride == 0) continue;
     const Expr term = stride == 1 ? Expr::index(along) : Expr::index(along) * stride;
     sum = sum ? *sum + term : term;
@@ -86,7 +86,7 @@ std::optional<Expr> Reindexing::carry_index(int axis) const {
 }
 
 bool Reindexing::is_one_to_one() const {
-  return is_zero(offset) && known_equal(element_count(visitor.shape), element_count(home.shape)) && is_dense(visitor);
+  return is_zero(offset) && known_equal(element_count(reader.shape), element_count(writer.shape)) && is_dense(reader);
 }
 
 bool redirect_readers(Program& program, const Usage& usage, const Step& writer, Ref ref, const SymOperand& operand,
@@ -105,7 +105,8 @@ bool redirect_readers(Program& program, const Usage& usage, const Step& writer, 
     for (int slot = 0; slot < std::ssize(reader.inputs); ++slot) {
       if (reader.inputs[slot].array != writer.outputs.front().array) continue;
       const SymOperand& input = reader.problem.inputs[slot];
-      const std::optional<Viewed> view = Reindexing{stored, input, reader.inputs[slot].offset / size}.carry(operand);
+      const std::optional<Viewed> view =
+          Reindexing{stored, input, reader.inputs[slot].offset / size}.translate(operand);
       if (!view || input.dtype != stored.dtype || !accepts(reader, slot, viewed(input, view->layout))) return false;
       changes.push_back({&reader, slot, *view});
     }

@@ -16,19 +16,18 @@
 
 namespace baton {
 
-/// Two views of one array. `home`, usually the writer's, covers it densely. `visitor`, usually the reader's, is any
-/// view of it.
+/// Two views of one array. `writer` covers it densely, and `reader` is any view of it.
 struct Reindexing {
-  SymLayout home;
-  SymLayout visitor;
-  SymInt offset = 0;  ///< Of the visitor's element 0, in elements.
+  SymLayout writer;
+  SymLayout reader;
+  SymInt offset = 0;  ///< Of the reader's element 0, in elements.
 
-  /// Translates `layout` from the home's index space to the visitor's: where a home index and a visitor index address
+  /// Translates `layout` from the writer's index space to the reader's: where a writer index and a reader index address
   /// the same element of the array, `layout` and the result give the same offset. Nothing if no strides do that.
-  std::optional<Viewed> carry(const SymLayout& layout) const;
-  /// As `carry`, for `Expr::index(axis)` of the home's index space.
-  std::optional<Expr> carry_index(int axis) const;
-  /// Whether the visitor meets each element of the array just once.
+  std::optional<Viewed> translate(const SymLayout& layout) const;
+  /// As `translate`, for `Expr::index(axis)` of the writer's index space.
+  std::optional<Expr> translate_index(int axis) const;
+  /// Whether the reader meets each element of the array just once.
   bool is_one_to_one() const;
 };
 

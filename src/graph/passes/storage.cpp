@@ -26,7 +26,7 @@ void change_storage(Program& program, const std::vector<bool>& is_changed, DType
     }
     if (!reads_changed_array) continue;
     rewrite_values(step.problem, [&](const Expr& node) -> std::optional<Expr> {
-      if (!uses_input(node.op()) || !is_changed[step.inputs[node.slot()].array]) return without_idle_cast(node);
+      if (!uses_input(node.op()) || !is_changed[step.inputs[node.slot()].array]) return without_noop_cast(node);
       return Expr{{.op = node.op(), .dtype = dtype, .slot = node.slot()}, node.arguments()};
     });
   }

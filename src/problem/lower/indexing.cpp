@@ -11,14 +11,15 @@ namespace {
 
 Expr is_negative(const Expr& index) { return call(Op::less, {index, constant_like(index, 0)}); }
 
-/// Adds the indices `picks`, the op's next operand, as an input with a range check. Returns them with negative ones
-/// counted from the end of an axis of `extent`.
-Expr add_picks(SymLowered& lowered, const SymOperand& picks, SymInt extent) {
-  if (!is_integer(picks.dtype)) fail<InvalidType>("gather: the indices are {}, but must be integers", picks.dtype);
-  if (!is_zero(element_count(picks.shape)))
+/// Adds the indices `index_tensor`, the op's next operand, as an input with a range check. Returns them with negative
+/// ones counted from the end of an axis of `extent`.
+Expr add_index_input(SymLowered& lowered, const SymOperand& index_tensor, SymInt extent) {
+  if (!is_integer(index_tensor.dtype))
+    fail<InvalidType>("gather: the indices are {}, but must be integers", index_tensor.dtype);
+  if (!is_zero(element_count(index_tensor.shape)))
     lowered.index_checks.push_back({static_cast<int>(lowered.problem.inputs.size()), extent});
-  const Expr pick = add_broadcast_input(lowered.problem, picks, DType::i64);
-  return select(is_negative(pick), pick + add_extent(lowered, extent), pick);
+  const Expr index = add_broadcast_input(lowered.problem, index_tensor, DType::i64);
+  return select(is_negative(index), index + add_extent(lowered, extent), index);
 }
 
 void finish(SymLowered& lowered, const Expr& value, DType dtype, const Dims& order) {
@@ -90,35 +91,35 @@ SymLowered Concat::lower(SymOperands operands) const {
 
 SymLowered Gather::lower(SymOperands operands) const {
   const SymOperand& data = operands[0];
-  const SymOperand& picks = operands[1];
+  const SymOperand& index_tensor = operands[1];
   const int along = checked_axis("gather", axis, data.shape);
   SymLowered lowered{.problem = {.shape = data.shape}};
   SymProblem& problem = lowered.problem;
   problem.shape.erase(along);
-  Dims pick_axes = Dims::filled(problem.shape.size(), -1);
-  for (int i = 0; i < picks.rank(); ++i) {
-    problem.shape.insert(along + i, picks.shape[i]);
-    pick_axes.insert(along + i, i);
+  Dims index_axes = Dims::filled(problem.shape.size(), -1);
+  for (int i = 0; i < index_tensor.rank(); ++i) {
+    problem.shape.insert(along + i, index_tensor.shape[i]);
+    index_axes.insert(along + i, i);
   }
   add_input(problem, data);
   std::vector<Expr> indices = own_indices(problem.shape.size());
-  const auto place = indices.erase(indices.begin() + along, indices.begin() + along + picks.rank());
-  indices.insert(place, add_picks(lowered, with_axes(picks, pick_axes), data.shape[along]));
+  const auto place = indices.erase(indices.begin() + along, indices.begin() + along + index_tensor.rank());
+  indices.insert(place, add_index_input(lowered, with_axes(index_tensor, index_axes), data.shape[along]));
   finish_gather(lowered, std::move(indices));
   return lowered;
 }
 
 SymLowered GatherElements::lower(SymOperands operands) const {
   const SymOperand& data = operands[0];
-  const SymOperand& picks = operands[1];
+  const SymOperand& index_tensor = operands[1];
   const int along = checked_axis("gather", axis, data.shape);
-  SymDims others = picks.shape;
-  if (picks.rank() == data.rank()) others[along] = 0;
+  SymDims others = index_tensor.shape;
+  if (index_tensor.rank() == data.rank()) others[along] = 0;
   if (!std::ranges::equal(others, data.shape, std::less_equal{}))
-    fail("gather: the indices are {}, which does not fit into the data, {}", picks.shape, data.shape);
-  SymLowered lowered{.problem = {.shape = picks.shape, .inputs = {data}}};
+    fail("gather: the indices are {}, which does not fit into the data, {}", index_tensor.shape, data.shape);
+  SymLowered lowered{.problem = {.shape = index_tensor.shape, .inputs = {data}}};
   std::vector<Expr> indices = own_indices(data.rank());
-  indices[along] = add_picks(lowered, picks, data.shape[along]);
+  indices[along] = add_index_input(lowered, index_tensor, data.shape[along]);
   finish_gather(lowered, std::move(indices));
   return lowered;
 }
@@ -134,28 +135,29 @@ SymLowered GatherSlices::lower(SymOperands operands) const {
          batch_axes);
   }
   SymLowered lowered{.problem = {.shape = places, .inputs = {data}}};
-  Dims pick_axes = identity_axes(places.size());
+  Dims index_axes = identity_axes(places.size());
   for (const SymInt extent : data.shape.slice(kept, data.rank())) {
     lowered.problem.shape.push_back(extent);
-    pick_axes.push_back(-1);
+    index_axes.push_back(-1);
   }
   std::vector<Expr> indices = own_indices(batch);
-  for (const SymOperand& picks : operands.subspan(1))
-    indices.push_back(add_picks(lowered, with_axes(picks, pick_axes), data.shape[static_cast<int>(indices.size())]));
-  for (int axis = places.size(); axis < pick_axes.size(); ++axis) indices.push_back(Expr::index(axis));
+  for (const SymOperand& index_tensor : operands.subspan(1))
+    indices.push_back(
+        add_index_input(lowered, with_axes(index_tensor, index_axes), data.shape[static_cast<int>(indices.size())]));
+  for (int axis = places.size(); axis < index_axes.size(); ++axis) indices.push_back(Expr::index(axis));
   finish_gather(lowered, std::move(indices));
   return lowered;
 }
 
 SymLowered WorstIndex::lower(SymOperands operands) const {
-  const SymOperand& picks = operands[0];
-  SymLowered lowered{.problem = {.shape = picks.shape}};
-  const Expr pick = add_broadcast_input(lowered.problem, picks, DType::i64);
-  lowered.problem.kind = Reduce{picks.rank(), {{Combine::max, pick}, {Combine::min, pick}}};
+  const SymOperand& index_tensor = operands[0];
+  SymLowered lowered{.problem = {.shape = index_tensor.shape}};
+  const Expr index = add_broadcast_input(lowered.problem, index_tensor, DType::i64);
+  lowered.problem.kind = Reduce{index_tensor.rank(), {{Combine::max, index}, {Combine::min, index}}};
   const Expr greatest = Expr::result(0, DType::i64);
   const Expr worst =
       select(call(Op::less, {greatest, add_extent(lowered, extent)}), Expr::result(1, DType::i64), greatest);
-  lowered.set_result(worst, DType::i64, {}, {}, Dims::filled(picks.rank(), -1));
+  lowered.set_result(worst, DType::i64, {}, {}, Dims::filled(index_tensor.rank(), -1));
   return lowered;
 }
 

@@ -39,11 +39,11 @@ class ReduceBuilder {
     return Expr::result(static_cast<int>(reductions.size()) - 1, reductions.back().dtype());
   }
 
-  SymInt folded_count() const { return lowered.problem.as<Reduce>()->row_length(lowered.problem.shape); }
+  SymInt reduced_count() const { return lowered.problem.as<Reduce>()->row_length(lowered.problem.shape); }
 
   /// The count of reduced elements, as an argument in `slot`, so that one kernel serves every size.
   Expr count_in(int slot) {
-    lowered.scalars.emplace_back(folded_count());
+    lowered.scalars.emplace_back(reduced_count());
     return Expr::scalar(slot, x.dtype());
   }
 
@@ -110,7 +110,7 @@ SymLowered ReduceAxes::lower(SymOperands operands) const {
     return builder.finish_reduced(builder.reduce(Combine::sum, x) / builder.count_in(0), input.dtype, reduced,
                                   keepdims);
   }
-  if (builder.folded_count() == 0) fail("{}: there are no elements to choose from: the shape is {}", op, input.shape);
+  if (builder.reduced_count() == 0) fail("{}: there are no elements to choose from: the shape is {}", op, input.shape);
   const Expr number = input.dtype == DType::boolean ? cast(x, DType::i32) : x;
   if (statistic == Statistic::argmax) {
     return builder.finish_reduced(builder.reduce(Combine::argmax, number), DType::i64, reduced, keepdims);

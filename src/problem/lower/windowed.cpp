@@ -89,7 +89,7 @@ void finish_convolution(std::string_view op, SymLowered& lowered, SymOperands op
 
 /// A transposed convolution's filters [c, o / groups, r, s], flipped in space and indexed as a Conv's
 /// [o, r, s, c / groups].
-SymSource turned_filters(const SymOperand& weight, int64_t groups, DType dtype) {
+SymSource flipped_filters(const SymOperand& weight, int64_t groups, DType dtype) {
   const Dims shape = pinned(weight.shape);
   const int64_t channels = shape[0] / groups;
   const Expr filter = Expr::index(0);
@@ -102,7 +102,7 @@ SymSource turned_filters(const SymOperand& weight, int64_t groups, DType dtype) 
 
 /// Padding above `(size - 1) * dilation` would make the equivalent Conv's padding negative. So this moves the zero
 /// insertion and the padding into the image's Expr, and leaves a Conv that has neither.
-void spread_out(SymConv& conv, DType stored, const SymDims& shape) {
+void inline_zero_insertion(SymConv& conv, DType stored, const SymDims& shape) {
   std::vector<Expr> indices = own_indices(4);
   for (const int axis : {0, 1}) {
     const Expr position = indices[axis + 1] - conv.window.pad_before[axis].pinned();
@@ -184,7 +184,7 @@ SymLowered ConvTranspose2d::lower(SymOperands operands) const {
   SymProblem& problem = lowered.problem;
   const auto [pixels, filter] = add_product_operands(op, problem, image, weight);
   SymConv conv{.image = pixels,
-               .filter = turned_filters(weight, groups, filter.dtype()),
+               .filter = flipped_filters(weight, groups, filter.dtype()),
                .window = {.size = given.size, .dilation = given.dilation},
                .image_dilation = given.stride,
                .groups = groups};
@@ -201,7 +201,7 @@ SymLowered ConvTranspose2d::lower(SymOperands operands) const {
   }
   const auto cuts = [](SymInt side) { return side < 0; };
   if (std::ranges::any_of(conv.window.pad_before, cuts) || std::ranges::any_of(conv.window.pad_after, cuts))
-    spread_out(conv, image.dtype, problem.shape);
+    inline_zero_insertion(conv, image.dtype, problem.shape);
   problem.kind = conv;
   if (pixels.dtype() == DType::f32) problem.precision = precision;
   finish_convolution(op, lowered, operands, false);

@@ -30,7 +30,7 @@ double spread(const Function& function, double exact, const Number& x, const Num
 }
 
 /// 1 if the error intervals of `x` and `y` overlap, so that a comparison may go either way. Otherwise 0.
-double doubt(const Number& x, const Number& y) {
+double comparison_error(const Number& x, const Number& y) {
   return x.error + y.error > 0 && std::abs(x.real - y.real) <= x.error + y.error ? 1 : 0;
 }
 
@@ -73,7 +73,7 @@ Number convert(const Number& x, DType from, DType to) {
   }
   Number result = Number::of_integer(is_floating(from) ? truncate_to(to, x.real) : wrap_to(to, x.integer));
   const auto truncated = [&](double value, double) { return static_cast<double>(truncate_to(to, value)); };
-  result.error = to == DType::boolean ? doubt(x, {}) : spread(truncated, result.real, x, {});
+  result.error = to == DType::boolean ? comparison_error(x, {}) : spread(truncated, result.real, x, {});
   return result;
 }
 
@@ -95,7 +95,7 @@ Number compute(Op op, DType type, const Number& x, const Number& y) {
     result.error = unbounded;
   } else {
     // `x == x` is the test for NaN, and rounding does not change that.
-    result.error = type == DType::boolean ? 1 : (&x == &y ? 0 : doubt(x, y));
+    result.error = type == DType::boolean ? 1 : (&x == &y ? 0 : comparison_error(x, y));
   }
   return result;
 }

@@ -21,23 +21,23 @@ constexpr int64_t most_scores_by_choice = int64_t{1} << 22;
 std::array<Subproblem, 3> parts_of(const Problem& problem, WorkspaceLayout& temporaries) {
   const auto& attention = std::get<Attention>(problem.kind);
   std::array parts{Subproblem::whole(problem), Subproblem::whole(problem), Subproblem::whole(problem)};
-  auto& [scoring, weighing, summing] = parts;
-  scoring.problem.shape = weighing.problem.shape = attention.score_shape();
+  auto& [qk, softmax, pv] = parts;
+  qk.problem.shape = softmax.problem.shape = attention.score_shape();
 
-  scoring.problem.kind = Matmul{attention.query, attention.key};
-  const Operand products = staged_result(scoring.problem);
-  scoring.problem.outputs = {{Expr::result(0, products.dtype), products}};
-  scoring.outputs = {reserve_array(temporaries, products)};
+  qk.problem.kind = Matmul{attention.query, attention.key};
+  const Operand products = staged_result(qk.problem);
+  qk.problem.outputs = {{Expr::result(0, products.dtype), products}};
+  qk.outputs = {reserve_array(temporaries, products)};
 
-  const auto [softmax, weight] = attention_weights(attention, weighing.add(products, scoring.outputs.front()));
+  const auto [reduce, weight] = attention_weights(attention, softmax.add(products, qk.outputs.front()));
   const DType dtype = attention.value.dtype();
-  const Operand weights = staged_source(scoring.problem, {Expr::constant(0, dtype), products.shape});
-  weighing.problem.kind = softmax;
-  weighing.problem.precision = Precision::f32;
-  weighing.problem.outputs = {{weight, weights}};
-  weighing.outputs = {reserve_array(temporaries, weights)};
+  const Operand weights = staged_source(qk.problem, {Expr::constant(0, dtype), products.shape});
+  softmax.problem.kind = reduce;
+  softmax.problem.precision = Precision::f32;
+  softmax.problem.outputs = {{weight, weights}};
+  softmax.outputs = {reserve_array(temporaries, weights)};
 
-  summing.problem.kind = Matmul{{summing.add(weights, weighing.outputs.front()), weights.shape}, attention.value};
+  pv.problem.kind = Matmul{{pv.add(weights, softmax.outputs.front()), weights.shape}, attention.value};
   for (Subproblem& part : parts) part.compact();
   return parts;
 }
