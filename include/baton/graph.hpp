@@ -1,4 +1,4 @@
-// Graphs: ops are recorded once, then fused, planned and replayed.
+// Graphs: ops are recorded and compiled once, and then run at any sizes.
 #pragma once
 
 #include <chrono>
@@ -71,7 +71,8 @@ struct GraphOptions {
   /// The most steps in one submission to the device, and the most that may run side by side.
   std::optional<int> steps_per_batch;
   std::optional<int> concurrency;
-  /// Planning throws OutOfMemory if the arena and the constants would take more bytes.
+  /// Bounds the bytes of the weights, of all arenas and of a run's new outputs. Runs take turns to stay within it, and
+  /// a run that does not fit by itself throws OutOfMemory.
   std::optional<std::int64_t> memory_limit;
   /// `run` throws TimedOut after this long. The CPU stops after the step that it is in. A GPU can't be stopped, so its
   /// work goes on, and your own memory must outlive that.
@@ -155,14 +156,15 @@ class Graph {
   std::int64_t node_count() const;
   bool is_empty() const { return node_count() == 0; }
 
-  /// These three work before building. They take named axes to be 96, if that suits the graph.
+  /// These three work before building. They give named axes example sizes.
   GraphAnalysis analyze() const;
-  /// The bytes of the inputs, outputs, constants and real tensors, and of the most intermediates alive at once.
+  /// The bytes of the inputs, outputs, constants and real tensors, and of the most intermediates alive at once. After a
+  /// run it counts the packed weights and all arenas that the graph holds.
   std::int64_t estimated_memory_footprint() const;
   /// The nodes, for Graphviz.
   std::string to_dot() const;
 
-  /// Makes the graph ready to run. If all of its sizes are fixed this plans it, and otherwise each new size does.
+  /// Makes the graph ready to run. If all of its sizes are fixed this compiles it, and otherwise the first run does.
   void build();
   bool is_built() const;
   /// Whether it is built, and some pass has run on it.

@@ -110,7 +110,7 @@ TEST_F(LargeHostWork, FallsBackToTheCpuWhenTheDeviceIsFullOrBroken) {
   full.backend->capacity_bytes = 0;
   for (const FakeDevice& fake : {full, FakeDevice{{{.name = "fake.broken", .fails_to_launch = true}}}}) {
     const Warnings warnings;
-    multiply(Orchestrator{fake.device, {.tuning = Tuning::off, .logger = warnings.logger()}});
+    EXPECT_EQ(multiply(Orchestrator{fake.device, {.tuning = Tuning::off, .logger = warnings.logger()}}), "cpu");
     EXPECT_THAT(warnings.text(), HasSubstr("falls back to the CPU"));
   }
 }
