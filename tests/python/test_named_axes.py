@@ -4,7 +4,7 @@ import baton as bt
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from onnx import TensorProto, helper, save
+from onnx_graphs.builder import Builder, load
 
 WIDTH, HEADS = 16, 2
 
@@ -95,17 +95,43 @@ def test_python_cannot_branch_on_a_size(use):
         use(graph.input("x", ("n", 4)), graph.input("y", ("m", 4)))
 
 
-def test_onnx_inputs_may_differ_along_axes_of_one_name(device, tmp_path):
-    def ports(*names):
-        return [helper.make_tensor_value_info(name, TensorProto.FLOAT, ["unk"]) for name in names]
-
-    nodes = [helper.make_node("Concat", ["a", "b"], ["joined"], axis=0), helper.make_node("Add", ["a", "b"], ["sum"])]
-    graph = helper.make_graph(nodes, "g", ports("a", "b"), ports("joined", "sum"))
-    save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), tmp_path / "model.onnx")
-    model = bt.load(tmp_path / "model.onnx", device)
+def test_onnx_inputs_may_differ_along_axes_of_one_name(device):
+    g = Builder()
+    a, b = g.input("a", ["unk"]), g.input("b", ["unk"])
+    model = load(g.model(g.Concat(a, b, axis=0), g.Add(a, b)), device)
     for a, b in [([1, 2], [3, 4]), ([1, 2, 3], [10]), ([5], [1, 2])]:
         outputs = model.run({"a": np.array(a, "f"), "b": np.array(b, "f")})
-        assert_array_equal(outputs["joined"], a + b)
-        assert_array_equal(outputs["sum"], np.add(a, b))
+        joined, total = (outputs[port.name] for port in model.outputs)
+        assert_array_equal(joined, a + b)
+        assert_array_equal(total, np.add(a, b))
     with pytest.raises(bt.InvalidArgument, match=r"\[3\] and \[2\] don't broadcast"):
         model.run({"a": np.ones(3, "f"), "b": np.ones(2, "f")})
+
+
+def mask_from_ranges(device, first_key, least_query):
+    """As transformers exports it: `(queries >= least_query) & mask[rows, keys]`, where each index comes from Range."""
+    g = Builder()
+    mask = g.input("mask", ["batch", "length"], np.bool_)
+    batch, length = (g.Squeeze(g.Shape(mask, start=axis, end=axis + 1)) for axis in (0, 1))
+    rows, positions = (g.Range(np.int64(0), size, np.int64(1)) for size in (batch, length))
+    indices = g.Unsqueeze(rows, [1]), g.Add(positions, np.int64(first_key))
+    pairs = g.Concat(*(g.Unsqueeze(g.Expand(index, g.Shape(mask)), [-1]) for index in indices), axis=-1)
+    attends = g.GreaterOrEqual(g.Unsqueeze(positions, [1]), np.int64(least_query))
+    return load(g.model(g.And(attends, g.Unsqueeze(g.GatherND(mask, pairs), [1]))), device)
+
+
+@pytest.mark.parametrize("least_query", [0, 1])
+def test_what_ranges_decide_at_all_sizes_is_not_computed(device, least_query):
+    model = mask_from_ranges(device, 0, least_query)
+    for batch, length in [(1, 1), (5, 3), (2, 7)]:
+        mask = np.random.default_rng(0).random((batch, length)) < 0.7
+        expected = (np.arange(length) >= least_query)[:, None] & mask[:, None]
+        assert_array_equal(model.run({"mask": mask})[model.outputs[0].name], expected, strict=True)
+    ops = {op for step in model.explain({"mask": mask}).steps for op in step.ops}
+    assert "check_indices" not in ops
+    assert ("greater_equal" in ops) == (least_query == 1)
+
+
+def test_an_index_just_past_its_range_is_still_checked(device):
+    with pytest.raises(bt.InvalidArgument, match="index 3 is out of range for an axis of size 3"):
+        mask_from_ranges(device, 1, 0).run({"mask": np.ones((5, 3), bool)})

@@ -91,6 +91,7 @@ class ShapeEnv {
   SymInt call(const std::string& name, const SymInt::Function& function, SymInt left, SymInt right,
               std::optional<int64_t> lower_bound = std::nullopt);
   bool is_known_equal(SymInt left, SymInt right);
+  bool is_known_natural(SymInt size) { return lower_bound_of(polynomial_of(resolve(size))) >= 0; }
   bool guard_equal(SymInt left, SymInt right);
   bool guard_less(SymInt left, SymInt right);
   int64_t pin(SymInt size);

@@ -62,6 +62,11 @@ bool known_equal(SymInt left, SymInt right) {
   return env == nullptr ? left == right : env->is_known_equal(left, right);
 }
 
+bool known_at_most(SymInt left, SymInt right) {
+  ShapeEnv* env = ShapeEnv::of(left, right);
+  return env == nullptr ? left <= right : env->is_known_natural(right - left);
+}
+
 int64_t typical(SymInt size) { return ShapeEnv::typical_of(resolved(size)); }
 
 std::optional<SymInt> exact_quotient(SymInt dividend, SymInt divisor) {

@@ -78,6 +78,9 @@ bool known_equal(const BasicDims<Int>& left, const BasicDims<Int>& right) {
   return std::ranges::equal(left, right, [](Int one, Int other) { return known_equal(one, other); });
 }
 
+/// Whether `left <= right` at all sizes. False means that it may not be.
+bool known_at_most(SymInt left, SymInt right);
+
 inline bool is_one(SymInt size) { return size.fixed() == 1; }
 inline bool is_zero(SymInt size) { return size.fixed() == 0; }
 constexpr bool is_one(int64_t size) { return size == 1; }

@@ -145,7 +145,8 @@ Value Builder::apply(std::string_view op, const Lowering& lower, std::span<const
     return sizes(pinned(result.shape), result.dtype, elements(result));
   }
   inline_single_sizes(step);
-  return result;
+  const bool is_copy = step.problem.outputs.front().value.op() == Op::read;  // Its caller may rely on the layout.
+  return is_copy ? result : as_uniform_constant(result).value_or(result);
 }
 
 /// In `x / length`, the Map takes the length as a scalar argument. No kernel then runs just to write it.
@@ -163,19 +164,18 @@ void Builder::inline_single_sizes(Step& step) {
   step.compact();
 }
 
-/// For a slice of a constant table, such as `position_ids[:length]`, it is enough that the whole table is in range.
-bool Builder::are_all_in_range(const Value& indices, SymInt extent) {
-  if (!known_.is_constant(indices.ref) || !extent.fixed()) return false;
-  const Buffer table = known_.bytes(indices.ref.array);
-  for (int64_t at = 0; at < table.size(); at += size_of(indices.dtype)) {
-    const int64_t index = load_integer(indices.dtype, table.host() + at);
-    if (index < -extent || index >= extent) return false;
-  }
-  return true;
+/// A broadcast constant in place of a value that depends on sizes, but has one number everywhere, as `arange(n) >= 0`.
+std::optional<Value> Builder::as_uniform_constant(const Value& value) {
+  const std::optional<Interval> range = known_.is_constant(value.ref) ? std::nullopt : ranges_.of(value.ref, value);
+  const std::optional<int64_t> number = range ? range->single() : std::nullopt;
+  if (!number) return std::nullopt;
+  const Value single = sizes({}, value.dtype, {Scalar{*number}});
+  return Value{viewed<SymInt>(single, {value.shape, SymDims::filled(value.rank(), 0)}), single.ref};
 }
 
 void Builder::check_indices(std::string_view op, const Value& indices, SymInt extent) {
-  if (are_all_in_range(indices, extent)) return;
+  const std::optional<Interval> range = ranges_.of(indices.ref, indices);
+  if (range && known_at_most(-extent, range->low) && known_at_most(range->high + 1, extent)) return;
   const Value worst =
       apply("check_indices", std::bind_front(&lower::WorstIndex::lower, lower::WorstIndex{extent}), {&indices, 1});
   if (is_known_symbolically(worst)) return lower::check_index(op, elements(worst).front().word(), extent);

@@ -13,8 +13,8 @@
 
 #include "baton/error.hpp"
 #include "core/limits.hpp"
-#include "graph/ir/known_values.hpp"
 #include "graph/ir/program.hpp"
+#include "graph/ir/value_ranges.hpp"
 #include "problem/lower/lowered.hpp"
 #include "runtime/views.hpp"
 
@@ -115,12 +115,13 @@ class Builder {
   void add_step(std::string_view op, SymLowered lowered, std::span<const Value> inputs,
                 std::span<const SymScalar> scalars, const Ref& output);
   void check_indices(std::string_view op, const Value& indices, SymInt extent);
-  bool are_all_in_range(const Value& indices, SymInt extent);
+  std::optional<Value> as_uniform_constant(const Value& value);
   void inline_single_sizes(Step& step);
   Step& new_step(std::string_view op);
 
   Program program_;
   KnownValues known_{program_};
+  ValueRanges ranges_{known_};
   int signal_count_ = 0;
   int nesting_ = 0;
   std::optional<limits::MemoryBudget> folding_;

@@ -19,6 +19,8 @@ class KnownValues {
 
   bool is_known(const Ref& ref) const { return program_.is_constant(ref) || writers_.contains(ref.array); }
   bool is_constant(const Ref& ref) const { return is_known(ref) && !varying_.contains(ref.array); }
+  /// Of a known array that is not one of the program's constants.
+  const Step& writer_of(const Ref& ref) const { return program_.steps[writers_.at(ref.array)]; }
 
   /// Notes the program's last step, if all that it reads is known.
   void note_last_step();

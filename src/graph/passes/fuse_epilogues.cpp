@@ -1,8 +1,8 @@
 #include <algorithm>
 
+#include "graph/ir/reindex.hpp"
 #include "graph/passes/fusing.hpp"
 #include "graph/passes/passes.hpp"
-#include "graph/passes/reindex.hpp"
 #include "problem/lower/lowered.hpp"
 #include "problem/slots.hpp"
 

@@ -8,9 +8,9 @@
 #include <unordered_map>
 
 #include "core/text.hpp"
+#include "graph/ir/reindex.hpp"
 #include "graph/passes/fusing.hpp"
 #include "graph/passes/passes.hpp"
-#include "graph/passes/reindex.hpp"
 #include "problem/lower/indexing.hpp"
 
 namespace baton {

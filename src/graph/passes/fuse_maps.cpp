@@ -10,9 +10,9 @@
 #include <numeric>
 #include <ranges>
 
+#include "graph/ir/reindex.hpp"
 #include "graph/passes/fusing.hpp"
 #include "graph/passes/passes.hpp"
-#include "graph/passes/reindex.hpp"
 #include "problem/cost.hpp"
 #include "problem/lower/lowered.hpp"
 #include "problem/slots.hpp"

@@ -3,10 +3,10 @@
 // can be fused horizontally.
 #include <cmath>
 
+#include "graph/ir/reindex.hpp"
 #include "graph/passes/fusing.hpp"
 #include "graph/passes/passes.hpp"
 #include "graph/passes/precompute.hpp"
-#include "graph/passes/reindex.hpp"
 #include "graph/passes/sensitivity.hpp"
 #include "problem/lower/lowered.hpp"
 

@@ -1,7 +1,7 @@
 // Exporters flatten the batch and head axes into one, which needs a copy. A fused Attention has them as separate axes
 // again, so it can read the copy's source directly.
+#include "graph/ir/reindex.hpp"
 #include "graph/passes/passes.hpp"
-#include "graph/passes/reindex.hpp"
 
 namespace baton {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "graph/ir/reindex.hpp"
 #include "graph/passes/passes.hpp"
-#include "graph/passes/reindex.hpp"
 #include "problem/lower/lowered.hpp"
 #include "problem/slots.hpp"
 

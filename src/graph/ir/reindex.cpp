@@ -1,4 +1,4 @@
-#include "graph/passes/reindex.hpp"
+#include "graph/ir/reindex.hpp"
 
 #include <algorithm>
 
