@@ -47,6 +47,7 @@ class BasicDims {
 
   Int& operator[](int index) { return values_[index]; }
   Int operator[](int index) const { return values_[index]; }
+  Int front() const { return values_[0]; }
   Int& back() { return values_[size_ - 1]; }
   Int back() const { return values_[size_ - 1]; }
 

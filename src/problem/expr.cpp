@@ -47,10 +47,14 @@ class Rewriter {
 
   Expr visit(const Expr& node) {
     if (const Expr* known = done_.find(node)) return *known;
-    std::vector<Expr> arguments = node.arguments();
-    for (Expr& argument : arguments) argument = visit(argument);
-    const bool is_same = std::ranges::equal(arguments, node.arguments(), {}, &Expr::identity, &Expr::identity);
-    const Expr rebuilt = is_same ? node : Expr{node.term(), std::move(arguments)};
+    std::vector<Expr> arguments;  // Copied only once one of them changes.
+    for (std::size_t i = 0; i < node.arguments().size(); ++i) {
+      Expr argument = visit(node.arguments()[i]);
+      if (argument.identity() == node.arguments()[i].identity()) continue;
+      if (arguments.empty()) arguments = node.arguments();
+      arguments[i] = std::move(argument);
+    }
+    const Expr rebuilt = arguments.empty() ? node : Expr{node.term(), std::move(arguments)};
     return done_.add(node, replace_(rebuilt).value_or(rebuilt));
   }
 
@@ -68,18 +72,17 @@ bool is_same_instruction(const Instruction& x, const Instruction& y) {
 
 class Flattener {
  public:
-  Flattener() { listing.instructions.reserve(16); }
+  Flattener() { listing.instructions.reserve(32); }
 
   int visit(const Expr& node) {
     if (const int* known = numbers_.find(node)) return *known;
     Instruction instruction{node.term(), {}};
-    instruction.arguments.reserve(node.arguments().size());
     for (const Expr& argument : node.arguments()) instruction.arguments.push_back(visit(argument));
 
     std::vector<Instruction>& all = listing.instructions;
     const auto is_same = [&](const Instruction& other) { return is_same_instruction(other, instruction); };
     const auto number = static_cast<int>(std::ranges::find_if(all, is_same) - all.begin());
-    if (number == std::ssize(all)) all.push_back(std::move(instruction));
+    if (number == std::ssize(all)) all.push_back(instruction);
     return numbers_.add(node, number);
   }
 
@@ -147,7 +150,7 @@ Expr constant_like(const Expr& like, Scalar value) { return Expr::constant(value
 
 Expr rewrite(const Expr& root, const Replacer& replace) { return Rewriter{replace}.visit(root); }
 
-void for_each_node(const Expr& root, const std::function<void(const Expr&)>& visit) {
+void for_each_node(std::span<const Expr> roots, const std::function<void(const Expr&)>& visit) {
   Visited<bool> seen;
   const auto descend = [&](const auto& self, const Expr& node) -> void {
     if (seen.find(node) != nullptr) return;
@@ -155,7 +158,7 @@ void for_each_node(const Expr& root, const std::function<void(const Expr&)>& vis
     for (const Expr& argument : node.arguments()) self(self, argument);
     visit(node);
   };
-  descend(descend, root);
+  for (const Expr& root : roots) descend(descend, root);
 }
 
 Expr promoted(const Expr& value, DType dtype) {

@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "baton/dims.hpp"
 #include "baton/scalar.hpp"
 #include "core/numbers.hpp"
 
@@ -145,7 +146,10 @@ Expr rewrite(const Expr& root, const Replacer& replace);
 Replacer result_as(Expr value);
 
 /// Visits each node once, after its arguments.
-void for_each_node(const Expr& root, const std::function<void(const Expr&)>& visit);
+void for_each_node(std::span<const Expr> roots, const std::function<void(const Expr&)>& visit);
+inline void for_each_node(const Expr& root, const std::function<void(const Expr&)>& visit) {
+  for_each_node({&root, 1}, visit);
+}
 bool contains(const Expr& root, Op op);
 bool contains(std::span<const Expr> roots, Op op);
 
@@ -154,7 +158,7 @@ bool is_pointwise(const Expr& root);
 
 /// One node of a Listing. Its arguments are the numbers of earlier instructions.
 struct Instruction : Term {
-  std::vector<int> arguments;
+  BasicDims<int> arguments;  ///< Inline, since Exprs are flattened whenever sizes are bound. A load has the most.
 };
 
 /// Exprs as straight-line code with common subexpressions eliminated. This is the form that back ends consume.

@@ -17,10 +17,10 @@ struct Space {
   std::vector<BasicLayout<Int>*> layouts;
 
   void add_inputs_read_by(BasicProblem<Int>& problem, std::span<const Expr> values) {
-    for (const Instruction& instruction : flatten(values).instructions) {
-      BasicLayout<Int>* input = instruction.op == Op::read ? &problem.inputs[instruction.slot] : nullptr;
+    for_each_node(values, [&](const Expr& node) {
+      BasicLayout<Int>* input = node.op() == Op::read ? &problem.inputs[node.slot()] : nullptr;
       if (input != nullptr && std::ranges::find(layouts, input) == layouts.end()) layouts.push_back(input);
-    }
+    });
   }
 
   void permute(const Dims& axes) const {
@@ -135,14 +135,13 @@ void simplify_matmul(BasicProblem<Int>& problem, BasicMatmul<Int>& matmul) {
   }
 }
 
-template <class Int>
-void require_reads_apart_from_loads(const BasicProblem<Int>& problem) {
+void require_reads_apart_from_loads(std::span<const Expr> values) {
+  if (!contains(values, Op::load)) return;
   std::map<int, Op> uses;
-  for (const Instruction& instruction : flatten(all_values(problem)).instructions) {
-    if (uses_input(instruction.op) &&
-        uses.try_emplace(instruction.slot, instruction.op).first->second != instruction.op)
-      fail<Error>("a problem's input {} is both read and loaded, which is a fault in Baton", instruction.slot);
-  }
+  for_each_node(values, [&](const Expr& node) {
+    if (uses_input(node.op()) && uses.try_emplace(node.slot(), node.op()).first->second != node.op())
+      fail<Error>("a problem's input {} is both read and loaded, which is a fault in Baton", node.slot());
+  });
 }
 
 template <class Int>
@@ -166,9 +165,10 @@ void swap_axes(Problem& problem, int first, int second) {
 
 template <class Int>
 BasicProblem<Int> simplify(BasicProblem<Int> problem) {
-  require_reads_apart_from_loads(problem);
+  const std::vector<Expr> values = all_values(problem);
+  require_reads_apart_from_loads(values);
   zero_unit_strides(problem);
-  const bool keep_axes = contains(all_values(problem), Op::index);
+  const bool keep_axes = contains(values, Op::index);
   if (problem.template as<Map>() != nullptr) {
     simplify_map(problem, keep_axes);
   } else if (auto* reduce = std::get_if<Reduce>(&problem.kind)) {

@@ -15,11 +15,9 @@ int position_in(const std::vector<int>& slots, int slot) {
 
 std::vector<int> slots_used_by(std::span<const Expr> values, bool (*has_slot)(Op)) {
   std::vector<int> slots;
-  for (const Expr& value : values) {
-    for_each_node(value, [&](const Expr& node) {
-      if (has_slot(node.op()) && position_in(slots, node.slot()) == slots.size()) slots.push_back(node.slot());
-    });
-  }
+  for_each_node(values, [&](const Expr& node) {
+    if (has_slot(node.op()) && position_in(slots, node.slot()) == slots.size()) slots.push_back(node.slot());
+  });
   return slots;
 }
 

@@ -16,7 +16,7 @@ std::vector<int> compact_scalars(BasicProblem<Int>& problem);
 
 /// `items[slot]` for each of `slots`.
 template <class T>
-std::vector<T> picked(const std::vector<T>& items, const std::vector<int>& slots) {
+std::vector<T> picked(const std::vector<T>& items, std::span<const int> slots) {
   std::vector<T> result;
   result.reserve(slots.size());
   for (const int slot : slots) result.push_back(items[slot]);

@@ -18,7 +18,8 @@ Problem product_with_rows(int64_t m, int64_t k = 4) {
 }
 
 std::shared_ptr<Autotuner> bucket(const FakeDevice& fake, const Problem& problem, Tuning tuning = Tuning::automatic) {
-  const Preference preference{.tuning = tuning, .waits_for_best = true, .serves_other_sizes = true};
+  const Preference preference{
+      .tuning = tuning, .waits_for_best = true, .prepares_standby = true, .serves_other_sizes = true};
   return std::make_shared<Autotuner>(fake.device, simplify(problem), preference, Logger{});
 }
 
@@ -107,7 +108,6 @@ TEST(Binding, NeverWaitsForTheCompilerOnceAStandbyIsReady) {
   const FakeDevice fake{{{.name = "fake.best", .needs_compiling = true, .compiles_each_problem = true},
                          {.name = "fake.any", .predicted_seconds = 9e-6, .standby = true, .needs_compiling = true}}};
   const auto tuner = bucket(fake, product_with_rows(8));
-  tuner->prepare_standby();
   std::unique_lock slow_compiler{fake.backend->compiler};
   for (int call = 0; call < 3; ++call) {
     const auto bound = tuner->bind(product_with_rows(5));

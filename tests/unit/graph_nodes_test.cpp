@@ -155,7 +155,7 @@ TEST_P(Nodes, OneGraphRecordsIntoAnother) {
 TEST_P(Nodes, AProfileTimesEachStep) {
   Graph graph{"g", device()};
   const Tensor x = graph.input("x", {256, 256});
-  graph.output("y", softmax(matmul(x, x)));
+  graph.output("y", matmul(matmul(x, x), x));
   graph.build();
   const GraphProfile profile = graph.profile({{"x", seeded({256, 256})}});
   const Json events = Json::parse(to_chrome_trace(profile)).at("traceEvents");

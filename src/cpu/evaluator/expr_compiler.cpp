@@ -187,7 +187,7 @@ class ExprCompiler {
       case Op::load: return add_load(instruction);
       default: break;
     }
-    std::vector<int> arguments = instruction.arguments;
+    std::vector<int> arguments(instruction.arguments.begin(), instruction.arguments.end());
     for (int& argument : arguments) argument = operation_for(argument);
     const DType type = held_type(operations_[arguments.back()].dtype);
     if (instruction.op != Op::cast) return add_call(instruction, kernels_.function(instruction.op, type), arguments);

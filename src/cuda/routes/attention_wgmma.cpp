@@ -175,6 +175,9 @@ constexpr double launch = 2120;
 constexpr double consumer_launched = 640;
 }  // namespace fitted
 
+/// The fit is to launches of this kernel alone. Between a model's other kernels it starts later than `cuda.attention`.
+constexpr double start_in_a_model = 1.5e-6;
+
 double seconds_of(const Gpu& gpu, const AttentionPlanner& planner, const Variant& variant,
                   const AttentionTiling& tiling) {
   using namespace fitted;
@@ -196,7 +199,7 @@ double seconds_of(const Gpu& gpu, const AttentionPlanner& planner, const Variant
   const bool is_uneven = steps.mean + 0.5 < steps.most && share_of_slots > 1;
   const double rounds = is_uneven ? share_of_slots + uneven_rounds : std::ceil(share_of_slots);
   const double cycles = std::max(rounds * (steps.mean * step + once), steps.most * step + once);
-  return (launch + variant.consumers * consumer_launched) / gpu.clock_rate +
+  return start_in_a_model + (launch + variant.consumers * consumer_launched) / gpu.clock_rate +
          overlapped({cycles / gpu.clock_rate, planner.memory_seconds(tiling)}, 6);
 }
 

@@ -13,12 +13,12 @@ bool is_narrow_float(const Output& output) {
 /// Whether a floating value goes into a discontinuous function, where its last bit matters, as in `floor(6 / 3)`.
 bool has_steps(const Problem& problem) {
   constexpr std::array stepping{Op::floor, Op::ceil, Op::round, Op::remainder};
-  const Listing listing = flatten(all_values(problem));
-  return std::ranges::any_of(listing.instructions, [&](const Instruction& instruction) {
-    const bool takes_float =
-        !instruction.arguments.empty() && is_floating(listing.instructions[instruction.arguments.front()].dtype);
-    return takes_float && (!is_floating(instruction.dtype) || std::ranges::count(stepping, instruction.op) > 0);
+  bool has_step = false;
+  for_each_node(all_values(problem), [&](const Expr& node) {
+    const bool takes_float = !node.arguments().empty() && is_floating(node.arguments().front().dtype());
+    has_step |= takes_float && (!is_floating(node.dtype()) || std::ranges::count(stepping, node.op()) > 0);
   });
+  return has_step;
 }
 
 /// Whether value `number`, times `scale`, is only ever added to `scale`, perhaps after more scaling. That finds both `1

@@ -52,9 +52,9 @@ std::string_view type_name(DType dtype) { return to_string(dtype); }
 
 KernelWriter::KernelWriter(const KernelSpec& spec, std::string name) : spec_(&spec) {
   kernel_.source.name = std::move(name);
-  // Room for a typical kernel, so that binding does not reallocate.
-  kernel_.arguments.reserve(1024);
-  kernel_.fields.reserve(12);
+  // Room for most kernels, so that binding seldom reallocates. More would slow it down, since each plan keeps these.
+  kernel_.arguments.reserve(512);
+  kernel_.fields.reserve(6);
   declared_.reserve(64);
 }
 

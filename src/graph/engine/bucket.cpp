@@ -31,6 +31,12 @@ std::vector<int64_t> bucket_bound(const ShapeEnv& env, const std::vector<int64_t
   return bound;
 }
 
+void for_each_group(const GraphVariant& variant, bool may_compile, const std::function<void(int)>& job) {
+  const int count = static_cast<int>(variant.groups.size());
+  if (may_compile) return run_in_parallel(count, job);
+  for (int group = 0; group < count; ++group) job(group);
+}
+
 Bucket::Bucket(std::shared_ptr<const GraphVariant> variant, std::vector<int64_t> bound, Options options, Router& router)
     : variant_(std::move(variant)),
       bound_(std::move(bound)),
@@ -43,17 +49,14 @@ Bucket::Bucket(std::shared_ptr<const GraphVariant> variant, std::vector<int64_t>
     const LaunchGroup& group = variant_->groups[number];
     if (group.command) return;
     Preference preference = group.preference;
-    preference.waits_for_best = options.waits_for_best;
+    // A graph's first answer waits for the kernels that serve all of its sizes, and for no others.
+    preference.waits_for_best = options.is_first && group.is_fixed;
+    preference.prepares_standby = options.is_first && !group.is_fixed && preference.tuning == Tuning::automatic;
     preference.serves_other_sizes = !is_exact_ && !group.is_fixed;
     if (tunes_in_place_) preference.context = variant_->structure;
     autotuners_[number] = router.autotuner_for(variant_->problem_at(group.steps.front(), sizes_), preference);
   };
-  // Threads are only worth starting where routes may have to be compiled.
-  if (!is_host && options.waits_for_best) {
-    run_in_parallel(static_cast<int>(autotuners_.size()), choose);
-  } else {
-    for (int number = 0; number < std::ssize(autotuners_); ++number) choose(number);
-  }
+  for_each_group(*variant_, !is_host && options.is_first, choose);
 }
 
 std::shared_ptr<const Selection> Bucket::select(int group, const std::vector<int64_t>& variables,

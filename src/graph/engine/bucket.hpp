@@ -13,12 +13,15 @@ namespace baton {
 /// are. It depends on nothing that ran before.
 std::vector<int64_t> bucket_bound(const ShapeEnv& env, const std::vector<int64_t>& variables);
 
+/// Calls `job` with the number of each launch group. Threads are only worth starting where it may have to compile.
+void for_each_group(const GraphVariant& variant, bool may_compile, const std::function<void(int)>& job);
+
 /// Any thread may call any function.
 class Bucket {
  public:
   struct Options {
     bool is_exact = false;
-    bool waits_for_best = false;  ///< As in Preference.
+    bool is_first = false;  ///< Of its variant, so that none of its kernels is compiled yet.
   };
 
   /// The guards hold at `bound`.

@@ -6,7 +6,6 @@
 #include "core/background.hpp"
 #include "core/clock.hpp"
 #include "core/log.hpp"
-#include "core/parallel.hpp"
 #include "graph/engine/scratch_run.hpp"
 
 namespace baton {
@@ -176,7 +175,7 @@ std::shared_ptr<Planner::Entry> Planner::bind_new_shape(const InputLayouts& inpu
                         (is_first_shape && options_.tuning == Tuning::automatic);
   RoutedPlan routed;
   if (is_exact) {
-    routed.bucket = new_bucket(compiled, entry->variables, {.is_exact = true, .waits_for_best = is_first_shape});
+    routed.bucket = new_bucket(compiled, entry->variables, {.is_exact = true, .is_first = !was_compiled});
     if (may_measure) {
       std::vector<std::shared_ptr<Autotuner>> of_steps;
       for (const int group : variant.group_of_step) of_steps.push_back(routed.bucket->autotuners()[group]);
@@ -184,19 +183,12 @@ std::shared_ptr<Planner::Entry> Planner::bind_new_shape(const InputLayouts& inpu
     }
   } else {
     const std::vector<int64_t> bound = bucket_bound(variant.env, entry->variables);
-    routed.bucket = bucket_or_neighbour(entry->compiled, bound);
+    routed.bucket = was_compiled ? bucket_or_neighbour(entry->compiled, bound) : bucket_for(compiled, bound, true);
     routed.is_borrowed = routed.bucket->is_exact() || routed.bucket->bound() != bound;
   }
-
-  if (is_first_shape && variant.has_free_sizes() && options_.tuning == Tuning::automatic &&
-      !Internal::state(device()).is_host()) {
-    // The first answer may wait for the compiler, so that no later shape has to.
-    const auto& autotuners = routed.bucket->autotuners();
-    run_in_parallel(static_cast<int>(autotuners.size()), [&](int group) {
-      if (autotuners[group] && !variant.groups[group].is_fixed) autotuners[group]->prepare_standby();
-    });
+  if (is_exact && !was_compiled) {
     lock.lock();
-    compiled.buckets.push_back(routed.bucket);
+    compiled.buckets.push_back(routed.bucket);  // Its routes can be borrowed.
     lock.unlock();
   }
 
@@ -239,11 +231,11 @@ std::shared_ptr<Bucket> Planner::new_bucket(const Compiled& compiled, std::vecto
   return bucket;
 }
 
-std::shared_ptr<Bucket> Planner::bucket_for(Compiled& compiled, const std::vector<int64_t>& bound) {
+std::shared_ptr<Bucket> Planner::bucket_for(Compiled& compiled, const std::vector<int64_t>& bound, bool is_first) {
   std::string key = compiled.key_of(bound);
   if (std::shared_ptr<Bucket> known = buckets_.find(key)) return known;
-  std::shared_ptr<Bucket> bucket =
-      buckets_.insert(std::move(key), new_bucket(compiled, bound, {}), host_bytes_of_a_plan(*compiled.variant));
+  std::shared_ptr<Bucket> bucket = buckets_.insert(std::move(key), new_bucket(compiled, bound, {.is_first = is_first}),
+                                                   host_bytes_of_a_plan(*compiled.variant));
   const std::scoped_lock lock{mutex_};
   std::erase_if(compiled.buckets, std::mem_fn(&std::weak_ptr<Bucket>::expired));
   compiled.buckets.push_back(bucket);
@@ -282,23 +274,25 @@ std::shared_ptr<Bucket> Planner::bucket_or_neighbour(const std::shared_ptr<Compi
 /// Gives `routed` a plan with the current routes of its buckets.
 void Planner::make_plan(Entry& entry, RoutedPlan& routed) {
   Compiled& compiled = *entry.compiled;
-  Selections selections;
-  routed.sources.clear();
-  for (int group = 0; group < std::ssize(compiled.variant->groups); ++group) {
+  std::unique_lock lock{mutex_};
+  std::shared_ptr<const Plan> latest = compiled.latest_plan;
+  lock.unlock();
+
+  Selections selections(compiled.variant->groups.size());
+  routed.sources.resize(selections.size());
+  const auto select = [&](int group) {
     const Bucket& bucket = routed.bucket_of(group);
     const std::shared_ptr<Autotuner>& autotuner = bucket.autotuners()[group];
-    routed.sources.push_back(autotuner ? &autotuner->selection() : nullptr);
-    selections.push_back(bucket.select(group, entry.variables, entry.sizes));
-  }
+    routed.sources[group] = autotuner ? &autotuner->selection() : nullptr;
+    selections[group] = bucket.select(group, entry.variables, entry.sizes);
+  };
+  for_each_group(*compiled.variant, !latest && !Internal::state(device()).is_host(), select);
   // A new plan would lose the old one's replays.
   const auto is_same_route = [](const auto& one, const auto& other) {
     return one->name == other->name && one->is_provisional == other->is_provisional;
   };
   if (routed.plan && std::ranges::equal(selections, routed.plan->selections(), is_same_route)) return;
 
-  std::unique_lock lock{mutex_};
-  std::shared_ptr<const Plan> latest = compiled.latest_plan;
-  lock.unlock();
   const bool is_general = !routed.exact && !routed.bucket->is_exact();
   const auto order = is_general ? routed.bucket->stacking_order() : nullptr;
   const Plan::Resources resources{weights_, options_.memory_limit, latest.get(),

@@ -35,7 +35,7 @@ class Evaluator {
 
  private:
   Number step(const Instruction& instruction, const Dims& index, std::span<const Number> results) const {
-    const std::vector<int>& arguments = instruction.arguments;
+    const std::span<const int> arguments = instruction.arguments;
     switch (instruction.op) {
       case Op::constant: return number_of(instruction.value, instruction.dtype);
       case Op::scalar: return number_of(inputs_.scalars[instruction.slot], instruction.dtype);

@@ -56,11 +56,4 @@ std::shared_ptr<const Selection> RouteSelector::bind(const Problem& problem) {
   return std::make_shared<const Selection>(std::move(bound));
 }
 
-void RouteSelector::prepare_standby() const {
-  if (standbys_.empty()) return;
-  for (const Route& route : initial_.eligible_routes()) {
-    if (route.standby && !is_ready(route)) route.prepare();
-  }
-}
-
 }  // namespace baton

@@ -14,6 +14,8 @@ struct Preference {
   Tuning tuning = Tuning::automatic;
   /// If false, under `automatic`, a route that is ready stands in while the best predicted one compiles.
   bool waits_for_best = false;
+  /// The standby routes are compiled before any other, so that `RouteSelector::bind` need never wait.
+  bool prepares_standby = false;
   /// Each launch is queued by itself and not replayed, so a route is no faster than the host can queue it.
   bool is_eager = false;
   /// The route will be bound to other sizes. That rules out specialised routes, and vendor libraries, which plan each

@@ -34,7 +34,9 @@ std::shared_ptr<const Selection> prepare_for_capture(Ranking& ranking, const std
 RouteSelector::RouteSelector(const Ranking& ranking, const std::vector<Route>& routes)
     : initial_(ranking), ranking_(ranking) {
   for (const Route& route : routes) {
-    if (route.standby) standbys_.push_back(route.name);
+    if (!route.standby) continue;
+    standbys_.push_back(route.name);
+    if (ranking.preference.prepares_standby && !is_ready(route)) ranking_.attempt(route.name, route.prepare);
   }
   const bool may_measure = tuning() != Tuning::off && routes.size() - standbys_.size() > 1;
   if (may_measure) ranking_.load();

@@ -33,8 +33,6 @@ class RouteSelector : public std::enable_shared_from_this<RouteSelector> {
   /// predicted general route. Under `automatic` a route that is ready stands in for one that needs compiling: the
   /// result is then provisional, and a later `bind` gives the better one. Its `seconds` are those of `problem()`.
   std::shared_ptr<const Selection> bind(const Problem& problem);
-  /// Compiles the routes that stand in at other sizes, so that `bind` need never wait.
-  void prepare_standby() const;
 
   /// Logs that `failed` threw, and takes the next route. Throws if there is none.
   void drop(const Selection& failed, const std::exception& error);
