@@ -53,7 +53,7 @@ void run_overheads(const Settings& settings) {
   const int threads = settings.machine.threads;
   const auto meet = [&](int /*copy*/) {
     std::atomic<int> arrived{0};
-    cpu::parallel_for(settings.machine.budget(threads), threads, [&](int64_t /*task*/) {
+    baton::parallel_for(settings.machine.budget(threads), threads, [&](int64_t /*task*/) {
       for (++arrived; arrived < threads;) {
       }
     });

@@ -1,4 +1,4 @@
-// Slow, independent jobs such as compiling, spread over short-lived threads. Kernels use the CPU back end's thread pool
+// Slow, independent jobs such as compiling, spread over short-lived threads. Short work uses the thread pool
 // instead.
 #pragma once
 

@@ -91,7 +91,7 @@ class CpuBackend final : public Backend {
   }
 
   void parallel_for(int64_t count, const std::function<void(int64_t)>& body) override {
-    cpu::parallel_for(machine_.budget(machine_.threads), count, body);
+    baton::parallel_for(machine_.budget(machine_.threads), count, body);
   }
 
   void offer(const Problem& problem, Offers& offers) const override {

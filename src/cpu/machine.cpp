@@ -3,20 +3,17 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <charconv>
 #include <fstream>
-#include <thread>
 
 #include "core/clock.hpp"
 #include "core/environment.hpp"
 #include "core/lazy.hpp"
 #include "core/log.hpp"
-#include "cpu/control_groups.hpp"
+#include "core/threads/control_groups.hpp"
+#include "core/threads/topology.hpp"
 
 #if defined(__APPLE__)
 #include <sys/sysctl.h>
-#else
-#include "cpu/affinity.hpp"
 #endif
 
 namespace baton::cpu {
@@ -41,25 +38,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The number that `text` starts with, or 0.
-int64_t leading_number(std::string_view text) {
-  int64_t number = 0;
-  std::from_chars(text.data(), text.data() + text.size(), number);
-  return number;
-}
-
 #if defined(__APPLE__)
-
-int64_t system_number(const char* name) {
-  int64_t number = 0;
-  std::size_t size = sizeof(number);
-  return sysctlbyname(name, &number, &size, nullptr, 0) == 0 ? number : 0;
-}
-
-int usable_cores() {
-  const int64_t fast_cores = system_number("hw.perflevel0.physicalcpu");
-  return static_cast<int>(fast_cores > 0 ? fast_cores : system_number("hw.physicalcpu"));
-}
 
 int64_t cache_bytes(int level) {
   if (level == 3) return std::max(system_number("hw.l3cachesize"), system_number("hw.perflevel0.l2cachesize"));
@@ -68,39 +47,15 @@ int64_t cache_bytes(int level) {
 
 #else
 
-fs::path folder_of(int processor) { return formatted("/sys/devices/system/cpu/cpu{}", processor); }
-
-/// The hardware threads of one core share its FMA units, so they count once.
-int usable_cores() {
-  const std::optional<cpu_set_t> allowed = process_affinity();
-  if (!allowed) return static_cast<int>(std::thread::hardware_concurrency());
-  cpu_set_t cores{};
-  for (int processor = 0; processor < CPU_SETSIZE; ++processor) {
-    if (!CPU_ISSET(processor, &*allowed)) continue;
-    const std::string siblings = system_text(folder_of(processor) / "topology/thread_siblings_list");
-    CPU_SET(siblings.empty() ? processor : leading_number(siblings), &cores);
-  }
-  return static_cast<int>(std::min<int64_t>(CPU_COUNT(&cores), ControlGroups{}.cores().value_or(max_threads)));
-}
-
 int64_t cache_bytes(int level) {
   for (int index = 0; index < 4; ++index) {
-    const fs::path cache = folder_of(0) / formatted("cache/index{}", index);
+    const fs::path cache = processor_folder(0) / formatted("cache/index{}", index);
     if (leading_number(system_text(cache / "level")) == level) return leading_number(system_text(cache / "size")) << 10;
   }
   return std::max<int64_t>(sysconf(level == 2 ? _SC_LEVEL2_CACHE_SIZE : _SC_LEVEL3_CACHE_SIZE), 0);
 }
 
 #endif
-
-int chosen_threads() {
-  if (const auto setting = environment("BATON_THREADS")) {
-    const int64_t count = leading_number(*setting);
-    if (count >= 1 && count <= max_threads && std::to_string(count) == *setting) return static_cast<int>(count);
-    log_message(LogLevel::warning, "BATON_THREADS is {}, but must be from 1 to {}", in_quotes(*setting), max_threads);
-  }
-  return std::clamp(usable_cores(), 1, max_threads);
-}
 
 const Kernels* chosen_kernels() {
   const std::vector<const Kernels*> supported = supported_kernels();
@@ -175,7 +130,7 @@ std::vector<const Kernels*> supported_kernels() {
 }
 
 Machine detect_machine() {
-  Machine machine{.kernels = chosen_kernels(), .threads = chosen_threads(), .hertz = measured_hertz()};
+  Machine machine{.kernels = chosen_kernels(), .threads = default_thread_count(), .hertz = measured_hertz()};
   const int64_t second_level = cache_bytes(2);
   machine.l2_bytes = second_level > 0 ? std::clamp<int64_t>(second_level, 256 << 10, 2 << 20) : 512 << 10;
   machine.l3_bytes = std::max(cache_bytes(3), machine.l2_bytes);

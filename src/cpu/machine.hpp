@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "core/threads/thread_pool.hpp"
 #include "cpu/kernels/kernels.hpp"
-#include "cpu/thread_pool.hpp"
 
 namespace baton::cpu {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backend/replay.hpp"
-#include "cpu/thread_pool.hpp"
+#include "core/threads/thread_pool.hpp"
 
 namespace baton::cpu {
 

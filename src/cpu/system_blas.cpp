@@ -10,7 +10,7 @@
 #include "core/environment.hpp"
 #include "core/lazy.hpp"
 #include "core/text.hpp"
-#include "cpu/float_mode.hpp"
+#include "core/threads/float_mode.hpp"
 
 namespace baton::cpu {
 namespace {

@@ -4,7 +4,7 @@
 #include <fstream>
 
 #include "core/environment.hpp"
-#include "cpu/control_groups.hpp"
+#include "core/threads/control_groups.hpp"
 #include "cpu/support.hpp"
 
 namespace baton::cpu {

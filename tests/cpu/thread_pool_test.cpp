@@ -1,4 +1,4 @@
-#include "cpu/thread_pool.hpp"
+#include "core/threads/thread_pool.hpp"
 
 #include <dlfcn.h>
 #include <gtest/gtest.h>
@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "core/clock.hpp"
-#include "cpu/float_mode.hpp"
+#include "core/threads/float_mode.hpp"
 #include "cpu/machine.hpp"
 
 namespace baton::cpu {

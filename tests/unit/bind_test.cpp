@@ -19,7 +19,7 @@ Problem product_with_rows(int64_t m, int64_t k = 4) {
 
 std::shared_ptr<Autotuner> bucket(const FakeDevice& fake, const Problem& problem, Tuning tuning = Tuning::automatic) {
   const Preference preference{
-      .tuning = tuning, .waits_for_best = true, .prepares_standby = true, .serves_other_sizes = true};
+      .tuning = tuning, .waits_for_best = true, .standbys = Standbys::all, .serves_other_sizes = true};
   return std::make_shared<Autotuner>(fake.device, simplify(problem), preference, Logger{});
 }
 

@@ -1,6 +1,7 @@
 // Building and running graphs.
 #include <thread>
 
+#include "core/background.hpp"
 #include "support/tensors.hpp"
 
 namespace baton::test {
@@ -166,6 +167,7 @@ TEST(Plans, PackWeightsOnceForAllSizesAndFreeThemWithTheGraph) {
     for (const int n : {2, 3, 5}) EXPECT_THAT(values_of(graph.run({{"x", fake.ones({n, 64})}}).at("y")), Each(128));
     EXPECT_EQ(fake.backend->counts(0).packed, 1);
   }
+  wait_for_background();  // A job that is running keeps its graph alive.
   fake.device.release_cached_memory();
   EXPECT_EQ(fake.backend->live_bytes, 0);
 }

@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "backend/route.hpp"
+#include "core/threads/thread_pool.hpp"
 #include "cpu/evaluator/plane.hpp"
 #include "cpu/kernels/kernels.hpp"
-#include "cpu/thread_pool.hpp"
 
 namespace baton::cpu {
 

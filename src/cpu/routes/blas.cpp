@@ -7,7 +7,7 @@
 
 #include "core/critical_section.hpp"
 #include "core/text.hpp"
-#include "cpu/float_mode.hpp"
+#include "core/threads/float_mode.hpp"
 #include "cpu/routes/operand_a.hpp"
 #include "cpu/routes/operand_b.hpp"
 #include "cpu/system_blas.hpp"

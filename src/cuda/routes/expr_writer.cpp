@@ -20,9 +20,10 @@ const Dialect& dialect() {
   });
 }
 
-// A standby splits a coordinate into this many axes. Only a problem with more axes that don't merge needs another
-// kernel.
-constexpr int standby_axes = 6;
+/// A standby splits a coordinate into this many axes. Only a problem with more axes that don't merge needs another
+/// kernel. A Reduce has two such coordinates and repeats their code in each pass, so more would take seconds to
+/// compile.
+int standby_axes(const Problem& problem) { return problem.as<Reduce>() != nullptr ? 3 : 6; }
 
 /// Whether `simplify` merges the axes of this coordinate, so that their number depends on the extents.
 bool has_variable_rank(const Problem& problem, int coordinate) {
@@ -86,7 +87,7 @@ const std::vector<Text>& ExprWriter::indices_of(int coordinate) {
   const int run = static_cast<int>(space_.runs[coordinate]);
   const int last = std::accumulate(space_.runs.begin(), space_.runs.begin() + coordinate + 1, 0);
   const bool is_padded = is_standby() && has_variable_rank(kernel_.spec().problem, coordinate);
-  const int axes = is_padded ? std::max(run, standby_axes) : run;
+  const int axes = is_padded ? std::max(run, standby_axes(kernel_.spec().problem)) : run;
   indices.reserve(axes);
   Text rest = kernel_.text("at[{}]", coordinate);
   for (int level = 0; level < axes - 1; ++level) {

@@ -12,6 +12,7 @@ constexpr int state_bytes = 16;
 constexpr int max_team = 1024;
 constexpr int max_kept_vectors = 8;
 constexpr int vectors_in_flight = 4;
+constexpr int standby_vectors_in_flight = 2;  // A first answer waits for the standby to compile.
 constexpr int interleaved_threads = 512;
 constexpr int least_vectors_in_slice = 16;  // For each thread.
 
@@ -161,7 +162,7 @@ void add_reduce(KernelSequence& sequence, const KernelSpec& spec) {
     kernel.setting("threads", teams.threads);
     kernel.setting("team", teams.team);
     kernel.setting("interleaved", teams.interleaved);
-    kernel.setting("vectors_in_flight", vectors_in_flight);
+    kernel.setting("vectors_in_flight", spec.form == Form::standby ? standby_vectors_in_flight : vectors_in_flight);
     kernel.setting("kept_vectors", teams.kept_vectors);
     kernel.setting("reductions", reductions);
     kernel.setting("is_sliced", is_sliced);

@@ -2,13 +2,15 @@
 
 #include <cstring>
 
+#include "core/threads/thread_pool.hpp"
+
 namespace baton::cuda {
 namespace {
 
 // A chunk's `memcpy` takes about five times as long as the driver's calls that go with it.
 constexpr int64_t chunk_bytes = 256 << 10;
 constexpr int buffer_count = 32;
-constexpr std::size_t downloads_in_flight = 4;
+constexpr std::size_t downloads_in_flight = 8;
 
 }  // namespace
 
@@ -55,7 +57,7 @@ void StagingPool::upload(CUdeviceptr destination, const std::byte* source, int64
 void StagingPool::download(std::byte* destination, CUdeviceptr source, int64_t bytes, CUstream stream) {
   std::deque<Lease> in_flight;
   int64_t requested = 0;
-  for (int64_t done = 0; done < bytes; done += chunk_bytes) {
+  for (int64_t done = 0; done < bytes;) {
     while (requested < bytes && in_flight.size() < downloads_in_flight) {
       Lease buffer = lease();
       if (!buffer) break;
@@ -65,9 +67,16 @@ void StagingPool::download(std::byte* destination, CUdeviceptr source, int64_t b
       requested += chunk_bytes;
     }
     if (in_flight.empty()) return driver().cuMemcpyDtoHAsync(destination + done, source + done, bytes - done, stream);
-    driver().cuEventSynchronize(in_flight.front()->last_use);
-    std::memcpy(destination + done, in_flight.front()->data, std::min(chunk_bytes, bytes - done));
-    in_flight.pop_front();
+    // The transfer is ten times as fast as one thread's `memcpy`, so several threads empty the buffers.
+    const ThreadBudget budget = gpu_helper_budget();
+    const int64_t chunks = std::min<int64_t>(std::ssize(in_flight), budget.size);
+    driver().cuEventSynchronize(in_flight[chunks - 1]->last_use);
+    parallel_for(budget, chunks, [&](int64_t chunk) {
+      const int64_t first = done + (chunk * chunk_bytes);
+      std::memcpy(destination + first, in_flight[chunk]->data, std::min(chunk_bytes, bytes - first));
+    });
+    in_flight.erase(in_flight.begin(), in_flight.begin() + chunks);
+    done += chunks * chunk_bytes;
   }
 }
 

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "core/parallel.hpp"
+#include "core/threads/thread_pool.hpp"
 
 namespace baton {
 namespace {
@@ -31,10 +32,16 @@ std::vector<int64_t> bucket_bound(const ShapeEnv& env, const std::vector<int64_t
   return bound;
 }
 
-void for_each_group(const GraphVariant& variant, bool may_compile, const std::function<void(int)>& job) {
+void for_each_group(const GraphVariant& variant, const Device& device, bool is_first,
+                    const std::function<void(int)>& job) {
   const int count = static_cast<int>(variant.groups.size());
-  if (may_compile) return run_in_parallel(count, job);
-  for (int group = 0; group < count; ++group) job(group);
+  const bool is_host = Internal::state(device).is_host();
+  if (is_first && !is_host) return run_in_parallel(count, job);
+  // A fork waits for a background job but stops the pool's workers at their next lock, so such a job must not need
+  // them.
+  const bool works_alone = is_host || is_in_critical_section();
+  parallel_for(works_alone ? ThreadBudget{} : gpu_helper_budget(), count,
+               [&](int64_t group) { job(static_cast<int>(group)); });
 }
 
 Bucket::Bucket(std::shared_ptr<const GraphVariant> variant, std::vector<int64_t> bound, Options options, Router& router)
@@ -51,12 +58,13 @@ Bucket::Bucket(std::shared_ptr<const GraphVariant> variant, std::vector<int64_t>
     Preference preference = group.preference;
     // A graph's first answer waits for the kernels that serve all of its sizes, and for no others.
     preference.waits_for_best = options.is_first && group.is_fixed;
-    preference.prepares_standby = options.is_first && !group.is_fixed && preference.tuning == Tuning::automatic;
+    if (options.is_first && !group.is_fixed && preference.tuning == Tuning::automatic)
+      preference.standbys = group.keeps_alignment ? Standbys::best : Standbys::all;
     preference.serves_other_sizes = !is_exact_ && !group.is_fixed;
     if (tunes_in_place_) preference.context = variant_->structure;
     autotuners_[number] = router.autotuner_for(variant_->problem_at(group.steps.front(), sizes_), preference);
   };
-  for_each_group(*variant_, !is_host && options.is_first, choose);
+  for_each_group(*variant_, router.device(), options.is_first, choose);
 }
 
 std::shared_ptr<const Selection> Bucket::select(int group, const std::vector<int64_t>& variables,

@@ -30,6 +30,21 @@ std::string group_key(const Program& program, const Step& step, const Preference
   return key;
 }
 
+bool keeps_alignment(const Step& step) {
+  for (const SymSource* source : sources_of(step.problem)) {
+    if (!plain_input(*source)) return false;
+    const int slot = *plain_input(*source);
+    const SymOperand& operand = step.operand_at(slot);
+    const auto is_steady = [](SymInt bytes) { return (bytes % full_alignment).fixed().has_value(); };
+    if (!is_steady(step.ref_at(slot).offset)) return false;
+    for (int axis = 0; axis < operand.rank(); ++axis) {
+      const SymInt stride = operand.strides[axis];
+      if (!is_steady((is_one(stride) ? operand.shape[axis] : stride) * size_of(operand.dtype))) return false;
+    }
+  }
+  return true;
+}
+
 void group_steps(GraphVariant& variant, const GraphOptions& options) {
   std::unordered_map<std::string, int> numbers;
   for (const Step& step : variant.program.steps) {
@@ -49,6 +64,7 @@ void group_steps(GraphVariant& variant, const GraphOptions& options) {
     }
     if (number == std::ssize(variant.groups)) {
       group.bytes_moved = bytes_moved_by(step);
+      group.keeps_alignment = group.is_fixed || keeps_alignment(step);
       variant.groups.push_back(std::move(group));
     }
     variant.place_in_group.push_back(static_cast<int>(variant.groups[number].steps.size()));

@@ -15,6 +15,8 @@ struct LaunchGroup {
   /// The launcher of a user's kernel, a copy, a fill or a step with nothing to do. Null for a Problem.
   std::shared_ptr<const Selection> command;
   Preference preference;
+  /// Its sources' rows are aligned alike at all sizes, so a route that needs alignment takes all sizes or none.
+  bool keeps_alignment = false;
   bool is_fixed = false;  ///< Its problem is the same at all sizes.
   SymInt bytes_moved;     ///< What each step reads and writes.
 };

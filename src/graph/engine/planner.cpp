@@ -253,12 +253,13 @@ std::shared_ptr<Bucket> Planner::bucket_or_neighbour(const std::shared_ptr<Compi
   const std::vector<std::weak_ptr<Bucket>> others = compiled->buckets;
   const bool is_queued = !compiled->queued_bounds.insert(bound).second;
   lock.unlock();
-  const auto make_bucket = [weak = weak_from_this(), compiled, bound] {
-    const std::shared_ptr<Planner> planner = weak.lock();
-    if (!planner) return;
-    planner->bucket_for(*compiled, bound);
+  const auto make_bucket = [weak_planner = weak_from_this(), weak_compiled = std::weak_ptr{compiled}, bound] {
+    const std::shared_ptr<Planner> planner = weak_planner.lock();
+    const std::shared_ptr<Compiled> alive = weak_compiled.lock();
+    if (!planner || !alive) return;
+    planner->bucket_for(*alive, bound);
     const std::scoped_lock done{planner->mutex_};
-    compiled->queued_bounds.erase(bound);
+    alive->queued_bounds.erase(bound);
   };
   if (!is_queued) submit_background(make_bucket);
 
@@ -286,7 +287,7 @@ void Planner::make_plan(Entry& entry, RoutedPlan& routed) {
     routed.sources[group] = autotuner ? &autotuner->selection() : nullptr;
     selections[group] = bucket.select(group, entry.variables, entry.sizes);
   };
-  for_each_group(*compiled.variant, !latest && !Internal::state(device()).is_host(), select);
+  for_each_group(*compiled.variant, device(), latest == nullptr, select);
   // A new plan would lose the old one's replays.
   const auto is_same_route = [](const auto& one, const auto& other) {
     return one->name == other->name && one->is_provisional == other->is_provisional;

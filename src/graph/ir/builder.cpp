@@ -166,7 +166,7 @@ void Builder::inline_single_sizes(Step& step) {
 
 /// A broadcast constant in place of a value that depends on sizes, but has one number everywhere, as `arange(n) >= 0`.
 std::optional<Value> Builder::as_uniform_constant(const Value& value) {
-  const std::optional<Interval> range = known_.is_constant(value.ref) ? std::nullopt : ranges_.of(value.ref, value);
+  const std::optional<ValueRange> range = known_.is_constant(value.ref) ? std::nullopt : ranges_.of(value.ref, value);
   const std::optional<int64_t> number = range ? range->single() : std::nullopt;
   if (!number) return std::nullopt;
   const Value single = sizes({}, value.dtype, {Scalar{*number}});
@@ -174,7 +174,7 @@ std::optional<Value> Builder::as_uniform_constant(const Value& value) {
 }
 
 void Builder::check_indices(std::string_view op, const Value& indices, SymInt extent) {
-  const std::optional<Interval> range = ranges_.of(indices.ref, indices);
+  const std::optional<ValueRange> range = ranges_.of(indices.ref, indices);
   if (range && known_at_most(-extent, range->low) && known_at_most(range->high + 1, extent)) return;
   const Value worst =
       apply("check_indices", std::bind_front(&lower::WorstIndex::lower, lower::WorstIndex{extent}), {&indices, 1});

@@ -12,7 +12,7 @@
 namespace baton {
 
 /// Both ends are included. A boolean is 0 or 1.
-struct Interval {
+struct ValueRange {
   SymInt low;
   SymInt high;
 
@@ -25,17 +25,17 @@ class ValueRanges {
   explicit ValueRanges(KnownValues& known) : known_(known) {}
 
   /// An interval that holds every element of a view, or nothing if none was found.
-  std::optional<Interval> of(const Ref& ref, const SymOperand& view);
+  std::optional<ValueRange> of(const Ref& ref, const SymOperand& view);
 
  private:
-  std::optional<Interval> of_view(const Ref& ref, const SymOperand& view);
-  std::optional<Interval> of_constant(int array, DType dtype);
+  std::optional<ValueRange> of_view(const Ref& ref, const SymOperand& view);
+  std::optional<ValueRange> of_constant(int array, DType dtype);
   /// `indices` has an interval for each axis of the index space.
-  std::optional<Interval> of_expr(const Step& step, const Expr& value, std::span<const Interval> indices);
+  std::optional<ValueRange> of_expr(const Step& step, const Expr& value, std::span<const ValueRange> indices);
 
   KnownValues& known_;
-  std::map<int, std::optional<Interval>> constants_;  ///< By array.
-  int arrays_left_ = 0;                               ///< How many more the current query may visit.
+  std::map<int, std::optional<ValueRange>> constants_;  ///< By array.
+  int arrays_left_ = 0;                                 ///< How many more the current query may visit.
 };
 
 }  // namespace baton

@@ -9,13 +9,15 @@
 
 namespace baton {
 
+enum class Standbys : std::uint8_t { none, best, all };
+
 struct Preference {
   std::string policy;  ///< As `CallOptions::route`.
   Tuning tuning = Tuning::automatic;
   /// If false, under `automatic`, a route that is ready stands in while the best predicted one compiles.
   bool waits_for_best = false;
-  /// The standby routes are compiled before any other, so that `RouteSelector::bind` need never wait.
-  bool prepares_standby = false;
+  /// The standby routes that are compiled before any other route, so that `RouteSelector::bind` need never wait.
+  Standbys standbys = Standbys::none;
   /// Each launch is queued by itself and not replayed, so a route is no faster than the host can queue it.
   bool is_eager = false;
   /// The route will be bound to other sizes. That rules out specialised routes, and vendor libraries, which plan each

@@ -35,8 +35,10 @@ RouteSelector::RouteSelector(const Ranking& ranking, const std::vector<Route>& r
     : initial_(ranking), ranking_(ranking) {
   for (const Route& route : routes) {
     if (!route.standby) continue;
+    const Standbys wanted = ranking.preference.standbys;
+    if (wanted == Standbys::all || (wanted == Standbys::best && standbys_.empty()))
+      ranking_.attempt(route.name, route.prepare);
     standbys_.push_back(route.name);
-    if (ranking.preference.prepares_standby && !is_ready(route)) ranking_.attempt(route.name, route.prepare);
   }
   const bool may_measure = tuning() != Tuning::off && routes.size() - standbys_.size() > 1;
   if (may_measure) ranking_.load();

@@ -11,11 +11,11 @@
 
 #include <optional>
 
-namespace baton::cpu {
+namespace baton {
 
 /// The processors of the calling thread and of the main thread, before OpenMP bound them. Nothing if the system has
 /// more processors than a `cpu_set_t` holds.
 std::optional<cpu_set_t> process_affinity();
 
-}  // namespace baton::cpu
+}  // namespace baton
 #endif

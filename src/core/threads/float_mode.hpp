@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-namespace baton::cpu {
+namespace baton {
 
 /// The control bits of x86's MXCSR, or Arm's FPCR.
 struct FloatMode {
@@ -34,4 +34,4 @@ struct FloatMode {
   friend bool operator==(FloatMode, FloatMode) = default;
 };
 
-}  // namespace baton::cpu
+}  // namespace baton

@@ -1,11 +1,11 @@
-// The threads that kernels run on. There is one pool in a process, which starts its workers at first use.
+// The threads that CPU kernels run on. There is one pool in a process, which starts its workers at first use.
 #pragma once
 
 #include <algorithm>
 
 #include "core/arithmetic.hpp"
 
-namespace baton::cpu {
+namespace baton {
 
 inline constexpr int max_threads = 256;
 
@@ -14,6 +14,10 @@ struct ThreadBudget {
   int size = 1;
   int capacity = 1;
 };
+
+/// For the host's share of a GPU run, such as binding sizes and copying results. That work is too short for more than
+/// a few threads.
+ThreadBudget gpu_helper_budget();
 
 struct ParallelJob;
 
@@ -95,4 +99,4 @@ inline Interval part_of(int64_t count, int64_t parts, int64_t part) {
   return {part * least + (part < longer ? part : longer), least + (part < longer ? 1 : 0)};
 }
 
-}  // namespace baton::cpu
+}  // namespace baton

@@ -7,7 +7,7 @@
 
 #include "core/arithmetic.hpp"
 
-namespace baton::cpu {
+namespace baton {
 
 /// The text of one of the system's small files, or nothing if it can't be read.
 std::string system_text(const std::filesystem::path& path);
@@ -21,4 +21,4 @@ struct ControlGroups {
   std::optional<int64_t> memory_bytes() const;
 };
 
-}  // namespace baton::cpu
+}  // namespace baton

@@ -1,4 +1,4 @@
-#include "cpu/affinity.hpp"
+#include "core/threads/affinity.hpp"
 
 #if defined(__linux__)
 #include <dlfcn.h>
@@ -13,7 +13,7 @@
 
 #include "core/environment.hpp"
 
-namespace baton::cpu {
+namespace baton {
 namespace {
 
 bool asks_openmp_to_bind() {
@@ -79,5 +79,5 @@ std::optional<cpu_set_t> process_affinity() {
   return allowed;
 }
 
-}  // namespace baton::cpu
+}  // namespace baton
 #endif

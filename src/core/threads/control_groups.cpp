@@ -1,9 +1,9 @@
-#include "cpu/control_groups.hpp"
+#include "core/threads/control_groups.hpp"
 
 #include <fstream>
 #include <sstream>
 
-namespace baton::cpu {
+namespace baton {
 namespace {
 
 namespace fs = std::filesystem;
@@ -56,4 +56,4 @@ std::optional<int64_t> ControlGroups::memory_bytes() const {
   });
 }
 
-}  // namespace baton::cpu
+}  // namespace baton

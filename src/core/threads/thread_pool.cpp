@@ -4,7 +4,7 @@
 // worker spins. It then works too. When no task is left, it withdraws the posts that no worker has accepted, and waits
 // only for the workers that have. The job lives on the caller's stack, so no worker may touch it after emptying its
 // mailbox.
-#include "cpu/thread_pool.hpp"
+#include "core/threads/thread_pool.hpp"
 
 #include <pthread.h>
 
@@ -21,10 +21,11 @@
 #include "core/clock.hpp"
 #include "core/lazy.hpp"
 #include "core/log.hpp"
-#include "cpu/affinity.hpp"
-#include "cpu/float_mode.hpp"
+#include "core/threads/affinity.hpp"
+#include "core/threads/float_mode.hpp"
+#include "core/threads/topology.hpp"
 
-namespace baton::cpu {
+namespace baton {
 namespace {
 
 /// Two cache lines, because processors fetch them in pairs.
@@ -210,7 +211,7 @@ class ThreadPool {
         thread.detach();
       }
     } catch (const std::exception& error) {
-      log_message(LogLevel::warning, "cpu: only {} of {} threads started: {}", started_ + 1, count + 1, error.what());
+      log_message(LogLevel::warning, "only {} of {} threads started: {}", started_ + 1, count + 1, error.what());
     }
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
   }
@@ -223,6 +224,12 @@ class ThreadPool {
 };
 
 }  // namespace
+
+ThreadBudget gpu_helper_budget() {
+  static constexpr int most_threads = 4;
+  const int threads = once([] { return std::min(default_thread_count(), most_threads); });
+  return {threads, threads};
+}
 
 bool TaskRange::claim_from_job() {
   const int size = job_->budget.size;
@@ -257,4 +264,4 @@ void run_parallel_region(ThreadBudget budget, int64_t tasks, const void* body,
   if (job.failure) std::rethrow_exception(job.failure);
 }
 
-}  // namespace baton::cpu
+}  // namespace baton
