@@ -67,7 +67,7 @@ def pages(random: np.random.Generator, count: int) -> Iterator[Feed]:
     )
 
 
-STREAMS = {
+STREAMS: dict[str, tuple[Callable[[], str], Callable[[np.random.Generator, int], Iterator[Feed]]]] = {
     "sentences": (lambda: hub_file("onnx/model.onnx"), sentences),
     "sentences_8_bit": (lambda: hub_file("onnx/model_quantized.onnx"), sentences),
     "text_lines": (lambda: ocr_file("PP-OCRv6_rec_small.onnx"), text_lines),

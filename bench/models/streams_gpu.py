@@ -46,7 +46,8 @@ def milliseconds(run: Callable[[Request], object], request: Request) -> float:
 
 
 def summary(times: list[float]) -> dict[str, float]:
-    figures = {"mean": np.mean(times), "median": np.median(times), "p99": np.percentile(times, 99), "most": max(times)}
+    median, p99, most = np.percentile(times, [50, 99, 100])
+    figures = {"mean": np.mean(times), "median": median, "p99": p99, "most": most}
     return {name: round(float(value), 3) for name, value in figures.items()}
 
 

@@ -257,8 +257,10 @@ class Tensor(_Arithmetic):
     @property
     def shape(self) -> tuple[int, ...]:
         """In a graph, an extent that depends on a named axis is a `Size`."""
-        shape: list[Any] = self._handle.shape
-        return tuple(size if size >= 0 else Size(self._handle.extent(axis)) for axis, size in enumerate(shape))
+        shape: list[Any] = [
+            size if size >= 0 else Size(self._handle.extent(axis)) for axis, size in enumerate(self._handle.shape)
+        ]
+        return tuple(shape)
 
     @property
     def strides(self) -> tuple[int, ...]:

@@ -19,7 +19,8 @@ constexpr int64_t weight_bytes = 2 * hidden_size * 4;
 /// Two products, between which each row takes 256 bytes of the arena. Ones give `hidden_size`.
 Graph two_layers(const Device& device, GraphOptions options) {
   Graph graph{"g", device, std::move(options)};
-  const Tensor hidden = matmul(graph.input("x", {"rows", 1}), graph.constant(Tensor::full({1, hidden_size}, 1, DType::f32)));
+  const Tensor hidden =
+      matmul(graph.input("x", {"rows", 1}), graph.constant(Tensor::full({1, hidden_size}, 1, DType::f32)));
   graph.output("y", matmul(hidden, graph.constant(Tensor::full({hidden_size, 1}, 1, DType::f32))));
   graph.build();
   return graph;
@@ -57,7 +58,8 @@ TEST(VariedShapes, NeverWaitForTheCompilerAfterTheFirstAnswer) {
   graph.run(rows_of_ones(5));
   std::unique_lock compiler{fake.backend->compiler};
   auto stream = std::async(std::launch::async, [&] {
-    for (const int64_t rows : {1, 40, 3, 17, 1, 90}) EXPECT_THAT(values_of(graph.run(rows_of_ones(rows)).at("y")), Each(64));
+    for (const int64_t rows : {1, 40, 3, 17, 1, 90})
+      EXPECT_THAT(values_of(graph.run(rows_of_ones(rows)).at("y")), Each(64));
   });
   EXPECT_EQ(stream.wait_for(std::chrono::seconds{60}), std::future_status::ready);
   compiler.unlock();
