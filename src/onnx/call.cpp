@@ -1,5 +1,7 @@
 #include "onnx/call.hpp"
 
+#include <algorithm>
+
 #include "core/numbers.hpp"
 #include "core/text.hpp"
 #include "onnx/tensor_data.hpp"
@@ -50,6 +52,18 @@ std::optional<std::vector<int64_t>> Call::integers(std::string_view attribute) c
   return found->integers;
 }
 
+std::vector<double> Call::reals(std::string_view attribute) const {
+  const Attribute* found = find(attribute);
+  if (found == nullptr) return {};
+  if (!found->integers.empty() || found->text || found->tensor)
+    fail("attribute {} must be a list of floats", attribute);
+  return found->reals;
+}
+
+DType Call::dtype(std::string_view attribute, DType otherwise) const {
+  return integer(attribute, 0) == 0 ? otherwise : dtype_from_code(integer(attribute));
+}
+
 std::optional<std::vector<int64_t>> Call::integers(std::string_view attribute, std::size_t index) const {
   return has_input(index) ? known_integers(index) : integers(attribute);
 }
@@ -65,10 +79,14 @@ std::vector<SymScalar> Call::known_elements(std::size_t index) const {
   if (element_count(list.shape) > limits::list_length)
     fail("input {} is {}, but the limit for a list is {} numbers", index, list.shape, limits::list_length);
   if (builder_.is_known(list)) return builder_.elements(list);
-  throw NeedsValues{
-      formatted("input {} decides a shape, so it may depend on the model's small inputs but not on its data",
-                in_quotes(node_.inputs[index])),
-      builder_.inputs_behind(list)};
+  const std::string_view name = index < node_.inputs.size() ? std::string_view{node_.inputs[index]} : "";
+  return known_elements(list, formatted("input {} decides a shape", in_quotes(name)));
+}
+
+std::vector<SymScalar> Call::known_elements(const Value& value, std::string_view subject) const {
+  if (builder_.is_known(value)) return builder_.elements(value);
+  throw NeedsValues{formatted("{}, so it may depend on the model's small inputs but not on its data", subject),
+                    builder_.inputs_behind(value)};
 }
 
 std::vector<SymInt> Call::known_sizes(std::size_t index) const {
@@ -116,6 +134,53 @@ Value Call::cast(const Value& value, DType dtype) const {
   return value.dtype == dtype ? value : apply("cast", lower::Convert{.dtype = dtype}, {value});
 }
 
+Value Call::formula(std::string_view name, const Values& inputs, DType dtype,
+                    const std::function<Expr(Exprs)>& element) const {
+  const auto lower = [&](SymOperands operands) {
+    SymLowered lowered = lower::start_map(name, operands);
+    std::vector<Expr> arguments;
+    for (const SymOperand& operand : operands)
+      arguments.push_back(add_broadcast_input(lowered.problem, operand, dtype));
+    const Expr value = element(arguments);
+    lower::finish_map(lowered, value, value.dtype() == DType::boolean ? DType::boolean : dtype);
+    return lowered;
+  };
+  return builder_.apply(name, lower, inputs);
+}
+
+Value Call::widen(const Value& value) const { return cast(value, compute_type(value.dtype)); }
+
+Value Call::unsqueeze(const Value& value, int64_t axis) const { return builder_.view(value, views::unsqueeze(axis)); }
+
+Value Call::select(const Value& value, int64_t axis, SymInt index) const {
+  return builder_.view(value, views::select(axis, index));
+}
+
+Value Call::gather(const Value& data, const Value& indices, int64_t axis) const {
+  return apply("gather", lower::Gather{axis}, {data, indices});
+}
+
+// A Problem has a bounded number of inputs, so many parts are joined as a tree.
+Value Call::concat(Values parts, int64_t axis) const {
+  constexpr std::size_t most_at_once = 8;
+  if (parts.empty()) fail("there is nothing to concatenate");
+  const lower::Concat op{checked_axis("concat", axis, parts.front().shape)};
+  while (parts.size() > 1) {
+    Values joined;
+    for (std::size_t i = 0; i < parts.size(); i += most_at_once) {
+      const Values group(parts.begin() + i, parts.begin() + std::min(i + most_at_once, parts.size()));
+      joined.push_back(group.size() == 1 ? group.front() : apply("concat", op, group));
+    }
+    parts = std::move(joined);
+  }
+  return parts.front();
+}
+
+Value Call::stack(Values parts, int64_t axis) const {
+  for (Value& part : parts) part = unsqueeze(part, axis);
+  return concat(std::move(parts), axis);
+}
+
 Value Call::reshape(const Value& value, const SymDims& shape) const {
   return builder_.view(value, views::reshape(shape));
 }
@@ -140,6 +205,12 @@ Value Call::reduce(lower::Statistic statistic, const Value& input, const std::op
 
 Value Call::count_to(SymInt count) const { return apply("arange", lower::Arange{count}, {}, {0, 1}); }
 
+Value Call::indices_along(const SymDims& shape, int axis) const {
+  SymDims along = SymDims::filled(shape.size() - axis, 1);
+  along[0] = shape[axis];
+  return reshape(count_to(shape[axis]), along);
+}
+
 Value Call::number(double value, DType dtype) const {
   return builder_.constant(snapshot_of({}, dtype, std::array{value}));
 }
@@ -151,6 +222,12 @@ int Call::choice(std::string_view attribute, std::initializer_list<std::string_v
   return static_cast<int>(found - names.begin());
 }
 
+Dims axes_or_all(std::string_view op, const std::optional<std::vector<int64_t>>& given, const SymDims& shape) {
+  Dims axes = given ? Dims{*given} : identity_axes(shape.size());
+  for (int64_t& axis : axes) axis = checked_axis(op, axis, shape);
+  return axes;
+}
+
 Value saturating_cast(const Call& call, Value value, DType dtype) {
   if (is_floating(dtype) && size_of(dtype) == 1 && call.integer("saturate", 1) != 0) {
     const double largest = dtype == DType::f8e4m3 ? 448 : 57344;
@@ -160,8 +237,8 @@ Value saturating_cast(const Call& call, Value value, DType dtype) {
   return call.cast(value, dtype);
 }
 
-Value Call::sizes(const Dims& shape, const SymDims& values) const {
-  return builder_.sizes(shape, DType::i64, {values.begin(), values.end()});
+Value Call::size_list(const SymDims& sizes) const {
+  return builder_.sizes({sizes.size()}, DType::i64, {sizes.begin(), sizes.end()});
 }
 
 }  // namespace baton::onnx

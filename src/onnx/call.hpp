@@ -1,6 +1,7 @@
 // One node being imported: its inputs and attributes, and short ways to add steps for it.
 #pragma once
 
+#include <functional>
 #include <initializer_list>
 #include <variant>
 
@@ -10,6 +11,7 @@
 namespace baton::onnx {
 
 using Values = std::vector<Value>;
+using Exprs = std::span<const Expr>;
 
 class Call {
  public:
@@ -20,32 +22,47 @@ class Call {
   const Node& node() const { return node_; }
   Builder& builder() const { return builder_; }
 
-  /// Throws InvalidArgument if it is left out.
+  /// The same node and attributes with other inputs, for an operator that is composed of another.
+  Call with_inputs(Values inputs) const { return {builder_, node_, opset_, std::move(inputs)}; }
+
+  /// Throws InvalidArgument if the input is left out.
   const Value& input(std::size_t index) const;
+  /// The result is not present if the input is left out.
+  Value optional_input(std::size_t index) const { return has_input(index) ? inputs_[index] : Value{}; }
   bool has_input(std::size_t index) const { return index < inputs_.size() && inputs_[index].is_present(); }
   bool has_output(std::size_t index) const { return index < node_.outputs.size() && !node_.outputs[index].empty(); }
-  /// Those that are present.
+  /// The inputs that are present.
   Values inputs() const;
 
   bool has(std::string_view attribute) const { return node_.attributes.contains(attribute); }
-  /// Without a default, each throws InvalidArgument if the attribute is missing. All do if it is of another type.
+  /// These getters throw InvalidArgument if the attribute has another type, or is missing and has no default.
   int64_t integer(std::string_view attribute, std::optional<int64_t> otherwise = std::nullopt) const;
   double real(std::string_view attribute, double otherwise) const;
   std::string_view text(std::string_view attribute, std::string_view otherwise) const;
   std::optional<std::vector<int64_t>> integers(std::string_view attribute) const;
+  /// Empty if the attribute is missing.
+  std::vector<double> reals(std::string_view attribute) const;
+  bool flag(std::string_view attribute, bool otherwise = false) const {
+    return integer(attribute, otherwise ? 1 : 0) != 0;
+  }
+  /// The dtype whose ONNX code the attribute holds. A code of 0 counts as missing.
+  DType dtype(std::string_view attribute, DType otherwise) const;
   /// A list that was an attribute in early opsets, and is an input in later ones.
   std::optional<std::vector<int64_t>> integers(std::string_view attribute, std::size_t index) const;
 
   /// The same for a list of sizes, which may depend on free axes.
   std::optional<std::vector<SymInt>> sizes(std::string_view attribute, std::size_t index) const;
 
-  /// An input's elements, which shapes may depend on. Each throws NeedsValues if they depend on the model's inputs.
+  /// An input's elements at trace time, for use in shapes. These throw NeedsValues if the elements depend on the data
+  /// of the model's inputs.
   std::vector<SymScalar> known_elements(std::size_t index) const;
   std::vector<SymInt> known_sizes(std::size_t index) const;
-  /// These two pin what depends on free axes, so they suit axes and scales, and not sizes.
+  /// These two compile the graph again for each value that a free axis gives. Use them for axes and scales, not sizes.
   std::vector<int64_t> known_integers(std::size_t index) const;
   std::vector<double> known_reals(std::size_t index) const;
-  /// The one element of an input, if it has just one and that is known.
+  /// The elements of any value. `subject` starts the error's message, as in "the condition decides a branch".
+  std::vector<SymScalar> known_elements(const Value& value, std::string_view subject) const;
+  /// The only element of an input, if it has exactly one and that is known at trace time.
   std::optional<SymScalar> known_number(std::size_t index) const;
 
   template <class Op>
@@ -53,23 +70,41 @@ class Call {
               const std::vector<SymScalar>& scalars = {}) const {
     return builder_.apply(name, [&](SymOperands operands) { return op.lower(operands); }, inputs, scalars);
   }
-  /// One of the table of elementwise functions.
+  /// Applies an elementwise function from the table in problem/functions.cpp.
   Value map(std::string_view function, std::initializer_list<std::variant<Value, SymScalar>> arguments) const;
+  /// A Map of `element` over the broadcast inputs, each of which is read in the compute type of `dtype`. The result has
+  /// `dtype`, unless `element` gives a boolean. `name` has static storage.
+  Value formula(std::string_view name, const Values& inputs, DType dtype,
+                const std::function<Expr(Exprs)>& element) const;
   Value cast(const Value& value, DType dtype) const;
+  /// Casts to the compute type, such as f32 for f16, so that a composition of steps rounds only once, at its end.
+  Value widen(const Value& value) const;
+  Value unsqueeze(const Value& value, int64_t axis) const;
+  /// The slice at one index, without that axis.
+  Value select(const Value& value, int64_t axis, SymInt index) const;
+  /// NumPy's `take`.
+  Value gather(const Value& data, const Value& indices, int64_t axis) const;
+  /// Of one or more parts. `stack` joins them along a new axis.
+  Value concat(Values parts, int64_t axis) const;
+  Value stack(Values parts, int64_t axis) const;
   Value reshape(const Value& value, const SymDims& shape) const;
   Value permute(const Value& value, const Dims& axes) const;
   Value slice(const Value& value, int64_t axis, SymInt start, SymInt stop, int64_t step = 1) const;
   Value broadcast(const Value& value, const SymDims& shape) const;
-  /// Along the axes given, or all.
+  /// Along `axes`, or along every axis if that is nullopt.
   Value reduce(lower::Statistic statistic, const Value& input, const std::optional<Dims>& axes, bool keepdims) const;
-  /// 0, 1 and so on, as i64.
+  /// The i64 vector 0, 1, ..., count - 1.
   Value count_to(SymInt count) const;
-  /// Without axes.
+  /// Each element's index along `axis`, as i64, in a shape that broadcasts to `shape`.
+  Value indices_along(const SymDims& shape, int axis) const;
+  /// A constant of rank 0.
   Value number(double value, DType dtype) const;
-  /// The place in `names` of a string attribute's value, whose default is the first. Throws Unsupported for another.
+  /// The index in `names` of a string attribute's value. The default is the first name, and any other value throws
+  /// Unsupported.
   int choice(std::string_view attribute, std::initializer_list<std::string_view> names) const;
-  /// As i64, in a tensor of that shape.
-  Value sizes(const Dims& shape, const SymDims& values) const;
+  /// Sizes as an i64 vector, and as an i64 tensor of rank 0.
+  Value size_list(const SymDims& sizes) const;
+  Value size_scalar(SymInt size) const { return builder_.sizes({}, DType::i64, {size}); }
 
  private:
   const Attribute* find(std::string_view attribute) const;
@@ -79,6 +114,14 @@ class Call {
   int64_t opset_;
   Values inputs_;
 };
+
+/// The given axes counted from the front, or all the axes of `shape`.
+Dims axes_or_all(std::string_view op, const std::optional<std::vector<int64_t>>& given, const SymDims& shape);
+
+/// The axes of `value` from `first` on.
+inline Dims trailing_axes(int first, const Value& value) {
+  return identity_axes(value.rank()).slice(first, value.rank());
+}
 
 /// Rounds `value` to `dtype`. For fp8 it first clamps, unless the node says `saturate = 0`.
 Value saturating_cast(const Call& call, Value value, DType dtype);

@@ -6,7 +6,20 @@
 namespace baton::onnx {
 
 struct ModelProto {
-  enum Field : std::uint32_t { ir_version = 1, graph = 7, opset_import = 8 };
+  enum Field : std::uint32_t { ir_version = 1, graph = 7, opset_import = 8, functions = 25 };
+};
+
+struct FunctionProto {
+  enum Field : std::uint32_t {
+    name = 1,
+    input = 4,
+    output = 5,
+    node = 7,
+    opset_import = 9,
+    domain = 10,
+    attribute_proto = 11,
+    overload = 13,
+  };
 };
 
 struct OperatorSetIdProto {
@@ -18,11 +31,22 @@ struct GraphProto {
 };
 
 struct NodeProto {
-  enum Field : std::uint32_t { input = 1, output = 2, name = 3, op_type = 4, attribute = 5, domain = 7 };
+  enum Field : std::uint32_t { input = 1, output = 2, name = 3, op_type = 4, attribute = 5, domain = 7, overload = 8 };
 };
 
 struct AttributeProto {
-  enum Field : std::uint32_t { name = 1, f = 2, i = 3, s = 4, t = 5, floats = 7, ints = 8, type = 20 };
+  enum Field : std::uint32_t {
+    name = 1,
+    f = 2,
+    i = 3,
+    s = 4,
+    t = 5,
+    g = 6,
+    floats = 7,
+    ints = 8,
+    type = 20,
+    ref_attr_name = 21
+  };
   enum Type : std::int64_t { float_type = 1, int_type = 2, string_type = 3 };
 };
 

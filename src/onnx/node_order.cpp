@@ -20,11 +20,13 @@ void put_in_order(std::vector<Node>& nodes) {
   std::vector<int> unmade_inputs(count);
   std::priority_queue<int, std::vector<int>, std::greater<>> ready;
   for (int node = 0; node < count; ++node) {
-    for (const std::string& input : nodes[node].inputs) {
-      if (!makers.contains(input)) continue;
+    const auto use = [&](const std::string& input) {
+      if (!makers.contains(input)) return;
       users[makers.at(input)].push_back(node);
       ++unmade_inputs[node];
-    }
+    };
+    std::ranges::for_each(nodes[node].inputs, use);
+    std::ranges::for_each(nodes[node].captures, use);
     if (unmade_inputs[node] == 0) ready.push(node);
   }
 

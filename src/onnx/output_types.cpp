@@ -3,12 +3,24 @@
 #include <algorithm>
 
 #include "core/text.hpp"
+#include "onnx/inlining_budget.hpp"
 #include "onnx/tensor_data.hpp"
 
 namespace baton::onnx {
 namespace {
 
-using Types = std::map<std::string_view, DType>;
+/// The dtypes of one body's values. A sequence or an optional has the dtype of its elements.
+struct TypeScope {
+  const Attributes& arguments;
+  const TypeScope* outer = nullptr;
+  int depth = 0;
+  std::map<std::string_view, DType> known;
+
+  std::optional<DType> find(std::string_view name) const {
+    if (const auto found = known.find(name); found != known.end()) return found->second;
+    return outer == nullptr ? std::nullopt : outer->find(name);
+  }
+};
 
 /// An output has the dtype of its node's first input, unless an attribute or one of these rules gives another.
 struct TypeRule {
@@ -19,11 +31,17 @@ struct TypeRule {
 };
 
 constexpr auto type_rules = std::to_array<TypeRule>({
-    {.op_types = " Equal Greater GreaterOrEqual IsNaN Less LessOrEqual ", .dtype = DType::boolean},
-    {.op_types = " ArgMax Shape Size ", .dtype = DType::i64},
-    {.op_types = " MatMulInteger ", .dtype = DType::i32},
-    {.op_types = " ConstantOfShape ", .dtype = DType::f32},
-    {.op_types = " CastLike DequantizeLinear RMSNormalization Where ", .like_input = 1},
+    {.op_types = " Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual OptionalHasElement ",
+     .dtype = DType::boolean},
+    {.op_types = " ArgMax ArgMin SequenceLength Shape Size ", .dtype = DType::i64},
+    {.op_types = " ConvInteger MatMulInteger ", .dtype = DType::i32},
+    {.op_types = " BlackmanWindow ConstantOfShape HammingWindow HannWindow Normalizer Scaler ", .dtype = DType::f32},
+    {.op_types = " EmbedLayerNormalization ", .output = 1, .dtype = DType::i32},
+    {.op_types = " EmbedLayerNormalization MatMulIntegerToFloat OneHot QAttention ", .like_input = 2},
+    {.op_types = " QLinearConv QLinearMatMul ", .like_input = 7},
+    {.op_types = " QGemm ", .like_input = 8},
+    {.op_types = " CastLike DequantizeLinear QLinearConcat QLinearWhere RMSNormalization SequenceInsert Where ",
+     .like_input = 1},
     {.op_types = " QuantizeLinear ", .like_input = 2, .dtype = DType::u8},
     {.op_types = " Dropout ", .output = 1, .dtype = DType::boolean},
     {.op_types = " DynamicQuantizeLinear LayerNormalization ", .output = 1, .dtype = DType::f32},
@@ -31,16 +49,17 @@ constexpr auto type_rules = std::to_array<TypeRule>({
     {.op_types = " DynamicQuantizeLinear ", .dtype = DType::u8},
 });
 
-DType type_of_output(const Node& node, int output, const Types& known) {
+DType type_of_output(const Node& node, int output, const TypeScope& scope) {
   for (const auto& [name, attribute] : node.attributes) {
     if (attribute.tensor) return attribute.tensor->operand.dtype;
     if (name.starts_with("value_")) return name.starts_with("value_int") ? DType::i64 : DType::f32;
-    const bool names_dtype = (name == "to" || name == "output_dtype") && attribute.integers.size() == 1;
-    if (names_dtype && attribute.integers.front() != 0) return dtype_from_code(attribute.integers.front());
+    const bool names_dtype = name == "to" || name == "dtype" || name == "output_datatype" || name == "output_dtype";
+    if (names_dtype && attribute.integers.size() == 1 && attribute.integers.front() != 0)
+      return dtype_from_code(attribute.integers.front());
   }
   const auto like_input = [&](int input, DType otherwise) {
-    const auto found = input >= 0 && input < std::ssize(node.inputs) ? known.find(node.inputs[input]) : known.end();
-    return found == known.end() ? otherwise : found->second;
+    return input >= 0 && input < std::ssize(node.inputs) ? scope.find(node.inputs[input]).value_or(otherwise)
+                                                         : otherwise;
   };
   const std::string word = formatted(" {} ", node.op_type);
   const auto* const rule = std::ranges::find_if(type_rules, [&](const TypeRule& one) {
@@ -49,21 +68,81 @@ DType type_of_output(const Node& node, int output, const Types& known) {
   return rule == type_rules.end() ? like_input(0, DType::f32) : like_input(rule->like_input, rule->dtype);
 }
 
+class TypeInference {
+ public:
+  explicit TypeInference(const Model& model) : model_(model), budget_(model) {}
+
+  /// The dtypes of the body's outputs. Those of its inputs are already in the scope.
+  std::vector<DType> outputs_of(const Body& body, TypeScope& scope) {
+    check_nesting(scope.depth);
+    budget_.charge(body, 0);
+    budget_.charge_values(body.initializers.size());
+    for (const auto& [name, initializer] : body.initializers) scope.known[name] = initializer.operand.dtype;
+    for (const Node& node : body.nodes) {
+      if (scope.depth > 0) budget_.charge(node, scope.arguments, 0);
+      const std::vector<DType> dtypes = results_of(with_arguments(node, scope.arguments), scope);
+      for (std::size_t i = 0; i < std::min(node.outputs.size(), dtypes.size()); ++i) {
+        if (!node.outputs[i].empty()) scope.known[node.outputs[i]] = dtypes[i];
+      }
+    }
+    std::vector<DType> dtypes;
+    for (const Port& port : body.outputs) {
+      const bool is_declared = !body.untyped_outputs.contains(port.name);
+      dtypes.push_back(is_declared ? port.dtype : scope.find(port.name).value_or(port.dtype));
+    }
+    return dtypes;
+  }
+
+ private:
+  std::vector<DType> results_of(const Node& node, const TypeScope& scope) {
+    if (const LocalFunction* function = model_.function_for(node)) {
+      budget_.charge(function->defaults);
+      const Attributes arguments = arguments_of(node, *function);
+      TypeScope inner{arguments, nullptr, scope.depth + 1};
+      pass_inputs(node, scope, function->body, inner);
+      return outputs_of(function->body, inner);
+    }
+    for (const auto& [name, attribute] : node.attributes) {
+      if (attribute.graph) return subgraph_results(node, *attribute.graph, scope);
+    }
+    std::vector<DType> dtypes(node.outputs.size());
+    for (int i = 0; i < std::ssize(dtypes); ++i) dtypes[i] = type_of_output(node, i, scope);
+    return dtypes;
+  }
+
+  std::vector<DType> subgraph_results(const Node& node, const Body& body, const TypeScope& scope) {
+    TypeScope inner{scope.arguments, &scope, scope.depth + 1};
+    pass_inputs(node, scope, body, inner);
+    // A Loop's body also takes the iteration number and the condition, and gives the next condition first.
+    const bool is_loop = node.op_type == "Loop" && body.inputs.size() >= 2 && !body.outputs.empty();
+    if (is_loop) {
+      inner.known[body.inputs[0].name] = DType::i64;
+      inner.known[body.inputs[1].name] = DType::boolean;
+    }
+    std::vector<DType> dtypes = outputs_of(body, inner);
+    if (is_loop) dtypes.erase(dtypes.begin());
+    return dtypes;
+  }
+
+  static void pass_inputs(const Node& node, const TypeScope& scope, const Body& body, TypeScope& inner) {
+    for (std::size_t i = 0; i < std::min(node.inputs.size(), body.inputs.size()); ++i) {
+      if (const std::optional<DType> dtype = scope.find(node.inputs[i])) inner.known[body.inputs[i].name] = *dtype;
+    }
+  }
+
+  const Model& model_;
+  InliningBudget budget_;
+};
+
 }  // namespace
 
 void infer_output_types(Model& model) {
-  if (model.untyped_outputs.empty()) return;
-  Types known;
-  for (const Port& input : model.inputs) known[input.name] = input.dtype;
-  for (const auto& [name, initializer] : model.initializers) known[name] = initializer.operand.dtype;
-  for (const Node& node : model.nodes) {
-    for (int i = 0; i < std::ssize(node.outputs); ++i) {
-      if (!node.outputs[i].empty()) known[node.outputs[i]] = type_of_output(node, i, known);
-    }
-  }
-  for (Port& output : model.outputs) {
-    if (model.untyped_outputs.contains(output.name) && known.contains(output.name)) output.dtype = known[output.name];
-  }
+  if (model.graph.untyped_outputs.empty()) return;
+  const Attributes no_arguments;
+  TypeScope scope{no_arguments};
+  for (const Port& input : model.graph.inputs) scope.known[input.name] = input.dtype;
+  const std::vector<DType> dtypes = TypeInference{model}.outputs_of(model.graph, scope);
+  for (std::size_t i = 0; i < dtypes.size(); ++i) model.graph.outputs[i].dtype = dtypes[i];
 }
 
 }  // namespace baton::onnx

@@ -5,7 +5,7 @@
 
 namespace baton::onnx {
 
-/// Sets the dtype of each of `model.untyped_outputs`. The nodes are in order.
+/// Sets the dtype of each of the main graph's `untyped_outputs`.
 void infer_output_types(Model& model);
 
 }  // namespace baton::onnx

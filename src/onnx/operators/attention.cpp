@@ -1,4 +1,4 @@
-// ONNX's Attention, with its grouped heads, caches and windows.
+// ONNX's Attention, with its grouped heads, caches and windows, and RotaryEmbedding.
 #include "problem/lower/attention.hpp"
 
 #include <limits>
@@ -15,7 +15,8 @@ namespace {
 
 constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
 
-/// As [batch, heads, length, size], after what the cache at `past` holds.
+/// Input `index` as [batch, heads, length, head size], appended to the cache in input `past` if there is one. `count`
+/// names the attribute that gives the number of heads.
 Value heads_of(const Call& call, std::size_t index, std::string_view count,
                std::optional<std::size_t> past = std::nullopt) {
   Value value = call.input(index);
@@ -29,7 +30,7 @@ Value heads_of(const Call& call, std::size_t index, std::string_view count,
   return past && call.has_input(*past) ? call.apply("concat", lower::Concat{2}, {call.input(*past), value}) : value;
 }
 
-/// Each broadcasts to the scores, which are [batch, heads, m, n].
+/// The masks for `m` queries and `n` keys. Each broadcasts to the scores, which are [batch, heads, m, n].
 Values masks_of(const Call& call, SymInt m, SymInt n) {
   Values masks;
   if (call.has_input(3)) {
@@ -43,7 +44,7 @@ Values masks_of(const Call& call, SymInt m, SymInt n) {
       mask = call.apply("pad", op, {mask, call.number(is_flags ? 0 : minus_infinity, mask.dtype)});
     }
   }
-  // Where each query stands among the keys.
+  // Causal and window masks compare each key's position with the query's position in the same sequence.
   const Value keys = call.count_to(n);
   Value queries = call.reshape(call.count_to(m), {m, 1});
   if (call.has_input(4)) queries = call.map("add", {queries, SymScalar{call.input(4).shape[2]}});
@@ -89,7 +90,7 @@ Values attention(const Call& call) {
   const DType precision =
       call.has("softmax_precision") ? dtype_from_code(call.integer("softmax_precision")) : query.dtype;
 
-  // The heads that share their keys get an axis of their own, along which those broadcast.
+  // Grouped-query attention: the heads become [groups, heads per group], and keys broadcast along the second axis.
   const auto grouped = [&, heads = heads](const Value& operand) {
     SymDims shape = operand.shape;
     while (shape.size() < 4) shape.insert(0, 1);
@@ -116,11 +117,43 @@ Values attention(const Call& call) {
           call.reshape(call.cast(scores_of(call, operands, scale, cap), query.dtype), {batch, heads, m, n})};
 }
 
+/// Rotates pairs of each head's first channels. A pair is two neighbours if `interleaved`, or else one channel from
+/// each half. Either way the pairs get an axis of size 2, so that the rotation is `x * cos + flip(x) * (-sin, sin)`.
+Values rotary_embedding(const Call& call) {
+  const Value& input = call.input(0);
+  const Value x = call.permute(heads_of(call, 0, "num_heads"), {0, 2, 1, 3});
+  const SymInt size = x.shape[3];
+  const SymInt rotated = call.integer("rotary_embedding_dim", 0) == 0 ? size : call.integer("rotary_embedding_dim");
+  if (rotated < 0 || rotated > size || rotated % 2 != 0)
+    fail("it can't rotate {} of a head's {} channels", rotated, size);
+  const int pair_axis = call.flag("interleaved") ? 4 : 3;
+  SymDims shape{x.shape[0], x.shape[1], x.shape[2], rotated / 2};
+  shape.insert(pair_axis, 2);
+
+  const auto per_pair = [&](std::size_t index) {
+    const Value table = call.has_input(3) ? call.gather(call.input(index), call.input(3), 0) : call.input(index);
+    if (table.rank() != 3 || table.shape[2] != rotated / 2)
+      fail("input {} gives {}, but [batch, length, {}] is needed", index, table.shape, rotated / 2);
+    return call.broadcast(call.unsqueeze(call.unsqueeze(table, 2), pair_axis), shape);
+  };
+  const Value pairs = call.reshape(call.slice(x, 3, 0, rotated), shape);
+  const Value partners = call.builder().view(pairs, views::slice(pair_axis, std::nullopt, std::nullopt, -1));
+  const Value signs = call.reshape(call.builder().constant(snapshot_of({2}, DType::f32, std::array{-1.0, 1.0})),
+                                   pair_axis == 3 ? SymDims{2, 1} : SymDims{2});
+  require_floating("rotary_embedding", input.dtype);
+  Value result = call.formula("rotary_embedding", {pairs, per_pair(1), partners, per_pair(2), signs}, input.dtype,
+                              [](Exprs v) { return (v[0] * v[1]) + (v[2] * (v[3] * v[4])); });
+  result = call.reshape(result, {x.shape[0], x.shape[1], x.shape[2], rotated});
+  if (rotated != size) result = call.concat({result, call.slice(x, 3, rotated, size)}, 3);
+  return {input.rank() == 4 ? call.permute(result, {0, 2, 1, 3}) : call.reshape(result, input.shape)};
+}
+
 constexpr auto attention_table = std::to_array<Operator>({
     {"Attention",
      "is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode right_window_size scale softcap "
      "softmax_precision",
      attention},
+    {"RotaryEmbedding", "interleaved num_heads rotary_embedding_dim", rotary_embedding},
 });
 
 }  // namespace

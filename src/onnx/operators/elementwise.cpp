@@ -27,13 +27,21 @@ Values binary(const Call& call) {
   return {call.map(Function.text.data(), {call.input(0), call.input(1)})};
 }
 
-/// Of any number of inputs.
+/// Folds any number of inputs from the left.
 template <Name Function>
 Values chain(const Call& call) {
   Value result = call.input(0);
   for (std::size_t i = 1; i < call.node().inputs.size(); ++i)
     result = call.map(Function.text.data(), {result, call.input(i)});
   return {result};
+}
+
+Values mean_of_inputs(const Call& call) {
+  Value sum = call.widen(call.input(0));
+  require_floating("mean", sum.dtype);
+  const std::size_t count = call.node().inputs.size();
+  for (std::size_t i = 1; i < count; ++i) sum = call.map("add", {sum, call.widen(call.input(i))});
+  return {call.cast(call.map("divide", {sum, SymScalar{count}}), call.input(0).dtype)};
 }
 
 Values divide(const Call& call) {
@@ -117,6 +125,7 @@ constexpr auto elementwise_table = std::to_array<Operator>({
     {"LessOrEqual", "", binary<"less_equal">},
     {"Log", "", unary<"log">},
     {"Max", "", chain<"maximum">},
+    {"Mean", "", mean_of_inputs},
     {"Min", "", chain<"minimum">},
     {"Mod", "fmod", modulo},
     {"Mul", "", binary<"multiply">},
@@ -137,6 +146,7 @@ constexpr auto elementwise_table = std::to_array<Operator>({
     {"Sum", "", chain<"add">},
     {"Tanh", "", unary<"tanh">},
     {"Where", "", [](const Call& c) { return Values{c.map("where", {c.input(0), c.input(1), c.input(2)})}; }},
+    {"Xor", "", binary<"not_equal">},
 });
 
 }  // namespace

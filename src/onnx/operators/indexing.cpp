@@ -1,4 +1,4 @@
-// ONNX operators that pick, pad, resample or mask by position.
+// ONNX operators that pick, pad or mask by position.
 #include "problem/lower/indexing.hpp"
 
 #include <algorithm>
@@ -7,13 +7,12 @@
 #include "core/text.hpp"
 #include "graph/ir/shape_values.hpp"
 #include "onnx/operators/operators.hpp"
-#include "problem/lower/resize.hpp"
+#include "problem/lower/expr_math.hpp"
 
 namespace baton::onnx {
 namespace {
 
 using lower::Pad;
-using lower::Resize;
 
 Values gather(const Call& call) {
   const Value& data = call.input(0);
@@ -42,12 +41,6 @@ Values gather_nd(const Call& call) {
   return {call.apply("gather", lower::GatherSlices{call.integer("batch_dims", 0)}, operands)};
 }
 
-Dims axes_or_all(std::string_view op, const std::optional<std::vector<int64_t>>& given, const SymDims& shape) {
-  Dims axes = given ? Dims{*given} : identity_axes(shape.size());
-  for (int64_t& axis : axes) axis = checked_axis(op, axis, shape);
-  return axes;
-}
-
 Values pad(const Call& call) {
   Value data = call.input(0);
   const Dims axes = axes_or_all("pad", call.integers("axes", 3), data.shape);
@@ -61,7 +54,7 @@ Values pad(const Call& call) {
     if (checked_add(checked_add(before, after), data.shape[axis]) < 0)
       fail("the pads cut more from axis {} than {} has", axis, data.shape);
     if (op.mode == Pad::Mode::constant) continue;
-    // What is cut off is not repeated.
+    // A negative pad crops first, so that the cropped elements do not show up in the reflected or wrapped ones.
     const SymInt stop = std::max<SymInt>(data.shape[axis] + std::min<SymInt>(after, 0), 0);
     data = call.slice(data, axis, checked_multiply(std::min<SymInt>(before, 0), -1), stop);
     before = std::max<SymInt>(before, 0);
@@ -71,27 +64,6 @@ Values pad(const Call& call) {
   const Value filling =
       call.has_input(2) ? call.reshape(call.input(2), {}) : call.number(call.real("value", 0), data.dtype);
   return {call.apply("pad", op, {data, filling})};
-}
-
-/// Each of the few passes adds the sums that lie twice as far back.
-Values cumulative_sum(const Call& call) {
-  const Value& input = call.input(0);
-  const std::vector<int64_t> axes = call.known_integers(1);
-  if (axes.size() != 1) fail("axis must be one number");
-  const int axis = checked_axis("cumsum", axes[0], input.shape);
-  const SymInt length = input.shape[axis];
-  const bool is_reversed = call.integer("reverse", 0) != 0;
-  Value sums = call.cast(input, compute_type(input.dtype));
-  const auto shifted = [&](int64_t distance) {
-    Pad op;
-    (is_reversed ? op.after : op.before)[axis] = distance;
-    const int64_t first = is_reversed ? distance : 0;
-    return call.apply("pad", op,
-                      {call.slice(sums, axis, first, first + length - distance), call.number(0, sums.dtype)});
-  };
-  if (call.integer("exclusive", 0) != 0 && length > 0) sums = shifted(1);
-  for (int64_t distance = 1; distance < length; distance *= 2) sums = call.map("add", {sums, shifted(distance)});
-  return {call.cast(sums, input.dtype)};
 }
 
 Values triangle(const Call& call) {
@@ -105,86 +77,72 @@ Values triangle(const Call& call) {
   return {call.map("where", {is_kept, input, call.number(0, input.dtype)})};
 }
 
-/// Gives all the axes the one scale that fits the sizes, from within or from without.
-void keep_aspect_ratio(std::span<Resize::Axis> axes, const SymDims& shape, bool fits_within) {
-  const auto from = [&](const Resize::Axis& one) { return shape[static_cast<int>(one.axis)]; };
-  const auto has_smaller_scale = [&](const Resize::Axis& one, const Resize::Axis& other) {
-    return one.extent * from(other) < other.extent * from(one);
-  };
-  const Resize::Axis chosen =
-      fits_within ? std::ranges::min(axes, has_smaller_scale) : std::ranges::max(axes, has_smaller_scale);
-  const lower::SymFraction scale{chosen.extent, std::max<SymInt>(from(chosen), 1)};
-  for (Resize::Axis& one : axes) {
-    one.scale = scale;
-    one.extent = ((from(one) * scale.numerator) + (scale.denominator / 2)) / scale.denominator;
-  }
+/// A negative index counts from the end, and one that is out of range gives a row of off values.
+Values one_hot(const Call& call) {
+  const std::vector<SymScalar> given = call.known_elements(1);
+  if (given.size() != 1 || element_count(call.input(2).shape) != 2) fail("it needs one depth and two values");
+  const SymInt depth = converted(given.front(), DType::i64).word();
+  if (depth < 1) fail("the depth is {}", depth);
+  const int64_t place = call.integer("axis", -1);
+  const Value indices = call.unsqueeze(call.cast(call.input(0), DType::i64), place);
+  SymDims shape = indices.shape;
+  const int axis = checked_axis("one_hot", place, shape);
+  shape[axis] = depth;
+  const Value classes = call.indices_along(shape, axis);
+  const Value from_end = call.map("subtract", {classes, SymScalar{depth}});
+  const Value is_hot =
+      call.map("logical_or", {call.map("equal", {indices, classes}), call.map("equal", {indices, from_end})});
+  const Value values = call.reshape(call.input(2), {2});
+  return {call.map("where", {is_hot, call.select(values, 0, 1), call.select(values, 0, 0)})};
 }
 
-std::vector<Resize::Axis> resized_axes(const Call& call) {
+Values eye_like(const Call& call) {
   const SymDims& shape = call.input(0).shape;
-  const Dims axes = axes_or_all("resize", call.integers("axes"), shape);
-  const bool has_sizes = call.has_input(3) && element_count(call.input(3).shape) > 0;
-  const std::vector<SymScalar> wanted = call.known_elements(has_sizes ? 3 : (call.opset() < 11 ? 1 : 2));
-  if (wanted.size() != axes.size() || axes.empty())
-    fail("there are {} sizes or scales for {} axes", wanted.size(), axes.size());
-  std::vector<Resize::Axis> resized;
-  for (int i = 0; i < axes.size(); ++i) {
-    if (has_sizes) {
-      const SymInt extent = converted(wanted[i], DType::i64).word();
-      if (extent < 0 || extent > limits::elements) fail("a size is {}", extent);
-      resized.push_back({axes[i], extent});
-    } else {
-      resized.push_back({axes[i], -1, lower::Fraction::of(static_cast<float>(wanted[i].pinned().real()))});
-    }
-  }
-  const int policy = call.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
-  if (has_sizes && policy != 0) keep_aspect_ratio(resized, shape, policy == 1);
-  std::erase_if(resized, [&](const Resize::Axis& one) {
-    return is_zero(one.scale.numerator) ? one.extent == shape[static_cast<int>(one.axis)]
-                                        : one.scale.numerator == one.scale.denominator;
-  });
-  return resized;
+  if (shape.size() != 2) fail("the input is {}, but must be a matrix", shape);
+  const Value diagonal = call.map("subtract", {call.indices_along(shape, 1), call.indices_along(shape, 0)});
+  return {call.cast(call.map("equal", {diagonal, SymScalar{call.integer("k", 0)}}),
+                    call.dtype("dtype", call.input(0).dtype))};
 }
 
-Values resize(const Call& call) {
-  using enum Resize::CoordinateMode;
-  using enum Resize::Sampling;
-  const bool is_linear = call.choice("mode", {"nearest", "linear"}) == 1;
-  if (is_linear && !is_floating(call.input(0).dtype))
-    fail<Unsupported>("linear mode for dtype {}", call.input(0).dtype);
-  if (is_linear && call.integer("antialias", 0) != 0) fail<Unsupported>("antialias");
-  const int coordinate_mode =
-      call.choice("coordinate_transformation_mode",
-                  {"half_pixel", "asymmetric", "pytorch_half_pixel", "half_pixel_symmetric", "align_corners"});
-  const int rounding = call.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
-  const Resize::Sampling nearest = std::array{round_prefer_floor, round_prefer_ceil, floor, ceil}[rounding];
-  const bool is_early = call.opset() < 11;
-  Resize op{.coordinate_mode = is_early ? asymmetric
-                                        : std::array{half_pixel, asymmetric, pytorch_half_pixel, half_pixel_symmetric,
-                                                     align_corners}[coordinate_mode],
-            .sampling = is_linear  ? linear
-                        : is_early ? floor_unless_shrinking
-                                   : nearest};
-  const std::vector<Resize::Axis> axes = resized_axes(call);
-  Value value = call.input(0);
-  for (std::size_t first = 0; first < axes.size(); first += op.axes.size()) {
-    op.axis_count = static_cast<int>(std::min(op.axes.size(), axes.size() - first));
-    std::copy_n(&axes[first], op.axis_count, op.axes.begin());
-    value = call.apply("resize", op, {value});
+Values reverse_sequence(const Call& call) {
+  const Value& input = call.input(0);
+  const int batch = checked_axis("reverse_sequence", call.integer("batch_axis", 1), input.shape);
+  const int time = checked_axis("reverse_sequence", call.integer("time_axis", 0), input.shape);
+  if (batch == time) fail("batch_axis and time_axis are both {}", time);
+  SymDims along_batch = SymDims::filled(input.rank(), 1);
+  along_batch[batch] = input.shape[batch];
+  const Value sources = call.formula(
+      "reverse_sequence", {call.indices_along(input.shape, time), call.reshape(call.input(1), along_batch)}, DType::i64,
+      [](Exprs x) { return select(expr::less(x[0], x[1]), x[1] - x[0] - 1, x[0]); });
+  return {call.apply("gather", lower::GatherElements{time}, {input, call.broadcast(sources, input.shape)})};
+}
+
+/// Where the difference in size is odd, the end of the axis gains or loses the extra element.
+Values center_crop_pad(const Call& call) {
+  const Value& input = call.input(0);
+  const Dims axes = axes_or_all("center_crop_pad", call.integers("axes"), input.shape);
+  const std::vector<SymInt> sizes = call.known_sizes(1);
+  if (sizes.size() != axes.size()) fail("there are {} sizes for {} axes", sizes.size(), axes.size());
+  Pad op;
+  for (int i = 0; i < axes.size(); ++i) {
+    if (sizes[i] < 0) fail("a size is {}", sizes[i]);
+    const int axis = static_cast<int>(axes[i]);
+    const SymInt growth = sizes[i] - input.shape[axis];
+    op.before[axis] = (maximum(growth, 0) / 2) - (maximum(-growth, 0) / 2);
+    op.after[axis] = growth - op.before[axis];
   }
-  return {value};
+  return {call.apply("pad", op, {input, call.number(0, input.dtype)})};
 }
 
 constexpr auto indexing_table = std::to_array<Operator>({
-    {"CumSum", "exclusive reverse", cumulative_sum},
+    {"CenterCropPad", "axes", center_crop_pad},
+    {"EyeLike", "dtype k", eye_like},
     {"Gather", "axis", gather},
     {"GatherElements", "axis", gather_elements},
     {"GatherND", "batch_dims", gather_nd},
+    {"OneHot", "axis", one_hot},
     {"Pad", "mode pads value", pad},
-    {"Resize",
-     "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside extrapolation_value "
-     "keep_aspect_ratio_policy mode nearest_mode",
-     resize},
+    {"ReverseSequence", "batch_axis time_axis", reverse_sequence},
     {"Trilu", "upper", triangle},
 });
 

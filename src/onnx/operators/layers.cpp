@@ -1,8 +1,11 @@
 // ONNX's products, convolutions and pools.
+#include "onnx/operators/layers.hpp"
+
 #include <algorithm>
 
 #include "core/text.hpp"
 #include "onnx/operators/operators.hpp"
+#include "problem/lower/indexing.hpp"
 #include "problem/lower/product.hpp"
 #include "problem/lower/windowed.hpp"
 
@@ -11,7 +14,7 @@ namespace {
 
 SymInt extent_along(const Value& image, int64_t Pair::* axis) { return image.shape[axis == &Pair::height ? 2 : 3]; }
 
-/// A window over one axis is one over an image of height 1.
+/// The window attributes of a convolution or a pool. A 1-D input is treated as an image of height 1.
 class Geometry {
  public:
   explicit Geometry(const Call& call) : call_(call), axes_(call.input(0).rank() - 2) {
@@ -33,7 +36,7 @@ class Geometry {
     return {axes_ == 2 ? values[0] : otherwise, values.back()};
   }
 
-  /// `total` gives the padding that keeps the size along an axis of the image, under auto_pad or output_shape.
+  /// The explicit `pads`, or under `auto_pad` or `output_shape`, `total(axis)` divided between the axis's two ends.
   template <class Total>
   lower::SymPadding padding(const Total& total) const {
     const std::string_view mode = call_.text("auto_pad", "NOTSET");
@@ -111,15 +114,41 @@ Values transposed_conv(const Call& call) {
   return {geometry.from_image(call.apply("conv_transpose2d", op, inputs))};
 }
 
+lower::Conv2d convolution_of(const Call& call, const Geometry& geometry, const Values& inputs) {
+  const Pair kernel{inputs[1].shape[2].pinned(), inputs[1].shape[3].pinned()};
+  return {.stride = geometry.pair("strides", 1),
+          .padding = geometry.padding(inputs[0], kernel),
+          .dilation = geometry.pair("dilations", 1),
+          .groups = call.integer("group", 1)};
+}
+
 Values conv(const Call& call) {
   const Geometry geometry{call};
   const Values inputs = convolution_inputs(call, geometry);
-  const Pair kernel{inputs[1].shape[2].pinned(), inputs[1].shape[3].pinned()};
-  const lower::Conv2d op{.stride = geometry.pair("strides", 1),
-                         .padding = geometry.padding(inputs[0], kernel),
-                         .dilation = geometry.pair("dilations", 1),
-                         .groups = call.integer("group", 1)};
-  return {geometry.from_image(call.apply("conv2d", op, inputs))};
+  return {geometry.from_image(call.apply("conv2d", convolution_of(call, geometry, inputs), inputs))};
+}
+
+/// A depthwise 1-D convolution over the past samples followed by the new ones. It also returns the next past.
+Values causal_conv(const Call& call) {
+  const Value& input = call.input(0);
+  const Value& weight = call.input(1);
+  const int64_t dilation = call.integer("dilation", 1);
+  if (input.rank() != 3 || weight.rank() != 3 || weight.shape[2] < 1 || dilation < 1)
+    fail("the input is {}, the weight is {} and the dilation is {}", input.shape, weight.shape, dilation);
+  const SymInt length = input.shape[2];
+  const SymDims past_shape{input.shape[0], input.shape[1], (weight.shape[2] - 1) * dilation};
+  const Value past = call.has_input(3) ? call.input(3) : call.broadcast(call.number(0, input.dtype), past_shape);
+  if (past.shape != past_shape) fail("the past state is {}, but must be {}", past.shape, past_shape);
+  const bool is_activated = call.choice("activation", {"none", "silu", "swish"}) != 0;
+  if (length == 0) return {input, past};
+
+  const Value samples = call.concat({past, input}, 2);
+  Values operands{call.widen(samples), call.widen(weight)};
+  if (call.has_input(2)) operands.push_back(call.input(2));
+  const Value sums =
+      call.apply("conv1d", lower::Conv1d{.dilation = dilation, .groups = input.shape[1].pinned()}, operands);
+  return {call.cast(is_activated ? call.map("silu", {sums}) : sums, input.dtype),
+          call.slice(samples, 2, length, samples.shape[2])};
 }
 
 Values pool(const Call& call, std::string_view name, Pooling pooling) {
@@ -139,6 +168,19 @@ Values pool(const Call& call, std::string_view name, Pooling pooling) {
 Values average_pool(const Call& call) {
   return pool(call, "avg_pool2d",
               call.integer("count_include_pad", 0) != 0 ? Pooling::average_with_padding : Pooling::average);
+}
+
+/// A Pool can't sum, so this scales an average. Under `ceil_mode` the last window's divisor would differ.
+Values lp_pool(const Call& call) {
+  if (call.flag("ceil_mode")) fail<Unsupported>("ceil_mode in LpPool");
+  const auto p = static_cast<double>(call.integer("p", 2));
+  if (p < 1) fail("p is {}, but must be at least 1", p);
+  require_floating("lp_pool", call.input(0).dtype);
+  const Value powers = call.map("pow", {call.map("abs", {call.widen(call.input(0))}), SymScalar{p}});
+  const Value means = pool(call.with_inputs({powers}), "lp_pool", Pooling::average_with_padding).front();
+  const Pair kernel = Geometry{call}.pair("kernel_shape", 1);
+  const Value sums = call.map("multiply", {means, SymScalar{kernel.height * kernel.width}});
+  return {call.cast(call.map("pow", {sums, SymScalar{1 / p}}), call.input(0).dtype)};
 }
 
 Value product(const Call& call, lower::Product op, const std::vector<SymScalar>& scalars = {}) {
@@ -163,16 +205,34 @@ Values gemm(const Call& call) {
 
 constexpr auto layer_table = std::to_array<Operator>({
     {"AveragePool", "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides", average_pool},
+    {"CausalConvWithState", "activation dilation", causal_conv},
     {"Conv", "auto_pad dilations group kernel_shape pads strides", conv},
     {"ConvTranspose", "auto_pad dilations group kernel_shape output_padding output_shape pads strides",
      transposed_conv},
     {"Gemm", "alpha beta transA transB", gemm},
+    {"LpPool", "auto_pad ceil_mode dilations kernel_shape p pads strides", lp_pool},
     {"MatMul", "", [](const Call& c) { return Values{product(c, {})}; }},
     {"MaxPool", "auto_pad ceil_mode dilations kernel_shape pads storage_order strides",
      [](const Call& c) { return pool(c, "max_pool2d", Pooling::max); }},
 });
 
 }  // namespace
+
+Value convolve_with_padding_value(const Call& call, const Value& image, const Value& filters, const Value& filling) {
+  const Call inner = call.with_inputs({image, filters});
+  const Geometry geometry{inner};
+  Values inputs = convolution_inputs(inner, geometry);
+  lower::Conv2d op = convolution_of(inner, geometry, inputs);
+  const std::array sides{op.padding.top, op.padding.bottom, op.padding.left, op.padding.right};
+  if (std::ranges::any_of(sides, [](SymInt side) { return side < 0; })) fail("the padding is ({})", joined(sides));
+  if (filling.is_present() && !std::ranges::all_of(sides, [](SymInt side) { return is_zero(side); })) {
+    const lower::Pad pad{.before = {0, 0, op.padding.top, op.padding.left},
+                         .after = {0, 0, op.padding.bottom, op.padding.right}};
+    inputs[0] = call.apply("pad", pad, {inputs[0], filling});
+    op.padding = 0;
+  }
+  return geometry.from_image(call.apply("conv2d", op, inputs));
+}
 
 std::span<const Operator> layer_operators() { return layer_table; }
 

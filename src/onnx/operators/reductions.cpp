@@ -1,11 +1,12 @@
-// ONNX's reductions, softmaxes and norms.
+// ONNX's reductions and softmaxes.
 #include <algorithm>
 #include <limits>
 
 #include "core/numbers.hpp"
 #include "core/text.hpp"
 #include "onnx/operators/operators.hpp"
-#include "problem/lower/elementwise.hpp"
+#include "problem/lower/expr_math.hpp"
+#include "problem/lower/indexing.hpp"
 #include "problem/lower/reduction.hpp"
 
 namespace baton::onnx {
@@ -14,9 +15,7 @@ namespace {
 using lower::AxisList;
 using lower::Statistic;
 
-Dims axes_from(int first, const Value& value) { return identity_axes(value.rank()).slice(first, value.rank()); }
-
-/// What ONNX gives for the greatest or least of no elements.
+/// The max or min over an empty axis: the lowest or highest value of the dtype, in the shape of `zeros`.
 Value extreme_of_nothing(const Call& call, Statistic statistic, const Value& zeros, DType dtype) {
   const double infinity = std::numeric_limits<double>::infinity();
   if (!is_floating(dtype) && size_of(dtype) == 1) {
@@ -28,11 +27,16 @@ Value extreme_of_nothing(const Call& call, Statistic statistic, const Value& zer
   return call.broadcast(call.number(statistic == Statistic::max ? -infinity : infinity, dtype), zeros.shape);
 }
 
-Value reduce(const Call& call, Statistic statistic, const Value& input) {
-  Dims axes{call.integers("axes", 1).value_or(std::vector<int64_t>{})};
-  if (axes.empty() && call.integer("noop_with_empty_axes", 0) != 0) return input;
-  if (axes.empty()) axes = axes_from(0, input);
-  const bool keepdims = call.integer("keepdims", 1) != 0;
+/// The axes that the node reduces. There are none only for a scalar, or under `noop_with_empty_axes`.
+Dims reduced_axes(const Call& call) {
+  const Dims axes{call.integers("axes", 1).value_or(std::vector<int64_t>{})};
+  return axes.empty() && !call.flag("noop_with_empty_axes") ? trailing_axes(0, call.input(0)) : axes;
+}
+
+Value reduce(const Call& call, Statistic statistic, const Value& input, bool always_keeps_axes = false) {
+  const Dims axes = reduced_axes(call);
+  if (axes.empty()) return input;
+  const bool keepdims = always_keeps_axes || call.flag("keepdims", true);
   SymInt count = 1;
   for (const int64_t axis : axes) count *= input.shape[checked_axis(to_string(statistic), axis, input.shape)];
   if (statistic == Statistic::mean && !is_floating(input.dtype))
@@ -49,24 +53,89 @@ Values reduce_input(const Call& call) {
   return {reduce(call, Kind, call.input(0))};
 }
 
+/// The input in a floating compute type.
+Value real_input(const Call& call) {
+  const Value& input = call.input(0);
+  return is_floating(input.dtype) ? call.widen(input) : call.cast(input, DType::f64);
+}
+
+Values like_input(const Call& call, const Value& result) { return {call.cast(result, call.input(0).dtype)}; }
+
+Value sum_of_squares(const Call& call, const Value& x) {
+  return reduce(call, Statistic::sum, call.map("multiply", {x, x}));
+}
+
+Values reduce_l1(const Call& call) { return {reduce(call, Statistic::sum, call.map("abs", {call.input(0)}))}; }
+
 Values reduce_l2(const Call& call) {
-  const DType dtype = call.input(0).dtype;
-  const Value wide = call.cast(call.input(0), is_floating(dtype) ? compute_type(dtype) : DType::f64);
-  return {call.cast(call.map("sqrt", {reduce(call, Statistic::sum, call.map("multiply", {wide, wide}))}), dtype)};
+  return like_input(call, call.map("sqrt", {sum_of_squares(call, real_input(call))}));
+}
+
+Values reduce_sum_square(const Call& call) { return like_input(call, sum_of_squares(call, call.widen(call.input(0)))); }
+
+Values reduce_log_sum(const Call& call) {
+  return like_input(call, call.map("log", {reduce(call, Statistic::sum, real_input(call))}));
+}
+
+/// Subtracting the max keeps `exp` from overflowing. An infinite max is not subtracted, since that would give NaN.
+Values reduce_log_sum_exp(const Call& call) {
+  const Value x = real_input(call);
+  const Value shift = call.formula("finite", {reduce(call, Statistic::max, x, true)}, x.dtype, [](Exprs top) {
+    return select(expr::is_infinite(top[0]), expr::zero_like(top[0]), top[0]);
+  });
+  const Value sums = reduce(call, Statistic::sum, call.map("exp", {call.map("subtract", {x, shift})}));
+  return like_input(call, call.map("add", {call.map("log", {sums}), call.reshape(shift, sums.shape)}));
+}
+
+/// A Reduce can't multiply. So each step multiplies the two halves of the axis, which is linear work in all.
+Value product_along(const Call& call, Value value, int axis) {
+  const auto padded_with_ones = [&](const Value& part, SymInt length) {
+    lower::Pad op;
+    op.after[axis] = length - part.shape[axis];
+    return is_zero(op.after[axis]) ? part : call.apply("pad", op, {part, call.number(1, part.dtype)});
+  };
+  if (value.shape[axis] == 0) return padded_with_ones(value, 1);
+  while (value.shape[axis] > 1) {
+    const SymInt half = ceil_div(value.shape[axis], 2);
+    const Value upper = padded_with_ones(call.slice(value, axis, half, value.shape[axis]), half);
+    value = call.map("multiply", {call.slice(value, axis, 0, half), upper});
+  }
+  return call.slice(value, axis, 0, 1);
+}
+
+Values reduce_product(const Call& call) {
+  Dims axes = reduced_axes(call);
+  for (int64_t& axis : axes) axis = checked_axis("product", axis, call.input(0).shape);
+  std::ranges::sort(axes, std::greater{});
+  if (std::ranges::adjacent_find(axes) != axes.end()) fail("axes names an axis twice");
+  Value value = call.widen(call.input(0));
+  for (const int64_t axis : axes) {
+    value = product_along(call, value, static_cast<int>(axis));
+    if (!call.flag("keepdims", true)) value = call.select(value, axis, 0);
+  }
+  return like_input(call, value);
 }
 
 template <Statistic Kind>
 Values global_pool(const Call& call) {
   const Value& input = call.input(0);
   if (input.rank() < 3) fail("the input is {}, but needs a batch, a channel and a spatial axis", input.shape);
-  return {call.reduce(Kind, input, axes_from(2, input), true)};
+  return {call.reduce(Kind, input, trailing_axes(2, input), true)};
+}
+
+Values global_lp_pool(const Call& call) {
+  const auto p = static_cast<double>(call.integer("p", 2));
+  if (p < 1) fail("p is {}, but must be at least 1", p);
+  const Value powers = call.map("pow", {call.map("abs", {real_input(call)}), SymScalar{p}});
+  const Value sums = global_pool<Statistic::sum>(call.with_inputs({powers})).front();
+  return like_input(call, call.map("pow", {sums, SymScalar{1 / p}}));
 }
 
 Values argmax(const Call& call) {
   const Value& input = call.input(0);
   const int axis = checked_axis("argmax", call.integer("axis", 0), input.shape);
   const bool keepdims = call.integer("keepdims", 1) != 0;
-  // No row has to be searched if there are no rows, even when their length is 0 too.
+  // An argmax over an empty axis is an error, unless the result is empty too. A sum gives that empty result.
   if (std::ranges::count(input.shape, SymInt{0}) > 1)
     return {call.cast(call.reduce(Statistic::sum, input, Dims{axis}, keepdims), DType::i64)};
   if (call.integer("select_last_index", 0) == 0) return {call.reduce(Statistic::argmax, input, Dims{axis}, keepdims)};
@@ -75,89 +144,59 @@ Values argmax(const Call& call) {
                    {SymScalar{input.shape[axis] - 1}, call.reduce(Statistic::argmax, reversed, Dims{axis}, keepdims)})};
 }
 
-/// Before opset 13 it spans every axis from `axis` on.
+/// The argmax of a function that reverses the order. For integers that is `-1 - x`, since `-x` can overflow.
+Values argmin(const Call& call) {
+  const DType dtype = compute_type(call.input(0).dtype);
+  if (dtype == DType::boolean) fail<InvalidType>("it does not take bool");
+  const Value reversed =
+      call.formula("negative", {call.input(0)}, dtype, [&](Exprs x) { return is_floating(dtype) ? -x[0] : -x[0] - 1; });
+  return argmax(call.with_inputs({reversed}));
+}
+
+/// As with Softmax, before opset 13 a row spans every axis from `axis` on.
+Values hardmax(const Call& call) {
+  const Value& input = call.input(0);
+  const bool is_one_axis = call.opset() >= 13;
+  const int axis = checked_axis("hardmax", call.integer("axis", is_one_axis ? -1 : 1), input.shape);
+  SymDims shape = is_one_axis ? input.shape : input.shape.slice(0, axis);
+  if (!is_one_axis) shape.push_back(element_count(input.shape.slice(axis, input.rank())));
+  if (shape[axis] == 0) return {input};
+  const Value first_max = call.reduce(Statistic::argmax, call.reshape(input, shape), Dims{axis}, true);
+  return like_input(call, call.reshape(call.map("equal", {first_max, call.indices_along(shape, axis)}), input.shape));
+}
+
+/// Before opset 13, a row spans every axis from `axis` on.
 template <bool TakeLog>
 Values softmax(const Call& call) {
   const std::string_view name = TakeLog ? "log_softmax" : "softmax";
   const Value& input = call.input(0);
   const bool is_one_axis = call.opset() >= 13;
   const int axis = checked_axis(name, call.integer("axis", is_one_axis ? -1 : 1), input.shape);
-  return {call.apply(
-      name, lower::Softmax{AxisList::of(name, is_one_axis ? Dims{axis} : axes_from(axis, input)), TakeLog}, {input})};
-}
-
-Values batch_norm(const Call& call) {
-  if (call.integer("training_mode", 0) != 0 || call.has_output(1)) fail<Unsupported>("training_mode");
-  if (call.integer("spatial", 1) != 1) fail<Unsupported>("spatial = 0");
-  const Value& input = call.input(0);
-  const bool has_channels = input.rank() != 1;
-  const Values inputs{has_channels ? input : call.reshape(input, {input.shape[0], 1}), call.input(3), call.input(4),
-                      call.input(1), call.input(2)};
-  const Value result = call.apply("batch_norm", lower::BatchNorm{true, true}, inputs, {call.real("epsilon", 1e-5)});
-  return {has_channels ? result : call.reshape(result, input.shape)};
-}
-
-Values layer_norm(const Call& call) {
-  const Value& input = call.input(0);
-  const int axis = checked_axis("layer_norm", call.integer("axis", -1), input.shape);
-  const double epsilon = call.real("epsilon", 1e-5);
-  const lower::Normalize op{static_cast<std::int8_t>(input.rank() - axis), true, call.has_input(1), call.has_input(2)};
-  const Value result = call.apply("layer_norm", op, call.inputs(), {epsilon});
-  if (call.node().outputs.size() == 1) return {result};
-  const Value wide = call.cast(input, DType::f32);
-  const Value mean = call.reduce(Statistic::mean, wide, axes_from(axis, input), true);
-  const Value centred = call.map("subtract", {wide, mean});
-  const Value variance =
-      call.reduce(Statistic::mean, call.map("multiply", {centred, centred}), axes_from(axis, input), true);
-  return {result, mean, call.map("reciprocal", {call.map("sqrt", {call.map("add", {variance, SymScalar{epsilon}})})})};
-}
-
-Values rms_norm(const Call& call) {
-  const Value& input = call.input(0);
-  const int axis = checked_axis("rms_norm", call.integer("axis", -1), input.shape);
-  const lower::Normalize op{static_cast<std::int8_t>(input.rank() - axis), false, true, false};
-  const Value result = call.apply("rms_norm", op, {input, call.input(1)}, {call.real("epsilon", 1e-5)});
-  return {call.cast(result, call.input(1).dtype)};
-}
-
-/// The weight and the bias have one value for each channel, or in opset 18 one for each group.
-Values group_norm_of(const Call& call, std::string_view name, SymInt groups) {
-  const Value& input = call.input(0);
-  if (input.rank() < 2 || groups < 1 || input.shape[1] % groups != 0)
-    fail("{} can't be split into {} groups", input.shape, groups);
-  SymDims shape = input.shape;
-  shape[1] /= groups;
-  shape.insert(1, groups);
-  const auto parameter = [&](std::size_t index) {
-    SymDims along = SymDims::filled(shape.size() - 1, 1);
-    along[0] = groups;
-    along[1] = -1;
-    return call.reshape(call.input(index), along);
-  };
-  const lower::Normalize op{static_cast<std::int8_t>(shape.size() - 2), true, true, true};
-  const Values inputs{call.reshape(input, shape), parameter(1), parameter(2)};
-  return {call.reshape(call.apply(name, op, inputs, {call.real("epsilon", 1e-5)}), input.shape)};
+  return {call.apply(name,
+                     lower::Softmax{AxisList::of(name, is_one_axis ? Dims{axis} : trailing_axes(axis, input)), TakeLog},
+                     {input})};
 }
 
 constexpr std::string_view reduce_attributes = "axes keepdims noop_with_empty_axes";
 
 constexpr auto reduction_table = std::to_array<Operator>({
     {"ArgMax", "axis keepdims select_last_index", argmax},
-    {"BatchNormalization", "epsilon momentum spatial training_mode", batch_norm},
+    {"ArgMin", "axis keepdims select_last_index", argmin},
     {"GlobalAveragePool", "", global_pool<Statistic::mean>},
+    {"GlobalLpPool", "p", global_lp_pool},
     {"GlobalMaxPool", "", global_pool<Statistic::max>},
-    {"GroupNormalization", "epsilon num_groups stash_type",
-     [](const Call& c) { return group_norm_of(c, "group_norm", c.integer("num_groups")); }},
-    {"InstanceNormalization", "epsilon",
-     [](const Call& c) { return group_norm_of(c, "instance_norm", element_count(c.input(1).shape)); }},
-    {"LayerNormalization", "axis epsilon stash_type", layer_norm},
+    {"Hardmax", "axis", hardmax},
     {"LogSoftmax", "axis", softmax<true>},
+    {"ReduceL1", reduce_attributes, reduce_l1},
     {"ReduceL2", reduce_attributes, reduce_l2},
+    {"ReduceLogSum", reduce_attributes, reduce_log_sum},
+    {"ReduceLogSumExp", reduce_attributes, reduce_log_sum_exp},
     {"ReduceMax", reduce_attributes, reduce_input<Statistic::max>},
     {"ReduceMean", reduce_attributes, reduce_input<Statistic::mean>},
     {"ReduceMin", reduce_attributes, reduce_input<Statistic::min>},
+    {"ReduceProd", reduce_attributes, reduce_product},
     {"ReduceSum", reduce_attributes, reduce_input<Statistic::sum>},
-    {"RMSNormalization", "axis epsilon stash_type", rms_norm},
+    {"ReduceSumSquare", reduce_attributes, reduce_sum_square},
     {"Softmax", "axis", softmax<false>},
 });
 

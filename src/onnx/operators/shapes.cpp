@@ -37,10 +37,10 @@ Values shape(const Call& call) {
   };
   const int64_t first = clamped(call.integer("start", 0));
   const int64_t last = std::max(first, clamped(call.integer("end", whole.size())));
-  return {call.sizes({last - first}, whole.slice(static_cast<int>(first), static_cast<int>(last)))};
+  return {call.size_list(whole.slice(static_cast<int>(first), static_cast<int>(last)))};
 }
 
-/// How many of `start`, `start + step` and so on lie before `stop`. The three have one dtype.
+/// The length of `range(start, stop, step)`. All three have the same dtype.
 SymInt range_length(const SymScalar& start, const SymScalar& stop, const Scalar& step) {
   if (start.dtype() != DType::f64) {
     const SymInt distance = step.integer() < 0 ? start.word() - stop.word() : stop.word() - start.word();
@@ -165,7 +165,7 @@ Values slice(const Call& call) {
   }
   Value value = call.input(0);
   for (std::size_t i = 0; i < axes.size(); ++i) {
-    // Going backward from before the front, ONNX starts at the front where Python gives nothing.
+    // With a negative step and a start below -extent, ONNX starts at element 0, whereas Python gives nothing.
     const SymInt start = std::max((*starts)[i], -value.shape[checked_axis("slice", axes[i], value.shape)]);
     value = call.slice(value, axes[i], start, (*ends)[i], steps[i]);
   }
@@ -193,32 +193,16 @@ Values split(const Call& call) {
   return parts;
 }
 
-Values concat(const Call& call) {
-  constexpr std::size_t most_at_once = 8;
-  Values parts = call.inputs();
-  const lower::Concat op{checked_axis("concat", call.integer("axis"), call.input(0).shape)};
-  while (parts.size() > 1) {
-    Values joined;
-    for (std::size_t i = 0; i < parts.size(); i += most_at_once) {
-      const Values group(parts.begin() + i, parts.begin() + std::min(i + most_at_once, parts.size()));
-      joined.push_back(group.size() == 1 ? group.front() : call.apply("concat", op, group));
-    }
-    parts = std::move(joined);
-  }
-  return parts;
-}
-
 constexpr auto shape_table = std::to_array<Operator>({
-    {"Concat", "axis", concat},
+    {"Concat", "axis", [](const Call& c) { return Values{c.concat(c.inputs(), c.integer("axis"))}; }},
     {"Constant", "value value_float value_floats value_int value_ints", constant},
     {"ConstantOfShape", "value", constant_of_shape},
     {"Expand", "", expand},
     {"Flatten", "axis", flatten},
-    {"Identity", "", [](const Call& c) { return Values{c.input(0)}; }},
     {"Range", "stash_type", range},
     {"Reshape", "allowzero", reshape},
     {"Shape", "start end", shape},
-    {"Size", "", [](const Call& c) { return Values{c.sizes({}, {element_count(c.input(0).shape)})}; }},
+    {"Size", "", [](const Call& c) { return Values{c.size_scalar(element_count(c.input(0).shape))}; }},
     {"Slice", "starts ends axes", slice},
     {"Split", "axis num_outputs split", split},
     {"Squeeze", "axes", squeeze},

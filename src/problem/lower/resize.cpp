@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/text.hpp"
+#include "problem/lower/expr_math.hpp"
 #include "problem/lower/indexing.hpp"
 #include "problem/slots.hpp"
 
@@ -121,6 +122,35 @@ SymLowered Resize::lower(SymOperands operands) const {
   }
   lowered.set_result(blend(taps, own_indices(input.rank()), input.dtype, is_linear), input.dtype, lowered.problem.shape,
                      memory_order(input), identity_axes(input.rank()));
+  return lowered;
+}
+
+SymLowered ResizeFilter::lower(SymOperands /*operands*/) const {
+  const SymInt from = input_extent;
+  const SymInt to = axis.extent < 0 ? scaled_extent(from, axis) : axis.extent;
+  if (from == 0 && to > 0) fail("resize: an empty axis can't become {} long", to);
+  const SymFraction scale = is_zero(axis.scale.numerator) ? SymFraction{maximum(to, 1), maximum(from, 1)} : axis.scale;
+  const Line line = line_of(coordinate_mode, from, to, scale);
+  const SymFraction width =
+      antialias ? SymFraction{maximum(scale.denominator, scale.numerator), scale.numerator} : SymFraction{1, 1};
+  const SymInt radius = ceil_div(width.numerator * (is_cubic ? 2 : 1), width.denominator);
+
+  SymLowered lowered{.problem = {.shape = {to, 2 * radius}}};
+  const auto number = [&](SymInt size) { return add_size(lowered, size); };
+  const Expr unit = number(line.unit);
+  const Expr step = number(line.step);
+  const Expr position = (Expr::index(0) * step) + number(line.shift);
+  const Expr pixel = expr::floor_divide(position, unit) + Expr::index(1) - number(radius - 1);
+  Expr value = expr::minimum(expr::maximum(pixel, 0), number(from - 1));
+  if (table == Table::weights) {
+    const Expr denominator = promoted(number(width.denominator), dtype);
+    const Expr narrowing = denominator / promoted(number(width.numerator), dtype);
+    const Expr distance = promoted((pixel * unit) - position, dtype) / promoted(unit, dtype) * narrowing;
+    const Expr weight =
+        is_cubic ? expr::cubic_weight(distance, cubic_slope) : expr::maximum(expr::one_minus(expr::abs(distance)), 0);
+    value = excludes_outside ? select(expr::equal(value, pixel), weight, expr::zero_like(weight)) : weight;
+  }
+  lowered.set_result(value, table == Table::weights ? dtype : DType::i64, lowered.problem.shape, {0, 1}, {0, 1});
   return lowered;
 }
 

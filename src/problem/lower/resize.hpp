@@ -64,4 +64,27 @@ struct Resize {
   SymLowered lower(SymOperands operands) const;
 };
 
+/// The tables for a cubic or antialiased resize along one axis: the pixels that each output pixel reads, or their
+/// weights. No operands. The result is [output extent, taps]. With `antialias`, an axis that shrinks widens the filter
+/// by the same factor, so the count of taps depends on the scale.
+struct ResizeFilter {
+  enum class Table : std::uint8_t {
+    pixels,  ///< As i64, clamped to the input.
+    weights  ///< As `dtype`. They are not normalised.
+  };
+
+  SymInt input_extent = 0;
+  Resize::Axis axis;
+  double cubic_slope = -0.75;
+  Resize::CoordinateMode coordinate_mode = Resize::CoordinateMode::half_pixel;
+  bool is_cubic = false;
+  bool antialias = false;
+  bool excludes_outside = false;  ///< A tap outside the input has weight 0. Otherwise it reads the nearest pixel.
+  DType dtype = DType::f32;
+  Table table = Table::pixels;
+  char unused = 0;
+
+  SymLowered lower(SymOperands operands) const;
+};
+
 }  // namespace baton::lower

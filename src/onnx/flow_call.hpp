@@ -1,0 +1,48 @@
+// The Call of an operator that handles sequences, optionals or subgraphs.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <variant>
+
+#include "onnx/call.hpp"
+
+namespace baton::onnx {
+
+/// A sequence exists only while the model is traced, so its length is always known.
+using Sequence = std::shared_ptr<const Values>;
+/// An optional that holds something is represented by what it holds.
+struct EmptyOptional {};
+
+/// What a name in a model stands for.
+using Item = std::variant<Value, Sequence, EmptyOptional>;
+using Items = std::vector<Item>;
+
+/// False for an input that is left out.
+bool is_present(const Item& item);
+/// Throws InvalidType, which quotes `name`, if the item is a sequence or an empty optional.
+const Value& tensor_in(const Item& item, std::string_view name);
+
+/// Call's own functions see only the inputs that are tensors.
+class FlowCall : public Call {
+ public:
+  using RunBody = std::function<Items(const Body&, const Items&)>;
+
+  FlowCall(Builder& builder, const Node& node, int64_t opset, Items inputs, RunBody run);
+
+  const Items& items() const { return items_; }
+  /// Each throws InvalidArgument if the input is missing, and `sequence` throws InvalidType if it is something else.
+  const Item& item(std::size_t index) const;
+  const Values& sequence(std::size_t index) const;
+
+  /// Throws InvalidArgument unless the attribute is a graph.
+  const Body& body(std::string_view attribute) const;
+  /// Inlines one of the node's subgraphs, and returns its outputs.
+  Items run(const Body& body, const Items& inputs) const { return run_(body, inputs); }
+
+ private:
+  Items items_;
+  RunBody run_;
+};
+
+}  // namespace baton::onnx

@@ -1,0 +1,122 @@
+// ONNX's normalisation operators.
+#include "core/numbers.hpp"
+#include "core/text.hpp"
+#include "onnx/operators/operators.hpp"
+#include "problem/lower/elementwise.hpp"
+#include "problem/lower/reduction.hpp"
+#include "problem/lower/windowed.hpp"
+
+namespace baton::onnx {
+namespace {
+
+using lower::Statistic;
+
+Values batch_norm(const Call& call) {
+  if (call.integer("training_mode", 0) != 0 || call.has_output(1)) fail<Unsupported>("training_mode");
+  if (call.integer("spatial", 1) != 1) fail<Unsupported>("spatial = 0");
+  const Value& input = call.input(0);
+  const bool has_channels = input.rank() != 1;
+  const Values inputs{has_channels ? input : call.reshape(input, {input.shape[0], 1}), call.input(3), call.input(4),
+                      call.input(1), call.input(2)};
+  const Value result = call.apply("batch_norm", lower::BatchNorm{true, true}, inputs, {call.real("epsilon", 1e-5)});
+  return {has_channels ? result : call.reshape(result, input.shape)};
+}
+
+Values layer_norm(const Call& call) {
+  const Value& input = call.input(0);
+  const int axis = checked_axis("layer_norm", call.integer("axis", -1), input.shape);
+  const double epsilon = call.real("epsilon", 1e-5);
+  const lower::Normalize op{static_cast<std::int8_t>(input.rank() - axis), true, call.has_input(1), call.has_input(2)};
+  const Value result = call.apply("layer_norm", op, call.inputs(), {epsilon});
+  if (call.node().outputs.size() == 1) return {result};
+  const Value wide = call.cast(input, DType::f32);
+  const Value mean = call.reduce(Statistic::mean, wide, trailing_axes(axis, input), true);
+  const Value centred = call.map("subtract", {wide, mean});
+  const Value variance =
+      call.reduce(Statistic::mean, call.map("multiply", {centred, centred}), trailing_axes(axis, input), true);
+  return {result, mean, call.map("reciprocal", {call.map("sqrt", {call.map("add", {variance, SymScalar{epsilon}})})})};
+}
+
+Values rms_norm(const Call& call) {
+  const Value& input = call.input(0);
+  const int axis = checked_axis("rms_norm", call.integer("axis", -1), input.shape);
+  const lower::Normalize op{static_cast<std::int8_t>(input.rank() - axis), false, true, false};
+  const Value result = call.apply("rms_norm", op, {input, call.input(1)}, {call.real("epsilon", 1e-5)});
+  return {call.cast(result, call.input(1).dtype)};
+}
+
+/// The weight and the bias have one value for each channel, except in opset 18, where they have one for each group.
+Values group_norm_of(const Call& call, std::string_view name, SymInt groups) {
+  const Value& input = call.input(0);
+  if (input.rank() < 2 || groups < 1 || input.shape[1] % groups != 0)
+    fail("{} can't be split into {} groups", input.shape, groups);
+  SymDims shape = input.shape;
+  shape[1] /= groups;
+  shape.insert(1, groups);
+  const auto parameter = [&](std::size_t index) {
+    SymDims along = SymDims::filled(shape.size() - 1, 1);
+    along[0] = groups;
+    along[1] = -1;
+    return call.reshape(call.input(index), along);
+  };
+  const lower::Normalize op{static_cast<std::int8_t>(shape.size() - 2), true, true, true};
+  const Values inputs{call.reshape(input, shape), parameter(1), parameter(2)};
+  return {call.reshape(call.apply(name, op, inputs, {call.real("epsilon", 1e-5)}), input.shape)};
+}
+
+/// A row of zeros stays zeros.
+Values lp_norm(const Call& call) {
+  const int64_t p = call.integer("p", 2);
+  if (p != 1 && p != 2) fail("p is {}, but must be 1 or 2", p);
+  require_floating("lp_norm", call.input(0).dtype);
+  const Value x = call.widen(call.input(0));
+  const Value powers = p == 1 ? call.map("abs", {x}) : call.map("multiply", {x, x});
+  const Value sums = call.reduce(Statistic::sum, powers, Dims{call.integer("axis", -1)}, true);
+  const Value quotient = call.map("divide", {x, p == 1 ? sums : call.map("sqrt", {sums})});
+  return {call.cast(call.map("where", {call.map("equal", {sums, SymScalar{0}}), SymScalar{0}, quotient}),
+                    call.input(0).dtype)};
+}
+
+Values mean_variance_norm(const Call& call) {
+  const Value x = call.widen(call.input(0));
+  Dims axes{call.integers("axes").value_or(std::vector<int64_t>{0, 2, 3})};
+  if (axes.empty()) axes = trailing_axes(0, x);
+  const Value centred = call.map("subtract", {x, call.reduce(Statistic::mean, x, axes, true)});
+  const Value variance = call.reduce(Statistic::mean, call.map("multiply", {centred, centred}), axes, true);
+  const Value deviation = call.map("add", {call.map("sqrt", {variance}), SymScalar{call.real("epsilon", 1e-9)}});
+  return {call.cast(call.map("divide", {centred, deviation}), call.input(0).dtype)};
+}
+
+/// The mean of squares over neighbouring channels is an average pool, with the channels as the image's height.
+Values local_response_norm(const Call& call) {
+  const Value x = call.widen(call.input(0));
+  const int64_t size = call.integer("size");
+  if (x.rank() < 2 || size < 1) fail("the input is {} and size is {}", x.shape, size);
+  const SymDims as_image{x.shape[0], 1, x.shape[1], element_count(x.shape.slice(2, x.rank()))};
+  const lower::Pool2d pool{
+      .size = {size, 1}, .padding = {(size - 1) / 2, size / 2, 0, 0}, .pooling = Pooling::average_with_padding};
+  const Value means = call.apply("lrn", pool, {call.reshape(call.map("multiply", {x, x}), as_image)});
+  const Value scaled = call.map("multiply", {call.reshape(means, x.shape), SymScalar{call.real("alpha", 1e-4)}});
+  const Value base = call.map("add", {scaled, SymScalar{call.real("bias", 1)}});
+  return {call.cast(call.map("divide", {x, call.map("pow", {base, SymScalar{call.real("beta", 0.75)}})}),
+                    call.input(0).dtype)};
+}
+
+constexpr auto normalisation_table = std::to_array<Operator>({
+    {"BatchNormalization", "epsilon momentum spatial training_mode", batch_norm},
+    {"GroupNormalization", "epsilon num_groups stash_type",
+     [](const Call& c) { return group_norm_of(c, "group_norm", c.integer("num_groups")); }},
+    {"InstanceNormalization", "epsilon",
+     [](const Call& c) { return group_norm_of(c, "instance_norm", element_count(c.input(1).shape)); }},
+    {"LayerNormalization", "axis epsilon stash_type", layer_norm},
+    {"LpNormalization", "axis p", lp_norm},
+    {"LRN", "alpha beta bias size", local_response_norm},
+    {"MeanVarianceNormalization", "axes epsilon", mean_variance_norm},
+    {"RMSNormalization", "axis epsilon stash_type", rms_norm},
+});
+
+}  // namespace
+
+std::span<const Operator> normalisation_operators() { return normalisation_table; }
+
+}  // namespace baton::onnx

@@ -1,0 +1,117 @@
+#include "onnx/support.hpp"
+
+#include <algorithm>
+
+#include "core/environment.hpp"
+#include "core/text.hpp"
+#include "onnx/operators/operators.hpp"
+#include "onnx/tensor_data.hpp"
+
+namespace baton::onnx {
+namespace {
+
+constexpr int64_t oldest_opset = 7;
+/// A later opset may change what an operator means, as 13 did for Softmax.
+constexpr int64_t newest_opset = 29;
+
+/// An attribute value that Baton refuses, among those that can be judged without the inputs' shapes.
+std::optional<std::string> unsupported_value_in(const Node& node) {
+  if (node.has_references()) return std::nullopt;
+  try {
+    Builder unused;
+    const Call call{unused, node, 0, {}};
+    for (const char* name : {"to", "dtype", "output_datatype", "output_dtype", "stash_type"}) {
+      if (call.integer(name, 0) != 0) dtype_from_code(call.integer(name));
+    }
+    const std::size_t axes = call.integers("kernel_shape").value_or(std::vector<int64_t>{}).size();
+    if (axes > 2) return formatted("a window over {} axes", axes);
+  } catch (const Unsupported& error) {
+    return error.what();
+  }
+  return std::nullopt;
+}
+
+/// Walks the main graph and all that it reaches, and collects what is missing.
+class SupportCheck {
+ public:
+  explicit SupportCheck(const Model& model) : model_(model) { visit(model.graph, model.opset, 0); }
+
+  std::vector<std::string> missing() const {
+    std::vector<std::string> all;
+    all.reserve(operators_.size() + others_.size());
+    for (const auto& [name, count] : operators_)
+      all.push_back(formatted("operator {} ({})", name, counted(count, "node", "nodes")));
+    all.insert(all.end(), others_.begin(), others_.end());
+    return all;
+  }
+
+ private:
+  void visit(const Body& body, int64_t opset, int depth) {
+    check_nesting(depth);
+    others_.insert(body.obstacles.begin(), body.obstacles.end());
+    if (std::ranges::any_of(body.nodes, [](const Node& node) { return node.domain.empty(); })) check_opset(opset);
+    for (const Node& node : body.nodes) {
+      if (const LocalFunction* function = model_.function_for(node)) {
+        visit_call(node, *function, depth);
+      } else {
+        check_operator(node);
+      }
+      for (const auto& [name, attribute] : node.attributes) {
+        if (attribute.graph) visit(*attribute.graph, opset, depth + 1);
+      }
+    }
+  }
+
+  void visit_call(const Node& caller, const LocalFunction& function, int depth) {
+    const auto check_arguments = [&](const Attributes& arguments) {
+      if (std::ranges::any_of(arguments, [](const auto& entry) { return entry.second.graph != nullptr; }))
+        others_.insert(formatted("a subgraph as an attribute of function {}", in_quotes(caller.qualified_type())));
+    };
+    check_arguments(caller.attributes);
+    const auto [is_finished, is_new] = functions_.try_emplace(&function, false);
+    if (is_new) {
+      check_arguments(function.defaults);
+      visit(function.body, function.opset, depth + 1);
+      is_finished->second = true;
+    }
+    if (!is_finished->second) fail("function {} calls itself", in_quotes(caller.qualified_type()));
+  }
+
+  void check_opset(int64_t opset) {
+    if (opset < oldest_opset)
+      others_.insert(formatted("opset {} (the oldest that it takes is {})", opset, oldest_opset));
+    if (opset > newest_opset && environment("BATON_ALLOW_NEWER_OPSET").value_or("0") == "0") {
+      others_.insert(
+          formatted("opset {0} (the newest that it knows is {1}. Export the model for that, or set "
+                    "BATON_ALLOW_NEWER_OPSET=1 to run it with the meanings of opset {1})",
+                    opset, newest_opset));
+    }
+  }
+
+  void check_operator(const Node& node) {
+    const Operator* op = find_operator(node.qualified_type());
+    if (op == nullptr) {
+      ++operators_[escaped(node.qualified_type())];
+      return;
+    }
+    if (const auto value = unsupported_value_in(node)) others_.insert(formatted("{} in {}", *value, node.op_type));
+    for (const auto& [name, attribute] : node.attributes) {
+      if (formatted(" {} ", op->attributes).find(" " + name + " ") != std::string::npos) continue;
+      others_.insert(formatted("attribute {} of {}", in_quotes(name), node.op_type));
+    }
+  }
+
+  const Model& model_;
+  std::map<const LocalFunction*, bool> functions_;  ///< Each one met, and whether its visit has finished.
+  std::map<std::string, int> operators_;            ///< Each missing one, with its count of nodes.
+  std::set<std::string> others_;
+};
+
+}  // namespace
+
+void check_support(const Model& model, const std::filesystem::path& path) {
+  const std::vector<std::string> missing = SupportCheck{model}.missing();
+  if (!missing.empty()) fail<Unsupported>("{} needs what Baton lacks: {}", in_quotes(path.string()), joined(missing));
+}
+
+}  // namespace baton::onnx
