@@ -24,6 +24,8 @@ class Call {
 
   /// The same node and attributes with other inputs, for an operator that is composed of another.
   Call with_inputs(Values inputs) const { return {builder_, node_, opset_, std::move(inputs)}; }
+  /// The same with other attributes too. `node` must outlive the result.
+  Call with_node(const Node& node, Values inputs) const { return {builder_, node, opset_, std::move(inputs)}; }
 
   /// Throws InvalidArgument if the input is left out.
   const Value& input(std::size_t index) const;

@@ -158,7 +158,7 @@ def test_too_many_nodes_or_bytes_are_refused_at_once(baton):
     assert "the limit for a model's own file is 2 GiB" in refusal(baton, model)
 
 
-def test_subgraphs_may_nest_without_end(baton):
+def test_subgraphs_that_nest_without_end_are_refused(baton):
     def field(tag, payload):
         size = len(payload)
         return bytes([tag, size & 127 | 128, size >> 7 & 127 | 128, size >> 14]) + payload
@@ -168,7 +168,7 @@ def test_subgraphs_may_nest_without_end(baton):
         graph = field(0x0A, field(0x22, b"If") + field(0x2A, field(0x32, graph)))
     model = baton.save([], {}, {})
     model.write_bytes(model.read_bytes() + field(0x3A, graph))
-    assert "operator If" in refusal(baton, model, status=1)
+    assert "nested too deeply: the limit is 64" in refusal(baton, model)
 
 
 def test_names_stay_text_in_every_report(baton):

@@ -9,19 +9,45 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from onnx import AttributeProto, TensorProto, helper, numpy_helper
+from onnx import AttributeProto, TensorProto, helper, numpy_helper, parser
+
+sys.path.append(str(Path(__file__).parents[1] / "python"))
+from onnx_graphs.cases import CASES
 
 EXTREMES = [0, -1, 1, 2, 7, 2**31, 2**39, 2**62, 2**63 - 1, -(2**63), -(2**31)]
 CHANCE = random.Random(0)
 VARIANTS = int(sys.argv[2]) if len(sys.argv) > 2 else 4
 LONGEST = 2048
+# ONNX's own cases have no model-local function. This one calls another in a loop, and passes an attribute down.
+WITH_FUNCTIONS = """
+<ir_version: 10, opset_import: ["": 18, "local": 1]>
+main (float[n] x) => (y) { a = local.Repeat <trips = 3> (x) y = local.Repeat (a) }
+<domain: "local", opset_import: ["": 18, "local": 1]>
+Repeat <trips: int = 2> (x) => (y) {
+    count = Constant <value_int: int = @trips> ()
+    last, y = Loop (count, "", x) <body = step (int64 i, bool c, a) => (bool c, b, a) { b = local.Step:odd (a, i) }>
+}
+<domain: "local", overload: "odd", opset_import: ["": 18]>
+Step (x, i) => (y) {
+    is_later = Cast <to = 9> (i)
+    y = If (is_later) <then_branch = a () => (z) { z = Neg (x) }, else_branch = b () => (z) { z = Add (x, x) }>
+}
+"""
+
+
+def nodes_in(*bodies):
+    for node in (node for body in bodies for node in body.node):
+        yield node
+        yield from nodes_in(*(one.g for one in node.attribute if one.HasField("g")))
 
 
 def with_an_extreme(model):
     """A fuzzer that changes bytes seldom makes a number longer, since that spoils the lengths around it."""
     changed = copy.deepcopy(model)
     graph = changed.graph
-    attributes = [one for node in graph.node for one in node.attribute if one.type in (one.INT, one.INTS)]
+    attributes = [
+        one for node in nodes_in(graph, *changed.functions) for one in node.attribute if one.type in (one.INT, one.INTS)
+    ]
     lists = [one for one in graph.initializer if one.data_type == TensorProto.INT64 and one.raw_data]
     axes = [axis for port in graph.input for axis in port.type.tensor_type.shape.dim]
     for _ in range(CHANCE.choice([1, 1, 2]) if attributes or lists or axes else 0):
@@ -41,7 +67,7 @@ def with_an_extreme(model):
 
 
 def models():
-    """ONNX's own small cases, also with their inputs as constants, which the fuzzer can then change."""
+    """ONNX's own small cases, also with their inputs as constants, which the fuzzer can then change, and ours."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         from onnx.backend.test.case.node import collect_testcases
@@ -56,6 +82,9 @@ def models():
                 graph.input.remove(port)
         yield case.model.SerializeToString()
         yield from (with_an_extreme(case.model) for _ in range(VARIANTS if case.model.ByteSize() <= LONGEST else 0))
+    for model in parser.parse_model(WITH_FUNCTIONS), *(case.model() for case in CASES.values()):
+        yield model.SerializeToString()
+        yield from (with_an_extreme(model) for _ in range(VARIANTS))
     weight = TensorProto(name="w", data_type=TensorProto.FLOAT, dims=[4], data_location=TensorProto.EXTERNAL)
     for key, value in {"location": "weights.bin", "offset": "8", "length": "16"}.items():
         weight.external_data.add(key=key, value=value)

@@ -3,9 +3,11 @@
 import baton as bt
 import huggingface_hub
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from onnxruntime.quantization import quantize_dynamic
+from onnx_graphs.builder import operators_in
 from tokenizers import Tokenizer
 
 SENTENCES = [
@@ -65,3 +67,13 @@ def test_it_runs_on_integer_kernels_once_quantised(inputs, device, tmp_path):
     model = bt.load(path, device)
     assert least_cosine(path, model, inputs) >= 0.99
     assert kinds(model, inputs).count("matmul u8") == 36
+
+
+def test_it_runs_as_onnx_runtime_saves_it_after_optimising(inputs, device, tmp_path):
+    path = tmp_path / "optimised.onnx"
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(path)
+    onnxruntime.InferenceSession(download("onnx/model.onnx"), options, ["CPUExecutionProvider"])
+    assert {"BiasGelu", "FusedMatMul"} <= operators_in(onnx.load(path).graph)
+    assert least_cosine(path, bt.load(path, device), inputs) >= 0.99999

@@ -1,5 +1,6 @@
 """ONNX's own cases, and loaded models as Python objects."""
 
+import collections
 import concurrent.futures
 import multiprocessing
 import pickle
@@ -14,13 +15,15 @@ import pytest
 from baton import onnx_backend
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx import TensorProto, helper, numpy_helper
-from onnx_graphs.builder import documented_operators
+from onnx_graphs.builder import MANUAL, documented_operators, operators_in
 from packaging.version import Version
 
 OPERATORS = documented_operators()
 # Each is a line under "What is refused" in the manual.
 OUTSIDE_OUR_DTYPES = r"dtype \w+|not a tensor"
-REFUSALS = r"window over 3|optional output|training_mode|cubic|antialias|tf_crop_and_resize|opset [1-6] "
+REFUSALS = r"window over 3|optional output|training_mode|tf_crop_and_resize|opset [1-6] |Scan of opset 8"
+# The manual states this count, which is for this release of ONNX.
+COUNTED_RELEASE = (1, 24)
 # Cases whose expected values don't follow from their models within their tolerances, with the tolerances that do.
 BEYOND_THEIR_MODELS = {
     # The model spells out log(1 + 3e-8), which is 0 in ONNX's own evaluator too.
@@ -39,7 +42,7 @@ def node_cases():
     if Version(onnx.__version__) < Version("1.24"):
         # ONNX has since corrected what this case expects.
         cases = [case for case in cases if case.name != "test_resize_downsample_scales_linear_align_corners"]
-    return [case for case in cases if all(node.op_type in OPERATORS for node in case.model.graph.node)]
+    return cases
 
 
 def as_array(value):
@@ -51,6 +54,8 @@ def verdict(case, device):
         prepared = onnx_backend.prepare(case.model, str(device))
         results = [(prepared.run(inputs), outputs) for inputs, outputs in case.data_sets]
     except bt.Unsupported as error:
+        if "operator " in str(error) and not operators_in(case.model.graph) <= OPERATORS:
+            return "other operator"
         if re.search(OUTSIDE_OUR_DTYPES, str(error)):
             return "other dtype"
         return "refused" if re.search(REFUSALS, str(error)) else f"{case.name}: {error}"
@@ -72,11 +77,12 @@ def verdict(case, device):
 def test_each_of_onnxs_cases_passes_or_is_refused_by_name(device):
     with concurrent.futures.ThreadPoolExecutor() as pool:
         verdicts = list(pool.map(lambda case: verdict(case, device), node_cases()))
-    passed, refused = verdicts.count("passed"), verdicts.count("refused")
-    print(f"{passed} passed, {refused} refused, {verdicts.count('other dtype')} of other dtypes")
     assert [line for line in verdicts if ":" in line] == []
-    assert passed > 500
-    assert passed >= 0.9 * (passed + refused)
+    print(collections.Counter(verdicts))
+    passed = verdicts.count("passed")
+    assert passed > 0.7 * len(verdicts)
+    if Version(onnx.__version__).release[:2] == COUNTED_RELEASE:
+        assert f"passes {passed:,} of the {len(verdicts):,} node tests" in MANUAL.read_text("utf-8")
 
 
 def model_of(nodes, inputs, outputs, weights=(), opset=None):

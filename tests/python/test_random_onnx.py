@@ -10,8 +10,9 @@ import os
 import numpy as np
 import onnx
 from numpy.testing import assert_allclose
-from onnx_graphs import operators, patterns, shapes, size_arithmetic  # noqa: F401 (importing them fills the table of recipes)
-from onnx_graphs.builder import documented_operators, load
+from onnx_graphs import compositions, operators, patterns, shapes, size_arithmetic  # noqa: F401 (importing them fills the table of recipes)
+from onnx_graphs.builder import documented_operators, load, operators_in
+from onnx_graphs.cases import CASES
 from onnx_graphs.generator import RECIPES, RandomGraph, size_of
 from onnx_graphs.peer import Peer
 
@@ -99,7 +100,8 @@ def test_random_graphs_agree_with_onnx_runtime_and_give_the_same_bits_in_any_ord
         assert [name for name in REWRITES if tally[name] == 0] == []
 
 
-def test_the_default_run_uses_every_documented_operator_and_every_recipe():
+def test_every_recipe_is_used_and_every_documented_operator_has_a_recipe_or_a_case():
     graphs = [RandomGraph(seed) for seed in range(DEFAULT_GRAPHS)]
-    assert documented_operators() - {node.op_type for graph in graphs for node in graph.nodes} == set()
+    models = [graph.model(*graph.outputs) for graph in graphs] + [case.model() for case in CASES.values()]
+    assert documented_operators() == set().union(*(operators_in(model.graph) for model in models))
     assert set(RECIPES) - {name for graph in graphs for name in graph.recipes_used} == set()

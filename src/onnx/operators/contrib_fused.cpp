@@ -42,7 +42,7 @@ Value fused_activation(const Call& call, const Value& x, std::span<const double>
   Node node{.op_type = std::string{name}, .inputs = {"x"}};
   for (std::size_t i = 0; i < found->attributes.size(); ++i)
     node.attributes[found->attributes[i]].reals = {parameters[i]};
-  return find_operator(name)->import(Call{call.builder(), node, call.opset(), {x}}).front();
+  return find_operator(name)->import(call.with_node(node, {x})).front();
 }
 
 Values fused_conv(const Call& call) {

@@ -5,6 +5,7 @@
 
 #include "core/text.hpp"
 #include "onnx/operators/operators.hpp"
+#include "onnx/operators/volumes.hpp"
 #include "problem/lower/indexing.hpp"
 #include "problem/lower/product.hpp"
 #include "problem/lower/windowed.hpp"
@@ -114,18 +115,11 @@ Values transposed_conv(const Call& call) {
   return {geometry.from_image(call.apply("conv_transpose2d", op, inputs))};
 }
 
-lower::Conv2d convolution_of(const Call& call, const Geometry& geometry, const Values& inputs) {
-  const Pair kernel{inputs[1].shape[2].pinned(), inputs[1].shape[3].pinned()};
-  return {.stride = geometry.pair("strides", 1),
-          .padding = geometry.padding(inputs[0], kernel),
-          .dilation = geometry.pair("dilations", 1),
-          .groups = call.integer("group", 1)};
-}
-
 Values conv(const Call& call) {
+  if (call.input(0).rank() == 5) return {convolve_volume(call)};
   const Geometry geometry{call};
   const Values inputs = convolution_inputs(call, geometry);
-  return {geometry.from_image(call.apply("conv2d", convolution_of(call, geometry, inputs), inputs))};
+  return {geometry.from_image(call.apply("conv2d", convolution_of(call), inputs))};
 }
 
 /// A depthwise 1-D convolution over the past samples followed by the new ones. It also returns the next past.
@@ -165,13 +159,20 @@ Values pool(const Call& call, std::string_view name, Pooling pooling) {
   return {geometry.from_image(call.apply(name, op, {image}))};
 }
 
+Values max_pool(const Call& call) {
+  if (call.input(0).rank() == 5) return {pool_volume(call, max_pool)};
+  return pool(call, "max_pool2d", Pooling::max);
+}
+
 Values average_pool(const Call& call) {
+  if (call.input(0).rank() == 5) return {pool_volume(call, average_pool)};
   return pool(call, "avg_pool2d",
               call.integer("count_include_pad", 0) != 0 ? Pooling::average_with_padding : Pooling::average);
 }
 
 /// A Pool can't sum, so this scales an average. Under `ceil_mode` the last window's divisor would differ.
 Values lp_pool(const Call& call) {
+  if (call.input(0).rank() == 5) return {pool_volume(call, lp_pool)};
   if (call.flag("ceil_mode")) fail<Unsupported>("ceil_mode in LpPool");
   const auto p = static_cast<double>(call.integer("p", 2));
   if (p < 1) fail("p is {}, but must be at least 1", p);
@@ -212,17 +213,26 @@ constexpr auto layer_table = std::to_array<Operator>({
     {"Gemm", "alpha beta transA transB", gemm},
     {"LpPool", "auto_pad ceil_mode dilations kernel_shape p pads strides", lp_pool},
     {"MatMul", "", [](const Call& c) { return Values{product(c, {})}; }},
-    {"MaxPool", "auto_pad ceil_mode dilations kernel_shape pads storage_order strides",
-     [](const Call& c) { return pool(c, "max_pool2d", Pooling::max); }},
+    {"MaxPool", "auto_pad ceil_mode dilations kernel_shape pads storage_order strides", max_pool},
 });
 
 }  // namespace
+
+lower::Conv2d convolution_of(const Call& call) {
+  const Geometry geometry{call};
+  const Values inputs = convolution_inputs(call, geometry);
+  const Pair kernel{inputs[1].shape[2].pinned(), inputs[1].shape[3].pinned()};
+  return {.stride = geometry.pair("strides", 1),
+          .padding = geometry.padding(inputs[0], kernel),
+          .dilation = geometry.pair("dilations", 1),
+          .groups = call.integer("group", 1)};
+}
 
 Value convolve_with_padding_value(const Call& call, const Value& image, const Value& filters, const Value& filling) {
   const Call inner = call.with_inputs({image, filters});
   const Geometry geometry{inner};
   Values inputs = convolution_inputs(inner, geometry);
-  lower::Conv2d op = convolution_of(inner, geometry, inputs);
+  lower::Conv2d op = convolution_of(inner);
   const std::array sides{op.padding.top, op.padding.bottom, op.padding.left, op.padding.right};
   if (std::ranges::any_of(sides, [](SymInt side) { return side < 0; })) fail("the padding is ({})", joined(sides));
   if (filling.is_present() && !std::ranges::all_of(sides, [](SymInt side) { return is_zero(side); })) {

@@ -32,7 +32,7 @@ Expr arctangent(const Expr& x) {
 
 Expr arcsine(const Expr& x) { return arctangent(x / expr::sqrt(expr::one_minus(x) * (x + 1))); }
 Expr arccosine(const Expr& x) { return arctangent(expr::sqrt(expr::one_minus(x) / (x + 1))) * 2; }
-Expr tangent(const Expr& x) { return call(Op::sin, {x}) / expr::cos(x); }
+Expr tangent(const Expr& x) { return select(expr::equal(x, 0), x, call(Op::sin, {x}) / expr::cos(x)); }
 
 /// `exp(|x|) / 2`, which is still finite a little beyond where `exp` overflows.
 Expr half_exponential(const Expr& x) {

@@ -94,10 +94,12 @@ Value filtered_resize(const Call& call, Resize::CoordinateMode coordinate_mode, 
 
 Resize::CoordinateMode coordinate_mode_of(const Call& call) {
   using enum Resize::CoordinateMode;
-  const int choice = call.choice("coordinate_transformation_mode", {"half_pixel", "asymmetric", "pytorch_half_pixel",
-                                                                    "half_pixel_symmetric", "align_corners"});
+  const int choice =
+      call.choice("coordinate_transformation_mode", {"half_pixel", "asymmetric", "pytorch_half_pixel",
+                                                     "half_pixel_symmetric", "align_corners", "tf_half_pixel_for_nn"});
   if (is_early_resize(call)) return asymmetric;
-  return std::array{half_pixel, asymmetric, pytorch_half_pixel, half_pixel_symmetric, align_corners}[choice];
+  return std::array{half_pixel,           asymmetric,    pytorch_half_pixel,
+                    half_pixel_symmetric, align_corners, tf_half_pixel_for_nn}[choice];
 }
 
 Resize::Sampling nearest_sampling_of(const Call& call) {

@@ -27,6 +27,7 @@ Line line_of(Resize::CoordinateMode coordinate_mode, SymInt from, SymInt to, Sym
   if ((coordinate_mode == align_corners || coordinate_mode == pytorch_half_pixel) && to <= 1) return {};
   if (coordinate_mode == align_corners) return {2 * (from - 1), 0, 2 * (to - 1)};
   if (coordinate_mode == asymmetric) return {2 * down, 0, 2 * up};
+  if (coordinate_mode == tf_half_pixel_for_nn) return {2 * down, down, 2 * up};
   return {2 * down, down - up + (coordinate_mode == half_pixel_symmetric ? (from * up) - (to * down) : 0), 2 * up};
 }
 

@@ -43,7 +43,8 @@ struct Resize {
     half_pixel,
     pytorch_half_pixel,
     half_pixel_symmetric,
-    align_corners
+    align_corners,
+    tf_half_pixel_for_nn
   };
   /// The pixel below that position or above it, the nearest with ties going down or up, or a blend of two.
   /// `floor_unless_shrinking` takes the one above on an axis that shrinks, as ONNX did before opset 11.

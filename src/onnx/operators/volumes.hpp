@@ -1,0 +1,14 @@
+// Convolution and pooling over three axes, composed of the same operators over two.
+#pragma once
+
+#include "onnx/call.hpp"
+
+namespace baton::onnx {
+
+/// The node is a Conv whose input is [n, c, depth, height, width].
+Value convolve_volume(const Call& call);
+
+/// The node is a pool whose input is [n, c, depth, height, width]. `pool` imports the same pool over two axes.
+Value pool_volume(const Call& call, Values (*pool)(const Call&));
+
+}  // namespace baton::onnx

@@ -1,0 +1,127 @@
+"""Single operators with free axes against ONNX Runtime, their edge values, and the forms that are refused."""
+
+import contextlib
+
+import baton as bt
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from onnx.reference import ReferenceEvaluator
+from onnx_graphs.builder import load, run
+from onnx_graphs.cases import CASES
+from onnx_graphs.peer import Peer
+
+f32 = np.float32
+SIZES = [{"b": 2, "s": 5, "h": 8, "w": 10}, {"b": 3, "s": 17, "h": 4, "w": 6}, {"b": 4, "s": 2, "h": 12, "w": 4}]
+# A size of 1 can change an operator's meaning, as by broadcasting, so it may take a compilation of its own.
+UNIT_BATCH = {"b": 1, "s": 3, "h": 6, "w": 8}
+
+
+@pytest.fixture(scope="module")
+def peer():
+    with contextlib.closing(Peer()) as started:
+        yield started
+
+
+def check_case(case, model, loaded, feed, peer):
+    expected = ReferenceEvaluator(model).run(None, feed) if case.uses_evaluator else peer.run(model, feed)
+    results = loaded.run(feed)
+    for port, wanted in zip(loaded.outputs, expected, strict=True):
+        actual = results[port.name].numpy()
+        assert (actual.dtype, actual.shape, port.dtype) == (wanted.dtype, wanted.shape, results[port.name].dtype)
+        if wanted.dtype.kind == "f":
+            assert_allclose(actual, wanted, rtol=0, atol=case.tolerance * np.abs(wanted).max(), equal_nan=False)
+        elif case.tolerance == 1:
+            assert_allclose(actual.astype(int), wanted.astype(int), rtol=0, atol=1)
+            assert np.sum(actual != wanted) <= 1 + wanted.size // 10
+        else:
+            assert_array_equal(actual, wanted)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_an_operator_agrees_with_its_peer_at_several_sizes(name, device, peer):
+    case = CASES[name]
+    model = case.model()
+    loaded = load(model, device, tuning="off")
+    for sizes in SIZES:
+        check_case(case, model, loaded, case.feed(sizes), peer)
+    assert (loaded.statistics().compilations == 1) == case.is_symbolic
+    check_case(case, model, loaded, case.feed(UNIT_BATCH), peer)
+
+
+FUNCTIONS = {
+    "Acos": np.arccos,
+    "Acosh": np.arccosh,
+    "Asin": np.arcsin,
+    "Asinh": np.arcsinh,
+    "Atan": np.arctan,
+    "Atanh": np.arctanh,
+    "Cosh": np.cosh,
+    "Sinh": np.sinh,
+    "Tan": np.tan,
+}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("op", FUNCTIONS)
+def test_a_composed_function_keeps_its_relative_accuracy_over_its_whole_range(op, dtype, device):
+    info = np.finfo(dtype)
+    near_one = 1 + np.outer([-1, 1], np.geomspace(info.eps, 0.9, 200)).ravel()
+    overflow = np.log(info.max) + np.array([0.3, 0.6, 0.8])
+    sizes = [np.geomspace(1e-30, 1e38, 2000), np.linspace(0, 4, 2000), near_one, overflow, [1, np.inf, np.nan]]
+    x = np.outer([1, -1], np.concatenate(sizes)).astype(dtype)
+    actual = run(lambda g, x: g.node(op, x), {"x": x}, device)[0]
+    with np.errstate(all="ignore"):
+        expected = FUNCTIONS[op](x.astype(np.longdouble)).astype(dtype)
+    assert_allclose(actual, expected, rtol=8 * info.eps)
+    assert_array_equal(np.signbit(actual[expected == 0]), np.signbit(expected[expected == 0]))
+
+
+def test_log_sum_exp_neither_overflows_nor_turns_infinities_into_nan(device):
+    x = f32([[1000, 1000], [-np.inf, -np.inf], [np.inf, 0], [np.nan, 0]])
+    actual = run(lambda g, x: g.ReduceLogSumExp(x, [1], keepdims=0), {"x": x}, device)[0]
+    assert_allclose(actual, [1000 + np.log(2), -np.inf, np.inf, np.nan], rtol=1e-6)
+
+
+@pytest.mark.parametrize("length", [0, 1, 2, 3, 13, 21])
+def test_a_product_of_integers_is_exact_at_any_length(length, device):
+    x = np.full((2, length), -7)
+    assert_array_equal(run(lambda g, x: g.ReduceProd(x, [1]), {"x": x}, device)[0], [[(-7) ** length]] * 2)
+
+
+IMAGE = np.zeros((1, 4, 4, 4), f32)
+REGION = f32([[0, 0, 2, 2]])
+PROJECTION = np.zeros((4, 12), f32), np.zeros(12, f32)
+REFUSED = {
+    "sampling_ratio = 0": lambda g, x: g.RoiAlign(x, REGION, [0]),
+    "ceil_mode in LpPool": lambda g, x: g.LpPool(x, kernel_shape=[3, 3], ceil_mode=1),
+    "cubic mode for dtype u8": lambda g, x: g.Resize(g.cast(x, "u1"), None, f32([1, 1, 2, 2]), mode="cubic"),
+    "do_rotary = 1": lambda g, x: g.contrib("Attention", g.Squeeze(x), *PROJECTION, num_heads=1, do_rotary=1),
+    "a mask of": lambda g, x: g.contrib("Attention", g.Squeeze(x), *PROJECTION, np.zeros(14, "i4"), num_heads=1),
+    "packed queries": lambda g, x: g.contrib("MultiHeadAttention", g.Unsqueeze(x, [0]), num_heads=4),
+    'activation = "Exp"': lambda g, x: g.contrib("FusedConv", x, IMAGE, activation="Exp"),
+}
+
+
+@pytest.mark.parametrize("words", REFUSED)
+def test_a_form_that_baton_lacks_is_refused_by_name(words):
+    with pytest.raises(bt.Unsupported, match=words):
+        run(REFUSED[words], {"x": IMAGE})
+
+
+INVALID = {
+    "2 terms for 1 inputs": lambda g, x: g.Einsum(x, equation="abcd,d"),
+    "does not fit an input": lambda g, x: g.Einsum(x, equation="abc"),
+    "has the term": lambda g, x: g.Einsum(x, equation="a..bc"),
+    "no input has it": lambda g, x: g.Einsum(x, equation="abcd->e"),
+    "must have one size": lambda g, x: g.Einsum(x, equation="aabc"),
+    "index 1 is out of range": lambda g, x: g.RoiAlign(x, REGION, [1], sampling_ratio=1),
+    "don't divide into blocks": lambda g, x: g.DepthToSpace(x, blocksize=3),
+    "index 4 is out of range": lambda g, x: g.SoftmaxCrossEntropyLoss(x, np.full((1, 4, 4), 4)),
+}
+
+
+@pytest.mark.parametrize("words", INVALID)
+def test_a_node_that_makes_no_sense_is_an_error(words):
+    with pytest.raises(ValueError, match=words):
+        run(INVALID[words], {"x": IMAGE})
