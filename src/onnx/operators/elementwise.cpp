@@ -44,6 +44,11 @@ Values mean_of_inputs(const Call& call) {
   return {call.cast(call.map("divide", {sum, SymScalar{count}}), call.input(0).dtype)};
 }
 
+Values exclusive_or(const Call& call) {
+  return binary<"not_equal">(
+      call.with_inputs({call.cast(call.input(0), DType::boolean), call.cast(call.input(1), DType::boolean)}));
+}
+
 Values divide(const Call& call) {
   return {call.map(is_floating(call.input(0).dtype) ? "divide" : "divide_toward_zero", {call.input(0), call.input(1)})};
 }
@@ -146,7 +151,7 @@ constexpr auto elementwise_table = std::to_array<Operator>({
     {"Sum", "", chain<"add">},
     {"Tanh", "", unary<"tanh">},
     {"Where", "", [](const Call& c) { return Values{c.map("where", {c.input(0), c.input(1), c.input(2)})}; }},
-    {"Xor", "", binary<"not_equal">},
+    {"Xor", "", exclusive_or},
 });
 
 }  // namespace

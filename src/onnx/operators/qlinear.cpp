@@ -135,6 +135,19 @@ Values dynamic_quantize_matmul(const Call& call) {
       {a[0], call.input(1), a[1], call.input(2), a[2], call.optional_input(3), call.optional_input(4)}));
 }
 
+/// Inputs 2 to 6 are EmbedLayerNormalization's three tables, weight and bias, but quantised. Their scales are inputs 8
+/// to 12, and their zero points 13 to 17.
+Values quantized_embed_layer_norm(const Call& call) {
+  Values inputs{call.input(0), call.optional_input(1)};
+  for (std::size_t i = 2; i < 7; ++i) {
+    const Call table =
+        call.with_inputs({call.optional_input(i), call.optional_input(i + 6), call.optional_input(i + 11)});
+    inputs.push_back(call.has_input(i) ? dequantized_input(table, 0) : Value{});
+  }
+  inputs.push_back(call.optional_input(7));
+  return find_operator("com.microsoft.EmbedLayerNormalization")->import(call.with_inputs(std::move(inputs)));
+}
+
 constexpr auto qlinear_table = std::to_array<Operator>({
     {"QLinearConv", "auto_pad dilations group kernel_shape pads strides", qlinear_conv},
     {"QLinearMatMul", "", qlinear_matmul},
@@ -142,6 +155,7 @@ constexpr auto qlinear_table = std::to_array<Operator>({
      [](const Call& c) { return find_operator("DequantizeLinear")->import(c); }},
     {"com.microsoft.DynamicQuantizeMatMul", "", dynamic_quantize_matmul},
     {"com.microsoft.MatMulIntegerToFloat", "", integer_product_to_real},
+    {"com.microsoft.QEmbedLayerNormalization", "epsilon mask_index_type", quantized_embed_layer_norm},
     {"com.microsoft.QGemm", "alpha transA transB", quantized_gemm},
     {"com.microsoft.QLinearAdd", "", [](const Call& c) { return qlinear_binary(c, "add"); }},
     {"com.microsoft.QLinearAveragePool", "auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides",

@@ -59,6 +59,9 @@ Value convolve_volume(const Call& call) {
 
 // Every pool is separable: a max of maxes, a mean of means, or a norm of norms.
 Value pool_volume(const Call& call, Values (*pool)(const Call&)) {
+  // ONNX's test suite counts the part of the last window that hangs over the padding, and ONNX Runtime does not.
+  if (call.flag("ceil_mode") && call.flag("count_include_pad"))
+    fail<Unsupported>("ceil_mode with count_include_pad for a window over 3 axes");
   const Value& input = call.input(0);
   const Value x = is_floating(input.dtype) ? call.widen(input) : input;
   const SplitWindow split = split_window(call);

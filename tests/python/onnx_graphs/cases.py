@@ -472,6 +472,16 @@ case(
     x=quantised(TOKENS),
     mask=MASKS["ends"],
 )
+
+
+def quantised_embeddings(g, ids, segments, mask):
+    tables = [codes(*shape, dtype=u8) for shape in [(30, 16), (40, 16), (2, 16), (16,), (16,)]]
+    return g.contrib(
+        "QEmbedLayerNormalization", ids, segments, *tables, mask, *scales(5), *u8(range(98, 103)), outputs=2
+    )
+
+
+case("QEmbedLayerNormalization", quantised_embeddings, **IDS)
 PAIR = {"x": quantised(TOKENS), "y": quantised(TOKENS), **ONE_STEP}
 for op in "QLinearAdd", "QLinearMul":
     case(op, lambda g, x, y, op=op: g.contrib(op, x, *IN, y, *OTHER, *OUT), **PAIR)

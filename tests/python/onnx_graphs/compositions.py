@@ -19,7 +19,7 @@ SMOOTH_FUNCTIONS = [
 ]
 
 
-@recipe(special=False)
+@recipe(2, special=False)
 def smooth_function(g):
     return applied(g, SMOOTH_FUNCTIONS)
 

@@ -104,14 +104,14 @@ class RandomGraph(Builder):
         self.outputs = [value for value in self.values if value not in read or self.chance(0.1)]
 
     def try_to_apply(self, name):
-        node_count = len(self.nodes)
+        node_count, value_count = len(self.nodes), len(self.values)
         largest = {axis: max(sizes) for axis, sizes in SIZES.items()}
         try:
             value = RECIPES[name].write(self)
             if value.rank > 5 or np.prod([size_of(extent, largest) for extent in value.shape]) > MOST_ELEMENTS:
                 raise Unfit
         except Unfit:
-            del self.nodes[node_count:]
+            del self.nodes[node_count:], self.values[value_count:]
             return
         self.values.append(value)
         self.recipes_used.append(name)
