@@ -12,14 +12,15 @@ namespace baton {
 namespace onnx {
 namespace {
 
-/// An initializer that is also listed as an input is a plain weight before IR 4, and a default from then on.
+/// An initializer that is also listed as an input is a plain weight before IR version 4. From then on it is the
+/// input's default value.
 std::vector<Port> ports_of_inputs(const Model& model) {
   constexpr int64_t first_ir_with_defaults = 4;
   std::vector<Port> ports;
   for (Port port : model.graph.inputs) {
     port.is_optional = model.graph.initializers.contains(port.name);
     if (port.is_optional && model.ir_version < first_ir_with_defaults) continue;
-    // Some converters call every free axis "?" or "dynamic". Such a name does not even hint that the sizes are equal.
+    // Some converters call every free axis "?" or "dynamic". Such a name does not mean that the sizes are equal.
     const std::vector<Extent> declared = port.shape;
     for (Extent& extent : port.shape) {
       if (extent.name == "?" || std::ranges::count(declared, extent.name, &Extent::name) > 1) extent.name.clear();

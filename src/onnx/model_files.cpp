@@ -13,8 +13,8 @@ bool is_inside(const fs::path& path, const fs::path& folder) {
   return std::ranges::mismatch(folder, path).in1 == folder.end();
 }
 
-/// In a Hugging Face cache a model lies under CACHE/models--OWNER--NAME/snapshots, as links into the `blobs` of a
-/// repository or of the whole cache.
+/// A Hugging Face cache keeps a model's files as symlinks under CACHE/models--OWNER--NAME/snapshots. They point into a
+/// `blobs` folder, which belongs to one repository or to the whole cache.
 bool is_blob_of_same_cache(const fs::path& file, fs::path folder) {
   for (; folder.has_relative_path(); folder = folder.parent_path()) {
     const fs::path repository = folder.parent_path();

@@ -1,4 +1,4 @@
-// The files that a model is made of, and the memory that loading them may take.
+// Opens and copies a model's files, and keeps the memory budget for loading them.
 #pragma once
 
 #include <map>
@@ -13,7 +13,7 @@
 
 namespace baton::onnx {
 
-/// The parts of one of a model's files that the model uses, as they were when it was loaded.
+/// A snapshot, taken at load, of the byte ranges that a model uses in one of its files.
 struct SavedFile {
   std::string name;                                    ///< Relative to the model's folder.
   std::vector<std::pair<int64_t, PrivateCopy>> parts;  ///< Each with its offset in the file.
@@ -23,16 +23,16 @@ struct SavedFile {
   void read(std::span<std::byte> bytes) const;
 };
 
-/// Each function throws InvalidArgument.
+/// Its functions report every failure as InvalidArgument.
 class ModelFiles {
  public:
   explicit ModelFiles(const std::filesystem::path& model);
 
   const InputFile& model() const { return model_; }
-  /// Opens the file that a tensor names, and closes the one before. With its links followed it must lie in the model's
-  /// folder, in the folder that the model's own link leads to, or in the same Hugging Face cache.
+  /// Opens the file that a tensor names, and closes the previous one. After symlinks are resolved, the file must be in
+  /// the model's folder, in the folder of the model's own symlink target, or in the same Hugging Face cache.
   const InputFile& weights(std::string_view location);
-  /// The real paths of the files that `weights` has opened, in the order of their names in the model.
+  /// The real paths of the files that `weights` has opened, sorted by the names that the model gives them.
   std::vector<std::string> weight_paths() const;
 
   PrivateCopy save_model();
@@ -41,7 +41,7 @@ class ModelFiles {
   std::vector<SavedFile> saved() const;
 
   int64_t stored_bytes() const { return stored_bytes_; }
-  /// Counts memory that is about to be used.
+  /// Charges an allocation to the budget. Call it before allocating.
   void take(int64_t bytes) { budget_.take(bytes); }
 
  private:

@@ -24,15 +24,15 @@
 namespace baton::onnx {
 namespace {
 
-/// Less than this is not worth a descriptor.
+/// A smaller copy stays in memory, where it needs no file descriptor.
 constexpr int64_t smallest_on_disk = 64 << 10;
 /// Reflinks share whole blocks, so a copy starts and ends on a multiple of this in both files.
 constexpr int64_t block_bytes = 4 << 10;
 constexpr int64_t transfer_bytes = 1 << 20;
-/// A copy leaves this much of a disk to everything else.
+/// A copy goes to a disk only if that leaves this much of it free.
 constexpr int64_t reserved_disk_bytes = 256 << 20;
 
-/// Returns -1 if the folder can't hold such a file, or lies in memory itself.
+/// Opens a temporary file without a name. Returns -1 if the folder can't hold one, or is on a RAM file system.
 int open_unnamed(const std::filesystem::path& folder) {
 #if defined(__linux__)
   struct statfs system{};

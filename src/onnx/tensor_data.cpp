@@ -91,7 +91,7 @@ Snapshot filled(const Dims& shape, DType dtype, const Fill& fill) {
   const Layout layout = row_major(shape);
   const Buffer buffer = allocate_unpooled(Device::cpu(), bytes_of(layout, dtype));
   if (buffer.size() > 0) fill(buffer.host());
-  // Any byte but 0 is true, and kernels expect that to be 1.
+  // In a file any nonzero byte means true, but kernels expect exactly 1.
   for (int64_t i = 0; dtype == DType::boolean && i < buffer.size(); ++i)
     buffer.host()[i] = std::byte{buffer.host()[i] != std::byte{0}};
   return Snapshot::adopt(Internal::tensor_over(buffer, dtype, layout));
@@ -152,7 +152,7 @@ Snapshot materialise(const Stored& stored, const ModelImage& image, ModelFiles& 
     fail("{} needs {} values, but it has {}", shape, count, given);
   }
   if (is_in_reals) return snapshot_of(shape, dtype, stored.reals);
-  // The narrow floating types are given as their bits.
+  // f16, bf16 and fp8 values are stored as bit patterns in the integer field.
   return filled(shape, dtype, [&](std::byte* data) {
     for (int64_t i = 0; i < count; ++i) std::memcpy(data + (i * size_of(dtype)), &stored.integers[i], size_of(dtype));
   });

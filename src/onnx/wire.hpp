@@ -1,4 +1,4 @@
-// Protocol buffer fields, in whichever form the writer chose.
+// Reads the fields of a protocol buffer message, with checked wire types.
 #pragma once
 
 #include <concepts>
@@ -11,7 +11,7 @@
 
 namespace baton::onnx {
 
-/// protozero only asserts that a field has the type asked for, so each getter here checks first.
+/// protozero checks a field's wire type only with an assertion, so each getter here checks it first, and throws.
 class Fields {
  public:
   explicit Fields(std::string_view message) : reader_(message.data(), message.size()) {}

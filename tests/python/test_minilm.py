@@ -6,8 +6,8 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from onnxruntime.quantization import quantize_dynamic
 from onnx_graphs.builder import operators_in
+from onnxruntime.quantization import quantize_dynamic
 from tokenizers import Tokenizer
 
 SENTENCES = [

@@ -43,7 +43,10 @@ def test_a_function_passes_on_an_input_that_is_left_out_and_its_branches_see_its
         """Bounded <floor> (x, ceiling) => (y) {
             yes = Constant <value = bool {1}> ()
             y = If (yes) <
-                then_branch = a () => (z) { low = Constant <value_float: float = @floor> () z = Clip (x, low, ceiling) },
+                then_branch = a () => (z) {
+                    low = Constant <value_float: float = @floor> ()
+                    z = Clip (x, low, ceiling)
+                },
                 else_branch = b () => (z) { z = Neg (x) }>
         }""",
     )

@@ -50,8 +50,8 @@ class Geometry {
       if (pads != std::vector<int64_t>(pads.size())) fail("it has both pads and auto_pad");
       if (mode == "VALID") return 0;
     }
-    // The total is negative where output_shape is larger than the full result. Without auto_pad the extra pixels go
-    // last.
+    // The total is negative where output_shape is larger than the uncropped result. Unless auto_pad is SAME_*, the
+    // extra pixels then all go at the end.
     const auto before = [&](SymInt sum) {
       return !mode.starts_with("SAME") && sum < 0 ? 0 : (mode == "SAME_UPPER" ? sum : sum + 1) / 2;
     };
@@ -73,7 +73,7 @@ class Geometry {
   std::vector<int64_t> list(std::string_view attribute, std::size_t count, int64_t otherwise) const {
     std::vector<int64_t> values = call_.integers(attribute).value_or(std::vector<int64_t>{});
     if (values.empty()) values.assign(count, otherwise);
-    // Some converters put the batch and the channels in front.
+    // Some converters include the batch and channel sizes in output_shape.
     if (attribute == "output_shape" && values.size() == count + 2) values.erase(values.begin(), values.begin() + 2);
     if (values.size() != count) fail("{} has {} values, but needs {}", attribute, values.size(), count);
     if (std::ranges::any_of(values, [](int64_t value) { return value < -limits::window || value > limits::window; }))

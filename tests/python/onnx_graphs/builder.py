@@ -6,7 +6,6 @@ import re
 import tempfile
 from pathlib import Path
 
-
 import numpy as np
 from onnx import TypeProto, helper, numpy_helper
 
