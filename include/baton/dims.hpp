@@ -47,6 +47,7 @@ class BasicDims {
 
   Int& operator[](int index) { return values_[index]; }
   Int operator[](int index) const { return values_[index]; }
+  Int front() const { return values_[0]; }
   Int& back() { return values_[size_ - 1]; }
   Int back() const { return values_[size_ - 1]; }
 
@@ -66,7 +67,7 @@ class BasicDims {
     --size_;
   }
 
-  /// The values from `first` up to, and without, `last`.
+  /// The values at positions [first, last).
   BasicDims slice(int first, int last) const { return BasicDims{std::span{begin() + first, begin() + last}}; }
 
   friend bool operator==(const BasicDims& left, const BasicDims& right) {

@@ -18,7 +18,8 @@
 namespace baton {
 namespace {
 
-/// The result's bytes or, since a sum of very many is small but slow, one for each operation that takes about as long.
+/// What constant-folding `problem` is charged against the folding budget: the result's bytes, or its work in equivalent
+/// bytes if that is more. A huge reduction has a small result, but is slow.
 int64_t folding_weight(const Problem& problem) {
   const Operand& result = problem.outputs.front().operand;
   const Cost cost = cost_of(problem);
@@ -71,7 +72,8 @@ Value Builder::sizes(const Dims& shape, DType dtype, std::vector<SymScalar> elem
     return {{symbolic(layout), dtype}, ref};
   }
 
-  // Most such tensors only decide shapes, and then this step is dead. It is there for those that are also data.
+  // Most tensors of sizes only determine shapes, and then this step is removed as dead. It is needed when the tensor is
+  // also used as data.
   SymLowered lowered{.problem = {.shape = {std::ssize(elements)}}};
   std::optional<Expr> value;
   for (int i = 0; i < std::ssize(elements); ++i) {
@@ -114,7 +116,8 @@ Value Builder::view(const Value& base, const View& view) {
   if (const std::optional<Viewed> result = view(base)) {
     const Value seen{viewed<SymInt>(base, result->layout),
                      {base.ref.array, base.ref.offset + (result->offset * size_of(base.dtype))}};
-    // A part of a shape may well be fixed, such as a head's size. As a constant it can be folded.
+    // A slice of a symbolic shape may be fixed, such as the head size. Making it a constant lets constant folding use
+    // it.
     const bool is_part_of_sizes = known_.holds_sizes(base.ref) && is_known_symbolically(seen) &&
                                   element_count(seen.shape) <= KnownValues::most_sizes;
     return is_part_of_sizes ? sizes(pinned(seen.shape), seen.dtype, elements(seen)) : seen;
@@ -142,7 +145,8 @@ Value Builder::apply(std::string_view op, const Lowering& lower, std::span<const
     return sizes(pinned(result.shape), result.dtype, elements(result));
   }
   inline_single_sizes(step);
-  return result;
+  const bool is_copy = step.problem.outputs.front().value.op() == Op::read;  // Its caller may rely on the layout.
+  return is_copy ? result : as_uniform_constant(result).value_or(result);
 }
 
 /// In `x / length`, the Map takes the length as a scalar argument. No kernel then runs just to write it.
@@ -160,19 +164,18 @@ void Builder::inline_single_sizes(Step& step) {
   step.compact();
 }
 
-/// For a slice of a constant table, such as `position_ids[:length]`, it is enough that the whole table is in range.
-bool Builder::are_all_in_range(const Value& indices, SymInt extent) {
-  if (!known_.is_constant(indices.ref) || !extent.fixed()) return false;
-  const Buffer table = known_.bytes(indices.ref.array);
-  for (int64_t at = 0; at < table.size(); at += size_of(indices.dtype)) {
-    const int64_t index = load_integer(indices.dtype, table.host() + at);
-    if (index < -extent || index >= extent) return false;
-  }
-  return true;
+/// A broadcast constant in place of a value that depends on sizes, but has one number everywhere, as `arange(n) >= 0`.
+std::optional<Value> Builder::as_uniform_constant(const Value& value) {
+  const std::optional<Interval> range = known_.is_constant(value.ref) ? std::nullopt : ranges_.of(value.ref, value);
+  const std::optional<int64_t> number = range ? range->single() : std::nullopt;
+  if (!number) return std::nullopt;
+  const Value single = sizes({}, value.dtype, {Scalar{*number}});
+  return Value{viewed<SymInt>(single, {value.shape, SymDims::filled(value.rank(), 0)}), single.ref};
 }
 
 void Builder::check_indices(std::string_view op, const Value& indices, SymInt extent) {
-  if (are_all_in_range(indices, extent)) return;
+  const std::optional<Interval> range = ranges_.of(indices.ref, indices);
+  if (range && known_at_most(-extent, range->low) && known_at_most(range->high + 1, extent)) return;
   const Value worst =
       apply("check_indices", std::bind_front(&lower::WorstIndex::lower, lower::WorstIndex{extent}), {&indices, 1});
   if (is_known_symbolically(worst)) return lower::check_index(op, elements(worst).front().word(), extent);
