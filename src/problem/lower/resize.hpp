@@ -44,7 +44,8 @@ struct Resize {
     half_pixel,
     pytorch_half_pixel,
     half_pixel_symmetric,
-    align_corners
+    align_corners,
+    tf_half_pixel_for_nn
   };
   /// The pixel below that position or above it, the nearest with ties going down or up, or a blend of two.
   /// `floor_unless_shrinking` takes the one above on an axis that shrinks, as ONNX did before opset 11.
@@ -61,6 +62,29 @@ struct Resize {
   std::int32_t axis_count = 2;
   CoordinateMode coordinate_mode = CoordinateMode::asymmetric;
   Sampling sampling = Sampling::floor;
+
+  SymLowered lower(SymOperands operands) const;
+};
+
+/// The tables for a cubic or antialiased resize along one axis: the pixels that each output pixel reads, or their
+/// weights. No operands. The result is [output extent, taps]. With `antialias`, an axis that shrinks widens the filter
+/// by the same factor, so the count of taps depends on the scale.
+struct ResizeFilter {
+  enum class Table : std::uint8_t {
+    pixels,  ///< As i64, clamped to the input.
+    weights  ///< As `dtype`. They are not normalised.
+  };
+
+  SymInt input_extent = 0;
+  Resize::Axis axis;
+  double cubic_slope = -0.75;
+  Resize::CoordinateMode coordinate_mode = Resize::CoordinateMode::half_pixel;
+  bool is_cubic = false;
+  bool antialias = false;
+  bool excludes_outside = false;  ///< A tap outside the input has weight 0. Otherwise it reads the nearest pixel.
+  DType dtype = DType::f32;
+  Table table = Table::pixels;
+  char unused = 0;
 
   SymLowered lower(SymOperands operands) const;
 };
