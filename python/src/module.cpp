@@ -54,10 +54,11 @@ void log_in_python(const std::string& name, LogLevel level, std::string_view mes
   const std::string method{to_string(level)};
   run_python_code([&] {
     PyObject* const logger = PyObject_CallFunction(get_logger, "s", name.c_str());
-    PyObject* const result = logger == nullptr
-                                 ? nullptr
-                                 : PyObject_CallMethod(logger, method.c_str(), "sN", "%s",
-                                                       PyUnicode_DecodeUTF8(message.data(), length, "replace"));
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it is given the length.
+    PyObject* const text = PyUnicode_DecodeUTF8(message.data(), length, "replace");
+    const bool is_ready = logger != nullptr && text != nullptr;
+    PyObject* const result = is_ready ? PyObject_CallMethod(logger, method.c_str(), "sO", "%s", text) : nullptr;
+    Py_XDECREF(text);
     Py_XDECREF(logger);
     Py_XDECREF(result);
     if (result != nullptr) return;

@@ -168,6 +168,56 @@ def test_a_constant_row_is_normalised_to_zero(device, form, width, value):
     assert_array_equal(y, 0)
 
 
+CENTRINGS = {
+    "a divided sum": lambda g, x: g.Sub(x, g.Div(g.ReduceSum(x, [-1]), f32(768))),
+    "a multiplied sum": lambda g, x: g.Sub(x, g.Mul(f32(1 / 768), g.ReduceSum(x, [-1]))),
+    "a negated mean": lambda g, x: g.Add(x, g.Neg(g.ReduceMean(x, [-1]))),
+}
+
+
+@pytest.mark.parametrize("form", CENTRINGS)
+def test_other_spellings_of_a_mean_are_corrected_too(device, form):
+    x = np.stack([np.full(768, 7.3, f32), np.arange(768, dtype=f32)])
+    y, plan = run(CENTRINGS[form], {"x": x}, device)
+    assert plan.passes["stabilise_norms"] == 1
+    assert_array_equal(y, [np.zeros(768), np.arange(768) - 383.5])
+
+
+def test_a_sum_with_another_scale_is_no_mean(device):
+    y, plan = run(lambda g, x: g.Sub(x, g.Div(g.ReduceSum(x, [-1]), f32(3))), {"x": f32([[1, 2, 4, 5]])}, device)
+    assert "stabilise_norms" not in plan.passes
+    assert_array_equal(y, [[-3, -2, 0, 1]])
+
+
+def test_a_guarded_variance_does_not_overflow_in_f16(device):
+    def write(g, x):
+        variance = g.ReduceMean(g.Mul(x, x), [-1])
+        return g.Div(x, g.Sqrt(g.Where(g.Greater(variance, f16(0)), variance, f16(1))))
+
+    assert_array_equal(run(write, {"x": f16([[300, -300], [0, 0]])}, device)[0], [[1, -1], [0, 0]])
+
+
+@pytest.mark.parametrize(("data", "weight", "scale"), [(2.0**-100, 2.0**100, 2.0**40), (2.0**100, 2.0**-100, 2.0**-60)])
+def test_a_scale_is_not_folded_into_weights_that_would_leave_the_range_of_f32(device, data, weight, scale):
+    def write(g, x):
+        return g.Mul(g.MatMul(x, np.eye(4, dtype=f32) * f32(weight)), np.full(4, scale, f32))
+
+    assert_array_equal(run(write, {"x": np.full((1, 4), data, f32)}, device)[0], scale)
+
+
+def test_f16_is_rounded_all_along_a_chain_that_ends_in_floor(device):
+    y, _ = run(lambda g, x: g.Floor(g.Sub(g.Mul(x, f16(0.1)), f16(1))), {"x": f16([10, 20])}, device)
+    assert_array_equal(y, [0, 1])
+
+
+def test_positions_that_are_summed_from_a_boolean_mask_are_not_narrowed(device):
+    def write(g, mask):
+        return g.MatMul(g.Unsqueeze(g.CumSum(g.cast(mask, f32), 0), [1]), f32([[1, 0.3]]))
+
+    y, _ = run(write, {"mask": np.ones(300, bool)}, device, precision="bf16")
+    assert_array_equal(y[:, 0], np.arange(1, 301))
+
+
 def test_an_eager_layer_norm_of_a_constant_row_is_zero(device):
     x = bt.asarray(np.full((3, 768), 7.3, f32)).to(device)
     assert_array_equal(bt.layer_norm(x, (768,), eps=1e-12).numpy(), 0)
@@ -176,6 +226,11 @@ def test_an_eager_layer_norm_of_a_constant_row_is_zero(device):
 def test_a_corrected_mean_stays_infinite(device):
     y, _ = run(lambda g, x: g.Sub(f32(0), g.ReduceMean(x, [0])), {"x": f32([1, np.inf, 2])}, device)
     assert_array_equal(y, [-np.inf])
+
+
+def jump_below_zero(g, x):
+    """It has the form of a leaky ReLU, but its branches don't meet."""
+    return g.Where(g.Less(x, f32(0)), g.Mul(g.Add(x, f32(1)), f32(5)), x)
 
 
 MULTIPLES = 41 * np.arange(1, 5, dtype=f32).reshape(1, 4)
@@ -193,6 +248,13 @@ QUOTIENTS = {
     ),
     "a sum": lambda g, x: g.ReduceSum(g.Div(g.MatMul(x, IDENTITY), FORTY_ONES), [0]),
     "a later product": lambda g, x: g.MatMul(g.Relu(g.Div(g.MatMul(x, IDENTITY), FORTY_ONES)), IDENTITY),
+    "a length": lambda g, x: g.ReduceL2(g.Div(g.MatMul(x, IDENTITY), FORTY_ONES), [0]),
+    "a later product of halves": lambda g, x: g.MatMul(
+        g.Relu(g.Div(g.MatMul(g.Add(x, x), IDENTITY), FORTY_ONES)), IDENTITY / 2
+    ),
+    "a later product of data": lambda g, x: g.MatMul(
+        g.Relu(g.Div(g.MatMul(x, IDENTITY), FORTY_ONES)), g.Min(g.Abs(x), IDENTITY)
+    ),
     "a pool": lambda g, x: g.Flatten(
         g.AveragePool(g.Pad(g.Reshape(x, [1, 4, 1]), [0, 0, 0, 0, 0, 40]), kernel_shape=[41])
     ),
@@ -207,6 +269,7 @@ DISCONTINUITIES = {
     "less": (lambda g, x: g.Less(x, WHOLE), False),
     "mod": (lambda g, x: g.Mod(x, f32(1), fmod=1), 0),
     "sign": (lambda g, x: g.Sign(g.Sub(x, WHOLE)), 0),
+    "where": (lambda g, x: jump_below_zero(g, g.Sub(x, WHOLE)), 0),
     "argmax": (lambda g, x: g.ArgMax(g.Concat(x, WHOLE, axis=0), axis=0), 0),
 }
 

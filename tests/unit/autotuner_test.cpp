@@ -259,6 +259,7 @@ TEST(Autotuner, AClockThatDriftsFavoursNobody) {
 
 TEST(Autotuner, ChoosesTheBestOfManyCloseRoutes) {
   std::vector<FakeRoute> routes;
+  routes.reserve(20);
   for (int i = 0; i < 20; ++i) {
     routes.push_back({.name = formatted("fake.family{}/{}", i % 4, i),
                       .predicted_seconds = 1e-3 * (1 + (0.05 * i)),

@@ -137,7 +137,7 @@ class Evaluator {
             TileValue& value) const;
   void write_index(const Operation& operation, const Extent& extent, std::byte* out) const;
   void load(const Operation& operation, const Extent& extent, std::byte* out) const;
-  void load_runs(const Operation& operation, const Extent& extent, const Rows& out) const;
+  void load_runs(const Operation& operation, const Extent& extent, const Rows& to) const;
   void gather(const Operation& operation, const Extent& extent, const Rows& out) const;
   void reduce(const Operation& operation, const Extent& extent, std::byte* out) const;
   const Extent& extent_of(Variation variation) const { return extents_[static_cast<int>(variation)]; }

@@ -178,6 +178,7 @@ std::shared_ptr<Planner::Entry> Planner::bind_new_shape(const InputLayouts& inpu
     routed.bucket = new_bucket(compiled, entry->variables, {.is_exact = true, .is_first = !was_compiled});
     if (may_measure) {
       std::vector<std::shared_ptr<Autotuner>> of_steps;
+      of_steps.reserve(variant.group_of_step.size());
       for (const int group : variant.group_of_step) of_steps.push_back(routed.bucket->autotuners()[group]);
       Autotuner::tune_now(of_steps, options_.progress, routed.bucket->in_place);
     }

@@ -73,8 +73,9 @@ Origin origin_of(const Program& program, const Step& step, const Expr& value, co
     } else if (node.op() == Op::scalar && !step.scalars[node.slot()].fixed() && step.is<Map>()) {
       origin = std::max(origin, Origin::integers);  // It was computed from sizes.
     } else if (node.op() == Op::cast && !is_floating(node.arguments().front().dtype())) {
-      // Every 8-bit integer, such as a pixel, is exact in 16 bits.
-      origin = std::max(origin, size_of(node.arguments().front().dtype()) > 1 ? Origin::integers : Origin::data);
+      // Every 8-bit integer, such as a pixel, is exact in 16 bits. A mask is too, but its sums are positions.
+      const DType from = node.arguments().front().dtype();
+      origin = std::max(origin, size_of(from) > 1 || from == DType::boolean ? Origin::integers : Origin::data);
     }
   });
   return origin;

@@ -75,38 +75,68 @@ std::pair<Expr, Affine> affine_part(const Program& program, const Step& step) {
   return part;
 }
 
-/// An infinite scale can't move into the weights: `inf * 0` and `inf - inf` would make the sum NaN.
-bool is_finite(Program& program, const Step& step, const Expr& scale) {
+/// The least and the greatest magnitude among values other than 0. With a NaN the greatest is infinite.
+struct Magnitudes {
+  explicit Magnitudes(std::span<const double> values) {
+    for (const double value : values) {
+      if (value != 0) least = std::min(least, std::abs(value));
+      greatest = std::isnan(value) ? std::numeric_limits<double>::infinity() : std::max(greatest, std::abs(value));
+    }
+  }
+
+  double least = std::numeric_limits<double>::infinity();
+  double greatest = 0;
+};
+
+Magnitudes magnitudes_of(Program& program, const Step& step, const Expr& scale) {
   const Precomputed factors = precompute(program, step, scale, step.problem.shape, DType::f64);
   const Buffer bytes = program.array_of(factors.ref).constant->bytes();
-  const std::span values{reinterpret_cast<const double*>(bytes.host()), bytes.size() / sizeof(double)};
-  return std::ranges::all_of(values, [](double value) { return std::isfinite(value); });
+  return Magnitudes{{reinterpret_cast<const double*>(bytes.host()), bytes.size() / sizeof(double)}};
 }
 
-/// Weights narrower than f32 would be rounded again, so their scale stays in the epilogue.
-bool scale_weights(Program& program, Step& step, const Expr& scale) {
+/// Whether the weights are a constant that stays within f32's normal range when it is scaled. Weights narrower than f32
+/// would be rounded again, so their scale stays in the epilogue.
+bool can_scale_weights(const Program& program, const Step& step, DType dtype, const Magnitudes& scale) {
+  const SymSource& source = *sources_of(step.problem).back();
+  const std::optional<int> slot = plain_input(source);
+  if (!slot || !program.is_fixed_constant(step, *slot) || source.dtype() != dtype) return false;
+  // Reading large weights twice would slow loading, so those are taken to span this wide range.
+  const Magnitudes weights{small_constant(program, step.inputs[*slot], dtype).value_or(std::vector{0x1p-64, 0x1p100})};
+  return weights.greatest * scale.greatest <= std::numeric_limits<float>::max() &&
+         weights.least * scale.least >= std::numeric_limits<float>::min();
+}
+
+void scale_weights(Program& program, Step& step, const Expr& scale) {
   const SymSource weights = *sources_of(step.problem).back();
-  const std::optional<int> slot = plain_input(weights);
-  if (!slot || !program.is_fixed_constant(step, *slot) || weights.dtype() != scale.dtype()) return false;
+  const int slot = plain_input(weights).value();
   const Precomputed factors = precompute(program, step, scale, step.problem.shape, scale.dtype());
   SymOperand along_channels{{weights.shape, SymDims::filled(weights.shape.size(), 0)}, scale.dtype()};
   along_channels.strides[step.problem.as<SymConv>() != nullptr ? 0 : weights.shape.size() - 1] =
       factors.operand.strides.back();
   const Expr scaled = weights.value * step.read(factors.ref, along_channels);
   const Precomputed folded = precompute(program, step, scaled, weights.shape, weights.dtype());
-  step.inputs[*slot] = folded.ref;
-  step.problem.inputs[*slot] = folded.operand;
-  return true;
+  step.inputs[slot] = folded.ref;
+  step.problem.inputs[slot] = folded.operand;
 }
 
 bool fold(Program& program, Step& step) {
   const auto [part, affine] = affine_part(program, step);
   const bool scales_by_channel = affine.scale && contains(*affine.scale, Op::read);
   if (!scales_by_channel && (affine.scale || affine.functions < 2)) return false;
-  if (affine.scale && !is_finite(program, step, *affine.scale)) return false;
 
   Expr value = Expr::result(0, part.dtype());
-  if (affine.scale && !scale_weights(program, step, *affine.scale)) value = value * *affine.scale;
+  if (affine.scale) {
+    // An infinite scale can't move past the shift or into the sum, where `inf - inf` would give NaN.
+    const Magnitudes scale = magnitudes_of(program, step, *affine.scale);
+    if (std::isinf(scale.greatest)) return false;
+    if (can_scale_weights(program, step, affine.scale->dtype(), scale)) {
+      scale_weights(program, step, *affine.scale);
+    } else if (affine.functions > 1) {
+      value = value * *affine.scale;
+    } else {
+      return false;
+    }
+  }
   if (affine.shift) value = value + *affine.shift;
   Expr& root = step.problem.outputs.front().value;
   // `rewrite` keeps the identity of a node whose arguments are unchanged, so `part` can be found by its identity.

@@ -2,6 +2,7 @@
 // it also changes the answer: in f16, 10 * 0.1 rounds to 1, but unrounded it is 0.99976, whose floor is 0. An explicit
 // cast survives fusion.
 #include <algorithm>
+#include <ranges>
 
 #include "core/numbers.hpp"
 #include "graph/passes/passes.hpp"
@@ -12,9 +13,12 @@ namespace baton {
 
 int keep_roundings(Program& program) {
   std::vector<bool> must_round(program.arrays.size());
-  for (const Step& step : program.steps) {
+  for (const Step& step : std::views::reverse(program.steps)) {
     if (step.command || std::ranges::none_of(step.problem.inputs, is_16_bit, &SymOperand::dtype)) continue;
-    for (const int slot : inputs_used_by(discontinuous_arguments(program, step)))
+    // A Map passes the rounding errors of its inputs on.
+    const bool passes_on = step.is<Map>() && must_round[step.outputs.front().array];
+    for (const int slot :
+         inputs_used_by(passes_on ? output_values(step.problem) : discontinuous_arguments(program, step)))
       must_round[step.inputs[slot].array] = is_16_bit(step.problem.inputs[slot].dtype);
   }
   int count = 0;

@@ -13,7 +13,10 @@ std::map<std::string, int> optimise(Program& program, const GraphOptions& option
     counts["coalesce"] = coalesce(program);
   }
   if (passes.remove_dead_nodes) counts["remove_dead_nodes"] = remove_dead_steps(program);
-  if (const int count = stabilise_norms(program); count > 0) counts["stabilise_norms"] = count;
+  if (const int count = stabilise_norms(program); count > 0) {
+    counts["stabilise_norms"] = count;
+    if (passes.remove_dead_nodes) remove_dead_steps(program);  // The sums that became means.
+  }
   if (passes.fold_constants) counts["fold_constants"] = fold_constants(program);
   if (passes.merge_duplicates) counts["merge_duplicates"] = merge_duplicates(program);
   if (passes.fuse) {

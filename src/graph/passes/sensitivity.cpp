@@ -18,21 +18,33 @@ bool is_comparison(Op op) { return op == Op::equal || op == Op::less || op == Op
 
 bool are_same_node(const Expr& left, const Expr& right) { return left.identity() == right.identity(); }
 
+/// Whether `value` is 0 where `x` is, as `x * slope` and `alpha * expm1(x)` are.
+bool vanishes_with(const Program& program, const Step& step, const Expr& value, const Expr& x, int depth = 4) {
+  if (are_same_node(value, x) || number_of(program, step, value) == 0.0) return true;
+  const std::vector<Expr>& arguments = value.arguments();
+  const auto vanishes = [&](const Expr& part) { return depth > 0 && vanishes_with(program, step, part, x, depth - 1); };
+  switch (value.op()) {
+    case Op::multiply: return vanishes(arguments[0]) || vanishes(arguments[1]);
+    case Op::divide:
+    case Op::negate:
+    case Op::expm1:
+    case Op::tanh: return vanishes(arguments[0]);
+    case Op::subtract:
+      return arguments[0].op() == Op::exp && vanishes(arguments[0].arguments()[0]) &&
+             number_of(program, step, arguments[1]) == 1.0;
+    default: return false;
+  }
+}
+
 /// Whether `node` is like `x < 0 ? x * slope : x`, whose two branches meet at 0.
 bool is_rectifier(const Program& program, const Step& step, const Expr& node) {
   if (node.op() != Op::select || !is_comparison(node.arguments()[0].op())) return false;
   const std::vector<Expr>& compared = node.arguments()[0].arguments();
   const auto is_zero = [&](const Expr& value) { return number_of(program, step, value) == 0.0; };
-  for (const int side : {0, 1}) {
-    for (const int branch : {1, 2}) {
-      const Expr& other = node.arguments()[3 - branch];
-      if (are_same_node(node.arguments()[branch], compared[side]) && is_zero(compared[1 - side]) &&
-          (other.op() == Op::multiply || is_zero(other))) {
-        return true;
-      }
-    }
-  }
-  return false;
+  return std::ranges::any_of(std::array{0, 1}, [&](int side) {
+    return is_zero(compared[1 - side]) && vanishes_with(program, step, node.arguments()[1], compared[side]) &&
+           vanishes_with(program, step, node.arguments()[2], compared[side]);
+  });
 }
 
 /// Whether a comparison only asks for NaN or for an infinity, which no small error changes.
@@ -59,14 +71,22 @@ std::vector<Expr> angles_in(std::span<const Expr> values) {
   return angles;
 }
 
-bool is_norm(const Step& step) { return step.is<Reduce>() && contains(output_values(step.problem), Op::sqrt); }
+/// A norm scales each element of its row. A length, as from ReduceL2, reads no element in its output.
+bool is_norm(const Step& step) {
+  const auto normalises = [](const Expr& value) {
+    return contains(value, Op::sqrt) && (contains(value, Op::read) || contains(value, Op::load));
+  };
+  return step.is<Reduce>() && std::ranges::any_of(output_values(step.problem), normalises);
+}
 
-/// A product with integer weights selects, counts or adds, so exact inputs give exact results.
-bool has_integer_weights(const Program& program, const Step& product) {
+/// A product whose weights are integers or short binary fractions selects, counts or averages, so exact inputs give
+/// exact results.
+bool has_exact_weights(const Program& program, const Step& product) {
+  const auto is_exact = [](double weight) { return weight * 256 == std::floor(weight * 256); };
   return std::ranges::any_of(sources_of(product.problem), [&](const SymSource* source) {
     const std::optional<int> slot = plain_input(*source);
     const auto weights = slot ? small_constant(program, product.inputs[*slot], source->dtype()) : std::nullopt;
-    return weights && std::ranges::all_of(*weights, [](double weight) { return weight == std::floor(weight); });
+    return weights && std::ranges::all_of(*weights, is_exact);
   });
 }
 
@@ -128,8 +148,9 @@ void Sensitivity::visit(const Program& program, int number) {
   for (const Expr& angle : angles_in(all_values(step.problem))) pending.emplace_back(angle, Level::direct);
   for (std::size_t i = 0; i < step.outputs.size(); ++i) {
     const Level level = arrays_[step.outputs[i].array];
-    if (level == Level::none || is_norm(step) || (level == Level::behind_product && is_nonlinear(step))) continue;
-    pending.emplace_back(step.problem.outputs[i].value, level);
+    if (level == Level::none || is_norm(step)) continue;
+    const bool fades = level == Level::behind_product && is_nonlinear(step);
+    pending.emplace_back(step.problem.outputs[i].value, fades ? Level::distant : level);
   }
 
   std::unordered_map<const void*, Level> reached;
@@ -141,12 +162,13 @@ void Sensitivity::visit(const Program& program, int number) {
     if (uses_input(node.op())) raise(step.inputs[node.slot()], level);
     for (const Expr& argument : node.arguments()) pending.emplace_back(argument, level);
     if (node.op() != Op::result) continue;
-    cores_[number] = true;
+    const bool is_exact = has_exact_weights(program, step);
+    if (level > Level::distant || is_exact) cores_[number] = true;
     if (const auto* reduce = step.problem.as<Reduce>()) {
       if (!is_norm(step)) pending.emplace_back(reduce->reductions[node.slot()].value, level);
       continue;
     }
-    const bool keeps_level = step.is<SymPool>() || has_integer_weights(program, step);
+    const bool keeps_level = step.is<SymPool>() || is_exact || level == Level::distant;
     for (const Expr& value : inner_values(step.problem))
       pending.emplace_back(value, keeps_level ? level : Level::behind_product);
   }

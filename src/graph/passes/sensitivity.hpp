@@ -5,7 +5,8 @@
 // the absolute error of an angle, which 16 bits make several radians at position 3000.
 //
 // The trap is to follow such a use all the way back: one ArgMax at the end of a classifier would then turn off folding
-// and autocast for the whole model. So the search stops at a norm, and at the first activation behind a product.
+// and autocast for the whole model. So the search stops at a norm. Past the first activation behind a product it
+// only marks products with exact weights, such as selections and counts, since only those can have exact results.
 #pragma once
 
 #include "graph/ir/program.hpp"
@@ -17,13 +18,14 @@ class Sensitivity {
   explicit Sensitivity(const Program& program);
 
   /// Whether a later step amplifies rounding errors in this array.
-  bool of_array(int array) const { return arrays_[array] != Level::none; }
+  bool of_array(int array) const { return arrays_[array] > Level::distant; }
   /// As `of_array`, for a step's core result before its epilogue, which may itself amplify the errors.
   bool of_core(int step) const { return cores_[step]; }
 
  private:
   enum class Level : std::uint8_t {
     none,
+    distant,         ///< It reaches the amplifying function through an activation and a product.
     behind_product,  ///< It reaches the amplifying function through a product with ordinary weights.
     direct,
   };

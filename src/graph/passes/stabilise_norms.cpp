@@ -9,6 +9,7 @@
 
 #include "core/numbers.hpp"
 #include "graph/passes/passes.hpp"
+#include "graph/passes/precompute.hpp"
 #include "graph/passes/sensitivity.hpp"
 #include "graph/passes/storage.hpp"
 
@@ -25,12 +26,40 @@ bool is_row_sum(const Step& step) {
 
 bool is_mean(const Step& step) { return is_row_sum(step) && step.problem.outputs.front().value.op() == Op::divide; }
 
-/// If the step is `x - y` for a tensor `y`, the place of `y`.
+/// If the step is `x - y` or `-y` for a tensor `y`, the place of `y`.
 std::optional<Ref> subtrahend_of(const Step& step) {
   if (!step.is<Map>()) return std::nullopt;
   const Expr& value = step.problem.outputs.front().value;
-  if (value.op() != Op::subtract || value.arguments().back().op() != Op::read) return std::nullopt;
+  if ((value.op() != Op::subtract && value.op() != Op::negate) || value.arguments().back().op() != Op::read)
+    return std::nullopt;
   return step.inputs[value.arguments().back().slot()];
+}
+
+/// If `scaling` is `sum / n` or `sum * (1 / n)` for a sum of `n` elements, the one Reduce that computes that mean.
+std::optional<Step> as_mean(const Program& program, const Usage& usage, const Step& scaling) {
+  const SymOutput& output = scaling.problem.outputs.front();
+  const Op op = output.value.op();
+  if (!scaling.is<Map>() || scaling.is_ordered() || (op != Op::divide && op != Op::multiply)) return std::nullopt;
+  for (int side = 0; side < (op == Op::multiply ? 2 : 1); ++side) {
+    const Expr& read = output.value.arguments()[side];
+    const int writer = read.op() == Op::read ? usage.writer(scaling.inputs[read.slot()]) : -1;
+    if (writer < 0 || !is_row_sum(program.steps[writer]) || !usage.is_movable(program.steps[writer])) continue;
+    Step mean = program.steps[writer];
+    SymOutput& sum = mean.problem.outputs.front();
+    const std::optional<int64_t> count = mean.problem.as<Reduce>()->row_length(mean.problem.shape).fixed();
+    const std::optional<double> number = number_of(program, scaling, output.value.arguments()[1 - side]);
+    const bool is_laid_out_alike = same_elements(scaling.problem.inputs[read.slot()], output.operand) &&
+                                   known_equal(element_count(output.operand.shape), element_count(sum.operand.shape));
+    if (!count || !number || !is_laid_out_alike || sum.value.op() != Op::result) continue;
+    const double wanted = op == Op::divide ? static_cast<double>(*count) : 1 / static_cast<double>(*count);
+    if (round_to(read.dtype(), *number) != round_to(read.dtype(), wanted) || sum.operand.dtype != output.operand.dtype)
+      continue;
+    sum.value = sum.value / mean.scalar(*count, sum.value.dtype());
+    mean.outputs = scaling.outputs;
+    mean.append_names(scaling);
+    return mean;
+  }
+  return std::nullopt;
 }
 
 /// Adds the mean of the residuals to the mean, which makes it exact for a constant row.
@@ -43,16 +72,27 @@ void correct_mean(Step& step) {
   mean = select(call(Op::equal, {correction, correction}), mean + correction, mean);
 }
 
-int correct_means(Program& program, const Usage& usage) {
+int correct_means(Program& program) {
+  const Usage usage{program};
   int count = 0;
   for (const Step& step : program.steps) {
     const std::optional<Ref> subtrahend = subtrahend_of(step);
     const int writer = subtrahend ? usage.writer(*subtrahend) : -1;
-    if (writer < 0 || !is_mean(program.steps[writer])) continue;
+    if (writer < 0 || program.steps[writer].command) continue;
+    if (std::optional<Step> mean = as_mean(program, usage, program.steps[writer]))
+      program.steps[writer] = *std::move(mean);
+    if (!is_mean(program.steps[writer])) continue;
     correct_mean(program.steps[writer]);
     ++count;
   }
   return count;
+}
+
+/// Whether the step only compares a tensor with 0, as the guard of a variance does.
+bool is_sign_test(const Program& program, const Step& step) {
+  const Expr& value = step.problem.outputs.front().value;
+  const auto is_zero = [&](const Expr& side) { return number_of(program, step, side) == 0.0; };
+  return step.is<Map>() && value.dtype() == DType::boolean && std::ranges::any_of(value.arguments(), is_zero);
 }
 
 /// Whether the step writes a 16-bit temporary that all of its readers could take in f32 just as well.
@@ -61,7 +101,8 @@ bool can_widen(const Program& program, const Usage& usage, const Step& step) {
     return false;
   return std::ranges::all_of(usage.readers(step.outputs.front()), [&](int number) {
     const Step& reader = program.steps[number];
-    return (reader.is<Map>() || reader.is<Reduce>()) && discontinuous_arguments(program, reader).empty();
+    return (reader.is<Map>() || reader.is<Reduce>()) &&
+           (discontinuous_arguments(program, reader).empty() || is_sign_test(program, reader));
   });
 }
 
@@ -70,14 +111,16 @@ std::vector<bool> arrays_to_widen(const Program& program, const Usage& usage) {
   std::vector<bool> is_wide(program.arrays.size());
   std::vector<bool> is_statistic(program.arrays.size());
   for (const Step& step : program.steps) {
-    if (!can_widen(program, usage, step)) continue;
+    const bool is_test = !step.command && is_sign_test(program, step);
+    if (!is_test && !can_widen(program, usage, step)) continue;
     const auto statistic = [&](const Ref& ref) -> bool { return is_statistic[ref.array]; };
     const auto statistic_or_constant = [&](const Ref& ref) { return statistic(ref) || program.is_constant(ref); };
     const int array = step.outputs.front().array;
     is_statistic[array] = is_row_sum(step) || (step.is<Map>() && std::ranges::any_of(step.inputs, statistic) &&
                                                std::ranges::all_of(step.inputs, statistic_or_constant));
-    const std::optional<Ref> subtrahend = subtrahend_of(step);
-    is_wide[array] = is_statistic[array] || (subtrahend && statistic(*subtrahend));
+    const Op op = step.problem.outputs.front().value.op();
+    const bool is_centred = (op == Op::subtract || op == Op::add) && std::ranges::any_of(step.inputs, statistic);
+    is_wide[array] = !is_test && (is_statistic[array] || is_centred);
   }
   std::vector<bool> is_term(program.arrays.size());
   const auto only_sums = [&](int number) {
@@ -97,9 +140,8 @@ std::vector<bool> arrays_to_widen(const Program& program, const Usage& usage) {
 
 int stabilise_norms(Program& program) {
   if (std::ranges::none_of(program.steps, is_row_sum)) return 0;
-  const Usage usage{program};
-  const int corrected = correct_means(program, usage);
-  const std::vector<bool> is_wide = arrays_to_widen(program, usage);
+  const int corrected = correct_means(program);
+  const std::vector<bool> is_wide = arrays_to_widen(program, Usage{program});
   change_storage(program, is_wide, DType::f32);
   return corrected + static_cast<int>(std::ranges::count(is_wide, true));
 }
