@@ -47,7 +47,7 @@ class GraphOptions(TypedDict, total=False):
     fusion_depth: the most ops in one fused step.
     steps_per_batch: the most steps in one submission to the device.
     concurrency: the most steps that may run side by side.
-    memory_limit: the most bytes for the arena and the constants.
+    memory_limit: the most bytes for the weights, all arenas and a run's new outputs.
     timeout: seconds after which `run` raises TimedOut.
     progress: called with the problems measured so far, and their total.
     """
@@ -186,7 +186,7 @@ class Graph(Closable[_core.Graph]):
         return self._handle.to_dot()
 
     def build(self) -> None:
-        """Makes it ready to run. If all of its sizes are fixed this plans it, and otherwise each new size does."""
+        """Makes it ready to run. If all of its sizes are fixed this compiles it, and otherwise the first run does."""
         self._handle.build()
 
     def run(

@@ -208,7 +208,13 @@ class Size:
     __mul__, __rmul__ = _size_operator("multiply"), _size_operator("multiply", is_reflected=True)
     __mod__, __rmod__ = _size_operator("remainder"), _size_operator("remainder", is_reflected=True)
     __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", is_reflected=True)
-    __pow__, __rpow__ = _operator("pow"), _operator("pow", is_reflected=True)
+
+    # An integer power with a negative exponent would give 0.
+    def __pow__(self, other: Any) -> Any:
+        return (self / 1) ** other
+
+    def __rpow__(self, other: Any) -> Any:
+        return other ** (self / 1)
 
     def __floordiv__(self, other: SupportsIndex) -> Size:
         return Size(self._handle.divide(Size.handle_of(other)))
@@ -222,7 +228,12 @@ class Size:
     def _refuse(self, *_: object) -> NoReturn:
         raise InvalidType("a size that is not fixed has no value until a run, so it can't be compared or converted")
 
-    __bool__ = __index__ = __int__ = __float__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    __bool__ = __index__ = __int__ = __float__ = _refuse
+
+    def _compare(self, other: object) -> Any:
+        return NotImplemented if isinstance(other, Tensor) else self._refuse()
+
+    __lt__ = __le__ = __gt__ = __ge__ = _compare
 
     def __eq__(self, other: object) -> bool:
         """It equals the -1 that it shows. Any other answer must follow from the names of the axes."""

@@ -49,6 +49,8 @@ def test_a_transformer_block_is_written_as_in_pytorch_and_compiled_once(device):
         lambda x: x / x.shape[0],
         lambda x: x * (1.0 / x.size),
         lambda x: x * x.shape[0] ** 0.5,
+        lambda x: x * x.shape[0] ** -1,
+        lambda x: x * (x.shape[0] > x),
         lambda x: np.float32(3) * x.shape[0] - x,
         lambda x: x / (x[:2].shape[0] + x[200:].shape[0]),
         lambda x: x[x.shape[0] // 2 :],
@@ -135,3 +137,49 @@ def test_what_ranges_decide_at_all_sizes_is_not_computed(device, least_query):
 def test_an_index_just_past_its_range_is_still_checked(device):
     with pytest.raises(bt.InvalidArgument, match="index 3 is out of range for an axis of size 3"):
         mask_from_ranges(device, 1, 0).run({"mask": np.ones((5, 3), bool)})
+
+
+def compiled_once(g, output, feeds, expected, device):
+    model = load(g.model(output), device)
+    for feed in feeds:
+        assert_array_equal(model.run(feed)[output], expected(**feed))
+    assert model.statistics().compilations == 1
+
+
+@pytest.mark.parametrize("batch", [4, 40])
+def test_a_mask_up_to_the_longest_of_some_lengths_is_compiled_once(device, batch):
+    g = Builder()
+    lengths = g.input("lengths", ["batch"], np.int64)
+    positions = g.Range(np.int64(0), g.ReduceMax(lengths, keepdims=0), np.int64(1))
+    feeds = [{"lengths": row} for row in np.random.default_rng(0).integers(1, 50, (12, batch))]
+    mask = g.Less(positions, g.Unsqueeze(lengths, [1]))
+    compiled_once(g, mask, feeds, lambda lengths: np.arange(lengths.max()) < lengths[:, None], device)
+
+
+def test_a_cumulative_sum_of_up_to_512_elements_is_compiled_once(device):
+    g = Builder()
+    feeds = [{"x": np.arange(length) % 7} for length in (1, 2, 9, 64, 65, 512)]
+    compiled_once(g, g.CumSum(g.input("x", ["n"], np.int64), 0), feeds, lambda x: np.cumsum(x), device)
+
+
+def test_a_resize_whose_scales_follow_from_sizes_is_compiled_once(device):
+    g = Builder()
+    x = g.input("x", ["n"])
+    resized = g.Resize(
+        x,
+        None,
+        g.Div(np.float32(64), g.cast(g.Shape(x), "f")),
+        nearest_mode="floor",
+        coordinate_transformation_mode="asymmetric",
+    )
+    feeds = [{"x": np.arange(length, dtype="f")} for length in (4, 16, 128, 1, 32)]
+    compiled_once(g, resized, feeds, lambda x: x[np.arange(64) * len(x) // 64], device)
+
+
+def test_the_footprint_counts_the_snapshot_of_a_constant_beside_its_packed_form():
+    weights = np.ones((512, 512), "f")
+    graph = bt.Graph("g", "cpu")
+    graph.output("y", graph.input("x", ("n", 512)) @ graph.constant(weights))
+    graph.build()
+    graph.run({"x": np.ones((1, 512), "f")})
+    assert 2 * weights.nbytes <= graph.estimated_memory_footprint < 2.2 * weights.nbytes

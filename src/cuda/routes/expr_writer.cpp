@@ -85,7 +85,8 @@ const std::vector<Text>& ExprWriter::indices_of(int coordinate) {
   std::vector<Text>& indices = indices_[coordinate];
   if (!indices.empty()) return indices;
   const int run = static_cast<int>(space_.runs[coordinate]);
-  const int last = std::accumulate(space_.runs.begin(), space_.runs.begin() + coordinate + 1, 0);
+  const auto last =
+      static_cast<int>(std::accumulate(space_.runs.begin(), space_.runs.begin() + coordinate + 1, int64_t{0}));
   const bool is_padded = is_standby() && has_variable_rank(kernel_.spec().problem, coordinate);
   const int axes = is_padded ? std::max(run, standby_axes(kernel_.spec().problem)) : run;
   indices.reserve(axes);

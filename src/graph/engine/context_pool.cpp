@@ -43,7 +43,7 @@ ContextPool::Lease ContextPool::lease(const Queue* queue) {
   if (chosen == idle_.rend()) chosen = last_busy_on(nullptr);
   if (chosen == idle_.rend() && idle_.size() >= most_busy_contexts) chosen = std::prev(idle_.rend());
   if (chosen == idle_.rend()) {
-    idle_.reserve(idle_.capacity() + 1);  // Giving a context back must not allocate.
+    idle_.reserve(idle_.size() + lent_count_ + 1);  // Giving a context back must not allocate.
     return {*this, std::make_unique<RunContext>(device_)};
   }
   std::unique_ptr<RunContext> context = std::move(*chosen);
@@ -62,17 +62,21 @@ bool ContextPool::free_idle_arenas() {
 }
 
 ContextPool::Lease::Lease(ContextPool& pool, std::unique_ptr<RunContext> context)
-    : pool_(pool), context_(std::move(context)), counted_bytes_(context_->arena_bytes()) {}
+    : pool_(pool), context_(std::move(context)), counted_bytes_(context_->arena_bytes()) {
+  ++pool_.lent_count_;
+}
 
 ContextPool::Lease::~Lease() {
   if (!context_) return;
   const std::scoped_lock lock{pool_.mutex_};
+  --pool_.lent_count_;
   pool_.lent_bytes() -= counted_bytes_;
   pool_.idle_.push_back(std::move(context_));
 }
 
 std::shared_ptr<RunContext> ContextPool::Lease::detach() {
   const std::scoped_lock lock{pool_.mutex_};
+  --pool_.lent_count_;
   pool_.lent_bytes() -= std::exchange(counted_bytes_, 0);
   return std::move(context_);
 }

@@ -11,6 +11,7 @@ class ContextPool {
   /// It gives its context back when it is destroyed.
   class Lease {
    public:
+    /// The caller holds the pool's lock.
     Lease(ContextPool& pool, std::unique_ptr<RunContext> context);
     Lease(const Lease&) = delete;
     Lease& operator=(const Lease&) = delete;
@@ -48,6 +49,7 @@ class ContextPool {
   Device device_;
   Mutex mutex_;
   std::vector<std::unique_ptr<RunContext>> idle_;
+  std::size_t lent_count_ = 0;
   int64_t lent_bytes_ = 0;
   std::uint32_t generation_ = fork_generation();
 };

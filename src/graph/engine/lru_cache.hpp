@@ -43,12 +43,17 @@ class LruCache {
     return entries_.front().value;
   }
 
-  void clear() {
+  /// Removes the entries whose values `is_unwanted` accepts.
+  void erase_if(const auto& is_unwanted) {
     Entries evicted;
     const std::scoped_lock lock{mutex_};
-    places_.clear();
-    evicted.swap(entries_);
-    bytes_ = 0;
+    for (auto next = entries_.begin(); next != entries_.end();) {
+      const auto entry = next++;
+      if (!is_unwanted(*entry->value)) continue;
+      bytes_ -= entry->bytes;
+      places_.erase(entry->key);
+      evicted.splice(evicted.begin(), entries_, entry);
+    }
   }
 
  private:

@@ -18,7 +18,7 @@ constexpr std::size_t most_bucket_bytes = 16 << 20;
 constexpr std::size_t bytes_per_step = 4 << 10;
 constexpr std::size_t bytes_per_group = 2 << 10;
 
-std::size_t host_bytes_of(const GraphVariant& variant) { return (variant.program.steps.size() + 16) * bytes_per_step; }
+std::size_t host_bytes_of(const GraphVariant& variant) { return (variant.program.steps.size() + 32) * bytes_per_step; }
 
 std::size_t host_bytes_of_a_plan(const GraphVariant& variant) {
   return ((variant.groups.size() + 1) * bytes_per_group) + (2 * variant.program.steps.size() * sizeof(LiveRange));
@@ -112,7 +112,8 @@ std::shared_ptr<const Plan> Planner::plan_of(const Entry& entry) { return entry.
 
 std::shared_ptr<const Plan> Planner::latest_plan() const {
   const std::scoped_lock lock{mutex_};
-  return compiled_.empty() ? nullptr : compiled_.front()->latest_plan;
+  const auto planned = std::ranges::find_if(compiled_, [](const auto& one) { return one->latest_plan != nullptr; });
+  return planned == compiled_.end() ? nullptr : (*planned)->latest_plan;
 }
 
 void Planner::add_statistics(GraphStatistics& statistics) const {
@@ -148,7 +149,14 @@ std::pair<std::shared_ptr<Planner::Compiled>, SizeValues> Planner::compiled_for(
       compiled_.push_front(std::make_shared<Compiled>(Compiled{fresh, ++compilations_}));
       while (compiled_.size() > 2 && compiled_.size() * host_bytes_of(*fresh) > most_variant_bytes)
         evicted.splice(evicted.begin(), compiled_, std::prev(compiled_.end()));
-      return {compiled_.front(), fresh->env.evaluate(signature.variables()).value()};
+      const std::shared_ptr<Compiled> added = compiled_.front();
+      lock.unlock();
+      // Its plans and buckets would keep an evicted variant alive.
+      for (const std::shared_ptr<Compiled>& gone : evicted) {
+        entries_.erase_if([&](const Entry& entry) { return entry.compiled == gone; });
+        buckets_.erase_if([&](const Bucket& bucket) { return bucket.variant() == gone->variant; });
+      }
+      return {added, fresh->env.evaluate(signature.variables()).value()};
     }
     lock.unlock();
     fresh = std::make_shared<GraphVariant>(*graph_, order_, signature, options_, device());
@@ -209,7 +217,8 @@ std::shared_ptr<Planner::Entry> Planner::bind_new_shape(const InputLayouts& inpu
 std::shared_ptr<Bucket> Planner::new_bucket(const Compiled& compiled, std::vector<int64_t> bound,
                                             Bucket::Options options) {
   auto bucket = std::make_shared<Bucket>(compiled.variant, std::move(bound), options, router_);
-  if (!bucket->tunes_in_place()) return bucket;
+  // Timing in place needs an arena of its own, for which a memory limit leaves no room.
+  if (!bucket->tunes_in_place() || options_.memory_limit) return bucket;
   for (const int group : compiled.variant->group_of_step) {
     if (const auto& autotuner = bucket->autotuners()[group])
       bucket->in_place.run_seconds += autotuner->selection().seconds;
@@ -313,7 +322,7 @@ void Planner::make_plan(Entry& entry, RoutedPlan& routed) {
 }
 
 void Planner::evict(const GraphVariant* keep) {
-  entries_.clear();
+  entries_.erase_if([](const Entry& /*entry*/) { return true; });
   std::vector<std::shared_ptr<const Plan>> evicted;
   const std::scoped_lock lock{mutex_};
   for (const std::shared_ptr<Compiled>& compiled : compiled_) {

@@ -34,12 +34,14 @@ std::vector<std::shared_ptr<const Weight>> WeightStore::get(std::span<const Requ
   Missing missing;
   const std::scoped_lock lock{mutex_};
   std::erase_if(weights_, [](const auto& entry) { return entry.second.expired(); });
+  std::set<const Constant*> visited;
+  for (const Request& request : requests) count_snapshots(*request.source.constant, visited);
   int64_t total = resident_bytes();
   for (const Request& request : requests) {
     const std::string& key = keys.emplace_back(request.key());
     held[key] = weights_[key].lock();
     if (!held[key] && missing.try_emplace({request.bytes(), key}, &request).second)
-      total = checked_add(total, request.bytes());
+      total = checked_add(total, added_bytes(request));
   }
   check_total(total);
 
@@ -50,7 +52,7 @@ std::vector<std::shared_ptr<const Weight>> WeightStore::get(std::span<const Requ
     for (const auto& [size_and_key, request] : missing) {
       const Weight* const room = rooms.empty() ? nullptr : &rooms[number++];
       const std::string& key = size_and_key.second;
-      held[key] = keep(make(*request, Internal::state(stream).queue(), room));
+      held[key] = keep(make(*request, Internal::state(stream).queue(), room), added_bytes(*request));
       weights_[key] = held[key];
     }
   }
@@ -58,6 +60,21 @@ std::vector<std::shared_ptr<const Weight>> WeightStore::get(std::span<const Requ
   weights.reserve(keys.size());
   for (const std::string& key : keys) weights.push_back(held.at(key));
   return weights;
+}
+
+/// A recorded graph keeps its constants' snapshots beside their packed forms. Small constants are left out, since each
+/// variant makes its own.
+void WeightStore::count_snapshots(const Constant& constant, std::set<const Constant*>& visited) {
+  constexpr int64_t least_counted_bytes = 4 << 10;
+  if (!Internal::state(device_).is_host() || !visited.insert(&constant).second) return;
+  if (constant.is_resident() && constant.size() >= least_counted_bytes && snapshots_.insert(constant.key()).second)
+    *resident_bytes_ += constant.size();
+  for (const Constant::Pointer& input : constant.inputs()) count_snapshots(*input.constant, visited);
+}
+
+/// On the host, a weight that is not packed is the snapshot itself.
+int64_t WeightStore::added_bytes(const Request& request) const {
+  return request.packings.empty() && snapshots_.contains(request.source.constant->key()) ? 0 : request.bytes();
 }
 
 /// Gives none on the host, where allocations are not rounded to pages.
@@ -100,13 +117,13 @@ Weight WeightStore::make(const Request& request, Queue& queue, const Weight* roo
   return packed;
 }
 
-std::shared_ptr<const Weight> WeightStore::keep(Weight weight) {
+std::shared_ptr<const Weight> WeightStore::keep(Weight weight, int64_t counted_bytes) {
   auto owned = std::make_unique<Weight>(std::move(weight));
-  auto release = [total = resident_bytes_](const Weight* gone) {
-    *total -= gone->bytes;
+  auto release = [total = resident_bytes_, counted_bytes](const Weight* gone) {
+    *total -= counted_bytes;
     delete gone;
   };
-  *resident_bytes_ += owned->bytes;
+  *resident_bytes_ += counted_bytes;
   return {owned.release(), std::move(release)};
 }
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <atomic>
+#include <set>
 
 #include "backend/route.hpp"
 #include "core/mutex.hpp"
@@ -38,6 +39,7 @@ class WeightStore {
   std::vector<std::shared_ptr<const Weight>> get(std::span<const Request> requests,
                                                  const std::function<void(int64_t)>& check_total);
 
+  /// On the host this includes the snapshots from which the weights were made.
   int64_t resident_bytes() const { return *resident_bytes_; }
 
  private:
@@ -46,12 +48,15 @@ class WeightStore {
   std::vector<Weight> allocate_in_slabs(const Missing& missing) const;
   /// It lies in `room` if that is given.
   Weight make(const Request& request, Queue& queue, const Weight* room);
-  std::shared_ptr<const Weight> keep(Weight weight);
+  void count_snapshots(const Constant& constant, std::set<const Constant*>& visited);
+  int64_t added_bytes(const Request& request) const;
+  std::shared_ptr<const Weight> keep(Weight weight, int64_t counted_bytes);
 
   Device device_;
   std::shared_ptr<std::atomic<int64_t>> resident_bytes_ = std::make_shared<std::atomic<int64_t>>(0);
   Mutex mutex_;
   std::map<std::string, std::weak_ptr<const Weight>> weights_;
+  std::set<std::string> snapshots_;  ///< The keys of those that are counted.
 };
 
 }  // namespace baton

@@ -11,6 +11,7 @@
 #include "problem/lower/elementwise.hpp"
 #include "problem/lower/indexing.hpp"
 #include "problem/narrow_scalars.hpp"
+#include "problem/slots.hpp"
 #include "routing/eager/transfer.hpp"
 #include "runtime/byte_range.hpp"
 #include "runtime/device_state.hpp"
@@ -72,21 +73,27 @@ Value Builder::sizes(const Dims& shape, DType dtype, std::vector<SymScalar> elem
     return {{symbolic(layout), dtype}, ref};
   }
 
-  // Most tensors of sizes only determine shapes, and then this step is removed as dead. It is needed when the tensor is
-  // also used as data.
-  SymLowered lowered{.problem = {.shape = {std::ssize(elements)}}};
-  std::optional<Expr> value;
-  for (int i = 0; i < std::ssize(elements); ++i) {
-    const bool is_argument = !elements[i].fixed() && lowered.scalars.size() < max_scalars;
-    const Expr element = is_argument ? Expr::scalar(static_cast<int>(lowered.scalars.size()), dtype)
-                                     : Expr::constant(elements[i].pinned(), compute_type(dtype));
-    if (is_argument) lowered.scalars.push_back(elements[i]);
-    value = value ? select(call(Op::less, {Expr::index(0), Expr::constant(i, DType::i64)}), *value, element) : element;
+  // Most tensors of sizes only determine shapes, and then these steps are removed as dead. They are needed when the
+  // tensor is also used as data. Each takes as many sizes as a kernel has scalars, and copies those before them.
+  const SymOperand row{symbolic(row_major({std::ssize(elements)})), dtype};
+  Ref ref;
+  for (int i = 0; i < std::ssize(elements);) {
+    SymLowered lowered{.problem = {.shape = row.shape}};
+    const std::vector earlier(i > 0 ? 1 : 0, Value{row, ref});
+    std::optional<Expr> value = i > 0 ? std::optional{add_input(lowered.problem, row)} : std::nullopt;
+    for (; i < std::ssize(elements) && lowered.scalars.size() < max_scalars; ++i) {
+      const std::optional<Scalar> number = elements[i].fixed();
+      const Expr element = number ? Expr::constant(*number, compute_type(dtype))
+                                  : Expr::scalar(static_cast<int>(lowered.scalars.size()), dtype);
+      if (!number) lowered.scalars.push_back(elements[i]);
+      value =
+          value ? select(call(Op::less, {Expr::index(0), Expr::constant(i, DType::i64)}), *value, element) : element;
+    }
+    lowered.set_result(*value, dtype, row.shape, {0}, {0});
+    ref = program_.add({.bytes = bytes_of(layout, dtype)});
+    add_step("sizes", std::move(lowered), earlier, {}, ref);
+    known_.note_last_step();
   }
-  lowered.set_result(*value, dtype, lowered.problem.shape, {0}, {0});
-  const Ref ref = program_.add({.bytes = bytes_of(layout, dtype)});
-  add_step("sizes", std::move(lowered), {}, {}, ref);
-  known_.note_last_step();
   known_.note_sizes(ref.array, std::move(elements));
   return {{symbolic(layout), dtype}, ref};
 }

@@ -34,6 +34,10 @@ class Constant {
   int64_t size() const { return size_; }
   /// The bytes, on the host. A recipe is computed again at each call, on the CPU.
   Buffer bytes() const;
+  /// Whether it keeps its bytes in host memory, as a snapshot does.
+  bool is_resident() const { return bytes_.has_value(); }
+  /// What a recipe is computed from.
+  std::span<const Pointer> inputs() const { return inputs_; }
 
  private:
   using Memo = std::map<const Constant*, Buffer>;

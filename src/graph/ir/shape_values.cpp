@@ -121,9 +121,16 @@ class SymInterpreter {
   std::map<const void*, SymScalar> known_;
 };
 
-Op op_of(Combine combine) {
-  if (combine == Combine::sum) return Op::add;
-  return combine == Combine::max ? Op::maximum : Op::minimum;
+SymInt minimum(SymInt left, SymInt right) {
+  return SymInt::opaque("min", [](int64_t one, int64_t other) { return std::min(one, other); }, left, right);
+}
+
+/// The extreme of several sizes is an expression, since a guard on which one wins would seldom hold twice.
+SymScalar combined(const Reduction& reduction, const SymScalar& x, const SymScalar& y) {
+  if (reduction.combine == Combine::sum) return call_primitive(Op::add, reduction.dtype(), x, y);
+  const bool is_max = reduction.combine == Combine::max;
+  if (x.dtype() == DType::i64) return is_max ? maximum(x.word(), y.word()) : minimum(x.word(), y.word());
+  return call_primitive(is_max ? Op::maximum : Op::minimum, reduction.dtype(), x, y);
 }
 
 }  // namespace
@@ -163,7 +170,7 @@ std::vector<SymScalar> interpret(const Problem& problem, const ElementReader& re
     for (const Reduction& reduction : reduce.reductions) {
       SymScalar result = value_at(reduction.value, 0);
       for (int64_t column = 1; column < row_length; ++column)
-        result = call_primitive(op_of(reduction.combine), reduction.dtype(), result, value_at(reduction.value, column));
+        result = combined(reduction, result, value_at(reduction.value, column));
       results.push_back(result);
     }
     for (int64_t column = 0; column < (writes_whole_rows ? row_length : 1); ++column) {

@@ -1,5 +1,5 @@
-// Prefix sums and their relatives, as Hillis-Steele scans: step k combines each element with the one 2^k places back,
-// so an axis of n elements takes log2(n) Maps.
+// Prefix sums and their relatives, as Hillis-Steele scans of radix 8: pass k combines each element with the seven that
+// lie multiples of 8^k places back. Each pass fuses into one Map, so an axis of n elements takes log8(n) of them.
 #include <functional>
 #include <limits>
 #include <numbers>
@@ -12,6 +12,10 @@
 namespace baton::onnx {
 namespace {
 
+constexpr int64_t scan_radix = 8;
+/// A free axis always gets the passes for this length, so that all shorter ones share one compilation.
+constexpr int64_t least_free_scan = 512;
+
 /// `combine` is associative, and `identity` is its neutral element.
 Values prefix_scan(const Call& call, int64_t given_axis, double identity,
                    const std::function<Value(const Value&, const Value&)>& combine) {
@@ -20,15 +24,19 @@ Values prefix_scan(const Call& call, int64_t given_axis, double identity,
   const SymInt length = input.shape[axis];
   const bool is_reversed = call.flag("reverse");
   Value totals = call.widen(input);
-  const auto shifted = [&](int64_t distance) {
+  const auto shifted = [&](const Value& value, int64_t distance) {
     lower::Pad op;
-    (is_reversed ? op.after : op.before)[axis] = distance;
-    const int64_t first = is_reversed ? distance : 0;
-    return call.apply(
-        "pad", op, {call.slice(totals, axis, first, first + length - distance), call.number(identity, totals.dtype)});
+    op.before[axis] = is_reversed ? -distance : distance;
+    op.after[axis] = -op.before[axis];
+    return call.apply("pad", op, {value, call.number(identity, value.dtype)});
   };
-  if (call.flag("exclusive") && length > 0) totals = shifted(1);
-  for (int64_t distance = 1; distance < length; distance *= 2) totals = combine(totals, shifted(distance));
+  if (call.flag("exclusive")) totals = shifted(totals, 1);
+  const bool is_free = !length.fixed();
+  for (int64_t distance = 1; (is_free && distance < least_free_scan) || distance < length; distance *= scan_radix) {
+    const Value before = totals;
+    for (int64_t back = distance; back < distance * scan_radix && (is_free || back < length); back += distance)
+      totals = combine(totals, shifted(before, back));
+  }
   return {call.cast(totals, input.dtype)};
 }
 

@@ -53,7 +53,7 @@ std::vector<Resize::Axis> resized_axes(const Call& call) {
       if (extent < 0 || extent > limits::elements) fail("a size is {}", extent);
       resized.push_back({axes[i], extent});
     } else {
-      resized.push_back({axes[i], -1, lower::Fraction::of(static_cast<float>(wanted[i].pinned().real()))});
+      resized.push_back({axes[i], -1, lower::SymFraction::of(wanted[i])});
     }
   }
   const int policy = call.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});

@@ -42,21 +42,33 @@ SymInt rounding_shift(Resize::Sampling sampling, const Line& line) {
   }
 }
 
+/// Multiplies in f32, as ONNX's shape inference does, unless an extent is above 2^24 and so not exact in f32.
+int64_t scaled_as_in_onnx(int64_t from, Fraction scale) {
+  const int64_t exact = checked_multiply(from, scale.numerator) / scale.denominator;
+  if (std::max(from, exact) > (int64_t{1} << std::numeric_limits<float>::digits)) return exact;
+  return static_cast<int64_t>(static_cast<float>(from) * scale.rounded());
+}
+
+Fraction fraction_of_bits(int64_t bits) { return Fraction::of(static_cast<float>(std::bit_cast<double>(bits))); }
+
 SymInt scaled_extent(SymInt extent, const Resize::Axis& axis) {
-  const Fraction scale{axis.scale.numerator.pinned(), axis.scale.denominator.pinned()};
+  const auto [up, down] = axis.scale;
   const double torch_scale = std::bit_cast<double>(axis.torch_scale);
-  const auto scaled = [=](int64_t from, int64_t /*unused*/) {
-    if (torch_scale != 0) return static_cast<int64_t>(static_cast<double>(from) * torch_scale);
-    // Multiply in f32, as ONNX's shape inference does, unless an extent is above 2^24 and so not exact in f32.
-    const int64_t exact = checked_multiply(from, scale.numerator) / scale.denominator;
-    if (std::max(from, exact) > (int64_t{1} << std::numeric_limits<float>::digits)) return exact;
-    return static_cast<int64_t>(static_cast<float>(from) * scale.rounded());
-  };
   // An integer scale gives a plain product, which later layers can reason about.
-  if (scale.denominator == 1 && (torch_scale == 0 || torch_scale == static_cast<double>(scale.numerator)))
-    return extent * scale.numerator;
-  return SymInt::opaque(formatted("scale by {}/{} {}", scale.numerator, scale.denominator, torch_scale), scaled, extent,
-                        0);
+  if (up.fixed() && is_one(down) && (torch_scale == 0 || torch_scale == static_cast<double>(up.pinned())))
+    return extent * up;
+  if (torch_scale != 0) {
+    const auto scaled = [](int64_t from, int64_t bits) {
+      return static_cast<int64_t>(static_cast<double>(from) * std::bit_cast<double>(bits));
+    };
+    return SymInt::opaque("scale in f64", scaled, extent, axis.torch_scale);
+  }
+  // An opaque function has two arguments, so the scale goes in as the bits of one number.
+  const auto quotient = [](int64_t numerator, int64_t denominator) {
+    return std::bit_cast<int64_t>(static_cast<double>(Fraction{numerator, denominator}.rounded()));
+  };
+  const auto scaled = [](int64_t from, int64_t bits) { return scaled_as_in_onnx(from, fraction_of_bits(bits)); };
+  return SymInt::opaque("scale in f32", scaled, extent, SymInt::opaque("quotient", quotient, up, down));
 }
 
 /// The input positions sampled along one axis: `low` for nearest, or `low * (1 - share) + high * share` for linear.
@@ -93,6 +105,14 @@ Fraction Fraction::of(float scale) {
     if (near.rounded() == scale) return near;
     rest = {rest.denominator, rest.numerator % rest.denominator};
   }
+}
+
+SymFraction SymFraction::of(const SymScalar& scale) {
+  if (scale.dtype() != DType::f64) return Fraction::of(static_cast<float>(scale.pinned().real()));
+  const auto numerator = [](int64_t bits, int64_t /*unused*/) { return fraction_of_bits(bits).numerator; };
+  const auto denominator = [](int64_t bits, int64_t /*unused*/) { return fraction_of_bits(bits).denominator; };
+  return {SymInt::opaque("numerator", numerator, scale.word(), 0),
+          SymInt::opaque("denominator", denominator, scale.word(), 0)};
 }
 
 SymLowered Resize::lower(SymOperands operands) const {

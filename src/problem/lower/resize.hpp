@@ -23,6 +23,9 @@ struct SymFraction {
   SymFraction(SymInt numerator, SymInt denominator) : numerator(numerator), denominator(denominator) {}
   SymFraction(Fraction fixed) : SymFraction(fixed.numerator, fixed.denominator) {}
 
+  /// As `Fraction::of`, for a scale that may follow from sizes.
+  static SymFraction of(const SymScalar& scale);
+
   SymInt numerator = 0;
   SymInt denominator = 1;
 };
