@@ -19,7 +19,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        system: [macos-14, macos-15]
+        system: [macos-15, macos-26]
     runs-on: ${{ matrix.system }}
     steps:
       - uses: actions/checkout@v4

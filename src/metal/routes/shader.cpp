@@ -46,7 +46,6 @@ class ShaderLauncher final : public Launcher {
       const int64_t bound = first - first % binding_alignment;
       bindings[1 + slot].address = {origin.base, bound};
       words[slot] = (origin.offset - bound) / operands_[slot].element_bytes;
-      if (origin.base == nullptr) bindings[1 + slot] = bindings[0];
     }
     const int64_t rows = ceil_div(shader_.groups, most_groups_in_a_row);
     const Dispatch dispatch{*pipeline_,

@@ -64,13 +64,19 @@ CALL(Method, simd_width, "MTLComputePipelineState", "threadExecutionWidth", 13, 
 CALL(Method, bindings, "MTLComputePipelineReflection", "bindings", 13, Id())
 CALL(Method, binding_type, "MTLBinding", "type", 13, Int())
 CALL(Method, binding_index, "MTLBinding", "index", 13, Uint())
+CALL(Method, binding_access, "MTLBinding", "access", 13, Uint())
 CALL(Method, binding_data_size, "MTLBufferBinding", "bufferDataSize", 13, Uint())
 CONSTANT(Uint, language_2_4, "MTLLanguageVersion2_4", 0x20004)
+CONSTANT(Uint, language_3_0, "MTLLanguageVersion3_0", 0x30000)
+CONSTANT(Uint, language_3_1, "MTLLanguageVersion3_1", 0x30001)
+CONSTANT(Uint, language_3_2, "MTLLanguageVersion3_2", 0x30002)
+CONSTANT(Uint, language_4_0, "MTLLanguageVersion4_0", 0x40000)
 CONSTANT(Int, math_mode_safe, "MTLMathModeSafe", 0)
 CONSTANT(Int, math_functions_precise, "MTLMathFloatingPointFunctionsPrecise", 1)
 CONSTANT(Uint, function_is_kernel, "MTLFunctionTypeKernel", 3)
 CONSTANT(Uint, reflect_bindings, "MTLPipelineOptionBindingInfo", 1)
 CONSTANT(Int, binding_is_buffer, "MTLBindingTypeBuffer", 0)
+CONSTANT(Uint, access_read_only, "MTLBindingAccessReadOnly", 0)
 
 // Command buffers
 CALL(Method, new_command_queue, "MTLDevice", "newCommandQueue", 13, Ref())
@@ -128,6 +134,10 @@ CONSTANT(MpsType, mps_f32, "MPSDataTypeFloat32", 0x10000020)
 // MPSGraph. The last argument of each operation is its name, which may be nil.
 CALL(Constructor, new_graph, "MPSGraph", "init", 13, Ref())
 CALL(Constructor, new_tensor_data, "MPSGraphTensorData", "initWithMTLBuffer:shape:dataType:", 13, Ref(Id, Id, MpsType))
+CALL(Constructor, new_compilation_descriptor, "MPSGraphCompilationDescriptor", "init", 13, Ref())
+CALL(Method, set_optimization_level, "MPSGraphCompilationDescriptor", "setOptimizationLevel:", 13, void(Uint))
+CALL(Constructor, new_execution_descriptor, "MPSGraphExecutionDescriptor", "init", 13, Ref())
+CALL(Method, set_compilation_descriptor, "MPSGraphExecutionDescriptor", "setCompilationDescriptor:", 13, void(Id))
 CALL(Method, encode_graph, "MPSGraph",
      "encodeToCommandBuffer:feeds:targetOperations:resultsDictionary:executionDescriptor:", 13,
      void(Id, Id, Id, Id, Id))
@@ -163,9 +173,8 @@ CALL(ClassMethod, pooling_descriptor, "MPSGraphPooling2DOpDescriptor",
      "descriptorWithKernelWidth:kernelHeight:strideInX:strideInY:dilationRateInX:dilationRateInY:"
      "paddingLeft:paddingRight:paddingTop:paddingBottom:paddingStyle:dataLayout:", 13,
      Id(Uint, Uint, Uint, Uint, Uint, Uint, Uint, Uint, Uint, Uint, Uint, Uint))
-CALL(Method, set_counts_padding, "MPSGraphPooling2DOpDescriptor", "setIncludeZeroPadToAverage:", 13, void(bool))
 CALL(Method, graph_max_pool, "MPSGraph", "maxPooling2DWithSourceTensor:descriptor:name:", 13, Id(Id, Id, Id))
-CALL(Method, graph_average_pool, "MPSGraph", "avgPooling2DWithSourceTensor:descriptor:name:", 13, Id(Id, Id, Id))
+CONSTANT(Uint, optimization_level_0, "MPSGraphOptimizationLevel0", 0)
 CONSTANT(Uint, padding_explicit, "MPSGraphPaddingStyleExplicit", 0)
 CONSTANT(Uint, layout_nhwc, "MPSGraphTensorNamedDataLayoutNHWC", 1)
 CONSTANT(Uint, layout_oihw, "MPSGraphTensorNamedDataLayoutOIHW", 2)

@@ -15,10 +15,21 @@ constexpr auto files = std::to_array<File>({
 #include "metal_kernels.inc"
 });
 
+/// Metal's default follows the SDK that the program was linked with, which for a Python interpreter may predate
+/// `bfloat`.
+Uint newest_language() {
+  constexpr std::array<std::pair<int, Uint>, 3> since_macos{
+      {{26, api::language_4_0}, {15, api::language_3_2}, {14, api::language_3_1}}};
+  for (const auto& [macos, language] : since_macos) {
+    if (is_macos_at_least(macos)) return language;
+  }
+  return api::language_3_0;
+}
+
 Ref options_for(Author author) {
   Ref options = api::new_compile_options();
   // A user may want the newest language. Ours is pinned, so that a new macOS reads it as the old one did.
-  if (author == Author::baton) api::set_language_version(options, api::language_2_4);
+  api::set_language_version(options, author == Author::baton ? api::language_2_4 : newest_language());
   if (is_macos_at_least(api::set_math_mode.since)) {
     api::set_math_mode(options, api::math_mode_safe);
     api::set_math_functions(options, api::math_functions_precise);
@@ -54,7 +65,8 @@ Pipeline build(Id device, const std::string& source, const std::string& entry, A
 
   for (Id binding : items_of(api::bindings(reflection))) {
     if (api::binding_type(binding) == api::binding_is_buffer) {
-      pipeline.buffer_sizes[api::binding_index(binding)] = api::binding_data_size(binding);
+      pipeline.buffers[api::binding_index(binding)] = {api::binding_data_size(binding),
+                                                       api::binding_access(binding) != api::access_read_only};
     } else {
       pipeline.takes_only_buffers = false;
     }

@@ -17,11 +17,16 @@ std::string_view kernel_file(std::string_view name);
 /// Changes with any of those files.
 std::string kernels_digest();
 
+struct BufferParameter {
+  Uint size = 0;  ///< Of what it refers to.
+  bool is_writable = false;
+};
+
 struct Pipeline {
   Ref state;
   Uint max_threads = 0;
   Uint simd_width = 0;
-  std::map<Uint, Uint> buffer_sizes;  ///< By index, the size of what each buffer parameter refers to.
+  std::map<Uint, BufferParameter> buffers;  ///< By index. Only a user's kernel has them.
   bool takes_only_buffers = true;
 };
 

@@ -8,6 +8,11 @@ namespace {
 
 // On macOS a blit's offsets and length are multiples of this.
 constexpr int64_t blit_alignment = 4;
+// Blits of 4 GiB or more have given wrong bytes without an error.
+constexpr int64_t most_in_a_blit = int64_t{1} << 31;
+// The scratch buffer that stands in for a binding without memory. Validation wants room for one element in it.
+constexpr int placeholder_slot = -1;
+constexpr int64_t placeholder_bytes = 4096;
 
 // Only Apple's own GPUs are trusted with dispatches that run side by side.
 bool is_concurrent(const Gpu& gpu) { return gpu.apple_family != 0; }
@@ -79,8 +84,12 @@ void Encoder::dispatch(const Dispatch& dispatch) {
   api::set_pipeline(compute_, dispatch.pipeline.state);
   for (Uint index = 0; index < dispatch.bindings.size(); ++index) {
     const auto& [address, bytes] = dispatch.bindings[index];
-    bytes.empty() ? api::set_buffer(compute_, use(address), address.offset, index)
-                  : api::set_bytes(compute_, bytes.data(), bytes.size(), index);
+    if (!bytes.empty()) {
+      api::set_bytes(compute_, bytes.data(), bytes.size(), index);
+      continue;
+    }
+    const Address bound = address.base != nullptr ? address : scratch(placeholder_slot, placeholder_bytes);
+    api::set_buffer(compute_, use(bound), bound.offset, index);
   }
   api::set_group_memory(compute_, dispatch.group_memory_bytes, 0);
   api::dispatch_groups(compute_, dispatch.groups, dispatch.threads);
@@ -97,19 +106,22 @@ void Encoder::blit(const Encode& encode) {
 
 void Encoder::copy(Address destination, Address source, int64_t bytes) {
   const int64_t whole = blittable(destination.offset | source.offset, bytes);
-  if (whole > 0) {
+  for (int64_t done = 0; done < whole; done += most_in_a_blit) {
+    const int64_t count = std::min(whole - done, most_in_a_blit);
     Id from = use(source);
     Id to = use(destination);
-    blit([&](Id encoder) { api::blit_copy(encoder, from, source.offset, to, destination.offset, whole); });
+    blit(
+        [&](Id encoder) { api::blit_copy(encoder, from, source.offset + done, to, destination.offset + done, count); });
   }
   move_bytes("copy_bytes", destination + whole, source + whole, 0, bytes - whole);
 }
 
 void Encoder::fill(Address destination, std::uint8_t byte, int64_t bytes) {
   const int64_t whole = blittable(destination.offset, bytes);
-  if (whole > 0) {
+  for (int64_t done = 0; done < whole; done += most_in_a_blit) {
+    const int64_t count = std::min(whole - done, most_in_a_blit);
     Id to = use(destination);
-    const Range range{static_cast<Uint>(destination.offset), static_cast<Uint>(whole)};
+    const Range range{static_cast<Uint>(destination.offset + done), static_cast<Uint>(count)};
     blit([&](Id encoder) { api::blit_fill(encoder, to, range, byte); });
   }
   move_bytes("fill_bytes", destination + whole, destination + whole, byte, bytes - whole);

@@ -6,7 +6,8 @@
 
 namespace baton::metal {
 
-/// What one buffer parameter of a kernel gets: a place in a buffer, or else bytes by value.
+/// What one buffer parameter of a kernel gets: a place in a buffer, or else bytes by value, which are read-only.
+/// With neither, as for an empty tensor, it gets a placeholder buffer.
 struct Binding {
   Address address;
   std::span<const std::byte> bytes;

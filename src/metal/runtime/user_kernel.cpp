@@ -69,13 +69,17 @@ class UserKernel final : public CompiledKernel {
   }
 
   void check_parameters(const std::vector<std::optional<DType>>& given) const {
-    const std::map<Uint, Uint>& sizes = pipeline_->buffer_sizes;
-    const Uint count = sizes.empty() ? 0 : sizes.rbegin()->first + 1;
+    const std::map<Uint, BufferParameter>& buffers = pipeline_->buffers;
+    const Uint count = buffers.empty() ? 0 : buffers.rbegin()->first + 1;
     if (given.size() != count) fail("takes {} arguments, but got {}", count, given.size());
-    for (const auto& [index, size] : sizes) {
-      if (given[index] == DType::f64) fail("argument {} is an f64, which Metal lacks", index);
-      if (given[index] && size_of(*given[index]) != size) {
-        fail("argument {} has {} bytes, but got an {}", index, size, *given[index]);
+    for (const auto& [index, buffer] : buffers) {
+      const std::optional<DType> number = given[index];
+      if (!number) continue;
+      if (*number == DType::f64) fail("argument {} is an f64, which Metal lacks", index);
+      if (size_of(*number) != buffer.size) fail("argument {} has {} bytes, but got an {}", index, buffer.size, *number);
+      // A number goes through `setBytes`, and Metal's validation aborts if the kernel could write to that.
+      if (buffer.is_writable) {
+        fail("argument {} is writable, but got a number. Pass a tensor, or declare it `constant`", index);
       }
     }
   }

@@ -11,6 +11,7 @@ namespace {
 constexpr Uint status_committed = 2;
 constexpr Int error_page_fault = 3;
 constexpr int most_unfinished = 64;
+constexpr Uint faulty_blit_bytes = Uint{1} << 32;
 
 struct Signal : Object {
   Uint value = 0;
@@ -139,6 +140,7 @@ void implement_blits() {
   implement<BlitEncoder>(api::end_encoding, [](BlitEncoder& self) { self.end(); });
   implement<BlitEncoder>(api::blit_copy, [](BlitEncoder& self, Id from, Uint from_at, Id to, Uint to_at, Uint bytes) {
     require(bytes > 0 && (from_at | to_at | bytes) % 4 == 0, "a blit is empty, or not in multiples of 4 bytes");
+    require(bytes < faulty_blit_bytes, "a blit of 4 GiB or more gives wrong bytes");
     require(from != to || from_at + bytes <= to_at || to_at + bytes <= from_at, "a blit's ranges overlap");
     ++world().counts.blits;
     self.add([kept = std::array<Held<>, 2>{from, to}, source = as<Buffer>(from).range(from_at, bytes),
@@ -146,6 +148,7 @@ void implement_blits() {
   });
   implement<BlitEncoder>(api::blit_fill, [](BlitEncoder& self, Id to, Range range, std::uint8_t byte) {
     require(range.length > 0 && (range.location | range.length) % 4 == 0, "a fill is not in multiples of 4 bytes");
+    require(range.length < faulty_blit_bytes, "a blit of 4 GiB or more gives wrong bytes");
     ++world().counts.blits;
     self.add([kept = Held<>{to}, bytes = as<Buffer>(to).range(range.location, range.length), byte] {
       std::ranges::fill(bytes, std::byte{byte});
@@ -175,6 +178,8 @@ void dispatch(ComputeEncoder& encoder, const Size& groups, const Size& threads) 
     if (parameter.attribute != "buffer") continue;
     require(encoder.bound.contains(parameter.index), "a buffer parameter is not bound");
     const std::span<std::byte> bytes = launch.buffers[parameter.index] = encoder.bound[parameter.index].bytes;
+    require(!parameter.is_writable || !encoder.bound[parameter.index].copy,
+            "setBytes: is bound to a writable parameter");
     require(bytes.size() >= parameter.size, "a binding is shorter than its parameter's type");
     const Uint alignment = std::min<Uint>(parameter.size & -parameter.size, 16);
     require(reinterpret_cast<std::uintptr_t>(bytes.data()) % alignment == 0, "a binding is not aligned to its type");

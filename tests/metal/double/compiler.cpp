@@ -121,8 +121,11 @@ std::map<std::string, Kernel> kernels_in(const std::string& source) {
   const std::string tail = source.substr(std::min(source.find("kernel void"), source.size()));
   for_each_match(tail, R"(kernel void (\w+)\(([^{]*)\{)", [&](const std::smatch& head) {
     std::vector<Parameter>& parameters = kernels[head.str(1)].parameters;
-    for_each_match(head.str(2), R"(\[\[(\w+)(?:\((\d+)\))?\]\])", [&](const std::smatch& attribute) {
-      parameters.push_back({attribute.str(1), attribute[2].matched ? std::stoul(attribute.str(2)) : 0});
+    for_each_match(head.str(2), R"(([^,\[]*)\[\[(\w+)(?:\((\d+)\))?\]\])", [&](const std::smatch& match) {
+      static const std::regex read_only{R"(\b(const|constant)\b)"};
+      parameters.push_back({.attribute = match.str(2),
+                            .index = match[3].matched ? std::stoul(match.str(3)) : 0,
+                            .is_writable = !std::regex_search(match.str(1), read_only)});
     });
   });
   return kernels;

@@ -12,6 +12,7 @@ namespace {
 struct CompileOptions : Object {
   bool has_safe_math = false;
   bool has_precise_functions = false;
+  Uint language = 0;
 };
 struct Library : Object {
   std::map<std::string, Kernel> kernels;
@@ -91,10 +92,23 @@ std::string with_fault(std::string source) {
   return source;
 }
 
+int first_macos_with(Uint language) {
+  static const std::map<Uint, int> releases{{api::language_2_4, 12},
+                                            {api::language_3_0, 13},
+                                            {api::language_3_1, 14},
+                                            {api::language_3_2, 15},
+                                            {api::language_4_0, 26}};
+  require(releases.contains(language),
+          "a shader's language version is left to the SDK that the program was linked with");
+  return releases.at(language);
+}
+
 Id new_library(Id source, Id options, Id* error) {
   const auto& settings = as<CompileOptions>(options);
   require(settings.has_safe_math && settings.has_precise_functions, "a shader is compiled with fast math");
+  require(first_macos_with(settings.language) <= world().machine.macos, "a language version is newer than macOS");
   ++world().counts.compilations;
+  world().last_compilation = {as<String>(source).text, settings.language};
   Compiled compiled = compile_source(with_fault(as<String>(source).text));
   *error = make_failure(compiled.errors.empty() ? 4 : 3, compiled.errors.empty() ? "only warnings" : compiled.errors);
   if (!compiled.errors.empty()) return nullptr;
@@ -117,7 +131,8 @@ Id reflect(const Kernel& kernel) {
 
 void implement_shaders() {
   implement<CompileOptions>(api::new_compile_options, [](CompileOptions&) {});
-  implement<CompileOptions>(api::set_language_version, [](CompileOptions&, Uint) {});
+  implement<CompileOptions>(api::set_language_version,
+                            [](CompileOptions& self, Uint version) { self.language = version; });
   implement<CompileOptions>(api::set_fast_math, [](CompileOptions& self, bool is_fast) {
     self.has_safe_math = self.has_precise_functions = !is_fast;
   });
@@ -150,6 +165,9 @@ void implement_shaders() {
     return self.parameter.attribute == "buffer" ? api::binding_is_buffer : api::binding_is_buffer + 1;
   });
   implement<BindingInfo>(api::binding_index, [](BindingInfo& self) { return self.parameter.index; });
+  implement<BindingInfo>(api::binding_access, [](BindingInfo& self) {
+    return self.parameter.is_writable ? api::access_read_only + 1 : api::access_read_only;
+  });
   implement<BindingInfo>(api::binding_data_size, [](BindingInfo& self) {
     require(self.parameter.attribute == "buffer", "bufferDataSize of a binding that is no buffer");
     return self.parameter.size;
@@ -166,6 +184,11 @@ std::span<std::byte> Buffer::range(Uint offset, Uint bytes) const {
 void set_machine(const Machine& machine) {
   const std::scoped_lock lock{world().mutex};
   world().machine = machine;
+}
+
+Compilation last_compilation() {
+  const std::scoped_lock lock{world().mutex};
+  return world().last_compilation;
 }
 
 void implement_devices() {

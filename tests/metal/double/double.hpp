@@ -22,6 +22,7 @@ struct Profile {
 };
 
 inline Profile m1() { return {"Apple M1", 7}; }
+inline Profile m2() { return {"Apple M2", 8}; }
 inline Profile m3_max() { return {"Apple M3 Max", 9}; }
 inline Profile radeon() { return {.name = "AMD Radeon Pro 5500M", .unified_memory = false, .simd_width = 64}; }
 inline Profile intel() { return {.name = "Intel(R) UHD Graphics 630", .simd_width = 16, .max_threads = 256}; }
@@ -62,6 +63,13 @@ struct Counts {
 
 /// Since the last call.
 Counts take_counts();
+
+struct Compilation {
+  std::string source;
+  std::uint64_t language = 0;  ///< An MTLLanguageVersion.
+};
+
+Compilation last_compilation();
 
 /// By class.
 std::map<std::string, int> live_objects();

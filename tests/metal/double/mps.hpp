@@ -12,6 +12,8 @@ inline Uint size_of(MpsType type) {
   return type == api::mps_f16 ? 2 : 4;
 }
 
+inline void require_within_4_gib(Uint bytes) { require(bytes <= Uint{1} << 32, "an MPS array has over 2^32 bytes"); }
+
 inline float load(MpsType type, const std::byte* data, Uint index) {
   return type == api::mps_f16 ? static_cast<float>(reinterpret_cast<const _Float16*>(data)[index])
                               : reinterpret_cast<const float*>(data)[index];

@@ -30,7 +30,12 @@ struct TensorData : Object {
 struct WindowDescriptor : Object {
   std::array<Int, 2> size{}, stride{}, dilation{}, before{}, after{};  ///< Each is y and then x.
   Int groups = 1;
-  bool counts_padding = false;
+};
+struct CompilationDescriptor : Object {
+  Uint optimization_level = 1;
+};
+struct ExecutionDescriptor : Object {
+  Uint optimization_level = 1;
 };
 struct WrappedCommandBuffer : Object {
   Held<CommandBuffer> root;
@@ -46,6 +51,7 @@ Shape shape_of(Id numbers) {
 
 Id add_tensor(Graph& graph, Shape shape, MpsType type, std::function<float(Int)> element) {
   require(std::ranges::all_of(shape, [](Int extent) { return extent > 0; }), "an MPSGraph tensor is empty");
+  require_within_4_gib(count_of(shape) * (type == mps_bool ? 1 : size_of(type)));
   auto& tensor = temporary<Tensor>();
   std::tie(tensor.shape, tensor.type, tensor.element) = std::tuple{std::move(shape), type, std::move(element)};
   return graph.tensors.emplace_back(&tensor);
@@ -196,6 +202,7 @@ Id convolve(Graph& graph, const Tensor& image, const Tensor* filter, WindowDescr
   const Int filters = filter->shape.at(0), channels = filter->shape.at(1);
   require(image.type == filter->type && image.shape.at(3) == channels * window.groups && filters % window.groups == 0,
           "a convolution's image and filter don't match");
+  require(std::max(filter->shape.at(2), filter->shape.at(3)) < 256, "a filter with a side that MPSGraph gets wrong");
   const Slide slide{image, window, {filter->shape.at(2), filter->shape.at(3)}, filters};
   return add_tensor(graph, slide.shape, image.type, [=](Int i) {
     const Int taps = slide.size[0] * slide.size[1];
@@ -209,21 +216,20 @@ Id convolve(Graph& graph, const Tensor& image, const Tensor* filter, WindowDescr
   });
 }
 
-Id pool(Graph& graph, const Tensor& image, WindowDescriptor& window, bool takes_max) {
+Id max_pool(Graph& graph, const Tensor& image, WindowDescriptor& window) {
   const Slide slide{image, window, window.size, image.shape.at(3)};
   return add_tensor(graph, slide.shape, image.type, [=](Int i) {
-    float total = takes_max ? -INFINITY : 0;
-    float count = 0;
+    float most = -INFINITY;
     slide.for_each_tap(i, [&](Int, const float* pixel) {
-      if (pixel != nullptr || slide.window->counts_padding) ++count;
       if (pixel == nullptr) return;
       const float value = pixel[i % slide.shape[3]];
-      total = !takes_max || std::isnan(value) ? total + value : std::max(total, value);
+      most = std::isnan(value) ? value : std::max(most, value);
     });
-    return takes_max ? total : total / count;
+    return most;
   });
 }
 
+// Average pooling loses precision in MPSGraph, so it is left out, and its selector aborts.
 void implement_windows() {
   implement(api::convolution_descriptor,
             [](Uint stride_x, Uint stride_y, Uint dilation_x, Uint dilation_y, Uint groups, Uint left, Uint right,
@@ -238,16 +244,11 @@ void implement_windows() {
     return describe_window({height, width}, {stride_x, stride_y, dilation_x, dilation_y, left, right, top, bottom}, 1,
                            style, layout);
   });
-  implement<WindowDescriptor>(api::set_counts_padding,
-                              [](WindowDescriptor& self, bool counts) { self.counts_padding = counts; });
   implement<Graph>(api::graph_convolution, [](Graph& self, Id image, Id filter, Id window, Id) {
     return convolve(self, as<Tensor>(image), &as<Tensor>(filter), as<WindowDescriptor>(window));
   });
   implement<Graph>(api::graph_max_pool, [](Graph& self, Id image, Id window, Id) {
-    return pool(self, as<Tensor>(image), as<WindowDescriptor>(window), true);
-  });
-  implement<Graph>(api::graph_average_pool, [](Graph& self, Id image, Id window, Id) {
-    return pool(self, as<Tensor>(image), as<WindowDescriptor>(window), false);
+    return max_pool(self, as<Tensor>(image), as<WindowDescriptor>(window));
   });
 }
 
@@ -304,7 +305,16 @@ void implement_graphs() {
     return &wrapped;
   });
   implement<WrappedCommandBuffer>(api::root_command_buffer, [](WrappedCommandBuffer& self) -> Id { return self.root; });
-  implement<Graph>(api::encode_graph, [](Graph& self, Id commands, Id feeds, Id, Id results, Id) {
+  implement<CompilationDescriptor>(api::new_compilation_descriptor, [](CompilationDescriptor&) {});
+  implement<CompilationDescriptor>(api::set_optimization_level,
+                                   [](CompilationDescriptor& self, Uint level) { self.optimization_level = level; });
+  implement<ExecutionDescriptor>(api::new_execution_descriptor, [](ExecutionDescriptor&) {});
+  implement<ExecutionDescriptor>(api::set_compilation_descriptor, [](ExecutionDescriptor& self, Id compilation) {
+    self.optimization_level = as<CompilationDescriptor>(compilation).optimization_level;
+  });
+  implement<Graph>(api::encode_graph, [](Graph& self, Id commands, Id feeds, Id, Id results, Id execution) {
+    require(execution != nullptr && as<ExecutionDescriptor>(execution).optimization_level == api::optimization_level_0,
+            "an MPSGraph above optimisation level 0 may run on the Neural Engine");
     encode(self, as<WrappedCommandBuffer>(commands), feeds, results);
   });
   implement_elementwise();

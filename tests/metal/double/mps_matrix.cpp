@@ -68,6 +68,7 @@ void implement_matrices() {
     require(layout.row_bytes >= layout.columns * size_of(layout.type) && layout.row_bytes % size_of(layout.type) == 0 &&
                 layout.matrix_bytes >= layout.rows * layout.row_bytes && layout.matrix_bytes % layout.row_bytes == 0,
             "an MPS matrix has strides that MPS does not take");
+    require_within_4_gib(layout.matrices * layout.matrix_bytes);
     return &descriptor;
   });
   implement<Matrix>(api::new_matrix, [](Matrix& self, Id buffer, Uint offset, Id descriptor) {
@@ -76,7 +77,9 @@ void implement_matrices() {
     self.data = self.buffer->range(offset, self.layout.matrices * self.layout.matrix_bytes).data();
   });
   implement<Multiplication>(api::new_multiplication, [](Multiplication& self, Id device, auto... fields) {
-    require(as<Device>(device).profile.has_mps, "MPS is used on a device that it does not support");
+    const Profile& gpu = as<Device>(device).profile;
+    require(gpu.has_mps, "MPS is used on a device that it does not support");
+    require(gpu.apple_family != 7 && gpu.apple_family != 8, "MPSMatrixMultiplication may give NaNs on M1 and M2");
     self.product = {fields...};
   });
   implement<Multiplication>(api::set_batch_size,

@@ -34,6 +34,7 @@ struct World {
   Machine machine;
   Faults faults;
   Counts counts;
+  Compilation last_compilation;
 };
 World& world();
 

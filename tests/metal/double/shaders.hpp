@@ -12,6 +12,7 @@ struct Parameter {
   std::string attribute;  ///< As "buffer" or "thread_index_in_threadgroup".
   Uint index = 0;
   Uint size = 0;  ///< Of what it refers to.
+  bool is_writable = false;
 };
 
 struct Kernel {

@@ -6,10 +6,14 @@ namespace {
 
 constexpr int parts = 8;
 
-class MetalHarness : public OnMac, public testing::WithParamInterface<int> {};
+class MetalHarness : public OnMac, public testing::WithParamInterface<int> {
+ protected:
+  /// The oldest family that gets every route.
+  const imitation::Profile gpu{"Apple M3", 9};
+};
 
 TEST_P(MetalHarness, EveryRouteAgreesWithTheReference) {
-  start();
+  start(gpu);
   const std::vector<Case> all = standard_cases();
   std::size_t checked = 0;
   for (std::size_t i = GetParam(); i < all.size(); i += parts) {
@@ -21,7 +25,7 @@ TEST_P(MetalHarness, EveryRouteAgreesWithTheReference) {
 }
 
 TEST_P(MetalHarness, PassesDrawnProblemsThatEndAtGuardPages) {
-  start();
+  start(gpu);
   // A case in f64 has no route here, so it checks nothing.
   std::size_t checked = 0;
   for (int seed = GetParam(); seed < 24; seed += parts) checked += expect_right(random_case(seed), is_general).size();

@@ -36,9 +36,9 @@ TEST_F(MetalRoutes, EachKindOfMacGetsTheRoutesThatItCanRun) {
     start(gpu, macos);
     return families(expect_right(product(37, 35, 50), is_general));
   };
-  const auto all = UnorderedElementsAre("metal.simdgroup", "metal.plain", "metal.dot", "metal.mps");
-  EXPECT_THAT(families_on(imitation::m1(), 13), all);
-  EXPECT_THAT(families_on(imitation::m3_max(), 15), all);
+  EXPECT_THAT(families_on(imitation::m1(), 13), UnorderedElementsAre("metal.simdgroup", "metal.plain", "metal.dot"));
+  EXPECT_THAT(families_on(imitation::m3_max(), 15),
+              UnorderedElementsAre("metal.simdgroup", "metal.plain", "metal.dot", "metal.mps"));
   EXPECT_THAT(families_on(imitation::radeon(), 14), UnorderedElementsAre("metal.plain", "metal.dot", "metal.mps"));
   EXPECT_THAT(families_on(imitation::intel(), 13), UnorderedElementsAre("metal.plain", "metal.dot", "metal.mps"));
   EXPECT_THAT(families_on(imitation::virtual_gpu(), 15), UnorderedElementsAre("metal.plain", "metal.dot"));
@@ -48,8 +48,9 @@ TEST_F(MetalRoutes, PredictionsFollowTheShape) {
   const auto best = [&](int64_t m, int64_t n, int64_t k) {
     return std::string{family_of(routes_for(*backend, product(m, n, k).problem).routes.front().name)};
   };
-  start();
+  start(imitation::m3_max());
   EXPECT_EQ(best(4096, 4096, 4096), "metal.mps");
+  start();
   EXPECT_EQ(best(256, 256, 256), "metal.simdgroup");
   EXPECT_EQ(best(1, 1000, 512), "metal.dot");
 }
@@ -136,14 +137,14 @@ TEST_F(MetalRoutes, F64IsRefusedByNameAndStaysOnTheCpuOtherwise) {
 }
 
 TEST_F(MetalRoutes, AWrongMpsIsDroppedAtFirstUseAndLogged) {
-  const Device device = start_device();
+  const Device device = start_device(imitation::m3_max());
   imitation::set_faults({.mps_is_wrong = true});
   const test::Warnings warnings;
   const Orchestrator orchestrator{device, {.tuning = Tuning::off, .logger = warnings.logger()}};
   const Tensor a{Tensor::full({2048, 2048}, 1, f32).to(device)};
   EXPECT_THAT(orchestrator.explain([&](const CallOptions& call) { matmul(a, a, {}, call); }).chosen,
               HasSubstr("metal.simdgroup"));
-  EXPECT_THAT(warnings.text(), HasSubstr("dropped metal.mps: on Apple M1 it computes"));
+  EXPECT_THAT(warnings.text(), HasSubstr("dropped metal.mps: on Apple M3 Max it computes"));
 }
 
 TEST_F(MetalRoutes, AShaderThatIsRejectedOrWrongGivesWayToAnother) {
@@ -225,6 +226,7 @@ TEST_F(MetalRoutes, AUsersKernelRunsInThreadgroups) {
   EXPECT_THAT(refusal({int64_t{1} << 40, 4, {std::nullopt, f32}}), HasSubstr("too many"));
   EXPECT_THAT(refusal({1, 4, {std::nullopt}}), HasSubstr("takes 2 arguments, but got 1"));
   EXPECT_THAT(refusal({1, 4, {std::nullopt, i64}}), HasSubstr("argument 1 has 4 bytes"));
+  EXPECT_THAT(refusal({1, 4, {f32, f32}}), HasSubstr("argument 0 is writable, but got a number"));
   EXPECT_THAT(message_of([&] { backend->compile(reversal, "other"); }), HasSubstr("no kernel"));
 }
 
