@@ -73,7 +73,7 @@ class MetalBackend final : public Backend {
 
   void offer(const Problem& problem, Offers& offers) const override {
     if (uses_f64(problem)) return offers.refuse("metal", "Metal has no f64. Cast to f32, or use the CPU");
-    if (problem.as<Attention>() == nullptr) probes_->offer_guarded(problem, offers);
+    probes_->offer_guarded(problem, offers);
   }
 
   std::unique_ptr<Replay> record(std::vector<BoundStep> steps) override { return metal::record(std::move(steps)); }

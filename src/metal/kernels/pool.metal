@@ -4,7 +4,7 @@ inline void run(thread const Operands& at, ThreadPosition here) {
   if (element >= size::elements(at)) return;
   const Index pixel = element / size::channels(at);
   const Index channel = element - pixel * size::channels(at);
-  const Corner corner = corner_of(at, pixel);
+  const Pixel corner = corner_of(at, pixel_at(at, pixel));
 
   Value total = empty_window();
   Index count = 0;

@@ -1,56 +1,47 @@
-// Tiles by `simdgroup_matrix`. Four SIMD-groups each own a quarter of the tile, as 8x8 fragments of f32. Metal does not
-// say which lane holds which element, so the sums reach the epilogue through threadgroup memory, a strip at a time.
-using Fragment = metal::simdgroup_float8x8;
-
-enum : int {
-  quarter_rows = tile_rows / 2,
-  quarter_columns = tile_columns / 2,
-  fragments_down = quarter_rows / 8,
-  fragments_across = quarter_columns / 8,
-};
-
+// Tiles by `simdgroup_matrix`. Four SIMD-groups each own a quarter of the tile, as 8x8 fragments of f32.
 struct FragmentSums {
+  enum : int {
+    quarter_rows = tile_rows / 2,
+    quarter_columns = tile_columns / 2,
+    fragments_down = quarter_rows / fragment_size,
+    fragments_across = quarter_columns / fragment_size,
+    own_rows = fragments_down,
+    own_columns = 2 * fragments_across,
+  };
+
   Fragment sums[fragments_down * fragments_across];
 
-  void clear() {
-    UNROLL for (int i = 0; i < fragments_down * fragments_across; ++i) {
-      sums[i] = metal::make_filled_simdgroup_matrix<float, 8, 8>(0.0f);
-    }
-  }
+  static int first_row(int thread_index) { return thread_index / simd_width / 2 * quarter_rows; }
+  static int first_column(int thread_index) { return thread_index / simd_width % 2 * quarter_columns; }
 
-  void multiply_add(ThreadPosition here, threadgroup const float* a_tile, threadgroup const float* b_tile) {
-    a_tile += here.simdgroup / 2 * quarter_rows * a_pitch;
-    b_tile += here.simdgroup % 2 * quarter_columns;
-    UNROLL for (int depth = 0; depth < tile_depth; depth += 8) {
-      Fragment row[fragments_across];
-      UNROLL for (int j = 0; j < fragments_across; ++j) {
-        metal::simdgroup_load(row[j], b_tile + depth * b_pitch + j * 8, ulong(b_pitch));
-      }
+  static int row(int thread_index, int i) {
+    return first_row(thread_index) + i * fragment_size + fragment_row(thread_index % simd_width);
+  }
+  static int column(int thread_index, int j) {
+    return first_column(thread_index) + j / 2 * fragment_size + fragment_column(thread_index % simd_width) + j % 2;
+  }
+  float sum(int i, int j) { return sums[i * fragments_across + j / 2].thread_elements()[j % 2]; }
+
+  void clear() { UNROLL for (int i = 0; i < fragments_down * fragments_across; ++i) sums[i] = zero_fragment(); }
+
+  void multiply_add(int thread_index, threadgroup const Element* a_block, threadgroup const Element* b_block) {
+    const int lane = thread_index % simd_width;
+    a_block += first_row(thread_index) * LoaderOfA::line_stride;
+    b_block += first_column(thread_index) * LoaderOfB::line_stride;
+    Fragment a[fragments_down];
+    Fragment b[fragments_across];
+    UNROLL for (int depth = 0; depth < tile_depth; depth += fragment_size) {
       UNROLL for (int i = 0; i < fragments_down; ++i) {
-        Fragment a;
-        metal::simdgroup_load(a, a_tile + i * 8 * a_pitch + depth, ulong(a_pitch));
-        UNROLL for (int j = 0; j < fragments_across; ++j) {
-          const int own = i * fragments_across + j;
-          metal::simdgroup_multiply_accumulate(sums[own], a, row[j], sums[own]);
-        }
+        const int corner = i * fragment_size * LoaderOfA::line_stride + depth * LoaderOfA::depth_stride;
+        load_fragment<LoaderOfA::line_stride, LoaderOfA::depth_stride>(a[i], a_block + corner, lane);
       }
-    }
-  }
-
-  // A strip is eight rows of the tile's upper half and eight of its lower.
-  void write(thread const Operands& at, ThreadPosition here, Tile tile) const {
-    threadgroup float* strip = (threadgroup float*)here.scratch;
-    threadgroup float* own = strip + here.simdgroup / 2 * 8 * tile_columns + here.simdgroup % 2 * quarter_columns;
-    UNROLL for (int i = 0; i < fragments_down; ++i) {
       UNROLL for (int j = 0; j < fragments_across; ++j) {
-        metal::simdgroup_store(sums[i * fragments_across + j], own + j * 8, ulong(tile_columns));
+        const int corner = j * fragment_size * LoaderOfB::line_stride + depth * LoaderOfB::depth_stride;
+        load_fragment<LoaderOfB::depth_stride, LoaderOfB::line_stride>(b[j], b_block + corner, lane);
       }
-      barrier();
-      for (int element = here.thread_index; element < 16 * tile_columns; element += group_size) {
-        const int line = element / tile_columns;
-        store_in_tile(at, tile, line / 8 * quarter_rows + i * 8 + line % 8, element % tile_columns, strip[element]);
+      UNROLL for (int i = 0; i < fragments_down * fragments_across; ++i) {
+        metal::simdgroup_multiply_accumulate(sums[i], a[i / fragments_across], b[i % fragments_across], sums[i]);
       }
-      barrier();
     }
   }
 };

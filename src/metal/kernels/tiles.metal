@@ -1,13 +1,8 @@
-// Tiled GEMM. A threadgroup computes one tile of the output, and walks along k (`depth`) in blocks. The loop is software
-// pipelined: each thread loads its slice of the next block of A and B into registers, while `Accumulator` multiplies the
-// present block from threadgroup memory.
-enum : int {
-  // The padding avoids bank conflicts down a column.
-  a_pitch = tile_depth + tile_padding,
-  b_pitch = tile_columns + tile_padding,
-};
-
+// Tiled GEMM. A threadgroup computes one tile of the output, and walks along k (`depth`) in blocks: its threads copy a
+// block of A and one of B into threadgroup memory, and `Accumulator` multiplies them. A first loop takes the blocks that
+// need no bounds checks, and a second takes the rest.
 struct Tile {
+  Index split;
   Index batch;
   Index row;
   Index column;
@@ -16,78 +11,108 @@ struct Tile {
 inline Tile tile_of(thread const Operands& at, Index group) {
   const Index across = blocks_of(tile_columns, size::columns(at));
   const Index down = blocks_of(tile_rows, size::rows(at));
-  const Index line = group / across;
-  return Tile{line / down, line % down * tile_rows, group % across * tile_columns};
+  const Index strip = group / across;
+  const Index matrix = strip / down;
+  return Tile{matrix / size::batches(at), matrix % size::batches(at), strip % down * tile_rows,
+              group % across * tile_columns};
 }
 
-// One thread's part of an operand's block of `lines` by `tile_depth`. Neighbouring threads take neighbours in memory.
-template <int lines, bool runs_along_depth>
-struct TileSlice {
-  enum : int { count = lines * tile_depth / group_size };
-  Value values[count];
+// One thread's share in copying an operand's blocks of `lines` by `tile_depth`. A block keeps the orientation that it has
+// in device memory, so both the loads and the stores are vectors.
+template <class Operand, int lines>
+struct BlockLoader {
+  enum : int {
+    along_depth = Operand::runs_along_depth,
+    width = along_depth ? int(tile_depth) : lines,
+    pitch = width + tile_padding,
+    element_count = lines * tile_depth / width * pitch,
+    line_stride = along_depth ? pitch : 1,
+    depth_stride = along_depth ? 1 : pitch,
+    threads_across = width / vector_size,
+    threads_down = group_size / threads_across,
+    vector_count = lines * tile_depth / (vector_size * group_size),
+  };
 
-  static int line(int thread_index, int i) {
-    return runs_along_depth ? thread_index / tile_depth + i * (group_size / tile_depth) : thread_index % lines;
+  Line<Operand> own_lines[vector_count];
+  Depth depth;
+  int depth_in_block;
+  int place_in_block;
+
+  void start(thread const Operands& at, Index first_line, Index first_depth, int thread_index) {
+    const int x = thread_index % threads_across * vector_size;
+    const int y = thread_index / threads_across;
+    UNROLL for (int i = 0; i < vector_count; ++i) {
+      own_lines[i] = line_at<Operand>(at, first_line + (along_depth ? y + i * threads_down : x));
+    }
+    depth_in_block = along_depth ? x : y;
+    place_in_block = y * pitch + x;
+    depth = depth_at(at, first_depth + depth_in_block);
   }
-  static int depth(int thread_index, int i) {
-    return runs_along_depth ? thread_index % tile_depth : thread_index / lines + i * (group_size / lines);
+
+  // Copies the next block. `depth_left` counts from its start.
+  template <bool is_checked>
+  void copy(thread const Operands& at, Batch batch, Depth step, Index depth_left, threadgroup Element* block) {
+    UNROLL for (int i = 0; i < vector_count; ++i) {
+      const int deeper = along_depth ? 0 : i * threads_down;
+      const Depth own_depth = along_depth ? depth : advance(at, depth, depth_at(at, deeper));
+      *(threadgroup Vector*)(block + place_in_block + i * threads_down * pitch) =
+          load_vector<Operand, is_checked>(at, batch, own_lines[i], own_depth, depth_left - depth_in_block - deeper);
+    }
+    depth = advance(at, depth, step);
   }
 };
 
-using SliceOfA = TileSlice<tile_rows, a_runs_along_depth != 0>;
-using SliceOfB = TileSlice<tile_columns, b_runs_along_depth != 0>;
+using LoaderOfA = BlockLoader<OperandA, tile_rows>;
+using LoaderOfB = BlockLoader<OperandB, tile_columns>;
 
-struct TileSlices {
-  SliceOfA a;
-  SliceOfB b;
+struct Loaders {
+  Batch batch;
+  Depth step;
+  LoaderOfA a;
+  LoaderOfB b;
 };
 
-// Indices are clamped and not branched on, so that the compiler can lift their arithmetic out of the loop. What lies
-// past the last row or column is never stored, so only depth needs zeros.
-inline void fetch(thread const Operands& at, Tile tile, Index start, int thread_index, thread TileSlices& slices) {
-  const Index last = size::depth(at) - 1;
-  UNROLL for (int i = 0; i < SliceOfA::count; ++i) {
-    const Index row = smaller(tile.row + SliceOfA::line(thread_index, i), size::rows(at) - 1);
-    const Index depth = start + SliceOfA::depth(thread_index, i);
-    const Value value = load_a(at, tile.batch, row, smaller(depth, last));
-    slices.a.values[i] = depth <= last ? value : Value(0);
-  }
-  UNROLL for (int i = 0; i < SliceOfB::count; ++i) {
-    const Index column = smaller(tile.column + SliceOfB::line(thread_index, i), size::columns(at) - 1);
-    const Index depth = start + SliceOfB::depth(thread_index, i);
-    const Value value = load_b(at, tile.batch, smaller(depth, last), column);
-    slices.b.values[i] = depth <= last ? value : Value(0);
+template <bool is_checked, class Accumulator>
+inline void multiply_blocks(thread const Operands& at, ThreadPosition here, DepthRange range, thread Loaders& loaders,
+                            thread Accumulator& accumulator) {
+  threadgroup Element* a_block = (threadgroup Element*)here.scratch;
+  threadgroup Element* b_block = a_block + LoaderOfA::element_count;
+  for (Index depth_left = range.end - range.begin; depth_left > 0; depth_left -= tile_depth) {
+    loaders.a.copy<is_checked>(at, loaders.batch, loaders.step, depth_left, a_block);
+    loaders.b.copy<is_checked>(at, loaders.batch, loaders.step, depth_left, b_block);
+    barrier();  // The blocks are written.
+    accumulator.multiply_add(here.thread_index, a_block, b_block);
+    barrier();  // The blocks are read.
   }
 }
 
 template <class Accumulator>
 inline void multiply_tile(thread const Operands& at, ThreadPosition here) {
+  if (is_adding_splits(at, here)) return add_splits(at, here);
   const Tile tile = tile_of(at, here.group);
-  const int thread_index = here.thread_index;
-  threadgroup Value* a_tile = (threadgroup Value*)here.scratch;
-  threadgroup Value* b_tile = a_tile + tile_rows * a_pitch;
+  const DepthRange range = depth_range(at, tile.split);
+  Loaders loaders;
+  loaders.batch = batch_at(at, tile.batch);
+  loaders.step = depth_at(at, tile_depth);
+  loaders.a.start(at, tile.row, range.begin, here.thread_index);
+  loaders.b.start(at, tile.column, range.begin, here.thread_index);
 
+  const bool is_inner = has_whole_vectors<OperandA>(at, tile.row + tile_rows) &&
+                        has_whole_vectors<OperandB>(at, tile.column + tile_columns);
+  const Index first_checked = is_inner ? range.end - (range.end - range.begin) % tile_depth : range.begin;
   Accumulator accumulator;
   accumulator.clear();
-  TileSlices slices;
-  if (size::depth(at) > 0) fetch(at, tile, 0, thread_index, slices);
-  for (Index start = 0; start < size::depth(at); start += tile_depth) {
-    UNROLL for (int i = 0; i < SliceOfA::count; ++i) {
-      a_tile[SliceOfA::line(thread_index, i) * a_pitch + SliceOfA::depth(thread_index, i)] = slices.a.values[i];
-    }
-    UNROLL for (int i = 0; i < SliceOfB::count; ++i) {
-      b_tile[SliceOfB::depth(thread_index, i) * b_pitch + SliceOfB::line(thread_index, i)] = slices.b.values[i];
-    }
-    barrier();
-    if (start + tile_depth < size::depth(at)) fetch(at, tile, start + tile_depth, thread_index, slices);
-    accumulator.multiply_add(here, a_tile, b_tile);
-    barrier();
-  }
-  accumulator.write(at, here, tile);
-}
+  multiply_blocks<false>(at, here, DepthRange{range.begin, first_checked}, loaders, accumulator);
+  multiply_blocks<true>(at, here, DepthRange{first_checked, range.end}, loaders, accumulator);
 
-inline void store_in_tile(thread const Operands& at, Tile tile, int row, int column, Value sum) {
-  if (tile.row + row < size::rows(at) && tile.column + column < size::columns(at)) {
-    store(at, tile.batch, tile.row + row, tile.column + column, Results{sum});
+  // The epilogue takes the sums straight from the registers that hold them.
+  UNROLL for (int i = 0; i < Accumulator::own_rows; ++i) {
+    const Index row = tile.row + Accumulator::row(here.thread_index, i);
+    const OutputRow output = output_row(at, tile.split, tile.batch, smaller(row, size::rows(at) - 1));
+    UNROLL for (int j = 0; j < Accumulator::own_columns; ++j) {
+      const Index column = tile.column + Accumulator::column(here.thread_index, j);
+      const Value sum = accumulator.sum(i, j);
+      if (row < size::rows(at) && column < size::columns(at)) store_sum(at, output, column, sum);
+    }
   }
 }

@@ -1,15 +1,19 @@
-// Where the window of an output pixel starts in the image.
-struct Corner {
+// From the pixels of the output to their windows in the image.
+struct Pixel {
   Index image;
   Index y;
   Index x;
 };
 
-inline Corner corner_of(thread const Operands& at, Index pixel) {
-  const Index line = pixel / size::output_width(at);
-  const Index image = line / size::output_height(at);
-  return Corner{image, (line - image * size::output_height(at)) * size::stride_y(at) - size::pad_top(at),
-                (pixel - line * size::output_width(at)) * size::stride_x(at) - size::pad_left(at)};
+inline Pixel pixel_at(thread const Operands& at, Index number) {
+  const Index line = number / size::output_width(at);
+  return Pixel{line / size::output_height(at), line % size::output_height(at), number % size::output_width(at)};
+}
+
+// Where the window of an output pixel starts in the image.
+inline Pixel corner_of(thread const Operands& at, Pixel output) {
+  return Pixel{output.image, output.y * size::stride_y(at) - size::pad_top(at),
+               output.x * size::stride_x(at) - size::pad_left(at)};
 }
 
 inline bool is_in_image(thread const Operands& at, Index y, Index x) {

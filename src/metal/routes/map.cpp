@@ -12,7 +12,7 @@ Shader write_map(const Problem& problem, Extents extents) {
   writer.setting("elements_per_thread", elements_per_thread);
   writer.size("elements", elements);
   writer.store("store", problem.shape, {{"element", problem.shape.size()}});
-  return writer.finish("map", ceil_div(elements, map_group_size * elements_per_thread));
+  return writer.finish("map", {{ceil_div(elements, map_group_size * elements_per_thread)}});
 }
 
 }  // namespace

@@ -12,6 +12,7 @@ std::vector<Variant> variants_for(const Gpu& gpu, const Problem& problem, Offers
   if (problem.as<Map>() != nullptr) return {map_variant(gpu, problem)};
   if (problem.as<Reduce>() != nullptr) return {reduce_variant(gpu, problem)};
   if (problem.as<Pool>() != nullptr) return {pool_variant(gpu, problem)};
+  if (problem.as<Attention>() != nullptr) return attention_variants(gpu, problem, offers);
   return product_variants(gpu, problem, offers);
 }
 
@@ -30,7 +31,7 @@ void offer_own(const SharedContext& context, const Problem& problem, Offers& off
   }
   for (const Variant& variant : variants) offers.add(route_for(context, shared, variant, Extents::general));
   // Fixed extents make divisions cheap, and a Map over one axis has none.
-  if (problem.shape.size() == 1) return;
+  if (variants.empty() || offers.is_general_only || problem.shape.size() == 1) return;
   const Variant& best = *std::ranges::min_element(variants, {}, &Variant::predicted_seconds);
   offers.add(route_for(context, shared, best, Extents::fixed));
 }
@@ -38,6 +39,14 @@ void offer_own(const SharedContext& context, const Problem& problem, Offers& off
 double occupancy(const Gpu& gpu, int64_t threads) {
   return std::min(1.0,
                   static_cast<double>(threads) / static_cast<double>(gpu.estimated_cores * threads_that_fill_a_core));
+}
+
+Split split_to_fill(const Gpu& gpu, int64_t threads, int64_t length, int64_t unit) {
+  const int64_t room = gpu.estimated_cores * threads_that_fill_a_core / std::max<int64_t>(threads, 1);
+  const int64_t most = std::min(room, length / unit);
+  if (most <= 1) return {1, length};
+  const int64_t piece = round_up(ceil_div(length, most), unit);
+  return {ceil_div(length, piece), piece};
 }
 
 double streaming_seconds(const Gpu& gpu, const Problem& problem, int64_t threads) {

@@ -16,15 +16,15 @@ Shader write_pool(const Problem& problem, Extents extents) {
   const auto& pool = std::get<Pool>(problem.kind);
   const int64_t elements = element_count(problem.shape);
   ShaderWriter writer{problem, extents, pool_group_size};
-  writer.setting("takes_max", pool.pooling == Pooling::max ? 1 : 0);
-  writer.setting("counts_padding", pool.pooling == Pooling::average_with_padding ? 1 : 0);
+  writer.setting("takes_max", pool.pooling == Pooling::max);
+  writer.setting("counts_padding", pool.pooling == Pooling::average_with_padding);
   writer.size("elements", elements);
   writer.size("channels", problem.shape.back());
   write_window(writer, pool.window, pool.image.shape, problem.shape);
   writer.append(formatted("inline Value empty_window() {{ return {}; }}\n", empty_window(pool)));
   writer.source("image", pool.image, {{"n"}, {"y"}, {"x"}, {"channel"}});
   writer.store("store", problem.shape, {{"pixel", 3}, {"channel"}});
-  return writer.finish("pool", ceil_div(elements, pool_group_size));
+  return writer.finish("pool", {{ceil_div(elements, pool_group_size)}});
 }
 
 }  // namespace

@@ -5,56 +5,14 @@
 #include <random>
 
 #include "core/text.hpp"
+#include "metal/routes/probe_problems.hpp"
 #include "metal/routes/shader.hpp"
 #include "metal/runtime/memory.hpp"
 #include "metal/runtime/queue.hpp"
 #include "problem/reference/reference.hpp"
-#include "problem/simplify.hpp"
-#include "problem/slots.hpp"
 
 namespace baton::metal {
 namespace {
-
-Source add_source(Problem& probe, DType dtype, const Dims& shape) {
-  return {add_input(probe, {row_major(shape), dtype}), shape};
-}
-
-DType probe_dtype(const Problem& problem) {
-  const std::vector<const Source*> sources = sources_of(problem);
-  return !sources.empty() && sources.front()->dtype() == DType::f16 ? DType::f16 : DType::f32;
-}
-
-/// Its sizes are not multiples of a tile, and every variant of a family takes it. It depends only on the problem's
-/// kind, `probe_dtype` and pooling.
-Problem probe_like(const Problem& problem) {
-  const DType dtype = probe_dtype(problem);
-  const Window window{.size = {3, 2}, .stride = {1, 2}, .pad_before = {1, 1}, .pad_after = {1, 0}};
-  Problem probe;
-  Expr value = Expr::result(0, DType::f32);
-  if (problem.as<Matmul>() != nullptr) {
-    probe.shape = {37, 35};
-    probe.kind = Matmul{add_source(probe, dtype, {37, 150}), add_source(probe, dtype, {150, 35})};
-  } else if (problem.as<Conv>() != nullptr) {
-    probe.shape = {1, 7, 5, 35};
-    probe.kind = Conv{add_source(probe, dtype, {1, 7, 9, 20}), add_source(probe, dtype, {35, 3, 2, 20}), window};
-  } else if (const auto* pool = problem.as<Pool>()) {
-    probe.shape = {1, 7, 5, 20};
-    probe.kind = Pool{add_source(probe, dtype, {1, 7, 9, 20}), window, pool->pooling};
-  } else {
-    probe.shape = {9, 150};
-    const Expr x = add_source(probe, dtype, probe.shape).value;
-    if (problem.as<Reduce>() != nullptr) {
-      probe.kind = Reduce{1, {{Combine::sum, x}}};
-      value = x - value;
-    } else {
-      // Fast math would lose the NaN in the maximum, and overflow in the tanh.
-      const Expr zero = constant_like(x, 0);
-      value = call(Op::tanh, {call(Op::maximum, {x, zero}) * 100});
-    }
-  }
-  probe.outputs = {{value, {row_major(probe.shape), dtype}}};
-  return simplify(probe);
-}
 
 int64_t bytes_of(const Operand& dense) { return element_count(dense.shape) * size_of(dense.dtype); }
 
@@ -77,8 +35,7 @@ void Probes::offer_guarded(const Problem& problem, Offers& offers) {
 }
 
 Probes::Verdict& Probes::verdict_on(const std::string& route, const Problem& problem) {
-  const int pooling = problem.as<Pool>() != nullptr ? static_cast<int>(problem.as<Pool>()->pooling) : 0;
-  const std::string key = formatted("{} {} {} {}", route, kind_name(problem), probe_dtype(problem), pooling);
+  const std::string key = probe_key(route, problem);
   const std::scoped_lock lock{mutex_};
   return verdicts_[key];
 }
@@ -87,15 +44,18 @@ void Probes::require_sound(const std::string& route, const Problem& problem) {
   Verdict& verdict = verdict_on(route, problem);
   const std::scoped_lock lock{verdict.probing};
   // A probe that throws gives no verdict, and runs again next time.
-  if (!verdict.is_known) verdict.fault = find_fault(route, probe_like(problem));
+  if (!verdict.is_known) {
+    for (const Problem& probe : probe_problems(route, problem)) {
+      verdict.fault = find_fault(route, probe);
+      if (!verdict.fault.empty()) break;
+    }
+  }
   verdict.is_known = true;
-  if (verdict.fault.empty()) return;
-  fail<DeviceError>("on {} it computes {} wrongly: {}", context_->gpu.name, summary_of(probe_like(problem)),
-                    verdict.fault);
+  if (!verdict.fault.empty()) fail<DeviceError>("on {} it computes {}", context_->gpu.name, verdict.fault);
 }
 
 std::string Probes::find_fault(const std::string& route, const Problem& probe) const {
-  Offers offers;
+  Offers offers{.wanted = route};
   offer_(probe, offers);
   const auto offered = std::ranges::find(offers.routes, route, &Route::name);
   if (offered == offers.routes.end()) fail<DeviceError>("{} can't be checked on {}", route, summary_of(probe));
@@ -122,15 +82,18 @@ std::string Probes::find_fault(const std::string& route, const Problem& probe) c
   std::byte* results = add_operand(output);
   std::memset(results, 0xFF, bytes_of(output));
 
+  const auto workspace =
+      allocate(context_, std::max<int64_t>(prepared.workspace_bytes, 1), StorageMode::device_private);
   MetalQueue queue{context_};
-  prepared.launcher->launch({.operands = addresses}, queue);
+  prepared.launcher->launch({.operands = addresses, .workspace = workspace->address()}, queue);
   queue.synchronize();
 
   const reference::Numbers expected = reference::evaluate(probe, inputs, {}).front();
   for (std::size_t i = 0; i < expected.size(); ++i) {
     const std::byte* element = results + i * size_of(output.dtype);
     if (reference::agrees(expected[i], output.dtype, element)) continue;
-    return formatted("element {} is {}, not {}", i, load_real(output.dtype, element), expected[i].real);
+    return formatted("{} wrongly: element {} is {}, not {}", summary_of(probe), i, load_real(output.dtype, element),
+                     expected[i].real);
   }
   return "";
 }

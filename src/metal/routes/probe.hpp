@@ -1,5 +1,5 @@
 // A self-test for each route. Baton's tests can't cover a driver or an MPS that they have never run on. So before a
-// route's first use on a device, it runs a small problem of the same kind there, and is dropped if it disagrees with
+// route's first use on a device, it runs small problems of the same kind there, and is dropped if it disagrees with
 // the reference.
 #pragma once
 

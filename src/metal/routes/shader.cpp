@@ -37,23 +37,25 @@ class ShaderLauncher final : public Launcher {
     std::ranges::copy(shader_.words, words.begin());
     for (const auto& [word, slot, dtype] : shader_.scalars) words[word] = word_for(arguments.scalars[slot], dtype);
 
-    std::array<Binding, 1 + max_operands> bindings;
+    std::array<Binding, Shader::first_operand_buffer + max_operands> bindings;
     bindings[0].bytes = as_bytes(std::span{words}.first(shader_.words.size()));
+    if (shader_.passes.workspace_bytes > 0) bindings[1].address = arguments.workspace;
     for (std::size_t slot = 0; slot < operands_.size(); ++slot) {
       // With negative strides, element 0 is not the first. An empty operand may lie at its buffer's very end.
       const Address origin = arguments.operands[slot];
       const int64_t first = operands_[slot].is_empty ? 0 : origin.offset + operands_[slot].first_byte;
       const int64_t bound = first - first % binding_alignment;
-      bindings[1 + slot].address = {origin.base, bound};
-      words[slot] = (origin.offset - bound) / operands_[slot].element_bytes;
+      bindings[Shader::first_operand_buffer + slot].address = {origin.base, bound};
+      words[Shader::first_origin_word + slot] = (origin.offset - bound) / operands_[slot].element_bytes;
     }
-    const int64_t rows = ceil_div(shader_.groups, most_groups_in_a_row);
-    const Dispatch dispatch{*pipeline_,
-                            std::span{bindings}.first(1 + operands_.size()),
-                            {static_cast<Uint>(ceil_div(shader_.groups, rows)), static_cast<Uint>(rows)},
-                            {static_cast<Uint>(shader_.group_size)},
-                            static_cast<Uint>(shader_.group_memory_bytes)};
-    MetalQueue::of(queue).encode([&](Encoder& encoder) { encoder.dispatch(dispatch); });
+    MetalQueue::of(queue).encode([&](Encoder& encoder) {
+      for (int pass = 0; pass < std::ssize(shader_.passes.groups); ++pass) {
+        words[Shader::pass_word] = pass;
+        words[Shader::groups_word] = shader_.passes.groups[pass];
+        dispatch(encoder, std::span{bindings}.first(Shader::first_operand_buffer + operands_.size()),
+                 shader_.passes.groups[pass]);
+      }
+    });
   }
 
  private:
@@ -62,6 +64,15 @@ class ShaderLauncher final : public Launcher {
     int64_t first_byte;
     bool is_empty;
   };
+
+  void dispatch(Encoder& encoder, std::span<const Binding> bindings, int64_t groups) const {
+    const int64_t rows = ceil_div(groups, most_groups_in_a_row);
+    encoder.dispatch({*pipeline_,
+                      bindings,
+                      {static_cast<Uint>(ceil_div(groups, rows)), static_cast<Uint>(rows)},
+                      {static_cast<Uint>(shader_.group_size)},
+                      static_cast<Uint>(shader_.group_memory_bytes)});
+  }
 
   void add_operand(const Operand& operand) {
     const int64_t element = size_of(operand.dtype);
@@ -79,10 +90,11 @@ Prepared prepare(Context& context, const Problem& problem, Shader shader) {
   if (shader.group_size > pipeline->max_threads) {
     fail<Unsupported>("needs {} threads in a group, but only {} fit", shader.group_size, pipeline->max_threads);
   }
-  if (shader.simd_width != 0 && shader.simd_width != pipeline->simd_width) {
+  if (shader.simd_width != 1 && shader.simd_width != pipeline->simd_width) {
     fail<Unsupported>("needs SIMD-groups of {} threads, not {}", shader.simd_width, pipeline->simd_width);
   }
-  return {std::make_shared<ShaderLauncher>(std::move(pipeline), std::move(shader), problem)};
+  const int64_t workspace_bytes = shader.passes.workspace_bytes;
+  return {std::make_shared<ShaderLauncher>(std::move(pipeline), std::move(shader), problem), workspace_bytes};
 }
 
 }  // namespace

@@ -5,9 +5,21 @@
 
 namespace baton::metal {
 
-/// Buffer 0 of every shader is an array of 64-bit words, and the operands follow. The first words say where element 0
-/// of each operand lies in its binding, and the others hold extents, strides and scalars.
+/// The dispatches of one launch, which run one after another.
+struct Passes {
+  std::vector<int64_t> groups;  ///< The threadgroups of each.
+  int64_t workspace_bytes = 0;
+};
+
+/// Buffer 0 of every shader is an array of 64-bit words. The workspace follows, and then the operands. The first words
+/// describe the pass, the next say where element 0 of each operand lies in its binding, and the others hold extents,
+/// strides and scalars.
 struct Shader {
+  static constexpr int pass_word = 0;
+  static constexpr int groups_word = 1;
+  static constexpr int first_origin_word = 2;
+  static constexpr int first_operand_buffer = 2;
+
   struct ScalarWord {
     int word;
     int slot;
@@ -18,10 +30,10 @@ struct Shader {
   std::string source;
   std::vector<int64_t> words;
   std::vector<ScalarWord> scalars;
-  int64_t groups = 0;
+  Passes passes;
   int group_size = 0;
   int64_t group_memory_bytes = 0;
-  int simd_width = 0;  ///< The width that it counts on, if any.
+  int simd_width = 1;  ///< The width that it counts on, or 1 if it uses no SIMD-group operation.
 };
 
 /// Whether extents and strides are arguments or are compiled in.

@@ -24,7 +24,7 @@ std::vector<std::string> axis_names(int rank) {
 
 std::string parameters(const Coordinates& coordinates) {
   std::string text = "thread const Operands& at";
-  for (const Coordinate& coordinate : coordinates) text += formatted(", Index {}", coordinate.name);
+  for (const Coordinate& coordinate : coordinates) text += formatted(", {} {}", coordinate.type, coordinate.name);
   return text;
 }
 
@@ -43,17 +43,31 @@ std::vector<DType> result_types(const Problem& problem) {
   return types;
 }
 
+/// The dtype in which vectors and tiles hold the problem's sources.
+DType vector_dtype(const Problem& problem) {
+  const DType dtype = sources_of(problem).front()->dtype();
+  return dtype == DType::f16 || dtype == DType::bf16 ? dtype : compute_type(dtype);
+}
+
 }  // namespace
+
+int64_t tile_bytes(const Problem& problem, int64_t rows, int64_t row_length) {
+  constexpr int64_t padding_bytes = 16;
+  return rows * (row_length * size_of(vector_dtype(problem)) + padding_bytes);
+}
 
 std::string_view value_type(DType dtype) { return dialect.type_name(compute_type(dtype)); }
 
-ShaderWriter::ShaderWriter(const Problem& problem, Extents extents, int group_size)
-    : problem_(problem), extents_(extents), operands_(problem.inputs), shader_{.group_size = group_size} {
+ShaderWriter::ShaderWriter(const Problem& problem, Extents extents, int group_size, int simd_width)
+    : problem_(problem),
+      extents_(extents),
+      operands_(problem.inputs),
+      shader_{.group_size = group_size, .simd_width = simd_width} {
   for (const Output& output : problem.outputs) operands_.push_back(output.operand);
-  shader_.words.resize(operands_.size());
+  shader_.words.resize(Shader::first_origin_word + operands_.size());
   largest_ = element_count(problem.shape);
 
-  body_ = "struct Operands {\n  constant long* words;\n";
+  body_ = "struct Operands {\n  constant long* words;\n  device long* workspace;\n";
   for (int slot = 0; slot < std::ssize(operands_); ++slot) {
     const Reach reach = reach_of(operands_[slot]);
     largest_ = std::max(largest_, reach.last - reach.first);
@@ -66,9 +80,10 @@ ShaderWriter::ShaderWriter(const Problem& problem, Extents extents, int group_si
   body_ += "};\n";
   if (!results.empty()) body_ += formatted("using Value = {};\n", value_type(results.front()));
   setting("group_size", group_size);
+  setting("simd_width", simd_width);
 }
 
-void ShaderWriter::setting(std::string_view name, int value) {
+void ShaderWriter::constant(std::string_view name, int64_t value) {
   body_ += formatted("enum : int {{ {} = {} }};\n", name, value);
 }
 
@@ -133,7 +148,13 @@ std::string ShaderWriter::leaf(const Instruction& leaf, std::span<const std::str
 std::string ShaderWriter::locate(const Dims& shape, const Coordinates& coordinates) {
   std::string text;
   int first = 0;
-  for (const auto& [name, axes] : coordinates) {
+  for (const auto& [name, axes, type] : coordinates) {
+    if (type != Coordinate{}.type) {
+      for (int axis = 0; axis < axes; ++axis)
+        text += formatted("  const Index i{} = {}.along[{}];\n", first + axis, name, axis);
+      first += axes;
+      continue;
+    }
     for (int axis = first + axes - 1; axis > first; --axis) {
       const std::string extent = number(std::max<int64_t>(shape[axis], 1));
       text += formatted("  const Index i{0} = {1} % {2};\n  {1} /= {2};\n", axis, name, extent);
@@ -150,14 +171,55 @@ std::string ShaderWriter::evaluate(const Expr& value, const Dims& shape, const C
   return formatted("{{\n{}{}  return {};\n}}", indices, lines_of(code), code.roots.front());
 }
 
+Coordinate ShaderWriter::indices(std::string_view type, std::string_view name, const Dims& shape) {
+  const Coordinates number{{"number", shape.size()}};
+  body_ += formatted("using {0} = Indices<{1}>;\ninline {0} {2}_at({3}) {{\n{4}  return {0}{{{{{5}}}}};\n}}\n", type,
+                     shape.size(), name, parameters(number), locate(shape, number), joined(axis_names(shape.size())));
+  return {name, shape.size(), type};
+}
+
+void ShaderWriter::declare_vectors() {
+  body_ += formatted("using ElementFormat = Format<{}>;\n", dialect.type_name(vector_dtype(problem_)));
+  include("vectors");
+}
+
 void ShaderWriter::source(std::string_view name, const Source& source, const Coordinates& coordinates) {
   body_ += formatted("inline {} {}({}) {}\n", value_type(source.dtype()), name, parameters(coordinates),
                      evaluate(source.value, source.shape, coordinates));
 }
 
-void ShaderWriter::pass(std::string_view name, const Expr& value, const Coordinates& coordinates) {
-  body_ += formatted("struct {} {{\nstatic {} element({}, Results results) {}\n}};\n", name, value_type(value.dtype()),
-                     parameters(coordinates), evaluate(value, problem_.shape, coordinates));
+void ShaderWriter::vector_source(std::string_view name, const Source& source, const Coordinates& coordinates,
+                                 std::string_view along) {
+  this->source(name, source, coordinates);
+  int axis = 0;
+  std::string arguments = "at";
+  for (int first = 0; const Coordinate& coordinate : coordinates) {
+    if (coordinate.name == along) axis = first;
+    first += coordinate.axes;
+    arguments += formatted(", {}{}", coordinate.name, coordinate.name == along ? " + i" : "");
+  }
+
+  body_ += formatted("inline Vector {}_vector({}) {{\n", name, parameters(coordinates));
+  const std::optional<int> slot = plain_input(source);
+  // Along an axis of one element no vector is ever whole. It counts as contiguous, so the shader stays the same.
+  if (slot && source.dtype() == vector_dtype(problem_) && source.dtype() != DType::i64 &&
+      (operands_[*slot].strides[axis] == 1 || source.shape[axis] <= 1)) {
+    body_ += locate(source.shape, coordinates);
+    body_ += formatted("  return *(device const Vector*)&{};\n}}\n",
+                       element(*slot, operands_[*slot], axis_names(source.shape.size())));
+    return;
+  }
+  body_ += formatted(R"(  Vector vector;
+  UNROLL for (int i = 0; i < vector_size; ++i) vector[i] = ElementFormat::store({}({}));
+  return vector;
+}}
+)",
+                     name, arguments);
+}
+
+void ShaderWriter::term(std::string_view name, const Expr& value, const Coordinates& coordinates) {
+  body_ += formatted("struct {} {{\nusing Type = {};\nstatic Type element({}, Results results) {}\n}};\n", name,
+                     value_type(value.dtype()), parameters(coordinates), evaluate(value, problem_.shape, coordinates));
 }
 
 void ShaderWriter::store(std::string_view name, const Dims& shape, const Coordinates& coordinates,
@@ -181,7 +243,7 @@ void ShaderWriter::store(std::string_view name, const Dims& shape, const Coordin
   body_ += "}\n";
 }
 
-std::string ShaderWriter::entry_point(int64_t groups) {
+std::string ShaderWriter::entry_point() const {
   // Metal assumes that bindings don't alias, so an input that is overwritten is reached through its output's.
   std::vector<int> binding_of(operands_.size());
   for (int slot = 0; slot < std::ssize(operands_); ++slot) {
@@ -193,32 +255,37 @@ std::string ShaderWriter::entry_point(int64_t groups) {
   std::string buffers;
   std::string pointers;
   for (int slot = 0; slot < std::ssize(operands_); ++slot) {
-    buffers += formatted("    device {}{}* buffer{} [[buffer({})]],\n", slot < problem_.inputs.size() ? "const " : "",
-                         stored_types[static_cast<int>(operands_[slot].dtype)], slot, slot + 1);
-    pointers += formatted(", buffer{0} + words[{0}]", binding_of[slot]);
+    buffers +=
+        formatted("    device {}{}* buffer{} [[buffer({})]],\n", slot < problem_.inputs.size() ? "const " : "",
+                  stored_types[static_cast<int>(operands_[slot].dtype)], slot, Shader::first_operand_buffer + slot);
+    pointers += formatted(", buffer{} + words[{}]", binding_of[slot], Shader::first_origin_word + binding_of[slot]);
   }
   return formatted(R"(kernel void {}(
     constant long* words [[buffer(0)]],
+    device long* workspace [[buffer(1)]],
 {}    threadgroup long* scratch [[threadgroup(0)]],
     uint3 group [[threadgroup_position_in_grid]],
     uint3 groups [[threadgroups_per_grid]],
-    uint thread_index [[thread_index_in_threadgroup]],
-    uint simdgroup [[simdgroup_index_in_threadgroup]]) {{
-  const Operands at{{words{}}};
+    uint member [[thread_index_in_threadgroup]],
+    uint simdgroup [[simdgroup_index_in_threadgroup]],
+    uint lane [[thread_index_in_simdgroup]]) {{
+  const Operands at{{words, workspace{}}};
   const Index number = Index(group.y) * Index(groups.x) + Index(group.x);
-  if (number < {}) run(at, ThreadPosition{{number, int(thread_index), int(simdgroup), scratch}});
+  const int thread_index = simd_width > 1 ? int(simdgroup) * simd_width + int(lane) : int(member);
+  if (number < Index(words[{}])) run(at, ThreadPosition{{int(words[{}]), number, thread_index, scratch}});
 }}
 )",
-                   shader_.entry, buffers, pointers, number(groups));
+                   shader_.entry, buffers, pointers, Shader::groups_word, Shader::pass_word);
 }
 
-Shader ShaderWriter::finish(std::string_view file, int64_t groups, int64_t group_memory_bytes) {
+Shader ShaderWriter::finish(std::string_view file, Passes passes, int64_t group_memory_bytes) {
   constexpr int64_t group_memory_unit = 16;
   include(file);
   shader_.entry = formatted("baton_{}", file);
-  shader_.groups = groups;
+  largest_ = std::max({largest_, std::ranges::max(passes.groups), passes.workspace_bytes});
+  shader_.passes = std::move(passes);
   shader_.group_memory_bytes = round_up(std::max<int64_t>(group_memory_bytes, 1), group_memory_unit);
-  body_ += entry_point(groups);
+  body_ += entry_point();
   shader_.source = formatted("{}{}using Index = {};\n{}{}", kernel_file("numbers.metal"), kernel_file("math.metal"),
                              largest_ <= most_for_32_bits ? "int" : "long", kernel_file("place.metal"), body_);
   return std::move(shader_);

@@ -6,6 +6,9 @@
 
 namespace baton::metal {
 
+/// The threads in a SIMD-group of Apple's own GPUs.
+inline constexpr int apple_simd_width = 32;
+
 struct Gpu {
   std::string name;
   std::string system;    ///< The version of macOS.

@@ -124,8 +124,7 @@ void implement_command_buffers() {
     return self.status;
   });
   implement<CommandBuffer>(api::command_error, [](CommandBuffer& self) {
-    const char* text = self.error_code == error_page_fault ? "GPU address fault" : "injected failure";
-    return self.error_code == 0 ? nullptr : make_failure(self.error_code, text);
+    return self.error_code == 0 ? nullptr : make_failure(self.error_code, self.error_text);
   });
   implement<CommandBuffer>(api::gpu_start_time, [](CommandBuffer& self) { return valid_time(self, self.start_time); });
   implement<CommandBuffer>(api::gpu_end_time, [](CommandBuffer& self) { return valid_time(self, self.end_time); });
@@ -186,7 +185,10 @@ void dispatch(ComputeEncoder& encoder, const Size& groups, const Size& threads) 
   }
   ++world().counts.dispatches;
   encoder.add([launch, kept = encoder.bound, owner = static_cast<CommandBuffer*>(encoder.buffer)] {
-    if (!run_threads(launch)) owner->error_code = error_page_fault;
+    std::string fault = run_threads(launch);
+    if (fault.empty()) return;
+    owner->error_code = error_page_fault;
+    owner->error_text = std::move(fault);
   });
   if (!encoder.is_concurrent) encoder.order();
 }

@@ -20,42 +20,50 @@ namespace fs = std::filesystem;
 using Command = std::vector<std::string>;
 
 const Command& build_command() {
-  // Every load and store calls the double, which checks it against the bindings. Other undefined behaviour traps.
-  static const Command command{
-      METAL_DOUBLE_COMPILER,
-      "-x",
-      "c++",
-      "-std=gnu++14",
-      "-O1",
-      "-w",
-      "-pipe",
-      "-fPIC",
-      "-shared",
-      "-nostdlib",
-      "-nostdinc",
-      "-fno-exceptions",
-      "-fno-strict-aliasing",
-      "-fvisibility=hidden",
-      "-march=native",
-      "-fsanitize=kernel-address,signed-integer-overflow,shift-exponent,integer-divide-by-zero",
-      "-fsanitize-undefined-trap-on-error",
-      "--param=asan-stack=0",
-      "--param=asan-globals=0",
-      "--param=asan-instrumentation-with-call-threshold=0",
-      "-isystem",
-      METAL_DOUBLE_INCLUDE,
-      "-include",
-      "metal_stdlib"};
+  // ThreadSanitizer's hooks make every load and store call the double, which checks it against the bindings and for
+  // races. AddressSanitizer's would leave out a store that follows a load. Other undefined behaviour traps.
+  static const Command command{METAL_DOUBLE_COMPILER,
+                               "-x",
+                               "c++",
+                               "-std=gnu++14",
+                               "-O1",
+                               "-w",
+                               "-pipe",
+                               "-fPIC",
+                               "-shared",
+                               "-nostdlib",
+                               "-nostdinc",
+                               "-fno-exceptions",
+                               "-fno-strict-aliasing",
+                               "-fvisibility=hidden",
+                               "-march=native",
+                               "-fsanitize=thread,signed-integer-overflow,shift-exponent,integer-divide-by-zero",
+                               "-fsanitize-undefined-trap-on-error",
+                               "--param=tsan-instrument-func-entry-exit=0",
+                               "-isystem",
+                               METAL_DOUBLE_INCLUDE,
+                               "-include",
+                               "metal_stdlib"};
   return command;
 }
 
 const Command& check_command() {
-  static const Command command{METAL_DOUBLE_CLANG,  "-x",          "clcpp",
-                               "-cl-std=clc++2021", "-target",     "spir64",
-                               "-cl-no-stdinc",     "-Xclang",     "-cl-ext=-cl_khr_fp64,-__opencl_c_fp64",
-                               "-fsyntax-only",     "-Werror",     "-Wc++17-extensions",
-                               "-Wno-pass-failed",  "-isystem",    METAL_DOUBLE_INCLUDE,
-                               "-include",          "metal_stdlib"};
+  static const Command command{METAL_DOUBLE_CLANG,
+                               "-x",
+                               "clcpp",
+                               "-cl-std=clc++2021",
+                               "-target",
+                               "spir64",
+                               "-cl-no-stdinc",
+                               "-Xclang",
+                               "-cl-ext=-cl_khr_fp64,-__opencl_c_fp64",
+                               "-Werror",
+                               "-Wc++17-extensions",
+                               "-Wno-pass-failed",
+                               "-isystem",
+                               METAL_DOUBLE_INCLUDE,
+                               "-include",
+                               "metal_stdlib"};
   return command;
 }
 
@@ -110,7 +118,8 @@ std::string broken_rule(const std::string& code) {
   for_each_match(code, R"(\[\[(\w+))", [&](const std::smatch& match) {
     static const std::regex known{
         "buffer|threadgroup|thread_position_in_(grid|threadgroup)|threads_per_(grid|threadgroup)|"
-        "threadgroup_position_in_grid|threadgroups_per_grid|(thread|simdgroup)_index_in_threadgroup"};
+        "threadgroup_position_in_grid|threadgroups_per_grid|(thread|simdgroup)_index_in_threadgroup|"
+        "thread_index_in_simdgroup"};
     if (!std::regex_match(match.str(1), known)) fault = "unknown attribute " + match.str(1);
   });
   return fault;
@@ -131,19 +140,26 @@ std::map<std::string, Kernel> kernels_in(const std::string& source) {
   return kernels;
 }
 
+std::string without_comments(const std::string& source) { return replaced(source, "//[^\n]*", ""); }
+std::string without_attributes(const std::string& source) { return replaced(source, R"(\[\[[^\]]*\]\])", ""); }
+
+/// Runs clang on a source without attributes, and returns its errors.
+std::string run_as_opencl(const std::string& plain, const std::string& stem, Command options) {
+  // OpenCL has rules of its own for kernels, so they are checked as functions, with pointers for their arrays.
+  std::ofstream{stem + ".cl"} << replaced(replaced(plain, "kernel void", "void"),
+                                          R"(\bthreadgroup (\w+) (\w+)\[[^;]*;)", "threadgroup $1* $2;");
+  options.push_back(stem + ".cl");
+  std::string errors = run(check_command(), options, stem + ".log");
+  fs::remove(stem + ".cl");
+  return errors;
+}
+
 std::string build(const std::string& source, const std::map<std::string, Kernel>& kernels, const fs::path& library) {
-  const std::string commentless = replaced(source, "//[^\n]*", "");
+  const std::string commentless = without_comments(source);
   if (std::string fault = broken_rule(commentless); !fault.empty()) return fault;
-  const std::string plain = replaced(commentless, R"(\[\[[^\]]*\]\])", "");
+  const std::string plain = without_attributes(commentless);
   const std::string stem = library.string() + "." + std::to_string(getpid());
-  std::string errors;
-  if (!check_command().front().empty()) {
-    // OpenCL has rules of its own for kernels, so they are checked as functions, with pointers for their arrays.
-    std::ofstream{stem + ".cl"} << replaced(replaced(plain, "kernel void", "void"),
-                                            R"(\bthreadgroup (\w+) (\w+)\[[^;]*;)", "threadgroup $1* $2;");
-    errors = run(check_command(), {stem + ".cl"}, stem + ".log");
-    fs::remove(stem + ".cl");
-  }
+  std::string errors = check_command().front().empty() ? "" : run_as_opencl(plain, stem, {"-fsyntax-only"});
   if (!errors.empty()) return errors;
 
   std::string code = replaced(plain, R"(\bthreadgroup (\w+ \w+\[))", "static $1");
@@ -165,6 +181,19 @@ fs::path library_for(const std::string& source) {
 }
 
 }  // namespace
+
+std::string optimised_ir(const std::string& source) {
+  const std::string stem = library_for(source).string() + "." + std::to_string(getpid());
+  // Only the loops that ask for it are unrolled, so that a loop's body is one iteration of the source's.
+  const std::string errors =
+      run_as_opencl(without_attributes(without_comments(source)), stem,
+                    {"-O2", "-fno-unroll-loops", "-fno-vectorize", "-fno-slp-vectorize", "-mllvm",
+                     "-inline-threshold=1000000", "-S", "-emit-llvm", "-o", stem + ".ll"});
+  require(errors.empty(), errors);
+  std::string ir = read_file(stem + ".ll");
+  fs::remove(stem + ".ll");
+  return ir;
+}
 
 Compiled compile_source(const std::string& source) {
   Compiled compiled{kernels_in(source)};

@@ -59,6 +59,7 @@ struct Counts {
   int waits = 0;
   int compilations = 0;
   int graphs = 0;
+  std::int64_t matrix_multiplies = 0;  ///< Of 8x8 fragments, in the dispatches that have run.
 };
 
 /// Since the last call.
@@ -70,6 +71,20 @@ struct Compilation {
 };
 
 Compilation last_compilation();
+
+/// The instructions in one loop of a shader, those of its inner loops included.
+struct LoopCounts {
+  int scalar_loads = 0;  ///< From device memory, as are the vectors.
+  int vector_loads = 0;
+  int threadgroup_loads = 0;
+  int divisions = 0;  ///< Of integers, by anything but a constant.
+  int matrix_multiplies = 0;
+
+  friend bool operator==(const LoopCounts&, const LoopCounts&) = default;
+};
+
+/// Each loop that is left in a shader once clang has optimised it. Apple's compiler is also LLVM, but not the same.
+std::vector<LoopCounts> count_loops(const std::string& source);
 
 /// By class.
 std::map<std::string, int> live_objects();

@@ -49,6 +49,7 @@ struct CommandBuffer : Object {
   bool has_open_encoder = false;
   int polls = 0;
   Int error_code = 0;
+  std::string error_text = "injected failure";
   double start_time = 0;
   double end_time = 0;
 };

@@ -28,6 +28,9 @@ struct Compiled {
 
 Compiled compile_source(const std::string& source);
 
+/// What clang's optimiser makes of a source, as LLVM IR with every call inlined.
+std::string optimised_ir(const std::string& source);
+
 struct Launch {
   Kernel kernel;
   std::map<Uint, std::span<std::byte>> buffers;
@@ -37,7 +40,7 @@ struct Launch {
   int simd_width = 32;
 };
 
-/// Stops at the first access outside the bindings, and then returns false.
-bool run_threads(const Launch& launch);
+/// Stops at the first race, or access outside the bindings, and describes it. Otherwise it returns nothing.
+std::string run_threads(const Launch& launch);
 
 }  // namespace baton::metal::imitation

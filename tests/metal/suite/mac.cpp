@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "core/background.hpp"
+#include "problem/simplify.hpp"
 #include "runtime/device_state.hpp"
 
 namespace baton::metal {
@@ -52,6 +53,14 @@ std::vector<std::string> OnMac::expect_right(const Case& test_case, const RouteF
     routes.push_back(outcome.route);
   }
   return routes;
+}
+
+Route OnMac::route_named(std::string_view name, const Case& test_case) const {
+  Offers offers{.wanted = name};
+  backend->offer(simplify(test_case.problem), offers);
+  EXPECT_EQ(offers.routes.size(), 1) << name;
+  EXPECT_EQ(offers.routes.at(0).name, name);
+  return offers.routes.at(0);
 }
 
 }  // namespace baton::metal

@@ -23,12 +23,19 @@ class OnMac : public testing::Test {
   /// Holds each route of the case against the reference, and returns their names.
   std::vector<std::string> expect_right(const Case& test_case, const RouteFilter& filter = {});
 
+  /// The back end's route of this name, whether or not it would be offered unasked.
+  Route route_named(std::string_view name, const Case& test_case) const;
+
   std::shared_ptr<Backend> backend;
 
  private:
   std::map<std::string, int> objects_before_;
   std::optional<Device> device_;
 };
+
+inline RouteFilter named(std::string_view name) {
+  return [name](const Route& route) { return route.name == name; };
+}
 
 inline bool is_general(const Route& route) { return !route.specialised; }
 

@@ -3,7 +3,7 @@
 
 #include "baton/kernel.hpp"
 #include "metal/suite/mac.hpp"
-#include "problem/simplify.hpp"
+#include "problem/lower/attention.hpp"
 #include "routing/routes.hpp"
 #include "runtime/device_state.hpp"
 
@@ -52,7 +52,8 @@ TEST_F(MetalRoutes, PredictionsFollowTheShape) {
   EXPECT_EQ(best(4096, 4096, 4096), "metal.mps");
   start();
   EXPECT_EQ(best(256, 256, 256), "metal.simdgroup");
-  EXPECT_EQ(best(1, 1000, 512), "metal.dot");
+  EXPECT_EQ(best(1, 1000, 512), "metal.gemv");
+  EXPECT_EQ(best(1, 1000, 8), "metal.dot");
 }
 
 TEST_F(MetalRoutes, AWantedRouteIsReadyAtEverySizeOnceItHasRunAtOne) {
@@ -60,18 +61,31 @@ TEST_F(MetalRoutes, AWantedRouteIsReadyAtEverySizeOnceItHasRunAtOne) {
   const auto softmax = [](int64_t length) {
     return cases::of("softmax", lower::Softmax{lower::AxisList::of("softmax", {1})}, {cases::dense(f32, {6, length})});
   };
+  const auto convolution = [](int64_t groups) {
+    return [groups](int64_t width) {
+      return cases::of("conv", lower::Conv2d{.padding = 1, .groups = groups},
+                       {cases::channels_last(f32, {1, 8, 5, width}), cases::channels_last(f32, {8, 8 / groups, 3, 3})});
+    };
+  };
+  const auto attention = [](int64_t length) {
+    const Operand heads = cases::dense(f32, {2, length, 16});
+    return cases::of("causal", lower::DotProductAttention{.is_causal = true}, {heads, heads, heads});
+  };
   const std::vector<std::pair<std::string, std::function<Case(int64_t)>>> streams{
+      {"metal.simdgroup/64x64", [](int64_t k) { return product(37, 35, k); }},
+      {"metal.simdgroup/32x32", convolution(1)},
+      {"metal.depthwise", convolution(8)},
+      {"metal.gemv/rows", [](int64_t k) { return product(1, 35, k); }},
+      {"metal.flash", attention},
       {"metal.simdgroup/64x64", [](int64_t m) { return product(m, 35, 50); }},
       {"metal.dot", [](int64_t k) { return product(37, 35, k); }},
       {"metal.reduce", softmax}};
   for (const auto& [name, case_of] : streams) {
-    for (const int64_t size : {70, 1, 2, 300}) {
-      Offers offers{.wanted = name};
-      backend->offer(simplify(case_of(size).problem), offers);
-      ASSERT_EQ(offers.routes.size(), 1) << name;
-      EXPECT_EQ(offers.routes[0].name, name);
-      EXPECT_TRUE(size == 70 || is_ready(offers.routes[0])) << name << " at " << size;
-      offers.routes[0].prepare();
+    // The last size splits k, or the rows, into passes.
+    for (const int64_t size : {70, 1, 2, 300, 20000}) {
+      const Route route = route_named(name, case_of(size));
+      EXPECT_TRUE(size == 70 || is_ready(route)) << name << " at " << size;
+      route.prepare();
     }
   }
 }
@@ -117,9 +131,16 @@ TEST_F(MetalRoutes, EachShaderIsRightWith64BitIndices) {
   start();
   imitation::set_faults({.original = "using Index = int", .replacement = "using Index = long"});
   const Operand image = cases::channels_last(f32, {2, 8, 9, 7});
-  const auto is_own = [](const Route& route) { return is_general(route) && !route.vendor; };
+  const Operand heads = cases::dense(f32, {40, 16});
+  const auto is_own = [](const Route& route) {
+    return is_general(route) && !route.vendor && route.name.starts_with("metal.") &&
+           route.name.find('+') == std::string::npos;
+  };
   for (const Case& one :
        {cases::of("conv", lower::Conv2d{.padding = 1}, {image, cases::dense(f32, {16, 8, 3, 3})}),
+        cases::of("depthwise", lower::Conv2d{.groups = 8}, {image, cases::dense(f32, {8, 1, 3, 3})}),
+        product(1, 35, 600),
+        cases::of("attention", lower::DotProductAttention{.is_causal = true}, {heads, heads, heads}),
         cases::of("pool", lower::Pool2d{.size = 3}, {image}),
         cases::of("argmax", lower::ReduceAxes{lower::Statistic::argmax, lower::AxisList::of("", {1})}, {image}),
         cases::of("relu", lower::Elementwise{&function_named("relu")}, {image})}) {
@@ -149,11 +170,10 @@ TEST_F(MetalRoutes, AWrongMpsIsDroppedAtFirstUseAndLogged) {
 
 TEST_F(MetalRoutes, AShaderThatIsRejectedOrWrongGivesWayToAnother) {
   const std::vector<std::array<std::string, 3>> faults{
-      {"metal::simdgroup_store", "metal::simdgroup_stor", "rejected the shader"},
-      {"accumulator.multiply_add(here, a_tile, b_tile);\n    barrier();",
-       "accumulator.multiply_add(here, a_tile, b_tile);", "wrongly"},
-      {"smaller(tile.row + SliceOfA::line(thread_index, i), size::rows(at) - 1)",
-       "tile.row + SliceOfA::line(thread_index, i)", "address fault"}};
+      {"metal::simdgroup_multiply_accumulate", "metal::simdgroup_multiply_add", "rejected the shader"},
+      // As on a GPU whose lanes hold other elements of a matrix.
+      {"(lane >> 1 & 3) | (lane >> 2 & 4)", "lane >> 2", "wrongly"},
+      {"smaller(number, Operand::line_count(at) - 1)", "number", "address fault"}};
   for (const auto& [original, replacement, symptom] : faults) {
     const Device device = start_device();
     imitation::set_faults({.original = original, .replacement = replacement});

@@ -1,0 +1,102 @@
+#include "metal/routes/probe_problems.hpp"
+
+#include <limits>
+
+#include "core/text.hpp"
+#include "problem/simplify.hpp"
+#include "problem/slots.hpp"
+
+namespace baton::metal {
+namespace {
+
+const Window probe_window{.size = {3, 2}, .stride = {1, 2}, .pad_before = {1, 1}, .pad_after = {1, 0}};
+
+DType probe_dtype(const Problem& problem) {
+  const std::vector<const Source*> sources = sources_of(problem);
+  return !sources.empty() && sources.front()->dtype() == DType::f16 ? DType::f16 : DType::f32;
+}
+
+Source add_source(Problem& probe, DType dtype, const Layout& layout) {
+  return {add_input(probe, {layout, dtype}), layout.shape};
+}
+Source add_dense(Problem& probe, DType dtype, const Dims& shape) { return add_source(probe, dtype, row_major(shape)); }
+
+Problem with_output(Problem probe, DType dtype, const Expr& value = Expr::result(0, DType::f32)) {
+  probe.outputs = {{value, {row_major(probe.shape), dtype}}};
+  return simplify(probe);
+}
+
+Problem matmul_probe(DType dtype, int64_t m, int64_t n, int64_t k, bool transposes_b) {
+  Problem probe{.shape = {m, n}};
+  probe.kind = Matmul{add_dense(probe, dtype, {m, k}),
+                      add_source(probe, dtype, transposes_b ? Layout{{k, n}, {1, k}} : row_major(Dims{k, n}))};
+  return with_output(probe, dtype);
+}
+
+Problem conv_probe(DType dtype, int64_t filters, int64_t groups) {
+  constexpr int64_t channels = 20;
+  Problem probe{.shape = {1, 7, 5, filters}};
+  probe.kind = Conv{.image = add_dense(probe, dtype, {1, 7, 9, channels}),
+                    .filter = add_dense(probe, dtype, {filters, 3, 2, channels / groups}),
+                    .window = probe_window,
+                    .groups = groups};
+  return with_output(probe, dtype);
+}
+
+Problem pool_probe(DType dtype, Pooling pooling) {
+  Problem probe{.shape = {1, 7, 5, 20}};
+  probe.kind = Pool{add_dense(probe, dtype, {1, 7, 9, 20}), probe_window, pooling};
+  return with_output(probe, dtype);
+}
+
+/// Causal, over two tiles of keys.
+Problem attention_probe(DType dtype) {
+  constexpr int64_t length = 37;
+  constexpr int64_t head = 24;
+  const Expr product = Expr::result(0, DType::f32);
+  const Expr is_later = call(Op::less, {Expr::index(0), Expr::index(1)});
+  Problem probe{.shape = {length, head}};
+  probe.kind =
+      Attention{.query = add_dense(probe, dtype, probe.shape),
+                .key = add_source(probe, dtype, {{head, length}, {1, head}}),
+                .value = add_dense(probe, dtype, probe.shape),
+                .score = select(is_later, constant_like(product, -std::numeric_limits<double>::infinity()), product)};
+  return with_output(probe, dtype);
+}
+
+Problem reduce_probe(DType dtype, const Dims& shape) {
+  Problem probe{.shape = shape};
+  const Expr x = add_dense(probe, dtype, shape).value;
+  probe.kind = Reduce{1, {{Combine::sum, x}}};
+  return with_output(probe, dtype, x - Expr::result(0, DType::f32));
+}
+
+/// Fast math would lose the NaN in the maximum, and overflow in the tanh.
+Problem map_probe(DType dtype) {
+  Problem probe{.shape = {9, 150}};
+  const Expr x = add_dense(probe, dtype, probe.shape).value;
+  return with_output(probe, dtype, call(Op::tanh, {call(Op::maximum, {x, constant_like(x, 0)}) * 100}));
+}
+
+}  // namespace
+
+std::vector<Problem> probe_problems(std::string_view route, const Problem& problem) {
+  const DType dtype = probe_dtype(problem);
+  if (problem.as<Matmul>() != nullptr) {
+    // A GEMV adds up its lanes in another way for each orientation of its matrix.
+    return {matmul_probe(dtype, 37, 35, 150, false), matmul_probe(dtype, 3, 5, 600, route == "metal.gemv/rows")};
+  }
+  if (problem.as<Conv>() != nullptr)
+    return {route == "metal.depthwise" ? conv_probe(dtype, 20, 20) : conv_probe(dtype, 35, 1)};
+  if (const auto* pool = problem.as<Pool>()) return {pool_probe(dtype, pool->pooling)};
+  if (problem.as<Attention>() != nullptr) return {attention_probe(dtype)};
+  if (problem.as<Reduce>() != nullptr) return {reduce_probe(dtype, {9, 150}), reduce_probe(dtype, {2, 16400})};
+  return {map_probe(dtype)};
+}
+
+std::string probe_key(std::string_view route, const Problem& problem) {
+  const int pooling = problem.as<Pool>() != nullptr ? static_cast<int>(problem.as<Pool>()->pooling) : 0;
+  return formatted("{} {} {} {}", route, kind_name(problem), probe_dtype(problem), pooling);
+}
+
+}  // namespace baton::metal
