@@ -1,9 +1,10 @@
-// Flash attention. A threadgroup owns `tile_rows` queries, eight to a SIMD-group, and walks over the keys in tiles with an
-// online softmax, so no score leaves the registers. The fragment that receives the scores becomes the left operand of the
-// product with the values.
+// Flash attention. A threadgroup owns `tile_rows` queries, eight to a SIMD-group, and walks over the keys in tiles with
+// an online softmax, so no score leaves the registers. The fragment that receives the scores becomes the left operand
+// of the product with the values.
 //
 // Heads that share their keys and values (grouped-query attention) are packed into the rows, head after head. So they
 // share each tile's loads, and a step that decodes one token still has several rows.
+
 // Merges the values of the four lanes that share a row.
 template <class Reducer>
 inline Reducer merge_along_row(Reducer own) {

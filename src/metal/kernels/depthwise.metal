@@ -1,5 +1,6 @@
-// Depthwise convolution: each filter reads one channel, so there is nothing to share through threadgroup memory. A thread
-// owns four channels of a strip of neighbouring output pixels, and loads each tap's weights once for the whole strip.
+// Depthwise convolution: each filter reads one channel, so there is nothing to share through threadgroup memory. A
+// thread owns four channels of a strip of neighbouring output pixels, and loads each tap's weights once for the whole
+// strip.
 struct OwnChannels {
   Index filter[vector_size];  // Those past the last repeat the last.
   Index image[vector_size];

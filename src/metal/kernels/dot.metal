@@ -1,5 +1,5 @@
-// Each element of a product is a dot product, which a few threads reduce as a row. This takes any product, and suits those
-// that reuse too little to gain from tiles.
+// Each element of a product is a dot product, which a few threads reduce as a row. This takes any product, and suits
+// those that reuse too little to gain from tiles.
 struct OutputElement {
   Batch batch;
   Row row;

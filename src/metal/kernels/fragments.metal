@@ -14,7 +14,7 @@ inline Fragment zero_fragment() { return metal::make_filled_simdgroup_matrix<flo
 
 // Loading by lane, and not by `simdgroup_load`, widens the elements and takes a tile in either orientation.
 template <int row_stride, int column_stride>
-inline void load_fragment(thread Fragment& fragment, threadgroup const Element* corner, int lane) {
+inline void load_fragment(thread Fragment& loaded, threadgroup const Element* corner, int lane) {
   threadgroup const Element* own = corner + fragment_row(lane) * row_stride + fragment_column(lane) * column_stride;
-  UNROLL for (int i = 0; i < 2; ++i) fragment.thread_elements()[i] = ElementFormat::load(own[i * column_stride]);
+  UNROLL for (int i = 0; i < 2; ++i) loaded.thread_elements()[i] = ElementFormat::load(own[i * column_stride]);
 }

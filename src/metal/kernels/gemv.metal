@@ -1,5 +1,6 @@
-// Matrix-vector products (GEMV), which are bound by reading the matrix once. `Matrix` is the large operand, and each line
-// of the other, `Input`, is a vector. At each step a lane multiplies a 4x4 block of the matrix, which is four vector loads.
+// Matrix-vector products (GEMV), which are bound by reading the matrix once. `Matrix` is the large operand, and each
+// line of the other, `Input`, is a vector. At each step a lane multiplies a 4x4 block of the matrix, which is four
+// vector loads.
 //
 // The lanes of a SIMD-group lie along the matrix's contiguous axis. If that is depth, all 32 share four outputs and add
 // up with `simd_sum`. Otherwise eight (`lanes_across`) lie side by side, four deep.

@@ -1,5 +1,5 @@
-// A thread's position in the grid. Each kernel file defines `run(at, here)`, which the generated entry point calls. `at`
-// holds the operands, and the generated functions read and write through it.
+// A thread's position in the grid. Each kernel file defines `run(at, here)`, which the generated entry point calls.
+// `at` holds the operands, and the generated functions read and write through it.
 struct ThreadPosition {
   int pass;  // A shader may be dispatched several times in a row, and hand results on through `at.workspace`.
   Index group;

@@ -1,5 +1,5 @@
-// Tiles without matrix instructions, for integers and for any GPU. The threads form a grid 16 wide that repeats over the
-// tile, and each keeps the sums that fall to it in registers.
+// Tiles without matrix instructions, for integers and for any GPU. The threads form a grid 16 wide that repeats over
+// the tile, and each keeps the sums that fall to it in registers.
 struct ScalarSums {
   enum : int {
     grid_width = 16,

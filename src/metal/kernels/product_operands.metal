@@ -58,7 +58,9 @@ inline Vector load_vector(thread const Operands& at, Batch batch, Line<Operand> 
 
   Vector vector = zero_vector();
   UNROLL for (int i = 0; i < vector_size; ++i) {
-    if (!is_checked || depth_left > 0) vector[i] = ElementFormat::store(Operand::element(at, batch, line.position, depth));
+    if (!is_checked || depth_left > 0) {
+      vector[i] = ElementFormat::store(Operand::element(at, batch, line.position, depth));
+    }
     if (along_depth) {
       depth = next_depth(at, depth);
       --depth_left;

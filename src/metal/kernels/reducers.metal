@@ -1,5 +1,6 @@
 // The kinds of reduction, and how threads merge their partial results: by shuffles within a SIMD-group, and through
-// threadgroup memory beyond it. Where the width of a SIMD-group is not known, `simd_width` is 1, and nothing is shuffled.
+// threadgroup memory beyond it. Where the width of a SIMD-group is not known, `simd_width` is 1, and nothing is
+// shuffled.
 inline float shuffle_xor(float x, int mask) { return metal::simd_shuffle_xor(x, ushort(mask)); }
 inline int shuffle_xor(int x, int mask) { return metal::simd_shuffle_xor(x, ushort(mask)); }
 inline bool shuffle_xor(bool x, int mask) { return shuffle_xor(int(x), mask) != 0; }
@@ -52,7 +53,9 @@ struct ArgMax {
     if (beats(x.value, y.value) || (!beats(y.value, x.value) && x.position < y.position)) return x;
     return y;
   }
-  static ArgMax shuffled(ArgMax x, int mask) { return ArgMax{shuffle_xor(x.value, mask), shuffle_xor(x.position, mask)}; }
+  static ArgMax shuffled(ArgMax x, int mask) {
+    return ArgMax{shuffle_xor(x.value, mask), shuffle_xor(x.position, mask)};
+  }
   static long result(ArgMax best) { return best.position; }
 };
 
@@ -69,8 +72,8 @@ inline Sum<float> merge_in_simdgroup(Sum<float> total, int spacing, int span) {
   return merge_in_simdgroup<Sum<float>>(total, spacing, span);
 }
 
-// Merges the results of each set of `lanes` threads that lie `spacing` apart, and gives it to them all. Both numbers are
-// powers of two. Every thread of the threadgroup must call it.
+// Merges the results of each set of `lanes` threads that lie `spacing` apart, and gives it to them all. Both numbers
+// are powers of two. Every thread of the threadgroup must call it.
 template <class Reducer>
 inline Reducer merge_lanes(ThreadPosition here, Reducer total, int lanes, int spacing) {
   const int radix = 8;  // So one round merges the SIMD-groups of 256 threads.

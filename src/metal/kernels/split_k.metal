@@ -1,6 +1,6 @@
-// Split-K, for a product with too few outputs to fill the GPU. In pass 0 each split sums its own range of depth into the
-// workspace. Pass 1 adds the splits in order, so the result is the same at every run, and applies the epilogue. With one
-// split, pass 0 does it all.
+// Split-K, for a product with too few outputs to fill the GPU. In pass 0 each split sums its own range of depth into
+// the workspace. Pass 1 adds the splits in order, so the result is the same at every run, and applies the epilogue.
+// With one split, pass 0 does it all.
 struct DepthRange {
   Index begin;
   Index end;
@@ -43,7 +43,9 @@ inline void add_splits(thread const Operands& at, ThreadPosition here) {
   const Index element = here.group * group_size + here.thread_index;
   if (element >= count) return;
   Value sum = 0;
-  for (Index split = 0; split < size::splits(at); ++split) sum = math::add(sum, partial_sums(at)[split * count + element]);
+  for (Index split = 0; split < size::splits(at); ++split) {
+    sum = math::add(sum, partial_sums(at)[split * count + element]);
+  }
   const Index line = element / size::columns(at);
   store(at, batch_at(at, line / size::rows(at)), row_at(at, line % size::rows(at)), element % size::columns(at),
         Results{sum});

@@ -30,7 +30,9 @@ struct RowElements {
   RowIndices row;
   Results results;
 
-  typename Term::Type next(thread const Operands& at, Index position) { return Term::element(at, row, position, results); }
+  typename Term::Type next(thread const Operands& at, Index position) {
+    return Term::element(at, row, position, results);
+  }
 };
 
 // The result of a reduction, for every lane, if this pass can know it. `Term::element` gives what is reduced.

@@ -1,6 +1,6 @@
 // Tiled GEMM. A threadgroup computes one tile of the output, and walks along k (`depth`) in blocks: its threads copy a
-// block of A and one of B into threadgroup memory, and `Accumulator` multiplies them. A first loop takes the blocks that
-// need no bounds checks, and a second takes the rest.
+// block of A and one of B into threadgroup memory, and `Accumulator` multiplies them. A first loop takes the blocks
+// that need no bounds checks, and a second takes the rest.
 struct Tile {
   Index split;
   Index batch;
@@ -17,8 +17,8 @@ inline Tile tile_of(thread const Operands& at, Index group) {
               group % across * tile_columns};
 }
 
-// One thread's share in copying an operand's blocks of `lines` by `tile_depth`. A block keeps the orientation that it has
-// in device memory, so both the loads and the stores are vectors.
+// One thread's share in copying an operand's blocks of `lines` by `tile_depth`. A block keeps the orientation that it
+// has in device memory, so both the loads and the stores are vectors.
 template <class Operand, int lines>
 struct BlockLoader {
   enum : int {

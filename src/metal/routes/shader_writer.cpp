@@ -201,9 +201,10 @@ void ShaderWriter::vector_source(std::string_view name, const Source& source, co
 
   body_ += formatted("inline Vector {}_vector({}) {{\n", name, parameters(coordinates));
   const std::optional<int> slot = plain_input(source);
+  const bool has_packed_type =
+      source.dtype() == vector_dtype(problem_) && (is_floating(source.dtype()) || source.dtype() == DType::i32);
   // Along an axis of one element no vector is ever whole. It counts as contiguous, so the shader stays the same.
-  if (slot && source.dtype() == vector_dtype(problem_) && source.dtype() != DType::i64 &&
-      (operands_[*slot].strides[axis] == 1 || source.shape[axis] <= 1)) {
+  if (slot && has_packed_type && (operands_[*slot].strides[axis] == 1 || source.shape[axis] <= 1)) {
     body_ += locate(source.shape, coordinates);
     body_ += formatted("  return *(device const Vector*)&{};\n}}\n",
                        element(*slot, operands_[*slot], axis_names(source.shape.size())));

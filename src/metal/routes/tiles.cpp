@@ -72,7 +72,7 @@ void add_tiled_variants(const Gpu& gpu, const Problem& problem, Offers& offers, 
   } else {
     add_family("metal.simdgroup", simdgroup_tilings);
   }
-  if (result_type(problem) == DType::i64) return offers.refuse("metal.plain", "does not take i64");
+  if (size_of(result_type(problem)) != 4) return offers.refuse("metal.plain", "sums only in f32 and i32");
   add_family("metal.plain", {&plain_tiling, 1});
 }
 

@@ -104,8 +104,9 @@ void for_each_match(const std::string& text, const char* pattern, const Visit& v
 }
 
 std::string broken_rule(const std::string& code) {
-  constexpr std::array<std::pair<const char*, const char*>, 5> rules{{
+  constexpr std::array<std::pair<const char*, const char*>, 6> rules{{
       {R"(\b(double|long long|goto|virtual|throw|new|delete|dynamic_cast|typeid|register)\b)", "Metal lacks this"},
+      {R"(\b(vertex|fragment|ray_data|object_data|threadgroup_imageblock)\b)", "this is a keyword in Metal"},
       {R"(\[[&=]?\] ?[({])", "Metal has no lambdas"},
       {R"((struct|class) [\w<>]+ : )", "Metal has no derived classes"},
       {R"([(,;{]\s*(const )?[\w:<>]+[*&] \w+)", "a pointer or a reference needs an address space"},

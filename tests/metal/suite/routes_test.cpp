@@ -260,6 +260,7 @@ TEST_F(MetalRoutes, TheShaderChecksCatchWhatMetalWouldReject) {
   EXPECT_EQ(verdict("x[0] = y[0];"), "nothing was thrown");
   EXPECT_THAT(verdict("thread float* p = x;"), HasSubstr("cannot initialize"));
   EXPECT_THAT(verdict("float* p = x;"), HasSubstr("needs an address space"));
+  EXPECT_THAT(verdict("float fragment = 0;"), HasSubstr("keyword"));
   EXPECT_THAT(verdict("y[0] = 1;"), HasSubstr("read-only"));
   EXPECT_THAT(verdict("x[0] = y[0] * 0.1;"), HasSubstr("double precision"));
   EXPECT_THAT(verdict("x[0] = metal::erf(y[0]);"), HasSubstr("no member named"));
