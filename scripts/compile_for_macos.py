@@ -1,6 +1,8 @@
 """Compiles each source file of the library and the command for arm64 macOS, with Zig's clang, libc++ and SDK headers.
 
-Usage: compile_for_macos.py BUILD_FOLDER
+Usage: compile_for_macos.py BUILD_FOLDER [INCLUDE_FOLDER]
+
+The libraries in INCLUDE_FOLDER are used in place of the system's, as Homebrew's newer fmt and Highway would be.
 """
 
 import json
@@ -74,7 +76,8 @@ def main() -> None:
         # Linux's own headers lie beside these, and must stay out of sight.
         headers = Path(folder)
         for name in THIRD_PARTY:
-            (headers / name).symlink_to(Path("/usr/include") / name)
+            choices = [Path(include, name).resolve() for include in [*sys.argv[2:], "/usr/include"]]
+            (headers / name).symlink_to(next(filter(Path.exists, choices), choices[-1]))
         (headers / "common.hpp").write_text("".join(f"#include <{name}>\n" for name in [*PRECOMPILED, "fmt/core.h"]))
         compiler = clang(headers)
         precompile = ["-x", "c++-header", "-fpch-instantiate-templates", f"{folder}/common.hpp", "-o", f"{folder}/pch"]

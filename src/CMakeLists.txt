@@ -10,7 +10,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR MATCHES x86_64)
   target_compile_options(baton PRIVATE -mtune=znver2)
 endif()
 # Clang 19 warns of what libstdc++ 12 itself calls in a stable sort.
-target_compile_options(baton PRIVATE $<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
+target_compile_options(baton PRIVATE $<$<CXX_COMPILER_ID:Clang,AppleClang>:-Wno-deprecated-declarations>)
 add_subdirectory(cpu)
 add_subdirectory(cuda)
 add_subdirectory(metal)

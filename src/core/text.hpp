@@ -32,7 +32,12 @@ std::string format_erased(fmt::string_view pattern, fmt::format_args values);
 
 template <class... Values>
 std::string formatted(Pattern<Values...> pattern, const Values&... values) {
-  const auto erase = [&](const auto&... shown) { return format_erased(pattern, fmt::make_format_args(shown...)); };
+#if FMT_VERSION >= 100000
+  const fmt::string_view text = pattern.get();
+#else
+  const fmt::string_view text = pattern;
+#endif
+  const auto erase = [&](const auto&... shown) { return format_erased(text, fmt::make_format_args(shown...)); };
   return erase(printable(values)...);
 }
 

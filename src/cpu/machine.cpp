@@ -56,8 +56,20 @@ int64_t system_number(const char* name) {
   return sysctlbyname(name, &number, &size, nullptr, 0) == 0 ? number : 0;
 }
 
+std::string system_string(const char* name) {
+  std::array<char, 128> text{};
+  std::size_t size = text.size() - 1;
+  return sysctlbyname(name, text.data(), &size, nullptr, 0) == 0 ? text.data() : "";
+}
+
+/// All but the efficiency cores. An M5 Max has two levels of fast cores, and no slow ones.
 int usable_cores() {
-  const int64_t fast_cores = system_number("hw.perflevel0.physicalcpu");
+  int64_t fast_cores = 0;
+  for (int level = 0; level < system_number("hw.nperflevels"); ++level) {
+    const std::string name = system_string(formatted("hw.perflevel{}.name", level).c_str());
+    if (level > 0 && (name.empty() || name == "Efficiency")) continue;
+    fast_cores += system_number(formatted("hw.perflevel{}.physicalcpu", level).c_str());
+  }
   return static_cast<int>(fast_cores > 0 ? fast_cores : system_number("hw.physicalcpu"));
 }
 
@@ -188,9 +200,7 @@ Machine detect_machine() {
 
 std::string processor_name() {
 #if defined(__APPLE__)
-  std::array<char, 128> name{};
-  std::size_t size = name.size() - 1;
-  if (sysctlbyname("machdep.cpu.brand_string", name.data(), &size, nullptr, 0) == 0) return name.data();
+  if (std::string name = system_string("machdep.cpu.brand_string"); !name.empty()) return name;
 #endif
   std::ifstream facts{"/proc/cpuinfo"};
   for (std::string line; std::getline(facts, line);) {
