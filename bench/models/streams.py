@@ -67,7 +67,7 @@ def pages(random: np.random.Generator, count: int) -> Iterator[Feed]:
     )
 
 
-STREAMS = {
+STREAMS: dict[str, tuple[Callable[[], str], Callable[[np.random.Generator, int], Iterator[Feed]]]] = {
     "sentences": (lambda: hub_file("onnx/model.onnx"), sentences),
     "sentences_8_bit": (lambda: hub_file("onnx/model_quantized.onnx"), sentences),
     "text_lines": (lambda: ocr_file("PP-OCRv6_rec_small.onnx"), text_lines),
@@ -105,7 +105,7 @@ def measure(runner: str, model: str, folder: Path) -> dict[str, float]:
     seconds_of(first)
     figures = {"cold": sum(map(seconds_of, calls))}
     if runner == "baton":
-        figures["bind_ms"] = graph.statistics.mean_bind_microseconds / 1e3
+        figures["bind_ms"] = graph.statistics().mean_bind_microseconds / 1e3
         figures["warm"] = sum(map(seconds_of, calls))
     figures["peak_mb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
     np.save(folder / f"{runner}.npy", run(read_feed(calls[-1])))

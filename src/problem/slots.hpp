@@ -10,13 +10,13 @@ namespace baton {
 template <class Int>
 std::vector<int> compact_inputs(BasicProblem<Int>& problem);
 
-/// The same for scalars.
+/// As `compact_inputs`, for scalars.
 template <class Int>
 std::vector<int> compact_scalars(BasicProblem<Int>& problem);
 
 /// `items[slot]` for each of `slots`.
 template <class T>
-std::vector<T> picked(const std::vector<T>& items, const std::vector<int>& slots) {
+std::vector<T> picked(const std::vector<T>& items, std::span<const int> slots) {
   std::vector<T> result;
   result.reserve(slots.size());
   for (const int slot : slots) result.push_back(items[slot]);

@@ -1,4 +1,5 @@
-// For each pass, a graph that it changes and a near miss that it must leave alone. Each is held against the reference.
+// For each pass, a graph that it changes and a near miss that it must leave alone. Each is checked against the
+// reference.
 #include "core/text.hpp"
 #include "support/tensors.hpp"
 
@@ -7,7 +8,7 @@ namespace {
 
 using testing::ElementsAre;
 
-/// It also runs on the scripted device, for which autocast narrows as it does for a GPU.
+/// These tests also run on the scripted device, where autocast lowers precision as it does on a GPU.
 class Pass : public OnDevice {
  protected:
   Device device() const override { return GetParam() == "scripted" ? scripted.device : OnDevice::device(); }
@@ -28,7 +29,7 @@ class Pass : public OnDevice {
                       {.weight = constant(channels), .bias = constant(channels)});
   }
 
-  /// The ops of each step.
+  /// Builds and runs the graph, checks its results against the reference, and returns each step's ops, as "matmul+add".
   std::vector<std::string> steps(const std::vector<Tensor>& outputs, double tolerance = 1e-5) {
     for (std::size_t i = 0; i < outputs.size(); ++i) graph().output("y" + std::to_string(i), outputs[i]);
     graph().build();
@@ -43,7 +44,8 @@ class Pass : public OnDevice {
     return names;
   }
 
-  /// Autocast took `count` products, and they read `dtype` if the device multiplies that faster than f32.
+  /// Expects that autocast changed `count` products, and that they read `dtype` if the device multiplies that faster
+  /// than f32.
   void expect_narrowed(int count, DType dtype) const {
     EXPECT_EQ(plan.passes.at("autocast"), count);
     const auto is_narrow = [&](const StepExplanation& step) {
@@ -244,7 +246,7 @@ TEST_P(Pass, AProductThatAsksForF32GetsItInANarrowGraph) {
   expect_narrowed(0, DType::f16);
 }
 
-TEST_P(Pass, ANormThatIsSpeltOutBecomesOneStep) {
+TEST_P(Pass, ANormThatIsDecomposedBecomesOneStep) {
   const Tensor x = input({2, 5, 24});
   const Tensor centred = x - mean(x, {.axis = -1, .keepdims = true});
   const Tensor deviation = sqrt(mean(centred * centred, {.axis = -1, .keepdims = true}) + (abs(constant({})) + 0.1));
@@ -256,7 +258,7 @@ TEST_P(Pass, AMeanOfColumnsStaysApartFromTheMapOverRows) {
   EXPECT_EQ(steps({x - mean(x, {.axis = -1})}).size(), 2);
 }
 
-TEST_P(Pass, AttentionThatIsSpeltOutBecomesOneStep) {
+TEST_P(Pass, AttentionThatIsDecomposedBecomesOneStep) {
   const Tensor scores = matmul(input({6, 5, 8}), input({6, 7, 8}).transpose()).reshape({2, 3, 5, 7});
   const Tensor weights = softmax((scores * 0.3) + input({2, 1, 1, 7}));
   EXPECT_EQ(steps({relu(matmul(weights.reshape({6, 5, 7}), input({6, 7, 4})))}).size(), 1);
@@ -280,6 +282,8 @@ TEST_P(Pass, AttentionReadsHeadsThatWereCopiedToFoldTheBatch) {
 TEST_P(Pass, ACopyThatMakesHeadsContiguousStays) {
   const Tensor keys = input({2, 8, 5}).transpose().contiguous().transpose();
   EXPECT_EQ(steps({matmul(softmax(matmul(input({2, 4, 8}), keys)), input({2, 5, 8}))}).size(), 2);
+  EXPECT_EQ(plan.passes.at("fuse_attention"), 1);
+  EXPECT_EQ(plan.passes.at("read_through_copies"), 0);
 }
 
 TEST_P(Pass, AMaskThatIsAlikeForAllQueriesIsComputedOnce) {
@@ -291,7 +295,7 @@ TEST_P(Pass, AMaskThatIsAlikeForAllQueriesIsComputedOnce) {
   EXPECT_EQ(plan.passes.at("shrink_broadcasts"), 1);
 }
 
-TEST_P(Pass, AFactorsScaleMovesToTheResult) {
+TEST_P(Pass, AnOperandsScaleMovesToTheResult) {
   const Tensor both = tanh(input({9, 2, 8}));
   const Tensor queries = both.slice(1, 0, 1).reshape({9, 8}) * 0.25;
   const Tensor keys = both.slice(1, 1, 2).reshape({9, 8}).transpose() / (constant({}) + 3);
@@ -357,7 +361,7 @@ TEST_P(Pass, ProjectionsOfOneTensorBecomeOneProduct) {
   EXPECT_EQ(plan.passes.at("fuse_horizontally"), 2);
 }
 
-TEST_P(Pass, SiblingsOfSiblingsAreMergedToo) {
+TEST_P(Pass, HorizontalFusionRepeatsOnFusedProducts) {
   const auto pair_of = [&](const Tensor& x) {
     return std::pair{matmul(x, constant({8, 8})), matmul(x, constant({8, 8}))};
   };

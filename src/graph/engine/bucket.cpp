@@ -4,6 +4,7 @@
 #include <set>
 
 #include "core/parallel.hpp"
+#include "core/threads/thread_pool.hpp"
 
 namespace baton {
 namespace {
@@ -31,6 +32,18 @@ std::vector<int64_t> bucket_bound(const ShapeEnv& env, const std::vector<int64_t
   return bound;
 }
 
+void for_each_group(const GraphVariant& variant, const Device& device, bool is_first,
+                    const std::function<void(int)>& job) {
+  const int count = static_cast<int>(variant.groups.size());
+  const bool is_host = Internal::state(device).is_host();
+  if (is_first && !is_host) return run_in_parallel(count, job);
+  // A fork waits for a background job but stops the pool's workers at their next lock, so such a job must not need
+  // them.
+  const bool works_alone = is_host || is_in_critical_section();
+  parallel_for(works_alone ? ThreadBudget{} : gpu_helper_budget(), count,
+               [&](int64_t group) { job(static_cast<int>(group)); });
+}
+
 Bucket::Bucket(std::shared_ptr<const GraphVariant> variant, std::vector<int64_t> bound, Options options, Router& router)
     : variant_(std::move(variant)),
       bound_(std::move(bound)),
@@ -43,17 +56,15 @@ Bucket::Bucket(std::shared_ptr<const GraphVariant> variant, std::vector<int64_t>
     const LaunchGroup& group = variant_->groups[number];
     if (group.command) return;
     Preference preference = group.preference;
-    preference.waits_for_best = options.waits_for_best;
+    // A graph's first answer waits for the kernels that serve all of its sizes, and for no others.
+    preference.waits_for_best = options.is_first && group.is_fixed;
+    if (options.is_first && !group.is_fixed && preference.tuning == Tuning::automatic)
+      preference.standbys = group.keeps_alignment ? Standbys::best : Standbys::all;
     preference.serves_other_sizes = !is_exact_ && !group.is_fixed;
     if (tunes_in_place_) preference.context = variant_->structure;
     autotuners_[number] = router.autotuner_for(variant_->problem_at(group.steps.front(), sizes_), preference);
   };
-  // Threads are only worth starting where routes may have to be compiled.
-  if (!is_host && options.waits_for_best) {
-    run_in_parallel(static_cast<int>(autotuners_.size()), choose);
-  } else {
-    for (int number = 0; number < std::ssize(autotuners_); ++number) choose(number);
-  }
+  for_each_group(*variant_, router.device(), options.is_first, choose);
 }
 
 std::shared_ptr<const Selection> Bucket::select(int group, const std::vector<int64_t>& variables,

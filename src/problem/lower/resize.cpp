@@ -7,13 +7,14 @@
 #include <utility>
 
 #include "core/text.hpp"
+#include "problem/lower/expr_math.hpp"
 #include "problem/lower/indexing.hpp"
 #include "problem/slots.hpp"
 
 namespace baton::lower {
 namespace {
 
-/// Output position `p` stands at `(p * step + shift) / unit` in the input. `unit` is even.
+/// Output position `p` maps to `(p * step + shift) / unit` in the input. `unit` is even.
 struct Line {
   SymInt step = 0;
   SymInt shift = 0;
@@ -26,6 +27,7 @@ Line line_of(Resize::CoordinateMode coordinate_mode, SymInt from, SymInt to, Sym
   if ((coordinate_mode == align_corners || coordinate_mode == pytorch_half_pixel) && to <= 1) return {};
   if (coordinate_mode == align_corners) return {2 * (from - 1), 0, 2 * (to - 1)};
   if (coordinate_mode == asymmetric) return {2 * down, 0, 2 * up};
+  if (coordinate_mode == tf_half_pixel_for_nn) return {2 * down, down, 2 * up};
   return {2 * down, down - up + (coordinate_mode == half_pixel_symmetric ? (from * up) - (to * down) : 0), 2 * up};
 }
 
@@ -45,19 +47,19 @@ SymInt scaled_extent(SymInt extent, const Resize::Axis& axis) {
   const double torch_scale = std::bit_cast<double>(axis.torch_scale);
   const auto scaled = [=](int64_t from, int64_t /*unused*/) {
     if (torch_scale != 0) return static_cast<int64_t>(static_cast<double>(from) * torch_scale);
-    // In f32, as ONNX infers it, for as long as that holds every whole number.
+    // Multiply in f32, as ONNX's shape inference does, unless an extent is above 2^24 and so not exact in f32.
     const int64_t exact = checked_multiply(from, scale.numerator) / scale.denominator;
     if (std::max(from, exact) > (int64_t{1} << std::numeric_limits<float>::digits)) return exact;
     return static_cast<int64_t>(static_cast<float>(from) * scale.rounded());
   };
-  // A whole scale gives a plain product, which later layers can reason about.
+  // An integer scale gives a plain product, which later layers can reason about.
   if (scale.denominator == 1 && (torch_scale == 0 || torch_scale == static_cast<double>(scale.numerator)))
     return extent * scale.numerator;
   return SymInt::opaque(formatted("scale by {}/{} {}", scale.numerator, scale.denominator, torch_scale), scaled, extent,
                         0);
 }
 
-/// What is read along one axis: `low`, or a blend with a `share` of `high`.
+/// The input positions sampled along one axis: `low` for nearest, or `low * (1 - share) + high * share` for linear.
 struct Taps {
   int axis;
   Expr low;
@@ -83,7 +85,7 @@ Fraction Fraction::of(float scale) {
   if (!(scale >= 0x1p-12F && scale <= 0x1p12F)) fail("resize: a scale is {}, but must be from 1/4096 to 4096", scale);
   constexpr int64_t unit = int64_t{1} << 36;
   Fraction rest{static_cast<int64_t>(static_cast<double>(scale) * unit), unit};
-  // The convergents of its continued fraction, of which the last is exact.
+  // Try the convergents of the scale's continued fraction, simplest first. The last is exact, so the loop ends.
   for (Fraction earlier{0, 1}, near{1, 0};;) {
     const int64_t whole = rest.numerator / rest.denominator;
     earlier = std::exchange(
@@ -121,6 +123,35 @@ SymLowered Resize::lower(SymOperands operands) const {
   }
   lowered.set_result(blend(taps, own_indices(input.rank()), input.dtype, is_linear), input.dtype, lowered.problem.shape,
                      memory_order(input), identity_axes(input.rank()));
+  return lowered;
+}
+
+SymLowered ResizeFilter::lower(SymOperands /*operands*/) const {
+  const SymInt from = input_extent;
+  const SymInt to = axis.extent < 0 ? scaled_extent(from, axis) : axis.extent;
+  if (from == 0 && to > 0) fail("resize: an empty axis can't become {} long", to);
+  const SymFraction scale = is_zero(axis.scale.numerator) ? SymFraction{maximum(to, 1), maximum(from, 1)} : axis.scale;
+  const Line line = line_of(coordinate_mode, from, to, scale);
+  const SymFraction width =
+      antialias ? SymFraction{maximum(scale.denominator, scale.numerator), scale.numerator} : SymFraction{1, 1};
+  const SymInt radius = ceil_div(width.numerator * (is_cubic ? 2 : 1), width.denominator);
+
+  SymLowered lowered{.problem = {.shape = {to, 2 * radius}}};
+  const auto number = [&](SymInt size) { return add_size(lowered, size); };
+  const Expr unit = number(line.unit);
+  const Expr step = number(line.step);
+  const Expr position = (Expr::index(0) * step) + number(line.shift);
+  const Expr pixel = expr::floor_divide(position, unit) + Expr::index(1) - number(radius - 1);
+  Expr value = expr::minimum(expr::maximum(pixel, 0), number(from - 1));
+  if (table == Table::weights) {
+    const Expr denominator = promoted(number(width.denominator), dtype);
+    const Expr narrowing = denominator / promoted(number(width.numerator), dtype);
+    const Expr distance = promoted((pixel * unit) - position, dtype) / promoted(unit, dtype) * narrowing;
+    const Expr weight =
+        is_cubic ? expr::cubic_weight(distance, cubic_slope) : expr::maximum(expr::one_minus(expr::abs(distance)), 0);
+    value = excludes_outside ? select(expr::equal(value, pixel), weight, expr::zero_like(weight)) : weight;
+  }
+  lowered.set_result(value, table == Table::weights ? dtype : DType::i64, lowered.problem.shape, {0, 1}, {0, 1});
   return lowered;
 }
 

@@ -9,8 +9,8 @@ struct Fraction {
   int64_t numerator = 0;
   int64_t denominator = 1;
 
-  /// A simple one that rounds to `scale`, so that 0.1 is a tenth. Throws InvalidArgument unless it is from 1 / 4096 to
-  /// 4096.
+  /// A simple fraction that rounds to `scale`, so that 0.1 is a tenth. Throws InvalidArgument unless it is from 1 /
+  /// 4096 to 4096.
   static Fraction of(float scale);
   float rounded() const {
     return static_cast<float>(static_cast<double>(numerator) / static_cast<double>(denominator));
@@ -33,17 +33,19 @@ struct Resize {
     int64_t axis = 0;
     SymInt extent = -1;  ///< By default, the input's times the scale, rounded down.
     SymFraction scale;   ///< By default, the ratio of the extents.
-    /// The bits of the same scale as a double, or 0. With them it follows PyTorch and not ONNX: the extent is computed
-    /// in f64, and the scale is ignored where the extent stays as it is, or just doubles under a nearest sampling.
+    /// The bits of the same scale as a double, or 0. If set, the op follows PyTorch and not ONNX: the extent is
+    /// computed in f64, and the scale is ignored where the extent stays as it is, or just doubles under a nearest
+    /// sampling.
     std::uint64_t torch_scale = 0;
   };
-  /// Where an output pixel stands in the input. These are ONNX's coordinate transformation modes.
+  /// How an output pixel maps to an input position. These are ONNX's coordinate transformation modes.
   enum class CoordinateMode : std::uint16_t {
     asymmetric,
     half_pixel,
     pytorch_half_pixel,
     half_pixel_symmetric,
-    align_corners
+    align_corners,
+    tf_half_pixel_for_nn
   };
   /// The pixel below that position or above it, the nearest with ties going down or up, or a blend of two.
   /// `floor_unless_shrinking` takes the one above on an axis that shrinks, as ONNX did before opset 11.
@@ -60,6 +62,29 @@ struct Resize {
   std::int32_t axis_count = 2;
   CoordinateMode coordinate_mode = CoordinateMode::asymmetric;
   Sampling sampling = Sampling::floor;
+
+  SymLowered lower(SymOperands operands) const;
+};
+
+/// The tables for a cubic or antialiased resize along one axis: the pixels that each output pixel reads, or their
+/// weights. No operands. The result is [output extent, taps]. With `antialias`, an axis that shrinks widens the filter
+/// by the same factor, so the count of taps depends on the scale.
+struct ResizeFilter {
+  enum class Table : std::uint8_t {
+    pixels,  ///< As i64, clamped to the input.
+    weights  ///< As `dtype`. They are not normalised.
+  };
+
+  SymInt input_extent = 0;
+  Resize::Axis axis;
+  double cubic_slope = -0.75;
+  Resize::CoordinateMode coordinate_mode = Resize::CoordinateMode::half_pixel;
+  bool is_cubic = false;
+  bool antialias = false;
+  bool excludes_outside = false;  ///< A tap outside the input has weight 0. Otherwise it reads the nearest pixel.
+  DType dtype = DType::f32;
+  Table table = Table::pixels;
+  char unused = 0;
 
   SymLowered lower(SymOperands operands) const;
 };
