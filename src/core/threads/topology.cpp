@@ -1,6 +1,7 @@
 #include "core/threads/topology.hpp"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <thread>
 
@@ -32,8 +33,21 @@ int64_t system_number(const char* name) {
 
 namespace {
 
+/// Also true if the level has no name.
+bool is_efficiency_level(int level) {
+  std::array<char, 32> name{};
+  std::size_t size = name.size() - 1;
+  return sysctlbyname(formatted("hw.perflevel{}.name", level).c_str(), name.data(), &size, nullptr, 0) != 0 ||
+         std::string_view{name.data()} == "Efficiency";
+}
+
+/// All but the efficiency cores. An M5 Max has two levels of fast cores, and no slow ones.
 int usable_cores() {
-  const int64_t fast_cores = system_number("hw.perflevel0.physicalcpu");
+  int64_t fast_cores = system_number("hw.perflevel0.physicalcpu");
+  for (int level = 1; level < system_number("hw.nperflevels"); ++level) {
+    if (!is_efficiency_level(level))
+      fast_cores += system_number(formatted("hw.perflevel{}.physicalcpu", level).c_str());
+  }
   return static_cast<int>(fast_cores > 0 ? fast_cores : system_number("hw.physicalcpu"));
 }
 

@@ -3,7 +3,7 @@
 
 #include "baton/kernel.hpp"
 #include "metal/suite/mac.hpp"
-#include "problem/simplify.hpp"
+#include "problem/lower/attention.hpp"
 #include "routing/routes.hpp"
 #include "runtime/device_state.hpp"
 
@@ -36,9 +36,9 @@ TEST_F(MetalRoutes, EachKindOfMacGetsTheRoutesThatItCanRun) {
     start(gpu, macos);
     return families(expect_right(product(37, 35, 50), is_general));
   };
-  const auto all = UnorderedElementsAre("metal.simdgroup", "metal.plain", "metal.dot", "metal.mps");
-  EXPECT_THAT(families_on(imitation::m1(), 13), all);
-  EXPECT_THAT(families_on(imitation::m3_max(), 15), all);
+  EXPECT_THAT(families_on(imitation::m1(), 13), UnorderedElementsAre("metal.simdgroup", "metal.plain", "metal.dot"));
+  EXPECT_THAT(families_on(imitation::m3_max(), 15),
+              UnorderedElementsAre("metal.simdgroup", "metal.plain", "metal.dot", "metal.mps"));
   EXPECT_THAT(families_on(imitation::radeon(), 14), UnorderedElementsAre("metal.plain", "metal.dot", "metal.mps"));
   EXPECT_THAT(families_on(imitation::intel(), 13), UnorderedElementsAre("metal.plain", "metal.dot", "metal.mps"));
   EXPECT_THAT(families_on(imitation::virtual_gpu(), 15), UnorderedElementsAre("metal.plain", "metal.dot"));
@@ -48,10 +48,12 @@ TEST_F(MetalRoutes, PredictionsFollowTheShape) {
   const auto best = [&](int64_t m, int64_t n, int64_t k) {
     return std::string{family_of(routes_for(*backend, product(m, n, k).problem).routes.front().name)};
   };
-  start();
+  start(imitation::m3_max());
   EXPECT_EQ(best(4096, 4096, 4096), "metal.mps");
+  start();
   EXPECT_EQ(best(256, 256, 256), "metal.simdgroup");
-  EXPECT_EQ(best(1, 1000, 512), "metal.dot");
+  EXPECT_EQ(best(1, 1000, 512), "metal.gemv");
+  EXPECT_EQ(best(1, 1000, 8), "metal.dot");
 }
 
 TEST_F(MetalRoutes, AWantedRouteIsReadyAtEverySizeOnceItHasRunAtOne) {
@@ -59,18 +61,31 @@ TEST_F(MetalRoutes, AWantedRouteIsReadyAtEverySizeOnceItHasRunAtOne) {
   const auto softmax = [](int64_t length) {
     return cases::of("softmax", lower::Softmax{lower::AxisList::of("softmax", {1})}, {cases::dense(f32, {6, length})});
   };
+  const auto convolution = [](int64_t groups) {
+    return [groups](int64_t width) {
+      return cases::of("conv", lower::Conv2d{.padding = 1, .groups = groups},
+                       {cases::channels_last(f32, {1, 8, 5, width}), cases::channels_last(f32, {8, 8 / groups, 3, 3})});
+    };
+  };
+  const auto attention = [](int64_t length) {
+    const Operand heads = cases::dense(f32, {2, length, 16});
+    return cases::of("causal", lower::DotProductAttention{.is_causal = true}, {heads, heads, heads});
+  };
   const std::vector<std::pair<std::string, std::function<Case(int64_t)>>> streams{
+      {"metal.simdgroup/64x64", [](int64_t k) { return product(37, 35, k); }},
+      {"metal.simdgroup/32x32", convolution(1)},
+      {"metal.depthwise", convolution(8)},
+      {"metal.gemv/rows", [](int64_t k) { return product(1, 35, k); }},
+      {"metal.flash", attention},
       {"metal.simdgroup/64x64", [](int64_t m) { return product(m, 35, 50); }},
       {"metal.dot", [](int64_t k) { return product(37, 35, k); }},
       {"metal.reduce", softmax}};
   for (const auto& [name, case_of] : streams) {
-    for (const int64_t size : {70, 1, 2, 300}) {
-      Offers offers{.wanted = name};
-      backend->offer(simplify(case_of(size).problem), offers);
-      ASSERT_EQ(offers.routes.size(), 1) << name;
-      EXPECT_EQ(offers.routes[0].name, name);
-      EXPECT_TRUE(size == 70 || is_ready(offers.routes[0])) << name << " at " << size;
-      offers.routes[0].prepare();
+    // The last size splits k, or the rows, into passes.
+    for (const int64_t size : {70, 1, 2, 300, 20000}) {
+      const Route route = route_named(name, case_of(size));
+      EXPECT_TRUE(size == 70 || is_ready(route)) << name << " at " << size;
+      route.prepare();
     }
   }
 }
@@ -116,9 +131,16 @@ TEST_F(MetalRoutes, EachShaderIsRightWith64BitIndices) {
   start();
   imitation::set_faults({.original = "using Index = int", .replacement = "using Index = long"});
   const Operand image = cases::channels_last(f32, {2, 8, 9, 7});
-  const auto is_own = [](const Route& route) { return is_general(route) && !route.vendor; };
+  const Operand heads = cases::dense(f32, {40, 16});
+  const auto is_own = [](const Route& route) {
+    return is_general(route) && !route.vendor && route.name.starts_with("metal.") &&
+           route.name.find('+') == std::string::npos;
+  };
   for (const Case& one :
        {cases::of("conv", lower::Conv2d{.padding = 1}, {image, cases::dense(f32, {16, 8, 3, 3})}),
+        cases::of("depthwise", lower::Conv2d{.groups = 8}, {image, cases::dense(f32, {8, 1, 3, 3})}),
+        product(1, 35, 600),
+        cases::of("attention", lower::DotProductAttention{.is_causal = true}, {heads, heads, heads}),
         cases::of("pool", lower::Pool2d{.size = 3}, {image}),
         cases::of("argmax", lower::ReduceAxes{lower::Statistic::argmax, lower::AxisList::of("", {1})}, {image}),
         cases::of("relu", lower::Elementwise{&function_named("relu")}, {image})}) {
@@ -136,23 +158,22 @@ TEST_F(MetalRoutes, F64IsRefusedByNameAndStaysOnTheCpuOtherwise) {
 }
 
 TEST_F(MetalRoutes, AWrongMpsIsDroppedAtFirstUseAndLogged) {
-  const Device device = start_device();
+  const Device device = start_device(imitation::m3_max());
   imitation::set_faults({.mps_is_wrong = true});
   const test::Warnings warnings;
   const Orchestrator orchestrator{device, {.tuning = Tuning::off, .logger = warnings.logger()}};
   const Tensor a{Tensor::full({2048, 2048}, 1, f32).to(device)};
   EXPECT_THAT(orchestrator.explain([&](const CallOptions& call) { matmul(a, a, {}, call); }).chosen,
               HasSubstr("metal.simdgroup"));
-  EXPECT_THAT(warnings.text(), HasSubstr("dropped metal.mps: on Apple M1 it computes"));
+  EXPECT_THAT(warnings.text(), HasSubstr("dropped metal.mps: on Apple M3 Max it computes"));
 }
 
 TEST_F(MetalRoutes, AShaderThatIsRejectedOrWrongGivesWayToAnother) {
   const std::vector<std::array<std::string, 3>> faults{
-      {"metal::simdgroup_store", "metal::simdgroup_stor", "rejected the shader"},
-      {"accumulator.multiply_add(here, a_tile, b_tile);\n    barrier();",
-       "accumulator.multiply_add(here, a_tile, b_tile);", "wrongly"},
-      {"smaller(tile.row + SliceOfA::line(thread_index, i), size::rows(at) - 1)",
-       "tile.row + SliceOfA::line(thread_index, i)", "address fault"}};
+      {"metal::simdgroup_multiply_accumulate", "metal::simdgroup_multiply_add", "rejected the shader"},
+      // As on a GPU whose lanes hold other elements of a matrix.
+      {"(lane >> 1 & 3) | (lane >> 2 & 4)", "lane >> 2", "wrongly"},
+      {"smaller(number, Operand::line_count(at) - 1)", "number", "address fault"}};
   for (const auto& [original, replacement, symptom] : faults) {
     const Device device = start_device();
     imitation::set_faults({.original = original, .replacement = replacement});
@@ -225,6 +246,7 @@ TEST_F(MetalRoutes, AUsersKernelRunsInThreadgroups) {
   EXPECT_THAT(refusal({int64_t{1} << 40, 4, {std::nullopt, f32}}), HasSubstr("too many"));
   EXPECT_THAT(refusal({1, 4, {std::nullopt}}), HasSubstr("takes 2 arguments, but got 1"));
   EXPECT_THAT(refusal({1, 4, {std::nullopt, i64}}), HasSubstr("argument 1 has 4 bytes"));
+  EXPECT_THAT(refusal({1, 4, {f32, f32}}), HasSubstr("argument 0 is writable, but got a number"));
   EXPECT_THAT(message_of([&] { backend->compile(reversal, "other"); }), HasSubstr("no kernel"));
 }
 
@@ -238,6 +260,7 @@ TEST_F(MetalRoutes, TheShaderChecksCatchWhatMetalWouldReject) {
   EXPECT_EQ(verdict("x[0] = y[0];"), "nothing was thrown");
   EXPECT_THAT(verdict("thread float* p = x;"), HasSubstr("cannot initialize"));
   EXPECT_THAT(verdict("float* p = x;"), HasSubstr("needs an address space"));
+  EXPECT_THAT(verdict("float fragment = 0;"), HasSubstr("keyword"));
   EXPECT_THAT(verdict("y[0] = 1;"), HasSubstr("read-only"));
   EXPECT_THAT(verdict("x[0] = y[0] * 0.1;"), HasSubstr("double precision"));
   EXPECT_THAT(verdict("x[0] = metal::erf(y[0]);"), HasSubstr("no member named"));
