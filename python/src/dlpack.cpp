@@ -5,6 +5,7 @@
 #include "runtime/block.hpp"
 #include "runtime/byte_range.hpp"
 #include "runtime/device_state.hpp"
+#include "runtime/write_listener.hpp"
 
 namespace baton::python {
 namespace {
@@ -64,10 +65,9 @@ DType dtype_in(const DLTensor& given) {
                     joined(all_dtypes));
 }
 
-/// The deleter of an imported array. `note_write` finds it again through the buffer's owner.
+/// The deleter of an imported array.
 struct ImportedArray {
   void (*release)(void* managed);
-  std::optional<PythonFunction> on_write;
 
   /// The producer's deleter usually drops a Python reference.
   void operator()(void* managed) const { release_with_gil(release, managed); }
@@ -88,10 +88,9 @@ Tensor import_capsule(nb::handle capsule, const Device& device, const Name& seen
     auto* const array = static_cast<Managed*>(done);
     if (array->deleter != nullptr) array->deleter(array);
   };
-  ImportedArray deleter{release};
-  if (on_write) deleter.on_write.emplace(*on_write);
   PyCapsule_SetName(capsule.ptr(), Managed::used_name);
-  std::shared_ptr<void> owner{static_cast<void*>(managed), std::move(deleter)};
+  std::shared_ptr<void> owner{static_cast<void*>(managed), ImportedArray{release}};
+  if (on_write) owner = with_write_listener(std::move(owner), PythonFunction{*on_write});
   const WithoutGil unlocked;
   const DLTensor& given = managed->tensor;
   const DType dtype = seen_as ? parse_dtype(*seen_as) : dtype_in(given);
@@ -153,13 +152,6 @@ void synchronize_for_consumer(const Tensor& tensor, std::optional<std::uintptr_t
   }
 }
 
-/// Tells the library that a tensor's memory was imported from that Baton is about to write it.
-void note_write(const Tensor& tensor) {
-  const std::shared_ptr<void> owner = owner_of(tensor.buffer());
-  const auto* const array = std::get_deleter<ImportedArray>(owner);
-  if (array != nullptr && array->on_write) (*array->on_write)();
-}
-
 }  // namespace
 
 void bind_dlpack(nb::module_& module) {
@@ -174,7 +166,7 @@ void bind_dlpack(nb::module_& module) {
         return import_capsule<DLManagedTensor>(capsule, device, seen_as, must_share, on_write);
       },
       "capsule"_a, "device"_a, "seen_as"_a.none(), "must_share"_a, "on_write"_a.none());
-  module.def("note_write", note_write);
+  module.def("note_write", [](const Tensor& tensor) { note_write(tensor.buffer()); });
   module.def("to_capsule",
              [](const Tensor& tensor, std::pair<int, int> place, bool is_versioned, bool is_copy) -> nb::object {
                return is_versioned ? export_capsule<DLManagedTensorVersioned>(tensor, place, is_copy)

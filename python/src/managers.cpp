@@ -4,6 +4,7 @@
 #include "binding.hpp"
 #include "runtime/block.hpp"
 #include "runtime/internal.hpp"
+#include "runtime/write_listener.hpp"
 
 namespace baton::python {
 namespace {
@@ -42,7 +43,7 @@ auto with_usage(const Usage& usage, const Action& action) {
 }
 
 /// Registered host memory, together with the array that owns it.
-class RegisteredArray final : public Memory {
+class RegisteredArray final : public AliasedMemory {
  public:
   RegisteredArray(const MemoryAdvisor& advisor, Tensor host)
       : host_(std::move(host)),
@@ -50,6 +51,7 @@ class RegisteredArray final : public Memory {
 
   Address address() const override { return Internal::address(buffer_); }
   std::byte* host() const override { return buffer_.host(); }
+  const Buffer& original() const override { return host_.buffer(); }
   const Buffer& buffer() const { return buffer_; }
 
  private:

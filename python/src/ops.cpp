@@ -1,5 +1,6 @@
 // The ops. Each takes its arguments in the order of its C++ options, and then a Call.
 #include "binding.hpp"
+#include "runtime/write_listener.hpp"
 
 namespace baton::python {
 namespace {
@@ -158,6 +159,10 @@ void bind_kernels(nb::module_& module) {
           "launch",
           [](const Kernel& self, Three groups, Three threads, const std::vector<KernelArgument>& arguments,
              const std::optional<Stream>& stream) {
+            // One argument may serve many launches.
+            for (const KernelArgument& argument : arguments) {
+              if (argument.is_written) note_write(argument.tensor->buffer());
+            }
             self.launch(std::make_from_tuple<Grid>(groups), std::make_from_tuple<Grid>(threads), arguments, stream);
           },
           ReleasesGil{});

@@ -64,8 +64,10 @@ Tensors Graph::add_graph(const Graph& part, const Tensors& inputs) {
   }
   const std::vector<int> order = list->execution_order();
   const std::vector<const Tensor*> given = list->match(inputs, RecordedGraph::Recorded::allowed);
-  GraphEditor::NodeSpec spec{
-      .name = "graph", .kind = NodeKind::graph, .is_tied_to_its_device = list->is_tied_to_its_device()};
+  GraphEditor::NodeSpec spec{.name = "graph",
+                             .kind = NodeKind::graph,
+                             .is_tied_to_its_device = list->is_tied_to_its_device(),
+                             .write_listeners = list->write_listeners};
   std::vector<bool> is_given;
   for (const Tensor* tensor : given) {
     is_given.push_back(tensor != nullptr);

@@ -60,12 +60,15 @@ NodeIds Graph::execution_order() const {
 }
 
 Tensors Graph::run(const Tensors& inputs, const RunOptions& options) const {
-  return editor_->built("run")->run(inputs, options);
+  const std::shared_ptr<CompiledGraph> compiled = editor_->built("run");
+  compiled->graph().note_writes();
+  return compiled->run(inputs, options);
 }
 
 Task Graph::run_async(const Tensors& inputs, const RunOptions& options, std::optional<CancelToken> cancel) const {
   const std::shared_ptr<CompiledGraph> compiled = editor_->built("run_async");
   compiled->graph().match(inputs);
+  compiled->graph().note_writes();
   const auto checks = std::make_shared<IndexChecks>();
   auto start = [compiled, inputs, options, checks](TaskResult& result) {
     Stopwatch watch;
@@ -92,7 +95,11 @@ Task Graph::run_async(const Tensors& inputs, const RunOptions& options, std::opt
 
 GraphExplanation Graph::explain(const Tensors& inputs) const { return editor_->built("explain")->explain(inputs); }
 
-GraphProfile Graph::profile(const Tensors& inputs) const { return editor_->built("profile")->profile(inputs); }
+GraphProfile Graph::profile(const Tensors& inputs) const {
+  const std::shared_ptr<CompiledGraph> compiled = editor_->built("profile");
+  compiled->graph().note_writes();
+  return compiled->profile(inputs);
+}
 
 GraphStatistics Graph::statistics() const {
   GraphStatistics statistics = editor_->log->read();

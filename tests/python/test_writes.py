@@ -147,13 +147,70 @@ def test_under_no_grad_it_is_written(any_torch, write):
     assert (tensor.detach().numpy() == 7).all()
 
 
-@each(EAGER_WRITES | WRAPPED_WRITE)
+@each(EAGER_WRITES | LASTING_WRITES | WRAPPED_WRITE)
 def test_a_write_increments_the_version_that_autograd_checks_and_a_read_does_not(any_torch, write):
     tensor = any_torch.zeros(4)
     bt.relu(bt.asarray(tensor))
     assert tensor._version == 0
     write(tensor)
     assert tensor._version > 0
+
+
+def add_sevens_kernel(graph, tensor):
+    graph.add_kernel(bt.Kernel.from_function(fill_with_sevens, 1), 1, 1, [bt.writes(tensor)])
+
+
+def add_writing_graph(graph, array):
+    part = bt.Graph("part", "cpu")
+    part.add_copy(SEVENS, array, 16)
+    graph.add_graph(part)
+
+
+RECORDED_WRITES = {
+    "copy": lambda g, array: g.add_copy(SEVENS, array, 16),
+    "fill": lambda g, array: g.add_fill(array, 7, 16),
+    "kernel": add_sevens_kernel,
+    "kernel on a graph tensor": lambda g, array: add_sevens_kernel(g, g.tensor(array)),
+    "out": lambda g, array: bt.relu(g.constant(SEVENS), out=array),
+    "graph tensor": lambda g, array: bt.relu(g.constant(SEVENS), out=g.tensor(array)),
+    "view": lambda g, array: bt.relu(g.constant(SEVENS), out=g.tensor(array).reshape(2, 2).reshape(4)[::-1]),
+    "registered": lambda g, array: g.add_copy(SEVENS, bt.MemoryAdvisor("cpu").register_host(array), 16),
+    "graph in a graph": add_writing_graph,
+}
+RUNS = {"run": bt.Graph.run, "run_async": lambda g: g.run_async().wait(), "profile": bt.Graph.profile}
+
+
+@each(RECORDED_WRITES)
+@pytest.mark.parametrize("run", RUNS.values(), ids=RUNS.keys())
+def test_each_run_of_a_graph_increments_the_version_of_what_it_writes(any_torch, write, run):
+    tensor, graph = any_torch.zeros(4), bt.Graph("g", "cpu")
+    write(graph, tensor)
+    graph.build()
+    for _ in range(2):
+        tensor.numpy()[:] = 0
+        version = tensor._version
+        run(graph)
+        assert tensor.numpy().all()
+        assert tensor._version > version
+
+
+def test_a_run_leaves_the_version_of_what_it_only_reads_or_no_longer_writes(any_torch):
+    read, dropped, kept = (any_torch.zeros(4) for _ in range(3))
+    graph = bt.Graph("g", "cpu")
+    bt.relu(graph.tensor(read), out=graph.tensor(kept))
+    graph.remove_node(graph.add_fill(dropped, 7, 16))
+    graph.build()
+    expected = read._version, dropped._version, kept._version + 1
+    graph.run()
+    assert (read._version, dropped._version, kept._version) == expected
+
+
+def test_each_launch_increments_the_version_though_its_arguments_are_reused(any_torch):
+    tensor = any_torch.zeros(4)
+    arguments = [bt.writes(tensor)]
+    version = tensor._version
+    bt.Kernel.from_function(fill_with_sevens, 1).launch(1, 1, arguments)
+    assert tensor._version > version
 
 
 def test_a_tensor_is_taken_from_a_gpu_that_is_not_the_current_one(monkeypatch):

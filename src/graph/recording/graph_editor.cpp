@@ -68,6 +68,11 @@ int GraphEditor::node_of(const std::string& id, std::string_view op) const {
   return found->second;
 }
 
+WriteListener GraphEditor::listener_of(const Tensor& tensor, std::string_view op) const {
+  if (!tensor.is_recorded()) return write_listener_of(tensor.buffer());
+  return graph_.nodes[graph_.producers[value_of(tensor, op)]].result_listener;
+}
+
 void GraphEditor::check_real(const Tensor& tensor, std::string_view op) const {
   if (tensor.device() == device) return;
   fail("{}: a tensor is on {}, but graph {} runs on {}. Move it there, or make it a constant of the graph", op,
@@ -115,6 +120,7 @@ GraphEditor::Added GraphEditor::append(std::string_view stem, RecordedNode node,
   }
   for (const int input : node.inputs) ++values_[input].uses;
   numbers_.emplace(node.id, number);
+  graph_.write_listeners.insert(node.write_listeners.begin(), node.write_listeners.end());
   graph_.nodes.push_back(std::move(node));
   note_edit();
   return added;
@@ -144,6 +150,13 @@ GraphEditor::Added GraphEditor::add(NodeSpec spec) {
         spec.name);
   }
   const std::vector<ValueInfo> results = infer(spec, inputs);
+
+  node.write_listeners = std::move(spec.write_listeners);
+  for (const int place : spec.written) node.write_listeners.insert(listener_of(spec.tensors[place], spec.name));
+  node.write_listeners.erase(nullptr);
+  // A writable result is a view of the op's `out`, or else of the first tensor. Scratch has neither.
+  if (!results.empty() && results.front().is_writable && !spec.tensors.empty())
+    node.result_listener = listener_of(spec.tensors[spec.written.empty() ? 0 : spec.written.front()], spec.name);
 
   node.is_tied_to_its_device = spec.is_tied_to_its_device || node.inputs.size() < spec.tensors.size();
   // The real tensors are no nodes: this one keeps them, and hands them to its trace among the values.
@@ -271,6 +284,11 @@ bool GraphEditor::remove(const std::string& id) {
   node.dependencies.clear();
   for (const int input : std::exchange(node.inputs, {})) --values_[input].uses;
   node.trace = nullptr;
+  node.result_listener = nullptr;
+  node.write_listeners.clear();
+  graph_.write_listeners.clear();
+  for (const RecordedNode& other : graph_.nodes)
+    graph_.write_listeners.insert(other.write_listeners.begin(), other.write_listeners.end());
   node.kind = NodeKind::op;
   if (const auto port = std::ranges::find(graph_.input_values, node.first_result);
       node.result_count > 0 && port != graph_.input_values.end()) {

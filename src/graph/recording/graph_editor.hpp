@@ -31,6 +31,7 @@ class GraphEditor final : public Recorder, public std::enable_shared_from_this<G
     NodeIds dependencies;
     bool gives_writable = false;
     bool is_tied_to_its_device = false;
+    std::set<WriteListener> write_listeners;  ///< For what it writes besides `written`, as a graph in a graph does.
   };
   struct Added {
     std::string id;
@@ -82,6 +83,7 @@ class GraphEditor final : public Recorder, public std::enable_shared_from_this<G
 
   int value_of(const Tensor& tensor, std::string_view op) const;
   int node_of(const std::string& id, std::string_view op) const;
+  WriteListener listener_of(const Tensor& tensor, std::string_view op) const;
   void check_real(const Tensor& tensor, std::string_view op) const;
   void check_new_port(const std::vector<Port>& ports, std::string_view what, const std::string& port) const;
   std::vector<ValueInfo> infer(const NodeSpec& spec, const std::vector<ValueInfo>& inputs);

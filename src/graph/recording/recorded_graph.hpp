@@ -1,10 +1,12 @@
 // A graph's nodes, the order among them, and how they become a Program.
 #pragma once
 
+#include <set>
 #include <vector>
 
 #include "baton/graph.hpp"
 #include "graph/recording/shape_inference.hpp"
+#include "runtime/write_listener.hpp"
 
 namespace baton {
 
@@ -19,6 +21,8 @@ struct RecordedNode {
   std::vector<int> dependencies;
   bool is_tied_to_its_device = false;  ///< By a kernel or a real tensor.
   bool is_removed = false;  ///< It then does nothing and nothing follows it, but the others keep their numbers.
+  std::set<WriteListener> write_listeners;  ///< Those of the real tensors that it writes.
+  WriteListener result_listener;            ///< That of the real tensor which its result is a writable view of.
 };
 
 using Edges = std::vector<std::vector<int>>;
@@ -36,6 +40,12 @@ struct RecordedGraph {
   std::vector<int> output_values;
   /// As in a model's file, where two axes of one name may differ in size. The operators check what must be equal.
   bool axis_names_are_hints = false;
+  std::set<WriteListener> write_listeners;  ///< Those of all its nodes.
+
+  /// Calls the write listeners. Each run must, before it starts.
+  void note_writes() const {
+    for (const WriteListener& listener : write_listeners) (*listener)();
+  }
 
   /// Whether it has kernels or real tensors.
   bool is_tied_to_its_device() const;
