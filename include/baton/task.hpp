@@ -61,7 +61,7 @@ class Task {
   /// False if it is still not done after `limit`.
   bool wait_for(std::chrono::duration<double> limit) const;
   /// Calls `callback` when the task is done: now if it already is, or else later on any thread. The callback should be
-  /// short, and must not wait for a later task. Its exceptions are logged.
+  /// short, since it may delay later tasks. It may submit tasks and wait for them. Its exceptions are logged.
   void on_done(std::function<void(const Task&)> callback) const;
 
  private:

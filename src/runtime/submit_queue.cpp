@@ -24,17 +24,28 @@ struct SubmitQueue::Shared {
   ConditionVariable has_changed;
   TaskList queued;
   TaskList to_watch;
-  std::optional<std::thread::id> worker;
+  bool has_worker = false;
+  int threads = 0;  ///< The worker, and the retired ones that are still in a callback.
   bool is_closing = false;
 };
+
+/// Only its own thread uses it.
+struct SubmitQueue::Worker {
+  std::shared_ptr<Shared> shared;
+  TaskList in_flight;  ///< All have started, except perhaps the last.
+  bool is_retired = false;
+};
+
+thread_local SubmitQueue::Worker* SubmitQueue::this_worker_ = nullptr;
 
 SubmitQueue::~SubmitQueue() {
   if (!shared_ || shared_->generation != fork_generation()) return;
   std::unique_lock lock{shared_->mutex};
   shared_->is_closing = true;
   shared_->has_changed.notify_all();
-  // The worker itself gets here if a task or its callback held the last handle to this queue's owner.
-  shared_->has_changed.wait(lock, [&] { return !shared_->worker || shared_->worker == std::this_thread::get_id(); });
+  // The queue's own thread gets here if a task or its callback held the last handle to this queue's owner.
+  if (this_worker_ != nullptr && this_worker_->shared == shared_) return;
+  shared_->has_changed.wait(lock, [&] { return shared_->threads == 0; });
 }
 
 void SubmitQueue::submit(std::shared_ptr<TaskState> task) { add(std::move(task), true); }
@@ -46,20 +57,36 @@ void SubmitQueue::add(std::shared_ptr<TaskState> task, bool starts) {
   // After a fork the old state is simply dropped: the parent's worker holds a reference that the child never releases.
   if (!shared_ || shared_->generation != fork_generation()) shared_ = std::make_shared<Shared>();
   const std::scoped_lock lock{shared_->mutex};
-  if (!shared_->worker) {
-    std::thread thread{work, shared_};
-    shared_->worker = thread.get_id();
-    thread.detach();
-  }
+  if (!shared_->has_worker) start_worker(shared_);
   starts ? shared_->queued.push_back(std::move(task)) : shared_->to_watch.push_back(std::move(task));
   shared_->has_changed.notify_all();
 }
 
+void SubmitQueue::start_worker(const std::shared_ptr<Shared>& shared) {
+  std::thread{work, shared}.detach();
+  shared->has_worker = true;
+  ++shared->threads;
+}
+
+void SubmitQueue::retire_if_worker() {
+  Worker* const worker = this_worker_;
+  if (worker == nullptr || worker->is_retired || worker->shared->generation != fork_generation()) return;
+  // A second worker would start the next task beside this one, out of order.
+  if (!worker->in_flight.empty() && worker->in_flight.back()->is_queued()) return;
+  TaskList unfinished = worker->in_flight;  // A copy, since `work` may be iterating over the list.
+  const std::scoped_lock lock{worker->shared->mutex};
+  start_worker(worker->shared);
+  worker->shared->to_watch.splice(worker->shared->to_watch.begin(), unfinished);
+  worker->is_retired = true;
+}
+
 void SubmitQueue::work(const std::shared_ptr<Shared>& shared) {
-  TaskList in_flight;
+  Worker worker{shared};
+  this_worker_ = &worker;
+  TaskList& in_flight = worker.in_flight;
   std::unique_lock lock{shared->mutex};
   const auto has_new_tasks = [&] { return !shared->queued.empty() || !shared->to_watch.empty(); };
-  while (true) {
+  while (!worker.is_retired) {
     if (!in_flight.empty()) {
       shared->has_changed.wait_for(lock, polling_interval, has_new_tasks);
     } else {
@@ -67,18 +94,22 @@ void SubmitQueue::work(const std::shared_ptr<Shared>& shared) {
       if (!has_new_tasks()) break;
     }
     in_flight.splice(in_flight.end(), shared->to_watch);
-    TaskList next;
-    if (!shared->queued.empty()) next.splice(next.end(), shared->queued, shared->queued.begin());
+    const bool has_queued = !shared->queued.empty();
+    const bool starts = has_queued && in_flight.size() < most_in_flight;
+    if (starts) in_flight.splice(in_flight.end(), shared->queued, shared->queued.begin());
     lock.unlock();
-    if (!next.empty()) {
-      if (in_flight.size() >= most_in_flight) in_flight.front()->wait();
-      next.front()->start();
-      in_flight.splice(in_flight.end(), next);
+    if (starts) {
+      in_flight.back()->start();
+    } else if (has_queued) {
+      in_flight.front()->wait();
     }
     std::erase_if(in_flight, [](const auto& task) { return task->poll(); });
+    if (worker.is_retired) in_flight.clear();
     lock.lock();
   }
-  shared->worker.reset();
+  if (!worker.is_retired) shared->has_worker = false;
+  --shared->threads;
+  this_worker_ = nullptr;
   shared->has_changed.notify_all();
 }
 

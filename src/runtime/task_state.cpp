@@ -64,6 +64,11 @@ void TaskState::call(const std::function<void(const Task&)>& callback) {
   }
 }
 
+bool TaskState::is_queued() {
+  const std::scoped_lock lock{mutex_};
+  return phase_ == Phase::queued;
+}
+
 bool TaskState::poll() {
   fail_if_inherited();
   std::unique_lock lock{mutex_};
@@ -112,13 +117,19 @@ bool TaskState::add_callback(std::function<void(const Task&)> callback) {
   return false;
 }
 
-bool Task::is_done() const { return state_->poll(); }
+bool Task::is_done() const {
+  if (state_->is_queued()) SubmitQueue::retire_if_worker();
+  return state_->poll();
+}
 
-TaskResult Task::wait() const { return state_->result(); }
+TaskResult Task::wait() const {
+  if (state_->is_queued()) SubmitQueue::retire_if_worker();
+  return state_->result();
+}
 
 bool Task::wait_for(std::chrono::duration<double> limit) const {
   const auto start = std::chrono::steady_clock::now();
-  while (!state_->poll()) {
+  while (!is_done()) {
     if (std::chrono::steady_clock::now() - start >= limit) return false;
     std::this_thread::sleep_for(polling_interval);
   }
@@ -127,6 +138,8 @@ bool Task::wait_for(std::chrono::duration<double> limit) const {
 
 void Task::on_done(std::function<void(const Task&)> callback) const {
   SubmitQueue& watcher = once([] { return SubmitQueue{}; });
+  // The caller may go on to wait for what the callback does, as a future or an `await` does.
+  SubmitQueue::retire_if_worker();
   if (state_->add_callback(std::move(callback))) watcher.watch(state_);
 }
 

@@ -38,6 +38,7 @@ class TaskState : public std::enable_shared_from_this<TaskState> {
   Task handle() { return Task{shared_from_this()}; }
   /// Starts the work, or drops it if it was cancelled. What that throws is kept for `result`, and also returned.
   std::exception_ptr start();
+  bool is_queued();
   /// Whether it is done. It does not wait.
   bool poll();
   void wait();

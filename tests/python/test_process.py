@@ -171,3 +171,30 @@ def test_a_model_loads_after_a_subinterpreter_has_existed(tmp_path):
         with bt.load({str(tmp_path / "model.onnx")!r}, "cpu") as model:
             assert model.run({{"x": np.ones(1, "f")}})["y"].numpy() == -1
     """)
+
+
+WAITS = {
+    "wait": "later.wait()",
+    "poll": "while not later.is_done(): pass",
+    "event": "event = threading.Event(); later.on_done(lambda task: event.set()); event.wait()",
+    "await": "asyncio.run(asyncio.wait_for(later, None))",
+}
+
+
+@pytest.mark.parametrize("wait", WAITS.values(), ids=WAITS.keys())
+def test_a_callback_can_wait_for_a_later_task(wait):
+    run(f"""
+        signal.alarm(60)
+        has_callbacks, returned = threading.Event(), threading.Semaphore(0)
+        graph = graph_of(has_callbacks.wait)
+        def follow(task):
+            later = graph.run_async()
+            {wait}
+            returned.release()
+        for _ in range(10):
+            graph.run_async().on_done(follow)
+        has_callbacks.set()
+        for _ in range(10):
+            returned.acquire()
+        assert graph.statistics().runs == 20
+    """)

@@ -183,6 +183,25 @@ TEST(Tasks, ReturnAtOnceTimeOutAndCarryFailures) {
               HasSubstr("no route"));
 }
 
+TEST(Tasks, ACallbackCanWaitForALaterTask) {
+  std::promise<void> gate;
+  const auto block = [open = gate.get_future().share()](const Problem&, const Arguments&) { open.wait(); };
+  const FakeDevice fake{{{.name = "fake.slow", .sabotage = block}}};
+  const std::array tensors{fake.ones({2, 2}), fake.ones({2, 2})};
+  std::promise<void> returned;
+  const TensorCores cores{fake.device};
+  const auto multiply = [&] {
+    return cores.matmul_async(pointer(tensors[0]), pointer(tensors[0]), pointer(tensors[1]), {2, 2, 2, DType::f32});
+  };
+  multiply().on_done([&](const Task&) {
+    multiply().wait();
+    returned.set_value();
+  });
+  gate.set_value();
+  ASSERT_EQ(returned.get_future().wait_for(60s), std::future_status::ready);
+  EXPECT_EQ(cores.statistics().calls, 2);
+}
+
 TEST(Tasks, ACapturedCallIsNeitherTimedNorCounted) {
   const FakeDevice fake;
   const TensorCores cores{fake.device};
