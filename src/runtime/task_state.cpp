@@ -8,12 +8,32 @@
 #include "runtime/submit_queue.hpp"
 
 namespace baton {
+namespace {
+
+/// Gives this thread a floating-point mode for as long as it lives.
+class ScopedFloatMode {
+ public:
+  explicit ScopedFloatMode(FloatMode mode) {
+    if (mode != previous_) mode.install();
+  }
+  ScopedFloatMode(const ScopedFloatMode&) = delete;
+  ScopedFloatMode& operator=(const ScopedFloatMode&) = delete;
+  ~ScopedFloatMode() {
+    if (FloatMode::current() != previous_) previous_.install();
+  }
+
+ private:
+  FloatMode previous_ = FloatMode::current();
+};
+
+}  // namespace
 
 std::exception_ptr TaskState::start() {
   TaskResult result{.cancelled = cancel_ && cancel_->is_cancelled()};
   Stopwatch watch;
   std::exception_ptr error;
   try {
+    const ScopedFloatMode mode{float_mode_};
     if (!result.cancelled) watch = start_(result);
   } catch (...) {
     error = std::current_exception();
@@ -51,6 +71,7 @@ void TaskState::complete(std::unique_lock<Mutex>& lock) {
   const auto callbacks = std::exchange(callbacks_, {});
   const Finish finished = std::exchange(finish_, nullptr);
   lock.unlock();
+  const ScopedFloatMode mode{float_mode_};  // A task that a callback submits inherits it.
   for (const auto& callback : callbacks) call(callback);
 }
 

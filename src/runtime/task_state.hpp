@@ -3,6 +3,8 @@
 // One thread starts it. Any thread may poll or wait, and the first to see that the work has ended completes the task
 // and runs its callbacks, with no lock held. A forked child has neither the thread that would start the task nor the
 // device's queue, so there an unfinished task completes with an error.
+//
+// The work and its deferred callbacks run in the floating-point mode of the thread that made the task.
 #pragma once
 
 #include <exception>
@@ -12,6 +14,7 @@
 #include "backend/queue.hpp"
 #include "baton/task.hpp"
 #include "core/mutex.hpp"
+#include "core/threads/float_mode.hpp"
 
 namespace baton {
 
@@ -58,6 +61,7 @@ class TaskState : public std::enable_shared_from_this<TaskState> {
   Start start_;
   Finish finish_;
   std::optional<CancelToken> cancel_;
+  const FloatMode float_mode_ = FloatMode::current();
 
   const std::uint32_t generation_ = fork_generation();
   Mutex mutex_;

@@ -1,4 +1,5 @@
 // Explicit nodes, edits, options and reports.
+#include <cfenv>
 #include <thread>
 
 #include "core/json.hpp"
@@ -138,6 +139,26 @@ TEST_P(Nodes, RunAsyncGivesOutputsAndACancelCountsExactly) {
   EXPECT_GT(statistics.least_microseconds, 0);
   EXPECT_LE(statistics.least_microseconds, statistics.mean_microseconds);
   EXPECT_LE(statistics.mean_microseconds, statistics.most_microseconds);
+}
+
+TEST(Tasks, EachRoundsAsItsCallerDidWhenSubmittingIt) {
+  Graph graph{"g", Device::cpu(), {.tuning = Tuning::off}};
+  const Tensor x = graph.input("x", {1});
+  graph.output("y", x * x);
+  graph.build();
+  // Its square is 1 + 2^-22 + 2^-46, which f32 must round.
+  const Tensors inputs{{"x", Tensor::full({1}, 1 + 0x1p-23, DType::f32, Device::cpu())}};
+  const auto square_in = [&](int rounding) {
+    std::fesetround(rounding);
+    Task task = graph.run_async(inputs);
+    std::fesetround(FE_TONEAREST);
+    return task;
+  };
+  const std::array tasks{square_in(FE_TONEAREST), square_in(FE_UPWARD), square_in(FE_TONEAREST)};
+  const auto result = [&](int task) { return values_of(tasks[task].wait().outputs.at("y")).front(); };
+  EXPECT_EQ(result(0), 1 + 0x2p-23);
+  EXPECT_EQ(result(1), 1 + 0x3p-23);
+  EXPECT_EQ(result(2), 1 + 0x2p-23);
 }
 
 TEST_P(Nodes, OneGraphRecordsIntoAnother) {
