@@ -6,7 +6,6 @@
 #include "core/files.hpp"
 #include "files/folders.hpp"
 #include "files/port_files.hpp"
-#include "onnx/model.hpp"
 
 namespace baton::cli {
 namespace {
@@ -25,29 +24,13 @@ void write_trace(const std::string& path, std::string_view text) {
   write_to(file.get(), in_quotes(path), text);
 }
 
-/// Compares files and not their names, so a link or another spelling of the path is caught too.
-void refuse_to_overwrite(const std::vector<std::string>& sources, const std::filesystem::path& destination,
-                         const std::string& what, std::string_view flag) {
-  for (const std::string& source : sources) {
-    if (std::error_code missing; std::filesystem::equivalent(source, destination, missing))
-      fail("{} would overwrite {}, which this run reads. Choose another {}", what, in_quotes(source), flag);
-  }
-}
-
 void protect_sources(const Request& request, const ModelInputs& inputs,
                      const std::map<std::string, std::string>& output_files) {
-  const std::filesystem::path model = request.subject.front();
-  std::vector<std::string> sources = inputs.files;
-  sources.push_back(model);
-  if (!request.output_dir.empty()) {
-    for (const auto& [name, file] : output_files)
-      refuse_to_overwrite(sources, std::filesystem::path{request.output_dir} / file, "output " + in_quotes(name),
-                          "--output-dir");
-  }
-  if (request.trace.empty()) return;
-  for (const std::string& weights : onnx::read_model(model).weight_files)
-    sources.push_back(model.parent_path() / weights);
-  refuse_to_overwrite(sources, request.trace, "the trace", "--trace");
+  if (request.output_dir.empty() && request.trace.empty()) return;
+  std::vector<std::string> sources = files_of_model(request.subject.front());
+  sources.insert(sources.end(), inputs.files.begin(), inputs.files.end());
+  if (!request.output_dir.empty()) refuse_to_overwrite(sources, output_files, request.output_dir);
+  if (!request.trace.empty()) refuse_to_overwrite(sources, request.trace, "the trace", "--trace");
 }
 
 Json listed_steps(const GraphProfile& profile) {
@@ -72,10 +55,10 @@ int run_model(const Request& request) {
   const Graph model = load(request.subject.front(), device, graph_options_of(request));
   const ModelInputs inputs = inputs_for(model, request);
   const auto files = file_names_for(model.outputs());
-  protect_sources(request, inputs, files);
   const Tensors resident = moved_to(inputs.tensors, device);
   const Tensors outputs = model.run(resident);
   const double first_answer = now_seconds() - start;
+  protect_sources(request, inputs, files);
   const double seconds = request.once ? std::nan("") : median_seconds([&] { model.run(resident); });
   const Tensors expected = request.check ? reference_outputs(model, inputs.tensors) : Tensors{};
 

@@ -6,6 +6,7 @@
 
 #include "core/text.hpp"
 #include "npy.hpp"
+#include "onnx/model.hpp"
 
 namespace baton::cli {
 namespace {
@@ -42,6 +43,27 @@ std::map<std::string, std::string> file_names_for(const std::vector<Port>& ports
     file += ".npy";
   }
   return files;
+}
+
+std::vector<std::string> files_of_model(const std::filesystem::path& model) {
+  std::vector<std::string> files{model.string()};
+  for (const std::string& weights : onnx::read_model(model).weight_files)
+    files.push_back(model.parent_path() / weights);
+  return files;
+}
+
+void refuse_to_overwrite(const std::vector<std::string>& sources, const std::filesystem::path& destination,
+                         const std::string& what, std::string_view flag) {
+  for (const std::string& source : sources) {
+    if (std::error_code missing; std::filesystem::equivalent(source, destination, missing))
+      fail("{} would overwrite {}, which this run reads. Choose another {}", what, in_quotes(source), flag);
+  }
+}
+
+void refuse_to_overwrite(const std::vector<std::string>& sources, const std::map<std::string, std::string>& names,
+                         const std::filesystem::path& folder) {
+  for (const auto& [name, file] : names)
+    refuse_to_overwrite(sources, folder / file, "output " + in_quotes(name), "--output-dir");
 }
 
 void write_outputs(const Tensors& outputs, const std::map<std::string, std::string>& names,

@@ -41,6 +41,12 @@ ResultFolder::ResultFolder(const Graph& model, std::string model_digest, const I
       rank_(rank),
       file_names_(file_names_for(model.outputs())) {}
 
+void ResultFolder::protect(const std::vector<std::string>& sources, const std::vector<Item>& items) const {
+  for (const Item& item : items) {
+    if (is_folder(path_ / item.stem)) refuse_to_overwrite(sources, file_names_, path_ / item.stem);
+  }
+}
+
 void ResultFolder::claim(std::vector<Item>& items) {
   lock();
   Manifest manifest{path_, model_digest_, inputs_.path()};

@@ -18,6 +18,8 @@ class ResultFolder {
   ResultFolder(const Graph& model, std::string model_digest, const InputFolder& inputs, std::filesystem::path path,
                int rank);
 
+  /// Throws InvalidArgument if a result of `items` would replace one of the files `sources`.
+  void protect(const std::vector<std::string>& sources, const std::vector<Item>& items) const;
   /// Rank 0 calls it first. It makes the folder, waits for any other job in it, keeps others out for this object's
   /// life, and fills in the items' receipts. Throws InvalidArgument if the folder holds another job's results, or if
   /// something of the user's is in the way.

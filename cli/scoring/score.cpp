@@ -11,7 +11,7 @@
 #include "core/clock.hpp"
 #include "core/files.hpp"
 #include "core/hash.hpp"
-#include "onnx/model.hpp"
+#include "files/port_files.hpp"
 #include "ranks/placement.hpp"
 #include "result_folder.hpp"
 #include "routing/router.hpp"
@@ -26,8 +26,7 @@ std::string digest_of_model(const std::filesystem::path& path, Precision precisi
   const auto add = [&](const InputFile& file) {
     for (int64_t at = 0; at < file.size(); at += piece) all = digest(file.read(at, piece).append(all));
   };
-  add(InputFile{path});
-  for (const std::string& name : onnx::read_model(path).weight_files) add(InputFile{path.parent_path() / name});
+  for (const std::string& file : files_of_model(path)) add(InputFile{file});
   return all;
 }
 
@@ -125,6 +124,7 @@ class Scorer {
     InputFolder::Listing listing;
     if (ranks_.rank() == 0) {
       listing = inputs.list(request_.output_dir);
+      results.protect(files_of_model(model_path()), listing.items);
       results.claim(listing.items);
       passed_over_ = std::move(listing.others);
       if (!passed_over_.empty())

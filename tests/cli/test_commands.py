@@ -201,3 +201,15 @@ def test_a_run_never_overwrites_what_it_reads(baton, source, flags):
     before = {name: (baton.folder / name).read_bytes() for name in ("y.npy", "model.onnx", "weights.bin")}
     assert "would overwrite" in baton("run", model, "--input", f"x={source}", *flags, status=2)
     assert before == {name: (baton.folder / name).read_bytes() for name in before}
+
+
+@pytest.mark.parametrize("flags", [["--once", "--output-dir", "."], ["--inputs", "in", "--output-dir", "out"]])
+def test_an_output_never_replaces_the_weights(baton, flags):
+    location = "y.npy" if "--once" in flags else "out/a/y.npy"
+    for folder in ("in", "out/a"):
+        (baton.folder / folder).mkdir(parents=True)
+    np.save(baton.folder / "in/a.npy", np.float32([1, 2]))
+    storage = {"save_as_external_data": True, "location": location, "size_threshold": 0}
+    model = baton.save([make_node("Add", ["x", "w"], ["y"])], {"x": [2]}, {"y": [2]}, {"w": np.ones(2, "f")}, **storage)
+    assert "would overwrite" in baton("run", model, *flags, status=2)
+    assert (baton.folder / location).read_bytes() == np.ones(2, "f").tobytes()
