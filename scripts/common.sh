@@ -55,13 +55,17 @@ need_python_packages() {
   echo "$*" >>"$VENV/installed"
 }
 
+has_cuda_toolkit() { [[ -e ${CUDA_HOME:-/usr/local/cuda}/include/cuda.h ]]; }
+
+need_cuda_13() { need_python_packages 'cuda-toolkit[cudart,crt,cccl,nvrtc,cublas]==13.0.*' nvidia-cudnn-cu13; }
+
 need_cuda_if_there_is_a_driver() {
   local driver
   driver=$(nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null) || return 0
-  [[ -e ${CUDA_HOME:-/usr/local/cuda}/include/cuda.h ]] && return
+  has_cuda_toolkit && return
   # CUDA 13 needs a driver from release 580 on.
   if ((${driver%%.*} >= 580)); then
-    need_python_packages 'cuda-toolkit[cudart,crt,cccl,nvrtc,cublas]==13.0.*' nvidia-cudnn-cu13
+    need_cuda_13
   else
     need_python_packages 'cuda-toolkit[cudart,nvcc,cccl,nvrtc,cublas]==12.8.*' nvidia-cudnn-cu12
   fi

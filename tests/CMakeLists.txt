@@ -30,6 +30,12 @@ baton_add_tests(faults test_support)
 if(TARGET baton_cuda_headers)
   baton_add_tests(cuda baton_cuda_headers)
   add_subdirectory(cuda_stubs)
+else()
+  # It reports a skip as GoogleTest does, which is where scripts/list_skipped.py finds the reason.
+  get_property(why GLOBAL PROPERTY BATON_WHY_NO_CUDA)
+  add_test(NAME Cuda.AreBuilt COMMAND printf "cuda_tests: Skipped\\n%s\\n"
+           "all CUDA tests, those on the stub driver too, are not built, because ${why}")
+  set_tests_properties(Cuda.AreBuilt PROPERTIES SKIP_REGULAR_EXPRESSION Skipped)
 endif()
 add_subdirectory(metal)
 add_subdirectory(fuzz)

@@ -13,6 +13,8 @@ jobs:
     runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@v4
+      - name: Install CUDA's headers, which the back end and its tests on a stub driver need
+        run: source scripts/common.sh && { has_cuda_toolkit || need_cuda_13; }
       - run: .ci/run
 
   macos:

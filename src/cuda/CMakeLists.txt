@@ -3,6 +3,7 @@ include(${PROJECT_SOURCE_DIR}/cmake/EmbedFiles.cmake)
 
 if(NOT TARGET baton_cuda_headers)
   message(STATUS "CUDA back end: left out, because ${BATON_WHY_NO_CUDA}")
+  set_property(GLOBAL PROPERTY BATON_WHY_NO_CUDA "${BATON_WHY_NO_CUDA}")
   target_sources(baton PRIVATE absent.cpp)
   set_source_files_properties(absent.cpp TARGET_DIRECTORY baton PROPERTIES
                               COMPILE_DEFINITIONS BATON_WHY_NO_CUDA="${BATON_WHY_NO_CUDA}")
