@@ -8,12 +8,32 @@
 #include "runtime/submit_queue.hpp"
 
 namespace baton {
+namespace {
+
+/// Gives this thread a floating-point mode for as long as it lives.
+class ScopedFloatMode {
+ public:
+  explicit ScopedFloatMode(FloatMode mode) {
+    if (mode != previous_) mode.install();
+  }
+  ScopedFloatMode(const ScopedFloatMode&) = delete;
+  ScopedFloatMode& operator=(const ScopedFloatMode&) = delete;
+  ~ScopedFloatMode() {
+    if (FloatMode::current() != previous_) previous_.install();
+  }
+
+ private:
+  FloatMode previous_ = FloatMode::current();
+};
+
+}  // namespace
 
 std::exception_ptr TaskState::start() {
   TaskResult result{.cancelled = cancel_ && cancel_->is_cancelled()};
   Stopwatch watch;
   std::exception_ptr error;
   try {
+    const ScopedFloatMode mode{float_mode_};
     if (!result.cancelled) watch = start_(result);
   } catch (...) {
     error = std::current_exception();
@@ -51,6 +71,7 @@ void TaskState::complete(std::unique_lock<Mutex>& lock) {
   const auto callbacks = std::exchange(callbacks_, {});
   const Finish finished = std::exchange(finish_, nullptr);
   lock.unlock();
+  const ScopedFloatMode mode{float_mode_};  // A task that a callback submits inherits it.
   for (const auto& callback : callbacks) call(callback);
 }
 
@@ -62,6 +83,11 @@ void TaskState::call(const std::function<void(const Task&)>& callback) {
   } catch (...) {
     log_message(LogLevel::warning, "a task's callback threw what is no std::exception");
   }
+}
+
+bool TaskState::is_queued() {
+  const std::scoped_lock lock{mutex_};
+  return phase_ == Phase::queued;
 }
 
 bool TaskState::poll() {
@@ -112,13 +138,19 @@ bool TaskState::add_callback(std::function<void(const Task&)> callback) {
   return false;
 }
 
-bool Task::is_done() const { return state_->poll(); }
+bool Task::is_done() const {
+  if (state_->is_queued()) SubmitQueue::retire_if_worker();
+  return state_->poll();
+}
 
-TaskResult Task::wait() const { return state_->result(); }
+TaskResult Task::wait() const {
+  if (state_->is_queued()) SubmitQueue::retire_if_worker();
+  return state_->result();
+}
 
 bool Task::wait_for(std::chrono::duration<double> limit) const {
   const auto start = std::chrono::steady_clock::now();
-  while (!state_->poll()) {
+  while (!is_done()) {
     if (std::chrono::steady_clock::now() - start >= limit) return false;
     std::this_thread::sleep_for(polling_interval);
   }
@@ -127,6 +159,8 @@ bool Task::wait_for(std::chrono::duration<double> limit) const {
 
 void Task::on_done(std::function<void(const Task&)> callback) const {
   SubmitQueue& watcher = once([] { return SubmitQueue{}; });
+  // The caller may go on to wait for what the callback does, as a future or an `await` does.
+  SubmitQueue::retire_if_worker();
   if (state_->add_callback(std::move(callback))) watcher.watch(state_);
 }
 
