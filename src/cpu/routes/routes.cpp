@@ -22,7 +22,7 @@ double function_cycles(const Instruction& instruction, double lanes) {
     case Op::scalar: return 0;
     case Op::read:
     case Op::result: return instruction.dtype == held_type(instruction.dtype) ? 0.5 : 3;
-    case Op::index: return lanes / 2;
+    case Op::index:
     case Op::load: return lanes / 2;
     case Op::divide: return is_floating(instruction.dtype) ? 8 : one_by_one / 4;
     case Op::sqrt: return 10;
