@@ -225,7 +225,7 @@ class ThreadPool {
 
 }  // namespace
 
-ThreadBudget gpu_helper_budget() {
+ThreadBudget helper_budget() {
   static constexpr int most_threads = 4;
   const int threads = once([] { return std::min(default_thread_count(), most_threads); });
   return {threads, threads};

@@ -15,9 +15,9 @@ struct ThreadBudget {
   int capacity = 1;
 };
 
-/// For the host's share of a GPU run, such as binding sizes and copying results. That work is too short for more than
-/// a few threads.
-ThreadBudget gpu_helper_budget();
+/// For the work around a run, such as binding sizes and copying a GPU's results. It is too short for more than a few
+/// threads.
+ThreadBudget helper_budget();
 
 struct ParallelJob;
 

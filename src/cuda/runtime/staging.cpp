@@ -68,7 +68,7 @@ void StagingPool::download(std::byte* destination, CUdeviceptr source, int64_t b
     }
     if (in_flight.empty()) return driver().cuMemcpyDtoHAsync(destination + done, source + done, bytes - done, stream);
     // The transfer is ten times as fast as one thread's `memcpy`, so several threads empty the buffers.
-    const ThreadBudget budget = gpu_helper_budget();
+    const ThreadBudget budget = helper_budget();
     const int64_t chunks = std::min<int64_t>(std::ssize(in_flight), budget.size);
     driver().cuEventSynchronize(in_flight[chunks - 1]->last_use);
     parallel_for(budget, chunks, [&](int64_t chunk) {

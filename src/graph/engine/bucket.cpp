@@ -35,12 +35,11 @@ std::vector<int64_t> bucket_bound(const ShapeEnv& env, const std::vector<int64_t
 void for_each_group(const GraphVariant& variant, const Device& device, bool is_first,
                     const std::function<void(int)>& job) {
   const int count = static_cast<int>(variant.groups.size());
-  const bool is_host = Internal::state(device).is_host();
-  if (is_first && !is_host) return run_in_parallel(count, job);
+  if (is_first && !Internal::state(device).is_host()) return run_in_parallel(count, job);
   // A fork waits for a background job but stops the pool's workers at their next lock, so such a job must not need
   // them.
-  const bool works_alone = is_host || is_in_critical_section();
-  parallel_for(works_alone ? ThreadBudget{} : gpu_helper_budget(), count,
+  const bool works_alone = is_in_critical_section();
+  parallel_for(works_alone ? ThreadBudget{} : helper_budget(), count,
                [&](int64_t group) { job(static_cast<int>(group)); });
 }
 

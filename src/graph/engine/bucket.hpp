@@ -13,8 +13,8 @@ namespace baton {
 /// are. It depends on nothing that ran before.
 std::vector<int64_t> bucket_bound(const ShapeEnv& env, const std::vector<int64_t>& variables);
 
-/// Calls `job` with the number of each launch group. For a GPU it uses several threads, since the GPU is idle
-/// meanwhile. A variant's first jobs compile, and so get threads of their own.
+/// Calls `job` with the number of each launch group, on a few threads, since the run waits for them all. On a GPU a
+/// variant's first jobs compile, and so get threads of their own.
 void for_each_group(const GraphVariant& variant, const Device& device, bool is_first,
                     const std::function<void(int)>& job);
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from onnx.helper import make_node
 
-from .jobs import SCORE, expect_results, fill
+from .jobs import SCORE, WEIGHTS, expect_results, fill
 
 # These let Open MPI run as root and with more ranks than cores, and keep it to shared memory.
 OPEN_MPI = {
@@ -68,7 +68,10 @@ def test_ranks_give_the_bytes_of_one_process(baton, model, count):
     assert results() == alone
 
 
-def test_one_rank_tunes_for_ranks_with_stores_of_their_own(baton, model):
+def test_one_rank_tunes_for_ranks_with_stores_of_their_own(baton):
+    # With a free axis only one route could read the weights, and nothing would be tuned.
+    nodes = [make_node("MatMul", ["x", "w"], ["raw/scores"]), make_node("Relu", ["raw/scores"], ["y"])]
+    model = baton.save(nodes, {"x": [8, 32]}, {"y": [8, 16], "raw/scores": [8, 16]}, {"w": WEIGHTS})
     arrays = fill(baton, 9)
     own_store = ["sh", "-c", 'BATON_CACHE_DIR=store$$ exec "$0" "$@"']
     report = baton.json("run", model, *SCORE, "--tuning", "measure", **on_ranks(3, *own_store))
