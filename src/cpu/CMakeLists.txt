@@ -1,5 +1,6 @@
 file(GLOB runtime_sources CONFIGURE_DEPENDS *.cpp evaluator/*.cpp routes/*.cpp)
 baton_add_sources(baton ${runtime_sources})
+target_link_libraries(baton PRIVATE baton_highway)
 
 # Compiles kernels/ into the namespace baton::cpu::NAME. The instruction set is switched on by Highway's pragma and not
 # by a flag, because a flag would also reach the standard library's inline functions, and the linker could then hand
