@@ -5,6 +5,8 @@ function(baton_add_cuda_stub subfolder name version source)
   add_library(${target} SHARED ${source})
   target_link_libraries(${target} PRIVATE baton_cuda_headers)
   target_compile_features(${target} PRIVATE cxx_std_20)
+  # A stub leaves out the parameters that it ignores, which UBSan would take for a call through the wrong type.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:Clang,AppleClang>:-fno-sanitize=function>)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} SUFFIX .so.${version} CXX_VISIBILITY_PRESET default
                                              LIBRARY_OUTPUT_DIRECTORY ${folder}/${subfolder})
   add_dependencies(cuda_tests ${target})

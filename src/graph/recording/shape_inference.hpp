@@ -6,6 +6,7 @@
 // `x` has one element.
 #pragma once
 
+#include "baton/graph.hpp"
 #include "core/symbolic/shape_env.hpp"
 
 #include "graph/ir/builder.hpp"

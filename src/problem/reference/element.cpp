@@ -23,8 +23,10 @@ struct Cropper {
         return node.op() == Op::index && node.slot() == axis ? std::optional{node + first} : std::nullopt;
       });
     }
-    for (const int slot : slots)
-      data[slot] += first * problem.inputs[slot].strides[axis] * size_of(problem.inputs[slot].dtype);
+    for (const int slot : slots) {
+      const Operand& input = problem.inputs[slot];
+      if (element_count(input.shape) > 0) data[slot] += first * input.strides[axis] * size_of(input.dtype);
+    }
   }
 
   void crop(Source& source, int axis, int64_t first, int64_t count = 1) {
