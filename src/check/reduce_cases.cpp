@@ -30,7 +30,7 @@ Case layer_norm(const Operand& input) {
 Case fused_layer_norm(DType dtype) {
   Case fused = layer_norm(dense(dtype, {37, 384}));
   Problem& problem = fused.problem;
-  const Expr sum = Expr::read(0, dtype) + add_input(problem, Operand{problem.inputs[0]});
+  const Expr sum = Expr::read(0, dtype) + add_input(problem, problem.inputs[0]);
   rewrite_values(problem, [&](const Expr& node) {
     return node.op() == Op::read && node.slot() == 0 ? std::optional{sum} : std::nullopt;
   });

@@ -37,8 +37,8 @@ bool is_loaded(const BasicProblem<Int>& problem, int input);
 /// Appends an input, and returns a read of it.
 template <class Int>
 Expr add_input(BasicProblem<Int>& problem, const BasicOperand<Int>& operand) {
-  problem.inputs.push_back(operand);
-  return Expr::read(static_cast<int>(problem.inputs.size()) - 1, operand.dtype);
+  problem.inputs.push_back(operand);  // That may move `operand`, if it is one of the inputs.
+  return Expr::read(static_cast<int>(problem.inputs.size()) - 1, problem.inputs.back().dtype);
 }
 
 }  // namespace baton

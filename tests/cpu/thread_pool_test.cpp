@@ -122,7 +122,7 @@ AfterBinding bind_by_openmp(bool is_confined) {
   _exit(static_cast<int>(is_same ? AfterBinding::same_cores : AfterBinding::other_cores));
 }
 
-TEST(ThreadPool, UsesTheProcessCoresAfterOpenMpHasPinnedTheMainThread) {
+TEST(ThreadPool, UsesTheProcessCoresInAForkWhoseMainThreadOpenMpHasPinned) {
   if (allowed_processors() < 2) GTEST_SKIP() << "needs two processors";
   const AfterBinding outcome = bind_by_openmp(false);
   if (outcome == AfterBinding::not_bound) GTEST_SKIP() << "libgomp is missing, or was loaded before";
