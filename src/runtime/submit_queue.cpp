@@ -36,7 +36,7 @@ struct SubmitQueue::Worker {
   bool is_retired = false;
 };
 
-thread_local SubmitQueue::Worker* SubmitQueue::this_worker_ = nullptr;
+thread_local SubmitQueue::Worker* SubmitQueue::this_worker = nullptr;
 
 SubmitQueue::~SubmitQueue() {
   if (!shared_ || shared_->generation != fork_generation()) return;
@@ -44,7 +44,7 @@ SubmitQueue::~SubmitQueue() {
   shared_->is_closing = true;
   shared_->has_changed.notify_all();
   // The queue's own thread gets here if a task or its callback held the last handle to this queue's owner.
-  if (this_worker_ != nullptr && this_worker_->shared == shared_) return;
+  if (this_worker != nullptr && this_worker->shared == shared_) return;
   shared_->has_changed.wait(lock, [&] { return shared_->threads == 0; });
 }
 
@@ -69,7 +69,7 @@ void SubmitQueue::start_worker(const std::shared_ptr<Shared>& shared) {
 }
 
 void SubmitQueue::retire_if_worker() {
-  Worker* const worker = this_worker_;
+  Worker* const worker = this_worker;
   if (worker == nullptr || worker->is_retired || worker->shared->generation != fork_generation()) return;
   // A second worker would start the next task beside this one, out of order.
   if (!worker->in_flight.empty() && worker->in_flight.back()->is_queued()) return;
@@ -82,7 +82,7 @@ void SubmitQueue::retire_if_worker() {
 
 void SubmitQueue::work(const std::shared_ptr<Shared>& shared) {
   Worker worker{shared};
-  this_worker_ = &worker;
+  this_worker = &worker;
   TaskList& in_flight = worker.in_flight;
   std::unique_lock lock{shared->mutex};
   const auto has_new_tasks = [&] { return !shared->queued.empty() || !shared->to_watch.empty(); };
@@ -109,7 +109,7 @@ void SubmitQueue::work(const std::shared_ptr<Shared>& shared) {
   }
   if (!worker.is_retired) shared->has_worker = false;
   --shared->threads;
-  this_worker_ = nullptr;
+  this_worker = nullptr;
   shared->has_changed.notify_all();
 }
 

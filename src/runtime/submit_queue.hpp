@@ -32,7 +32,7 @@ class SubmitQueue {
  private:
   struct Shared;  ///< What the worker uses. It may outlive the queue.
   struct Worker;
-  static thread_local Worker* this_worker_;  ///< Null on any other thread. A retired worker keeps it.
+  static thread_local Worker* this_worker;  ///< Null on any other thread. A retired worker keeps it.
 
   /// Needs the lock of `shared`.
   static void start_worker(const std::shared_ptr<Shared>& shared);
