@@ -1,5 +1,6 @@
 #include "runtime/submit_queue.hpp"
 
+#include <algorithm>
 #include <list>
 #include <thread>
 #include <utility>
@@ -78,6 +79,13 @@ void SubmitQueue::retire_if_worker() {
   start_worker(worker->shared);
   worker->shared->to_watch.splice(worker->shared->to_watch.begin(), unfinished);
   worker->is_retired = true;
+}
+
+bool SubmitQueue::is_behind_this_thread(const TaskState& task) {
+  const Worker* const worker = this_worker;
+  if (worker == nullptr || worker->is_retired || worker->shared->generation != fork_generation()) return false;
+  const std::scoped_lock lock{worker->shared->mutex};
+  return std::ranges::any_of(worker->shared->queued, [&](const auto& queued) { return queued.get() == &task; });
 }
 
 void SubmitQueue::work(const std::shared_ptr<Shared>& shared) {

@@ -26,6 +26,11 @@ class ScopedFloatMode {
   FloatMode previous_ = FloatMode::current();
 };
 
+void refuse_deadlock(const TaskState& awaited) {
+  if (SubmitQueue::is_behind_this_thread(awaited))
+    throw InvalidArgument{"a kernel can't wait for a later task of its own graph, which only starts after the kernel"};
+}
+
 }  // namespace
 
 std::exception_ptr TaskState::start() {
@@ -145,6 +150,7 @@ bool Task::is_done() const {
 
 TaskResult Task::wait() const {
   if (state_->is_queued()) SubmitQueue::retire_if_worker();
+  refuse_deadlock(*state_);
   return state_->result();
 }
 
@@ -152,6 +158,7 @@ bool Task::wait_for(std::chrono::duration<double> limit) const {
   const auto start = std::chrono::steady_clock::now();
   while (!is_done()) {
     if (std::chrono::steady_clock::now() - start >= limit) return false;
+    refuse_deadlock(*state_);
     std::this_thread::sleep_for(polling_interval);
   }
   return true;

@@ -173,6 +173,18 @@ def test_a_model_loads_after_a_subinterpreter_has_existed(tmp_path):
     """)
 
 
+def test_a_kernel_that_waits_for_a_later_run_of_its_graph_gets_an_error():
+    assert "can't wait for a later task" in run("""
+        signal.alarm(60)
+        is_first = iter([True, False])
+        graph = graph_of(lambda: next(is_first) and graph.run_async().wait())
+        try:
+            graph.run_async().wait()
+        except bt.Error as error:
+            print(error)
+    """)
+
+
 WAITS = {
     "wait": "later.wait()",
     "poll": "while not later.is_done(): pass",
