@@ -1,6 +1,5 @@
 #include "runtime/submit_queue.hpp"
 
-#include <algorithm>
 #include <list>
 #include <thread>
 #include <utility>
@@ -26,7 +25,8 @@ struct SubmitQueue::Shared {
   TaskList queued;
   TaskList to_watch;
   bool has_worker = false;
-  int threads = 0;  ///< The worker, and the retired ones that are still in a callback.
+  std::atomic<std::thread::id> worker;  ///< Tasks read it without the lock.
+  int threads = 0;                      ///< The worker, and the retired ones that are still in a callback.
   bool is_closing = false;
 };
 
@@ -59,12 +59,15 @@ void SubmitQueue::add(std::shared_ptr<TaskState> task, bool starts) {
   if (!shared_ || shared_->generation != fork_generation()) shared_ = std::make_shared<Shared>();
   const std::scoped_lock lock{shared_->mutex};
   if (!shared_->has_worker) start_worker(shared_);
+  if (starts) task->set_starter(std::shared_ptr<std::atomic<std::thread::id>>{shared_, &shared_->worker});
   starts ? shared_->queued.push_back(std::move(task)) : shared_->to_watch.push_back(std::move(task));
   shared_->has_changed.notify_all();
 }
 
 void SubmitQueue::start_worker(const std::shared_ptr<Shared>& shared) {
-  std::thread{work, shared}.detach();
+  std::thread thread{work, shared};
+  shared->worker = thread.get_id();
+  thread.detach();
   shared->has_worker = true;
   ++shared->threads;
 }
@@ -79,13 +82,6 @@ void SubmitQueue::retire_if_worker() {
   start_worker(worker->shared);
   worker->shared->to_watch.splice(worker->shared->to_watch.begin(), unfinished);
   worker->is_retired = true;
-}
-
-bool SubmitQueue::is_behind_this_thread(const TaskState& task) {
-  const Worker* const worker = this_worker;
-  if (worker == nullptr || worker->is_retired || worker->shared->generation != fork_generation()) return false;
-  const std::scoped_lock lock{worker->shared->mutex};
-  return std::ranges::any_of(worker->shared->queued, [&](const auto& queued) { return queued.get() == &task; });
 }
 
 void SubmitQueue::work(const std::shared_ptr<Shared>& shared) {

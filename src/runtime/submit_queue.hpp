@@ -28,8 +28,6 @@ class SubmitQueue {
   /// Call it before depending on an unfinished task. If this thread is a queue's worker, and is not in the middle of
   /// starting a task, it retires.
   static void retire_if_worker();
-  /// Whether `task` can only start after the task that this thread is running, so that waiting for it would deadlock.
-  static bool is_behind_this_thread(const TaskState& task);
 
  private:
   struct Shared;  ///< What the worker uses. It may outlive the queue.

@@ -5,6 +5,7 @@
 
 #include "core/lazy.hpp"
 #include "core/log.hpp"
+#include "core/threads/thread_pool.hpp"
 #include "runtime/submit_queue.hpp"
 
 namespace baton {
@@ -25,11 +26,6 @@ class ScopedFloatMode {
  private:
   FloatMode previous_ = FloatMode::current();
 };
-
-void refuse_deadlock(const TaskState& awaited) {
-  if (SubmitQueue::is_behind_this_thread(awaited))
-    throw InvalidArgument{"a kernel can't wait for a later task of its own graph, which only starts after the kernel"};
-}
 
 }  // namespace
 
@@ -95,6 +91,13 @@ bool TaskState::is_queued() {
   return phase_ == Phase::queued;
 }
 
+void TaskState::refuse_deadlock() {
+  fail_if_inherited();
+  const auto starter = starter_.lock();
+  if (starter && *starter == calling_thread() && is_queued())
+    throw InvalidArgument{"a kernel can't wait for a later task of its own graph, which only starts after the kernel"};
+}
+
 bool TaskState::poll() {
   fail_if_inherited();
   std::unique_lock lock{mutex_};
@@ -150,7 +153,7 @@ bool Task::is_done() const {
 
 TaskResult Task::wait() const {
   if (state_->is_queued()) SubmitQueue::retire_if_worker();
-  refuse_deadlock(*state_);
+  state_->refuse_deadlock();
   return state_->result();
 }
 
@@ -158,7 +161,7 @@ bool Task::wait_for(std::chrono::duration<double> limit) const {
   const auto start = std::chrono::steady_clock::now();
   while (!is_done()) {
     if (std::chrono::steady_clock::now() - start >= limit) return false;
-    refuse_deadlock(*state_);
+    state_->refuse_deadlock();
     std::this_thread::sleep_for(polling_interval);
   }
   return true;

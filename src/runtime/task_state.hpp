@@ -7,8 +7,10 @@
 // The work and its deferred callbacks run in the floating-point mode of the thread that made the task.
 #pragma once
 
+#include <atomic>
 #include <exception>
 #include <optional>
+#include <thread>
 #include <vector>
 
 #include "backend/queue.hpp"
@@ -42,6 +44,10 @@ class TaskState : public std::enable_shared_from_this<TaskState> {
   /// Starts the work, or drops it if it was cancelled. What that throws is kept for `result`, and also returned.
   std::exception_ptr start();
   bool is_queued();
+  /// Names the thread that is to start it. Call it before another thread can see the task.
+  void set_starter(std::weak_ptr<const std::atomic<std::thread::id>> starter) { starter_ = std::move(starter); }
+  /// Throws if the thread that is to start it is this one, or waits for this one, so that a wait would never end.
+  void refuse_deadlock();
   /// Whether it is done. It does not wait.
   bool poll();
   void wait();
@@ -61,6 +67,7 @@ class TaskState : public std::enable_shared_from_this<TaskState> {
   Start start_;
   Finish finish_;
   std::optional<CancelToken> cancel_;
+  std::weak_ptr<const std::atomic<std::thread::id>> starter_;
   const FloatMode float_mode_ = FloatMode::current();
 
   const std::uint32_t generation_ = fork_generation();

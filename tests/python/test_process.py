@@ -185,6 +185,31 @@ def test_a_kernel_that_waits_for_a_later_run_of_its_graph_gets_an_error():
     """)
 
 
+def test_a_kernel_that_waits_so_on_a_thread_of_the_pool_gets_the_error_too():
+    program = """
+        signal.alarm(60)
+        both_run = threading.Barrier(2)
+        has_waited = threading.Event()
+
+        def body(group):
+            if has_waited.is_set():
+                return
+            both_run.wait()
+            if group.index[0] == 1:
+                has_waited.set()
+                graph.run_async().wait()
+
+        graph = bt.Graph("kernel", "cpu")
+        graph.add_kernel(bt.Kernel.from_function(body, 1), 2, 1, [bt.writes(np.zeros(1, "f"))])
+        graph.build()
+        try:
+            graph.run_async().wait()
+        except bt.Error as error:
+            print(error)
+    """
+    assert "can't wait for a later task" in run(program, before="import os; os.environ['BATON_THREADS'] = '2'")
+
+
 WAITS = {
     "wait": "later.wait()",
     "poll": "while not later.is_done(): pass",

@@ -38,6 +38,8 @@ constexpr double awake_seconds = 1e-3;
 /// A queue's tasks are claimed in about this many batches.
 constexpr int64_t claims_per_thread = 32;
 
+thread_local std::thread::id served_thread;  ///< Set only on a worker.
+
 void relax() {
 #if defined(__x86_64__)
   __builtin_ia32_pause();
@@ -81,6 +83,7 @@ struct ParallelJob {
   ThreadBudget budget;
   int64_t grain;
   FloatMode float_mode;
+  std::thread::id caller;
 
   alignas(false_sharing_bytes) int recruited = 1;  ///< Only the caller uses it.
   std::atomic_flag has_failed;
@@ -121,6 +124,7 @@ struct alignas(false_sharing_bytes) Worker {
         float_mode = queue->job->float_mode;
         float_mode.install();
       }
+      served_thread = queue->job->caller;
       queue->job->work(static_cast<int>(queue - queue->job->queues.data()));
       mailbox.store(0, std::memory_order_release);
     }
@@ -225,6 +229,10 @@ class ThreadPool {
 
 }  // namespace
 
+std::thread::id calling_thread() {
+  return served_thread == std::thread::id{} ? std::this_thread::get_id() : served_thread;
+}
+
 ThreadBudget helper_budget() {
   static constexpr int most_threads = 4;
   const int threads = once([] { return std::min(default_thread_count(), most_threads); });
@@ -254,6 +262,7 @@ void run_parallel_region(ThreadBudget budget, int64_t tasks, const void* body,
   job.body = body;
   job.call = call;
   job.float_mode = FloatMode::current();
+  job.caller = calling_thread();
   job.budget = {static_cast<int>(std::min<int64_t>(budget.size, tasks)), budget.capacity};
   job.grain = ceil_div(tasks, job.budget.size * claims_per_thread);
   for (int thread = 0; thread < job.budget.size; ++thread) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <thread>
 
 #include "core/arithmetic.hpp"
 
@@ -18,6 +19,9 @@ struct ThreadBudget {
 /// For the work around a run, such as binding sizes and copying a GPU's results. It is too short for more than a few
 /// threads.
 ThreadBudget helper_budget();
+
+/// This thread or, on a worker of the pool, the thread that waits for the work that it is doing.
+std::thread::id calling_thread();
 
 struct ParallelJob;
 
