@@ -11,6 +11,7 @@ option(BATON_INSTALL "Build the shared library, and install it with its headers"
 option(BATON_UNITY "Compile each folder as one file" ON)
 option(BATON_FUZZ "Build the fuzz targets with the tests. It needs Clang" OFF)
 option(BATON_WARNINGS_AS_ERRORS "Stop at the first compiler warning" OFF)
+set(BATON_NUMERIC_FLAGS "" CACHE STRING "Further compiler flags for the CPU's kernels and the reference")
 
 include(GNUInstallDirs)
 include(cmake/Dependencies.cmake)

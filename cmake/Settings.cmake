@@ -39,3 +39,13 @@ function(baton_add_folders target)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${ARGN})
   baton_add_sources(${target} ${sources})
 endfunction()
+
+# A part of the library that loops over elements, from the given folders. A build that only runs tests can leave the rest
+# unoptimised, which halves the time to compile it.
+function(baton_add_numeric_library target)
+  add_library(${target} OBJECT)
+  baton_add_folders(${target} ${ARGN})
+  target_link_libraries(${target} PRIVATE baton_internal)
+  target_compile_options(${target} PRIVATE ${BATON_NUMERIC_FLAGS})
+  target_sources(baton PRIVATE $<TARGET_OBJECTS:${target}>)
+endfunction()

@@ -6,14 +6,12 @@ target_link_libraries(baton PRIVATE baton_highway)
 # by a flag, because a flag would also reach the standard library's inline functions, and the linker could then hand
 # those copies to a processor that can't run them.
 function(baton_add_instruction_set name)
-  add_library(baton_cpu_${name} OBJECT)
-  baton_add_folders(baton_cpu_${name} kernels)
-  target_link_libraries(baton_cpu_${name} PRIVATE baton_internal baton_highway)
+  baton_add_numeric_library(baton_cpu_${name} kernels)
+  target_link_libraries(baton_cpu_${name} PRIVATE baton_highway)
   target_compile_definitions(baton_cpu_${name} PRIVATE BATON_ISA=${name} HWY_COMPILE_ONLY_STATIC ${ARGN})
   target_compile_options(baton_cpu_${name} PRIVATE
     -fwrapv -fno-strict-aliasing -fno-math-errno -fno-trapping-math -fopenmp-simd
     $<IF:$<CXX_COMPILER_ID:GNU>,-fpeel-loops,-Wno-pass-failed>)
-  target_sources(baton PRIVATE $<TARGET_OBJECTS:baton_cpu_${name}>)
 endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
