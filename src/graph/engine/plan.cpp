@@ -155,4 +155,9 @@ void Plan::launch_steps(const Bindings& bindings, Queue& queue, const std::funct
   }
 }
 
+std::size_t host_bytes_of_a_plan(const GraphVariant& variant) {
+  constexpr std::size_t bytes_per_group = 2 << 10;
+  return ((variant.groups.size() + 1) * bytes_per_group) + (2 * variant.program.steps.size() * sizeof(LiveRange));
+}
+
 }  // namespace baton

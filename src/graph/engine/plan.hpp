@@ -83,4 +83,7 @@ class Plan {
 /// edges, and by the order that the user asked for. With `concurrency`, at most that many can run side by side.
 Edges dependencies_of(const Plan& plan, std::optional<int> concurrency);
 
+/// About what a plan or a bucket of `variant` takes on the host, for the bounds of their caches.
+std::size_t host_bytes_of_a_plan(const GraphVariant& variant);
+
 }  // namespace baton

@@ -1,13 +1,9 @@
 #include "graph/engine/planner.hpp"
 
-#include <cmath>
-#include <set>
-
 #include "core/background.hpp"
 #include "core/clock.hpp"
 #include "core/heap.hpp"
 #include "core/log.hpp"
-#include "graph/engine/scratch_run.hpp"
 
 namespace baton {
 namespace {
@@ -15,22 +11,9 @@ namespace {
 // The caches' bounds, and about what their contents take on the host.
 constexpr std::size_t most_variant_bytes = 64 << 20;
 constexpr std::size_t most_plan_bytes = 16 << 20;
-constexpr std::size_t most_bucket_bytes = 16 << 20;
 constexpr std::size_t bytes_per_step = 4 << 10;
-constexpr std::size_t bytes_per_group = 2 << 10;
 
 std::size_t host_bytes_of(const GraphVariant& variant) { return (variant.program.steps.size() + 32) * bytes_per_step; }
-
-std::size_t host_bytes_of_a_plan(const GraphVariant& variant) {
-  return ((variant.groups.size() + 1) * bytes_per_group) + (2 * variant.program.steps.size() * sizeof(LiveRange));
-}
-
-double distance_between(const std::vector<int64_t>& left, const std::vector<int64_t>& right) {
-  const auto scale = [](int64_t size) { return std::log1p(std::abs(static_cast<double>(size))); };
-  double distance = 0;
-  for (std::size_t i = 0; i < left.size(); ++i) distance += std::abs(scale(left[i]) - scale(right[i]));
-  return distance;
-}
 
 }  // namespace
 
@@ -40,13 +23,6 @@ struct Planner::Compiled {
   int64_t number = 0;
   bool has_decoded = false;
   std::shared_ptr<const Plan> latest_plan;  ///< It keeps the weights on the device.
-  std::vector<std::weak_ptr<Bucket>> buckets;
-  std::set<std::vector<int64_t>> queued_bounds;  ///< Of the buckets that the background thread is to make.
-
-  std::string key_of(const std::vector<int64_t>& bound) const {
-    std::string key{reinterpret_cast<const char*>(&number), sizeof number};
-    return key.append(reinterpret_cast<const char*>(bound.data()), bound.size() * sizeof(int64_t));
-  }
 };
 
 /// A plan, and where its routes came from. It is immutable once an Entry has it.
@@ -106,10 +82,9 @@ Planner::Planner(std::shared_ptr<const RecordedGraph> graph, std::vector<int> or
     : graph_(std::move(graph)),
       order_(std::move(order)),
       options_(std::move(options)),
-      router_(device, options_.logger, nullptr, false),
       weights_(weights ? std::move(weights) : std::make_shared<WeightStore>(device)),
       entries_(most_plan_bytes),
-      buckets_(most_bucket_bytes) {}
+      buckets_(std::make_shared<BucketCache>(device, options_, weights_)) {}
 
 std::shared_ptr<const Plan> Planner::plan_of(const Entry& entry) { return entry.routed()->plan; }
 
@@ -167,7 +142,7 @@ std::pair<std::shared_ptr<Planner::Compiled>, SizeValues> Planner::compiled_for(
       // Its plans and buckets would keep an evicted variant alive.
       for (const std::shared_ptr<Compiled>& gone : evicted) {
         entries_.erase_if([&](const Entry& entry) { return entry.compiled == gone; });
-        buckets_.erase_if([&](const Bucket& bucket) { return bucket.variant() == gone->variant; });
+        buckets_->forget(gone->variant);
       }
       return {added, fresh->env.evaluate(signature.variables()).value()};
     }
@@ -217,7 +192,7 @@ std::shared_ptr<Planner::Entry> Planner::bind_new_shape(const InputLayouts& inpu
   const bool is_exact = !variant.has_free_sizes() || (wants_exact && !variant.appends());
   RoutedPlan routed;
   if (is_exact) {
-    routed.bucket = new_bucket(compiled, entry->variables, {.is_exact = true, .is_first = !was_compiled});
+    routed.bucket = buckets_->make(compiled.variant, entry->variables, {.is_exact = true, .is_first = !was_compiled});
     if (may_measure) {
       std::vector<std::shared_ptr<Autotuner>> of_steps;
       of_steps.reserve(variant.group_of_step.size());
@@ -230,15 +205,11 @@ std::shared_ptr<Planner::Entry> Planner::bind_new_shape(const InputLayouts& inpu
     // A decoder's step is sure to run hundreds of times, and at half speed on standbys. So the first one waits for its
     // kernels, and a longer cache borrows those until the background thread has compiled its own.
     const Bucket::Options options{.is_first = !was_compiled, .waits_for_best = is_step};
-    routed.bucket = was_compiled && !is_first_step ? bucket_or_neighbour(entry->compiled, bound, options)
-                                                   : bucket_for(compiled, bound, options);
+    routed.bucket = was_compiled && !is_first_step ? buckets_->find_or_borrow(compiled.variant, bound, options)
+                                                   : buckets_->find_or_make(compiled.variant, bound, options);
     routed.is_borrowed = routed.bucket->is_exact() || routed.bucket->bound() != bound;
   }
-  if (is_exact && !was_compiled) {
-    lock.lock();
-    compiled.buckets.push_back(routed.bucket);  // Its routes can be borrowed.
-    lock.unlock();
-  }
+  if (is_exact && !was_compiled) buckets_->lend(routed.bucket);
 
   make_plan(*entry, routed);
   // Compiling a deep model leaves tens of megabytes free, between the small blocks that the variant keeps.
@@ -254,75 +225,6 @@ std::shared_ptr<Planner::Entry> Planner::bind_new_shape(const InputLayouts& inpu
     bind_seconds_ += seconds;
   }
   return entry;
-}
-
-std::shared_ptr<Bucket> Planner::new_bucket(const Compiled& compiled, std::vector<int64_t> bound,
-                                            Bucket::Options options) {
-  auto bucket = std::make_shared<Bucket>(compiled.variant, std::move(bound), options, router_);
-  // Timing in place needs an arena of its own, for which a memory limit leaves no room.
-  if (!bucket->tunes_in_place() || options_.memory_limit) return bucket;
-  for (const int group : compiled.variant->group_of_step) {
-    if (const auto& autotuner = bucket->autotuners()[group])
-      bucket->in_place.run_seconds += autotuner->selection().seconds;
-  }
-  bucket->in_place.record = [weak_planner = weak_from_this(), weak_bucket = std::weak_ptr{bucket}](
-                                const Autotuner& tuned,
-                                const std::shared_ptr<const Selection>& candidate) -> TimedWork {
-    const std::shared_ptr<Planner> planner = weak_planner.lock();
-    const std::shared_ptr<Bucket> alive = weak_bucket.lock();
-    if (!planner || !alive) return {};
-    Selections selections;
-    for (int group = 0; group < std::ssize(alive->autotuners()); ++group) {
-      const bool is_tuned = alive->autotuners()[group].get() == &tuned;
-      selections.push_back(is_tuned ? candidate : alive->select(group, alive->bound(), alive->sizes()));
-    }
-    const Plan::Resources resources{*planner->weights_, planner->options_.memory_limit};
-    return scratch_run(std::make_shared<Plan>(alive->variant(), alive->sizes(), std::move(selections), resources),
-                       planner->options_, planner->device());
-  };
-  return bucket;
-}
-
-std::shared_ptr<Bucket> Planner::bucket_for(Compiled& compiled, const std::vector<int64_t>& bound,
-                                            Bucket::Options options) {
-  std::string key = compiled.key_of(bound);
-  if (std::shared_ptr<Bucket> known = buckets_.find(key)) return known;
-  std::shared_ptr<Bucket> bucket =
-      buckets_.insert(std::move(key), new_bucket(compiled, bound, options), host_bytes_of_a_plan(*compiled.variant));
-  const std::scoped_lock lock{mutex_};
-  std::erase_if(compiled.buckets, std::mem_fn(&std::weak_ptr<Bucket>::expired));
-  compiled.buckets.push_back(bucket);
-  return bucket;
-}
-
-/// Listing a GPU's routes and reading the store take several times as long as a run. So under `automatic` the first
-/// shape of a bucket borrows the routes of the nearest one, and the background thread makes its own.
-std::shared_ptr<Bucket> Planner::bucket_or_neighbour(const std::shared_ptr<Compiled>& compiled,
-                                                     const std::vector<int64_t>& bound, Bucket::Options options) {
-  if (options_.tuning != Tuning::automatic || Internal::state(device()).is_host()) return bucket_for(*compiled, bound);
-  if (std::shared_ptr<Bucket> known = buckets_.find(compiled->key_of(bound))) return known;
-
-  std::unique_lock lock{mutex_};
-  const std::vector<std::weak_ptr<Bucket>> others = compiled->buckets;
-  const bool is_queued = !compiled->queued_bounds.insert(bound).second;
-  lock.unlock();
-  const auto make_bucket = [weak_planner = weak_from_this(), weak_compiled = std::weak_ptr{compiled}, bound, options] {
-    const std::shared_ptr<Planner> planner = weak_planner.lock();
-    const std::shared_ptr<Compiled> alive = weak_compiled.lock();
-    if (!planner || !alive) return;
-    planner->bucket_for(*alive, bound, options);
-    const std::scoped_lock done{planner->mutex_};
-    alive->queued_bounds.erase(bound);
-  };
-  if (!is_queued) submit_background(make_bucket);
-
-  std::shared_ptr<Bucket> nearest;
-  for (const std::weak_ptr<Bucket>& weak : others) {
-    std::shared_ptr<Bucket> other = weak.lock();
-    if (other && (!nearest || distance_between(other->bound(), bound) < distance_between(nearest->bound(), bound)))
-      nearest = std::move(other);
-  }
-  return nearest ? nearest : bucket_for(*compiled, bound);
 }
 
 /// Gives `routed` a plan with the current routes of its buckets.
@@ -375,9 +277,10 @@ void Planner::evict(const GraphVariant* keep) {
 
 void Planner::update(Entry& entry, bool specialises) {
   RoutedPlan routed = *entry.routed();
-  if (std::exchange(routed.is_borrowed, false)) routed.bucket = bucket_for(*entry.compiled, entry.bound);
+  if (std::exchange(routed.is_borrowed, false))
+    routed.bucket = buckets_->find_or_make(entry.compiled->variant, entry.bound);
   if (specialises && !routed.tuned_bucket().is_exact())
-    routed.exact = new_bucket(*entry.compiled, entry.variables, {.is_exact = true});
+    routed.exact = buckets_->make(entry.compiled->variant, entry.variables, {.is_exact = true});
   make_plan(entry, routed);
   entry.set_routed(std::move(routed));
 }
@@ -448,10 +351,10 @@ std::vector<Explanation> Planner::explain(Entry& entry) {
   update(entry, options_.tuning != Tuning::off && !entry.compiled->variant->appends());
   const std::shared_ptr<const RoutedPlan> before = entry.routed();
   // Candidates are listed for the shape itself, also where a bucket chose its routes.
-  const std::shared_ptr<Bucket> exact = before->exact ? before->exact
-                                        : before->bucket->is_exact()
-                                            ? before->bucket
-                                            : new_bucket(*entry.compiled, entry.variables, {.is_exact = true});
+  const std::shared_ptr<Bucket> exact =
+      before->exact                ? before->exact
+      : before->bucket->is_exact() ? before->bucket
+                                   : buckets_->make(entry.compiled->variant, entry.variables, {.is_exact = true});
   std::vector<Explanation> explanations;
   for (const auto& autotuner : exact->autotuners())
     explanations.push_back(autotuner ? autotuner->explain() : Explanation{});

@@ -8,8 +8,7 @@
 // wins. Everything that is kept here is a cache with a bound in bytes.
 #pragma once
 
-#include "graph/engine/bucket.hpp"
-#include "graph/engine/lru_cache.hpp"
+#include "graph/engine/bucket_cache.hpp"
 
 namespace baton {
 
@@ -28,7 +27,7 @@ class Planner : public std::enable_shared_from_this<Planner> {
           GraphOptions options, std::shared_ptr<WeightStore> weights);
 
   const GraphOptions& options() const { return options_; }
-  const Device& device() const { return router_.device(); }
+  const Device& device() const { return buckets_->device(); }
   int64_t weight_bytes() const { return weights_->resident_bytes(); }
   /// That of the latest compilation or bind, or null before the first.
   std::shared_ptr<const Plan> latest_plan() const;
@@ -58,11 +57,6 @@ class Planner : public std::enable_shared_from_this<Planner> {
   std::pair<std::shared_ptr<Compiled>, SizeValues> compiled_for(const InputSignature& signature);
   std::vector<int64_t> bound_of(const Entry& entry, const InputLayouts& inputs) const;
   std::shared_ptr<Entry> bind_new_shape(const InputLayouts& inputs, bool may_measure);
-  std::shared_ptr<Bucket> new_bucket(const Compiled& compiled, std::vector<int64_t> bound, Bucket::Options options);
-  std::shared_ptr<Bucket> bucket_for(Compiled& compiled, const std::vector<int64_t>& bound,
-                                     Bucket::Options options = {});
-  std::shared_ptr<Bucket> bucket_or_neighbour(const std::shared_ptr<Compiled>& compiled,
-                                              const std::vector<int64_t>& bound, Bucket::Options options);
   void make_plan(Entry& entry, RoutedPlan& routed);
   void update(Entry& entry, bool specialises);
   void update_in_background(const std::shared_ptr<Entry>& entry, bool specialises);
@@ -70,10 +64,9 @@ class Planner : public std::enable_shared_from_this<Planner> {
   std::shared_ptr<const RecordedGraph> graph_;
   std::vector<int> order_;
   GraphOptions options_;
-  Router router_;
   std::shared_ptr<WeightStore> weights_;
   LruCache<Entry> entries_;
-  LruCache<Bucket> buckets_;
+  std::shared_ptr<BucketCache> buckets_;
 
   mutable Mutex mutex_;                            ///< For the rest, and for what a Compiled changes.
   std::list<std::shared_ptr<Compiled>> compiled_;  ///< The most recently used first.
