@@ -1,5 +1,6 @@
 #include "check/cases.hpp"
 #include "common.hpp"
+#include "core/mutex.hpp"
 #include "core/parallel.hpp"
 #include "core/table.hpp"
 #include "routing/routes.hpp"
@@ -17,7 +18,18 @@ struct Score {
 Json check_device(const Device& device, const std::vector<Case>& all, bool prints) {
   if (prints) print("{} ({}): {}\n", device, device.hardware(), counted(std::ssize(all), "case", "cases"));
   std::vector<std::vector<Outcome>> outcomes(all.size());
-  const auto check_one = [&](int i) { outcomes[i] = check_case(Internal::state(device).backend(), all[i]); };
+  Mutex mutex;
+  int done = 0;
+  // A GPU's check compiles thousands of kernels, so it reports as it goes.
+  const bool shows_progress = prints && !Internal::state(device).is_host();
+  const auto check_one = [&](int i) {
+    outcomes[i] = check_case(Internal::state(device).backend(), all[i]);
+    const std::scoped_lock lock{mutex};
+    for (const auto& [route, failure] : outcomes[i]) {
+      if (prints && !failure.empty()) print("  FAILED {} by {}: {}\n", all[i].name, route, failure);
+    }
+    if (shows_progress) draw_progress_bar(++done, std::ssize(all), "cases");
+  };
   // A GPU's cases run in parallel, since most of their time is compiling. The CPU's run one at a time, so that each is
   // checked with the whole thread pool.
   if (Internal::state(device).is_host()) {
@@ -32,9 +44,7 @@ Json check_device(const Device& device, const std::vector<Case>& all, bool print
     for (const auto& [route, failure] : outcomes[i]) {
       Score& score = scores[std::string{family_of(route)}];
       ++(failure.empty() ? score.passed : score.failed);
-      if (failure.empty()) continue;
-      failures.push_back({{"case", all[i].name}, {"route", route}, {"failure", failure}});
-      if (prints) print("  FAILED {} by {}: {}\n", all[i].name, route, failure);
+      if (!failure.empty()) failures.push_back({{"case", all[i].name}, {"route", route}, {"failure", failure}});
     }
   }
   Json families = Json::object();
