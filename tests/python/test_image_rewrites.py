@@ -182,3 +182,37 @@ def test_a_rearrangement_between_convolutions_is_one_copy_that_stays_channels_la
     steps = loaded.explain(feed).steps
     assert len(steps) == 3
     assert not any(one.name.endswith("+stage") for one in steps[-1].route.candidates if "conv/" in one.name)
+
+
+def enlarged(g, x, scales, **attributes):
+    return g.Resize(x, None, np.array([1, 1, *scales], f32), mode="nearest", **attributes)
+
+
+FLOOR = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+
+
+@pytest.mark.parametrize(
+    ("scales", "window", "pads", "attributes", "folds"),
+    [
+        ((2, 2), (3, 3), [1, 1, 1, 1], FLOOR, True),
+        ((2, 2), (3, 3), [0, 2, 1, 0], {}, True),
+        ((3, 1), (5, 3), [2, 1, 2, 1], FLOOR, True),
+        ((4,), (7,), [3, 3], FLOOR, True),
+        ((2, 2), (1, 1), [0, 0, 0, 0], FLOOR, False),
+        ((2, 2), (3, 3), [1, 1, 1, 1], FLOOR | {"nearest_mode": "ceil"}, False),
+    ],
+)
+def test_a_gpu_convolves_an_image_before_it_is_enlarged(steps_of, device, scales, window, pads, attributes, folds):
+    weight, bias = normal(8, 64, *window), normal(8)
+    steps = steps_of(
+        lambda g, x: g.Relu(g.Conv(enlarged(g, x, scales, **attributes), weight, bias, pads=pads)),
+        (2, 64, *[5, 6][: len(scales)]),
+    )
+    assert ("resize" not in steps) == (folds and str(device) != "cpu")
+
+
+def test_weights_whose_sum_would_overflow_are_not_summed(device):
+    g = Builder()
+    image = enlarged(g, g.input("x", (1, 64, 4, 4), np.float16), (2, 2))
+    model = load(g.model(g.Conv(image, np.full((8, 64, 3, 3), 2.0**15, np.float16))), device)
+    assert (next(iter(model.run({"x": np.full((1, 64, 4, 4), 2.0**-14, np.float16)}).values())).numpy() == 1152).all()

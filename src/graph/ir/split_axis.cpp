@@ -33,7 +33,8 @@ std::vector<AxisSplit> merged_axes_of(const SymLayout& reader, const SymLayout& 
 bool split_axis(Step& step, AxisSplit split) {
   SymProblem& problem = step.problem;
   const bool is_batch_axis = step.is<SymAttention>() && split.axis < problem.shape.size() - 2;
-  if ((!step.is<Map>() && !is_batch_axis) || problem.shape.size() == max_rank) return false;
+  const bool is_kept_axis = step.is<Reduce>() && split.axis < problem.shape.size() - problem.as<Reduce>()->axes;
+  if ((!step.is<Map>() && !is_batch_axis && !is_kept_axis) || problem.shape.size() == max_rank) return false;
   split_extent(problem.shape, split);
   for (SymSource* source : sources_of(problem)) split_extent(source->shape, split);
   for (int slot = 0; slot < std::ssize(problem.inputs); ++slot) {

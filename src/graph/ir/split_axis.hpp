@@ -14,7 +14,8 @@ struct AxisSplit {
 };
 std::vector<AxisSplit> merged_axes_of(const SymLayout& reader, const SymLayout& writer);
 
-/// Returns false, and changes nothing, unless the step is a Map, or an Attention and the axis is one of its batch.
+/// Returns false, and changes nothing, unless the step is a Map, or the axis is a Reduce's kept one or an Attention's
+/// batch axis.
 bool split_axis(Step& step, AxisSplit split);
 
 }  // namespace baton

@@ -24,6 +24,9 @@ namespace {
 /// at most this many operations.
 constexpr int most_repeated_functions = 2;
 
+/// A GPU keeps a row of up to this many elements in registers, and so computes an inlined Map just once.
+constexpr int64_t longest_kept_row = 4096;
+
 /// One view that the group reads, in the root's index space.
 struct GroupInput {
   Ref ref;
@@ -59,10 +62,19 @@ Traits traits_of(const SymProblem& problem) {
   return traits;
 }
 
+/// Whether the step is a norm or a softmax of short, contiguous rows.
+bool is_short_norm(const Step& step) {
+  if (!step.is<Reduce>() || step.outputs.size() != 1 || step.problem.as<Reduce>()->axes != 1) return false;
+  const SymOperand& result = step.problem.outputs.front().operand;
+  const std::optional<int64_t> length = step.problem.shape.back().fixed();
+  return length > 1 && length <= longest_kept_row && known_equal(result.shape, step.problem.shape) &&
+         is_one(result.strides.back());
+}
+
 class Fusion {
  public:
-  Fusion(Program& program, const Usage& usage, std::vector<int>& owners, int root)
-      : program_(program), usage_(usage), owners_(owners), root_(root), cost_(program.steps[root]) {
+  Fusion(Program& program, const Usage& usage, std::vector<int>& owners, int root, FuseInto kind)
+      : program_(program), usage_(usage), owners_(owners), root_(root), kind_(kind), cost_(program.steps[root]) {
     const Step& step = program.steps[root];
     const Traits traits = traits_of(step.problem);
     Member& member = members_.emplace_back(Member{.step = root, .wire = -1});
@@ -111,6 +123,7 @@ class Fusion {
   const Usage& usage_;
   std::vector<int>& owners_;
   int root_;
+  FuseInto kind_;
   FusionCost cost_;
   std::vector<GroupInput> wires_;
   std::vector<Member> members_;
@@ -133,8 +146,9 @@ const char* Fusion::try_to_absorb(int wire, int writer) {
   Member member{.step = writer, .wire = wire};
   member.is_also_stored = !program_.is_temporary(ref) ||
                           std::ranges::any_of(usage_.readers(ref), [&](int reader) { return owners_[reader] > root_; });
-  if (member.is_also_stored && (root.problem.as<Map>() == nullptr || !reindexing.is_one_to_one()))
-    return has_other_readers;
+  if (member.is_also_stored && (kind_ == FuseInto::reductions || !reindexing.is_one_to_one())) return has_other_readers;
+  // A norm has no fast way to gather, or to read across its rows.
+  if (kind_ == FuseInto::norms && !is_pointwise(step.problem.outputs.front().value)) return has_other_readers;
   if (typical(element_count(root.problem.shape)) > typical(element_count(stored.shape)) &&
       function_count(output_values(step.problem)) > most_repeated_functions) {
     return "it is read through a broadcast, and would be computed many times";
@@ -155,7 +169,7 @@ const char* Fusion::try_to_absorb(int wire, int writer) {
         carried.emplace_back(GroupInput{step.inputs[i], step.problem.inputs[i], traits.is_loaded[i], writer});
     if (input.is_loaded) continue;
     const std::optional<Viewed> view = reindexing.translate(input.operand);
-    if (!view) return views_differ;
+    if (!view || (kind_ == FuseInto::norms && typical(view->layout.strides.back()) > 1)) return views_differ;
     input.operand = viewed(input.operand, view->layout);
     input.ref.offset += view->offset * size_of(input.operand.dtype);
   }
@@ -227,9 +241,11 @@ int fuse_maps(Program& program, FuseInto readers, int depth) {
   std::iota(owners.begin(), owners.end(), 0);
   for (int root = static_cast<int>(program.steps.size()) - 1; root >= 0; --root) {
     const Step& step = program.steps[root];
-    const bool takes_maps = readers == FuseInto::maps ? step.is<Map>() : step.is<Reduce>();
+    const bool takes_maps = readers == FuseInto::maps         ? step.is<Map>()
+                            : readers == FuseInto::reductions ? step.is<Reduce>()
+                                                              : is_short_norm(step);
     if (!takes_maps || owners[root] != root) continue;
-    Fusion fusion{program, usage, owners, root};
+    Fusion fusion{program, usage, owners, root, readers};
     if (fusion.grow(depth) > 0) program.steps[root] = fusion.fuse();
   }
   std::vector<bool> is_absorbed(owners.size());

@@ -7,6 +7,7 @@ namespace baton {
 std::map<std::string, int> optimise(Program& program, const GraphOptions& options, const Backend& backend,
                                     const ShapeEnv& env) {
   const Passes& passes = options.passes;
+  const bool is_host = backend.description().is_host;
   std::map<std::string, int> counts;
   // For the passes that most graphs have no use for.
   const auto count_if_any = [&](const char* name, int count) {
@@ -25,10 +26,12 @@ std::map<std::string, int> optimise(Program& program, const GraphOptions& option
   if (passes.merge_duplicates) counts["merge_duplicates"] = merge_duplicates(program);
   if (passes.fuse) {
     count_if_any("inline_dequantisation", inline_dequantisation(program, options.fusion_depth));
-    const bool is_host = backend.description().is_host;
     counts["trim_filters"] = trim_filters(program);
     // The CPU's col2im adds each product while it is still in the cache, which is faster than a second step.
-    if (!is_host) counts["split_transposed_convs"] = split_transposed_convs(program);
+    if (!is_host) {
+      count_if_any("fold_upsampling", fold_upsampling(program));
+      counts["split_transposed_convs"] = split_transposed_convs(program);
+    }
     counts["split_group_norms"] = split_group_norms(program, is_host);
     counts["write_outputs_directly"] = write_outputs_directly(program);
     counts["keep_roundings"] = keep_roundings(program);
@@ -37,6 +40,7 @@ std::map<std::string, int> optimise(Program& program, const GraphOptions& option
     if (const int count = inline_index_arithmetic(program, options.fusion_depth); count > 0)
       counts["inline_index_arithmetic"] = count;
     if (const int count = repeat_widenings(program); count > 0) counts["repeat_widenings"] = count;
+    count_if_any("merge_rolls", merge_rolls(program));
     // The order matters. Epilogues go first: in `bn(conv(a)) + bn(conv(b))`, fusing Maps first would join both batch
     // norms to the sum, and only one convolution could take that. Epilogues run again once diamonds have become single
     // Maps. Maps go into Reduces last, since a Reduce recomputes an inlined Map in each of its passes.
@@ -46,12 +50,19 @@ std::map<std::string, int> optimise(Program& program, const GraphOptions& option
     counts["fuse_maps"] += fuse_maps(program, FuseInto::reductions, options.fusion_depth);
     const bool has_reductions = std::ranges::any_of(program.steps, &Step::is<Reduce>);
     counts["fuse_reductions"] = has_reductions ? fuse_reductions(program, options.fusion_depth) : 0;
+    // A fusion can bring a flattened axis next to another step that sees it split.
+    while (const int count = unflatten_axes(program)) {
+      counts["unflatten_axes"] += count;
+      counts["fuse_maps"] += fuse_maps(program, FuseInto::maps, options.fusion_depth);
+      counts["fuse_epilogues"] += fuse_epilogues(program, options.fusion_depth);
+      counts["fuse_maps"] += fuse_maps(program, FuseInto::reductions, options.fusion_depth);
+    }
     counts["fuse_attention"] = has_reductions ? fuse_attention(program, options.fusion_depth) : 0;
     counts["drop_last_casts"] = drop_last_casts(program);
     counts["read_through_copies"] =
         std::ranges::any_of(program.steps, &Step::is<SymAttention>) ? read_through_copies(program) : 0;
     // The CPU reads a mask faster than it compares positions, and skips the same keys.
-    if (!backend.description().is_host) count_if_any("recognise_band_masks", recognise_band_masks(program));
+    if (!is_host) count_if_any("recognise_band_masks", recognise_band_masks(program));
     counts["shrink_broadcasts"] = shrink_broadcasts(program);
     // A Map that has shrunk no longer reads its inputs through a broadcast.
     if (counts["shrink_broadcasts"] > 0)
@@ -67,6 +78,8 @@ std::map<std::string, int> optimise(Program& program, const GraphOptions& option
   if (options.precision != Precision::f32)
     counts["autocast"] = autocast(program, options.precision, backend.description().performance);
   if (passes.fold_constants) counts["hoist_constants"] = hoist_constants(program);
+  // This comes late, since the passes before it expect a norm or a softmax to have one output.
+  if (passes.fuse && !is_host) counts["fuse_maps"] += fuse_maps(program, FuseInto::norms, options.fusion_depth);
   if (passes.fuse) counts["place_concat_parts"] = place_concat_parts(program);
   // A route or family that the graph's options name is meant for unfused products, so no Chains are made then.
   if (passes.fuse && (options.route.empty() || options.route == "own"))

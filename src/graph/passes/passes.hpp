@@ -34,6 +34,8 @@ int coalesce(Program& program);
 /// Drops a convolution's taps that always lie on the padding.
 int trim_filters(Program& program);
 
+/// Turns a nearest Resize by a whole factor and the convolution after it into one transposed convolution.
+int fold_upsampling(Program& program);
 /// Turns a transposed convolution into ordinary ones for the phases of its stride, and a Map that interleaves those.
 int split_transposed_convs(Program& program);
 
@@ -52,7 +54,14 @@ int rotate_by_strides(Program& program);
 /// Moves a scale from a matmul's operands to its epilogue. `narrows` says that autocast will follow.
 int lift_scales(Program& program, int depth, bool narrows);
 
-enum class FuseInto : bool { maps, reductions };
+/// Turns the slices and concatenations of a cyclic shift along any number of axes into one gather.
+int merge_rolls(Program& program);
+/// Splits a step's axes where it can then fuse with a neighbour that sees them split.
+int unflatten_axes(Program& program);
+
+/// `norms` are Reduces with short rows and an output for each element. Those also store a result that has other
+/// readers.
+enum class FuseInto : std::uint8_t { maps, reductions, norms };
 /// Inlines Maps into the steps that read them. No step gets more than `depth` ops.
 int fuse_maps(Program& program, FuseInto readers, int depth);
 /// Fuses a Map into the epilogue of the product, Pool, Reduce or Attention whose result it reads.

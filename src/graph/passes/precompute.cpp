@@ -1,6 +1,7 @@
 #include "graph/passes/precompute.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "core/numbers.hpp"
@@ -49,18 +50,19 @@ std::optional<std::vector<double>> small_constant(const Program& program, const 
   return values;
 }
 
-bool is_finite_constant(const Program& program, const Step& step, int slot) {
+bool is_finite_constant(const Program& program, const Step& step, int slot, int doublings) {
   const DType dtype = step.problem.inputs[slot].dtype;
   if (!program.is_fixed_constant(step, slot) || (dtype != DType::f32 && !is_16_bit(dtype))) return false;
   const Buffer bytes = program.array_of(step.inputs[slot]).constant->bytes();
   // The exponent lies in an element's upper 16 bits, and is all ones in an infinity or a NaN.
   const std::uint16_t exponent = dtype == DType::f16 ? 0x7c00 : 0x7f80;
+  const int least_overflowing = exponent - (doublings << std::countr_zero(exponent));
   const int64_t size = size_of(dtype);
   bool is_finite = true;
   for (int64_t end = size; end <= bytes.size(); end += size) {
     std::uint16_t upper = 0;
     std::memcpy(&upper, bytes.host() + end - sizeof upper, sizeof upper);
-    is_finite &= (upper & exponent) != exponent;
+    is_finite &= (upper & exponent) < least_overflowing;
   }
   return is_finite;
 }

@@ -20,8 +20,9 @@ std::optional<Scalar> single_value(const Program& program, const Ref& ref, const
 /// All the elements of the array that `ref` lies in, if it is a floating constant that is cheap to compute and look at.
 std::optional<std::vector<double>> small_constant(const Program& program, const Ref& ref, DType dtype);
 
-/// Whether the step's input is a fixed constant in f32, f16 or bf16, in an array without an infinity or a NaN.
-bool is_finite_constant(const Program& program, const Step& step, int slot);
+/// Whether the step's input is a fixed constant in f32, f16 or bf16, in an array without an infinity or a NaN. Its
+/// elements must also stay finite when they are doubled `doublings` times.
+bool is_finite_constant(const Program& program, const Step& step, int slot, int doublings = 0);
 
 /// The number that a leaf of one of the step's Exprs stands for everywhere and at all sizes, if there is one.
 std::optional<double> number_of(const Program& program, const Step& step, const Expr& value);

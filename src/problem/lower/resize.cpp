@@ -146,11 +146,19 @@ SymLowered Resize::lower(SymOperands operands) const {
     // A simple scale is compiled in, which saves the divisions. Any other is passed, so that one kernel serves all.
     const bool is_compiled_in = is_simple(scale) && coordinate_mode != CoordinateMode::align_corners &&
                                 coordinate_mode != CoordinateMode::half_pixel_symmetric;
+    const SymInt offset = line.shift + rounding_shift(sampling, line);
+    const bool repeats = !is_linear && is_compiled_in && is_one(scale.denominator) &&
+                         known_equal(to, from * scale.numerator) && known_at_most(0, offset) &&
+                         known_at_most(offset + 1, line.step);
+    if (repeats) {
+      if (!is_one(scale.numerator)) taps.push_back({.axis = axis, .low = Expr::index(axis) / scale.numerator.pinned()});
+      continue;
+    }
     const auto number = [&](SymInt size) {
       return is_compiled_in ? add_size(lowered, size) : add_extent(lowered, size);
     };
     const Expr step = number(line.step);
-    const Expr shift = number(line.shift + rounding_shift(sampling, line));
+    const Expr shift = number(offset);
     const Expr unit = number(line.unit);
     const Expr last = add_extent(lowered, from - 1);
     const Expr units = call(Op::maximum, {(Expr::index(axis) * step) + shift, constant_like(step, 0)});
@@ -162,6 +170,14 @@ SymLowered Resize::lower(SymOperands operands) const {
   lowered.set_result(blend(taps, own_indices(input.rank()), input.dtype, is_linear), input.dtype, lowered.problem.shape,
                      memory_order(input), identity_axes(input.rank()));
   return lowered;
+}
+
+std::optional<int64_t> repeats_along(const Expr& position, int axis) {
+  const auto is_index = [&](const Expr& node) { return node.op() == Op::index && node.slot() == axis; };
+  if (is_index(position)) return 1;
+  const std::vector<Expr>& terms = position.arguments();
+  if (position.op() != Op::divide || !is_index(terms[0]) || terms[1].op() != Op::constant) return std::nullopt;
+  return terms[1].term().value.integer();
 }
 
 SymLowered ResizeFilter::lower(SymOperands /*operands*/) const {

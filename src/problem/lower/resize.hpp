@@ -69,6 +69,9 @@ struct Resize {
   SymLowered lower(SymOperands operands) const;
 };
 
+/// If `position`, an index of a lowered Resize's load, just repeats each pixel along `axis`: how many times.
+std::optional<int64_t> repeats_along(const Expr& position, int axis);
+
 /// The tables for a cubic or antialiased resize along one axis: the pixels that each output pixel reads, or their
 /// weights. No operands. The result is [output extent, taps]. With `antialias`, an axis that shrinks widens the filter
 /// by the same factor, so the count of taps depends on the scale.
