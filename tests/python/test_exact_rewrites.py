@@ -4,7 +4,7 @@ import baton as bt
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from onnx_graphs.builder import run
+from onnx_graphs.builder import Builder, load, run
 
 f16, f32 = np.float16, np.float32
 PRECISIONS = ["f32", "tf32", "f16", "bf16"]
@@ -181,6 +181,29 @@ def test_other_spellings_of_a_mean_are_corrected_too(device, form):
     y, plan = run(CENTRINGS[form], {"x": x}, device)
     assert plan.passes["stabilise_norms"] == 1
     assert_array_equal(y, [np.zeros(768), np.arange(768) - 383.5])
+
+
+def pooled_norm(g, x, dtype, **window):
+    centred = g.Sub(x, g.AveragePool(x, **window))
+    return g.Div(centred, g.Sqrt(g.Add(g.AveragePool(g.Mul(centred, centred), **window), dtype(1e-5))))
+
+
+@pytest.mark.parametrize("axes", [(2, 3), (3,)])
+@pytest.mark.parametrize("shape", [(2, 4, 30, 37), ("n", 4, "h", "w")])
+@pytest.mark.parametrize(("dtype", "mean", "spread"), [(f32, 1000.1, 0), (f16, 100, 1), (f16, 0, 300)])
+def test_a_norm_whose_means_are_pools_is_as_accurate(device, axes, shape, dtype, mean, spread):
+    x = np.random.default_rng(0).normal(mean, spread, (2, 4, 30, 37)).astype(dtype)
+    g = Builder()
+    y = pooled_norm(g, g.input("x", shape, dtype), dtype, kernel_shape=[30 if 2 in axes else 1, 37])
+    exact = x.astype(np.float64)
+    expected = (exact - exact.mean(axes, keepdims=True)) / np.sqrt(exact.var(axes, keepdims=True) + 1e-5)
+    assert_allclose(next(iter(load(g.model(y), device).run({"x": x}).values())).numpy(), expected, atol=2e-3)
+
+
+def test_a_local_norm_does_not_overflow_in_f16(device):
+    signs = (1 - 2 * (np.arange(16) % 2)).astype(f16).reshape(1, 1, 1, 16)
+    y, _ = run(lambda g, x: pooled_norm(g, x, f16, kernel_shape=[1, 2], pads=[0, 0, 0, 1]), {"x": 300 * signs}, device)
+    assert_array_equal(y[..., :14], signs[..., :14])
 
 
 def test_a_sum_with_another_scale_is_no_mean(device):

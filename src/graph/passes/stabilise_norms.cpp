@@ -3,7 +3,7 @@
 // Exporters write a norm as ReduceMean, Sub, Pow, ReduceMean, Add, Sqrt and Div. Taken literally that has two faults.
 // The mean of a constant row can be an ulp off, and the division magnifies that to about 1. And in f16 the squares and
 // the variance overflow for elements above 256. This pass looks at the data flow and not for one pattern, so it also
-// covers RMS, instance and group norms.
+// covers RMS, instance and group norms, and those whose means are AveragePools.
 #include <algorithm>
 #include <ranges>
 
@@ -33,6 +33,54 @@ std::optional<Ref> subtrahend_of(const Step& step) {
   if ((value.op() != Op::subtract && value.op() != Op::negate) || value.arguments().back().op() != Op::read)
     return std::nullopt;
   return step.inputs[value.arguments().back().slot()];
+}
+
+bool is_average_pool(const Step& step) {
+  return step.is<SymPool>() && step.problem.as<SymPool>()->pooling != Pooling::max &&
+         plain_input(step.problem.as<SymPool>()->image) && has_plain_output(step.problem);
+}
+
+bool is_square(const Step& step) {
+  if (!step.is<Map>() || step.problem.outputs.front().value.op() != Op::multiply) return false;
+  const std::vector<Expr>& sides = step.problem.outputs.front().value.arguments();
+  const auto is_read = [](const Expr& side) { return side.op() == Op::read; };
+  return std::ranges::all_of(sides, is_read) && step.inputs[sides[0].slot()] == step.inputs[sides[1].slot()];
+}
+
+/// Whether the step is an average pool that takes a norm's statistic: it averages squares, or it is subtracted.
+bool is_pooled_statistic(const Program& program, const Usage& usage, const Step& step) {
+  if (!is_average_pool(step)) return false;
+  const auto subtracts_it = [&](int reader) {
+    const std::optional<Ref> subtrahend = subtrahend_of(program.steps[reader]);
+    return subtrahend && subtrahend->array == step.outputs.front().array;
+  };
+  const int writer = usage.writer(step.inputs.front());
+  return (writer >= 0 && is_square(program.steps[writer])) ||
+         std::ranges::any_of(usage.readers(step.outputs.front()), subtracts_it);
+}
+
+/// Turns an average pool into a mean, if along each axis its window is a single pixel or the whole image. The answer
+/// depends on that, so it is worth a guard on a free size.
+void pool_as_mean(Step& step) {
+  SymProblem& problem = step.problem;
+  const auto [image, window, pooling] = *problem.as<SymPool>();
+  Dims kept{0, 3};
+  Dims reduced;
+  for (const int axis : {0, 1}) {
+    if (!is_zero(window.pad_before[axis]) || !is_zero(window.pad_after[axis])) return;
+    const bool is_kept = window.size[axis] == 1 && window.stride[axis] == 1;
+    if (!is_kept && (window.dilation[axis] > 1 || image.shape[axis + 1] != window.size[axis])) return;
+    (is_kept ? kept : reduced).push_back(axis + 1);
+  }
+  Dims order = kept;
+  for (const int64_t axis : reduced) order.push_back(axis);
+  problem.kind = Reduce{reduced.size(), {{Combine::sum, image.value}}};
+  problem.shape = permuted(image.shape, order);
+  problem.inputs.front() = with_axes(problem.inputs.front(), order);
+  SymOutput& mean = problem.outputs.front();
+  mean.operand = with_axes(mean.operand, order);
+  for (int axis = kept.size(); axis < order.size(); ++axis) mean.operand.shape[axis] = 1;
+  mean.value = mean.value / step.scalar(window.size[0] * window.size[1], mean.value.dtype());
 }
 
 /// If `scaling` is `sum / n` or `sum * (1 / n)` for a sum of `n` elements, the one Reduce that computes that mean.
@@ -101,13 +149,14 @@ bool can_widen(const Program& program, const Usage& usage, const Step& step) {
     return false;
   return std::ranges::all_of(usage.readers(step.outputs.front()), [&](int number) {
     const Step& reader = program.steps[number];
-    return (reader.is<Map>() || reader.is<Reduce>()) &&
+    return (reader.is<Map>() || reader.is<Reduce>() || is_average_pool(reader)) &&
            (discontinuous_arguments(program, reader).empty() || is_sign_test(program, reader));
   });
 }
 
 /// The statistics (sums, and what is computed from sums alone), the centred data, and the terms that only sums read.
 std::vector<bool> arrays_to_widen(const Program& program, const Usage& usage) {
+  const auto sums = [&](const Step& step) { return is_row_sum(step) || is_pooled_statistic(program, usage, step); };
   std::vector<bool> is_wide(program.arrays.size());
   std::vector<bool> is_statistic(program.arrays.size());
   for (const Step& step : program.steps) {
@@ -116,8 +165,8 @@ std::vector<bool> arrays_to_widen(const Program& program, const Usage& usage) {
     const auto statistic = [&](const Ref& ref) -> bool { return is_statistic[ref.array]; };
     const auto statistic_or_constant = [&](const Ref& ref) { return statistic(ref) || program.is_constant(ref); };
     const int array = step.outputs.front().array;
-    is_statistic[array] = is_row_sum(step) || (step.is<Map>() && std::ranges::any_of(step.inputs, statistic) &&
-                                               std::ranges::all_of(step.inputs, statistic_or_constant));
+    is_statistic[array] = sums(step) || (step.is<Map>() && std::ranges::any_of(step.inputs, statistic) &&
+                                         std::ranges::all_of(step.inputs, statistic_or_constant));
     const Op op = step.problem.outputs.front().value.op();
     const bool is_centred = (op == Op::subtract || op == Op::add) && std::ranges::any_of(step.inputs, statistic);
     is_wide[array] = !is_test && (is_statistic[array] || is_centred);
@@ -125,7 +174,7 @@ std::vector<bool> arrays_to_widen(const Program& program, const Usage& usage) {
   std::vector<bool> is_term(program.arrays.size());
   const auto only_sums = [&](int number) {
     const Step& reader = program.steps[number];
-    return is_row_sum(reader) || is_term[reader.outputs.front().array];
+    return sums(reader) || is_term[reader.outputs.front().array];
   };
   for (const Step& step : std::views::reverse(program.steps)) {
     if (!step.is<Map>() || !can_widen(program, usage, step)) continue;
@@ -139,7 +188,11 @@ std::vector<bool> arrays_to_widen(const Program& program, const Usage& usage) {
 }  // namespace
 
 int stabilise_norms(Program& program) {
-  if (std::ranges::none_of(program.steps, is_row_sum)) return 0;
+  if (std::ranges::none_of(program.steps, is_row_sum) && std::ranges::none_of(program.steps, is_average_pool)) return 0;
+  const Usage usage{program};
+  for (Step& step : program.steps) {
+    if (is_pooled_statistic(program, usage, step)) pool_as_mean(step);
+  }
   const int corrected = correct_means(program);
   const std::vector<bool> is_wide = arrays_to_widen(program, Usage{program});
   change_storage(program, is_wide, DType::f32);
