@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -82,6 +83,9 @@ struct GraphOptions {
   /// Under `Tuning::measure`, this is called before the first problem is timed and after each. If it throws, so does
   /// the call that was tuning.
   std::function<void(int done, int total)> progress;
+  /// The most threads that a run on the CPU uses, with the caller's. Its steps then run one at a time, unless
+  /// `concurrency` says otherwise. The default is the environment variable BATON_THREADS, or else one for each core.
+  std::optional<int> threads;
 };
 
 struct RunOptions {
@@ -92,6 +96,8 @@ struct RunOptions {
   std::map<std::string, Scalar, std::less<>> parameters;
   /// It supplies the inputs that it holds, and takes the outputs that are linked to them.
   std::optional<State> state;
+  /// The names of the outputs to compute, if not all. Each new set compiles once, and all sets share the weights.
+  std::optional<std::vector<std::string>> outputs;
 };
 
 enum class NodeKind : std::uint8_t { input, constant, tensor, op, view, graph, kernel, copy, fill, barrier };
@@ -200,6 +206,8 @@ class Graph {
   const Device& device() const;
   std::vector<Port> inputs() const;
   std::vector<Port> outputs() const;
+  /// The `metadata_props` of a model's file. Empty for any other graph.
+  std::map<std::string, std::string> metadata() const;
 
  private:
   friend Internal;
@@ -209,6 +217,11 @@ class Graph {
 /// An ONNX model as a built graph. Throws InvalidArgument for a file that is not one, and Unsupported, with every
 /// missing operator, for one that Baton can't run.
 Graph load(const std::filesystem::path& path, const Device& device = Device::best(), GraphOptions options = {});
+
+/// The same for the bytes of a serialised ModelProto, which it copies. `weights_folder` is where the model's external
+/// data lies, if it has any.
+Graph load(std::span<const std::byte> model, const Device& device = Device::best(), GraphOptions options = {},
+           const std::filesystem::path& weights_folder = {});
 
 }  // namespace baton
 #pragma GCC visibility pop

@@ -51,6 +51,7 @@ class GraphOptions(TypedDict, total=False):
     memory_limit: the most bytes for the weights, all arenas and a run's new outputs.
     timeout: seconds after which `run` raises TimedOut.
     progress: called with the problems measured so far, and their total.
+    threads: the most threads that a run on the CPU uses. The default is BATON_THREADS, or else one for each core.
     """
 
     tuning: str | None
@@ -64,6 +65,7 @@ class GraphOptions(TypedDict, total=False):
     timeout: float | None
     logger: logging.Logger | None
     progress: Callable[[int, int], None] | None
+    threads: int | None
 
 
 def options_of(options: GraphOptions) -> _core.GraphOptions:
@@ -82,6 +84,7 @@ def options_of(options: GraphOptions) -> _core.GraphOptions:
         options.get("timeout"),
         logger_name(options.get("logger")),
         options.get("progress"),
+        options.get("threads"),
     )
 
 
@@ -108,9 +111,15 @@ def _state_handle(state: State | None) -> _core.State | None:
 
 
 def _run_options(
-    out: Arrays | None, stream: Stream | None, parameters: Mapping[str, float] | None, state: State | None
+    out: Arrays | None,
+    stream: Stream | None,
+    parameters: Mapping[str, float] | None,
+    state: State | None,
+    outputs: Sequence[str] | None,
 ) -> _core.RunOptions:
-    return _core.RunOptions(_handles(out, is_written=True), stream, parameters or {}, _state_handle(state))
+    if isinstance(outputs, str):
+        raise InvalidType(f"outputs is {outputs!r}, but must be a list of names")
+    return _core.RunOptions(_handles(out, is_written=True), stream, parameters or {}, _state_handle(state), outputs)
 
 
 class Graph(Closable[_core.Graph]):
@@ -212,26 +221,38 @@ class Graph(Closable[_core.Graph]):
         self,
         inputs: Arrays | None = None,
         *,
+        outputs: Sequence[str] | None = None,
         out: Arrays | None = None,
         stream: Stream | None = None,
         parameters: Mapping[str, float] | None = None,
         state: State | None = None,
     ) -> dict[str, Tensor]:
-        """Waits for the run. The outputs are on the host if the inputs all are, and else on the graph's device."""
-        return _tensors(self._handle.run(_handles(inputs), _run_options(out, stream, parameters, state)))
+        """Runs it, waits, and gives the outputs by name. They are on the host if the inputs all are, and else on the
+        graph's device.
+
+        outputs: the names of those to compute, if not all. The result has their order.
+        out: arrays to write outputs into, by name.
+        stream: where the work is queued.
+        parameters: new values for kernels' arguments that were given with `parameter`.
+        state: supplies the inputs that it holds, and takes the outputs that are linked to them.
+        """
+        results = self._handle.run(_handles(inputs), _run_options(out, stream, parameters, state, outputs))
+        return {name: Tensor(results[name]) for name in (results if outputs is None else outputs)}
 
     def run_async(
         self,
         inputs: Arrays | None = None,
         *,
+        outputs: Sequence[str] | None = None,
         out: Arrays | None = None,
         stream: Stream | None = None,
         parameters: Mapping[str, float] | None = None,
         state: State | None = None,
         cancel: CancelToken | None = None,
     ) -> Task:
-        """The task's result has the outputs. Leave the inputs alone until it is done."""
-        return Task(self._handle.run_async(_handles(inputs), _run_options(out, stream, parameters, state), cancel))
+        """As `run`, without waiting. The task's result has the outputs. Leave the inputs alone until it is done."""
+        options = _run_options(out, stream, parameters, state, outputs)
+        return Task(self._handle.run_async(_handles(inputs), options, cancel))
 
     def explain(self, inputs: Arrays | None = None, *, state: State | None = None) -> GraphExplanation:
         """The plan for inputs like these. Those of fixed size may be left out."""

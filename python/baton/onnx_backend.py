@@ -9,7 +9,7 @@ from onnx.backend import base
 
 from baton._core import Device
 from baton.errors import DeviceError, InvalidArgument
-from baton.model import Model, from_files
+from baton.model import Model
 
 
 class Prepared(base.BackendRep):
@@ -36,8 +36,7 @@ class Backend(base.Backend):
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> Prepared:
         """The keywords are those of `baton.load`."""
-        options: Any = kwargs
-        return Prepared(from_files({"model.onnx": model.SerializeToString()}, device.lower(), options))
+        return Prepared(Model(model, device.lower(), **kwargs))
 
     @classmethod
     def supports_device(cls, device: str) -> bool:

@@ -14,7 +14,7 @@ using Limit = std::optional<int>;
 void make_options(GraphOptions* self, const Name& tuning, std::string_view precision, std::string route,
                   const std::map<std::string, bool>& switches, int fusion_depth, Limit steps_per_batch,
                   Limit concurrency, std::optional<int64_t> memory_limit, std::optional<double> timeout,
-                  const Name& logger, const std::optional<Callable>& progress) {
+                  const Name& logger, const std::optional<Callable>& progress, Limit threads) {
   Passes passes;
   const std::array flags{&passes.remove_dead_nodes, &passes.fold_constants, &passes.merge_duplicates, &passes.fuse,
                          &passes.fold_batch_norm,   &passes.coalesce};
@@ -32,12 +32,13 @@ void make_options(GraphOptions* self, const Name& tuning, std::string_view preci
                           memory_limit,
                           timeout ? std::optional{std::chrono::duration<double>{*timeout}} : std::nullopt,
                           logger_named(logger),
-                          progress ? std::function<void(int, int)>{PythonFunction{*progress}} : nullptr};
+                          progress ? std::function<void(int, int)>{PythonFunction{*progress}} : nullptr,
+ threads};
 }
 
 void make_run(RunOptions* self, Tensors out, const std::optional<Stream>& stream,
-              const std::map<std::string, Number>& parameters, const std::optional<State>& state) {
-  new (self) RunOptions{std::move(out), stream, {}, state};
+              const std::map<std::string, Number>& parameters, const std::optional<State>& state, std::optional<std::vector<std::string>> outputs) {
+  new (self) RunOptions{std::move(out), stream, {}, state, std::move(outputs)};
   for (const auto& [name, number] : parameters) self->parameters.emplace(name, scalar_of(number));
 }
 
@@ -54,6 +55,27 @@ auto member(Result (Graph::*function)(Values...) const) {
   return [function](Self& self, Values... values) -> std::remove_cvref_t<Result> {
     return (*self.handle.*function)(std::forward<Values>(values)...);
   };
+}
+
+nb::bytes bytes_from(const std::string& text) { return nb::bytes{text.data(), text.size()}; }
+
+/// As bytes, since a file's strings need not be UTF-8.
+std::vector<std::pair<nb::bytes, nb::bytes>> metadata_of(Self& self) {
+  const std::map<std::string, std::string> metadata = [&] {
+    const WithoutGil unlocked;
+    return self->metadata();
+  }();
+  std::vector<std::pair<nb::bytes, nb::bytes>> entries;
+  entries.reserve(metadata.size());
+  for (const auto& [key, value] : metadata) entries.emplace_back(bytes_from(key), bytes_from(value));
+  return entries;
+}
+
+std::pair<Self, std::vector<onnx::SavedFile>> load_model(const onnx::ModelSource& source, const Device& device,
+                                                         const GraphOptions& options) {
+  const WithoutGil unlocked;
+  onnx::Loaded loaded = onnx::load(source, device, options);
+  return {Self{std::move(loaded.graph)}, std::move(loaded.files)};
 }
 
 void bind_editing(nb::class_<Self>& type) {
@@ -148,12 +170,13 @@ void bind_graph(nb::module_& module) {
       .def("statistics", member(&Graph::statistics), ReleasesGil{})
       .def("inputs", member(&Graph::inputs), ReleasesGil{})
       .def("outputs", member(&Graph::outputs), ReleasesGil{})
+      .def("metadata", metadata_of)
       .def("name", member(&Graph::name))
       .def("id", member(&Graph::id))
       .def("created_at", member(&Graph::created_at))
       .def("device", member(&Graph::device));
   nb::class_<onnx::SavedFile>(module, "SavedFile")
-      .def("name", [](const onnx::SavedFile& self) { return nb::bytes{self.name.data(), self.name.size()}; })
+      .def("name", [](const onnx::SavedFile& self) { return bytes_from(self.name); })
       .def("read", [](const onnx::SavedFile& self) {
         const auto size = static_cast<std::size_t>(self.size());
         nb::bytes bytes{static_cast<const void*>(nullptr), size};
@@ -161,10 +184,11 @@ void bind_graph(nb::module_& module) {
         return bytes;
       });
   module.def("load", [](const nb::bytes& path, const Device& device, const GraphOptions& options) {
-    const std::string file{path.c_str(), path.size()};
-    const WithoutGil unlocked;
-    onnx::Loaded loaded = onnx::load(file, device, options);
-    return std::pair{Self{std::move(loaded.graph)}, std::move(loaded.files)};
+    return load_model(std::string{path.c_str(), path.size()}, device, options);
+  });
+  module.def("load_bytes", [](const nb::bytes& model, const nb::bytes& folder, const Device& device,
+                              const GraphOptions& options) {
+    return load_model(onnx::ModelBytes{{model.c_str(), model.size()}, std::string{folder.c_str(), folder.size()}}, device, options);
   });
 }
 

@@ -34,14 +34,15 @@ constexpr auto signatures = std::to_array<Signature>({
 
 }  // namespace
 
-std::optional<std::string_view> what_it_is_instead(const InputFile& file) {
-  if (file.size() == 0) return "empty";
-  const std::string head = file.read(0, 256);
+std::optional<std::string_view> what_it_is_instead(const InputFile& file) { return what_it_is_instead(file.read(0, 256)); }
+
+std::optional<std::string_view> what_it_is_instead(std::string_view head) {
+  if (head.empty()) return "empty";
   // Text may start with a byte order mark and blank lines.
   const std::size_t text_start = std::min(head.find_first_not_of("\xef\xbb\xbf \t\r\n"), head.size());
   for (const auto& [offset, bytes, meaning] : signatures) {
     const std::size_t start = offset == 0 ? text_start : std::min(offset, head.size());
-    if (std::string_view{head}.substr(start).starts_with(bytes)) return meaning;
+    if (head.substr(start).starts_with(bytes)) return meaning;
   }
   return std::nullopt;
 }

@@ -119,6 +119,13 @@ class CpuBackend final : public Backend {
 
 std::shared_ptr<Backend> make_backend(const Machine& machine) { return std::make_shared<CpuBackend>(machine); }
 
+std::shared_ptr<Backend> make_backend_with_threads(int threads) {
+  Machine machine = detect_machine();
+  machine.process_threads = std::exchange(machine.threads, threads);
+  machine.matrix_units = std::min(machine.matrix_units, threads);
+  return make_backend(machine);
+}
+
 Discovery discover() {
   const Machine machine = detect_machine();
   if (machine.kernels == nullptr) return {.why_none = "this processor lacks SSSE3"};

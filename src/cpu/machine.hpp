@@ -12,6 +12,8 @@ namespace baton::cpu {
 struct Machine {
   const Kernels* kernels = nullptr;
   int threads = 1;
+  /// How many threads the whole process may keep busy, if that is more. Runs with few threads then share the pool.
+  int process_threads = 1;
 
   int64_t l2_bytes = 0;  ///< One core's share.
   int64_t l3_bytes = 0;  ///< The last level, which the cores share.
@@ -27,7 +29,7 @@ struct Machine {
   /// Its hardware prefetcher follows sixteen rows at once, and beats software prefetch at that.
   bool has_stream_prefetcher = false;
 
-  ThreadBudget budget(int size) const { return {size, threads}; }
+  ThreadBudget budget(int size) const { return {size, std::max(threads, process_threads)}; }
 };
 
 /// The instruction sets that this processor runs, best first.

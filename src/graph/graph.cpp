@@ -6,6 +6,15 @@
 #include "graph/state/state_data.hpp"
 
 namespace baton {
+namespace {
+
+std::shared_ptr<Executable> executable_for(const GraphEditor& editor, std::string_view action,
+                                           const RunOptions& options, StateData* state) {
+  if (!options.outputs) return editor.built(action);
+  return editor.built_for(action, state == nullptr ? *options.outputs : state->with_linked_outputs(*options.outputs));
+}
+
+}  // namespace
 
 Graph::Graph(std::string name, const Device& device, GraphOptions options)
     : editor_(std::make_shared<GraphEditor>(std::move(name), device, std::move(options))) {}
@@ -62,7 +71,7 @@ NodeIds Graph::execution_order() const {
 }
 
 Tensors Graph::run(const Tensors& inputs, const RunOptions& options) const {
-  const std::shared_ptr<Executable> compiled = editor_->built("run");
+  const std::shared_ptr<Executable> compiled = executable_for(*editor_, "run", options, options.state ? options.state->data_.get() : nullptr);
   compiled->graph().note_writes();
   if (!options.state) return compiled->run(inputs, options, {}, std::nullopt);
   options.state->data_->wait_for_tasks();
@@ -70,7 +79,7 @@ Tensors Graph::run(const Tensors& inputs, const RunOptions& options) const {
 }
 
 Task Graph::run_async(const Tensors& inputs, const RunOptions& options, std::optional<CancelToken> cancel) const {
-  const std::shared_ptr<Executable> compiled = editor_->built("run_async");
+  const std::shared_ptr<Executable> compiled = executable_for(*editor_, "run_async", options, options.state ? options.state->data_.get() : nullptr);
   if (!options.state) compiled->graph().match(inputs);
   compiled->graph().note_writes();
   const auto checks = std::make_shared<IndexChecks>();
@@ -135,11 +144,7 @@ State Graph::state(const std::map<std::string, std::string>& links) const {
   return State{std::make_shared<StateData>(*this, links)};
 }
 
-GraphStatistics Graph::statistics() const {
-  GraphStatistics statistics = editor_->log->read();
-  if (const std::shared_ptr<Executable> compiled = editor_->compiled()) compiled->add_statistics(statistics);
-  return statistics;
-}
+GraphStatistics Graph::statistics() const { return editor_->statistics(); }
 
 const std::string& Graph::name() const { return editor_->name; }
 
@@ -154,5 +159,7 @@ const Device& Graph::device() const { return editor_->device; }
 std::vector<Port> Graph::inputs() const { return editor_->inputs(); }
 
 std::vector<Port> Graph::outputs() const { return editor_->outputs(); }
+
+std::map<std::string, std::string> Graph::metadata() const { return editor_->metadata(); }
 
 }  // namespace baton

@@ -6,7 +6,7 @@
 namespace baton::onnx {
 
 struct ModelProto {
-  enum Field : std::uint32_t { ir_version = 1, graph = 7, opset_import = 8, functions = 25 };
+  enum Field : std::uint32_t { ir_version = 1, graph = 7, opset_import = 8, metadata_props = 14, functions = 25 };
 };
 
 struct FunctionProto {

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "core/text.hpp"
 #include "graph/recording/graph_editor.hpp"
 #include "onnx/cutting/cut.hpp"
 #include "onnx/importer.hpp"
@@ -39,15 +40,16 @@ Trace trace_of(const std::shared_ptr<const Model>& model) {
 
 }  // namespace
 
-Loaded load(const std::filesystem::path& path, const Device& device, GraphOptions options) {
-  const auto model = std::make_shared<Model>(read_model(path));
-  check_support(*model, path);
+Loaded load(const ModelSource& source, const Device& device, GraphOptions options) {
+  const auto model = std::make_shared<Model>(read_model(source));
+  if (const std::vector<std::string> missing = missing_features(*model); !missing.empty())
+    fail<Unsupported>("{} needs what Baton lacks: {}", label_of(source), joined(missing));
   infer_output_types(*model);
   std::shared_ptr<const Routine> routine = cut_model(model, ports_of_inputs(*model));
   if (routine) check_four_bit_uses(model->graph);
-  Graph graph{path.filename().string(), device, std::move(options)};
+  Graph graph{file_name_of(source), device, std::move(options)};
   Internal::editor(graph).adopt_model(ports_of_inputs(*model), model->graph.outputs, trace_of(model),
-                                      std::move(routine));
+                                      std::move(routine), model->metadata);
   graph.build();
   return {graph, std::move(model->saved_files)};
 }
@@ -56,6 +58,12 @@ Loaded load(const std::filesystem::path& path, const Device& device, GraphOption
 
 Graph load(const std::filesystem::path& path, const Device& device, GraphOptions options) {
   return onnx::load(path, device, std::move(options)).graph;
+}
+
+Graph load(std::span<const std::byte> model, const Device& device, GraphOptions options,
+           const std::filesystem::path& weights_folder) {
+  const std::string_view bytes{reinterpret_cast<const char*>(model.data()), model.size()};
+  return onnx::load(onnx::ModelBytes{bytes, weights_folder}, device, std::move(options)).graph;
 }
 
 }  // namespace baton

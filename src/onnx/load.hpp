@@ -11,6 +11,6 @@ struct Loaded {
   std::vector<SavedFile> files;  ///< The model's own file, and then its external weights.
 };
 
-Loaded load(const std::filesystem::path& path, const Device& device, GraphOptions options);
+Loaded load(const ModelSource& source, const Device& device, GraphOptions options);
 
 }  // namespace baton::onnx

@@ -73,6 +73,7 @@ struct Model {
   Body graph;
   /// By qualified name and overload.
   std::map<std::pair<std::string, std::string>, LocalFunction> functions;
+  std::map<std::string, std::string> metadata;
   std::vector<std::string> weight_files;  ///< Absolute paths.
   std::vector<SavedFile> saved_files;
   int64_t stored_bytes = 0;  ///< Of all its files.
@@ -81,8 +82,8 @@ struct Model {
   const LocalFunction* function_for(const Node& node) const;
 };
 
-/// Reads the file and the external weights that it names. The result no longer depends on them. Throws InvalidArgument.
-Model read_model(const std::filesystem::path& path);
+/// Reads the model and the external weights that it names. The result no longer depends on them. Throws InvalidArgument.
+Model read_model(const ModelSource& source);
 
 /// Throws InvalidArgument if subgraphs and function calls are nested `depth` deep, and that is above the limit.
 void check_nesting(int depth);

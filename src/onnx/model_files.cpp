@@ -40,19 +40,41 @@ void SavedFile::read(std::span<std::byte> bytes) const {
   for (const auto& [offset, part] : parts) part.read(0, bytes.subspan(offset, part.size()));
 }
 
-ModelFiles::ModelFiles(const fs::path& model) : model_(model) {
-  std::error_code gone;
-  folder_ = fs::canonical(model.has_parent_path() ? model.parent_path() : ".", gone);
-  if (gone) fail("can't read the folder of {}: {}", in_quotes(model.string()), gone.message());
-  // A path such as /proc/self/fd/3 may lead to a file that has no name.
-  const fs::path target = fs::canonical(model, gone);
-  target_folder_ = gone ? folder_ : target.parent_path();
-  count_stored(model_);
+std::string file_name_of(const ModelSource& source) {
+  const auto* const path = std::get_if<fs::path>(&source);
+  return path == nullptr ? "model.onnx" : path->filename().string();
 }
 
-void ModelFiles::count_stored(const InputFile& file) {
-  budget_.grant_for_stored(file.size());
-  stored_bytes_ += file.size();
+std::string label_of(const ModelSource& source) {
+  const auto* const path = std::get_if<fs::path>(&source);
+  return path == nullptr ? "the model in memory" : in_quotes(path->string());
+}
+
+ModelFiles::ModelFiles(const ModelSource& source) : source_(source) {
+  std::error_code gone;
+  if (const auto* const model = std::get_if<fs::path>(&source)) {
+    model_.emplace(*model);
+    folder_ = fs::canonical(model->has_parent_path() ? model->parent_path() : ".", gone);
+    if (gone) fail("can't read the folder of {}: {}", label_of(source), gone.message());
+    // A path such as /proc/self/fd/3 may lead to a file that has no name.
+    const fs::path target = fs::canonical(*model, gone);
+    target_folder_ = gone ? folder_ : target.parent_path();
+  } else if (const fs::path& folder = std::get<ModelBytes>(source).weights_folder; !folder.empty()) {
+    folder_ = fs::canonical(folder, gone);
+    if (gone) fail("can't read the weights' folder {}: {}", in_quotes(folder.string()), gone.message());
+    target_folder_ = folder_;
+  }
+  count_stored(model_size());
+}
+
+std::string ModelFiles::model_head() const {
+  constexpr int64_t head_bytes = 256;
+  return model_ ? model_->read(0, head_bytes) : std::string{std::get<ModelBytes>(source_).bytes.substr(0, head_bytes)};
+}
+
+void ModelFiles::count_stored(int64_t bytes) {
+  budget_.grant_for_stored(bytes);
+  stored_bytes_ += bytes;
 }
 
 fs::path ModelFiles::resolve(std::string_view location) const {
@@ -62,6 +84,8 @@ fs::path ModelFiles::resolve(std::string_view location) const {
     fail("its file {} may lie outside the model's folder: it must be a relative path without \"..\"",
          in_quotes(location));
   }
+  if (folder_.empty())
+    fail("its data is in the file {}. Load the model by its path, or give weights_folder", in_quotes(location));
   std::error_code error;
   fs::path real = fs::canonical(folder_ / relative, error);
   if (error) real = fs::canonical(target_folder_ / relative, error);
@@ -78,7 +102,7 @@ const InputFile& ModelFiles::weights(std::string_view location) {
   if (known == resolved_.end()) known = resolved_.emplace(location, resolve(location)).first;
   const fs::path& path = known->second;
   if (!open_weights_ || open_weights_->path() != path) open_weights_.emplace(path);
-  if (counted_.insert(path).second) count_stored(*open_weights_);
+  if (counted_.insert(path).second) count_stored(open_weights_->size());
   return *open_weights_;
 }
 
@@ -89,22 +113,25 @@ std::vector<std::string> ModelFiles::weight_paths() const {
   return paths;
 }
 
-PrivateCopy ModelFiles::save(const InputFile& file, const fs::path& name, int64_t offset, int64_t size) {
+PrivateCopy ModelFiles::save(const fs::path& name, int64_t offset, PrivateCopy copy) {
   const std::string normal = name.lexically_normal();
   SavedFile& saved = saved_.try_emplace(normal, SavedFile{normal}).first->second;
-  return saved.parts.emplace_back(offset, copier_.copy(file, offset, size)).second;
+  return saved.parts.emplace_back(offset, std::move(copy)).second;
 }
 
-PrivateCopy ModelFiles::save_model() { return save(model_, model_.path().filename(), 0, model_.size()); }
+PrivateCopy ModelFiles::save_model() {
+  return save(file_name_of(source_), 0,
+              model_ ? copier_.copy(*model_, 0, model_->size()) : copier_.copy(std::get<ModelBytes>(source_).bytes));
+}
 
 PrivateCopy ModelFiles::save_weights(std::string_view location, int64_t offset, int64_t size) {
-  return save(weights(location), location, offset, size);
+  return save(location, offset, copier_.copy(weights(location), offset, size));
 }
 
 std::vector<SavedFile> ModelFiles::saved() const {
   std::vector<SavedFile> files;
   for (const auto& [name, file] : saved_)
-    files.insert(name == model_.path().filename() ? files.begin() : files.end(), file);
+    files.insert(name == file_name_of(source_) ? files.begin() : files.end(), file);
   return files;
 }
 

@@ -5,6 +5,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "core/files.hpp"
@@ -23,12 +24,28 @@ struct SavedFile {
   void read(std::span<std::byte> bytes) const;
 };
 
+/// A serialised model in the caller's memory.
+struct ModelBytes {
+  std::string_view bytes;
+  std::filesystem::path weights_folder;  ///< Where its external data lies. Empty if the caller named none.
+};
+
+using ModelSource = std::variant<std::filesystem::path, ModelBytes>;
+
+/// The file's name, or "model.onnx" for bytes.
+std::string file_name_of(const ModelSource& source);
+/// How an error names it.
+std::string label_of(const ModelSource& source);
+
 /// Its functions report every failure as InvalidArgument.
 class ModelFiles {
  public:
-  explicit ModelFiles(const std::filesystem::path& model);
+  /// `source` must outlive this.
+  explicit ModelFiles(const ModelSource& source);
 
-  const InputFile& model() const { return model_; }
+  int64_t model_size() const { return model_ ? model_->size() : std::ssize(std::get<ModelBytes>(source_).bytes); }
+  /// The first bytes of the model, which are enough to tell what kind of file it is.
+  std::string model_head() const;
   /// Opens the file that a tensor names, and closes the previous one. After symlinks are resolved, the file must be in
   /// the model's folder, in the folder of the model's own symlink target, or in the same Hugging Face cache.
   const InputFile& weights(std::string_view location);
@@ -46,11 +63,12 @@ class ModelFiles {
 
  private:
   std::filesystem::path resolve(std::string_view location) const;
-  void count_stored(const InputFile& file);
-  PrivateCopy save(const InputFile& file, const std::filesystem::path& name, int64_t offset, int64_t size);
+  void count_stored(int64_t bytes);
+  PrivateCopy save(const std::filesystem::path& name, int64_t offset, PrivateCopy copy);
 
-  InputFile model_;
-  std::filesystem::path folder_;
+  const ModelSource& source_;
+  std::optional<InputFile> model_;  ///< Nothing for bytes in memory.
+  std::filesystem::path folder_;  ///< Empty for bytes that came without one.
   std::filesystem::path target_folder_;  ///< Differs from `folder_` if the model is a link.
   std::map<std::string, std::filesystem::path, std::less<>> resolved_;
   std::set<std::filesystem::path> counted_;

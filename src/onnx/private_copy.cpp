@@ -15,6 +15,7 @@
 #include <cerrno>
 #include <cstring>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "core/environment.hpp"
@@ -69,6 +70,15 @@ class UnnamedFile {
     return position;
   }
 
+  std::optional<int64_t> append(std::string_view bytes) {
+    if (!has_room_for(std::ssize(bytes))) return std::nullopt;
+    for (int64_t done = 0; done < std::ssize(bytes); done += transfer_bytes) {
+      const std::string_view part = bytes.substr(done, transfer_bytes);
+      if (pwrite(descriptor_, part.data(), part.size(), end_ + done) != std::ssize(part)) return std::nullopt;
+    }
+    return std::exchange(end_, end_ + round_up(std::ssize(bytes), block_bytes));
+  }
+
  private:
   bool has_room_for(int64_t count) const {
     struct statvfs disk{};
@@ -103,6 +113,13 @@ class UnnamedFile {
   int64_t end_ = 0;
 };
 
+PrivateCopy PrivateCopy::in_memory(std::string bytes) {
+  PrivateCopy copy;
+  copy.size_ = std::ssize(bytes);
+  copy.in_memory_ = std::make_shared<const std::string>(std::move(bytes));
+  return copy;
+}
+
 void PrivateCopy::read(int64_t offset, std::span<std::byte> bytes) const {
   if (in_memory_) {
     std::ranges::copy(std::as_bytes(std::span{*in_memory_}).subspan(offset, bytes.size()), bytes.begin());
@@ -125,29 +142,40 @@ std::shared_ptr<const char> PrivateCopy::map() const {
   return {static_cast<const char*>(start) + position_, [=](const char* /*first*/) { munmap(start, length); }};
 }
 
-PrivateCopy PrivateCopier::copy(const InputFile& source, int64_t offset, int64_t size) {
+std::optional<PrivateCopy> PrivateCopier::copy_to_disk(
+    int64_t size, const std::function<std::optional<int64_t>(UnnamedFile&)>& append) {
+  if (size < smallest_on_disk) return std::nullopt;
   PrivateCopy copy;
   copy.size_ = size;
   const auto append_to = [&](const std::shared_ptr<UnnamedFile>& file) {
-    const std::optional<int64_t> position = file ? file->append(source, offset, size) : std::nullopt;
+    const std::optional<int64_t> position = file ? append(*file) : std::nullopt;
     if (!position) return false;
     file_ = file;
     copy.file_ = file;
     copy.position_ = *position;
     return true;
   };
-  if (size >= smallest_on_disk) {
-    if (append_to(file_)) return copy;
-    const std::array<std::filesystem::path, 3> folders{Store::from_environment().directory(),
-                                                       environment("TMPDIR").value_or("/tmp"), "/var/tmp"};
-    for (const std::filesystem::path& folder : folders) {
-      if (append_to(std::make_shared<UnnamedFile>(folder))) return copy;
-    }
+  if (append_to(file_)) return copy;
+  const std::array<std::filesystem::path, 3> folders{Store::from_environment().directory(),
+                                                     environment("TMPDIR").value_or("/tmp"), "/var/tmp"};
+  for (const std::filesystem::path& folder : folders) {
+    if (append_to(std::make_shared<UnnamedFile>(folder))) return copy;
   }
-  const auto bytes = std::make_shared<std::string>(size, '\0');
-  source.read(offset, std::as_writable_bytes(std::span{*bytes}));
-  copy.in_memory_ = bytes;
-  return copy;
+  return std::nullopt;
+}
+
+PrivateCopy PrivateCopier::copy(const InputFile& source, int64_t offset, int64_t size) {
+  if (auto copy = copy_to_disk(size, [&](UnnamedFile& file) { return file.append(source, offset, size); }))
+    return *std::move(copy);
+  std::string bytes(size, '\0');
+  source.read(offset, std::as_writable_bytes(std::span{bytes}));
+  return PrivateCopy::in_memory(std::move(bytes));
+}
+
+PrivateCopy PrivateCopier::copy(std::string_view bytes) {
+  if (auto copy = copy_to_disk(std::ssize(bytes), [&](UnnamedFile& file) { return file.append(bytes); }))
+    return *std::move(copy);
+  return PrivateCopy::in_memory(std::string{bytes});
 }
 
 }  // namespace baton::onnx

@@ -6,7 +6,9 @@
 // blocks. Where no disk can take the copy, it is kept in memory.
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -27,6 +29,7 @@ class PrivateCopy {
 
  private:
   friend class PrivateCopier;
+  static PrivateCopy in_memory(std::string bytes);
 
   int64_t size_ = 0;
   std::shared_ptr<const std::string> in_memory_;
@@ -39,8 +42,13 @@ class PrivateCopier {
  public:
   /// Throws InvalidArgument if `source` was written to since it was opened.
   PrivateCopy copy(const InputFile& source, int64_t offset, int64_t size);
+  PrivateCopy copy(std::string_view bytes);
 
  private:
+  /// `append` adds the `size` bytes to a file, and gives their position there. Nothing if no file takes them.
+  std::optional<PrivateCopy> copy_to_disk(int64_t size,
+                                          const std::function<std::optional<int64_t>(UnnamedFile&)>& append);
+
   std::shared_ptr<UnnamedFile> file_;
 };
 

@@ -260,38 +260,43 @@ Model parse_model(ModelFiles& files, ModelImage image) {
     model.functions[{caller.qualified_type(), caller.overload}] =
         BodyReader{state, 1}.read_function(function, model.opset);
   });
+  for_each_field(message, ModelProto::metadata_props, [&](Fields& field) {
+    const std::string_view entry = field.bytes();
+    files.take(4 * sizeof(std::string));
+    model.metadata[text_in(entry, StringStringEntryProto::key)] = text_in(entry, StringStringEntryProto::value);
+  });
   model.weight_files = files.weight_paths();
   model.saved_files = files.saved();
   model.stored_bytes = files.stored_bytes();
   return model;
 }
 
-[[noreturn]] void fail_as_no_model(const InputFile& file) {
-  const std::string name = in_quotes(file.path().string());
-  if (const auto other = what_it_is_instead(file)) fail("{} is not an ONNX model: it is {}", name, *other);
+[[noreturn]] void fail_as_no_model(const ModelFiles& files, const std::string& name) {
+  const std::string head = files.model_head();
+  if (const auto other = what_it_is_instead(head)) fail("{} is not an ONNX model: it is {}", name, *other);
   // Every exporter starts with the IR version, which is field 1.
-  if (!file.read(0, 1).starts_with('\x08')) fail("{} is not an ONNX model", name);
-  fail("{} is cut short or damaged. It has {} bytes: compare that with the original", name, file.size());
+  if (!head.starts_with('\x08')) fail("{} is not an ONNX model", name);
+  fail("{} is cut short or damaged. It has {} bytes: compare that with the original", name, files.model_size());
 }
 
 }  // namespace
 
-Model read_model(const std::filesystem::path& path) {
-  ModelFiles files{path};
-  const InputFile& file = files.model();
-  if (file.size() > limits::model_file_bytes) {
-    if (what_it_is_instead(file)) fail_as_no_model(file);
-    fail("{} has {}, but the limit for a model's own file is {}. Save its weights as external data",
-         in_quotes(path.string()), format_bytes(file.size()), format_bytes(limits::model_file_bytes));
+Model read_model(const ModelSource& source) {
+  ModelFiles files{source};
+  const std::string name = label_of(source);
+  if (files.model_size() > limits::model_file_bytes) {
+    if (what_it_is_instead(files.model_head())) fail_as_no_model(files, name);
+    fail("{} has {}, but the limit for a model's own file is {}. Save its weights as external data", name,
+         format_bytes(files.model_size()), format_bytes(limits::model_file_bytes));
   }
   const PrivateCopy copy = files.save_model();
   const std::shared_ptr<const char> bytes = copy.map();
   try {
     return parse_model(files, {copy, {bytes.get(), static_cast<std::size_t>(copy.size())}});
   } catch (const protozero::exception&) {
-    fail_as_no_model(file);
+    fail_as_no_model(files, name);
   } catch (const InvalidArgument& error) {
-    fail("{}: {}", in_quotes(path.string()), error.what());
+    fail("{}: {}", name, error.what());
   }
 }
 

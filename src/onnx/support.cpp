@@ -133,9 +133,6 @@ void check_four_bit_uses(const Body& body, std::set<std::string_view> names) {
 
 void check_four_bit_uses(const Body& graph) { check_four_bit_uses(graph, {}); }
 
-void check_support(const Model& model, const std::filesystem::path& path) {
-  const std::vector<std::string> missing = SupportCheck{model}.missing();
-  if (!missing.empty()) fail<Unsupported>("{} needs what Baton lacks: {}", in_quotes(path.string()), joined(missing));
-}
+std::vector<std::string> missing_features(const Model& model) { return SupportCheck{model}.missing(); }
 
 }  // namespace baton::onnx

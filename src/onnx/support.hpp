@@ -5,9 +5,9 @@
 
 namespace baton::onnx {
 
-/// Throws one Unsupported that lists every missing operator, attribute, dtype and opset, in subgraphs and called
-/// functions too. Throws InvalidArgument for a function that calls itself.
-void check_support(const Model& model, const std::filesystem::path& path);
+/// Every operator, attribute, dtype and opset that the model needs and Baton lacks, in subgraphs and called functions
+/// too. Throws InvalidArgument for a function that calls itself.
+std::vector<std::string> missing_features(const Model& model);
 
 /// For a model with cuts. A 4-bit tensor is held as bytes, and would lose its width at a cut. So this throws
 /// Unsupported unless each goes straight to an operator that reads it as a number.

@@ -2,10 +2,12 @@
 #include <deque>
 
 #include "core/log.hpp"
+#include "core/threads/thread_pool.hpp"
 #include "cpu/cpu.hpp"
 #include "cuda/cuda.hpp"
 #include "metal/metal.hpp"
 #include "runtime/device_state.hpp"
+#include "runtime/thread_limit.hpp"
 
 namespace baton {
 namespace {
@@ -100,6 +102,12 @@ Device adopt(std::shared_ptr<Backend> backend) {
   auto& states = once([] { return std::deque<DeviceState>{}; });
   const std::scoped_lock lock{mutex};
   return Internal::handle(states.emplace_back(std::move(backend)));
+}
+
+Device with_thread_limit(const Device& device, std::optional<int> threads) {
+  if (!threads || !Internal::state(device).is_host()) return device;
+  auto& limited = once([] { return std::array<Lazy<Device>, max_threads>{}; });
+  return limited.at(*threads - 1).get([&] { return adopt(cpu::make_backend_with_threads(*threads)); });
 }
 
 std::vector<Device> devices() {

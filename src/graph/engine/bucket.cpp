@@ -30,14 +30,15 @@ std::vector<int64_t> bucket_bound(const ShapeEnv& env, const std::vector<int64_t
   return bound;
 }
 
-void for_each_group(const GraphVariant& variant, const Device& device, bool is_first,
+void for_each_group(const GraphVariant& variant, const Device& device, std::optional<int> most_threads, bool is_first,
                     const std::function<void(int)>& job) {
   const int count = static_cast<int>(variant.groups.size());
   if (is_first && !Internal::state(device).is_host()) return run_in_parallel(count, job);
   // A fork waits for a background job but stops the pool's workers at their next lock, so such a job must not need
   // them.
-  const bool works_alone = is_in_critical_section();
-  parallel_for(works_alone ? ThreadBudget{} : helper_budget(), count,
+  ThreadBudget budget = is_in_critical_section() ? ThreadBudget{} : helper_budget();
+  budget.size = std::min(budget.size, most_threads.value_or(max_threads));
+  parallel_for(budget, count,
                [&](int64_t group) { job(static_cast<int>(group)); });
 }
 
@@ -62,7 +63,7 @@ Bucket::Bucket(std::shared_ptr<const GraphVariant> variant, std::vector<int64_t>
     if (tunes_in_place_) preference.context = variant_->structure;
     autotuners_[number] = router.autotuner_for(variant_->problem_at(group.steps.front(), sizes_), preference);
   };
-  for_each_group(*variant_, router.device(), options.is_first || (options.waits_for_best && !is_in_critical_section()),
+  for_each_group(*variant_, router.device(), options.threads, options.is_first || (options.waits_for_best && !is_in_critical_section()),
                  choose);
 }
 

@@ -18,7 +18,7 @@ std::vector<int64_t> bucket_bound(const ShapeEnv& env, const std::vector<int64_t
 
 /// Calls `job` with the number of each launch group, on a few threads, since the run waits for them all. On a GPU a
 /// variant's first jobs compile, and so get threads of their own.
-void for_each_group(const GraphVariant& variant, const Device& device, bool is_first,
+void for_each_group(const GraphVariant& variant, const Device& device, std::optional<int> most_threads, bool is_first,
                     const std::function<void(int)>& job);
 
 /// Any thread may call any function.
@@ -28,6 +28,7 @@ class Bucket {
     bool is_exact = false;
     bool is_first = false;        ///< Of its variant, so that none of its kernels is compiled yet.
     bool waits_for_best = false;  ///< No standby stands in for a route that needs compiling.
+    std::optional<int> threads;  ///< As in GraphOptions.
   };
 
   /// The guards hold at `bound`.

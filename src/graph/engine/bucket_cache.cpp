@@ -4,6 +4,7 @@
 
 #include "core/background.hpp"
 #include "graph/engine/scratch_run.hpp"
+#include "runtime/thread_limit.hpp"
 
 namespace baton {
 namespace {
@@ -27,12 +28,14 @@ double distance_between(const std::vector<int64_t>& left, const std::vector<int6
 }  // namespace
 
 BucketCache::BucketCache(const Device& device, GraphOptions options, std::shared_ptr<WeightStore> weights)
-    : options_(std::move(options)),
-      router_(device, options_.logger, nullptr, false),
+    : device_(device),
+      options_(std::move(options)),
+      router_(with_thread_limit(device, options_.threads), options_.logger, nullptr, false),
       weights_(std::move(weights)),
       buckets_(most_bucket_bytes) {}
 
 std::shared_ptr<Bucket> BucketCache::make(const Variant& variant, std::vector<int64_t> bound, Bucket::Options options) {
+  options.threads = options_.threads;
   auto bucket = std::make_shared<Bucket>(variant, std::move(bound), options, router_);
   // Timing in place needs an arena of its own, for which a memory limit leaves no room.
   if (!bucket->tunes_in_place() || options_.memory_limit) return bucket;

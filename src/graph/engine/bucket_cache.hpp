@@ -18,7 +18,7 @@ class BucketCache : public std::enable_shared_from_this<BucketCache> {
 
   BucketCache(const Device& device, GraphOptions options, std::shared_ptr<WeightStore> weights);
 
-  const Device& device() const { return router_.device(); }
+  const Device& device() const { return device_; }
 
   /// A bucket that only its caller keeps.
   std::shared_ptr<Bucket> make(const Variant& variant, std::vector<int64_t> bound, Bucket::Options options);
@@ -37,6 +37,7 @@ class BucketCache : public std::enable_shared_from_this<BucketCache> {
   std::shared_ptr<Bucket> nearest(const Variant& variant, const std::vector<int64_t>& bound) const;
   TimedWork run_with(const Bucket& bucket, const Autotuner& tuned, const std::shared_ptr<const Selection>& candidate);
 
+  Device device_;
   GraphOptions options_;
   Router router_;
   std::shared_ptr<WeightStore> weights_;

@@ -242,7 +242,7 @@ void Planner::make_plan(Entry& entry, RoutedPlan& routed) {
     routed.sources[group] = autotuner ? &autotuner->selection() : nullptr;
     selections[group] = bucket.select(group, entry.variables, entry.sizes);
   };
-  for_each_group(*compiled.variant, device(), latest == nullptr, select);
+  for_each_group(*compiled.variant, device(), options_.threads, latest == nullptr, select);
   // A new plan would lose the old one's replays.
   const auto is_same_route = [](const auto& one, const auto& other) {
     return one->name == other->name && one->is_provisional == other->is_provisional;

@@ -9,11 +9,11 @@
 namespace baton {
 
 Interpreter::Interpreter(std::shared_ptr<const RecordedGraph> graph, const Device& device, const GraphOptions& options,
-                         std::shared_ptr<RunLog> log)
+                         std::shared_ptr<RunLog> log, const SharedMemory& shared)
     : graph_(std::move(graph)),
       order_(graph_->execution_order()),
       log_(std::move(log)),
-      segments_(graph_->name, graph_->routine, device, options) {}
+      segments_(graph_->name, graph_->routine, device, options, shared) {}
 
 std::vector<Device> Interpreter::destinations(std::vector<const Tensor*> inputs, const StateLinks& state) const {
   for (const Link& link : state.links) inputs[link.input] = nullptr;

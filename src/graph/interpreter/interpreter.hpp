@@ -9,7 +9,7 @@ class Interpreter final : public Executable {
  public:
   /// `graph` has a routine. Nothing is compiled before the first run. The options' tuning mode is set.
   Interpreter(std::shared_ptr<const RecordedGraph> graph, const Device& device, const GraphOptions& options,
-              std::shared_ptr<RunLog> log);
+              std::shared_ptr<RunLog> log, const SharedMemory& shared);
 
   const RecordedGraph& graph() const override { return *graph_; }
   const std::vector<int>& order() const override { return order_; }

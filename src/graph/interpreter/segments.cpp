@@ -15,16 +15,13 @@ std::vector<int> numbers_from(std::size_t first, std::size_t count) {
 
 }  // namespace
 
-// A context holds the replays of only a few plans, so each segment has its own. They share them only under a memory
-// limit, which the one pool then enforces.
 Segments::Segments(std::string model_name, std::shared_ptr<const Routine> routine, const Device& device,
-                   GraphOptions options)
+                   GraphOptions options, SharedMemory shared)
     : model_name_(std::move(model_name)),
       routine_(std::move(routine)),
       device_(device),
       options_(std::move(options)),
-      shared_{std::make_shared<WeightStore>(device),
-              options_.memory_limit ? std::make_shared<ContextPool>(device) : nullptr},
+      shared_(std::move(shared)),
       compiled_(routine_->segments.size()) {}
 
 std::unique_ptr<CompiledGraph> Segments::make(const SegmentSource& source,

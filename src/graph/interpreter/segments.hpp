@@ -10,7 +10,9 @@ namespace baton {
 /// dtypes known. Two threads may both make it, and the first to finish wins.
 class Segments {
  public:
-  Segments(std::string model_name, std::shared_ptr<const Routine> routine, const Device& device, GraphOptions options);
+  /// `shared` has weights, and under a memory limit contexts too.
+  Segments(std::string model_name, std::shared_ptr<const Routine> routine, const Device& device, GraphOptions options,
+           SharedMemory shared);
 
   const Routine& routine() const { return *routine_; }
   const Device& device() const { return device_; }

@@ -5,7 +5,8 @@
 #include <utility>
 
 #include "core/text.hpp"
-#include "graph/interpreter/interpreter.hpp"
+#include "core/threads/thread_pool.hpp"
+#include "graph/recording/built_graph.hpp"
 #include "problem/slots.hpp"
 #include "runtime/size_formula.hpp"
 
@@ -49,6 +50,8 @@ GraphEditor::GraphEditor(std::string name, const Device& device, GraphOptions op
   require_positive("concurrency", set.concurrency.value_or(1));
   require_positive("memory_limit", set.memory_limit.value_or(1));
   require_positive("timeout", set.timeout ? set.timeout->count() : 1);
+  if (const int threads = set.threads.value_or(1); threads < 1 || threads > max_threads)
+    fail("graph {}: threads is {}, but must be from 1 to {}", in_quotes(this->name), threads, max_threads);
 }
 
 int GraphEditor::value_of(const Tensor& tensor, std::string_view op) const {
@@ -306,13 +309,14 @@ void GraphEditor::clear() {
   const std::scoped_lock lock{mutex_};
   cleared_values_ += std::ssize(values_);
   graph_ = {.name = name};
+  metadata_.clear();
   values_.clear();
   numbers_.clear();
   note_edit();
 }
 
 void GraphEditor::adopt_model(std::vector<Port> inputs, std::vector<Port> outputs, Trace trace,
-                              std::shared_ptr<const Routine> routine) {
+                              std::shared_ptr<const Routine> routine, std::map<std::string, std::string> metadata) {
   const std::scoped_lock lock{mutex_};
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     graph_.input_values.push_back(static_cast<int>(i));
@@ -326,6 +330,7 @@ void GraphEditor::adopt_model(std::vector<Port> inputs, std::vector<Port> output
   graph_.outputs = std::move(outputs);
   graph_.axis_names_are_hints = true;
   graph_.routine = std::move(routine);
+  metadata_ = std::move(metadata);
 }
 
 GraphNode GraphEditor::describe(const RecordedNode& node) const {
@@ -375,6 +380,16 @@ std::vector<Port> GraphEditor::outputs() const {
   return graph_.outputs;
 }
 
+std::map<std::string, std::string> GraphEditor::metadata() const {
+  const std::scoped_lock lock{mutex_};
+  return metadata_;
+}
+
+bool GraphEditor::is_writable(const Tensor& tensor) const {
+  const std::scoped_lock lock{mutex_};
+  return values_[value_of(tensor, "is_writable")].is_writable && !tensor.is_read_only();
+}
+
 std::shared_ptr<const RecordedGraph> GraphEditor::snapshot() const {
   const std::scoped_lock lock{mutex_};
   return std::make_shared<RecordedGraph>(graph_);
@@ -386,7 +401,7 @@ void GraphEditor::note_edit() {
   replace_compiled(nullptr);
 }
 
-void GraphEditor::replace_compiled(std::shared_ptr<Executable> compiled) {
+void GraphEditor::replace_compiled(std::shared_ptr<BuiltGraph> compiled) {
   const std::scoped_lock lock{compiled_mutex_};
   compiled_.swap(compiled);
 }
@@ -399,25 +414,39 @@ void GraphEditor::build() {
   lock.unlock();  // Planning is slow, and calls the user's logger and progress function.
   GraphOptions resolved = options;
   resolved.tuning = tuning_;
-  std::shared_ptr<Executable> compiled;
-  if (list->routine) {
-    compiled = std::make_shared<Interpreter>(list, device, resolved, log);
-  } else {
-    compiled = std::make_shared<CompiledGraph>(list, device, resolved, log);
-  }
+  if (options.threads && Internal::state(device).is_host()) resolved.concurrency = options.concurrency.value_or(1);
+  auto compiled = std::make_shared<BuiltGraph>(list, device, std::move(resolved), log);
   lock.lock();
   if (edits == edits_ && !compiled_) replace_compiled(std::move(compiled));
 }
 
-std::shared_ptr<Executable> GraphEditor::compiled() const {
+std::shared_ptr<BuiltGraph> GraphEditor::built_graph() const {
   const std::scoped_lock lock{compiled_mutex_};
   return compiled_;
 }
 
-std::shared_ptr<Executable> GraphEditor::built(std::string_view action) const {
-  std::shared_ptr<Executable> ready = compiled();
+std::shared_ptr<BuiltGraph> GraphEditor::require_built(std::string_view action) const {
+  std::shared_ptr<BuiltGraph> ready = built_graph();
   if (!ready) fail("graph {} is not built. Call build() after the last edit, and before {}()", in_quotes(name), action);
   return ready;
+}
+
+std::shared_ptr<Executable> GraphEditor::compiled() const {
+  const std::shared_ptr<BuiltGraph> ready = built_graph();
+  return ready ? ready->whole() : nullptr;
+}
+
+std::shared_ptr<Executable> GraphEditor::built(std::string_view action) const { return require_built(action)->whole(); }
+
+std::shared_ptr<Executable> GraphEditor::built_for(std::string_view action,
+                                                   const std::vector<std::string>& outputs) const {
+  return require_built(action)->for_outputs(outputs);
+}
+
+GraphStatistics GraphEditor::statistics() const {
+  GraphStatistics statistics = log->read();
+  if (const std::shared_ptr<BuiltGraph> ready = built_graph()) ready->add_statistics(statistics);
+  return statistics;
 }
 
 }  // namespace baton

@@ -12,6 +12,8 @@
 
 namespace baton {
 
+class BuiltGraph;
+
 class GraphEditor final : public Recorder, public std::enable_shared_from_this<GraphEditor> {
  public:
   GraphEditor(std::string name, const Device& device, GraphOptions options);
@@ -48,7 +50,7 @@ class GraphEditor final : public Recorder, public std::enable_shared_from_this<G
   /// Makes a model from a file the whole of an empty graph. It is first traced when it is compiled. If it needs cuts,
   /// it runs as `routine`.
   void adopt_model(std::vector<Port> inputs, std::vector<Port> outputs, Trace trace,
-                   std::shared_ptr<const Routine> routine);
+                   std::shared_ptr<const Routine> routine, std::map<std::string, std::string> metadata);
 
   std::string id_of(const Tensor& tensor) const;
   std::optional<GraphNode> find(const std::string& id) const;
@@ -56,6 +58,9 @@ class GraphEditor final : public Recorder, public std::enable_shared_from_this<G
   int64_t node_count() const;
   std::vector<Port> inputs() const;
   std::vector<Port> outputs() const;
+  std::map<std::string, std::string> metadata() const;
+  /// Whether `out` may be this tensor of the graph: it is scratch, a real tensor, or a view of one.
+  bool is_writable(const Tensor& tensor) const;
   /// A copy, which later edits leave alone.
   std::shared_ptr<const RecordedGraph> snapshot() const;
 
@@ -64,6 +69,9 @@ class GraphEditor final : public Recorder, public std::enable_shared_from_this<G
   std::shared_ptr<Executable> compiled() const;
   /// Throws InvalidArgument unless it is built.
   std::shared_ptr<Executable> built(std::string_view action) const;
+  /// The same for a run, which may choose its outputs.
+  std::shared_ptr<Executable> built_for(std::string_view action, const std::vector<std::string>& outputs) const;
+  GraphStatistics statistics() const;
 
   const std::string name;
   const std::uint64_t id;
@@ -91,19 +99,22 @@ class GraphEditor final : public Recorder, public std::enable_shared_from_this<G
   std::vector<ValueInfo> infer(const NodeSpec& spec, const std::vector<ValueInfo>& inputs);
   Added append(std::string_view stem, RecordedNode node, const std::vector<ValueInfo>& results);
   void note_edit();
-  void replace_compiled(std::shared_ptr<Executable> compiled);
+  void replace_compiled(std::shared_ptr<BuiltGraph> compiled);
+  std::shared_ptr<BuiltGraph> built_graph() const;
+  std::shared_ptr<BuiltGraph> require_built(std::string_view action) const;
   GraphNode describe(const RecordedNode& node) const;
 
   const Tuning tuning_;  ///< That of the options, or else the default when the graph was made.
   mutable Mutex mutex_;
   ShapeInference shapes_;
   RecordedGraph graph_;
+  std::map<std::string, std::string> metadata_;
   std::deque<ValueInfo> values_;
   std::unordered_map<std::string, int> numbers_;
   int64_t cleared_values_ = 0;  ///< Tensors number their values from the graph's making, so that old ones are known.
   int64_t edits_ = 0;
   mutable Mutex compiled_mutex_;  ///< A run takes only this one. A change of `compiled_` takes both.
-  std::shared_ptr<Executable> compiled_;
+  std::shared_ptr<BuiltGraph> compiled_;
 };
 
 }  // namespace baton

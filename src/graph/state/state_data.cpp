@@ -108,6 +108,19 @@ StateData::StateData(const StateData& other)
       slots_(other.slots_),
       has_ragged_rows_(other.has_ragged_rows_) {}
 
+std::vector<std::string> StateData::with_linked_outputs(std::vector<std::string> chosen) {
+  const std::scoped_lock lock{mutex_};
+  for (const auto& [name, slot] : slots_) {
+    if (!slot.output) continue;
+    if (std::ranges::count(chosen, slot.output->name) > 0) {
+      fail("output {} is linked to an input, so it stays in the state. Read it there, as {}",
+           in_quotes(slot.output->name), in_quotes(name));
+    }
+    chosen.push_back(slot.output->name);
+  }
+  return chosen;
+}
+
 void StateData::note_task(const std::shared_ptr<TaskState>& task) {
   const std::scoped_lock lock{mutex_};
   latest_task_ = task;

@@ -28,6 +28,9 @@ class StateData {
   /// Calls `look` with the inputs of such a run.
   void inspect(std::uint64_t graph_id, const RecordedGraph& graph, const Tensors& given, const Look& look);
 
+  /// `chosen` and the linked outputs, which every run must compute. Throws InvalidArgument if one of those was chosen.
+  std::vector<std::string> with_linked_outputs(std::vector<std::string> chosen);
+
   /// Calls that come after `run_async` must not overtake it. So it notes its task here, and they wait for that first.
   void note_task(const std::shared_ptr<TaskState>& task);
   void wait_for_tasks();
