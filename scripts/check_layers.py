@@ -15,6 +15,7 @@ LAYERS = [
     ["routing"],
     ["ops"],
     ["graph"],
+    ["compose"],
     ["onnx"],
     ["check"],
 ]

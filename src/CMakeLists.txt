@@ -6,7 +6,7 @@ target_link_libraries(baton PRIVATE baton_internal baton_json baton_protozero ba
 
 file(GLOB problem_sources CONFIGURE_DEPENDS problem/*.cpp)
 baton_add_sources(baton ${problem_sources})
-baton_add_folders(baton core problem/lower backend runtime routing ops graph onnx)
+baton_add_folders(baton core problem/lower backend runtime routing ops graph compose onnx)
 baton_add_numeric_library(baton_reference problem/reference check)
 # GCC clears and copies a tensor's fields with string instructions, whose start-up is a large part of a small eager call.
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR MATCHES x86_64)

@@ -50,8 +50,9 @@ Tensor elementwise(std::string_view function, std::initializer_list<Argument> ar
 BATON_BINARY(add)
 BATON_BINARY(subtract)
 BATON_BINARY(multiply)
-BATON_BINARY(divide)     // Integer arguments give f32.
-BATON_BINARY(remainder)  // With the divisor's sign.
+BATON_BINARY(divide)        // Integer arguments give f32.
+BATON_BINARY(floor_divide)  // Rounds down, as Python's `//` does. An integer divided by 0 gives 0.
+BATON_BINARY(remainder)     // With the divisor's sign.
 BATON_BINARY(pow)
 BATON_BINARY(minimum)  // This and `maximum` propagate NaN.
 BATON_BINARY(maximum)
@@ -63,6 +64,7 @@ BATON_UNARY(ceil)
 BATON_UNARY(round)  // Ties go to even.
 BATON_UNARY(reciprocal)
 BATON_UNARY(sqrt)
+BATON_UNARY(rsqrt)
 BATON_UNARY(exp)
 BATON_UNARY(log)
 BATON_UNARY(sin)
@@ -78,6 +80,10 @@ BATON_BINARY(greater_equal)
 BATON_BINARY(logical_and)
 BATON_BINARY(logical_or)
 BATON_UNARY(logical_not)
+BATON_BINARY(bitwise_and)  // These four take integers and bool.
+BATON_BINARY(bitwise_or)
+BATON_BINARY(bitwise_xor)
+BATON_UNARY(bitwise_not)
 
 BATON_UNARY(relu)  // Propagates NaN.
 BATON_UNARY(sigmoid)
@@ -132,11 +138,16 @@ BATON_OPERATOR(+, add)
 BATON_OPERATOR(-, subtract)
 BATON_OPERATOR(*, multiply)
 BATON_OPERATOR(/, divide)
+BATON_OPERATOR(&, bitwise_and)
+BATON_OPERATOR(|, bitwise_or)
+BATON_OPERATOR(^, bitwise_xor)
 
 #undef BATON_OPERATOR
 
 inline Tensor operator-(const Tensor& x) { return negative(x); }
 inline Element operator-(const Element& x) { return negative(x); }
+inline Tensor operator~(const Tensor& x) { return bitwise_not(x); }
+inline Element operator~(const Element& x) { return bitwise_not(x); }
 
 }  // namespace baton
 #pragma GCC visibility pop

@@ -44,6 +44,9 @@ struct Conv2dOptions {
   Pair dilation = 1;
   std::int64_t groups = 1;
   std::optional<Precision> precision;
+  /// PyTorch's padding="same": in place of `padding`, pads so that the result has the input's size. An odd pixel goes
+  /// at the end. It needs a stride of 1.
+  bool pad_same = false;
 };
 
 /// `input` is indexed [n, c, h, w] or [c, h, w], and `weight` [o, c / groups, r, s]. A new result lies channels-last in
@@ -57,6 +60,7 @@ struct Conv1dOptions {
   std::int64_t dilation = 1;
   std::int64_t groups = 1;
   std::optional<Precision> precision;
+  bool pad_same = false;  ///< As in Conv2dOptions.
 };
 
 /// `input` is indexed [n, c, length] or [c, length], and `weight` [o, c / groups, size].
@@ -81,6 +85,9 @@ struct AttentionOptions {
   std::optional<Tensor> attn_mask;
   bool is_causal = false;       ///< Query `i` attends to the keys up to `i`.
   std::optional<double> scale;  ///< The default is 1 / sqrt(d).
+  /// Grouped-query attention: the keys and values may have fewer heads than the queries, on the third axis from the
+  /// end. Each then serves that many consecutive query heads.
+  bool enable_gqa = false;
 };
 
 /// `softmax(scale * query @ key.T + mask) @ value`, for [..., m, d], [..., n, d] and [..., n, e]. Leading axes
@@ -88,7 +95,7 @@ struct AttentionOptions {
 Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value, const AttentionOptions& options = {},
                  const CallOptions& call = {});
 
-/// Joins one or more tensors of one dtype along `axis`. Their other extents must be equal.
+/// Joins one or more tensors along `axis`. Their other extents must be equal.
 Tensor concat(const std::vector<Tensor>& parts, std::int64_t axis = 0, const CallOptions& call = {});
 
 /// NumPy's `take`. Negative indices count from the end. One that is out of range throws InvalidArgument, so the call
@@ -166,13 +173,25 @@ struct ReduceOptions {
   bool keepdims = false;
 };
 
-/// Integers sum to i64. `max` and `min` propagate NaN. `argmax` treats NaN as the greatest value, and breaks ties by
-/// the lowest index.
+/// Integers sum to i64. `max` and `min` propagate NaN. `argmax` and `argmin` give the position of the first NaN,
+/// or else of the first greatest or least value.
 Tensor sum(const Tensor& input, const ReduceOptions& options = {}, const CallOptions& call = {});
 Tensor mean(const Tensor& input, const ReduceOptions& options = {}, const CallOptions& call = {});
 Tensor max(const Tensor& input, const ReduceOptions& options = {}, const CallOptions& call = {});
 Tensor min(const Tensor& input, const ReduceOptions& options = {}, const CallOptions& call = {});
 Tensor argmax(const Tensor& input, const ReduceOptions& options = {}, const CallOptions& call = {});
+Tensor argmin(const Tensor& input, const ReduceOptions& options = {}, const CallOptions& call = {});
+
+struct VarianceOptions {
+  Axes axis;
+  bool keepdims = false;
+  /// The divisor is the count of elements less this. The default is PyTorch's, and NumPy's is 0.
+  double correction = 1;
+};
+
+/// The variance, and its square root.
+Tensor var(const Tensor& input, const VarianceOptions& options = {}, const CallOptions& call = {});
+Tensor stddev(const Tensor& input, const VarianceOptions& options = {}, const CallOptions& call = {});
 
 /// Always a copy. Floating values round to nearest; to an integer they go toward zero, with NaN as 0.
 Tensor cast(const Tensor& input, DType dtype, const CallOptions& call = {});

@@ -48,6 +48,7 @@ void add_functions(std::vector<Case>& all, DType dtype) {
   for (const Function& function : all_functions()) {
     if (function.dtype_rule == DTypeRule::floating && !is_floating(dtype)) continue;
     if (function.dtype_rule == DTypeRule::numeric && dtype == boolean) continue;
+    if (function.dtype_rule == DTypeRule::integral && is_floating(dtype)) continue;
     if (groups.empty() || groups.back().problem.outputs.size() == outputs_per_case) {
       groups.push_back({formatted("map {}:", dtype), {Map{}, operands[0].shape, operands}});
     }

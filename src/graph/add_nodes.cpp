@@ -38,10 +38,7 @@ Bytes::Bytes(const Buffer& buffer, int64_t offset)
 
 Tensor Graph::constant(const Tensor& tensor) {
   if (tensor.is_recorded()) fail("graph {}: a constant needs data, but this tensor is a graph's", in_quotes(name()));
-  const Trace trace = [snapshot = Snapshot::of(tensor)](Builder& builder, std::span<const Value>) {
-    return Values{builder.constant(snapshot)};
-  };
-  return editor_->add({.name = "constant", .kind = NodeKind::constant, .trace = trace}).results.front();
+  return editor_->add_constant(tensor);
 }
 
 Tensor Graph::tensor(const Tensor& real) {

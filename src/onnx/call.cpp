@@ -6,7 +6,6 @@
 #include "core/text.hpp"
 #include "onnx/tensor_data.hpp"
 #include "problem/lower/elementwise.hpp"
-#include "problem/lower/indexing.hpp"
 
 namespace baton::onnx {
 
@@ -78,17 +77,17 @@ std::vector<SymScalar> Call::known_elements(std::size_t index) const {
   const Value& list = input(index);
   if (element_count(list.shape) > limits::list_length)
     fail("input {} is {}, but the limit for a list is {} numbers", index, list.shape, limits::list_length);
-  if (builder_.is_known(list)) return builder_.elements(list);
+  if (builder().is_known(list)) return builder().elements(list);
   const std::string_view name = index < node_.inputs.size() ? std::string_view{node_.inputs[index]} : "";
   return known_elements(list, formatted("input {} decides a shape", in_quotes(name)));
 }
 
 std::vector<SymScalar> Call::known_elements(const Value& value, std::string_view subject) const {
-  if (builder_.is_known(value)) return builder_.elements(value);
+  if (builder().is_known(value)) return builder().elements(value);
   throw NeedsValues{formatted("{}, so it must follow from sizes, constants and inputs of at most {} elements. Only an "
                               "unedited model that runs by itself may compute it from other data",
                               subject, KnownValues::most_sizes),
-                    builder_.inputs_behind(value)};
+                    builder().inputs_behind(value)};
 }
 
 std::vector<SymInt> Call::known_sizes(std::size_t index) const {
@@ -113,27 +112,8 @@ std::vector<double> Call::known_reals(std::size_t index) const {
 
 std::optional<SymScalar> Call::known_number(std::size_t index) const {
   const Value& given = input(index);
-  if (!is_one(element_count(given.shape)) || !builder_.is_known_symbolically(given)) return std::nullopt;
-  return builder_.elements(given).front();
-}
-
-Value Call::map(std::string_view function, std::initializer_list<std::variant<Value, SymScalar>> arguments) const {
-  lower::Elementwise op{.function = &function_named(function)};
-  Values tensors;
-  std::vector<SymScalar> numbers;
-  for (const auto& argument : arguments) {
-    if (const SymScalar* number = std::get_if<SymScalar>(&argument)) {
-      op.argument_kinds.at(tensors.size() + numbers.size()) = lower::argument_kind_of(number->dtype());
-      numbers.push_back(*number);
-    } else {
-      tensors.push_back(std::get<Value>(argument));
-    }
-  }
-  return apply(op.function->name, op, tensors, numbers);
-}
-
-Value Call::cast(const Value& value, DType dtype) const {
-  return value.dtype == dtype ? value : apply("cast", lower::Convert{.dtype = dtype}, {value});
+  if (!is_one(element_count(given.shape)) || !builder().is_known_symbolically(given)) return std::nullopt;
+  return builder().elements(given).front();
 }
 
 Value Call::formula(std::string_view name, const Values& inputs, DType dtype,
@@ -147,74 +127,7 @@ Value Call::formula(std::string_view name, const Values& inputs, DType dtype,
     lower::finish_map(lowered, value, value.dtype() == DType::boolean ? DType::boolean : dtype);
     return lowered;
   };
-  return builder_.apply(name, lower, inputs);
-}
-
-Value Call::widen(const Value& value) const { return cast(value, compute_type(value.dtype)); }
-
-Value Call::unsqueeze(const Value& value, int64_t axis) const { return builder_.view(value, views::unsqueeze(axis)); }
-
-Value Call::select(const Value& value, int64_t axis, SymInt index) const {
-  return builder_.view(value, views::select(axis, index));
-}
-
-Value Call::gather(const Value& data, const Value& indices, int64_t axis) const {
-  return apply("gather", lower::Gather{axis}, {data, indices});
-}
-
-// A Problem has a bounded number of inputs, so many parts are joined as a tree.
-Value Call::concat(Values parts, int64_t axis) const {
-  constexpr std::size_t most_at_once = 8;
-  if (parts.empty()) fail("there is nothing to concatenate");
-  const lower::Concat op{checked_axis("concat", axis, parts.front().shape)};
-  while (parts.size() > 1) {
-    Values joined;
-    for (std::size_t i = 0; i < parts.size(); i += most_at_once) {
-      const Values group(parts.begin() + i, parts.begin() + std::min(i + most_at_once, parts.size()));
-      joined.push_back(group.size() == 1 ? group.front() : apply("concat", op, group));
-    }
-    parts = std::move(joined);
-  }
-  return parts.front();
-}
-
-Value Call::stack(Values parts, int64_t axis) const {
-  for (Value& part : parts) part = unsqueeze(part, axis);
-  return concat(std::move(parts), axis);
-}
-
-Value Call::reshape(const Value& value, const SymDims& shape) const {
-  return builder_.view(value, views::reshape(shape));
-}
-
-Value Call::permute(const Value& value, const Dims& axes) const { return builder_.view(value, views::permute(axes)); }
-
-Value Call::slice(const Value& value, int64_t axis, SymInt start, SymInt stop, int64_t step) const {
-  return builder_.view(value, views::slice(axis, start, stop, step));
-}
-
-Value Call::broadcast(const Value& value, const SymDims& shape) const {
-  return builder_.view(value, views::broadcast_to(shape));
-}
-
-Value Call::reduce(lower::Statistic statistic, const Value& input, const std::optional<Dims>& axes,
-                   bool keepdims) const {
-  const std::string_view name = to_string(statistic);
-  return apply(name,
-               lower::ReduceAxes{statistic, axes ? lower::AxisList::of(name, *axes) : lower::AxisList{}, keepdims},
-               {input});
-}
-
-Value Call::count_to(SymInt count) const { return apply("arange", lower::Arange{count}, {}, {0, 1}); }
-
-Value Call::indices_along(const SymDims& shape, int axis) const {
-  SymDims along = SymDims::filled(shape.size() - axis, 1);
-  along[0] = shape[axis];
-  return reshape(count_to(shape[axis]), along);
-}
-
-Value Call::number(double value, DType dtype) const {
-  return builder_.constant(snapshot_of({}, dtype, std::array{value}));
+  return builder().apply(name, lower, inputs);
 }
 
 int Call::choice(std::string_view attribute, std::initializer_list<std::string_view> names) const {
@@ -240,7 +153,7 @@ Value saturating_cast(const Call& call, Value value, DType dtype) {
 }
 
 Value Call::size_list(const SymDims& sizes) const {
-  return builder_.sizes({sizes.size()}, DType::i64, {sizes.begin(), sizes.end()});
+  return builder().sizes({sizes.size()}, DType::i64, {sizes.begin(), sizes.end()});
 }
 
 }  // namespace baton::onnx

@@ -3,29 +3,27 @@
 
 #include <functional>
 #include <initializer_list>
-#include <variant>
 
+#include "compose/composer.hpp"
 #include "onnx/model.hpp"
-#include "problem/lower/reduction.hpp"
 
 namespace baton::onnx {
 
-using Values = std::vector<Value>;
+using compose::Values;
 using Exprs = std::span<const Expr>;
 
-class Call {
+class Call : public compose::GraphComposer {
  public:
   Call(Builder& builder, const Node& node, int64_t opset, Values inputs)
-      : builder_(builder), node_(node), opset_(opset), inputs_(std::move(inputs)) {}
+      : GraphComposer(builder), node_(node), opset_(opset), inputs_(std::move(inputs)) {}
 
   int64_t opset() const { return opset_; }
   const Node& node() const { return node_; }
-  Builder& builder() const { return builder_; }
 
   /// The same node and attributes with other inputs, for an operator that is composed of another.
-  Call with_inputs(Values inputs) const { return {builder_, node_, opset_, std::move(inputs)}; }
+  Call with_inputs(Values inputs) const { return {builder(), node_, opset_, std::move(inputs)}; }
   /// The same with other attributes too. `node` must outlive the result.
-  Call with_node(const Node& node, Values inputs) const { return {builder_, node, opset_, std::move(inputs)}; }
+  Call with_node(const Node& node, Values inputs) const { return {builder(), node, opset_, std::move(inputs)}; }
 
   /// Throws InvalidArgument if the input is left out.
   const Value& input(std::size_t index) const;
@@ -67,51 +65,26 @@ class Call {
   /// The only element of an input, if it has exactly one and that is known at trace time.
   std::optional<SymScalar> known_number(std::size_t index) const;
 
+  /// As the Composer's, also for an op whose attributes make no cache key.
   template <class Op>
   Value apply(std::string_view name, const Op& op, const Values& inputs,
               const std::vector<SymScalar>& scalars = {}) const {
-    return builder_.apply(name, [&](SymOperands operands) { return op.lower(operands); }, inputs, scalars);
+    return builder().apply(name, [&](SymOperands operands) { return op.lower(operands); }, inputs, scalars);
   }
-  /// Applies an elementwise function from the table in problem/functions.cpp.
-  Value map(std::string_view function, std::initializer_list<std::variant<Value, SymScalar>> arguments) const;
   /// A Map of `element` over the broadcast inputs, each of which is read in the compute type of `dtype`. The result has
   /// `dtype`, unless `element` gives a boolean. `name` has static storage.
   Value formula(std::string_view name, const Values& inputs, DType dtype,
                 const std::function<Expr(Exprs)>& element) const;
-  Value cast(const Value& value, DType dtype) const;
-  /// Casts to the compute type, such as f32 for f16, so that a composition of steps rounds only once, at its end.
-  Value widen(const Value& value) const;
-  Value unsqueeze(const Value& value, int64_t axis) const;
-  /// The slice at one index, without that axis.
-  Value select(const Value& value, int64_t axis, SymInt index) const;
-  /// NumPy's `take`.
-  Value gather(const Value& data, const Value& indices, int64_t axis) const;
-  /// Of one or more parts. `stack` joins them along a new axis.
-  Value concat(Values parts, int64_t axis) const;
-  Value stack(Values parts, int64_t axis) const;
-  Value reshape(const Value& value, const SymDims& shape) const;
-  Value permute(const Value& value, const Dims& axes) const;
-  Value slice(const Value& value, int64_t axis, SymInt start, SymInt stop, int64_t step = 1) const;
-  Value broadcast(const Value& value, const SymDims& shape) const;
-  /// Along `axes`, or along every axis if that is nullopt.
-  Value reduce(lower::Statistic statistic, const Value& input, const std::optional<Dims>& axes, bool keepdims) const;
-  /// The i64 vector 0, 1, ..., count - 1.
-  Value count_to(SymInt count) const;
-  /// Each element's index along `axis`, as i64, in a shape that broadcasts to `shape`.
-  Value indices_along(const SymDims& shape, int axis) const;
-  /// A constant of rank 0.
-  Value number(double value, DType dtype) const;
   /// The index in `names` of a string attribute's value. The default is the first name, and any other value throws
   /// Unsupported.
   int choice(std::string_view attribute, std::initializer_list<std::string_view> names) const;
   /// Sizes as an i64 vector, and as an i64 tensor of rank 0.
   Value size_list(const SymDims& sizes) const;
-  Value size_scalar(SymInt size) const { return builder_.sizes({}, DType::i64, {size}); }
+  Value size_scalar(SymInt size) const { return builder().sizes({}, DType::i64, {size}); }
 
  private:
   const Attribute* find(std::string_view attribute) const;
 
-  Builder& builder_;
   const Node& node_;
   int64_t opset_;
   Values inputs_;

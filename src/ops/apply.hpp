@@ -26,6 +26,12 @@ class Inputs {
   std::size_t size_ = 0;
 };
 
+/// A tensor's shape, with a Size for each named axis.
+std::vector<Size> extents_of(const Tensor& tensor);
+
+/// Throws InvalidArgument for the options that only an eager call takes.
+void check_recordable(std::string_view op, const CallOptions& options);
+
 /// `precision` is the one that the caller named, if any.
 Tensor record(const OpCall& call, Lowering lower, const CallOptions& options, std::optional<Precision> precision);
 

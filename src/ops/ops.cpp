@@ -3,34 +3,31 @@
 #include "baton/elementwise.hpp"
 #include "core/text.hpp"
 #include "ops/apply.hpp"
-#include "problem/lower/attention.hpp"
+#include "ops/windows.hpp"
 #include "problem/lower/elementwise.hpp"
 #include "problem/lower/indexing.hpp"
 #include "problem/lower/product.hpp"
 #include "problem/lower/reduction.hpp"
 #include "problem/lower/resize.hpp"
-#include "problem/lower/windowed.hpp"
 #include "routing/eager/transfer.hpp"
 
 namespace baton {
 namespace {
 
-constexpr double usual_eps = 1e-5;
+lower::AxisList axis_list(std::string_view op, const Axes& axes) {
+  return axes.list() ? lower::AxisList::of(op, *axes.list()) : lower::AxisList{};
+}
 
 Tensor reduce(lower::Statistic statistic, const Tensor& input, const ReduceOptions& options, const CallOptions& call) {
   const std::string_view name = to_string(statistic);
-  const std::optional<Dims>& axes = options.axis.list();
-  const lower::ReduceAxes op{.statistic = statistic,
-                             .axes = axes ? lower::AxisList::of(name, *axes) : lower::AxisList{},
-                             .keepdims = options.keepdims};
+  const lower::ReduceAxes op{statistic, axis_list(name, options.axis), options.keepdims};
   return apply(name, op, Inputs{input}, call);
 }
 
-std::vector<Size> sizes_of(const Tensor& tensor) {
-  std::vector<Size> sizes;
-  sizes.reserve(tensor.rank());
-  for (int axis = 0; axis < tensor.rank(); ++axis) sizes.push_back(tensor.extent(axis));
-  return sizes;
+Tensor variance(std::string_view name, const Tensor& input, const VarianceOptions& options, const CallOptions& call) {
+  const lower::Variance op{axis_list(name, options.axis), options.keepdims, name == "std"};
+  const std::array<Scalar, 1> scalars{options.correction};
+  return apply(name, op, Inputs{input}, call, scalars);
 }
 
 /// `input` itself if its shape is known to end with `last`. Otherwise a reshape, which checks the free axes at run
@@ -38,7 +35,7 @@ std::vector<Size> sizes_of(const Tensor& tensor) {
 Tensor ending_with(const Tensor& input, const Dims& last) {
   const int first = input.rank() - last.size();
   if (input.shape().slice(first, input.rank()) == last) return input;
-  std::vector<Size> sizes = sizes_of(input);
+  std::vector<Size> sizes = extents_of(input);
   for (int axis = 0; axis < last.size(); ++axis) {
     if (last[axis] >= 0) sizes[first + axis] = last[axis];
   }
@@ -63,7 +60,7 @@ Tensor normalize(std::string_view name, bool centres, const Tensor& input, const
                             .has_weight = options.weight.has_value(),
                             .has_bias = options.bias.has_value()};
   const double least_eps = input.dtype() == DType::f64 ? 0x1p-52 : 0x1p-23;
-  const std::array<Scalar, 1> scalars{options.eps.value_or(centres ? usual_eps : least_eps)};
+  const std::array<Scalar, 1> scalars{options.eps.value_or(centres ? lower::usual_eps : least_eps)};
   return apply(name, op, Inputs{ending_with(input, normalized_shape), options.weight, options.bias}, call, scalars);
 }
 
@@ -106,55 +103,33 @@ Tensor linear(const Tensor& input, const Tensor& weight, const std::optional<Ten
 
 Tensor conv2d(const Tensor& input, const Tensor& weight, const std::optional<Tensor>& bias,
               const Conv2dOptions& options, const CallOptions& call) {
-  const lower::Conv2d op{.stride = options.stride,
-                         .padding = options.padding,
-                         .dilation = options.dilation,
-                         .groups = options.groups,
-                         .precision = options.precision.value_or(Precision::f32)};
+  lower::Conv2d op{.stride = options.stride,
+                   .padding = options.padding,
+                   .dilation = options.dilation,
+                   .groups = options.groups,
+                   .precision = options.precision.value_or(Precision::f32)};
+  if (options.pad_same && weight.rank() == 4)
+    op = with_same_padding("conv2d", op, {weight.shape()[2], weight.shape()[3]});
   return apply("conv2d", op, Inputs{input, weight, bias}, call, {}, options.precision);
 }
 
 Tensor conv1d(const Tensor& input, const Tensor& weight, const std::optional<Tensor>& bias,
               const Conv1dOptions& options, const CallOptions& call) {
-  const lower::Conv1d op{options.stride, options.padding, options.dilation, options.groups,
+  lower::Conv2d as_image{{1, options.stride}, {0, options.padding}, {1, options.dilation}};
+  if (options.pad_same && weight.rank() == 3) as_image = with_same_padding("conv1d", as_image, {1, weight.shape()[2]});
+  const lower::Conv1d op{options.stride,
+                         as_image.padding.left.pinned(),
+                         as_image.padding.right.pinned(),
+                         options.dilation,
+                         options.groups,
                          options.precision.value_or(Precision::f32)};
   return apply("conv1d", op, Inputs{input, weight, bias}, call, {}, options.precision);
 }
 
 Tensor conv_transpose2d(const Tensor& input, const Tensor& weight, const std::optional<Tensor>& bias,
                         const ConvTranspose2dOptions& options, const CallOptions& call) {
-  const auto [top, bottom, left, right] = options.padding;
-  const auto [rows, columns] = options.output_padding;
-  if (std::min({top, bottom, left, right, rows, columns}) < 0)
-    fail("conv_transpose2d: padding and output_padding can't be negative");
-  const lower::ConvTranspose2d op{options.stride,
-                                  {top, bottom - rows, left, right - columns},
-                                  options.dilation,
-                                  options.groups,
-                                  options.precision.value_or(Precision::f32)};
+  const lower::ConvTranspose2d op = transposed_convolution("conv_transpose2d", options);
   return apply("conv_transpose2d", op, Inputs{input, weight, bias}, call, {}, options.precision);
-}
-
-Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value, const AttentionOptions& options,
-                 const CallOptions& call) {
-  const lower::DotProductAttention op{.has_scale = options.scale.has_value(), .is_causal = options.is_causal};
-  const Scalar scale{options.scale.value_or(1)};
-  return apply("attention", op, Inputs{query, key, value, options.attn_mask}, call, {&scale, op.has_scale ? 1U : 0U});
-}
-
-Tensor concat(const std::vector<Tensor>& parts, int64_t axis, const CallOptions& call) {
-  constexpr std::size_t most_at_once = 8;
-  if (parts.empty()) fail("concat: there is nothing to join");
-  if (parts.size() > most_at_once) {
-    CallOptions partial = call;
-    partial.out.reset();
-    const auto middle = parts.begin() + (std::ssize(parts) / 2);
-    return concat({concat({parts.begin(), middle}, axis, partial), concat({middle, parts.end()}, axis, partial)}, axis,
-                  call);
-  }
-  Inputs inputs;
-  for (const Tensor& part : parts) inputs.add(part);
-  return apply("concat", lower::Concat{axis}, inputs, call);
 }
 
 Tensor gather(const Tensor& input, const Tensor& indices, int64_t axis, const CallOptions& call) {
@@ -205,7 +180,7 @@ Tensor avg_pool2d(const Tensor& input, Pair kernel_size, const AvgPool2dOptions&
 Tensor batch_norm(const Tensor& input, const Tensor& running_mean, const Tensor& running_var,
                   const NormOptions& options, const CallOptions& call) {
   const lower::BatchNorm op{.has_weight = options.weight.has_value(), .has_bias = options.bias.has_value()};
-  const std::array<Scalar, 1> scalars{options.eps.value_or(usual_eps)};
+  const std::array<Scalar, 1> scalars{options.eps.value_or(lower::usual_eps)};
   return apply("batch_norm", op, Inputs{input, running_mean, running_var, options.weight, options.bias}, call, scalars);
 }
 
@@ -248,13 +223,25 @@ Tensor argmax(const Tensor& input, const ReduceOptions& options, const CallOptio
   return reduce(lower::Statistic::argmax, input, options, call);
 }
 
+Tensor argmin(const Tensor& input, const ReduceOptions& options, const CallOptions& call) {
+  return reduce(lower::Statistic::argmin, input, options, call);
+}
+
+Tensor var(const Tensor& input, const VarianceOptions& options, const CallOptions& call) {
+  return variance("var", input, options, call);
+}
+
+Tensor stddev(const Tensor& input, const VarianceOptions& options, const CallOptions& call) {
+  return variance("std", input, options, call);
+}
+
 Tensor cast(const Tensor& input, DType dtype, const CallOptions& call) {
   return apply("cast", lower::Convert{.dtype = dtype}, Inputs{input}, call);
 }
 
 void copy(const Tensor& source, const Tensor& destination, const std::optional<Stream>& stream) {
   if (source.is_recorded() || destination.is_recorded()) {
-    cast(source.broadcast_to(sizes_of(destination)), destination.dtype(), {.out = destination, .stream = stream});
+    cast(source.broadcast_to(extents_of(destination)), destination.dtype(), {.out = destination, .stream = stream});
   } else {
     copy_anywhere(source.broadcast_to(destination.shape()), destination, stream ? &*stream : nullptr);
   }

@@ -37,11 +37,24 @@ Expr softplus(const Expr& x) { return relu(x) + call(Op::log1p, {call(Op::exp, {
 // Zeros and NaN stay as they are.
 Expr sign(const Expr& x) { return select(less(zero(x), x), one(x), select(less(x, zero(x)), -one(x), x)); }
 
+Expr has_opposite_sign(const Expr& x, const Expr& y) {
+  return select(less(y, zero(y)), less(zero(y), x), less(x, zero(y)));
+}
+
 // With the sign of the divisor, as in Python.
 Expr floored_remainder(const Expr& x, const Expr& y) {
   const Expr rest = call(Op::remainder, {x, y});
-  const Expr is_opposite = select(less(y, zero(y)), less(zero(y), rest), less(rest, zero(y)));
-  return select(is_opposite, rest + y, rest);
+  return select(has_opposite_sign(rest, y), rest + y, rest);
+}
+
+// As Python's `//`. It follows from the exact remainder, since `floor(x / y)` is wrong where the quotient rounds up to
+// a whole number: 1 // 0.1 is 9.
+Expr floored_quotient(const Expr& x, const Expr& y) {
+  const Expr rest = call(Op::remainder, {x, y});
+  const Expr is_opposite = has_opposite_sign(rest, y);
+  if (!is_floating(x.dtype())) return select(is_opposite, (x / y) - 1, x / y);
+  const Expr toward_zero = call(Op::round, {(x - rest) / y});
+  return select(differs(y, zero(y)), select(is_opposite, toward_zero - 1, toward_zero), x / y);
 }
 
 template <Op op>
@@ -64,6 +77,17 @@ Expr unary(Values x) {
   return function(x[0]);
 }
 
+bool is_boolean(Values x) { return x[0].dtype() == DType::boolean; }
+
+template <Op on_integers, Op on_booleans>
+Expr bitwise(Values x) {
+  return call(is_boolean(x) ? on_booleans : on_integers, {x[0], x[1]});
+}
+
+Expr bitwise_xor(Values x) {
+  return is_boolean(x) ? select(x[0], call(Op::logical_not, {x[1]}), x[1]) : call(Op::bitwise_xor, {x[0], x[1]});
+}
+
 Expr truncating_divide(Values x) {
   Expr quotient = x[0] / x[1];
   if (!is_floating(quotient.dtype())) return quotient;
@@ -78,6 +102,7 @@ constexpr auto function_table = std::to_array<Function>({
     {"multiply", 2, any, direct<Op::multiply>},
     {"divide", 2, floating, direct<Op::divide>},
     {"divide_toward_zero", 2, numeric, truncating_divide},
+    {"floor_divide", 2, numeric, [](Values x) { return floored_quotient(x[0], x[1]); }},
     {"fmod", 2, numeric, direct<Op::remainder>},
     {"remainder", 2, numeric, [](Values x) { return floored_remainder(x[0], x[1]); }},
     {"pow", 2, numeric, direct<Op::power>},
@@ -92,6 +117,7 @@ constexpr auto function_table = std::to_array<Function>({
     {"round", 1, numeric, rounding<Op::round>},
     {"reciprocal", 1, floating, [](Values x) { return one(x[0]) / x[0]; }},
     {"sqrt", 1, floating, direct<Op::sqrt>},
+    {"rsqrt", 1, floating, [](Values x) { return one(x[0]) / call(Op::sqrt, {x[0]}); }},
     {"exp", 1, floating, direct<Op::exp>},
     {"log", 1, floating, direct<Op::log>},
     {"sin", 1, floating, direct<Op::sin>},
@@ -108,6 +134,10 @@ constexpr auto function_table = std::to_array<Function>({
     {"logical_not", 1, logical, direct<Op::logical_not>},
     {"logical_and", 2, logical, direct<Op::logical_and>},
     {"logical_or", 2, logical, direct<Op::logical_or>},
+    {"bitwise_not", 1, integral, [](Values x) { return is_boolean(x) ? call(Op::logical_not, {x[0]}) : -x[0] - 1; }},
+    {"bitwise_and", 2, integral, bitwise<Op::bitwise_and, Op::logical_and>},
+    {"bitwise_or", 2, integral, bitwise<Op::bitwise_or, Op::logical_or>},
+    {"bitwise_xor", 2, integral, bitwise_xor},
     {"where", 3, choice, [](Values x) { return select(x[0], x[1], x[2]); }},
 
     {"relu", 1, numeric, unary<relu>},

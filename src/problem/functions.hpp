@@ -13,6 +13,7 @@ enum class DTypeRule : std::uint8_t {
   any,         ///< The result has that dtype.
   numeric,     ///< As `any`, but booleans are refused.
   floating,    ///< Integers and booleans become f32.
+  integral,    ///< As `any`, but floating dtypes are refused, and booleans stay booleans inside the function.
   comparison,  ///< The result is boolean.
   logical,     ///< The arguments become booleans, and so is the result.
   choice,      ///< The first argument becomes a boolean, and the rest are as for `any`.

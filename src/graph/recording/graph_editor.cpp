@@ -54,6 +54,10 @@ GraphEditor::GraphEditor(std::string name, const Device& device, GraphOptions op
     fail("graph {}: threads is {}, but must be from 1 to {}", in_quotes(this->name), threads, max_threads);
 }
 
+std::shared_ptr<GraphEditor> GraphEditor::of(const Tensor& recorded) {
+  return std::static_pointer_cast<GraphEditor>(Internal::value(recorded)->recorder());
+}
+
 int GraphEditor::value_of(const Tensor& tensor, std::string_view op) const {
   if (!tensor.is_recorded() || Internal::value(tensor)->recorder().get() != this) {
     fail("{}: a tensor belongs to another graph than {}, or to none", op, in_quotes(name));
@@ -232,6 +236,13 @@ Tensor GraphEditor::add_input(Port port) {
   graph_.inputs.push_back(std::move(port));
   graph_.input_values.push_back(static_cast<int>(values_.size()));
   return append("input", {.kind = NodeKind::input}, {info}).results.front();
+}
+
+Tensor GraphEditor::add_constant(const Tensor& real) {
+  const Trace trace = [snapshot = Snapshot::of(real)](Builder& builder, std::span<const Value>) {
+    return std::vector{builder.constant(snapshot)};
+  };
+  return add({.name = "constant", .kind = NodeKind::constant, .trace = trace}).results.front();
 }
 
 Tensor GraphEditor::add_tensor(const Tensor& real) {

@@ -18,6 +18,9 @@ class GraphEditor final : public Recorder, public std::enable_shared_from_this<G
  public:
   GraphEditor(std::string name, const Device& device, GraphOptions options);
 
+  /// That of a recorded tensor. Throws InvalidArgument if its graph is gone.
+  static std::shared_ptr<GraphEditor> of(const Tensor& recorded);
+
   Tensor record(RecordedOp op) override;
   Tensor record_view(std::string_view op, const Tensor& base, std::span<const Size> sizes, ViewFromSizes view) override;
   Tensor record_size(const Size& size) override;
@@ -42,6 +45,7 @@ class GraphEditor final : public Recorder, public std::enable_shared_from_this<G
   /// Tries the trace, which throws for bad arguments, and then adds the node.
   Added add(NodeSpec spec);
   Tensor add_input(Port port);
+  Tensor add_constant(const Tensor& real);
   Tensor add_tensor(const Tensor& real);
   void add_output(std::string port, const Tensor& tensor);
   void add_dependency(const std::string& node, const std::string& dependency);

@@ -3,6 +3,7 @@
 
 #include <limits>
 
+#include "compose/compositions.hpp"
 #include "core/numbers.hpp"
 #include "core/text.hpp"
 #include "onnx/operators/operators.hpp"
@@ -128,19 +129,9 @@ Value merged_heads(const Call& call, const Value& x) {
 }
 
 Values in_groups(const Call& call, const Value& query, const Value& key, const Value& value, const Values& masks) {
-  const SymInt heads = query.shape[1];
-  const SymInt groups = key.shape[1];
-  if (groups == 0 || heads == 0 || heads % groups != 0) fail("{} heads can't share {} of keys", heads, groups);
   Values operands{query, key, value};
   operands.insert(operands.end(), masks.begin(), masks.end());
-  for (Value& operand : operands) {
-    SymDims shape = operand.shape;
-    while (shape.size() < 4) shape.insert(0, 1);
-    shape.insert(2, !is_one(shape[1]) && shape[1] == heads ? heads / groups : 1);
-    shape[1] /= shape[2];
-    operand = call.reshape(operand, shape);
-  }
-  return operands;
+  return compose::in_groups(call, std::move(operands));
 }
 
 Value attend_in_groups(const Call& call, const Values& operands, const SymScalar& scale, double cap) {

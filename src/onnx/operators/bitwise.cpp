@@ -6,6 +6,7 @@
 namespace baton::onnx {
 namespace {
 
+/// Throws InvalidType unless all inputs have one integer dtype.
 DType bitwise_dtype(const Call& call) {
   const DType dtype = call.input(0).dtype;
   for (const Value& input : call.inputs()) {
@@ -15,20 +16,21 @@ DType bitwise_dtype(const Call& call) {
   return dtype;
 }
 
-template <Op op>
-Values bitwise(const Call& node) {
-  return {node.formula("bitwise", {node.input(0), node.input(1)}, bitwise_dtype(node),
-                       [](Exprs x) { return call(op, {x[0], x[1]}); })};
+Values bitwise(const Call& call, std::string_view function) {
+  bitwise_dtype(call);
+  return {call.map(function, {call.input(0), call.input(1)})};
+}
+
+Values bitwise_not(const Call& call) {
+  bitwise_dtype(call);
+  return {call.map("bitwise_not", {call.input(0)})};
 }
 
 Values bit_shift(const Call& call) {
   if (!call.has("direction")) fail("direction is missing");
-  return call.choice("direction", {"LEFT", "RIGHT"}) == 0 ? bitwise<Op::shift_left>(call)
-                                                          : bitwise<Op::shift_right>(call);
-}
-
-Values bitwise_not(const Call& call) {
-  return {call.formula("bitwise_not", {call.input(0)}, bitwise_dtype(call), [](Exprs x) { return -x[0] - 1; })};
+  const Op op = call.choice("direction", {"LEFT", "RIGHT"}) == 0 ? Op::shift_left : Op::shift_right;
+  return {call.formula("bitwise", {call.input(0), call.input(1)}, bitwise_dtype(call),
+                       [op](Exprs x) { return baton::call(op, {x[0], x[1]}); })};
 }
 
 /// Passes take an intermediate to have one dtype, but leave a scratch array alone. So the bits go through one.
@@ -46,10 +48,10 @@ Values bit_cast(const Call& call) {
 constexpr auto bitwise_table = std::to_array<Operator>({
     {"BitCast", "to", bit_cast},
     {"BitShift", "direction", bit_shift},
-    {"BitwiseAnd", "", bitwise<Op::bitwise_and>},
+    {"BitwiseAnd", "", [](const Call& c) { return bitwise(c, "bitwise_and"); }},
     {"BitwiseNot", "", bitwise_not},
-    {"BitwiseOr", "", bitwise<Op::bitwise_or>},
-    {"BitwiseXor", "", bitwise<Op::bitwise_xor>},
+    {"BitwiseOr", "", [](const Call& c) { return bitwise(c, "bitwise_or"); }},
+    {"BitwiseXor", "", [](const Call& c) { return bitwise(c, "bitwise_xor"); }},
 });
 
 }  // namespace

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "compose/compositions.hpp"
 #include "core/numbers.hpp"
 #include "core/text.hpp"
 #include "graph/ir/shape_values.hpp"
@@ -42,41 +43,24 @@ Values gather_nd(const Call& call) {
 }
 
 Values pad(const Call& call) {
-  Value data = call.input(0);
+  const Value& data = call.input(0);
   const Dims axes = axes_or_all("pad", call.integers("axes", 3), data.shape);
   const std::vector<SymInt> pads = call.sizes("pads", 1).value_or(std::vector<SymInt>{});
   if (pads.size() != 2 * axes.size()) fail("there are {} pads for {} axes", pads.size(), axes.size());
   Pad op{.mode = static_cast<Pad::Mode>(call.choice("mode", {"constant", "edge", "reflect", "wrap"}))};
   for (int i = 0; i < axes.size(); ++i) {
-    const int axis = static_cast<int>(axes[i]);
-    SymInt& before = op.before[axis] = pads[i];
-    SymInt& after = op.after[axis] = pads[i + axes.size()];
-    if (checked_add(checked_add(before, after), data.shape[axis]) < 0)
-      fail("the pads cut more from axis {} than {} has", axis, data.shape);
-    if (op.mode == Pad::Mode::constant) continue;
-    // A negative pad crops first, so that the cropped elements do not show up in the reflected or wrapped ones.
-    const SymInt stop = std::max<SymInt>(data.shape[axis] + std::min<SymInt>(after, 0), 0);
-    data = call.slice(data, axis, checked_multiply(std::min<SymInt>(before, 0), -1), stop);
-    before = std::max<SymInt>(before, 0);
-    after = std::max<SymInt>(after, 0);
+    op.before[axes[i]] = pads[i];
+    op.after[axes[i]] = pads[i + axes.size()];
   }
-  const auto is_nothing = [](SymInt side) { return is_zero(side); };
-  if (std::ranges::all_of(op.before, is_nothing) && std::ranges::all_of(op.after, is_nothing)) return {data};
-  if (op.mode != Pad::Mode::constant) return {call.apply("pad", op, {data})};
+  if (op.mode != Pad::Mode::constant) return {compose::pad(call, data, op, {})};
   const Value filling =
       call.has_input(2) ? call.reshape(call.input(2), {}) : call.number(call.real("value", 0), data.dtype);
-  return {call.apply("pad", op, {data, filling})};
+  return {compose::pad(call, data, op, filling)};
 }
 
 Values triangle(const Call& call) {
-  const Value& input = call.input(0);
-  if (input.rank() < 2) fail("the input is {}, but needs two axes", input.shape);
-  const SymInt rows = input.shape[input.rank() - 2];
-  const Value diagonal =
-      call.map("subtract", {call.count_to(input.shape.back()), call.reshape(call.count_to(rows), {rows, 1})});
-  const Value limit = call.has_input(1) ? call.reshape(call.input(1), {}) : call.number(0, DType::i64);
-  const Value is_kept = call.map(call.integer("upper", 1) != 0 ? "greater_equal" : "less_equal", {diagonal, limit});
-  return {call.map("where", {is_kept, input, call.number(0, input.dtype)})};
+  const Value diagonal = call.has_input(1) ? call.reshape(call.input(1), {}) : call.number(0, DType::i64);
+  return {compose::triangle(call, call.input(0), diagonal, call.flag("upper", true))};
 }
 
 /// A negative index counts from the end, and one that is out of range gives a row of off values.

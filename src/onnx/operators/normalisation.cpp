@@ -1,4 +1,5 @@
 // ONNX's normalisation operators.
+#include "compose/compositions.hpp"
 #include "core/numbers.hpp"
 #include "core/text.hpp"
 #include "onnx/operators/operators.hpp"
@@ -47,21 +48,8 @@ Values rms_norm(const Call& call) {
 
 /// The weight and the bias have one value for each channel, except in opset 18, where they have one for each group.
 Values group_norm_of(const Call& call, std::string_view name, SymInt groups) {
-  const Value& input = call.input(0);
-  if (input.rank() < 2 || groups < 1 || input.shape[1] % groups != 0)
-    fail("{} can't be split into {} groups", input.shape, groups);
-  SymDims shape = input.shape;
-  shape[1] /= groups;
-  shape.insert(1, groups);
-  const auto parameter = [&](std::size_t index) {
-    SymDims along = SymDims::filled(shape.size() - 1, 1);
-    along[0] = groups;
-    along[1] = -1;
-    return call.reshape(call.input(index), along);
-  };
-  const lower::Normalize op{static_cast<std::int8_t>(shape.size() - 2), true, true, true};
-  const Values inputs{call.reshape(input, shape), parameter(1), parameter(2)};
-  return {call.reshape(call.apply(name, op, inputs, {call.real("epsilon", 1e-5)}), input.shape)};
+  return {
+      compose::group_norm(call, name, call.input(0), groups, call.input(1), call.input(2), call.real("epsilon", 1e-5))};
 }
 
 /// PyTorch exports a group norm as a Reshape to [n, groups, -1], an instance norm and a Reshape back. On a

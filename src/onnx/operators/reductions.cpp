@@ -131,28 +131,17 @@ Values global_lp_pool(const Call& call) {
   return like_input(call, call.map("pow", {sums, SymScalar{1 / p}}));
 }
 
-Values argmax(const Call& call) {
+template <Statistic Kind>
+Values position_of_extreme(const Call& call) {
   const Value& input = call.input(0);
-  const int axis = checked_axis("argmax", call.integer("axis", 0), input.shape);
+  const int axis = checked_axis(to_string(Kind), call.integer("axis", 0), input.shape);
   const bool keepdims = call.integer("keepdims", 1) != 0;
   // An argmax over an empty axis is an error, unless the result is empty too. A sum gives that empty result.
   if (std::ranges::count(input.shape, SymInt{0}) > 1)
     return {call.cast(call.reduce(Statistic::sum, input, Dims{axis}, keepdims), DType::i64)};
-  if (call.integer("select_last_index", 0) == 0) return {call.reduce(Statistic::argmax, input, Dims{axis}, keepdims)};
+  if (call.integer("select_last_index", 0) == 0) return {call.reduce(Kind, input, Dims{axis}, keepdims)};
   const Value reversed = call.builder().view(input, views::slice(axis, std::nullopt, std::nullopt, -1));
-  return {call.map("subtract",
-                   {SymScalar{input.shape[axis] - 1}, call.reduce(Statistic::argmax, reversed, Dims{axis}, keepdims)})};
-}
-
-/// The argmax of a function that reverses the order. For integers that is `-1 - x`, since `-x` can overflow.
-Values argmin(const Call& call) {
-  const DType dtype = compute_type(call.input(0).dtype);
-  if (dtype == DType::boolean) fail<InvalidType>("it does not take bool");
-  // The bits of a u64 are compared as a u64 only under that dtype, which is not its compute type.
-  const DType ordered = call.input(0).dtype == DType::u64 ? DType::u64 : dtype;
-  const Value reversed = call.formula("negative", {call.input(0)}, ordered,
-                                      [&](Exprs x) { return is_floating(dtype) ? -x[0] : -x[0] - 1; });
-  return argmax(call.with_inputs({reversed}));
+  return {call.map("subtract", {SymScalar{input.shape[axis] - 1}, call.reduce(Kind, reversed, Dims{axis}, keepdims)})};
 }
 
 /// As with Softmax, before opset 13 a row spans every axis from `axis` on.
@@ -182,8 +171,8 @@ Values softmax(const Call& call) {
 constexpr std::string_view reduce_attributes = "axes keepdims noop_with_empty_axes";
 
 constexpr auto reduction_table = std::to_array<Operator>({
-    {"ArgMax", "axis keepdims select_last_index", argmax},
-    {"ArgMin", "axis keepdims select_last_index", argmin},
+    {"ArgMax", "axis keepdims select_last_index", position_of_extreme<Statistic::argmax>},
+    {"ArgMin", "axis keepdims select_last_index", position_of_extreme<Statistic::argmin>},
     {"GlobalAveragePool", "", global_pool<Statistic::mean>},
     {"GlobalLpPool", "p", global_lp_pool},
     {"GlobalMaxPool", "", global_pool<Statistic::max>},

@@ -1,29 +1,19 @@
 // The scatters, and the operators that are made of one.
+#include "compose/compositions.hpp"
 #include "core/text.hpp"
 #include "onnx/operators/operators.hpp"
-#include "problem/lower/expr_math.hpp"
-#include "problem/lower/ordering.hpp"
 
 namespace baton::onnx {
 namespace {
 
 /// `op` of the data, the updates and the indices, with the node's reduction. A mean counts the data's element too.
 template <class Op>
-Values scatter_with_reduction(const Call& call, Op op, Values operands) {
+Values scatter_with_reduction(const Call& call, Op op, const Values& operands) {
   constexpr int mean = 5;
   const int reduction = call.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
   op.reduction = reduction == mean ? ScatterReduction::add : static_cast<ScatterReduction>(reduction);
-  if (reduction != mean) return {call.apply("scatter", op, operands)};
-
-  const DType dtype = operands[0].dtype;
-  const DType type = is_floating(dtype) ? compute_type(dtype) : (dtype == DType::u64 ? dtype : DType::i64);
-  for (const int i : {0, 1}) operands[i] = call.cast(operands[i], type);
-  const Value sums = call.apply("scatter", op, operands);
-  for (const int i : {0, 1}) operands[i] = call.broadcast(call.number(1, type), operands[i].shape);
-  const Value means = call.formula("mean", {sums, call.apply("scatter", op, operands)}, type, [&](Exprs x) {
-    return is_floating(type) ? x[0] / x[1] : expr::floor_divide(x[0], x[1]);
-  });
-  return {call.cast(means, dtype)};
+  const auto scatter = [&](const Values& inputs) { return call.apply("scatter", op, inputs); };
+  return {reduction == mean ? compose::scatter_mean(call, operands, scatter) : scatter(operands)};
 }
 
 Values scatter_elements(const Call& call) {

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compose/compositions.hpp"
 #include "core/text.hpp"
 #include "graph/ir/shape_values.hpp"
 #include "onnx/operators/operators.hpp"
@@ -40,23 +41,6 @@ Values shape(const Call& call) {
   return {call.size_list(whole.slice(static_cast<int>(first), static_cast<int>(last)))};
 }
 
-/// The length of `range(start, stop, step)`. All three have the same dtype.
-SymInt range_length(const SymScalar& start, const SymScalar& stop, const Scalar& step) {
-  if (start.dtype() != DType::f64) {
-    const SymInt distance = step.integer() < 0 ? start.word() - stop.word() : stop.word() - start.word();
-    const SymInt stride = step.integer() < 0 ? -SymInt{step.integer()} : step.integer();
-    return distance <= 0 ? 0 : ((distance - 1) / stride) + 1;
-  }
-  const auto length = [by = step.real()](int64_t from, int64_t to) {
-    const double first = SymScalar::from_word(from, DType::f64).real();
-    const double last = SymScalar::from_word(to, DType::f64).real();
-    const double count = std::max(std::ceil((last - first) / by), 0.0);
-    if (!(count < 0x1p53)) fail("from {} to {} by {} has no end", first, last, by);
-    return static_cast<int64_t>(count);
-  };
-  return SymInt::opaque(formatted("range by {}", step.real()), length, start.word(), stop.word());
-}
-
 Values range(const Call& call) {
   std::array<SymScalar, 3> limits;
   for (std::size_t i = 0; i < limits.size(); ++i) {
@@ -65,9 +49,7 @@ Values range(const Call& call) {
     limits[i] = converted(given.front(), is_floating(call.input(0).dtype) ? DType::f64 : DType::i64);
   }
   const auto& [start, stop, step] = limits;
-  if (step.pinned().real() == 0) fail("a range with a step of 0 has no end");
-  const lower::Arange op{range_length(start, stop, step.pinned()), call.input(0).dtype};
-  return {call.apply("arange", op, {}, {start, step})};
+  return {compose::arange(call, start, stop, step.pinned(), call.input(0).dtype)};
 }
 
 SymInt count_without_zeros(const SymDims& shape) {

@@ -1,8 +1,7 @@
 // TopK. Its result is always sorted, which `sorted = 0` allows too.
+#include "compose/compositions.hpp"
 #include "core/text.hpp"
 #include "onnx/operators/operators.hpp"
-#include "problem/lower/indexing.hpp"
-#include "problem/lower/ordering.hpp"
 
 namespace baton::onnx {
 namespace {
@@ -10,10 +9,7 @@ namespace {
 Values top_k(const Call& call) {
   const std::vector<SymInt> counts = call.sizes("k", 1).value_or(std::vector<SymInt>{});
   if (counts.size() != 1) fail("k must be one number");
-  const int64_t axis = call.integer("axis", -1);
-  const Value positions =
-      call.apply("topk", lower::Argsort{axis, counts[0], call.flag("largest", true)}, {call.input(0)});
-  return {call.apply("gather", lower::Unchecked{lower::GatherElements{axis}}, {call.input(0), positions}), positions};
+  return compose::top_k(call, call.input(0), {call.integer("axis", -1), counts[0], call.flag("largest", true)});
 }
 
 constexpr auto sorting_table = std::to_array<Operator>({{"TopK", "axis k largest sorted", top_k}});

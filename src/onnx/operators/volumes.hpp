@@ -1,4 +1,4 @@
-// Convolution and pooling over three axes, composed of the same operators over two.
+// Reads the window of a convolution or a pool over three axes as the two 2-D windows that compose/volumes.hpp takes.
 #pragma once
 
 #include "onnx/call.hpp"

@@ -38,6 +38,8 @@ DType common_dtype(const Elementwise& op, SymOperands operands) {
   if (function.dtype_rule == DTypeRule::numeric && dtype == DType::boolean) {
     fail<InvalidType>("{}: does not take bool. Cast it first", function.name);
   }
+  if (function.dtype_rule == DTypeRule::integral && is_floating(dtype))
+    fail<InvalidType>("{}: takes integers and bool, but got {}", function.name, dtype);
   return function.dtype_rule == DTypeRule::floating && !is_floating(dtype) ? DType::f32 : dtype;
 }
 
@@ -48,7 +50,7 @@ DType argument_dtype(const Elementwise& op, int position, DType common) {
   // Compare in i64, since the number may not fit the tensor's dtype: in `u8_tensor < 256`, it would wrap to 0.
   const bool has_integer = std::ranges::find(op.argument_kinds, ArgumentKind::integer) != op.argument_kinds.end();
   if (dtype_rule == DTypeRule::comparison && has_integer && !is_floating(common)) return DType::i64;
-  return common == DType::boolean ? DType::i32 : common;
+  return common == DType::boolean && dtype_rule != DTypeRule::integral ? DType::i32 : common;
 }
 
 Expr number_in(int slot, ArgumentKind kind, DType dtype) {

@@ -65,6 +65,32 @@ SymLowered Arange::lower(SymOperands /*operands*/) const {
   return lowered;
 }
 
+SymLowered Fill::lower(SymOperands /*operands*/) const {
+  SymLowered lowered{.problem = {.shape = {count}}};
+  finish(lowered, Expr::scalar(0, dtype), dtype, {0});
+  return lowered;
+}
+
+SymLowered SliceScatter::lower(SymOperands operands) const {
+  const SymOperand& data = operands[0];
+  const SymOperand& part = operands[1];
+  const int along = checked_axis("slice_scatter", axis, data.shape);
+  SymLowered lowered{.problem = {.shape = data.shape}};
+  const Expr old_value = add_input(lowered.problem, data);
+  add_input(lowered.problem, part);
+  std::vector<Expr> indices = own_indices(data.rank());
+  const Expr distance = indices[along] - add_extent(lowered, first);
+  const Expr place = step == 1 ? distance : distance / step;
+  Expr is_kept =
+      call(Op::logical_or, {is_negative(place), call(Op::less_equal, {add_extent(lowered, part.shape[along]), place})});
+  if (step != 1)
+    is_kept = call(Op::logical_or, {is_kept, call(Op::logical_not, {call(Op::equal, {place * step, distance})})});
+  indices[along] = place;
+  finish(lowered, select(is_kept, old_value, Expr::load(1, part.dtype, std::move(indices))), data.dtype,
+         memory_order(data));
+  return lowered;
+}
+
 SymLowered Concat::lower(SymOperands operands) const {
   const SymOperand& first = operands.front();
   const int along = checked_axis("concat", axis, first.shape);

@@ -14,6 +14,24 @@ struct Arange {
   SymLowered lower(SymOperands operands) const;
 };
 
+/// A vector of one number. No operands. Scalar: that number.
+struct Fill {
+  SymInt count = 0;
+  DType dtype = DType::f32;
+  std::array<char, 7> unused{};
+
+  SymLowered lower(SymOperands operands) const;
+};
+
+/// The first operand, with the second in place of its elements `first`, `first + step` and so on along the axis.
+struct SliceScatter {
+  int64_t axis = 0;
+  SymInt first = 0;
+  int64_t step = 1;
+
+  SymLowered lower(SymOperands operands) const;
+};
+
 /// The result is laid out as the operand that is longest along the axis.
 struct Concat {
   int64_t axis = 0;

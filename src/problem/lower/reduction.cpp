@@ -47,6 +47,14 @@ class ReduceBuilder {
     return Expr::scalar(slot, x.dtype());
   }
 
+  /// The deviations from the row's mean. A variance needs its own pass over these, since E[x²] - E[x]² suffers
+  /// catastrophic cancellation. Subtracting a rounded mean leaves an error of an ulp in a constant row, which a small
+  /// epsilon would magnify. Centring again removes it.
+  Expr centred(const Expr& count) {
+    const auto without_mean = [&](const Expr& value) { return value - reduce(Combine::sum, value) / count; };
+    return without_mean(without_mean(x));
+  }
+
   Expr add_parameter(std::string_view op, std::string_view name, const SymOperand& parameter) {
     const std::optional<SymLayout> layout = broadcast_to(parameter, input_.shape);
     if (!layout) fail("{}: {} is {}, but input is {}", op, name, parameter.shape, input_.shape);
@@ -80,7 +88,7 @@ class ReduceBuilder {
 }  // namespace
 
 std::string_view to_string(Statistic statistic) {
-  static constexpr std::array<std::string_view, 5> names{"sum", "mean", "max", "min", "argmax"};
+  static constexpr std::array<std::string_view, 6> names{"sum", "mean", "max", "min", "argmax", "argmin"};
   return names.at(static_cast<int>(statistic));
 }
 
@@ -97,8 +105,8 @@ SymLowered ReduceAxes::lower(SymOperands operands) const {
   const std::string_view op = to_string(statistic);
   const SymOperand& input = operands[0];
   const AxisSet reduced = checked_axes(op, axes, input.shape);
-  ReduceBuilder builder{input, reduced,
-                        statistic == Statistic::argmax ? identity_axes(input.rank()) : memory_order(input)};
+  const bool gives_position = statistic == Statistic::argmax || statistic == Statistic::argmin;
+  ReduceBuilder builder{input, reduced, gives_position ? identity_axes(input.rank()) : memory_order(input)};
   const Expr& x = builder.x;
 
   if (statistic == Statistic::sum) {
@@ -112,12 +120,28 @@ SymLowered ReduceAxes::lower(SymOperands operands) const {
   }
   if (builder.reduced_count() == 0) fail("{}: there are no elements to choose from: the shape is {}", op, input.shape);
   const Expr number = input.dtype == DType::boolean ? cast(x, DType::i32) : ordered(x);
-  if (statistic == Statistic::argmax) {
-    return builder.finish_reduced(builder.reduce(Combine::argmax, number), DType::i64, reduced, keepdims);
+  if (gives_position) {
+    // `-1 - x` reverses the order of integers, where `-x` can overflow.
+    const Expr reversed = is_floating(input.dtype) ? -number : -number - 1;
+    const Expr position = builder.reduce(Combine::argmax, statistic == Statistic::argmax ? number : reversed);
+    return builder.finish_reduced(position, DType::i64, reduced, keepdims);
   }
   const Combine combine = statistic == Statistic::max ? Combine::max : Combine::min;
   return builder.finish_reduced(unordered(builder.reduce(combine, number), input.dtype), input.dtype, reduced,
                                 keepdims);
+}
+
+SymLowered Variance::lower(SymOperands operands) const {
+  const std::string_view op = takes_root ? "std" : "var";
+  const SymOperand& input = operands[0];
+  require_floating(op, input.dtype);
+  const AxisSet reduced = checked_axes(op, axes, input.shape);
+  ReduceBuilder builder{input, reduced, memory_order(input)};
+  const Expr count = builder.count_in(1);
+  const Expr centred = builder.centred(count);
+  const Expr freedom = call(Op::maximum, {count - Expr::scalar(0, input.dtype), constant_like(count, 0)});
+  const Expr variance = builder.reduce(Combine::sum, centred * centred) / freedom;
+  return builder.finish_reduced(takes_root ? call(Op::sqrt, {variance}) : variance, input.dtype, reduced, keepdims);
 }
 
 SymLowered Softmax::lower(SymOperands operands) const {
@@ -145,13 +169,9 @@ SymLowered Normalize::lower(SymOperands operands) const {
   AxisSet reduced;
   for (int64_t axis = -axis_count; axis < 0; ++axis) reduced.set(checked_axis(op, axis, input.shape));
 
-  // The variance gets its own pass over centred values, since E[x²] - E[x]² suffers catastrophic cancellation.
   ReduceBuilder builder{input, reduced, memory_order(input)};
   const Expr count = builder.count_in(1);
-  const auto without_mean = [&](const Expr& x) { return x - builder.reduce(Combine::sum, x) / count; };
-  // Subtracting a rounded mean leaves an error of an ulp in a constant row, which a small epsilon would magnify.
-  // Centring again removes it.
-  const Expr centred = centres ? without_mean(without_mean(builder.x)) : builder.x;
+  const Expr centred = centres ? builder.centred(count) : builder.x;
   const Expr variance = builder.reduce(Combine::sum, centred * centred) / count;
   Expr value = centred * (constant_like(count, 1) / call(Op::sqrt, {variance + Expr::scalar(0, input.dtype)}));
   if (has_weight) value = value * builder.add_parameter(op, "weight", operands[1]);

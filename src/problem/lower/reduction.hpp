@@ -5,7 +5,7 @@
 
 namespace baton::lower {
 
-enum class Statistic : std::uint8_t { sum, mean, max, min, argmax };
+enum class Statistic : std::uint8_t { sum, mean, max, min, argmax, argmin };
 
 std::string_view to_string(Statistic statistic);
 
@@ -26,12 +26,24 @@ struct ReduceAxes {
   SymLowered lower(SymOperands operands) const;
 };
 
+/// The sum of squared deviations from the mean, divided by their count less the correction, which is its scalar.
+struct Variance {
+  AxisList axes;
+  bool keepdims = false;
+  bool takes_root = false;  ///< It is then the standard deviation.
+
+  SymLowered lower(SymOperands operands) const;
+};
+
 struct Softmax {
   AxisList axes;
   bool take_log = false;
 
   SymLowered lower(SymOperands operands) const;
 };
+
+/// The default of every norm that centres.
+inline constexpr double usual_eps = 1e-5;
 
 /// Layer norm, or without centring RMS norm, over the last axes. Operands: the input, then the weight and the bias if
 /// present, which broadcast to it. Scalar: eps.

@@ -159,7 +159,8 @@ SymLowered Conv1d::lower(SymOperands operands) const {
   images[0] = with_axes(images[0], rank == 3 ? Dims{0, 1, -1, 2} : Dims{0, -1, 1});
   images[1] = with_axes(images[1], {0, 1, -1, 2});
   SymLowered lowered =
-      convolve("conv1d", {{1, stride}, {0, padding}, {1, dilation}, groups, precision}, images, operands);
+      convolve("conv1d", {{1, stride}, {0, 0, padding_before, padding_after}, {1, dilation}, groups, precision}, images,
+               operands);
   lowered.result = with_axes(lowered.result, rank == 3 ? Dims{0, 1, 3} : Dims{0, 2});
   lowered.result_axes = {rank - 3, -1, rank - 1, rank - 2};
   return lowered;
@@ -230,6 +231,38 @@ SymLowered Pool2d::lower(SymOperands operands) const {
   problem.kind = SymPool{{add_input(problem, image), image.shape}, window, pooling};
   lowered.set_result(Expr::result(0, result_type(problem)), input.dtype, result_shape(problem.shape, input.rank()),
                      memory_order(input), axes);
+  return lowered;
+}
+
+// A Reduce over the taps of the longest window. A shorter window repeats its last pixel, which a mean leaves out.
+SymLowered AdaptivePool::lower(SymOperands operands) const {
+  const SymOperand& input = operands[0];
+  SymLowered lowered{.problem = {.shape = input.shape, .inputs = {input}}};
+  SymDims& shape = lowered.problem.shape;
+  std::vector<Expr> indices = own_indices(input.rank());
+  Dims result_axes = identity_axes(input.rank());
+  Expr is_inside = Expr::constant(true, DType::boolean);
+  for (int i = 0; i < axis_count; ++i) {
+    const int axis = input.rank() - axis_count + i;
+    const Expr length = add_size(lowered, input.shape[axis]);
+    const Expr windows = add_size(lowered, sizes[i]);
+    const Expr pixel = (Expr::index(axis) * length / windows) + Expr::index(shape.size());
+    const Expr last = (((Expr::index(axis) + 1) * length) - 1) / windows;
+    is_inside = call(Op::logical_and, {is_inside, call(Op::less_equal, {pixel, last})});
+    indices[axis] = call(Op::minimum, {pixel, last});
+    shape[axis] = sizes[i];
+    shape.push_back(ceil_div(input.shape[axis] + sizes[i] - 1, sizes[i]));
+    result_axes.push_back(-1);
+  }
+  const Expr x = Expr::load(0, input.dtype, std::move(indices));
+  const DType type = compute_type(input.dtype);
+  const Expr zero = Expr::constant(0, type);
+  lowered.problem.kind =
+      takes_max
+          ? Reduce{axis_count, {{Combine::max, x}}}
+          : Reduce{axis_count, {{Combine::sum, select(is_inside, x, zero)}, {Combine::sum, cast(is_inside, type)}}};
+  lowered.set_result(takes_max ? Expr::result(0, type) : Expr::result(0, type) / Expr::result(1, type), input.dtype,
+                     shape.slice(0, input.rank()), identity_axes(input.rank()), result_axes);
   return lowered;
 }
 

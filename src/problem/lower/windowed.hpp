@@ -36,7 +36,8 @@ struct Conv2d {
 /// Convolution along one axis: the input is [n, c, w] or [c, w], and the filter [o, c / groups, s].
 struct Conv1d {
   int64_t stride = 1;
-  int64_t padding = 0;
+  int64_t padding_before = 0;
+  int64_t padding_after = 0;
   int64_t dilation = 1;
   int64_t groups = 1;
   Precision precision = Precision::f32;
@@ -67,6 +68,17 @@ struct Pool2d {
   Pooling pooling = Pooling::max;
   bool ceil_mode = false;
   std::array<char, 6> unused{};
+
+  SymLowered lower(SymOperands operands) const;
+};
+
+/// Pools each of the last axes down, or up, to a given size. With `n` windows over `length` pixels, window `i` runs
+/// from `floor(i * length / n)` to `ceil((i + 1) * length / n)`.
+struct AdaptivePool {
+  std::array<SymInt, 3> sizes{};
+  std::int32_t axis_count = 2;
+  bool takes_max = false;
+  std::array<char, 3> unused{};
 
   SymLowered lower(SymOperands operands) const;
 };
