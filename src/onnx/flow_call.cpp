@@ -1,6 +1,7 @@
 #include "onnx/flow_call.hpp"
 
 #include "core/text.hpp"
+#include "graph/ir/shape_values.hpp"
 
 namespace baton::onnx {
 namespace {
@@ -17,10 +18,25 @@ Values tensors_among(const Items& items) {
 
 bool is_present(const Item& item) { return !std::holds_alternative<Value>(item) || std::get<Value>(item).is_present(); }
 
+bool is_sequence(const Item& item) {
+  return std::holds_alternative<Sequence>(item) || std::holds_alternative<EvenSplit>(item);
+}
+
+void check_sequence_length(int64_t length) {
+  constexpr int64_t longest_sequence = 4096;
+  if (length > longest_sequence)
+    fail<Unsupported>("a sequence of {} tensors. The limit is {}", length, longest_sequence);
+}
+
+Value EvenSplit::part(const Call& call, SymInt position) const {
+  if (!keeps_axis) return call.select(whole, axis, position);
+  return call.slice(whole, axis, position * size, minimum((position + 1) * size, whole.shape[axis]));
+}
+
 const Value& tensor_in(const Item& item, std::string_view name) {
   if (const Value* tensor = std::get_if<Value>(&item)) return *tensor;
   fail<InvalidType>("{} is {}, but must be a tensor", in_quotes(name),
-                    std::holds_alternative<Sequence>(item) ? "a sequence" : "an empty optional");
+                    is_sequence(item) ? "a sequence" : "an empty optional");
 }
 
 FlowCall::FlowCall(Builder& builder, const Node& node, int64_t opset, Items inputs, RunBody run)
@@ -31,10 +47,15 @@ const Item& FlowCall::item(std::size_t index) const {
   return items_[index];
 }
 
-const Values& FlowCall::sequence(std::size_t index) const {
-  const auto* found = std::get_if<Sequence>(&item(index));
-  if (found == nullptr) fail<InvalidType>("input {} must be a sequence", index);
-  return **found;
+Values FlowCall::sequence(std::size_t index) const {
+  if (!is_sequence(item(index))) fail<InvalidType>("input {} must be a sequence", index);
+  if (const auto* listed = std::get_if<Sequence>(&item(index))) return **listed;
+  const auto& split = std::get<EvenSplit>(item(index));
+  const int64_t count = split.count().pinned();
+  check_sequence_length(count);
+  Values parts;
+  for (int64_t position = 0; position < count; ++position) parts.push_back(split.part(*this, position));
+  return parts;
 }
 
 }  // namespace baton::onnx

@@ -110,7 +110,7 @@ class TypeInference {
       return outputs_of(function->body, inner);
     }
     for (const auto& [name, attribute] : node.attributes) {
-      if (attribute.graph) return subgraph_results(node, *attribute.graph, scope);
+      if (attribute.graph && node.domain.empty()) return subgraph_results(node, *attribute.graph, scope);
     }
     std::vector<DType> dtypes(node.outputs.size());
     for (int i = 0; i < std::ssize(dtypes); ++i) dtypes[i] = type_of_output(node, i, scope);

@@ -4,8 +4,8 @@
 
 #include "core/environment.hpp"
 #include "core/text.hpp"
+#include "onnx/attribute_check.hpp"
 #include "onnx/operators/operators.hpp"
-#include "onnx/tensor_data.hpp"
 
 namespace baton::onnx {
 namespace {
@@ -13,24 +13,6 @@ namespace {
 constexpr int64_t oldest_opset = 7;
 /// A later opset may change what an operator means, as 13 did for Softmax.
 constexpr int64_t newest_opset = 29;
-
-/// An attribute value that Baton refuses, among those that can be judged without the inputs' shapes.
-std::optional<std::string> unsupported_value_in(const Node& node) {
-  if (node.has_references()) return std::nullopt;
-  try {
-    Builder unused;
-    const Call call{unused, node, 0, {}};
-    for (const char* name : {"to", "dtype", "output_datatype", "output_dtype", "stash_type"}) {
-      if (call.integer(name, 0) != 0) dtype_from_code(call.integer(name));
-    }
-    const std::size_t axes = call.integers("kernel_shape").value_or(std::vector<int64_t>{}).size();
-    const bool is_planar = node.op_type == "ConvInteger" || node.op_type == "QLinearConv";
-    if (axes > (is_planar ? 2 : 3) && node.op_type != "MaxUnpool") return formatted("a window over {} axes", axes);
-  } catch (const Unsupported& error) {
-    return error.what();
-  }
-  return std::nullopt;
-}
 
 /// Walks the main graph and all that it reaches, and collects what is missing.
 class SupportCheck {
@@ -90,16 +72,11 @@ class SupportCheck {
   }
 
   void check_operator(const Node& node) {
-    const Operator* op = find_operator(node.qualified_type());
-    if (op == nullptr) {
+    if (find_operator(node.qualified_type()) == nullptr) {
       ++operators_[escaped(node.qualified_type())];
       return;
     }
-    if (const auto value = unsupported_value_in(node)) others_.insert(formatted("{} in {}", *value, node.op_type));
-    for (const auto& [name, attribute] : node.attributes) {
-      if (formatted(" {} ", op->attributes).find(" " + name + " ") != std::string::npos) continue;
-      others_.insert(formatted("attribute {} of {}", in_quotes(name), node.op_type));
-    }
+    for (std::string& phrase : refused_attributes(node)) others_.insert(std::move(phrase));
   }
 
   const Model& model_;

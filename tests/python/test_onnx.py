@@ -21,7 +21,7 @@ from packaging.version import Version
 OPERATORS = documented_operators()
 # Each is a line under "What is refused" in the manual.
 OUTSIDE_OUR_DTYPES = r"dtype \w+|not a tensor"
-REFUSALS = r"window over 3|optional output|training_mode|tf_crop_and_resize|opset [1-6] |Scan of opset 8"
+REFUSALS = r"window over 3|optional output|training_mode|opset [1-6] |Scan of opset 8"
 # The manual states this count, which is for this release of ONNX.
 COUNTED_RELEASE = (1, 24)
 # Cases whose expected values don't follow from their models within their tolerances, with the tolerances that do.

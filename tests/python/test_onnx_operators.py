@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from onnx import AttributeProto, helper
 from onnx.reference import ReferenceEvaluator
 from onnx_graphs.builder import build, load, run
 from onnx_graphs.cases import CASES
@@ -129,8 +130,7 @@ IMAGE = np.zeros((1, 4, 4, 4), f32)
 REGION = f32([[0, 0, 2, 2]])
 PROJECTION = np.zeros((4, 12), f32), np.zeros(12, f32)
 REFUSED = {
-    "sampling_ratio = 0": lambda g, x: g.RoiAlign(x, REGION, [0], mode="max"),
-    "ceil_mode in LpPool": lambda g, x: g.LpPool(x, kernel_shape=[3, 3], ceil_mode=1),
+    "LpPool's ceil_mode = 1": lambda g, x: g.LpPool(x, kernel_shape=[3, 3], ceil_mode=1),
     "cubic mode for dtype u8": lambda g, x: g.Resize(g.cast(x, "u1"), None, f32([1, 1, 2, 2]), mode="cubic"),
     "do_rotary = 1": lambda g, x: g.contrib("Attention", g.Squeeze(x), *PROJECTION, num_heads=1, do_rotary=1),
     "a mask of": lambda g, x: g.contrib("Attention", g.Squeeze(x), *PROJECTION, np.zeros(14, "i4"), num_heads=1),
@@ -143,6 +143,52 @@ REFUSED = {
 def test_a_form_that_baton_lacks_is_refused_by_name(words):
     with pytest.raises(bt.Unsupported, match=words):
         run(REFUSED[words], {"x": IMAGE})
+
+
+def test_refused_values_join_the_one_error_at_load_in_a_model_with_cuts():
+    def write(g, x):
+        pooled = g.LpPool(g.cast(g.NonZero(x), f32), kernel_shape=[3], ceil_mode=1)
+        return g.StringSplit(g.BatchNormalization(g.Pad(pooled, [0] * 4, mode="mirror"), *f32([[1]] * 4), spatial=0))
+
+    with pytest.raises(bt.Unsupported) as error:
+        load(build(write, {"x": IMAGE}))
+    for words in "StringSplit", "ceil_mode = 1 (it takes 0)", 'mode = "mirror"', "spatial = 0":
+        assert words in str(error.value)
+
+
+def test_a_refused_value_that_a_function_is_given_is_an_error_at_load():
+    pad = helper.make_node("Pad", ["x", "pads"], ["y"])
+    pad.attribute.append(helper.make_attribute_ref("mode", AttributeProto.STRING))
+    pad.attribute[0].ref_attr_name = "mode"
+    function = helper.make_function("local", "F", pad.input, pad.output, [pad], [helper.make_opsetid("", 23)], ["mode"])
+
+    def write(g, x):
+        g.functions.append(function)
+        return g.F(g.NonZero(x), [0] * 4, mode="mirror", domain="local")
+
+    with pytest.raises(bt.Unsupported, match='mode = "mirror"'):
+        load(build(write, {"x": IMAGE}))
+
+
+def test_each_attribute_that_names_a_mode_is_checked_at_load():
+    checked = set()
+    for case in CASES.values():
+        model = case.model()
+        for node, attribute in ((node, one) for node in model.graph.node for one in node.attribute if one.s):
+            if attribute.name not in ("equation", "auto_pad") and (node.op_type, attribute.name) not in checked:
+                checked.add((node.op_type, attribute.name))
+                attribute.s = b"other"
+                with pytest.raises(bt.Unsupported, match=f'lacks: .*{attribute.name} = "other"'):
+                    load(model)
+    assert len(checked) > 15
+
+
+def test_a_quantised_mean_is_rounded_once(device):
+    """ONNX Runtime defines this operator, but has no kernel for it."""
+    x = np.random.default_rng(0).integers(0, 256, (3, 7, 5), np.uint8)
+    scales = f32(0.5), np.uint8(100), f32(0.25), np.uint8(128)
+    actual = run(lambda g, x: g.contrib("QLinearReduceMean", x, *scales, axes=[1], keepdims=0), {"x": x}, device)[0]
+    assert_array_equal(actual, np.clip(np.round((x - 100.0).mean(1) * 2) + 128, 0, 255))
 
 
 INVALID = {

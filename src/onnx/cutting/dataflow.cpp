@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "core/text.hpp"
+#include "onnx/attribute_check.hpp"
 #include "onnx/inlining_budget.hpp"
 
 namespace baton::onnx {
@@ -57,6 +58,15 @@ class Flattener {
     fail("{} is used, but nothing defines it", in_quotes(name));
   }
 
+  /// The node with the attributes that its function's caller supplies, which the check of the whole file can't judge.
+  const Node& bind(const Node& node, const Attributes& arguments) {
+    const Node& bound = flow_.made_nodes.emplace_back(with_arguments(node, arguments));
+    if (model_.function_for(bound) != nullptr) return bound;
+    const std::vector<std::string> refused = refused_attributes(bound);
+    if (!refused.empty()) fail<Unsupported>("it needs what Baton lacks: {}", joined(refused));
+    return bound;
+  }
+
   /// Returns the body's outputs.
   std::vector<int> add_nodes(NameScope& scope) {
     const NodeContext& context = *scope.context;
@@ -66,9 +76,7 @@ class Flattener {
     for (const Node& node : scope.body.nodes) {
       naming_errors_after(node, [&] {
         if (context.depth > 0) budget_.charge(node, context.arguments, context.prefix.size());
-        const bool is_bound = !node.has_references();
-        const std::vector<int> results =
-            add_node(is_bound ? node : flow_.made_nodes.emplace_back(with_arguments(node, context.arguments)), scope);
+        const std::vector<int> results = add_node(node.has_references() ? bind(node, context.arguments) : node, scope);
         for (std::size_t i = 0; i < node.outputs.size(); ++i)
           scope.define(node.outputs[i], i < results.size() ? results[i] : no_value);
       });

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "core/numbers.hpp"
+#include "onnx/host/host_operators.hpp"
 #include "runtime/internal.hpp"
 
 namespace baton::onnx {
@@ -20,7 +21,7 @@ struct InputUse {
   unsigned only_shape_read = 0;
   bool is_size_arithmetic = false;  ///< It is cheap, and stays symbolic on a few integers.
   bool is_random = false;
-  bool needs_host = false;  ///< The shape of its result depends on all of its data.
+  bool needs_host = false;  ///< The shape of its result depends on all of its data, or it has only a host kernel.
   bool handles_sequences = false;
 };
 
@@ -69,7 +70,7 @@ InputUses list_input_uses() {
   set(&InputUse::is_random, true,
       {"Bernoulli", "Dropout", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform",
        "RandomUniformLike"});
-  set(&InputUse::needs_host, true, {"NonMaxSuppression", "NonZero", "Unique"});
+  set(&InputUse::needs_host, true, {"LinearAttention", "NonMaxSuppression", "NonZero", "Unique"});
   set(&InputUse::handles_sequences, true,
       {"ConcatFromSequence", "Optional", "OptionalGetElement", "OptionalHasElement", "SequenceAt", "SequenceConstruct",
        "SequenceEmpty", "SequenceErase", "SequenceInsert", "SequenceLength", "SequenceMap", "SplitToSequence"});
@@ -106,8 +107,8 @@ class OriginFinder {
     for (Operation* operation : subgraph.operations) {
       const InputUse use = input_use_of(*operation->node);
       Origin origin = origin_from_inputs(*operation, use);
-      operation->is_interpreted =
-          use.needs_host || (host_has_sequences_ && use.handles_sequences) || needs_host_range(*operation);
+      operation->is_interpreted = use.needs_host || (host_has_sequences_ && use.handles_sequences) ||
+                                  needs_host_range(*operation) || takes_adaptive_maxima(*operation->node);
       if (!operation->subgraphs.empty()) origin = visit_control_flow(*operation, summary);
       for (const int output : operation->outputs)
         flow_.values[output].origin = operation->is_interpreted ? Origin::data : origin;
@@ -205,13 +206,33 @@ class OriginFinder {
   bool host_has_sequences_;
 };
 
+/// Tracing can index and count the equal parts of a free axis. Any other use of them would be compiled for each count.
+bool lists_parts_of_free_axis(const Dataflow& flow) {
+  const auto has_free_axis = [](const Port& port) {
+    return !port.has_rank || std::ranges::any_of(port.shape, [](const Extent& extent) { return extent.size < 0; });
+  };
+  const auto is_even_split = [&](int value) {
+    const Operation* const producer = value == no_value ? nullptr : flow.values[value].producer;
+    if (producer == nullptr || producer->node->op_type != "SplitToSequence") return false;
+    if (producer->inputs.size() < 2 || producer->inputs[1] == no_value) return true;
+    const Snapshot* const sizes = flow.values[producer->inputs[1]].literal;
+    return sizes == nullptr || sizes->operand.shape.empty();
+  };
+  const auto lists_parts = [&](const Operation& reader) {
+    const std::string& op_type = reader.node->op_type;
+    return op_type != "SequenceAt" && op_type != "SequenceLength" &&
+           std::ranges::any_of(reader.own_inputs(), is_even_split);
+  };
+  return std::ranges::any_of(flow.inputs, has_free_axis) && std::ranges::any_of(flow.operations, lists_parts);
+}
+
 }  // namespace
 
 bool needs_elements(const Node& node, std::size_t input) { return has_bit(input_use_of(node).elements_needed, input); }
 
 bool find_origins(Dataflow& flow) {
   for (std::size_t i = 0; i < flow.inputs.size(); ++i) flow.values[i].origin = origin_of_input(flow.inputs[i]);
-  if (!OriginFinder{flow, false}.visit(flow.main).needs_cut) return false;
+  if (!OriginFinder{flow, false}.visit(flow.main).needs_cut && !lists_parts_of_free_axis(flow)) return false;
   const auto handles_sequences = [](const Operation& one) { return input_use_of(*one.node).handles_sequences; };
   if (std::ranges::any_of(flow.operations, handles_sequences)) OriginFinder{flow, true}.visit(flow.main);
   return true;

@@ -7,16 +7,23 @@
 #include "onnx/importer.hpp"
 
 namespace baton::onnx {
+namespace {
+
+constexpr auto host_layer_table =
+    std::to_array<HostOperator>({{"LinearAttention", prepare_linear_attention}, {"RoiAlign", prepare_region_maxima}});
+
+}  // namespace
 
 HostFunction host_kernel_for(const Node& node, int64_t opset) {
   HostFunction kernel;
   naming_errors_after(node, [&] {
     Builder unused;
-    for (const auto group : {host_control_flow_operators(), host_selection_operators(), host_sequence_operators()}) {
+    for (const auto group : {host_control_flow_operators(), host_selection_operators(), host_sequence_operators(),
+                             std::span<const HostOperator>{host_layer_table}}) {
       const auto found = std::ranges::find(group, node.qualified_type(), &HostOperator::name);
       if (found != group.end()) kernel = found->prepare(Call{unused, node, opset, {}});
     }
-    if (!kernel) fail("it takes no subgraph");
+    if (!kernel) fail<Unsupported>("a subgraph that needs the host, outside If, Loop, Scan and SequenceMap");
   });
   return kernel;
 }

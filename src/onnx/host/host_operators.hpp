@@ -18,7 +18,11 @@ HostFunction host_kernel_for(const Node& node, int64_t opset);
 std::span<const HostOperator> host_control_flow_operators();
 std::span<const HostOperator> host_selection_operators();
 std::span<const HostOperator> host_sequence_operators();
+HostFunction prepare_linear_attention(const Call& call);
 HostFunction prepare_non_max_suppression(const Call& call);
+HostFunction prepare_region_maxima(const Call& call);
+/// Whether the node is the one form of RoiAlign that runs on the host.
+bool takes_adaptive_maxima(const Node& node);
 
 /// For an operator without attributes.
 template <Data (*kernel)(HostCall&)>

@@ -1,12 +1,14 @@
 // ONNX's Attention, with its grouped heads, caches and windows, and RotaryEmbedding.
 #include "onnx/operators/attention.hpp"
 
+#include <cmath>
 #include <limits>
 
 #include "compose/compositions.hpp"
 #include "core/numbers.hpp"
 #include "core/text.hpp"
 #include "onnx/operators/operators.hpp"
+#include "onnx/subgraphs.hpp"
 #include "onnx/tensor_data.hpp"
 #include "problem/lower/attention.hpp"
 #include "problem/lower/indexing.hpp"
@@ -109,12 +111,43 @@ Values rotary_embedding(const Call& call) {
   return {call.input(0).rank() == 4 ? result : merged_heads(call, result)};
 }
 
+/// Its subgraphs change the whole tensor of scores, and of probabilities, so both are stored.
+Items flex_attention(const FlowCall& call) {
+  const auto [query, key, value] = std::tuple{call.input(0), call.input(1), call.input(2)};
+  require_floating("flex_attention", query.dtype);
+  if (query.rank() != 4 || key.rank() != 4 || value.rank() != 4 || key.shape[1] < 1 ||
+      query.shape[1] % key.shape[1] != 0)
+    fail("the query {}, key {} and value {} need four axes, and heads in groups", query.shape, key.shape, value.shape);
+  // The rows of a group's heads share a key and a value, so they go into one product.
+  const auto grouped_product = [&](const Value& rows, const Value& shared, bool transposes) {
+    const SymInt group_rows = query.shape[1] / key.shape[1] * query.shape[2];
+    const Value product = call.apply(
+        "matmul", lower::Product{.transpose_b = transposes},
+        {call.reshape(rows, {query.shape[0], key.shape[1], group_rows, rows.shape[3]}), call.cast(shared, rows.dtype)});
+    return call.reshape(product, {query.shape[0], query.shape[1], query.shape[2], product.shape[3]});
+  };
+  const auto modified = [&](std::string_view attribute, const Value& given) {
+    if (!call.has(attribute)) return given;
+    const Items results = call.run(body_of(call, attribute), {given});
+    if (results.size() != 1 || tensor_in(results[0], attribute).shape != given.shape)
+      fail("{} must give one tensor of {}", attribute, given.shape);
+    return std::get<Value>(results[0]);
+  };
+  const double scale = call.has("scale") ? call.real("scale", 1) : 1 / std::sqrt(query.shape[3].pinned());
+  const Value scores = call.map("multiply", {grouped_product(call.widen(query), key, true), SymScalar{scale}});
+  const Value probabilities =
+      call.apply("softmax", lower::Softmax{lower::AxisList::of("softmax", Dims{3})},
+                 {modified("score_mod", call.cast(scores, call.dtype("softmax_precision", scores.dtype)))});
+  return {call.cast(grouped_product(modified("prob_mod", probabilities), value, false), query.dtype)};
+}
+
 constexpr auto attention_table = std::to_array<Operator>({
     {"Attention",
      "is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode right_window_size scale softcap "
      "softmax_precision",
      attention},
     {"RotaryEmbedding", "interleaved num_heads rotary_embedding_dim", rotary_embedding},
+    {"ai.onnx.preview.FlexAttention", "prob_mod scale score_mod softmax_precision", nullptr, flex_attention},
 });
 
 }  // namespace

@@ -47,7 +47,7 @@ Values bit_cast(const Call& call) {
 
 constexpr auto bitwise_table = std::to_array<Operator>({
     {"BitCast", "to", bit_cast},
-    {"BitShift", "direction", bit_shift},
+    {"BitShift", "direction=LEFT|RIGHT", bit_shift},
     {"BitwiseAnd", "", [](const Call& c) { return bitwise(c, "bitwise_and"); }},
     {"BitwiseNot", "", bitwise_not},
     {"BitwiseOr", "", [](const Call& c) { return bitwise(c, "bitwise_or"); }},

@@ -149,7 +149,6 @@ Value multiply_by(const Call& call, const Value& a, const WeightRows& weights, b
 lower::BlockFormat format_of(const Call& call, std::optional<int64_t> default_block_size) {
   const int64_t bits = call.integer("bits", 4);
   const int64_t block_size = call.integer("block_size", default_block_size);
-  if (bits != 2 && bits != 4 && bits != 8) fail<Unsupported>("codes of {} bits. Baton takes 2, 4 and 8", bits);
   if (block_size < 16 || block_size > limits::window || !std::has_single_bit<std::uint64_t>(block_size))
     fail("block_size is {}, but must be a power of two from 16 to {}", block_size, limits::window);
   return {bits, block_size, 1 << (bits - 1)};
@@ -163,7 +162,6 @@ void require_scales(const Value& scales) {
 Values matmul_n_bits(const Call& call) {
   constexpr int64_t int8_accuracy = 4;
   if (call.has_input(4)) fail<Unsupported>("g_idx, which reorders the rows of the weights");
-  if (call.flag("weight_prepacked")) fail<Unsupported>("weights that are prepacked for one execution provider");
   lower::BlockFormat format = format_of(call, std::nullopt);
   format.rows = call.integer("K");
   format.columns = call.integer("N");
@@ -219,8 +217,8 @@ Values gather_block_quantized(const Call& call) {
 }
 
 constexpr auto block_quantisation_table = std::to_array<Operator>({
-    {"com.microsoft.GatherBlockQuantized", "bits block_size gather_axis quantize_axis", gather_block_quantized},
-    {"com.microsoft.MatMulNBits", "K N accuracy_level bits block_size weight_prepacked", matmul_n_bits},
+    {"com.microsoft.GatherBlockQuantized", "bits=2|4|8 block_size gather_axis quantize_axis", gather_block_quantized},
+    {"com.microsoft.MatMulNBits", "K N accuracy_level bits=2|4|8 block_size weight_prepacked=0", matmul_n_bits},
 });
 
 }  // namespace

@@ -66,9 +66,6 @@ Value attend(const Call& call, const Heads& heads, const Value& mask, const Valu
 /// output, stack the keys and the values along a first axis.
 Values attend_to_projection(const Call& call, const Value& projected, const Value& mask, const Value& past,
                             const Value& bias) {
-  for (const char* name : {"do_rotary", "past_present_share_buffer"}) {
-    if (call.flag(name)) fail<Unsupported>("{} = 1", name);
-  }
   const SymInt width = projected.shape.back();
   SymDims sizes = SymDims::filled(3, width / 3);
   if (const auto given = call.integers("qkv_hidden_sizes")) sizes = Dims{*given};
@@ -135,12 +132,12 @@ Values multi_head_attention(const Call& call) {
 
 constexpr auto contrib_attention_table = std::to_array<Operator>({
     {"com.microsoft.Attention",
-     "do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes rotary_embedding_dim scale "
+     "do_rotary=0 mask_filter_value num_heads past_present_share_buffer=0 qkv_hidden_sizes rotary_embedding_dim scale "
      "unidirectional",
      packed_attention},
     {"com.microsoft.MultiHeadAttention", "mask_filter_value num_heads scale unidirectional", multi_head_attention},
-    {"com.microsoft.QAttention", "do_rotary mask_filter_value num_heads past_present_share_buffer scale unidirectional",
-     quantised_attention},
+    {"com.microsoft.QAttention",
+     "do_rotary=0 mask_filter_value num_heads past_present_share_buffer=0 scale unidirectional", quantised_attention},
 });
 
 }  // namespace

@@ -130,9 +130,14 @@ constexpr auto contrib_fused_table = std::to_array<Operator>({
     {"com.microsoft.BiasGelu", "", [](const Call& c) { return biased_activation(c, "gelu"); }},
     {"com.microsoft.EmbedLayerNormalization", "epsilon mask_index_type", embed_layer_norm},
     {"com.microsoft.FastGelu", "", [](const Call& c) { return biased_activation(c, "gelu_tanh"); }},
-    {"com.microsoft.FusedConv", "activation activation_params auto_pad dilations group kernel_shape pads strides",
+    {"com.microsoft.FusedConv",
+     "activation=Clip|Elu|HardSigmoid|HardSwish|LeakyRelu|Relu|Sigmoid|Softplus|Softsign|Tanh|ThresholdedRelu "
+     "activation_params auto_pad dilations group kernel_shape pads strides",
      fused_conv},
-    {"com.microsoft.FusedGemm", "activation activation_alpha activation_beta alpha beta transA transB", fused_gemm},
+    {"com.microsoft.FusedGemm",
+     "activation=Clip|Elu|HardSigmoid|HardSwish|LeakyRelu|Relu|Sigmoid|Softplus|Softsign|Tanh|ThresholdedRelu "
+     "activation_alpha activation_beta alpha beta transA transB",
+     fused_gemm},
     {"com.microsoft.FusedMatMul", "alpha transA transB transBatchA transBatchB", fused_matmul},
     {"com.microsoft.Gelu", "", [](const Call& c) { return Values{c.map("gelu", {c.input(0)})}; }},
     {"com.microsoft.SkipLayerNormalization", "epsilon", skip_layer_norm},

@@ -112,12 +112,15 @@ Items import_scan(const FlowCall& call) {
 }
 
 Values refuse_to_trace(const Call& /*call*/) {
-  throw NeedsValues{"the shape of its result depends on its data, so the model can only run by itself", {}};
+  throw NeedsValues{"it runs on the host, so the model can only run by itself", {}};
 }
 
 constexpr auto control_flow_table = std::to_array<Operator>({
     {"Compress", "axis", refuse_to_trace},
     {"If", "else_branch then_branch", nullptr, import_if},
+    {"LinearAttention",
+     "chunk_size kv_num_heads q_num_heads scale update_rule=linear|gated|delta|gated_delta v_num_heads",
+     refuse_to_trace},
     {"Loop", "body", nullptr, import_loop},
     {"NonMaxSuppression", "center_point_box", refuse_to_trace},
     {"NonZero", "", refuse_to_trace},

@@ -91,7 +91,6 @@ Value table_rows(const Call& call, const Value& table, SymInt start, SymInt leng
 
 /// The positions are one for each token, or else the first of a run that all rows share.
 Values contrib_rotary_embedding(const Call& call) {
-  if (call.flag("is_packed_batching")) fail<Unsupported>("is_packed_batching = 1");
   const Value& input = call.input(0);
   const Value& cos = call.input(2);
   if ((input.rank() != 3 && input.rank() != 4) || cos.rank() != 2 || cos.shape != call.input(3).shape ||
@@ -147,7 +146,6 @@ GroupQueryAttention::GroupQueryAttention(const Call& call) : call_(call) {
   for (std::size_t index = first_unsupported; index < call.node().inputs.size(); ++index) {
     if (call.has_input(index)) fail<Unsupported>("input {}, {}", index, in_quotes(call.node().inputs[index]));
   }
-  if (call.integer("smooth_softmax", 0) == 1) fail<Unsupported>("smooth_softmax = 1");
   const int64_t heads = call.integer("num_heads");
   const int64_t groups = call.integer("kv_num_heads");
   if (heads < 1 || groups < 1 || heads > limits::elements || groups > heads)
@@ -244,11 +242,11 @@ Values GroupQueryAttention::import() {
 }
 
 constexpr auto decoder_table = std::to_array<Operator>({
-    {"TensorScatter", "axis mode", tensor_scatter},
+    {"TensorScatter", "axis mode=linear|circular", tensor_scatter},
     {"com.microsoft.GroupQueryAttention",
-     "do_rotary kv_num_heads local_window_size num_heads rotary_interleaved scale smooth_softmax softcap",
+     "do_rotary kv_num_heads local_window_size num_heads rotary_interleaved scale smooth_softmax=0|-1 softcap",
      [](const Call& call) { return GroupQueryAttention{call}.import(); }},
-    {"com.microsoft.RotaryEmbedding", "interleaved is_packed_batching num_heads rotary_embedding_dim scale",
+    {"com.microsoft.RotaryEmbedding", "interleaved is_packed_batching=0 num_heads rotary_embedding_dim scale",
      contrib_rotary_embedding},
 });
 

@@ -125,7 +125,7 @@ constexpr auto elementwise_table = std::to_array<Operator>({
     {"Erf", "", unary<"erf">},
     {"Exp", "", unary<"exp">},
     {"Floor", "", unary<"floor">},
-    {"Gelu", "approximate", gelu},
+    {"Gelu", "approximate=none|tanh", gelu},
     {"Greater", "", binary<"greater">},
     {"GreaterOrEqual", "", binary<"greater_equal">},
     {"HardSigmoid", "alpha beta", hard_sigmoid},

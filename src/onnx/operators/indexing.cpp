@@ -127,7 +127,7 @@ constexpr auto indexing_table = std::to_array<Operator>({
     {"GatherElements", "axis", gather_elements},
     {"GatherND", "batch_dims", gather_nd},
     {"OneHot", "axis", one_hot},
-    {"Pad", "mode pads value", pad},
+    {"Pad", "mode=constant|edge|reflect|wrap pads value", pad},
     {"ReverseSequence", "batch_axis time_axis", reverse_sequence},
     {"Trilu", "upper", triangle},
 });

@@ -168,7 +168,6 @@ Values average_pool(const Call& call) {
 /// A Pool can't sum, so this scales an average. Under `ceil_mode` the last window's divisor would differ.
 Values lp_pool(const Call& call) {
   if (call.input(0).rank() == 5) return {pool_volume(call, lp_pool)};
-  if (call.flag("ceil_mode")) fail<Unsupported>("ceil_mode in LpPool");
   const auto p = static_cast<double>(call.integer("p", 2));
   if (p < 1) fail("p is {}, but must be at least 1", p);
   require_floating("lp_pool", call.input(0).dtype);
@@ -208,12 +207,12 @@ Values gemm(const Call& call) {
 
 constexpr auto layer_table = std::to_array<Operator>({
     {"AveragePool", "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides", average_pool},
-    {"CausalConvWithState", "activation dilation", causal_conv},
+    {"CausalConvWithState", "activation=none|silu|swish dilation", causal_conv},
     {"Conv", "auto_pad dilations group kernel_shape pads strides", conv},
     {"ConvTranspose", "auto_pad dilations group kernel_shape output_padding output_shape pads strides",
      transposed_conv},
     {"Gemm", "alpha beta transA transB", gemm},
-    {"LpPool", "auto_pad ceil_mode dilations kernel_shape p pads strides", lp_pool},
+    {"LpPool", "auto_pad ceil_mode=0 dilations kernel_shape p pads strides", lp_pool},
     {"MatMul", "", [](const Call& c) { return Values{product(c, {})}; }},
     {"MaxPool", "auto_pad ceil_mode dilations kernel_shape pads storage_order strides", max_pool},
 });

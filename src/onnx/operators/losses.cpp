@@ -45,9 +45,9 @@ Values cross_entropy(const Call& call) {
 }
 
 constexpr auto loss_table = std::to_array<Operator>({
-    {"NegativeLogLikelihoodLoss", "ignore_index reduction",
+    {"NegativeLogLikelihoodLoss", "ignore_index reduction=mean|sum|none",
      [](const Call& c) { return Values{likelihood_loss(c, c.widen(c.input(0)))}; }},
-    {"SoftmaxCrossEntropyLoss", "ignore_index reduction", cross_entropy},
+    {"SoftmaxCrossEntropyLoss", "ignore_index reduction=mean|sum|none", cross_entropy},
 });
 
 }  // namespace

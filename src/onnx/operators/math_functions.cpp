@@ -175,7 +175,7 @@ constexpr auto math_function_table = std::to_array<Operator>({
     {"Celu", "alpha", celu},
     {"Cosh", "", plain_function<hyperbolic_cosine>},
     {"Expm1", "", plain_function<expr::expm1>},
-    {"GeGLU", "approximate", geglu},
+    {"GeGLU", "approximate=none|tanh", geglu},
     {"HammingWindow", "alpha beta output_datatype periodic", hamming_window},
     {"HannWindow", "output_datatype periodic", [](const Call& c) { return cosine_window(c, 0.5, 0.5, 0); }},
     {"IsInf", "detect_negative detect_positive", is_infinite},

@@ -56,7 +56,7 @@ Values binarizer(const Call& call) {
 constexpr auto ml_table = std::to_array<Operator>({
     {"ai.onnx.ml.ArrayFeatureExtractor", "", array_feature_extractor},
     {"ai.onnx.ml.Binarizer", "threshold", binarizer},
-    {"ai.onnx.ml.Normalizer", "norm", normalizer},
+    {"ai.onnx.ml.Normalizer", "norm=MAX|L1|L2", normalizer},
     {"ai.onnx.ml.Scaler", "offset scale", scaler},
 });
 

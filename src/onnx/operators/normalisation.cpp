@@ -13,8 +13,7 @@ namespace {
 using lower::Statistic;
 
 Values batch_norm(const Call& call) {
-  if (call.integer("training_mode", 0) != 0 || call.has_output(1)) fail<Unsupported>("training_mode");
-  if (call.integer("spatial", 1) != 1) fail<Unsupported>("spatial = 0");
+  if (call.has_output(1)) fail<Unsupported>("training_mode");
   const Value& input = call.input(0);
   const bool has_channels = input.rank() != 1;
   const Values inputs{has_channels ? input : call.reshape(input, {input.shape[0], 1}), call.input(3), call.input(4),
@@ -105,7 +104,7 @@ Values local_response_norm(const Call& call) {
 }
 
 constexpr auto normalisation_table = std::to_array<Operator>({
-    {"BatchNormalization", "epsilon momentum spatial training_mode", batch_norm},
+    {"BatchNormalization", "epsilon momentum spatial=1 training_mode=0", batch_norm},
     {"GroupNormalization", "epsilon num_groups stash_type",
      [](const Call& c) { return group_norm_of(c, "group_norm", c.integer("num_groups")); }},
     {"InstanceNormalization", "epsilon", instance_norm},

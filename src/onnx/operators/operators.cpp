@@ -17,6 +17,7 @@ const Operator* find_operator(std::string_view name) {
                              decoder_operators(),
                              einsum_operators(),
                              elementwise_operators(),
+                             grid_operators(),
                              indexing_operators(),
                              layer_operators(),
                              loss_operators(),

@@ -9,7 +9,7 @@ namespace baton::onnx {
 struct Operator {
   std::string_view name;  ///< With its domain, unless that is the standard one: "Add", "com.microsoft.Gelu".
   /// The attributes that it implements, or that can't change a result, separated by spaces. A node with any other
-  /// attribute is refused.
+  /// attribute is refused at load. So is any other value of one that lists its values, as in "mode=avg|max".
   std::string_view attributes;
   /// Returns the node's outputs. It may omit optional ones: only a use of such an output is an error.
   Values (*import)(const Call&) = nullptr;
@@ -33,6 +33,7 @@ std::span<const Operator> cumulative_operators();
 std::span<const Operator> decoder_operators();
 std::span<const Operator> einsum_operators();
 std::span<const Operator> elementwise_operators();
+std::span<const Operator> grid_operators();
 std::span<const Operator> indexing_operators();
 std::span<const Operator> layer_operators();
 std::span<const Operator> loss_operators();

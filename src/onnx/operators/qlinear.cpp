@@ -167,6 +167,7 @@ constexpr auto qlinear_table = std::to_array<Operator>({
      [](const Call& c) { return qlinear_pool(c, "GlobalAveragePool"); }},
     {"com.microsoft.QLinearLeakyRelu", "alpha", [](const Call& c) { return qlinear_unary(c, "LeakyRelu"); }},
     {"com.microsoft.QLinearMul", "", [](const Call& c) { return qlinear_binary(c, "multiply"); }},
+    {"com.microsoft.QLinearReduceMean", "axes keepdims", [](const Call& c) { return qlinear_unary(c, "ReduceMean"); }},
     {"com.microsoft.QLinearSigmoid", "", [](const Call& c) { return qlinear_unary(c, "Sigmoid"); }},
     {"com.microsoft.QLinearSoftmax", "axis opset", qlinear_softmax},
     {"com.microsoft.QLinearWhere", "", qlinear_where},

@@ -41,8 +41,8 @@ Values space_to_depth(const Call& call) {
 }
 
 constexpr auto rearrangement_table = std::to_array<Operator>({
-    {"DepthToSpace", "blocksize mode", depth_to_space},
-    {"SpaceToDepth", "blocksize mode", space_to_depth},
+    {"DepthToSpace", "blocksize mode=DCR|CRD", depth_to_space},
+    {"SpaceToDepth", "blocksize mode=DCR|CRD", space_to_depth},
 });
 
 }  // namespace

@@ -282,7 +282,8 @@ Values import_quantised_lstm(const Call& call) {
   return import_lstm(call.with_inputs(inputs));
 }
 
-#define BATON_COMMON_ATTRIBUTES "activation_alpha activation_beta activations clip direction hidden_size"
+#define BATON_COMMON_ATTRIBUTES \
+  "activation_alpha activation_beta activations clip direction=forward|reverse|bidirectional hidden_size"
 
 constexpr auto recurrent_table = std::to_array<Operator>({
     {"GRU", BATON_COMMON_ATTRIBUTES " layout linear_before_reset", import_gru},

@@ -111,7 +111,9 @@ Values roi_align(const Call& call) {
   const Value numbers = call.gather(call.count_to(image.shape[0]), call.reshape(call.input(2), {regions, 1, 1, 1}), 0);
   const SymInt samples = call.integer("sampling_ratio", 0);
   if (samples < 1) {
-    if (is_max) fail<Unsupported>("sampling_ratio = {} in max mode", samples);
+    if (is_max)
+      throw NeedsValues{"its max mode with adaptive sampling runs on the host, so the model can only run by itself",
+                        {}};
     return {call.cast(adaptive_means(call, numbers, height, width), image.dtype)};
   }
   const Value rows = call.reshape(sample_positions(call, 1, samples * height), {regions, 1, samples * height, 1});
@@ -123,7 +125,9 @@ Values roi_align(const Call& call) {
 }
 
 constexpr auto region_table = std::to_array<Operator>({
-    {"RoiAlign", "coordinate_transformation_mode mode output_height output_width sampling_ratio spatial_scale",
+    {"RoiAlign",
+     "coordinate_transformation_mode=half_pixel|output_half_pixel mode=avg|max output_height output_width "
+     "sampling_ratio spatial_scale",
      roi_align},
 });
 

@@ -1,4 +1,4 @@
-// ONNX operators that interpolate images: Resize and GridSample.
+// Resize and Upsample.
 #include <algorithm>
 
 #include "core/numbers.hpp"
@@ -7,7 +7,6 @@
 #include "onnx/operators/operators.hpp"
 #include "problem/lower/expr_math.hpp"
 #include "problem/lower/resize.hpp"
-#include "problem/lower/sampling.hpp"
 
 namespace baton::onnx {
 namespace {
@@ -39,7 +38,8 @@ void keep_aspect_ratio(std::span<Resize::Axis> axes, const SymDims& shape, bool 
   }
 }
 
-std::vector<Resize::Axis> resized_axes(const Call& call) {
+/// Each axis that the node gives a size or a scale.
+std::vector<Resize::Axis> listed_axes(const Call& call) {
   const SymDims& shape = call.input(0).shape;
   const Dims axes = axes_or_all("resize", call.integers("axes"), shape);
   const bool has_sizes = call.has_input(3) && element_count(call.input(3).shape) > 0;
@@ -58,6 +58,12 @@ std::vector<Resize::Axis> resized_axes(const Call& call) {
   }
   const int policy = call.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
   if (has_sizes && policy != 0) keep_aspect_ratio(resized, shape, policy == 1);
+  return resized;
+}
+
+std::vector<Resize::Axis> resized_axes(const Call& call) {
+  const SymDims& shape = call.input(0).shape;
+  std::vector<Resize::Axis> resized = listed_axes(call);
   std::erase_if(resized, [&](const Resize::Axis& one) {
     return is_zero(one.scale.numerator) ? one.extent == shape[static_cast<int>(one.axis)]
                                         : one.scale.numerator == one.scale.denominator;
@@ -89,14 +95,17 @@ Value enlarge_separably(const Call& call, Resize op, std::span<const Resize::Axi
   return call.cast(image, call.input(0).dtype);
 }
 
+Value normalised_taps(const Call& call, const Value& weights) {
+  return call.map("divide", {weights, call.reduce(lower::Statistic::sum, weights, Dims{1}, true)});
+}
+
 /// Resizes one axis with a separable filter: it gathers each output pixel's taps, and sums them with their weights.
 Value filter_axis(const Call& call, const Value& image, lower::ResizeFilter filter) {
   const int axis = static_cast<int>(filter.axis.axis);
   filter.input_extent = image.shape[axis];
   const Value pixels = call.apply("resize_pixels", filter, {});
   filter.table = lower::ResizeFilter::Table::weights;
-  Value weights = call.apply("resize_weights", filter, {});
-  weights = call.map("divide", {weights, call.reduce(lower::Statistic::sum, weights, Dims{1}, true)});
+  Value weights = normalised_taps(call, call.apply("resize_weights", filter, {}));
   if (const auto count = pixels.shape[1].fixed(); count && *count <= lower::WeightedTaps::max_taps)
     return call.apply("resize", lower::WeightedTaps{axis}, {image, pixels, weights});
 
@@ -141,6 +150,72 @@ Resize::Sampling nearest_sampling_of(const Call& call) {
                                : std::array{round_prefer_floor, round_prefer_ceil, floor, ceil}[choice];
 }
 
+/// Samples one axis at `positions`, which count its pixels and lie within it.
+Value sample_axis(const Call& call, const Value& image, int axis, const Value& positions) {
+  const std::string_view mode = call.text("mode", "nearest");
+  if (mode == "nearest") {
+    const Resize::Sampling sampling = nearest_sampling_of(call);
+    const Value pixels = call.formula("round", {positions}, positions.dtype, [&](Exprs x) {
+      using enum Resize::Sampling;
+      if (sampling == floor || sampling == round_prefer_ceil)
+        return expr::floor(x[0] + (sampling == floor ? 0.0 : 0.5));
+      return baton::call(Op::ceil, {x[0] - (sampling == ceil ? 0.0 : 0.5)});
+    });
+    return call.gather(image, call.cast(pixels, DType::i64), axis);
+  }
+  const int radius = mode == "cubic" ? 2 : 1;
+  const auto over_taps = [&](bool gives_weights) {
+    const Values operands{call.unsqueeze(positions, 1), call.count_to(2 * radius),
+                          call.size_scalar(image.shape[axis] - 1)};
+    return call.formula("resize_taps", operands, positions.dtype, [&](Exprs x) {
+      const Expr pixel = expr::floor(x[0]) + x[1] - (radius - 1);
+      Expr clamped = expr::minimum(expr::maximum(pixel, 0), x[2]);
+      if (!gives_weights) return clamped;
+      const Expr weight = radius == 2 ? expr::cubic_weight(pixel - x[0], call.real("cubic_coeff_a", -0.75))
+                                      : expr::one_minus(expr::abs(pixel - x[0]));
+      return call.flag("exclude_outside") ? select(expr::equal(clamped, pixel), weight, expr::zero_like(weight))
+                                          : weight;
+    });
+  };
+  return call.apply("resize", lower::WeightedTaps{axis},
+                    {image, call.cast(over_taps(false), DType::i64), normalised_taps(call, over_taps(true))});
+}
+
+/// The mode tf_crop_and_resize. Input 1 has each axis's start and then each one's end, as fractions of the axis.
+Value crop_and_resize(const Call& call) {
+  Value image = call.input(0);
+  const DType real = is_floating(image.dtype) ? compute_type(image.dtype) : DType::f32;
+  const std::vector<Resize::Axis> axes = listed_axes(call);
+  const std::vector<double> region = call.known_reals(1);
+  if (region.size() != 2 * axes.size()) fail("roi has {} numbers for {} axes", region.size(), axes.size());
+  Value is_inside = call.number(1, DType::boolean);
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    const int axis = static_cast<int>(axes[i].axis);
+    const SymInt from = image.shape[axis];
+    const SymInt to = axes[i].resized_extent(from);
+    const double start = region[i];
+    const double end = region[axes.size() + i];
+    if (start == 0 && end == 1 && to == from) continue;
+    if (from == 0 && to > 0) fail("an empty axis can't become {} long", to);
+    const Value last = call.size_scalar(from - 1);
+    const Value positions =
+        call.formula("positions", {call.count_to(to), last, call.size_scalar(to - 1)}, real, [&](Exprs x) {
+          return select(expr::less(0, x[2]), (x[1] * start) + (x[0] * (end - start) * x[1] / x[2]),
+                        x[1] * ((start + end) / 2));
+        });
+    const Value clamped = call.formula("clamp", {positions, last}, real, [](Exprs x) {
+      return select(expr::less(0, x[0]), expr::minimum(x[0], x[1]), expr::zero_like(x[0]));
+    });
+    image = sample_axis(call, image, axis, clamped);
+    Value is_within = call.map("equal", {positions, clamped});
+    for (int later = axis + 1; later < image.rank(); ++later) is_within = call.unsqueeze(is_within, -1);
+    is_inside = call.map("logical_and", {is_inside, is_within});
+  }
+  const DType dtype = call.input(0).dtype;
+  return call.map("where",
+                  {is_inside, call.cast(image, dtype), call.number(call.real("extrapolation_value", 0), dtype)});
+}
+
 Values resize(const Call& call) {
   const int mode = call.choice("mode", {"nearest", "linear", "cubic"});
   const bool is_nearest = mode == 0;
@@ -148,6 +223,7 @@ Values resize(const Call& call) {
   Value value = call.input(0);
   if (!is_nearest && !is_floating(value.dtype))
     fail<Unsupported>("{} mode for dtype {}", call.text("mode", ""), value.dtype);
+  if (call.text("coordinate_transformation_mode", "") == "tf_crop_and_resize") return {crop_and_resize(call)};
   if (is_cubic || (!is_nearest && call.flag("antialias")))
     return {filtered_resize(call, coordinate_mode_of(call), is_cubic)};
 
@@ -165,62 +241,14 @@ Values resize(const Call& call) {
   return {value};
 }
 
-Values grid_sample(const Call& call) {
-  using lower::GridSample;
-  const Value& image = call.input(0);
-  const Value& grid = call.input(1);
-  const int axes = image.rank() - 2;
-  if (axes < 1 || grid.rank() != image.rank() || grid.shape[0] != image.shape[0] || grid.shape.back() != axes)
-    fail("the input is {} and the grid is {}, but they must be [n, c, spatial...] and [n, output..., axes]",
-         image.shape, grid.shape);
-  if (axes > 3) fail<Unsupported>("GridSample over {} axes", axes);
-  const int mode = call.opset() < 20 ? call.choice("mode", {"bilinear", "nearest", "bicubic"})
-                                     : call.choice("mode", {"linear", "nearest", "cubic"});
-  const GridSample op{static_cast<GridSample::Interpolation>(mode),
-                      static_cast<GridSample::Outside>(call.choice("padding_mode", {"zeros", "border", "reflection"})),
-                      call.flag("align_corners")};
-  // The grid lists the coordinate of the last axis first.
-  Values operands{image};
-  for (int axis = axes - 1; axis >= 0; --axis) operands.push_back(call.unsqueeze(call.select(grid, -1, axis), 1));
-  return {call.apply("grid_sample", op, operands)};
-}
-
-/// The grid for GridSample that applies the matrices `theta` [n, axes, axes + 1] to each output pixel's coordinates.
-Values affine_grid(const Call& call) {
-  const Value theta = call.widen(call.input(0));
-  require_floating("affine_grid", theta.dtype);
-  SymDims shape{call.known_sizes(1)};
-  const int axes = shape.size() - 2;
-  if (axes < 1 || theta.shape != SymDims{shape[0], axes, axes + 1} ||
-      std::ranges::any_of(shape, [](SymInt size) { return size < 0; }))
-    fail("theta is {}, which does not fit the size {}", theta.shape, shape);
-  shape.erase(1);
-  shape.push_back(axes);
-  const auto column = [&](int number) {
-    SymDims along = SymDims::filled(shape.size(), 1);
-    along[0] = shape[0];
-    along.back() = axes;
-    return call.reshape(call.select(theta, 2, number), along);
-  };
-  Value grid = column(axes);
-  for (int axis = 1; axis <= axes; ++axis) {
-    const SymInt span = maximum(shape[axis] - (call.flag("align_corners") ? 1 : 0), 1);
-    const Value coordinates = call.formula(
-        "coordinates", {call.indices_along(shape, axis), call.size_scalar(shape[axis]), call.size_scalar(span)},
-        theta.dtype, [](Exprs x) { return ((x[0] * 2) + 1 - x[1]) / x[2]; });
-    grid = call.map("add", {grid, call.map("multiply", {coordinates, column(axes - axis)})});
-  }
-  return {call.cast(grid, call.input(0).dtype)};
-}
-
 constexpr auto resampling_table = std::to_array<Operator>({
-    {"AffineGrid", "align_corners", affine_grid},
-    {"GridSample", "align_corners mode padding_mode", grid_sample},
     {"Resize",
-     "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside extrapolation_value "
-     "keep_aspect_ratio_policy mode nearest_mode",
+     "antialias axes cubic_coeff_a exclude_outside extrapolation_value mode=nearest|linear|cubic "
+     "coordinate_transformation_mode=half_pixel|asymmetric|pytorch_half_pixel|half_pixel_symmetric|align_corners|"
+     "tf_half_pixel_for_nn|tf_crop_and_resize keep_aspect_ratio_policy=stretch|not_larger|not_smaller "
+     "nearest_mode=round_prefer_floor|round_prefer_ceil|floor|ceil",
      resize},
-    {"Upsample", "mode scales", resize},
+    {"Upsample", "mode=nearest|linear|cubic scales", resize},
 });
 
 }  // namespace

@@ -33,8 +33,8 @@ Values scatter_nd(const Call& call) {
 
 constexpr auto scatter_table = std::to_array<Operator>({
     {"Scatter", "axis", scatter_elements},
-    {"ScatterElements", "axis reduction", scatter_elements},
-    {"ScatterND", "reduction", scatter_nd},
+    {"ScatterElements", "axis reduction=none|add|mul|max|min|mean", scatter_elements},
+    {"ScatterND", "reduction=none|add|mul|max|min|mean", scatter_nd},
 });
 
 }  // namespace

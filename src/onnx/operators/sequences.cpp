@@ -8,13 +8,6 @@
 namespace baton::onnx {
 namespace {
 
-constexpr int64_t longest_sequence = 4096;
-
-void check_sequence_length(int64_t length) {
-  if (length > longest_sequence)
-    fail<Unsupported>("a sequence of {} tensors. The limit is {}", length, longest_sequence);
-}
-
 Item sequence_of(Values tensors) {
   check_sequence_length(std::ssize(tensors));
   for (const Value& tensor : tensors) {
@@ -24,12 +17,19 @@ Item sequence_of(Values tensors) {
   return std::make_shared<const Values>(std::move(tensors));
 }
 
+SymInt length_of_sequence(const FlowCall& call) {
+  if (const auto* split = std::get_if<EvenSplit>(&call.item(0))) return split->count();
+  if (const auto* listed = std::get_if<Sequence>(&call.item(0))) return std::ssize(**listed);
+  fail<InvalidType>("input 0 must be a sequence");
+}
+
 /// Input `index` as a position from 0 to `last`, which is also its default. A negative one counts from the end.
-int64_t position_in_sequence(const FlowCall& call, std::size_t index, int64_t last) {
-  const int64_t length = std::ssize(call.sequence(0));
-  const std::vector<int64_t> given = call.has_input(index) ? call.known_integers(index) : std::vector{last};
+SymInt position_in_sequence(const FlowCall& call, std::size_t index, SymInt last) {
+  const SymInt length = length_of_sequence(call);
+  const std::vector<SymInt> given = call.has_input(index) ? call.known_sizes(index) : std::vector{last};
   if (given.size() != 1) fail("the position must be one number");
-  return checked_position(given[0], length, last);
+  if (given[0] < -length || given[0] > last) return checked_position(given[0].pinned(), length.pinned(), last.pinned());
+  return given[0] < 0 ? given[0] + length : given[0];
 }
 
 Items construct_sequence(const FlowCall& call) {
@@ -41,19 +41,20 @@ Items construct_sequence(const FlowCall& call) {
 
 Items sequence_at(const FlowCall& call) {
   if (!call.has_input(1)) fail("the position is missing");
-  const Values& tensors = call.sequence(0);
-  return {tensors[position_in_sequence(call, 1, std::ssize(tensors) - 1)]};
+  const SymInt position = position_in_sequence(call, 1, length_of_sequence(call) - 1);
+  if (const auto* split = std::get_if<EvenSplit>(&call.item(0))) return {split->part(call, position)};
+  return {std::get<Sequence>(call.item(0))->at(position.pinned())};
 }
 
 Items sequence_insert(const FlowCall& call) {
   Values tensors = call.sequence(0);
-  tensors.insert(tensors.begin() + position_in_sequence(call, 2, std::ssize(tensors)), call.input(1));
+  tensors.insert(tensors.begin() + position_in_sequence(call, 2, std::ssize(tensors)).pinned(), call.input(1));
   return {sequence_of(std::move(tensors))};
 }
 
 Items sequence_erase(const FlowCall& call) {
   Values tensors = call.sequence(0);
-  tensors.erase(tensors.begin() + position_in_sequence(call, 1, std::ssize(tensors) - 1));
+  tensors.erase(tensors.begin() + position_in_sequence(call, 1, std::ssize(tensors) - 1).pinned());
   return {sequence_of(std::move(tensors))};
 }
 
@@ -63,28 +64,21 @@ Items concat_from_sequence(const FlowCall& call) {
 }
 
 /// The second input lists the parts' sizes, or is the one size of all parts but the last.
-std::vector<SymInt> sequence_part_sizes(const Call& call, SymInt extent) {
-  if (call.has_input(1) && call.input(1).rank() > 0) return call.known_sizes(1);
-  const SymInt size = call.has_input(1) ? call.known_sizes(1).front() : 1;
-  if (size < 1) fail("a part has size {}", size);
-  const int64_t count = ceil_div(extent, size).pinned();
-  check_sequence_length(count);
-  std::vector<SymInt> sizes(count, size);
-  if (count > 0) sizes.back() = extent - (size * (count - 1));
-  return sizes;
-}
-
 Items split_to_sequence(const FlowCall& call) {
   const Value& input = call.input(0);
   const int axis = checked_axis("split", call.integer("axis", 0), input.shape);
-  const bool keeps_axis = call.has_input(1) || call.flag("keepdims", true);
-  const std::vector<SymInt> sizes = sequence_part_sizes(call, input.shape[axis]);
+  if (!call.has_input(1)) return {EvenSplit{input, axis, 1, call.flag("keepdims", true)}};
+  const std::vector<SymInt> sizes = call.known_sizes(1);
+  if (call.input(1).rank() == 0) {
+    if (sizes.front() < 1) fail("a part has size {}", sizes.front());
+    return {EvenSplit{input, axis, sizes.front()}};
+  }
   check_sequence_length(std::ssize(sizes));
   Values parts;
   SymInt start = 0;
   for (const SymInt size : sizes) {
     if (size < 0) fail("a part has size {}", size);
-    parts.push_back(keeps_axis ? call.slice(input, axis, start, start + size) : call.select(input, axis, start));
+    parts.push_back(call.slice(input, axis, start, start + size));
     start += size;
   }
   if (start != input.shape[axis]) fail("the parts add up to {}, but axis {} of {} does not", start, axis, input.shape);
@@ -95,15 +89,16 @@ Items split_to_sequence(const FlowCall& call) {
 Items sequence_map(const FlowCall& call) {
   const Body& body = body_of(call, "body");
   const std::size_t length = call.sequence(0).size();
+  std::map<std::size_t, Values> sequences;
+  for (std::size_t i = 0; i < call.items().size(); ++i) {
+    if (!is_sequence(call.items()[i])) continue;
+    sequences[i] = call.sequence(i);
+    if (sequences[i].size() != length) fail("the sequences have {} and {} tensors", length, sequences[i].size());
+  }
   std::vector<Values> lists(body.outputs.size());
   for (std::size_t position = 0; position < length; ++position) {
     Items inputs = call.items();
-    for (std::size_t i = 0; i < inputs.size(); ++i) {
-      if (!std::holds_alternative<Sequence>(inputs[i])) continue;
-      if (call.sequence(i).size() != length)
-        fail("the sequences have {} and {} tensors", length, call.sequence(i).size());
-      inputs[i] = call.sequence(i)[position];
-    }
+    for (const auto& [i, tensors] : sequences) inputs[i] = tensors[position];
     const Items outputs = call.run(body, inputs);
     for (std::size_t i = 0; i < lists.size(); ++i) lists[i].push_back(tensor_in(outputs[i], body.outputs[i].name));
   }
@@ -135,7 +130,7 @@ constexpr auto sequence_table = std::to_array<Operator>({
     {"SequenceEmpty", "dtype", nullptr, [](const FlowCall& /*call*/) { return Items{sequence_of({})}; }},
     {"SequenceErase", "", nullptr, sequence_erase},
     {"SequenceInsert", "", nullptr, sequence_insert},
-    {"SequenceLength", "", nullptr, [](const FlowCall& c) { return Items{c.size_scalar(c.sequence(0).size())}; }},
+    {"SequenceLength", "", nullptr, [](const FlowCall& c) { return Items{c.size_scalar(length_of_sequence(c))}; }},
     {"SequenceMap", "body", nullptr, sequence_map},
     {"SplitToSequence", "axis keepdims", nullptr, split_to_sequence},
 });

@@ -52,9 +52,6 @@ Value convolve_volume(const Call& call) { return convolve(call, convolution_of);
 Value convolve_volume_transposed(const Call& call) { return convolve(call, transposed_convolution_of); }
 
 Value pool_volume(const Call& call, Values (*pool)(const Call&)) {
-  // ONNX's test suite counts the part of the last window that hangs over the padding, and ONNX Runtime does not.
-  if (call.flag("ceil_mode") && call.flag("count_include_pad"))
-    fail<Unsupported>("ceil_mode with count_include_pad for a window over 3 axes");
   const SplitWindow split = split_window(call);
   return compose::pool_volume(
       call, call.input(0), [&](const Value& image) { return pool(call.with_node(split.depth, {image})).front(); },

@@ -128,6 +128,8 @@ SymFraction SymFraction::of(const SymScalar& scale) {
           SymInt::opaque("denominator", denominator, scale.word(), 0)};
 }
 
+SymInt Resize::Axis::resized_extent(SymInt from) const { return extent < 0 ? scaled_extent(from, *this) : extent; }
+
 SymLowered Resize::lower(SymOperands operands) const {
   const SymOperand& input = operands[0];
   const bool is_linear = sampling == Sampling::linear;
@@ -137,7 +139,7 @@ SymLowered Resize::lower(SymOperands operands) const {
   for (const Axis& resized : std::span{axes}.first(axis_count)) {
     const int axis = checked_axis("resize", resized.axis, input.shape);
     const SymInt from = input.shape[axis];
-    const SymInt to = resized.extent < 0 ? scaled_extent(from, resized) : resized.extent;
+    const SymInt to = resized.resized_extent(from);
     if (from == 0 && to > 0) fail("resize: axis {} of {} is empty, and can't become {} long", axis, input.shape, to);
     lowered.problem.shape[axis] = to;
     const bool ignores_scale = resized.torch_scale != 0 && (to == from || (!is_linear && to == 2 * from));
@@ -182,7 +184,7 @@ std::optional<int64_t> repeats_along(const Expr& position, int axis) {
 
 SymLowered ResizeFilter::lower(SymOperands /*operands*/) const {
   const SymInt from = input_extent;
-  const SymInt to = axis.extent < 0 ? scaled_extent(from, axis) : axis.extent;
+  const SymInt to = axis.resized_extent(from);
   if (from == 0 && to > 0) fail("resize: an empty axis can't become {} long", to);
   const SymFraction scale = is_zero(axis.scale.numerator) ? SymFraction{maximum(to, 1), maximum(from, 1)} : axis.scale;
   const Line line = line_of(coordinate_mode, from, to, scale);

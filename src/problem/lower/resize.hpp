@@ -40,6 +40,8 @@ struct Resize {
     /// computed in f64, and the scale is ignored where the extent stays as it is, or just doubles under a nearest
     /// sampling.
     std::uint64_t torch_scale = 0;
+
+    SymInt resized_extent(SymInt from) const;
   };
   /// How an output pixel maps to an input position. These are ONNX's coordinate transformation modes.
   enum class CoordinateMode : std::uint16_t {

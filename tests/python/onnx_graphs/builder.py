@@ -10,7 +10,7 @@ import numpy as np
 from onnx import TypeProto, helper, numpy_helper
 
 MANUAL = Path(__file__).parents[3] / "docs/onnx.md"
-OTHER_OPSETS = {"com.microsoft": 1, "ai.onnx.ml": 1, "local": 1}
+OTHER_OPSETS = {"com.microsoft": 1, "ai.onnx.ml": 1, "ai.onnx.preview": 1, "local": 1}
 # No peer draws the same numbers, so test_onnx_random.py tests these by their distributions.
 RANDOM_OPERATORS = {
     "Bernoulli",
