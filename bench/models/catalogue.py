@@ -33,7 +33,7 @@ def with_boxes_matched(ours: Outputs, theirs: Outputs) -> tuple[Outputs, Outputs
 
 
 def only_the_length(ours: Outputs, theirs: Outputs) -> tuple[Outputs, Outputs]:
-    """For Kokoro, whose waveform depends on rounding errors. Two other entries compare the values of its parts."""
+    """For Kokoro, whose waveform depends on rounding errors. vocoder.py compares its values."""
     return [np.isfinite(ours[0])], [np.isfinite(theirs[0])]
 
 
@@ -186,7 +186,6 @@ MODELS: dict[str, Entry] = {
         from_hub("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"), kokoro, [(4,), (12,)], 0, only_the_length
     ),
     "kokoro_before_phase": Entry(converted("kokoro", "before_the_phase"), kokoro, [(4,), (12,)]),
-    "kokoro_without_angles": Entry(converted("kokoro", "without_angles"), kokoro, [(4,), (12,)], 1e-2),
     "resnet18": Entry(exported, images, [(1, 160), *BATCHES]),
     "resnet50": Entry(exported, images, BATCHES),
     "mobilenet_v2": Entry(exported, images, BATCHES),

@@ -67,21 +67,6 @@ def before_the_phase(source: Path, path: Path) -> None:
     onnx.save(model, path)
 
 
-def without_angles(source: Path, path: Path) -> None:
-    """A vocoder that reads its spectrum's magnitudes in place of its angles.
-
-    A bin that is real and negative has an angle of π or -π, by the sign of the rounding error in its imaginary part.
-    """
-    model = onnx.load(source)
-    angles: set[str] = set()
-    for node in model.graph.node:
-        if node.op_type == "Concat" and node.input[-1] in angles:
-            node.input[-1] = node.input[0]
-        elif node.op_type == "Atan" or angles & set(node.input):
-            angles |= set(node.output)
-    onnx.save(model, path)
-
-
 def four_bits(source: Path, path: Path) -> None:
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 

@@ -58,7 +58,7 @@ std::vector<std::string> refused_attributes(const Node& node) {
     const auto entry = std::ranges::find(entries, name, name_in);
     if (entry == entries.end()) {
       refused.push_back(formatted("attribute {} of {}", in_quotes(name), node.op_type));
-    } else if (entry->size() > name.size()) {
+    } else if (entry->size() > name.size() && attribute.reference.empty()) {
       if (const auto value = refused_value(attribute, entry->substr(name.size() + 1)))
         refused.push_back(formatted("{}'s {} = {}", node.op_type, name, *value));
     }

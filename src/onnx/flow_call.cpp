@@ -1,7 +1,6 @@
 #include "onnx/flow_call.hpp"
 
 #include "core/text.hpp"
-#include "graph/ir/shape_values.hpp"
 
 namespace baton::onnx {
 namespace {
@@ -30,7 +29,8 @@ void check_sequence_length(int64_t length) {
 
 Value EvenSplit::part(const Call& call, SymInt position) const {
   if (!keeps_axis) return call.select(whole, axis, position);
-  return call.slice(whole, axis, position * size, minimum((position + 1) * size, whole.shape[axis]));
+  const SymInt stop = (position + 1) * size;
+  return call.slice(whole, axis, position * size, stop - maximum(stop - whole.shape[axis], 0));
 }
 
 const Value& tensor_in(const Item& item, std::string_view name) {

@@ -201,7 +201,7 @@ SEQUENCE_MISTAKES = {
     "nothing to concatenate": lambda g, x: g.ConcatFromSequence(g.SequenceEmpty(), axis=0),
     "the optional is empty": lambda g, x: g.OptionalGetElement(g.Optional()),
     "is not a tensor": lambda g, x: g.SequenceConstruct(x),
-    "The limit is 4096": lambda g, x: g.SequenceLength(g.SplitToSequence(g.Expand(x, [2**30]))),
+    "The limit is 4096": lambda g, x: g.ConcatFromSequence(g.SplitToSequence(g.Expand(x, [2**30])), axis=0),
 }
 
 

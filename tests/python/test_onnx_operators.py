@@ -121,6 +121,19 @@ def test_a_4_bit_zero_point_is_refused_where_it_would_cross_a_cut():
         run(write, {"x": np.full(5000, 100, f32)})
 
 
+def test_the_exported_angle_of_a_purely_real_bin_is_finite_and_pytorchs(device):
+    def angles(g, x):
+        real, imaginary = g.Split(g.STFT(x, np.int64(4), None, np.int64(4)), axis=3, num_outputs=2, outputs=2)
+        angle, zero = g.Atan(g.Div(imaginary, real)), f32(0)
+        turned = g.Where(g.Greater(imaginary, zero), g.Add(angle, f32(np.pi)), g.Sub(angle, f32(np.pi)))
+        return g.Where(g.Less(real, zero), turned, angle)
+
+    # The bins are -10, 2 - 2i and 2, and then 6, -1 - 2i and 0.
+    actual = run(angles, {"x": f32([[-1, -2, -3, -4, 1, 2.5, 2, 0.5]])[..., None]}, device)[0].reshape(2, 3)
+    assert_allclose(actual[0], [np.pi, -np.pi / 4, 0], atol=1e-6)
+    assert np.isfinite(actual[1]).all()
+
+
 def test_argmin_orders_all_of_u64(device):
     x = np.uint64([[2**63, 2, 7], [2**64 - 1, 2**63, 2**63 + 1]])
     assert run(lambda g, x: g.ArgMin(x, axis=1, keepdims=0), {"x": x}, device)[0].tolist() == [1, 1]

@@ -153,7 +153,7 @@ def test_a_4_bit_zero_point_saturates_to_4_bits_until_it_is_cast():
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"K": 96}, "needs 48 bytes"), ({"block_size": 24}, "power of two"), ({"bits": 3}, "codes of 3 bits")],
+    [({"K": 96}, "needs 48 bytes"), ({"block_size": 24}, "power of two"), ({"bits": 3}, "bits = 3")],
 )
 def test_matmul_n_bits_refuses_sizes_that_disagree(change, message):
     def write(g, a):

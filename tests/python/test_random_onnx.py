@@ -105,7 +105,7 @@ def test_every_recipe_is_used_and_every_documented_operator_has_a_recipe_or_a_ca
     graphs = [RandomGraph(seed) for seed in range(DEFAULT_GRAPHS)]
     models = [graph.model(*graph.outputs) for graph in graphs] + [case.model() for case in CASES.values()]
     models += [decoder(attend) for attend in FORMS.values()] + [static_cache()]
-    # Those whose shapes depend on data have tests of their own, as the random ones do.
-    elsewhere = RANDOM_OPERATORS | {"Compress", "NonMaxSuppression", "NonZero", "Unique"}
+    # Those whose shapes depend on data have tests of their own, as the random ones do, and one that no peer runs.
+    elsewhere = RANDOM_OPERATORS | {"Compress", "NonMaxSuppression", "NonZero", "Unique", "QLinearReduceMean"}
     assert documented_operators() == elsewhere.union(*(operators_in(model.graph) for model in models))
     assert set(RECIPES) - {name for graph in graphs for name in graph.recipes_used} == set()

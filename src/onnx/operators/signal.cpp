@@ -24,12 +24,24 @@ Value checked_signal(const Value& x) {
   return x;
 }
 
+/// The first and the Nyquist bin of a real signal have an imaginary part of exactly 0, and now and then the real part
+/// cancels too. Exporters write an angle as atan(imaginary / real), plus π if the imaginary part is above 0 and minus π
+/// otherwise. That gives NaN there, which the rounding noise of other FFTs hides. So each such 0 becomes a positive
+/// number far below any rounding error, and the angles are PyTorch's. `spectra` is [signals, 2, bins].
+Value with_defined_angles(const Call& call, const Value& spectra) {
+  return call.formula("dft", {spectra, call.indices_along(spectra.shape, 1)}, spectra.dtype, [&](Exprs x) {
+    const double tiny = spectra.dtype == DType::f64 ? 0x1p-900 : 0x1p-100;
+    return select(expr::both(expr::equal(x[0], 0), expr::equal(x[1], 1)), constant_like(x[0], tiny), x[0]);
+  });
+}
+
 /// Transforms `x` [batch..., length, parts] to [batch..., bins, 2].
 Value spectrum_of(const Call& call, const Value& x, SymInt bins, bool is_inverse) {
   SymDims shape = x.shape.slice(0, x.rank() - 2);
   const SymInt length = x.shape[x.rank() - 2];
   const Value signals = call.reshape(x, {element_count(shape), length, x.shape.back().pinned()});
-  const Value spectra = fourier_transform(call, call.permute(signals, {0, 2, 1}), bins, is_inverse);
+  Value spectra = fourier_transform(call, call.permute(signals, {0, 2, 1}), bins, is_inverse);
+  if (!is_inverse && x.shape.back() == 1) spectra = with_defined_angles(call, spectra);
   shape.push_back(bins);
   shape.push_back(2);
   return call.reshape(call.permute(spectra, {0, 2, 1}), shape);

@@ -111,8 +111,8 @@ for heads, widths in ({"q_num_heads": 4}, (16, 8, 6, 2)), ({"q_num_heads": 2, "v
 
 
 def flex_attention(g, q, k, v):
-    capped, halved = g.subgraph(g.Tanh, f32), g.subgraph(lambda p: g.Mul(p, f32(0.5)), f32)
-    return g.FlexAttention(q, k, v, score_mod=capped, prob_mod=halved, domain="ai.onnx.preview")
+    capped, squared = g.subgraph(g.Tanh, f32), g.subgraph(lambda p: g.Mul(p, p), f32)
+    return g.FlexAttention(q, k, v, score_mod=capped, prob_mod=squared, domain="ai.onnx.preview")
 
 
 case("FlexAttention", flex_attention, q="b 4 s 8", k="b 2 h 8", v="b 2 h 3", uses_evaluator=True)

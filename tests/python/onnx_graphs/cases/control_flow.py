@@ -55,7 +55,8 @@ def optionals(g, x):
 case("Scan", scan, x="b 4 s", compilations=2)
 case("Loop until a condition fails", while_loop, x="b s")
 case("Loop that fills a sequence", loop_that_fills_a_sequence, x="b s", compilations=2)
-case("sequences", sequence_edits, x="b 8")
+case("sequences", sequence_edits, x="3 8")
+case("sequences with a free axis", sequence_edits, x="b 8", compilations=2)
 case("optionals", optionals, x="b s", opset=18)
 
 

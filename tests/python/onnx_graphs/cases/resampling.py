@@ -40,7 +40,17 @@ for attributes in combinations(mode=["avg", "max"], coordinate_transformation_mo
 node_case("RoiAlign", attributes=BINS, opset=10, **REGIONS)
 for mode in "half_pixel", "output_half_pixel":
     adaptive = {"sampling_ratio": 0, "mode": "max", "coordinate_transformation_mode": mode}
-    node_case("RoiAlign", attributes=BINS | adaptive, opset=16, compilations=0, **REGIONS)
+    case(
+        f"RoiAlign by adaptive maxima, {mode}",
+        lambda g, x, corners, sides, numbers, attributes=BINS | adaptive: g.RoiAlign(
+            x, g.Concat(corners, g.Add(corners, sides), axis=1), numbers, **attributes
+        ),
+        x=IMAGE,
+        corners=("s 2", f32, -6, 12),
+        sides=("s 2", f32, 0.1, 24),
+        numbers=REGIONS["numbers"],
+        opset=16,
+    )
 CROP = {"coordinate_transformation_mode": "tf_crop_and_resize", "extrapolation_value": 7.0}
 REGION = f32([0, 0, -0.23, 0.91, 1, 1, 0.77, 0.13])
 for attributes in [
