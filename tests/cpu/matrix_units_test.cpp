@@ -1,7 +1,10 @@
 // Routing on a Mac, where only the system's BLAS reaches the matrix units. Here another library stands in for it.
+#include "baton/baton.hpp"
+#include "core/threads/topology.hpp"
 #include "cpu/support.hpp"
 #include "cpu/system_blas.hpp"
 #include "routing/routes.hpp"
+#include "runtime/device_state.hpp"
 
 namespace baton::cpu {
 namespace {
@@ -50,6 +53,22 @@ TEST_F(MatrixUnits, ComputeAPointwiseConvolutionInAnyLayoutAndWithAnEpilogue) {
   }
 }
 
+TEST_F(MatrixUnits, ServeAGraphWithFreeAxesAtEachNewSize) {
+  for (const int units : {0, 1}) {
+    Graph graph{"layer", adopt(backend_with(units)), {.tuning = Tuning::off}};
+    const Tensor weights = graph.constant(Tensor::full({512, 512}, 0.5, DType::f32));
+    graph.output("y", relu(matmul(graph.input("x", {"rows", 512}), weights)));
+    graph.build();
+    for (const int64_t rows : {200, 210, 333}) {
+      const Tensors inputs{{"x", Tensor::full({rows, 512}, 2, DType::f32)}};
+      EXPECT_EQ(graph.run(inputs).at("y").to_vector<float>(), std::vector<float>(rows * 512, 512));
+      EXPECT_EQ(graph.statistics().compilations, 1);
+      const std::string plan = to_string(graph.explain(inputs));
+      EXPECT_EQ(plan.find("cpu.blas") != std::string::npos, units > 0) << plan;
+    }
+  }
+}
+
 TEST_F(MatrixUnits, LeaveAConvolutionThatIsNoPlainProduct) {
   const Operand image = cases::channels_last(DType::f32, {1, 32, 9, 9});
   for (const Case& other :
@@ -58,6 +77,25 @@ TEST_F(MatrixUnits, LeaveAConvolutionThatIsNoPlainProduct) {
         cases::of("grouped", lower::Conv2d{.groups = 2}, {image, cases::dense(DType::f32, {8, 16, 1, 1})})}) {
     EXPECT_TRUE(std::ranges::none_of(routes_for(*backend_with(1), other.problem).routes, is_blas)) << other.name;
   }
+}
+
+/// Each level has a name and a count of cores.
+int fast_cores(const std::vector<std::pair<std::string, int64_t>>& levels, int64_t all_cores) {
+  std::map<std::string, int64_t> numbers{{"hw.nperflevels", std::ssize(levels)}, {"hw.physicalcpu", all_cores}};
+  std::map<std::string, std::string> texts;
+  for (std::size_t i = 0; i < levels.size(); ++i) {
+    const std::string level = "hw.perflevel" + std::to_string(i);
+    std::tie(texts[level + ".name"], numbers[level + ".physicalcpu"]) = levels[i];
+  }
+  return fast_cores_of_mac([&](const std::string& name) { return numbers[name]; },
+                           [&](const std::string& name) { return texts[name]; });
+}
+
+TEST(MacCores, AreAllButTheEfficiencyCores) {
+  EXPECT_EQ(fast_cores({{"Performance", 4}, {"Efficiency", 4}}, 8), 4);
+  EXPECT_EQ(fast_cores({{"Super", 6}, {"Performance", 12}}, 18), 18);
+  EXPECT_EQ(fast_cores({{"", 8}, {"", 2}}, 10), 8);
+  EXPECT_EQ(fast_cores({}, 6), 6);
 }
 
 }  // namespace

@@ -23,6 +23,15 @@ int64_t leading_number(std::string_view text) {
   return number;
 }
 
+int fast_cores_of_mac(Sysctl<int64_t> number, Sysctl<std::string> text) {
+  int64_t cores = number("hw.perflevel0.physicalcpu");
+  for (int level = 1; level < number("hw.nperflevels"); ++level) {
+    const std::string name = text(formatted("hw.perflevel{}.name", level));
+    if (!name.empty() && name != "Efficiency") cores += number(formatted("hw.perflevel{}.physicalcpu", level));
+  }
+  return static_cast<int>(cores > 0 ? cores : number("hw.physicalcpu"));
+}
+
 #if defined(__APPLE__)
 
 int64_t system_number(const char* name) {
@@ -33,22 +42,14 @@ int64_t system_number(const char* name) {
 
 namespace {
 
-/// Also true if the level has no name.
-bool is_efficiency_level(int level) {
-  std::array<char, 32> name{};
-  std::size_t size = name.size() - 1;
-  return sysctlbyname(formatted("hw.perflevel{}.name", level).c_str(), name.data(), &size, nullptr, 0) != 0 ||
-         std::string_view{name.data()} == "Efficiency";
+std::string system_string(const std::string& name) {
+  std::array<char, 32> text{};
+  std::size_t size = text.size() - 1;
+  return sysctlbyname(name.c_str(), text.data(), &size, nullptr, 0) == 0 ? text.data() : "";
 }
 
-/// All but the efficiency cores. An M5 Max has two levels of fast cores, and no slow ones.
 int usable_cores() {
-  int64_t fast_cores = system_number("hw.perflevel0.physicalcpu");
-  for (int level = 1; level < system_number("hw.nperflevels"); ++level) {
-    if (!is_efficiency_level(level))
-      fast_cores += system_number(formatted("hw.perflevel{}.physicalcpu", level).c_str());
-  }
-  return static_cast<int>(fast_cores > 0 ? fast_cores : system_number("hw.physicalcpu"));
+  return fast_cores_of_mac([](const std::string& name) { return system_number(name.c_str()); }, system_string);
 }
 
 }  // namespace

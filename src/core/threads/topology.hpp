@@ -2,6 +2,8 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
+#include <string>
 #include <string_view>
 
 #include "core/arithmetic.hpp"
@@ -13,6 +15,12 @@ int default_thread_count();
 
 /// The number that `text` starts with, or 0.
 int64_t leading_number(std::string_view text);
+
+/// Reads a sysctl by name. It gives 0 or an empty string for one that is missing.
+template <class T>
+using Sysctl = const std::function<T(const std::string&)>&;
+/// All but the efficiency cores. An M5 Max has two levels of fast cores, and no slow ones.
+int fast_cores_of_mac(Sysctl<int64_t> number, Sysctl<std::string> text);
 
 #if defined(__APPLE__)
 /// The value of a sysctl, or 0.

@@ -143,12 +143,7 @@ std::optional<Problem> as_matmul(const Problem& problem) {
 
 // Without matrix units, Baton's own kernels have the same peak as the library, and fuse the epilogue as well.
 void offer_blas_convolution(const OfferContext& context) {
-  const Conv& conv = *context.problem->as<Conv>();
-  if (context.machine.matrix_units == 0 || !conv.window.is_one_to_one() || conv.groups > 1 ||
-      conv.image_dilation != Conv{}.image_dilation) {
-    return;
-  }
-  if (requires_packed_b(*context.problem)) return context.refuse(blas_family, needs_second_copy);
+  if (context.machine.matrix_units == 0 || !is_plain_product(*context.problem->as<Conv>())) return;
   const std::optional<Problem> product = as_matmul(*context.problem);
   if (!product) return context.refuse(blas_family, "needs evenly spaced pixels in memory, and has no epilogue");
   offer_blas({context.machine, std::make_shared<const Problem>(*product), context.offers, context.name_suffix});
@@ -167,7 +162,7 @@ void offer_blas(const OfferContext& context) {
   }
   if (!plain_input(matmul.a) || !plain_input(matmul.b))
     return context.refuse(blas_family, "needs its operands in memory");
-  if (requires_packed_b(problem)) return context.refuse(blas_family, needs_second_copy);
+  if (requires_packed_b(context.machine, problem)) return context.refuse(blas_family, needs_second_copy);
   const Operand& output = problem.outputs.front().operand;
   if (!has_plain_output(problem) || output.dtype != dtype) return context.refuse(blas_family, "has no epilogue");
 
@@ -190,6 +185,8 @@ void offer_blas(const OfferContext& context) {
   context.offers.add({.name = std::string{blas_family},
                       .predicted_seconds = predicted_seconds(context.machine, problem),
                       .vendor = true,
+                      // It plans nothing for a size. Elsewhere, varied sizes gain too little to load the library for.
+                      .standby = context.machine.matrix_units > 0,
                       .is_ready = SystemBlas::was_looked_for,
                       .prepare = prepare});
 }

@@ -230,7 +230,7 @@ void offer_packing_modes(const OfferContext& context, std::string_view family, c
     });
   };
   const Operand& b = problem.inputs[*plain_input(*sources_of(problem).back())];
-  if (b.shared_by_shapes ? requires_packed_b(problem) : b.constant && work.size.k > 0) {
+  if (b.shared_by_shapes ? requires_packed_b(context.machine, problem) : b.constant && work.size.k > 0) {
     return add(PackingMode::prepacked, "prepacked");
   }
   add(PackingMode::packed, "packed");
@@ -260,7 +260,7 @@ void offer_gemm(const OfferContext& context) {
       context.refuse(family, obstacle);
     return;
   }
-  if (requires_packed_b(problem)) return offer_packing_modes(context, family, fastest_arithmetic(machine, problem));
+  if (requires_packed_b(context.machine, problem)) return offer_packing_modes(context, family, fastest_arithmetic(machine, problem));
   offer_packing_modes(context, family, widening_arithmetic(machine, result_type(problem)));
   if (const std::optional<Arithmetic> narrow = narrow_arithmetic(machine, problem))
     offer_packing_modes(context, family, *narrow);

@@ -89,7 +89,7 @@ void offer_gemv(const OfferContext& context) {
   if (!plain_input(b) || (problem.inputs[*plain_input(b)].strides[b.shape.size() - 2] != 1 && size.k > 1)) {
     return context.refuse(dot_family, "needs b to be contiguous along k");
   }
-  if (requires_packed_b(problem)) return context.refuse(dot_family, needs_second_copy);
+  if (requires_packed_b(context.machine, problem)) return context.refuse(dot_family, needs_second_copy);
   const Arithmetic arithmetic = widening_arithmetic(machine, b.dtype());
   const int64_t lanes = machine.kernels->lanes(b.dtype());
   const int64_t columns = round_up(std::min(size.n, least_task_columns), 6);

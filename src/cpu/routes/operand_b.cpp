@@ -209,9 +209,15 @@ bool OperandB::may_skip_padding(const std::byte* packed) const {
          std::count(packed + panels_bytes(), packed + panels_bytes() + all_panels(), std::byte{}) == 0;
 }
 
-bool requires_packed_b(const Problem& problem) {
+bool is_plain_product(const Conv& conv) {
+  return conv.window.is_one_to_one() && conv.groups == 1 && conv.image_dilation == Conv{}.image_dilation;
+}
+
+bool requires_packed_b(const Machine& machine, const Problem& problem) {
   const auto* conv = problem.as<Conv>();
   const Source& b = conv != nullptr ? conv->filter : problem.as<Matmul>()->b;
+  const bool suits_blas = (b.dtype() == DType::f32 || b.dtype() == DType::f64) && (conv == nullptr || is_plain_product(*conv));
+  if (machine.matrix_units > 0 && suits_blas) return false;
   const std::optional<int> slot = plain_input(b);
   return slot && problem.inputs[*slot].shared_by_shapes && element_count(b.shape) > 0 &&
          (conv != nullptr || b.shape.back() >= chunk);

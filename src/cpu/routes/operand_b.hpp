@@ -75,9 +75,13 @@ class OperandB {
   int64_t distinct_matrices_;
 };
 
+/// Whether it multiplies each pixel by one matrix.
+bool is_plain_product(const Conv& conv);
+
 /// A constant that several shapes share is held in one form, which every route must read. That is the panels of
 /// `fastest_arithmetic` where this returns true, and otherwise the constant as it is. A matrix with few columns stays
-/// as it is, because its panels would be mostly empty and its best routes read it in place.
-bool requires_packed_b(const Problem& problem);
+/// as it is, because its panels would be mostly empty and its best routes read it in place. So does one that the
+/// system's BLAS could take to Apple's matrix units.
+bool requires_packed_b(const Machine& machine, const Problem& problem);
 
 }  // namespace baton::cpu

@@ -67,7 +67,7 @@ void offer_small(const OfferContext& context) {
   if (!input_in_place(problem, matmul.a, arithmetic.a) || !plain_input(matmul.b)) {
     return context.refuse(family, "needs operands in their compute type, and contiguous rows of a");
   }
-  if (requires_packed_b(problem)) return context.refuse(family, needs_second_copy);
+  if (requires_packed_b(context.machine, problem)) return context.refuse(family, needs_second_copy);
   const OperandB b{*machine.kernels, problem, arithmetic};
   if (b.packed_bytes({size.k, size.n}) > most_packed_bytes || (size.m > 256 && !context.is_binding())) {
     return context.refuse(family, "needs operands that fit in the first-level cache");

@@ -34,7 +34,7 @@ void offer_swapped(const OfferContext& context, void (*offer)(const OfferContext
   const bool has_few_rows = size.m <= longest_short_side && size.n > 4 * size.m;
   const bool has_few_columns = size.n < chunk && size.m > size.n;
   if (!(context.is_binding() ? context.offers.wanted.ends_with(suffix) : has_few_rows || has_few_columns)) return;
-  if (requires_packed_b(problem) || !std::ranges::all_of(all_values(problem), is_pointwise)) return;
+  if (requires_packed_b(context.machine, problem) || !std::ranges::all_of(all_values(problem), is_pointwise)) return;
 
   Offers swapped{.wanted = context.offers.wanted};
   offer({context.machine, std::make_shared<const Problem>(transposed(problem)), swapped, suffix});

@@ -81,7 +81,7 @@ void offer_tiny(const OfferContext& context) {
       output.dtype != DType::f32 || (output.strides.back() != 1 && size.n > 1)) {
     return context.refuse(tiny_family, "needs f32, contiguous rows of a and of the output, and no epilogue");
   }
-  if (requires_packed_b(problem)) return context.refuse(tiny_family, needs_second_copy);
+  if (requires_packed_b(context.machine, problem)) return context.refuse(tiny_family, needs_second_copy);
   const double vectors = 2 * size.n <= lanes ? 0.6 : static_cast<double>(ceil_div(size.n, lanes));
   const double word = std::max(static_cast<double>(size.m) * vectors / machine.multiply_adds_per_cycle, 2.0);
   const double copying =

@@ -306,7 +306,7 @@ void offer_winograd(const OfferContext& context) {
   if (!problem.inputs[*plain_input(conv.filter)].constant)
     return context.refuse(winograd_family, "needs a constant filter");
   const Arithmetic arithmetic = widening_arithmetic(machine, DType::f32);
-  if (requires_packed_b(problem) && fastest_arithmetic(machine, problem).b != arithmetic.b) {
+  if (requires_packed_b(context.machine, problem) && fastest_arithmetic(machine, problem).b != arithmetic.b) {
     return context.refuse(winograd_family, needs_second_copy);
   }
   if (conv.filter.shape.back() < least_channels || conv.filter.shape.back() > max_kc) {

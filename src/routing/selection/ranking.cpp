@@ -20,7 +20,7 @@ bool allows(std::string_view policy, const Route& route) {
   return policy.empty() || policy == route.name || policy == family_of(route.name);
 }
 
-bool is_tied_to_sizes(const Route& route) { return route.specialised || route.vendor; }
+bool is_tied_to_sizes(const Route& route) { return route.specialised || (route.vendor && !route.standby); }
 
 std::string store_key(const Ranking& ranking) {
   return formatted("{}\n{}\n{}", Internal::state(ranking.device).store_prefix(), ranking.preference.key(),

@@ -40,7 +40,8 @@ RouteSelector::RouteSelector(const Ranking& ranking, const std::vector<Route>& r
       ranking_.attempt(route.name, route.prepare);
     standbys_.push_back(route.name);
   }
-  const bool may_measure = tuning() != Tuning::off && routes.size() - standbys_.size() > 1;
+  const auto can_win = [](const Route& route) { return !route.standby || route.vendor; };
+  const bool may_measure = tuning() != Tuning::off && std::ranges::count_if(routes, can_win) > 1;
   if (may_measure) ranking_.load();
   const bool is_measured = !ranking_.measured.winner.empty();
   needs_measuring_ = may_measure && !is_measured;
