@@ -12,19 +12,20 @@ import time
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import onnx
 from decoding_gpu import time_baton
 from onnx import TensorProto, helper, numpy_helper
 
-f16, f32 = np.float16, np.float32
+f8, f16, f32 = ml_dtypes.float8_e4m3fn, np.float16, np.float32
 
 
 class Writer:
     """A value is its name. Large weights of one dtype all start at the same place of one file, but are each loaded."""
 
-    def __init__(self, folder: Path, is_quantised: bool) -> None:
-        self.folder, self.is_quantised = folder, is_quantised
+    def __init__(self, folder: Path, is_quantised: bool, is_fp8: bool = False) -> None:
+        self.folder, self.is_quantised, self.is_fp8 = folder, is_quantised, is_fp8
         self.nodes: list[onnx.NodeProto] = []
         self.tensors: list[TensorProto] = []
         self.names = (f"v{number}" for number in itertools.count())
@@ -45,7 +46,7 @@ class Writer:
         file = self.folder / np.dtype(dtype).name
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
         if not file.exists() or file.stat().st_size < size:
-            some = self.random.normal(0, 0.02 if np.dtype(dtype).kind == "f" else 40, 1_000_003)
+            some = self.random.normal(0, 40 if np.dtype(dtype).itemsize == 1 else 0.02, 1_000_003)
             np.resize(some.astype(dtype if dtype != np.uint8 else np.int8), shape).tofile(file)
         tensor = TensorProto(name=next(self.names), dims=shape, data_location=TensorProto.EXTERNAL)
         tensor.data_type = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
@@ -56,13 +57,14 @@ class Writer:
     def activations(self, x: str, zero_point: int) -> str:
         if not self.is_quantised:
             return x
-        parameters = self.real(0.05), np.uint8(zero_point)
+        parameters = self.real(0.05), np.zeros((), f8) if self.is_fp8 else np.uint8(zero_point)
         return self("DequantizeLinear", self("QuantizeLinear", x, *parameters), *parameters)
 
     def filters(self, *shape: int, axis: int) -> str:
         if not self.is_quantised:
             return self.weights(self.real, *shape)
-        return self("DequantizeLinear", self.weights(np.int8, *shape), np.full(shape[axis], 5e-4, self.real), axis=axis)
+        codes = self.weights(f8 if self.is_fp8 else np.int8, *shape)
+        return self("DequantizeLinear", codes, np.full(shape[axis], 5e-4, self.real), axis=axis)
 
     def save(self, inputs: dict[str, tuple[int, list[Any]]], outputs: list[str]) -> Path:
         ports = [helper.make_tensor_value_info(name, *kind) for name, kind in inputs.items()]
@@ -191,11 +193,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", choices=["llama", "resnet50", "bert"])
     parser.add_argument("--warm-seconds", type=float, default=30, help="for the default tuning")
+    parser.add_argument("--fp8", action="store_true", help="in place of 8-bit integers")
     arguments = parser.parse_args()
     for is_quantised in False, True:
         print("Quantised:" if is_quantised else "f16:", flush=True)
         with tempfile.TemporaryDirectory() as folder:
-            g = Writer(Path(folder), is_quantised)
+            g = Writer(Path(folder), is_quantised, arguments.fp8)
             if arguments.model == "llama":
                 time_baton(llama(g, 16), steps=200, rounds=9)
             else:

@@ -53,6 +53,10 @@ Case of(std::string_view label, const Op& op, const std::vector<Operand>& operan
 /// Appends an epilogue: it adds a `residual` with the output's layout, if asked, and then applies the unary `function`.
 Case with_epilogue(Case base, std::string_view function, bool residual);
 
+/// Appends the epilogue of a quantised layer to an integer product. With `adds`, its codes are added to another
+/// quantised tensor and quantised again, as in a residual block. The last zero point is `zero_point`.
+Case requantised(Case base, DType dtype, bool adds, int zero_point = 3);
+
 /// The Chain of two cases, where the follower's first input is the product's output.
 Case followed_by(const Case& product, const Case& follower, bool keeps_link = false);
 

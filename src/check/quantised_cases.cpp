@@ -5,6 +5,7 @@
 #include "core/text.hpp"
 #include "problem/block_quantised.hpp"
 #include "problem/lower/block_quantised.hpp"
+#include "problem/quantising.hpp"
 #include "problem/slots.hpp"
 
 namespace baton::cases {
@@ -76,8 +77,7 @@ Expr add_by_column(Problem& problem, DType dtype, bool varies = true) {
 
 Expr codes_of(const Expr& steps, double zero_point, DType dtype) {
   const double lowest = dtype == DType::i8 ? -128 : 0;
-  const Expr raised = call(Op::maximum, {call(Op::round, {steps}) + zero_point, Expr::constant(lowest, DType::f32)});
-  return call(Op::minimum, {raised, Expr::constant(lowest + 255, DType::f32)});
+  return Quantising{steps, constant_like(steps, zero_point), lowest, lowest + 255}.codes();
 }
 
 /// Floating inputs are small multiples of `unit`, a power of two, so the arithmetic is exact and ties are real ties.
@@ -88,19 +88,6 @@ Case with_exact_scales(Case base, double unit, std::string_view label) {
   };
   base.name += formatted(", {}", label);
   return base;
-}
-
-/// With `adds`, the codes are added to another quantised tensor and quantised again, as in a residual block.
-Case requantised(Case base, DType dtype, bool adds) {
-  Problem& problem = base.problem;
-  Output& output = problem.outputs.front();
-  output.operand.dtype = dtype;
-  const Expr sums = output.value - add_by_column(problem, DType::i32);
-  const Expr scaled = cast(sums, DType::f32) * add_by_column(problem, DType::f32);
-  Expr codes = codes_of(scaled + add_by_column(problem, DType::f32), 3, dtype);
-  if (adds) codes = codes_of(codes * 0.5 + -9 + cast(add_input(problem, output.operand), DType::f32) * 0.75, 1, dtype);
-  output.value = cast(codes, dtype);
-  return with_exact_scales(std::move(base), 0x1p-11, adds ? "requantised twice" : "requantised");
 }
 
 /// Both operands have zero points, and the scale is only known at run time.
@@ -151,6 +138,11 @@ void add_integer_cases(std::vector<Case>& all) {
   all.push_back(requantised(of("a stem of bytes", lower::Conv2d{.stride = {2, 2}, .padding = 3},
                                {channels_last(i8, {2, 3, 21, 30}), constant(dense(i8, {64, 3, 7, 7}))}),
                             u8, false));
+  const Case stem =
+      of("a stem of bytes", lower::Conv2d{.padding = 1},
+         {dense(u8, {1, 5, 17, 20}), constant(dense(i8, {24, 5, 3, 3}))}, {}, channels_last(i32, {1, 24, 17, 20}));
+  all.push_back(followed_by(requantised(stem, i8, false, 0),
+                            of("pool", lower::Pool2d{3, 2, 1}, {channels_last(i8, {1, 24, 17, 20})})));
   all.push_back(convolution(u8, i8, 24, 40, 1, 2));
   all.push_back(convolution(u8, u8, 20, 20, 20, 1));
   for (const int64_t channels : {24, 100}) {
@@ -170,6 +162,19 @@ void add_integer_cases(std::vector<Case>& all) {
 }
 
 }  // namespace
+
+Case requantised(Case base, DType dtype, bool adds, int zero_point) {
+  Problem& problem = base.problem;
+  Output& output = problem.outputs.front();
+  output.operand.dtype = dtype;
+  const Expr sums = output.value - add_by_column(problem, DType::i32);
+  const Expr scaled = cast(sums, DType::f32) * add_by_column(problem, DType::f32);
+  Expr codes = codes_of(scaled + add_by_column(problem, DType::f32), adds ? 1 : zero_point, dtype);
+  if (adds)
+    codes = codes_of(codes * 0.5 + -9 + cast(add_input(problem, output.operand), DType::f32) * 0.75, zero_point, dtype);
+  output.value = cast(codes, dtype);
+  return with_exact_scales(std::move(base), 0x1p-11, adds ? "requantised twice" : "requantised");
+}
 
 void add_quantised_cases(std::vector<Case>& all) {
   add_block_cases(all);

@@ -62,6 +62,20 @@ void add_convolutions(std::vector<Case>& all) {
   all.push_back(layer(bf16, {2, 1, 30, 33}, {20, 1, 3, 3}, {.padding = 1}));
 }
 
+void add_quantised_layers(std::vector<Case>& all) {
+  const auto bytes = [](DType dtype, const Dims& image, const Dims& filter, const Conv2d& op) {
+    return of(formatted("filter {}", filter), op, {channels_last(dtype, image), constant(channels_last(i8, filter))});
+  };
+  all.push_back(requantised(bytes(u8, {7, 64, 56, 55}, {272, 64, 1, 1}, {}), u8, true, 0));
+  all.push_back(requantised(bytes(i8, {3, 48, 29, 27}, {128, 48, 3, 3}, {.padding = 1}), i8, true));
+  all.push_back(requantised(bytes(u8, {2, 208, 19, 27}, {80, 208, 3, 2}, {.stride = 2, .padding = 1}), u8, false, 0));
+  all.push_back(
+      requantised(of("bytes", Product{}, {dense(i8, {2100, 144}), constant(dense(i8, {144, 1152}))}), i8, false));
+  all.push_back(
+      followed_by(requantised(bytes(i8, {4, 3, 120, 200}, {72, 3, 7, 7}, {.stride = 2, .padding = 3}), u8, false, 0),
+                  of("pool", lower::Pool2d{3, 2, 1}, {channels_last(u8, {4, 72, 60, 100})})));
+}
+
 Case attention(DType dtype, int64_t heads, int64_t m, int64_t n, int64_t size, int64_t value_size,
                const lower::DotProductAttention& op, std::optional<Operand> mask = std::nullopt) {
   std::vector operands{dense(dtype, {heads, m, size}), dense(dtype, {heads, n, size}),
@@ -96,6 +110,7 @@ std::vector<Case> tile_cases() {
   std::vector<Case> all;
   add_products(all);
   add_convolutions(all);
+  add_quantised_layers(all);
   add_attentions(all);
   add_chains(all);
   return all;

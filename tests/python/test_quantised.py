@@ -224,6 +224,51 @@ def test_a_qdq_stem_multiplies_integers(channels, size, stride, zero, device):
     assert {problem.split()[1] for problem in products(problems)} in ({"u8"}, {"i8"})
 
 
+@pytest.mark.parametrize("zero", ZERO_POINTS, ids=repr)
+def test_a_layer_rounds_its_ties_to_even_before_it_adds_the_zero_point(zero, device):
+    a, b = codes(0, 4, 200, 32), codes(-3, 4, 32, 128, dtype=i8)
+
+    def write(g, a):
+        product = g.MatMul(g.DequantizeLinear(a, f32(1), u8(0)), g.DequantizeLinear(b, f32(4), i8(0)))
+        return g.QuantizeLinear(g.Relu(product), f32(8), zero)
+
+    expected = np.round(np.maximum(a.astype(int) @ b, 0) / 2) + zero
+    assert_array_equal(both(write, {"a": a}, device)[0], np.minimum(expected, np.iinfo(zero.dtype).max))
+
+
+def encoder_layer(g, x, real):
+    """Its linear layers are in QDQ, and the rest is in `real`."""
+
+    def linear(x, k, n):
+        a = g.DequantizeLinear(g.QuantizeLinear(x, real(1 / 32), u8(121)), real(1 / 32), u8(121))
+        return g.MatMul(a, g.DequantizeLinear(codes(-127, 128, k, n, dtype=i8), np.full(n, 2**-10, real), axis=1))
+
+    def norm(x):
+        return g.LayerNormalization(x, np.ones(128, real), np.zeros(128, real))
+
+    x = norm(g.cast(x, real))
+    q, k, v = g.Split(g.Reshape(linear(x, 128, 384), [2, 40, 384]), num_outputs=3, axis=2, outputs=3)
+    weighted = g.MatMul(g.Softmax(g.Mul(g.MatMul(q, g.Transpose(k, perm=[0, 2, 1])), real(0.125))), v)
+    x = norm(g.Add(x, linear(g.Reshape(weighted, [80, 128]), 128, 128)))
+    return g.cast(g.Add(x, linear(g.Gelu(linear(x, 128, 256)), 256, 128)), f32)
+
+
+@pytest.mark.parametrize(("real", "precision"), [(f32, "f32"), (f32, "f16"), (np.float16, "f32")])
+def test_a_quantised_encoder_layer_quantises_inside_its_other_steps(real, precision, device):
+    feed = {"x": normal(80, 128)}
+    expected = evaluate(build(lambda g, x: encoder_layer(g, x, f32), feed, 21).SerializeToString(), feed)[0]
+    model = load(build(lambda g, x: encoder_layer(g, x, real), feed, 21), device, tuning="off", precision=precision)
+    actual = model.run(feed)[model.outputs[0].name].numpy()
+    assert np.linalg.norm(actual - expected) < (0.002 if precision == "f32" and real == f32 else 0.02) * np.linalg.norm(
+        expected
+    )
+    problems = [step.route.problem for step in model.explain(feed).steps]
+    assert [problem.split()[1] for problem in problems if problem.startswith("matmul")] in (["u8"] * 4, ["i8"] * 4)
+    if str(device).startswith("cuda"):
+        assert not [problem for problem in problems if problem.startswith("map")]
+        assert ("attention f16" in " ".join(problems)) == (real != f32 or precision == "f16")
+
+
 @pytest.mark.parametrize("zero", [np.int16(-7), np.uint16(30000)], ids=repr)
 def test_max_pool_takes_dequantised_16_bit_codes(zero, device):
     def write(g, x):
@@ -262,6 +307,22 @@ def test_fp8_codes_are_multiplied_as_fp8(device):
     actual, expected, problems = both(write, {"x": normal(16, 64)}, device)
     assert_close(actual, expected, 2e-3)
     assert products(problems) == ["matmul f8e4m3 16x32x64"]
+
+
+def test_a_chain_of_fp8_convolutions_stays_in_fp8(device):
+    zero = np.array(0, ml_dtypes.float8_e4m3fn)
+
+    def write(g, x):
+        for channels, size in (3, 5), (64, 3), (64, 1):
+            filters = g.DequantizeLinear(normal(64, channels, size, size).astype(zero.dtype), f32(0.1), zero)
+            x = g.Relu(g.Conv(qdq(g, x, 0.01, zero), filters, normal(64), pads=[size // 2] * 4))
+        return x
+
+    feed = {"x": normal(2, 3, 20, 20)}
+    actual, expected, problems = both(write, feed, device)
+    # Many sums are beyond 448 steps, and saturate. One that lies near a tie moves by an eighth.
+    assert np.linalg.norm(actual - expected) < 0.01 * np.linalg.norm(expected)
+    assert [problem.split()[1] for problem in products(problems)] == ["f8e4m3"] * 3
 
 
 def test_layers_that_are_quantised_as_they_run_share_a_few_steps(device):

@@ -56,6 +56,7 @@ std::optional<Requantiser::Leaf> Requantiser::leaf_of(const Problem& map, const 
   const bool widens =
       value.op() == Op::cast && size_of(value.dtype()) == 4 && !is_floating(value.arguments()[0].dtype());
   const Expr& read = widens ? value.arguments()[0] : value;
+  if (read.op() == Op::scalar) return Leaf{{.op = Op::scalar, .dtype = value.dtype(), .slot = read.slot()}};
   if (read.op() != Op::read || !is_loadable(read.dtype()) || !is_reachable(map.inputs[read.slot()]))
     return std::nullopt;
   return Leaf{read.term(), map.inputs[read.slot()].strides};

@@ -150,10 +150,12 @@ T maximum(T x, T y) {
   }
 }
 
-/// The maximum of packed pairs of 16-bit numbers.
+/// The maxima of the 16-bit numbers or the bytes that two words hold.
 template <class T>
-u32 maximum_of_pairs(u32 x, u32 y) {
-  if constexpr (__CUDA_ARCH__ < 800) {
+u32 maximum_of_words(u32 x, u32 y) {
+  if constexpr (sizeof(T) == 1) {
+    x = is_same<T, u8> ? __vmaxu4(x, y) : __vmaxs4(x, y);
+  } else if constexpr (__CUDA_ARCH__ < 800) {
     x = encode_pair<T>(maximum(decode<T>(x), decode<T>(y)), maximum(decode<T>(x >> 16), decode<T>(y >> 16)));
   } else if constexpr (is_same<T, f16>) {
     asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(x) : "r"(y));
@@ -192,6 +194,18 @@ inline f64 erf(f64 x) { return ::erf(x); }
 using ::ceil, ::cos, ::exp, ::expm1, ::floor, ::log, ::log1p, ::sin, ::sqrt, ::tanh;
 
 auto round(auto x) { return ::rint(x); }
+
+/// `round(x) + whole`, exactly if both are below 2^22, and else some number that is as far beyond any 16-bit code. Past
+/// 2^23 an f32 has no fraction, so the first addition rounds.
+inline f32 round_and_add(f32 x, f32 whole) {
+  constexpr f32 magic = 0x1.8p23f;
+  return (x + magic) + (whole - magic);
+}
+
+inline f32 quantise(f32 x, f32 zero_point, f32 low, f32 high) {
+  return minimum(maximum(round_and_add(x, zero_point), low), high);
+}
+
 bool equal(auto x, auto y) { return x == y; }
 bool less(auto x, auto y) { return x < y; }
 bool less_equal(auto x, auto y) { return x <= y; }

@@ -136,3 +136,14 @@ u32 encode_pair(f32 low, f32 high) {
   }
   return word;
 }
+
+/// `word << 16`, with two saturated bytes below that. From sm_86 on, the assembler makes one instruction of all this.
+template <class T>
+u32 shift_in_bytes(u32 word, f32 low, f32 high) {
+  if constexpr (is_same<T, u8>) {
+    asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(__float2int_rn(high)), "r"(__float2int_rn(low)));
+  } else {
+    asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(__float2int_rn(high)), "r"(__float2int_rn(low)));
+  }
+  return word;
+}

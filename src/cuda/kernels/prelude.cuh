@@ -89,6 +89,13 @@ struct Pack {
   Word<T> bits(int lane) const { return words[lane / per_word] >> shift(lane); }
   Compute<T> operator[](int lane) const { return decode<T>(bits(lane)); }
 
+  /// A byte as f32, without a conversion: it becomes the low bits of 2^23.
+  f32 real(int lane) const {
+    constexpr u32 bias = is_same<T, i8> ? 128 : 0;
+    const u32 bits = __byte_perm(words[lane / 4] ^ bias * 0x01010101, __float_as_uint(0x1p23f), 0x7650 + lane % 4);
+    return __uint_as_float(bits) - (0x1p23f + bias);
+  }
+
   /// The lane's bits were 0.
   void set_bits(int lane, Word<T> bits) { words[lane / per_word] |= bits << shift(lane); }
 
@@ -101,6 +108,17 @@ struct Pack {
       } else if (lane % 2 == 0) {
         pack.words[lane / 2] = encode_pair<T>(values[lane], values[lane + 1]);
       }
+    }
+    return pack;
+  }
+
+  /// Bytes from f32, rounded to nearest even and saturated. NaN gives 0.
+  static Pack saturated(const Lanes<f32, width>& values) {
+    Pack pack{};
+#pragma unroll
+    for (int lane = (width - 1) / 2 * 2; lane >= 0; lane -= 2) {
+      const f32 next = lane + 1 < width ? values[lane + 1] : 0;
+      pack.words[lane / 4] = shift_in_bytes<T>(pack.words[lane / 4], values[lane], next);
     }
     return pack;
   }

@@ -4,7 +4,7 @@
 // This is a persistent kernel. A block keeps `config::filters` filters in shared memory, and loops over tiles of output
 // pixels. For each tile it evaluates the patch of the image that the tile covers, once, with the channels padded to 4
 // or 8. One line of a window is then contiguous, so `ldmatrix` loads the operands straight from the patch, through rows
-// that overlap. If a max pool follows, the tiles overlap too, and only the maxima are stored.
+// that overlap. Windows of bytes are not aligned for that, and are loaded in words. If a max pool follows, the tiles overlap too, and only the maxima are stored.
 #include "stem_epilogues.cuh"
 #include "window.cuh"
 
@@ -14,7 +14,8 @@ using Pixel = Pack<Element, config::padded_channels>;
 constexpr int patch_pixels = config::patch_height * config::patch_width;
 constexpr int filter_pitch = config::filter_elements * sizeof(Element);
 constexpr int line_elements = config::taps_x * config::padded_channels;
-constexpr int line_steps = ceil_div(line_elements, 16);
+constexpr int step_elements = 2 * chunk_bytes / sizeof(Element);
+constexpr int line_steps = ceil_div(line_elements, step_elements);
 
 struct Patch {
   Index image, p, q;  ///< Of the tile's first pixel.
@@ -46,7 +47,7 @@ struct Patch {
 
   void put(const Arguments& args, Pixel* patch) const {
     for_each_pixel(args, [&](int i, int number, Index y, Index x) {
-      Lanes<f32, config::padded_channels> values{};
+      Lanes<Compute<Element>, config::padded_channels> values{};
       if (is_in_image(args, y, x)) {
 #pragma unroll
         for (int c = 0; c < config::channels; ++c) values[c] = Image::value(args, {image, y, x, c}, inputs[i][c], 0)[0];
@@ -72,30 +73,41 @@ inline void load_filters(const Arguments& args, u32 destination, Index first) {
   if constexpr (has_cp_async) cp_async_commit();
 }
 
+/// The operand `a` for 16 pixels of a line, whose first window starts at `line`, from its element `k` on.
+inline Lanes<u32, 4> load_windows(u32 line, int k) {
+  constexpr int window_pitch = config::stride_x * sizeof(Pixel);
+  line += k * sizeof(Element);
+  if constexpr (sizeof(Element) == 1) {
+    const u32 first = line + lane_id() / 4 * window_pitch + lane_id() % 4 * 4;
+    const auto word = [&](int pixel, int chunk) { return shared_at<u32>(first + pixel * window_pitch + chunk * chunk_bytes); };
+    return {word(0, 0), word(8, 0), word(0, 1), word(8, 1)};
+  } else {
+    const auto [run, chunk] = fragment_place<MmaOperand::a>();
+    Lanes<u32, 4> words = ldmatrix(line + (run * 8 + lane_id() % 8) * window_pitch + chunk * chunk_bytes);
+    // The padding of a window's line holds other pixels. Their weights are 0, but 0 times NaN is NaN, so they are
+    // cleared.
+#pragma unroll
+    for (int word = 0; word < 4; ++word) {
+      if (k + 16 > line_elements && k + word / 2 * 8 + lane_id() % 4 * 2 >= line_elements) words[word] = 0;
+    }
+    return words;
+  }
+}
+
 inline Accumulators multiply(u32 patch, u32 filters) {
   const u32 row = lane_id() % 8;
-  const auto [pixel_run, pixel_chunk] = fragment_place<MmaOperand::a>();
   const auto [filter_run, filter_chunk] = fragment_place<MmaOperand::b>();
-  const u32 first_pixel = warp_id() * config::lines_per_warp * config::stride_y * config::patch_width +
-                          (pixel_run * 8 + row) * config::stride_x;
-  patch += first_pixel * sizeof(Pixel) + pixel_chunk * chunk_bytes;
+  patch += warp_id() * config::lines_per_warp * config::stride_y * config::patch_width * sizeof(Pixel);
   filters += (filter_run * 8 + row) * filter_pitch + filter_chunk * chunk_bytes;
   Accumulators accum;
 #pragma unroll
   for (int step = 0; step < config::taps_y * line_steps; ++step) {
-    const int k = step % line_steps * 16;
+    const int k = step % line_steps * step_elements;
     Lanes<u32, 4> a[config::lines_per_warp], b[config::filters / 16];
 #pragma unroll
     for (int i = 0; i < config::lines_per_warp; ++i) {
       const int y = i * config::stride_y + step / line_steps * config::dilation_y;
-      a[i] = ldmatrix(patch + y * config::patch_width * sizeof(Pixel) + k * sizeof(Element));
-
-      // The padding of a window's line holds other pixels. Their weights are 0, but 0 times NaN is NaN, so they are
-      // cleared.
-#pragma unroll
-      for (int word = 0; word < 4; ++word) {
-        if (k + 16 > line_elements && k + word / 2 * 8 + lane_id() % 4 * 2 >= line_elements) a[i][word] = 0;
-      }
+      a[i] = load_windows(patch + y * config::patch_width * sizeof(Pixel), k);
     }
 #pragma unroll
     for (int j = 0; j < config::filters / 16; ++j) {

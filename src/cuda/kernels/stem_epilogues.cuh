@@ -9,6 +9,7 @@ constexpr int threads = config::warps * warp_size;
 constexpr int tile_width = 16;
 constexpr int tile_height = config::warps * config::lines_per_warp;
 
+using Accumulator = config::Accumulator;
 using Accumulators = WarpAccumulators<config::lines_per_warp, config::filters / 16>;
 
 /// Where a tile starts in the convolution's result.
@@ -45,12 +46,13 @@ class Epilogue {
     Pair pairs[Accumulators::lane_rows][Accumulators::lane_columns / 2];
     Accumulators::for_each_element([&](int i, int j) {
       if (j % 2 != 0) return;
-      // A pair outside the result reads its inputs from inside, and is then replaced by minus infinity.
+      // A pair outside the result reads its inputs from inside, and is then replaced by the lowest value.
       const auto [point, count] = locate(first + Accumulators::row_of(i), Accumulators::column_of(j));
       const Point at{count > 0 ? point[0] : 0, smaller(point[1], (args_.n - 1) & ~1)};
       const auto inputs = Link::read(args_, at, args_.n - at[1]);
-      const Pair pair = Pair::of(Link::value(args_, at, inputs, Lanes<f32, 2>{accum.at(i, j), accum.at(i, j + 1)}));
-      pairs[i][j / 2] = count > 0 ? pair : Pair::of(Lanes<f32, 2>{math::lowest<f32>(), math::lowest<f32>()});
+      const Pair pair = Link::value(args_, at, inputs, Lanes<Accumulator, 2>{accum.at(i, j), accum.at(i, j + 1)});
+      const auto lowest = math::lowest<config::Link>();
+      pairs[i][j / 2] = count > 0 ? pair : Pair::of(Lanes<Compute<config::Link>, 2>{lowest, lowest});
     });
     Accumulators::for_each_element([&](int i, int j) {
       if (j % 2 == 0) pairs[i][j / 2].store(place_of(first + Accumulators::row_of(i), Accumulators::column_of(j)));
@@ -86,7 +88,7 @@ class Epilogue {
   using Vector = Pack<config::Link, Outputs::width>;
 
   /// The padding avoids bank conflicts between the eight pixels that a warp deposits at once.
-  static constexpr int pitch = config::filters + 8;
+  static constexpr int pitch = config::filters + chunk_bytes / sizeof(config::Link);
   static_assert(tile_height * tile_width * pitch * sizeof(config::Link) <= config::patch_offset);
 
   static config::Link* place_of(int pixel, int column) {
@@ -100,8 +102,8 @@ class Epilogue {
       const int pixel = corner + tap / config::pool_size_x * tile_width + tap % config::pool_size_x;
       const Vector next = Vector::load(place_of(pixel, column));
 #pragma unroll
-      for (int word = 0; word < Outputs::width / 2; ++word) {
-        greatest.words[word] = math::maximum_of_pairs<config::Link>(greatest.words[word], next.words[word]);
+      for (int word = 0; word < Outputs::width / Vector::per_word; ++word) {
+        greatest.words[word] = math::maximum_of_words<config::Link>(greatest.words[word], next.words[word]);
       }
     }
     return greatest;
@@ -118,7 +120,7 @@ class Epilogue {
   void deposit(const Accumulators& accum) const {
     const int first = first_pixel_of_warp();
     accum.for_each_pair(
-        [&](int row, int column, f32 x, f32 y) { Shared::deposit(tile_accum(), first + row, column, x, y); });
+        [&](int row, int column, Accumulator x, Accumulator y) { Shared::deposit(tile_accum(), first + row, column, x, y); });
   }
 
   void write() { epilogue_.write(tile_accum()); }
@@ -127,7 +129,7 @@ class Epilogue {
   using Shared = TileEpilogue<tile_height * tile_width, config::filters, threads, 1, Locate>;
   static_assert(Shared::bytes <= config::patch_offset);
 
-  static f32* tile_accum() { return reinterpret_cast<f32*>(shared_memory); }
+  static Accumulator* tile_accum() { return reinterpret_cast<Accumulator*>(shared_memory); }
 
   Shared epilogue_;
 };

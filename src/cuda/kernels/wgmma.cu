@@ -1,10 +1,10 @@
 // A Matmul or an implicit-GEMM Conv on Hopper's WGMMA and TMA, as a warp-specialised kernel.
 //
 // Two producer threads, one for each operand, fill a pipeline of stages through TMA. A stage holds one k-tile, which is
-// 128 bytes of k. One or two consumer warpgroups multiply from the stages and run the epilogue. Two consumers either
-// split each tile's rows (cooperative), or take alternate tiles, so that one multiplies while the other stores
-// (ping-pong). With BATON_PERSISTENT, a block loops over many tiles. With BATON_BF16X3, the main loop is
-// wgmma_bf16x3.cuh's.
+// 128 bytes of k, or 64 for short rows of bytes. One or two consumer warpgroups multiply from the stages and run the
+// epilogue. Two consumers either split each tile's rows (cooperative), or take alternate tiles, so that one multiplies
+// while the other stores (ping-pong). With BATON_PERSISTENT, a block loops over many tiles. With BATON_BF16X3, the main
+// loop is wgmma_bf16x3.cuh's.
 //
 // If the product has few rows, a stage holds only those. WGMMA still reads 64 rows, which overlap other data, and the
 // results of the extra rows are never stored.
@@ -14,7 +14,7 @@
 #endif
 
 constexpr int consumer_warps = config::consumers * 4;
-constexpr int instructions_in_k_tile = 4;
+constexpr int instructions_in_k_tile = k_tile_bytes / 32;
 
 /// A memory-bound kernel triggers the next one only this many k-tiles before its last load. The next kernel's prefetch
 /// of its weights then keeps the memory busy while this one drains. 1 and 14 are slower on an H200.
@@ -28,8 +28,7 @@ void for_each_tile(const Arguments& args, const auto& visit) {
 #pragma unroll 1
   do {
     is_last = !BATON_PERSISTENT || number + clusters >= args.tiles;
-    visit(tile_at<config::cluster_m, config::cluster_n, config::cluster_split_k>(args, number, cluster_rank()),
-          is_last);
+    visit(own_tile(args, number), is_last);
     number += clusters;
   } while (!is_last);
 }
@@ -63,10 +62,10 @@ inline void consume(const Arguments& args, int consumer) {
   u32 count = 0;
   pdl_wait();
   for_each_tile(args, [&](const Tile& tile, bool /*is_last*/) {
-    Epilogue epilogue{args, tile};
+    Epilogue epilogue{args, tile, count++};
     Accumulators accum;
     multiplier.multiply(accum, state, tile.k_tiles);
-    epilogue.write(accum, count++);
+    epilogue.write(accum);
   });
   multiplier.close();
   Epilogue::close();
@@ -151,14 +150,14 @@ inline void consume(const Arguments& args, int consumer) {
     const u32 number = count++;
     if (number == 0) pdl_wait(!config::triggers_late);
     if (config::is_ping_pong && number % 2 != consumer) return state.skip(tile.k_tiles);
-    Epilogue epilogue{args, tile};
+    Epilogue epilogue{args, tile, config::is_ping_pong ? number / 2 : number};
     if (config::is_ping_pong && number > 0) named_barrier_sync(first_order_barrier + consumer, 2 * warpgroup_size);
     Accumulators accum;
     multiply(accum, state, tile.k_tiles, first_block, [&] {
       if (config::is_ping_pong && !is_last)
         named_barrier_arrive(first_order_barrier + 1 - consumer, 2 * warpgroup_size);
     });
-    epilogue.write(accum, config::is_ping_pong ? number / 2 : number);
+    epilogue.write(accum);
   });
   Epilogue::close();
 }
@@ -196,6 +195,10 @@ extern "C" __global__ void __launch_bounds__(config::threads, config::resident)
   } else {
     if constexpr (config::reallocates_registers) setmaxnreg_dec<40>();
     if (warp == first_producer && elect_one()) produce<LoaderA>(args);
+#if BATON_INTERLEAVES
+    if (warp == first_producer + 1 && elect_one()) produce<InterleavingLoaderB>(args);
+#else
     if (warp == first_producer + 1 && elect_one()) produce<LoaderB>(args);
+#endif
   }
 }

@@ -23,51 +23,47 @@ inline Mbarrier epilogue_barrier(int warp) {
 /// The persistent kernel's epilogue, for one output with contiguous columns. Each warp evaluates the epilogue in
 /// registers, one TMA box of 16 rows at a time. It leaves the box in one of its store stages in shared memory, from
 /// where TMA stores it during the next tile's main loop. A residual with the output's layout is loaded by TMA into the
-/// same stages beforehand.
+/// same stages beforehand. If there are two sets of them, it arrives a whole tile ahead.
+///
+/// A box of bytes may have twice as many columns as the registers have inputs for, and is then evaluated in two parts.
 class Epilogue {
  public:
-  Epilogue(const Arguments& args, const Tile& tile) : args_(args), tile_(tile), row_(tile.row + first_row_of_warp()) {
-#if BATON_TMA_RESIDUAL
-    if (lane_id() == 0) {
-      tma_store_wait<0>();
-      const Mbarrier arrived = epilogue_barrier(warp_);
-      arrived.arrive_expect_tx(boxes * box_bytes);
-#pragma unroll
-      for (int box = 0; box < boxes; ++box) {
-        const u32 destination = shared_address(slot(box));
-        if (args.streams_outputs != 0) {
-          tma_load<false, true>(destination, arrived, args.input_map, box_at(box));
-        } else {
-          tma_load<false, false>(destination, arrived, args.input_map, box_at(box));
-        }
-      }
-    }
-#endif
+  /// `turn` counts the tiles that this warp has written.
+  Epilogue(const Arguments& args, const Tile& tile, u32 turn) : args_(args), tile_(tile), turn_(turn) {
+    if (config::stage_sets == 1 || turn == 0) load_residual(tile, turn);
     read(0, next_);
   }
 
-  /// `turn` counts the tiles that this warp has written.
-  void write(const Accumulators& accum, u32 turn) {
-    if constexpr (BATON_TMA_RESIDUAL) epilogue_barrier(warp_).wait(turn % 2);
-    // A long epilogue, unrolled over the whole tile, would not fit the instruction cache.
-#pragma unroll(config::unrolls_boxes ? boxes : 1)
-    for (int box = 0; box < boxes; ++box) {
-      Accumulator results[2 * pairs];
-      take_box(accum, box, results);
-      BoxInputs inputs = next_;
-      read(smaller(box + 1, boxes - 1), next_);
-      if (BATON_TMA_STORE && !BATON_TMA_RESIDUAL && lane_id() == 0) tma_store_wait<config::store_stages - 1>();
+  void write(const Accumulators& accum) {
+    if constexpr (BATON_TMA_RESIDUAL) epilogue_barrier(warp_).wait(turn_ % 2);
+    if constexpr (config::stage_sets > 1) {
       __syncwarp();
-#if BATON_TMA_RESIDUAL
-      load_pairs(box, [&](int pair) -> auto& { return inputs.pairs[pair].supplied; });
-#endif
-      Outputs::Values values[pairs];
-#pragma unroll
-      for (int pair = 0; pair < pairs; ++pair) {
-        values[pair] = Outputs::evaluate(args_, target_of(box, pair).point, inputs.pairs[pair], results + 2 * pair);
+      const Index next = tile_number(config::is_ping_pong ? 2 * (turn_ + 1) + warp_ / 4 : turn_ + 1);
+      if (next < args_.tiles) load_residual(own_tile(args_, next), turn_ + 1);
+    }
+    // A long epilogue, unrolled over the whole tile, would not fit the instruction cache.
+#pragma unroll(config::unrolls_boxes ? parts : 1)
+    for (int part = 0; part < parts; ++part) {
+      Accumulator results[part_elements];
+      take_part(accum, part, results);
+      PartInputs inputs = next_;
+      if constexpr (reads_early) read_after(part);
+      if (part % parts_in_box == 0) {
+        if (BATON_TMA_STORE && !BATON_TMA_RESIDUAL && lane_id() == 0) tma_store_wait<config::store_stages - 1>();
+        __syncwarp();
       }
-      store_pairs(box, values);
-      drain(box);
+#if BATON_TMA_RESIDUAL
+      load_vectors(part, [&](int vector) -> auto& { return inputs.vectors[vector].supplied; });
+#endif
+      Outputs::Values values[vectors];
+#pragma unroll
+      for (int vector = 0; vector < vectors; ++vector) {
+        values[vector] = Outputs::evaluate(args_, target_of(part, vector).point, inputs.vectors[vector],
+                                           results_of(results, vector));
+      }
+      if constexpr (!reads_early) read_after(part);
+      store_vectors(part, values);
+      if ((part + 1) % parts_in_box == 0) drain(part / parts_in_box);
     }
   }
 
@@ -81,87 +77,140 @@ class Epilogue {
 
   static constexpr int row_bytes = config::box_columns * sizeof(Element);
   static constexpr int box_bytes = 16 * row_bytes;
-  static constexpr int boxes_across = config::tile_n / config::box_columns;
-  static constexpr int boxes = row_blocks * boxes_across;
-  static constexpr int pairs = config::box_columns / 4;
+  static constexpr int boxes = row_blocks * config::tile_n / config::box_columns;
+  static constexpr int part_columns = smaller(config::box_columns, 64);
+  static constexpr int parts_in_box = config::box_columns / part_columns;
+  static constexpr int parts = boxes * parts_in_box;
+  static constexpr int part_elements = part_columns / 2;  // Of a lane.
+  static constexpr int width = Outputs::width;  // A pair of columns, or more if the loader of `b` interleaves them.
+  static constexpr int vectors = part_elements / width;
 
-  struct BoxInputs {
-    Outputs::Inputs pairs[Epilogue::pairs];
+  /// Whether the next part's inputs load while this one's are in use. Quantised layers have too many for the registers.
+  static constexpr bool reads_early = width == 2;
+
+  struct PartInputs {
+    Outputs::Inputs vectors[Epilogue::vectors];
   };
 
-  static int row_of(int pair) { return pair % 2 * 8 + lane_id() / 4; }
-  static int column_of(int pair) { return pair / 2 * 8 + lane_id() % 4 * 2; }
+  /// Boxes go down before they go across, so that what depends on the column alone is read once.
+  static int block_of(int box) { return box % row_blocks; }
+  static int column_of_box(int box) { return box / row_blocks * config::box_columns; }
+
+  /// Within a box.
+  static int column_of_part(int part) { return part % parts_in_box * part_columns; }
+  static int row_of(int vector) { return vector % 2 * 8 + lane_id() / 4; }
+  static int column_of(int part, int vector) { return column_of_part(part) + (vector / 2 * 4 + lane_id() % 4) * width; }
+
+  static Lanes<Accumulator, width> results_of(const Accumulator (&part)[part_elements], int vector) {
+    Lanes<Accumulator, width> results;
+#pragma unroll
+    for (int i = 0; i < width; ++i) results[i] = part[vector / 2 * 2 * width + i / 2 * 4 + vector % 2 * 2 + i % 2];
+    return results;
+  }
 
   /// TMA's swizzle for rows of this length.
   static u32 offset_of(u32 row, u32 column) {
     return row * row_bytes + (column * sizeof(Element) ^ row * row_bytes / 128 % (row_bytes / 16) * 16);
   }
 
-  u8* slot(int box) const {
+  u8* slot(int box, u32 turn) const {
+    const int set = warp_ * config::stage_sets + turn % config::stage_sets;
     return shared_memory + config::epilogue_offset +
-           (warp_ * config::store_stages + box % config::store_stages) * box_bytes;
+           (set * config::store_stages + box % config::store_stages) * box_bytes;
   }
+  u8* slot(int box) const { return slot(box, turn_); }
 
-  u8* place_of(int box, int pair) const { return slot(box) + offset_of(row_of(pair), column_of(pair)); }
+  u8* place_of(int part, int vector) const {
+    return slot(part / parts_in_box) + offset_of(row_of(vector), column_of(part, vector));
+  }
 
   /// Four pairs of 16-bit elements, from `pair` on, move as four matrices.
   u32 matrices_of(int box, int pair) const {
     return shared_address(slot(box)) + offset_of(lane_id() % 16, pair * 4 + lane_id() / 16 * 8);
   }
 
-  void load_pairs(int box, const auto& pack_of) const {
+  void load_vectors(int part, const auto& pack_of) const {
 #pragma unroll
-    for (int pair = 0; pair < pairs; pair += sizeof(Element) == 2 ? 4 : 1) {
+    for (int vector = 0; vector < vectors; vector += sizeof(Element) == 2 ? 4 : 1) {
       if constexpr (sizeof(Element) == 2) {
-        const Lanes<u32, 4> words = ldmatrix(matrices_of(box, pair));
+        const Lanes<u32, 4> words = ldmatrix(matrices_of(part, vector));
 #pragma unroll
-        for (int i = 0; i < 4; ++i) pack_of(pair + i).words[0] = words[i];
+        for (int i = 0; i < 4; ++i) pack_of(vector + i).words[0] = words[i];
       } else {
-        pack_of(pair) = pack_of(pair).load(place_of(box, pair));
+        pack_of(vector) = pack_of(vector).load(place_of(part, vector));
       }
     }
   }
 
-  void store_pairs(int box, const Outputs::Values (&values)[pairs]) const {
+  void store_vectors(int part, const Outputs::Values (&values)[vectors]) const {
 #pragma unroll
-    for (int pair = 0; pair < pairs; pair += sizeof(Element) == 2 ? 4 : 1) {
+    for (int vector = 0; vector < vectors; vector += sizeof(Element) == 2 ? 4 : 1) {
       if constexpr (sizeof(Element) == 2) {
-        const auto word = [&](int i) { return values[pair + i].output0.words[0]; };
-        stmatrix(matrices_of(box, pair), {word(0), word(1), word(2), word(3)});
+        const auto word = [&](int i) { return values[vector + i].output0.words[0]; };
+        stmatrix(matrices_of(part, vector), {word(0), word(1), word(2), word(3)});
       } else {
-        values[pair].output0.store(place_of(box, pair));
+        values[vector].output0.store(place_of(part, vector));
       }
     }
   }
 
-  /// Registers can't be indexed at run time, so each box has a branch that copies its own.
-  static void take_box(const Accumulators& accum, int box, Accumulator (&results)[2 * pairs]) {
+  /// Registers can't be indexed at run time, so each part has a branch that copies its own.
+  static void take_part(const Accumulators& accum, int part, Accumulator (&results)[part_elements]) {
 #pragma unroll
-    for (int each = 0; each < boxes; ++each) {
-      if (each != box) continue;
+    for (int each = 0; each < parts; ++each) {
+      if (each != part) continue;
+      const int box = each / parts_in_box;
 #pragma unroll
-      for (int i = 0; i < 2 * pairs; ++i) results[i] = accum[each / boxes_across][each % boxes_across * 2 * pairs + i];
+      for (int i = 0; i < part_elements; ++i)
+        results[i] = accum[block_of(box)][(column_of_box(box) + column_of_part(each)) / 2 + i];
       if constexpr (!config::unrolls_boxes) fence_accumulators(results);
     }
   }
 
-  Index first_row(int box) const { return row_ + box / boxes_across * 64; }
-  Index first_column(int box) const { return tile_.column + box % boxes_across * config::box_columns; }
-  Box box_at(int box) const { return box_in_batch(args_, tile_.batch, first_column(box), first_row(box)); }
+  Index first_row(const Tile& tile, int box) const { return tile.row + row_in_tile_ + block_of(box) * 64; }
+  Index first_row(int box) const { return first_row(tile_, box); }
+  Index first_column(int box) const { return tile_.column + column_of_box(box); }
+  Box box_at(const Tile& tile, int box) const {
+    return box_in_batch(args_, tile.batch, tile.column + column_of_box(box), first_row(tile, box));
+  }
 
-  /// A pair outside the output is clamped to one inside, so that its loads are safe. It is never stored.
-  Target target_of(int box, int pair) const {
-    const Index column = smaller(first_column(box) + column_of(pair), (args_.n - 1) & ~1);
-    const Index row = smaller(first_row(box) + row_of(pair), args_.m - 1);
+  /// A vector outside the output is clamped to one inside, so that its loads are safe. It is never stored.
+  Target target_of(int part, int vector) const {
+    const int box = part / parts_in_box;
+    const Index column = smaller(first_column(box) + column_of(part, vector), (args_.n - 1) & -width);
+    const Index row = smaller(first_row(box) + row_of(vector), args_.m - 1);
     return {output_point(args_, tile_, row, column), args_.n - column};
   }
 
-  void read(int box, BoxInputs& inputs) const {
+  void read(int part, PartInputs& inputs) const {
 #pragma unroll
-    for (int pair = 0; pair < pairs; ++pair) {
-      const Target target = target_of(box, pair);
-      inputs.pairs[pair] = Outputs::read(args_, target.point, target.count);
+    for (int vector = 0; vector < vectors; ++vector) {
+      const Target target = target_of(part, vector);
+      inputs.vectors[vector] = Outputs::read(args_, target.point, target.count);
     }
+  }
+
+  void read_after(int part) {
+    const bool keeps_columns = parts_in_box == 1 && (part + 1) % row_blocks != 0;
+    if (!Outputs::reads_by_column || !keeps_columns) read(smaller(part + 1, parts - 1), next_);
+  }
+
+  void load_residual(const Tile& tile, u32 turn) const {
+#if BATON_TMA_RESIDUAL
+    if (lane_id() != 0) return;
+    tma_store_wait<0>();
+    const Mbarrier arrived = epilogue_barrier(warp_);
+    arrived.arrive_expect_tx(boxes * box_bytes);
+#pragma unroll
+    for (int box = 0; box < boxes; ++box) {
+      const u32 destination = shared_address(slot(box, turn));
+      if (args_.streams_outputs != 0) {
+        tma_load<false, true>(destination, arrived, args_.input_map, box_at(tile, box));
+      } else {
+        tma_load<false, false>(destination, arrived, args_.input_map, box_at(tile, box));
+      }
+    }
+#endif
   }
 
 #if BATON_TMA_STORE
@@ -170,9 +219,9 @@ class Epilogue {
     __syncwarp();
     if (lane_id() != 0) return;
     if (args_.streams_outputs != 0) {
-      tma_store<true>(shared_address(slot(box)), args_.output_map, box_at(box));
+      tma_store<true>(shared_address(slot(box)), args_.output_map, box_at(tile_, box));
     } else {
-      tma_store<false>(shared_address(slot(box)), args_.output_map, box_at(box));
+      tma_store<false>(shared_address(slot(box)), args_.output_map, box_at(tile_, box));
     }
   }
 #else
@@ -197,22 +246,23 @@ class Epilogue {
 
   const Arguments& args_;
   Tile tile_;
-  Index row_;
+  u32 turn_;
   int warp_ = warp_id();
-  BoxInputs next_;
+  int row_in_tile_ = first_row_of_warp();
+  PartInputs next_;
 };
 #else
 /// The general epilogue, for a block with one tile and any outputs. With cluster split-K, each block of the cluster
 /// finishes some of the tile's rows, and the others send it their partial sums through distributed shared memory.
 class Epilogue {
  public:
-  Epilogue(const Arguments& args, const Tile& tile) : epilogue_(args, Locate{args, tile}) {
+  Epilogue(const Arguments& args, const Tile& tile, u32 /*turn*/) : epilogue_(args, Locate{args, tile}) {
     if (config::cluster_split_k > 1 && threadIdx.x == 0) {
       epilogue_barrier(0).arrive_expect_tx((config::cluster_split_k - 1) * bytes_finished_by(cluster_rank()));
     }
   }
 
-  void write(const Accumulators& accum, u32 /*turn*/) {
+  void write(const Accumulators& accum) {
     deposit(accum);
     if constexpr (config::cluster_split_k > 1) exchange();
     epilogue_.write(tile_accum());

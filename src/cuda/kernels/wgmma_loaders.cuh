@@ -94,8 +94,36 @@ class MatrixLoader : public Operand {
   Box first_;
 };
 
+#if BATON_INTERLEAVES
+/// WGMMA gives a lane two of every eight columns, which as bytes are too few to store well. So this loads each 64 lines
+/// of `b` in another order, in which a lane's pairs are 16 neighbouring columns. The tensor map's axes are k, the line
+/// in a pair, the lane, and the pair. A Conv's k-tile may run on into the next tap, since `a` has zeros there.
+class InterleavingLoaderB : public OperandB {
+ public:
+  InterleavingLoaderB(const Arguments& args, const Tile& tile) : args_(args), column_(tile.column) {}
+
+  void load(u32 panel, Mbarrier full, Index k_tile) const {
 #if BATON_CONV
-/// A k-tile of a Conv is 128 bytes of channels at one position of the window.
+    const auto [position, k_tile_in_tap] = divide(k_tile, args_.k_tiles_in_tap);
+    const int k = position * args_.group_channels + k_tile_in_tap * depth;
+#else
+    const int k = k_tile * depth;
+#endif
+#pragma unroll
+    for (int own = 0; own < lines / shares; own += 64) {
+      const int line = share() * (lines / shares) + own;
+      load_share<OperandB>(args_, panel + line * k_tile_bytes, full, {k, 0, int(u32(column_ + line) / 16), 0});
+    }
+  }
+
+ private:
+  const Arguments& args_;
+  Index column_;
+};
+#endif
+
+#if BATON_CONV
+/// A k-tile of a Conv is a run of channels at one position of the window.
 class LoaderA : public OperandA {
  public:
   LoaderA(const Arguments& args, const Tile& tile) : args_(args), corner_(corner_of(args, tile.row + first_row())) {}

@@ -5,8 +5,8 @@
 
 #include "backend/printer.hpp"
 #include "core/lazy.hpp"
-#include "cuda/routes/fast_math.hpp"
 #include "cuda/routes/lanes.hpp"
+#include "cuda/routes/quantising.hpp"
 #include "problem/slots.hpp"
 
 namespace baton::cuda {
@@ -146,14 +146,15 @@ Text ExprWriter::lane_stride(int slot, const Operand& operand) {
   return kernel_.size({"lane_stride", slot}, operand.strides.back());
 }
 
-Text ExprWriter::read_leaf(int input) {
+Text ExprWriter::read_leaf(int input, bool is_real) {
   const Operand& operand = kernel_.spec().problem.inputs[input];
   const bool is_supplied = supplied_ == input;
   const bool is_broadcast = !is_supplied && knows_last_stride() && operand.strides.back() == 0;
   const Text member = is_supplied ? kernel_.text("supplied") : kernel_.text("input{}", input);
   if (std::ranges::count(read_inputs_, input) == 0) {
     read_inputs_.push_back(input);
-    reads_by_column_ &= merged_stride(operand, 0, operand.rank() - 1) == 0 && (operand.constant || !is_standby());
+    reads_by_column_ &=
+        is_supplied || (merged_stride(operand, 0, operand.rank() - 1) == 0 && (operand.constant || !is_standby()));
     const Text pack = kernel_.text("Pack<{}, {}>", operand.dtype, is_broadcast ? "1" : "width");
     members_ += kernel_.text(" {} {};", pack, member);
     if (!is_supplied) {
@@ -162,6 +163,7 @@ Text ExprWriter::read_leaf(int input) {
                              is_broadcast || is_vector(operand, space_.width), address, lane_stride(input, operand));
     }
   }
+  if (is_real) return kernel_.text("inputs.{}.real({})", member, is_broadcast ? "0" : "lane");
   return kernel_.text("inputs.{}[{}]", member, is_broadcast ? "0" : "lane");
 }
 
@@ -197,7 +199,7 @@ Text ExprWriter::leaf_text(const Instruction& instruction) {
   switch (instruction.op) {
     case Op::scalar: return kernel_.scalar(slot, instruction.dtype);
     case Op::index: return kernel_.text("{}{}", index_along(slot), slot == space_.shape.size() - 1 ? " + lane" : "");
-    case Op::read: return read_leaf(slot);
+    case Op::read: return read_leaf(slot, instruction.dtype != kernel_.spec().problem.inputs[slot].dtype);
     case Op::load: return load_leaf(instruction);
     default:
       if (has_lane_results_) return kernel_.text("results.result{}[lane]", slot);
@@ -207,14 +209,21 @@ Text ExprWriter::leaf_text(const Instruction& instruction) {
   }
 }
 
-Text ExprWriter::lane_loop(std::span<const Expr> roots) {
-  const Listing listing = flatten(roots);
-  std::vector<std::string_view> functions = fast_math_functions(listing);
-  if (!functions.empty() && !kernel_.uses_fast_math()) functions.clear();
-
+Text ExprWriter::lane_loop(std::span<const Expr> roots, std::span<const DType> stored) {
+  Listing listing = flatten(roots);
   std::optional<LanePatterns> patterns;
   if (space_.width > 1 && !is_standby() && contains(roots, Op::load))
     patterns.emplace(kernel_.spec().problem, listing, space_.shape.size() - 1);
+
+  std::vector<std::string_view> functions;
+  if (may_gain_from_fast_math(listing)) use_fast_math(listing, functions, kernel_.fast_math());
+  simplify_quantising(listing, functions);
+  Text packs;
+  for (int root = 0; root < std::ssize(stored); ++root) {
+    const bool saturates = leave_saturating_to_store(listing, functions, root, stored[root]);
+    packs += kernel_.text("    const auto pack{0} = Pack<{1}, width>::{2}(root{0});\n", root, stored[root],
+                          saturates ? "saturated" : "of");
+  }
 
   // Leaves declare arguments, so they are written even where nothing is printed.
   Text declarations;
@@ -237,11 +246,12 @@ Text ExprWriter::lane_loop(std::span<const Expr> roots) {
   }
 
   for (std::size_t root = 0; root < roots.size(); ++root) {
-    declarations += kernel_.text("    Lanes<{}, width> root{};\n", compute_type(roots[root].dtype()), root);
+    const DType dtype = compute_type(listing.instructions[listing.roots[root]].dtype);
+    declarations += kernel_.text("    Lanes<{}, width> root{};\n", dtype, root);
     body += kernel_.text("\n      root{}[lane] = v{};", root, listing.roots[root]);
   }
-  return kernel_.text("{}#pragma unroll\n    for (int lane = 0; lane < width; ++lane) {{\n      {}\n    }}\n",
-                      declarations, body);
+  return kernel_.text("{}#pragma unroll\n    for (int lane = 0; lane < width; ++lane) {{\n      {}\n    }}\n{}",
+                      declarations, body, packs);
 }
 
 void ExprWriter::value(const Name& function, const Expr& value) {
@@ -251,9 +261,17 @@ void ExprWriter::value(const Name& function, const Expr& value) {
       function, lane_loop({&value, 1}));
 }
 
+void ExprWriter::packed_value(const Name& function, const Output& output) {
+  functions_ += kernel_.text(
+      "  static auto {}(const Arguments& args, Point at, const Inputs& inputs, const auto& results) {{\n"
+      "{}    return pack0;\n  }}\n",
+      function, lane_loop({&output.value, 1}, {&output.operand.dtype, 1}));
+}
+
 void ExprWriter::outputs(const std::vector<int>& numbers) {
   const Problem& problem = kernel_.spec().problem;
   std::vector<Expr> roots;
+  std::vector<DType> dtypes;
   Text members;
   Text packs;
   Text stores;
@@ -261,19 +279,20 @@ void ExprWriter::outputs(const std::vector<int>& numbers) {
     const Operand& operand = problem.outputs[number].operand;
     const int slot = static_cast<int>(problem.inputs.size()) + number;
     members += kernel_.text(" Pack<{}, width> output{};", operand.dtype, number);
-    packs += kernel_.text("Pack<{}, width>::of(root{}), ", operand.dtype, roots.size());
+    packs += kernel_.text("pack{}, ", roots.size());
     stores += kernel_.text("    values.output{0}.store<{1}>(output{0}(args, at), {2}, lanes(count));\n", number,
                            is_vector(operand, space_.width), lane_stride(slot, operand));
     functions_ += kernel_.text("  static auto output{}(const Arguments& args, Point at) {{ return {}; }}\n", number,
                                address_of(slot, operand));
     roots.push_back(problem.outputs[number].value);
+    dtypes.push_back(operand.dtype);
   }
   functions_ += kernel_.text(
       "  static constexpr bool has_outputs = {};\n  struct Values {{{} }};\n"
       "  static Values evaluate(const Arguments& args, Point at, const Inputs& inputs, const auto& results) {{\n"
       "{}    return {{{}}};\n  }}\n"
       "  static void write(const Arguments& args, Point at, Index count, const Values& values) {{\n{}  }}\n",
-      !numbers.empty(), members, lane_loop(roots), packs, stores);
+      !numbers.empty(), members, lane_loop(roots, dtypes), packs, stores);
 }
 
 void ExprWriter::all_outputs() {

@@ -37,6 +37,9 @@ class ExprWriter {
 
   void value(const Name& function, const Expr& value);
 
+  /// As `value`, but the function returns a Pack that is rounded to the output's dtype.
+  void packed_value(const Name& function, const Output& output);
+
   /// The spec's outputs with these numbers. Each also gets a function `outputN(args, point)`, for its address.
   void outputs(const std::vector<int>& numbers);
   void all_outputs();
@@ -65,13 +68,15 @@ class ExprWriter {
 
   Text address_of(int slot, const Operand& operand);
   Text lane_stride(int slot, const Operand& operand);
-  Text read_leaf(int input);
+  /// With `is_real`, a byte is converted to f32.
+  Text read_leaf(int input, bool is_real);
   /// With an `axis_of_lanes`, lane 0 loads the whole vector into the variable `vector`.
   Text load_leaf(const Instruction& load, std::optional<int> axis_of_lanes = {}, const Text& vector = {});
   Text leaf_text(const Instruction& instruction);
 
-  /// A loop that leaves the lanes of root `i` in `rootI`.
-  Text lane_loop(std::span<const Expr> roots);
+  /// A loop that leaves the lanes of root `i` in `rootI`. If the roots are to be stored as the dtypes `stored`, they are
+  /// then rounded into `packI`.
+  Text lane_loop(std::span<const Expr> roots, std::span<const DType> stored = {});
 
   KernelWriter& kernel_;
   Name name_;

@@ -3,20 +3,40 @@
 #include <algorithm>
 #include <cmath>
 
+#include "problem/quantising.hpp"
+
 namespace baton::cuda {
 namespace {
 
-bool is_narrow_float(const Output& output) {
+bool is_narrow(const Output& output) {
+  const Expr& value = output.value;
+  if (value.op() == Op::cast && quantising_to_bytes(value.arguments().front())) return true;
   return is_floating(output.operand.dtype) && size_of(output.operand.dtype) <= 2;
+}
+
+bool is_integer_product(const Problem& problem) {
+  return (problem.as<Matmul>() != nullptr || problem.as<Conv>() != nullptr) && !is_floating(result_type(problem));
 }
 
 /// Whether a floating value goes into a discontinuous function, where its last bit matters, as in `floor(6 / 3)`.
 bool has_steps(const Problem& problem) {
   constexpr std::array stepping{Op::floor, Op::ceil, Op::round, Op::remainder};
+  const std::vector<Expr> values = all_values(problem);
+  // A division that is left in front of quantising must be exact.
+  const auto divides = [](const Expr& value) {
+    bool is_so = false;
+    for_each_node(value, [&](const Expr& node) {
+      is_so |= node.op() == Op::round && node.arguments().front().op() == Op::divide;
+    });
+    return is_so;
+  };
+  const bool tolerates_codes = is_integer_product(problem) && std::ranges::none_of(values, divides);
+  const std::vector<const void*> exempt = tolerates_codes ? quantising_nodes(values) : std::vector<const void*>{};
   bool has_step = false;
-  for_each_node(all_values(problem), [&](const Expr& node) {
+  for_each_node(values, [&](const Expr& node) {
     const bool takes_float = !node.arguments().empty() && is_floating(node.arguments().front().dtype());
-    has_step |= takes_float && (!is_floating(node.dtype()) || std::ranges::count(stepping, node.op()) > 0);
+    has_step |= takes_float && (!is_floating(node.dtype()) || std::ranges::count(stepping, node.op()) > 0) &&
+                std::ranges::count(exempt, node.identity()) == 0;
   });
   return has_step;
 }
@@ -38,25 +58,55 @@ bool only_meets_one(const Listing& listing, int number, double scale = 1) {
   return true;
 }
 
-}  // namespace
-
-bool allows_fast_math(const Problem& problem) {
-  return std::ranges::all_of(problem.outputs, is_narrow_float) && !has_steps(problem);
+/// The argument of an addition that is a product which nothing else uses.
+std::optional<int> product_to_contract(const Listing& listing, const Instruction& sum) {
+  for (const int side : {1, 0}) {
+    const int number = sum.arguments[side];
+    auto uses = std::ranges::count(listing.roots, number);
+    for (const Instruction& user : listing.instructions) uses += std::ranges::count(user.arguments, number);
+    if (listing.instructions[number].op == Op::multiply && uses == 1) return side;
+  }
+  return std::nullopt;
 }
 
-std::vector<std::string_view> fast_math_functions(const Listing& listing) {
-  std::vector<std::string_view> names;
-  const auto replace = [&](int number, std::string_view name) {
-    names.resize(listing.instructions.size());
-    names[number] = name;
-  };
-  for (int number = 0; number < std::ssize(listing.instructions); ++number) {
+bool is_integer_result(const Instruction& instruction) {
+  return instruction.op == Op::result && !is_floating(instruction.dtype);
+}
+
+}  // namespace
+
+FastMath fast_math_of(const Problem& problem) {
+  const bool are_narrow = std::ranges::all_of(problem.outputs, is_narrow);
+  if ((!are_narrow && !is_integer_product(problem)) || has_steps(problem)) return FastMath::none;
+  return are_narrow ? FastMath::approximation : FastMath::contraction;
+}
+
+bool may_gain_from_fast_math(const Listing& listing) {
+  return std::ranges::any_of(listing.instructions, [](const Instruction& instruction) {
+    const bool is_costly = instruction.op == Op::divide || instruction.op == Op::erf;
+    return (is_costly && instruction.dtype == DType::f32) || is_integer_result(instruction);
+  });
+}
+
+void use_fast_math(Listing& listing, std::vector<std::string_view>& functions, FastMath allowed) {
+  if (allowed == FastMath::none) return;
+  const int count = static_cast<int>(listing.instructions.size());
+  functions.resize(count);
+  for (int number = 0; number < count && allowed == FastMath::approximation; ++number) {
     const Instruction& instruction = listing.instructions[number];
-    if (compute_type(instruction.dtype) != DType::f32) continue;
-    if (instruction.op == Op::divide) replace(number, "divide_approx");
-    if (instruction.op == Op::erf && only_meets_one(listing, number)) replace(number, "erf_for_gelu");
+    if (instruction.dtype != DType::f32) continue;
+    if (instruction.op == Op::divide) functions[number] = "divide_approx";
+    if (instruction.op == Op::erf && only_meets_one(listing, number)) functions[number] = "erf_for_gelu";
   }
-  return names;
+  if (std::ranges::none_of(listing.instructions, is_integer_result)) return;
+  for (int number = 0; number < count; ++number) {
+    Instruction& sum = listing.instructions[number];
+    const auto side = sum.op == Op::add && sum.dtype == DType::f32 ? product_to_contract(listing, sum) : std::nullopt;
+    if (!side) continue;
+    const BasicDims<int> factors = listing.instructions[sum.arguments[*side]].arguments;
+    sum.arguments = {factors[0], factors[1], sum.arguments[1 - *side]};
+    functions[number] = "multiply_add";
+  }
 }
 
 }  // namespace baton::cuda

@@ -3,7 +3,6 @@
 #include <bit>
 #include <cstring>
 
-#include "cuda/routes/fast_math.hpp"
 #include "problem/chain.hpp"
 
 namespace baton::cuda {
@@ -60,12 +59,12 @@ KernelWriter::KernelWriter(const KernelSpec& spec, std::string name) : spec_(&sp
 
 void KernelWriter::continue_with(const KernelSpec& spec) {
   spec_ = &spec;
-  uses_fast_math_.reset();
+  fast_math_.reset();
 }
 
-bool KernelWriter::uses_fast_math() {
-  if (!uses_fast_math_) uses_fast_math_ = allows_fast_math(spec_->problem);
-  return *uses_fast_math_;
+FastMath KernelWriter::fast_math() {
+  if (!fast_math_) fast_math_ = fast_math_of(spec_->problem);
+  return *fast_math_;
 }
 
 void KernelWriter::bool_setting(const Name& name, bool value) {

@@ -4,6 +4,7 @@
 // source (see source_text.hpp). The source is printed in a second run, and only if no loaded kernel has that hash.
 #pragma once
 
+#include "cuda/routes/fast_math.hpp"
 #include "cuda/routes/kernel_sequence.hpp"
 #include "cuda/routes/source_text.hpp"
 
@@ -48,7 +49,7 @@ class KernelWriter {
   const KernelSpec& spec() const { return *spec_; }
   /// What is written from now on is for `spec`, whose slots mean the same as those used so far.
   void continue_with(const KernelSpec& spec);
-  bool uses_fast_math();  ///< See fast_math.hpp.
+  FastMath fast_math();
 
   /// Like `formatted`, but it only hashes unless the spec prints.
   template <class... Values>
@@ -94,7 +95,7 @@ class KernelWriter {
   std::size_t declare(const Text& type, const Name& name, int bytes, int alignment = 8);
 
   const KernelSpec* spec_;
-  std::optional<bool> uses_fast_math_;
+  std::optional<FastMath> fast_math_;
   Kernel kernel_;
   Text macros_, settings_, members_, code_;
   std::vector<std::uint64_t> declared_;

@@ -11,7 +11,7 @@ namespace {
 constexpr std::string_view stem_family = "cuda.stem";
 constexpr std::string_view pooled_family = "cuda.pooled_stem";
 constexpr int tile_width = 16;
-constexpr int element_bytes = 2;
+constexpr int step_bytes = 32;  // Of k, in one `mma.sync`.
 
 // Limits on a thread's registers for prefetching a patch, and on the `mma.sync` steps that are unrolled.
 constexpr int64_t max_values_in_flight = 48;
@@ -28,7 +28,8 @@ struct Tiles {
   int warps = 0;
   int lines_per_warp = 0;
   int filters = 0;
-  int64_t channels = 0;  ///< Padded, so that each window starts at a multiple of 16 bytes.
+  int element_bytes = 0;
+  int64_t channels = 0;  ///< Padded, so that each window starts at a multiple of 16 bytes, or for bytes of 4.
   int64_t line_elements = 0;
   int64_t patch_height = 0;
   int64_t patch_width = 0;
@@ -36,18 +37,21 @@ struct Tiles {
 
   int height() const { return warps * lines_per_warp; }
   int64_t patch_offset() const { return int64_t{height()} * tile_width * (filters + 8) * 4; }
-  int64_t filters_offset() const { return patch_offset() + patch_height * patch_width * channels * element_bytes; }
+  int64_t filters_offset() const {
+    return patch_offset() + round_up(patch_height * patch_width * channels * element_bytes, full_alignment);
+  }
   int64_t shared_bytes() const { return filters_offset() + filters * filter_elements * element_bytes; }
 };
 
 Tiles tiles_for(const Conv& conv, int warps, int lines_per_warp) {
   const Window& window = conv.window;
   Tiles tiles{warps, lines_per_warp, static_cast<int>(std::min<int64_t>(round_up(conv.filter.shape[0], 16), 64))};
-  tiles.channels = conv.image.shape.back() <= 4 && window.stride[1] % 2 == 0 ? 4 : 8;
-  tiles.line_elements = round_up(window.size[1] * tiles.channels, 16);
+  tiles.element_bytes = size_of(conv.image.dtype());
+  tiles.channels = conv.image.shape.back() <= 4 && (window.stride[1] % 2 == 0 || tiles.element_bytes == 1) ? 4 : 8;
+  tiles.line_elements = round_up(window.size[1] * tiles.channels, step_bytes / tiles.element_bytes);
   tiles.patch_height = (tiles.height() - 1) * window.stride[0] + (window.size[0] - 1) * window.dilation[0] + 1;
   tiles.patch_width = (tile_width - 1) * window.stride[1] + tiles.line_elements / tiles.channels;
-  tiles.filter_elements = window.size[0] * tiles.line_elements + 8;
+  tiles.filter_elements = window.size[0] * tiles.line_elements + full_alignment / tiles.element_bytes;
   return tiles;
 }
 
@@ -105,7 +109,9 @@ void write_stem_epilogue(KernelWriter& kernel, const Tiles& tiles, const KernelS
     kernel.reaches(element_count(kernel.spec().problem.shape.slice(0, 3)));
     const Output& link = kernel.spec().problem.outputs.front();
     kernel.type("Link", link.operand.dtype);
-    write_source(kernel, "Link", {link.value, link.operand.shape}, {3, 1}, 2);
+    ExprWriter writer{kernel, "Link", {link.operand.shape, {3, 1}, 2}};
+    writer.packed_value("value", link);
+    writer.finish();
     kernel.continue_with(last);
   }
   ExprWriter outputs{kernel, "Outputs", {shape, {3, 1}, pools ? 8 : output_space(last.problem, 8).width}};
@@ -130,7 +136,7 @@ KernelSequence stem_kernels(KernelSpec spec, const Tiles& tiles, const KernelSpe
   KernelWriter kernel{spec, "stem"};
   write_warp_mma(kernel);
   kernel.type("Element", conv.image.dtype());
-  kernel.type("Accumulator", DType::f32);
+  kernel.type("Accumulator", result_type(problem));
   kernel.setting("resident", resident);
   kernel.setting("filter_is_constant", problem.inputs[filter].constant);
   for (const auto& [name, value] : std::to_array<std::pair<const char*, int64_t>>({
@@ -171,15 +177,17 @@ KernelSequence stem_kernels(KernelSpec spec, const Tiles& tiles, const KernelSpe
 }
 
 bool fits(const Gpu& gpu, const Conv& conv, const Tiles& tiles) {
-  return tiles.filter_elements / 16 <= max_steps && tiles.patch_height < 256 && tiles.patch_width < 256 &&
-         tiles.shared_bytes() <= gpu.shared_bytes &&
+  return tiles.filter_elements * tiles.element_bytes / step_bytes <= max_steps && tiles.patch_height < 256 &&
+         tiles.patch_width < 256 && tiles.shared_bytes() <= gpu.shared_bytes &&
          ceil_div(tiles.patch_height * tiles.patch_width, tiles.warps * 32) * conv.image.shape.back() <=
              max_values_in_flight;
 }
 
+bool is_16_bit_or_byte(DType dtype) { return is_16_bit(dtype) || dtype == DType::i8 || dtype == DType::u8; }
+
 std::optional<std::string> why_not_stem(const Gpu& gpu, const Conv& conv) {
   const int64_t channels = conv.image.shape.back();
-  if (!is_16_bit(conv.image.dtype())) return "needs f16 or bf16 inputs";
+  if (!is_16_bit_or_byte(conv.image.dtype())) return "needs f16, bf16, i8 or u8 inputs";
   if (auto reason = why_not_on_this_gpu(gpu, conv.image.dtype())) return reason;
   if (channels < 1 || channels > 8 || conv.groups > 1) return "needs 1 to 8 channels in all";
   if (is_image_dilated(conv) || conv.window.dilation[1] > 1) return "needs dense lines";
@@ -196,7 +204,9 @@ void offer_tiles(const Gpu& gpu, const Problem& whole, const Problem& product, c
   if (std::optional<std::string> reason = why_not_stem(gpu, conv)) return candidates.refuse(family, std::move(*reason));
 
   const Window pool = pool_of(last);
-  const double streaming = candidates.predict([&] { return streaming_seconds(gpu, whole); });
+  // The pool's maxima are taken in packed words, and cost little beside the product's epilogue.
+  const double streaming =
+      candidates.predict([&] { return std::min(streaming_seconds(gpu, whole), streaming_seconds(gpu, product)); });
   const std::size_t before = candidates.all.size();
   for (const auto& [warps, lines_per_warp] : warp_layouts) {
     const Tiles tiles = tiles_for(conv, warps, lines_per_warp);
@@ -205,7 +215,7 @@ void offer_tiles(const Gpu& gpu, const Problem& whole, const Problem& product, c
     const int64_t places = std::max<int64_t>(tile_count(tiles, last), gpu.multiprocessors);
     const double operations = 2.0 * static_cast<double>(places) * tiles.height() * tile_width *
                               static_cast<double>(round_up(last.shape[3], 16) * tiles.filter_elements);
-    const double rate = performance_of(gpu).product_rate(DType::f16) * efficiency * (lines_per_warp + 2) / 4;
+    const double rate = performance_of(gpu).product_rate(conv.image.dtype()) * efficiency * (lines_per_warp + 2) / 4;
     const auto write = [tiles, pools](const KernelSpec& spec) {
       return pools ? stem_kernels(product_spec(spec), tiles, follower_spec(spec)) : stem_kernels(spec, tiles, spec);
     };
@@ -237,8 +247,8 @@ void offer_pooled_stem(const Gpu& gpu, const Problem& chain, Candidates& candida
   const Problem follower = follower_of(chain);
   const auto& [image, window, pooling] = std::get<Pool>(follower.kind);
   const bool is_dense = window.dilation == Window{}.dilation && std::ranges::max(window.stride) <= tile_width;
-  if (pooling != Pooling::max || !is_dense || !plain_input(image) || !is_16_bit(image.dtype()))
-    return candidates.refuse(pooled_family, "needs a maximum of 16-bit numbers, over dense windows");
+  if (pooling != Pooling::max || !is_dense || !plain_input(image) || !is_16_bit_or_byte(image.dtype()))
+    return candidates.refuse(pooled_family, "needs a maximum of 16-bit numbers or bytes, over dense windows");
   offer_tiles(gpu, chain, product_of(chain), follower, candidates);
 }
 

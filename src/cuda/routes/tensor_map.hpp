@@ -16,6 +16,7 @@ struct TensorMapShape {
   std::array<int64_t, 3> strides{};  ///< In elements, of all axes but the first, whose stride is 1.
   int box_columns = 0;
   int box_rows = 0;
+  std::array<int, 2> box_planes{1, 1};  ///< Along the outer two axes.
 
   /// If set, this is an im2col map: the array is an image [c, w, h, n], and a box has one pixel from each of a run of
   /// windows.

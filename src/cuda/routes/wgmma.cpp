@@ -1,5 +1,6 @@
 #include "cuda/routes/wgmma.hpp"
 
+#include "cuda/routes/quantising.hpp"
 #include "problem/primitives.hpp"
 #include "problem/slots.hpp"
 
@@ -76,19 +77,20 @@ std::optional<TensorMapShape> source_map_of(const Problem& problem, int source) 
 }
 
 /// Declares the tensor map and the settings of operand `a` or `b`. Returns whether that operand is constant.
-bool write_source_map(KernelWriter& kernel, int source, bool is_k_major, int lines, int shares) {
+bool write_source_map(KernelWriter& kernel, const ProblemTraits& traits, int source, int lines, int shares) {
+  const bool is_k_major = source == 0 ? traits.a_is_k_major : traits.b_is_k_major;
   const KernelSpec& spec = kernel.spec();
   const int input = *plain_input(*sources_of(spec.problem)[source]);
   const std::string_view name = source == 0 ? "a" : "b";
   TensorMapShape map = *source_map_of(spec.problem, source);
-  const int depth = k_tile_bytes / map.element_bytes;
+  const int depth = traits.k_tile_bytes / map.element_bytes;
   map.box_columns = is_k_major ? depth : block_lines(lines);
   // TMA is slow to fill lines past the end with zeros, and their results are never stored anyway. But bf16x3 looks at
   // the magnitudes in all lines.
   const bool may_be_cut = is_k_major && shares == 1 && !map.window && !needs_bf16x3(spec.problem);
   const int loaded_lines = may_be_cut ? static_cast<int>(std::min<int64_t>(lines, map.extents[1])) : lines;
   map.box_rows = (is_k_major ? loaded_lines : depth) / shares;
-  kernel.size({name, "_k_tile_bytes"}, int64_t{loaded_lines} * k_tile_bytes);
+  kernel.size({name, "_k_tile_bytes"}, int64_t{loaded_lines} * traits.k_tile_bytes);
   kernel.tensor_map({name, "_map"}, spec.places[input], map);
   kernel.size({name, "_batch_axes"}, (map.extents[2] > 1 ? 1 : 0) + (map.extents[3] > 1 ? 2 : 0));
   kernel.setting({name, "_is_k_major"}, is_k_major);
@@ -97,15 +99,43 @@ bool write_source_map(KernelWriter& kernel, int source, bool is_k_major, int lin
   return spec.problem.inputs[input].constant;
 }
 
+/// See InterleavingLoaderB. Each lane then holds this many neighbouring columns of a box, and else two.
+constexpr int interleaved_width = 16;
+
+bool interleaves_columns(const Problem& problem, const ProblemTraits& traits, const Variant& variant) {
+  if (!traits.is_integer || traits.output_bytes != 1 || !traits.has_tma_store || variant.store_stages == 0)
+    return false;
+  const TensorMapShape b = *source_map_of(problem, 1);
+  const bool has_batches = problem.as<Matmul>() != nullptr && b.extents[2] * b.extents[3] > 1;
+  return !has_batches && variant.tiling.tile_n % (4 * interleaved_width * variant.tiling.cluster_m) == 0;
+}
+
+/// As `write_source_map`, for InterleavingLoaderB.
+bool write_interleaving_map(KernelWriter& kernel, const ProblemTraits& traits, int lines) {
+  const Problem& problem = kernel.spec().problem;
+  const auto [input, is_k_major, pitch] = *matrix_of(problem, 1);
+  const TensorMapShape map{.element_bytes = 1,
+                           .extents = {traits.size.k, 2, traits.size.n / interleaved_width, interleaved_width / 2},
+                           .strides = {pitch, pitch * interleaved_width, pitch * 2},
+                           .box_columns = traits.k_tile_bytes,
+                           .box_rows = 2,
+                           .box_planes = {4, interleaved_width / 2}};
+  kernel.size("b_k_tile_bytes", int64_t{lines} * traits.k_tile_bytes);
+  kernel.tensor_map("b_map", kernel.spec().places[input], map);
+  kernel.size("b_batch_axes", 0);
+  kernel.setting("b_is_k_major", true);
+  kernel.setting("b_block_lines", block_lines(lines));
+  kernel.setting("b_is_constant", problem.inputs[input].constant);
+  return problem.inputs[input].constant;
+}
+
 void write_epilogue(KernelWriter& kernel, const ProblemTraits& traits, const Variant& variant) {
   const KernelSpec& spec = kernel.spec();
   const bool is_persistent = variant.store_stages > 0;
   const bool has_tma_store = is_persistent && traits.has_tma_store;
-  const bool has_tma_residual =
-      has_tma_store && traits.tma_residual && variant.store_stages == variant.boxes_per_warp();
   kernel.flag("BATON_PERSISTENT", is_persistent);
   kernel.flag("BATON_TMA_STORE", has_tma_store);
-  kernel.flag("BATON_TMA_RESIDUAL", has_tma_residual);
+  kernel.flag("BATON_TMA_RESIDUAL", has_tma_residual(traits, variant));
   if (!is_persistent) return write_outputs(kernel, 8);
 
   const auto write_map = [&](const Name& name, const Operand& operand, Location place) {
@@ -119,15 +149,16 @@ void write_epilogue(KernelWriter& kernel, const ProblemTraits& traits, const Var
   // Outputs that don't fit L2 are stored evict-first, or they would push the operands out of it.
   kernel.size("streams_outputs", traits.bytes > static_cast<double>(spec.gpu.cache_bytes) ? 1 : 0);
   kernel.setting("store_stages", variant.store_stages);
+  kernel.setting("stage_sets", stage_sets(traits, variant));
   kernel.setting("box_columns", variant.box_columns);
   kernel.setting("unrolls_boxes",
                  traits.epilogue_instructions * variant.accumulators_per_thread() <= max_unrolled_instructions);
   if (has_tma_store) write_map("output_map", output, spec.places.back());
 
   IndexSpace space = output_space(spec.problem, 2);
-  space.width = 2;
+  space.width = interleaves_columns(spec.problem, traits, variant) ? interleaved_width : 2;
   ExprWriter outputs{kernel, "Outputs", space};
-  if (has_tma_residual) {
+  if (has_tma_residual(traits, variant)) {
     write_map("input_map", spec.problem.inputs[*traits.tma_residual], spec.places[*traits.tma_residual]);
     outputs.supply(*traits.tma_residual);
   }
@@ -144,9 +175,16 @@ bool streams_b(const KernelSpec& spec, const ProblemTraits& traits, const Tiling
   return traits.size.batch == 1 && tiling.clusters_down(traits.size) <= most_readers && (b.constant || is_large);
 }
 
+/// The shorter k-tile, if it saves a quarter of the work on each pixel.
+int k_tile_for_bytes(int64_t channels) {
+  constexpr int half = k_tile_bytes / 2;
+  return 4 * round_up(channels, half) <= 3 * round_up(channels, k_tile_bytes) ? half : k_tile_bytes;
+}
+
 double epilogue_instructions(const Problem& problem) {
-  double count = 2;
-  for (const Instruction& instruction : flatten(output_values(problem)).instructions) {
+  const Listing listing = flatten(output_values(problem));
+  double count = 2 - quantising_savings(listing);
+  for (const Instruction& instruction : listing.instructions) {
     if (instruction.op != Op::constant) count += primitive(instruction.op).relative_error > 1 ? 18 : 1;
   }
   return count;
@@ -212,8 +250,9 @@ ProblemTraits traits_of(const Gpu& gpu, const Problem& problem) {
   if (const auto* conv = problem.as<Conv>()) {
     traits.is_windowed = !is_plain_product(problem, *conv);
     traits.line_pixels = problem.shape[2];
-    traits.k_tiles =
-        conv->window.size[0] * conv->window.size[1] * ceil_div(conv->image.shape.back() * size_of(dtype), k_tile_bytes);
+    if (size_of(dtype) == 1) traits.k_tile_bytes = k_tile_for_bytes(conv->image.shape.back());
+    traits.k_tiles = conv->window.size[0] * conv->window.size[1] *
+                     ceil_div(conv->image.shape.back() * size_of(dtype), traits.k_tile_bytes);
   } else {
     traits.a_is_k_major = !is_16_bit(dtype) || matrix_of(problem, 0)->is_k_major;
     traits.b_is_k_major = !is_16_bit(dtype) || matrix_of(problem, 1)->is_k_major;
@@ -227,7 +266,7 @@ ProblemTraits traits_of(const Gpu& gpu, const Problem& problem) {
     const bool is_copied =
         size_of(dtype) != 2 && problem.as<Matmul>() != nullptr && !matrix_of(problem, source)->is_k_major;
     const int64_t pitch = is_copied || map.extents[1] == 1 ? 0 : map.strides[0] * map.element_bytes;
-    traits.row_alignment[source] = static_cast<int>(std::gcd<int64_t>(pitch, k_tile_bytes));
+    traits.row_alignment[source] = static_cast<int>(std::gcd<int64_t>(pitch, traits.k_tile_bytes));
   }
   for (const Instruction& instruction : flatten(output_values(problem)).instructions) {
     if (instruction.op != Op::read) continue;
@@ -253,12 +292,16 @@ Kernel wgmma_kernel(const KernelSpec& spec, const ProblemTraits& traits, const V
       variant.store_stages > 0 ? std::min<int64_t>(tiles, spec.gpu.multiprocessors / tiling.cluster_size()) : tiles;
 
   KernelWriter kernel{spec, "wgmma"};
-  bool prefetches_constants = write_source_map(kernel, 0, traits.a_is_k_major, variant.loaded_rows, tiling.cluster_n);
-  prefetches_constants |= write_source_map(kernel, 1, traits.b_is_k_major, tiling.tile_n, tiling.cluster_m);
+  bool prefetches_constants = write_source_map(kernel, traits, 0, variant.loaded_rows, tiling.cluster_n);
+  const bool interleaves = interleaves_columns(problem, traits, variant);
+  kernel.flag("BATON_INTERLEAVES", interleaves);
+  prefetches_constants |= interleaves ? write_interleaving_map(kernel, traits, tiling.tile_n)
+                                      : write_source_map(kernel, traits, 1, tiling.tile_n, tiling.cluster_m);
   write_tiling(kernel, tiling, traits.k_tiles, traits.is_windowed);
   write_elements(kernel);
   write_instruction(kernel, "wgmma_instruction",
                     {tiling.tile_n, traits.is_bf16x3, !traits.a_is_k_major, !traits.b_is_k_major});
+  kernel.setting("k_tile_bytes", traits.k_tile_bytes);
   kernel.setting("threads", threads);
   kernel.setting("resident", resident);
   kernel.setting("reallocates_registers", reallocates_registers);

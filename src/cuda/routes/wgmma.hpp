@@ -11,6 +11,7 @@ namespace baton::cuda::wgmma {
 /// The facts about a problem from which variants are picked.
 struct ProblemTraits {
   ProductSize size;
+  int k_tile_bytes = cuda::k_tile_bytes;  ///< Half as many for short rows of bytes, since TMA is slow to pad them.
   int64_t k_tiles = 0;
   bool is_windowed = false;  ///< A Conv that needs im2col, which a 1x1 Conv does not.
   bool is_fp8 = false;
@@ -54,8 +55,17 @@ struct Variant {
   std::string label(Form form) const;
   int accumulators_per_thread() const { return tiling.tile_m * tiling.tile_n / 128 / (is_ping_pong ? 1 : consumers); }
   int boxes_per_warp() const { return accumulators_per_thread() * 2 / box_columns; }
-  int64_t stage_bytes() const { return int64_t{loaded_rows + tiling.tile_n} * k_tile_bytes; }
 };
+
+inline bool has_tma_residual(const ProblemTraits& traits, const Variant& variant) {
+  return variant.store_stages > 0 && traits.has_tma_store && traits.tma_residual &&
+         variant.store_stages == variant.boxes_per_warp();
+}
+
+/// Bytes leave room for a second set of store stages, into which the next tile's residual loads.
+inline int stage_sets(const ProblemTraits& traits, const Variant& variant) {
+  return has_tma_residual(traits, variant) && traits.output_bytes == 1 && !std::getenv("I8_ONE") ? 2 : 1;
+}
 
 /// A block's shared memory: the pipeline's stages, then the epilogue's memory, then the mbarriers.
 struct SharedLayout {

@@ -83,7 +83,8 @@ double multiplying_cycles(const ProblemTraits& traits, const Tiling& tiling) {
   }
   // A narrow instruction waits for its operands from shared memory.
   const double instruction = std::max(tiling.tile_n / 2.0, 16 + tiling.tile_n / 4.0);
-  return tiling.tile_m / 16.0 * instruction * (traits.is_fp8 ? fitted::fp8_share : 1);
+  return tiling.tile_m / 16.0 * instruction * traits.k_tile_bytes / k_tile_bytes *
+         (traits.is_fp8 ? fitted::fp8_share : 1);
 }
 
 double loading_cycles(const ProblemTraits& traits, const Variant& variant) {
@@ -92,14 +93,15 @@ double loading_cycles(const ProblemTraits& traits, const Variant& variant) {
     const bool is_k_major = source == 0 ? traits.a_is_k_major : traits.b_is_k_major;
     const double pieces = is_k_major || source == 0 ? 1 : 64.0 / block_lines(tiling.tile_n);
     const int alignment = traits.row_alignment[source];
-    return pieces * fitted::row_requested + (1 - 1.0 * alignment / k_tile_bytes) * fitted::row_straddling +
+    return pieces * fitted::row_requested + (1 - 1.0 * alignment / traits.k_tile_bytes) * fitted::row_straddling +
            (alignment < 32 ? fitted::row_splitting_sectors : 0);
   };
   const double window =
       traits.is_windowed ? fitted::row_in_window + fitted::line_in_window / static_cast<double>(traits.line_pixels) : 0;
   const double requesting =
       (row(0) + window) * variant.loaded_rows / tiling.cluster_n + row(1) * tiling.tile_n / tiling.cluster_m;
-  return std::max(requesting, fitted::row_received * (variant.loaded_rows + tiling.tile_n));
+  return std::max(requesting,
+                  fitted::row_received * (variant.loaded_rows + tiling.tile_n) * traits.k_tile_bytes / k_tile_bytes);
 }
 
 double epilogue_cycles(const ProblemTraits& traits, const Variant& variant) {

@@ -11,6 +11,7 @@ constexpr int few_rows = 16;  // General forms have a variant whose stages hold 
 constexpr int max_accumulator_registers = 192;
 constexpr int max_cluster_split_k = 8;
 constexpr int max_deferred_split_k = 6;
+constexpr int swizzle_period = 1024;    // In bytes, for rows of 128.
 constexpr int split_stage_extras = 32;  // Bytes for its two mbarriers and four exponents.
 constexpr std::string_view bf16x3_suffix = ",bf16x3";
 constexpr std::size_t general_trials = 4;
@@ -45,7 +46,8 @@ bool is_valid(const ProblemTraits& traits, const Variant& variant) {
 
 /// The width of the widest TMA store boxes that the tile divides into, or 0 if the kernel can't be persistent.
 int box_columns(const ProblemTraits& traits, const Tiling& tiling) {
-  const int columns = std::gcd(tiling.tile_n, std::min(64, k_tile_bytes / traits.output_bytes));
+  const int columns =
+      std::gcd(tiling.tile_n, std::min(std::getenv("I8_NARROW") ? 64 : 128, k_tile_bytes / traits.output_bytes));
   const bool is_alone = tiling.cluster_split_k * tiling.split_k == 1;
   return traits.can_be_persistent && is_alone && columns * traits.output_bytes >= 32 ? columns : 0;
 }
@@ -261,16 +263,17 @@ std::string Variant::label(Form form) const {
 
 SharedLayout layout_of(const ProblemTraits& traits, const Variant& variant) {
   const Tiling& tiling = variant.tiling;
+  const int64_t stage_bytes = int64_t{variant.loaded_rows + tiling.tile_n} * traits.k_tile_bytes;
   const int64_t pipeline =
-      variant.stages * variant.stage_bytes() + int64_t{variant.split_stages} * tiling.tile_n * k_tile_bytes * 3 / 2;
-  const int64_t boxes =
-      int64_t{variant.consumers} * 64 * variant.store_stages * variant.box_columns * traits.output_bytes;
+      variant.stages * stage_bytes + int64_t{variant.split_stages} * tiling.tile_n * k_tile_bytes * 3 / 2;
+  const int64_t boxes = int64_t{variant.consumers} * 64 * stage_sets(traits, variant) * variant.store_stages *
+                        variant.box_columns * traits.output_bytes;
   const int64_t sums = round_up(variant.loaded_rows, tiling.cluster_split_k) * (tiling.tile_n / 16 * 16 + 8) * 4;
 
   // The instruction reads a whole tile's rows from the last stage, however few it holds.
-  const int64_t overhang = pipeline - variant.stage_bytes() + int64_t{tiling.tile_m} * k_tile_bytes;
+  const int64_t overhang = pipeline - stage_bytes + int64_t{tiling.tile_m} * traits.k_tile_bytes;
   SharedLayout layout;
-  if (variant.store_stages > 0) layout.epilogue_offset = pipeline;
+  if (variant.store_stages > 0) layout.epilogue_offset = round_up(pipeline, swizzle_period);
   // With cluster split-K, the partial sums to send reuse the stages, and those to receive lie beyond them.
   if (tiling.cluster_split_k > 1) layout.epilogue_offset = std::max(pipeline, sums);
   layout.barriers_offset =

@@ -110,7 +110,8 @@ void exempt_products(Program& program, const Sensitivity& sensitivity, DType dty
     const std::vector<Expr> values = all_values(step.problem);
     const bool is_bounded = std::ranges::any_of(std::array{Op::sin, Op::cos, Op::exp, Op::tanh, Op::erf},
                                                 [&](Op op) { return contains(values, op); });
-    Origin result = is_bounded || (!step.is<Map>() && is_nonlinear(step)) ? Origin::data : Origin::constants;
+    const bool is_quantised = step.is_product() && size_of(sources_of(step.problem).front()->dtype()) == 1;
+    Origin result = is_bounded || is_quantised || (!step.is<Map>() && is_nonlinear(step)) ? Origin::data : Origin::constants;
     for (const Expr& value : values) result = result == Origin::data ? result : std::max(result, origin(value));
     for (const Ref& output : step.outputs) {
       if (program.is_temporary(output) || program.array_of(output).role == Role::output) origins[output.array] = result;
@@ -181,7 +182,7 @@ int autocast(Program& program, Precision precision, const Performance& performan
   const DType dtype = precision == Precision::f16 ? DType::f16 : DType::bf16;
   const bool gains =
       precision != Precision::tf32 && performance.product_rate(dtype) > performance.product_rate(DType::f32);
-  const Sensitivity sensitivity{program};
+  const Sensitivity sensitivity{program, Quantised::may_move};
   exempt_products(program, sensitivity, dtype);
   std::vector<Step*> products;
   for (Step& step : program.steps) {

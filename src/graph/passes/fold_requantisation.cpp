@@ -4,16 +4,17 @@
 //
 // and a quantised sum reads `quantise((f32(a - a_zero) * a_scale + f32(b - b_zero) * b_scale) / out_scale)`. What is
 // rounded there is linear in its integers, so it becomes one constant factor for each and one shift, and has no
-// division.
+// division. Behind a function such as GELU, a softmax or a norm, the division still becomes a multiplication.
 //
 // The trap is that this rounds differently, which moves a value that is within f32's error of a tie by one step. No
-// order of arithmetic defines such a value for a product or a sum. ONNX does define it for a tensor that is only
+// order of arithmetic defines such a value for a product, a sum or such a function. ONNX does define it for a tensor that is only
 // quantised, or dequantised and quantised again, so those are left alone.
 #include <algorithm>
-#include <unordered_map>
 
 #include "graph/passes/passes.hpp"
 #include "graph/passes/precompute.hpp"
+#include "graph/passes/sensitivity.hpp"
+#include "problem/quantising.hpp"
 
 namespace baton {
 namespace {
@@ -29,6 +30,7 @@ struct LinearForm {
   std::optional<Expr> shift;
   std::optional<Expr> low;
   std::optional<Expr> high;
+  bool is_low_zero = false;
 
   bool is_clamped() const { return low || high; }
 
@@ -53,41 +55,83 @@ struct LinearForm {
   }
 };
 
-/// What is rounded in `min(max(round(x) + zero point, low), high)`, if `codes` is that with the limits of `dtype`.
-std::optional<Expr> quantised_value(const Expr& codes, DType dtype) {
-  if (dtype != DType::u8 && dtype != DType::i8) return std::nullopt;
-  const auto is_limit = [](const Expr& node, Op op, double limit) {
-    return node.op() == op && node.arguments()[1].op() == Op::constant &&
-           node.arguments()[1].term().value.real() == limit;
-  };
-  const double lowest = dtype == DType::i8 ? -128 : 0;
-  if (!is_limit(codes, Op::minimum, lowest + 255) || !is_limit(codes.arguments()[0], Op::maximum, lowest))
-    return std::nullopt;
-  const Expr& sum = codes.arguments()[0].arguments()[0];
-  if (sum.op() != Op::add || sum.arguments()[0].op() != Op::round) return std::nullopt;
-  return sum.arguments()[0].arguments()[0];
+std::optional<Quantising> quantising_cast_by(const Expr& node) {
+  const std::optional<Quantising> found = node.op() == Op::cast ? quantising_to_bytes(node.arguments()[0]) : std::nullopt;
+  return found && node.dtype() == (found->lowest < 0 ? DType::i8 : DType::u8) ? found : std::nullopt;
+}
+
+/// The argument of `node`, if that casts between f32 and 16 bits.
+std::optional<Expr> before_rounding(const Expr& node) {
+  const bool rounds = node.op() == Op::cast && std::ranges::all_of(std::array{node, node.arguments()[0]}, [](const Expr& x) {
+    return x.dtype() == DType::f32 || is_16_bit(x.dtype());
+  });
+  return rounds ? std::optional{node.arguments()[0]} : std::nullopt;
+}
+
+/// In a 16-bit model, each operator between the sums and their codes rounds. Nothing else sees those values.
+void drop_roundings(const Program& program, Step& step) {
+  if (!step.is_product() || step.outputs.size() != 1 || is_floating(result_type(step.problem))) return;
+  Expr& value = step.problem.outputs.front().value;
+  if (quantising_cast_by(value) && discontinuous_arguments(program, step, Quantised::may_move).empty())
+    value = rewrite(value, before_rounding);
 }
 
 class RequantisationFolder {
  public:
-  RequantisationFolder(const Program& program, const Step& step) : program_(program), step_(step) {}
+  RequantisationFolder(const Program& program, Step& step) : program_(program), step_(step) {}
 
   /// What stands for `node`, if it casts a quantised value to its codes. Its arguments have been folded already.
   std::optional<Expr> folded(const Expr& node) {
-    const std::optional<Expr> real =
-        node.op() == Op::cast ? quantised_value(node.arguments()[0], node.dtype()) : std::nullopt;
-    const std::optional<LinearForm> form = real && real->dtype() == DType::f32 ? form_of(*real) : std::nullopt;
-    if (!form || (form->terms.size() < 2 && !(step_.is_product() && contains(*real, Op::result)))) return std::nullopt;
-    const Expr codes = rewrite(node.arguments()[0], [&](const Expr& part) {
-      return part.identity() == real->identity() ? std::optional{form->value()} : std::nullopt;
-    });
-    finite_codes_.push_back(codes);
-    return cast(codes, node.dtype());
+    std::optional<Quantising> quantising = quantising_cast_by(node);
+    if (!quantising) return std::nullopt;
+    const std::optional<double> zero_point = known_zero_point(quantising->zero_point);
+    if (zero_point) quantising->zero_point = whole_number(*zero_point, node.dtype()).value_or(quantising->zero_point);
+
+    Expr& steps = quantising->steps;
+    std::optional<LinearForm> form = form_of(steps);
+    if (!form || (form->terms.size() < 2 && !(step_.is_product() && contains(steps, Op::result)))) {
+      steps = with_reciprocal(steps);
+      return cast(quantising->codes(), node.dtype());
+    }
+    // Saturating does the work of a ReLU.
+    if (form->is_low_zero && zero_point == quantising->lowest) form->low.reset();
+    steps = form->value();
+    ++count_;
+    return cast(finite_codes_.emplace_back(quantising->codes()), node.dtype());
   }
 
-  int count() const { return static_cast<int>(finite_codes_.size()); }
+  int count() const { return count_; }
 
  private:
+  std::optional<double> known_zero_point(const Expr& value) const {
+    if (value.op() == Op::cast) return number_of(program_, step_, value.arguments()[0]);
+    if (value.op() != Op::add) return number_of(program_, step_, value);
+    const std::optional<double> left = known_zero_point(value.arguments()[0]);
+    const std::optional<double> right = number_of(program_, step_, value.arguments()[1]);
+    return left && right ? std::optional{*left + *right} : std::nullopt;
+  }
+
+  /// Shows kernels that a zero point is whole, or 0. Any other value stays out of their source, so layers share them.
+  std::optional<Expr> whole_number(double value, DType dtype) {
+    if (value == 0) return Expr::constant(0, DType::f32);
+    const int64_t whole = wrap_to(dtype, truncate_to(DType::i32, value));
+    if (static_cast<double>(whole) != value || step_.scalars.size() >= max_scalars) return std::nullopt;
+    return cast(step_.scalar(Scalar{whole}, dtype), DType::f32);
+  }
+
+  Expr with_reciprocal(const Expr& steps) {
+    if (const std::optional<Expr> unrounded = before_rounding(steps))
+      return Expr{steps.term(), {with_reciprocal(*unrounded)}};
+    if (steps.op() != Op::divide || !is_ordinary_scale(steps.arguments()[1])) return steps;
+    const Expr& real = steps.arguments()[0];
+    const bool is_inexact = std::ranges::any_of(std::array{Op::sqrt, Op::exp, Op::tanh, Op::erf},
+                                                [&](Op op) { return contains(real, op); });
+    const bool is_sum = contains(real, Op::result) && (step_.is_product() || step_.is<SymAttention>());
+    if (!is_inexact && !is_sum) return steps;
+    ++count_;
+    return real * (constant_like(real, 1) / steps.arguments()[1]);
+  }
+
   bool is_constant(const Expr& value) const {
     bool is_so = is_pointwise(value) && !contains(value, Op::result);
     for_each_node(value, [&](const Expr& node) {
@@ -150,6 +194,7 @@ class RequantisationFolder {
       form->add(other);
     } else if (value.op() == Op::maximum && !form->is_clamped()) {
       form->low = other;
+      form->is_low_zero = number_of(program_, step_, other) == 0.0;
     } else if (value.op() == Op::minimum && !form->high) {
       form->high = other;
     } else {
@@ -159,7 +204,8 @@ class RequantisationFolder {
   }
 
   const Program& program_;
-  const Step& step_;
+  Step& step_;
+  int count_ = 0;
   int visits_ = 0;
   std::vector<Expr> finite_codes_;  ///< The codes that it has folded, in f32. Their casts to integers change nothing.
 };
@@ -170,9 +216,11 @@ int fold_requantisation(Program& program) {
   int count = 0;
   for (Step& step : program.steps) {
     if (step.command || std::ranges::count(step.ops, "quantize") == 0) continue;
+    drop_roundings(program, step);
     RequantisationFolder folder{program, step};
     for (SymOutput& output : step.problem.outputs)
       output.value = rewrite(output.value, [&](const Expr& node) { return folder.folded(node); });
+    step.compact();
     count += folder.count();
   }
   return count;

@@ -72,7 +72,9 @@ int inline_maps(Program& program, int depth, const std::function<bool(const Step
 
 int inline_dequantisation(Program& program, int depth) {
   return inline_maps(program, depth, [](const Step& reader, int /*slot*/, const Step& map) {
-    return reader.is<Map>() && map.ops.size() == 1 && map.ops.front() == "dequantize";
+    const auto* reduce = reader.problem.as<Reduce>();
+    const bool reads_once = reader.is<Map>() || (reduce != nullptr && reduce->reductions.size() == 1);
+    return reads_once && map.ops.size() == 1 && map.ops.front() == "dequantize";
   });
 }
 

@@ -68,6 +68,8 @@ std::map<std::string, int> optimise(Program& program, const GraphOptions& option
     if (counts["shrink_broadcasts"] > 0)
       counts["fuse_maps"] += fuse_maps(program, FuseInto::maps, options.fusion_depth);
     count_if_any("inline_scales", inline_scales(program, options.fusion_depth));
+    // The CPU has kernels for a norm alone and for quantising alone, which beat its general Reduce.
+    if (!is_host) count_if_any("quantise_in_norms", quantise_in_norms(program, options.fusion_depth));
     count_if_any("merge_reductions", merge_reductions(program));
   }
   if (passes.fuse && passes.fold_constants) count_if_any("fold_requantisation", fold_requantisation(program));

@@ -87,6 +87,8 @@ int fuse_horizontally(Program& program, int depth);
 int inline_dequantisation(Program& program, int depth);
 /// Computes the scales and zero points of dynamic quantisation in the epilogues of the integer products that use them.
 int inline_scales(Program& program, int depth);
+/// Makes a Reduce whose result has other readers too also write its quantised codes.
+int quantise_in_norms(Program& program, int depth);
 /// Makes one step of neighbouring Reduces that have the same reductions.
 int merge_reductions(Program& program);
 /// Folds the scales of a requantising product or sum into one factor for each of its integers.

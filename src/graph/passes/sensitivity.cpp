@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "graph/passes/precompute.hpp"
+#include "problem/quantising.hpp"
 #include "problem/slots.hpp"
 
 namespace baton {
@@ -92,7 +93,7 @@ bool has_exact_weights(const Program& program, const Step& product) {
 
 }  // namespace
 
-std::vector<Expr> discontinuous_arguments(const Program& program, const Step& step) {
+std::vector<Expr> discontinuous_arguments(const Program& program, const Step& step, Quantised quantised) {
   std::vector<Expr> arguments;
   const std::vector<Expr> values = all_values(step.problem);
   if (const auto* reduce = step.problem.as<Reduce>()) {
@@ -107,7 +108,9 @@ std::vector<Expr> discontinuous_arguments(const Program& program, const Step& st
   }
   // A log-softmax compares each element with the row's maximum, only to choose the sum that it goes into.
   const bool is_log_softmax = step.is<Reduce>() && contains(values, Op::log1p) && contains(values, Op::exp);
+  const auto exempt = quantised == Quantised::may_move ? quantising_nodes(values) : std::vector<const void*>{};
   const auto note = [&](const Expr& node) {
+    if (std::ranges::count(exempt, node.identity()) > 0) return;
     if (!is_discontinuous(node) || (is_log_softmax && node.op() == Op::equal)) return;
     if (is_comparison(node.op()) && tests_for_special_value(program, step, node)) return;
     arguments.insert(arguments.end(), node.arguments().begin(), node.arguments().end());
@@ -130,7 +133,7 @@ bool is_nonlinear(const Step& step) {
          (step.is_product() && contains(output_values(step.problem), less));
 }
 
-Sensitivity::Sensitivity(const Program& program) : arrays_(program.arrays.size()), cores_(program.steps.size()) {
+Sensitivity::Sensitivity(const Program& program, Quantised quantised) : quantised_(quantised), arrays_(program.arrays.size()), cores_(program.steps.size()) {
   for (int number = static_cast<int>(program.steps.size()) - 1; number >= 0; --number) visit(program, number);
 }
 
@@ -145,7 +148,7 @@ void Sensitivity::visit(const Program& program, int number) {
   }
 
   std::vector<std::pair<Expr, Level>> pending;
-  for (const Expr& argument : discontinuous_arguments(program, step)) pending.emplace_back(argument, Level::direct);
+  for (const Expr& argument : discontinuous_arguments(program, step, quantised_)) pending.emplace_back(argument, Level::direct);
   for (const Expr& angle : angles_in(all_values(step.problem))) pending.emplace_back(angle, Level::direct);
   for (std::size_t i = 0; i < step.outputs.size(); ++i) {
     const Level level = arrays_[step.outputs[i].array];

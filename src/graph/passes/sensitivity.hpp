@@ -13,9 +13,12 @@
 
 namespace baton {
 
+/// Whether quantising to bytes counts as discontinuous, or a value near a tie may move by one step.
+enum class Quantised : bool { is_exact, may_move };
+
 class Sensitivity {
  public:
-  explicit Sensitivity(const Program& program);
+  explicit Sensitivity(const Program& program, Quantised quantised = Quantised::is_exact);
 
   /// Whether a later step amplifies rounding errors in this array.
   bool of_array(int array) const { return arrays_[array] > Level::distant; }
@@ -32,13 +35,14 @@ class Sensitivity {
 
   void visit(const Program& program, int number);
 
+  Quantised quantised_;
   std::vector<Level> arrays_;
   std::vector<bool> cores_;
 };
 
 /// The floating values that `step` passes to a discontinuous function: floor, ceil, round, remainder, a comparison,
 /// argmax or a cast to an integer. The tests inside IsNaN, leaky ReLU and log-softmax don't count.
-std::vector<Expr> discontinuous_arguments(const Program& program, const Step& step);
+std::vector<Expr> discontinuous_arguments(const Program& program, const Step& step, Quantised quantised = Quantised::is_exact);
 
 /// Whether `step` computes an activation, a norm or a softmax, as opposed to only moving, adding and scaling values.
 bool is_nonlinear(const Step& step);

@@ -4,6 +4,7 @@
 #include "onnx/operators/block_quantisation.hpp"
 #include "onnx/operators/integer_products.hpp"
 #include "onnx/operators/layers.hpp"
+#include "problem/lower/elementwise.hpp"
 #include "problem/lower/product.hpp"
 
 namespace baton::onnx {
@@ -43,8 +44,16 @@ std::optional<std::array<Dequantised, 2>> quantised_operands(const Call& call, c
 Value real_sums(const Call& call, const Value& sums, const Value& x_scale, const Value& w_scale, const Value& bias,
                 DType dtype) {
   const Value scale = call.map("multiply", {call.widen(x_scale), call.widen(w_scale)});
-  const Value scaled = call.formula("scale", {sums, scale}, DType::f32, [](Exprs x) { return x[0] * x[1]; });
-  return call.cast(bias.is_present() ? call.map("add", {scaled, call.widen(bias)}) : scaled, dtype);
+  // The store rounds to 16 bits, and not a cast, so that fusion may leave that out.
+  const auto lower = [&](SymOperands operands) {
+    SymLowered lowered = lower::start_map("scale", operands);
+    const auto input = [&](int number) { return add_broadcast_input(lowered.problem, operands[number], DType::f32); };
+    const Expr wide = input(0);
+    const Expr scaled = wide * input(1);
+    lower::finish_map(lowered, bias.is_present() ? scaled + input(2) : scaled, dtype);
+    return lowered;
+  };
+  return call.builder().apply("scale", lower, bias.is_present() ? Values{sums, scale, bias} : Values{sums, scale});
 }
 
 /// A vector with an element for each channel, shaped to broadcast to a convolution's result.

@@ -6,6 +6,7 @@
 #include "onnx/operators/operators.hpp"
 #include "problem/lower/elementwise.hpp"
 #include "problem/lower/indexing.hpp"
+#include "problem/quantising.hpp"
 
 namespace baton::onnx {
 namespace {
@@ -89,12 +90,6 @@ std::optional<std::pair<Values, int>> dequantised_parts(const Call& call, const 
   return std::nullopt;
 }
 
-/// `min(max(round(steps) + zero_point, lowest), highest)`, which passes and routes know in just this form.
-Expr saturated(const Expr& steps, const Expr& zero_point, double lowest, double highest) {
-  const Expr raised = call(Op::maximum, {call(Op::round, {steps}) + zero_point, constant_like(steps, lowest)});
-  return call(Op::minimum, {raised, constant_like(steps, highest)});
-}
-
 /// The scale of `x`, or with u8 for `dtype` its zero point. `merge_reductions` makes one step of the two.
 Value dynamic_parameter(const Call& call, const Value& x, DType dtype) {
   const auto lower = [&](SymOperands operands) {
@@ -105,7 +100,7 @@ Value dynamic_parameter(const Call& call, const Value& x, DType dtype) {
     const Expr low = baton::call(Op::minimum, {Expr::result(0, DType::f32), zero});
     const Expr high = baton::call(Op::maximum, {Expr::result(1, DType::f32), zero});
     const Expr scale = select(baton::call(Op::equal, {high, low}), constant_like(zero, 1), (high - low) / 255);
-    lowered.set_result(dtype == DType::u8 ? saturated(-(low / scale), zero, 0, 255) : scale, dtype, {}, {},
+    lowered.set_result(dtype == DType::u8 ? Quantising{-(low / scale), zero, 0, 255}.codes() : scale, dtype, {}, {},
                        Dims{lowered.result_axes});
     return lowered;
   };
@@ -156,8 +151,8 @@ Value rounded_into(const Call& call, const Value& steps, const Value& zero_point
     SymLowered lowered = lower::start_map("quantize", operands);
     const Expr real = add_broadcast_input(lowered.problem, operands[0], DType::f32);
     const Expr zero = add_broadcast_input(lowered.problem, operands[1], DType::f32);
-    lower::finish_map(lowered, saturated(real, shift == 0 ? zero : zero + shift, lowest, lowest + (1 << bits) - 1),
-                      stored);
+    const Quantising quantising{real, shift == 0 ? zero : zero + shift, lowest, lowest + (1 << bits) - 1};
+    lower::finish_map(lowered, quantising.codes(), stored);
     return lowered;
   };
   return recoded(call, {call.builder().apply("quantize", lower, std::array{steps, zero_point})}, dtype).values;
