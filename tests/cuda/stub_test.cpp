@@ -27,6 +27,7 @@ struct Machine {
   int driver = 13000;  ///< 0 for a library without the driver's functions.
   bool has_nvrtc_12 = true;
   bool has_nvrtc_13 = true;
+  std::vector<int> loaded_cublas;       ///< The major versions that the process has opened, as PyTorch would.
   std::map<std::string, int> settings;  ///< Further variables of stubs.hpp.
 };
 
@@ -35,6 +36,8 @@ void install(const Machine& machine) {
   setenv("STUB_GPU", machine.gpu, 1);
   setenv("STUB_DRIVER", std::to_string(machine.driver).c_str(), 1);
   for (const auto& [name, value] : machine.settings) setenv(name.c_str(), std::to_string(value).c_str(), 1);
+  for (const int major : machine.loaded_cublas)
+    ASSERT_NE(dlopen(formatted(BATON_CUDA_STUBS "/libraries/libcublasLt.so.{}", major).c_str(), RTLD_NOW), nullptr);
   for (const std::string file :
        {machine.driver > 0 ? "driver/libcuda.so.1" : "broken/libcuda.so.1",
         machine.has_nvrtc_12 ? "libraries/libnvrtc.so.12" : "broken/libnvrtc.so.12",
@@ -201,18 +204,27 @@ TEST(Stub, AGpuThatIsNewerThanNvrtcGetsPtx) {
   }
 }
 
-TEST(Stub, AVendorLibraryForAnotherCudaIsNotUsed) {
+TEST(Stub, CublasIsTheOneThatTheProcessHasAndTheDriverRuns) {
+  const std::vector<std::pair<Machine, std::string>> machines{{{.loaded_cublas = {12}}, "12.0.0"},
+                                                              {{.loaded_cublas = {12, 13}}, "13.0.0"},
+                                                              {{.driver = 12080, .loaded_cublas = {12, 13}}, "12.0.0"},
+                                                              {{.driver = 14000, .loaded_cublas = {13}}, "13.0.0"}};
+  for (const auto& [machine, version] : machines)
+    on(machine, [expected = version] { EXPECT_EQ(status_of("cuBLASLt").detail, expected); });
+}
+
+TEST(Stub, CudnnMayBeForAnyCudaThatTheDriverRuns) {
   if (cudnn_library.release().empty()) GTEST_SKIP() << "this build has no cuDNN routes";
-  on({.settings = {{"STUB_CUDNN_CUDA", CUDA_VERSION}}}, [] { EXPECT_TRUE(status_of("cuDNN").loaded); });
-  on({.settings = {{"STUB_CUDNN_CUDA", CUDA_VERSION < 13000 ? 13000 : 12080}}}, [] {
-    EXPECT_THAT(status_of("cuDNN").detail, HasSubstr("and this build is for CUDA"));
+  for (const int cuda : {12080, 13000}) {
+    on({.loaded_cublas = {cuda / 1000}, .settings = {{"STUB_CUDNN_CUDA", cuda}}},
+       [] { EXPECT_TRUE(status_of("cuDNN").loaded); });
+  }
+  on({.driver = 12080, .loaded_cublas = {12, 13}}, [] {
+    EXPECT_THAT(status_of("cuDNN").detail, HasSubstr("is for CUDA 13, and Baton can use CUDA 12 here"));
     EXPECT_FALSE(stub_backend().capabilities().has_cnn);
   });
-  if (CUDA_VERSION < 13000) return;
-  on({.driver = 12080}, [] {
-    for (const char* name : {"cuBLASLt", "cuDNN"})
-      EXPECT_THAT(status_of(name).detail, HasSubstr("the driver is for CUDA 12.8"));
-  });
+  on({.has_nvrtc_13 = false, .loaded_cublas = {13}},
+     [] { EXPECT_THAT(status_of("cuDNN").detail, HasSubstr("needs the libraries of CUDA 13")); });
 }
 
 TEST(Stub, ManagedMemoryIsPinnedWhereTheHostMayNotTouchItDuringAKernel) {

@@ -1,4 +1,4 @@
-// Stand-ins for the CUDA driver, NVRTC and cuDNN, for testing the host's side of the back end without a GPU.
+// Stand-ins for the CUDA driver, NVRTC, cuBLASLt and cuDNN, for testing the host's side of the back end without a GPU.
 //
 // Memory is the host's, copies happen at once, and kernels do nothing. The driver does refuse what a real one would:
 // code for another GPU or from a newer compiler, and launches that exceed the GPU's limits.

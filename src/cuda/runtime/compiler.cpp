@@ -63,8 +63,11 @@ std::string read_text(nvrtcProgram handle, const Size& get_size, const Read& rea
   return text;
 }
 
-SharedLibrary open_nvrtc(int major) {
-  const Nvrtc api{open_library(formatted("libnvrtc.so.{}", major))};
+}  // namespace
+
+SharedLibrary Nvrtc::open_file(const std::string& file) {
+  const Nvrtc api{open_library(file)};
+  int major = 0;
   int minor = 0;
   api.nvrtcVersion.unchecked(&major, &minor);
   if ((major * 1000) + (minor * 10) < oldest_cuda) fail<DeviceError>("NVRTC {} is older than 12.4", api.version());
@@ -75,23 +78,13 @@ SharedLibrary open_nvrtc(int major) {
   return api.library;
 }
 
-}  // namespace
-
 SharedLibrary Nvrtc::open() {
-  constexpr int built_for = CUDA_VERSION / 1000;
-  const int driver_major =
-      Library<Driver>::status().loaded ? Library<Driver>::get().version_number() / 1000 : built_for;
-  std::vector<std::string> reasons;
-  for (const int major : {built_for, built_for == 12 ? 13 : 12}) {
-    if (major > driver_major) continue;
-    try {
-      return open_nvrtc(major);
-    } catch (const DeviceError& error) {
-      reasons.emplace_back(error.what());
-    }
+  try {
+    return open_first(ranked_files("libnvrtc", usable_majors()), open_file);
+  } catch (const DeviceError& error) {
+    fail<DeviceError>("{}. Install it with: pip install 'baton-compute[cuda{}]'", error.what(),
+                      usable_majors().front());
   }
-  fail<DeviceError>("{}. Install it with: pip install 'baton-compute[cuda{}]'", joined(reasons, "; "),
-                    std::min(driver_major, built_for));
 }
 
 int Nvrtc::newest_architecture(int version) const {

@@ -10,9 +10,10 @@ namespace baton::cuda {
 struct Nvrtc {
   static constexpr const char* name = "NVRTC";
 
-  /// Baton's kernels include no toolkit header, so any NVRTC from 12.4 on will do. This takes the major version of the
-  /// build's headers, or else the other one, but never one whose code the driver is too old to load.
+  /// Baton's kernels include no toolkit header, so any NVRTC from 12.4 on will do, if the driver can load its code.
   static SharedLibrary open();
+  /// Opens one such as "libnvrtc.so.12". Throws DeviceError.
+  static SharedLibrary open_file(const std::string& file);
   std::string version() const;
   static void check(nvrtcResult status, const char* function);
 

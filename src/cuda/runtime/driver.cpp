@@ -54,11 +54,12 @@ int Driver::version_number() const {
 
 std::string Driver::version() const { return cuda_version_text(version_number()); }
 
-void require_driver_for(std::string_view library) {
-  const Driver& api = Library<Driver>::get();
-  if (api.version_number() / 1000 >= CUDA_VERSION / 1000) return;
-  fail<DeviceError>("this build calls the {} of CUDA {}, and the driver is for CUDA {}", library, CUDA_VERSION / 1000,
-                    api.version());
+std::span<const int> usable_majors() {
+  // The functions, enums and structs that Baton uses are the same in these, but for cuBLASLt's opaque descriptors.
+  static constexpr std::array known{13, 12};
+  if (!Library<Driver>::status().loaded) return known;
+  const int newest = Library<Driver>::get().version_number() / 1000;
+  return {std::ranges::find_if(known, [&](int major) { return major <= newest; }), known.end()};
 }
 
 void Driver::raise(CUresult status, const char* function) {

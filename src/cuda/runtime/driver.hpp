@@ -102,8 +102,9 @@ struct Driver {
 /// The driver, initialised. Throws DeviceError if there is none, or in a child forked after it was initialised.
 const Driver& driver();
 
-/// Throws DeviceError if the driver is too old for a vendor library of the build's CUDA version.
-void require_driver_for(std::string_view library);
+/// The major versions of CUDA whose libraries Baton can call and the driver can run, newest first. Without a driver,
+/// all that Baton can call.
+std::span<const int> usable_majors();
 
 inline CUdeviceptr device_pointer(Address address) { return reinterpret_cast<CUdeviceptr>(address.pointer()); }
 

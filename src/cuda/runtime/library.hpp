@@ -12,15 +12,23 @@
 
 namespace baton::cuda {
 
-/// Where the headers that this was built with were.
+/// Where CUDA's headers may be, for users' kernels.
 std::vector<std::string> header_folders();
 
-/// Tries the loader's path, and then the folders beside the headers that this was built with. Throws DeviceError.
+/// Takes the copy that the process has loaded. Otherwise it tries NVIDIA's pip packages, the loader's path and the
+/// toolkits. Throws DeviceError.
 SharedLibrary open_library(const std::string& file);
 
 /// The size of the file that `open_library` is likely to open, or nothing if none is found. It identifies a version at
 /// the cost of a few `stat`s, where opening cuBLASLt or cuDNN takes tenths of a second.
 std::optional<int64_t> library_size(const std::string& file);
+
+/// The file names of a library such as "libnvrtc", one for each of `majors`, best first: those that the process has
+/// loaded, then those that are installed, and otherwise in the given order.
+std::vector<std::string> ranked_files(std::string_view stem, std::span<const int> majors);
+
+/// The first result of `open` for one of `files`. Throws DeviceError with each one's reason.
+SharedLibrary open_first(std::span<const std::string> files, SharedLibrary (*open)(const std::string&) = open_library);
 
 /// One of `Api`'s functions. Calling it passes the status to `Api::check`, which throws.
 template <class Api, class Pointer>
