@@ -8,6 +8,7 @@ namespace baton {
 namespace {
 
 std::atomic<void (*)()> interrupt_check{nullptr};
+thread_local int interrupt_blocks = 0;
 
 }  // namespace
 
@@ -15,7 +16,10 @@ void set_interrupt_check(void (*check)()) { interrupt_check = check; }
 
 void check_interrupt() {
   const auto check = interrupt_check.load(std::memory_order_relaxed);
-  if (check != nullptr && !is_in_critical_section()) check();
+  if (check != nullptr && interrupt_blocks == 0 && !is_in_critical_section()) check();
 }
+
+NoInterrupts::NoInterrupts() { ++interrupt_blocks; }
+NoInterrupts::~NoInterrupts() { --interrupt_blocks; }
 
 }  // namespace baton

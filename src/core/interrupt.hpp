@@ -8,4 +8,13 @@ namespace baton {
 void set_interrupt_check(void (*check)());
 void check_interrupt();
 
+/// While one exists, its thread makes no checks. It is for a caller that could not pass the exception on.
+class NoInterrupts {
+ public:
+  NoInterrupts();
+  NoInterrupts(const NoInterrupts&) = delete;
+  NoInterrupts& operator=(const NoInterrupts&) = delete;
+  ~NoInterrupts();
+};
+
 }  // namespace baton

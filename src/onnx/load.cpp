@@ -44,14 +44,18 @@ Loaded load(const ModelSource& source, const Device& device, GraphOptions option
   const auto model = std::make_shared<Model>(read_model(source));
   if (const std::vector<std::string> missing = missing_features(*model); !missing.empty())
     fail<Unsupported>("{} needs what Baton lacks: {}", label_of(source), joined(missing));
+  return {graph_of(model, file_name_of(source), device, std::move(options)), std::move(model->saved_files)};
+}
+
+Graph graph_of(const std::shared_ptr<Model>& model, std::string name, const Device& device, GraphOptions options) {
   infer_output_types(*model);
   std::shared_ptr<const Routine> routine = cut_model(model, ports_of_inputs(*model));
   if (routine) check_four_bit_uses(model->graph);
-  Graph graph{file_name_of(source), device, std::move(options)};
+  Graph graph{std::move(name), device, std::move(options)};
   Internal::editor(graph).adopt_model(ports_of_inputs(*model), model->graph.outputs, trace_of(model),
                                       std::move(routine), model->metadata);
   graph.build();
-  return {graph, std::move(model->saved_files)};
+  return graph;
 }
 
 }  // namespace onnx

@@ -113,14 +113,18 @@ int64_t external_number(const Stored& stored, std::string_view key, int64_t othe
   return number;
 }
 
-Snapshot stored_at(const PrivateCopy& file, int64_t offset, const Dims& shape, DType dtype) {
+Snapshot fetched(const Dims& shape, DType dtype, ReadBytes read_bytes) {
   const Operand operand{row_major(shape), dtype};
   const int64_t bytes = bytes_of(operand, dtype);
-  const auto read = [=] {
-    return filled(shape, dtype, [&](std::byte* data) { file.read(offset, {data, static_cast<std::size_t>(bytes)}); });
+  const auto read = [=, read_bytes = std::move(read_bytes)] {
+    return filled(shape, dtype, [&](std::byte* data) { read_bytes({data, static_cast<std::size_t>(bytes)}); });
   };
   if (bytes < smallest_left_in_file) return read();
   return {std::make_shared<Constant>(bytes, [read] { return read().constant->bytes(); }), operand};
+}
+
+Snapshot stored_at(const PrivateCopy& file, int64_t offset, const Dims& shape, DType dtype) {
+  return fetched(shape, dtype, [=](std::span<std::byte> bytes) { file.read(offset, bytes); });
 }
 
 Snapshot read_external(const Stored& stored, const Dims& shape, DType dtype, ModelFiles& files) {
@@ -164,13 +168,10 @@ Snapshot materialise(const Stored& stored, const ModelImage& image, ModelFiles& 
 }
 
 /// An INT4 or UINT4 tensor stays packed, and is widened to i8 or u8 each time that it is needed.
-Snapshot widen_four_bits(Stored stored, const ModelImage& image, ModelFiles& files) {
-  const DType dtype = stored.type == int4_code ? DType::i8 : DType::u8;
-  const Dims shape{stored.dims};
+Snapshot widen_four_bits(int64_t code, const Dims& shape, const Snapshot& stored) {
+  const DType dtype = code == int4_code ? DType::i8 : DType::u8;
   const int64_t count = element_count(shape);
-  stored.type = uint8_code;
-  stored.dims = {ceil_div(count, 2)};
-  const auto widen = [=, packed = materialise(stored, image, files).constant] {
+  const auto widen = [=, packed = stored.constant] {
     const Buffer bytes = packed->bytes();
     const auto* const pairs = reinterpret_cast<const std::uint8_t*>(bytes.host());
     const int sign = dtype == DType::i8 ? 8 : 0;
@@ -181,6 +182,16 @@ Snapshot widen_four_bits(Stored stored, const ModelImage& image, ModelFiles& fil
     return filled(shape, dtype, fill).constant->bytes();
   };
   return {std::make_shared<Constant>(count, widen, true), {row_major(shape), dtype}};
+}
+
+bool is_four_bit(int64_t code) { return code == int4_code || code == uint4_code; }
+
+Snapshot read_four_bits(const Stored& stored, const ModelImage& image, ModelFiles& files) {
+  const Dims shape{stored.dims};
+  Stored packed = stored;
+  packed.type = uint8_code;
+  packed.dims = {ceil_div(element_count(shape), 2)};
+  return widen_four_bits(stored.type, shape, materialise(packed, image, files));
 }
 
 }  // namespace
@@ -195,11 +206,16 @@ NamedTensor read_tensor(std::string_view message, const ModelImage& image, Model
   const Stored stored = parse(message);
   try {
     files.take(sizeof(Constant) + sizeof(NamedTensor) + allocation_alignment);
-    const bool has_four_bits = stored.type == int4_code || stored.type == uint4_code;
-    return {stored.name, has_four_bits ? widen_four_bits(stored, image, files) : materialise(stored, image, files)};
+    return {stored.name,
+            is_four_bit(stored.type) ? read_four_bits(stored, image, files) : materialise(stored, image, files)};
   } catch (const InvalidArgument& error) {
     fail("tensor {}: {}", in_quotes(stored.name), error.what());
   }
+}
+
+Snapshot raw_tensor(int64_t code, const Dims& shape, ReadBytes read) {
+  if (!is_four_bit(code)) return fetched(shape, dtype_from_code(code), std::move(read));
+  return widen_four_bits(code, shape, fetched({ceil_div(element_count(shape), 2)}, DType::u8, std::move(read)));
 }
 
 Snapshot snapshot_of(const Dims& shape, DType dtype, std::span<const double> values) {

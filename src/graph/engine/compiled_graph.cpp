@@ -349,9 +349,9 @@ void CompiledGraph::deliver(Run& run) const {
   }
 }
 
-/// Without a `watch`, it waits.
+/// Without a `watch`, it waits. `on_planned` may add host tensors to the options' `out`.
 CompiledGraph::Run CompiledGraph::execute(const Tensors& inputs, const RunOptions& options, const StateLinks& state,
-                                          Stopwatch* watch) {
+                                          Stopwatch* watch, const std::function<void(const Plan&)>& on_planned) {
   try {
     Run run = start_run(inputs, options, state);
     run.waits = watch == nullptr;
@@ -368,6 +368,7 @@ CompiledGraph::Run CompiledGraph::execute(const Tensors& inputs, const RunOption
     run.queues_uploads = run.waits && !timeout && !stream.device().is_host();
     const WaitOnFailure uploads{run.queues_uploads ? &stream : nullptr};
     stage_inputs(run);
+    if (on_planned) on_planned(*run.plan);
     stage_outputs(run);
 
     const bool is_timed = watch != nullptr || timeout || stream.device().is_host() || log_->is_due_for_timing();
@@ -407,6 +408,15 @@ CompiledGraph::Run CompiledGraph::execute(const Tensors& inputs, const RunOption
 Tensors CompiledGraph::run(const Tensors& inputs, const RunOptions& options, const StateLinks& state,
                            const std::optional<CancelToken>& /*cancel*/) {
   return execute(inputs, options, state, nullptr).results;
+}
+
+void CompiledGraph::run_into(const Tensors& inputs, const OutputAllocator& allocate) {
+  RunOptions options;
+  const auto allocate_outputs = [&](const Plan& plan) {
+    for (std::size_t i = 0; i < graph_->outputs.size(); ++i)
+      options.out.emplace(graph_->outputs[i].name, allocate(i, plan.outputs()[i].shape, plan.outputs()[i].dtype));
+  };
+  execute(inputs, options, {}, nullptr, std::cref(allocate_outputs));
 }
 
 Tensors CompiledGraph::enqueue(const Tensors& inputs, const RunOptions& options,

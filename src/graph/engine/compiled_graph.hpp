@@ -33,6 +33,7 @@ class CompiledGraph final : public Executable {
 
   Tensors run(const Tensors& inputs, const RunOptions& options, const StateLinks& state,
               const std::optional<CancelToken>& cancel) override;
+  void run_into(const Tensors& inputs, const OutputAllocator& allocate) override;
   Tensors enqueue(const Tensors& inputs, const RunOptions& options, const std::optional<CancelToken>& cancel,
                   Stopwatch& watch, IndexChecks& checks) override;
   GraphExplanation explain(const Tensors& inputs, const StateLinks& state) override;
@@ -87,7 +88,8 @@ class CompiledGraph final : public Executable {
   void submit(Run& run, ContextPool::Lease& context, const Launch& launch);
   void launch(Run& run, ContextPool::Lease& context, Stopwatch* watch);
   void deliver(Run& run) const;
-  Run execute(const Tensors& inputs, const RunOptions& options, const StateLinks& state, Stopwatch* watch);
+  Run execute(const Tensors& inputs, const RunOptions& options, const StateLinks& state, Stopwatch* watch,
+              const std::function<void(const Plan&)>& on_planned = {});
 
   std::shared_ptr<const RecordedGraph> graph_;
   std::vector<int> order_;

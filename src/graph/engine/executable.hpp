@@ -25,6 +25,9 @@ struct IndexChecks {
 /// Thrown by a run that finds its token cancelled. It has written nothing.
 class RunCancelled : public std::exception {};
 
+/// Gives the host tensor that an output is to be written to.
+using OutputAllocator = std::function<Tensor(std::size_t output, const Dims& shape, DType dtype)>;
+
 /// Any thread may call any function.
 class Executable {
  public:
@@ -41,6 +44,8 @@ class Executable {
   /// stay on the device, and alias nothing else. Throws RunCancelled and WrongAssumption.
   virtual Tensors run(const Tensors& inputs, const RunOptions& options, const StateLinks& state,
                       const std::optional<CancelToken>& cancel) = 0;
+  /// A run for a caller who can provide memory only once the outputs' shapes are known. By default it copies them.
+  virtual void run_into(const Tensors& inputs, const OutputAllocator& allocate);
   /// Queues a run, and times it into `watch`. It waits only where the host needs data. Throws RunCancelled.
   virtual Tensors enqueue(const Tensors& inputs, const RunOptions& options, const std::optional<CancelToken>& cancel,
                           Stopwatch& watch, IndexChecks& checks) = 0;
