@@ -1,13 +1,17 @@
 baton_require_headers(cli11 CLI/CLI.hpp libcli11-dev cli11 cli11)
 
-add_executable(baton_cli)
+# The command is a function, which the executable and the Python package both call.
+add_library(baton_command OBJECT)
 file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
-baton_add_sources(baton_cli main.cpp ${sources})
+baton_add_sources(baton_command command_line.cpp ${sources})
 set_source_files_properties(${sources} PROPERTIES UNITY_GROUP cli_parts)  # They are small, and share their headers.
-target_include_directories(baton_cli PRIVATE .)
-target_link_libraries(baton_cli PRIVATE baton baton_internal baton_cli11 baton_json)
+target_include_directories(baton_command PUBLIC .)
+target_link_libraries(baton_command PRIVATE baton baton_internal baton_cli11 baton_json)
 # Parsing flags takes no time, but optimising that does.
-set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS $<IF:$<BOOL:${BATON_PORTABLE}>,-Os,-O0>)
+
+add_executable(baton_cli main.cpp)
+target_link_libraries(baton_cli PRIVATE baton_command baton)
 
 # The command looks for its MPI library beside itself, and where that is installed.
 set(origin $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
@@ -20,6 +24,10 @@ if(BATON_INSTALL)
 endif()
 
 set(MPI_CXX_SKIP_MPICXX ON)
+if(BATON_PORTABLE)
+  message(STATUS "MPI: left out, because it must match the launcher on the machine that runs it")
+  return()
+endif()
 find_package(MPI QUIET COMPONENTS CXX)
 if(NOT MPI_CXX_FOUND)
   message(STATUS "MPI: left out, because it was not found")

@@ -3,7 +3,7 @@ include(CMakePackageConfigHelpers)
 
 file(CONFIGURE OUTPUT empty.cpp CONTENT "")
 add_library(baton_shared SHARED ${PROJECT_BINARY_DIR}/empty.cpp)
-target_link_libraries(baton_shared PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,baton>)
+target_link_libraries(baton_shared PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,baton> $<TARGET_NAME_IF_EXISTS:baton_provider>)
 target_compile_features(baton_shared PUBLIC cxx_std_20)
 target_include_directories(baton_shared INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 # Versions are source compatible, but only the patch releases of one minor version are binary compatible.

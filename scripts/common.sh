@@ -55,6 +55,22 @@ need_python_packages() {
   echo "$*" >>"$VENV/installed"
 }
 
+# need_conda_packages FOLDER ARGUMENT...
+need_conda_packages() {
+  local folder=$1
+  shift
+  grep -qsxF -- "$*" "$folder/installed" && return
+  say "Installing from conda-forge, into $folder: $*"
+  rm -rf "$folder"
+  micromamba create --quiet --yes --prefix "$folder" --override-channels --channel conda-forge "$@" >&2
+  echo "$*" >"$folder/installed"
+}
+
+# CMake looks in this folder. The headers are the same for every system.
+need_onnxruntime_headers() {
+  need_conda_packages "$ROOT/build/onnxruntime" --platform linux-64 --no-deps 'onnxruntime-cpp=1.24.2=*cpu'
+}
+
 has_cuda_toolkit() { [[ -e ${CUDA_HOME:-/usr/local/cuda}/include/cuda.h ]]; }
 
 need_cuda_13() { need_python_packages 'cuda-toolkit[cudart,crt,cccl,nvrtc,cublas]==13.0.*' nvidia-cudnn-cu13; }

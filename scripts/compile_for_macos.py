@@ -1,4 +1,4 @@
-"""Compiles each source file of the library and the command for arm64 macOS, with Zig's clang, libc++ and SDK headers.
+"""Compiles the library, the command and the provider for arm64 macOS, with Zig's clang, libc++ and SDK headers.
 
 Usage: compile_for_macos.py BUILD_FOLDER [INCLUDE_FOLDER]
 
@@ -53,8 +53,9 @@ def sources(build: Path) -> dict[Path, list[str]]:
     found = {ROOT / "src/cuda/absent.cpp": [f"-I{ROOT}/include", f"-I{ROOT}/src", '-DBATON_WHY_NO_CUDA="macOS"']}
     for entry in json.loads((build / "compile_commands.json").read_text("utf-8")):
         flags = [word for word in shlex.split(entry["command"]) if word.startswith("-I")]
+        flags += [f"-isystem{folder}" for folder in re.findall(r"-isystem (\S*onnxruntime\S*)", entry["command"])]
         for path in members_of(Path(entry["file"])):
-            if lies_in(path, "src", "cli") and not lies_in(path, "src/cuda", "cli/ranks/mpi"):
+            if lies_in(path, "src", "cli", "provider") and not lies_in(path, "src/cuda", "cli/ranks/mpi"):
                 found[path] = flags + (NEON if lies_in(path, "src/cpu/kernels") else [])
     return found
 

@@ -13,6 +13,11 @@ jobs:
     runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # The tests run the examples of earlier releases.
+      - uses: mamba-org/setup-micromamba@v2 # For ONNX Runtime's headers.
+        with:
+          init-shell: none
       - name: Install CUDA's headers, which the back end and its tests on a stub driver need
         run: source scripts/common.sh && { has_cuda_toolkit || need_cuda_13; }
       - run: .ci/run
@@ -25,6 +30,9 @@ jobs:
     runs-on: ${{ matrix.system }}
     steps:
       - uses: actions/checkout@v4
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
       - run: scripts/test
       - run: .venv/bin/pip install mlx
         if: ${{ !cancelled() }}

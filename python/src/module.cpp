@@ -1,5 +1,6 @@
 // The extension's entry point, and how errors, log messages and Ctrl-C cross between C++ and Python.
 #include "binding.hpp"
+#include "command_line.hpp"
 #include "core/clock.hpp"
 #include "core/interrupt.hpp"
 
@@ -69,6 +70,22 @@ void log_in_python(const std::string& name, LogLevel level, std::string_view mes
   });
 }
 
+/// Runs the `baton` command as its executable would: without Python's logging and signal handlers.
+int run_command(const std::vector<nb::bytes>& words) {
+  std::vector<const char*> arguments(words.size());
+  std::ranges::transform(words, arguments.begin(), &nb::bytes::c_str);
+  const WithoutGil unlocked;
+  set_logger({});
+  set_interrupt_check(nullptr);
+  return cli::run_command(static_cast<int>(arguments.size()), arguments.data());
+}
+
+#ifdef BATON_HAS_PROVIDER
+constexpr bool has_provider = true;
+#else
+constexpr bool has_provider = false;
+#endif
+
 }  // namespace
 
 Logger logger_named(const Name& name) {
@@ -90,6 +107,8 @@ NB_MODULE(_core, module) {
   register_interpreter_hooks();
 
   module.attr("version") = BATON_VERSION;
+  module.attr("has_provider") = has_provider;
+  module.def("run_command", run_command);
   bind_runtime(module);
   bind_dlpack(module);
   bind_reports(module);

@@ -1,6 +1,7 @@
 #include "core/background.hpp"
 
 #include <pthread.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -113,7 +114,7 @@ bool is_main_thread() {
 #ifdef __APPLE__
   return pthread_main_np() != 0;
 #else
-  return gettid() == getpid();
+  return syscall(SYS_gettid) == getpid();  // glibc has `gettid` only from 2.30 on.
 #endif
 }
 

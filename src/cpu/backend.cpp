@@ -1,4 +1,6 @@
 
+#include <utility>
+
 #include "core/text.hpp"
 #include "cpu/cpu.hpp"
 #include "cpu/routes/arithmetic.hpp"

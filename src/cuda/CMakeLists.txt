@@ -20,8 +20,11 @@ endif()
 baton_add_folders(baton runtime routes)
 baton_embed_files(baton cuda_kernels.inc ${CMAKE_CURRENT_SOURCE_DIR}/kernels)
 
-# What the loader does not find is looked for beside the headers.
-get_target_property(header_folders baton_cuda_headers INTERFACE_INCLUDE_DIRECTORIES)
+# What the loader does not find is looked for beside the headers, which other machines lack.
+set(header_folders)
+if(NOT BATON_PORTABLE)
+  get_target_property(header_folders baton_cuda_headers INTERFACE_INCLUDE_DIRECTORIES)
+endif()
 list(JOIN header_folders ":" header_folders)
 set_source_files_properties(runtime/library.cpp TARGET_DIRECTORY baton PROPERTIES
                             COMPILE_DEFINITIONS BATON_CUDA_HEADER_DIRS="${header_folders}")

@@ -1,4 +1,4 @@
-"""Every snippet and link of the README and the docs, against an installed Baton."""
+"""Every snippet and link of the README and the docs, and the programs of release 0.1.0, against an installed Baton."""
 
 import os
 import re
@@ -11,14 +11,39 @@ import numpy as np
 import onnx
 import onnx.parser
 import pytest
+from baton import _core
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RELEASE = "9da6a9bde188136dc616b5d6ed083efaae154237"  # 0.1.0
+
+
+def released_files(*paths):
+    """The texts of release 0.1.0 by their paths. Empty without git's history."""
+
+    def git(*words):
+        return subprocess.run(["git", *words], cwd=ROOT, capture_output=True, encoding="utf-8", check=False).stdout
+
+    names = git("ls-tree", "-r", "--name-only", RELEASE, *paths).split()
+    return {Path(name): git("show", f"{RELEASE}:{name}") for name in names}
 
 
 def snippets(language):
+    """Today's, and those of the release that have changed since, but for excerpts of the source."""
     pattern = re.compile(rf"^```{language}\n(.*?)^```", re.DOTALL | re.MULTILINE)
-    return [pytest.param(text, id=page.stem) for page in PAGES for text in pattern.findall(page.read_text("utf-8"))]
+    found = {text: page.stem for page in PAGES for text in pattern.findall(page.read_text("utf-8"))}
+    for page, content in RELEASED_PAGES.items():
+        for text in pattern.findall(content):
+            if not text.startswith("// src/"):
+                found.setdefault(text, f"0.1.0-{page.stem}")
+    return [pytest.param(text, id=name) for text, name in found.items()]
+
+
+def without_comments(source):
+    return re.sub(r"(?m)^ *//.*\n", "", source)
+
+
+RELEASED_PAGES = released_files("README.md", "docs")
 
 
 @pytest.fixture
@@ -40,21 +65,38 @@ def run(prefix, tmp_path):
     return lambda *command: subprocess.run(command, cwd=tmp_path, env=os.environ | settings, check=True, timeout=600)
 
 
+def build_program(source, run, prefix, folder):
+    (folder / "main.cpp").write_text(source, "utf-8")
+    library = next(prefix.rglob("libbaton.*"))
+    run("c++", "-std=c++20", "main.cpp", f"-I{prefix}/include", library, f"-Wl,-rpath,{library.parent}", "-o", "main")
+
+
 @pytest.mark.parametrize("text", snippets("cpp"))
 def test_cpp_runs_or_is_an_excerpt_of_the_file_that_it_names(text, run, prefix, tmp_path):
-    if excerpt := re.fullmatch(r"// (src/\S+)\n(.*)", text, re.DOTALL):
+    if excerpt := re.fullmatch(r"// ((?:src|tests)/\S+)\n(.*)", text, re.DOTALL):
         assert excerpt[2] in (ROOT / excerpt[1]).read_text("utf-8")
         return
     headers = "#include <algorithm>\n#include <baton/baton.hpp>\n#include <iostream>\n"
-    (tmp_path / "main.cpp").write_text(f"{headers}int main() {{\n{text}}}\n", "utf-8")
-    library = next(prefix.rglob("libbaton.*"))
-    run("c++", "-std=c++20", "main.cpp", f"-I{prefix}/include", library, f"-Wl,-rpath,{library.parent}", "-o", "main")
+    build_program(f"{headers}int main() {{\n{text}}}\n", run, prefix, tmp_path)
     if sys.platform == "darwin" or 'Device{"metal"}' not in text:
+        run("./main")
+
+
+def test_the_examples_of_the_release_run_unchanged(run, prefix, tmp_path):
+    """CTest runs those that are still today's."""
+    released = [text for path, text in released_files("examples").items() if path.suffix == ".cpp"]
+    if not released:
+        pytest.skip("this copy lacks git's history, so neither the examples nor the snippets of 0.1.0 are run")
+    today = {without_comments(path.read_text("utf-8")) for path in ROOT.glob("examples/*.cpp")}
+    for text in {without_comments(text) for text in released} - today:
+        build_program(text, run, prefix, tmp_path)
         run("./main")
 
 
 @pytest.mark.parametrize("text", snippets("python"))
 def test_python_runs(text, run):
+    if "onnxruntime_ep" in text and not _core.has_provider:
+        pytest.skip("this build has no provider for ONNX Runtime")
     run(sys.executable, "-c", text)
 
 

@@ -1,8 +1,10 @@
 import os
 import sys
 import tempfile
+import warnings
 
 import pytest
+from packaging.version import Version
 
 STORE = tempfile.TemporaryDirectory(prefix="baton-test-store-")
 os.environ["BATON_CACHE_DIR"] = STORE.name
@@ -25,3 +27,19 @@ def device(request):
 @pytest.fixture(scope="session")
 def torch():
     return pytest.importorskip("torch")
+
+
+@pytest.fixture(scope="session")
+def node_cases():
+    """ONNX's own cases for single nodes."""
+    import onnx
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        from onnx.backend.test.case.node import collect_testcases
+
+        cases = collect_testcases(None)
+    if Version(onnx.__version__) < Version("1.24"):
+        # ONNX has since corrected what this case expects.
+        cases = [case for case in cases if case.name != "test_resize_downsample_scales_linear_align_corners"]
+    return cases

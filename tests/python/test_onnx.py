@@ -5,7 +5,6 @@ import concurrent.futures
 import multiprocessing
 import pickle
 import re
-import warnings
 from pathlib import Path
 
 import baton as bt
@@ -33,18 +32,6 @@ BEYOND_THEIR_MODELS = {
     # NumPy's own rounding in f32 left 1.9e-7 where the exact value is 0.
     r"test_dft_inverse(_opset19)?$": (1e-3, 3e-7),
 }
-
-
-def node_cases():
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        from onnx.backend.test.case.node import collect_testcases
-
-        cases = collect_testcases(None)
-    if Version(onnx.__version__) < Version("1.24"):
-        # ONNX has since corrected what this case expects.
-        cases = [case for case in cases if case.name != "test_resize_downsample_scales_linear_align_corners"]
-    return cases
 
 
 def as_array(value):
@@ -78,9 +65,9 @@ def verdict(case, device):
     return "passed"
 
 
-def test_each_of_onnxs_cases_passes_or_is_refused_by_name(device):
+def test_each_of_onnxs_cases_passes_or_is_refused_by_name(device, node_cases):
     with concurrent.futures.ThreadPoolExecutor() as pool:
-        verdicts = list(pool.map(lambda case: verdict(case, device), node_cases()))
+        verdicts = list(pool.map(lambda case: verdict(case, device), node_cases))
     assert [line for line in verdicts if ":" in line] == []
     print(collections.Counter(verdicts))
     passed = verdicts.count("passed")

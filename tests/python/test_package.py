@@ -23,12 +23,17 @@ def test_no_module_imports_itself_through_others():
     assert order.index("tensor") < order.index("ops") < order.index("orchestrator")
 
 
-@pytest.mark.parametrize(("extra", "majors"), [("cuda", {12, 13}), ("cuda12", {12}), ("cuda13", {13})])
-def test_a_cuda_extra_takes_its_versions_of_cuda_and_no_cudnn(extra, majors):
+PINNED_BY_PYTORCH = {
+    12: {"nvidia-cuda-nvrtc-cu12": ["12.4.127", "12.8.93"], "nvidia-cublas-cu12": ["12.4.5.8", "12.8.4.1"]},
+    13: {"nvidia-cuda-nvrtc": ["13.0.48", "13.0.88"], "nvidia-cublas": ["13.0.0.19", "13.1.0.3"]},
+}
+
+
+@pytest.mark.parametrize(("extra", "major"), [("cuda", 13), ("cuda12", 12), ("cuda13", 13)])
+def test_a_cuda_extra_accepts_what_pytorch_has_installed_and_takes_no_cudnn(extra, major):
     """cuDNN's packages for CUDA 12 and 13 own the same files, so installing one could break the user's PyTorch."""
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8"))["project"]
-    (toolkit,) = map(Requirement, project["optional-dependencies"][extra])
-    assert (toolkit.name, toolkit.extras) == ("cuda-toolkit", {"nvrtc", "cublas"})
-    releases = {11: "11.8.0", 12: "12.8.1", 13: "13.0.2", 14: "14.0.0"}
-    assert {major for major, release in releases.items() if release in toolkit.specifier} == majors
+    wanted = {need.name: need.specifier for need in map(Requirement, project["optional-dependencies"][extra])}
+    assert wanted.keys() == PINNED_BY_PYTORCH[major].keys()
+    assert all(pin in wanted[name] for name, pins in PINNED_BY_PYTORCH[major].items() for pin in pins)
     assert not any("cuda" in name or "nvidia" in name for name in project["dependencies"])
