@@ -1,7 +1,7 @@
 // Decides whether Baton can run a node, before ONNX Runtime gives it away for good.
 //
-// The table of operators names the attributes that Baton knows, but only an operator's import knows which of their
-// values, and which dtypes, it refuses. So each node is imported alone, on example shapes.
+// The table of operators names the attributes that Baton takes, but only an operator's import knows which dtypes,
+// inputs, outputs and combinations it refuses. So each node is imported alone, on example shapes.
 //
 // The trap is that the examples are guesses wherever ONNX Runtime has not inferred a size or a rank. An error about
 // shapes therefore counts for nothing, and other guesses are tried.

@@ -118,21 +118,15 @@ def without_rank(g, x):
     return g.Reshape(x, g.Compress(g.Shape(x), g.Greater(g.Shape(x), i64(0))))
 
 
-def cropped(g, x):
-    region, scales = f32([0, 0, 0.2, 0.2, 1, 1, 0.8, 0.8]), f32([1, 1, 2, 2])
-    return g.Resize(x, region, scales, mode="linear", coordinate_transformation_mode="tf_crop_and_resize")
-
-
 def resized_integers(g, x):
     sizes = g.Mul(g.Shape(x), i64([1, 1, 2, 2]))
     return g.Resize(g.cast(x, np.int32), None, None, sizes, mode="linear")
 
 
 REFUSED = {
-    "an attribute's value": ("Resize", cropped),
-    "the same at an unknown rank": ("Resize", lambda g, x: cropped(g, without_rank(g, x))),
     "a dtype, with computed sizes": ("Resize", resized_integers),
-    "a flag": ("LpPool", lambda g, x: g.LpPool(x, kernel_shape=[2, 2], strides=[2, 2], ceil_mode=1)),
+    "the same at an unknown rank": ("Resize", lambda g, x: resized_integers(g, without_rank(g, x))),
+    "an attribute's value": ("LpPool", lambda g, x: g.LpPool(x, kernel_shape=[2, 2], strides=[2, 2], ceil_mode=1)),
     "an optional output": ("MaxPool", lambda g, x: g.MaxPool(g.Unsqueeze(x, [2]), kernel_shape=[1, 2, 2], outputs=2)),
     "an operator": ("Inverse", lambda g, x: g.contrib("Inverse", g.Add(x, 9 * np.eye(5, dtype=f32)))),
 }
