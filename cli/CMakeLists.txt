@@ -1,4 +1,5 @@
 baton_require_headers(cli11 CLI/CLI.hpp libcli11-dev cli11 cli11)
+baton_require_headers(zlib zlib.h zlib1g-dev zlib zlib)
 
 # The command is a function, which the executable and the Python package both call.
 add_library(baton_command OBJECT)
@@ -6,7 +7,7 @@ file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
 baton_add_sources(baton_command command_line.cpp ${sources})
 set_source_files_properties(${sources} PROPERTIES UNITY_GROUP cli_parts)  # They are small, and share their headers.
 target_include_directories(baton_command PUBLIC .)
-target_link_libraries(baton_command PRIVATE baton baton_internal baton_cli11 baton_json)
+target_link_libraries(baton_command PRIVATE baton baton_internal baton_cli11 baton_json baton_zlib)
 # Parsing flags takes no time, but optimising that does.
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS $<IF:$<BOOL:${BATON_PORTABLE}>,-Os,-O0>)
 

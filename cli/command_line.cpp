@@ -28,7 +28,8 @@ void add_model_flags(CLI::App& command, Request& request) {
   command.add_option("--route", request.route, "own, vendor, a family or one route's name");
   command.add_option("--shape", request.shapes, "An input's shape, as NAME=1x128, or a named axis's size, as NAME=128")
       ->allow_extra_args(false);
-  command.add_option("--input", request.inputs, "NAME=FILE.npy. Inputs that are not given are seeded")
+  command
+      .add_option("--input", request.inputs, "NAME=FILE.npy, or a FILE.npz of arrays by name. Other inputs are seeded")
       ->allow_extra_args(false);
   add_bytes_option(command, "--memory-limit", request.memory_limit, "Refuse a plan that takes more, as 500MB");
   command.add_option("--timeout", request.timeout, "Give a run up after this many seconds")->check(CLI::PositiveNumber);
@@ -60,6 +61,10 @@ void describe(CLI::App& app, Request& request, Command& chosen) {
   };
   add("devices", "List this machine's devices, and say why a back end or library is missing", baton::cli::list_devices);
 
+  CLI::App& info = add("info", "Show a model's inputs, outputs and operators, and what Baton lacks for it",
+                       baton::cli::describe_model);
+  info.add_option("model", request.subject, "MODEL.onnx")->required()->expected(1);
+
   CLI::App& run = add("run", "Run an ONNX model and time it", baton::cli::run_model);
   run.add_option("model", request.subject, "MODEL.onnx")->required()->expected(1);
   add_model_flags(run, request);
@@ -70,7 +75,7 @@ void describe(CLI::App& app, Request& request, Command& chosen) {
   run.add_flag("--once", request.once, "Run it once, without timing it");
   run.add_flag("--check", request.check, "Compare with the float64 reference, which is slow");
   run.add_option("--inputs", request.input_folder,
-                 "Score each .npy file in this folder, or each subfolder of such files. Ranks of mpirun share the work")
+                 "Score each .npy or .npz file in this folder, or each subfolder. Ranks of mpirun share the work")
       ->check(is_a_path)
       ->needs("--output-dir")
       ->excludes("--input", "--shape", "--profile", "--trace", "--once", "--check");

@@ -93,7 +93,7 @@ need_cuda_if_there_is_a_driver() {
 
 need_build_tools() {
   need_packages g++ cmake ninja-build libcli11-dev libfmt-dev libhwy-dev libopenblas-dev libprotozero-dev \
-    libxxhash-dev nlohmann-json3-dev
+    libxxhash-dev nlohmann-json3-dev zlib1g-dev
   need_cuda_if_there_is_a_driver
 }
 

@@ -34,7 +34,7 @@ PRECOMPILED = [
     "variant",
     "vector",
 ]
-THIRD_PARTY = ["CLI", "fmt", "hwy", "nlohmann", "protozero", "xxhash.h"]
+THIRD_PARTY = ["CLI", "fmt", "hwy", "nlohmann", "protozero", "xxhash.h", "zconf.h", "zlib.h"]
 NEON = ["-DBATON_ISA=neon", "-DHWY_COMPILE_ONLY_STATIC"]
 
 

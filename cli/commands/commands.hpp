@@ -48,6 +48,7 @@ int status_for(const std::exception& error);
 int report_failure(const std::exception& error, const std::string& speaker = "baton");
 
 int list_devices(const Request& request);
+int describe_model(const Request& request);
 int run_model(const Request& request);
 int score_folder(const Request& request);
 int run_demo(const Request& request);

@@ -7,45 +7,9 @@
 #include <charconv>
 #include <ranges>
 
-#include "check/graph_reference.hpp"
 #include "core/clock.hpp"
-#include "files/npy.hpp"
 
 namespace baton::cli {
-namespace {
-
-/// Splits NAME=VALUE. Both may hold '=', so the longest known name wins.
-std::pair<std::string, std::string> split_at_name(std::string_view flag, const std::string& text,
-                                                  const std::vector<std::string>& names) {
-  const std::string* best = nullptr;
-  for (const std::string& name : names) {
-    if (text.starts_with(name + "=") && (best == nullptr || name.size() > best->size())) best = &name;
-  }
-  if (best == nullptr) {
-    std::vector<std::string> shown;
-    std::ranges::transform(names, std::back_inserter(shown), in_quotes);
-    fail("{} {}: expected NAME=..., where the name is one of {}", flag, in_quotes(text), joined(shown));
-  }
-  return {*best, text.substr(best->size() + 1)};
-}
-
-Dims shape_for(const Port& port, const std::map<std::string, int64_t>& axes) {
-  Dims shape;
-  for (const Extent& extent : port.shape) {
-    const auto named = axes.find(extent.name);
-    if (extent.size < 0 && named == axes.end()) break;
-    shape.push_back(extent.size >= 0 ? extent.size : named->second);
-  }
-  if (!port.has_rank || shape.size() < std::ssize(port.shape)) {
-    std::vector<std::string> sizes(port.has_rank ? 0 : 2, "N");
-    for (const Extent& extent : port.shape) sizes.push_back(extent.size < 0 ? "N" : std::to_string(extent.size));
-    fail("input {} has a size that is not fixed. Give it with --shape {}={}", port, escaped(port.name),
-         joined(sizes, "x"));
-  }
-  return shape;
-}
-
-}  // namespace
 
 void write_to(std::FILE* file, std::string_view name, std::string_view text) {
   if (file == nullptr || std::fwrite(text.data(), 1, text.size(), file) != text.size() || std::fflush(file) != 0)
@@ -103,57 +67,6 @@ Dims parse_sizes(std::string_view text) {
     sizes.push_back(size);
   }
   return sizes;
-}
-
-ModelInputs inputs_for(const Graph& model, const Request& request) {
-  const std::vector<Port> ports = model.inputs();
-  std::vector<std::string> names;
-  std::ranges::transform(ports, std::back_inserter(names), &Port::name);
-  ModelInputs inputs;
-  std::map<std::string, Dims> shapes;
-  for (const std::string& text : request.inputs) {
-    const auto [name, path] = split_at_name("--input", text, names);
-    if (!inputs.tensors.emplace(name, read_input(path, ports, name)).second)
-      fail("--input names {} twice", in_quotes(name));
-    inputs.files.push_back(path);
-    shapes[name] = inputs.tensors.at(name).shape();
-  }
-
-  for (const Port& port : ports) {
-    for (const Extent& extent : port.shape) {
-      if (!extent.name.empty() && std::ranges::count(names, extent.name) == 0) names.push_back(extent.name);
-    }
-  }
-  std::map<std::string, int64_t> axes;
-  for (const std::string& text : request.shapes) {
-    const auto [name, value] = split_at_name("--shape", text, names);
-    const Dims sizes = parse_sizes(value);
-    if (std::ranges::count(ports, name, &Port::name) == 0) {
-      if (sizes.size() != 1) fail("--shape {}: an axis has one size", in_quotes(text));
-      if (axes.try_emplace(name, sizes[0]).first->second != sizes[0])
-        fail("--shape {}: that axis is already {}", in_quotes(text), axes.at(name));
-    } else if (shapes.try_emplace(name, sizes).first->second != sizes) {
-      fail("--shape {}: that input is already {}", in_quotes(text), shapes.at(name));
-    }
-  }
-  for (const Port& port : ports) {
-    const auto given = shapes.find(port.name);
-    for (int axis = 0; given != shapes.end() && axis < std::min<int>(given->second.size(), port.shape.size()); ++axis) {
-      const std::string& name = port.shape[axis].name;
-      if (name.empty() || axes.try_emplace(name, given->second[axis]).first->second == given->second[axis]) continue;
-      fail("axis {} is {}, but input {} is {}", in_quotes(name), axes.at(name), in_quotes(port.name), given->second);
-    }
-  }
-
-  for (const Port& port : ports) {
-    if (port.is_optional || inputs.tensors.contains(port.name)) continue;
-    const Dims shape = shapes.contains(port.name) ? shapes.at(port.name) : shape_for(port, axes);
-    // 0 and 1 are good token ids, masks and segment numbers alike.
-    const auto [low, high] = is_floating(port.dtype) ? std::pair{-1, 1} : std::pair{0, 2};
-    inputs.tensors.emplace(port.name, seeded_tensor(shape, port.dtype, inputs.seeded.size() + 1, low, high));
-    inputs.seeded.push_back(port.name);
-  }
-  return inputs;
 }
 
 Tensors moved_to(const Tensors& tensors, const Device& device) {

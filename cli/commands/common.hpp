@@ -38,13 +38,6 @@ GraphOptions graph_options_of(const Request& request);
 /// "2x3x4".
 Dims parse_sizes(std::string_view text);
 
-struct ModelInputs {
-  Tensors tensors;  ///< On the host.
-  std::vector<std::string> seeded;
-  std::vector<std::string> files;  ///< The paths of --input.
-};
-/// Reads the files of --input, and seeds the other inputs at the sizes of --shape. An axis without a size is an error.
-ModelInputs inputs_for(const Graph& model, const Request& request);
 Tensors moved_to(const Tensors& tensors, const Device& device);
 
 /// The median wall time of `action`, over about half a second and after warming up.

@@ -1,6 +1,7 @@
 #include "baton/ops.hpp"
 #include "baton/orchestrator.hpp"
 #include "common.hpp"
+#include "model_inputs.hpp"
 
 namespace baton::cli {
 namespace {

@@ -6,6 +6,7 @@
 #include "core/files.hpp"
 #include "files/folders.hpp"
 #include "files/port_files.hpp"
+#include "model_inputs.hpp"
 
 namespace baton::cli {
 namespace {
@@ -69,6 +70,11 @@ int run_model(const Request& request) {
   for (const std::string& name : inputs.seeded) {
     text += formatted("input {} is seeded: {}\n", escaped(name), inputs.tensors.at(name).shape());
   }
+  Json converted = Json::object();
+  for (const auto& [name, dtype] : inputs.converted) {
+    text += formatted("input {} is converted from {} to {}\n", escaped(name), dtype, inputs.tensors.at(name).dtype());
+    converted[name] = to_string(dtype);
+  }
   std::string complaint;
   Json listed = Json::array();
   if (!request.output_dir.empty()) write_outputs(outputs, files, request.output_dir);
@@ -96,6 +102,7 @@ int run_model(const Request& request) {
     print_json({{"model", model.name()},
                 {"device", device.id()},
                 {"seeded_inputs", inputs.seeded},
+                {"converted_inputs", converted},
                 {"outputs", listed},
                 {"profile", listed_steps(profile)},
                 {"first_answer_microseconds", first_answer * 1e6},

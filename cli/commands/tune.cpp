@@ -1,6 +1,7 @@
 #include "common.hpp"
 #include "core/clock.hpp"
 #include "core/store.hpp"
+#include "model_inputs.hpp"
 #include "runtime/transfer_times.hpp"
 
 namespace baton::cli {

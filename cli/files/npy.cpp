@@ -58,10 +58,22 @@ struct Header {
   int64_t data_start;
 };
 
+/// As an InputFile.
+struct FileInMemory {
+  std::string_view bytes;
+
+  int64_t size() const { return std::ssize(bytes); }
+  std::string read(int64_t offset, int64_t count) const { return std::string{bytes.substr(offset, count)}; }
+  void read(int64_t offset, std::span<std::byte> part) const {
+    std::ranges::copy(std::as_bytes(std::span{bytes.substr(offset, part.size())}), part.begin());
+  }
+};
+
 /// Throws unless the rest of the file has exactly the size of the data.
-Header header_of(const InputFile& file) {
+template <class File>
+Header header_of(const File& file) {
   const std::string start = file.read(0, 12);
-  if (!start.starts_with(magic)) fail("it is {}", what_it_is_instead(file).value_or("not a .npy file"));
+  if (!start.starts_with(magic)) fail("it is {}", what_it_is_instead(file.read(0, 256)).value_or("not a .npy file"));
   if (start.size() < 12) fail("it is cut short in its header");
   const int64_t length_bytes = start[magic.size()] == 1 ? 2 : 4;
   std::uint32_t length = 0;
@@ -76,7 +88,7 @@ Header header_of(const InputFile& file) {
   const std::string_view code = description.substr(std::min(description.find_first_not_of("<>|="), description.size()));
   const auto* const type = std::ranges::find(type_codes, code, &TypeCode::first);
   if (type == type_codes.end()) {
-    fail<InvalidType>("its dtype is {}, but must be float16, 32 or 64, int8, 32 or 64, uint8 or bool",
+    fail<InvalidType>("its dtype is {}, but must be float16, 32 or 64, an integer or bool",
                       quoted.starts_with('[') ? "a record" : in_quotes(description));
   }
   const Dims shape = shape_in(value_of(header, "shape"));
@@ -92,7 +104,8 @@ Header header_of(const InputFile& file) {
           .data_start = data_start};
 }
 
-Tensor parse(const InputFile& file) {
+template <class File>
+Tensor parse(const File& file) {
   const Header header = header_of(file);
   Dims order = identity_axes(header.shape.size());
   if (header.is_fortran_order) std::ranges::reverse(order);
@@ -100,15 +113,14 @@ Tensor parse(const InputFile& file) {
   std::byte* const data = tensor.buffer().host();
   const int64_t bytes = file.size() - header.data_start;
   const int64_t size = size_of(header.dtype);
-  file.read(header.data_start, {data, static_cast<std::size_t>(bytes)});
+  file.read(header.data_start, std::span{data, static_cast<std::size_t>(bytes)});
   for (int64_t at = 0; header.is_big_endian && at < bytes; at += size) std::reverse(data + at, data + at + size);
   return tensor.permute(order).contiguous();
 }
 
 /// Row-major, on the host, and of a dtype that NumPy has.
 Tensor stored_form(const Tensor& tensor) {
-  const bool is_known = std::ranges::count(type_codes, tensor.dtype(), &TypeCode::second) > 0;
-  return (is_known ? tensor : tensor.to(DType::f32)).contiguous().to(Device::cpu());
+  return (is_numpy_dtype(tensor.dtype()) ? tensor : tensor.to(DType::f32)).contiguous().to(Device::cpu());
 }
 
 std::string_view data_of(const Tensor& stored) {
@@ -127,12 +139,11 @@ Tensor read_npy(const std::filesystem::path& path) {
   }
 }
 
-Tensor read_input(const std::filesystem::path& path, const std::vector<Port>& ports, std::string_view name) {
-  const DType dtype = std::ranges::find(ports, name, &Port::name)->dtype;
-  const Tensor tensor = read_npy(path);
-  const bool stands_in = tensor.dtype() == DType::f32 && std::ranges::count(type_codes, dtype, &TypeCode::second) == 0;
-  return stands_in ? tensor.to(dtype) : tensor;
-}
+Tensor parse_npy(const InputFile& file) { return parse(file); }
+
+Tensor parse_npy(std::string_view bytes) { return parse(FileInMemory{bytes}); }
+
+bool is_numpy_dtype(DType dtype) { return std::ranges::count(type_codes, dtype, &TypeCode::second) > 0; }
 
 void write_npy(const std::filesystem::path& path, const Tensor& tensor) {
   const Tensor host = stored_form(tensor);

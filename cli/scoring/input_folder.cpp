@@ -7,7 +7,7 @@
 
 #include "core/text.hpp"
 #include "files/folders.hpp"
-#include "files/npy.hpp"
+#include "files/input_files.hpp"
 #include "files/port_files.hpp"
 #include "manifest.hpp"
 
@@ -19,6 +19,8 @@ namespace fs = std::filesystem;
 bool is_array_file(const fs::path& path) {
   return strcasecmp(path.extension().c_str(), ".npy") == 0 && !is_folder(path);
 }
+
+bool is_archive(const fs::path& path) { return strcasecmp(path.extension().c_str(), ".npz") == 0 && !is_folder(path); }
 
 /// Among them are the "._" files that macOS leaves beside each real one.
 bool is_hidden(const fs::path& path) {
@@ -73,11 +75,20 @@ InputFolder::Listing InputFolder::list(const fs::path& results) const {
     }
   }
   if (listing.items.empty()) {
+    for (std::string& name : std::exchange(listing.others, {})) {
+      if (is_archive(path_ / name)) {
+        listing.items.push_back({.name = name, .stem = fs::path{name}.stem().string()});
+      } else {
+        listing.others.push_back(std::move(name));
+      }
+    }
+  }
+  if (listing.items.empty()) {
     std::vector<std::string> files;
     files.reserve(ports_.size());
     for (const Port& port : ports_) files.push_back(escaped(file_names_.at(port.name)));
-    fail("{} has {}no subfolder with {}", in_quotes(path_.string()), only_input_ ? "no .npy file, and " : "",
-         joined(files));
+    fail("{} has {}no .npz file, and no subfolder with {}", in_quotes(path_.string()),
+         only_input_ ? "no .npy file, " : "", joined(files));
   }
   std::ranges::sort(listing.items, {}, &Item::name);
   std::ranges::sort(listing.others);
@@ -92,12 +103,15 @@ bool InputFolder::is_item(const fs::path& entry) const {
 }
 
 Tensors InputFolder::read(const Item& item) const {
+  if (is_archive(path_ / item.name)) return read_inputs(path_ / item.name, ports_).tensors;
   Tensors tensors;
-  for (const auto& [input, file] : files_of(item.name)) tensors.emplace(input, read_input(file, ports_, input));
+  for (const auto& [input, file] : files_of(item.name))
+    tensors.merge(read_input(file, *std::ranges::find(ports_, input, &Port::name)).tensors);
   return tensors;
 }
 
 std::map<std::string, fs::path> InputFolder::files_of(const std::string& name) const {
+  if (is_archive(path_ / name)) return {{"", path_ / name}};
   if (only_input_ && is_array_file(path_ / name)) return {{*only_input_, path_ / name}};
   std::map<fs::path, fs::path> by_stem;
   for (const fs::path& entry : entries_of(path_ / name)) {

@@ -1,4 +1,5 @@
 // A folder of a model's inputs. An *item* is the file STEM.npy, or the subfolder STEM with a file for each input.
+// In a folder that has neither, each archive STEM.npz is one.
 #pragma once
 
 #include <filesystem>
@@ -27,7 +28,7 @@ class InputFolder {
   /// Leaves out the job's `results`, which may lie inside this folder. Throws InvalidArgument if there is no item.
   Listing list(const std::filesystem::path& results) const;
 
-  /// The file for each of the model's inputs, for the item of that name.
+  /// The file for each of the model's inputs, for the item of that name. An archive is listed once, without an input.
   std::map<std::string, std::filesystem::path> files_of(const std::string& name) const;
   /// Throws InvalidArgument.
   Tensors read(const Item& item) const;

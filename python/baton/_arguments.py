@@ -4,45 +4,16 @@ import logging
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from types import TracebackType
-from typing import Any, Generic, Self, SupportsIndex, TypeVar
+from typing import Generic, Self, SupportsIndex, TypeVar
 
-import numpy as np
-
+from baton._checked import checked
 from baton._core import Device
 from baton.errors import InvalidArgument, InvalidType
 
 DeviceLike = Device | str
-DTypeLike = Any
 Ints = SupportsIndex | Sequence[SupportsIndex]
 Handle = TypeVar("Handle")
-
-NUMPY_NAMES = {
-    "f64": "float64",
-    "f32": "float32",
-    "f16": "float16",
-    "bf16": "bfloat16",
-    "f8e4m3": "float8_e4m3fn",
-    "f8e5m2": "float8_e5m2",
-    "i64": "int64",
-    "i32": "int32",
-    "i16": "int16",
-    "i8": "int8",
-    "u64": "uint64",
-    "u32": "uint32",
-    "u16": "uint16",
-    "u8": "uint8",
-    "bool": "bool",
-}
-BATON_NAMES = {name: own for own, numpy_name in NUMPY_NAMES.items() for name in (own, numpy_name)}
-
-
-def dtype_name(dtype: DTypeLike) -> str:
-    """Baton's name for one of its own, or for a dtype of NumPy, PyTorch, JAX or ml_dtypes."""
-    is_named = isinstance(dtype, str) or type(dtype).__module__ == "torch"
-    name = str(dtype).removeprefix("torch.") if is_named else np.dtype(dtype).name
-    if name not in BATON_NAMES:
-        raise InvalidType(f"Baton has no dtype {name}. It has {', '.join(NUMPY_NAMES)}")
-    return BATON_NAMES[name]
+Axis = TypeVar("Axis")
 
 
 def device_of(device: DeviceLike | None) -> Device:
@@ -53,7 +24,18 @@ def device_of(device: DeviceLike | None) -> Device:
 
 
 def logger_name(logger: logging.Logger | None) -> str | None:
+    if not isinstance(logger, logging.Logger | logging.LoggerAdapter | None):
+        raise InvalidType(f"logger is {logger!r}, but must be a logging.Logger")
     return None if logger is None else logger.name
+
+
+def axis_or_dim(axis: Axis, dim: Axis | None, default: Axis) -> Axis:
+    """`dim` is PyTorch's name for NumPy's `axis`."""
+    if dim is None:
+        return axis
+    if axis is not default and axis != default:
+        raise InvalidArgument(f"axis is {axis} and dim is {dim}, but they are one argument: give only one")
+    return dim
 
 
 def ints(values: Ints) -> list[int]:
@@ -74,6 +56,17 @@ def pair(name: str, values: Ints) -> list[int]:
     if len(given) not in (1, 2):
         raise InvalidArgument(f"{name} is {values}, but must be one number or two")
     return [given[0], given[-1]]
+
+
+def per_axis(axes: int, **named: Ints) -> list[list[int]]:
+    """Each argument as one number for each axis."""
+    lists = []
+    for name, values in named.items():
+        given = [] if isinstance(values, str) else ints(values)
+        if len(given) not in (1, axes):
+            raise InvalidArgument(f"{name} is {values!r}, but must be one number{f' or {axes}' if axes > 1 else ''}")
+        lists.append(given * (axes // len(given)))
+    return lists
 
 
 def sides(padding: Ints) -> list[int]:
@@ -120,6 +113,7 @@ class Routed(Closable[Handle]):
 
     _create: Callable[[Device, str | None, str, str | None], Handle]
 
+    @checked
     def __init__(
         self,
         device: DeviceLike | None = None,

@@ -1,6 +1,7 @@
 """Imports other libraries' arrays, and exports Baton's tensors, through DLPack and without a copy."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -8,29 +9,31 @@ from typing import Any
 import numpy as np
 
 from baton import _core
-from baton._arguments import NUMPY_NAMES, dtype_name
+from baton._dtypes import NUMPY_NAMES, DType, dtype_name
 from baton.errors import InvalidArgument, InvalidType
 
 CPU = (1, 0)
 DEVICE_TYPES = {"cuda": 2, "metal": 8}
-# By DLDeviceType. Pinned memory (3) counts as the CPU's, and managed memory (13) as the GPU's.
-DEVICE_KINDS = {1: "cpu", 2: "cuda", 3: "cpu", 8: "metal", 13: "cuda"}
 VERSION = (1, 1)
 CUDA_DEFAULT_STREAM = 1
 NO_STREAM = -1
 # NumPy's DLPack support lacks ml_dtypes' types, so these cross as another dtype of the same size.
 BITS = {"bf16": "f16", "f8e4m3": "u8", "f8e5m2": "u8"}
+# Those that NumPy exports as they are, in this machine's byte order.
+PLAIN_NUMPY_DTYPES = frozenset(np.dtype(name) for own, name in NUMPY_NAMES.items() if own not in BITS)
 
 
 def import_array(array: Any, *, must_share: bool = False, is_written: bool = False) -> _core.Tensor:
     """A tensor over the array's memory. If that is impossible it is a copy, or an error under either flag."""
     must_share = must_share or is_written
+    if type(array) is np.ndarray and array.dtype in PLAIN_NUMPY_DTYPES and array.flags.aligned:
+        return _core.from_capsule(array.__dlpack__(max_version=VERSION), None, must_share, None)
     if isinstance(array, np.ndarray) or not hasattr(array, "__dlpack__"):
         return _import_numpy(array, must_share)
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(array, torch.Tensor):
         return _import_torch(torch, array, must_share, is_written)
-    tensor = _import_dlpack(array, must_share)
+    tensor = _exchange(array, must_share) or _import_dlpack(array, must_share)
     # JAX's arrays are immutable, which their capsules don't say.
     return tensor.read_only() if type(array).__module__.startswith("jax") else tensor
 
@@ -54,31 +57,44 @@ def _import_torch(torch: Any, array: Any, must_share: bool, is_written: bool) ->
     A tensor that requires a gradient is written only under `no_grad`. And each write increments the tensor's version
     counter, so that `backward` raises if it had saved the old values.
     """
-    if is_written and array.requires_grad and torch.is_grad_enabled():
+    requires_grad = array.requires_grad
+    if is_written and requires_grad and torch.is_grad_enabled():
         raise InvalidArgument("a tensor that requires a gradient can't be written, except under torch.no_grad()")
-    if must_share and array.is_neg():
-        raise InvalidArgument("a tensor that is written can't be a negated view")
-    # PyTorch's export refuses a gradient, ignores a pending negation, and works only on the current GPU.
-    plain = array.detach().resolve_neg()
-    with torch.cuda.device(plain.device) if plain.is_cuda else contextlib.nullcontext():
-        tensor = _import_dlpack(plain, must_share, on_write=lambda: torch.autograd.graph.increment_version(plain))
-    return tensor.read_only() if array.requires_grad and not is_written else tensor
+    # PyTorch's export refuses a gradient, and ignores a pending negation.
+    plain = array.detach()
+    if plain.is_neg():
+        if must_share:
+            raise InvalidArgument("a tensor that is written can't be a negated view")
+        plain = plain.resolve_neg()
+    on_write = functools.partial(torch.autograd.graph.increment_version, plain)
+    tensor = _exchange(plain, must_share, on_write)
+    if tensor is None:
+        # `__dlpack__` works only on the current GPU.
+        with torch.cuda.device(plain.device) if plain.is_cuda else contextlib.nullcontext():
+            tensor = _import_dlpack(plain, must_share, on_write=on_write)
+    return tensor.read_only() if requires_grad and not is_written else tensor
+
+
+def _exchange(array: Any, must_share: bool, on_write: Callable[[], None] | None = None) -> _core.Tensor | None:
+    """Through DLPack's C exchange API, which skips the producer's Python code. None if that can't export the array.
+
+    A subclass that only inherits the API may keep its data elsewhere, so it goes through `__dlpack__`.
+    """
+    api = vars(type(array)).get("__dlpack_c_exchange_api__")
+    return None if api is None else _core.from_exchange_api(api, array, must_share, on_write)
 
 
 def _import_dlpack(
     array: Any, must_share: bool, *, seen_as: str | None = None, on_write: Callable[[], None] | None = None
 ) -> _core.Tensor:
-    kind, number = map(int, array.__dlpack_device__())
-    if kind not in DEVICE_KINDS:
-        raise InvalidArgument(f"an array is on a device that Baton lacks: DLPack's type {kind}")
-    device = _core.Device("cpu" if DEVICE_KINDS[kind] == "cpu" else f"{DEVICE_KINDS[kind]}:{number}")
-    ordering = {"stream": device.stream.handle} if DEVICE_KINDS[kind] == "cuda" else {}
+    device = _core.device_of_dlpack(*map(int, array.__dlpack_device__()))
+    ordering = {"stream": device.stream.handle} if str(device).startswith("cuda") else {}
     sharing = {"copy": False} if must_share else {}
     try:
         capsule = array.__dlpack__(max_version=VERSION, **sharing, **ordering)
     except TypeError:  # A producer from before DLPack 1.0 knows neither keyword, and never copies.
         capsule = array.__dlpack__(**ordering)
-    return _core.from_capsule(capsule, device, seen_as, must_share, on_write)
+    return _core.from_capsule(capsule, seen_as, must_share, on_write)
 
 
 def dlpack_device_of(tensor: _core.Tensor) -> tuple[int, int]:
@@ -116,9 +132,6 @@ class _OnHost:
 def as_numpy(tensor: _core.Tensor) -> np.ndarray[Any, Any]:
     if not tensor.is_host_visible and not tensor.is_recorded:
         raise InvalidType(f'the tensor is on {tensor.device}. Move it with to("cpu") first')
-    if tensor.dtype not in BITS:
+    if tensor.dtype not in BITS or tensor.is_recorded:
         return np.from_dlpack(_OnHost(tensor))
-    import ml_dtypes
-
-    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, NUMPY_NAMES[tensor.dtype]))
-    return np.from_dlpack(_OnHost(tensor.view(BITS[tensor.dtype]))).view(dtype)
+    return np.from_dlpack(_OnHost(tensor.view(BITS[tensor.dtype]))).view(DType(tensor.dtype).numpy)

@@ -4,8 +4,12 @@ from collections.abc import Callable
 from typing import Any, Protocol, Unpack
 
 from baton import _core
+from baton._checked import checked
+from baton._handles import ArrayLike, handle_of
+from baton._operators import Element
 from baton.errors import InvalidArgument
-from baton.tensor import ArrayLike, Element, Options, Tensor, call_of, elementwise, handle_of
+from baton.options import Options, call_of
+from baton.tensor import Tensor, elementwise
 
 
 class Unary(Protocol):
@@ -26,7 +30,7 @@ def _unary(name: str, doc: str) -> Unary:
         return elementwise(name, input, **options)
 
     _named(function, name, doc)
-    return function
+    return checked(function)
 
 
 def _binary(name: str, doc: str) -> Binary:
@@ -34,13 +38,14 @@ def _binary(name: str, doc: str) -> Binary:
         return elementwise(name, input, other, **options)
 
     _named(function, name, doc)
-    return function
+    return checked(function)
 
 
 add = _binary("add", "`input + other`.")
 subtract = _binary("subtract", "`input - other`.")
 multiply = _binary("multiply", "`input * other`.")
 divide = _binary("divide", "`input / other`. Of integers it gives f32.")
+floor_divide = _binary("floor_divide", "`input // other`, which rounds down. An integer divided by 0 gives 0.")
 remainder = _binary("remainder", "`input % other`, with the sign of `other`.")
 pow = _binary("pow", "`input ** other`.")
 minimum = _binary("minimum", "The lesser, or NaN if either is.")
@@ -53,6 +58,7 @@ ceil = _unary("ceil", "Rounds up.")
 round = _unary("round", "Rounds to nearest, with ties to even.")
 reciprocal = _unary("reciprocal", "`1 / input`.")
 sqrt = _unary("sqrt", "The square root.")
+rsqrt = _unary("rsqrt", "`1 / sqrt(input)`.")
 exp = _unary("exp", "e to the power of `input`.")
 log = _unary("log", "The natural logarithm.")
 sin = _unary("sin", "The sine, of radians.")
@@ -68,6 +74,10 @@ greater_equal = _binary("greater_equal", "`input >= other`.")
 logical_and = _binary("logical_and", "Whether both are other than zero.")
 logical_or = _binary("logical_or", "Whether either is other than zero.")
 logical_not = _unary("logical_not", "Whether it is zero.")
+bitwise_and = _binary("bitwise_and", "`input & other`, of integers or bool.")
+bitwise_or = _binary("bitwise_or", "`input | other`, of integers or bool.")
+bitwise_xor = _binary("bitwise_xor", "`input ^ other`, of integers or bool.")
+bitwise_not = _unary("bitwise_not", "`~input`, of integers or bool.")
 
 relu = _unary("relu", "`maximum(input, 0)`. NaN goes through.")
 sigmoid = _unary("sigmoid", "`1 / (1 + exp(-input))`.")
@@ -79,24 +89,28 @@ hardswish = _unary("hardswish", "`input * hardsigmoid(input)`.")
 gelu_tanh = _unary("gelu_tanh", "GELU in its approximate form, with tanh.")
 
 
+@checked
 def gelu(input: ArrayLike, approximate: str = "none", **options: Unpack[Options]) -> Tensor:
     """GELU in its exact form, unless `approximate` is "tanh"."""
     result: Tensor = elementwise("gelu" if approximate == "none" else f"gelu_{approximate}", input, **options)
     return result
 
 
+@checked
 def leaky_relu(input: ArrayLike, negative_slope: float = 0.01, **options: Unpack[Options]) -> Tensor:
     """`input`, times the slope where it is negative."""
     result: Tensor = elementwise("leaky_relu", input, negative_slope, **options)
     return result
 
 
+@checked
 def elu(input: ArrayLike, alpha: float = 1.0, **options: Unpack[Options]) -> Tensor:
     """`input`, or `alpha * (exp(input) - 1)` where it is negative."""
     result: Tensor = elementwise("elu", input, alpha, **options)
     return result
 
 
+@checked
 def clamp(
     input: ArrayLike, min: ArrayLike | None = None, max: ArrayLike | None = None, **options: Unpack[Options]
 ) -> Tensor:
@@ -109,12 +123,14 @@ def clamp(
     return result
 
 
+@checked
 def where(condition: ArrayLike, input: ArrayLike, other: ArrayLike, **options: Unpack[Options]) -> Tensor:
     """`input` where the condition is true, and else `other`."""
     result: Tensor = elementwise("where", condition, input, other, **options)
     return result
 
 
+@checked
 def map(function: Callable[..., Any], *arrays: ArrayLike, **options: Unpack[Options]) -> Tensor:
     """Runs an elementwise function as one kernel on any device. In a graph it fuses with its neighbours.
 

@@ -9,15 +9,14 @@ from baton import _core
 from baton._arguments import (
     Closable,
     DeviceLike,
-    DTypeLike,
     Ints,
     device_of,
-    dtype_name,
     grid,
     ints,
     logger_name,
     single,
 )
+from baton._checked import checked_methods
 from baton._core import (
     CancelToken,
     Device,
@@ -27,13 +26,15 @@ from baton._core import (
     GraphProfile,
     GraphStatistics,
     Port,
-    Stream,
 )
+from baton._dtypes import DTypeLike, dtype_name
+from baton._handles import ArrayLike, handle_of, shared_handle_of
+from baton._streams import StreamLike, stream_of
 from baton.errors import InvalidType
 from baton.kernel import Argument, Kernel, arguments_of
 from baton.state import State
 from baton.task import Task
-from baton.tensor import ArrayLike, Tensor, handle_of, shared_handle_of
+from baton.tensor import Tensor
 
 Arrays = Mapping[str, ArrayLike]
 
@@ -110,18 +111,7 @@ def _state_handle(state: State | None) -> _core.State | None:
     return None if state is None else state._handle
 
 
-def _run_options(
-    out: Arrays | None,
-    stream: Stream | None,
-    parameters: Mapping[str, float] | None,
-    state: State | None,
-    outputs: Sequence[str] | None,
-) -> _core.RunOptions:
-    if isinstance(outputs, str):
-        raise InvalidType(f"outputs is {outputs!r}, but must be a list of names")
-    return _core.RunOptions(_handles(out, is_written=True), stream, parameters or {}, _state_handle(state), outputs)
-
-
+@checked_methods
 class Graph(Closable[_core.Graph]):
     """Records ops, kernels, copies, fills and barriers. Any edit makes it unbuilt, and any thread may use it.
 
@@ -183,7 +173,7 @@ class Graph(Closable[_core.Graph]):
 
     def id_of(self, tensor: Tensor) -> str:
         """The node that gives a recorded tensor."""
-        return self._handle.id_of(tensor._handle)
+        return self._handle.id_of(handle_of(tensor))
 
     def find_node(self, id: str) -> GraphNode | None:
         return self._handle.find_node(id)
@@ -217,13 +207,25 @@ class Graph(Closable[_core.Graph]):
             raise InvalidType(f"state takes a dict from the names of outputs to the names of inputs, but got {links!r}")
         return State(self._handle.state(dict(links or {})))
 
+    def _run_options(
+        self,
+        outputs: Sequence[str] | None,
+        out: Arrays | None,
+        stream: StreamLike | None,
+        parameters: Mapping[str, float] | None,
+        state: State | None,
+    ) -> _core.RunOptions:
+        written = {} if out is None else _handles(out, is_written=True)
+        queue = None if stream is None else stream_of(stream, self.device)
+        return _core.RunOptions(written, queue, parameters or {}, _state_handle(state), outputs)
+
     def run(
         self,
         inputs: Arrays | None = None,
         *,
         outputs: Sequence[str] | None = None,
         out: Arrays | None = None,
-        stream: Stream | None = None,
+        stream: StreamLike | None = None,
         parameters: Mapping[str, float] | None = None,
         state: State | None = None,
     ) -> dict[str, Tensor]:
@@ -232,11 +234,11 @@ class Graph(Closable[_core.Graph]):
 
         outputs: the names of those to compute, if not all. The result has their order.
         out: arrays to write outputs into, by name.
-        stream: where the work is queued.
+        stream: where the work is queued: a `Stream`, a stream of PyTorch or CuPy, or its handle.
         parameters: new values for kernels' arguments that were given with `parameter`.
         state: supplies the inputs that it holds, and takes the outputs that are linked to them.
         """
-        results = self._handle.run(_handles(inputs), _run_options(out, stream, parameters, state, outputs))
+        results = self._handle.run(_handles(inputs), self._run_options(outputs, out, stream, parameters, state))
         return {name: Tensor(results[name]) for name in (results if outputs is None else outputs)}
 
     def run_async(
@@ -245,13 +247,13 @@ class Graph(Closable[_core.Graph]):
         *,
         outputs: Sequence[str] | None = None,
         out: Arrays | None = None,
-        stream: Stream | None = None,
+        stream: StreamLike | None = None,
         parameters: Mapping[str, float] | None = None,
         state: State | None = None,
         cancel: CancelToken | None = None,
     ) -> Task:
         """As `run`, without waiting. The task's result has the outputs. Leave the inputs alone until it is done."""
-        options = _run_options(out, stream, parameters, state, outputs)
+        options = self._run_options(outputs, out, stream, parameters, state)
         return Task(self._handle.run_async(_handles(inputs), options, cancel))
 
     def explain(self, inputs: Arrays | None = None, *, state: State | None = None) -> GraphExplanation:

@@ -9,10 +9,13 @@ from typing import Any
 import numpy as np
 
 from baton import _core
-from baton._arguments import NUMPY_NAMES, DeviceLike, DTypeLike, Ints, device_of, dtype_name, grid, ints
-from baton._core import KernelArgument, Stream
+from baton._arguments import DeviceLike, Ints, device_of, grid, ints
+from baton._checked import checked, checked_methods
+from baton._core import KernelArgument
+from baton._dtypes import NUMPY_NAMES, DTypeLike, dtype_name
+from baton._handles import ArrayLike, handle_of
+from baton._streams import StreamLike, stream_of
 from baton.errors import InvalidArgument, InvalidType
-from baton.tensor import ArrayLike, handle_of
 
 Number = bool | int | float | np.generic
 Argument = KernelArgument | Number
@@ -28,6 +31,7 @@ def writes(array: ArrayLike) -> KernelArgument:
     return _core.tensor_argument(handle_of(array, is_written=True), True)
 
 
+@checked
 def parameter(name: str, initial: Number) -> KernelArgument:
     """A number that each run of a graph may replace."""
     return _number(initial, name)
@@ -63,6 +67,7 @@ class KernelGroup:
         return np.ndarray(ints(shape), element, memoryview(memory.from_address(self.addresses[argument])))
 
 
+@checked_methods
 class Kernel:
     """Compiles CUDA C++ or Metal source, as the device needs, in which `entry` names the kernel.
 
@@ -74,6 +79,7 @@ class Kernel:
         self._handle = _core.Kernel(device_of(device), entry, source)
 
     @classmethod
+    @checked
     def from_function(cls, body: Callable[[KernelGroup], object], argument_count: int) -> "Kernel":
         """A CPU kernel. `body` is called once for each group, from any thread."""
 
@@ -85,7 +91,9 @@ class Kernel:
         return kernel
 
     def launch(
-        self, groups: Ints, threads_per_group: Ints, arguments: Sequence[Argument], *, stream: Stream | None = None
+        self, groups: Ints, threads_per_group: Ints, arguments: Sequence[Argument], *, stream: StreamLike | None = None
     ) -> None:
         """Queues it."""
-        self._handle.launch(grid(groups), grid(threads_per_group), arguments_of(arguments), stream)
+        self._handle.launch(
+            grid(groups), grid(threads_per_group), arguments_of(arguments), stream_of(stream, self._handle.device())
+        )

@@ -4,12 +4,14 @@ import logging
 
 from baton import _core
 from baton._arguments import Closable, DeviceLike, device_of, logger_name
+from baton._checked import checked_methods
 from baton._core import (
     DeviceInfo,
     MemoryStatistics,
 )
+from baton._handles import ArrayLike, shared_handle_of
 from baton.errors import InvalidArgument
-from baton.tensor import ArrayLike, Tensor, shared_handle_of
+from baton.tensor import Tensor
 
 
 def _usage(pattern: str | None, options: dict[str, bool]) -> str | dict[str, bool]:
@@ -18,6 +20,7 @@ def _usage(pattern: str | None, options: dict[str, bool]) -> str | dict[str, boo
     return {name: bool(is_set) for name, is_set in options.items()} if pattern is None else pattern
 
 
+@checked_methods
 class MemoryAdvisor(Closable[_core.MemoryAdvisor]):
     """Which storage mode suits a use, what it gains, and how much copying was saved.
 

@@ -8,6 +8,7 @@ from typing import Any, Unpack
 
 from baton import _core
 from baton._arguments import DeviceLike, device_of
+from baton._checked import checked_methods
 from baton.errors import InvalidType
 from baton.graph import Graph, GraphOptions, options_of
 
@@ -38,6 +39,7 @@ def _is_encoded_path(model: ModelLike) -> bool:
     return isinstance(model, bytes) and len(model) <= longest_path and min(model, default=0) >= ord(" ")
 
 
+@checked_methods
 class Model(Graph):
     """A built graph that came from an ONNX model. Its pickle holds that model and its weights as they were loaded."""
 

@@ -3,14 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
-from baton import _core, functions, ops
+from baton import _core, convolutions, functions, ops
 from baton._arguments import Ints, Routed
 from baton._core import (
     Explanation,
     Metrics,
 )
+from baton._handles import ArrayLike, handle_of
 from baton.errors import InvalidArgument
-from baton.tensor import ArrayLike, Tensor, asarray, handle_of
+from baton.tensor import Tensor, asarray
 
 
 class Orchestrator(Routed[_core.Orchestrator]):
@@ -44,7 +45,7 @@ class Orchestrator(Routed[_core.Orchestrator]):
         if (image.ndim, filter.ndim, 3 if out is None else out.ndim) != (3, 4, 3):
             raise InvalidArgument(f"conv2d: {given} need 3, 4 and 3 axes")
         if layout == "planar":
-            return ops.conv2d(image, filter, None, stride, padding, out=out, orchestrator=self)
+            return convolutions.conv2d(image, filter, None, stride, padding, out=out, orchestrator=self)
         planar = image.permute(2, 0, 1), filter.permute(0, 3, 1, 2), None if out is None else out.permute(2, 0, 1)
         try:
             return self.conv2d(*planar, stride=stride, padding=padding).permute(1, 2, 0)

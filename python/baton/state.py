@@ -5,10 +5,13 @@ from typing import Any
 
 from baton import _core
 from baton._arguments import Ints, ints
+from baton._checked import checked_methods
+from baton._handles import ArrayLike, handle_of
 from baton.errors import InvalidType
-from baton.tensor import ArrayLike, Tensor, handle_of
+from baton.tensor import Tensor
 
 
+@checked_methods
 class State:
     """Holds a KV cache, an RNN's hidden state or other inputs of a graph, by name, on the graph's device.
 

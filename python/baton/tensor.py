@@ -1,105 +1,36 @@
-"""Tensors, how they are made, and the options that every op takes."""
+"""Tensors: their properties, views, subscripts and methods, and how they cross to other libraries."""
 
 from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator
-from contextvars import ContextVar
-from types import EllipsisType
-from typing import Any, NoReturn, Self, SupportsIndex, TypedDict, Unpack
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn, Unpack
 
 import numpy as np
 
 from baton import _core, _dlpack
-from baton._arguments import Closable, DeviceLike, DTypeLike, Ints, device_of, dtype_name, ints
-from baton._core import Device, Stream
+from baton._arguments import DeviceLike, Ints, axis_or_dim, device_of, ints
+from baton._checked import checked, checked_methods
+from baton._core import Device
+from baton._dtypes import DType, DTypeLike, dtype_name
+from baton._handles import ArrayLike, handle_of, number_or_handle
+from baton._indexing import Subscript, is_out_of_range
+from baton._operators import Element, Operators, for_numpy
+from baton._reductions import Reductions
 from baton.errors import InvalidArgument, InvalidType
-
-ArrayLike = Any
-"""A Tensor, an array with `__dlpack__`, or whatever `numpy.asarray` takes."""
-
-
-class Options(TypedDict, total=False):
-    """What every op takes by keyword.
-
-    out: receives the result. It may have any strides, and may overlap the inputs.
-    route: "own", "vendor", a family such as "cuda.mma", or one route's name.
-    stream: where the work is queued.
-    tuning: "auto", "measure" or "off".
-    device: where to run. For host data, "auto" takes the faster of the CPU and the best device.
-    orchestrator: an Orchestrator, which runs the op with its device, settings and metrics.
-    """
-
-    out: ArrayLike | None
-    route: str | None
-    stream: Stream | None
-    tuning: str | None
-    device: DeviceLike | None
-    orchestrator: Closable[_core.Orchestrator] | None
-
-
-explaining: ContextVar[_core.Explanation | None] = ContextVar("explaining", default=None)
-_PLAIN_CALL = _core.Call(None, "", None, None, "", None, None)
-
-
-def call_of(options: Options) -> _core.Call:
-    explanation = explaining.get()
-    if not options and explanation is None:
-        return _PLAIN_CALL
-    if unknown := options.keys() - Options.__optional_keys__:
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    out, orchestrator = options.get("out"), options.get("orchestrator")
-    return _core.Call(
-        None if out is None else handle_of(out, is_written=True),
-        options.get("route") or "",
-        options.get("stream"),
-        options.get("tuning"),
-        str(options.get("device") or ""),
-        None if orchestrator is None else orchestrator._handle,
-        explanation,
-    )
-
-
-def handle_of(array: ArrayLike, *, is_written: bool = False) -> _core.Tensor:
-    """The extension's tensor for an array. Whatever writes to a caller's array must set `is_written`."""
-    if not is_written:
-        return array._handle if isinstance(array, Tensor) else _dlpack.import_array(array)
-    handle = array._handle if isinstance(array, Tensor) else _dlpack.import_array(array, is_written=True)
-    _core.note_write(handle)
-    return handle
-
-
-def shared_handle_of(array: ArrayLike) -> _core.Tensor:
-    """The same for an array that Baton goes on using in place, so that a copy would not do."""
-    return array._handle if isinstance(array, Tensor) else _dlpack.import_array(array, must_share=True)
-
-
-def number_or_handle(value: ArrayLike) -> _core.Tensor | bool | int | float:
-    if isinstance(value, Size):
-        return value._handle.to_tensor()
-    plain = value.item() if isinstance(value, np.generic) else value
-    if isinstance(plain, int) and not -(2**63) <= plain < 2**63:
-        raise InvalidArgument(f"the number {plain} does not fit i64. Pass it as a float")
-    return plain if isinstance(plain, bool | int | float) else handle_of(plain)
+from baton.options import PLAIN_CALL, Options, call_of
+from baton.size import Size
 
 
 def elementwise(function: str, *arguments: Any, **options: Unpack[Options]) -> Any:
     """The function of that name, on arrays and numbers or inside `map`."""
-    if any(isinstance(argument, Element) for argument in arguments):
+    if Element in map(type, arguments):
         if options:
             raise TypeError(f"inside map, {function} takes no keyword argument {min(options)!r}")
-        return Element(_core.Element.of_call(function, [Element.handle_of(argument) for argument in arguments]))
-    return Tensor(_core.elementwise(function, [number_or_handle(x) for x in arguments], call_of(options)))
-
-
-def _operator(function: str, *, is_reflected: bool = False) -> Callable[[Any, Any], Any]:
-    def method(self: Any, other: Any) -> Any:
-        if other is None:
-            return NotImplemented
-        return elementwise(function, other, self) if is_reflected else elementwise(function, self, other)
-
-    return method
+        return Element._elementwise(function, *arguments)
+    return Tensor(_core.elementwise(function, list(map(number_or_handle, arguments)), call_of(options)))
 
 
 def _in_place(function: str) -> Callable[[Any, Any], Any]:
@@ -112,164 +43,42 @@ def _in_place(function: str) -> Callable[[Any, Any], Any]:
     return method
 
 
-_ORDERINGS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
-_OPERATOR_UFUNCS = {"power": "pow"} | {
-    name: name for name in ("add", "subtract", "multiply", "divide", "remainder", *_ORDERINGS)
-}
-
-
-class _Arithmetic:
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
-        """`array + tensor` is Baton's. All else is NumPy's, so that `array += tensor` writes to the array."""
-        if method == "__call__" and not keywords:
-            if ufunc is np.matmul:
-                return asarray(inputs[0]) @ inputs[1]
-            if ufunc.__name__ in _OPERATOR_UFUNCS:
-                return elementwise(_OPERATOR_UFUNCS[ufunc.__name__], *inputs)
-
-        def for_numpy(value: Any) -> Any:
-            if isinstance(value, tuple):
-                return tuple(map(for_numpy, value))
-            return np.asarray(value) if isinstance(value, _Arithmetic) else value
-
-        return getattr(ufunc, method)(*for_numpy(inputs), **{name: for_numpy(x) for name, x in keywords.items()})
-
-    __add__, __radd__ = _operator("add"), _operator("add", is_reflected=True)
-    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", is_reflected=True)
-    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", is_reflected=True)
-    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", is_reflected=True)
-    __mod__, __rmod__ = _operator("remainder"), _operator("remainder", is_reflected=True)
-    __pow__, __rpow__ = _operator("pow"), _operator("pow", is_reflected=True)
-    __lt__, __le__ = _operator("less"), _operator("less_equal")
-    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
-    __eq__, __ne__ = _operator("equal"), _operator("not_equal")
-    __hash__ = object.__hash__
-
-    def __neg__(self) -> Self:
-        return elementwise("negative", self)  # type: ignore[no-any-return]
-
-    def __abs__(self) -> Self:
-        return elementwise("abs", self)  # type: ignore[no-any-return]
-
-
-class Element(_Arithmetic):
-    """Stands for one element inside the function of `map`."""
-
-    def __init__(self, handle: _core.Element) -> None:
-        self._handle = handle
-
-    @staticmethod
-    def handle_of(value: Any) -> _core.Element:
-        if isinstance(value, Element):
-            return value._handle
-        number = number_or_handle(value)
-        if isinstance(number, _core.Tensor):
-            raise InvalidType("map: its function may use only its own arguments and numbers. Pass the array to map")
-        return _core.Element.of_number(number)
-
-    def __bool__(self) -> bool:
-        raise InvalidType("map: an element has no value to branch on. Use where")
-
-
-def _size_operator(function: str, *, is_reflected: bool = False) -> Callable[[Any, Any], Any]:
-    """With another integer it gives a Size, and with anything else a tensor."""
-
-    def method(self: Size, other: Any) -> Any:
-        if not isinstance(other, Size | int | np.integer):
-            return _operator(function, is_reflected=is_reflected)(self, other)
-        left, right = (other, self) if is_reflected else (self, other)
-        return Size(getattr(Size.handle_of(left), function)(Size.handle_of(right)))
-
-    return method
-
-
-class Size:
-    """A size that each run of a graph gives anew, because it depends on a named axis. It shows as -1.
-
-    `reshape`, `broadcast_to`, indices, slices and the elementwise ops take it. `+`, `-`, `*`, `//` and `%` with other
-    integers give a Size, and other arithmetic gives a tensor of the graph. Python can't branch on it.
-    """
-
-    __array_ufunc__ = None  # So that NumPy's numbers leave their operators to this class.
-
-    def __init__(self, handle: _core.Size) -> None:
-        self._handle = handle
-
-    @staticmethod
-    def handle_of(size: SupportsIndex) -> _core.Size:
-        return size._handle if isinstance(size, Size) else _core.Size(operator.index(size))
-
-    @staticmethod
-    def handles_of(shape: Ints) -> list[_core.Size]:
-        return [Size.handle_of(size) for size in (shape if isinstance(shape, Iterable) else [shape])]
-
-    __add__, __radd__ = _size_operator("add"), _size_operator("add", is_reflected=True)
-    __sub__, __rsub__ = _size_operator("subtract"), _size_operator("subtract", is_reflected=True)
-    __mul__, __rmul__ = _size_operator("multiply"), _size_operator("multiply", is_reflected=True)
-    __mod__, __rmod__ = _size_operator("remainder"), _size_operator("remainder", is_reflected=True)
-    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", is_reflected=True)
-
-    # An integer power with a negative exponent would give 0.
-    def __pow__(self, other: Any) -> Any:
-        return (self / 1) ** other
-
-    def __rpow__(self, other: Any) -> Any:
-        return other ** (self / 1)
-
-    def __floordiv__(self, other: SupportsIndex) -> Size:
-        return Size(self._handle.divide(Size.handle_of(other)))
-
-    def __rfloordiv__(self, other: SupportsIndex) -> Size:
-        return Size(Size.handle_of(other).divide(self._handle))
-
-    def __neg__(self) -> Size:
-        return Size(_core.Size(0).subtract(self._handle))
-
-    def _refuse(self, *_: object) -> NoReturn:
-        raise InvalidType("a size that is not fixed has no value until a run, so it can't be compared or converted")
-
-    __bool__ = __index__ = __int__ = __float__ = _refuse
-
-    def _compare(self, other: object) -> Any:
-        return NotImplemented if isinstance(other, Tensor) else self._refuse()
-
-    __lt__ = __le__ = __gt__ = __ge__ = _compare
-
-    def __eq__(self, other: object) -> bool:
-        """It equals the -1 that it shows. Any other answer must follow from the names of the axes."""
-        if not isinstance(other, Size | int | np.integer):
-            return NotImplemented
-        if not isinstance(other, Size) and other == -1:
-            return True
-        difference = self._handle.subtract(Size.handle_of(other)).fixed_value()
-        return self._refuse() if difference is None else difference == 0
-
-    def __hash__(self) -> int:
-        return hash(-1)
-
-    def __repr__(self) -> str:
-        return "-1"
-
-
-class Tensor(_Arithmetic):
-    """A dtype, a shape and strides over memory on a device. Make one with `asarray`, `empty` or `full`.
+@checked_methods
+class Tensor(Reductions, Operators):
+    """A dtype, a shape and strides over memory on a device. Make one with `asarray`, `zeros`, `arange` or the like.
 
     `numpy.asarray` and each library's `from_dlpack` take it without a copy. A graph's tensors have no data: ops and
     views on them are recorded in that graph.
     """
 
-    def __init__(self, handle: _core.Tensor) -> None:
-        self._handle = handle
+    _elementwise = staticmethod(elementwise)
+    # In a graph: this tensor, its views and those that it is a view of, by their ids. They all hold the one dict.
+    _aliases: weakref.WeakValueDictionary[int, Tensor] | None = None
+
+    def _view(self, handle: _core.Tensor) -> Tensor:
+        view = Tensor(handle)
+        if handle.is_recorded and self._handle.is_recorded:
+            if self._aliases is None:
+                self._aliases = weakref.WeakValueDictionary({id(self): self})
+            self._aliases[id(view)] = view
+            view._aliases = self._aliases
+        return view
+
+    @staticmethod
+    def _result(handle: _core.Tensor, *, is_pair_in_torch: bool = False) -> Any:
+        return _Extremes(handle) if is_pair_in_torch else Tensor(handle)
 
     @property
-    def dtype(self) -> str:
-        return self._handle.dtype
+    def dtype(self) -> DType:
+        """Its name, such as "f32", which also equals `numpy.float32` and `torch.float32`."""
+        return DType(self._handle.dtype)
 
     @property
     def shape(self) -> tuple[int, ...]:
         """In a graph, an extent that depends on a named axis is a `Size`."""
+        handle = self._handle
         shape: list[Any] = [
-            size if size >= 0 else Size(self._handle.extent(axis)) for axis, size in enumerate(self._handle.shape)
+            size if size >= 0 else Size(handle.extent(axis), elementwise) for axis, size in enumerate(handle.shape)
         ]
         return tuple(shape)
 
@@ -280,23 +89,27 @@ class Tensor(_Arithmetic):
 
     @property
     def ndim(self) -> int:
+        """The count of its axes."""
         return len(self._handle.shape)
 
     @property
     def size(self) -> int:
-        """In a graph it is a `Size` unless every extent is fixed."""
+        """The count of its elements. In a graph it is a `Size` unless every extent is fixed."""
         return 0 if 0 in self._handle.shape else math.prod(self.shape)
 
     @property
     def device(self) -> Device:
+        """Where its memory is, or where its graph runs."""
         return self._handle.device
 
     @property
     def storage_mode(self) -> str:
+        """How its memory was allocated. See `MemoryAdvisor`."""
         return self._handle.storage_mode
 
     @property
     def T(self) -> Tensor:
+        """A view with its axes reversed."""
         return self.permute(range(self.ndim)[::-1])
 
     def data_ptr(self) -> int:
@@ -305,61 +118,111 @@ class Tensor(_Arithmetic):
 
     def reshape(self, *shape: Ints) -> Tensor:
         """One extent may be -1. It copies only where the strides allow no view."""
-        return Tensor(self._handle.reshape([size for part in shape for size in Size.handles_of(part)]))
+        return self._view(self._handle.reshape([size for part in shape for size in Size.handles_of(part)]))
+
+    def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+        """A `reshape` that merges the axes from `start_dim` to `end_dim`, inclusive."""
+        return self._view(_core.flatten(self._handle, start_dim, end_dim))
+
+    def unsqueeze(self, axis: int | None = None, *, dim: int | None = None) -> Tensor:
+        """A view with a new axis of extent 1 at that place."""
+        place = axis_or_dim(axis, dim, None)
+        if place is None:
+            raise InvalidType("unsqueeze: it needs an axis")
+        return self._view(self._handle.unsqueeze(place))
+
+    def squeeze(self, axis: Ints | None = None, *, dim: Ints | None = None) -> Tensor:
+        """A view without those of these axes, or of all axes, whose extent is 1."""
+        axes = axis_or_dim(axis, dim, None)
+        return self._view(_core.squeeze(self._handle, None if axes is None else ints(axes)))
 
     def permute(self, *axes: Ints) -> Tensor:
-        return Tensor(self._handle.permute([axis for part in axes for axis in ints(part)]))
+        """A view with its axes in this order."""
+        return self._view(self._handle.permute([axis for part in axes for axis in ints(part)]))
 
     def transpose(self, first: int = -2, second: int = -1) -> Tensor:
-        return Tensor(self._handle.transpose(first, second))
+        """A view with two axes swapped."""
+        return self._view(self._handle.transpose(first, second))
 
     def broadcast_to(self, shape: Ints) -> Tensor:
-        return Tensor(self._handle.broadcast_to(Size.handles_of(shape)))
+        """A view that repeats its axes of extent 1, and may have more leading axes."""
+        return self._view(self._handle.broadcast_to(Size.handles_of(shape)))
+
+    def split(self, split_size_or_sections: Ints, axis: int = 0, *, dim: int | None = None) -> tuple[Tensor, ...]:
+        """As `baton.split`."""
+        sizes, along = split_size_or_sections, axis_or_dim(axis, dim, 0)
+        if isinstance(sizes, Size | int | np.integer):
+            return tuple(map(self._view, _core.split_evenly(self._handle, operator.index(sizes), along)))
+        return tuple(map(self._view, _core.split(self._handle, Size.handles_of(sizes), along)))
+
+    def chunk(self, chunks: int, axis: int = 0, *, dim: int | None = None) -> tuple[Tensor, ...]:
+        """As `baton.chunk`."""
+        return tuple(map(self._view, _core.chunk(self._handle, chunks, axis_or_dim(axis, dim, 0))))
 
     def view(self, dtype: DTypeLike) -> Tensor:
         """The same bytes as another dtype."""
         return Tensor(self._handle.view(dtype_name(dtype)))
 
     def contiguous(self) -> Tensor:
-        return Tensor(self._handle.contiguous())
+        """Row-major and without gaps. It is a view if it already is so, and else a copy."""
+        return self._view(self._handle.contiguous())
 
     def to(self, device: DeviceLike | None = None, dtype: DTypeLike | None = None) -> Tensor:
         """It shares its memory if it already fits, and is else a copy."""
         handle = self._handle if device is None else self._handle.to_device(device_of(device))
-        return Tensor(handle if dtype is None else handle.to_dtype(dtype_name(dtype)))
+        return (
+            self._view(handle) if dtype is None or handle.dtype == dtype_name(dtype) else Tensor(handle).astype(dtype)
+        )
+
+    def astype(self, dtype: DTypeLike) -> Tensor:
+        """A copy with this dtype, as `baton.cast` gives."""
+        return Tensor(_core.cast(self._handle, dtype_name(dtype), PLAIN_CALL))
+
+    def copy(self) -> Tensor:
+        """A tensor with these values, and memory of its own."""
+        return self.astype(self._handle.dtype)
+
+    clone = copy
 
     def numpy(self) -> np.ndarray[Any, Any]:
         """From any device. Host data is not copied."""
-        return np.asarray(self.to("cpu"))
+        return _dlpack.as_numpy(self._handle if self._handle.is_recorded else self.to("cpu")._handle)
+
+    def item(self) -> Any:
+        """Its only element, as a Python number."""
+        if not self._handle.is_recorded and self.size != 1:
+            raise InvalidArgument(f"item: the tensor is {list(self.shape)}, but must have one element")
+        return self.numpy().item()
+
+    def tolist(self) -> Any:
+        """Its elements as nested lists of Python numbers."""
+        return self.numpy().tolist()
 
     def __getitem__(self, index: Any) -> Tensor:
-        """A view, by integers, slices, None and an ellipsis."""
-        parts = list(index) if isinstance(index, tuple) else [index]
-        is_simple = all(isinstance(part, slice | int | np.integer | Size | EllipsisType | None) for part in parts)
-        if not is_simple or any(isinstance(part, bool) for part in parts):
-            raise InvalidType("a tensor is indexed by integers, slices, None and `...`. For an array, use gather")
-        spare = self.ndim - sum(part is not None and part is not ... for part in parts)
-        if spare < 0 or parts.count(...) > 1:
-            raise IndexError(f"{index} does not fit the shape {self.shape}")
-        at = parts.index(...) if ... in parts else len(parts)
-        parts[at : at + 1] = [slice(None)] * spare
-        handle, axis = self._handle, 0
-        for part in parts:
-            shape = handle.shape
-            if isinstance(part, slice):
-                start, stop = (None if end is None else Size.handle_of(end) for end in (part.start, part.stop))
-                handle = handle.slice(axis, start, stop, 1 if part.step is None else part.step)
-            elif part is None:
-                handle = handle.unsqueeze(axis)
-            elif not isinstance(part, Size) and shape[axis] >= 0 and not -shape[axis] <= part < shape[axis]:
-                raise IndexError(f"index {part} is out of range for an axis of size {shape[axis]}")
-            else:
-                handle = handle.select(axis, Size.handle_of(part))
-            axis += part is None or isinstance(part, slice)
-        return Tensor(handle)
+        """By NumPy's rules. Integers, slices, None and `...` give a view, and integer or bool arrays give a copy."""
+        subscript = Subscript(self._handle, index)
+        try:
+            return self._view(subscript.read()) if subscript.gives_a_view else Tensor(subscript.read())
+        except InvalidArgument as error:
+            raise IndexError(error) if is_out_of_range(error) else error from None
+
+    def __setitem__(self, index: Any, values: ArrayLike) -> None:
+        """Writes `values`, broadcast and cast. A graph's value can't be written, so there this becomes a new one."""
+        try:
+            replacement = Subscript(self._handle, index).assign(values)
+        except InvalidArgument as error:
+            raise IndexError(error) if is_out_of_range(error) else error from None
+        if replacement is None:
+            return
+        for alias in list((self._aliases or {}).values()):
+            if alias is not self:
+                alias.__class__ = _Outdated
+        self._handle, self._aliases = replacement, None
 
     __iadd__, __isub__, __imul__ = _in_place("add"), _in_place("subtract"), _in_place("multiply")
-    __itruediv__, __imod__, __ipow__ = _in_place("divide"), _in_place("remainder"), _in_place("pow")
+    __itruediv__, __ifloordiv__ = _in_place("divide"), _in_place("floor_divide")
+    __imod__, __ipow__ = _in_place("remainder"), _in_place("pow")
+    __iand__, __ior__, __ixor__ = _in_place("bitwise_and"), _in_place("bitwise_or"), _in_place("bitwise_xor")
 
     def __matmul__(self, other: ArrayLike) -> Tensor:
         return Tensor(_core.matmul(self._handle, handle_of(other), False, False, 1, 0, None, None, call_of({})))
@@ -381,19 +244,30 @@ class Tensor(_Arithmetic):
         return bool(self.numpy())
 
     def __float__(self) -> float:
-        return float(self.numpy().item())
+        return float(self.item())
 
     def __int__(self) -> int:
-        return int(self.numpy().item())
+        return int(self.item())
 
     def __index__(self) -> int:
         return operator.index(self.numpy())
 
     def __format__(self, specification: str) -> str:
-        return format(self.numpy().item(), specification) if specification else str(self)
+        return format(self.item(), specification) if specification else str(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         return np.array(_dlpack.as_numpy(self._handle), dtype=dtype, copy=copy)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+        if ufunc is np.matmul and method == "__call__" and not keywords:
+            return asarray(inputs[0]) @ inputs[1]
+        return super().__array_ufunc__(ufunc, method, *inputs, **keywords)
+
+    def __array_function__(self, function: Any, _types: Any, arguments: tuple[Any, ...], keywords: Any) -> Any:
+        """`numpy.mean` and its like get an array. Otherwise they would call this class's method of their name."""
+        if function not in (np.shape, np.ndim, np.size):
+            arguments, keywords = for_numpy(arguments), {name: for_numpy(x) for name, x in keywords.items()}
+        return getattr(function, "__wrapped__", function)(*arguments, **keywords)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _dlpack.dlpack_device_of(self._handle)
@@ -406,13 +280,10 @@ class Tensor(_Arithmetic):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        place = self.__dlpack_device__()
-        moves = dl_device is not None and tuple(dl_device) != place
+        moves = dl_device is not None and tuple(dl_device) != self.__dlpack_device__()
         if moves and (copy is False or tuple(dl_device or ()) != _dlpack.CPU):
             raise BufferError(f"the tensor is on {self.device}, and can only be copied to the CPU")
-        handle = self.to("cpu")._handle if moves else self._handle
-        if copy and not moves:
-            handle = _core.cast(handle, self.dtype, _PLAIN_CALL)
+        handle = (self.to("cpu") if moves else self.copy() if copy else self)._handle
         is_versioned = max_version is not None and max_version[0] >= 1
         return _dlpack.export_capsule(
             handle, _dlpack.dlpack_device_of(handle), stream, is_versioned=is_versioned, is_copy=moves or bool(copy)
@@ -428,23 +299,33 @@ class Tensor(_Arithmetic):
         return f"{head}\n{self.to('cpu', 'f32' if self.dtype in _dlpack.BITS else None).numpy()}"
 
 
+class _Outdated(Tensor):
+    """A graph's tensor that shared its value with one that was then assigned to. A real one would have changed."""
+
+    @property
+    def _handle(self) -> NoReturn:  # type: ignore[override]
+        raise InvalidArgument(
+            "this tensor shares its value with one that was assigned to, and in a graph it can't follow that change. "
+            "Take the view again, assign to a copy(), or write x[i, j] = ... for x[i][j] = ..."
+        )
+
+    def __repr__(self) -> str:
+        return "Tensor, outdated by an assignment in its graph"
+
+
+class _Extremes(Tensor):
+    """What `max` and `min` give for `dim`. PyTorch gives a pair there, so `[0]` would quietly mean another thing."""
+
+    def __getitem__(self, index: Any) -> Tensor:
+        if isinstance(index, int):
+            raise InvalidType(
+                "max and min give only values, where PyTorch's give a pair. Use argmax or topk for the indices, "
+                "and axis= in place of dim= to index or unpack the values"
+            )
+        return super().__getitem__(index)
+
+
+@checked
 def asarray(array: ArrayLike, device: DeviceLike | None = None, dtype: DTypeLike | None = None) -> Tensor:
     """A tensor that shares the array's memory if its device and dtype already fit, and else a copy."""
-    return Tensor(handle_of(array)).to(device, dtype)
-
-
-def from_dlpack(array: Any) -> Tensor:
-    """A tensor over the memory of an array that has `__dlpack__`."""
-    if not hasattr(array, "__dlpack__"):
-        raise InvalidArgument(f"from_dlpack: a {type(array).__name__} has no __dlpack__")
-    return asarray(array)
-
-
-def empty(shape: Ints, dtype: DTypeLike = "f32", device: DeviceLike = "cpu") -> Tensor:
-    """A new row-major tensor, whose values are unspecified."""
-    return Tensor(_core.Tensor.empty(ints(shape), dtype_name(dtype), device_of(device)))
-
-
-def full(shape: Ints, value: float, dtype: DTypeLike = "f32", device: DeviceLike = "cpu") -> Tensor:
-    """A new row-major tensor, filled with one number."""
-    return Tensor(_core.Tensor.full(ints(shape), value, dtype_name(dtype), device_of(device)))
+    return (array if isinstance(array, Tensor) else Tensor(handle_of(array))).to(device, dtype)

@@ -1,16 +1,19 @@
 """Asynchronous products and convolutions on raw device pointers."""
 
 from baton import _core
-from baton._arguments import DTypeLike, Ints, Routed, dtype_name, pair, sides
+from baton._arguments import Ints, Routed, pair, sides
+from baton._checked import checked_methods
 from baton._core import (
     CancelToken,
-    Stream,
     TensorCoreCapabilities,
     TensorCoreStatistics,
 )
+from baton._dtypes import DTypeLike, dtype_name
+from baton._streams import StreamLike, stream_of
 from baton.task import Task
 
 
+@checked_methods
 class TensorCores(Routed[_core.TensorCores]):
     """Asynchronous mixed-precision products and convolutions on raw device pointers, such as a `data_ptr()`.
 
@@ -57,7 +60,7 @@ class TensorCores(Routed[_core.TensorCores]):
         scale_b: float = 1.0,
         input_b: DTypeLike | None = None,
         precision: str = "tf32",
-        stream: Stream | None = None,
+        stream: StreamLike | None = None,
         cancel: CancelToken | None = None,
     ) -> Task:
         """`c = alpha * scale_a * scale_b * a @ b + beta * c`. An order is "row_major" or "column_major"."""
@@ -65,7 +68,16 @@ class TensorCores(Routed[_core.TensorCores]):
         factors, scales, other = [alpha, beta], [scale_a, scale_b], None if input_b is None else dtype_name(input_b)
         return Task(
             self._handle.matmul_async(
-                [a, b, c], [m, n, k], dtypes, orders, factors, scales, other, precision, stream, cancel
+                [a, b, c],
+                [m, n, k],
+                dtypes,
+                orders,
+                factors,
+                scales,
+                other,
+                precision,
+                stream_of(stream, self.device),
+                cancel,
             )
         )
 
@@ -91,7 +103,7 @@ class TensorCores(Routed[_core.TensorCores]):
         scale_image: float = 1.0,
         scale_filter: float = 1.0,
         precision: str = "tf32",
-        stream: Stream | None = None,
+        stream: StreamLike | None = None,
         cancel: CancelToken | None = None,
     ) -> Task:
         """The layout, "planar" or "channels_last", is that of the image, the filters and the result."""
@@ -109,7 +121,7 @@ class TensorCores(Routed[_core.TensorCores]):
                 [dtype_name(input), dtype_name(output)],
                 [scale_image, scale_filter],
                 precision,
-                stream,
+                stream_of(stream, self.device),
                 cancel,
             )
         )

@@ -22,13 +22,31 @@ using Sizes = std::vector<int64_t>;
 using Two = std::array<int64_t, 2>;
 using Four = std::array<int64_t, 4>;
 using Number = std::variant<bool, int64_t, double>;
+using TensorOrNumber = std::variant<Tensor, bool, int64_t, double>;
 using Name = std::optional<std::string>;
+using Maybe = std::optional<Tensor>;
+using Call = const CallOptions&;
 
 inline Sizes sizes_of(const Dims& dims) { return {dims.begin(), dims.end()}; }
 inline Pair pair_of(const Two& two) { return {two[0], two[1]}; }
 inline Padding padding_of(const Four& four) { return {four[0], four[1], four[2], four[3]}; }
 inline Scalar scalar_of(const Number& number) {
   return std::visit([](auto value) { return Scalar{value}; }, number);
+}
+
+inline Argument argument_of(const TensorOrNumber& given) {
+  return std::visit([](const auto& value) { return Argument{value}; }, given);
+}
+inline Axes axes_of(const std::optional<Sizes>& axes) { return axes ? Axes{Dims{*axes}} : Axes{}; }
+
+/// The package's `DType`, which is a str.
+inline nb::str python_dtype(DType dtype) {
+  return nb::borrow<nb::str>(nb::module_::import_("baton._dtypes").attr("DType")(to_string(dtype)));
+}
+
+/// A last overload for a function that users call directly, so that they get `usage` and not a list of signatures.
+inline auto refusing(const char* usage) {
+  return [usage](const nb::args& /*given*/, const nb::kwargs& /*named*/) { throw InvalidType{usage}; };
 }
 
 template <class Parse>
@@ -68,6 +86,8 @@ Logger logger_named(const Name& name);
 void bind_runtime(nb::module_& module);
 void bind_dlpack(nb::module_& module);
 void bind_ops(nb::module_& module);
+void bind_layers(nb::module_& module);
+void bind_arrays(nb::module_& module);
 void bind_reports(nb::module_& module);
 void bind_managers(nb::module_& module);
 void bind_graph(nb::module_& module);

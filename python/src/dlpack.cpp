@@ -1,4 +1,4 @@
-// Tensors to and from DLPack capsules, both versioned (DLPack 1.x) and legacy.
+// Tensors to and from DLPack capsules, both versioned (DLPack 1.x) and legacy, and from DLPack's C exchange API.
 #include <bit>
 
 #include "binding.hpp"
@@ -49,8 +49,24 @@ struct DLManagedTensorVersioned {
   DLTensor tensor;
 };
 
+struct DLPackExchangeAPI {
+  static constexpr const char* name = "dlpack_exchange_api";
+
+  std::uint32_t major;
+  std::uint32_t minor;
+  const DLPackExchangeAPI* previous;
+  void* managed_tensor_allocator;
+  int (*managed_tensor_from_py_object_no_sync)(void* object, DLManagedTensorVersioned** out);
+  void* managed_tensor_to_py_object_no_sync;
+  void* dltensor_from_py_object_no_sync;
+  int (*current_work_stream)(std::int32_t device_type, std::int32_t device_number, void** out);
+};
+
 constexpr int on_cpu = 1;
+constexpr int on_cuda = 2;
+constexpr int on_cuda_host = 3;
 constexpr int on_metal = 8;
+constexpr int on_cuda_managed = 13;
 /// In the order of DType.
 constexpr std::array<std::uint8_t, all_dtypes.size()> type_codes{2, 2, 2, 4, 10, 12, 0, 0, 0, 1, 6, 0, 1, 1, 1};
 
@@ -65,6 +81,14 @@ DType dtype_in(const DLTensor& given) {
                     joined(all_dtypes));
 }
 
+/// Pinned memory counts as the CPU's, and managed memory as the GPU's.
+Device device_of_dlpack(int type, int number) {
+  if (type == on_cpu || type == on_cuda_host) return Device::cpu();
+  if (type != on_cuda && type != on_cuda_managed && type != on_metal)
+    fail("an array is on a device that Baton lacks: DLPack's type {}", type);
+  return Device{formatted("{}:{}", type == on_metal ? "metal" : "cuda", number)};
+}
+
 /// The deleter of an imported array.
 struct ImportedArray {
   void (*release)(void* managed);
@@ -73,10 +97,16 @@ struct ImportedArray {
   void operator()(void* managed) const { release_with_gil(release, managed); }
 };
 
+/// Takes over `managed`. Unless the producer has made the device's own stream wait for its work, `producer` is the
+/// stream that has that work.
 template <class Managed>
-Tensor import_capsule(nb::handle capsule, const Device& device, const Name& seen_as, bool must_share,
-                      const std::optional<Callable>& on_write) {
-  auto* const managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), Managed::name));
+Tensor import_managed(Managed* managed, const Name& seen_as, bool must_share, const std::optional<Callable>& on_write,
+                      std::optional<void*> producer = std::nullopt) {
+  const auto release = [](void* done) {
+    auto* const array = static_cast<Managed*>(done);
+    if (array->deleter != nullptr) array->deleter(array);
+  };
+  std::shared_ptr<void> owner{static_cast<void*>(managed), ImportedArray{release}};
   bool is_read_only = false;
   if constexpr (std::is_same_v<Managed, DLManagedTensorVersioned>) {
     if (managed->major != 1) fail<Unsupported>("DLPack version {}", managed->major);
@@ -84,15 +114,10 @@ Tensor import_capsule(nb::handle capsule, const Device& device, const Name& seen
       fail("an array that is written must share its memory, but its __dlpack__ gave a copy");
     is_read_only = (managed->flags & Managed::read_only) != 0;
   }
-  const auto release = [](void* done) {
-    auto* const array = static_cast<Managed*>(done);
-    if (array->deleter != nullptr) array->deleter(array);
-  };
-  PyCapsule_SetName(capsule.ptr(), Managed::used_name);
-  std::shared_ptr<void> owner{static_cast<void*>(managed), ImportedArray{release}};
   if (on_write) owner = with_write_listener(std::move(owner), PythonFunction{*on_write});
   const WithoutGil unlocked;
   const DLTensor& given = managed->tensor;
+  const Device device = device_of_dlpack(given.device_type, given.device_number);
   const DType dtype = seen_as ? parse_dtype(*seen_as) : dtype_in(given);
   Layout layout = row_major(Dims{std::span<const int64_t>{given.shape, static_cast<std::size_t>(given.rank)}});
   if (given.strides != nullptr) std::copy_n(given.strides, given.rank, layout.strides.begin());
@@ -104,9 +129,46 @@ Tensor import_capsule(nb::handle capsule, const Device& device, const Name& seen
   const Buffer buffer =
       Buffer::wrap(device, static_cast<std::byte*>(given.data) + first, range.last - first, std::move(owner));
   const Tensor tensor{buffer, dtype, layout.shape, layout.strides, range.last == range.first ? 0 : origin - first};
-  // The producer has ordered its work before the device's own stream, so any other stream must wait for that.
-  Submission{Internal::state(device.stream())}.use(buffer, Access::write);
+  StreamState& stream = Internal::state(Internal::state(device).stream());
+  if (producer) stream.queue().wait_for(*stream.device().backend().wrap_queue(*producer)->record(Timing::off));
+  // The producer's work is now ordered before the device's own stream, so any other stream must wait for that.
+  Submission{stream}.use(buffer, Access::write);
   return is_read_only ? tensor.read_only() : tensor;
+}
+
+template <class Managed>
+Managed* consume(nb::handle capsule) {
+  auto* const managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), Managed::name));
+  PyCapsule_SetName(capsule.ptr(), Managed::used_name);
+  return managed;
+}
+
+Tensor from_capsule(nb::handle capsule, const Name& seen_as, bool must_share, const std::optional<Callable>& on_write) {
+  if (PyCapsule_IsValid(capsule.ptr(), DLManagedTensorVersioned::name) != 0)
+    return import_managed(consume<DLManagedTensorVersioned>(capsule), seen_as, must_share, on_write);
+  if (PyCapsule_IsValid(capsule.ptr(), DLManagedTensor::name) == 0)
+    fail<InvalidType>("__dlpack__ gave no unused DLPack capsule");
+  return import_managed(consume<DLManagedTensor>(capsule), seen_as, must_share, on_write);
+}
+
+/// Nothing if the API can't export the array, or it lies where Baton can't order the producer's work. `__dlpack__` then
+/// does that, or says what is wrong.
+std::optional<Tensor> from_exchange_api(nb::handle capsule, nb::handle array, bool must_share,
+                                        const std::optional<Callable>& on_write) {
+  if (PyCapsule_IsValid(capsule.ptr(), DLPackExchangeAPI::name) == 0) return std::nullopt;
+  const auto* api = static_cast<const DLPackExchangeAPI*>(PyCapsule_GetPointer(capsule.ptr(), DLPackExchangeAPI::name));
+  while (api != nullptr && api->major != 1) api = api->previous;
+  DLManagedTensorVersioned* managed = nullptr;
+  if (api != nullptr && api->managed_tensor_from_py_object_no_sync(array.ptr(), &managed) == 0) {
+    const DLTensor& given = managed->tensor;
+    void* stream = nullptr;
+    if (given.device_type == on_cpu) return import_managed(managed, {}, must_share, on_write);
+    if (given.device_type == on_cuda && api->current_work_stream(on_cuda, given.device_number, &stream) == 0)
+      return import_managed(managed, {}, must_share, on_write, stream);
+    if (managed->deleter != nullptr) managed->deleter(managed);
+  }
+  PyErr_Clear();
+  return std::nullopt;
 }
 
 template <class Managed>
@@ -155,17 +217,9 @@ void synchronize_for_consumer(const Tensor& tensor, std::optional<std::uintptr_t
 }  // namespace
 
 void bind_dlpack(nb::module_& module) {
-  module.def(
-      "from_capsule",
-      [](nb::handle capsule, const Device& device, const Name& seen_as, bool must_share,
-         const std::optional<Callable>& on_write) {
-        if (PyCapsule_IsValid(capsule.ptr(), DLManagedTensorVersioned::name) != 0)
-          return import_capsule<DLManagedTensorVersioned>(capsule, device, seen_as, must_share, on_write);
-        if (PyCapsule_IsValid(capsule.ptr(), DLManagedTensor::name) == 0)
-          fail<InvalidType>("__dlpack__ gave no unused DLPack capsule");
-        return import_capsule<DLManagedTensor>(capsule, device, seen_as, must_share, on_write);
-      },
-      "capsule"_a, "device"_a, "seen_as"_a.none(), "must_share"_a, "on_write"_a.none());
+  module.def("from_capsule", from_capsule, "capsule"_a, "seen_as"_a.none(), "must_share"_a, "on_write"_a.none());
+  module.def("from_exchange_api", from_exchange_api, "api"_a, "array"_a, "must_share"_a, "on_write"_a.none());
+  module.def("device_of_dlpack", device_of_dlpack, ReleasesGil{});
   module.def("note_write", [](const Tensor& tensor) { note_write(tensor.buffer()); });
   module.def("to_capsule",
              [](const Tensor& tensor, std::pair<int, int> place, bool is_versioned, bool is_copy) -> nb::object {

@@ -114,5 +114,7 @@ NB_MODULE(_core, module) {
   bind_reports(module);
   bind_managers(module);
   bind_ops(module);
+  bind_layers(module);
+  bind_arrays(module);
   bind_graph(module);
 }

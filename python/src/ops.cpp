@@ -6,17 +6,14 @@ namespace baton::python {
 namespace {
 
 using namespace nb::literals;
-using Maybe = std::optional<Tensor>;
-using Call = const CallOptions&;
 
-Tensor apply_function(std::string_view name, const std::vector<std::variant<Tensor, bool, int64_t, double>>& given,
-                      Call call) {
-  const auto at = [&](int i) { return std::visit([](const auto& value) { return Argument{value}; }, given.at(i)); };
+Tensor apply_function(std::string_view name, const std::vector<TensorOrNumber>& given, Call call) {
+  const auto at = [&](int i) { return argument_of(given.at(i)); };
   if (given.size() == 1) return elementwise(name, {at(0)}, call);
   return given.size() == 2 ? elementwise(name, {at(0), at(1)}, call) : elementwise(name, {at(0), at(1), at(2)}, call);
 }
 
-void bind_layers(nb::module_& module) {
+void bind_products(nb::module_& module) {
   module.def(
       "matmul",
       [](const Tensor& a, const Tensor& b, bool transpose_a, bool transpose_b, double alpha, double beta,
@@ -34,88 +31,31 @@ void bind_layers(nb::module_& module) {
       },
       ReleasesGil{});
   module.def(
-      "conv1d",
-      [](const Tensor& x, const Tensor& weight, const Maybe& bias, int64_t stride, int64_t padding, int64_t dilation,
-         int64_t groups, const Name& precision, Call call) {
-        return conv1d(x, weight, bias, {stride, padding, dilation, groups, parsed(precision, parse_precision)}, call);
-      },
-      ReleasesGil{});
-  module.def(
-      "conv2d",
-      [](const Tensor& x, const Tensor& weight, const Maybe& bias, Two stride, Four padding, Two dilation,
-         int64_t groups, const Name& precision, Call call) {
-        return conv2d(
-            x, weight, bias,
-            {pair_of(stride), padding_of(padding), pair_of(dilation), groups, parsed(precision, parse_precision)},
-            call);
-      },
-      ReleasesGil{});
-  module.def(
-      "conv_transpose2d",
-      [](const Tensor& x, const Tensor& weight, const Maybe& bias, Two stride, Four padding, Two output_padding,
-         int64_t groups, Two dilation, const Name& precision, Call call) {
-        return conv_transpose2d(x, weight, bias,
-                                {pair_of(stride), padding_of(padding), pair_of(output_padding), groups,
-                                 pair_of(dilation), parsed(precision, parse_precision)},
-                                call);
-      },
-      ReleasesGil{});
-  module.def(
-      "max_pool2d",
-      [](const Tensor& x, Two size, Two stride, Four padding, Two dilation, bool ceil_mode, Call call) {
-        return max_pool2d(x, pair_of(size), {pair_of(stride), padding_of(padding), pair_of(dilation), ceil_mode}, call);
-      },
-      ReleasesGil{});
-  module.def(
-      "avg_pool2d",
-      [](const Tensor& x, Two size, Two stride, Four padding, Two dilation, bool ceil_mode, bool counts_padding,
-         Call call) {
-        return avg_pool2d(x, pair_of(size),
-                          {pair_of(stride), padding_of(padding), pair_of(dilation), ceil_mode, counts_padding}, call);
-      },
-      ReleasesGil{});
-  module.def(
       "attention",
       [](const Tensor& query, const Tensor& key, const Tensor& value, const Maybe& mask, bool is_causal,
-         std::optional<double> scale,
-         Call call) { return attention(query, key, value, {mask, is_causal, scale}, call); },
-      ReleasesGil{});
-  module.def("concat", &concat, ReleasesGil{});
-  module.def("gather", &gather, ReleasesGil{});
-  module.def(
-      "resize",
-      [](const Tensor& x, std::optional<Two> size, std::optional<std::array<double, 2>> factors, std::string_view mode,
-         bool align_corners, Call call) {
-        return resize(x,
-                      {size ? std::optional{pair_of(*size)} : std::nullopt, factors,
-                       named<ResizeMode>("mode", mode, {"nearest", "bilinear"}), align_corners},
-                      call);
-      },
+         std::optional<double> scale, bool enable_gqa,
+         Call call) { return attention(query, key, value, {mask, is_causal, scale, enable_gqa}, call); },
       ReleasesGil{});
 }
 
 void bind_reductions(nb::module_& module) {
-  module.def(
-      "batch_norm",
-      [](const Tensor& x, const Tensor& mean, const Tensor& variance, const Maybe& weight, const Maybe& bias,
-         double eps, Call call) { return batch_norm(x, mean, variance, {weight, bias, eps}, call); },
-      ReleasesGil{});
-  for (const auto& [name, norm] : {std::pair{"layer_norm", &layer_norm}, std::pair{"rms_norm", &rms_norm}}) {
-    module.def(
-        name,
-        [op = norm](const Tensor& x, const Sizes& shape, const Maybe& weight, const Maybe& bias,
-                    std::optional<double> eps, Call call) { return op(x, Dims{shape}, {weight, bias, eps}, call); },
-        ReleasesGil{});
-  }
   module.def("softmax", &softmax, ReleasesGil{});
   module.def("log_softmax", &log_softmax, ReleasesGil{});
   using Reduction = std::pair<const char*, Tensor (*)(const Tensor&, const ReduceOptions&, Call)>;
   for (const auto& [name, reduction] :
-       {Reduction{"sum", sum}, {"mean", mean}, {"max", max}, {"min", min}, {"argmax", argmax}}) {
+       {Reduction{"sum", sum}, {"mean", mean}, {"max", max}, {"min", min}, {"argmax", argmax}, {"argmin", argmin}}) {
     module.def(
         name,
         [op = reduction](const Tensor& x, const std::optional<Sizes>& axes, bool keepdims, Call call) {
-          return op(x, {axes ? Axes{Dims{*axes}} : Axes{}, keepdims}, call);
+          return op(x, {axes_of(axes), keepdims}, call);
+        },
+        ReleasesGil{});
+  }
+  for (const auto& [name, spread] : {std::pair{"var", &var}, std::pair{"std", &stddev}}) {
+    module.def(
+        name,
+        [op = spread](const Tensor& x, const std::optional<Sizes>& axes, bool keepdims, double correction, Call call) {
+          return op(x, {axes_of(axes), keepdims, correction}, call);
         },
         ReleasesGil{});
   }
@@ -145,6 +85,7 @@ void bind_kernels(nb::module_& module) {
   using Three = std::array<int64_t, 3>;
   nb::class_<Kernel>(module, "Kernel")
       .def(nb::init<Device, std::string, std::string>(), ReleasesGil{})
+      .def("device", [](const Kernel& self) { return self.device(); })
       .def_static("of_function",
                   [](std::string name, int argument_count, const Callable& body) {
                     return Kernel{std::move(name), argument_count,
@@ -192,7 +133,7 @@ void bind_ops(nb::module_& module) {
       "cast", [](const Tensor& x, std::string_view dtype, Call call) { return cast(x, parse_dtype(dtype), call); },
       ReleasesGil{});
   module.def("copy", &copy, ReleasesGil{});
-  bind_layers(module);
+  bind_products(module);
   bind_reductions(module);
   bind_kernels(module);
 }

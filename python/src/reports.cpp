@@ -90,7 +90,7 @@ void bind_counts(nb::module_& module) {
 void bind_structure(nb::module_& module) {
   report<Port>(module, "Port")
       .def_ro("name", &Port::name)
-      .def_prop_ro("dtype", [](const Port& self) { return to_string(self.dtype); })
+      .def_prop_ro("dtype", [](const Port& self) { return python_dtype(self.dtype); })
       .def_prop_ro(
           "shape",
           [](const Port& self) {

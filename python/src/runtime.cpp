@@ -22,9 +22,9 @@ void bind_capabilities(nb::module_& module) {
       .def_ro("generation", &TensorCoreCapabilities::generation)
       .def_prop_ro("dtypes",
                    [](const TensorCoreCapabilities& cores) {
-                     std::vector<std::string_view> names;
+                     std::vector<nb::str> names;
                      names.reserve(cores.dtypes.size());
-                     for (const DType dtype : cores.dtypes) names.push_back(to_string(dtype));
+                     for (const DType dtype : cores.dtypes) names.push_back(python_dtype(dtype));
                      return names;
                    })
       .def_ro("tile_shapes", &TensorCoreCapabilities::tile_shapes)
@@ -48,19 +48,38 @@ void bind_capabilities(nb::module_& module) {
       .def("__repr__", [](const Capabilities& self) { return to_string(self); });
 }
 
+/// Another library's stream, whose `owner` is kept until Baton has let go of it.
+Stream borrow_stream(const Device& device, std::uintptr_t handle, nb::handle owner) {
+  struct Borrowed {
+    std::shared_ptr<PyObject> owner;
+    Stream stream;
+  };
+  std::shared_ptr<PyObject> reference = shared_reference(owner);
+  const WithoutGil unlocked;
+  const auto borrowed =
+      std::make_shared<Borrowed>(Borrowed{std::move(reference), Stream::wrap(device, std::bit_cast<void*>(handle))});
+  return Internal::handle({borrowed, &Internal::state(borrowed->stream)});
+}
+
 void bind_devices(nb::module_& module) {
   nb::class_<Device> device(module, "Device", "One of this machine's devices, by a name such as cpu, cuda:1 or metal.");
   nb::class_<Stream>(module, "Stream", "Work on one stream runs in order.")
       .def(nb::init<Device>(), "device"_a, ReleasesGil{})
+      .def(
+          "__init__", [](Stream* self, std::string_view on) { new (self) Stream{Device{on}}; }, "device"_a,
+          ReleasesGil{})
+      .def("__init__", refusing("Stream takes a device. Another library's stream needs no wrapping"))
       .def_static(
           "wrap",
           [](const Device& on, std::uintptr_t handle) { return Stream::wrap(on, std::bit_cast<void*>(handle)); },
           "device"_a, "handle"_a, ReleasesGil{},
           "A stream of yours, such as a torch stream's cuda_stream. It must outlive this.")
+      .def_static("wrap", refusing("Stream.wrap takes a Device, and a stream's handle as an int"))
       .def_prop_ro("device", &Stream::device)
       .def_prop_ro("handle", [](const Stream& self) { return std::bit_cast<std::uintptr_t>(self.native()); })
       .def("synchronize", &Stream::synchronize, ReleasesGil{});
   device.def(nb::init<std::string_view>(), "name"_a, ReleasesGil{})
+      .def("__init__", refusing("Device takes a name, such as \"cpu\" or \"cuda:1\""))
       .def_static("best", &Device::best, ReleasesGil{})
       .def_prop_ro("hardware", &Device::hardware)
       .def_prop_ro(
@@ -78,6 +97,7 @@ void bind_devices(nb::module_& module) {
       .def("__setstate__", [](Device& self, std::string_view name) { new (&self) Device{name}; })
       .def("__str__", &Device::id)
       .def("__repr__", [](const Device& self) { return formatted("Device({})", in_quotes(self.id())); });
+  module.def("borrow_stream", borrow_stream);
   module.def("devices", &devices, ReleasesGil{}, "This machine's devices, best first. The CPU is always the last.");
 }
 
@@ -102,7 +122,7 @@ void bind_size(nb::module_& module) {
       .def("add", [](const Size& self, const Size& other) { return self + other; })
       .def("subtract", [](const Size& self, const Size& other) { return self - other; })
       .def("multiply", [](const Size& self, const Size& other) { return self * other; })
-      .def("divide", [](const Size& self, const Size& other) { return self / other; })
+      .def("floor_divide", [](const Size& self, const Size& other) { return self / other; })
       .def("remainder", [](const Size& self, const Size& other) { return self % other; })
       .def("fixed_value", &fixed_value, ReleasesGil{})
       .def("to_tensor", &to_tensor, ReleasesGil{});
@@ -114,12 +134,6 @@ void bind_tensor(nb::module_& module) {
           "empty",
           [](const Sizes& shape, std::string_view dtype, const Device& device) {
             return Tensor::empty(Dims{shape}, parse_dtype(dtype), device);
-          },
-          ReleasesGil{})
-      .def_static(
-          "full",
-          [](const Sizes& shape, const Number& value, std::string_view dtype, const Device& device) {
-            return Tensor::full(Dims{shape}, scalar_of(value), parse_dtype(dtype), device);
           },
           ReleasesGil{})
       .def_prop_ro("dtype", [](const Tensor& self) { return to_string(self.dtype()); })

@@ -32,7 +32,7 @@ Value arange(const Composer& steps, const SymScalar& start, const SymScalar& sto
   return steps.apply("arange", lower::Arange{range_length(start, stop, step), dtype}, {}, {start, step});
 }
 
-Value pad(const Composer& steps, Value data, lower::Pad op, const Value& filling) {
+Value pad(const Composer& steps, Value data, lower::Pad op, const Value& filling, Cropping cropping) {
   const bool is_constant = op.mode == lower::Pad::Mode::constant;
   const auto is_nothing = [](SymInt side) { return is_zero(side); };
   for (int axis = 0; axis < data.rank(); ++axis) {
@@ -41,8 +41,7 @@ Value pad(const Composer& steps, Value data, lower::Pad op, const Value& filling
     if (is_nothing(before) && is_nothing(after)) continue;
     if (checked_add(checked_add(before, after), data.shape[axis]) < 0)
       fail("the pads cut more from axis {} than {} has", axis, data.shape);
-    if (is_constant) continue;
-    // A negative pad crops first, so that the cropped elements do not show up in the reflected or wrapped ones.
+    if (is_constant || cropping == Cropping::last) continue;
     const SymInt stop = std::max<SymInt>(data.shape[axis] + std::min<SymInt>(after, 0), 0);
     data = steps.slice(data, axis, checked_multiply(std::min<SymInt>(before, 0), -1), stop);
     before = std::max<SymInt>(before, 0);

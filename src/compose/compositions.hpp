@@ -10,9 +10,13 @@ namespace baton::compose {
 /// Python's `range`, also for real numbers. The three are all integers or all real.
 Value arange(const Composer& steps, const SymScalar& start, const SymScalar& stop, const Scalar& step, DType dtype);
 
-/// A negative amount crops. `filling` is the one element that the constant mode pads with. If nothing is added or
-/// cropped, the result is `data` itself.
-Value pad(const Composer& steps, Value data, lower::Pad op, const Value& filling);
+/// Whether the elements that a negative amount crops are gone before the other end is padded, or can still show up
+/// there, as in PyTorch's reflection.
+enum class Cropping : bool { first, last };
+
+/// `filling` is the one element that the constant mode pads with. If nothing is added or cropped, the result is `data`
+/// itself.
+Value pad(const Composer& steps, Value data, lower::Pad op, const Value& filling, Cropping cropping = Cropping::first);
 
 /// Zeros the elements of each matrix below the diagonal number `diagonal`, or if not `is_upper` those above it.
 /// `diagonal` is an integer of rank 0.

@@ -14,8 +14,14 @@ namespace baton {
 namespace onnx {
 namespace {
 
-/// An initializer that is also listed as an input is a plain weight before IR version 4. From then on it is the
-/// input's default value.
+Trace trace_of(const std::shared_ptr<const Model>& model) {
+  return [model, ports = ports_of_inputs(*model)](Builder& builder, std::span<const Value> inputs) {
+    return import_model(*model, builder, ports, inputs);
+  };
+}
+
+}  // namespace
+
 std::vector<Port> ports_of_inputs(const Model& model) {
   constexpr int64_t first_ir_with_defaults = 4;
   std::vector<Port> ports;
@@ -31,14 +37,6 @@ std::vector<Port> ports_of_inputs(const Model& model) {
   }
   return ports;
 }
-
-Trace trace_of(const std::shared_ptr<const Model>& model) {
-  return [model, ports = ports_of_inputs(*model)](Builder& builder, std::span<const Value> inputs) {
-    return import_model(*model, builder, ports, inputs);
-  };
-}
-
-}  // namespace
 
 Loaded load(const ModelSource& source, const Device& device, GraphOptions options) {
   const auto model = std::make_shared<Model>(read_model(source));

@@ -6,6 +6,10 @@
 
 namespace baton::onnx {
 
+/// The inputs that a caller gives. An initializer that is also listed as an input is a plain weight before IR
+/// version 4. From then on it is the input's default value.
+std::vector<Port> ports_of_inputs(const Model& model);
+
 struct Loaded {
   Graph graph;
   std::vector<SavedFile> files;  ///< The model's own file, and then its external weights.

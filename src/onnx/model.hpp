@@ -58,6 +58,7 @@ struct Body {
   std::set<std::string> captures;         ///< The names that it reads and does not define.
   /// What it holds that Baton can't represent, such as a dtype. Loading reports these with the missing operators.
   std::set<std::string> obstacles;
+  std::set<std::string> unreadable_ports;  ///< The names of the ports whose types are among those.
 };
 
 /// A model-local function, which is inlined at each call.
@@ -82,7 +83,8 @@ struct Model {
   const LocalFunction* function_for(const Node& node) const;
 };
 
-/// Reads the model and the external weights that it names. The result no longer depends on them. Throws InvalidArgument.
+/// Reads the model and the external weights that it names. The result no longer depends on them. Throws
+/// InvalidArgument.
 Model read_model(const ModelSource& source);
 
 /// Throws InvalidArgument if subgraphs and function calls are nested `depth` deep, and that is above the limit.

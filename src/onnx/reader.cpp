@@ -104,7 +104,9 @@ class BodyReader {
     find_captures();
     // Before IR version 4, every initializer is also listed as an input.
     for (const auto& [name, obstacle] : unreadable_ports_) {
-      if (!unreadable_.contains(name)) body_.obstacles.insert(obstacle);
+      if (unreadable_.contains(name)) continue;
+      body_.obstacles.insert(obstacle);
+      body_.unreadable_ports.insert(name);
     }
     std::erase_if(body_.inputs, [&](const Port& input) { return unreadable_.contains(input.name); });
     put_in_order(body_.nodes);

@@ -64,9 +64,7 @@ void Block::record_use(Access access, StreamState& stream, StreamState::Ticket t
 
 void Block::wait_until_idle() {
   const std::scoped_lock lock{mutex_};
-  for (const Use& use : uses_) {
-    if (!use.stream->is_known_done(use.ticket)) use.stream->fence()->wait();
-  }
+  for (const Use& use : uses_) use.stream->wait_for(use.ticket);
   uses_.clear();
 }
 

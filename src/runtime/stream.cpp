@@ -6,7 +6,18 @@ namespace baton {
 void StreamState::synchronize() {
   const Ticket before = issued_;
   queue_->synchronize();
-  for (Ticket done = done_; done < before && !done_.compare_exchange_weak(done, before);) {
+  note_done(before);
+}
+
+void StreamState::wait_for(Ticket ticket) {
+  if (is_known_done(ticket)) return;
+  const Ticket before = issued_;
+  fence()->wait();
+  note_done(before);
+}
+
+void StreamState::note_done(Ticket ticket) {
+  for (Ticket done = done_; done < ticket && !done_.compare_exchange_weak(done, ticket);) {
   }
 }
 

@@ -26,6 +26,8 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   bool is_known_done(Ticket ticket) const { return ticket <= done_; }
 
   void synchronize();
+  /// Blocks until the work of `ticket` is done, also on a retired stream. Throws InvalidArgument unless `can_fence`.
+  void wait_for(Ticket ticket);
 
   /// An event that follows all the work queued so far. Throws InvalidArgument unless `can_fence`.
   std::shared_ptr<const Event> fence();
@@ -38,6 +40,8 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   void retire();
 
  private:
+  void note_done(Ticket ticket);
+
   DeviceState& device_;
   std::unique_ptr<Queue> queue_;
   std::atomic<Ticket> issued_{0};

@@ -72,7 +72,7 @@ def test_demo_is_right_and_says_that_it_is_seeded(baton):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ([], "Give it with --shape x=Nx64"),
+        ([], "Give them with --shape rows=N"),
         (["--shape", "rows=2", "--shape", "rows=3"], "already 2"),
         (["--inputs", "", "--output-dir", "out"], "it is empty"),
         (["--output-dir", ""], "it is empty"),
@@ -156,13 +156,10 @@ def test_npy_files_load_in_every_form(baton, identity, version, dtype, order):
 
 
 def test_a_bad_npy_file_is_explained(baton, identity):
-    np.savez(baton.folder / "archive.npz", x=np.ones(1))
     np.save(baton.folder / "doubles.npy", np.ones((2, 3)))
     np.save(baton.folder / "text.npy", np.array(["a"]))
     (baton.folder / "short.npy").write_bytes((baton.folder / "doubles.npy").read_bytes()[:-1])
     expected = {
-        "archive.npz": "archive",
-        "doubles.npy": "but got f64",
         "text.npy": "<U1",
         "short.npy": "needs 48 bytes",
     }

@@ -206,8 +206,9 @@ Tensor pad(const Tensor& input, const SizeList& amounts, const PadOptions& optio
       op.before.at(inputs[0].rank() - 1 - pair) = sizes[2 * pair];
       op.after.at(inputs[0].rank() - 1 - pair) = sizes[(2 * pair) + 1];
     }
-    const bool is_constant = mode == lower::Pad::Mode::constant;
-    return compose::pad(steps, inputs[0], op, is_constant ? steps.number(value, inputs[0].dtype) : Value{});
+    const Value filling = mode == lower::Pad::Mode::constant ? steps.number(value, inputs[0].dtype) : Value{};
+    const auto cropping = mode == lower::Pad::Mode::wrap ? compose::Cropping::first : compose::Cropping::last;
+    return compose::pad(steps, inputs[0], op, filling, cropping);
   };
   return composed({"pad", {input}, amounts.list()}, extend, call);
 }

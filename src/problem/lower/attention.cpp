@@ -29,7 +29,7 @@ SymDims checked_batch(SymOperands operands) {
 SymSource add_source(SymProblem& problem, const SymOperand& operand, SymDims batch, DType dtype) {
   batch.push_back(rows_of(operand));
   batch.push_back(operand.shape.back());
-  return {cast(add_input(problem, viewed(operand, broadcast_to(operand, batch).value())), dtype), batch};
+  return {cast(add_input(problem, broadcast_operand(operand, batch)), dtype), batch};
 }
 
 }  // namespace

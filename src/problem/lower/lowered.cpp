@@ -42,8 +42,14 @@ Lowered lower_with_numbers(const Lowering& lower, std::span<const Operand> opera
   return fixed;
 }
 
+SymOperand broadcast_operand(const SymOperand& operand, const SymDims& shape) {
+  const std::optional<SymLayout> layout = broadcast_to(operand, shape);
+  if (!layout) fail("{} does not broadcast to {}", operand.shape, shape);
+  return viewed(operand, *layout);
+}
+
 Expr add_broadcast_input(SymProblem& problem, const SymOperand& operand, DType dtype) {
-  return promoted(add_input(problem, viewed(operand, broadcast_to(operand, problem.shape).value())), dtype);
+  return promoted(add_input(problem, broadcast_operand(operand, problem.shape)), dtype);
 }
 
 int checked_axis(std::string_view op, int64_t axis, const SymDims& shape) {

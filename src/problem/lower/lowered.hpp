@@ -58,6 +58,10 @@ Lowered lower_fixed(const Op& op, std::span<const Operand> operands) {
   return lower_with_numbers([&](SymOperands symbolic) { return op.lower(symbolic); }, operands);
 }
 
+/// Throws InvalidArgument if it does not broadcast. That can happen after `broadcast_shapes` has passed it: while a
+/// graph is recorded, the guesses about named axes may contradict each other.
+SymOperand broadcast_operand(const SymOperand& operand, const SymDims& shape);
+
 /// Adds `operand`, broadcast to the problem's shape, as an input and returns a read of it in the compute type of
 /// `dtype`.
 Expr add_broadcast_input(SymProblem& problem, const SymOperand& operand, DType dtype);

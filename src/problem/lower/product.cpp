@@ -22,7 +22,7 @@ SymOperand as_matrix(const SymOperand& operand, bool transpose, const Dims& axes
 }
 
 SymOperand over_batch(const SymOperand& matrix, const SymDims& batch) {
-  return viewed(matrix, broadcast_to(matrix, with_matrix(batch, rows_of(matrix), matrix.shape.back())).value());
+  return broadcast_operand(matrix, with_matrix(batch, rows_of(matrix), matrix.shape.back()));
 }
 
 std::string shown(const SymOperand& operand, bool transposed) {
