@@ -48,6 +48,9 @@ inline nb::str python_dtype(DType dtype) {
 inline auto refusing(const char* usage) {
   return [usage](const nb::args& /*given*/, const nb::kwargs& /*named*/) { throw InvalidType{usage}; };
 }
+inline nb::sig refusing_init() {
+  return nb::sig{"def __init__(self, *args: typing.Never, **kwargs: typing.Never) -> None"};
+}
 
 template <class Parse>
 auto parsed(const Name& name, const Parse& parse) {

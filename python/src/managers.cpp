@@ -72,7 +72,7 @@ Tensor registered(const MemoryAdvisor& advisor, const Tensor& host) {
 void bind_tasks(nb::module_& module) {
   nb::class_<CancelToken>(module, "CancelToken", "Cancelling drops the calls that have not yet reached the device.")
       .def(nb::init())
-      .def("__init__", refusing("CancelToken takes no arguments"))
+      .def("__init__", refusing("CancelToken takes no arguments"), refusing_init())
       .def("cancel", &CancelToken::cancel)
       .def_prop_ro("is_cancelled", &CancelToken::is_cancelled);
   nb::class_<TaskResult>(module, "TaskResult")

@@ -68,18 +68,19 @@ void bind_devices(nb::module_& module) {
       .def(
           "__init__", [](Stream* self, std::string_view on) { new (self) Stream{Device{on}}; }, "device"_a,
           ReleasesGil{})
-      .def("__init__", refusing("Stream takes a device. Another library's stream needs no wrapping"))
+      .def("__init__", refusing("Stream takes a device. Another library's stream needs no wrapping"), refusing_init())
       .def_static(
           "wrap",
           [](const Device& on, std::uintptr_t handle) { return Stream::wrap(on, std::bit_cast<void*>(handle)); },
           "device"_a, "handle"_a, ReleasesGil{},
           "A stream of yours, such as a torch stream's cuda_stream. It must outlive this.")
-      .def_static("wrap", refusing("Stream.wrap takes a Device, and a stream's handle as an int"))
+      .def_static("wrap", refusing("Stream.wrap takes a Device, and a stream's handle as an int"),
+                  nb::sig{"def wrap(*args: typing.Never, **kwargs: typing.Never) -> Stream"})
       .def_prop_ro("device", &Stream::device)
       .def_prop_ro("handle", [](const Stream& self) { return std::bit_cast<std::uintptr_t>(self.native()); })
       .def("synchronize", &Stream::synchronize, ReleasesGil{});
   device.def(nb::init<std::string_view>(), "name"_a, ReleasesGil{})
-      .def("__init__", refusing("Device takes a name, such as \"cpu\" or \"cuda:1\""))
+      .def("__init__", refusing("Device takes a name, such as \"cpu\" or \"cuda:1\""), refusing_init())
       .def_static("best", &Device::best, ReleasesGil{})
       .def_prop_ro("hardware", &Device::hardware)
       .def_prop_ro(

@@ -105,7 +105,7 @@ def test_a_run_computes_only_the_outputs_that_it_names(device):
     assert model.statistics().launches - launches > launches
     assert list(model.run_async(X, outputs=[near]).wait().outputs) == [near]
     assert model.statistics().compilations == 2
-    with pytest.raises(bt.InvalidArgument, match='no output "logits". It gives'):
+    with pytest.raises(bt.InvalidArgument, match='no output "logits"'):
         model.run(X, outputs=["logits"])
     with pytest.raises(bt.InvalidArgument, match="is no output"):
         model.run(X, outputs=[near], out={far: np.empty((2, 160), f32)})

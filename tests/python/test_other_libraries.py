@@ -20,7 +20,7 @@ def test_a_dtype_equals_numpys(dtype):
     graph = bt.Graph("g", "cpu")
     graph.input("x", (1,), dtype)
     for own in bt.zeros(1, dtype).dtype, graph.inputs[0].dtype:
-        assert own == dtype and dtype == own and own == np.dtype(dtype) and own.numpy == dtype  # noqa: SIM300
+        assert own == dtype and dtype == own and own == np.dtype(dtype) and own.numpy == dtype
         assert own != np.float64 and own not in (None, 3, "text", np.complex64)
         assert {str(own): 1}[pickle.loads(pickle.dumps(own))] and json.loads(json.dumps(own)) == str(own)
 

@@ -82,4 +82,4 @@ def test_a_failure_that_is_no_inputs_fault_has_the_status_of_one_run(baton, mode
 def test_a_folder_without_inputs_is_an_error(baton, model):
     assert "is no folder" in baton("run", model, *SCORE, status=2)
     fill(baton, 0)
-    assert "has no .npy file, and no subfolder with x.npy" in baton("run", model, *SCORE, status=2)
+    assert "has no .npy file, no .npz file, and no subfolder with x.npy" in baton("run", model, *SCORE, status=2)
