@@ -1,4 +1,4 @@
-"""Compiles the library, the command and the provider for arm64 macOS, with Zig's clang, libc++ and SDK headers.
+"""Compiles the library, command, provider, tests, benchmarks and examples for arm64 macOS, with Zig's clang.
 
 Usage: compile_for_macos.py BUILD_FOLDER [INCLUDE_FOLDER]
 
@@ -34,7 +34,12 @@ PRECOMPILED = [
     "variant",
     "vector",
 ]
-THIRD_PARTY = ["CLI", "fmt", "hwy", "nlohmann", "protozero", "xxhash.h", "zconf.h", "zlib.h"]
+THIRD_PARTY = ["CLI", "fmt", "gmock", "gtest", "hwy", "nlohmann", "protozero", "xxhash.h", "zconf.h", "zlib.h"]
+# These need CUDA, MPI, Linux's loader or libFuzzer, so a Mac does not build them.
+LEFT_OUT = [
+    *["src/cuda", "tests/cuda", "tests/cuda_stubs", "bench/cuda", "cli/ranks/mpi"],
+    *["tests/metal/double", "tests/metal/suite", "tests/fuzz", "bench/models/hide_vendors.cpp"],
+]
 NEON = ["-DBATON_ISA=neon", "-DHWY_COMPILE_ONLY_STATIC"]
 
 
@@ -52,10 +57,15 @@ def sources(build: Path) -> dict[Path, list[str]]:
     """What a Mac would build, with each file's include folders and definitions."""
     found = {ROOT / "src/cuda/absent.cpp": [f"-I{ROOT}/include", f"-I{ROOT}/src", '-DBATON_WHY_NO_CUDA="macOS"']}
     for entry in json.loads((build / "compile_commands.json").read_text("utf-8")):
-        flags = [word for word in shlex.split(entry["command"]) if word.startswith("-I")]
+        words, file = shlex.split(entry["command"]), Path(entry["file"])
+        flags = [word for word in words if word.startswith("-I")]
         flags += [f"-isystem{folder}" for folder in re.findall(r"-isystem (\S*onnxruntime\S*)", entry["command"])]
-        for path in members_of(Path(entry["file"])):
-            if lies_in(path, "src", "cli", "provider") and not lies_in(path, "src/cuda", "cli/ranks/mpi"):
+        members = [path for path in members_of(file) if not lies_in(path, *LEFT_OUT)]
+        if members and lies_in(members[0], "tests", "bench", "examples"):
+            # As a whole, because GoogleTest's headers take seconds to parse.
+            found[file] = flags + [word for word in words if re.match(r"-DBATON_(?!VERSION)", word)]
+        for path in members:
+            if lies_in(path, "src", "cli", "provider"):
                 found[path] = flags + (NEON if lies_in(path, "src/cpu/kernels") else [])
     return found
 

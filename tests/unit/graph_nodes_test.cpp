@@ -212,7 +212,7 @@ Tensor host_bytes(int count) { return Tensor::full({count}, 0, DType::u8); }
 TEST(Editing, AGraphKnowsItselfAndAnyEditUnbuildsIt) {
   const auto before = std::chrono::system_clock::now();
   Graph graph{"g", Device::cpu()};
-  EXPECT_GE(graph.created_at(), before);
+  EXPECT_TRUE(graph.created_at() >= before);  // Printing a time needs macOS 13.4.
   EXPECT_NE(graph.id(), Graph("g", Device::cpu()).id());
   EXPECT_THAT(message_of([&] { graph.execution_order(); }), HasSubstr("not built"));
   const std::string a = graph.add_barrier();

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "check/attention_cases.hpp"
+#include "check/graph_reference.hpp"
 #include "metal/suite/mac.hpp"
 #include "problem/block_quantised.hpp"
 #include "problem/lower/attention.hpp"
@@ -95,6 +96,22 @@ TEST_F(MetalKernels, ATransposedConvolutionMultipliesNoInsertedZero) {
   }
   // Each of 64 pixels by 4 taps of 32 filters, over 32 channels, in fragments of 8x8x8. The harness launches twice.
   EXPECT_EQ(counts.matrix_multiplies, 2 * (64 / 8) * (4 * 32 / 8) * (32 / 8));
+}
+
+TEST_F(MetalKernels, AModelsTransposedConvolutionRunsByPhases) {
+  const Device device = start_device();
+  Graph graph{"decoder", device, {.tuning = Tuning::off}};
+  const Tensor filters = graph.constant(seeded_tensor({32, 32, 4, 4}, f32, 1));
+  graph.output("y", conv_transpose2d(graph.input("x", {1, 32, 7, 7}), filters, {}, {.stride = 2, .padding = 1}));
+  graph.build();
+  const Tensors inputs{{"x", seeded_tensor({1, 32, 7, 7}, f32, 2).to(device)}};
+  graph.run(inputs);
+  imitation::take_counts();
+  const Tensor y = graph.run(inputs).at("y").to(Device::cpu());
+  // 8x8 pixels by 4 phases of 32 filters, over each phase's 2x2 taps of 32 channels.
+  EXPECT_EQ(imitation::take_counts().matrix_multiplies, (64 / 8) * (4 * 32 / 8) * (4 * 32 / 8));
+  EXPECT_LT(relative_error(y, reference_outputs(graph, inputs).at("y")), 1e-5);
+  EXPECT_EQ(graph.explain(inputs).passes.at("split_transposed_convs"), 1);
 }
 
 TEST_F(MetalKernels, FewLongRowsTakeAPassForEachReduction) {
