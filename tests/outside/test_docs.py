@@ -2,11 +2,13 @@
 
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import huggingface_hub
 import numpy as np
 import onnx
 import onnx.parser
@@ -31,7 +33,9 @@ def released_files(*paths):
 def snippets(language):
     """Today's, and those of the release that have changed since, but for excerpts of the source."""
     pattern = re.compile(rf"^```{language}\n(.*?)^```", re.DOTALL | re.MULTILINE)
-    found = {text: page.stem for page in PAGES for text in pattern.findall(page.read_text("utf-8"))}
+    # The tutorial's Python is one program, and the reference's C++ is the headers.
+    pages = [page for page in PAGES if (page.stem, language) not in [("tutorial", "python"), ("api_cpp", "cpp")]]
+    found = {text: page.stem for page in pages for text in pattern.findall(page.read_text("utf-8"))}
     for page, content in RELEASED_PAGES.items():
         for text in pattern.findall(content):
             if not text.startswith("// src/"):
@@ -100,6 +104,25 @@ def test_python_runs(text, run):
     run(sys.executable, "-c", text)
 
 
+def test_the_tutorial_prints_what_it_shows(run, capfd):
+    try:
+        huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    except Exception as error:
+        pytest.skip(f"the model can't be downloaded: {error}")
+    blocks = re.findall(
+        r"^```(\w*)\n(.*?)^```", (ROOT / "docs/tutorial.md").read_text("utf-8"), re.DOTALL | re.MULTILINE
+    )
+    capfd.readouterr()
+    run(sys.executable, "-c", "".join(text for language, text in blocks if language == "python"))
+    printed = re.sub(r" on \S+, built", " on cpu, built", capfd.readouterr().out)
+    assert printed == "".join(text for language, text in blocks if not language)
+
+
+def test_the_api_reference_is_current():
+    for path, text in runpy.run_path(str(ROOT / "scripts/api_reference.py"))["pages"]().items():
+        assert path.read_text("utf-8") == text, "run scripts/api_reference.py"
+
+
 @pytest.mark.parametrize("text", snippets("sh"))
 def test_the_command_runs_and_other_shell_code_parses(text, run):
     """The rest installs or takes minutes, or needs a GPU, a Mac or a cluster."""
@@ -127,4 +150,4 @@ def test_links_and_paths_lead_somewhere(page):
         assert target.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), flags=re.MULTILINE)
-            assert anchor in [heading.replace(" ", "-") for heading in headings]
+            assert anchor in [heading.replace(" ", "-").replace(".", "") for heading in headings]
