@@ -19,7 +19,8 @@ Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 Class = TypeVar("Class", bound=type)
 
-_BINDING_ERROR = "incompatible function arguments"
+# The extension's message, and that of `operator.index`.
+_UNHELPFUL = ("incompatible function arguments", "cannot be interpreted as an integer")
 
 
 def _fits(value: Any, hint: Any) -> bool:
@@ -79,9 +80,9 @@ def checked(function: Callable[Parameters, Result]) -> Callable[Parameters, Resu
         try:
             return function(*given, **named)
         except TypeError as error:
-            if _BINDING_ERROR not in str(error):
+            if not any(words in str(error) for words in _UNHELPFUL):
                 raise
-        name = function.__qualname__.removesuffix(".__init__")
+        name = function.__qualname__.removesuffix(".__init__").rpartition(".")[2]
         raise InvalidType(f"{name}: {_complaint(list(_arguments(function, *given, **named)))}")
 
     return call

@@ -29,15 +29,23 @@ NUMPY_NAMES = {
 _OWN_NAMES = {name: own for own, numpy_name in NUMPY_NAMES.items() for name in (own, numpy_name)}
 
 
+def _given_name(dtype: DTypeLike) -> str:
+    if isinstance(dtype, str) or type(dtype).__module__ == "torch":
+        return str(dtype).removeprefix("torch.")
+    try:
+        return np.dtype(dtype).name
+    except (TypeError, ValueError):
+        return repr(dtype)
+
+
+def is_dtype(value: Any) -> bool:
+    """Whether it is a dtype that Baton has. To NumPy, None means float64, but here it is none."""
+    return value is not None and _given_name(value) in _OWN_NAMES
+
+
 def dtype_name(dtype: DTypeLike) -> str:
     """Baton's name for any library's dtype."""
-    if isinstance(dtype, str) or type(dtype).__module__ == "torch":
-        name = str(dtype).removeprefix("torch.")
-    else:
-        try:
-            name = np.dtype(dtype).name
-        except (TypeError, ValueError):
-            name = repr(dtype)
+    name = _given_name(dtype)
     if name not in _OWN_NAMES:
         raise InvalidType(f"Baton has no dtype {name}. It has {', '.join(NUMPY_NAMES)}")
     return _OWN_NAMES[name]
@@ -64,10 +72,7 @@ class DType(str):
         return dtype
 
     def __eq__(self, other: object) -> bool:
-        try:
-            return other is not None and dtype_name(other) == str(self)  # To NumPy, None means float64.
-        except InvalidType:
-            return False
+        return is_dtype(other) and dtype_name(other) == str(self)
 
     def __ne__(self, other: object) -> bool:
         return not self == other

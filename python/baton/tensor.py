@@ -14,7 +14,7 @@ from baton import _core, _dlpack
 from baton._arguments import DeviceLike, Ints, axis_or_dim, device_of, ints
 from baton._checked import checked, checked_methods
 from baton._core import Device
-from baton._dtypes import DType, DTypeLike, dtype_name
+from baton._dtypes import DType, DTypeLike, dtype_name, is_dtype
 from baton._handles import ArrayLike, handle_of, number_or_handle
 from baton._indexing import Subscript, is_out_of_range
 from baton._operators import Element, Operators, for_numpy
@@ -167,8 +167,10 @@ class Tensor(Reductions, Operators):
         """Row-major and without gaps. It is a view if it already is so, and else a copy."""
         return self._view(self._handle.contiguous())
 
-    def to(self, device: DeviceLike | None = None, dtype: DTypeLike | None = None) -> Tensor:
-        """It shares its memory if it already fits, and is else a copy."""
+    def to(self, device: DeviceLike | DTypeLike | None = None, dtype: DTypeLike | None = None) -> Tensor:
+        """It shares its memory if it already fits, and is else a copy. As in PyTorch, a dtype alone may come first."""
+        if dtype is None and not isinstance(device, Device) and is_dtype(device):
+            device, dtype = None, device
         handle = self._handle if device is None else self._handle.to_device(device_of(device))
         return (
             self._view(handle) if dtype is None or handle.dtype == dtype_name(dtype) else Tensor(handle).astype(dtype)
@@ -316,11 +318,15 @@ class _Outdated(Tensor):
 class _Extremes(Tensor):
     """What `max` and `min` give for `dim`. PyTorch gives a pair there, so `[0]` would quietly mean another thing."""
 
+    @property
+    def values(self) -> Tensor:
+        return self._view(self._handle)
+
     def __getitem__(self, index: Any) -> Tensor:
         if isinstance(index, int):
             raise InvalidType(
-                "max and min give only values, where PyTorch's give a pair. Use argmax or topk for the indices, "
-                "and axis= in place of dim= to index or unpack the values"
+                "max and min give only values, where PyTorch's give a pair. Take .values, and use argmax or topk for "
+                "the indices"
             )
         return super().__getitem__(index)
 

@@ -25,6 +25,20 @@ def test_a_dtype_equals_numpys(dtype):
         assert {str(own): 1}[pickle.loads(pickle.dumps(own))] and json.loads(json.dumps(own)) == str(own)
 
 
+def test_pytorchs_idioms_for_a_cast_and_a_maximum():
+    x = bt.arange(4).reshape(2, 2)
+    assert x.to(np.float16).dtype == x.to("f16").dtype == np.float16
+    assert x.max(dim=1).values[0].item() == 1
+
+
+def test_a_number_in_an_array_keeps_its_fraction():
+    for number in np.array(1.5), np.float32(1.5), bt.full((), 1.5):
+        assert bt.full(1, number).tolist() == bt.pad(bt.zeros(0), (0, 1), value=number).tolist() == [1.5]
+        assert bt.arange(0, 2, number).tolist() == [0, 1.5]
+        with pytest.raises(bt.InvalidType):
+            bt.softmax(X, number)
+
+
 def test_a_dtype_equals_torchs(torch):
     assert bt.zeros(1).dtype == torch.float32 != bt.zeros(1, torch.int64).dtype
 
@@ -47,6 +61,7 @@ def test_numpys_reductions_stay_numpys():
         (lambda: bt.relu(X, stream="default"), "stream of Baton, PyTorch or CuPy"),
         (lambda: bt.sum(X, keepdims="no"), "keepdims is 'no'"),
         (lambda: bt.full(2, "one"), "full: value is 'one', but must be a number"),
+        (lambda: bt.asarray(X).reshape(4 / 2, 2), "reshape: shape is 2.0, but must be an integer"),
         (lambda: bt.zeros(2, 3), "no dtype 3"),
         (lambda: bt.Graph(None), "Graph: name is None, but must be a string"),
         (lambda: bt.Graph("g", threads="two"), "threads is 'two'"),
