@@ -8,14 +8,17 @@
 namespace baton::cpu {
 namespace {
 
-/// A task's rows and its most columns. A Map of one axis is cut into rows of that many.
-constexpr Extent requantising_task{48, 256};
+constexpr int64_t requantising_task_columns = 256;
+constexpr int64_t requantising_task_elements = 48 * requantising_task_columns;
+
+/// The kernel goes down a column of vectors, so a Map of one axis is cut into rows of one vector and is read in order.
+constexpr int64_t cut_columns = 16;
 
 /// The Map as a matrix. One that had a single axis may have a short last row, which its elements don't fill.
 Problem as_rows(const Problem& problem) {
   if (problem.shape.size() > 1) return outputs_as_matrices(problem);
   Problem map = problem;
-  const int64_t columns = std::min<int64_t>(problem.shape[0], requantising_task.columns / 2);
+  const int64_t columns = std::min<int64_t>(problem.shape[0], cut_columns);
   map.shape = {ceil_div(problem.shape[0], columns), columns};
   const auto cut = [&](Operand& operand) {
     operand = viewed(operand, {map.shape, {operand.strides[0] * columns, operand.strides[0]}});
@@ -44,7 +47,8 @@ class RequantisingMapLauncher final : public Launcher {
   }
 
   void launch(const Arguments& arguments, Queue& /*queue*/) const override {
-    const auto [task_rows, task_columns] = requantising_task;
+    const int64_t task_columns = std::min(columns_, requantising_task_columns);
+    const int64_t task_rows = requantising_task_elements / round_up(task_columns, cut_columns);
     const int64_t across = ceil_div(columns_, task_columns);
     const int64_t down = ceil_div(rows_, task_rows);
     parallel_for(threads_, matrices_ * down * across, [&](int64_t task) {

@@ -4,6 +4,9 @@
 //
 // It clamps before it rounds, so that one instruction both rounds and converts. That gives the same codes only if the
 // zero points are whole numbers and nothing is NaN, so anything else is left to the general kernel.
+#include <cmath>
+
+#include "cpu/kernels/accumulators.hpp"
 #include "cpu/kernels/quantised/requantising_parts.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -41,12 +44,47 @@ struct Quantiser {
   }
 };
 
+/// Keeps the compiler from reordering. A vector's operations form a long chain, and one after another they would fill
+/// the processor's scheduler with instructions that wait.
+HWY_INLINE Reals in_order(Reals value) {
+#if HWY_ARCH_X86
+  auto raw = value.raw;
+  asm volatile("" : "+v"(raw));
+  value = Reals{raw};
+#endif
+  return value;
+}
+
+template <int width>
+HWY_INLINE void store_codes(const Reals (&values)[width], const Quantiser& quantiser, std::uint8_t* out) {
+#if HWY_MAX_BYTES == 64
+  if constexpr (width == 4) {
+    // Saturating packs clamp from below, four vectors at a time. They interleave those in fours of elements.
+    const auto steps = [&](int vector)
+                           HWY_ATTR { return nearest_integers(hn::Min(values[vector], splat(quantiser.high))).raw; };
+    const __m512i low = _mm512_set1_epi16(static_cast<std::int16_t>(quantiser.low));
+    const __m512i above_low = _mm512_packus_epi16(_mm512_subs_epi16(_mm512_packs_epi32(steps(0), steps(1)), low),
+                                                  _mm512_subs_epi16(_mm512_packs_epi32(steps(2), steps(3)), low));
+    const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+    const __m512i lowest = _mm512_set1_epi8(static_cast<char>(static_cast<int>(quantiser.low + quantiser.zero_point)));
+    return _mm512_storeu_si512(out, _mm512_add_epi8(_mm512_permutexvar_epi32(order, above_low), lowest));
+  }
+#endif
+  BATON_UNROLLED
+  for (int vector = 0; vector < width; ++vector) {
+    const Integers steps =
+        nearest_integers(hn::Min(hn::Max(values[vector], splat(quantiser.low)), splat(quantiser.high)));
+    store_bytes(hn::Add(steps, splat(static_cast<std::int32_t>(quantiser.zero_point))), out + vector * lanes<float>,
+                Full<std::int32_t>{});
+  }
+}
+
 struct LayerOps {
   const RequantisingOp* offset = nullptr;  ///< Null if there is none.
   const RequantisingOp* scaling = nullptr;
   Quantiser last{};
 
-  // With a residual: `quantised sums * factor + shift + residual * residual_factor` is what is quantised last.
+  // With a residual: `rounded sums * factor + shift + residual * residual_factor` is what is quantised last.
   const RequantisingOperand* residual = nullptr;
   Quantiser first{};
   float factor = 0;
@@ -80,67 +118,111 @@ struct LayerOps {
       return std::nullopt;
     layer.residual = &ops[4].x;
     layer.factor = *numbers[0] * *numbers[1];
-    layer.shift = *numbers[2];
+    layer.shift = std::fma(first->zero_point, layer.factor, *numbers[2]);
     layer.residual_factor = *numbers[3];
     return layer;
   }
 };
 
-/// `width` vectors of every row. `Residual` is the residual's byte, or void. False if a scale or a shift is not finite.
+/// `width` vectors of every row. `Residual` is the residual's byte, or void. It holds copies of all that it needs, since
+/// a store of bytes might change anything that is behind a pointer.
 template <int width, class Residual>
-HWY_NOINLINE bool requantise_band(const Requantisation& work, const LayerOps& layer, int64_t left) {
-  constexpr Full<std::int32_t> full;
-  constexpr int step = lanes<float>;
-  Integers offsets[width];
-  Reals scales[width];
-  Reals shifts[width];
-  Reals zero_if_finite = splat(0.0F);
-  BATON_UNROLLED
-  for (int vector = 0; vector < width; ++vector) {
-    const int64_t column = left + vector * step;
-    Reals operands[3];
-    if (layer.offset != nullptr) set_invariants(*layer.offset, column, full, operands);
-    offsets[vector] = layer.offset != nullptr ? as_integers(operands[0]) : splat(0);
-    set_invariants(*layer.scaling, column, full, operands);
-    scales[vector] = operands[0];
-    shifts[vector] = operands[2];
-    zero_if_finite = hn::MulAdd(hn::Add(scales[vector], shifts[vector]), splat(0.0F), zero_if_finite);
+class Band {
+ public:
+  /// False if a scale or a shift is not finite.
+  static HWY_NOINLINE bool run(const Requantisation& work, const LayerOps& layer, int64_t left) {
+    const Band band{work, layer, left};
+    if (!band.is_finite()) return false;
+    int64_t top = 0;
+    for (; top + rows_at_once <= band.rows_; top += rows_at_once) band.run_rows<rows_at_once>(top);
+    if (top < band.rows_) band.run_rows<1>(top);
+    return true;
   }
-  if (!hn::AllFalse(Tag<float>{}, hn::IsNaN(zero_if_finite))) return false;
 
-  // Copies, since a store of bytes might change anything that is behind a pointer.
-  const LayerOps ops = layer;
-  const RequantisingOperand residual = ops.residual != nullptr ? *ops.residual : RequantisingOperand{};
-  const int64_t in_pitch = work.in.pitch;
-  const int64_t out_pitch = work.out.pitch;
-  const std::int32_t* in = as<std::int32_t>(work.in.data) + left;
-  std::uint8_t* out = element<std::uint8_t>(work.out, 0, left);
-  for (int64_t row = 0, rows = work.extent.rows; row < rows; ++row, in += in_pitch, out += out_pitch) {
-    prefetch_near(address_of(out) + cache_line);
-    if constexpr (!std::is_void_v<Residual>)
-      prefetch_near(address_of(residual.data) + row * residual.pitch + left + cache_line);
+ private:
+  static constexpr int rows_at_once = register_count / 16;
+  static constexpr int step = lanes<float>;
+  static constexpr bool has_residual = !std::is_void_v<Residual>;
+  static constexpr Full<std::int32_t> full{};
+
+  HWY_INLINE Band(const Requantisation& work, const LayerOps& layer, int64_t left)
+      : ops_(layer),
+        rows_(work.extent.rows),
+        sums_(as<std::int32_t>(work.in.data) + left),
+        sums_pitch_(work.in.pitch),
+        residual_(has_residual ? layer.residual->data + left : nullptr),
+        residual_pitch_(has_residual ? layer.residual->pitch : 0),
+        out_(element<std::uint8_t>(work.out, 0, left)),
+        out_pitch_(work.out.pitch) {
     BATON_UNROLLED
     for (int vector = 0; vector < width; ++vector) {
-      const Reals sums = hn::ConvertTo(Tag<float>{}, hn::Add(full.load(in + vector * step), offsets[vector]));
-      Reals value = hn::MulAdd(sums, scales[vector], shifts[vector]);
-      if constexpr (!std::is_void_v<Residual>) {
-        const Reals steps = hn::Round(hn::Min(hn::Max(value, splat(ops.first.low)), splat(ops.first.high)));
-        const Integers term =
-            load_bytes(as<Residual>(residual.data) + row * residual.pitch + left + vector * step, full);
-        value = hn::MulAdd(hn::Add(steps, splat(ops.first.zero_point)), splat(ops.factor), splat(ops.shift));
-        value = hn::MulAdd(hn::ConvertTo(Tag<float>{}, term), splat(ops.residual_factor), value);
-      }
-      const Integers steps = nearest_integers(hn::Min(hn::Max(value, splat(ops.last.low)), splat(ops.last.high)));
-      store_bytes(hn::Add(steps, splat(static_cast<std::int32_t>(ops.last.zero_point))), out + vector * step, full);
+      Reals operands[3];
+      if (layer.offset != nullptr) set_invariants(*layer.offset, left + vector * step, full, operands);
+      offsets_[vector] = layer.offset != nullptr ? as_integers(operands[0]) : splat(0);
+      set_invariants(*layer.scaling, left + vector * step, full, operands);
+      scales_[vector] = operands[0];
+      shifts_[vector] = operands[2];
     }
   }
-  return true;
-}
+
+  HWY_INLINE bool is_finite() const {
+    Reals zero_if_so = splat(0.0F);
+    BATON_UNROLLED
+    for (int vector = 0; vector < width; ++vector)
+      zero_if_so = hn::MulAdd(hn::Add(scales_[vector], shifts_[vector]), splat(0.0F), zero_if_so);
+    return hn::AllFalse(Tag<float>{}, hn::IsNaN(zero_if_so));
+  }
+
+  template <int height>
+  HWY_INLINE void run_rows(int64_t top) const {
+    Reals values[height][width];
+    BATON_FOR_TILE(row, vector) {
+      const Integers sums = full.load(sums_ + (top + row) * sums_pitch_ + vector * step);
+      values[row][vector] = in_order(hn::ConvertTo(Tag<float>{}, hn::Add(sums, offsets_[vector])));
+    }
+    BATON_FOR_TILE(row, vector)
+    values[row][vector] = in_order(hn::MulAdd(values[row][vector], scales_[vector], shifts_[vector]));
+    if constexpr (has_residual) add_residual(values, top);
+    BATON_UNROLLED
+    for (int row = 0; row < height; ++row) {
+      // The next group of rows has its whole product's time to arrive.
+      prefetch_far(address_of(out_) + (top + row + rows_) * out_pitch_);
+      prefetch_near(address_of(out_) + (top + row) * out_pitch_ + cache_line);
+      if constexpr (has_residual) prefetch_far(address_of(residual_) + (top + row + rows_) * residual_pitch_);
+      if constexpr (has_residual) prefetch_near(address_of(residual_) + (top + row) * residual_pitch_ + cache_line);
+      store_codes(values[row], ops_.last, out_ + (top + row) * out_pitch_);
+    }
+  }
+
+  template <int height>
+  HWY_INLINE void add_residual(Reals (&values)[height][width], int64_t top) const {
+    BATON_FOR_TILE(row, vector) values[row][vector] = in_order(hn::Max(values[row][vector], splat(ops_.first.low)));
+    BATON_FOR_TILE(row, vector) values[row][vector] = in_order(hn::Min(values[row][vector], splat(ops_.first.high)));
+    BATON_FOR_TILE(row, vector) values[row][vector] = in_order(hn::Round(values[row][vector]));
+    BATON_FOR_TILE(row, vector) {
+      const Integers term = load_bytes(as<Residual>(residual_) + (top + row) * residual_pitch_ + vector * step, full);
+      const Reals rest = hn::MulAdd(hn::ConvertTo(Tag<float>{}, term), splat(ops_.residual_factor), splat(ops_.shift));
+      values[row][vector] = in_order(hn::MulAdd(values[row][vector], splat(ops_.factor), rest));
+    }
+  }
+
+  LayerOps ops_;
+  int64_t rows_;
+  const std::int32_t* sums_;
+  int64_t sums_pitch_;
+  const std::byte* residual_;
+  int64_t residual_pitch_;
+  std::uint8_t* out_;
+  int64_t out_pitch_;
+  Integers offsets_[width];
+  Reals scales_[width];
+  Reals shifts_[width];
+};
 
 template <class Residual, int width = panel_vectors>
 HWY_INLINE int64_t requantise_bands(const Requantisation& work, const LayerOps& layer, int64_t left) {
   constexpr int64_t columns = width * lanes<float>;
-  while (left + columns <= work.extent.columns && requantise_band<width, Residual>(work, layer, left)) left += columns;
+  while (left + columns <= work.extent.columns && Band<width, Residual>::run(work, layer, left)) left += columns;
   if constexpr (width > 1) return requantise_bands<Residual, width / 2>(work, layer, left);
   return left;
 }
