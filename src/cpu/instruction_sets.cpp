@@ -30,10 +30,10 @@ extern const Kernels kernels;
 
 namespace {
 
-Kernels extended(Kernels kernels, std::string_view name, ByteDots byte_dots, bool has_bf16_dots = false) {
+Kernels extended(Kernels kernels, std::string_view name, ByteDots byte_dots, Bf16Dots bf16_dots = Bf16Dots::none) {
   kernels.name = name;
   kernels.byte_dots = byte_dots;
-  kernels.has_bf16_dots = has_bf16_dots;
+  kernels.bf16_dots = bf16_dots;
   return kernels;
 }
 
@@ -57,9 +57,10 @@ std::vector<Kernels> detect_kernels() {
   const ByteDots narrow = has_avx2 && has_avx_vnni() ? ByteDots::vex_vnni : evex;
 
   std::vector<Kernels> tables;
-  if (has_avx512)
-    tables.push_back(extended(avx512::kernels, "avx512", evex, __builtin_cpu_supports("avx512bf16") != 0));
+  const Bf16Dots bf16 = __builtin_cpu_supports("avx512bf16") ? Bf16Dots::dot : Bf16Dots::none;
+  if (has_avx512) tables.push_back(extended(avx512::kernels, "avx512", evex, bf16));
   if (narrow != ByteDots::none) tables.push_back(extended(avx2::kernels, "avx_vnni", narrow));
+  if (evex != ByteDots::none) tables.push_back(extended(avx2::kernels, "avx512vl_vnni", evex));
   if (has_avx2) tables.push_back(avx2::kernels);
   if (__builtin_cpu_supports("ssse3")) tables.push_back(ssse3::kernels);
   return tables;
@@ -78,7 +79,14 @@ std::vector<Kernels> detect_kernels() {
   const bool has_bf16 = (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0;
 #endif
   std::vector<Kernels> tables;
-  if (has_sdot && has_i8mm) tables.push_back(extended(neon::kernels, "neon_i8mm", ByteDots::usdot, has_bf16));
+  if (has_sdot && has_i8mm) {
+    tables = {extended(neon::kernels, "neon_i8mm", ByteDots::mmla, has_bf16 ? Bf16Dots::mmla : Bf16Dots::none),
+              extended(neon::kernels, "neon_usdot", ByteDots::usdot, has_bf16 ? Bf16Dots::dot : Bf16Dots::none)};
+#if defined(__APPLE__)
+    // Apple's cores are reported to issue a matrix instruction at half the rate of a dot product, which leaves no gain.
+    std::swap(tables[0], tables[1]);
+#endif
+  }
   if (has_sdot) tables.push_back(extended(neon::kernels, "neon_dotprod", ByteDots::sdot));
   tables.push_back(neon::kernels);
   return tables;

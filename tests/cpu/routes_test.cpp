@@ -23,6 +23,20 @@ TEST_P(Routes, PassTheStandardCases) {
   for (const Case& test_case : standard_cases()) expect_right(*backend, test_case);
 }
 
+TEST(NarrowVnni, PassesTheQuantisedCasesInItsAvx512vlEncoding) {
+  const std::vector<const Kernels*> supported = supported_kernels();
+  const auto kernels = std::ranges::find(supported, "avx512vl_vnni", &Kernels::name);
+  if (kernels == supported.end()) GTEST_SKIP() << "this processor has no AVX512_VNNI";
+  ASSERT_EQ((*kernels)->byte_dots, ByteDots::evex_vnni);
+  ASSERT_EQ((*kernels)->vector_bytes, 32);
+  Machine narrow = detect_machine();
+  narrow.kernels = *kernels;
+  const auto backend = make_backend(narrow);
+  std::vector<Case> quantised;
+  add_quantised_cases(quantised);
+  for (const Case& test_case : quantised) expect_right(*backend, test_case);
+}
+
 TEST_P(Routes, PassDrawnProblemsThatEndAtGuardPages) {
   for (std::uint64_t seed = 0; seed < 150; ++seed) check(random_case(seed));
 }

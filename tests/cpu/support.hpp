@@ -41,8 +41,15 @@ class EachInstructionSet : public testing::TestWithParam<const Kernels*> {
   }
 };
 
-#define BATON_FOR_EACH_INSTRUCTION_SET(suite)                               \
-  INSTANTIATE_TEST_SUITE_P(, suite, testing::ValuesIn(supported_kernels()), \
+/// Without `avx512vl_vnni`, which is `avx_vnni` but for one encoding, and has a test of its own.
+inline std::vector<const Kernels*> distinct_kernels() {
+  std::vector<const Kernels*> distinct = supported_kernels();
+  std::erase_if(distinct, [](const Kernels* kernels) { return kernels->name == "avx512vl_vnni"; });
+  return distinct;
+}
+
+#define BATON_FOR_EACH_INSTRUCTION_SET(suite)                              \
+  INSTANTIATE_TEST_SUITE_P(, suite, testing::ValuesIn(distinct_kernels()), \
                            [](const auto& test) { return std::string{test.param->name}; })
 
 }  // namespace baton::cpu

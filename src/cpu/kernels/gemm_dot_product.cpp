@@ -50,13 +50,31 @@ struct Bf16DotProduct : WholeWords {
   }
 };
 
+#if !HWY_ARCH_X86
+struct Bf16MatrixProduct {
+  using Word = float;
+  using Narrow = BFloat16;
+
+  static HWY_INLINE void add_square(Vector<Word>& sums, Vector<Word> a, Vector<Word> b) {
+    auto raw = sums.raw;
+    asm volatile(BATON_BFMMLA : "+w"(raw) : "w"(a.raw), "w"(b.raw));
+    sums = Vector<Word>{raw};
+  }
+};
+#endif
+
 }  // namespace
 
-GemmKernel bf16_gemm() { return Microkernel<Bf16DotProduct>::multiply; }
+GemmKernel bf16_gemm(Bf16Dots dots) {
+#if !HWY_ARCH_X86
+  if (dots == Bf16Dots::mmla) return Microkernel<Bf16MatrixProduct>::multiply;
+#endif
+  return dots == Bf16Dots::dot ? Microkernel<Bf16DotProduct>::multiply : nullptr;
+}
 
 #else
 
-GemmKernel bf16_gemm() { return nullptr; }
+GemmKernel bf16_gemm(Bf16Dots /*dots*/) { return nullptr; }
 
 #endif
 

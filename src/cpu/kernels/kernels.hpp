@@ -157,8 +157,11 @@ struct GemmBlock {
 using GemmKernel = void (*)(const GemmBlock& block);
 
 /// The optional instruction that multiplies fours of bytes: VNNI's `vpdpbusd` in either of its encodings, or on Arm
-/// FEAT_DotProd's `sdot`, to which FEAT_I8MM adds `usdot`.
-enum class ByteDots : std::uint8_t { none, evex_vnni, vex_vnni, sdot, usdot };
+/// FEAT_DotProd's `sdot`, to which FEAT_I8MM adds `usdot`. With `mmla`, GEMM uses FEAT_I8MM's matrix instructions.
+enum class ByteDots : std::uint8_t { none, evex_vnni, vex_vnni, sdot, usdot, mmla };
+
+/// The same for pairs of bf16: `vdpbf16ps` or `bfdot`, or Arm's `bfmmla`.
+enum class Bf16Dots : std::uint8_t { none, dot, mmla };
 
 struct QuantisedKernels;
 
@@ -256,7 +259,7 @@ struct Kernels {
 
   /// The optional instructions that routes may use. machine.cpp sets them in a copy of the table.
   ByteDots byte_dots = ByteDots::none;
-  bool has_bf16_dots = false;
+  Bf16Dots bf16_dots = Bf16Dots::none;
 
   CopyKernel (*reader)(DType dtype);
   CopyKernel (*writer)(DType dtype);
@@ -277,8 +280,8 @@ struct Kernels {
   GemmKernel (*gemm)(DType type);
   WindowKernel (*window)(WindowOp op, DType type);
 
-  /// Pairs of bf16 summed in f32. Only with `has_bf16_dots`.
-  GemmKernel (*bf16_gemm)();
+  /// Pairs of bf16 summed in f32. Null for `none`.
+  GemmKernel (*bf16_gemm)(Bf16Dots dots);
 
   /// Fours of bytes summed in i32 by one instruction. Null if `dots` has none for these dtypes.
   GemmKernel (*byte_dot_gemm)(ByteDots dots, DType a, DType b);

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "cpu/kernels/accumulators.hpp"
+#include "cpu/kernels/matrix_tile.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace baton::cpu::BATON_ISA {
@@ -60,7 +61,7 @@ struct WholeWords {
 };
 
 /// `Product` gives the type `Word`, which is also that of the sums, the type `Narrow` of Accumulators::apply, the
-/// function `add(sum, a, b)`, and what WholeWords has.
+/// function `add(sum, a, b)`, and what WholeWords has. With `add_square` in place of `add`, see MatrixTile.
 template <class Product>
 class Microkernel {
  public:
@@ -129,28 +130,27 @@ class Microkernel {
     prefetch_far(line + (height + 4 + (iteration & 1)) * block.a_pitch);
   }
 
+  template <int height>
+  static HWY_INLINE void find_rows(const GemmBlock& block, int64_t segment, int64_t top,
+                                   const std::byte* (&a)[height]) {
+    if (block.a_table != nullptr) {
+      BATON_UNROLLED
+      for (int row = 0; row < height; ++row) a[row] = block.a_table[segment * block.extent.rows + top + row];
+    } else {
+      BATON_UNROLLED
+      for (int row = 0; row < height; ++row) a[row] = block.a + (top + row) * block.a_pitch;
+    }
+  }
+
   template <int height, int width, class Edge>
-  static HWY_INLINE void multiply_tile(const GemmBlock& block, int64_t top, int64_t left, const T* b, Prefetcher& ahead,
-                                       Edge edge) {
+  static HWY_INLINE void add_segments(Accumulators<T, height, width, Edge>& tile, const GemmBlock& block, int64_t top,
+                                      bool is_last_panel, const T* b, Prefetcher& ahead) {
     const int64_t depth = block.depth;
     const int64_t pitch = block.b_pitch;
-    if (depth * block.segments >= shortest_prefetching_depth) {
-      if (block.post_ops.addend.data != nullptr) prefetch_tile<height, width>(block.post_ops.addend, top, left);
-      prefetch_tile<height, width>(block.post_ops.out, top, left);
-    }
-
-    const bool is_last_panel = left + panel_columns >= block.extent.columns;
-    Accumulators<T, height, width, Edge> tile{0, edge};
     int64_t segment = 0;
     do {
       const std::byte* a[height];
-      if (block.a_table != nullptr) {
-        BATON_UNROLLED
-        for (int row = 0; row < height; ++row) a[row] = block.a_table[segment * block.extent.rows + top + row];
-      } else {
-        BATON_UNROLLED
-        for (int row = 0; row < height; ++row) a[row] = block.a + (top + row) * block.a_pitch;
-      }
+      find_rows(block, segment, top, a);
       int64_t k = 0;
       // Short strips in a partial panel are rare, so they skip the unrolled loop to keep the code small.
       if constexpr (height >= microtile_rows - 1 || std::is_same_v<Edge, Full<T>>) {
@@ -164,6 +164,27 @@ class Microkernel {
       BATON_NOT_UNROLLED
       for (; k < depth; ++k, b += pitch) multiply_add(tile, a, k, b);
     } while (++segment < block.segments);
+  }
+
+  template <int height, int width, class Edge>
+  static HWY_INLINE void multiply_tile(const GemmBlock& block, int64_t top, int64_t left, const T* b, Prefetcher& ahead,
+                                       Edge edge) {
+    if (block.depth * block.segments >= shortest_prefetching_depth) {
+      if (block.post_ops.addend.data != nullptr) prefetch_tile<height, width>(block.post_ops.addend, top, left);
+      prefetch_tile<height, width>(block.post_ops.out, top, left);
+    }
+    Accumulators<T, height, width, Edge> tile{0, edge};
+    if constexpr (requires { &Product::add_square; }) {
+      MatrixTile<Product, height, width, Edge> squares;
+      for (int64_t segment = 0; segment < block.segments; ++segment) {
+        const std::byte* a[height];
+        find_rows(block, segment, top, a);
+        b = squares.template multiply<unrolling>(tile, a, block.depth, b, block.b_pitch, ahead);
+      }
+      squares.copy_to(tile);
+    } else {
+      add_segments(tile, block, top, left + panel_columns >= block.extent.columns, b, ahead);
+    }
     tile.template apply<typename Product::Narrow>(block.post_ops, top, left);
   }
 

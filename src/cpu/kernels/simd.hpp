@@ -51,7 +51,7 @@ ElementwiseKernel narrowing(DType to);
 Reducer reducer(Combine combine, DType type);
 GemmKernel gemm(DType type);
 WindowKernel window(WindowOp op, DType type);
-GemmKernel bf16_gemm();
+GemmKernel bf16_gemm(Bf16Dots dots);
 GemmKernel byte_dot_gemm(ByteDots dots, DType a, DType b);
 GemmKernel int8_gemm(DType a, DType b);
 void interleave(int group, const Rows& from, const Rows& to, Extent extent);

@@ -13,8 +13,8 @@ std::optional<Arithmetic> narrow_arithmetic(const Machine& machine, DType a, DTy
   const auto lanes = static_cast<double>(machine.kernels->lanes(f32));
   Arithmetic narrow;
   if (a == bf16 || (a == f32 && precision == Precision::bf16)) {
-    if (machine.kernels->has_bf16_dots)
-      narrow = {bf16, bf16, f32, machine.kernels->bf16_gemm(), lanes * machine.bf16_dots_per_cycle};
+    narrow = {bf16, bf16, f32, machine.kernels->bf16_gemm(machine.kernels->bf16_dots),
+              lanes * machine.bf16_dots_per_cycle};
   } else if (a == u8 || a == i8) {
     narrow = {a, b, i32, machine.kernels->byte_dot_gemm(machine.kernels->byte_dots, a, b),
               lanes * machine.multiply_adds_per_cycle};

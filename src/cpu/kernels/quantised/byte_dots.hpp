@@ -121,7 +121,7 @@ auto with_byte_dot([[maybe_unused]] ByteDots dots, const Choose& choose) {
 #endif
 #if !HWY_ARCH_X86
   if (dots == ByteDots::sdot) return choose(SdotDot{});
-  if (dots == ByteDots::usdot) return choose(UsdotDot{});
+  if (dots == ByteDots::usdot || dots == ByteDots::mmla) return choose(UsdotDot{});
 #endif
   return choose(BaselineDot{});
 }

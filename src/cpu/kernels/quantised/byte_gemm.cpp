@@ -1,4 +1,4 @@
-// GEMM of 8-bit integers by a dot-product instruction.
+// GEMM of 8-bit integers by a dot-product or a matrix instruction.
 #include "cpu/kernels/microkernel.hpp"
 #include "cpu/kernels/quantised/byte_dots.hpp"
 #include "cpu/kernels/quantised/entries.hpp"
@@ -15,6 +15,24 @@ struct ByteProduct : WholeWords {
   static HWY_INLINE void add(Words& sum, Words a, Words b) { Dot::add(sum, a, b); }
 };
 
+#if !HWY_ARCH_X86
+template <bool is_a_signed>
+struct ByteMatrixProduct {
+  using Word = std::int32_t;
+  using Narrow = Word;
+
+  static HWY_INLINE void add_square(Words& sums, Words a, Words b) {
+    auto raw = sums.raw;
+    if constexpr (is_a_signed) {
+      asm volatile(BATON_SMMLA : "+w"(raw) : "w"(a.raw), "w"(b.raw));
+    } else {
+      asm volatile(BATON_USMMLA : "+w"(raw) : "w"(a.raw), "w"(b.raw));
+    }
+    sums = Words{raw};
+  }
+};
+#endif
+
 }  // namespace
 
 void interleave_planes(const Rows& planes, Extent extent, std::byte* words) {
@@ -30,6 +48,10 @@ void interleave_planes(const Rows& planes, Extent extent, std::byte* words) {
 
 GemmKernel byte_dot_gemm(ByteDots dots, DType a, DType b) {
 #if !HWY_ARCH_X86
+  if (dots == ByteDots::mmla && b == DType::i8) {
+    return a == DType::i8 ? Microkernel<ByteMatrixProduct<true>>::multiply
+                          : Microkernel<ByteMatrixProduct<false>>::multiply;
+  }
   if (dots != ByteDots::none && a == DType::i8 && b == DType::i8) return Microkernel<ByteProduct<SdotDot>>::multiply;
 #endif
   return with_byte_dot(dots, [&]<class Dot>(Dot) -> GemmKernel {
