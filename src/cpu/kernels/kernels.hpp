@@ -144,6 +144,7 @@ struct GemmBlock {
   const std::byte* a = nullptr;
   int64_t a_pitch = 0;  ///< In bytes. With a table, it is the usual distance between rows, and only a hint.
   const std::byte* const* a_table = nullptr;
+  const std::byte* padding = nullptr;  ///< The entry of `a_table` that stands for zeros.
 
   /// B is cut into panels of `Kernels::panel_columns`.
   const std::byte* b = nullptr;

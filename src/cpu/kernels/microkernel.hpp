@@ -142,6 +142,16 @@ class Microkernel {
     }
   }
 
+  /// Such a tap adds nothing, unless a weight is not finite.
+  template <int height>
+  static HWY_INLINE bool lies_on_padding(const GemmBlock& block, const std::byte* const (&a)[height]) {
+    BATON_UNROLLED
+    for (int row = 0; row < height; ++row) {
+      if (a[row] != block.padding) return false;
+    }
+    return true;
+  }
+
   template <int height, int width, class Edge>
   static HWY_INLINE void add_segments(Accumulators<T, height, width, Edge>& tile, const GemmBlock& block, int64_t top,
                                       bool is_last_panel, const T* b, Prefetcher& ahead) {
@@ -151,6 +161,10 @@ class Microkernel {
     do {
       const std::byte* a[height];
       find_rows(block, segment, top, a);
+      if (std::is_integral_v<T> && lies_on_padding(block, a)) {
+        b += depth * pitch;
+        continue;
+      }
       int64_t k = 0;
       // Short strips in a partial panel are rare, so they skip the unrolled loop to keep the code small.
       if constexpr (height >= microtile_rows - 1 || std::is_same_v<Edge, Full<T>>) {

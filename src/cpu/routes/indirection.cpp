@@ -57,6 +57,8 @@ void Indirection::locate(const std::byte* data, Interval pixels, Interval taps, 
   }
 }
 
+const std::byte* padding_entry() { return zero_bytes.data(); }
+
 Interval next_on_image(std::span<const std::byte* const> table, int64_t first) {
   constexpr int64_t shortest_gap = 4;
   const int64_t size = std::ssize(table);

@@ -26,4 +26,7 @@ struct Indirection {
 /// few entries on the padding count as part of it, because a kernel call costs more than they do.
 Interval next_on_image(std::span<const std::byte* const> table, int64_t first);
 
+/// The entry of a tap on the padding.
+const std::byte* padding_entry();
+
 }  // namespace baton::cpu

@@ -2,8 +2,8 @@
 // quantise them, and then perhaps add a quantised residual and quantise again. That is twice as fast as choosing each
 // operation in turn, and a narrow layer spends more time here than on its product.
 //
-// It clamps before it rounds, so that one instruction both rounds and converts. That gives the same codes only if the
-// zero points are whole numbers and nothing is NaN, so anything else is left to the general kernel.
+// One instruction both rounds and converts. That gives the same codes only if the zero points are whole numbers and
+// nothing is NaN or huge, so anything else is left to the general kernel.
 #include <cmath>
 
 #include "cpu/kernels/accumulators.hpp"
@@ -22,12 +22,12 @@ HWY_INLINE Integers nearest_integers(Reals value) {
 #endif
 }
 
-/// The operand's value, if it is the same everywhere and too small to overflow what it multiplies.
+/// The operand's value, if it is the same everywhere and so small that its product with a code fits an i32.
 std::optional<float> modest_number(const RequantisingOperand& operand) {
   const bool is_number = operand.data == nullptr;
   if (!is_number && (operand.varies_by_column || operand.dtype != DType::f32)) return std::nullopt;
   const float value = is_number ? std::bit_cast<float>(operand.bits) : *as<float>(operand.data);
-  return std::abs(value) < 0x1p40F ? std::optional{value} : std::nullopt;
+  return std::abs(value) < 0x1p18F ? std::optional{value} : std::nullopt;
 }
 
 /// A `quantise` operation, with limits for the value before its zero point is added.
@@ -39,7 +39,8 @@ struct Quantiser {
   static std::optional<Quantiser> of(const RequantisingOp& op) {
     const auto is_whole = [](std::optional<float> x) { return x && std::abs(*x) < 1024 && *x == static_cast<int>(*x); };
     const std::array numbers{modest_number(op.x), modest_number(op.y), modest_number(op.z)};
-    if (op.kind != OpKind::quantise || !std::ranges::all_of(numbers, is_whole)) return std::nullopt;
+    if (op.kind != OpKind::quantise || !std::ranges::all_of(numbers, is_whole) || *numbers[1] > *numbers[2])
+      return std::nullopt;
     return Quantiser{*numbers[0], *numbers[1] - *numbers[0], *numbers[2] - *numbers[0]};
   }
 };
@@ -55,19 +56,22 @@ HWY_INLINE Reals in_order(Reals value) {
   return value;
 }
 
+/// The values lie within the range of an i32.
 template <int width>
 HWY_INLINE void store_codes(const Reals (&values)[width], const Quantiser& quantiser, std::uint8_t* out) {
 #if HWY_MAX_BYTES == 64
   if constexpr (width == 4) {
-    // Saturating packs clamp from below, four vectors at a time. They interleave those in fours of elements.
-    const auto steps = [&](int vector)
-                           HWY_ATTR { return nearest_integers(hn::Min(values[vector], splat(quantiser.high))).raw; };
+    // Saturating packs clamp four vectors at a time. They interleave those in fours of elements.
+    const auto steps = [&](int vector) HWY_ATTR { return nearest_integers(values[vector]).raw; };
+    const auto bytes = [](float whole)
+                           HWY_ATTR { return _mm512_set1_epi8(static_cast<char>(static_cast<int>(whole))); };
     const __m512i low = _mm512_set1_epi16(static_cast<std::int16_t>(quantiser.low));
     const __m512i above_low = _mm512_packus_epi16(_mm512_subs_epi16(_mm512_packs_epi32(steps(0), steps(1)), low),
                                                   _mm512_subs_epi16(_mm512_packs_epi32(steps(2), steps(3)), low));
+    const __m512i codes = _mm512_add_epi8(_mm512_min_epu8(above_low, bytes(quantiser.high - quantiser.low)),
+                                          bytes(quantiser.low + quantiser.zero_point));
     const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
-    const __m512i lowest = _mm512_set1_epi8(static_cast<char>(static_cast<int>(quantiser.low + quantiser.zero_point)));
-    return _mm512_storeu_si512(out, _mm512_add_epi8(_mm512_permutexvar_epi32(order, above_low), lowest));
+    return _mm512_storeu_si512(out, _mm512_permutexvar_epi32(order, codes));
   }
 #endif
   BATON_UNROLLED
@@ -120,19 +124,19 @@ struct LayerOps {
     layer.factor = *numbers[0] * *numbers[1];
     layer.shift = std::fma(first->zero_point, layer.factor, *numbers[2]);
     layer.residual_factor = *numbers[3];
-    return layer;
+    return std::abs(layer.factor) < 0x1p18F ? std::optional{layer} : std::nullopt;
   }
 };
 
-/// `width` vectors of every row. `Residual` is the residual's byte, or void. It holds copies of all that it needs, since
-/// a store of bytes might change anything that is behind a pointer.
+/// `width` vectors of every row. `Residual` is the residual's byte, or void. It holds copies of all that it needs,
+/// since a store of bytes might change anything that is behind a pointer.
 template <int width, class Residual>
 class Band {
  public:
-  /// False if a scale or a shift is not finite.
+  /// False if a scaled sum might not fit an i32.
   static HWY_NOINLINE bool run(const Requantisation& work, const LayerOps& layer, int64_t left) {
     const Band band{work, layer, left};
-    if (!band.is_finite()) return false;
+    if (!band.is_bounded()) return false;
     int64_t top = 0;
     for (; top + rows_at_once <= band.rows_; top += rows_at_once) band.run_rows<rows_at_once>(top);
     if (top < band.rows_) band.run_rows<1>(top);
@@ -165,12 +169,12 @@ class Band {
     }
   }
 
-  HWY_INLINE bool is_finite() const {
-    Reals zero_if_so = splat(0.0F);
+  HWY_INLINE bool is_bounded() const {
+    Reals bound = splat(0.0F);
     BATON_UNROLLED
     for (int vector = 0; vector < width; ++vector)
-      zero_if_so = hn::MulAdd(hn::Add(scales_[vector], shifts_[vector]), splat(0.0F), zero_if_so);
-    return hn::AllFalse(Tag<float>{}, hn::IsNaN(zero_if_so));
+      bound = hn::Add(bound, hn::MulAdd(hn::Abs(scales_[vector]), splat(0x1p31F), hn::Abs(shifts_[vector])));
+    return hn::AllTrue(Tag<float>{}, hn::Lt(bound, splat(0x1.fp30F)));
   }
 
   template <int height>
