@@ -152,6 +152,13 @@ void add_integer_cases(std::vector<Case>& all) {
 
   all.push_back(
       with_nans(map_of({1000}, f32, u8, [](Problem&, const Expr& x) { return codes_of(x / 0.5, 7, u8); }), 9));
+  for (const DType dtype : {f8e4m3, f8e5m2}) {
+    const auto twice = [&](Problem&, const Expr& x) {
+      const Expr codes = cast(saturated_for_fp8(x * (largest_fp8(dtype) * 1.75), x * 0, dtype), dtype);
+      return saturated_for_fp8(codes * -2.75, constant_like(x, largest_fp8(dtype)), dtype);
+    };
+    all.push_back(with_nans(map_of({1001}, f32, dtype, twice), 9));
+  }
   all.push_back(map_of({13, 40}, i8, f32, [](Problem& problem, const Expr& x) {
     const Expr steps = x - add_by_column(problem, i8);
     return cast(steps, f32) * add_by_column(problem, f32);

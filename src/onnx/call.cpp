@@ -6,6 +6,7 @@
 #include "core/text.hpp"
 #include "onnx/tensor_data.hpp"
 #include "problem/lower/elementwise.hpp"
+#include "problem/quantising.hpp"
 
 namespace baton::onnx {
 
@@ -145,7 +146,7 @@ Dims axes_or_all(std::string_view op, const std::optional<std::vector<int64_t>>&
 
 Value saturating_cast(const Call& call, Value value, DType dtype) {
   if (is_floating(dtype) && size_of(dtype) == 1 && call.integer("saturate", 1) != 0) {
-    const double largest = dtype == DType::f8e4m3 ? 448 : 57344;
+    const double largest = largest_fp8(dtype);
     value = call.map("clamp",
                      {call.cast(value, promote(value.dtype, DType::f32)), SymScalar{-largest}, SymScalar{largest}});
   }

@@ -27,6 +27,21 @@ std::optional<Quantising> quantising_to_bytes(const Expr& codes) {
   return Quantising{first_argument(first_argument(sum)), sum.arguments()[1], highest - 255, highest};
 }
 
+Expr saturated_for_fp8(const Expr& steps, const Expr& zero_point, DType dtype) {
+  const Expr raised = call(Op::maximum, {steps + zero_point, constant_like(steps, -largest_fp8(dtype))});
+  return call(Op::minimum, {raised, constant_like(steps, largest_fp8(dtype))});
+}
+
+std::optional<Expr> quantised_to_fp8(const Expr& codes) {
+  if (codes.op() != Op::cast || !is_floating(codes.dtype()) || size_of(codes.dtype()) != 1) return std::nullopt;
+  const Expr& lowered = first_argument(codes);
+  const double largest = largest_fp8(codes.dtype());
+  if (limit_of(lowered, Op::minimum) != largest || limit_of(first_argument(lowered), Op::maximum) != -largest)
+    return std::nullopt;
+  const Expr& sum = first_argument(first_argument(lowered));
+  return sum.op() == Op::add && sum.dtype() == DType::f32 ? std::optional{sum} : std::nullopt;
+}
+
 std::vector<const void*> quantising_nodes(std::span<const Expr> roots) {
   std::vector<const void*> nodes;
   if (!contains(roots, Op::round)) return nodes;

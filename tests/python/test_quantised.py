@@ -298,6 +298,15 @@ def test_quantising_rounds_ties_to_even_and_saturates(dtype, device):
     assert_array_equal(both(write, {"x": x}, device)[0], np.clip(np.round(x / f32(6)) + 3, limits.min, limits.max))
 
 
+@pytest.mark.parametrize("dtype", [ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2])
+def test_quantising_to_fp8_rounds_ties_to_even_and_saturates(dtype, device):
+    x = np.concatenate([np.arange(-4000, 4000, dtype=f32) * 3 / 8, [np.inf, -np.inf, 1e30, np.nan]]).astype(f32)
+    model = load(build(lambda g, x: qdq(g, x, 3, np.array(0, dtype)), {"x": x}, 21), device)
+    largest = float(ml_dtypes.finfo(dtype).max)
+    expected = np.clip(x / f32(3), -largest, largest).astype(dtype).astype(f32) * 3
+    assert_array_equal(model.run({"x": x})[model.outputs[0].name].numpy(), expected)
+
+
 def test_fp8_codes_are_multiplied_as_fp8(device):
     zero = np.array(0, ml_dtypes.float8_e4m3fn)
 
@@ -316,6 +325,7 @@ def test_a_chain_of_fp8_convolutions_stays_in_fp8(device):
         for channels, size in (3, 5), (64, 3), (64, 1):
             filters = g.DequantizeLinear(normal(64, channels, size, size).astype(zero.dtype), f32(0.1), zero)
             x = g.Relu(g.Conv(qdq(g, x, 0.01, zero), filters, normal(64), pads=[size // 2] * 4))
+            x = g.MaxPool(qdq(g, x, 0.01, zero), kernel_shape=[2, 2], pads=[1, 1, 0, 0]) if size == 5 else x
         return x
 
     feed = {"x": normal(2, 3, 20, 20)}

@@ -202,6 +202,12 @@ inline f32 round_and_add(f32 x, f32 whole) {
   return (x + magic) + (whole - magic);
 }
 
+/// The nearest finite number of the fp8 format `T`, or NaN.
+template <class T>
+f32 saturate(f32 x) {
+  return decode<T>(saturated_fp8_pair<T>(x, 0));
+}
+
 inline f32 quantise(f32 x, f32 zero_point, f32 low, f32 high) {
   return minimum(maximum(round_and_add(x, zero_point), low), high);
 }

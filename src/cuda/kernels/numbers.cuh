@@ -68,6 +68,10 @@ Compute<T> decode(Word<T> word) {
     return __uint_as_float(word << 16);
   } else if constexpr (is_same<T, f8e5m2>) {
     return decode<f16>(word << 8);
+  } else if constexpr (is_same<T, f8e4m3> && __CUDA_ARCH__ >= 890) {
+    u32 pair;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(u16(word)));
+    return decode<f16>(pair);
   } else if constexpr (is_same<T, f8e4m3>) {
     // In an f16's fields, the exponent's bias is 8 too high.
     return (word & 0x7f) == 0x7f ? __uint_as_float(0x7fffffff)
@@ -137,10 +141,27 @@ u32 encode_pair(f32 low, f32 high) {
   return word;
 }
 
-/// `word << 16`, with two saturated bytes below that. From sm_86 on, the assembler makes one instruction of all this.
+template <class T>
+u16 saturated_fp8_pair(f32 low, f32 high) {
+  u16 pair;
+  if constexpr (__CUDA_ARCH__ < 890) {
+    constexpr f32 largest = is_same<T, f8e4m3> ? 448 : 57344;
+    const auto code = [](f32 x) { return encode<T>(x > largest ? largest : x < -largest ? -largest : x); };
+    pair = code(low) | code(high) << 8;
+  } else if constexpr (is_same<T, f8e4m3>) {
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  }
+  return pair;
+}
+
+/// `word << 16`, with two saturated bytes below that. For integers, Hopper does all this in one instruction.
 template <class T>
 u32 shift_in_bytes(u32 word, f32 low, f32 high) {
-  if constexpr (is_same<T, u8>) {
+  if constexpr (is_fp8<T>) {
+    word = word << 16 | saturated_fp8_pair<T>(low, high);
+  } else if constexpr (is_same<T, u8>) {
     asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(__float2int_rn(high)), "r"(__float2int_rn(low)));
   } else {
     asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(__float2int_rn(high)), "r"(__float2int_rn(low)));

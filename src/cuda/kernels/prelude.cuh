@@ -112,7 +112,7 @@ struct Pack {
     return pack;
   }
 
-  /// Bytes from f32, rounded to nearest even and saturated. NaN gives 0.
+  /// Bytes from f32, rounded to nearest even and saturated. As an integer, NaN gives 0.
   static Pack saturated(const Lanes<f32, width>& values) {
     Pack pack{};
 #pragma unroll

@@ -1,7 +1,7 @@
 // A Matmul or an implicit-GEMM Conv on Hopper's WGMMA and TMA, as a warp-specialised kernel.
 //
 // Two producer threads, one for each operand, fill a pipeline of stages through TMA. A stage holds one k-tile, which is
-// 128 bytes of k, or 64 for short rows of bytes. One or two consumer warpgroups multiply from the stages and run the
+// 128 bytes of k, or fewer for short pixels. One or two consumer warpgroups multiply from the stages and run the
 // epilogue. Two consumers either split each tile's rows (cooperative), or take alternate tiles, so that one multiplies
 // while the other stores (ping-pong). With BATON_PERSISTENT, a block loops over many tiles. With BATON_BF16X3, the main
 // loop is wgmma_bf16x3.cuh's.

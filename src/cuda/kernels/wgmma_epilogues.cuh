@@ -25,7 +25,8 @@ inline Mbarrier epilogue_barrier(int warp) {
 /// where TMA stores it during the next tile's main loop. A residual with the output's layout is loaded by TMA into the
 /// same stages beforehand. If there are two sets of them, it arrives a whole tile ahead.
 ///
-/// A box of bytes may have twice as many columns as the registers have inputs for, and is then evaluated in two parts.
+/// The fence in front of a store waits for the next box's loads, so a tile of bytes is stored at once. Its boxes may
+/// then have twice as many columns as the registers have inputs for, and are evaluated in two parts.
 class Epilogue {
  public:
   /// `turn` counts the tiles that this warp has written.
@@ -48,8 +49,9 @@ class Epilogue {
       take_part(accum, part, results);
       PartInputs inputs = next_;
       if constexpr (reads_early) read_after(part);
-      if (part % parts_in_box == 0) {
-        if (BATON_TMA_STORE && !BATON_TMA_RESIDUAL && lane_id() == 0) tma_store_wait<config::store_stages - 1>();
+      if (!config::drains_at_once || part == 0) {
+        constexpr int pending = config::drains_at_once ? 0 : config::store_stages - 1;
+        if (BATON_TMA_STORE && !BATON_TMA_RESIDUAL && lane_id() == 0) tma_store_wait<pending>();
         __syncwarp();
       }
 #if BATON_TMA_RESIDUAL
@@ -63,8 +65,9 @@ class Epilogue {
       }
       if constexpr (!reads_early) read_after(part);
       store_vectors(part, values);
-      if ((part + 1) % parts_in_box == 0) drain(part / parts_in_box);
+      if constexpr (!config::drains_at_once) drain<1>(part);
     }
+    if constexpr (config::drains_at_once) drain<boxes>(0);
   }
 
   /// Shared memory must outlast the stores that read it.
@@ -92,12 +95,14 @@ class Epilogue {
     Outputs::Inputs vectors[Epilogue::vectors];
   };
 
-  /// Boxes go down before they go across, so that what depends on the column alone is read once.
+  /// Boxes and parts go down before they go across, so that what depends on the column alone is read once.
   static int block_of(int box) { return box % row_blocks; }
   static int column_of_box(int box) { return box / row_blocks * config::box_columns; }
 
+  static int box_of(int part) { return part / row_blocks / parts_in_box * row_blocks + part % row_blocks; }
+
   /// Within a box.
-  static int column_of_part(int part) { return part % parts_in_box * part_columns; }
+  static int column_of_part(int part) { return part / row_blocks % parts_in_box * part_columns; }
   static int row_of(int vector) { return vector % 2 * 8 + lane_id() / 4; }
   static int column_of(int part, int vector) { return column_of_part(part) + (vector / 2 * 4 + lane_id() % 4) * width; }
 
@@ -121,7 +126,7 @@ class Epilogue {
   u8* slot(int box) const { return slot(box, turn_); }
 
   u8* place_of(int part, int vector) const {
-    return slot(part / parts_in_box) + offset_of(row_of(vector), column_of(part, vector));
+    return slot(box_of(part)) + offset_of(row_of(vector), column_of(part, vector));
   }
 
   /// Four pairs of 16-bit elements, from `pair` on, move as four matrices.
@@ -159,7 +164,7 @@ class Epilogue {
 #pragma unroll
     for (int each = 0; each < parts; ++each) {
       if (each != part) continue;
-      const int box = each / parts_in_box;
+      const int box = box_of(each);
 #pragma unroll
       for (int i = 0; i < part_elements; ++i)
         results[i] = accum[block_of(box)][(column_of_box(box) + column_of_part(each)) / 2 + i];
@@ -176,7 +181,7 @@ class Epilogue {
 
   /// A vector outside the output is clamped to one inside, so that its loads are safe. It is never stored.
   Target target_of(int part, int vector) const {
-    const int box = part / parts_in_box;
+    const int box = box_of(part);
     const Index column = smaller(first_column(box) + column_of(part, vector), (args_.n - 1) & -width);
     const Index row = smaller(first_row(box) + row_of(vector), args_.m - 1);
     return {output_point(args_, tile_, row, column), args_.n - column};
@@ -191,8 +196,7 @@ class Epilogue {
   }
 
   void read_after(int part) {
-    const bool keeps_columns = parts_in_box == 1 && (part + 1) % row_blocks != 0;
-    if (!Outputs::reads_by_column || !keeps_columns) read(smaller(part + 1, parts - 1), next_);
+    if (part + 1 < parts && (!Outputs::reads_by_column || (part + 1) % row_blocks == 0)) read(part + 1, next_);
   }
 
   void load_residual(const Tile& tile, u32 turn) const {
@@ -214,19 +218,26 @@ class Epilogue {
   }
 
 #if BATON_TMA_STORE
-  void drain(int box) const {
+  template <int count>
+  void drain(int first) const {
     fence_proxy_async();
     __syncwarp();
     if (lane_id() != 0) return;
-    if (args_.streams_outputs != 0) {
-      tma_store<true>(shared_address(slot(box)), args_.output_map, box_at(tile_, box));
-    } else {
-      tma_store<false>(shared_address(slot(box)), args_.output_map, box_at(tile_, box));
+#pragma unroll
+    for (int i = 0; i < count; ++i) {
+      const int box = first + i;
+      if (args_.streams_outputs != 0) {
+        tma_store<true>(shared_address(slot(box)), args_.output_map, box_at(tile_, box));
+      } else {
+        tma_store<false>(shared_address(slot(box)), args_.output_map, box_at(tile_, box));
+      }
     }
   }
 #else
   /// TMA can't store rows that are not aligned to 16 bytes, so the lanes store neighbouring elements themselves.
+  template <int count>
   void drain(int box) const {
+    static_assert(count == 1);
     __syncwarp();
     constexpr int lanes_across = smaller(config::box_columns, warp_size);
 #pragma unroll

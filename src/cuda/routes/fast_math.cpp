@@ -14,8 +14,16 @@ bool is_narrow(const Output& output) {
   return is_floating(output.operand.dtype) && size_of(output.operand.dtype) <= 2;
 }
 
-bool is_integer_product(const Problem& problem) {
-  return (problem.as<Matmul>() != nullptr || problem.as<Conv>() != nullptr) && !is_floating(result_type(problem));
+bool is_product(const Problem& problem) { return problem.as<Matmul>() != nullptr || problem.as<Conv>() != nullptr; }
+bool is_integer_product(const Problem& problem) { return is_product(problem) && !is_floating(result_type(problem)); }
+
+/// A tie between two numbers of fp8 is common, and ONNX defines how QuantizeLinear rounds it.
+bool rounds_to_fp8(const Problem& problem) {
+  const auto is_fp8 = [](DType dtype) { return is_floating(dtype) && size_of(dtype) == 1; };
+  bool rounds = std::ranges::any_of(problem.outputs, [&](const Output& one) { return is_fp8(one.operand.dtype); });
+  for_each_node(all_values(problem),
+                [&](const Expr& node) { rounds |= node.op() == Op::cast && is_fp8(node.dtype()); });
+  return rounds;
 }
 
 /// Whether a floating value goes into a discontinuous function, where its last bit matters, as in `floor(6 / 3)`.
@@ -78,6 +86,7 @@ bool is_integer_result(const Instruction& instruction) {
 FastMath fast_math_of(const Problem& problem) {
   const bool are_narrow = std::ranges::all_of(problem.outputs, is_narrow);
   if ((!are_narrow && !is_integer_product(problem)) || has_steps(problem)) return FastMath::none;
+  if (!is_product(problem) && rounds_to_fp8(problem)) return FastMath::none;
   return are_narrow ? FastMath::approximation : FastMath::contraction;
 }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "problem/quantising.hpp"
+
 namespace baton::cuda {
 namespace {
 
@@ -34,6 +36,19 @@ std::optional<BasicDims<int>> quantise_arguments(const Listing& listing, const I
   return BasicDims<int>{argument(sum).arguments[0], sum.arguments[1], raised.arguments[1], lowered.arguments[1]};
 }
 
+/// What is clamped, if the instruction clamps an f32 to the finite range of `dtype` and that is fp8.
+std::optional<int> clamped_for_fp8(const Listing& listing, int number, DType dtype) {
+  if (!is_floating(dtype) || size_of(dtype) != 1) return std::nullopt;
+  for (const auto& [op, sign] : {std::pair{Op::minimum, 1}, {Op::maximum, -1}}) {
+    const Instruction& limit = listing.instructions[number];
+    if (limit.op != op || limit.dtype != DType::f32) return std::nullopt;
+    const Instruction& bound = listing.instructions[limit.arguments[1]];
+    if (bound.op != Op::constant || bound.value.real() != sign * largest_fp8(dtype)) return std::nullopt;
+    number = limit.arguments[0];
+  }
+  return number;
+}
+
 }  // namespace
 
 void simplify_quantising(Listing& listing, std::vector<std::string_view>& functions) {
@@ -44,7 +59,13 @@ void simplify_quantising(Listing& listing, std::vector<std::string_view>& functi
       instruction.arguments = *arguments;
       functions.resize(listing.instructions.size());
       functions[number] = quantise;
-    } else if (instruction.op == Op::cast && instruction.dtype == DType::f32) {
+    } else if (instruction.op != Op::cast) {
+      continue;
+    } else if (const auto real = clamped_for_fp8(listing, instruction.arguments[0], instruction.dtype)) {
+      functions.resize(listing.instructions.size());
+      functions[number] = instruction.dtype == DType::f8e4m3 ? "saturate<f8e4m3>" : "saturate<f8e5m2>";
+      instruction = {{Op::round, instruction.dtype}, {*real}};
+    } else if (instruction.dtype == DType::f32) {
       const Instruction& codes = listing.instructions[instruction.arguments[0]];
       if (codes.op == Op::read && is_byte(codes.dtype)) instruction = {{Op::read, DType::f32, codes.slot}, {}};
     }
@@ -52,6 +73,10 @@ void simplify_quantising(Listing& listing, std::vector<std::string_view>& functi
 }
 
 bool leave_saturating_to_store(Listing& listing, std::vector<std::string_view>& functions, int number, DType dtype) {
+  if (const std::optional<int> real = clamped_for_fp8(listing, listing.roots[number], dtype)) {
+    listing.roots[number] = *real;
+    return true;
+  }
   const Instruction& root = listing.instructions[listing.roots[number]];
   if (functions.empty() || !is_byte(dtype) || root.op != Op::cast || root.dtype != dtype ||
       functions[root.arguments[0]] != quantise) {

@@ -1,5 +1,7 @@
 #include "cuda/routes/wgmma.hpp"
 
+#include <bit>
+
 #include "cuda/routes/quantising.hpp"
 #include "problem/primitives.hpp"
 #include "problem/slots.hpp"
@@ -103,7 +105,10 @@ bool write_source_map(KernelWriter& kernel, const ProblemTraits& traits, int sou
 constexpr int interleaved_width = 16;
 
 bool interleaves_columns(const Problem& problem, const ProblemTraits& traits, const Variant& variant) {
-  if (!traits.is_integer || traits.output_bytes != 1 || !traits.has_tma_store || variant.store_stages == 0)
+  // In fp8, a NaN in the next tap's weights would spoil the zeros that pad this one's channels.
+  const bool has_whole_taps = !traits.is_windowed || traits.k_tiles * traits.k_tile_bytes == traits.size.k;
+  if (!(traits.is_integer || (traits.is_fp8 && has_whole_taps)) || traits.output_bytes != 1 || !traits.has_tma_store ||
+      variant.store_stages == 0)
     return false;
   const TensorMapShape b = *source_map_of(problem, 1);
   const bool has_batches = problem.as<Matmul>() != nullptr && b.extents[2] * b.extents[3] > 1;
@@ -149,6 +154,8 @@ void write_epilogue(KernelWriter& kernel, const ProblemTraits& traits, const Var
   // Outputs that don't fit L2 are stored evict-first, or they would push the operands out of it.
   kernel.size("streams_outputs", traits.bytes > static_cast<double>(spec.gpu.cache_bytes) ? 1 : 0);
   kernel.setting("store_stages", variant.store_stages);
+  kernel.setting("drains_at_once", drains_at_once(traits) || (std::getenv("I8_ALLONCE") && has_tma_store &&
+                                                              variant.store_stages == variant.boxes_per_warp()));
   kernel.setting("stage_sets", stage_sets(traits, variant));
   kernel.setting("box_columns", variant.box_columns);
   kernel.setting("unrolls_boxes",
@@ -175,10 +182,9 @@ bool streams_b(const KernelSpec& spec, const ProblemTraits& traits, const Tiling
   return traits.size.batch == 1 && tiling.clusters_down(traits.size) <= most_readers && (b.constant || is_large);
 }
 
-/// The shorter k-tile, if it saves a quarter of the work on each pixel.
-int k_tile_for_bytes(int64_t channels) {
-  constexpr int half = k_tile_bytes / 2;
-  return 4 * round_up(channels, half) <= 3 * round_up(channels, k_tile_bytes) ? half : k_tile_bytes;
+/// A pixel that fits a shorter k-tile gets that. WGMMA takes 32 bytes of k at a time.
+int k_tile_for_pixels(int64_t bytes) {
+  return static_cast<int>(std::bit_ceil<std::uint64_t>(std::clamp<int64_t>(bytes, 32, k_tile_bytes)));
 }
 
 double epilogue_instructions(const Problem& problem) {
@@ -250,7 +256,8 @@ ProblemTraits traits_of(const Gpu& gpu, const Problem& problem) {
   if (const auto* conv = problem.as<Conv>()) {
     traits.is_windowed = !is_plain_product(problem, *conv);
     traits.line_pixels = problem.shape[2];
-    if (size_of(dtype) == 1) traits.k_tile_bytes = k_tile_for_bytes(conv->image.shape.back());
+    if (size_of(dtype) == 1 || (size_of(dtype) == 2 && !std::getenv("I8_LONG")))
+      traits.k_tile_bytes = k_tile_for_pixels(conv->image.shape.back() * size_of(dtype));
     traits.k_tiles = conv->window.size[0] * conv->window.size[1] *
                      ceil_div(conv->image.shape.back() * size_of(dtype), traits.k_tile_bytes);
   } else {

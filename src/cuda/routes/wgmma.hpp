@@ -11,7 +11,7 @@ namespace baton::cuda::wgmma {
 /// The facts about a problem from which variants are picked.
 struct ProblemTraits {
   ProductSize size;
-  int k_tile_bytes = cuda::k_tile_bytes;  ///< Half as many for short rows of bytes, since TMA is slow to pad them.
+  int k_tile_bytes = cuda::k_tile_bytes;  ///< Fewer for short pixels, since TMA is slow to pad them.
   int64_t k_tiles = 0;
   bool is_windowed = false;  ///< A Conv that needs im2col, which a 1x1 Conv does not.
   bool is_fp8 = false;
@@ -62,9 +62,12 @@ inline bool has_tma_residual(const ProblemTraits& traits, const Variant& variant
          variant.store_stages == variant.boxes_per_warp();
 }
 
+/// Such a tile has a store stage for each of its boxes.
+inline bool drains_at_once(const ProblemTraits& traits) { return traits.has_tma_store && traits.output_bytes == 1; }
+
 /// Bytes leave room for a second set of store stages, into which the next tile's residual loads.
 inline int stage_sets(const ProblemTraits& traits, const Variant& variant) {
-  return has_tma_residual(traits, variant) && traits.output_bytes == 1 && !std::getenv("I8_ONE") ? 2 : 1;
+  return has_tma_residual(traits, variant) && traits.output_bytes == 1 ? 2 : 1;
 }
 
 /// A block's shared memory: the pipeline's stages, then the epilogue's memory, then the mbarriers.

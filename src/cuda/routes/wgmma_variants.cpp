@@ -46,8 +46,8 @@ bool is_valid(const ProblemTraits& traits, const Variant& variant) {
 
 /// The width of the widest TMA store boxes that the tile divides into, or 0 if the kernel can't be persistent.
 int box_columns(const ProblemTraits& traits, const Tiling& tiling) {
-  const int columns =
-      std::gcd(tiling.tile_n, std::min(std::getenv("I8_NARROW") ? 64 : 128, k_tile_bytes / traits.output_bytes));
+  const int columns = std::gcd(tiling.tile_n, std::min(drains_at_once(traits) && !std::getenv("I8_NARROW") ? 128 : 64,
+                                                       k_tile_bytes / traits.output_bytes));
   const bool is_alone = tiling.cluster_split_k * tiling.split_k == 1;
   return traits.can_be_persistent && is_alone && columns * traits.output_bytes >= 32 ? columns : 0;
 }
@@ -74,6 +74,12 @@ bool suits_general_epilogue(const Variant& variant) {
   return !variant.is_ping_pong && variant.accumulators_per_thread() <= 128;
 }
 
+bool has_valid_store_stages(const ProblemTraits& traits, const Variant& variant) {
+  if (variant.box_columns == 0) return false;
+  const int boxes = variant.boxes_per_warp();
+  return drains_at_once(traits) ? variant.store_stages == boxes : boxes % variant.store_stages == 0;
+}
+
 /// The variant that was offered under `name` at other sizes, if it can run these too.
 std::optional<Variant> variant_named(const Gpu& gpu, const ProblemTraits& traits, std::string_view name, Form form) {
   if (name.ends_with(bf16x3_suffix)) name.remove_suffix(bf16x3_suffix.size());
@@ -88,9 +94,8 @@ std::optional<Variant> variant_named(const Gpu& gpu, const ProblemTraits& traits
     variant.loaded_rows = number_after(name, ",r", tiling.tile_m);
     if (variant.loaded_rows < needed_rows) return std::nullopt;
   }
-  const bool has_epilogue = variant.store_stages == 0
-                                ? suits_general_epilogue(variant)
-                                : variant.box_columns > 0 && variant.boxes_per_warp() % variant.store_stages == 0;
+  const bool has_epilogue =
+      variant.store_stages == 0 ? suits_general_epilogue(variant) : has_valid_store_stages(traits, variant);
   const bool fits = variant.stages > 1 && layout_of(traits, variant).bytes <= gpu.shared_bytes;
   return has_epilogue && fits && is_valid(traits, variant) ? std::optional{variant} : std::nullopt;
 }
@@ -135,7 +140,7 @@ class Search {
     int stages = 0;
     for (int slots = traits_.has_tma_store ? boxes : 1; slots >= 1 && stages < 5; --slots) {
       variant.store_stages = slots;
-      if (boxes % slots == 0) stages = add_stage_counts(variant, stages);
+      if (has_valid_store_stages(traits_, variant)) stages = add_stage_counts(variant, stages);
     }
   }
 
@@ -188,6 +193,7 @@ void add_general(Search& search, const Gpu& gpu, const ProblemTraits& traits) {
     search.add(tiling);
   }
   search.add({128, 128}, true);
+  if (drains_at_once(traits)) search.add({128, 64}, true);
   if (traits.is_bf16x3) {
     // Its k-tiles take three times as long, so it pays sooner to split k for larger tiles.
     for (const Tiling& tiling :

@@ -7,10 +7,11 @@
 // division. Behind a function such as GELU, a softmax or a norm, the division still becomes a multiplication.
 //
 // The trap is that this rounds differently, which moves a value that is within f32's error of a tie by one step. No
-// order of arithmetic defines such a value for a product, a sum or such a function. ONNX does define it for a tensor that is only
-// quantised, or dequantised and quantised again, so those are left alone.
+// order of arithmetic defines such a value for a product, a sum or such a function. ONNX does define it for a tensor
+// that is only quantised, or dequantised and quantised again, so those are left alone.
 #include <algorithm>
 
+#include "graph/passes/fusing.hpp"
 #include "graph/passes/passes.hpp"
 #include "graph/passes/precompute.hpp"
 #include "graph/passes/sensitivity.hpp"
@@ -56,23 +57,26 @@ struct LinearForm {
 };
 
 std::optional<Quantising> quantising_cast_by(const Expr& node) {
-  const std::optional<Quantising> found = node.op() == Op::cast ? quantising_to_bytes(node.arguments()[0]) : std::nullopt;
+  const std::optional<Quantising> found =
+      node.op() == Op::cast ? quantising_to_bytes(node.arguments()[0]) : std::nullopt;
   return found && node.dtype() == (found->lowest < 0 ? DType::i8 : DType::u8) ? found : std::nullopt;
 }
 
 /// The argument of `node`, if that casts between f32 and 16 bits.
 std::optional<Expr> before_rounding(const Expr& node) {
-  const bool rounds = node.op() == Op::cast && std::ranges::all_of(std::array{node, node.arguments()[0]}, [](const Expr& x) {
-    return x.dtype() == DType::f32 || is_16_bit(x.dtype());
-  });
+  const bool rounds =
+      node.op() == Op::cast && std::ranges::all_of(std::array{node, node.arguments()[0]}, [](const Expr& x) {
+        return x.dtype() == DType::f32 || is_16_bit(x.dtype());
+      });
   return rounds ? std::optional{node.arguments()[0]} : std::nullopt;
 }
 
 /// In a 16-bit model, each operator between the sums and their codes rounds. Nothing else sees those values.
 void drop_roundings(const Program& program, Step& step) {
-  if (!step.is_product() || step.outputs.size() != 1 || is_floating(result_type(step.problem))) return;
+  if (!step.is_product() || step.outputs.size() != 1 || size_of(sources_of(step.problem).front()->dtype()) > 1) return;
   Expr& value = step.problem.outputs.front().value;
-  if (quantising_cast_by(value) && discontinuous_arguments(program, step, Quantised::may_move).empty())
+  if ((quantising_cast_by(value) || quantised_to_fp8(value)) &&
+      discontinuous_arguments(program, step, Quantised::may_move).empty())
     value = rewrite(value, before_rounding);
 }
 
@@ -82,6 +86,9 @@ class RequantisationFolder {
 
   /// What stands for `node`, if it casts a quantised value to its codes. Its arguments have been folded already.
   std::optional<Expr> folded(const Expr& node) {
+    if (const std::optional<Expr> sum = quantised_to_fp8(node))
+      return cast(saturated_for_fp8(with_reciprocal(sum->arguments()[0]), sum->arguments()[1], node.dtype()),
+                  node.dtype());
     std::optional<Quantising> quantising = quantising_cast_by(node);
     if (!quantising) return std::nullopt;
     const std::optional<double> zero_point = known_zero_point(quantising->zero_point);
@@ -216,10 +223,15 @@ int fold_requantisation(Program& program) {
   int count = 0;
   for (Step& step : program.steps) {
     if (step.command || std::ranges::count(step.ops, "quantize") == 0) continue;
+    for (SymOutput& output : step.problem.outputs) {
+      if (size_of(output.operand.dtype) == 1) output.value = as_if_stored(output);
+    }
     drop_roundings(program, step);
     RequantisationFolder folder{program, step};
-    for (SymOutput& output : step.problem.outputs)
+    for (SymOutput& output : step.problem.outputs) {
       output.value = rewrite(output.value, [&](const Expr& node) { return folder.folded(node); });
+      output.value = before_storing(output);
+    }
     step.compact();
     count += folder.count();
   }

@@ -23,6 +23,11 @@ bool lacks_zero_point(const Call& call, const Codes& codes) {
   return known && known->to_vector<float>() == std::vector<float>(known->size());
 }
 
+bool is_scaled_fp8(const Call& call, const Dequantised& tensor) {
+  const DType dtype = tensor.codes.values.dtype;
+  return is_floating(dtype) && size_of(dtype) == 1 && lacks_zero_point(call, tensor.codes);
+}
+
 /// The two operands of a product, if both are 8-bit integers or both fp8. Activations have one scale, and weights may
 /// have one for each position along `channel_axis`.
 std::optional<std::array<Dequantised, 2>> quantised_operands(const Call& call, const Value& activations,
@@ -31,10 +36,7 @@ std::optional<std::array<Dequantised, 2>> quantised_operands(const Call& call, c
   const std::optional<Dequantised> w = x ? dequantised_from(call, weights) : std::nullopt;
   if (!w || !x->varies_only_along(-1) || !w->varies_only_along(channel_axis)) return std::nullopt;
   const std::array both{x->with_parameters_along(-1), w->with_parameters_along(channel_axis)};
-  const auto is_fp8 = [&](const Dequantised& one) {
-    return is_floating(one.codes.values.dtype) && size_of(one.codes.values.dtype) == 1 &&
-           lacks_zero_point(call, one.codes);
-  };
+  const auto is_fp8 = [&](const Dequantised& one) { return is_scaled_fp8(call, one); };
   const bool suits =
       std::ranges::all_of(both, is_int8) ? depth <= longest_exact_sum : std::ranges::all_of(both, is_fp8);
   return suits ? std::optional{both} : std::nullopt;
@@ -127,7 +129,7 @@ std::optional<Value> quantised_transposed_convolution(const Call& call, Values (
 
 std::optional<Value> quantised_selection(const Call& call, Values (*pick)(const Call&)) {
   const std::optional<Dequantised> given = call.has_output(1) ? std::nullopt : dequantised_from(call, call.input(0));
-  if (!given || !given->varies_only_along(-1) || !is_int8(*given)) return std::nullopt;
+  if (!given || !given->varies_only_along(-1) || !(is_int8(*given) || is_scaled_fp8(call, *given))) return std::nullopt;
   Dequantised picked = given->with_parameters_along(-1);
   if (!(uniform_number(call, picked.scale) > 0)) return std::nullopt;
   picked.codes.values = pick(call.with_inputs({picked.codes.values})).front();

@@ -137,9 +137,17 @@ constexpr auto quantisation_table = std::to_array<Operator>({
 Value rounded_into(const Call& call, const Value& steps, const Value& zero_point, DType dtype) {
   if (size_of(dtype) > (is_floating(dtype) ? 1 : 2) || dtype == DType::boolean)
     fail<Unsupported>("quantising to {}", dtype);
-  if (is_floating(dtype))
-    return saturating_cast(call, call.map("add", {call.cast(steps, DType::f32), call.cast(zero_point, DType::f32)}),
-                           dtype);
+  if (is_floating(dtype)) {
+    const bool saturates = call.integer("saturate", 1) != 0;
+    const auto lower = [&](SymOperands operands) {
+      SymLowered lowered = lower::start_map("quantize", operands);
+      const Expr real = add_broadcast_input(lowered.problem, operands[0], DType::f32);
+      const Expr zero = add_broadcast_input(lowered.problem, operands[1], DType::f32);
+      lower::finish_map(lowered, cast(saturates ? saturated_for_fp8(real, zero, dtype) : real + zero, dtype), dtype);
+      return lowered;
+    };
+    return call.builder().apply("quantize", lower, std::array{steps, zero_point});
+  }
 
   // Activations are stored in the dtype that their products want. The file's own is then only computed if it is read.
   const int bits = has_four_bits(call, zero_point) ? 4 : 8 * size_of(dtype);
