@@ -6,7 +6,6 @@ mean nothing: tests/python/test_quantised.py checks results.
 
 import argparse
 import itertools
-import statistics
 import tempfile
 import time
 from pathlib import Path
@@ -171,38 +170,50 @@ def bert(g: Writer, batch: int) -> tuple[Path, list[int]]:
     return g.save({"x": (TensorProto.FLOAT, shape)}, [x]), shape
 
 
-def time_batches(path: Path, shape: list[int], warm_seconds: float) -> None:
+def time_batches(paths: dict[str, Path], shape: list[int], warm_seconds: float) -> None:
+    """The models take turns, both while they are tuned and while they are timed."""
     import baton as bt
 
-    model = bt.load(path, "cuda", precision="f16")
+    models = {name: bt.load(path, "cuda", precision="f16") for name, path in paths.items()}
     feed = {"x": bt.asarray(np.random.default_rng(0).standard_normal(shape, f32), device="cuda")}
 
-    def milliseconds() -> float:
+    def milliseconds(model: bt.Graph) -> float:
         start = time.perf_counter()
         for _ in range(10):
             model.run(feed)
         return (time.perf_counter() - start) * 100
 
+    def one_round() -> list[float]:
+        return [milliseconds(model) for model in models.values()]
+
+    one_round()
     end = time.perf_counter() + warm_seconds
     while time.perf_counter() < end:
-        milliseconds()
-    print(f"{statistics.median(milliseconds() for _ in range(9)):.3f} ms a batch", flush=True)
+        one_round()
+    medians = np.median([one_round() for _ in range(15)], axis=0)
+    for name, median in zip(models, medians, strict=True):
+        print(f"{name}: {median:.3f} ms, {1e3 * shape[0] / median:,.0f} a second, speed-up {medians[0] / median:.2f}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", choices=["llama", "resnet50", "bert"])
     parser.add_argument("--warm-seconds", type=float, default=30, help="for the default tuning")
-    parser.add_argument("--fp8", action="store_true", help="in place of 8-bit integers")
     arguments = parser.parse_args()
-    for is_quantised in False, True:
-        print("Quantised:" if is_quantised else "f16:", flush=True)
-        with tempfile.TemporaryDirectory() as folder:
-            g = Writer(Path(folder), is_quantised, arguments.fp8)
-            if arguments.model == "llama":
-                time_baton(llama(g, 16), steps=200, rounds=9)
-            else:
-                time_batches(*(bert(g, 32) if arguments.model == "bert" else resnet50(g, 128)), arguments.warm_seconds)
+    with tempfile.TemporaryDirectory() as root:
+
+        def writer(form: str) -> Writer:
+            Path(root, form).mkdir()
+            return Writer(Path(root, form), is_quantised=form != "f16", is_fp8=form == "fp8")
+
+        if arguments.model == "llama":
+            for form in "f16", "4 bits":
+                print(f"{form}:", flush=True)
+                time_baton(llama(writer(form), 16), steps=200, rounds=9)
+            return
+        write, batch = (bert, 32) if arguments.model == "bert" else (resnet50, 128)
+        written = {form: write(writer(form), batch) for form in ("f16", "int8", "fp8")}
+        time_batches({form: path for form, (path, _) in written.items()}, written["f16"][1], arguments.warm_seconds)
 
 
 if __name__ == "__main__":

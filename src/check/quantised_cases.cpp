@@ -143,6 +143,9 @@ void add_integer_cases(std::vector<Case>& all) {
          {dense(u8, {1, 5, 17, 20}), constant(dense(i8, {24, 5, 3, 3}))}, {}, channels_last(i32, {1, 24, 17, 20}));
   all.push_back(followed_by(requantised(stem, i8, false, 0),
                             of("pool", lower::Pool2d{3, 2, 1}, {channels_last(i8, {1, 24, 17, 20})})));
+  all.push_back(with_nans(of("a stem of fp8", lower::Conv2d{.stride = {2, 2}, .padding = 3},
+                             {dense(f8e4m3, {2, 3, 21, 30}), constant(dense(f8e4m3, {32, 3, 7, 7}))}),
+                          997));
   all.push_back(convolution(u8, i8, 24, 40, 1, 2));
   all.push_back(convolution(u8, u8, 20, 20, 20, 1));
   for (const int64_t channels : {24, 100}) {

@@ -66,7 +66,7 @@ void add_quantised_layers(std::vector<Case>& all) {
   const auto bytes = [](DType dtype, const Dims& image, const Dims& filter, const Conv2d& op) {
     return of(formatted("filter {}", filter), op, {channels_last(dtype, image), constant(channels_last(i8, filter))});
   };
-  all.push_back(requantised(bytes(u8, {7, 64, 56, 55}, {272, 64, 1, 1}, {}), u8, true, 0));
+  all.push_back(requantised(bytes(u8, {6, 16, 56, 55}, {272, 16, 1, 1}, {}), u8, true, 0));
   all.push_back(requantised(bytes(i8, {3, 48, 29, 27}, {128, 48, 3, 3}, {.padding = 1}), i8, true));
   all.push_back(requantised(bytes(u8, {2, 208, 19, 27}, {80, 208, 3, 2}, {.stride = 2, .padding = 1}), u8, false, 0));
   all.push_back(

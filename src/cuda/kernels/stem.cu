@@ -4,7 +4,8 @@
 // This is a persistent kernel. A block keeps `config::filters` filters in shared memory, and loops over tiles of output
 // pixels. For each tile it evaluates the patch of the image that the tile covers, once, with the channels padded to 4
 // or 8. One line of a window is then contiguous, so `ldmatrix` loads the operands straight from the patch, through rows
-// that overlap. Windows of bytes are not aligned for that, and are loaded in words. If a max pool follows, the tiles overlap too, and only the maxima are stored.
+// that overlap. Windows of bytes are not aligned for that, and are loaded in words. If a max pool follows, the tiles
+// overlap too, and only the maxima are stored.
 #include "stem_epilogues.cuh"
 #include "window.cuh"
 
@@ -77,21 +78,24 @@ inline void load_filters(const Arguments& args, u32 destination, Index first) {
 inline Lanes<u32, 4> load_windows(u32 line, int k) {
   constexpr int window_pitch = config::stride_x * sizeof(Pixel);
   line += k * sizeof(Element);
+  Lanes<u32, 4> words;
   if constexpr (sizeof(Element) == 1) {
     const u32 first = line + lane_id() / 4 * window_pitch + lane_id() % 4 * 4;
-    const auto word = [&](int pixel, int chunk) { return shared_at<u32>(first + pixel * window_pitch + chunk * chunk_bytes); };
-    return {word(0, 0), word(8, 0), word(0, 1), word(8, 1)};
+#pragma unroll
+    for (int word = 0; word < 4; ++word)
+      words[word] = shared_at<u32>(first + word % 2 * 8 * window_pitch + word / 2 * chunk_bytes);
   } else {
     const auto [run, chunk] = fragment_place<MmaOperand::a>();
-    Lanes<u32, 4> words = ldmatrix(line + (run * 8 + lane_id() % 8) * window_pitch + chunk * chunk_bytes);
-    // The padding of a window's line holds other pixels. Their weights are 0, but 0 times NaN is NaN, so they are
-    // cleared.
-#pragma unroll
-    for (int word = 0; word < 4; ++word) {
-      if (k + 16 > line_elements && k + word / 2 * 8 + lane_id() % 4 * 2 >= line_elements) words[word] = 0;
-    }
-    return words;
+    words = ldmatrix(line + (run * 8 + lane_id() % 8) * window_pitch + chunk * chunk_bytes);
   }
+  // The padding of a window's line holds other pixels. Their weights are 0, but 0 times NaN is NaN, so they are
+  // cleared.
+#pragma unroll
+  for (int word = 0; word < 4 && is_floating<Element>; ++word) {
+    const int element = k + (word / 2 * chunk_bytes + lane_id() % 4 * 4) / int(sizeof(Element));
+    if (k + step_elements > line_elements && element >= line_elements) words[word] = 0;
+  }
+  return words;
 }
 
 inline Accumulators multiply(u32 patch, u32 filters) {

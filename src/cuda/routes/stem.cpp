@@ -187,7 +187,7 @@ bool is_16_bit_or_byte(DType dtype) { return is_16_bit(dtype) || dtype == DType:
 
 std::optional<std::string> why_not_stem(const Gpu& gpu, const Conv& conv) {
   const int64_t channels = conv.image.shape.back();
-  if (!is_16_bit_or_byte(conv.image.dtype())) return "needs f16, bf16, i8 or u8 inputs";
+  if (size_of(conv.image.dtype()) > 2) return "needs inputs of 8 or 16 bits";
   if (auto reason = why_not_on_this_gpu(gpu, conv.image.dtype())) return reason;
   if (channels < 1 || channels > 8 || conv.groups > 1) return "needs 1 to 8 channels in all";
   if (is_image_dilated(conv) || conv.window.dilation[1] > 1) return "needs dense lines";
@@ -248,7 +248,7 @@ void offer_pooled_stem(const Gpu& gpu, const Problem& chain, Candidates& candida
   const auto& [image, window, pooling] = std::get<Pool>(follower.kind);
   const bool is_dense = window.dilation == Window{}.dilation && std::ranges::max(window.stride) <= tile_width;
   if (pooling != Pooling::max || !is_dense || !plain_input(image) || !is_16_bit_or_byte(image.dtype()))
-    return candidates.refuse(pooled_family, "needs a maximum of 16-bit numbers or bytes, over dense windows");
+    return candidates.refuse(pooled_family, "needs a maximum of 16-bit numbers or 8-bit integers, over dense windows");
   offer_tiles(gpu, chain, product_of(chain), follower, candidates);
 }
 

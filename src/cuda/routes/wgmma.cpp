@@ -154,8 +154,7 @@ void write_epilogue(KernelWriter& kernel, const ProblemTraits& traits, const Var
   // Outputs that don't fit L2 are stored evict-first, or they would push the operands out of it.
   kernel.size("streams_outputs", traits.bytes > static_cast<double>(spec.gpu.cache_bytes) ? 1 : 0);
   kernel.setting("store_stages", variant.store_stages);
-  kernel.setting("drains_at_once", drains_at_once(traits) || (std::getenv("I8_ALLONCE") && has_tma_store &&
-                                                              variant.store_stages == variant.boxes_per_warp()));
+  kernel.setting("drains_at_once", drains_at_once(traits));
   kernel.setting("stage_sets", stage_sets(traits, variant));
   kernel.setting("box_columns", variant.box_columns);
   kernel.setting("unrolls_boxes",
@@ -256,8 +255,7 @@ ProblemTraits traits_of(const Gpu& gpu, const Problem& problem) {
   if (const auto* conv = problem.as<Conv>()) {
     traits.is_windowed = !is_plain_product(problem, *conv);
     traits.line_pixels = problem.shape[2];
-    if (size_of(dtype) == 1 || (size_of(dtype) == 2 && !std::getenv("I8_LONG")))
-      traits.k_tile_bytes = k_tile_for_pixels(conv->image.shape.back() * size_of(dtype));
+    if (size_of(dtype) <= 2) traits.k_tile_bytes = k_tile_for_pixels(conv->image.shape.back() * size_of(dtype));
     traits.k_tiles = conv->window.size[0] * conv->window.size[1] *
                      ceil_div(conv->image.shape.back() * size_of(dtype), traits.k_tile_bytes);
   } else {

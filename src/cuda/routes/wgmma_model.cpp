@@ -14,6 +14,7 @@ constexpr double cycle_rate = 1.58e9;
 constexpr double least_k_tile = 148;
 constexpr double multicast_k_tile = 12;
 constexpr double fp8_share = 1.26;
+constexpr double fp8_ping_pong_share = 3;  // Nothing multiplies while the one consumer adds a k-tile's sums.
 
 // A k-tile of bf16x3, with one consumer and with two, from about 300 trials.
 constexpr std::array bf16x3_k_tile{330.0, 540.0};
@@ -76,15 +77,16 @@ int64_t usable_multiprocessors(const Gpu& gpu, int cluster) {
   return cluster <= 2 ? gpu.multiprocessors : (gpu.multiprocessors - 12) / cluster * cluster;
 }
 
-double multiplying_cycles(const ProblemTraits& traits, const Tiling& tiling) {
+double multiplying_cycles(const ProblemTraits& traits, const Variant& variant) {
+  const Tiling& tiling = variant.tiling;
   if (traits.is_bf16x3) {
     const int second_consumer = tiling.tile_m > 64 ? 1 : 0;
     return fitted::bf16x3_k_tile[second_consumer] + tiling.tile_n * fitted::bf16x3_column[second_consumer];
   }
   // A narrow instruction waits for its operands from shared memory.
   const double instruction = std::max(tiling.tile_n / 2.0, 16 + tiling.tile_n / 4.0);
-  return tiling.tile_m / 16.0 * instruction * traits.k_tile_bytes / k_tile_bytes *
-         (traits.is_fp8 ? fitted::fp8_share : 1);
+  const double share = !traits.is_fp8 ? 1 : variant.is_ping_pong ? fitted::fp8_ping_pong_share : fitted::fp8_share;
+  return tiling.tile_m / 16.0 * instruction * share * traits.k_tile_bytes / k_tile_bytes;
 }
 
 double loading_cycles(const ProblemTraits& traits, const Variant& variant) {
@@ -131,7 +133,7 @@ double predict(const Gpu& gpu, const ProblemTraits& traits, const Variant& varia
   const double streaming = traits.bytes / performance_of(gpu).bandwidth * fitted::cycle_rate * fitted::memory_share;
 
   // The pipeline hides the latency of loads, which grows as memory becomes the limit.
-  const double multiplying = multiplying_cycles(traits, tiling);
+  const double multiplying = multiplying_cycles(traits, variant);
   const double loading = loading_cycles(traits, variant);
   const double pressure = std::min(1.0, streaming / (waves * k_tiles * std::max(multiplying, loading)));
   const double ahead = variant.stages - 0.5;

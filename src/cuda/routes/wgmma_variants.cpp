@@ -46,8 +46,8 @@ bool is_valid(const ProblemTraits& traits, const Variant& variant) {
 
 /// The width of the widest TMA store boxes that the tile divides into, or 0 if the kernel can't be persistent.
 int box_columns(const ProblemTraits& traits, const Tiling& tiling) {
-  const int columns = std::gcd(tiling.tile_n, std::min(drains_at_once(traits) && !std::getenv("I8_NARROW") ? 128 : 64,
-                                                       k_tile_bytes / traits.output_bytes));
+  const int columns =
+      std::gcd(tiling.tile_n, std::min(drains_at_once(traits) ? 128 : 64, k_tile_bytes / traits.output_bytes));
   const bool is_alone = tiling.cluster_split_k * tiling.split_k == 1;
   return traits.can_be_persistent && is_alone && columns * traits.output_bytes >= 32 ? columns : 0;
 }

@@ -4,7 +4,6 @@
 #include "problem/lower/indexing.hpp"
 #include "problem/lower/overlap_add.hpp"
 #include "problem/slots.hpp"
-#include "routing/composite/patches.hpp"
 #include "routing/composite/staging.hpp"
 
 namespace baton {
@@ -14,7 +13,8 @@ using lower::ScatteredAxis;
 
 /// With at most this many channels in a group, the products would take longer to store than to compute.
 constexpr int64_t most_inlined_channels = 2;
-/// 16-bit and integer images with at most this many channels have kernels of their own, which gather a whole line of the window.
+/// 8-bit and 16-bit images with at most this many channels have kernels of their own, which gather a whole line of the
+/// window.
 constexpr int64_t most_stem_channels = 8;
 constexpr int64_t widest_stem_window = 16;
 /// im2col may make the image at most this many times as large, or else no larger than the result.
@@ -196,8 +196,7 @@ bool rewrite_as_im2col(Splitter& splitter) {
   const int64_t depth = window.size[1] * channels;
   const bool is_line = window.size[0] == 1 && window.stride[0] == 1 && window.pad_before[0] + window.pad_after[0] == 0;
   const bool is_compact = window.size[1] <= most_im2col_growth * window.stride[1] || depth <= core.problem.shape.back();
-  const bool is_fp8_stem = size_of(conv.image.dtype()) == 1 && is_floating(conv.image.dtype()) && !patches_of(core.problem);
-  const bool lacks_kernel = is_fp8_stem || (is_line && window.size[1] > widest_stem_window);
+  const bool lacks_kernel = is_line && window.size[1] > widest_stem_window;
   if (!lacks_kernel || window.dilation[1] > 1 || !is_compact || conv.groups > 1 || channels == 0 ||
       channels > most_stem_channels || conv.image_dilation != Conv{}.image_dilation ||
       !std::ranges::all_of(sources_of(core.problem), is_read_or_cast)) {

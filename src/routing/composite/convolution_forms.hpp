@@ -16,9 +16,6 @@ bool rewrite_as_col2im(Splitter& splitter);
 
 /// Turns a long 1-D window over a few channels, as in a short-time Fourier transform, into im2col: a Map copies each
 /// window into the channels of one pixel, for a 1x1 Conv.
-///
-/// It does the same to each line of any window over a few fp8 channels, whose pixels are too short for tensor cores
-/// to load. A 7x7 Conv of 3 channels becomes a 7x1 Conv of 32.
 bool rewrite_as_im2col(Splitter& splitter);
 
 /// Pads the channels of the image and the filter with zeros, up to the multiple of 16 bytes that tensor cores load.
