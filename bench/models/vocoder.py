@@ -2,7 +2,7 @@
 
 Its vocoder reads the angles of a spectrum whose upper bins are mostly rounding noise, so no two runs agree on the
 waveform, or even on its spectrogram. The comparison is therefore split at that spectrum. Baton's is compared with ONNX
-Runtime's. Then ONNX Runtime computes the waveform from Baton's spectrum, which Baton's run of the whole file must match.
+Runtime's. Then ONNX Runtime computes the waveform from Baton's spectrum, which Baton's unedited run must match.
 """
 
 import argparse

@@ -118,6 +118,12 @@ def test_the_tutorial_prints_what_it_shows(run, capfd):
     assert printed == "".join(text for language, text in blocks if not language)
 
 
+def test_the_readmes_headline_and_plot_follow_from_the_measured_rows():
+    script = runpy.run_path(str(ROOT / "bench/models/plot.py"))
+    assert script["summary"]() in (ROOT / "README.md").read_text("utf-8")
+    assert script["PLOT"].read_text("utf-8") == script["plot"](), "run bench/models/plot.py"
+
+
 def test_the_api_reference_is_current():
     for path, text in runpy.run_path(str(ROOT / "scripts/api_reference.py"))["pages"]().items():
         assert path.read_text("utf-8") == text, "run scripts/api_reference.py"

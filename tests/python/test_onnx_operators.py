@@ -187,7 +187,7 @@ def test_each_attribute_that_names_a_mode_is_checked_at_load():
     checked = set()
     for case in CASES.values():
         model = case.model()
-        for node, attribute in ((node, one) for node in model.graph.node for one in node.attribute if one.s):
+        for node, attribute in ((owner, one) for owner in model.graph.node for one in owner.attribute if one.s):
             if attribute.name not in ("equation", "auto_pad") and (node.op_type, attribute.name) not in checked:
                 checked.add((node.op_type, attribute.name))
                 attribute.s = b"other"
