@@ -71,9 +71,10 @@ std::optional<Expr> before_rounding(const Expr& node) {
   return rounds ? std::optional{node.arguments()[0]} : std::nullopt;
 }
 
-/// In a 16-bit model, each operator between the sums and their codes rounds. Nothing else sees those values.
+/// In a 16-bit model, each operator between a product's or an attention's sums and their codes rounds. Nothing else sees those values.
 void drop_roundings(const Program& program, Step& step) {
-  if (!step.is_product() || step.outputs.size() != 1 || size_of(sources_of(step.problem).front()->dtype()) > 1) return;
+  const bool multiplies_codes = step.is_product() && size_of(sources_of(step.problem).front()->dtype()) == 1;
+  if ((!multiplies_codes && !step.is<SymAttention>()) || step.outputs.size() != 1) return;
   Expr& value = step.problem.outputs.front().value;
   if ((quantising_cast_by(value) || quantised_to_fp8(value)) &&
       discontinuous_arguments(program, step, Quantised::may_move).empty())
