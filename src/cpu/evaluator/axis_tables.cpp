@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "cpu/evaluator/affine_load.hpp"
+#include "cpu/evaluator/blend.hpp"
 #include "problem/slots.hpp"
 
 namespace baton::cpu {
@@ -12,7 +13,7 @@ namespace {
 /// A table must be read at least this many times over to repay its making.
 constexpr int64_t least_reuse = 4;
 
-/// Rows of a load that are at least this long are copied as runs. Shorter ones are faster as a gather.
+/// Shifted rows of a load that are at least this long are copied as runs. Shorter ones are faster as a gather.
 constexpr int64_t shortest_copied_row = 128;
 
 struct Dependence {
@@ -64,7 +65,10 @@ std::vector<bool> choose_tables(const Kernels& kernels, const Problem& map, cons
     const Instruction& node = listing.instructions[number];
     if (AffineLoad::of(kernels, map, listing, number, plane)) continue;
     const bool gathers = node.op == Op::load && size_of(node.dtype) == 4 && held_size(node.dtype) == 4;
-    for (const int argument : node.arguments) consider(argument, gathers);
+    for (int place = 0; place < node.arguments.size(); ++place) {
+      const bool is_copied = gathers && node.dtype == DType::f32 && is_whole_run(map, listing, node, place, plane);
+      consider(node.arguments[place], gathers && !is_copied);
+    }
   }
   for (const int root : listing.roots) consider(root, false);
   return is_table;

@@ -123,6 +123,8 @@ void Evaluator::perform(const Operation& operation, TileValue& value) {
       const std::byte* const filling = operation.arguments.empty() ? nullptr : values_[operation.arguments[0]].data;
       return program_.affine_loads_[operation.slot].fill(arguments_, *origin_, held, rows, filling);
     }
+    case Action::blend: return blend(program_.blends_[operation.slot], held, rows);
+    case Action::row_chain: return run_chain(program_.row_chains_[operation.slot], rows);
     case Action::reduce: return reduce(operation, extent_of(Variation::by_element), out);
   }
 }
@@ -164,7 +166,8 @@ void Evaluator::broadcast(const Operation& operation, const Extent& extent, Tile
 void Evaluator::read(const Operation& operation, const Strided& memory, const Extent& extent, const Rows& out,
                      TileValue& value) const {
   const Strided held = as_held(operation.variation, memory);
-  if (operation.in_place && is_usable(held, extent, operation.is_dense)) {
+  if (operation.in_place &&
+      (operation.is_chunked ? is_usable(held, extent, operation.is_dense) : held.column_stride == 1)) {
     value = {held.data, -1, held.row_stride * operation.held_bytes};
   } else {
     operation.read(held, out, extent);
@@ -243,13 +246,72 @@ void Evaluator::gather(const Operation& operation, const Extent& extent, const R
     std::array<const std::byte*, batch> rows;
     for (int64_t row = 0; row < count; ++row)
       rows[row] = offsets[row] < 0 ? nullptr : start + offsets[row] * input.element_bytes;
-    program_.gather_({{count, extent.columns},
+    program_.kernels_->gather({{count, extent.columns},
                       rows.data(),
                       reinterpret_cast<const int64_t*>(corner_of(operation.index_slot).data),
                       input.shape[operation.run_axis],
                       input.strides[operation.run_axis],
                       {out.data + done * out.pitch * operation.held_bytes, out.pitch}});
   }
+}
+
+void Evaluator::blend(const Blend& blend, const Extent& extent, const Rows& out) const {
+  static constexpr int64_t first_index = 0;
+  static constexpr float one = 1;
+  const ExprProgram::View& input = program_.views_[blend.slot];
+  const auto* const data = reinterpret_cast<const float*>(arguments_.operands[blend.slot].pointer());
+  std::array<BlendTap, Blend::max_taps> taps;
+  for (int number = 0; number < blend.taps.size(); ++number) {
+    const Blend::Tap& given = blend.taps[number];
+    BlendTap& tap = taps[number];
+    tap = {.first = data, .row_indices = &first_index, .row_limit = 1, .weights = &one};
+    if (given.row_axis >= 0) {
+      tap.row_indices = reinterpret_cast<const int64_t*>(values_[given.indices[given.row_axis]].data);
+      tap.row_index_step = 1;
+      tap.row_limit = input.shape[given.row_axis];
+      tap.row_stride = input.strides[given.row_axis];
+    }
+    for (int axis = 0; axis < input.rank(); ++axis) {
+      if (axis == given.row_axis || axis == blend.column_axis) continue;
+      const int64_t index = index_at(values_[given.indices[axis]], 0);
+      if (index < 0 || index >= input.shape[axis]) tap.row_limit = 0;
+      if (tap.row_limit > 0) tap.first += index * input.strides[axis];
+    }
+    if (!given.weights.empty()) {
+      tap.weights = reinterpret_cast<const float*>(values_[given.weights[0]].data);
+      tap.weight_step = values_[given.weights[0]].mask & 1;
+    }
+    if (given.column_weight_slot >= 0)
+      tap.column_weights = reinterpret_cast<const float*>(corner_of(given.column_weight_slot).data);
+    if (given.column_index_slot >= 0) {
+      tap.column_indices = reinterpret_cast<const int64_t*>(corner_of(given.column_index_slot).data);
+    } else {
+      tap.first += (*origin_)[program_.plane_.column_axis];
+    }
+  }
+  program_.kernels_->blend({extent, std::span{taps}.first(blend.taps.size()), input.shape[blend.column_axis],
+                            input.strides[blend.column_axis], out});
+}
+
+void Evaluator::run_chain(const RowChain& chain, const Rows& out) const {
+  // What a missing operand is, so that it changes no bit of the result.
+  static constexpr std::array<float, RowChain::places> neutral{0, 0, 0, 1, 1, -0.0F};
+  const auto operand = [&](RowChain::Place place) -> Strided {
+    const int number = chain.operands[place];
+    if (number < 0) return {reinterpret_cast<std::byte*>(const_cast<float*>(&neutral[place]))};
+    const TileValue& value = values_[number];
+    auto* const data = const_cast<std::byte*>(value.data);
+    if (program_.operations_[number].variation != Variation::by_element) return {data, value.mask & 1, 0};
+    return {data, value.pitch / int64_t{sizeof(float)}, 1};
+  };
+  program_.kernels_->row_function(chain.op)({extent_of(Variation::by_element),
+                                             operand(RowChain::in),
+                                             {operand(RowChain::first_shift), operand(RowChain::second_shift)},
+                                             operand(RowChain::scale),
+                                             operand(RowChain::factor),
+                                             operand(RowChain::term),
+                                             chain.low,
+                                             out});
 }
 
 void Evaluator::reduce(const Operation& operation, const Extent& extent, std::byte* out) const {

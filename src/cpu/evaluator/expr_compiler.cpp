@@ -44,6 +44,7 @@ class ExprCompiler {
     for (const int output : options_.outputs) roots.push_back(problem_.outputs[output].value);
     if (options_.kept) roots.push_back(*options_.kept);
     listing_ = flatten(roots);
+    varies_ = variation_of(problem_, listing_, options_.plane, options_.reduces_rows ? Variation::by_row : options_.results);
 
     operations_.reserve(2 * listing_.instructions.size());
     program_.varying_operations_.reserve(operations_.capacity());
@@ -53,8 +54,7 @@ class ExprCompiler {
     for (int place = 0; place < options_.outputs.size(); ++place) {
       add_store(options_.outputs[place], operation_for(listing_.roots[first_output + place]));
     }
-    if (options_.kept)
-      program_.kept_operation_ = broadcast(operation_for(listing_.roots.back()), Variation::by_element);
+    if (options_.kept) program_.kept_operation_ = add_kept(listing_.roots.back());
     allow_direct_store();
     mark_dense_values();
     place_values();
@@ -111,13 +111,37 @@ class ExprCompiler {
     return add(std::move(operation));
   }
 
+  int add_chain(RowChain chain, Variation variation) {
+    std::vector<int> arguments;
+    for (int& operand : chain.operands) {
+      if (operand < 0) continue;
+      operand = operation_for(operand);
+      arguments.push_back(operand);
+    }
+    program_.row_chains_.push_back(chain);
+    const int slot = static_cast<int>(program_.row_chains_.size()) - 1;
+    return add({{.slot = slot}, Action::row_chain, variation, std::move(arguments)});
+  }
+
+  std::optional<int> add_row_reduction(int instruction, Combine combine) {
+    const std::optional<RowChain> chain = row_reduction_of(listing_, varies_, instruction, combine);
+    return chain ? std::optional{add_chain(*chain, Variation::by_row)} : std::nullopt;
+  }
+
+  int add_kept(int instruction) {
+    const std::optional<int> reduced =
+        options_.kept_reduction ? add_row_reduction(instruction, *options_.kept_reduction) : std::nullopt;
+    return reduced ? *reduced : broadcast(operation_for(instruction), Variation::by_element);
+  }
+
   int add_result(const Term& term) {
     Operation operation{term, Action::result, options_.results};
     operation.read = kernels_.reader(held_type(term.dtype));
     operation.in_place = true;
     if (options_.reduces_rows) {
-      const int reduced = broadcast(operation_for(listing_.roots[term.slot]), Variation::by_element);
       const Combine combine = problem_.as<Reduce>()->reductions[term.slot].combine;
+      if (const std::optional<int> chain = add_row_reduction(listing_.roots[term.slot], combine)) return *chain;
+      const int reduced = broadcast(operation_for(listing_.roots[term.slot]), Variation::by_element);
       operation = {term, Action::reduce, Variation::by_row, {reduced}};
       operation.reducer = kernels_.reducer(combine, held_type(operations_[reduced].dtype));
     }
@@ -162,7 +186,7 @@ class ExprCompiler {
       operation.arguments.erase(operation.arguments.begin() + operation.run_axis);
       operation.action = Action::gather;
       operation.variation = Variation::by_element;
-      program_.gather_ = kernels_.gather;
+      program_.gathers_ = true;
       return add(std::move(operation));
     }
     const std::optional<int> start =
@@ -195,6 +219,37 @@ class ExprCompiler {
     return add_call(instruction, kernels_.narrowing(instruction.dtype), {converted});
   }
 
+  int add_blend(Blend blend) {
+    std::vector<int> arguments;
+    for (Blend::Tap& tap : blend.taps) {
+      for (int& index : tap.indices) {
+        if (index < 0) continue;
+        index = operation_for(index);
+        arguments.push_back(index);
+      }
+      program_.gathers_ |= tap.column_index_slot >= 0;
+      if (tap.weights.empty()) continue;
+      int product = operation_for(tap.weights[0]);
+      for (int place = 1; place < tap.weights.size(); ++place) {
+        product = add_call({Op::multiply}, kernels_.function(Op::multiply, DType::f32),
+                           {product, operation_for(tap.weights[place])});
+      }
+      tap.weights = {product};
+      arguments.push_back(product);
+    }
+    program_.blends_.push_back(std::move(blend));
+    const int slot = static_cast<int>(program_.blends_.size()) - 1;
+    return add({{.slot = slot}, Action::blend, Variation::by_element, std::move(arguments)});
+  }
+
+  int add_affine_load(AffineLoad load, DType dtype) {
+    std::vector<int> arguments;
+    if (load.filling()) arguments = {operation_for(*load.filling())};
+    program_.affine_loads_.push_back(std::move(load));
+    const int slot = static_cast<int>(program_.affine_loads_.size()) - 1;
+    return add({{.dtype = dtype, .slot = slot}, Action::affine_load, Variation::by_element, std::move(arguments)});
+  }
+
   /// Matches a pattern of several instructions that ends in this one, and adds a single operation for it.
   std::optional<int> add_compound(int number) {
     const DType dtype = listing_.instructions[number].dtype;
@@ -202,13 +257,16 @@ class ExprCompiler {
       for (int& argument : found->arguments) argument = operation_for(argument);
       return add_call({.dtype = dtype}, kernels_.activation(found->activation), std::move(found->arguments));
     }
-    std::optional<AffineLoad> affine_load = AffineLoad::of(kernels_, problem_, listing_, number, options_.plane);
-    if (!affine_load) return std::nullopt;
-    std::vector<int> arguments;
-    if (affine_load->filling()) arguments = {operation_for(*affine_load->filling())};
-    program_.affine_loads_.push_back(*std::move(affine_load));
-    const int slot = static_cast<int>(program_.affine_loads_.size()) - 1;
-    return add({{.dtype = dtype, .slot = slot}, Action::affine_load, Variation::by_element, std::move(arguments)});
+    // All the rest compute each element, so a value that is the same along a row is better off without them.
+    if (!varies_[number].across) return std::nullopt;
+    const Plane plane = options_.plane;
+    if (std::optional<AffineLoad> load = AffineLoad::of(kernels_, problem_, listing_, number, plane))
+      return add_affine_load(*std::move(load), dtype);
+    if (std::optional<Blend> blend = blend_at(problem_, listing_, varies_, number, plane))
+      return add_blend(*std::move(blend));
+    if (const std::optional<RowChain> chain = row_chain_at(listing_, varies_, number, problem_.shape[plane.column_axis]))
+      return add_chain(*chain, Variation::by_element);
+    return std::nullopt;
   }
 
   int operation_for(int instruction) {
@@ -234,8 +292,9 @@ class ExprCompiler {
     if (dtype != held_type(dtype)) return;
     if (last.action == Action::call) last.in_place = true;
     const bool copies = last.action == Action::read || last.action == Action::gather ||
-                        last.action == Action::affine_load || last.action == Action::load_runs;
-    const bool is_only_stored = !options_.kept && !options_.reduces_rows && last.variation == Variation::by_element;
+                        last.action == Action::affine_load || last.action == Action::load_runs || last.action == Action::blend ||
+                        last.action == Action::row_chain;
+    const bool is_only_stored = !options_.kept && last.variation == Variation::by_element;
     last.copies_to_output =
         copies && is_only_stored && program_.views_[program_.stores_.front().operand].column_stride == 1;
     if (last.copies_to_output) last.in_place = false;
@@ -243,11 +302,17 @@ class ExprCompiler {
 
   void mark_dense_values() {
     for (const Operation& operation : operations_) {
-      for (const int argument : operation.arguments) operations_[argument].is_dense |= operation.action != Action::call;
+      if (operation.action == Action::row_chain) continue;
+      for (const int argument : operation.arguments) {
+        operations_[argument].is_chunked = true;
+        operations_[argument].is_dense |= operation.action != Action::call;
+      }
     }
     for (const ExprProgram::Store& store : program_.stores_)
       operations_[store.operation].is_dense |= operations_[store.operation].action == Action::broadcast;
-    if (options_.kept) operations_[program_.kept_operation_].is_dense = true;
+    if (!options_.kept) return;
+    operations_[program_.kept_operation_].is_chunked = true;
+    operations_[program_.kept_operation_].is_dense = true;
   }
 
   /// For each operation, the last one that uses its value, or -1 if none does.
@@ -272,10 +337,12 @@ class ExprCompiler {
       const auto release_arguments = [&](bool only_overwritable) {
         for (const int argument : operation.arguments) {
           const Operation& source = operations_[argument];
-          const bool is_overwritable = operation.action == Action::call && source.action != Action::broadcast &&
+          const bool is_elementwise = operation.action == Action::call ||
+                                      (operation.action == Action::row_chain && operation.variation == Variation::by_element);
+          const bool is_overwritable = is_elementwise && source.action != Action::broadcast &&
                                        source.held_bytes == operation.held_bytes;
           if (last[argument] != number || source.variation != variation) continue;
-          if (only_overwritable && !is_overwritable) continue;
+          if (only_overwritable && (!is_overwritable || operation.variation != variation)) continue;
           free.push_back(source.offset);
           last[argument] = 0;
         }
@@ -314,7 +381,7 @@ class ExprCompiler {
     const int64_t element_bytes = tiles * widest + columns * widest_by_row / narrowest + 1;
     const int64_t fitting = std::clamp(live_bytes / element_bytes, chunk, max_tile_elements);
     capacity = static_cast<int64_t>(std::bit_ceil<std::uint64_t>(fitting * 3 / 4));
-    if (tiles == 0 && columns * widest_by_row <= 2 * narrowest) capacity = copied_tile_elements;
+    if (tiles == 0 && columns * widest_by_row <= 4 * narrowest) capacity = copied_tile_elements;
     rows = ceil_div(capacity, narrowest);
     if (options_.reduces_rows) {
       // Operations that vary by row cost mostly latency, so the more rows a tile has, the less each pays.
@@ -340,12 +407,13 @@ class ExprCompiler {
   const Problem& problem_;
   const ExprProgram::Options& options_;
   Listing listing_;
+  std::vector<Varies> varies_;
   std::vector<int> operation_of_;
   std::map<std::pair<int, Variation>, int> broadcasts_;
 };
 
 ExprProgram::ExprProgram(const Kernels& kernels, const Problem& problem, const Options& options)
-    : plane_(options.plane) {
+    : plane_(options.plane), kernels_(&kernels) {
   ExprCompiler{*this, kernels, problem, options}.build();
 }
 

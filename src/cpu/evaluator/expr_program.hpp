@@ -13,11 +13,10 @@
 #include <vector>
 
 #include "cpu/evaluator/affine_load.hpp"
+#include "cpu/evaluator/blend.hpp"
+#include "cpu/evaluator/row_chain.hpp"
 
 namespace baton::cpu {
-
-/// How a value varies within a tile, and so whether it is computed once, once for each row, or for each element.
-enum class Variation : std::uint8_t { uniform, by_row, by_element };
 
 /// Straight-line code for some of a problem's Exprs. It is immutable.
 class ExprProgram {
@@ -36,6 +35,9 @@ class ExprProgram {
 
     /// Tiles hold whole rows, and the program itself reduces them to the results of the problem's Reduce.
     bool reduces_rows = false;
+
+    /// The caller only wants `kept` in order to reduce its rows in this way. The program may then do that itself.
+    std::optional<Combine> kept_reduction;
   };
 
   ExprProgram(const Kernels& kernels, const Problem& problem, const Options& options);
@@ -49,7 +51,10 @@ class ExprProgram {
   /// Whether an Evaluator's values fit on the stack.
   bool is_compact() const { return scratch_bytes_ <= stack_bytes; }
 
-  bool gathers() const { return gather_ != nullptr; }
+  bool gathers() const { return gathers_; }
+
+  /// Whether it has done the `kept_reduction`, and so keeps one value for each row.
+  bool keeps_reduced_rows() const { return operations_[kept_operation_].variation == Variation::by_row; }
 
  private:
   friend class Evaluator;
@@ -68,6 +73,8 @@ class ExprProgram {
     load_runs,    ///< Each row is a run of neighbours along one axis of the input.
     gather,       ///< Each row takes the same positions along one axis of the input, which another input lists.
     affine_load,  ///< See affine_load.hpp.
+    blend,        ///< See blend.hpp.
+    row_chain,    ///< See row_chain.hpp.
     broadcast,
     reduce
   };
@@ -85,6 +92,7 @@ class ExprProgram {
     bool copies_to_output = false;  ///< It loads straight into the output, and not into scratch memory.
     int held_bytes = 0;
     bool is_dense = false;  ///< Its value must be a contiguous tile, because something other than a call uses it.
+    bool is_chunked = false;  ///< Something reads its value in whole chunks, and so past the end of a row.
     int64_t offset = 0;     ///< Of its value in the scratch memory.
   };
 
@@ -106,8 +114,13 @@ class ExprProgram {
   std::vector<int> varying_operations_;
   std::vector<View> views_;  ///< Of the inputs, and then the outputs.
   std::vector<Store> stores_;
-  std::vector<AffineLoad> affine_loads_;  ///< An `affine_load` operation's slot indexes this.
-  void (*gather_)(const GatherBlock& block) = nullptr;
+  // The slot of an operation of these kinds indexes its list.
+  std::vector<AffineLoad> affine_loads_;
+  std::vector<Blend> blends_;
+  std::vector<RowChain> row_chains_;
+
+  const Kernels* kernels_;
+  bool gathers_ = false;
   int kept_operation_ = 0;
   int64_t capacity_ = 0;
   int64_t tallest_ = 0;
@@ -139,6 +152,8 @@ class Evaluator {
   void load(const Operation& operation, const Extent& extent, std::byte* out) const;
   void load_runs(const Operation& operation, const Extent& extent, const Rows& to) const;
   void gather(const Operation& operation, const Extent& extent, const Rows& out) const;
+  void blend(const Blend& blend, const Extent& extent, const Rows& out) const;
+  void run_chain(const RowChain& chain, const Rows& out) const;
   void reduce(const Operation& operation, const Extent& extent, std::byte* out) const;
   const Extent& extent_of(Variation variation) const { return extents_[static_cast<int>(variation)]; }
   Strided corner_of(int operand) const;

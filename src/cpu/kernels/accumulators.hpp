@@ -63,6 +63,17 @@ struct Accumulators {
   }
 #endif
 
+  /// Adds each lane of `part` to the lane that is `places` further on in its group, with wrap-around. For f32.
+  HWY_INLINE void add_rotated(const Accumulators& part, int group, int places) {
+    const auto lane = hn::Iota(Tag<std::int32_t>{}, 0);
+    const auto within_group = splat<std::int32_t>(group - 1);
+    const auto source = hn::Or(hn::AndNot(within_group, lane), hn::And(hn::Sub(lane, splat(places)), within_group));
+    const auto rotation = hn::IndicesFromVec(Tag<T>{}, source);
+    BATON_FOR_TILE(row, vector) {
+      sums[row][vector] = hn::Add(sums[row][vector], hn::TableLookupLanes(part.sums[row][vector], rotation));
+    }
+  }
+
   template <class Stored>
   HWY_INLINE void add_rows(const PostOpRows& terms, int64_t top, int64_t left, T scale) {
     const Stored* line = element<Stored>(terms, top, left);

@@ -52,33 +52,48 @@ HWY_INLINE void run_vectors(const ElementwiseArgs& call) {
 template <class T, Vector<T> (*vector)(Vector<T>)>
 constexpr ElementwiseKernel each_vector = each_row<run_vectors<T, vector>>;
 
-/// The loop of erf, of GELU, or of `x * (erf(x / a) + b)`. One erf is so long a chain of dependent instructions that a
-/// core can overlap only a few of them. Running it in two halves, each over a batch of vectors, is nearly twice as
-/// fast.
+/// Erf, GELU, or `x * (erf(x / a) + b)`, as the steps before and after the erf.
+template <Activation kind>
+struct AroundErf {
+  std::array<TileValue, 3> arguments;
+
+  HWY_INLINE Floats argument(int place, int64_t at) const {
+    return Full<float>{}.load(as<float>(arguments[place].data) + (at & arguments[place].mask));
+  }
+
+  HWY_INLINE Floats before(int64_t at) const {
+    const Floats x = argument(0, at);
+    if (kind == Activation::gelu) return hn::Mul(x, splat<float>(std::numbers::sqrt2 / 2));
+    return kind == Activation::erf_gate ? hn::Div(x, argument(1, at)) : x;
+  }
+
+  HWY_INLINE Floats after(Floats erf, int64_t at) const {
+    if (kind == Activation::gelu) return hn::Mul(argument(0, at), hn::MulAdd(erf, splat(0.5F), splat(0.5F)));
+    return kind == Activation::erf_gate ? hn::Mul(argument(0, at), hn::Add(erf, argument(2, at))) : erf;
+  }
+};
+
 template <Activation kind>
 HWY_INLINE void run_erf(const ElementwiseArgs& call) {
-  constexpr int64_t batch = 16 * lanes<float>;
   const Full<float> full;
-  const std::array<TileValue, 3> arguments = call.arguments;
-  const auto argument = [&](int place, int64_t at)
-                            HWY_ATTR { return as<float>(arguments[place].data) + (at & arguments[place].mask); };
+  const AroundErf<kind> steps{call.arguments};
   float* const out = as<float>(call.out);
+#if HWY_MAX_BYTES == 64
+  for (int64_t at = 0, count = call.count; at < count; at += lanes<float>)
+    full.store(steps.after(vector_erf(steps.before(at)), at), out + at);
+#else
+  // One erf is so long a chain of dependent instructions that a core can overlap only a few of them. Running it in two
+  // halves, each over a batch of vectors, is nearly twice as fast.
+  constexpr int64_t batch = 16 * lanes<float>;
   for (int64_t first = 0, count = call.count; first < count; first += batch) {
     const int64_t end = std::min(first + batch, count);
     alignas(cache_line) float exponents[batch];
-    for (int64_t at = first; at < end; at += lanes<float>) {
-      Floats x = full.load(argument(0, at));
-      if (kind == Activation::gelu) x = hn::Mul(x, splat<float>(std::numbers::sqrt2 / 2));
-      if (kind == Activation::erf_gate) x = hn::Div(x, full.load(argument(1, at)));
-      full.store(erf_exponent(x), exponents + (at - first));
-    }
-    for (int64_t at = first; at < end; at += lanes<float>) {
-      Floats y = erf_from_exponent(full.load(exponents + (at - first)));
-      if (kind == Activation::gelu) y = hn::MulAdd(y, splat(0.5F), splat(0.5F));
-      if (kind == Activation::erf_gate) y = hn::Add(y, full.load(argument(2, at)));
-      full.store(kind == Activation::erf ? y : hn::Mul(full.load(argument(0, at)), y), out + at);
-    }
+    for (int64_t at = first; at < end; at += lanes<float>)
+      full.store(erf_exponent(steps.before(at)), exponents + (at - first));
+    for (int64_t at = first; at < end; at += lanes<float>)
+      full.store(steps.after(erf_from_exponent(full.load(exponents + (at - first))), at), out + at);
   }
+#endif
 }
 
 template <class T>
@@ -112,6 +127,47 @@ HWY_INLINE void within_limits(const ElementwiseArgs& call) {
       y = hn::IfThenElse(is_within, y, whole.load(as<float>(out)));
     }
     whole.store(y, as<float>(out));
+  }
+}
+
+/// `exp(y * log(x))` for a finite `y` and a finite `x` above 0. The logarithm's error grows with `y`, so it is in f64.
+HWY_INLINE void positive_powers(const float* x, const float* y, float* out) {
+  const Tag<double> wide;
+  const hn::Rebind<float, Tag<double>> narrow;
+  double exponents[chunk];
+  for (int lane = 0; lane < chunk; lane += lanes<double>) {
+    const Vector<double> logarithm = hn::Log(wide, hn::PromoteTo(wide, hn::LoadU(narrow, x + lane)));
+    hn::StoreU(hn::Mul(logarithm, hn::PromoteTo(wide, hn::LoadU(narrow, y + lane))), wide, exponents + lane);
+  }
+  for (int lane = 0; lane < chunk; lane += lanes<double>) {
+    const Vector<double> exponent = clamped(hn::LoadU(wide, exponents + lane), splat(-200.0), splat(200.0));
+    hn::StoreU(hn::DemoteTo(narrow, hn::Exp(wide, exponent)), narrow, out + lane);
+  }
+}
+
+/// A chunk in which `y` is not finite, `x` is negative or not finite, or 0 has a power that is not positive, takes the scalar definition.
+HWY_INLINE void run_power(const ElementwiseArgs& call) {
+  constexpr std::uint32_t infinity_bits = 0x7F800000;
+  const auto [base, exponent, unused] = call.arguments;
+  for (int64_t done = 0; done < call.count; done += chunk) {
+    const float* const x = as<float>(base.data) + (done & base.mask);
+    const float* const y = as<float>(exponent.data) + (done & exponent.mask);
+    float* const out = as<float>(call.out) + done;
+    int unusual = 0;
+#pragma omp simd reduction(| : unusual)
+    for (int lane = 0; lane < chunk; ++lane) {
+      unusual |= static_cast<int>(std::bit_cast<std::uint32_t>(x[lane]) >= infinity_bits) |
+                 static_cast<int>((std::bit_cast<std::uint32_t>(y[lane]) & infinity_bits) == infinity_bits) |
+                 (static_cast<int>(x[lane] == 0) & static_cast<int>(y[lane] <= 0));
+    }
+    float powers[chunk];
+    if (unusual == 0) {
+      positive_powers(x, y, powers);
+      BATON_VECTORISED
+      for (int lane = 0; lane < chunk; ++lane) out[lane] = x[lane] == 0 ? 0 : powers[lane];
+    } else {
+      for (int lane = 0; lane < chunk; ++lane) out[lane] = static_cast<float>(std::pow(double{x[lane]}, double{y[lane]}));
+    }
   }
 }
 
@@ -209,6 +265,7 @@ ElementwiseKernel on_f32(Op op) {
     case Op::expm1: return each_vector<float, vector_expm1>;
     case Op::tanh: return each_vector<float, vector_tanh>;
     case Op::erf: return each_row<run_erf<Activation::erf>>;
+    case Op::power: return each_row<run_power>;
     case Op::log: return each_row<within_limits<Log>>;
     case Op::log1p: return each_row<within_limits<Log1p>>;
     case Op::sin: return each_row<within_limits<Wave<true>>>;

@@ -1,16 +1,15 @@
 // Gathers the same columns from each of some rows, as Resize and a reflecting Pad do along a contiguous axis.
-// Where a vector's indices lie within two vectors of the input, as they do when an image is enlarged, halved or
-// mirrored, one permutation replaces a load for each lane.
-#include "cpu/kernels/simd.hpp"
+#include "cpu/kernels/permutation.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace baton::cpu::BATON_ISA {
 namespace {
 
-/// For a strided input: each of the `count` elements from `first` on is broadcast to the lanes that want it. Returns
+/// For a strided input: each element from the first to the furthest is broadcast to the lanes that want it. Returns
 /// false, having done nothing, unless those are much fewer than the lanes.
-HWY_INLINE bool blend_columns(const GatherBlock& block, int64_t left, Tail<float> edge, int64_t first, int count,
-                              Vector<std::int32_t> wanted) {
+HWY_INLINE bool broadcast_columns(const GatherBlock& block, int64_t left, Tail<float> edge, const Permutation& columns) {
+  const int64_t first = columns.first;
+  const int count = static_cast<int>(columns.furthest) + 1;
   if (4 * count > 3 * edge.count) return false;
   const int64_t stride = block.stride;
   const int64_t pitch = block.out.pitch;
@@ -18,7 +17,7 @@ HWY_INLINE bool blend_columns(const GatherBlock& block, int64_t left, Tail<float
   for (const std::byte* const row : std::span{block.rows, block.rows + block.extent.rows}) {
     Vector<float> values = splat(0.0F);
     for (int place = 0; place < count && row != nullptr; ++place) {
-      const auto wants = hn::RebindMask(Tag<float>{}, hn::Eq(wanted, splat<std::int32_t>(place)));
+      const auto wants = hn::RebindMask(Tag<float>{}, hn::Eq(columns.places, splat<std::int32_t>(place)));
       values = hn::IfThenElse(wants, splat(as<float>(row)[(first + place) * stride]), values);
     }
     edge.store(values, to);
@@ -29,40 +28,14 @@ HWY_INLINE bool blend_columns(const GatherBlock& block, int64_t left, Tail<float
 
 /// Returns false, having done nothing, unless two vectors of each row hold all that these columns take.
 HWY_INLINE bool permute_columns(const GatherBlock& block, int64_t left, Tail<float> edge) {
-  const int64_t* const indices = block.indices + left;
-  int64_t first = indices[0];
-#pragma omp simd reduction(min : first)
-  for (int64_t lane = 1; lane < edge.count; ++lane) first = indices[lane] < first ? indices[lane] : first;
-  if (first < 0 || first >= block.limit) return false;
-  const int64_t span = std::min<int64_t>(2 * lanes<float>, block.limit - first);
-  std::int32_t places[lanes<float>]{};
-  std::uint64_t furthest = 0;
-#pragma omp simd reduction(max : furthest)
-  for (int64_t lane = 0; lane < edge.count; ++lane) {
-    const auto place = static_cast<std::uint64_t>(indices[lane] - first);
-    places[lane] = static_cast<std::int32_t>(place);
-    furthest = place > furthest ? place : furthest;
-  }
-  if (furthest >= span) return false;
-
-  const auto wanted = hn::LoadU(Tag<std::int32_t>{}, places);
-  if (block.stride != 1) return blend_columns(block, left, edge, first, static_cast<int>(furthest) + 1, wanted);
-  const auto last_lane = splat<std::int32_t>(lanes<float> - 1);
-  const auto permutation = hn::IndicesFromVec(Tag<float>{}, hn::And(wanted, last_lane));
-  const auto is_high = hn::RebindMask(Tag<float>{}, hn::Gt(wanted, last_lane));
-  const Tail<float> low{std::min<int64_t>(span, lanes<float>)};
-  const Tail<float> high{furthest < lanes<float> ? 0 : span - lanes<float>};
+  Permutation permutation;
+  permutation.set(block.indices + left, edge.count, block.limit);
+  if (!permutation.fits) return false;
+  if (block.stride != 1) return broadcast_columns(block, left, edge, permutation);
   const int64_t pitch = block.out.pitch;
   float* to = element<float>(block.out, 0, left);
   for (const std::byte* const row : std::span{block.rows, block.rows + block.extent.rows}) {
-    Vector<float> values = splat(0.0F);
-    if (row != nullptr) {
-      const float* const from = as<float>(row) + first;
-      values = hn::TableLookupLanes(low.load(from), permutation);
-      if (high.count > 0)
-        values = hn::IfThenElse(is_high, hn::TableLookupLanes(high.load(from + lanes<float>), permutation), values);
-    }
-    edge.store(values, to);
+    edge.store(row != nullptr ? permutation.apply(as<float>(row)) : splat(0.0F), to);
     to += pitch;
   }
   return true;

@@ -7,6 +7,7 @@
 #include <array>
 #include <cstddef>
 #include <limits>
+#include <span>
 
 #include "problem/problem.hpp"
 
@@ -54,6 +55,29 @@ struct GatherBlock {
   Rows out;
 };
 
+/// One term of a BlendBlock. Its source for a row starts at `first + row_indices[row] * row_stride`.
+struct BlendTap {
+  const float* first;
+  const int64_t* row_indices;
+  int64_t row_index_step;  ///< 1, or 0 if all rows share one index. So is `weight_step`.
+  int64_t row_limit;
+  int64_t row_stride;
+  const float* weights;
+  int64_t weight_step;
+  const int64_t* column_indices;  ///< Null, in all taps alike, if the columns are a contiguous run.
+  const float* column_weights;    ///< Null for ones, as it is with a run.
+};
+
+/// `out[row][column] = Σ source[column_indices[column] * column_stride] * column_weights[column] * weights[row]`, over an
+/// even number of taps. A lone tap is a run that is only copied. An index out of range gives a source of 0.
+struct BlendBlock {
+  Extent extent;
+  std::span<const BlendTap> taps;
+  int64_t column_limit;
+  int64_t column_stride;
+  Rows out;
+};
+
 // Elementwise functions.
 
 /// Elementwise kernels work in whole chunks of this many elements.
@@ -81,6 +105,24 @@ using ElementwiseKernel = void (*)(const ElementwiseArgs& call);
 /// `erf_gate` is `x * (erf(x / a) + b)`: the heart of a GELU that an exporter has decomposed, with `a` and `b` as its
 /// second and third arguments, since a model's constants are only known at launch. The others take one argument.
 enum class Activation : std::uint8_t { sigmoid, silu, gelu, gelu_tanh, hardswish, erf, erf_gate };
+
+/// With `x = in - shifts[0] - shifts[1]`, a RowKernel gives `max(x * scale * factor + term, low)`, or `exp(x)`, or for each
+/// row the sum of `x` or of its squares, or the maximum of `in`. Each function rounds as it would alone.
+enum class RowOp : std::uint8_t { affine, exp, sum, sum_of_squares, max };
+
+/// All in f32, with column strides of 1 or 0. `in` has 1, and the shifts and the scale have one value for a row.
+struct RowBlock {
+  Extent extent;
+  Strided in;
+  std::array<Strided, 2> shifts;
+  Strided scale;
+  Strided factor;
+  Strided term;
+  float low;
+  Rows out;  ///< A reduction's results are contiguous.
+};
+
+using RowKernel = void (*)(const RowBlock& block);
 
 // Reductions.
 
@@ -252,6 +294,23 @@ enum class WindowOp : std::uint8_t { depthwise, grouped, average, max };
 
 using WindowKernel = void (*)(const WindowRun& run);
 
+/// Windows over a *band*, which holds one whole vector of f32 channels for each pixel, the padding's included.
+struct BandBlock {
+  /// `windows` and `divisors` are read up to this far past the last pixel.
+  static constexpr int overrun = 16;
+
+  Extent extent;  ///< Output pixels by channels.
+  const float* band;
+  const std::int32_t* windows;          ///< For each output pixel, the offset of its window in the band.
+  std::span<const std::int32_t> taps;  ///< Their offsets in a window.
+  const float* weights;                 ///< [place in group, tap, lane].
+  int group;
+  const float* divisors;  ///< An average's, for each output pixel.
+  PostOps post_ops;
+};
+
+using BandKernel = void (*)(const BandBlock& block);
+
 struct Kernels {
   std::string_view name;  ///< As BATON_CPU_ISA spells it.
   int vector_bytes;
@@ -266,6 +325,7 @@ struct Kernels {
   CopyKernel (*writer)(DType dtype);
   AccumulateKernel (*accumulate)(DType type);
   void (*gather)(const GatherBlock& block);
+  void (*blend)(const BlendBlock& block);
 
   /// `type` is the held type of the last argument.
   ElementwiseKernel (*function)(Op op, DType type);
@@ -275,11 +335,14 @@ struct Kernels {
   ElementwiseKernel (*conversion)(DType from, DType to);
   ElementwiseKernel (*narrowing)(DType to);
 
+  RowKernel (*row_function)(RowOp op);
   Reducer (*reducer)(Combine combine, DType type);
 
   /// For integers, these two obey only `out` and `addend` of the PostOps.
   GemmKernel (*gemm)(DType type);
   WindowKernel (*window)(WindowOp op, DType type);
+
+  BandKernel (*band_window)(WindowOp op);
 
   /// Pairs of bf16 summed in f32. Null for `none`.
   GemmKernel (*bf16_gemm)(Bf16Dots dots);

@@ -87,6 +87,29 @@ HWY_INLINE Floats vector_tanh(Floats x) {
   return hn::CopySignToAbs(hn::Div(grown, hn::Add(grown, splat(2.0F))), x);
 }
 
+#if HWY_MAX_BYTES == 64
+/// A vector is a table of 16 entries, so each quarter from 0 to 4 has a polynomial of its own. Those are least-squares
+/// fits over the position in the quarter, within one unit roundoff of erf. From 4 on it has rounded to 1.
+HWY_INLINE Floats vector_erf(Floats x) {
+  alignas(cache_line) static constexpr float coefficients[6][16]{
+{0.000103369042F, 4.58429895e-05F, -2.63493566e-05F, -6.69014044e-05F, -5.85033522e-05F, -3.13419878e-05F, -3.97542181e-06F, 9.61373917e-06F, 1.01152928e-05F, 6.46770422e-06F, 6.81226174e-06F, 8.37031621e-07F, 2.69830275e-06F, -8.81265464e-07F, -2.54900965e-06F, 5.18093543e-07F},
+{8.14080431e-06F, 0.000531424186F, 0.000751463347F, 0.000605763751F, 0.000256665749F, -3.842562e-05F, -0.000182529504F, -0.000188372782F, -0.000127915177F, -6.73302056e-05F, -3.90564055e-05F, -9.33482261e-06F, -9.49865171e-06F, 1.89703758e-06F, 6.89584886e-06F, -1.44702472e-06F},
+{-0.0058803875F, -0.00484783808F, -0.00230700569F, 0.000408041029F, 0.00217092875F, 0.00262334594F, 0.00216983585F, 0.00140685763F, 0.000747267448F, 0.000333454664F, 0.000136824005F, 4.02649748e-05F, 1.79690287e-05F, 1.16339642e-07F, -6.48037167e-06F, 1.52270593e-06F},
+{5.00249598e-07F, -0.0165592544F, -0.0274576098F, -0.0301340632F, -0.0259469803F, -0.0184787493F, -0.0111491578F, -0.00577099947F, -0.00258076796F, -0.00100203592F, -0.000343344989F, -9.96220333e-05F, -2.86227296e-05F, -4.65608991e-06F, 1.93970868e-06F, -8.19401862e-07F},
+{0.282094777F, 0.265003324F, 0.219695255F, 0.160732299F, 0.103777237F, 0.0591301732F, 0.0297323316F, 0.0131934779F, 0.00516629498F, 0.00178518845F, 0.000545126561F, 0.000146376304F, 3.52666975e-05F, 7.07142408e-06F, 7.92860305e-07F, 3.29911899e-07F},
+{0.0F, 0.276326388F, 0.520499885F, 0.711155653F, 0.842700779F, 0.92290014F, 0.966105163F, 0.986671686F, 0.995322287F, 0.998537302F, 0.999593019F, 0.999899387F, 0.999977887F, 0.999995708F, 0.999999285F, 0.999999881F},};
+  const Floats position = hn::Min(splat(0x1.fffffep3F), hn::Mul(hn::Abs(x), splat(4.0F)));
+  const __m512i quarter = _mm512_maskz_cvttps_epi32(0xFFFF, position.raw);
+  const Floats within = hn::Sub(position, hn::Trunc(position));
+  Floats sum = splat(0.0F);
+  BATON_UNROLLED
+  for (int power = 0; power < 6; ++power) {
+    const Floats coefficient{_mm512_maskz_permutexvar_ps(0xFFFF, quarter, _mm512_load_ps(coefficients[power]))};
+    sum = power == 0 ? coefficient : hn::MulAdd(sum, within, coefficient);
+  }
+  return hn::CopySignToAbs(sum, x);
+}
+#else
 /// The first half of erf: the magnitude of log(1 - erf(|x|)), with the sign of x.
 HWY_INLINE Floats erf_exponent(Floats x) {
   // A minimax fit of log(1 - erf(x))/x up to 4, where erf has rounded to 1. It keeps 1 - erf right, which GELU needs.
@@ -100,6 +123,7 @@ HWY_INLINE Floats erf_exponent(Floats x) {
 HWY_INLINE Floats erf_from_exponent(Floats exponent) {
   return hn::CopySign(modest_expm1(hn::Or(exponent, splat(-0.0F))), exponent);
 }
+#endif
 
 // The activations, as problem/functions.cpp defines them.
 

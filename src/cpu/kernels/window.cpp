@@ -67,20 +67,6 @@ struct Sliding {
     }
   }
 
-  /// Adds each lane of `part` to the lane of `total` that is `places` further on in its group, with wrap-around.
-  template <int height, int width, class Edge>
-  static HWY_INLINE void add_rotated(Accumulators<T, height, width, Edge>& total,
-                                     const Accumulators<T, height, width, Edge>& part, int group, int places) {
-    const auto lane = hn::Iota(Tag<std::int32_t>{}, 0);
-    const auto within_group = splat<std::int32_t>(group - 1);
-    const auto source = hn::Or(hn::AndNot(within_group, lane), hn::And(hn::Sub(lane, splat(places)), within_group));
-    const auto rotation = hn::IndicesFromVec(Tag<T>{}, source);
-    BATON_FOR_TILE(row, vector) {
-      total.sums[row][vector] =
-          hn::Add(total.sums[row][vector], hn::TableLookupLanes(part.sums[row][vector], rotation));
-    }
-  }
-
   /// Adds every tap to `tile`. `shared_taps` is the window's width where `add_shared_tap_row` applies, and else 0.
   template <int shared_taps, int height, int width, class Edge>
   static HWY_INLINE void add_taps(Accumulators<T, height, width, Edge>& tile, const WindowRun& run, const T* image,
@@ -111,7 +97,7 @@ struct Sliding {
       for (int places = 0; places < run.group; ++places) {
         Accumulators<T, height, width, Edge> part{0, edge};
         add_taps<shared_taps>(part, run, image, places * run.extent.columns + channel);
-        add_rotated(tile, part, run.group, places);
+        tile.add_rotated(part, run.group, places);
       }
     } else {
       add_taps<shared_taps>(tile, run, image, channel);

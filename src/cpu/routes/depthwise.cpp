@@ -1,4 +1,6 @@
-// Depthwise convolution, and convolution in groups that are narrower than a vector. Both run as a sliding window.
+// Depthwise convolution, and convolution in groups that are no wider than a vector. Both run as a sliding window,
+// over the image itself or over bands of it.
+#include "cpu/routes/banded_window.hpp"
 #include "cpu/routes/byte_depthwise.hpp"
 #include "cpu/routes/filter_format.hpp"
 #include "cpu/routes/sliding_window.hpp"
@@ -51,16 +53,17 @@ Problem without_multiplier(Problem problem) {
   return problem;
 }
 
-Prepared prepare_depthwise(const Machine& machine, const Problem& given, int threads) {
-  const Problem problem = without_multiplier(given);
-  const int slot = *plain_input(problem.as<Conv>()->filter);
-  const Operand& filter = problem.inputs[slot];
-  const bool has_bytes = is_byte_depthwise(*problem.as<Conv>());
-  const int64_t copies = has_bytes ? 1 : merged_pixels(machine, problem);
-  return with_packed_filter(problem,
-                            (has_bytes ? prepare_byte_depthwise : prepare_sliding_window)(machine, problem, threads),
-                            {slot, "cpu depthwise taps", copies * element_count(filter.shape) * held_size(filter.dtype),
-                             std::make_shared<WindowFilterPacker>(*machine.kernels, filter, copies)});
+/// `prepare`, on the filter in its packed form.
+OfferContext::Prepare with_window_filter(Prepared (*prepare)(const Machine&, const Problem&, int)) {
+  return [prepare](const Machine& machine, const Problem& given, int threads) {
+    const Problem problem = without_multiplier(given);
+    const int slot = *plain_input(problem.as<Conv>()->filter);
+    const Operand& filter = problem.inputs[slot];
+    const int64_t copies = is_byte_depthwise(*problem.as<Conv>()) ? 1 : merged_pixels(machine, problem);
+    return with_packed_filter(problem, prepare(machine, problem, threads),
+                              {slot, "cpu depthwise taps", copies * element_count(filter.shape) * held_size(filter.dtype),
+                               std::make_shared<WindowFilterPacker>(*machine.kernels, filter, copies)});
+  };
 }
 
 }  // namespace
@@ -70,14 +73,15 @@ void offer_depthwise(const OfferContext& context) {
   if (const char* obstacle = format_obstacle(context.machine, *context.problem, FilterFormat::window)) {
     return context.refuse(family, obstacle);
   }
-  context.add(
-      family, "",
-      [&](int threads) {
-        const bool has_bytes = is_byte_depthwise(*context.problem->as<Conv>());
-        return (has_bytes ? byte_depthwise_cycles : sliding_window_cycles)(
-            context.machine, without_multiplier(*context.problem), threads);
-      },
-      prepare_depthwise);
+  const Problem problem = without_multiplier(*context.problem);
+  const auto add = [&](std::string_view variant, auto cycles, auto prepare) {
+    context.add(
+        family, variant, [&](int threads) { return cycles(context.machine, problem, threads); },
+        with_window_filter(prepare));
+  };
+  if (is_byte_depthwise(*problem.as<Conv>())) return add("", byte_depthwise_cycles, prepare_byte_depthwise);
+  add("", sliding_window_cycles, prepare_sliding_window);
+  if (can_run_in_bands(problem)) add("banded", banded_window_cycles, prepare_banded_window);
 }
 
 }  // namespace baton::cpu

@@ -19,7 +19,7 @@ const char* window_obstacle(const Machine& machine, const Conv& conv) {
   if (conv.filter.shape[0] != conv.groups * group || group == 0)
     return "needs as many filters as channels in each group";
   const bool fits_in_vector = compute_type(conv.image.dtype()) == DType::f32 &&
-                              std::has_single_bit<std::uint64_t>(group) && group < machine.kernels->lanes(DType::f32);
+                              std::has_single_bit<std::uint64_t>(group) && group <= machine.kernels->lanes(DType::f32);
   return group == 1 || fits_in_vector ? nullptr : "needs groups of one channel, or f32 groups that divide a vector";
 }
 

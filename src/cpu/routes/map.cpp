@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "cpu/routes/loaded_axes.hpp"
 #include "cpu/runtime.hpp"
 #include "problem/cost.hpp"
 #include "problem/simplify.hpp"
@@ -119,7 +120,8 @@ std::vector<int> all_outputs(const Problem& problem) {
   return outputs;
 }
 
-std::shared_ptr<const TileLauncher> make_map(const Machine& machine, const Problem& problem, int threads) {
+std::shared_ptr<const TileLauncher> make_map(const Machine& machine, const Problem& given, int threads) {
+  const Problem problem = with_loaded_axes_merged(given);
   const Operand& output = problem.outputs.front().operand;
   const int column_axis = std::max(closest_axis(output), 0);
   std::optional<int> crossing = crossing_axis(problem, column_axis);

@@ -37,8 +37,8 @@ class TileLauncher final : public Launcher {
   int output_count_ = 0;
 };
 
-/// `problem` is a simplified Map with at least one element.
-std::shared_ptr<const TileLauncher> make_map(const Machine& machine, const Problem& problem, int threads);
+/// `given` is a simplified Map with at least one element.
+std::shared_ptr<const TileLauncher> make_map(const Machine& machine, const Problem& given, int threads);
 
 /// 0, 1, ... for each of the problem's outputs.
 std::vector<int> all_outputs(const Problem& problem);

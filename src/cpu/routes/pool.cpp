@@ -2,6 +2,7 @@
 // lines is followed by one down the columns.
 #include <algorithm>
 
+#include "cpu/routes/banded_window.hpp"
 #include "cpu/routes/sliding_window.hpp"
 #include "problem/slots.hpp"
 
@@ -72,6 +73,11 @@ void offer_pool(const OfferContext& context) {
   context.add(
       pool_family, "", [&](int threads) { return sliding_window_cycles(machine, problem, threads); },
       prepare_sliding_window);
+  if (can_run_in_bands(problem)) {
+    context.add(
+        pool_family, "banded", [&](int threads) { return banded_window_cycles(machine, problem, threads); },
+        prepare_banded_window);
+  }
 
   const Pool& pool = *problem.as<Pool>();
   const auto [height, width] = pool.window.size;

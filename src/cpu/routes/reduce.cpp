@@ -49,22 +49,23 @@ class PassLauncher final : public Launcher {
         corner_(Dims::filled(problem.shape.size(), 0)) {
     const int rank = problem.shape.size();
     const Plane plane = down_ ? Plane{rank - 1, kept_rank_ - 1} : Plane{kept_rank_ - 1, rank - 1};
-    const auto program = [&](std::vector<int> outputs, std::optional<Expr> kept) {
-      const Variation results = down_ ? Variation::by_element : Variation::by_row;
-      ExprProgram made{*machine.kernels, problem, {plane, std::move(outputs), std::move(kept), results}};
+    const auto program = [&](ExprProgram::Options options) {
+      options.plane = plane;
+      options.results = down_ ? Variation::by_element : Variation::by_row;
+      ExprProgram made{*machine.kernels, problem, options};
       capacity_ = std::min(capacity_, made.capacity());
       return made;
     };
     for (const auto& [combine, value] : problem.as<Reduce>()->reductions) {
-      passes_.push_back({program({}, value), machine.kernels->reducer(combine, held_type(value.dtype()))});
+      passes_.push_back({program({.kept = value, .kept_reduction = down_ ? std::nullopt : std::optional{combine}}), machine.kernels->reducer(combine, held_type(value.dtype()))});
     }
     std::vector<int> whole = all_outputs(problem);
     std::vector<int> reduced = whole;
     const auto is_whole = [&](int output) { return problem.outputs[output].operand.shape == problem.shape; };
     std::erase_if(whole, std::not_fn(is_whole));
     std::erase_if(reduced, is_whole);
-    if (!whole.empty()) whole_outputs_ = program(whole, {});
-    if (!reduced.empty()) reduced_outputs_ = program(reduced, {});
+    if (!whole.empty()) whole_outputs_ = program({.outputs = whole});
+    if (!reduced.empty()) reduced_outputs_ = program({.outputs = reduced});
 
     Extent tile = Tiling{problem.shape, plane, capacity_, down_ ? widest_band : capacity_}.tile();
     if (!down_) tile.rows = std::min(tile.rows, widest_band);
@@ -132,6 +133,7 @@ class PassLauncher final : public Launcher {
         std::fill_n(partials, band.width, Partial{});
         Evaluator evaluator{pass.program, arguments};
         evaluate(evaluator, band, split, [&](Extent tile, int64_t position) {
+          if (pass.program.keeps_reduced_rows()) tile.columns = 1;
           (down_ ? pass.reducer.down : pass.reducer.across)(evaluator.kept(), tile, position, partials);
         });
       });

@@ -11,8 +11,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
+#include "cpu/routes/axis_windows.hpp"
 #include "cpu/routes/epilogue.hpp"
 #include "cpu/routes/operand_a.hpp"
 #include "problem/cost.hpp"
@@ -25,84 +25,6 @@ constexpr double span_cycles = 120;
 
 /// The size of the buffer in which results wait for the rest of an epilogue, unless one pixel needs more.
 constexpr int64_t buffered_bytes = 16 << 10;
-
-const Window& window_of(const Problem& problem) {
-  return problem.as<Pool>() != nullptr ? problem.as<Pool>()->window : problem.as<Conv>()->window;
-}
-
-int group_size(const Problem& problem) {
-  return problem.as<Conv>() != nullptr ? static_cast<int>(problem.as<Conv>()->filter.shape.back()) : 1;
-}
-
-WindowOp window_op_of(const Problem& problem) {
-  const auto* pool = problem.as<Pool>();
-  if (pool == nullptr) return group_size(problem) == 1 ? WindowOp::depthwise : WindowOp::grouped;
-  return pool->pooling == Pooling::max ? WindowOp::max : WindowOp::average;
-}
-
-struct WindowSpan {
-  int64_t windows = 1;
-  Interval taps;        ///< The first tap that lies on a pixel, and how many do.
-  int64_t pixel = 0;    ///< Under that tap of the first window.
-  int64_t divisor = 0;  ///< This axis's factor of an average's divisor.
-};
-
-/// The windows along one axis of an image.
-struct AxisWindows {
-  AxisWindows(const Problem& problem, int axis) {
-    const Window& window = window_of(problem);
-    const auto* pool = problem.as<Pool>();
-    const int64_t pixels = sources_of(problem).front()->shape[axis + 1];
-    size = window.size[axis];
-    stride = window.stride[axis];
-    dilation = window.dilation[axis];
-    pad_before = window.pad_before[axis];
-    phases = pool != nullptr ? 1 : problem.as<Conv>()->image_dilation[axis];
-    end = pixels == 0 ? 0 : (pixels - 1) * phases + 1;
-    tap_step = phases / std::gcd(phases, dilation);
-    pixel_step = tap_step * dilation / phases;
-    if (pool != nullptr && pool->pooling == Pooling::average_with_padding) {
-      counted_end = pad_before + end + window.pad_after[axis];
-    }
-  }
-
-  /// The span that starts at window `at`. Its windows are `phases` apart, and there are at most `longest`.
-  WindowSpan span_from(int64_t at, int64_t longest) const {
-    const int64_t start = at * stride - pad_before;
-    const int64_t room = end - 1 - (start + (size - 1) * dilation);
-    const bool is_inside = start >= 0 && room >= 0;
-    WindowSpan span{.taps = is_inside ? Interval{0, size} : taps_within(start, end)};
-    if (is_inside && longest > 1) span.windows = std::min(longest, room / (stride * phases) + 1);
-    span.divisor = counted_end && !is_inside ? taps_within(start + pad_before, *counted_end).size : span.taps.size;
-    span.pixel = start + span.taps.first * dilation;
-    if (phases > 1) {
-      for (; span.taps.size > 0 && span.pixel % phases != 0; span.pixel += dilation) {
-        span.taps = {span.taps.first + 1, span.taps.size - 1};
-      }
-      span.taps.size = ceil_div(span.taps.size, tap_step);
-      span.pixel /= phases;
-    }
-    return span.taps.size > 0 ? span : WindowSpan{.windows = span.windows, .divisor = span.divisor};
-  }
-
-  /// The taps of a window at `start` that lie at positions from 0 up to `limit`.
-  Interval taps_within(int64_t start, int64_t limit) const {
-    const int64_t first = ceil_div(std::max<int64_t>(-start, 0), dilation);
-    const int64_t last = std::min(size, ceil_div(std::max<int64_t>(limit - start, 0), dilation));
-    return first < last ? Interval{first, last - first} : Interval{};
-  }
-
-  int64_t size;
-  int64_t stride;
-  int64_t dilation;
-  int64_t pad_before;
-  int64_t phases;      ///< The image's dilation.
-  int64_t end;         ///< The position after the last pixel.
-  int64_t tap_step;    ///< From one tap that lies on a pixel to the next.
-  int64_t pixel_step;  ///< Between the pixels under those two.
-
-  std::optional<int64_t> counted_end;  ///< The padded image's size, if an average counts the padding.
-};
 
 bool merges_pixels(const Machine& machine, const Problem& problem) {
   const AxisWindows across{problem, 1};
@@ -307,7 +229,9 @@ double sliding_window_cycles(const Machine& machine, const Problem& problem, int
   const int64_t pixels = ceil_div(problem.shape[2], parts);
   const int64_t vectors = merges_pixels(machine, problem) ? ceil_div(pixels * problem.shape[3], lanes)
                                                           : pixels * ceil_div(problem.shape[3], lanes);
-  const double task = 3 * span_cycles * real(across.phases) + real(vectors) * vector;
+  // A window on the padding runs alone, and so loads a weight for each product.
+  const int64_t lone = across.phases > 1 ? 0 : std::min(pixels, 2 * across.pad_before / across.stride);
+  const double task = real(3 * across.phases + lone) * span_cycles + real(vectors) * vector;
   const bool stages = !input_in_place(problem, image, result_type(problem));
   return window_launch_cycles + (stages ? staging_cycles(machine, image, threads) : 0) +
          std::max(real(ceil_div(problem.shape[0] * problem.shape[1] * parts, threads)) * task,

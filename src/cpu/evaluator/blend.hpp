@@ -1,0 +1,35 @@
+// Finds what the `blend` kernel computes: a sum of loads from one input, each times weights that depend on a tile's row
+// or on its column. Linear and cubic Resize are that. So is a lone load that copies whole rows, as a Gather of an outer
+// axis does.
+#pragma once
+
+#include <optional>
+
+#include "cpu/evaluator/variation.hpp"
+
+namespace baton::cpu {
+
+struct Blend {
+  static constexpr int max_taps = 16;
+
+  /// Its numbers are those of instructions, or of operations once it is compiled.
+  struct Tap {
+    BasicDims<int> indices;     ///< For each axis of the input. The one for `column_axis` is -1.
+    int row_axis = -1;          ///< The input's axis whose index changes from row to row, if any.
+    BasicDims<int> weights;     ///< Factors that are the same along a row. Compiling leaves only their product.
+    int column_index_slot = -1;   ///< The input that lists each column's index. Without one, columns are a run.
+    int column_weight_slot = -1;  ///< The input that lists each column's weight, if any.
+  };
+
+  int slot = 0;
+  int column_axis = 0;  ///< The input's axis whose index changes along a row.
+  std::vector<Tap> taps;
+};
+
+std::optional<Blend> blend_at(const Problem& problem, const Listing& listing, std::span<const Varies> varies,
+                              int instruction, Plane plane);
+
+/// Whether the load's index on this axis is the column's own, and a row of the tile is so a contiguous run in range.
+bool is_whole_run(const Problem& problem, const Listing& listing, const Instruction& load, int axis, Plane plane);
+
+}  // namespace baton::cpu
