@@ -1,4 +1,4 @@
-"""Streams of varied sizes on the CPU, from a cold start and with default settings, beside ONNX Runtime.
+"""Streams of varied sizes on the CPU, from a cold start and with default settings, beside ONNX Runtime and OpenVINO.
 
 Each runner gets a process and an empty store of its own. It answers one call, is timed over the stream, and is timed
 over the same calls again, when their shapes are warm. The runners take turns, and the medians count.
@@ -20,6 +20,8 @@ from typing import Any
 import numpy as np
 import samples
 from samples import Feed
+
+Run = Callable[[Feed], Any]
 
 
 def minilm_file(name: str) -> str:
@@ -64,19 +66,38 @@ def read_feed(path: Path) -> Feed:
         return {name: samples.centred(x) if x.dtype == np.uint8 else x for name, x in stored.items()}
 
 
-def measure(runner: str, model: str, folder: Path) -> dict[str, float]:
+def with_baton(model: str, threads: int) -> tuple[Run, Any]:
+    os.environ["BATON_THREADS"] = str(threads)
+    import baton
+
+    graph = baton.load(model, "cpu")
+    return lambda feed: next(iter(graph.run(feed).values())).numpy(), graph
+
+
+def with_onnx_runtime(model: str, threads: int) -> tuple[Run, Any]:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return lambda feed: session.run(None, feed)[0], session
+
+
+def with_openvino(model: str, threads: int) -> tuple[Run, Any]:
+    """In f32: by default it would compute in bf16 where the processor has that."""
+    import openvino
+
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
+    request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
+    return lambda feed: request.infer(feed, share_inputs=True, share_outputs=True)[0], request
+
+
+RUNNERS = {"baton": with_baton, "onnxruntime": with_onnx_runtime, "openvino": with_openvino}
+
+
+def measure(runner: str, model: str, folder: Path, threads: int) -> dict[str, float]:
     """Runs in a process of its own, and leaves its last result in the folder."""
-    run: Callable[[Feed], Any]
-    if runner == "baton":
-        import baton
-
-        graph = baton.load(model, "cpu")
-        run = lambda feed: next(iter(graph.run(feed).values())).numpy()  # noqa: E731
-    else:
-        import onnxruntime
-
-        session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
-        run = lambda feed: session.run(None, feed)[0]  # noqa: E731
+    run, graph = RUNNERS[runner](model, threads)
 
     def seconds_of(path: Path) -> float:
         feed = read_feed(path)
@@ -95,28 +116,40 @@ def measure(runner: str, model: str, folder: Path) -> dict[str, float]:
     return figures
 
 
-def measure_apart(runner: str, model: str, folder: Path) -> dict[str, float]:
+def measure_apart(runner: str, model: str, folder: Path, threads: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as store:
-        command = [sys.executable, __file__, "--measure", runner, model, str(folder)]
+        command = [sys.executable, __file__, "--measure", runner, model, str(folder), f"--threads={threads}"]
         output = subprocess.check_output(command, env=os.environ | {"BATON_CACHE_DIR": store})
     return dict(json.loads(output))
 
 
-def compare(name: str, calls: int, rounds: int) -> None:
+def compare(name: str, flags: argparse.Namespace) -> None:
+    """Prints a row for each runner. The error is that of Baton's last result against the runner's."""
     model, feeds = STREAMS[name]
+    runners = ["baton", *flags.peers]
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        for number, feed in enumerate(feeds(np.random.default_rng(0), calls + 1)):
+        for number, feed in enumerate(feeds(np.random.default_rng(0), flags.calls + 1)):
             np.savez_compressed(folder / f"{number:05}.npz", allow_pickle=False, **feed)
-        runs = [[measure_apart(runner, model(), folder) for runner in ("baton", "peer")] for _ in range(rounds)]
-        ours, theirs = (np.load(folder / f"{runner}.npy") for runner in ("baton", "peer"))
-    own, peer = ({key: statistics.median(run[side][key] for run in runs) for key in runs[0][side]} for side in (0, 1))
-    print(
-        f"| {name} | {own['cold']:.2f} | {peer['cold']:.2f} | {peer['cold'] / own['cold']:.2f} "
-        f"| {own['warm'] / own['cold']:.2f} | {own['bind_ms']:.2f} | {own['peak_mb']:.0f} | {peer['peak_mb']:.0f} "
-        f"| {np.linalg.norm(ours - theirs) / np.linalg.norm(theirs):.1e} |",
-        flush=True,
-    )
+        rounds = [
+            {runner: measure_apart(runner, model(), folder, flags.threads) for runner in runners}
+            for _ in range(flags.rounds)
+        ]
+        results = {runner: np.load(folder / f"{runner}.npy") for runner in runners}
+
+    def median(runner: str, key: str) -> float:
+        return statistics.median(figures[runner][key] for figures in rounds)
+
+    own = median("baton", "cold")
+    for runner, result in results.items():
+        seconds = median(runner, "cold")
+        error = np.linalg.norm(results["baton"] - result) / np.linalg.norm(result)
+        cells = [name, runner, f"{seconds:.2f}", f"{median(runner, 'peak_mb'):.0f}"]
+        if runner == "baton":
+            cells += ["", "", f"{median(runner, 'warm') / own:.2f}", f"{median(runner, 'bind_ms'):.2f}"]
+        else:
+            cells += [f"{seconds / own:.2f}", f"{error:.1e}", "", ""]
+        print("|", " | ".join(cells), "|", flush=True)
 
 
 def main() -> None:
@@ -124,17 +157,17 @@ def main() -> None:
     parser.add_argument("streams", nargs="*", help=f"some of {', '.join(STREAMS)}; by default all")
     parser.add_argument("--calls", type=int, default=200)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--peers", nargs="+", default=["onnxruntime"], choices=["onnxruntime", "openvino"])
     parser.add_argument("--measure", nargs=3, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.measure:
         runner, model, folder = arguments.measure
-        print(json.dumps(measure(runner, model, Path(folder))))
+        print(json.dumps(measure(runner, model, Path(folder), arguments.threads)))
         return
-    print(
-        "| Stream | Baton, s | Peer, s | Over the peer | Over warm shapes | Bind, ms | Baton, MB | Peer, MB | Error |"
-    )
+    print("| Stream | Runner | Seconds | Peak MB | Baton's speed-up | Error | Over warm shapes | Bind, ms |")
     for name in arguments.streams or STREAMS:
-        compare(name, arguments.calls, arguments.rounds)
+        compare(name, arguments)
 
 
 if __name__ == "__main__":

@@ -96,8 +96,8 @@ def print_peak_megabytes(name: str, flags: argparse.Namespace) -> None:
     print(int(status.read_text().split("VmHWM:")[1].split()[0]) // 1000 if status.exists() else "")
 
 
-def agrees(name: str, flags: argparse.Namespace) -> bool:
-    """Prints a row for each of the model's sizes."""
+def agrees(name: str, flags: argparse.Namespace, speed_ups: list[float]) -> bool:
+    """Prints a row for each of the model's sizes, and appends its speed-up."""
     entry = catalogue.MODELS[name]
     runs = [load(catalogue.prepare(name, flags.folder) / "model.onnx", flags) for load in RUNTIMES.values()]
     memory = [peak_megabytes(runtime, name, flags) if flags.memory else "" for runtime in RUNTIMES]
@@ -110,6 +110,7 @@ def agrees(name: str, flags: argparse.Namespace) -> bool:
         if flags.seconds > 0:
             own, peer = median_times(runs, feed, flags)
             speed = [f"{own * 1e3:.3g}", f"{peer * 1e3:.3g}", f"{peer / own:.2f}"]
+            speed_ups.append(peer / own)
         print("|", " | ".join([name, file.stem, f"{errors[-1]:.0e}", *speed, *memory]), "|", flush=True)
         memory = ["", ""]
     return max(errors) <= entry.tolerance
@@ -134,11 +135,16 @@ def main() -> None:
         import baton
 
         failures = []
+        speed_ups: list[float] = []
         for name in flags.models or catalogue.MODELS:
             try:
-                failures += [] if agrees(name, flags) else [f"{name} disagrees"]
+                failures += [] if agrees(name, flags, speed_ups) else [f"{name} disagrees"]
             except baton.Error as error:
                 failures.append(f"{name}: {error}")
+    if speed_ups:
+        print(
+            f"{len(speed_ups)} rows: geometric mean {statistics.geometric_mean(speed_ups):.2f}, worst {min(speed_ups):.2f}"
+        )
     sys.exit("\n".join(failures) or None)
 
 

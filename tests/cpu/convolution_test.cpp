@@ -59,13 +59,43 @@ TEST_P(Convolution, OneFilterRunsByCol2im) {
 }
 
 TEST_P(Convolution, NarrowGroupsKeepTheirNansToThemselves) {
-  for (int64_t group = 1; group < machine().kernels->lanes(f32); group *= 2) {
+  for (int64_t group = 1; group <= machine().kernels->lanes(f32); group *= 2) {
     for (const int64_t width : {2, 3, 5, 7}) {
       const int64_t groups = between(1, 11);
       const lower::Conv2d op{.stride = {1, width == 2 ? 2 : 1}, .padding = 1, .groups = groups};
       const Case layer = convolution({1, groups * group, 4, 27}, {groups * group, group, 3, width}, op);
       check(with_some_epilogue(with_nans(layer, 701)), starting_with("cpu.depthwise"));
     }
+  }
+}
+
+TEST_P(Convolution, BandsTakeAnyWindowOverPlanesOrPixels) {
+  for (int number = 0; number < 36; ++number) {
+    // Every sixth image is wider than a band.
+    const int64_t channels = number % 6 == 0 ? 17 : between(1, 40);
+    const Dims shape{between(1, 2), channels, number % 6 == 0 ? 3 : between(5, 14),
+                     number % 6 == 0 ? between(390, 420) : between(9, 30)};
+    const DType dtype = one_in(5) ? f16 : f32;
+    const Operand image = one_in(2) ? dense(dtype, shape) : channels_last(dtype, shape);
+    const Dims size{between(1, 3), between(1, 5)};
+    const int64_t stride = one_in(3) ? between(2, 3) : 1;
+    if (number % 4 == 3) {
+      const lower::Pool2d pool{.size = {size[0], size[1]},
+                               .stride = stride,
+                               .padding = {size[0] / 2, 0, size[1] - 1, size[1] / 2},
+                               .pooling = static_cast<Pooling>(number / 4 % 3)};
+      check(with_nans(of(formatted("pool {}", number), pool, {image}), 701), starting_with("cpu.pool/banded"));
+      continue;
+    }
+    const lower::Conv2d op{.stride = stride,
+                           .padding = {between(1, 3), between(1, 3), between(0, 3), between(0, 3)},
+                           .dilation = one_in(5) ? 2 : 1,
+                           .groups = channels};
+    const Case layer =
+        of(formatted("depthwise {}", number), op,
+           {image, maybe_constant(dense(dtype, {channels, 1, size[0], size[1]})), dense(dtype, {channels})});
+    check(with_some_epilogue(one_in(4) ? with_infinite_weight(layer, 0) : layer),
+          starting_with("cpu.depthwise/banded"));
   }
 }
 

@@ -5,8 +5,12 @@
 #include "cpu/evaluator/activations.hpp"
 #include "cpu/evaluator/affine_load.hpp"
 #include "cpu/evaluator/axis_tables.hpp"
+#include "cpu/evaluator/blend.hpp"
+#include "cpu/evaluator/row_chain.hpp"
 #include "cpu/random_routes.hpp"
+#include "cpu/routes/loaded_axes.hpp"
 #include "problem/lower/indexing.hpp"
+#include "problem/lower/reduction.hpp"
 #include "problem/lower/resize.hpp"
 
 namespace baton::cpu {
@@ -82,6 +86,92 @@ TEST_P(ExprEvaluator, GathersColumnsWithZerosOutside) {
   }
 }
 
+TEST_P(ExprEvaluator, BlendsRunsAndColumnsWithZerosOutside) {
+  const Operand image = dense(f32, {3, 5, 90});
+  const Operand output = dense(f32, {4, 9, 37});
+  for (const int taps : {1, 2, 6}) {
+    // A step of 0 stands for runs. One of 3 spreads a vector's columns too far for a permutation.
+    for (const int64_t step : {0, 1, 3}) {
+      std::optional<Expr> sum;
+      for (int tap = 0; tap < taps; ++tap) {
+        const Expr column = step == 0 ? Expr::index(2) : Expr::index(2) * (2 * step) / 2 + (tap - 2);
+        Expr term = Expr::load(0, f32, {Expr::index(0), Expr::index(1) / 2 + (tap - 1), column});
+        if (taps > 1) term = (step == 0 ? term : term * Expr::read(2, f32)) * Expr::read(1, f32);
+        sum = sum ? *sum + term : term;
+      }
+      const Problem map{Map{},
+                        output.shape,
+                        {image, strided(f32, output.shape, {0, 1, 0}), strided(f32, output.shape, {0, 0, 1})},
+                        {{*sum, output}}};
+      const Problem hoisted = hoist_axis_tables(*GetParam(), map, {1, 2}).value().map;
+      const Listing listing = flatten(output_values(hoisted));
+      const std::vector<Varies> varies = variation_of(hoisted, listing, {1, 2}, Variation::uniform);
+      EXPECT_EQ(blend_at(hoisted, listing, varies, listing.roots[0], {1, 2}).value().taps.size(), taps);
+      check({formatted("{} taps, step {}", taps, step), map});
+    }
+  }
+}
+
+TEST(LoadedAxes, MergeOnlyWhereEveryOperandIsDenseAndNoIndexIsComputed) {
+  const auto merged_shape = [](const Operand& input, const Expr& last_index) {
+    const Expr value = Expr::load(0, f32, {Expr::index(0) / 2, Expr::index(1), last_index});
+    return with_loaded_axes_merged({Map{}, {6, 4, 5}, {input}, {{value, dense(f32, {6, 4, 5})}}}).shape;
+  };
+  EXPECT_EQ(merged_shape(dense(f32, {3, 4, 5}), Expr::index(2)), (Dims{6, 1, 20}));
+  EXPECT_EQ(merged_shape(dense(f32, {3, 4, 5}), Expr::index(2) - 1), (Dims{6, 4, 5}));
+  EXPECT_EQ(merged_shape(dense(f32, {3, 4, 6}), Expr::index(2)), (Dims{6, 4, 5}));
+  EXPECT_EQ(merged_shape(strided(f32, {3, 4, 5}, {40, 8, 1}), Expr::index(2)), (Dims{6, 4, 5}));
+}
+
+TEST_P(ExprEvaluator, ChainsTakeTheirOperandsByRowByColumnOrWhole) {
+  for (int number = 0; number < 24; ++number) {
+    const Operand array = dense(f32, {size_up_to(90) + 1, one_in(2) ? 48 : between(32, 70)});
+    const Operand by_row = strided(f32, array.shape, {1, 0});
+    const std::array kinds{by_row, strided(f32, array.shape, {0, 1}), strided(f32, array.shape, {80, 1})};
+    const auto input = [](int slot) { return Expr::read(slot, f32); };
+    const Expr scaled = (input(0) - input(1) - Expr::scalar(0, f32)) * input(1) * (input(2) + 1);
+    const Expr value = call(Op::maximum, {scaled + input(3), constant_like(scaled, 0)});
+    const Problem map{
+        Map{}, array.shape, {kinds[2], by_row, kinds[number % 3], kinds[number / 3 % 3]}, {{value, array}}};
+    const Listing listing = flatten({&value, 1});
+    const std::vector<Varies> varies = variation_of(map, listing, {0, 1}, Variation::uniform);
+    const RowChain chain = row_chain_at(listing, varies, listing.roots[0], array.shape[1]).value();
+    EXPECT_EQ(std::ranges::count(chain.operands, -1), 0);
+    check(with_nans({formatted("chain {}", number), map, {0.5}}, 97));
+  }
+}
+
+TEST_P(ExprEvaluator, NormalisesRowsOfAnyLength) {
+  // The last is too long for one tile.
+  for (const int64_t length : {17, 64, 203, 9000, 33000}) {
+    const Operand rows = dense(f32, {length > 1000 ? 2 : 50, length});
+    Case norm =
+        of("norm", lower::Normalize{1, true, true, true}, {rows, dense(f32, {length}), dense(f32, {length})}, {1e-5});
+    check(norm);
+    check(with_nans(of("softmax", lower::Softmax{lower::AxisList::of("softmax", {1})}, {rows}), 2 * length - 1));
+  }
+}
+
+TEST_P(ExprEvaluator, TakesASoftmaxDownColumnsInOneTileOrSeveral) {
+  for (const Dims& shape : {Dims{2, 9, 144}, Dims{2, 300, 48}, Dims{1, 70, 37}}) {
+    for (const DType dtype : {f32, f16})
+      check(with_nans(of("softmax", lower::Softmax{lower::AxisList::of("softmax", {1})}, {dense(dtype, shape)}), 997));
+  }
+}
+
+TEST_P(ExprEvaluator, PowersFollowCForEveryKindOfArgument) {
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  static constexpr std::array values{0.0,  -0.0, 1e-42, 1e-20, 0.3,  1.0,  1.001,    2.0,      3.0,
+                                     77.7, 1e4,  1e30,  -0.5,  -2.0, -3.0, infinity, -infinity};
+  constexpr int64_t count = std::ssize(values);
+  const Operand array = dense(f32, {count * count * chunk});
+  const Expr power = call(Op::power, {Expr::read(0, f32), Expr::read(1, f32)});
+  Case powers{"powers", {Map{}, array.shape, {array, array}, {{power, array}}}};
+  // A pair fills a chunk, so that no other pair sends it to the scalar definition.
+  powers.data = [](int input, int64_t position) { return values[position / chunk / (input == 0 ? count : 1) % count]; };
+  check(powers);
+}
+
 TEST(AxisTables, LeaveConcatAndConstantPadToTheirStridedCopies) {
   const Operand part = dense(f32, {40, 30});
   lower::Pad pad;
@@ -96,7 +186,8 @@ TEST(AxisTables, LeaveConcatAndConstantPadToTheirStridedCopies) {
 
 TEST_P(ExprEvaluator, TransposesBlocksOfEachSize) {
   for (const DType dtype : {f32, i64}) {
-    for (const Dims& shape : {Dims{3, 70}, Dims{70, 3}, Dims{5, 9}, Dims{9, 40}, Dims{37, 50}}) {
+    for (const Dims& shape :
+         {Dims{3, 70}, Dims{70, 3}, Dims{5, 9}, Dims{9, 40}, Dims{37, 50}, Dims{70, 2}, Dims{21, 512}}) {
       const Operand columns{dense_in_order(shape, {1, 0}), dtype};
       check({"transpose", {Map{}, shape, {columns}, {{Expr::read(0, dtype), dense(dtype, shape)}}}});
     }

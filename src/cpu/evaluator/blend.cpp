@@ -82,8 +82,9 @@ std::optional<Blend> blend_at(const Problem& problem, const Listing& listing, st
   BlendFinder finder{problem, listing, varies, plane};
   if (!finder.add(instruction, {})) return std::nullopt;
   const std::vector<Blend::Tap>& taps = finder.blend.taps;
-  const bool copies_runs = listing.instructions[instruction].op == Op::load && taps.front().column_index_slot < 0;
-  return copies_runs || taps.size() % 2 == 0 ? std::optional{std::move(finder.blend)} : std::nullopt;
+  const bool copies = listing.instructions[instruction].op == Op::load &&
+                      problem.inputs[finder.blend.slot].strides[finder.blend.column_axis] == 1;
+  return copies || taps.size() % 2 == 0 ? std::optional{std::move(finder.blend)} : std::nullopt;
 }
 
 }  // namespace baton::cpu

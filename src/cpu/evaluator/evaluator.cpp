@@ -63,7 +63,7 @@ void load_elements(const std::byte* input, std::span<const int64_t> offsets, std
 
 Evaluator::Evaluator(const ExprProgram& program, const Arguments& arguments)
     : program_(program), arguments_(arguments) {
-  if (!program.is_compact()) heap_ = allocate_memory(program.scratch_bytes_);
+  if (program.scratch_bytes_ > ExprProgram::stack_bytes) heap_ = allocate_memory(program.scratch_bytes_);
   scratch_ = heap_ ? heap_->host() : stack_.data();
   values_ = reinterpret_cast<TileValue*>(scratch_);
   for (int number = 0; number < program.operations_.size(); ++number) {
@@ -86,10 +86,15 @@ void Evaluator::run(const Dims& origin, Extent extent, std::span<const Strided> 
     const bool was_computed_in_place =
         operation.action == ExprProgram::Action::call && value.data != scratch_ + operation.offset;
     if (was_computed_in_place || operation.copies_to_output) continue;
-    store.write(as_held(operation.variation, corner_of(store.operand)),
-                {const_cast<std::byte*>(value.data), value.pitch >> std::countr_zero<unsigned>(operation.held_bytes)},
+    store.write(as_held(operation.variation, corner_of(store.operand)), rows_of(store.operation),
                 extent_of(operation.variation));
   }
+}
+
+Rows Evaluator::rows_of(int operation) const {
+  const TileValue& value = values_[operation];
+  return {const_cast<std::byte*>(value.data),
+          value.pitch >> std::countr_zero<unsigned>(program_.operations_[operation].held_bytes)};
 }
 
 Strided Evaluator::corner_of(int operand) const {
@@ -142,14 +147,19 @@ void Evaluator::call(const Operation& operation, const Extent& extent, TileValue
   work.op = operation.op;
   work.out = const_cast<std::byte*>(value.data);
   work.out_pitch = value.pitch;
+  // A function of values that are the same in every row, such as a column's statistics, is computed for one.
+  bool repeats_row =
+      operation.may_repeat_row && extent.columns % chunk == 0 && !operation.in_place && !operation.is_dense;
   for (int place = 0; place < work.arguments.size(); ++place) {
     const int number = operation.arguments[std::min<std::size_t>(place, operation.arguments.size() - 1)];
     const TileValue& argument = values_[number];
     work.arguments[place] = argument;
     is_flat &= argument.pitch == (extent.columns * program_.operations_[number].held_bytes & argument.mask);
+    repeats_row &= argument.pitch == 0;
   }
-  work.rows = is_flat ? 1 : extent.rows;
-  work.count = round_up(is_flat ? extent.count() : extent.columns, chunk);
+  if (repeats_row) value.pitch = 0;
+  work.rows = is_flat || repeats_row ? 1 : extent.rows;
+  work.count = round_up(is_flat && !repeats_row ? extent.count() : extent.columns, chunk);
   operation.function(work);
 }
 
@@ -247,11 +257,11 @@ void Evaluator::gather(const Operation& operation, const Extent& extent, const R
     for (int64_t row = 0; row < count; ++row)
       rows[row] = offsets[row] < 0 ? nullptr : start + offsets[row] * input.element_bytes;
     program_.kernels_->gather({{count, extent.columns},
-                      rows.data(),
-                      reinterpret_cast<const int64_t*>(corner_of(operation.index_slot).data),
-                      input.shape[operation.run_axis],
-                      input.strides[operation.run_axis],
-                      {out.data + done * out.pitch * operation.held_bytes, out.pitch}});
+                               rows.data(),
+                               reinterpret_cast<const int64_t*>(corner_of(operation.index_slot).data),
+                               input.shape[operation.run_axis],
+                               input.strides[operation.run_axis],
+                               {out.data + done * out.pitch * operation.held_bytes, out.pitch}});
   }
 }
 
@@ -299,10 +309,9 @@ void Evaluator::run_chain(const RowChain& chain, const Rows& out) const {
   const auto operand = [&](RowChain::Place place) -> Strided {
     const int number = chain.operands[place];
     if (number < 0) return {reinterpret_cast<std::byte*>(const_cast<float*>(&neutral[place]))};
-    const TileValue& value = values_[number];
-    auto* const data = const_cast<std::byte*>(value.data);
-    if (program_.operations_[number].variation != Variation::by_element) return {data, value.mask & 1, 0};
-    return {data, value.pitch / int64_t{sizeof(float)}, 1};
+    const auto [data, pitch] = rows_of(number);
+    const bool is_whole = program_.operations_[number].variation == Variation::by_element;
+    return is_whole ? Strided{data, pitch, 1} : Strided{data, values_[number].mask & 1, 0};
   };
   program_.kernels_->row_function(chain.op)({extent_of(Variation::by_element),
                                              operand(RowChain::in),

@@ -44,7 +44,8 @@ class ExprCompiler {
     for (const int output : options_.outputs) roots.push_back(problem_.outputs[output].value);
     if (options_.kept) roots.push_back(*options_.kept);
     listing_ = flatten(roots);
-    varies_ = variation_of(problem_, listing_, options_.plane, options_.reduces_rows ? Variation::by_row : options_.results);
+    varies_ =
+        variation_of(problem_, listing_, options_.plane, options_.reduces_rows ? Variation::by_row : options_.results);
 
     operations_.reserve(2 * listing_.instructions.size());
     program_.varying_operations_.reserve(operations_.capacity());
@@ -88,8 +89,11 @@ class ExprCompiler {
   int add_function(Operation operation) {
     for (const int argument : operation.arguments)
       operation.variation = std::max(operation.variation, operations_[argument].variation);
+    operation.may_repeat_row = operation.variation == Variation::by_element;
     for (int& argument : operation.arguments) {
-      if (operations_[argument].variation != Variation::uniform) argument = broadcast(argument, operation.variation);
+      if (operations_[argument].variation == Variation::uniform) continue;
+      argument = broadcast(argument, operation.variation);
+      operation.may_repeat_row &= operations_[argument].may_repeat_row;
     }
     return add(std::move(operation));
   }
@@ -105,6 +109,7 @@ class ExprCompiler {
     if (view.column_stride == 0) operation.variation = Variation::by_row;
     if (std::ranges::count(view.strides, 0) == view.rank()) operation.variation = Variation::uniform;
     operation.read = kernels_.reader(term.dtype);
+    operation.may_repeat_row = view.row_stride == 0;
     // With several outputs, one could replace this input before another has been stored from it.
     const bool is_replaced = std::ranges::count(problem_.outputs, term.slot, &Output::overwrites) != 0;
     operation.in_place = term.dtype == held_type(term.dtype) && (!is_replaced || problem_.outputs.size() == 1);
@@ -138,6 +143,7 @@ class ExprCompiler {
     Operation operation{term, Action::result, options_.results};
     operation.read = kernels_.reader(held_type(term.dtype));
     operation.in_place = true;
+    operation.may_repeat_row = problem_.as<Reduce>() != nullptr;
     if (options_.reduces_rows) {
       const Combine combine = problem_.as<Reduce>()->reductions[term.slot].combine;
       if (const std::optional<int> chain = add_row_reduction(listing_.roots[term.slot], combine)) return *chain;
@@ -264,7 +270,8 @@ class ExprCompiler {
       return add_affine_load(*std::move(load), dtype);
     if (std::optional<Blend> blend = blend_at(problem_, listing_, varies_, number, plane))
       return add_blend(*std::move(blend));
-    if (const std::optional<RowChain> chain = row_chain_at(listing_, varies_, number, problem_.shape[plane.column_axis]))
+    if (const std::optional<RowChain> chain =
+            row_chain_at(listing_, varies_, number, problem_.shape[plane.column_axis]))
       return add_chain(*chain, Variation::by_element);
     return std::nullopt;
   }
@@ -292,8 +299,8 @@ class ExprCompiler {
     if (dtype != held_type(dtype)) return;
     if (last.action == Action::call) last.in_place = true;
     const bool copies = last.action == Action::read || last.action == Action::gather ||
-                        last.action == Action::affine_load || last.action == Action::load_runs || last.action == Action::blend ||
-                        last.action == Action::row_chain;
+                        last.action == Action::affine_load || last.action == Action::load_runs ||
+                        last.action == Action::blend || last.action == Action::row_chain;
     const bool is_only_stored = !options_.kept && last.variation == Variation::by_element;
     last.copies_to_output =
         copies && is_only_stored && program_.views_[program_.stores_.front().operand].column_stride == 1;
@@ -311,8 +318,14 @@ class ExprCompiler {
     for (const ExprProgram::Store& store : program_.stores_)
       operations_[store.operation].is_dense |= operations_[store.operation].action == Action::broadcast;
     if (!options_.kept) return;
-    operations_[program_.kept_operation_].is_chunked = true;
-    operations_[program_.kept_operation_].is_dense = true;
+    Operation& kept = operations_[program_.kept_operation_];
+    if (!options_.allows_gaps || kept.action == Action::broadcast) kept.is_chunked = kept.is_dense = true;
+  }
+
+  /// Whether its value always stays in an input's memory.
+  bool is_view(const Operation& operation) const {
+    return operation.action == Action::read && operation.in_place && !operation.is_chunked &&
+           operation.variation == Variation::by_element && program_.views_[operation.slot].column_stride == 1;
   }
 
   /// For each operation, the last one that uses its value, or -1 if none does.
@@ -337,18 +350,19 @@ class ExprCompiler {
       const auto release_arguments = [&](bool only_overwritable) {
         for (const int argument : operation.arguments) {
           const Operation& source = operations_[argument];
-          const bool is_elementwise = operation.action == Action::call ||
-                                      (operation.action == Action::row_chain && operation.variation == Variation::by_element);
-          const bool is_overwritable = is_elementwise && source.action != Action::broadcast &&
+          const bool is_elementwise =
+              operation.action == Action::call ||
+              (operation.action == Action::row_chain && operation.variation == Variation::by_element);
+          const bool is_overwritable = is_elementwise && source.action != Action::broadcast && !source.may_repeat_row &&
                                        source.held_bytes == operation.held_bytes;
-          if (last[argument] != number || source.variation != variation) continue;
+          if (last[argument] != number || source.variation != variation || is_view(source)) continue;
           if (only_overwritable && (!is_overwritable || operation.variation != variation)) continue;
           free.push_back(source.offset);
           last[argument] = 0;
         }
       };
       release_arguments(true);
-      if (operation.variation == variation && !operation.copies_to_output) {
+      if (operation.variation == variation && !operation.copies_to_output && !is_view(operation)) {
         if (free.empty()) free.push_back(buffers++);
         operation.offset = free.back();
         free.pop_back();
@@ -374,6 +388,7 @@ class ExprCompiler {
     }
     const int64_t tiles = assign_buffers(Variation::by_element, last);
     const int64_t columns = assign_buffers(Variation::by_row, last);
+    program_.is_bufferless_ = tiles + columns == 0;
 
     int64_t& capacity = program_.capacity_;
     int64_t& rows = program_.tallest_;
@@ -386,7 +401,12 @@ class ExprCompiler {
     if (options_.reduces_rows) {
       // Operations that vary by row cost mostly latency, so the more rows a tile has, the less each pays.
       const int64_t length = problem_.shape.back();
-      rows = std::clamp<int64_t>(reduction_tile_bytes / (tiles * length * widest + columns * widest_by_row), 1,
+      // Views are read once for each reduction, so they too should stay in the cache.
+      const auto is_read_again = [&](const Operation& operation) {
+        return is_view(operation) && program_.views_[operation.slot].row_stride != 0;
+      };
+      const int64_t live = tiles + std::ranges::count_if(operations_, is_read_again);
+      rows = std::clamp<int64_t>(reduction_tile_bytes / (live * length * widest + columns * widest_by_row), 1,
                                  max_tile_elements);
       capacity = rows * length;
     }

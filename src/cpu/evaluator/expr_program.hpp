@@ -38,6 +38,9 @@ class ExprProgram {
 
     /// The caller only wants `kept` in order to reduce its rows in this way. The program may then do that itself.
     std::optional<Combine> kept_reduction;
+
+    /// The caller takes `kept` with any pitch.
+    bool allows_gaps = false;
   };
 
   ExprProgram(const Kernels& kernels, const Problem& problem, const Options& options);
@@ -48,8 +51,11 @@ class ExprProgram {
   /// The most rows in a tile. This only limits a tile that is narrower than both the problem and 32 columns.
   int64_t tallest() const { return tallest_; }
 
-  /// Whether an Evaluator's values fit on the stack.
-  bool is_compact() const { return scratch_bytes_ <= stack_bytes; }
+  /// The size of an Evaluator's values.
+  int64_t scratch_bytes() const { return scratch_bytes_; }
+
+  /// Whether tiles go straight from memory to memory. They may then be larger than `capacity`.
+  bool is_bufferless() const { return is_bufferless_; }
 
   bool gathers() const { return gathers_; }
 
@@ -91,9 +97,10 @@ class ExprProgram {
     bool in_place = false;  ///< A read may use the input's memory as its value, and a call may write to the output.
     bool copies_to_output = false;  ///< It loads straight into the output, and not into scratch memory.
     int held_bytes = 0;
-    bool is_dense = false;  ///< Its value must be a contiguous tile, because something other than a call uses it.
-    bool is_chunked = false;  ///< Something reads its value in whole chunks, and so past the end of a row.
-    int64_t offset = 0;     ///< Of its value in the scratch memory.
+    bool is_dense = false;        ///< Its value must be a contiguous tile, because something other than a call uses it.
+    bool may_repeat_row = false;  ///< Its value may have a pitch of 0, so no user may overwrite it.
+    bool is_chunked = false;      ///< Something reads its value in whole chunks, and so past the end of a row.
+    int64_t offset = 0;           ///< Of its value in the scratch memory.
   };
 
   /// An operand, with its strides along the plane.
@@ -121,6 +128,7 @@ class ExprProgram {
 
   const Kernels* kernels_;
   bool gathers_ = false;
+  bool is_bufferless_ = false;
   int kept_operation_ = 0;
   int64_t capacity_ = 0;
   int64_t tallest_ = 0;
@@ -137,8 +145,8 @@ class Evaluator {
   /// Evaluates and stores the tile that starts at `origin`. `results` are the core's, from that same corner.
   void run(const Dims& origin, Extent extent, std::span<const Strided> results = {});
 
-  /// The last tile's kept value, without gaps.
-  const std::byte* kept() const { return values_[program_.kept_operation_].data; }
+  /// The last tile's kept value.
+  Rows kept() const { return rows_of(program_.kept_operation_); }
 
  private:
   using Operation = ExprProgram::Operation;
@@ -156,6 +164,7 @@ class Evaluator {
   void run_chain(const RowChain& chain, const Rows& out) const;
   void reduce(const Operation& operation, const Extent& extent, std::byte* out) const;
   const Extent& extent_of(Variation variation) const { return extents_[static_cast<int>(variation)]; }
+  Rows rows_of(int operation) const;
   Strided corner_of(int operand) const;
 
   const ExprProgram& program_;

@@ -2,22 +2,48 @@
 // pixel. No window needs a test for the padding, so a tile is any few neighbouring outputs, even across lines, and one
 // loop serves every size, stride and dilation. Narrow groups rotate their sums, as in window.cpp.
 #include "cpu/kernels/accumulators.hpp"
+#include "cpu/kernels/transpose_block.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace baton::cpu::BATON_ISA {
 namespace {
 
-template <WindowOp op>
+template <WindowOp op, bool is_paired = false>
 struct Banded {
-  /// Each pixel of a tile takes a general register for its address, and x86 has few.
-  static constexpr int height = 10;
+  /// Each pixel of a tile takes a general register for its address, and x86 has few. A pair shares one, but holds a
+  /// pixel in a vector register.
+  static constexpr int height = is_paired ? (register_count == 32 ? 12 : 8) : 10;
   static constexpr int width = 1;
   static constexpr bool has_weights = op == WindowOp::depthwise || op == WindowOp::grouped;
 
   using Tile = Accumulators<float, height, width, Tail<float>>;
 
+  static HWY_INLINE void add_paired_taps(Tile& tile, const BandBlock& block, const float* const* windows,
+                                         const float* weights) {
+    const Full<float> full;
+    for (std::size_t first = 0; first < block.taps.size(); first += block.paired_taps) {
+      int64_t offset = block.taps[first];
+      Vector<float> shared[height / 2];
+      BATON_UNROLLED
+      for (int pair = 0; pair < height / 2; ++pair) shared[pair] = full.load(windows[2 * pair] + offset);
+      BATON_NOT_UNROLLED
+      for (const float* const end = weights + block.paired_taps * lanes<float>; weights != end;
+           weights += lanes<float>) {
+        const Vector<float> weight = full.load(weights);
+        offset += lanes<float>;
+        BATON_UNROLLED
+        for (int pair = 0; pair < height / 2; ++pair) {
+          add_product(tile.sums[2 * pair][0], shared[pair], weight);
+          shared[pair] = full.load(windows[2 * pair] + offset);
+          add_product(tile.sums[2 * pair + 1][0], shared[pair], weight);
+        }
+      }
+    }
+  }
+
   static HWY_INLINE void add_taps(Tile& tile, const BandBlock& block, const float* const* windows,
                                   const float* weights) {
+    if constexpr (is_paired) return add_paired_taps(tile, block, windows, weights);
     const Full<float> full;
     BATON_NOT_UNROLLED
     for (const std::int32_t offset : block.taps) {
@@ -54,6 +80,9 @@ struct Banded {
   }
 
   static void run(const BandBlock& block) {
+    if constexpr (has_weights && !is_paired) {
+      if (block.paired_taps > 0) return Banded<op, true>::run(block);
+    }
     for (int64_t first = 0; first < block.extent.rows; first += height) {
       const float* windows[height];
       BATON_UNROLLED
@@ -82,6 +111,15 @@ struct Banded {
 };
 
 }  // namespace
+
+void planes_to_band(const Rows& planes, std::span<const std::int32_t> places, float* band) {
+  const int64_t pixels = std::ssize(places);
+  for (int64_t next = 0; next < pixels; next += lanes<float>) {
+    const int64_t first = std::min(next, pixels - lanes<float>);
+    transpose_strips<lanes<float> / 4>(Tag<float>{}, element<float>(planes, 0, first), planes.pitch, band,
+                                       [at = &places[first]](int pixel) { return at[pixel]; });
+  }
+}
 
 BandKernel band_window(WindowOp op) {
   static constexpr std::array<BandKernel, 4> kernels{Banded<WindowOp::depthwise>::run, Banded<WindowOp::grouped>::run,

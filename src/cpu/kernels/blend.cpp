@@ -94,9 +94,41 @@ struct Columns {
 
 HWY_NOINLINE void gather_lanes(const BlendBlock& block, const float* from, const int64_t* indices, int64_t count,
                                float* to) {
-  for (int64_t lane = 0; lane < count; ++lane) {
-    const bool is_inside = from != nullptr && static_cast<std::uint64_t>(indices[lane]) < block.column_limit;
-    to[lane] = is_inside ? from[indices[lane] * block.column_stride] : 0;
+  const std::uint64_t limit = from != nullptr ? block.column_limit : 0;
+  const int64_t stride = block.column_stride;
+  for (int64_t lane = 0; lane < count; ++lane)
+    to[lane] = static_cast<std::uint64_t>(indices[lane]) < limit ? from[indices[lane] * stride] : 0;
+}
+
+/// It does little but store, so it sets up several vectors of columns first, and then stores each row in one run.
+void copy_columns(const BlendBlock& block) {
+  constexpr int64_t most_vectors = 16;
+  const BlendTap tap = block.taps.front();
+  const auto [rows, columns] = block.extent;
+  const Rows out = block.out;
+  for (int64_t left = 0; left < columns; left += most_vectors * lanes<float>) {
+    const int64_t width = std::min(most_vectors * lanes<float>, columns - left);
+    const int64_t last = (width - 1) / lanes<float>;
+    const Tail<float> edge{width - last * lanes<float>};
+    const int64_t* const indices = tap.column_indices + left;
+    Permutation permutations[most_vectors];
+    bool permutes = true;
+    for (int64_t vector = 0; vector <= last; ++vector) {
+      permutations[vector].set(indices + vector * lanes<float>, vector < last ? lanes<float> : edge.count,
+                               block.column_limit);
+      permutes &= permutations[vector].fits;
+    }
+    for (int64_t row = 0; row < rows; ++row) {
+      const float* const from = source_row(tap, row);
+      float* const to = element<float>(out, row, left);
+      if (!permutes || from == nullptr) {
+        gather_lanes(block, from, indices, width, to);
+        continue;
+      }
+      for (int64_t vector = 0; vector < last; ++vector)
+        Full<float>{}.store(permutations[vector].apply(from), to + vector * lanes<float>);
+      edge.store(permutations[last].apply(from), to + last * lanes<float>);
+    }
   }
 }
 
@@ -137,8 +169,8 @@ void blend_columns(const BlendBlock& block, std::size_t first) {
 }  // namespace
 
 void blend(const BlendBlock& block) {
-  if (block.taps.size() == 1) return copy_runs(block);
   const bool gathers = block.taps.front().column_indices != nullptr;
+  if (block.taps.size() == 1) return gathers ? copy_columns(block) : copy_runs(block);
   std::size_t done = 0;
   for (; done + 4 <= block.taps.size(); done += 4) (gathers ? blend_columns<4> : blend_runs<4>)(block, done);
   if (done < block.taps.size()) (gathers ? blend_columns<2> : blend_runs<2>)(block, done);

@@ -1,51 +1,10 @@
 // Strided copies between memory and held values. They load and store the evaluator's tiles, and pack GEMM operands.
 #include "cpu/kernels/formats.hpp"
+#include "cpu/kernels/transpose_block.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace baton::cpu::BATON_ISA {
 namespace {
-
-/// Makes each 128-bit block of a vector from another row, which leaves only shuffles within blocks to a transposition.
-template <class D>
-HWY_INLINE hn::Vec<D> load_blocks(D d, const hn::TFromD<D>* from, int64_t pitch) {
-  if constexpr (hn::MaxLanes(D{}) * sizeof(*from) == 16) {
-    return hn::LoadU(d, from);
-  } else {
-    const hn::Half<D> half;
-    const int64_t split = hn::MaxLanes(half);
-    return hn::Combine(d, load_blocks(half, from + split * pitch, pitch), load_blocks(half, from, pitch));
-  }
-}
-
-/// Transposes `bands` times 16 bytes from each of a vector's worth of rows. All of a row is loaded before the next,
-/// since at a power-of-two pitch the rows evict each other from L1.
-template <int bands, class D, class T>
-HWY_INLINE void transpose_bands(D d, const T* from, int64_t from_pitch, T* to, int64_t to_pitch) {
-  constexpr int width = 16 / sizeof(T);
-  hn::Vec<D> rows[bands][width];
-  BATON_UNROLLED
-  for (int row = 0; row < width; ++row) {
-    BATON_UNROLLED
-    for (int band = 0; band < bands; ++band)
-      rows[band][row] = load_blocks(d, from + row * from_pitch + band * width, from_pitch);
-  }
-  BATON_UNROLLED
-  for (int band = 0; band < bands; ++band, to += width * to_pitch) {
-    BATON_UNROLLED
-    for (int round = 1; round < width; round *= 2) {
-      hn::Vec<D> mixed[width];
-      BATON_UNROLLED
-      for (int row = 0; row < width / 2; ++row) {
-        mixed[2 * row] = hn::InterleaveLower(d, rows[band][row], rows[band][row + width / 2]);
-        mixed[2 * row + 1] = hn::InterleaveUpper(d, rows[band][row], rows[band][row + width / 2]);
-      }
-      BATON_UNROLLED
-      for (int row = 0; row < width; ++row) rows[band][row] = mixed[row];
-    }
-    BATON_UNROLLED
-    for (int row = 0; row < width; ++row) hn::StoreU(rows[band][row], d, to + row * to_pitch);
-  }
-}
 
 template <class T>
 HWY_NOINLINE void copy_one_by_one(const Strided& from, const Strided& to, Extent extent) {
@@ -63,18 +22,23 @@ HWY_NOINLINE void copy_one_by_one(const Strided& from, const Strided& to, Extent
   }
 }
 
-/// Three planes become pixels, as an image's do on its way into a model.
-template <class T>
-void interleave_three(const Rows from, T* to, int64_t count) {
+/// Three planes become pixels, as an image's do on its way into a model, or two, as in a pixel shuffle.
+template <int planes, class T>
+void interleave_planes(const Rows from, T* to, int64_t count) {
   const Full<T> whole;
   for (int64_t next = 0; next < count; next += lanes<T>) {
     const int64_t at = std::min(next, count - lanes<T>);
-    hn::StoreInterleaved3(whole.load(element<T>(from, 0, at)), whole.load(element<T>(from, 1, at)),
-                          whole.load(element<T>(from, 2, at)), Tag<T>{}, to + 3 * at);
+    const Vector<T> first = whole.load(element<T>(from, 0, at));
+    const Vector<T> second = whole.load(element<T>(from, 1, at));
+    if constexpr (planes == 2) {
+      hn::StoreInterleaved2(first, second, Tag<T>{}, to + 2 * at);
+    } else {
+      hn::StoreInterleaved3(first, second, whole.load(element<T>(from, 2, at)), Tag<T>{}, to + 3 * at);
+    }
   }
 }
 
-/// The reverse.
+/// The reverse, for three.
 template <class T>
 void deinterleave_three(const T* from, const Rows to, int64_t count) {
   for (int64_t next = 0; next < count; next += lanes<T>) {
@@ -90,30 +54,25 @@ void deinterleave_three(const T* from, const Rows to, int64_t count) {
 /// AVX-512 a block is a whole cache line each way.
 template <class T, int block_bytes = HWY_MAX_BYTES>
 void transpose(const Rows from, const Rows to, Extent extent) {
-  constexpr int bands = block_bytes == cache_line ? 4 : 1;
+  constexpr int strips = block_bytes == cache_line ? 4 : 1;
   constexpr int64_t height = block_bytes / sizeof(T);
-  constexpr int64_t width = bands * 16 / sizeof(T);
+  constexpr int64_t width = strips * 16 / sizeof(T);
   if (extent.rows < height || extent.columns < width) {
     if constexpr (block_bytes > 16) return transpose<T, block_bytes / 2>(from, to, extent);
     return copy_one_by_one<T>({from.data, from.pitch, 1}, {to.data, 1, to.pitch}, extent);
   }
-  for (int64_t next_row = 0; next_row < extent.rows; next_row += height) {
-    const int64_t row = std::min(next_row, extent.rows - height);
-    for (int64_t next_column = 0; next_column < extent.columns; next_column += width) {
-      const int64_t column = std::min(next_column, extent.columns - width);
-      transpose_bands<bands>(hn::CappedTag<T, height>{}, element<T>(from, row, column), from.pitch,
-                             element<T>(to, column, row), to.pitch);
+  // The inner loop streams along the side with the larger pitch, whose lines are the less likely to be in the cache.
+  const bool goes_down = std::abs(to.pitch) > std::abs(from.pitch);
+  const Extent step = goes_down ? Extent{width, height} : Extent{height, width};
+  const Extent end = goes_down ? Extent{extent.columns, extent.rows} : extent;
+  for (int64_t outer = 0; outer < end.rows; outer += step.rows) {
+    for (int64_t inner = 0; inner < end.columns; inner += step.columns) {
+      const int64_t row = std::min(goes_down ? inner : outer, extent.rows - height);
+      const int64_t column = std::min(goes_down ? outer : inner, extent.columns - width);
+      transpose_strips<strips>(hn::CappedTag<T, height>{}, element<T>(from, row, column), from.pitch,
+                               element<T>(to, column, row), [pitch = to.pitch](int line) { return line * pitch; });
     }
   }
-}
-
-template <class T>
-void transpose_any(const Rows from, const Rows to, Extent extent) {
-  if (extent.rows == 3 && to.pitch == 3 && extent.columns >= lanes<T>)
-    return interleave_three(from, as<T>(to.data), extent.columns);
-  if (extent.columns == 3 && from.pitch == 3 && extent.rows >= lanes<T>)
-    return deinterleave_three(as<T>(from.data), to, extent.rows);
-  transpose<T>(from, to, extent);
 }
 
 template <class T, bool broadcasts>
@@ -130,6 +89,36 @@ void copy_rows(const Rows from, const Rows to, Extent extent) {
     }
     if (tail.count != 0) tail.store(broadcasts ? first : tail.load(source + whole_columns), target + whole_columns);
   }
+}
+
+/// Where the rows that a block writes fall on the same sets of L1, it is twice as fast to transpose into a buffer, and
+/// to write one row at a time.
+template <class T>
+HWY_NOINLINE void transpose_through_buffer(const Rows from, const Rows to, Extent extent) {
+  constexpr int64_t width = cache_line / sizeof(T);
+  constexpr int64_t height = 9 * width;
+  alignas(cache_line) T lines[width][height];
+  const Rows buffer{reinterpret_cast<std::byte*>(lines), height};
+  for (int64_t column = 0; column < extent.columns; column += width) {
+    for (int64_t row = 0; row < extent.rows; row += height) {
+      const Extent part{std::min(height, extent.rows - row), std::min(width, extent.columns - column)};
+      transpose<T>({reinterpret_cast<std::byte*>(element<T>(from, row, column)), from.pitch}, buffer, part);
+      copy_rows<T, false>(buffer, {reinterpret_cast<std::byte*>(element<T>(to, column, row)), to.pitch},
+                          {part.columns, part.rows});
+    }
+  }
+}
+
+template <class T>
+void transpose_any(const Rows from, const Rows to, Extent extent) {
+  if (extent.rows == 3 && to.pitch == 3 && extent.columns >= lanes<T>)
+    return interleave_planes<3>(from, as<T>(to.data), extent.columns);
+  if (extent.rows == 2 && to.pitch == 2 && extent.columns >= lanes<T>)
+    return interleave_planes<2>(from, as<T>(to.data), extent.columns);
+  if (extent.columns == 3 && from.pitch == 3 && extent.rows >= lanes<T>)
+    return deinterleave_three(as<T>(from.data), to, extent.rows);
+  const bool has_aliasing = to.pitch * sizeof(T) % aliasing_pitch_bytes == 0 && extent.columns >= 8;
+  has_aliasing ? transpose_through_buffer<T>(from, to, extent) : transpose<T>(from, to, extent);
 }
 
 HWY_INLINE bool is_gapless(const Strided& matrix, Extent extent) {

@@ -15,6 +15,9 @@ namespace baton::cpu {
 
 inline constexpr int64_t cache_line = 64;
 
+/// Rows that lie a multiple of this apart fall on one or two sets of the first-level cache.
+inline constexpr int64_t aliasing_pitch_bytes = 2048;
+
 constexpr DType held_type(DType dtype) { return dtype == DType::boolean ? DType::i32 : compute_type(dtype); }
 constexpr int held_size(DType dtype) { return size_of(held_type(dtype)); }
 
@@ -68,8 +71,9 @@ struct BlendTap {
   const float* column_weights;    ///< Null for ones, as it is with a run.
 };
 
-/// `out[row][column] = Σ source[column_indices[column] * column_stride] * column_weights[column] * weights[row]`, over an
-/// even number of taps. A lone tap is a run that is only copied. An index out of range gives a source of 0.
+/// `out[row][column] = Σ source[column_indices[column] * column_stride] * column_weights[column] * weights[row]`, over
+/// an even number of taps. A lone tap has no weights, and is only copied, with a `column_stride` of 1. An index out of
+/// range gives a source of 0.
 struct BlendBlock {
   Extent extent;
   std::span<const BlendTap> taps;
@@ -106,8 +110,8 @@ using ElementwiseKernel = void (*)(const ElementwiseArgs& call);
 /// second and third arguments, since a model's constants are only known at launch. The others take one argument.
 enum class Activation : std::uint8_t { sigmoid, silu, gelu, gelu_tanh, hardswish, erf, erf_gate };
 
-/// With `x = in - shifts[0] - shifts[1]`, a RowKernel gives `max(x * scale * factor + term, low)`, or `exp(x)`, or for each
-/// row the sum of `x` or of its squares, or the maximum of `in`. Each function rounds as it would alone.
+/// With `x = in - shifts[0] - shifts[1]`, a RowKernel gives `max(x * scale * factor + term, low)`, or `exp(x)`, or for
+/// each row the sum of `x` or of its squares, or the maximum of `in`. Each function rounds as it would alone.
 enum class RowOp : std::uint8_t { affine, exp, sum, sum_of_squares, max };
 
 /// All in f32, with column strides of 1 or 0. `in` has 1, and the shifts and the scale have one value for a row.
@@ -134,10 +138,13 @@ struct Partial {
 };
 
 struct Reducer {
-  /// `across` reduces each row of a dense tile into that row's Partial, and `down` each column. `position` is the index
-  /// of the tile's first element along the reduced axis.
+  /// `across` reduces each row of a dense tile into that row's Partial, and `down` each column of any tile. `position`
+  /// is the index of the tile's first element along the reduced axis.
   void (*across)(const std::byte* tile, Extent extent, int64_t position, Partial* partials);
-  void (*down)(const std::byte* tile, Extent extent, int64_t position, Partial* partials);
+  void (*down)(const Rows& tile, Extent extent, int64_t position, Partial* partials);
+
+  /// The results of a tile that holds whole columns, without Partials. Null for argmax.
+  void (*whole_columns)(const Rows& tile, Extent extent, std::byte* results);
 
   void (*merge)(Partial& earlier, const Partial& later);
   void (*finish)(const Partial* partials, int64_t count, std::byte* results);
@@ -301,12 +308,16 @@ struct BandBlock {
 
   Extent extent;  ///< Output pixels by channels.
   const float* band;
-  const std::int32_t* windows;          ///< For each output pixel, the offset of its window in the band.
+  const std::int32_t* windows;         ///< For each output pixel, the offset of its window in the band.
   std::span<const std::int32_t> taps;  ///< Their offsets in a window.
-  const float* weights;                 ///< [place in group, tap, lane].
+  const float* weights;                ///< [place in group, tap, lane].
   int group;
   const float* divisors;  ///< An average's, for each output pixel.
   PostOps post_ops;
+
+  /// If not 0, windows come in pairs whose second starts one pixel after the first, and a window's rows are runs of
+  /// this many neighbouring pixels. The two then share their loads.
+  int64_t paired_taps;
 };
 
 using BandKernel = void (*)(const BandBlock& block);
@@ -343,6 +354,10 @@ struct Kernels {
   WindowKernel (*window)(WindowOp op, DType type);
 
   BandKernel (*band_window)(WindowOp op);
+
+  /// Transposes a vector's worth of f32 planes into a band: pixel `i` goes to `band + places[i]`. There must be at
+  /// least as many pixels as lanes.
+  void (*planes_to_band)(const Rows& planes, std::span<const std::int32_t> places, float* band);
 
   /// Pairs of bf16 summed in f32. Null for `none`.
   GemmKernel (*bf16_gemm)(Bf16Dots dots);

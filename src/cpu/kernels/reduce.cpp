@@ -83,17 +83,26 @@ struct Reducing {
     }
   }
 
-  static void down(const std::byte* tile, Extent extent, int64_t position, Partial* partials) {
+  static void down(const Rows& tile, Extent extent, int64_t position, Partial* partials) {
     for (int64_t column = 0; column < extent.columns; column += lanes<T>) {
-      const T* top = as<T>(tile) + column;
+      const T* top = element<T>(tile, 0, column);
       const int64_t width = std::min<int64_t>(lanes<T>, extent.columns - column);
       T reduced[lanes<T>];
-      Full<T>{}.store(width == lanes<T> ? of_vectors(top, extent.rows, extent.columns, Full<T>{})
-                                        : of_vectors(top, extent.rows, extent.columns, Tail<T>{width}),
+      Full<T>{}.store(width == lanes<T> ? of_vectors(top, extent.rows, tile.pitch, Full<T>{})
+                                        : of_vectors(top, extent.rows, tile.pitch, Tail<T>{width}),
                       reduced);
       for (int64_t lane = 0; lane < width; ++lane) {
-        include_run(partials[column + lane], reduced[lane], top + lane, extent.columns, position);
+        include_run(partials[column + lane], reduced[lane], top + lane, tile.pitch, position);
       }
+    }
+  }
+
+  static void whole_columns(const Rows& tile, Extent extent, std::byte* results) {
+    for (int64_t column = 0; column < extent.columns; column += lanes<T>) {
+      const Tail<T> edge{std::min<int64_t>(lanes<T>, extent.columns - column)};
+      const Vector<T> reduced = of_vectors(element<T>(tile, 0, column), extent.rows, tile.pitch, edge);
+      // A sum starts from +0, which decides the sign of a sum of negative zeros.
+      edge.store(combine == Combine::sum ? hn::Add(reduced, splat<T>(0)) : reduced, as<T>(results) + column);
     }
   }
 
@@ -109,7 +118,7 @@ struct Reducing {
     }
   }
 
-  static constexpr Reducer table{across, down, merge, finish};
+  static constexpr Reducer table{across, down, combine == Combine::argmax ? nullptr : whole_columns, merge, finish};
 };
 
 template <class T>

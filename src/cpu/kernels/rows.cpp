@@ -75,7 +75,13 @@ void map_rows(const RowBlock& given) {
   for (int64_t number = 0; number < block.extent.rows; ++number) {
     const Row row{block, number};
     float* const out = element<float>(block.out, number, 0);
-    for (int64_t column = 0; column < whole; column += lanes<float>) full.store(row.value(column, full), out + column);
+    for (int64_t column = 0; column < whole; column += lanes<float>) {
+      if constexpr (std::is_same_v<Row, ExponentialRow>) {
+        // This is the one loop of a softmax that is long enough to hide the reading of the next tile.
+        prefetch_far(address_of(row.in + column) + block.extent.rows * block.in.row_stride * sizeof(float));
+      }
+      full.store(row.value(column, full), out + column);
+    }
     if (tail.count > 0) tail.store(row.value(whole, tail), out + whole);
   }
 }

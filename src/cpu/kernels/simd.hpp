@@ -54,6 +54,7 @@ Reducer reducer(Combine combine, DType type);
 GemmKernel gemm(DType type);
 WindowKernel window(WindowOp op, DType type);
 BandKernel band_window(WindowOp op);
+void planes_to_band(const Rows& planes, std::span<const std::int32_t> places, float* band);
 GemmKernel bf16_gemm(Bf16Dots dots);
 GemmKernel byte_dot_gemm(ByteDots dots, DType a, DType b);
 GemmKernel int8_gemm(DType a, DType b);

@@ -26,6 +26,7 @@ constinit const Kernels kernels{
     .gemm = gemm,
     .window = window,
     .band_window = band_window,
+    .planes_to_band = planes_to_band,
     .bf16_gemm = bf16_gemm,
     .byte_dot_gemm = byte_dot_gemm,
     .int8_gemm = int8_gemm,

@@ -1,8 +1,8 @@
 // A sliding window that reads the image where it lies has three weak spots: planar images need a transposed copy, each
 // window on the padding runs alone, and with many channels a large window's pixels fall on a few sets of the cache.
 //
-// So this copies a *band* first: the pixels under one tile of outputs, for one vector of channels, side by side and with
-// their padding. That is oneDNN's nChw16c layout, but made in the cache and never for the whole image. The copy
+// So this copies a *band* first: the pixels under one tile of outputs, for one vector of channels, side by side and
+// with their padding. That is oneDNN's nChw16c layout, but made in the cache and never for the whole image. The copy
 // transposes or widens as it needs to, and the epilogue does the same on the way out.
 #include "cpu/routes/banded_window.hpp"
 
@@ -36,7 +36,7 @@ struct Banding {
     constexpr int64_t band_bytes = 24 << 10;  // Most of L1.
     const int64_t pixels = band_bytes / machine.kernels->vector_bytes;
     tiles.columns = ceil_div(output[2], std::max(least_windows(across), pixels / across.stride));
-    tile.columns = ceil_div(output[2], tiles.columns);
+    tile.columns = std::min(round_up(ceil_div(output[2], tiles.columns), 2), output[2]);
     const int64_t lines = pixels / across.pixels_under(tile.columns);
     tiles.rows = ceil_div(output[1], std::max(least_windows(down), lines / down.stride));
     tile.rows = ceil_div(output[1], tiles.rows);
@@ -47,7 +47,13 @@ struct Banding {
 
   /// With this many windows along an axis, a band shares only a fifth of its pixels with the next.
   static int64_t least_windows(const AxisWindows& axis) {
-    return std::max<int64_t>(std::min<int64_t>(4 * (axis.pixels_under(1) - axis.stride), longest_reach) / axis.stride, 1);
+    return std::max<int64_t>(std::min<int64_t>(4 * (axis.pixels_under(1) - axis.stride), longest_reach) / axis.stride,
+                             1);
+  }
+
+  /// As in BandBlock. A run of one line always starts with a pair, and several lines need an even width.
+  int64_t paired_taps() const {
+    return across.stride == 1 && across.dilation == 1 && across.size > 1 && tile.columns % 2 == 0 ? across.size : 0;
   }
 
   int64_t tasks() const { return output[0] * tiles.count() * vectors; }
@@ -72,6 +78,7 @@ class BandLauncher final : public Launcher {
         image_slot_(*plain_input(*sources_of(problem).front())),
         image_(problem.inputs[image_slot_]),
         read_image_(machine.kernels->reader(image_.dtype)),
+        planes_to_band_(machine.kernels->planes_to_band),
         read_floats_(machine.kernels->reader(DType::f32)),
         group_(group_size(problem)),
         weight_pitch_(merged_pixels(machine, problem) * problem.shape.back()),
@@ -82,6 +89,9 @@ class BandLauncher final : public Launcher {
     taps_ = grid_offsets({down.size, across.size}, down.dilation, across.dilation);
     windows_ = grid_offsets(banding_.tile, down.stride, across.stride);
     windows_.resize(windows_.size() + BandBlock::overrun);
+    const bool is_planar = image_.dtype == DType::f32 && image_.strides[2] == 1 && image_.strides[1] == across.end;
+    if (is_planar && across.end <= banding_.band.columns)
+      plane_pixels_ = grid_offsets({banding_.band.rows, across.end}, 1, 1);
 
     const int64_t vector_bytes = banding_.lanes * float_bytes;
     weights_offset_ = banding_.band.count() * vector_bytes;
@@ -100,7 +110,8 @@ class BandLauncher final : public Launcher {
       std::optional<Tile> tile;
       for (const int64_t task : tasks) {
         if (!tile || tile->number != task / banding_.vectors) tile = start_tile(task / banding_.vectors, scratch);
-        const Interval channels = overlap({0, banding_.output[3]}, {task % banding_.vectors * banding_.lanes, banding_.lanes});
+        const Interval channels =
+            overlap({0, banding_.output[3]}, {task % banding_.vectors * banding_.lanes, banding_.lanes});
         copy_band(arguments, *tile, channels, scratch);
         compute(arguments, *tile, channels, scratch);
       }
@@ -182,6 +193,12 @@ class BandLauncher final : public Launcher {
     std::byte* const from = arguments.operands[image_slot_].pointer() +
                             offset_of({tile.image, lines.first, columns.first, channels.first}, strides) * size;
     const int64_t corner = (lines.first - tile.lines.pixels.first) * pitch + columns.first - tile.columns.pixels.first;
+    const int64_t pixels = lines.size * columns.size;
+    if (!plane_pixels_.empty() && columns.size == banding_.across.end &&
+        std::min(channels.size, pixels) >= banding_.lanes) {
+      return planes_to_band_({from, strides[3]}, std::span{plane_pixels_}.first(pixels),
+                             reinterpret_cast<float*>(band) + corner * banding_.lanes);
+    }
     const int64_t joined = columns.size == pitch && strides[1] == pitch * strides[2] ? lines.size : 1;
     for (int64_t line = 0; line < lines.size; line += joined) {
       read_image_({from + line * strides[1] * size, strides[2], strides[3]},
@@ -212,7 +229,8 @@ class BandLauncher final : public Launcher {
                     .band = reinterpret_cast<const float*>(scratch),
                     .taps = taps_,
                     .weights = filter_slot_ ? copy_weights(arguments, channels, scratch + weights_offset_) : nullptr,
-                    .group = group_};
+                    .group = group_,
+                    .paired_taps = banding_.paired_taps()};
     for (int64_t line = 0; line < lines.size; line += joined) {
       const Corner corner{(tile.image * output[1] + lines.first + line) * output[2] + columns.first, channels.first};
       block.windows = windows_.data() + line * banding_.tile.columns;
@@ -230,6 +248,7 @@ class BandLauncher final : public Launcher {
   int image_slot_;
   Operand image_;
   CopyKernel read_image_;
+  decltype(Kernels::planes_to_band) planes_to_band_;
   CopyKernel read_floats_;
   int group_;
   int64_t weight_pitch_;
@@ -237,6 +256,7 @@ class BandLauncher final : public Launcher {
   std::optional<int> filter_slot_;
   std::vector<std::int32_t> taps_;
   std::vector<std::int32_t> windows_;
+  std::vector<std::int32_t> plane_pixels_;  ///< Where whole lines of a planar image go. Empty for any other image.
 
   // A thread's workspace holds the band, its weights, the tile's sums and their divisors.
   int64_t weights_offset_ = 0;
@@ -271,14 +291,18 @@ double banded_window_cycles(const Machine& machine, const Problem& problem, int 
   constexpr double pixel_cycles = 4;
   constexpr double output_cycles = 4;
   const Banding banding{machine, problem, threads};
-  const double tap_cycles = (window_op_of(problem) == WindowOp::max ? 2 : 1.2) / machine.multiply_adds_per_cycle;
+  const double tap_cycles = (window_op_of(problem) == WindowOp::max ? 2 : (banding.paired_taps() > 0 ? 1.2 : 1.5)) /
+                            machine.multiply_adds_per_cycle;
   const double taps = real(banding.down.size * banding.across.size * group_size(problem));
-  const Extent copied{std::min(banding.band.rows, banding.down.end), std::min(banding.band.columns, banding.across.end)};
+  const Extent copied{std::min(banding.band.rows, banding.down.end),
+                      std::min(banding.band.columns, banding.across.end)};
   const double task = task_cycles + real(copied.rows) * (line_cycles + real(copied.columns) * pixel_cycles) +
                       real(banding.tile.count()) *
                           (taps * tap_cycles + output_cycles + epilogue_cycles(machine, problem) * real(banding.lanes));
-  return std::max(real(ceil_div(banding.tasks(), threads)) * task,
-                  traffic_cycles(machine, cost_of(problem).bytes, threads));
+  // The copies and the arithmetic take turns, so neither hides the other. In L2 the copies are counted already.
+  const double bytes = cost_of(problem).bytes;
+  return real(ceil_div(banding.tasks(), threads)) * task +
+         (bytes > real(machine.l2_bytes * threads) ? traffic_cycles(machine, bytes, threads) : 0);
 }
 
 }  // namespace baton::cpu

@@ -127,7 +127,9 @@ PostOps Epilogue::post_ops(const Arguments& arguments, Corner corner, Rows buffe
 void Epilogue::run_rest(const Arguments& arguments, Corner corner, Extent extent, Rows buffer) const {
   Evaluator evaluator{*rest_, arguments};
   const int row_axis = shape_.size() - 2;
-  const int64_t widest = std::min(extent.columns, rest_->capacity());
+  // A tile that is stored transposed is tall, so that it writes long runs.
+  const bool transposes = out_.strides.back() > 1 && out_.strides[row_axis] == 1;
+  const int64_t widest = std::min(extent.columns, transposes ? chunk : rest_->capacity());
   const int64_t tallest = std::min(rest_->capacity() / widest, rest_->tallest());
   Dims origin = shape_;
   for (int64_t row = 0, rows = 0; row < extent.rows; row += rows) {

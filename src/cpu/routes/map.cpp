@@ -15,10 +15,16 @@ namespace {
 /// Columns in a tile that transposes, so that both sides move whole cache lines.
 constexpr int64_t transposing_width = 32;
 
+/// The same where the output's rows evict each other from the caches, so that each needs a longer run.
+constexpr int64_t aliasing_transposing_width = 128;
+
 /// Columns in a tile that gathers, which leaves it enough rows to repay the set-up of each vector's permutation.
 constexpr int64_t gathering_width = 128;
 
-constexpr int64_t least_transposed_elements = 64;
+constexpr int64_t least_transposed_elements = 24;
+
+/// The work between two tiles stalls a copy's stream of stores, so a plain copy has large ones.
+constexpr int64_t streamed_tile_elements = 32 << 10;
 
 constexpr double map_launch_cycles = 250;
 
@@ -125,7 +131,7 @@ std::shared_ptr<const TileLauncher> make_map(const Machine& machine, const Probl
   const Operand& output = problem.outputs.front().operand;
   const int column_axis = std::max(closest_axis(output), 0);
   std::optional<int> crossing = crossing_axis(problem, column_axis);
-  // A tile of two short axes, such as a pixel shuffle's, would be mostly overhead.
+  // A tile of two very short axes would be mostly overhead.
   if (crossing && problem.shape[*crossing] * problem.shape[column_axis] < least_transposed_elements) crossing.reset();
   Plane plane{crossing.value_or(row_axis_for(output, column_axis)), column_axis};
   // A tile's rows should be long, even if the store must then transpose.
@@ -134,11 +140,16 @@ std::shared_ptr<const TileLauncher> make_map(const Machine& machine, const Probl
   const std::optional<AxisTables> hoisted = hoist_axis_tables(*machine.kernels, problem, plane);
   ExprProgram program{
       *machine.kernels, hoisted ? hoisted->map : problem, {.plane = plane, .outputs = all_outputs(problem)}};
-  const int64_t capacity = program.capacity();
+  const bool streams = program.is_bufferless() && !program.gathers() && !crossing;
+  const int64_t capacity = streams ? streamed_tile_elements : program.capacity();
   // A row that is only a little wider is left whole, since its remainder would make a tile of its own.
   const bool is_narrowed = program.gathers() && problem.shape[plane.column_axis] >= 2 * gathering_width;
   int64_t widest = is_narrowed ? gathering_width : capacity;
-  if (crossing) widest = std::max(transposing_width, capacity / problem.shape[plane.row_axis] / chunk * chunk);
+  if (crossing) {
+    const bool has_aliasing = output.strides[plane.row_axis] * size_of(output.dtype) % aliasing_pitch_bytes == 0;
+    widest = std::max(has_aliasing ? aliasing_transposing_width : transposing_width,
+                      capacity / problem.shape[plane.row_axis] / chunk * chunk);
+  }
   const auto launcher =
       std::make_shared<TileLauncher>(std::move(program), Tiling{problem.shape, plane, capacity, widest},
                                      problem.shape.size(), machine.budget(threads));

@@ -7,6 +7,7 @@
 #include "cpu/routes/map.hpp"
 #include "problem/cost.hpp"
 #include "problem/simplify.hpp"
+#include "problem/slots.hpp"
 
 namespace baton::cpu {
 namespace {
@@ -16,6 +17,9 @@ constexpr double row_cycles = 20;
 
 constexpr int64_t widest_band = 128;
 
+/// A row that is reduced in one go is summed in its own dtype, and by one thread.
+constexpr int64_t longest_whole_row = 32 << 10;
+
 int kept_rank(const Problem& problem) { return problem.shape.size() - problem.as<Reduce>()->axes; }
 
 /// Whether tiles are reduced down their columns, which is best where the input is contiguous along the last kept axis.
@@ -23,7 +27,10 @@ bool reduces_columns(const Problem& problem) {
   const int kept = kept_rank(problem) - 1;
   if (problem.shape[kept] < chunk / 2) return false;
   // Reducing a row has a cost of its own, which for a short one is more than that of transposing it.
-  if (problem.shape.back() <= chunk && kept == problem.shape.size() - 2) return true;
+  const std::vector<Reduction>& reductions = problem.as<Reduce>()->reductions;
+  const bool is_one_sum =
+      reductions.size() == 1 && reductions[0].combine == Combine::sum && reductions[0].dtype() == DType::f32;
+  if (problem.shape.back() <= (is_one_sum ? chunk / 2 : chunk) && kept == problem.shape.size() - 2) return true;
   for (const Instruction& instruction : flatten(all_values(problem)).instructions) {
     if (instruction.op != Op::read) continue;
     const Dims& strides = problem.inputs[instruction.slot].strides;
@@ -38,6 +45,27 @@ Dims collapsed(Dims shape, int first, int last) {
   return shape;
 }
 
+/// A softmax's output is its last reduction's value times a factor. To compute the exponentials only once, that pass
+/// can store them in the output, which the last one then scales. `storing` and `scaling` are the problems for the two.
+struct StoredExponentials {
+  static std::optional<StoredExponentials> of(const Problem& problem) {
+    const Output& output = problem.outputs.front();
+    const Expr& last = problem.as<Reduce>()->reductions.back().value;
+    if (problem.outputs.size() > 1 || output.operand.shape != problem.shape || last.op() != Op::exp ||
+        output.value.op() != Op::multiply || output.operand.dtype != last.dtype())
+      return std::nullopt;
+    const std::vector<int> roots = flatten(std::array{last, output.value.arguments()[0]}).roots;
+    if (roots[0] != roots[1]) return std::nullopt;
+    StoredExponentials made{problem, problem};
+    made.storing.outputs.front().value = last;
+    made.scaling.outputs.front().value = add_input(made.scaling, output.operand) * output.value.arguments()[1];
+    return made;
+  }
+
+  Problem storing;
+  Problem scaling;  ///< Its last input is the output.
+};
+
 /// A *band* is up to `widest_band` neighbours along the last kept axis, which are reduced together. Threads take whole
 /// bands or, if there are too few, split each band's reduced axes and then merge their partial results.
 class PassLauncher final : public Launcher {
@@ -46,28 +74,41 @@ class PassLauncher final : public Launcher {
       : threads_(machine.budget(threads)),
         kept_rank_(kept_rank(problem)),
         down_(reduces_columns(problem)),
+        input_count_(std::ssize(problem.inputs)),
         corner_(Dims::filled(problem.shape.size(), 0)) {
     const int rank = problem.shape.size();
     const Plane plane = down_ ? Plane{rank - 1, kept_rank_ - 1} : Plane{kept_rank_ - 1, rank - 1};
-    const auto program = [&](ExprProgram::Options options) {
+    const auto program = [&](const Problem& part, ExprProgram::Options options) {
       options.plane = plane;
       options.results = down_ ? Variation::by_element : Variation::by_row;
-      ExprProgram made{*machine.kernels, problem, options};
+      ExprProgram made{*machine.kernels, part, options};
       capacity_ = std::min(capacity_, made.capacity());
       return made;
     };
-    for (const auto& [combine, value] : problem.as<Reduce>()->reductions) {
-      passes_.push_back({program({.kept = value, .kept_reduction = down_ ? std::nullopt : std::optional{combine}}), machine.kernels->reducer(combine, held_type(value.dtype()))});
+    const std::optional<StoredExponentials> stored = StoredExponentials::of(problem);
+    reads_output_ = stored.has_value();
+    const std::vector<Reduction>& reductions = problem.as<Reduce>()->reductions;
+    for (const auto& [combine, value] : reductions) {
+      const bool stores = stored && passes_.size() + 1 == reductions.size();
+      const ExprProgram::Options options{.outputs = stores ? std::vector{0} : std::vector<int>{},
+                                         .kept = value,
+                                         .kept_reduction = down_ ? std::nullopt : std::optional{combine},
+                                         .allows_gaps = down_};
+      passes_.push_back({program(stores ? stored->storing : problem, options),
+                         machine.kernels->reducer(combine, held_type(value.dtype()))});
     }
     std::vector<int> whole = all_outputs(problem);
     std::vector<int> reduced = whole;
     const auto is_whole = [&](int output) { return problem.outputs[output].operand.shape == problem.shape; };
     std::erase_if(whole, std::not_fn(is_whole));
     std::erase_if(reduced, is_whole);
-    if (!whole.empty()) whole_outputs_ = program({.outputs = whole});
-    if (!reduced.empty()) reduced_outputs_ = program({.outputs = reduced});
+    if (!whole.empty()) whole_outputs_ = program(stored ? stored->scaling : problem, {.outputs = whole});
+    if (!reduced.empty()) reduced_outputs_ = program(problem, {.outputs = reduced});
 
-    Extent tile = Tiling{problem.shape, plane, capacity_, down_ ? widest_band : capacity_}.tile();
+    // Bands have even widths, since a narrow one would be mostly overhead.
+    const int64_t columns = std::max<int64_t>(problem.shape[plane.column_axis], 1);
+    const int64_t band_width = round_up(ceil_div(columns, ceil_div(columns, widest_band)), chunk);
+    Extent tile = Tiling{problem.shape, plane, capacity_, down_ ? band_width : capacity_}.tile();
     if (!down_) tile.rows = std::min(tile.rows, widest_band);
     bands_.emplace(collapsed(problem.shape, kept_rank_, rank), plane, tile);
     tiles_.emplace(collapsed(problem.shape, 0, kept_rank_), plane, tile);
@@ -127,27 +168,45 @@ class PassLauncher final : public Launcher {
     band.width = extent.count();
 
     for (int result = 0; result < passes_.size(); ++result) {
-      const Pass& pass = passes_[result];
-      parallel_for(threads_, splits_, [&](int64_t split) {
-        Partial* const partials = partials_of(arguments, thread + split);
-        std::fill_n(partials, band.width, Partial{});
-        Evaluator evaluator{pass.program, arguments};
-        evaluate(evaluator, band, split, [&](Extent tile, int64_t position) {
-          if (pass.program.keeps_reduced_rows()) tile.columns = 1;
-          (down_ ? pass.reducer.down : pass.reducer.across)(evaluator.kept(), tile, position, partials);
-        });
-      });
-      Partial* const totals = partials_of(arguments, thread);
-      for (int64_t split = 1; split < splits_; ++split) {
-        const Partial* const later = partials_of(arguments, split);
-        for (int64_t place = 0; place < band.width; ++place) pass.reducer.merge(totals[place], later[place]);
-      }
       results[result] = {values + result * result_bytes, down_ ? 0 : 1, down_ ? 1 : 0};
-      pass.reducer.finish(totals, band.width, results[result].data);
+      reduce(arguments, passes_[result], band, thread, results[result].data);
     }
-
     if (reduced_outputs_) Evaluator{*reduced_outputs_, arguments}.run(band.origin, extent, band.results);
-    if (!whole_outputs_) return;
+    if (whole_outputs_) store_whole_outputs(arguments, band);
+  }
+
+  void reduce(const Arguments& arguments, const Pass& pass, const Band& band, int thread, std::byte* results) const {
+    if (down_ && tiles_->count() == 1 && pass.reducer.whole_columns != nullptr) {
+      Evaluator evaluator{pass.program, arguments};
+      return evaluate(evaluator, band, 0, [&](Extent tile, int64_t /*position*/) {
+        pass.reducer.whole_columns(evaluator.kept(), tile, results);
+      });
+    }
+    parallel_for(threads_, splits_, [&](int64_t split) {
+      Partial* const partials = partials_of(arguments, thread + split);
+      std::fill_n(partials, band.width, Partial{});
+      Evaluator evaluator{pass.program, arguments};
+      evaluate(evaluator, band, split, [&](Extent tile, int64_t position) {
+        if (down_) return pass.reducer.down(evaluator.kept(), tile, position, partials);
+        if (pass.program.keeps_reduced_rows()) tile.columns = 1;
+        pass.reducer.across(evaluator.kept().data, tile, position, partials);
+      });
+    });
+    Partial* const totals = partials_of(arguments, thread);
+    for (int64_t split = 1; split < splits_; ++split) {
+      const Partial* const later = partials_of(arguments, split);
+      for (int64_t place = 0; place < band.width; ++place) pass.reducer.merge(totals[place], later[place]);
+    }
+    pass.reducer.finish(totals, band.width, results);
+  }
+
+  void store_whole_outputs(Arguments arguments, const Band& band) const {
+    std::array<Address, max_operands + 1> operands;
+    if (reads_output_) {
+      std::copy_n(arguments.operands.begin(), input_count_ + 1, operands.begin());
+      operands[input_count_ + 1] = operands[input_count_];
+      arguments.operands = operands;
+    }
     parallel_for(threads_, splits_, [&](int64_t split) {
       Evaluator evaluator{*whole_outputs_, arguments};
       evaluate(evaluator, band, split, [](Extent /*tile*/, int64_t /*position*/) {});
@@ -157,6 +216,8 @@ class PassLauncher final : public Launcher {
   ThreadBudget threads_;
   int kept_rank_;
   bool down_;
+  int64_t input_count_;
+  bool reads_output_ = false;
   Dims corner_;
   Dims reduced_strides_;
   int64_t capacity_ = std::numeric_limits<int64_t>::max();
@@ -180,11 +241,12 @@ Problem with_long_bands(Problem problem) {
 Prepared prepare(const Machine& machine, const Problem& given, int threads) {
   const Problem problem = with_long_bands(given);
   const int rank = problem.shape.size();
-  if (problem.as<Reduce>()->axes == 1 && problem.shape.back() > 0 && !reduces_columns(problem)) {
+  if (problem.as<Reduce>()->axes == 1 && problem.shape.back() > 0 && problem.shape.back() <= longest_whole_row &&
+      !reduces_columns(problem)) {
     const Plane plane{rank - 2, rank - 1};
     ExprProgram program{
         *machine.kernels, problem, {.plane = plane, .outputs = all_outputs(problem), .reduces_rows = true}};
-    if (program.is_compact()) {
+    if (program.scratch_bytes() <= machine.l2_bytes / 4) {
       const Tiling tiling{problem.shape, plane, program.capacity(), program.capacity()};
       return {std::make_shared<TileLauncher>(std::move(program), tiling, rank, machine.budget(threads))};
     }

@@ -231,7 +231,8 @@ double sliding_window_cycles(const Machine& machine, const Problem& problem, int
                                                           : pixels * ceil_div(problem.shape[3], lanes);
   // A window on the padding runs alone, and so loads a weight for each product.
   const int64_t lone = across.phases > 1 ? 0 : std::min(pixels, 2 * across.pad_before / across.stride);
-  const double task = real(3 * across.phases + lone) * span_cycles + real(vectors) * vector;
+  const double task =
+      real(3 * across.phases + lone) * span_cycles + real(vectors + lone * ceil_div(problem.shape[3], lanes)) * vector;
   const bool stages = !input_in_place(problem, image, result_type(problem));
   return window_launch_cycles + (stages ? staging_cycles(machine, image, threads) : 0) +
          std::max(real(ceil_div(problem.shape[0] * problem.shape[1] * parts, threads)) * task,

@@ -44,7 +44,7 @@ int VisibleKeys::flags_of(Evaluator& evaluator, Dims origin, int64_t rows, int64
   for (int64_t row = 0; row < whole.rows; row += tallest, origin[origin.size() - 2] += tallest) {
     const Extent extent{std::min(tallest, whole.rows - row), whole.columns};
     evaluator.run(origin, extent);
-    const auto* const flags = reinterpret_cast<const std::int32_t*>(evaluator.kept());
+    const auto* const flags = reinterpret_cast<const std::int32_t*>(evaluator.kept().data);
     for (int64_t at = 0; at < extent.count(); ++at) of_all &= flags[at];
     for (int64_t at = 0; at < extent.count(); at += extent.columns) of_first_key &= flags[at];
   }
