@@ -16,6 +16,8 @@ constexpr int64_t least_reuse = 4;
 /// Shifted rows of a load that are at least this long are copied as runs. Shorter ones are faster as a gather.
 constexpr int64_t shortest_copied_row = 128;
 
+constexpr int64_t small_map_elements = 64 << 10;
+
 struct Dependence {
   unsigned axes = 0;  ///< A bit for each axis along which the value varies.
 
@@ -46,10 +48,10 @@ std::vector<bool> choose_tables(const Kernels& kernels, const Problem& map, cons
                                 std::span<const Dependence> dependence, Plane plane) {
   const int column_axis = plane.column_axis;
   const int64_t elements = element_count(map.shape);
-  // What is computed once for each long row costs next to nothing, unless it divides.
+  // What is computed once for each long row costs less than a table in a small Map, unless it divides.
   const auto divides = [](const Instruction& node) { return node.op == Op::divide || node.op == Op::remainder; };
-  const bool are_rows_cheap =
-      map.shape[column_axis] >= shortest_copied_row && std::ranges::none_of(listing.instructions, divides);
+  const bool are_rows_cheap = elements <= small_map_elements && map.shape[column_axis] >= shortest_copied_row &&
+                              std::ranges::none_of(listing.instructions, divides);
   std::vector<bool> is_table(dependence.size());
   const auto consider = [&](int number, bool is_gathered) {
     const auto [axes, is_shifted_index] = dependence[number];

@@ -125,6 +125,9 @@ void copy_columns(const BlendBlock& block) {
         gather_lanes(block, from, indices, width, to);
         continue;
       }
+      // Behind so many stores, a load that misses the cache would start late. Later rows mostly follow in memory.
+      for (int64_t vector = 0; vector <= last; ++vector)
+        prefetch_near(address_of(from + permutations[vector].first) + 32 * cache_line);
       for (int64_t vector = 0; vector < last; ++vector)
         Full<float>{}.store(permutations[vector].apply(from), to + vector * lanes<float>);
       edge.store(permutations[last].apply(from), to + last * lanes<float>);

@@ -7,9 +7,11 @@ namespace {
 
 /// For a strided input: each element from the first to the furthest is broadcast to the lanes that want it. Returns
 /// false, having done nothing, unless those are much fewer than the lanes.
-HWY_INLINE bool broadcast_columns(const GatherBlock& block, int64_t left, Tail<float> edge, const Permutation& columns) {
-  const int64_t first = columns.first;
-  const int count = static_cast<int>(columns.furthest) + 1;
+HWY_INLINE bool broadcast_columns(const GatherBlock& block, int64_t left, Tail<float> edge,
+                                  const Permutation& columns) {
+  const int64_t first = columns.least;
+  const int count = static_cast<int>(columns.most - first) + 1;
+  const auto wanted = hn::Sub(columns.places, splat(static_cast<std::int32_t>(first - columns.first)));
   if (4 * count > 3 * edge.count) return false;
   const int64_t stride = block.stride;
   const int64_t pitch = block.out.pitch;
@@ -17,7 +19,7 @@ HWY_INLINE bool broadcast_columns(const GatherBlock& block, int64_t left, Tail<f
   for (const std::byte* const row : std::span{block.rows, block.rows + block.extent.rows}) {
     Vector<float> values = splat(0.0F);
     for (int place = 0; place < count && row != nullptr; ++place) {
-      const auto wants = hn::RebindMask(Tag<float>{}, hn::Eq(columns.places, splat<std::int32_t>(place)));
+      const auto wants = hn::RebindMask(Tag<float>{}, hn::Eq(wanted, splat<std::int32_t>(place)));
       values = hn::IfThenElse(wants, splat(as<float>(row)[(first + place) * stride]), values);
     }
     edge.store(values, to);

@@ -100,7 +100,9 @@ struct Reducing {
   static void whole_columns(const Rows& tile, Extent extent, std::byte* results) {
     for (int64_t column = 0; column < extent.columns; column += lanes<T>) {
       const Tail<T> edge{std::min<int64_t>(lanes<T>, extent.columns - column)};
-      const Vector<T> reduced = of_vectors(element<T>(tile, 0, column), extent.rows, tile.pitch, edge);
+      const T* const top = element<T>(tile, 0, column);
+      const Vector<T> reduced = edge.count == lanes<T> ? of_vectors(top, extent.rows, tile.pitch, Full<T>{})
+                                                       : of_vectors(top, extent.rows, tile.pitch, edge);
       // A sum starts from +0, which decides the sign of a sum of negative zeros.
       edge.store(combine == Combine::sum ? hn::Add(reduced, splat<T>(0)) : reduced, as<T>(results) + column);
     }

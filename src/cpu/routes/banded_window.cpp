@@ -299,10 +299,12 @@ double banded_window_cycles(const Machine& machine, const Problem& problem, int 
   const double task = task_cycles + real(copied.rows) * (line_cycles + real(copied.columns) * pixel_cycles) +
                       real(banding.tile.count()) *
                           (taps * tap_cycles + output_cycles + epilogue_cycles(machine, problem) * real(banding.lanes));
-  // The copies and the arithmetic take turns, so neither hides the other. In L2 the copies are counted already.
+  const double computing = real(ceil_div(banding.tasks(), threads)) * task;
   const double bytes = cost_of(problem).bytes;
-  return real(ceil_div(banding.tasks(), threads)) * task +
-         (bytes > real(machine.l2_bytes * threads) ? traffic_cycles(machine, bytes, threads) : 0);
+  const double traffic = traffic_cycles(machine, bytes, threads);
+  // Planes stream in. A band of a channels-last image takes one cache line of each pixel, which nothing prefetches.
+  const bool is_planar = problem.inputs[*plain_input(*sources_of(problem).front())].strides[2] == 1;
+  return is_planar || bytes <= real(machine.l2_bytes * threads) ? std::max(computing, traffic) : computing + traffic;
 }
 
 }  // namespace baton::cpu

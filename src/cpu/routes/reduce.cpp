@@ -103,7 +103,10 @@ class PassLauncher final : public Launcher {
     std::erase_if(whole, std::not_fn(is_whole));
     std::erase_if(reduced, is_whole);
     if (!whole.empty()) whole_outputs_ = program(stored ? stored->scaling : problem, {.outputs = whole});
+    const int64_t whole_capacity = capacity_;
     if (!reduced.empty()) reduced_outputs_ = program(problem, {.outputs = reduced});
+    // Below the columns, the reduced outputs are just one row of a tile.
+    if (down_ && capacity_ >= widest_band) capacity_ = whole_capacity;
 
     // Bands have even widths, since a narrow one would be mostly overhead.
     const int64_t columns = std::max<int64_t>(problem.shape[plane.column_axis], 1);
