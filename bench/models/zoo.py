@@ -142,9 +142,8 @@ def main() -> None:
             except baton.Error as error:
                 failures.append(f"{name}: {error}")
     if speed_ups:
-        print(
-            f"{len(speed_ups)} rows: geometric mean {statistics.geometric_mean(speed_ups):.2f}, worst {min(speed_ups):.2f}"
-        )
+        mean = statistics.geometric_mean(speed_ups)
+        print(f"{len(speed_ups)} rows: geometric mean {mean:.2f}, worst {min(speed_ups):.2f}")
     sys.exit("\n".join(failures) or None)
 
 
