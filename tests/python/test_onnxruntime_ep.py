@@ -85,6 +85,21 @@ def test_a_whole_model_is_one_partition_that_takes_any_sizes(device):
     expect_agreement(session, model, *(normal(rows, 64) for rows in (3, 1, 0, 70, 3)))
 
 
+@pytest.mark.parametrize(
+    ("write", "shape"),
+    [
+        pytest.param(lambda g, x: [x, y := g.Neg(x), y, g.constant(f32([3]))], [2], id="outputs that alias"),
+        pytest.param(lambda g, x: g.Neg(x), None, id="no rank"),
+        pytest.param(lambda g, x: g.Concat(g.Unsqueeze(x, [0]), f32([]), axis=0), [], id="a scalar and no elements"),
+    ],
+)
+def test_unusual_ports(write, shape):
+    model = model_of(write, shape)
+    session = session_of(model)
+    assert left_over(session) == []
+    expect_agreement(session, model, np.full(shape or (), 2, f32))
+
+
 def test_no_path_leaves_a_partition_and_comes_back(device):
     def write(g, x):
         before = layer(g, x)
