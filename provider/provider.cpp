@@ -60,6 +60,7 @@ void Provider::claim(const OrtGraph* graph, OrtEpGraphSupportInfo* claims) const
 
 void Provider::compile(const OrtGraph** graphs, const OrtNode** fused_nodes, std::span<OrtNodeComputeInfo*> kernels) {
   std::vector<std::unique_ptr<PartitionKernel>> made;
+  made.reserve(kernels.size());
   for (std::size_t i = 0; i < kernels.size(); ++i) {
     made.push_back(std::make_unique<PartitionKernel>(get(ort().Node_GetName, fused_nodes[i]),
                                                      partitions_.read(graphs[i], fused_nodes[i]), settings_));

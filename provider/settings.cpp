@@ -32,8 +32,8 @@ std::map<std::string, std::string> own_options(const OrtSessionOptions* session)
 
 int number_between(std::string_view name, std::string_view text, int least, int most) {
   int number = least - 1;
-  const char* const end = text.data() + text.size();
-  if (std::from_chars(text.data(), end, number).ptr != end || number < least || number > most)
+  const auto parsed = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (parsed.ptr != text.data() + text.size() || number < least || number > most)
     fail("option {} is {}, but must be a number from {} to {}", name, in_quotes(text), least, most);
   return number;
 }

@@ -47,7 +47,7 @@ def session_of(model, pool=1, log_level=3, **options):
     settings.log_severity_level = log_level
     settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
-    providers = [(ep.get_ep_name(), {"device": "cpu", "take_all": 1} | options), CPU]
+    providers = [(ep.get_ep_name(), {"device": "cpu", "take_all": 1, "threads": pool} | options), CPU]
     return ort.InferenceSession(source, settings, providers, enable_fallback=False)
 
 
@@ -288,7 +288,7 @@ def test_a_bad_option_is_named(option, message):
 
 def test_the_precision_is_that_of_a_loaded_model(device):
     model, feed = model_of(lambda g, x: layer(g, layer(g, x))), {"x": normal(64, 64)}
-    options = {"precision": "bf16", "tuning": "off"}
+    options = {"precision": "bf16", "tuning": "off", "threads": 1}
     (narrow,) = session_of(model, device=device, **options).run(None, feed)
     assert_array_equal(narrow, *bt.load(model.SerializeToString(), device, **options).run(feed).values())
 
