@@ -16,7 +16,7 @@ import pytest
 from baton import onnxruntime_ep as ep
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx import TensorProto, helper
-from onnx_graphs import cuts
+from onnx_graphs import cuts, decoders
 from onnx_graphs.builder import Builder, as_list, tensor_type
 
 f32, i64 = np.float32, np.int64
@@ -165,6 +165,11 @@ def test_control_flow_and_shapes_from_data_run_in_one_partition(name, device):
     session = session_of(model, device=device)
     assert left_over(session) == []
     expect_agreement(session, model, f32([1]), f32([-1, -2]), normal(9), normal(40))
+
+
+@pytest.mark.parametrize("form", ["multi_head", "grouped"])
+def test_the_defaults_that_onnx_runtime_gives_its_own_attentions_are_taken(form):
+    assert left_over(session_of(decoders.decoder(decoders.FORMS[form]))) == []
 
 
 def test_a_branch_that_baton_cannot_take_whole_keeps_its_partitions():

@@ -244,7 +244,8 @@ Values GroupQueryAttention::import() {
 constexpr auto decoder_table = std::to_array<Operator>({
     {"TensorScatter", "axis mode=linear|circular", tensor_scatter},
     {"com.microsoft.GroupQueryAttention",
-     "do_rotary kv_num_heads local_window_size num_heads rotary_interleaved scale smooth_softmax=0|-1 softcap",
+     "causal=1 do_rotary k_quant_type=NONE kv_num_heads local_window_size num_heads qk_norm_epsilon qk_output=0 "
+     "rotary_interleaved scale sliding_window_cache=0 smooth_softmax=0|-1 softcap v_quant_type=NONE",
      [](const Call& call) { return GroupQueryAttention{call}.import(); }},
     {"com.microsoft.RotaryEmbedding", "interleaved is_packed_batching=0 num_heads rotary_embedding_dim scale",
      contrib_rotary_embedding},
