@@ -3,6 +3,7 @@
 #include "command_line.hpp"
 #include "core/clock.hpp"
 #include "core/interrupt.hpp"
+#include "core/package_folders.hpp"
 
 namespace baton::python {
 namespace {
@@ -70,6 +71,17 @@ void log_in_python(const std::string& name, LogLevel level, std::string_view mes
   });
 }
 
+/// PyTorch's packages need not lie beside Baton's, as in a virtual environment over the system's.
+void note_package_folders() {
+  if (!package_folders().empty()) return;
+  const nb::object encode = nb::module_::import_("os").attr("fsencode");
+  for (const nb::handle entry : nb::module_::import_("sys").attr("path")) {
+    if (!nb::isinstance<nb::str>(entry)) continue;
+    std::string folder = nb::bytes{encode(entry)}.c_str();
+    if (folder.starts_with('/')) package_folders().push_back(std::move(folder));
+  }
+}
+
 /// Runs the `baton` command as its executable would: without Python's logging and signal handlers.
 int run_command(const std::vector<nb::bytes>& words) {
   std::vector<const char*> arguments(words.size());
@@ -105,6 +117,7 @@ NB_MODULE(_core, module) {
   baton::set_logger(logger_named("baton"));
   baton::set_interrupt_check(look_for_signals);
   register_interpreter_hooks();
+  note_package_folders();
 
   module.attr("version") = BATON_VERSION;
   module.attr("has_provider") = has_provider;

@@ -283,7 +283,7 @@ def test_an_error_in_a_run_is_onnx_runtimes_and_the_session_goes_on():
         ({"precision": "f8"}, "f8"),
         ({"tuning": "always"}, "always"),
         ({"threads": "0"}, "from 1 to"),
-        ({"device": "cuda:99"}, "cuda:99"),
+        ({"device": "cuda:99"}, "no .*cuda"),
     ],
 )
 def test_a_bad_option_is_named(option, message):

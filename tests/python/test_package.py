@@ -2,6 +2,10 @@
 
 import ast
 import graphlib
+import os
+import shutil
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -37,3 +41,20 @@ def test_a_cuda_extra_accepts_what_pytorch_has_installed_and_takes_no_cudnn(extr
     assert wanted.keys() == PINNED_BY_PYTORCH[major].keys()
     assert all(pin in wanted[name] for name, pins in PINNED_BY_PYTORCH[major].items() for pin in pins)
     assert not any("cuda" in name or "nvidia" in name for name in project["dependencies"])
+
+
+def test_nvidias_packages_on_the_path_come_before_the_systems_libraries(tmp_path):
+    """They are the ones that a PyTorch imported later will ask for."""
+    stubs = Path(bt.__file__).parents[2] / "tests/cuda_stubs"
+    if not stubs.exists():
+        pytest.skip("the stand-ins for CUDA's libraries are only in a build folder that has CUDA")
+    packaged = tmp_path / "nvidia/cu13/lib/libcublasLt.so.13"
+    packaged.parent.mkdir(parents=True)
+    shutil.copy(stubs / "libraries" / packaged.name, packaged)
+    settings = {
+        "LD_LIBRARY_PATH": f"{stubs}/driver:{stubs}/libraries",
+        "PYTHONPATH": f"{Path(bt.__file__).parents[1]}:{tmp_path}",
+    }
+    script = "import baton; baton.Device('cuda').capabilities; print(open('/proc/self/maps').read())"
+    maps = subprocess.check_output([sys.executable, "-c", script], env=os.environ | settings, text=True)
+    assert {word for word in maps.split() if "cublasLt" in word} == {str(packaged)}

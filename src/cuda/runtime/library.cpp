@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "core/environment.hpp"
+#include "core/package_folders.hpp"
 #include "core/text.hpp"
 
 namespace baton::cuda {
@@ -28,16 +29,16 @@ Paths folders_in(const std::string& list) {
   return folders;
 }
 
-/// NVIDIA's pip packages, if this code is part of a Python package beside them.
+/// NVIDIA's pip packages.
 Paths package_roots() {
-  Dl_info self{};
-  dladdr(reinterpret_cast<void*>(&package_roots), &self);
   Paths roots;
-  std::error_code absent;
-  for (const auto& package :
-       std::filesystem::directory_iterator{std::filesystem::path{self.dli_fname}.parent_path() / "../nvidia", absent})
-    roots.push_back(package.path());
-  std::ranges::sort(roots);
+  for (const std::string& folder : package_folders()) {
+    std::error_code absent;
+    const std::size_t earlier = roots.size();
+    for (const auto& package : std::filesystem::directory_iterator{folder + "/nvidia", absent})
+      roots.push_back(package.path());
+    std::sort(roots.begin() + earlier, roots.end());
+  }
   return roots;
 }
 
