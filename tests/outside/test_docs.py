@@ -47,7 +47,10 @@ def without_comments(source):
     return re.sub(r"(?m)^ *//.*\n", "", source)
 
 
-RELEASED_PAGES = released_files("README.md", "docs")
+# The page on performance only says how its own figures were measured.
+RELEASED_PAGES = {
+    path: text for path, text in released_files("README.md", "docs").items() if path.stem != "performance"
+}
 
 
 @pytest.fixture
