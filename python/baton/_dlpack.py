@@ -23,8 +23,13 @@ BITS = {"bf16": "f16", "f8e4m3": "u8", "f8e5m2": "u8"}
 PLAIN_NUMPY_DTYPES = frozenset(np.dtype(name) for own, name in NUMPY_NAMES.items() if own not in BITS)
 
 
-def import_array(array: Any, *, must_share: bool = False, is_written: bool = False) -> _core.Tensor:
-    """A tensor over the array's memory. If that is impossible it is a copy, or an error under either flag."""
+def import_array(
+    array: Any, *, must_share: bool = False, is_written: bool = False, may_block: bool = False
+) -> _core.Tensor:
+    """A tensor over the array's memory. If that is impossible it is a copy, or an error under the first two flags.
+
+    With `may_block` it may wait for the producer's stream, where it would otherwise make Baton's stream wait.
+    """
     must_share = must_share or is_written
     if type(array) is np.ndarray and array.dtype in PLAIN_NUMPY_DTYPES and array.flags.aligned:
         return _core.from_capsule(array.__dlpack__(max_version=VERSION), None, must_share, None)
@@ -32,8 +37,8 @@ def import_array(array: Any, *, must_share: bool = False, is_written: bool = Fal
         return _import_numpy(array, must_share)
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(array, torch.Tensor):
-        return _import_torch(torch, array, must_share, is_written)
-    tensor = _exchange(array, must_share) or _import_dlpack(array, must_share)
+        return _import_torch(torch, array, must_share, is_written, may_block)
+    tensor = _exchange(array, must_share, may_block) or _import_dlpack(array, must_share)
     # JAX's arrays are immutable, which their capsules don't say.
     return tensor.read_only() if type(array).__module__.startswith("jax") else tensor
 
@@ -51,7 +56,7 @@ def _import_numpy(given: Any, must_share: bool) -> _core.Tensor:
     return _import_dlpack(array.view(NUMPY_NAMES[BITS.get(dtype, dtype)]), must_share, seen_as=dtype)
 
 
-def _import_torch(torch: Any, array: Any, must_share: bool, is_written: bool) -> _core.Tensor:
+def _import_torch(torch: Any, array: Any, must_share: bool, is_written: bool, may_block: bool) -> _core.Tensor:
     """Autograd can't see Baton's writes, so this applies the two rules of PyTorch's own `out=`.
 
     A tensor that requires a gradient is written only under `no_grad`. And each write increments the tensor's version
@@ -67,7 +72,7 @@ def _import_torch(torch: Any, array: Any, must_share: bool, is_written: bool) ->
             raise InvalidArgument("a tensor that is written can't be a negated view")
         plain = plain.resolve_neg()
     on_write = functools.partial(torch.autograd.graph.increment_version, plain)
-    tensor = _exchange(plain, must_share, on_write)
+    tensor = _exchange(plain, must_share, may_block, on_write)
     if tensor is None:
         # `__dlpack__` works only on the current GPU.
         with torch.cuda.device(plain.device) if plain.is_cuda else contextlib.nullcontext():
@@ -75,13 +80,15 @@ def _import_torch(torch: Any, array: Any, must_share: bool, is_written: bool) ->
     return tensor.read_only() if requires_grad and not is_written else tensor
 
 
-def _exchange(array: Any, must_share: bool, on_write: Callable[[], None] | None = None) -> _core.Tensor | None:
+def _exchange(
+    array: Any, must_share: bool, may_block: bool, on_write: Callable[[], None] | None = None
+) -> _core.Tensor | None:
     """Through DLPack's C exchange API, which skips the producer's Python code. None if that can't export the array.
 
     A subclass that only inherits the API may keep its data elsewhere, so it goes through `__dlpack__`.
     """
     api = vars(type(array)).get("__dlpack_c_exchange_api__")
-    return None if api is None else _core.from_exchange_api(api, array, must_share, on_write)
+    return None if api is None else _core.from_exchange_api(api, array, must_share, may_block, on_write)
 
 
 def _import_dlpack(

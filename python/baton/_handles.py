@@ -21,12 +21,18 @@ class HasHandle:
         self._handle = handle
 
 
-def handle_of(array: ArrayLike, *, is_written: bool = False) -> _core.Tensor:
-    """The extension's tensor for an array. Whatever writes to a caller's array must set `is_written`."""
-    if not is_written:
-        return array._handle if isinstance(array, HasHandle) else _dlpack.import_array(array)
-    handle = array._handle if isinstance(array, HasHandle) else _dlpack.import_array(array, is_written=True)
-    _core.note_write(handle)
+def handle_of(array: ArrayLike, *, is_written: bool = False, may_block: bool = True) -> _core.Tensor:
+    """The extension's tensor for an array. Whatever writes to a caller's array must set `is_written`.
+
+    Dropping the tensor of another library's array waits for the work on it, so most callers block anyway. One that
+    keeps the tensor, and returns without waiting, clears `may_block`.
+    """
+    if isinstance(array, HasHandle):
+        handle = array._handle
+    else:
+        handle = _dlpack.import_array(array, is_written=is_written, may_block=may_block)
+    if is_written:
+        _core.note_write(handle)
     return handle
 
 
@@ -53,4 +59,4 @@ def number_or_handle(value: ArrayLike) -> _core.Tensor | Number:
     if isinstance(value, Size):
         return value._handle.to_tensor()
     plain = plain_number(value)
-    return plain if isinstance(plain, Number) else _dlpack.import_array(plain)
+    return plain if isinstance(plain, Number) else _dlpack.import_array(plain, may_block=True)

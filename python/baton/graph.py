@@ -95,7 +95,7 @@ def _handles(arrays: Arrays | None, *, is_written: bool = False) -> dict[str, _c
     handles = {}
     for name, array in (arrays or {}).items():
         try:
-            handles[name] = handle_of(array, is_written=is_written)
+            handles[name] = handle_of(array, is_written=is_written, may_block=False)
         except InvalidType as error:
             raise InvalidType(f"{name!r}: {error}") from None
     return handles

@@ -23,12 +23,12 @@ Argument = KernelArgument | Number
 
 def reads(array: ArrayLike) -> KernelArgument:
     """Declares that a kernel only reads a tensor, so that Baton can order the kernel among other work."""
-    return _core.tensor_argument(handle_of(array), False)
+    return _core.tensor_argument(handle_of(array, may_block=False), False)
 
 
 def writes(array: ArrayLike) -> KernelArgument:
     """A tensor that a kernel writes, and may read too."""
-    return _core.tensor_argument(handle_of(array, is_written=True), True)
+    return _core.tensor_argument(handle_of(array, is_written=True, may_block=False), True)
 
 
 @checked

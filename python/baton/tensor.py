@@ -334,4 +334,4 @@ class _Extremes(Tensor):
 @checked
 def asarray(array: ArrayLike, device: DeviceLike | None = None, dtype: DTypeLike | None = None) -> Tensor:
     """A tensor that shares the array's memory if its device and dtype already fit, and else a copy."""
-    return (array if isinstance(array, Tensor) else Tensor(handle_of(array))).to(device, dtype)
+    return (array if isinstance(array, Tensor) else Tensor(handle_of(array, may_block=False))).to(device, dtype)

@@ -97,11 +97,23 @@ struct ImportedArray {
   void operator()(void* managed) const { release_with_gil(release, managed); }
 };
 
-/// Takes over `managed`. Unless the producer has made the device's own stream wait for its work, `producer` is the
-/// stream that has that work.
+/// The stream on which the array's own library may still have work for it.
+struct Producer {
+  void* stream = nullptr;
+  bool may_block = false;
+
+  /// An event costs more than a small op. So a caller that will wait for its op anyway waits for the producer's stream
+  /// first, which takes no time if that is idle.
+  void order_before(StreamState& own) const {
+    const std::unique_ptr<Queue> queue = own.device().backend().wrap_queue(stream);
+    may_block && !queue->is_capturing() ? queue->synchronize() : own.queue().wait_for(*queue->record(Timing::off));
+  }
+};
+
+/// Takes over `managed`. Without a `producer`, the device's own stream already waits for the work on the array.
 template <class Managed>
 Tensor import_managed(Managed* managed, const Name& seen_as, bool must_share, const std::optional<Callable>& on_write,
-                      std::optional<void*> producer = std::nullopt) {
+                      std::optional<Producer> producer = std::nullopt) {
   const auto release = [](void* done) {
     auto* const array = static_cast<Managed*>(done);
     if (array->deleter != nullptr) array->deleter(array);
@@ -130,7 +142,7 @@ Tensor import_managed(Managed* managed, const Name& seen_as, bool must_share, co
       Buffer::wrap(device, static_cast<std::byte*>(given.data) + first, range.last - first, std::move(owner));
   const Tensor tensor{buffer, dtype, layout.shape, layout.strides, range.last == range.first ? 0 : origin - first};
   StreamState& stream = Internal::state(Internal::state(device).stream());
-  if (producer) stream.queue().wait_for(*stream.device().backend().wrap_queue(*producer)->record(Timing::off));
+  if (producer) producer->order_before(stream);
   // The producer's work is now ordered before the device's own stream, so any other stream must wait for that.
   Submission{stream}.use(buffer, Access::write);
   return is_read_only ? tensor.read_only() : tensor;
@@ -153,7 +165,7 @@ Tensor from_capsule(nb::handle capsule, const Name& seen_as, bool must_share, co
 
 /// Nothing if the API can't export the array, or it lies where Baton can't order the producer's work. `__dlpack__` then
 /// does that, or says what is wrong.
-std::optional<Tensor> from_exchange_api(nb::handle capsule, nb::handle array, bool must_share,
+std::optional<Tensor> from_exchange_api(nb::handle capsule, nb::handle array, bool must_share, bool may_block,
                                         const std::optional<Callable>& on_write) {
   if (PyCapsule_IsValid(capsule.ptr(), DLPackExchangeAPI::name) == 0) return std::nullopt;
   const auto* api = static_cast<const DLPackExchangeAPI*>(PyCapsule_GetPointer(capsule.ptr(), DLPackExchangeAPI::name));
@@ -164,7 +176,7 @@ std::optional<Tensor> from_exchange_api(nb::handle capsule, nb::handle array, bo
     void* stream = nullptr;
     if (given.device_type == on_cpu) return import_managed(managed, {}, must_share, on_write);
     if (given.device_type == on_cuda && api->current_work_stream(on_cuda, given.device_number, &stream) == 0)
-      return import_managed(managed, {}, must_share, on_write, stream);
+      return import_managed(managed, {}, must_share, on_write, Producer{stream, may_block});
     if (managed->deleter != nullptr) managed->deleter(managed);
   }
   PyErr_Clear();
@@ -218,7 +230,8 @@ void synchronize_for_consumer(const Tensor& tensor, std::optional<std::uintptr_t
 
 void bind_dlpack(nb::module_& module) {
   module.def("from_capsule", from_capsule, "capsule"_a, "seen_as"_a.none(), "must_share"_a, "on_write"_a.none());
-  module.def("from_exchange_api", from_exchange_api, "api"_a, "array"_a, "must_share"_a, "on_write"_a.none());
+  module.def("from_exchange_api", from_exchange_api, "api"_a, "array"_a, "must_share"_a, "may_block"_a,
+             "on_write"_a.none());
   module.def("device_of_dlpack", device_of_dlpack, ReleasesGil{});
   module.def("note_write", [](const Tensor& tensor) { note_write(tensor.buffer()); });
   module.def("to_capsule",

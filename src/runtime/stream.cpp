@@ -11,6 +11,8 @@ void StreamState::synchronize() {
 
 void StreamState::wait_for(Ticket ticket) {
   if (is_known_done(ticket)) return;
+  // This is cheaper than an event, but a wrapped stream could be retired and destroyed during the wait.
+  if (this == &Internal::state(device_.stream()) && can_fence()) return synchronize();
   const Ticket before = issued_;
   fence()->wait();
   note_done(before);
