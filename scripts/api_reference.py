@@ -31,6 +31,8 @@ def prose(subject: object) -> list[str]:
     text = inspect.cleandoc(subject.__doc__ or "")
     # The bindings and dataclasses put a signature in place of a missing docstring, or in front of one.
     text = re.sub(r"\A(\w*\(.*\n?)+", "", text).strip()
+    if first := re.match(r"Overloaded function\.\s+1\. .*\s+(.*)", text):  # The later overloads only refuse.
+        text = first[1]
     return [re.sub(r"(?<=\n)(\w+(?:, \w+)*): ", r"- `\1`: ", text)] if text else []
 
 

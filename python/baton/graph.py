@@ -143,6 +143,7 @@ class Graph(Closable[_core.Graph]):
         return _tensors(self._handle.add_graph(part._handle, _handles(inputs)))
 
     def output(self, name: str, tensor: ArrayLike) -> None:
+        """Makes a tensor an output under this name. One that can be written is read when the run ends."""
         self._handle.output(name, handle_of(tensor))
 
     def add_kernel(
@@ -162,6 +163,7 @@ class Graph(Closable[_core.Graph]):
         return self._handle.add_copy(handle_of(source), handle_of(destination, is_written=True), bytes, dependencies)
 
     def add_fill(self, destination: ArrayLike, byte: int, bytes: int, dependencies: Sequence[str] = ()) -> str:
+        """Sets the first `bytes` bytes of a row-major tensor to `byte`."""
         return self._handle.add_fill(handle_of(destination, is_written=True), byte, bytes, dependencies)
 
     def add_barrier(self, dependencies: Sequence[str] = ()) -> str:
@@ -169,6 +171,7 @@ class Graph(Closable[_core.Graph]):
         return self._handle.add_barrier(dependencies)
 
     def add_dependency(self, node: str, dependency: str) -> None:
+        """Has `node` run after `dependency`. A cycle is found by `build`."""
         self._handle.add_dependency(node, dependency)
 
     def id_of(self, tensor: Tensor) -> str:
@@ -176,6 +179,7 @@ class Graph(Closable[_core.Graph]):
         return self._handle.id_of(handle_of(tensor))
 
     def find_node(self, id: str) -> GraphNode | None:
+        """The node with this id, or None."""
         return self._handle.find_node(id)
 
     def remove_node(self, id: str) -> bool:
@@ -183,6 +187,7 @@ class Graph(Closable[_core.Graph]):
         return self._handle.remove_node(id)
 
     def clear(self) -> None:
+        """Removes every node, input and output."""
         self._handle.clear()
 
     def analyze(self) -> GraphAnalysis:
@@ -265,53 +270,66 @@ class Graph(Closable[_core.Graph]):
         return self._handle.profile(_handles(inputs), _state_handle(state))
 
     def statistics(self) -> GraphStatistics:
+        """Counts and times of its runs, compilations and binds. It does not wait."""
         return self._handle.statistics()
 
     def execution_order(self) -> list[str]:
+        """The ids of its nodes, in an order that keeps all dependencies. It must be built."""
         return self._handle.execution_order()
 
     @property
     def name(self) -> str:
+        """The name that it was given, or that of a model's file."""
         return self._handle.name()
 
     @property
     def id(self) -> int:
+        """A number that no other graph of this process has."""
         return self._handle.id()
 
     @property
     def created_at(self) -> datetime:
+        """When it was made."""
         return self._handle.created_at()
 
     @property
     def device(self) -> Device:
+        """Where it runs."""
         return self._handle.device()
 
     @property
     def inputs(self) -> list[Port]:
+        """The name, dtype and shape of each input."""
         return self._handle.inputs()
 
     @property
     def outputs(self) -> list[Port]:
+        """The name, dtype and shape of each output."""
         return self._handle.outputs()
 
     @property
     def nodes(self) -> list[GraphNode]:
+        """Its nodes, in the order in which they were added."""
         return self._handle.nodes()
 
     @property
     def node_count(self) -> int:
+        """The count of its nodes."""
         return self._handle.node_count()
 
     @property
     def is_empty(self) -> bool:
+        """Whether it has no node."""
         return self.node_count == 0
 
     @property
     def is_built(self) -> bool:
+        """Whether `build` was called after the last edit."""
         return self._handle.is_built()
 
     @property
     def is_optimized(self) -> bool:
+        """Whether it is built, and some pass has run on it."""
         return self._handle.is_optimized()
 
     @property

@@ -34,14 +34,17 @@ class MemoryAdvisor(Closable[_core.MemoryAdvisor]):
 
     @property
     def device_info(self) -> DeviceInfo:
+        """What it knows of the device's memory."""
         return self._handle.device_info()
 
     @property
     def is_apple_silicon(self) -> bool:
+        """Whether the device is part of an Apple Silicon chip."""
         return self._handle.is_apple_silicon()
 
     @property
     def is_unified_memory(self) -> bool:
+        """Whether the host and the device share their memory."""
         return self._handle.is_unified_memory()
 
     def best_mode(self, pattern: str | None = None, **options: bool) -> str:
@@ -65,4 +68,5 @@ class MemoryAdvisor(Closable[_core.MemoryAdvisor]):
         self._handle.track_zero_copy(bytes)
 
     def statistics(self) -> MemoryStatistics:
+        """How much was used in place, and how much was copied."""
         return self._handle.statistics()

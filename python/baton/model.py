@@ -68,6 +68,7 @@ class Model(Graph):
         return {key.decode(errors="surrogateescape"): text.decode(errors="surrogateescape") for key, text in entries}
 
     def close(self) -> None:
+        """Frees the weights and the private copy of the model, once the calls in flight are done."""
         super().close()
         self._files = []
 

@@ -65,4 +65,5 @@ class Orchestrator(Routed[_core.Orchestrator]):
         return self._handle.metrics()
 
     def reset_metrics(self) -> None:
+        """Starts every count again from zero."""
         self._handle.reset_metrics()

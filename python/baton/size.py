@@ -43,10 +43,12 @@ class Size:
 
     @staticmethod
     def handle_of(size: SupportsIndex) -> _core.Size:
+        """For Baton's own modules: a Size or a number as the extension takes it."""
         return size._handle if isinstance(size, Size) else _core.Size(operator.index(size))
 
     @staticmethod
     def handles_of(shape: Ints) -> list[_core.Size]:
+        """The same for each size of a shape."""
         return [Size.handle_of(size) for size in (shape if isinstance(shape, Iterable) else [shape])]
 
     __add__, __radd__ = _operator("add"), _operator("add", is_reflected=True)

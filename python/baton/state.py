@@ -35,6 +35,7 @@ class State:
         return iter(self._handle.names())
 
     def keys(self) -> list[str]:
+        """The inputs that have a value."""
         return list(self)
 
     @property

@@ -38,6 +38,7 @@ class Task:
         self._handle = handle
 
     def is_done(self) -> bool:
+        """Whether it has finished, failed or been cancelled. It does not wait."""
         return self._handle.wait_for(0)
 
     def wait(self, timeout: float | None = None) -> TaskResult:
