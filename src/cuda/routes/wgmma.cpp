@@ -23,6 +23,8 @@ constexpr int64_t wide_columns = 1024;
 
 // An epilogue that is longer than this for a tile becomes a loop.
 constexpr double max_unrolled_instructions = 1500;
+// A loop leaves a tile of bytes too few registers: behind GELU it takes 6% longer on an H200.
+constexpr double max_unrolled_for_bytes = 4500;
 
 /// `operand` as [columns, rows, inner batch, outer batch], if TMA can address it so. Its rows are the `row_axes` axes
 /// before the last. Axes along which it is broadcast get extent 1.
@@ -157,8 +159,8 @@ void write_epilogue(KernelWriter& kernel, const ProblemTraits& traits, const Var
   kernel.setting("drains_at_once", drains_at_once(traits));
   kernel.setting("stage_sets", stage_sets(traits, variant));
   kernel.setting("box_columns", variant.box_columns);
-  kernel.setting("unrolls_boxes",
-                 traits.epilogue_instructions * variant.accumulators_per_thread() <= max_unrolled_instructions);
+  kernel.setting("unrolls_boxes", traits.epilogue_instructions * variant.accumulators_per_thread() <=
+                                      (drains_at_once(traits) ? max_unrolled_for_bytes : max_unrolled_instructions));
   if (has_tma_store) write_map("output_map", output, spec.places.back());
 
   IndexSpace space = output_space(spec.problem, 2);
