@@ -7,10 +7,17 @@
 
 #include "cpu/kernels/accumulators.hpp"
 
+#if HWY_ARCH_X86
+
+namespace baton::cpu::BATON_ISA {
+template <class Product, int height, int width, class Edge>
+class MatrixTile;
+}  // namespace baton::cpu::BATON_ISA
+
+#else
+
 HWY_BEFORE_NAMESPACE();
 namespace baton::cpu::BATON_ISA {
-
-#if !HWY_ARCH_X86
 
 /// A microtile's sums as 2x2 squares. `Product::add_square(sums, a, b)` is the instruction.
 template <class Product, int height, int width, class Edge>
@@ -81,12 +88,7 @@ class MatrixTile {
   Vector<T> squares_[row_pairs][2 * width];
 };
 
-#else
-
-template <class Product, int height, int width, class Edge>
-class MatrixTile;
-
-#endif
-
 }  // namespace baton::cpu::BATON_ISA
 HWY_AFTER_NAMESPACE();
+
+#endif
