@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from decoding import SHORT_PROMPT, step_inputs
+from decoding import LONG_PROMPT, SHORT_PROMPT, step_inputs
 
 PROMPT = np.random.default_rng(0).integers(100, 4000, (1, SHORT_PROMPT))
+PROMPT_WARM_SECONDS = 4  # Its own kernels are compiled in the background.
 
 
 def llama(device: str) -> Any:
@@ -69,10 +70,23 @@ def time_baton(path: Path, steps: int, rounds: int) -> None:
         state.truncate(SHORT_PROMPT + steps // 2)
         return step(token, SHORT_PROMPT + steps // 2)
 
+    def long_prompt() -> float:
+        state.reset()
+        start = time.perf_counter()
+        graph.run(step_inputs(np.resize(PROMPT, (1, LONG_PROMPT)), 0), state=state)
+        return (time.perf_counter() - start) * 1e3
+
     print(f"Baton, the first {steps} steps: {growing():.0f} us a token", flush=True)
     times = [(growing(), microseconds_per_step(repeated, steps)) for _ in range(rounds)]
     grown, same = (statistics.median(column) for column in zip(*times, strict=True))
     print(f"Baton, later rounds: {grown:.0f} us a token; the middle step repeated: {same:.0f} us", flush=True)
+    end = time.perf_counter() + PROMPT_WARM_SECONDS
+    while time.perf_counter() < end:
+        long_prompt()
+    print(
+        f"Baton, a prompt of {LONG_PROMPT}: {statistics.median(long_prompt() for _ in range(rounds)):.2f} ms",
+        flush=True,
+    )
 
 
 def time_torch(mode: str, steps: int, rounds: int) -> None:

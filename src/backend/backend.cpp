@@ -22,7 +22,7 @@ double floor_seconds(const Problem& problem, const Performance& performance) {
   if (cost.product_operations == 0) return moving;
 
   const auto operand_type = [](const Problem& product) { return sources_of(product).front()->dtype(); };
-  const DType dtype = problem.as<Chain>() != nullptr ? operand_type(product_of(problem)) : operand_type(problem);
+  const DType dtype = problem.as<Chain>() != nullptr ? operand_type(core_of(problem)) : operand_type(problem);
   double rate = performance.product_rate(dtype);
   if (dtype == DType::f32 && problem.precision != Precision::f32) rate = std::max(rate, performance.tf32_rate);
   return std::max(moving, cost.product_operations / rate);

@@ -57,8 +57,8 @@ Case with_epilogue(Case base, std::string_view function, bool residual);
 /// quantised tensor and quantised again, as in a residual block. The last zero point is `zero_point`.
 Case requantised(Case base, DType dtype, bool adds, int zero_point = 3);
 
-/// The Chain of two cases, where the follower's first input is the product's output.
-Case followed_by(const Case& product, const Case& follower, bool keeps_link = false);
+/// The Chain of two cases, where the follower's first input is the leader's output.
+Case followed_by(const Case& leader, const Case& follower, bool keeps_link = false);
 
 /// The case with its output written over its last input.
 Case in_place(Case base);

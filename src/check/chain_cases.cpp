@@ -34,15 +34,26 @@ Case pooled(DType dtype, const Dims& image, const Dims& filter, const lower::Con
                      with_epilogue(of("pool", pool, {channels_last(dtype, shape)}), "abs", false));
 }
 
+/// Two groups of three heads. The queries are computed in halves of `size / 2`, in the order [length, heads].
+Case with_computed_queries(DType dtype, int64_t length, int64_t keys, int64_t size) {
+  const Dims halves{length, 6, 2, size / 2};
+  const Case rotation = of("queries", lower::Elementwise{&function_named("multiply")},
+                           {dense(dtype, halves), strided(dtype, halves, {size / 2, 0, 0, 1})});
+  const Operand queries = strided(dtype, {2, 3, length, size}, {3 * size, size, 6 * size, 1});
+  const Operand cache = dense(dtype, {2, 1, keys, size});
+  return followed_by(rotation,
+                     of("attention", lower::DotProductAttention{.has_scale = true}, {queries, cache, cache}, {0.25}));
+}
+
 }  // namespace
 
-Case followed_by(const Case& product, const Case& follower, bool keeps_link) {
-  const auto first_scalar = static_cast<int>(product.scalars.size());
-  Case both{.problem = chained(product.problem, follower.problem, 0, first_scalar, keeps_link).value(),
-            .scalars = product.scalars};
+Case followed_by(const Case& leader, const Case& follower, bool keeps_link) {
+  const auto first_scalar = static_cast<int>(leader.scalars.size());
+  Case both{.problem = chained(leader.problem, follower.problem, 0, first_scalar, keeps_link).value(),
+            .scalars = leader.scalars};
   both.scalars.insert(both.scalars.end(), follower.scalars.begin(), follower.scalars.end());
   compact_inputs(both.problem);
-  both.name = formatted("{}, then {}{}", product.name, follower.name, keeps_link ? ", and the link" : "");
+  both.name = formatted("{}, then {}{}", leader.name, follower.name, keeps_link ? ", and the link" : "");
   return both;
 }
 
@@ -52,6 +63,8 @@ void add_chain_cases(std::vector<Case>& all) {
   all.push_back(normed(dense_layer(bf16, 9, 101, 136), false, true));
   all.push_back(with_nans(reduced(dense_layer(f16, 33, 24, 128), "softmax", lower::Softmax{last}), 701));
   all.push_back(reduced(dense_layer(f16, 21, 200, 192), "max", lower::ReduceAxes{lower::Statistic::max, last}));
+  all.push_back(with_computed_queries(f16, 1, 300, 64));
+  all.push_back(with_computed_queries(bf16, 19, 40, 24));
   all.push_back(pooled(f16, {2, 3, 45, 70}, {24, 3, 7, 7}, {.stride = 2, .padding = 3}, {3, 2, 1}));
   all.push_back(with_nans(
       pooled(bf16, {1, 1, 21, 35}, {5, 1, 3, 3}, {}, {.size = {2, 3}, .stride = {2, 3}, .ceil_mode = true}), 307));

@@ -74,6 +74,11 @@ void add_scatters(std::vector<Case>& all) {
   add_elements(boolean, replace, {3, 2, 5});
   add_elements(i64, multiply, {3, 9, 1});
   add_elements(f32, replace, {3, 0, 5});
+
+  Case cache = of("rows in place", lower::ScatterSlices{},
+                  {dense(f16, {7, 2, 12}), strided(f16, {4, 2, 12}, {12, 50, 1}), dense(i64, {4})});
+  cache.problem.outputs.front().overwrites = 0;
+  all.push_back(with_cycle(cache, indices, {3, 9, 0, 6}));
 }
 
 }  // namespace

@@ -47,6 +47,19 @@ struct BlockCase {
   }
 };
 
+Case after_norm(const BlockCase& sizes, bool centres, bool keeps_link) {
+  const Operand rows = dense(sizes.dtype, {sizes.mnk[0], sizes.mnk[2]});
+  const lower::Normalize norm{.centres = centres, .has_weight = true};
+  const Case product = with_epilogue(sizes.product(), "relu", true);
+  Case chain =
+      followed_by(of("norm", norm, {rows, constant(dense(sizes.dtype, {sizes.mnk[2]}))}, {1e-5}), product, keeps_link);
+  // The norm's two inputs come first, in place of `a`.
+  chain.data = [data = product.data](int input, int64_t position) {
+    return input < 2 ? std::nullopt : data(input - 1, position);
+  };
+  return chain;
+}
+
 void add_block_cases(std::vector<Case>& all) {
   using enum DType;
   for (const bool may_quantise : {false, true}) {
@@ -59,6 +72,10 @@ void add_block_cases(std::vector<Case>& all) {
   all.push_back(BlockCase{f16, {1, 72, 2048}, 4, 32}.product());
   all.push_back(with_epilogue(BlockCase{f16, {70, 48, 256}, 4, 64, u8}.product(), "relu", true));
   all.push_back(BlockCase{bf16, {20, 32, 96}, 8, 32}.product());
+  all.push_back(BlockCase{bf16, {3, 20, 5000}, 4, 512, u8}.product());
+  all.push_back(BlockCase{f16, {135, 140, 1064}, 4, 32}.product());
+  all.push_back(after_norm(BlockCase{f16, {1, 40, 4400}, 4, 32}, false, false));
+  all.push_back(after_norm(BlockCase{bf16, {5, 50, 328}, 4, 128, u8}, true, true));
 
   const BlockCase table{f32, {0, 37, 50}, 4, 16, u8};
   Case gather = of("4-bit embedding", lower::BlockQuantisedGather{table.format()}, table.after(dense(i64, {2, 45})));

@@ -12,42 +12,65 @@ Kind as_kind(const Variant& part) {
   return std::visit([](const auto& core) { return Kind{core}; }, part);
 }
 
+/// The chain of these kinds, if the problems have them.
+template <class Leader, class Follower, class Int>
+std::optional<BasicChain<Int>> pair_of(const BasicProblem<Int>& leader, const BasicProblem<Int>& follower) {
+  if (leader.template as<Leader>() == nullptr || follower.template as<Follower>() == nullptr) return std::nullopt;
+  return BasicChain<Int>{*leader.template as<Leader>(), leader.outputs.front(), *follower.template as<Follower>()};
+}
+
 template <class Int>
-std::optional<BasicChain<Int>> chain_of(const BasicProblem<Int>& product, const BasicProblem<Int>& follower,
-                                        bool keeps_link) {
-  const BasicOutput<Int>& link = product.outputs.front();
-  const auto* reduce = follower.template as<Reduce>();
-  if (product.template as<BasicMatmul<Int>>() != nullptr && reduce != nullptr && reduce->axes == 1)
-    return BasicChain<Int>{*product.template as<BasicMatmul<Int>>(), link, *reduce, keeps_link};
-  if (product.template as<BasicConv<Int>>() != nullptr && follower.template as<BasicPool<Int>>() != nullptr &&
-      !keeps_link)
-    return BasicChain<Int>{*product.template as<BasicConv<Int>>(), link, *follower.template as<BasicPool<Int>>()};
-  return std::nullopt;
+bool reduces_rows(const BasicProblem<Int>& problem) {
+  return problem.template as<Reduce>() != nullptr && problem.template as<Reduce>()->axes == 1;
+}
+
+template <class Int>
+std::optional<BasicChain<Int>> chain_of(const BasicProblem<Int>& leader, const BasicProblem<Int>& follower,
+                                        bool sees_link_as_stored, bool keeps_link) {
+  if (leader.template as<Map>() != nullptr)
+    return keeps_link ? std::nullopt : pair_of<Map, BasicAttention<Int>>(leader, follower);
+  if (!sees_link_as_stored) return std::nullopt;
+  if (reduces_rows(follower)) return pair_of<BasicMatmul<Int>, Reduce>(leader, follower);
+  if (reduces_rows(leader) && known_equal(leader.outputs.front().operand.shape, leader.shape))
+    return pair_of<Reduce, BasicMatmul<Int>>(leader, follower);
+  return keeps_link ? std::nullopt : pair_of<BasicConv<Int>, BasicPool<Int>>(leader, follower);
+}
+
+/// Whether the input is the core's first source, and no other Expr uses it.
+template <class Int>
+bool is_only_first_source(const BasicProblem<Int>& problem, int input) {
+  const std::vector<Expr> values = all_values(problem);
+  return plain_input(*sources_of(problem).front()) == input &&
+         std::ranges::count(inputs_used_by(std::span{values}.subspan(1)), input) == 0;
 }
 
 }  // namespace
 
 template <class Int>
-std::optional<BasicProblem<Int>> chained(const BasicProblem<Int>& product, const BasicProblem<Int>& follower, int link,
+std::optional<BasicProblem<Int>> chained(const BasicProblem<Int>& leader, const BasicProblem<Int>& follower, int link,
                                          int first_scalar, bool keeps_link) {
-  const BasicProblem<Int> first = simplify(product);
-  BasicProblem<Int> second = simplify(follower);
+  const BasicProblem<Int> first = simplify(leader);
+  const BasicProblem<Int> alone = simplify(follower);
   const auto& [value, stored, overwrites] = first.outputs.front();
-  const BasicOperand<Int>& seen = second.inputs[link];
-  if (first.outputs.size() != 1 || overwrites >= 0 || !is_row_major(stored) || !same_elements(stored, seen) ||
-      stored.dtype != seen.dtype || is_loaded(second, link)) {
+  const BasicOperand<Int>& seen = alone.inputs[link];
+  if (first.outputs.size() != 1 || overwrites >= 0 || !is_row_major(stored) || stored.dtype != seen.dtype ||
+      is_loaded(alone, link)) {
     return std::nullopt;
   }
 
   const Expr linked = Expr::result(BasicChain<Int>::link_slot, stored.dtype);
+  BasicProblem<Int> second = alone;
   rewrite_values(second, [&](const Expr& node) -> std::optional<Expr> {
     if (node.op() == Op::scalar) return with_slot(node, first_scalar + node.slot());
     if (!uses_input(node.op())) return std::nullopt;
     return node.slot() == link ? linked : with_slot(node, static_cast<int>(first.inputs.size()) + node.slot());
   });
-  const std::optional<BasicChain<Int>> chain = chain_of(first, second, keeps_link);
-  if (!chain) return std::nullopt;
-  BasicProblem<Int> whole{*chain, second.shape, first.inputs, second.outputs, first.precision};
+  std::optional<BasicChain<Int>> chain = chain_of(first, second, same_elements(stored, seen), keeps_link);
+  if (!chain || (chain->has_prologue() && !is_only_first_source(alone, link))) return std::nullopt;
+  chain->seen = seen;
+  chain->keeps_link = keeps_link;
+  const BasicProblem<Int>& core = chain->has_prologue() ? second : first;
+  BasicProblem<Int> whole{*chain, second.shape, first.inputs, second.outputs, core.precision, core.may_quantise_a};
   whole.inputs.insert(whole.inputs.end(), second.inputs.begin(), second.inputs.end());
   if (keeps_link) whole.outputs.push_back({linked, stored});
   return whole;
@@ -56,19 +79,36 @@ std::optional<BasicProblem<Int>> chained(const BasicProblem<Int>& product, const
 template std::optional<Problem> chained(const Problem&, const Problem&, int, int, bool);
 template std::optional<SymProblem> chained(const SymProblem&, const SymProblem&, int, int, bool);
 
-Problem product_of(const Problem& chain) {
-  const auto& [product, link, follower, keeps_link] = std::get<Chain>(chain.kind);
-  return {as_kind(product), link.operand.shape, chain.inputs, {link}, chain.precision};
+Problem leader_of(const Problem& chain) {
+  const auto& parts = std::get<Chain>(chain.kind);
+  Problem alone{as_kind(parts.leader), parts.link.operand.shape, chain.inputs, {parts.link}};
+  if (parts.keeps_link) alone.outputs.front().operand = chain.outputs.back().operand;
+  if (parts.has_prologue()) return alone;
+  alone.precision = chain.precision;
+  alone.may_quantise_a = chain.may_quantise_a;
+  return alone;
 }
 
 Problem follower_of(const Problem& chain) {
-  const auto& [product, link, follower, keeps_link] = std::get<Chain>(chain.kind);
-  Problem alone{as_kind(follower), chain.shape, chain.inputs, chain.outputs};
-  const Expr read = add_input(alone, link.operand);
+  const auto& parts = std::get<Chain>(chain.kind);
+  Problem alone{as_kind(parts.follower), chain.shape, chain.inputs, chain.outputs};
+  const Operand& stored = parts.keeps_link ? chain.outputs.back().operand : parts.link.operand;
+  const Expr read = add_input(alone, viewed(stored, parts.seen));
   rewrite_values(alone, [&](const Expr& node) {
     return node.op() == Op::result && node.slot() == Chain::link_slot ? std::optional{read} : std::nullopt;
   });
+  if (!parts.has_prologue()) return alone;
+  if (parts.keeps_link) alone.outputs.pop_back();
+  // A family finds the heads that share their keys, and so on, by strides of 0.
+  Operand& link = alone.inputs.back();
+  for (int axis = 0; axis < link.rank(); ++axis) link.strides[axis] *= link.shape[axis] == 1 ? 0 : 1;
+  alone.precision = chain.precision;
+  alone.may_quantise_a = chain.may_quantise_a;
   return alone;
+}
+
+Problem core_of(const Problem& chain) {
+  return std::get<Chain>(chain.kind).has_prologue() ? follower_of(chain) : leader_of(chain);
 }
 
 }  // namespace baton

@@ -5,17 +5,20 @@
 
 namespace baton {
 
-/// Fuses `product` with its consumer `follower`, whose input `link` must be exactly the product's output. The pair must
-/// be a Matmul and a Reduce of its rows, or a Conv and a Pool: otherwise the result is nothing. The chain's inputs are
-/// the product's and then the follower's, where the link's slot stays but is unused. The follower's scalars start at
-/// `first_scalar`. With `keeps_link`, the product's output is stored too.
+/// Fuses `leader` with its consumer `follower`, whose input `link` must start at the leader's output. The result is
+/// nothing unless the pair is one that a Chain can hold. The chain's inputs are the leader's and then the follower's,
+/// where the link's slot stays but is unused. The follower's scalars start at `first_scalar`. With `keeps_link`, the
+/// leader's output is stored too.
 template <class Int>
-std::optional<BasicProblem<Int>> chained(const BasicProblem<Int>& product, const BasicProblem<Int>& follower, int link,
+std::optional<BasicProblem<Int>> chained(const BasicProblem<Int>& leader, const BasicProblem<Int>& follower, int link,
                                          int first_scalar, bool keeps_link);
 
 /// The two halves of a Chain. Both keep all the chain's inputs, in the same slots. The follower reads the link as one
-/// extra, last input.
-Problem product_of(const Problem& chain);
+/// extra, last input. A link that is kept is an output of the follower too, unless the leader is a prologue.
+Problem leader_of(const Problem& chain);
 Problem follower_of(const Problem& chain);
+
+/// The half that multiplies: the follower after a prologue, and otherwise the leader.
+Problem core_of(const Problem& chain);
 
 }  // namespace baton

@@ -55,10 +55,11 @@ ProductSize product_size(const Problem& problem) {
 
 Cost cost_of(const Problem& problem) {
   if (const auto* chain = problem.as<Chain>()) {
-    Cost cost = cost_of(product_of(problem));
+    Cost cost = cost_of(leader_of(problem));
     const Cost later = cost_of(follower_of(problem));
     cost.bytes += later.bytes - (2 * bytes_of(chain->link.operand));
     cost.scalar_operations += later.scalar_operations;
+    cost.product_operations += later.product_operations;
     return cost;
   }
   Cost cost{.bytes = bytes_read(problem)};

@@ -42,8 +42,8 @@ std::string core_key(const Problem& problem) {
   } else if (const auto* recurrence = problem.as<Recurrence>()) {
     key += formatted(" forward {}", recurrence->forward_directions);
   } else if (const auto* chain = problem.as<Chain>()) {
-    key += formatted("{} link {} {}", core_key(product_of(problem)), key_of(chain->link.operand),
-                     core_key(follower_of(problem)));
+    key += formatted("{} link {} seen {} {}", core_key(leader_of(problem)), key_of(chain->link.operand),
+                     chain->seen.strides, core_key(follower_of(problem)));
   }
   return key;
 }
@@ -75,8 +75,11 @@ std::string key_of(const Problem& problem) {
 }
 
 std::string summary_of(const Problem& problem) {
-  if (problem.as<Chain>() != nullptr)
-    return formatted("{}, then {}", summary_of(product_of(problem)), kind_name(follower_of(problem)));
+  if (const auto* chain = problem.as<Chain>()) {
+    if (chain->has_prologue())
+      return formatted("{}, then {}", kind_name(leader_of(problem)), summary_of(follower_of(problem)));
+    return formatted("{}, then {}", summary_of(leader_of(problem)), kind_name(follower_of(problem)));
+  }
   const auto sources = sources_of(problem);
   const DType dtype = sources.empty() ? problem.outputs.front().operand.dtype : sources.front()->dtype();
   const std::string head = formatted("{} {} ", kind_name(problem), dtype);

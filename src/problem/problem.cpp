@@ -45,7 +45,7 @@ std::vector<Value*> values_in(Variant& kind) {
       for (auto& reduction : core.reductions) values.push_back(&reduction.value);
     }
     if constexpr (is<Core, BasicChain<Int>>) {
-      values = values_in<Int, Value>(core.product);
+      values = values_in<Int, Value>(core.leader);
       values.push_back(&core.link.value);
       std::ranges::copy(values_in<Int, Value>(core.follower), std::back_inserter(values));
     }
@@ -74,8 +74,10 @@ bool has_plain_output(const BasicProblem<Int>& problem) {
 template <class Int>
 DType result_type(const BasicProblem<Int>& problem) {
   if (const auto* reduce = problem.template as<Reduce>()) return reduce->reductions.front().dtype();
-  if (const auto* chain = problem.template as<BasicChain<Int>>())
-    return compute_type(sources_in<Int, const BasicSource<Int>>(chain->product).front()->dtype());
+  if (const auto* chain = problem.template as<BasicChain<Int>>()) {
+    if (chain->has_prologue()) return compute_type(chain->link.operand.dtype);
+    return compute_type(sources_in<Int, const BasicSource<Int>>(chain->leader).front()->dtype());
+  }
   if (problem.template as<BasicSort<Int>>() != nullptr) return DType::i64;
   return compute_type(sources_of(problem).front()->dtype());
 }

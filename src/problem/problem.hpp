@@ -176,6 +176,9 @@ enum class ScatterReduction : std::uint8_t { replace, add, multiply, max, min };
 /// wins and sums have one order. Taken in row-major order, `data` and `updates` are matrices of `slice_length` columns
 /// and one compute type. For each row of `updates`, `rows` holds as i64 the row of `data` that it goes to. One that is
 /// out of range is ignored. Every source has at least one axis.
+///
+/// A Scatter is *in place* if its plain output overwrites the plain, row-major input that `data` reads. Its updates
+/// then replace rows, and no two go to the same one. A route need touch no other row.
 template <class Int>
 struct BasicScatter {
   BasicSource<Int> data;
@@ -206,22 +209,31 @@ struct BasicOutput {
   BasicOperand<Int> operand;
 
   /// The input whose very elements this output replaces, or -1. That input is only `read` by the outputs' Exprs, and
-  /// only a Map, Matmul or Conv has one. In no other way does an output overlap an input, another output or itself.
+  /// only a Map, Matmul or Conv has one. Or else it is a Scatter's `data`: see there. In no other way does an output
+  /// overlap an input, another output or itself.
   int overwrites = -1;
 };
 
-/// A product fused with the Reduce or Pool that consumes its result, such as a matmul and a layer norm. The
-/// intermediate tensor is called the link. A back end may use one kernel or several. The problem's shape and outputs
-/// are the follower's. Only a graph pass makes a Chain, and chain.hpp splits one again.
+/// Two problems fused, of which the follower consumes the leader's result. That intermediate tensor is called the link.
+/// A back end may use one kernel or several. The problem's shape and outputs are the follower's. Only a graph pass
+/// makes a Chain, and chain.hpp splits one again. The pairs are:
+///
+/// - a Matmul and a Reduce of its rows, such as a layer norm;
+/// - a Conv and a Pool;
+/// - a Reduce of rows, such as a norm, as the prologue that gives a Matmul its `a`;
+/// - a Map, such as a rotary embedding, as the prologue that gives an Attention its queries.
 template <class Int>
 struct BasicChain {
   /// The follower's Exprs read the link, rounded as if it had been stored, as the result with this number.
   static constexpr int link_slot = -1;
 
-  std::variant<BasicMatmul<Int>, BasicConv<Int>> product;
-  BasicOutput<Int> link;  ///< The product's one output, row-major. It need not be written to memory.
-  std::variant<Reduce, BasicPool<Int>> follower;
+  std::variant<BasicMatmul<Int>, BasicConv<Int>, Reduce, Map> leader;
+  BasicOutput<Int> link;  ///< The leader's one output, row-major. It need not be written to memory.
+  std::variant<Reduce, BasicPool<Int>, BasicMatmul<Int>, BasicAttention<Int>> follower;
+  BasicLayout<Int> seen;    ///< The follower's view of the link. Only an Attention's differs from the leader's.
   bool keeps_link = false;  ///< The link is also stored, as the last output. Only with a Reduce.
+
+  bool has_prologue() const { return std::holds_alternative<Reduce>(leader) || std::holds_alternative<Map>(leader); }
 };
 
 template <class Int>
@@ -302,7 +314,7 @@ BasicOperand<Int> with_axes(const BasicOperand<Int>& operand, const Dims& axes) 
 template <class Int>
 bool has_plain_output(const BasicProblem<Int>& problem);
 
-/// The dtype of the core's result 0, which for a Chain is its product's. Not for a Map.
+/// The dtype of the core's result 0, which for a Chain is that of the half that multiplies. Not for a Map.
 template <class Int>
 DType result_type(const BasicProblem<Int>& problem);
 

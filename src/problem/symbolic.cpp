@@ -58,8 +58,11 @@ struct SizeSubstitution {
     return numbers;
   }
   Chain operator()(const SymChain& chain) const {
-    const auto& [product, link, follower, keeps_link] = chain;
-    return {either<decltype(Chain::product)>(product), (*this)(link), either<decltype(Chain::follower)>(follower),
+    const auto& [leader, link, follower, seen, keeps_link] = chain;
+    return {either<decltype(Chain::leader)>(leader),
+            (*this)(link),
+            either<decltype(Chain::follower)>(follower),
+            {evaluate(seen.shape, size_of), evaluate(seen.strides, size_of)},
             keeps_link};
   }
 

@@ -84,10 +84,10 @@ Offers named_offer(const Backend& backend, const Problem& problem, RouteQuery qu
   const RouteQuery inner{name.substr(0, name.rfind('+')), query.is_general_only};
   const std::string_view suffix = name.substr(inner.name.size());
   Offers offers;
-  if (name.starts_with(pieces)) {
-    offer_attention_in_pieces(backend, problem, name.substr(pieces.size()), offers);
-  } else if (suffix == "+apart") {
+  if (suffix == "+apart" && problem.as<Chain>() != nullptr) {
     offer_chain_apart(backend, problem, inner, offers);
+  } else if (name.starts_with(pieces)) {
+    offer_attention_in_pieces(backend, problem, name.substr(pieces.size()), offers);
   } else if (suffix == "+separable" && problem.as<Pool>() != nullptr) {
     offer_separable_pool(backend, problem, inner, offers);
   } else if (suffix == "+patches") {
@@ -105,7 +105,7 @@ Offers named_offer(const Backend& backend, const Problem& problem, RouteQuery qu
 }
 
 bool has_shared_patch_filter(const Problem& problem) {
-  if (problem.as<Chain>() != nullptr) return has_shared_patch_filter(product_of(problem));
+  if (problem.as<Chain>() != nullptr) return has_shared_patch_filter(leader_of(problem));
   return patches_of(problem) &&
          problem.inputs[inputs_used_by({&problem.as<Conv>()->filter.value, 1}).front()].shared_by_shapes;
 }

@@ -22,7 +22,7 @@ struct RouteQuery {
 ///   family that takes neither the problem nor its staged form gets these.
 /// - "NAME+patches" gathers each window of a Conv into one pixel, and runs a 1x1 Conv. See `patches_of`.
 /// - "NAME+separable" runs a Pool along the lines, and then down the columns.
-/// - "NAME+apart" runs a Chain as its product and then its follower.
+/// - "NAME+apart" runs a Chain as its leader and then its follower.
 /// - "pieces/FIRST;SECOND" runs an Attention as a product, a softmax and a product.
 ///
 /// On a GPU, a few kinds of Conv are rewritten for all routes alike (composite/convolution_forms.hpp).

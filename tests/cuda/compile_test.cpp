@@ -62,7 +62,9 @@ TEST_P(Compiling, EveryFamilyCompilesWithoutWarnings) {
                                  "split_k_reduce", "transpose", "recurrence", "scan", "scatter", "sort"};
   expected.insert({"attention", "attention_combine", "attention_prepass", "mma", "stem"});
   if (version == 90) expected.insert({"attention_wgmma", "wgmma"});
-  expected.insert("block_quantised");
+  expected.insert({"attention_decode", "block_quantised", "scatter_in_place"});
+  if (version >= 80) expected.insert("block_matvec");
+  if (version == 90) expected.insert("block_wgmma");
   std::set<std::string> seen;
   for (const KernelSource& source : sources) seen.insert(source.name);
   EXPECT_EQ(seen, expected);

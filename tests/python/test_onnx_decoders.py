@@ -31,7 +31,9 @@ def check_steps(model, loaded, feeds, past, compared=np.s_[:]):
         assert list(with_state) == ["logits"]
         for logits in (results["logits"], with_state["logits"]):
             assert_allclose(logits.numpy()[compared], expected[compared], atol=2e-4)
-    assert all(state[name].shape == past[name].shape for name in PAST)
+    for name in PAST:
+        assert state[name].shape == past[name].shape
+        assert_allclose(state[name].numpy(), by_hand[name].numpy(), atol=2e-4)
     return state
 
 
@@ -41,6 +43,12 @@ def steps_of(batch, lengths):
 
 def ops_of(explanation):
     return [step.ops for step in explanation.steps]
+
+
+def assert_updates_in_place(explanation, caches):
+    ops = ops_of(explanation)
+    assert ops.count(["append"]) == caches
+    assert not any({"cache_update", "copy", "output"} & set(step) for step in ops)
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -66,6 +74,20 @@ def test_the_rotary_embedding_joins_the_append_and_grouped_keys_are_not_repeated
     )
     assert [step.count("append") for step in ops if "append" in step] == [2] * decoders.LAYERS
     assert not any(set(step) <= {"copy", "concat", "negative"} for step in ops)
+
+
+@pytest.mark.parametrize("form", ["plain", "standard", "grouped"])
+def test_on_cuda_the_attention_rotates_its_queries(form, device):
+    if not str(device).startswith("cuda"):
+        pytest.skip("only CUDA's attention has a prologue")
+    loaded = load(decoder(FORMS[form]), device)
+    state = loaded.state()
+    loaded.run(feed_of(tokens(1, 4), 0), state=state)
+    steps = loaded.explain(feed_of(tokens(1, 1), 4), state=state).steps
+    rotations = [
+        step for step in steps if {"negative", "rotary_embedding"} & set(step.ops) and "append" not in step.ops
+    ]
+    assert [step.route.problem.startswith("map, then attention") for step in rotations] == [True] * decoders.LAYERS
 
 
 def test_a_growing_cache_compiles_twice_and_outgrows_its_capacity(device):
@@ -103,10 +125,12 @@ def test_group_query_attention_rotates_by_the_given_positions():
 @pytest.mark.parametrize("lengths", [[5, 2, 4], [3]])
 def test_group_query_attention_writes_behind_each_padded_row(lengths, device):
     model, batch = decoder(decoders.grouped), len(lengths)
-    feeds = steps_of(batch, [5, 1, 1, 1])
+    feeds = steps_of(batch, [5, 1, 1, 1, 1])
     for step, feed in enumerate(feeds):
         feed["attention_mask"] = np.int64(np.arange(5 + step) < np.c_[lengths] + step)
-    check_steps(model, load(model, device), feeds, empty_caches(batch), np.s_[:, :2])
+    loaded = load(model, device)
+    state = check_steps(model, loaded, feeds[:-1], empty_caches(batch), np.s_[:, :2])
+    assert_updates_in_place(loaded.explain(feeds[-1], state=state), len(PAST))
 
 
 def test_group_query_attention_refuses_a_step_whose_row_has_a_negative_length():
@@ -127,7 +151,9 @@ def test_a_cache_whose_head_size_is_free_starts_empty_along_its_length():
 def test_group_query_attention_keeps_the_size_of_a_preallocated_cache(device):
     model = decoder(decoders.grouped, ["batch", decoders.GROUPS, 12, decoders.SIZE])
     past = {name: np.zeros((1, decoders.GROUPS, 12, decoders.SIZE), f32) for name in PAST}
-    check_steps(model, load(model, device), steps_of(1, [4, 1, 1]), past)
+    loaded = load(model, device)
+    state = check_steps(model, loaded, steps_of(1, [4, 1, 1]), past)
+    assert_updates_in_place(loaded.explain(feed_of(tokens(1, 1), 6), state=state), len(PAST))
 
 
 def test_a_tied_embedding_is_held_once(device):
@@ -142,16 +168,46 @@ def test_a_tied_embedding_is_held_once(device):
     assert plan.constant_bytes == table.nbytes
 
 
-def scatter(starts, **attributes):
-    model = load(decoders.static_cache(**attributes))
+def scatter_feed(starts, factor=1):
+    return {"update": f32([[[1], [2]], [[3], [4]]]) * factor, "starts": np.int64(starts)}
+
+
+def scatter(starts, device="cpu", **attributes):
+    model = load(decoders.static_cache(**attributes), device)
     state = model.state()
-    model.run({"update": f32([[[1], [2]], [[3], [4]]]), "starts": np.int64(starts)}, state=state)
+    model.run(scatter_feed(starts), state=state)
+    assert_updates_in_place(model.explain(scatter_feed(starts), state=state), 1)
+    by_hand = model.run(scatter_feed(starts) | {"past": np.zeros((2, 4, 1), f32)})["present"]
+    assert_array_equal(by_hand.numpy(), state["past"].numpy())
     return state["past"].numpy()[..., 0]
 
 
-def test_tensor_scatter_writes_each_row_at_its_own_index():
-    assert_array_equal(scatter([0, 2]), [[1, 2, 0, 0], [0, 0, 3, 4]])
-    assert_array_equal(scatter([3, 5], mode="circular"), [[2, 0, 0, 1], [0, 3, 4, 0]])
+def test_tensor_scatter_writes_each_row_at_its_own_index(device):
+    assert_array_equal(scatter([0, 2], device), [[1, 2, 0, 0], [0, 0, 3, 4]])
+    assert_array_equal(scatter([3, 5], device, mode="circular"), [[2, 0, 0, 1], [0, 3, 4, 0]])
+
+
+def test_what_a_failed_run_or_a_profile_overwrote_is_put_back(device):
+    model = load(decoders.static_cache(), device)
+    state = model.state()
+    model.run(scatter_feed([0, 2]), state=state)
+    before = state.copy()
+    with pytest.raises(bt.InvalidArgument, match="out of range"):
+        model.run(scatter_feed([1, 3], 10), state=state)
+    model.profile(scatter_feed([1, 1], 10), state=state)
+    assert_array_equal(state["past"].numpy()[..., 0], [[1, 2, 0, 0], [0, 0, 3, 4]])
+    model.run(scatter_feed([1, 1], 10), state=state)
+    assert_array_equal(state["past"].numpy()[..., 0], [[1, 10, 20, 0], [0, 30, 40, 4]])
+    assert_array_equal(before["past"].numpy()[..., 0], [[1, 2, 0, 0], [0, 0, 3, 4]])
+
+
+def test_a_cache_whose_old_value_is_read_too_is_not_overwritten():
+    g = Builder(24)
+    past = g.input("past", [2, 4, 1])
+    present = g.TensorScatter(past, g.input("update", [2, 2, 1]), g.input("starts", [2], np.int64))
+    model = load(with_outputs(g, {"present": (present, [2, 4, 1]), "change": (g.Sub(present, past), [2, 4, 1])}))
+    change = model.run(scatter_feed([0, 2]), state=model.state())["change"]
+    assert_array_equal(change.numpy()[..., 0], [[1, 2, 0, 0], [0, 0, 3, 4]])
 
 
 @pytest.mark.parametrize("start", [3, -1])

@@ -75,6 +75,28 @@ def test_matmul_n_bits_multiplies_by_packed_weights(bits, block, zero_points, ro
     assert problems == [f"matmul f32 {2 * rows}x50x200 by {max(bits, 4)}-bit weights"]
 
 
+@pytest.mark.parametrize("rows", [1, 3, 70])
+def test_a_gated_layer_in_f16_follows_its_norm(rows, device):
+    k, n = 1056, 200
+    steps, gain = scales(n, k // 32).astype(np.float16), normal(k).astype(np.float16)
+
+    def write(g, x, dtype=np.float16):
+        def product(normed, low):
+            weights = codes(low, 256, n, k // 32, 16)
+            return g.contrib("MatMulNBits", normed, weights, steps.astype(dtype), K=k, N=n, bits=4, block_size=32)
+
+        normed = g.SimplifiedLayerNormalization(x, gain.astype(dtype))
+        return g.Mul(g.Sigmoid(product(normed, 0)), product(normed, 1))
+
+    x = normal(rows, k).astype(np.float16)
+    wide = {"x": f32(x)}
+    expected = evaluate(build(lambda g, x: write(g, x, f32), wide).SerializeToString(), wide)[0]
+    model = load(build(write, {"x": x}), device, tuning="off")
+    assert_close(f32(model.run({"x": x})[model.outputs[0].name].numpy()), expected, 3e-3)
+    if str(device).startswith("cuda") and rows == 1 and model.device.capabilities.tensor_cores.generation > 2:
+        assert [step.route.chosen.split("/")[0] for step in model.explain().steps] == ["cuda.block_matvec"] * 2
+
+
 @pytest.mark.parametrize("level", range(5))
 def test_only_accuracy_level_4_quantises_the_activations(level):
     feed = {"a": normal(5, 256)}

@@ -1,4 +1,4 @@
-// When a product and the norm or pool after it become one step, on a device that has a route for any such pair.
+// When two steps, such as a product and the norm after it, become one, on a device that has a route for any such pair.
 #include "core/text.hpp"
 #include "support/tensors.hpp"
 
@@ -53,6 +53,27 @@ TEST_P(Chains, ANormJoinsTheProductBeforeIt) {
 TEST_P(Chains, ASumThatALaterLayerAddsToIsStillStored) {
   const Tensor sum = layer(input({6, 8}));
   EXPECT_THAT(steps({matmul(layer_norm(sum, {8}), constant({8, 8})) + sum, sum}).size(), 2);
+}
+
+TEST_P(Chains, ANormIsThePrologueOfTheFirstProductThatReadsIt) {
+  const Tensor normed = layer_norm(input({2, 3, 8}), {8}, {.weight = constant({8}), .eps = 0.5});
+  const Tensor gate = sigmoid(matmul(normed, constant({8, 5})) * 3);
+  EXPECT_THAT(steps({gate * matmul(normed, constant({8, 5}))}),
+              ElementsAre("layer_norm+matmul+multiply+sigmoid", "matmul+multiply"));
+}
+
+TEST_P(Chains, ANormThatAProductReadsInAnotherWayStaysApart) {
+  const Tensor residual = layer_norm(input({8, 8}), {8});
+  EXPECT_THAT(steps({matmul(constant({4, 8}), layer_norm(input({8, 8}), {8})),
+                     matmul(layer_norm(input({8, 8}), {8}).transpose(0, 1), constant({8, 4})),
+                     matmul(residual, constant({8, 8})) + residual}),
+              testing::Each(testing::Not(testing::HasSubstr("layer_norm+"))));
+}
+
+TEST_P(Chains, OnlyTheMapOfItsQueriesIsThePrologueOfAnAttention) {
+  const Tensor queries = (input({1, 3, 2, 4}) * input({3, 1, 4}) + 2).transpose(1, 2);
+  EXPECT_THAT(steps({attention(queries, tanh(input({1, 2, 5, 4})), input({1, 2, 5, 4}))}),
+              UnorderedElementsAre("tanh", "multiply+add+attention"));
 }
 
 TEST_P(Chains, APoolJoinsTheConvolutionBeforeIt) {

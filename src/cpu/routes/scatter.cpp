@@ -90,10 +90,50 @@ class ScatterLauncher final : public Launcher {
   ThreadBudget threads_;
 };
 
+/// The updates are staged in the data's own dtype, so each is then a copy of bytes.
+class InPlaceScatterLauncher final : public Launcher {
+ public:
+  InPlaceScatterLauncher(const Machine& machine, const Problem& problem, int threads, WorkspaceLayout& workspace)
+      : scatter_(std::get<Scatter>(problem.kind)),
+        row_count_(element_count(problem.shape) / scatter_.slice_length),
+        row_bytes_(scatter_.slice_length * size_of(scatter_.data.dtype())),
+        output_{static_cast<int>(problem.inputs.size())},
+        staged_(workspace.reserve(element_count(scatter_.rows.shape) * row_bytes_)),
+        rows_(machine, problem, scatter_.rows, threads, workspace),
+        updates_(machine, problem.inputs, scatter_.updates, {row_major(scatter_.updates.shape), scatter_.data.dtype()},
+                 threads) {}
+
+  void launch(const Arguments& arguments, Queue& /*queue*/) const override {
+    std::byte* const updates = staged_.address_in(arguments).pointer();
+    std::byte* const data = output_.address_in(arguments).pointer();
+    updates_.run(arguments, updates);
+    const auto* const rows = reinterpret_cast<const int64_t*>(rows_.fetch(arguments));
+    for (int64_t i = 0, count = element_count(scatter_.rows.shape); i < count; ++i) {
+      if (rows[i] >= 0 && rows[i] < row_count_)
+        std::copy_n(updates + (i * row_bytes_), row_bytes_, data + (rows[i] * row_bytes_));
+    }
+  }
+
+ private:
+  Scatter scatter_;
+  int64_t row_count_;
+  int64_t row_bytes_;
+  Location output_;
+  Location staged_;
+  DenseSource rows_;
+  Staging updates_;
+};
+
 }  // namespace
 
 void offer_scatter(const OfferContext& context) {
   const Scatter& scatter = *context.problem->as<Scatter>();
+  if (context.problem->outputs.front().overwrites >= 0) {
+    return context.add(
+        "cpu.scatter", "in_place",
+        [&](int threads) { return 2 * staging_cycles(context.machine, scatter.updates, threads); },
+        prepare_core<InPlaceScatterLauncher>);
+  }
   const auto cycles = [&](int threads) {
     return staging_cycles(context.machine, scatter.data, threads) +
            staging_cycles(context.machine, scatter.rows, threads) +

@@ -43,7 +43,9 @@ inline void finish_rows(const Arguments& args, WeightedValues& weighted_values, 
 /// delay the first loads. A prefetch into the L2 cache can't leave stale data.
 inline void warm_up(const Arguments& args, const QueryTile& tile) {
   const auto prefetch = [](const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); };
+#ifndef BATON_LINK
   prefetch(QuerySource::address(args, {tile.batch, tile.first_row}));
+#endif
   prefetch(KeySource::address(args, {tile.batch}));
   prefetch(ValueSource::address(args, {tile.batch}));
   prefetch(Outputs::output0(args, {tile.output_batch(args), tile.first_row}));

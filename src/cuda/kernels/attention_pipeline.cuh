@@ -12,8 +12,22 @@ class Pipeline : protected OperandPlaces {
  public:
   explicit Pipeline(const OperandPlaces& places) : OperandPlaces(places) {}
 
+#ifdef BATON_LINK
+  /// A prologue computes the queries while the first keys are on their way.
+  void load_queries() {}
+
+  void start(Index key_tile) {
+    copy_keys(key_tile, 0);
+    Queries::for_each_chunk(tile.first_row, args.m, queries(), [&](int, u32 offset, const auto* query, int elements) {
+      using Vector = Pack<config::ElementA, chunk>;
+      shared_at<Vector>(queries_place() + offset) =
+          elements > 0 ? computed_link<config::ElementA, chunk>(args, query) : Vector{};
+    });
+  }
+#else
   void load_queries() { copy<Queries>(queries_place(), tile.first_row, args.m, queries()); }
   void start(Index key_tile) { copy_keys(key_tile, 0); }
+#endif
 
   void acquire(Index key_tile, bool has_next) {
     stage_ ^= 1;

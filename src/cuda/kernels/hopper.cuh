@@ -96,6 +96,15 @@ inline u64 evict_first_policy() {
   return policy;
 }
 
+/// Copies contiguous bytes that are read only once. The addresses and the count are multiples of 16.
+inline void bulk_load_streamed(u32 destination, Mbarrier barrier, const void* source, int bytes) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;"
+      :
+      : "r"(destination), "l"(source), "r"(bytes), "r"(barrier.address), "l"(evict_first_policy())
+      : "memory");
+}
+
 /// With `is_multicast`, the box goes to the same address and mbarrier in each block whose bit is set in `ranks`.
 template <bool is_multicast, bool is_streamed>
 void tma_load(u32 destination, Mbarrier barrier, const TensorMap& map, Box box, u16 ranks = 0) {

@@ -101,6 +101,9 @@ std::optional<std::string> why_not_flash_attention(const Problem& problem);
 /// up to `last`.
 void write_batch_run(KernelWriter& kernel, const Name& name, const Dims& batch_shape, int first, int last);
 
+/// Defines QuerySource, KeySource and ValueSource, which give addresses, and the spec's prologue if it has one.
+void write_head_addresses(KernelWriter& kernel, const Dims& query_runs, const Dims& key_runs);
+
 void write_attention_outputs(KernelWriter& kernel, const IndexSpace& space);
 
 }  // namespace baton::cuda

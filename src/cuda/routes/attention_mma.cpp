@@ -73,7 +73,6 @@ struct Footprint {
 
 Geometry complete(const Variant& variant, const AttentionTiling& tiling, KernelWriter& kernel, IndexSpace outputs) {
   const Problem& problem = kernel.spec().problem;
-  const Attention& attention = *problem.as<Attention>();
   const Footprint footprint{kernel.spec().gpu, variant, problem};
   kernel.flag("BATON_TENSOR_CORES", attends_on_tensor_cores(kernel.spec().gpu, problem));
   kernel.setting("warps_m", variant.warps_m);
@@ -82,15 +81,7 @@ Geometry complete(const Variant& variant, const AttentionTiling& tiling, KernelW
   const int64_t resident = std::min<int64_t>(tiling.slots / kernel.spec().gpu.multiprocessors, 3);
   kernel.setting("least_resident", footprint.is_bf16x3 ? resident : 0);
   kernel.setting("epilogue_bytes", footprint.epilogue_bytes);
-  const auto write_address = [&](const char* name, const Source& source, const Dims& runs) {
-    ExprWriter heads{kernel, name, {source.shape, runs}};
-    heads.address(*plain_input(source));
-    heads.finish();
-  };
-  const Dims key_runs{tiling.batch_axes, tiling.packs_heads ? 1 : 0, 1, 1};
-  write_address("QuerySource", attention.query, tiling.runs());
-  write_address("KeySource", attention.key, key_runs);
-  write_address("ValueSource", attention.value, key_runs);
+  write_head_addresses(kernel, tiling.runs(), {tiling.batch_axes, tiling.packs_heads ? 1 : 0, 1, 1});
   outputs.width = std::min(vector_width(problem.outputs.front().operand), 8);
   write_attention_outputs(kernel, outputs);
   return {.blocks = tiling.tiles(),

@@ -1,8 +1,8 @@
-// The family of kernels/block_quantised.cu. With many rows it competes with dequantising the weights into the workspace
-// for an ordinary product, which is any other family's "+stage" route.
-#include "problem/block_quantised.hpp"
+// The family of kernels/block_quantised.cu, which takes every format on every GPU. With many rows it competes with
+// dequantising the weights into the workspace for an ordinary product, which is any other family's "+stage" route.
+#include "cuda/routes/block_quantised.hpp"
 
-#include "cuda/routes/product.hpp"
+#include <bit>
 
 namespace baton::cuda {
 namespace {
@@ -49,43 +49,25 @@ Kernel block_quantised_kernel(const KernelSpec& spec, const BlockVariant& varian
   const ProductSize size = product_size(problem);
   const int a_slot = *input_of_a(problem);
   const Operand& a = problem.inputs[a_slot];
-  const auto is_constant = [&](int slot) { return problem.inputs[slot].constant; };
-  const bool b_is_constant =
-      is_constant(format.codes) && is_constant(format.scales) && is_constant(format.zero_points.value_or(format.codes));
 
   KernelWriter kernel{spec, "block_quantised"};
   kernel.flag("BATON_TENSOR_CORES", variant.uses_tensor_cores);
-  kernel.flag("BATON_ZERO_POINTS", format.zero_points.has_value());
+  const bool b_is_constant = write_block_weights(kernel, format);
   if (variant.uses_tensor_cores)
     kernel.macro("BATON_MMA", kernel.text("\"mma.sync.aligned.m16n8k16.row.col.f32.{0}.{0}.f32\"", a.dtype));
   kernel.type("ElementA", a.dtype);
-  kernel.type("Scale", format.scale_dtype);
-  kernel.type("ZeroPoint", format.zero_point_dtype);
   kernel.setting("uses_tensor_cores", variant.uses_tensor_cores);
   kernel.setting("tile_rows", variant.tile_rows);
   kernel.setting("warp_panels", variant.warp_panels);
   kernel.setting("warps", variant.warps);
   kernel.setting("split_k", variant.split_k);
   kernel.setting("batch_steps", variant.batch_steps);
-  kernel.setting("bits", format.bits);
-  kernel.setting("block_size", format.block_size);
-  kernel.setting("zero_point", format.zero_point);
   kernel.setting("a_is_vector", is_vector(a, static_cast<int>(BlockQuantised::block_multiple)));
-  kernel.setting("b_is_constant", b_is_constant);
-
-  kernel.size("m", size.m);
-  kernel.size("n", size.n);
-  kernel.size("k", size.k);
-  kernel.size("blocks", ceil_div(size.k, format.block_size));
   kernel.size("a_pitch", a.strides[0]);
   kernel.size("a_stride", a.strides[1]);
   kernel.divisor("row_blocks", ceil_div(size.m, variant.tile_rows));
   kernel.pointer("a", a.dtype, spec.places[a_slot]);
-  kernel.pointer("codes", DType::u32, spec.places[format.codes]);
-  kernel.pointer("scales", format.scale_dtype, spec.places[format.scales]);
-  if (format.zero_points) kernel.pointer("zero_points", format.zero_point_dtype, spec.places[*format.zero_points]);
   kernel.reaches(reach_of(a).last - reach_of(a).first);
-  kernel.reaches(reach_of(problem.inputs[format.codes]).last);
   write_outputs(kernel, 1);
   return kernel.finish({variant.blocks(size), variant.warps * warp_size}, b_is_constant);
 }
@@ -109,6 +91,56 @@ double block_quantised_seconds(const Gpu& gpu, const Problem& problem, const Blo
 }
 
 }  // namespace
+
+bool write_block_weights(KernelWriter& kernel, const BlockQuantised& format) {
+  const KernelSpec& spec = kernel.spec();
+  const ProductSize size = product_size(spec.problem);
+  const auto is_constant = [&](int slot) { return spec.problem.inputs[slot].constant; };
+  const bool b_is_constant =
+      is_constant(format.codes) && is_constant(format.scales) && is_constant(format.zero_points.value_or(format.codes));
+  kernel.flag("BATON_ZERO_POINTS", format.zero_points.has_value());
+  kernel.type("Scale", format.scale_dtype);
+  kernel.type("ZeroPoint", format.zero_point_dtype);
+  kernel.setting("bits", format.bits);
+  kernel.setting("block_size", format.block_size);
+  kernel.setting("zero_point", format.zero_point);
+  kernel.setting("b_is_constant", b_is_constant);
+  kernel.size("m", size.m);
+  kernel.size("n", size.n);
+  kernel.size("k", size.k);
+  kernel.size("blocks", ceil_div(size.k, format.block_size));
+  kernel.pointer("codes", DType::u32, spec.places[format.codes]);
+  kernel.pointer("scales", format.scale_dtype, spec.places[format.scales]);
+  if (format.zero_points) kernel.pointer("zero_points", format.zero_point_dtype, spec.places[*format.zero_points]);
+  kernel.reaches(reach_of(spec.problem.inputs[format.codes]).last);
+  return b_is_constant;
+}
+
+std::optional<std::string> why_not_weight_pipeline(const Gpu& gpu, const Problem& product,
+                                                   const BlockQuantised& format) {
+  constexpr int64_t step_depth = 32;
+  const Source& a = product.as<Matmul>()->a;
+  if (gpu.version < 80) return "needs compute capability 8.0";
+  if (!is_16_bit(a.dtype())) return "needs f16 or bf16";
+  if (format.block_size < step_depth || !std::has_single_bit<std::uint64_t>(format.block_size))
+    return formatted("needs blocks of a power of two, from {} on", step_depth);
+  if (a.shape.back() == 0 || a.shape.back() % BlockQuantised::block_multiple != 0)
+    return formatted("needs an inner size that is a multiple of {}", BlockQuantised::block_multiple);
+  return std::nullopt;
+}
+
+int64_t weight_stage_bytes(const BlockQuantised& format) {
+  const int parameter_bytes = size_of(format.scale_dtype) + (format.zero_points ? size_of(format.zero_point_dtype) : 0);
+  const int64_t column_bytes =
+      weight_tile_depth * format.bits / 8 + ceil_div(weight_tile_depth, format.block_size) * parameter_bytes;
+  return column_bytes * BlockQuantised::panel_columns + full_alignment;  // The last bytes are its mbarrier's.
+}
+
+void write_weight_pipeline(KernelWriter& kernel, const BlockQuantised& format, int64_t offset, int stages) {
+  kernel.setting("weights_offset", offset);
+  kernel.setting("weight_stages", stages);
+  kernel.setting("weight_stage_bytes", weight_stage_bytes(format));
+}
 
 void offer_block_quantised(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
   if (!block_quantised_b(problem)) return;

@@ -34,16 +34,17 @@ KernelSpec spec_for(const Gpu& gpu, Problem problem, Form form, bool prints) {
   return {gpu, std::move(problem), std::move(places), form, prints};
 }
 
-KernelSpec product_spec(const KernelSpec& chain) {
-  KernelSpec spec = chain.with(product_of(chain.problem), chain.places);
+KernelSpec leader_spec(const KernelSpec& chain) {
+  KernelSpec spec = chain.with(leader_of(chain.problem), chain.places);
   spec.places.resize(spec.problem.inputs.size());
-  spec.places.emplace_back();
+  spec.places.push_back(std::get<Chain>(chain.problem.kind).keeps_link ? chain.places.back() : Location{});
   return spec;
 }
 
 KernelSpec follower_spec(const KernelSpec& chain) {
   KernelSpec spec = chain.with(follower_of(chain.problem), chain.places);
   spec.places.emplace(spec.places.begin() + std::ssize(chain.problem.inputs));
+  spec.places.resize(spec.problem.inputs.size() + spec.problem.outputs.size());
   return spec;
 }
 

@@ -24,6 +24,8 @@ struct KernelSpec {
   std::vector<Location> places;  ///< Of the inputs, and then of the outputs.
   Form form = Form::general;
   bool prints = true;  ///< Otherwise the kernels get their keys and arguments, but no source text.
+  /// The leader of a Chain whose follower this is, if the kernel is to compute the link itself.
+  const KernelSpec* prologue = nullptr;
 
   /// The spec of another problem that is part of the same route.
   KernelSpec with(Problem other, std::vector<Location> other_places) const {
@@ -34,8 +36,8 @@ struct KernelSpec {
 /// The spec whose operands are the launch's own.
 KernelSpec spec_for(const Gpu& gpu, Problem problem, Form form, bool prints = true);
 
-/// The two parts of a Chain's spec. The link between them has no place in memory.
-KernelSpec product_spec(const KernelSpec& chain);
+/// The two parts of a Chain's spec. The link between them has no place in memory, unless the leader keeps it.
+KernelSpec leader_spec(const KernelSpec& chain);
 KernelSpec follower_spec(const KernelSpec& chain);
 
 /// What kernels call the dtype.

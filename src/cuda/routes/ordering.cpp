@@ -130,6 +130,20 @@ KernelSequence scatter_kernels(const KernelSpec& spec) {
   return sequence;
 }
 
+KernelSequence scatter_in_place_kernels(const KernelSpec& spec) {
+  const auto& scatter = std::get<Scatter>(spec.problem.kind);
+  const int64_t elements = element_count(scatter.updates.shape);
+  KernelWriter kernel{spec, "scatter_in_place"};
+  kernel.size("elements", elements);
+  kernel.size("rows", element_count(spec.problem.shape) / scatter.slice_length);
+  kernel.size("slice_length", scatter.slice_length);
+  kernel.divisor("slice_divisor", scatter.slice_length);
+  write_source(kernel, "Rows", scatter.rows, {scatter.rows.shape.size()});
+  write_source(kernel, "Updates", scatter.updates, {scatter.updates.shape.size()});
+  write_single_outputs(kernel, {spec.problem.shape.size()});
+  return {{with_a_thread_for_each(kernel, std::max<int64_t>(elements, 1))}};
+}
+
 /// About how many launches sort a row of this length.
 double sort_passes(int64_t length) {
   return 1 +
@@ -157,6 +171,9 @@ void offer_sort(const Gpu& gpu, const Problem& problem, Candidates& candidates) 
 }
 
 void offer_scatter(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
+  if (problem.outputs.front().overwrites >= 0)
+    return candidates.add(
+        {.name = "cuda.scatter/in_place", .seconds = kernel_latency, .write = scatter_in_place_kernels});
   const double launches = sort_passes(element_count(problem.as<Scatter>()->rows.shape)) + 1;
   candidates.add(in_launches("cuda.scatter/sorted", launches, gpu, problem, scatter_kernels));
 }

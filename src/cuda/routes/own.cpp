@@ -19,7 +19,7 @@ constexpr double scalar_standby_share = 4;
 constexpr double most_behind = 1.5;
 
 struct Family {
-  std::string_view name;
+  std::string_view name;  ///< Empty if its candidates are those of other families.
   bool (*takes)(const Problem&);
   void (*offer)(const Gpu&, const Problem&, Candidates&);
 };
@@ -40,6 +40,8 @@ constexpr auto families = std::to_array<Family>({
     {"cuda.reduce", is_any_of<Reduce>, offer_reduce},
     {"cuda.pool", is_any_of<Pool>, offer_pool},
     {"cuda.block_quantised", is_any_of<Matmul>, offer_block_quantised},
+    {"cuda.block_matvec", is_any_of<Matmul>, offer_block_matvec},
+    {"cuda.block_wgmma", is_any_of<Matmul>, offer_block_wgmma},
     {"cuda.wgmma", is_any_of<Matmul, Conv>, offer_wgmma},
     {"cuda.mma", is_any_of<Matmul, Conv>, offer_mma},
     {"cuda.stem", is_any_of<Conv>, offer_stem},
@@ -48,11 +50,14 @@ constexpr auto families = std::to_array<Family>({
     {"cuda.dots", is_any_of<Matmul, Conv>, offer_dots},
     {"cuda.attention_wgmma", is_any_of<Attention>, offer_attention_wgmma},
     {"cuda.attention", is_any_of<Attention>, offer_attention},
+    {"cuda.attention_decode", is_any_of<Attention>, offer_attention_decode},
     {"cuda.scan", is_any_of<PrefixScan>, offer_scan},
     {"cuda.sort", is_any_of<Sort>, offer_sort},
     {"cuda.scatter", is_any_of<Scatter>, offer_scatter},
     {"cuda.recurrence", is_any_of<Recurrence>, offer_recurrence},
     {"cuda.pooled_stem", is_chain_with<Pool>, offer_pooled_stem},
+    {"cuda.block_matvec", is_chain_with<Matmul>, offer_block_matvec},
+    {"", is_chain_with<Attention>, offer_attention_chain},
     {"cuda.slices", is_chain_with<Reduce>, offer_split_k_chain},
 });
 
@@ -118,7 +123,8 @@ Candidates own_candidates(const Gpu& gpu, const Problem& problem, std::string_vi
     candidates.wanted_form = form;
   }
   for (const Family& family : families) {
-    if (family.takes(problem) && candidates.wants_family(family.name)) family.offer(gpu, problem, candidates);
+    if (family.takes(problem) && (family.name.empty() || candidates.wants_family(family.name)))
+      family.offer(gpu, problem, candidates);
   }
   return candidates;
 }

@@ -68,15 +68,20 @@ void offer_stem(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_plain(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_dots(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_block_quantised(const Gpu& gpu, const Problem& problem, Candidates& candidates);
+/// It also takes a Chain with a prologue.
+void offer_block_matvec(const Gpu& gpu, const Problem& problem, Candidates& candidates);
+void offer_block_wgmma(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_mma(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_wgmma(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_attention(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_attention_wgmma(const Gpu& gpu, const Problem& problem, Candidates& candidates);
+void offer_attention_decode(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_scan(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_sort(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_scatter(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_recurrence(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_pooled_stem(const Gpu& gpu, const Problem& chain, Candidates& candidates);
+void offer_attention_chain(const Gpu& gpu, const Problem& chain, Candidates& candidates);
 void offer_split_k_chain(const Gpu& gpu, const Problem& chain, Candidates& candidates);
 
 /// Those of every family that the problem's kind has, or just the one for the route named `wanted`.

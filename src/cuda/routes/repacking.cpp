@@ -29,7 +29,7 @@ void Repacking::apply_to(Problem& problem) const {
 
 std::vector<Repacking> shared_formats(const Gpu& gpu, const Problem& problem) {
   if (std::ranges::none_of(problem.inputs, &Operand::shared_by_shapes)) return {};
-  if (problem.as<Chain>() != nullptr) return shared_formats(gpu, product_of(problem));
+  if (problem.as<Chain>() != nullptr) return shared_formats(gpu, core_of(problem));
 
   std::vector<Repacking> formats;
   const auto add = [&](std::optional<Repacking> format) {

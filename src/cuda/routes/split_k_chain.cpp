@@ -55,7 +55,7 @@ std::vector<DeferredSplitK> wgmma_products(const Gpu& gpu, const Problem& produc
 }  // namespace
 
 void offer_split_k_chain(const Gpu& gpu, const Problem& chain, Candidates& candidates) {
-  const Problem product = product_of(chain);
+  const Problem product = leader_of(chain);
   const bool is_hopper = gpu.version == 90;
   if (auto reason = (is_hopper ? wgmma::why_not : why_not_tensor_cores)(gpu, product))
     return candidates.refuse(slices_family, std::move(*reason));
@@ -64,7 +64,7 @@ void offer_split_k_chain(const Gpu& gpu, const Problem& chain, Candidates& candi
   for (const DeferredSplitK& first : (is_hopper ? wgmma_products : mma::deferred_products)(gpu, product, candidates)) {
     const auto write = [first](const KernelSpec& whole) {
       KernelSequence made;
-      KernelSpec spec = product_spec(whole);
+      KernelSpec spec = leader_spec(whole);
       make_k_major(made, spec);
       const KernelSpec split = split_k_spec(made, spec, first.split_k);
       made.kernels.push_back(first.write(split));

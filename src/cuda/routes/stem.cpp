@@ -217,7 +217,7 @@ void offer_tiles(const Gpu& gpu, const Problem& whole, const Problem& product, c
                               static_cast<double>(round_up(last.shape[3], 16) * tiles.filter_elements);
     const double rate = performance_of(gpu).product_rate(conv.image.dtype()) * efficiency * (lines_per_warp + 2) / 4;
     const auto write = [tiles, pools](const KernelSpec& spec) {
-      return pools ? stem_kernels(product_spec(spec), tiles, follower_spec(spec)) : stem_kernels(spec, tiles, spec);
+      return pools ? stem_kernels(leader_spec(spec), tiles, follower_spec(spec)) : stem_kernels(spec, tiles, spec);
     };
     candidates.add_both_forms({.name = formatted("{}/{}x{},w{}", family, tiles.height(), tile_width, warps),
                                .seconds = streaming + operations / rate + 0.5e-6 * lines_per_warp,
@@ -249,7 +249,7 @@ void offer_pooled_stem(const Gpu& gpu, const Problem& chain, Candidates& candida
   const bool is_dense = window.dilation == Window{}.dilation && std::ranges::max(window.stride) <= tile_width;
   if (pooling != Pooling::max || !is_dense || !plain_input(image) || !is_16_bit_or_byte(image.dtype()))
     return candidates.refuse(pooled_family, "needs a maximum of 16-bit numbers or 8-bit integers, over dense windows");
-  offer_tiles(gpu, chain, product_of(chain), follower, candidates);
+  offer_tiles(gpu, chain, leader_of(chain), follower, candidates);
 }
 
 }  // namespace baton::cuda

@@ -12,12 +12,6 @@
 namespace baton {
 namespace {
 
-bool reads_whole_input(const Program& program, const Step& step, int number, const SymOperand& input) {
-  const Array& array = program.array_of(step.inputs.front());
-  return array.role == Role::input && array.number == number && is_zero(step.inputs.front().offset) &&
-         same_elements(step.problem.inputs.front(), input);
-}
-
 /// The concatenation of two parts whose whole result `copy` reads, or null.
 Step* concat_behind(Program& program, const Usage& usage, const Step& copy) {
   const Ref& result = copy.inputs.front();
@@ -67,6 +61,12 @@ bool store_behind_input(Program& program, const Usage& usage, Step& concat, Step
 }
 
 }  // namespace
+
+bool reads_whole_input(const Program& program, const Step& step, int number, const SymOperand& input) {
+  const Array& array = program.array_of(step.inputs.front());
+  return array.role == Role::input && array.number == number && is_zero(step.inputs.front().offset) &&
+         same_elements(step.problem.inputs.front(), input);
+}
 
 std::vector<InPlaceOutput> append_in_place(Program& program, std::span<const SymOperand> inputs,
                                            std::span<const Link> links, std::span<const SymInt> capacities) {

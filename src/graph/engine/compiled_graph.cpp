@@ -7,6 +7,7 @@
 #include "core/clock.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
+#include "graph/engine/journal.hpp"
 #include "problem/lower/indexing.hpp"
 #include "routing/eager/eager.hpp"
 #include "routing/eager/transfer.hpp"
@@ -31,23 +32,23 @@ Tensor aligned_copy(const Tensor& input) {
   return copy;
 }
 
-/// Waits for a stream if an exception leaves the scope, since queued uploads may still read the caller's memory.
-class WaitOnFailure {
+/// Cleans up after a run if an exception leaves the scope.
+template <class CleanUp>
+class OnFailure {
  public:
-  explicit WaitOnFailure(StreamState* stream) : stream_(stream) {}
-  WaitOnFailure(const WaitOnFailure&) = delete;
-  WaitOnFailure& operator=(const WaitOnFailure&) = delete;
-  ~WaitOnFailure() {
+  explicit OnFailure(CleanUp clean_up) : clean_up_(std::move(clean_up)) {}
+  OnFailure(const OnFailure&) = delete;
+  OnFailure& operator=(const OnFailure&) = delete;
+  ~OnFailure() {
     try {
-      if (stream_ != nullptr && std::uncaught_exceptions() > exceptions_ && !stream_->queue().is_capturing())
-        stream_->synchronize();
+      if (std::uncaught_exceptions() > exceptions_) clean_up_();
     } catch (const Error& error) {
       log_message(LogLevel::warning, "a failed run's stream failed too: {}", error.what());
     }
   }
 
  private:
-  StreamState* stream_;
+  CleanUp clean_up_;
   int exceptions_ = std::uncaught_exceptions();
 };
 
@@ -226,6 +227,9 @@ void CompiledGraph::stage_outputs(Run& run) {
     if (appended_inputs[i] == nullptr && !run.options.out.contains(graph_->outputs[i].name))
       run.new_output_bytes += element_count(result.shape) * size_of(result.dtype);
   }
+  const std::vector<IndexReport>& reports = plan.variant().program.index_reports;
+  const auto journal = std::span{plan.outputs()}.subspan(graph_->outputs.size() + reports.size());
+  for (const Operand& part : journal) run.new_output_bytes += element_count(part.shape);
   room_for_arenas(run, plan.arena_bytes());
 
   const auto can_write_to = [&](const Tensor& out) {
@@ -249,13 +253,14 @@ void CompiledGraph::stage_outputs(Run& run) {
     run.ports.push_back(&written);
   }
 
-  const std::vector<IndexReport>& reports = plan.variant().program.index_reports;
   run.checks.results.reserve(reports.size());
   for (const auto& [node, extent, is_assumption] : reports) {
     const Tensor worst{Buffer{device(), sizeof(int64_t), StorageMode::shared}, DType::i64, {}};
     run.checks.results.push_back({node, plan.sizes()(extent), worst, is_assumption});
     run.ports.push_back(&run.checks.results.back().worst_index);
   }
+  for (const Operand& part : journal)
+    run.ports.push_back(&run.copies.emplace_back(Tensor::empty(part.shape, part.dtype, device())));
 }
 
 /// Gives the context an arena, orders the stream after all work on the run's memory, and calls `launch`.
@@ -286,7 +291,16 @@ void CompiledGraph::submit(Run& run, ContextPool::Lease& context, const Launch& 
   auto parameters = run.options.parameters;
   if (variant.effects.parameters.contains(seed_parameter) && !parameters.contains(seed_parameter))
     parameters.emplace(seed_parameter, next_seed_++);
+  if (has_journal(variant)) {
+    clear_journal(run.ports, stream.queue());
+    run.has_live_journal = true;
+  }
   launch({Internal::address(context->arena()), addresses, parameters}, stream.queue());
+}
+
+/// Leaves the run's state as it was before the launch.
+void CompiledGraph::undo(Run& run) {
+  if (std::exchange(run.has_live_journal, false)) roll_back(*run.plan, run.ports, run.stream);
 }
 
 /// Times the run into `watch`, if that is given. If a route fails, it tries the next.
@@ -304,6 +318,7 @@ void CompiledGraph::launch(Run& run, ContextPool::Lease& context, Stopwatch* wat
     } catch (const DeviceError&) {
       // Steps that ran before the failure can only run again if they wrote nothing but the run's own memory.
       if (is_capturing || !planner_->replace_broken_routes(*run.entry) || run.plan->variant().effects.any()) throw;
+      undo(run);
       run.plan = Planner::plan_of(*run.entry);
     }
   }
@@ -366,7 +381,11 @@ CompiledGraph::Run CompiledGraph::execute(const Tensors& inputs, const RunOption
     const ProfilerRange range{stream.device().backend(), graph_->name};
     const auto& timeout = planner_->options().timeout;
     run.queues_uploads = run.waits && !timeout && !stream.device().is_host();
-    const WaitOnFailure uploads{run.queues_uploads ? &stream : nullptr};
+    const OnFailure clean_up{[&] {
+      // Queued uploads may still read the caller's memory.
+      if (run.queues_uploads && !stream.queue().is_capturing()) stream.synchronize();
+      undo(run);
+    }};
     stage_inputs(run);
     if (on_planned) on_planned(*run.plan);
     stage_outputs(run);

@@ -71,6 +71,7 @@ class CompiledGraph final : public Executable {
     Tensors results;
     IndexChecks checks;
     int64_t new_output_bytes = 0;
+    bool has_live_journal = false;  ///< Its steps may have overwritten rows of the state.
   };
 
   const Device& device() const { return planner_->device(); }
@@ -87,6 +88,7 @@ class CompiledGraph final : public Executable {
   using Launch = std::function<void(const Bindings&, Queue&)>;
   void submit(Run& run, ContextPool::Lease& context, const Launch& launch);
   void launch(Run& run, ContextPool::Lease& context, Stopwatch* watch);
+  static void undo(Run& run);
   void deliver(Run& run) const;
   Run execute(const Tensors& inputs, const RunOptions& options, const StateLinks& state, Stopwatch* watch,
               const std::function<void(const Plan&)>& on_planned = {});

@@ -5,6 +5,7 @@
 
 #include "core/hash.hpp"
 #include "core/text.hpp"
+#include "graph/engine/update_in_place.hpp"
 #include "graph/ir/commands.hpp"
 #include "graph/ir/run_seed.hpp"
 #include "graph/passes/passes.hpp"
@@ -14,7 +15,8 @@ namespace baton {
 namespace {
 
 /// A route may pack a constant only if the same elements are read at all sizes. A table that a gather reads is held as
-/// it is anyway, so a product that is tied to it reads that form too.
+/// it is anyway, so a product that is tied to it reads that form too. No route packs what it loads itself, such as
+/// block-quantised weights.
 void mark_constants(Program& program, bool has_free_sizes) {
   std::vector<bool> is_table(program.arrays.size());
   for (const Step& step : program.steps) {
@@ -26,7 +28,7 @@ void mark_constants(Program& program, bool has_free_sizes) {
   for (Step& step : program.steps) {
     for (int slot = 0; slot < std::ssize(step.inputs); ++slot) {
       SymOperand& input = step.problem.inputs[slot];
-      const bool is_tied = step.is<SymMatmul>() && is_table[step.inputs[slot].array];
+      const bool is_tied = step.is<SymMatmul>() && is_table[step.inputs[slot].array] && !is_loaded(step.problem, slot);
       input.constant = program.is_fixed_constant(step, slot) && !is_tied;
       input.shared_by_shapes = input.constant && has_free_sizes;
     }
@@ -157,6 +159,9 @@ GraphVariant::GraphVariant(const RecordedGraph& graph, std::span<const int> orde
   inputs.assign(given.begin(), given.end());
   program = graph.program_for(builder, given, order);
   in_place = append_in_place(program, inputs, signature.state().links, capacities);
+  const bool is_host = Internal::state(device).is_host();
+  std::ranges::copy(update_in_place(program, inputs, signature.state().links, capacities, is_host),
+                    std::back_inserter(in_place));
   pass_counts = optimise(program, options, Internal::state(device).backend(), env);
 
   program.steps.shrink_to_fit();  // The passes leave about a tenth of the traced steps.
@@ -179,7 +184,7 @@ bool GraphVariant::appends() const {
 
 std::optional<int64_t> GraphVariant::decoded_length(const SizeValues& sizes) const {
   std::optional<int64_t> length;
-  for (const auto& [input, output, axis, capacity] : in_place) {
+  for (const auto& [input, output, axis, capacity, journal] : in_place) {
     if (!axis) continue;
     length = sizes(program.outputs[output].shape[*axis]);
     if (length == 1 || length != sizes(inputs[input].shape[*axis]) + 1) return std::nullopt;
@@ -189,7 +194,7 @@ std::optional<int64_t> GraphVariant::decoded_length(const SizeValues& sizes) con
 
 InputLayouts GraphVariant::steps_later(std::span<const Port> ports, InputLayouts step, int64_t steps) const {
   int64_t length = 0;
-  for (const auto& [input, output, axis, capacity] : in_place) {
+  for (const auto& [input, output, axis, capacity, journal] : in_place) {
     if (!axis) continue;
     int64_t& past = step.operands[input]->shape[*axis];
     length = past + 1;
@@ -210,7 +215,7 @@ InputLayouts GraphVariant::steps_later(std::span<const Port> ports, InputLayouts
 
 void GraphVariant::check_capacity(const SizeValues& sizes) const {
   std::vector<Link> full;
-  for (const auto& [input, output, axis, capacity] : in_place) {
+  for (const auto& [input, output, axis, capacity, journal] : in_place) {
     const int64_t length = axis ? sizes(program.outputs[output].shape[*axis]) : 0;
     if (length > sizes(capacity)) full.push_back({input, output, Capacity{*axis, length}});
   }

@@ -89,10 +89,16 @@ GraphProfile CompiledGraph::profile(const Tensors& inputs, const StateLinks& sta
   std::vector<double> least(plan.step_count(), std::numeric_limits<double>::infinity());
   for (int pass = 0; pass < passes; ++pass) {
     std::vector<std::shared_ptr<const Event>> events;
-    submit(run, context, [&](const Bindings& bindings, Queue& queue) {
-      events = launch_between_events(plan, bindings, queue, Internal::state(device()));
-    });
+    try {
+      submit(run, context, [&](const Bindings& bindings, Queue& queue) {
+        events = launch_between_events(plan, bindings, queue, Internal::state(device()));
+      });
+    } catch (...) {
+      undo(run);
+      throw;
+    }
     stream_of(run).synchronize();
+    undo(run);
     for (std::size_t i = 0; i < least.size(); ++i)
       least[i] = std::min(least[i], events[i + 1]->seconds_since(*events[i]));
   }

@@ -5,13 +5,15 @@
 #include "graph/ir/split_axis.hpp"
 #include "graph/passes/fusing.hpp"
 #include "graph/passes/passes.hpp"
+#include "problem/lower/cache_update.hpp"
 #include "problem/slots.hpp"
 
 namespace baton {
 namespace {
 
 bool is_append(const Usage& usage, const Step& step) {
-  return step.is<Map>() && step.ops.back() == "append" && usage.is_movable(step);
+  const std::string_view op = step.ops.back();
+  return step.is<Map>() && (op == "append" || op == lower::CacheUpdate::name) && usage.is_movable(step);
 }
 
 /// Gives `step` the index space of `other`, if it has that already or lacks only the pair axis of a rotary embedding.

@@ -84,8 +84,10 @@ std::map<std::string, int> optimise(Program& program, const GraphOptions& option
   if (passes.fuse && !is_host) counts["fuse_maps"] += fuse_maps(program, FuseInto::norms, options.fusion_depth);
   if (passes.fuse) counts["place_concat_parts"] = place_concat_parts(program);
   // A route or family that the graph's options name is meant for unfused products, so no Chains are made then.
-  if (passes.fuse && (options.route.empty() || options.route == "own"))
+  if (passes.fuse && (options.route.empty() || options.route == "own")) {
     counts["chain_followers"] = chain_followers(program, options.fusion_depth, backend, env);
+    count_if_any("chain_prologues", chain_prologues(program, options.fusion_depth, backend, env));
+  }
   return counts;
 }
 

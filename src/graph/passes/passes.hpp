@@ -103,8 +103,10 @@ int autocast(Program& program, Precision precision, const Performance& performan
 /// Makes the steps that compute a Concat's parts write them straight into its result.
 int place_concat_parts(Program& program);
 
-/// Makes a Chain of a product and the Reduce or Pool after it, if `backend` has a route for it. No pass may follow.
+/// Makes a Chain of a product and the Reduce or Pool after it, if `backend` has a route for it.
 int chain_followers(Program& program, int depth, const Backend& backend, const ShapeEnv& env);
+/// The same for a product and the norm before it, or an Attention and the Map of its queries. No pass may follow.
+int chain_prologues(Program& program, int depth, const Backend& backend, const ShapeEnv& env);
 
 /// Runs the passes that `options` leaves on, and gives each one's count by its name.
 std::map<std::string, int> optimise(Program& program, const GraphOptions& options, const Backend& backend,

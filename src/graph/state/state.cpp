@@ -85,7 +85,7 @@ State State::copy() const {
   const std::unique_lock turn = data_->take_turn();
   std::shared_ptr<StateData> other{new StateData{*data_}};
   for (auto& [name, slot] : other->slots_) {
-    // Only an append writes into a tensor that a state holds, so the others can be shared.
+    // A run only writes into a linked tensor, so the others can be shared.
     if (slot.value && slot.output)
       slot.value = copied_into(allocate_for(slot, slot.value->shape(), other->device_), *slot.value);
   }

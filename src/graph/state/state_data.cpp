@@ -5,6 +5,7 @@
 
 #include "core/text.hpp"
 #include "graph/state/first_run.hpp"
+#include "routing/eager/transfer.hpp"
 
 namespace baton {
 namespace {
@@ -193,6 +194,11 @@ Tensors StateData::advance(std::uint64_t graph_id, Executable& graph, const Tens
     // last.
     const std::size_t most_guesses = recorded.is_tied_to_its_device() ? 1 : first.guesses().size();
     RunOptions trial = options;
+    // Nor may it change the values that are set, as a run that updates a cache in place would.
+    for (const auto& [name, slot] : slots_) {
+      if (!slot.value || !slot.output) continue;
+      copy_anywhere(*slot.value, inputs.at(name) = Tensor::empty(slot.value->shape(), slot.port.dtype, device_));
+    }
     if (most_guesses > 1) trial.out.clear();
     try_guesses(first, most_guesses, inputs, device_, [&](const FirstRun::Guess& guess) {
       results = run(trial);

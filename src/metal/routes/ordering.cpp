@@ -100,6 +100,19 @@ Shader write_scatter(const Problem& problem, Extents extents) {
   return writer.finish("scatter", std::move(passes));
 }
 
+Shader write_scatter_in_place(const Problem& problem, Extents extents) {
+  const auto& scatter = std::get<Scatter>(problem.kind);
+  const int64_t elements = element_count(scatter.updates.shape);
+  ShaderWriter writer{problem, extents, ordering_group_size};
+  writer.size("elements", elements);
+  writer.size("row_count", element_count(problem.shape) / scatter.slice_length);
+  writer.size("slice_length", scatter.slice_length);
+  writer.source("rows", scatter.rows, {{"element", scatter.rows.shape.size()}});
+  writer.source("updates", scatter.updates, {{"element", scatter.updates.shape.size()}});
+  writer.store("store", problem.shape, {{"element", problem.shape.size()}});
+  return writer.finish("scatter_in_place", {{ceil_div(std::max<int64_t>(elements, 1), ordering_group_size)}});
+}
+
 }  // namespace
 
 Variant scan_variant(const Gpu& gpu, const Problem& problem) {
@@ -114,6 +127,8 @@ Variant sort_variant(const Gpu& gpu, const Problem& problem) {
 }
 
 Variant scatter_variant(const Gpu& gpu, const Problem& problem) {
+  if (problem.outputs.front().overwrites >= 0)
+    return {"metal.scatter", streaming_seconds(gpu, problem, element_count(problem.shape)), write_scatter_in_place};
   const auto passes = static_cast<double>(sort_passes(element_count(problem.as<Scatter>()->rows.shape)) + 1);
   return {"metal.scatter", passes * streaming_seconds(gpu, problem, element_count(problem.shape)), write_scatter};
 }

@@ -2,48 +2,19 @@
 // RotaryEmbedding.
 //
 // In GroupQueryAttention each row of the batch has a length of its own, which is data, and its new keys go behind that
-// length. Nearly always all rows fill the cache, and then this is a concatenation, which a State does in place. So a
-// run with a state speculates on that, and the general form, which copies the cache, serves all other runs.
+// length. Nearly always all rows fill the cache, and then this is a concatenation, whose append fuses with the
+// rotation. So a run with a state speculates on that, and the general form, a CacheUpdate, serves all other runs.
 #include "core/text.hpp"
 #include "onnx/operators/attention.hpp"
 #include "onnx/operators/operators.hpp"
 #include "problem/lower/attention.hpp"
-#include "problem/lower/elementwise.hpp"
-#include "problem/lower/expr_math.hpp"
+#include "problem/lower/cache_update.hpp"
 #include "problem/lower/indexing.hpp"
-#include "problem/slots.hpp"
 
 namespace baton::onnx {
 namespace {
 
-/// `cache` with `update` written along `axis`, from each row's own start on. Operands: the cache, the update, and the
-/// starts [batch]. The result has `length` positions, and zeros where neither has any.
-struct CacheUpdate {
-  int axis = 0;
-  SymInt length = 0;
-  bool is_circular = false;
-
-  SymLowered lower(SymOperands operands) const {
-    const auto& [cache, update, starts] = std::tie(operands[0], operands[1], operands[2]);
-    SymLowered lowered{.problem = {.shape = update.shape}};
-    SymProblem& problem = lowered.problem;
-    problem.shape[axis] = length;
-    std::vector<Expr> indices = lower::own_indices(update.rank());
-    const Expr old = Expr::load(add_input(problem, cache).slot(), cache.dtype, indices);
-    const int update_slot = add_input(problem, update).slot();
-    Dims along_batch = Dims::filled(update.rank(), -1);
-    along_batch[0] = 0;
-    Expr& position = indices[axis];
-    position = position - add_broadcast_input(problem, with_axes(starts, along_batch), DType::i64);
-    if (is_circular) position = expr::modulo(position, lower::add_extent(lowered, length));
-    const Expr is_new = call(Op::logical_and, {expr::less(-1, position),
-                                               expr::less(position, lower::add_extent(lowered, update.shape[axis]))});
-    const Dims axes = identity_axes(update.rank());
-    lowered.set_result(select(is_new, Expr::load(update_slot, update.dtype, indices), old), update.dtype, problem.shape,
-                       axes, axes);
-    return lowered;
-  }
-};
+using lower::CacheUpdate;
 
 void check_fits_cache(const Value& cache, const Value& update, int axis) {
   SymDims rest = update.shape;
@@ -79,7 +50,7 @@ Values tensor_scatter(const Call& call) {
   const Value starts =
       call.has_input(2) ? row_numbers(call, call.input(2), batch) : call.broadcast(call.number(0, DType::i64), {batch});
   if (!is_circular) check_positions(call, "tensor_scatter", starts, room + 1);
-  return {call.apply("tensor_scatter", CacheUpdate{axis, cache.shape[axis], is_circular}, {cache, update, starts})};
+  return {call.apply(CacheUpdate::name, CacheUpdate{axis, cache.shape[axis], is_circular}, {cache, update, starts})};
 }
 
 /// The rows of a rotary table for `length` consecutive positions from `start` on, as [1, length, pairs].
@@ -211,7 +182,7 @@ Value GroupQueryAttention::updated_cache(Input past, const Value& update) const 
   check_fits_cache(cache, update, 2);
   if (!starts_.is_present() && total_ != length_) return call_.concat({cache, update}, 2);
   const Value starts = starts_.is_present() ? starts_ : call_.broadcast(call_.number(0, DType::i64), {update.shape[0]});
-  return call_.apply("append", CacheUpdate{2, std::max(total_, cache.shape[2])}, {cache, update, starts});
+  return call_.apply(CacheUpdate::name, CacheUpdate{2, std::max(total_, cache.shape[2])}, {cache, update, starts});
 }
 
 Values GroupQueryAttention::masks() const {

@@ -212,12 +212,14 @@ std::vector<Numbers> evaluate(const Problem& problem, std::span<const std::byte*
   const Inputs inputs{problem.inputs, data, scalars};
   if (problem.as<Chain>() == nullptr) return outputs_of(problem, inputs);
 
-  Problem product = product_of(problem);
-  Output& stored = product.outputs.front();
+  Problem leader = leader_of(problem);
+  Output& stored = leader.outputs.front();
   stored.value = cast(stored.value, stored.operand.dtype);
-  const Numbers link = outputs_of(product, inputs).front();
+  const Numbers link = outputs_of(leader, inputs).front();
   const Problem follower = follower_of(problem);
-  return outputs_of(follower, {follower.inputs, data, scalars, link});
+  std::vector<Numbers> outputs = outputs_of(follower, {follower.inputs, data, scalars, link});
+  outputs.resize(problem.outputs.size(), link);  // A prologue's link may be kept.
+  return outputs;
 }
 
 void store(const Numbers& values, const Operand& operand, std::byte* data) {

@@ -1,4 +1,4 @@
-// Runs a Chain unfused, as its product and then its follower. Every back end can, and its fused routes must beat this.
+// Runs a Chain unfused, as its leader and then its follower. Every back end can, and its fused routes must beat this.
 #pragma once
 
 #include "routing/routes.hpp"

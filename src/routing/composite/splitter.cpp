@@ -36,6 +36,14 @@ bool is_shared_constant(const Problem& problem, const Source& source) {
          element_count(source.shape) > 0;
 }
 
+/// Gives the chain the sources of `core`, which was its `core_of`. A link stays as it is.
+void take_sources(Chain& chain, Problem& core) {
+  const auto take = [&]<class Core>(Core& part) { part = std::get<Core>(core.kind); };
+  if (!chain.has_prologue()) return std::visit(take, chain.leader);
+  sources_of(core).front()->value = Expr::result(Chain::link_slot, chain.link.operand.dtype);
+  std::visit(take, chain.follower);
+}
+
 }  // namespace
 
 Offers backend_offers(const Backend& backend, const Problem& problem, RouteQuery query) {
@@ -49,8 +57,8 @@ Offers backend_offers(const Backend& backend, const Problem& problem, RouteQuery
 bool Splitter::stage_shared_constants() {
   Problem& problem = core_.problem;
   auto* chain = std::get_if<Chain>(&problem.kind);
-  Problem product = chain != nullptr ? product_of(problem) : Problem{};
-  Problem& owner = chain != nullptr ? product : problem;
+  Problem half = chain != nullptr ? core_of(problem) : Problem{};
+  Problem& owner = chain != nullptr ? half : problem;
   bool has_staged = false;
   for (Source* source : sources_of(owner)) {
     if (!is_shared_constant(owner, *source) || is_contiguous_and_aligned(owner, *source)) continue;
@@ -60,8 +68,7 @@ bool Splitter::stage_shared_constants() {
     has_staged = true;
   }
   if (!has_staged) return false;
-  if (chain != nullptr)
-    std::visit([&]<class Core>(Core& core) { core = std::get<Core>(product.kind); }, chain->product);
+  if (chain != nullptr) take_sources(*chain, half);
   core_.compact();
   return true;
 }
