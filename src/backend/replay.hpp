@@ -48,6 +48,9 @@ class Replay {
   /// Gives a step other code, which keeps the step's dependencies. A `rebind` of the step must follow.
   virtual void set_launcher(int step, std::shared_ptr<const Launcher> launcher) = 0;
 
+  /// Does ahead of time what the next launch would have to do for these changes. It does not wait.
+  virtual void prepare_launch() {}
+
   /// The queue may be one that its owner is capturing.
   virtual void launch(Queue& queue) = 0;
 };

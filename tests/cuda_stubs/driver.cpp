@@ -247,4 +247,5 @@ STUB_SUCCEEDS(cuGraphExecMemsetNodeSetParams)
 STUB_SUCCEEDS(cuGraphInstantiateWithFlags)
 STUB_SUCCEEDS(cuGraphKernelNodeSetAttribute)
 STUB_SUCCEEDS(cuGraphLaunch)
+STUB_SUCCEEDS(cuGraphUpload)
 }

@@ -52,7 +52,7 @@ Kernel kernel_of(const KernelSpec& spec, const BlockQuantised& format, const Var
 /// A k-tile is bound by the tensor cores, or with few rows by dequantising it.
 double seconds_of(const Gpu& gpu, const Problem& problem, const Tiling& tiling) {
   constexpr double cycles_of_a_row = 17;
-  constexpr double dequantising_cycles = 1100;
+  constexpr double dequantising_cycles = 3000;
   constexpr double epilogue_cycles_of_a_row = 25;
   constexpr double starting_seconds = 1.2e-6;
   const ProductSize size = product_size(problem);

@@ -15,6 +15,10 @@ constexpr int standby_vectors_in_flight = 2;  // A first answer waits for the st
 constexpr int interleaved_threads = 512;
 constexpr int least_vectors_in_slice = 16;  // For each thread.
 
+// So few rows, such as a decoder's logits, leave the GPU so idle that much shorter slices pay.
+constexpr int most_lone_rows = 8;
+constexpr int least_vectors_in_lone_slice = 2;
+
 // The rows in a block where rows are few. With 8, and not 32, EfficientNet-B0's global pools are faster on an H200.
 constexpr int fewest_side_by_side = 8;
 
@@ -42,7 +46,7 @@ int power_of_two_for(int64_t count, int most) {
 }
 
 /// Slicing a row adds launches, so each slice must have enough work to pay for them.
-bool is_worth_slicing(int64_t vectors, int team) { return vectors >= int64_t{4} * team * least_vectors_in_slice; }
+bool is_worth_slicing(int64_t vectors, int team, int least_vectors = least_vectors_in_slice) { return vectors >= int64_t{4} * team * least_vectors; }
 
 /// The input whose layout decides the thread mapping: the first that varies within a row and between rows, or else the
 /// first that varies within a row.
@@ -89,8 +93,10 @@ Teams teams_for(const Gpu& gpu, const Problem& problem, const Reduce& reduce, Fo
     teams.threads = std::max(teams.team, 128);
   }
 
-  if (is_worth_slicing(vectors, teams.team)) {
-    const int64_t least_slice = int64_t{teams.team} * least_vectors_in_slice;
+  const bool is_lone = !teams.interleaved && teams.rows <= most_lone_rows;
+  const int least_vectors = is_lone ? least_vectors_in_lone_slice : least_vectors_in_slice;
+  if (is_worth_slicing(vectors, teams.team, least_vectors)) {
+    const int64_t least_slice = int64_t{teams.team} * least_vectors;
     teams.slices = std::clamp<int64_t>(2 * gpu.multiprocessors / teams.groups(), 1, vectors / least_slice);
   }
   teams.slice_columns = ceil_div(vectors, teams.slices) * teams.width;

@@ -86,6 +86,7 @@ struct Driver {
   BATON_FUNCTION(Driver, cuGraphInstantiateWithFlags);
   BATON_FUNCTION(Driver, cuGraphKernelNodeSetAttribute);
   BATON_FUNCTION(Driver, cuGraphLaunch);
+  BATON_FUNCTION(Driver, cuGraphUpload);
   BATON_FUNCTION(Driver, cuStreamBeginCaptureToGraph);
   BATON_FUNCTION(Driver, cuStreamEndCapture);
   BATON_FUNCTION(Driver, cuThreadExchangeStreamCaptureMode);

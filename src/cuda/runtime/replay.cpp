@@ -205,6 +205,13 @@ class GraphReplay final : public Replay {
     steps_[step].launcher = std::move(launcher);
   }
 
+  // The driver orders an upload between the graph's launches. On a stream of its own it holds up nothing else.
+  void prepare_launch() override {
+    const Context::Scope scope{context_};
+    if (is_stale_) build();
+    driver().cuGraphUpload(executable_.get(), side_stream());
+  }
+
   void launch(Queue& queue) override {
     const Context::Scope scope{context_};
     // A graph can't be launched into a capture, but its steps can.
@@ -252,7 +259,7 @@ class GraphReplay final : public Replay {
 
   CUgraphNode add(NodeBuilder& builder, StreamWork& work, bool rebinds) {
     if (rebinds) return builder.add(capture(work));
-    builder.add_captured(work, capture_stream());
+    builder.add_captured(work, side_stream());
     return nullptr;
   }
 
@@ -284,18 +291,18 @@ class GraphReplay final : public Replay {
 
   NodeBuilder capture(const StreamWork& work) {
     NodeBuilder alone{context_};
-    alone.add_captured(work, capture_stream());
+    alone.add_captured(work, side_stream());
     return alone;
   }
 
-  CUstream capture_stream() {
-    if (!capture_queue_) capture_queue_.emplace(context_);
-    return capture_queue_->stream();
+  CUstream side_stream() {
+    if (!side_queue_) side_queue_.emplace(context_);
+    return side_queue_->stream();
   }
 
   Context& context_;
   std::vector<BoundStep> steps_;
-  std::optional<CudaQueue> capture_queue_;
+  std::optional<CudaQueue> side_queue_;
   std::optional<NodeBuilder> builder_;    ///< Patching names nodes of the graph that was instantiated.
   std::vector<std::vector<Node>> nodes_;  ///< For each command of each step.
   Owned<CUgraphExec> executable_;

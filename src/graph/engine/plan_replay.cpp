@@ -79,6 +79,7 @@ void PlanReplay::retarget(const Plan& from, const Plan& to, Address arena) {
     batch.set_launcher(step % steps_per_batch_, prepared.launcher);
     batch.rebind(step % steps_per_batch_, patched_.arguments());
   }
+  for (const auto& batch : batches_) batch->prepare_launch();
 }
 
 void PlanReplay::launch(const Plan& plan, const Bindings& bindings, Queue& queue) {
