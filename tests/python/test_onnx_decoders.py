@@ -76,7 +76,9 @@ def test_the_rotary_embedding_joins_the_append_and_grouped_keys_are_not_repeated
     assert not any(set(step) <= {"copy", "concat", "negative"} for step in ops)
 
 
-@pytest.mark.parametrize("form", [decoders.plain, decoders.standard, functools.partial(decoders.grouped, is_packed=False)])
+@pytest.mark.parametrize(
+    "form", [decoders.plain, decoders.standard, functools.partial(decoders.grouped, is_packed=False)]
+)
 def test_on_cuda_the_attention_rotates_its_queries(form, device):
     if not str(device).startswith("cuda"):
         pytest.skip("only CUDA's attention has a prologue")

@@ -12,6 +12,9 @@
 constexpr int steps_in_fragment = 8 / tile_rows;
 constexpr int tile_columns = warps / split_k * panel_columns;
 
+/// The k-tiles of `a` that a warp holds in registers. Behind the next kernel's prefetch a load takes microseconds.
+constexpr int tiles_ahead = tile_rows == 1 ? weight_stages : smaller(weight_stages, 2);
+
 /// A lane's part of `a`, which `Elements` computes: one group for each fragment of a k-tile, all in one row.
 class Activations {
  public:
@@ -30,18 +33,18 @@ class Activations {
     return inputs;
   }
 
-  /// Runs the prologue's reductions from `pass` on. The inputs are those of this warp's first two k-tiles.
+  /// Runs the prologue's reductions from `pass` on. The inputs are those of this warp's first k-tiles.
   template <int pass = 0>
-  void reduce(Index first_tile, const Inputs& first, const Inputs& second) {
+  void reduce(Index first_tile, const Inputs (&inputs)[tiles_ahead]) {
     if constexpr (pass < reductions) {
       typename Pass<pass>::State state;
-      take<pass>(state, first_tile, first);
-      take<pass>(state, first_tile + split_k, second);
+#pragma unroll
+      for (int i = 0; i < tiles_ahead; ++i) take<pass>(state, first_tile + i * split_k, inputs[i]);
 #pragma unroll 1
-      for (Index tile = first_tile + 2 * split_k; tile < args_.k_tiles; tile += split_k)
+      for (Index tile = first_tile + tiles_ahead * split_k; tile < args_.k_tiles; tile += split_k)
         take<pass>(state, tile, read(tile));
       Pass<pass>::result(results_) = merge_row<pass>(state).result();
-      reduce<pass + 1>(first_tile, first, second);
+      reduce<pass + 1>(first_tile, inputs);
     }
   }
 
@@ -103,16 +106,22 @@ struct Sums {
   void add_fragment(const WeightPipeline& pipeline, int first_step, const Pack<ElementA, group>& a) {
     const Pack<Scale, 2> scales[]{pipeline.weights(first_step + step_of(0), 0).scales,
                                   pipeline.weights(first_step + step_of(1), 0).scales};
+    Weights weights[steps_in_fragment];
+    f32 products[steps_in_fragment][4] = {};
+#pragma unroll
+    for (int step = 0; step < steps_in_fragment; ++step)
+      weights[step] = pipeline.weights(first_step + step, lane_id() % 4);
+#pragma unroll
+    for (int step = 0; step < steps_in_fragment; ++step)
+      multiply_step(products[step], [&](int column, int i) { return weights[step].levels<ElementA>(column, i); }, a);
 #pragma unroll
     for (int step = 0; step < steps_in_fragment; ++step) {
-      const Weights weights = pipeline.weights(first_step + step, lane_id() % 4);
-      f32 products[4] = {};
-      multiply_step(products, [&](int column, int i) { return weights.levels<ElementA>(column, i); }, a);
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const int side = i % 2, column = i / 2;
-        if ((tile_rows > 1 || side == step % 2) && step_of(side) == step)
-          values[side][column] = fmaf(products[i], scales[side][column], values[side][column]);
+        // Under the test, the compiler would index `products` by the lane's step, and so keep them in local memory.
+        const f32 sum = fmaf(products[step][i], scales[side][column], values[side][column]);
+        if ((tile_rows > 1 || side == step % 2) && step_of(side) == step) values[side][column] = sum;
       }
     }
   }
@@ -130,21 +139,26 @@ struct Sums {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(warps* warp_size) block_matvec(const __grid_constant__ Arguments args) {
+// Without a count of blocks the assembler saves registers, by running a warp's steps one after another.
+constexpr int resident_blocks = tile_rows > 1 ? 1 : tiles_ahead > 2 ? 2 : 32 / warps;
+
+extern "C" __global__ void __launch_bounds__(warps* warp_size, resident_blocks)
+    block_matvec(const __grid_constant__ Arguments args) {
   // Neighbouring blocks share their weights, which so come from memory once.
   const auto [column_tile, row_block] = divide(Index(blockIdx.x), args.row_blocks);
   const int share = warp_id() % split_k;
   const int panel = warp_id() / split_k;
-  if constexpr (!b_is_constant) pdl_wait();
+  if constexpr (!b_is_constant) pdl_wait(false);
   WeightPipeline pipeline{args, column_tile * (warps / split_k) + panel, share, args.k_tiles, split_k};
-  if constexpr (b_is_constant) pdl_wait();
+  if constexpr (b_is_constant) pdl_wait(false);
 
   Activations activations{args, row_block * tile_rows};
-  Activations::Inputs inputs = activations.read(share);
-  Activations::Inputs next = activations.read(share + split_k);
+  Activations::Inputs inputs[tiles_ahead];
+#pragma unroll
+  for (int i = 0; i < tiles_ahead; ++i) inputs[i] = activations.read(share + i * split_k);
   SplitSums<tile_rows, tile_columns, split_k, warps * warp_size> totals{args, row_block * tile_rows,
                                                                         column_tile * tile_columns};
-  activations.reduce(share, inputs, next);
+  activations.reduce(share, inputs);
 
   const bool stores_link = keeps_link && column_tile == 0 && panel == 0;
   Sums sums;
@@ -152,10 +166,12 @@ extern "C" __global__ void __launch_bounds__(warps* warp_size) block_matvec(cons
   for (; !pipeline.is_done(); pipeline.advance()) {
     Pack<ElementA, group> a[tile_rows];
 #pragma unroll
-    for (int i = 0; i < tile_rows; ++i) a[i] = activations.fragment(pipeline.tile(), i, inputs, stores_link);
-    inputs = next;
-    next = activations.read(pipeline.tile() + 2 * split_k);
+    for (int i = 0; i < tile_rows; ++i) a[i] = activations.fragment(pipeline.tile(), i, inputs[0], stores_link);
+#pragma unroll
+    for (int i = 1; i < tiles_ahead; ++i) inputs[i - 1] = inputs[i];
+    inputs[tiles_ahead - 1] = activations.read(pipeline.tile() + tiles_ahead * split_k);
     pipeline.wait();
+    pdl_trigger();  // Only now that `a` is here may the next kernel's prefetch fill the queues of the memory.
 #pragma unroll
     for (int i = 0; i < tile_rows; ++i) sums.add_fragment(pipeline, i * steps_in_fragment, a[i]);
   }

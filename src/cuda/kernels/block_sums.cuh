@@ -19,10 +19,12 @@ class SplitSums {
   /// All threads call this, once they have written their partial sums.
   void write() {
     __syncthreads();
-    for (int item = threadIdx.x; item < rows * columns; item += threads) {
+#pragma unroll 1
+    for (int round = 0; round < ceil_div(rows * columns, threads); ++round) {
+      const u32 item = round * threads + threadIdx.x;
       if (!exists(item)) continue;
       const Point at = point_of(item);
-      if (item != threadIdx.x) inputs_ = Outputs::read(args_, at, 1);
+      if (round > 0) inputs_ = Outputs::read(args_, at, 1);
       Lanes<f32, 1> total{};
 #pragma unroll
       for (int share = 0; share < split_k; ++share) total[0] += partial(share, item / columns, item % columns);
@@ -31,8 +33,8 @@ class SplitSums {
   }
 
  private:
-  Point point_of(int item) const { return {0, top_ + item / columns, left_ + item % columns}; }
-  bool exists(int item) const {
+  Point point_of(u32 item) const { return {0, top_ + int(item / columns), left_ + int(item % columns)}; }
+  bool exists(u32 item) const {
     return item < rows * columns && point_of(item)[1] < args_.m && point_of(item)[2] < args_.n;
   }
 

@@ -100,7 +100,7 @@ inline void consume(const Arguments& args, const Tile& tile) {
   epilogue.write(sums);
 }
 
-extern "C" __global__ void __launch_bounds__(consumer_threads + warp_size, resident)
+extern "C" __global__ void __launch_bounds__(consumer_threads + warp_size, 1)
     block_wgmma(const __grid_constant__ Arguments args) {
   const int warp = warp_id();
   if (warp == consumer_warps && elect_one()) Stages::init(1, consumer_warps);

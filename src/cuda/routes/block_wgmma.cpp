@@ -14,8 +14,7 @@ constexpr int64_t least_k_tiles_in_split = 2;
 
 struct Variant {
   int tile_m;
-  int stages;    ///< Of `a`.
-  int resident;  ///< Blocks on a multiprocessor, as far as the registers allow.
+  int stages;  ///< Of `a`.
 
   /// The epilogue's sums take the place of the stages of `a`.
   int64_t weights_offset() const {
@@ -27,7 +26,9 @@ struct Variant {
   int64_t shared_bytes(const BlockQuantised& format) const { return barriers_offset(format) + int64_t{stages} * 16; }
 };
 
-constexpr auto variants = std::to_array<Variant>({{32, 8, 2}, {64, 8, 2}, {128, 8, 1}, {256, 4, 1}});
+// Each takes more than half of the shared memory. Otherwise PDL puts two blocks on the multiprocessors that are free
+// first, and leaves others idle.
+constexpr auto variants = std::to_array<Variant>({{32, 24}, {64, 12}, {128, 8}});
 
 Kernel kernel_of(const KernelSpec& spec, const BlockQuantised& format, const Variant& variant, const Tiling& tiling) {
   const ProductSize size = product_size(spec.problem);
@@ -42,17 +43,16 @@ Kernel kernel_of(const KernelSpec& spec, const BlockQuantised& format, const Var
   write_weight_pipeline(kernel, format, variant.weights_offset(), weight_stages);
   wgmma::write_instruction(kernel, "wgmma_instruction", {.columns = variant.tile_m, .has_a_in_registers = true});
   kernel.setting("stages", variant.stages);
-  kernel.setting("resident", variant.resident);
   kernel.setting("barriers_offset", variant.barriers_offset(format));
   write_outputs(kernel, 8);
   return kernel.finish({tiling.clusters(size), (consumer_warps + 1) * warp_size, 1, variant.shared_bytes(format)},
                        b_is_constant);
 }
 
-/// A k-tile is bound by the tensor cores, or with few rows by dequantising it.
+/// A k-tile is bound by the tensor cores, or with few rows by dequantising it. Fitted on an H200.
 double seconds_of(const Gpu& gpu, const Problem& problem, const Tiling& tiling) {
-  constexpr double cycles_of_a_row = 17;
-  constexpr double dequantising_cycles = 3000;
+  constexpr double cycles_of_a_row = 20;
+  constexpr double dequantising_cycles = 1800;
   constexpr double epilogue_cycles_of_a_row = 25;
   constexpr double starting_seconds = 1.2e-6;
   const ProductSize size = product_size(problem);
