@@ -59,7 +59,7 @@ TEST_P(Chains, ANormIsThePrologueOfTheFirstProductThatReadsIt) {
   const Tensor normed = layer_norm(input({2, 3, 8}), {8}, {.weight = constant({8}), .eps = 0.5});
   const Tensor gate = sigmoid(matmul(normed, constant({8, 5})) * 3);
   EXPECT_THAT(steps({gate * matmul(normed, constant({8, 5}))}),
-              ElementsAre("layer_norm+matmul+multiply+sigmoid", "matmul+multiply"));
+              ElementsAre("layer_norm+matmul", "matmul+multiply+sigmoid+multiply"));
 }
 
 TEST_P(Chains, ANormThatAProductReadsInAnotherWayStaysApart) {

@@ -92,7 +92,6 @@ double seconds_of(const Gpu& gpu, const Problem& product, const BlockQuantised& 
   constexpr double cycles_of_a_lone_tile = 400;
   constexpr double reload_latency = 1e-6;
   constexpr double reduction_latency = 0.15e-6;
-  constexpr double spread_of_blocks = 0.1e-6;  // Several blocks on each multiprocessor are not placed evenly.
   constexpr int64_t most_prefetching_warps = 32;
   const ProductSize size = product_size(product);
   const int64_t tiles = variant.k_tiles_of_warp(size);
@@ -100,15 +99,14 @@ double seconds_of(const Gpu& gpu, const Problem& product, const BlockQuantised& 
   const auto passes = static_cast<double>(reductions);
   const double tile_instructions = 220 + variant.tile_rows * (20 + (passes > 0 ? 30 + 25 * passes : 0));
   const int64_t blocks = ceil_div(variant.blocks(size), gpu.multiprocessors);
-  const double issuing = static_cast<double>(blocks * variant.warps) *
+  // Blocks start wherever the kernel before leaves room, so some multiprocessor gets one more than its share.
+  const double issuing = static_cast<double>((blocks + 1) * variant.warps) *
                          (static_cast<double>(tiles) * tile_instructions + instructions_of_a_warp) /
                          (instructions_per_cycle * gpu.clock_rate);
   const double waiting = static_cast<double>(tiles) * cycles_of_a_lone_tile / gpu.clock_rate +
                          static_cast<double>(ceil_div(tiles, stages) - 1) * reload_latency;
   const double streaming = cost_of(product).bytes / performance_of(gpu).bandwidth;
-  const double late = blocks * variant.warps > most_prefetching_warps
-                          ? streaming
-                          : static_cast<double>(blocks - 1) * spread_of_blocks + streaming / 4;
+  const double late = blocks * variant.warps > most_prefetching_warps ? streaming : streaming / 4;
   return kernel_latency + passes * reduction_latency + overlapped({issuing, waiting, late}, 2);
 }
 
