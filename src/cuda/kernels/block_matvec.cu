@@ -148,9 +148,9 @@ extern "C" __global__ void __launch_bounds__(warps* warp_size, resident_blocks)
   const auto [column_tile, row_block] = divide(Index(blockIdx.x), args.row_blocks);
   const int share = warp_id() % split_k;
   const int panel = warp_id() / split_k;
-  if constexpr (!b_is_constant) pdl_wait(false);
+  if constexpr (!b_is_constant) pdl_wait();
   WeightPipeline pipeline{args, column_tile * (warps / split_k) + panel, share, args.k_tiles, split_k};
-  if constexpr (b_is_constant) pdl_wait(false);
+  if constexpr (b_is_constant) pdl_wait();
 
   Activations activations{args, row_block * tile_rows};
   Activations::Inputs inputs[tiles_ahead];
@@ -171,7 +171,6 @@ extern "C" __global__ void __launch_bounds__(warps* warp_size, resident_blocks)
     for (int i = 1; i < tiles_ahead; ++i) inputs[i - 1] = inputs[i];
     inputs[tiles_ahead - 1] = activations.read(pipeline.tile() + tiles_ahead * split_k);
     pipeline.wait();
-    pdl_trigger();  // Only now that `a` is here may the next kernel's prefetch fill the queues of the memory.
 #pragma unroll
     for (int i = 0; i < tile_rows; ++i) sums.add_fragment(pipeline, i * steps_in_fragment, a[i]);
   }
