@@ -1,8 +1,11 @@
-"""Baton and its peer on one workload: their results, and functions that time them in microseconds."""
+"""Baton and its peer on one workload: their results, and their times."""
 
 import argparse
 import copy
+import functools
+import random
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -13,11 +16,15 @@ import baton as bt
 import torch
 from workload import Workload
 
-Timer = Callable[[], float]
+sys.path.append(str(Path(__file__).parents[1] / "cuda"))
+from timing import Graphs
+
+# The seconds that Baton may take to compile the kernels that replace its standby ones.
+LONGEST_COMPILE = 20
 
 
 class Pair:
-    """Making one does the slow work of exporting, compiling and tuning. `timers` needs the device to itself."""
+    """Making one does the slow work of exporting, compiling and tuning. `microseconds` needs the device to itself."""
 
     def __init__(self, workload: Workload, flags: argparse.Namespace, dtype: torch.dtype) -> None:
         self.flags = flags
@@ -35,8 +42,8 @@ class Pair:
             self.model.run(self.feeds, out=self.out)
         self.error = float((self.output.float() - expected).norm() / expected.norm())
 
-    def timers(self) -> dict[str, Timer]:
-        """Baton's is "own". The best of the others is the peer."""
+    def microseconds(self) -> dict[str, float]:
+        """The medians of rounds in shuffled order. Baton's is "own". The best of the others is the peer."""
         raise NotImplementedError
 
 
@@ -51,17 +58,22 @@ class OnCpu(Pair):
         options.intra_op_num_threads = flags.threads
         self.session = onnxruntime.InferenceSession(self.file, options, providers=["CPUExecutionProvider"])
 
-    def timers(self) -> dict[str, Timer]:
-        def timer(call: Callable[[], object]) -> Timer:
-            def once() -> float:
-                start = time.perf_counter()
-                call()
-                return (time.perf_counter() - start) * 1e6
-
-            return lambda: statistics.median(once() for _ in range(3))
+    def microseconds(self) -> dict[str, float]:
+        def once(call: Callable[[], object]) -> float:
+            start = time.perf_counter()
+            call()
+            return (time.perf_counter() - start) * 1e6
 
         arrays = {name: x.numpy() for name, x in zip(self.feeds, self.inputs, strict=True)}
-        return {"own": timer(lambda: self.model.run(arrays)), "peer": timer(lambda: self.session.run(None, arrays))}
+        calls: dict[str, Callable[[], object]] = {
+            "own": lambda: self.model.run(arrays),
+            "peer": lambda: self.session.run(None, arrays),
+        }
+        times: dict[str, list[float]] = {side: [] for side in calls}
+        for _ in range(self.flags.rounds):
+            for side in random.sample(list(calls), len(calls)):
+                times[side].append(statistics.median(once(calls[side]) for _ in range(3)))
+        return {side: statistics.median(values) for side, values in times.items()}
 
 
 class OnGpu(Pair):
@@ -82,35 +94,30 @@ class OnGpu(Pair):
             torch.backends.cudnn.benchmark = True
             self.peers["compiled"] = torch.compile(module, options={"freezing": True}), given
             self.peers["compiled"][0](*given)
+        self.stream = bt.Stream.wrap(self.out["y"].device, torch.cuda.current_stream().cuda_stream)
+        deadline = time.monotonic() + LONGEST_COMPILE
+        while self.uses_standby() and time.monotonic() < deadline:
+            self.run()
+            time.sleep(0.05)
 
-    def captured(self, call: Callable[[], object]) -> Timer:
-        graph = torch.cuda.CUDAGraph()
-        call()
-        torch.cuda.synchronize()
-        graph.capture_begin()
-        for _ in range(self.calls):
-            call()
-        graph.capture_end()
+    def run(self) -> None:
+        self.model.run(self.feeds, out=self.out, stream=self.stream)
 
-        def microseconds() -> float:
-            start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-            graph.replay()
-            start.record()
-            graph.replay()
-            end.record()
-            end.synchronize()
-            return float(start.elapsed_time(end)) * 1e3 / self.calls
+    def uses_standby(self) -> bool:
+        return any(",any" in step.route.chosen for step in self.model.explain(self.feeds).steps)
 
-        return microseconds
-
-    def timers(self) -> dict[str, Timer]:
-        def peer(module: Any, inputs: list[torch.Tensor]) -> Timer:
+    def microseconds(self) -> dict[str, float]:
+        def run_peer(module: Any, inputs: list[torch.Tensor]) -> None:
             # An operator that gives a view has done no work until that is laid out as Baton's output is.
-            return self.captured(lambda: module(*inputs).contiguous())
+            module(*inputs).contiguous()
 
         torch.backends.cudnn.benchmark = True
-        stream = bt.Stream.wrap(self.out["y"].device, torch.cuda.current_stream().cuda_stream)
         for _ in range(20):
-            self.model.run(self.feeds, out=self.out, stream=stream)
-        own = self.captured(lambda: self.model.run(self.feeds, out=self.out, stream=stream))
-        return {"own": own} | {name: peer(*arguments) for name, arguments in self.peers.items()}
+            self.run()
+        graphs = Graphs(self.calls)
+        peers = {name: functools.partial(run_peer, *arguments) for name, arguments in self.peers.items()}
+        for name, call in ({"own": self.run} | peers).items():
+            call()
+            torch.cuda.synchronize()
+            graphs.add(name, call)
+        return graphs.microseconds(self.flags.rounds)

@@ -6,7 +6,6 @@ The peer is ONNX Runtime on the CPU, in f32, and PyTorch on a GPU, in f16. docs/
 import argparse
 import multiprocessing
 import os
-import random
 import re
 import statistics
 import sys
@@ -61,13 +60,8 @@ def workloads(flags: argparse.Namespace) -> list[tuple[Workload, bool]]:
 def measure(name: str, pair: contestants.Pair, flags: argparse.Namespace) -> Result:
     if not pair.error <= TOLERANCES[flags.device]:
         raise ArithmeticError(f"the result is off by {pair.error:.2g}")
-    timers = pair.timers()
-    times: dict[str, list[float]] = {side: [] for side in timers}
-    for _ in range(flags.rounds):
-        for side in random.sample(list(timers), len(timers)):
-            times[side].append(timers[side]())
+    medians = pair.microseconds()
     profile = pair.model.profile(pair.feeds)
-    medians = {side: statistics.median(values) for side, values in times.items()}
     if flags.profile:
         print(f"{name}: {medians}\n{profile}", file=sys.stderr, flush=True)
     routes = " ".join(step.route for step in profile.steps) if len(profile.steps) < 5 else f"{len(profile.steps)} steps"
@@ -126,7 +120,7 @@ def main() -> None:
     parser.add_argument("--models", action="store_true", help="also six whole models")
     parser.add_argument("--compile", action="store_true", help="also time those under torch.compile")
     parser.add_argument("--filter", default="", help="a regular expression that a workload's name must match")
-    parser.add_argument("--tuning", default="measure", choices=["off", "measure"])
+    parser.add_argument("--tuning", default="auto", choices=["auto", "off", "measure"])
     parser.add_argument("--threads", type=int, default=1, help="on the CPU")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--jobs", type=int, default=1, help="how many processes export and compile")
