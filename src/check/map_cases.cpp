@@ -122,6 +122,12 @@ void add_layouts(std::vector<Case>& all, DType dtype) {
 void add_vector_loads(std::vector<Case>& all) {
   const auto image = [](int64_t channels) { return channels_last(f16, {2, channels, 5, 6}); };
   all.push_back(of("concat, channels last", lower::Concat{1}, {image(16), image(11), image(13)}));
+  all.push_back(of("concat, planar", lower::Concat{1}, {dense(f16, {2, 3, 5, 7}), dense(f16, {2, 13, 5, 7})}));
+  all.push_back(
+      of("concat, first axis", lower::Concat{0}, {dense(u8, {1, 33}), dense(u8, {0, 33}), dense(u8, {9, 33})}));
+  all.push_back(of("resize, whole vectors",
+                   lower::Resize{.axes = {{{.axis = 2, .extent = 7}, {.axis = 3, .extent = 12}}}},
+                   {dense(f16, {2, 16, 5, 6})}));
   const lower::Resize::Axis rows{.axis = 2, .extent = 10};
   const lower::Resize::Axis columns{.axis = 3, .extent = 9};
   const lower::Resize resize{.axes = {rows, columns}, .sampling = lower::Resize::Sampling::linear};

@@ -75,6 +75,17 @@ void add_convolutions(std::vector<Case>& all, DType dtype) {
   all.push_back(with_epilogue(layer("deep", dtype, {1, 256, 7, 7}, {64, 256, 3, 3}, {.padding = 1}), "silu", false));
   all.push_back(layer("dilated", dtype, {1, 16, 17, 12}, {24, 16, 3, 3}, {.stride = 2, .padding = 2, .dilation = 2}));
   all.push_back(layer("grouped", dtype, {2, 32, 8, 8}, {48, 8, 3, 3}, {.padding = 1, .groups = 4}));
+  all.push_back(with_epilogue(layer("groups of 16", dtype, {2, 48, 9, 7}, {48, 16, 3, 3}, {.padding = 1, .groups = 3}),
+                              "relu", true));
+  all.push_back(layer("groups of 32", dtype, {1, 64, 11, 9}, {16, 32, 3, 5}, {.stride = 2, .padding = 2, .groups = 2}));
+  all.push_back(
+      layer("groups of 8", dtype, {1, 16, 10, 6}, {64, 8, 2, 3}, {.padding = 3, .dilation = {5, 2}, .groups = 2}));
+  const std::vector pointwise{dense(dtype, {2, 40, 6, 12}), dense(dtype, {24, 40, 1, 1}), dense(dtype, {24})};
+  all.push_back(of("planar pointwise", Conv2d{}, pointwise));
+  all.push_back(of("all planar pointwise", Conv2d{}, pointwise, {}, dense(dtype, {2, 24, 6, 12})));
+  all.push_back(of("few planar filters", Conv2d{.padding = 1},
+                   {channels_last(dtype, {1, 16, 6, 7}), dense(dtype, {3, 16, 3, 3})}, {}, dense(dtype, {1, 3, 6, 7})));
+  all.push_back(layer("one filter", dtype, {1, 48, 12, 9}, {1, 48, 7, 7}, {.padding = 3}));
   all.push_back(layer("narrow groups", dtype, {2, 24, 9, 7}, {24, 4, 3, 3}, {.padding = 1, .groups = 6}));
   all.push_back(layer("depthwise", dtype, {2, 40, 15, 13}, {40, 1, 3, 3}, {.stride = 2, .padding = 1, .groups = 40}));
   all.push_back(layer("depthwise, doubled", dtype, {1, 5, 9, 9}, {10, 1, 5, 5}, {.padding = 2, .groups = 5}));

@@ -11,6 +11,7 @@
 #include "routing/composite/chain_apart.hpp"
 #include "routing/composite/convolution_forms.hpp"
 #include "routing/composite/patches.hpp"
+#include "routing/composite/planar_forms.hpp"
 #include "routing/composite/separable_pool.hpp"
 #include "routing/composite/splitter.hpp"
 
@@ -138,6 +139,44 @@ Offers unsorted_offers(const Backend& backend, const Problem& problem, RouteQuer
   return wrapped(splitter, offers_for(simplify(splitter.core())));
 }
 
+Offers planar_matmul_offers(const Backend& backend, const Problem& problem, RouteQuery query) {
+  const std::optional<Problem> product = as_planar_matmul(problem);
+  return product ? unsorted_offers(backend, simplify(*product), query) : Offers{};
+}
+
+Offers planar_depthwise_offers(const Backend& backend, const Problem& problem, RouteQuery query) {
+  return is_planar_depthwise(problem) ? backend_offers(backend, problem, query) : Offers{};
+}
+
+Offers direct_offers(const Backend& backend, const Problem& problem, RouteQuery query) {
+  if (!has_few_filters(problem) || std::ranges::any_of(problem.inputs, &Operand::shared_by_shapes)) return {};
+  Offers offers = query.name.empty() ? all_offers(backend, problem, query) : named_offer(backend, problem, query);
+  // A library's predicted time does not know how badly so few filters fill its tiles.
+  std::erase_if(offers.routes, [](const Route& route) { return route.vendor || !route.tensor_cores; });
+  return offers;
+}
+
+/// On a GPU, the usual routes transpose a planar image, and run a Conv with few filters as col2im. These don't, and
+/// compete with those.
+constexpr std::array other_forms{std::pair{std::string_view{"+matmul"}, &planar_matmul_offers},
+                                 std::pair{std::string_view{"+planar"}, &planar_depthwise_offers},
+                                 std::pair{std::string_view{"+direct"}, &direct_offers}};
+
+Offers offers_in_all_forms(const Backend& backend, const Problem& problem, RouteQuery query) {
+  const auto is_named = [&](const auto& form) { return query.name.ends_with(form.first); };
+  Offers offers = std::ranges::any_of(other_forms, is_named) ? Offers{} : unsorted_offers(backend, problem, query);
+  if (problem.as<Conv>() == nullptr || backend.description().is_host) return offers;
+  for (const auto& [suffix, offers_for] : other_forms) {
+    if (!query.name.empty() && !query.name.ends_with(suffix)) continue;
+    const RouteQuery inner{query.name.substr(0, query.name.rfind('+')), query.is_general_only};
+    for (Route& route : offers_for(backend, problem, inner).routes) {
+      route.name += suffix;
+      if (!route.standby) offers.add(std::move(route));
+    }
+  }
+  return offers;
+}
+
 }  // namespace
 
 std::string_view family_of(std::string_view route) { return route.substr(0, route.find_first_of("/+")); }
@@ -145,7 +184,7 @@ std::string_view family_of(std::string_view route) { return route.substr(0, rout
 Offers routes_for(const Backend& backend, const Problem& problem, RouteQuery query) {
   Offers offers;
   try {
-    offers = unsorted_offers(backend, simplify(problem), query);
+    offers = offers_in_all_forms(backend, simplify(problem), query);
   } catch (const Unsupported& error) {
     offers.refuse("sequences", error.what());
   }

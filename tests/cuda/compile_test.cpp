@@ -31,7 +31,7 @@ std::vector<KernelSource> sample_sources(const Gpu& gpu, bool by_path) {
           sort = formatted("{} {} {}", kernel.source.name, has("CONV 1"), problem.inputs[0].dtype);
         if (has_tensor_cores && candidate.form == Form::standby)
           sort = formatted("{} {} standby", kernel.source.name, has("CONV 1"));
-        if (has(".gather<")) sort += " vector loads";
+        if (has(".gather")) sort += " vector loads";
         if (has("BF16X3 1")) sort += " bf16x3";
         if (problem.as<Chain>() != nullptr) sort += candidate.name.substr(0, candidate.name.find('/'));
         if (by_path) {
@@ -65,6 +65,7 @@ TEST_P(Compiling, EveryFamilyCompilesWithoutWarnings) {
   expected.insert({"attention_decode", "block_quantised", "scatter_in_place"});
   if (version >= 80) expected.insert("block_matvec");
   if (version == 90) expected.insert("block_wgmma");
+  expected.insert({"concat", "grouped", "map_rows"});
   std::set<std::string> seen;
   for (const KernelSource& source : sources) seen.insert(source.name);
   EXPECT_EQ(seen, expected);

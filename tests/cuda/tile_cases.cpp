@@ -93,6 +93,13 @@ void add_attentions(std::vector<Case>& all) {
   all.push_back(attention(f16, 1, 70, 90, 256, 256, {}, dense(f16, {70, 90})));
 }
 
+/// Enough rows that a thread takes several, with a count that neither 2 nor 4 divides.
+void add_maps(std::vector<Case>& all) {
+  const Operand channels = dense(f32, {200});
+  const std::vector operands{channels_last(f16, {1, 200, 97, 99}), channels, channels, channels, channels};
+  all.push_back(of("batch_norm", lower::BatchNorm{true, true}, operands, {1.5}));
+}
+
 void add_chains(std::vector<Case>& all) {
   const lower::Normalize norm{.has_weight = true};
   all.push_back(followed_by(with_epilogue(linear(f16, 128, 384, 1536), "relu", true),
@@ -112,6 +119,7 @@ std::vector<Case> tile_cases() {
   add_convolutions(all);
   add_quantised_layers(all);
   add_attentions(all);
+  add_maps(all);
   add_chains(all);
   return all;
 }

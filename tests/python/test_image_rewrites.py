@@ -115,6 +115,18 @@ def test_a_group_norm_is_accurate_with_a_large_mean_and_outliers(device):
     assert_allclose(next(iter(model.run({"x": x}).values())).numpy().reshape(2, -1), expected, rtol=2e-5, atol=1e-5)
 
 
+def test_a_group_norm_of_a_tall_f16_image_is_accurate(device):
+    g = Builder()
+    image = g.Transpose(g.input("x", (2, 264, 9, 64), np.float16), perm=[0, 3, 1, 2])
+    weight, bias = normal(2, 64).astype(np.float16)
+    model = load(g.model(g.GroupNormalization(image, weight, bias, num_groups=4)), device)
+    x = (normal(2, 264, 9, 64) + np.linspace(20, 30, 264)[:, None, None]).astype(np.float16)
+    groups = x.astype(np.float64).transpose(0, 3, 1, 2).reshape(8, -1)
+    normed = (groups - groups.mean(1, keepdims=True)) / np.sqrt(groups.var(1, keepdims=True) + 1e-5)
+    expected = normed.reshape(2, 64, 264, 9) * weight[:, None, None] + bias[:, None, None]
+    assert_allclose(next(iter(model.run({"x": x}).values())).numpy(), expected, rtol=1e-3, atol=1e-4)
+
+
 def test_a_planar_group_norm_stays_one_step(steps_of):
     assert steps_of(lambda g, x: g.GroupNormalization(x, normal(8), normal(8), num_groups=2), (2, 8, 9, 7)) == [
         "group_norm"

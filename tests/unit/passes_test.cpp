@@ -103,8 +103,12 @@ TEST_P(Pass, FusesThroughPermutesSlicesAndReshapes) {
               ElementsAre("multiply+exp"));
 }
 
+TEST_P(Pass, SplitsAFlattenedAxisToFuse) {
+  EXPECT_THAT(steps({exp((input({4, 6}) * input({6})).reshape({24}))}), ElementsAre("multiply+exp"));
+}
+
 TEST_P(Pass, DoesNotFuseWhereStridesCannotFollow) {
-  EXPECT_THAT(steps({exp((input({4, 6}) * input({6})).reshape({24}))}), ElementsAre("multiply", "exp"));
+  EXPECT_THAT(steps({exp((input({4, 6}) * input({6})).reshape({6, 4}))}), ElementsAre("multiply", "exp"));
 }
 
 TEST_P(Pass, DoesNotRepeatCostlyWorkThroughABroadcast) {

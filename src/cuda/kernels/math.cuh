@@ -171,6 +171,15 @@ inline f32 power_of_two(f32 x) {
   return x;
 }
 
+/// The two halves of `x / (exp(y) + 1)`, as in sigmoid and SiLU. The error of the first grows by an ULP for each unit
+/// of `y`, and the second gives 0 for a divisor above 2^126.
+inline f32 exp_for_sigmoid(f32 y) { return power_of_two(y * 1.44269504f); }
+
+inline f32 divide_for_sigmoid(f32 x, f32 divisor) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(divisor));
+  return x * divisor;
+}
+
 f32 polynomial(f32 at, f32 sum, auto... coefficients) { return ((sum = ::fma(sum, at, coefficients)), ...); }
 
 /// Minimax fits, within 9 unit roundoffs, in two thirds of the library's instructions.
@@ -190,6 +199,13 @@ inline f32 erf_for_gelu(f32 x) {
 }
 
 inline f64 erf(f64 x) { return ::erf(x); }
+
+/// The error is about an ULP for each power of two in the result, and a few more. Whole powers stay exact.
+inline f32 power_approx(f32 base, f32 exponent) {
+  if (!(::fabs(exponent) <= 4) || exponent == ::rint(exponent)) return ::pow(base, exponent);
+  const bool is_minus_infinity = __float_as_uint(base) == 0xff800000;
+  return ::exp2(exponent * __log2f(is_minus_infinity ? -base : base));
+}
 
 using ::ceil, ::cos, ::exp, ::expm1, ::floor, ::log, ::log1p, ::sin, ::sqrt, ::tanh;
 

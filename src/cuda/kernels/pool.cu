@@ -29,9 +29,9 @@ extern "C" __global__ void __launch_bounds__(config::threads) pool(const __grid_
   for (Accumulator& result : results.values) result = config::is_max ? math::lowest<config::Element>() : Accumulator(0);
   Lanes<Accumulator, Outputs::width> rows{};  // Summing row by row keeps a large window accurate.
   Index covered = 0;
-#pragma unroll config::unrolled_taps
+#pragma unroll config::unrolled_y
   for (Index r = 0; r < args.taps_y; ++r) {
-#pragma unroll config::unrolled_taps
+#pragma unroll config::unrolled_x
     for (Index s = 0; s < args.taps_x; ++s) {
       // A tap outside the image reads the first pixel and is ignored, so that there is no branch between the loads.
       const Index y = corner.y + r * args.dilation_y;

@@ -183,6 +183,12 @@ struct Pack {
     return (*this)[0];
   }
 
+  /// As `gather`, for a pack that is aligned, and wholly inside or wholly outside.
+  Compute<T> gather_aligned(int lane, bool is_inside, const T* first) {
+    if (lane == 0) *this = is_inside ? load(first) : Pack{};
+    return (*this)[lane];
+  }
+
  private:
   static int shift(int lane) { return lane % per_word * 8 * sizeof(T); }
 };

@@ -167,31 +167,49 @@ Text ExprWriter::read_leaf(int input, bool is_real) {
   return kernel_.text("inputs.{}[{}]", member, is_broadcast ? "0" : "lane");
 }
 
-Text ExprWriter::load_leaf(const Instruction& load, std::optional<int> axis_of_lanes, const Text& vector) {
+bool ExprWriter::is_in_range(const Instruction& index, int64_t extent) const {
+  if (!stays_inside_ || is_standby()) return false;
+  if (index.op == Op::constant) return index.value.integer() >= 0 && index.value.integer() < extent;
+  if (index.op != Op::index) return false;
+  return round_up(space_.shape[index.slot], index.slot == space_.shape.size() - 1 ? space_.width : 1) <= extent;
+}
+
+Text ExprWriter::load_leaf(const Listing& listing, int number, std::optional<int> axis_of_lanes, Text& declarations) {
+  const Instruction& load = listing.instructions[number];
   const int input = load.slot;
   const std::span<const int> indices = load.arguments;
   const Operand& operand = kernel_.spec().problem.inputs[input];
   note_reach(kernel_, operand);
+  const auto needs_check = [&](int axis) {
+    return !is_in_range(listing.instructions[indices[axis]], operand.shape[axis]);
+  };
+  const auto extent = [&](int axis) { return kernel_.size({"load_extent", input, "_", axis}, operand.shape[axis]); };
+  const auto stride = [&](int axis) { return kernel_.size({"load_stride", input, "_", axis}, operand.strides[axis]); };
+  const bool is_contiguous = axis_of_lanes && operand.strides[*axis_of_lanes] == 1;
+
   Text is_inside = kernel_.text("true");
-  Text along_lanes;
-  Text address = kernel_.pointer({"operand", input}, operand.dtype, kernel_.spec().places[input]);
+  Text offset = kernel_.text("0");
   for (int axis = 0; axis < operand.rank(); ++axis) {
-    const Text extent = kernel_.size({"load_extent", input, "_", axis}, operand.shape[axis]);
-    if (axis == axis_of_lanes) {
-      const Text step = operand.strides[axis] == 1
-                            ? kernel_.text("1")
-                            : kernel_.size({"load_stride", input, "_", axis}, operand.strides[axis]);
-      along_lanes = kernel_.text("v{}, {}, {}", indices[axis], extent, step);
-      continue;
-    }
-    const Text stride = kernel_.size({"load_stride", input, "_", axis}, operand.strides[axis]);
-    is_inside += kernel_.text(" && u64(v{}) < u64({})", indices[axis], extent);
-    address += kernel_.text(" + Index(v{}) * {}", indices[axis], stride);
+    if (axis == axis_of_lanes) continue;
+    if (needs_check(axis)) is_inside += kernel_.text(" && u64(v{}) < u64({})", indices[axis], extent(axis));
+    offset += kernel_.text(" + Index(v{}) * {}", indices[axis], stride(axis));
   }
-  if (axis_of_lanes)
-    return kernel_.text("{}.gather<{}>(lane, {}, {}, {})", vector, operand.strides[*axis_of_lanes] == 1, is_inside,
-                        address, along_lanes);
-  return kernel_.text("{} ? Pack<{}, 1>::load({})[0] : 0", is_inside, operand.dtype, address);
+  const Text base = kernel_.pointer({"operand", input}, operand.dtype, kernel_.spec().places[input]);
+  // The element is converted outside the condition, where that would make each load wait for the one before.
+  if (!axis_of_lanes)
+    return kernel_.text("({0} ? Pack<{1}, 1>::load({2} + ({3})) : Pack<{1}, 1>{{}})[0]", is_inside, operand.dtype, base,
+                        offset);
+
+  const int axis = *axis_of_lanes;
+  declarations += kernel_.text("    Pack<{}, width> vector{};\n", load.dtype, number);
+  Dims lanes_last = identity_axes(operand.rank());
+  std::swap(lanes_last[axis], lanes_last.back());
+  if (!needs_check(axis) && is_vector(with_axes(operand, lanes_last), space_.width)) {
+    return kernel_.text("vector{}.gather_aligned(lane, {}, {} + ({} + Index(v{})))", number, is_inside, base, offset,
+                        indices[axis]);
+  }
+  return kernel_.text("vector{}.gather<{}>(lane, {}, {} + ({}), v{}, {}, {})", number, is_contiguous, is_inside, base,
+                      offset, indices[axis], extent(axis), is_contiguous ? kernel_.text("1") : stride(axis));
 }
 
 Text ExprWriter::leaf_text(const Instruction& instruction) {
@@ -200,7 +218,6 @@ Text ExprWriter::leaf_text(const Instruction& instruction) {
     case Op::scalar: return kernel_.scalar(slot, instruction.dtype);
     case Op::index: return kernel_.text("{}{}", index_along(slot), slot == space_.shape.size() - 1 ? " + lane" : "");
     case Op::read: return read_leaf(slot, instruction.dtype != kernel_.spec().problem.inputs[slot].dtype);
-    case Op::load: return load_leaf(instruction);
     default:
       if (has_lane_results_) return kernel_.text("results.result{}[lane]", slot);
       if (kernel_.spec().problem.as<Reduce>() != nullptr) return kernel_.text("results.result{}", slot);
@@ -233,9 +250,9 @@ Text ExprWriter::lane_loop(std::span<const Expr> roots, std::span<const DType> s
     const Instruction& instruction = listing.instructions[number];
     mix_instruction(body, instruction, functions.empty() ? "" : functions[number]);
     if (!is_leaf(instruction.op)) continue;
-    const auto axis = patterns && instruction.op == Op::load ? patterns->axis_of_lanes(instruction) : std::nullopt;
-    if (axis) declarations += kernel_.text("    Pack<{}, width> vector{};\n", instruction.dtype, number);
-    Text leaf = axis ? load_leaf(instruction, axis, kernel_.text("vector{}", number)) : leaf_text(instruction);
+    const bool is_load = instruction.op == Op::load;
+    const auto axis = patterns && is_load ? patterns->axis_of_lanes(instruction) : std::nullopt;
+    Text leaf = is_load ? load_leaf(listing, static_cast<int>(number), axis, declarations) : leaf_text(instruction);
     body.mix(leaf.hash());
     if (kernel_.spec().prints) leaves.push_back(std::move(leaf));
   }

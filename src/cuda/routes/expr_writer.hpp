@@ -53,6 +53,10 @@ class ExprWriter {
   /// Says that each lane has results of its own, in a Reduce whose vectors span rows. Call it first.
   void index_results_by_lane() { has_lane_results_ = true; }
 
+  /// Says that the kernel evaluates no vector outside the index space. A load at a point's own index needs no check
+  /// then.
+  void stay_inside() { stays_inside_ = true; }
+
   /// Adds the struct to the kernel.
   void finish();
 
@@ -70,12 +74,14 @@ class ExprWriter {
   Text lane_stride(int slot, const Operand& operand);
   /// With `is_real`, a byte is converted to f32.
   Text read_leaf(int input, bool is_real);
-  /// With an `axis_of_lanes`, lane 0 loads the whole vector into the variable `vector`.
-  Text load_leaf(const Instruction& load, std::optional<int> axis_of_lanes = {}, const Text& vector = {});
+  /// Whether `index` is known to lie in [0, extent) in every lane.
+  bool is_in_range(const Instruction& index, int64_t extent) const;
+  /// With an `axis_of_lanes`, lane 0 may load the whole vector into a variable, which is added to `declarations`.
+  Text load_leaf(const Listing& listing, int number, std::optional<int> axis_of_lanes, Text& declarations);
   Text leaf_text(const Instruction& instruction);
 
-  /// A loop that leaves the lanes of root `i` in `rootI`. If the roots are to be stored as the dtypes `stored`, they are
-  /// then rounded into `packI`.
+  /// A loop that leaves the lanes of root `i` in `rootI`. If the roots are to be stored as the dtypes `stored`, they
+  /// are then rounded into `packI`.
   Text lane_loop(std::span<const Expr> roots, std::span<const DType> stored = {});
 
   KernelWriter& kernel_;
@@ -84,6 +90,7 @@ class ExprWriter {
   std::array<std::vector<Text>, 4> indices_;
   std::optional<int> supplied_;
   bool has_lane_results_ = false;
+  bool stays_inside_ = false;
   bool reads_by_column_;  ///< What is read varies only along the last axis.
   std::vector<int> read_inputs_;
   Text members_, reads_, functions_;

@@ -66,6 +66,18 @@ bool only_meets_one(const Listing& listing, int number, double scale = 1) {
   return true;
 }
 
+/// If value `number` is `exp(y) + 1`, the number of the `exp`.
+std::optional<int> exp_plus_one(const Listing& listing, int number) {
+  const Instruction& sum = listing.instructions[number];
+  if (sum.op != Op::add) return std::nullopt;
+  for (const int side : {0, 1}) {
+    const Instruction& other = listing.instructions[sum.arguments[1 - side]];
+    if (listing.instructions[sum.arguments[side]].op == Op::exp && other.op == Op::constant && other.value.real() == 1)
+      return sum.arguments[side];
+  }
+  return std::nullopt;
+}
+
 /// The argument of an addition that is a product which nothing else uses.
 std::optional<int> product_to_contract(const Listing& listing, const Instruction& sum) {
   for (const int side : {1, 0}) {
@@ -92,7 +104,7 @@ FastMath fast_math_of(const Problem& problem) {
 
 bool may_gain_from_fast_math(const Listing& listing) {
   return std::ranges::any_of(listing.instructions, [](const Instruction& instruction) {
-    const bool is_costly = instruction.op == Op::divide || instruction.op == Op::erf;
+    const bool is_costly = instruction.op == Op::divide || instruction.op == Op::erf || instruction.op == Op::power;
     return (is_costly && instruction.dtype == DType::f32) || is_integer_result(instruction);
   });
 }
@@ -104,7 +116,12 @@ void use_fast_math(Listing& listing, std::vector<std::string_view>& functions, F
   for (int number = 0; number < count && allowed == FastMath::approximation; ++number) {
     const Instruction& instruction = listing.instructions[number];
     if (instruction.dtype != DType::f32) continue;
-    if (instruction.op == Op::divide) functions[number] = "divide_approx";
+    if (instruction.op == Op::divide) {
+      const std::optional<int> exp = exp_plus_one(listing, instruction.arguments[1]);
+      functions[number] = exp ? "divide_for_sigmoid" : "divide_approx";
+      if (exp && only_meets_one(listing, *exp)) functions[*exp] = "exp_for_sigmoid";
+    }
+    if (instruction.op == Op::power) functions[number] = "power_approx";
     if (instruction.op == Op::erf && only_meets_one(listing, number)) functions[number] = "erf_for_gelu";
   }
   if (std::ranges::none_of(listing.instructions, is_integer_result)) return;

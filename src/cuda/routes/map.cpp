@@ -11,6 +11,7 @@ namespace {
 
 constexpr int map_threads = 256;
 constexpr int sector_bytes = 32;
+constexpr int64_t least_lanes = 4;
 
 /// Whether an input is contiguous along the rows, and there are enough rows to give neighbouring ones to a warp.
 bool has_transposed_input(const Problem& problem) {
@@ -24,7 +25,6 @@ bool has_transposed_input(const Problem& problem) {
 /// For a Map that gathers along its last axis, as a planar Resize does: the longest axis along which a thread's lanes
 /// could share their index arithmetic. That arithmetic costs several times as much as the loads.
 std::optional<int> axis_for_shared_indices(const Problem& problem) {
-  constexpr int64_t least_lanes = 4;
   const std::vector<Expr> values = output_values(problem);
   const int last = problem.shape.size() - 1;
   if (!contains(values, Op::load)) return std::nullopt;
@@ -41,6 +41,23 @@ std::optional<int> axis_for_shared_indices(const Problem& problem) {
     if (!best || merit(axis) > merit(*best)) best = axis;
   }
   return best;
+}
+
+/// For a gather from a few interleaved channels into planes: the axis of those channels. They are too few for a vector,
+/// but neighbouring threads that take them share their cache lines.
+std::optional<int> axis_of_few_channels(const Problem& problem) {
+  const std::vector<Expr> values = output_values(problem);
+  if (!contains(values, Op::load)) return std::nullopt;
+  const Listing listing = flatten(values);
+  const int last = problem.shape.size() - 1;
+  const LanePatterns along_last{problem, listing, last};
+  if (!along_last.has_scattered_loads() && !along_last.has_strided_loads()) return std::nullopt;
+  for (int axis = 0; axis < last; ++axis) {
+    if (problem.shape[axis] < 2 || problem.shape[axis] >= least_lanes) continue;
+    const LanePatterns along{problem, listing, axis};
+    if (!along.has_scattered_loads() && !along.has_strided_loads()) return axis;
+  }
+  return std::nullopt;
 }
 
 /// What a thread computes, and how threads are ordered. See kernels/map.cu.
@@ -93,34 +110,52 @@ Kernel map_kernel(const KernelSpec& spec, ThreadMapping mapping) {
   kernel.divisor("vectors_in_row", ceil_div(columns, width));
   kernel.reaches(items);
   ExprWriter outputs{kernel, "Outputs", {problem.shape, {problem.shape.size() - 1, 1}, width}};
+  outputs.stay_inside();
   outputs.all_outputs();
   outputs.finish();
   return kernel.finish({ceil_div(items, map_threads * vectors), map_threads});
 }
 
 Kernel map_kernel(const KernelSpec& spec) {
-  const std::optional<int> axis = spec.form == Form::standby ? std::nullopt : axis_for_shared_indices(spec.problem);
+  if (spec.form == Form::standby) return map_kernel(spec, mapping_along_last_axis(spec));
+  const std::optional<int> channels = axis_of_few_channels(spec.problem);
+  const std::optional<int> axis = channels ? channels : axis_for_shared_indices(spec.problem);
   if (!axis) return map_kernel(spec, mapping_along_last_axis(spec));
-  // A warp's threads still take neighbours along the output's last axis, so each of its stores is coalesced.
   KernelSpec across = spec;
   Dims order = identity_axes(spec.problem.shape.size());
   std::rotate(order.begin() + *axis, order.begin() + *axis + 1, order.end());
   permute_map(across.problem, order);
+  if (channels) return map_kernel(across, {});
+  // A warp's threads still take neighbours along the output's last axis, so each of its stores is coalesced.
   return map_kernel(across, {.width = across.problem.shape.back() >= 8 ? 8 : 4, .band = map_threads});
+}
+
+/// What a sum of many gathered elements, as in col2im, takes beyond its bytes: without vectors it is bound by L1.
+double gathering_seconds(const Gpu& gpu, const Problem& problem) {
+  constexpr int64_t most_free_loads = 4;
+  constexpr double cycles_per_load = 0.8;
+  if (problem.shape.back() >= least_lanes && !axis_of_few_channels(problem)) return 0;
+  const auto loads = std::ranges::count(flatten(output_values(problem)).instructions, Op::load, &Instruction::op);
+  const auto all = static_cast<double>(loads > most_free_loads ? loads * element_count(problem.shape) : 0);
+  return all * cycles_per_load / (gpu.multiprocessors * gpu.clock_rate);
 }
 
 }  // namespace
 
 void offer_map(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
-  // Without tiles, a transposed input is loaded an element at a time.
-  const double slowdown = offer_transpose(gpu, problem, candidates) ? 1.5 : 1;
+  // Without tiles, a transposed input is loaded an element at a time. A concatenation tests every part.
+  const bool has_own_kernel = offer_transpose(gpu, problem, candidates) || offer_concat(gpu, problem, candidates);
+  const double slowdown = has_own_kernel ? 1.5 : 1;
   Candidate candidate{.name = "cuda.map/vectors",
-                      .seconds = candidates.predict([&] { return slowdown * streaming_seconds(gpu, problem); }),
+                      .seconds = candidates.predict([&] {
+                        return (slowdown * streaming_seconds(gpu, problem)) + gathering_seconds(gpu, problem);
+                      }),
                       .write = [](const KernelSpec& spec) { return KernelSequence{{map_kernel(spec)}}; }};
   // Constant sizes only save the divisions that find a point's axes.
   const bool gains_from_sizes = problem.shape.size() > 2 || !candidates.wanted.empty();
   gains_from_sizes ? candidates.add_both_forms(candidate) : candidates.add(candidate);
   candidates.add_standby(candidate);
+  offer_map_rows(gpu, problem, candidates);
 }
 
 void repack(KernelSequence& sequence, KernelSpec& spec, const Repacking& repacking) {

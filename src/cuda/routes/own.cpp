@@ -45,6 +45,7 @@ constexpr auto families = std::to_array<Family>({
     {"cuda.wgmma", is_any_of<Matmul, Conv>, offer_wgmma},
     {"cuda.mma", is_any_of<Matmul, Conv>, offer_mma},
     {"cuda.stem", is_any_of<Conv>, offer_stem},
+    {"cuda.grouped", is_any_of<Conv>, offer_grouped},
     {"cuda.depthwise", is_any_of<Conv>, offer_depthwise},
     {"cuda.plain", is_any_of<Matmul, Conv>, offer_plain},
     {"cuda.dots", is_any_of<Matmul, Conv>, offer_dots},

@@ -61,9 +61,14 @@ void keep_best(std::vector<Candidate>& candidates, std::size_t count);
 void offer_map(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 /// The Map family's tiled variant. Returns whether it takes the problem.
 bool offer_transpose(const Gpu& gpu, const Problem& problem, Candidates& candidates);
+/// Its variant for a plain concatenation. Returns whether it takes the problem.
+bool offer_concat(const Gpu& gpu, const Problem& problem, Candidates& candidates);
+/// Its variants in which a thread takes the same columns of several rows.
+void offer_map_rows(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_reduce(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_pool(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_depthwise(const Gpu& gpu, const Problem& problem, Candidates& candidates);
+void offer_grouped(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_stem(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_plain(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_dots(const Gpu& gpu, const Problem& problem, Candidates& candidates);

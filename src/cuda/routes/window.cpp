@@ -7,7 +7,7 @@
 namespace baton::cuda {
 namespace {
 
-constexpr int max_unrolled_taps = 4;
+constexpr int64_t max_unrolled_taps = 16;
 constexpr int planes_in_thread = 4;
 
 KernelSequence pool_kernels(const KernelSpec& spec) {
@@ -19,12 +19,13 @@ KernelSequence pool_kernels(const KernelSpec& spec) {
   kernel.setting("is_max", pool.pooling == Pooling::max);
   kernel.setting("counts_padding", pool.pooling == Pooling::average_with_padding);
   const bool is_standby = spec.form == Form::standby;
-  const bool is_small = !is_standby && std::ranges::max(pool.window.size) <= max_unrolled_taps;
-  kernel.setting("unrolled_taps", is_small || spec.form == Form::specialised ? max_unrolled_taps : 1);
-  if (is_small) {
-    kernel.fixed_size("taps_y", pool.window.size[0]);
-    kernel.fixed_size("taps_x", pool.window.size[1]);
-  }
+  // Unrolled taps have their loads in flight together.
+  const auto [height, width] = pool.window.size;
+  const int64_t unrolled_x = is_standby ? 1 : std::min(width, max_unrolled_taps);
+  kernel.setting("unrolled_x", unrolled_x);
+  kernel.setting("unrolled_y", is_standby ? 1 : std::min(height, max_unrolled_taps / unrolled_x));
+  if (!is_standby && height <= max_unrolled_taps) kernel.fixed_size("taps_y", height);
+  if (!is_standby && width <= max_unrolled_taps) kernel.fixed_size("taps_x", width);
   kernel.size("pixels", pixels);
   kernel.size("padded_end_y", pool.image.shape[1] + pool.window.pad_after[0]);
   kernel.size("padded_end_x", pool.image.shape[2] + pool.window.pad_after[1]);
@@ -35,16 +36,20 @@ KernelSequence pool_kernels(const KernelSpec& spec) {
   kernel.size("plane_pixels", shape[1] * shape[2]);
   kernel.divisor("pixels_in_plane", shape[1] * shape[2]);
   // In a planar image a thread takes several channels only to share its index arithmetic.
-  const int width = is_standby ? 1 : is_planar ? planes_in_thread : widest_channels(spec.problem);
-  write_channels(kernel, pool.image, width);
-  return {{kernel.finish({ceil_div(pixels * ceil_div(shape.back(), width), window_threads), window_threads})}};
+  const int lanes = is_standby ? 1 : is_planar ? planes_in_thread : widest_channels(spec.problem);
+  write_channels(kernel, pool.image, lanes);
+  return {{kernel.finish({ceil_div(pixels * ceil_div(shape.back(), lanes), window_threads), window_threads})}};
 }
 
 /// A thread goes through its window serially, which counts where the window is large and the outputs are few.
 double pool_seconds(const Gpu& gpu, const Problem& problem) {
   constexpr double tap_latency = 40e-9;
+  // Loading, widening and selecting one element, on an H200.
+  constexpr double instructions_per_tap = 5;
   const auto [height, width] = problem.as<Pool>()->window.size;
-  return streaming_seconds(gpu, problem) + (static_cast<double>(height * width) * tap_latency);
+  const double instructions = instructions_per_tap * static_cast<double>(element_count(problem.shape));
+  return streaming_seconds(gpu, problem) +
+         (static_cast<double>(height * width) * (tap_latency + (instructions / performance_of(gpu).scalar_rate)));
 }
 
 }  // namespace

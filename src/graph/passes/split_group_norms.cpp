@@ -55,6 +55,37 @@ bool should_split(const Usage& usage, const Step& step, bool is_host) {
   return typical(group) > (is_host ? 0 : most) && group > 0;
 }
 
+/// The norm with neighbouring lines of a large 16-bit image joined into one. Step 2 has only a block for each group,
+/// and its time grows with the count of lines. A longer line costs some of f32's accuracy, which such an image lacks.
+Step with_fewer_lines(Step norm) {
+  constexpr int64_t most_lines = 64;
+  constexpr int64_t most_joined = 8;
+  constexpr int64_t least_sums = 8 << 10;  // So many keep a GPU busy in step 1.
+  SymProblem& problem = norm.problem;
+  const Dims pixels = pixel_axes(problem);
+  const auto down = static_cast<int>(pixels[pixels.size() - 2]);
+  const auto across = static_cast<int>(pixels.back());
+  std::vector<SymOperand*> operands{&problem.outputs.front().operand};
+  for (SymOperand& input : problem.inputs) operands.push_back(&input);
+  const auto has_adjacent_lines = [&](const SymOperand* operand) {
+    return known_equal(operand->strides[down], operand->strides[across] * operand->shape[across]);
+  };
+  if (!is_16_bit(problem.inputs[image_slot].dtype) || !std::ranges::all_of(operands, has_adjacent_lines)) return norm;
+  for (int64_t joined = 2; joined <= most_joined; joined *= 2) {
+    SymDims& shape = problem.shape;
+    const std::optional<SymInt> lines = exact_quotient(shape[down], 2);
+    if (!lines || typical(shape[down]) <= most_lines || typical(element_count(shape) / shape[across]) < 2 * least_sums)
+      break;
+    shape[down] = *lines;
+    shape[across] *= 2;
+    for (SymOperand* operand : operands) {
+      operand->shape = shape;
+      operand->strides[down] *= 2;
+    }
+  }
+  return norm;
+}
+
 class SplitNorm {
  public:
   SplitNorm(Program& program, const Step& norm)
@@ -179,7 +210,8 @@ int split_group_norms(Program& program, bool is_host) {
   std::map<int, std::vector<Step>> replacements;
   for (int number = 0; number < std::ssize(program.steps); ++number) {
     const Step& step = program.steps[number];
-    if (should_split(usage, step, is_host)) replacements[number] = SplitNorm{program, step}.steps();
+    if (should_split(usage, step, is_host))
+      replacements[number] = SplitNorm{program, is_host ? step : with_fewer_lines(step)}.steps();
   }
   return program.replace_steps(std::move(replacements));
 }

@@ -188,6 +188,11 @@ bool rewrite_as_col2im(Splitter& splitter) {
   return true;
 }
 
+bool has_few_filters(const Problem& problem) {
+  const ScatteredConv scattered{problem};
+  return !scattered.is_transposed() && scattered.has_few_filters();
+}
+
 bool rewrite_as_im2col(Splitter& splitter) {
   Subproblem& core = splitter.subproblem();
   Conv& conv = std::get<Conv>(core.problem.kind);

@@ -14,6 +14,9 @@ namespace baton {
 /// It also takes an ordinary convolution with very few filters, whose taps then fill the tensor cores' columns.
 bool rewrite_as_col2im(Splitter& splitter);
 
+/// Whether the Conv is such an ordinary one. Its products can outgrow its image, so it is also worth running as it is.
+bool has_few_filters(const Problem& problem);
+
 /// Turns a long 1-D window over a few channels, as in a short-time Fourier transform, into im2col: a Map copies each
 /// window into the channels of one pixel, for a 1x1 Conv.
 bool rewrite_as_im2col(Splitter& splitter);

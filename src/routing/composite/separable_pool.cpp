@@ -25,8 +25,9 @@ void offer_separable_pool(const Backend& backend, const Problem& problem, RouteQ
   const auto [height, width] = window.size;
   if (std::min(height, width) == 1 || height * width < least_taps || element_count(image.shape) == 0) return;
 
+  // The first pass reads the whole image. Down the columns, its loads are coalesced in any layout and at any stride.
   // A maximum is one of the image's own values, or the lowest, so it needs no wider dtype.
-  const Operand lines{dense_in_order<int64_t>({image.shape[0], image.shape[1], problem.shape[2], image.shape[3]},
+  const Operand lines{dense_in_order<int64_t>({image.shape[0], problem.shape[1], image.shape[2], image.shape[3]},
                                               memory_order(problem.outputs.front().operand)),
                       pooling == Pooling::max && is_16_bit(image.dtype()) ? image.dtype() : result_type(problem)};
   if (!is_floating(lines.dtype) || size_of(image.dtype()) == 1) return;
@@ -35,12 +36,12 @@ void offer_separable_pool(const Backend& backend, const Problem& problem, RouteQ
 
   Subproblem first = Subproblem::whole(problem);
   Subproblem second = first;
-  first.problem.kind = Pool{image, along(window, 1), pooling};
+  first.problem.kind = Pool{image, along(window, 0), pooling};
   first.problem.shape = lines.shape;
   first.problem.outputs = {{Expr::result(0, result_type(problem)), lines}};
   first.outputs = {place};
   first.compact();
-  second.problem.kind = Pool{{second.add(lines, place), lines.shape}, along(window, 0), pooling};
+  second.problem.kind = Pool{{second.add(lines, place), lines.shape}, along(window, 1), pooling};
   second.compact();
 
   const std::vector<Route> seconds = routes_for(backend, second.problem, query).routes;

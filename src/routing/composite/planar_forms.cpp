@@ -1,0 +1,66 @@
+#include "routing/composite/planar_forms.hpp"
+
+#include <algorithm>
+
+#include "problem/slots.hpp"
+
+namespace baton {
+namespace {
+
+/// Turns [n, h, w, c] into [n, pixels, c], and returns whether one stride steps through the pixels.
+bool merge_pixels(Operand& operand) {
+  const bool is_column = operand.shape[2] == 1;
+  if (!is_column && operand.shape[1] > 1 && operand.strides[1] != operand.strides[2] * operand.shape[2]) return false;
+  operand.shape[1] *= operand.shape[2];
+  operand.shape.erase(2);
+  operand.strides.erase(is_column ? 2 : 1);
+  return true;
+}
+
+}  // namespace
+
+std::optional<Problem> as_planar_matmul(const Problem& problem) {
+  const auto* conv = problem.as<Conv>();
+  if (conv == nullptr || !conv->window.is_one_to_one() || conv->groups > 1 ||
+      conv->image_dilation != Conv{}.image_dilation || !is_16_bit(conv->image.dtype()) ||
+      !std::ranges::all_of(problem.outputs, is_pointwise, &Output::value)) {
+    return std::nullopt;
+  }
+  const std::optional<int> image = plain_input(conv->image);
+  const std::optional<int> filter = plain_input(conv->filter);
+  if (!image || !filter || *image == *filter || problem.inputs[*filter].shared_by_shapes) return std::nullopt;
+
+  Problem product = problem;
+  std::vector<Operand*> by_pixel{&product.inputs[*image]};
+  for (const int slot : inputs_used_by(output_values(problem))) by_pixel.push_back(&product.inputs[slot]);
+  for (Output& output : product.outputs) by_pixel.push_back(&output.operand);
+  const bool merges = std::ranges::all_of(by_pixel, [](Operand* operand) { return merge_pixels(*operand); });
+  Operand& pixels = product.inputs[*image];
+  if (!merges || pixels.strides[1] != 1 || pixels.strides[2] <= 1) return std::nullopt;
+
+  Operand& weights = product.inputs[*filter];
+  weights = with_axes(weights, {-1, 3, 0});
+  weights.shape[0] = pixels.shape[0];
+  // The result's contiguous axis becomes the Matmul's columns.
+  const bool is_planar = product.outputs.front().operand.strides[1] == 1;
+  if (is_planar) {
+    by_pixel.push_back(&weights);
+    for (Operand* operand : by_pixel) *operand = with_axes(*operand, {0, 2, 1});
+  }
+  const Source from_pixels{conv->image.value, pixels.shape};
+  const Source from_weights{conv->filter.value, weights.shape};
+  product.kind = is_planar ? Matmul{from_weights, from_pixels} : Matmul{from_pixels, from_weights};
+  product.shape = product.outputs.front().operand.shape;
+  return product;
+}
+
+bool is_planar_depthwise(const Problem& problem) {
+  const auto* conv = problem.as<Conv>();
+  if (conv == nullptr || conv->groups == 1 || conv->filter.shape.back() != 1 || problem.shape.back() != conv->groups ||
+      conv->image_dilation != Conv{}.image_dilation || !plain_input(conv->image) || !plain_input(conv->filter)) {
+    return false;
+  }
+  return problem.inputs[conv->image.value.slot()].strides[2] == 1 && problem.outputs.front().operand.strides[2] == 1;
+}
+
+}  // namespace baton
