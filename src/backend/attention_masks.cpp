@@ -1,17 +1,21 @@
 #include "backend/attention_masks.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <unordered_map>
 
 namespace baton {
 namespace {
 
-/// The lowest f16. Exporters hide a key with the lowest number of the model's dtype.
-constexpr double highest_hiding_mask = -65504;
-constexpr double lowest_visible_mask = -1000;
-
 bool depends_on_result(const Expr& value) { return contains(value, Op::result); }
+
+bool may_be_finite_fill(const Expr& node) {
+  if (!is_floating(node.dtype())) return false;
+  if (node.op() != Op::constant) return node.op() == Op::read || node.op() == Op::load || node.op() == Op::scalar;
+  const double number = node.term().value.real();
+  return std::isfinite(number) && std::abs(number) >= -highest_hiding_mask;
+}
 
 }  // namespace
 
@@ -121,6 +125,7 @@ AttentionMasks::AttentionMasks(const Problem& problem, int row_axes) : key_axis_
   for_each_node(bias_, [&](const Expr& node) {
     compares_positions_ |= is_position_test(node) && !is_uniform(node);
     reads_tensor_ |= (node.op() == Op::read || node.op() == Op::load) && !is_uniform(node);
+    has_finite_fill_ |= may_be_finite_fill(node);
   });
 }
 

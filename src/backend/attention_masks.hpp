@@ -10,11 +10,15 @@
 
 namespace baton {
 
+/// The lowest f16. Exporters hide a key with the lowest number of the model's dtype.
+inline constexpr double highest_hiding_mask = -65504;
+inline constexpr double lowest_visible_mask = -1000;
+
 /// What is known of all the scores of a tile. Kernels that read these bits must number them alike.
 enum TileFlag : std::uint8_t {
   tile_unmasked = 1,  ///< The masks change no score.
   tile_absent = 2,    ///< Every score is minus infinity, so the tile may be skipped.
-  tile_hidden = 4,    ///< Every mask is -65504 or lower. It may be skipped if another tile of its rows is anchored.
+  tile_hidden = 4,    ///< Every mask is -65504 or lower. It may be skipped if each row has a visible key elsewhere.
   tile_anchored = 8,  ///< The tile's first key is visible to every row.
 };
 
@@ -28,12 +32,19 @@ class AttentionMasks {
   const Expr& unmasked() const { return unmasked_; }
   const Expr& scale() const { return scale_; }
 
+  /// The score, with 0 in place of what the masks apply to.
+  const Expr& bias() const { return bias_; }
+  /// A boolean: whether the masks leave the score as it is.
+  const Expr& is_unmasked() const { return is_unmasked_; }
+
   bool has_masks() const { return has_masks_; }
   /// Whether a mask compares positions, as a causal mask or a sliding window does.
   bool compares_positions() const { return compares_positions_; }
   /// Whether a mask reads a tensor along the rows or the keys. Such a mask can't be bounded over a tile, so only
   /// `tile_flags(1, 1)` tells anything about it.
   bool reads_tensor() const { return reads_tensor_; }
+  /// Whether a mask may hide keys with a finite number, as far as its constants and tensors tell.
+  bool has_finite_fill() const { return has_finite_fill_; }
   bool varies_along(int axis) const { return axes_.test(axis); }
 
   /// An i32 of TileFlags, over the scores' shape, for the `rows` by `keys` scores from that index on.
@@ -55,11 +66,9 @@ class AttentionMasks {
   int key_axis_;
   Axes tile_axes_;
   std::vector<Axes> input_axes_;
-  Expr unmasked_, scale_;
-  Expr bias_;         ///< The score, with 0 in place of what the masks apply to.
-  Expr is_unmasked_;  ///< A boolean.
+  Expr unmasked_, scale_, bias_, is_unmasked_;
   Axes axes_;
-  bool has_masks_ = false, compares_positions_ = false, reads_tensor_ = false;
+  bool has_masks_ = false, compares_positions_ = false, reads_tensor_ = false, has_finite_fill_ = false;
 };
 
 }  // namespace baton

@@ -47,19 +47,33 @@ TEST_P(Routes, AttentionSkipsTheKeysThatItsMasksHide) {
     if (mask) operands.push_back(*mask);
     return of("", lower::DotProductAttention{}, operands);
   };
-  const auto visible_to_rows_200_to_223 = [&](const Case& one) {
-    const Interval keys = VisibleKeys::of(*machine().kernels, one.problem, 24, 64).value().find({}, {0, 200, 0}, 24);
-    return std::pair(keys.first, keys.end());
+  // The visible keys and then the unmasked ones, each from the first up to the last.
+  using Ends = std::array<int64_t, 4>;
+  const auto keys_of_rows_200_to_223 = [&](const Case& one, const std::vector<float>& mask = {}) {
+    const std::array operands{Address{}, Address{}, Address{},
+                              Address{reinterpret_cast<std::byte*>(const_cast<float*>(mask.data()))}};
+    VisibleKeys::Memo memo;
+    const auto [visible, unmasked] =
+        VisibleKeys::of(*machine().kernels, one.problem, AttentionMasks{one.problem}, 24, 64)
+            .value()
+            .find({operands}, {0, 200, 0}, 24, memo);
+    return Ends{visible.first, visible.end(), unmasked.size > 0 ? unmasked.first : 0,
+                unmasked.size > 0 ? unmasked.end() : 0};
   };
   const Case window = with_window(attend(330), 100, 0, -3e38);
-  const Case unanchored = with_window(attend(320), 5, 0, -3e38);
-  EXPECT_EQ(visible_to_rows_200_to_223(window), std::pair(int64_t{64}, int64_t{256}));
-  EXPECT_EQ(visible_to_rows_200_to_223(unanchored), std::pair(int64_t{0}, int64_t{320}));
+  const Case narrow = with_window(attend(320), 5, 0, -3e38);
+  const Case unanchored = with_window(attend(210), 5, 0, -3e38);
+  EXPECT_EQ(keys_of_rows_200_to_223(window), (Ends{64, 256, 128, 192}));
+  EXPECT_EQ(keys_of_rows_200_to_223(narrow), (Ends{192, 256, 0, 0}));
+  EXPECT_EQ(keys_of_rows_200_to_223(unanchored), (Ends{0, 210, 0, 0}));
+  std::vector<float> causal(330 * 320);
+  for (int at = 0; at < std::ssize(causal); ++at) causal[at] = at % 320 <= at / 320 ? 0 : -3e38F;
+  EXPECT_EQ(keys_of_rows_200_to_223(attend(320, dense(f32, {330, 320})), causal), (Ends{0, 256, 0, 192}));
 
   const auto backend = make_backend(machine());
   const auto is_in_sequence = [](const Dims& at) { return at[0] == 0 ? at[2] < 100 : at[2] >= 321; };
   for (const Case& one :
-       {window, unanchored, with_window(attend(320), 70, 0, -std::numeric_limits<double>::infinity()),
+       {window, narrow, unanchored, with_window(attend(320), 70, 0, -std::numeric_limits<double>::infinity()),
         with_mask(attend(330, dense(boolean, {2, 1, 330})), 0, is_in_sequence),
         with_mask(attend(320, dense(f32, {330, 320})), -3e38, [](const Dims& at) { return at[1] <= at[0]; })}) {
     expect_right(*backend, one);

@@ -1,8 +1,8 @@
 // Fused attention, which never stores the whole score matrix. A task packs one head's keys and values. Then, for each
-// group of a few dozen queries, it computes their scores, takes the softmax in place with an ExprProgram, and
-// multiplies by the values, all in the cache. A group holds whole rows of scores, so unlike flash attention it needs no
-// online softmax, and any Expr of the scores (masks, biases, scales) works unchanged. Keys at either end of
-// a group's rows that the masks hide are skipped.
+// group of a few dozen queries, it computes their scores as a product's epilogue, takes the softmax in place with an
+// ExprProgram, and multiplies by the values, all in the cache. A group holds whole rows of scores, so unlike flash
+// attention it needs no online softmax, and any Expr of the scores (masks, biases, scales) works unchanged. Keys at
+// either end of a group's rows that the masks hide are skipped, and those that the masks don't change are only scaled.
 //
 // A few queries, as in decoding, would not repay the packing. So they read the keys and values in place, and the heads
 // that share those become the rows of one group.
@@ -20,26 +20,37 @@ namespace {
 
 constexpr std::string_view attention_family = "cpu.attention";
 
-/// The two products and the softmax between them. Each keeps the whole problem's inputs, so their slots stay valid.
+/// The two products and the softmax between them. The products keep the whole problem's inputs, so their slots stay
+/// valid.
 struct AttentionStages {
   explicit AttentionStages(const Problem& problem)
-      : whole(problem), scoring(problem), softmax(problem), summing(problem) {
-    const Attention& attention = *problem.as<Attention>();
-    scoring.kind = Matmul{attention.query, attention.key};
-    scoring.shape = softmax.shape = attention.score_shape();
-
+      : whole(problem), masks(problem), scoring(problem), summing(problem) {
+    Attention attention = *problem.as<Attention>();
     // All heads use the same buffer for their scores, so the batch's strides are 0.
-    Operand scores{{scoring.shape, Dims::filled(scoring.shape.size(), 0)}, result_type(problem)};
+    const Dims shape = attention.score_shape();
+    Operand scores{{shape, Dims::filled(shape.size(), 0)}, result_type(problem)};
     scores.strides.back() = 1;
-    scores.strides[scores.rank() - 2] = scores.shape.back();
-    const auto [reduce, weight] = attention_weights(attention, add_input(softmax, scores));
-    softmax.kind = reduce;
-    softmax.outputs = {{weight, scores}};
+    scores.strides[scores.rank() - 2] = shape.back();
+    scoring.kind = Matmul{attention.query, attention.key};
+    scoring.shape = shape;
+    scoring.outputs = {{attention.score, scores}};
 
-    summing.kind = Matmul{{Expr::constant(0, attention.value.dtype()), scores.shape}, attention.value};
+    const Operand rows{row_major(shape.slice(shape.size() - 2, shape.size())), scores.dtype};
+    attention.score = Expr::result(0, scores.dtype);
+    const auto [reduce, weight] = attention_weights(attention, Expr::read(0, scores.dtype));
+    softmax = {reduce, rows.shape, {rows}, {{weight, rows}}};
+
+    summing.kind = Matmul{{Expr::constant(0, attention.value.dtype()), shape}, attention.value};
+  }
+
+  Problem scoring_without_masks() const {
+    Problem unmasked = scoring;
+    unmasked.outputs.front().value = masks.unmasked() * masks.scale();
+    return unmasked;
   }
 
   Problem whole;
+  AttentionMasks masks;
   Problem scoring;
   Problem softmax;
   Problem summing;
@@ -122,13 +133,15 @@ class AttentionLauncher final : public Launcher {
         queries_(machine, stages.scoring, blocking_.arithmetic, threads),
         keys_(*machine.kernels, stages.scoring, blocking_.arithmetic),
         values_(*machine.kernels, stages.summing, blocking_.arithmetic),
-        softmax_(*machine.kernels, stages.softmax,
-                 {.plane = {score_shape_.size() - 2, score_shape_.size() - 1}, .outputs = {0}, .reduces_rows = true}),
+        masking_(*machine.kernels, stages.scoring, {.uses_post_ops = !blocking_.reads_in_place}),
+        softmax_(*machine.kernels, stages.softmax, {.plane = {0, 1}, .outputs = {0}, .reduces_rows = true}),
         epilogue_(*machine.kernels, stages.summing, {}) {
     const auto [batch, m, n, d] = blocking_.scoring;
-    if (!blocking_.reads_in_place) {
-      visible_keys_ = VisibleKeys::of(*machine.kernels, stages.whole, blocking_.group_rows,
-                                      machine.kernels->panel_columns(blocking_.arithmetic.sum));
+    visible_keys_ = VisibleKeys::of(*machine.kernels, stages.whole, stages.masks, std::min(blocking_.group_rows, m),
+                                    machine.kernels->panel_columns(blocking_.arithmetic.sum));
+    if (visible_keys_) {
+      scaling_.emplace(*machine.kernels, stages.scoring_without_masks(),
+                       Epilogue::Options{.uses_post_ops = !blocking_.reads_in_place});
     }
     const auto after = [](int64_t offset, int64_t bytes) { return round_up(offset + bytes, allocation_alignment); };
     values_offset_ = after(0, blocking_.reads_in_place ? 0 : keys_.packed_bytes({d, n}));
@@ -156,7 +169,7 @@ class AttentionLauncher final : public Launcher {
                 VisibleKeys::Memo& memo) const {
     const auto [heads, m, n, d] = blocking_.scoring;
     const int64_t head = task / blocking_.row_parts;
-    std::byte* const key_data = arguments.operands[keys_.slot()].pointer();
+    const std::byte* const key_data = arguments.operands[keys_.slot()].pointer();
     const std::byte* const value_data = arguments.operands[values_.slot()].pointer();
     const Panels keys = blocking_.reads_in_place ? Panels{} : keys_.pack(key_data, head, {0, d}, {0, n}, scratch);
     const Panels values = has_values_in_place() ? values_.in_place(value_data, head, 0, 0)
@@ -170,55 +183,66 @@ class AttentionLauncher final : public Launcher {
       group.first += rows.first;
       const BlockOfA block{.batch = head, .rows = group, .segments = {0, 1}, .words = {0, d}};
       const Dims origin = index_at((head * m + group.first) * n, score_shape_);
-      const Interval visible =
-          visible_keys_ ? visible_keys_->find(arguments, origin, group.size, memo) : Interval{0, n};
-      if (blocking_.reads_in_place) {
-        score_in_place(queries, key_data, block, scores);
-      } else {
-        score(queries, keys, block, visible, scores);
-      }
-      take_softmax(arguments, origin, group, visible, scores);
-      sum(arguments, values, {head * m + group.first, group.size}, visible, scores,
+      const KeyRanges ranges =
+          visible_keys_ ? visible_keys_->find(arguments, origin, group.size, memo) : KeyRanges{.visible = {0, n}};
+      score(arguments, queries, keys, block, ranges, scores);
+      take_softmax(group.size, ranges.visible, scores);
+      sum(arguments, values, {head * m + group.first, group.size}, ranges.visible, scores,
           {scratch + sums_offset_, blocking_.value_size});
     }
   }
 
-  void score(const std::byte* queries, const Panels& keys, const BlockOfA& block, Interval visible,
-             const Rows& scores) const {
+  void score(const Arguments& arguments, const std::byte* queries, const Panels& keys, const BlockOfA& block,
+             const KeyRanges& ranges, const Rows& scores) const {
+    std::array<Address, max_operands> operands;
+    std::copy_n(arguments.operands.begin(), input_count_, operands.begin());
+    // The epilogues index scores by their row in the head, but the buffer starts at the group's first row.
+    operands[input_count_] = Address{scores.data} + (-block.rows.first * scores.pitch * word_);
+    const Arguments with_scores{operands, arguments.scalars};
     GemmBlock product{.b_pitch = keys.pitch, .panel_stride = keys.stride};
     queries_.locate(queries, block, nullptr, product);
-    for (int64_t key = visible.first; key < visible.end(); key += blocking_.block_keys) {
-      product.extent = {block.rows.size, std::min(blocking_.block_keys, visible.end() - key)};
-      product.b = keys.data + keys_.packed_bytes({block.words.size, key});
-      product.post_ops.out = {{scores.data + key * word_, scores.pitch}};
-      blocking_.arithmetic.multiply(product);
-    }
+
+    const auto score_keys = [&](const Epilogue& epilogue, int64_t first, int64_t end) {
+      for (int64_t key = first; key < end; key += blocking_.block_keys) {
+        const Corner corner{block.batch * blocking_.scoring.m + block.rows.first, key};
+        const Rows buffer{scores.data + key * word_, scores.pitch};
+        product.extent = {block.rows.size, std::min(blocking_.block_keys, end - key)};
+        if (blocking_.reads_in_place) {
+          multiply_in_place(arguments, product, block.batch, key, buffer);
+        } else {
+          product.b = keys.data + keys_.packed_bytes({block.words.size, key});
+          product.post_ops = epilogue.post_ops(with_scores, corner, buffer);
+          blocking_.arithmetic.multiply(product);
+        }
+        epilogue.complete(with_scores, corner, product.extent, buffer);
+      }
+    };
+    const auto [visible, unmasked] = ranges;
+    if (unmasked.size == 0) return score_keys(masking_, visible.first, visible.end());
+    score_keys(masking_, visible.first, unmasked.first);
+    score_keys(*scaling_, unmasked.first, unmasked.end());
+    score_keys(masking_, unmasked.end(), visible.end());
   }
 
-  void score_in_place(const std::byte* queries, std::byte* keys, const BlockOfA& block, const Rows& scores) const {
-    GemmBlock rows;
-    queries_.locate(queries, block, nullptr, rows);
-    gemv_({.extent = {block.rows.size, blocking_.scoring.n},
+  /// Multiplies `product`'s queries by the keys from `first_key` on, as they lie.
+  void multiply_in_place(const Arguments& arguments, const GemmBlock& product, int64_t head, int64_t first_key,
+                         const Rows& out) const {
+    const int64_t pitch = key_layout_.strides.back();
+    const int64_t offset = batch_offset(key_layout_, head) + (first_key * pitch);
+    gemv_({.extent = product.extent,
            .depth = blocking_.scoring.k,
-           .a = {const_cast<std::byte*>(rows.a), rows.a_pitch / word_},
-           .b = {keys + (batch_offset(key_layout_, block.batch) * word_), key_layout_.strides.back()},
-           .out = scores,
+           .a = {const_cast<std::byte*>(product.a), product.a_pitch / word_},
+           .b = {arguments.operands[keys_.slot()].pointer() + (offset * word_), pitch},
+           .out = out,
            .has_stream_prefetcher = has_stream_prefetcher_});
   }
 
-  void take_softmax(const Arguments& arguments, Dims origin, Interval rows, Interval visible,
-                    const Rows& scores) const {
-    std::array<Address, max_operands + 1> operands;
-    std::copy_n(arguments.operands.begin(), input_count_, operands.begin());
-    // The program indexes scores by their row in the head, but the buffer starts at the group's first row.
-    operands[input_count_] = operands[input_count_ + 1] = Address{scores.data} + (-rows.first * scores.pitch * word_);
-    const Arguments with_scores{operands, arguments.scalars};
-    Evaluator evaluator{softmax_, with_scores};
-    const int row_axis = score_shape_.size() - 2;
-    origin.back() = visible.first;
-    const int64_t tallest = softmax_.capacity() / scores.pitch;
-    for (origin[row_axis] = rows.first; origin[row_axis] < rows.end(); origin[row_axis] += tallest)
-      evaluator.run(origin, {std::min(tallest, rows.end() - origin[row_axis]), visible.size});
+  void take_softmax(int64_t rows, Interval visible, const Rows& scores) const {
+    const std::array operands{Address{scores.data}, Address{scores.data}};
+    const Arguments in_place{operands};
+    Evaluator evaluator{softmax_, in_place};
+    for (int64_t row = 0; row < rows; row += softmax_.tallest())
+      evaluator.run({row, visible.first}, {std::min(softmax_.tallest(), rows - row), visible.size});
   }
 
   /// `rows` count through all the heads.
@@ -252,6 +276,8 @@ class AttentionLauncher final : public Launcher {
   OperandA queries_;
   OperandB keys_;
   OperandB values_;
+  Epilogue masking_;                 ///< Turns products into scores.
+  std::optional<Epilogue> scaling_;  ///< Does so where the masks change nothing.
   ExprProgram softmax_;
   Epilogue epilogue_;
   std::optional<VisibleKeys> visible_keys_;
@@ -271,7 +297,8 @@ double attention_cycles(const Machine& machine, const AttentionStages& stages, i
   const double task =
       kernel_cycles(machine, blocking.arithmetic, {rows, n}, {1, d}) +
       kernel_cycles(machine, blocking.arithmetic, {rows, blocking.value_size}, {1, n}) +
-      static_cast<double>(rows * n) * element_cycles(machine, all_values(stages.softmax)) +
+      static_cast<double>(rows * n) *
+          (epilogue_cycles(machine, stages.scoring) + element_cycles(machine, all_values(stages.softmax))) +
       static_cast<double>(n * (d + blocking.value_size)) * (blocking.reads_in_place ? 0 : packing_cycles);
   return static_cast<double>(ceil_div(blocking.tasks(), threads)) * task;
 }
