@@ -97,6 +97,9 @@ std::vector<Case> cases_with_many_tiles() {
                   4250, -infinity),
       with_window(attend("a finite fill", {.batch = {1}, .m = 700, .n = 520, .size = 32}), 270, 0, -3e38),
       with_mask(
+          attend("a narrow window", {.batch = {2}, .m = 500, .n = 520, .size = 32, .mask = dense(f32, {500, 520})}),
+          -3e38, [](const Dims& at) { return at[0] != 300 && std::abs(at[1] - at[0] - 20) < 9; }),
+      with_mask(
           attend("causal as a tensor", {.batch = {46}, .m = 390, .n = 390, .size = 8, .mask = dense(f16, {390, 390})}),
           lowest_f16, is_causal),
       with_mask(
@@ -163,6 +166,12 @@ TEST(AttentionMasks, ClassifyTheTilesOfPositionalMasks) {
   EXPECT_EQ(tile_map_of(with_window(open, 99, 0, lowest_f16)), "Mhhh UMhh UUMh UUUM ");
   // A bias of -10,000 is within the reach of real scores, so it hides nothing.
   EXPECT_EQ(tile_map_of(with_window(open, 99, 0, -10'000)), "Mmmm UMmm UUMm UUUM ");
+}
+
+TEST(AttentionMasks, TellAFiniteFillFromMinusInfinity) {
+  const Case open = attend("", {.m = 16, .n = 16, .size = 8});
+  EXPECT_TRUE(AttentionMasks{with_window(open, 7, 0, lowest_f16).problem}.has_finite_fill());
+  EXPECT_FALSE(AttentionMasks{with_window(open, 7, 0, -infinity).problem}.has_finite_fill());
 }
 
 TEST(AttentionMasks, ACausalMaskHidesTilesWhateverATensorAddsInsideIt) {

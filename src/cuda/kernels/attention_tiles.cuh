@@ -81,6 +81,22 @@ inline int flags_of(const Arguments& args, const QueryTile& tile, Index key_tile
 #endif
 }
 
+/// Whether each query sees the key at its own position, counted from the end. That anchors a sliding window which is
+/// too narrow for all the tile's rows to share a key.
+inline bool sees_own_keys(const Arguments& args, const QueryTile& tile) {
+#if BATON_TESTS_OWN_KEYS
+  int flags = tile_anchored;
+#pragma unroll 1
+  for (int offset = lane_id(); offset < config::tile_m; offset += warp_size) {
+    const Index row = smaller(tile.first_row + offset, args.m - 1);
+    flags &= values_of<ScoreFlags>(args, {tile.batch, row, max(row + args.n - args.m, Index(0))})[0];
+  }
+  return __all_sync(full_mask, flags);
+#else
+  return false;
+#endif
+}
+
 /// Narrows the ranges to what the masks leave. Each lane classifies one of 32 key tiles at a time.
 inline void classify(const Arguments& args, const QueryTile& tile, KeyTiles& keys) {
   TileRange present{args.key_tiles, 0}, visible{args.key_tiles, 0}, unmasked{0, 0};
@@ -102,6 +118,7 @@ inline void classify(const Arguments& args, const QueryTile& tile, KeyTiles& key
     if (unmasked.begin == unmasked.end && lanes != 0) unmasked.begin = unmasked.end = first + __ffs(lanes) - 1;
     if (unmasked.end >= first) unmasked.end += __clz(__brev(~(lanes >> (unmasked.end - first))));
   }
+  if (!is_anchored) is_anchored = sees_own_keys(args, tile);
   keys.visited = is_anchored ? visible : present;
   keys.unmasked = unmasked;
   keys.has_mask_bits = BATON_MASK_SUMMARY && is_anchored && is_binary;

@@ -196,6 +196,9 @@ class AttentionWriter {
     write_score_function(kernel, "Score", attention_.score, is_specialised && tiling_.n % 2 == 0 ? 2 : 1);
     write_score_function(kernel, "Unmasked", masks_.unmasked());
     write_score_function(kernel, "Scale", masks_.scale());
+    const bool tests_own_keys = tiling_.summarises_mask || (classifies_tiles && masks_.has_finite_fill());
+    kernel.flag("BATON_TESTS_OWN_KEYS", tests_own_keys);
+    if (tests_own_keys) write_score_function(kernel, "ScoreFlags", masks_.tile_flags(1, 1));
     if (tiling_.summarises_mask) return summary_.write(kernel);
     const int64_t rows = tiling_.packs_heads ? max_packed_queries : tiling_.tile_m;
     if (classifies_tiles) write_score_function(kernel, "TileFlags", masks_.tile_flags(rows, tiling_.tile_n));
