@@ -113,6 +113,19 @@ def test_attention(device, data, dtype, m, n, d, is_causal):
     check(bt.attention(query, key, value, bias, is_causal=is_causal, device=device), expected, dtype, scale=10)
 
 
+def test_unfused_attention_of_a_long_sequence_runs_in_blocks_of_queries(device):
+    # It has just over 2^25 scores, and an odd length, so the two blocks overlap.
+    length = 5801
+    random = np.random.default_rng(0)
+    query, key, value = random.standard_normal((3, length, 4), np.float32)
+    is_visible = random.random((length, 1)) < 0.9
+    result = bt.attention(query, key, value, is_visible, is_causal=True, route="pieces", tuning="off", device=device)
+    rows = np.r_[0:length:97, 2899:2903, length - 1]
+    weights = np.exp(wide(query[rows]) @ wide(key).T / 2) * (np.arange(length) <= rows[:, None])
+    expected = weights / weights.sum(-1, keepdims=True) @ wide(value) * is_visible[rows]
+    assert_allclose(result.numpy()[rows], expected, atol=1e-5)
+
+
 @given(st.data(), NUMBERS)
 def test_gather(device, data, dtype):
     x = draw_array(data, data.draw(arrays.array_shapes(max_dims=3)), dtype)

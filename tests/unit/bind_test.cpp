@@ -3,6 +3,7 @@
 
 #include "check/cases.hpp"
 #include "core/background.hpp"
+#include "problem/lower/attention.hpp"
 #include "problem/simplify.hpp"
 #include "routing/tuning/autotuner.hpp"
 #include "runtime/device_state.hpp"
@@ -83,8 +84,22 @@ TEST(Binding, FindsEveryRouteByItsName) {
       names.insert(route.name);
     }
   }
-  for (const char* part : {"+stage", "+split", "+patches", "+apart", "pieces/"})
+  for (const char* part : {"+stage", "+split", "+patches", "+matmul", "+apart", "pieces/"})
     EXPECT_THAT(names, testing::Contains(testing::HasSubstr(part)));
+}
+
+TEST(Binding, AnAttentionsWorkspaceHoldsNeitherAllItsScoresNorRepeatedKeys) {
+  const FakeBackend backend{{{.name = "fake.strict", .needs_plain_cores = true}}};
+  constexpr int64_t length = 1 << 15;
+  const auto workspace_of = [&](std::string_view route, const Dims& queries) {
+    const Operand keys = dense(DType::f32, {length, queries.back()});
+    const std::array operands{dense(DType::f32, queries), keys, keys};
+    const Offers offers = routes_for(backend, lower_fixed(lower::DotProductAttention{}, operands).problem, {route});
+    EXPECT_EQ(offers.routes.at(0).name, route);
+    return offers.routes.at(0).prepare().workspace_bytes;
+  };
+  EXPECT_LT(workspace_of("pieces/fake.strict;fake.strict", {length, 8}), length * length / 2);
+  EXPECT_LT(workspace_of("fake.strict+stage", {16, 1, 7}), 3 * length * 8 * sizeof(float));
 }
 
 TEST(Binding, StagesOnlyTheSizesThatNeedIt) {

@@ -4,7 +4,7 @@
 
 #include "core/text.hpp"
 #include "problem/softmax.hpp"
-#include "routing/composite/sequence.hpp"
+#include "routing/composite/query_blocks.hpp"
 #include "routing/composite/staging.hpp"
 #include "routing/routes.hpp"
 
@@ -18,9 +18,9 @@ constexpr std::size_t most_variants = 4;
 /// one, since the memory would outweigh a small gain in speed.
 constexpr int64_t most_scores_by_choice = int64_t{1} << 22;
 
-std::array<Subproblem, 3> parts_of(const Problem& problem, WorkspaceLayout& temporaries) {
-  const auto& attention = std::get<Attention>(problem.kind);
-  std::array parts{Subproblem::whole(problem), Subproblem::whole(problem), Subproblem::whole(problem)};
+std::array<Subproblem, 3> parts_of(const Subproblem& whole, WorkspaceLayout& temporaries) {
+  const auto& attention = std::get<Attention>(whole.problem.kind);
+  std::array parts{whole, whole, whole};
   auto& [qk, softmax, pv] = parts;
   qk.problem.shape = softmax.problem.shape = attention.score_shape();
 
@@ -49,6 +49,12 @@ std::vector<Route> general_routes(const Backend& backend, const Problem& problem
   return std::move(offers.routes);
 }
 
+Route map_route(const Backend& backend, const Problem& map, bool wants_standby) {
+  const std::vector<Route> routes = general_routes(backend, map, {});
+  const auto found = std::ranges::find(routes, wants_standby, &Route::standby);
+  return found != routes.end() ? *found : routes.front();
+}
+
 }  // namespace
 
 void offer_attention_in_pieces(const Backend& backend, const Problem& problem, std::string_view wanted,
@@ -60,7 +66,14 @@ void offer_attention_in_pieces(const Backend& backend, const Problem& problem, s
     return offers.refuse("pieces", "it would store too many scores, and another route stores none");
 
   WorkspaceLayout temporaries;
-  const std::array<Subproblem, 3> parts = parts_of(problem, temporaries);
+  const QueryBlocks cut = query_blocks_of(problem, temporaries);
+  const WorkspaceLayout before_scores = temporaries;
+  std::vector<std::array<Subproblem, 3>> blocks;
+  for (const Subproblem& block : cut.blocks) {
+    temporaries = before_scores;
+    blocks.push_back(parts_of(block, temporaries));
+  }
+  const std::array<Subproblem, 3>& parts = blocks.front();
   const std::size_t separator = wanted.find(';');
   std::vector<Route> firsts = general_routes(backend, parts[0].problem, wanted.substr(0, separator));
   const std::vector<Route> softmaxes = general_routes(backend, parts[1].problem, {});
@@ -71,8 +84,12 @@ void offer_attention_in_pieces(const Backend& backend, const Problem& problem, s
     const Route whole{.name = formatted("pieces/{};{}", first.name, second.name),
                       .tensor_cores = first.tensor_cores,
                       .standby = first.standby};
-    offers.add(
-        in_sequence(whole, {parts[0].run_by(first), parts[1].run_by(*softmax), parts[2].run_by(second)}, temporaries));
+    std::vector<SequenceStep> steps;
+    if (cut.positions)
+      steps.push_back(cut.positions->run_by(map_route(backend, cut.positions->problem, first.standby)));
+    for (const auto& [qk, weights, pv] : blocks)
+      steps.insert(steps.end(), {qk.run_by(first), weights.run_by(*softmax), pv.run_by(second)});
+    offers.add(in_sequence(whole, std::move(steps), temporaries));
   };
 
   // The slowest standby routes are the ones that take every size.

@@ -1,4 +1,5 @@
-// Unfused attention: a product, a softmax and a product. Every device can run it, but it stores all the scores.
+// Unfused attention: a product, a softmax and a product. Every device can run it. It stores the scores, so a long
+// sequence runs in blocks of queries.
 #pragma once
 
 #include "routing/routes.hpp"

@@ -22,7 +22,8 @@ bool merge_pixels(Operand& operand) {
 std::optional<Problem> as_planar_matmul(const Problem& problem) {
   const auto* conv = problem.as<Conv>();
   if (conv == nullptr || !conv->window.is_one_to_one() || conv->groups > 1 ||
-      conv->image_dilation != Conv{}.image_dilation || !is_16_bit(conv->image.dtype()) ||
+      conv->image_dilation != Conv{}.image_dilation ||
+      !(is_16_bit(conv->image.dtype()) || conv->image.dtype() == DType::f32) ||
       !std::ranges::all_of(problem.outputs, is_pointwise, &Output::value)) {
     return std::nullopt;
   }
@@ -36,7 +37,8 @@ std::optional<Problem> as_planar_matmul(const Problem& problem) {
   for (Output& output : product.outputs) by_pixel.push_back(&output.operand);
   const bool merges = std::ranges::all_of(by_pixel, [](Operand* operand) { return merge_pixels(*operand); });
   Operand& pixels = product.inputs[*image];
-  if (!merges || pixels.strides[1] != 1 || pixels.strides[2] <= 1) return std::nullopt;
+  const auto has_planes = [](const Operand& operand) { return operand.strides[1] == 1 && operand.strides[2] > 1; };
+  if (!merges || !(has_planes(pixels) || has_planes(product.outputs.front().operand))) return std::nullopt;
 
   Operand& weights = product.inputs[*filter];
   weights = with_axes(weights, {-1, 3, 0});

@@ -55,20 +55,21 @@ bool is_contiguous_and_aligned(const Problem& problem, const Source& source) {
 }
 
 Operand staged_source(const Problem& problem, const Source& source) {
-  if (problem.as<Attention>() != nullptr) return padded_matrices(source.shape, source.dtype(), is_key(problem, source));
-  if (problem.as<Matmul>() == nullptr) return {row_major(source.shape), source.dtype()};
+  const bool is_attention = problem.as<Attention>() != nullptr;
+  if (!is_attention && problem.as<Matmul>() == nullptr) return {row_major(source.shape), source.dtype()};
   const std::vector<Operand> inputs = picked(problem.inputs, inputs_used_by({&source.value, 1}));
-  if (inputs.empty() || !is_pointwise(source.value)) {
-    return padded_matrices(source.shape, source.dtype(), false);
-  }
   Dims shape = source.shape;
-  const int last = shape.size() - 1;
-  for (int axis = 0; axis < last - 1; ++axis) {
-    if (std::ranges::all_of(inputs, [&](const Operand& input) { return input.strides[axis] == 0; })) shape[axis] = 1;
+  bool is_column_major = false;
+  if (!inputs.empty() && is_pointwise(source.value)) {
+    // What all batches share, as grouped heads do their keys, is copied once.
+    const int last = shape.size() - 1;
+    for (int axis = 0; axis < last - 1; ++axis) {
+      if (std::ranges::all_of(inputs, [&](const Operand& input) { return input.strides[axis] == 0; })) shape[axis] = 1;
+    }
+    const Dims& strides = inputs.front().strides;
+    is_column_major = strides[last - 1] != 0 && std::abs(strides[last - 1]) < std::abs(strides[last]);
   }
-  const Dims& strides = inputs.front().strides;
-  const bool is_column_major = strides[last - 1] != 0 && std::abs(strides[last - 1]) < std::abs(strides[last]);
-  return padded_matrices(shape, source.dtype(), is_column_major);
+  return padded_matrices(shape, source.dtype(), is_attention ? is_key(problem, source) : is_column_major);
 }
 
 Operand staged_result(const Problem& problem) {
