@@ -5,8 +5,9 @@
 
 namespace baton {
 
-/// A 1x1 Conv of a planar image is a Matmul whose pixels are contiguous, which tensor cores can read in 16 bits. This
-/// gives that Matmul, with the same operands in the same order, if the problem is such a Conv.
+/// A 1x1 Conv with a planar image or result is a Matmul whose pixels are contiguous. Tensor cores can read those in 16
+/// bits, and write them in any dtype. This gives that Matmul, with the same operands in the same order, if the problem
+/// is such a Conv.
 std::optional<Problem> as_planar_matmul(const Problem& problem);
 
 /// Whether the problem is a Conv that filters each plane of a planar image into a plane of its result.
