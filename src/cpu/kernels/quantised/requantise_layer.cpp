@@ -63,13 +63,13 @@ HWY_INLINE void store_codes(const Reals (&values)[width], const Quantiser& quant
   if constexpr (width == 4) {
     // Saturating packs clamp four vectors at a time. They interleave those in fours of elements.
     const auto steps = [&](int vector) HWY_ATTR { return nearest_integers(values[vector]).raw; };
-    const auto bytes = [](float whole)
-                           HWY_ATTR { return _mm512_set1_epi8(static_cast<char>(static_cast<int>(whole))); };
+    const auto byte = [](float whole) { return static_cast<char>(static_cast<int>(whole)); };
     const __m512i low = _mm512_set1_epi16(static_cast<std::int16_t>(quantiser.low));
     const __m512i above_low = _mm512_packus_epi16(_mm512_subs_epi16(_mm512_packs_epi32(steps(0), steps(1)), low),
                                                   _mm512_subs_epi16(_mm512_packs_epi32(steps(2), steps(3)), low));
-    const __m512i codes = _mm512_add_epi8(_mm512_min_epu8(above_low, bytes(quantiser.high - quantiser.low)),
-                                          bytes(quantiser.low + quantiser.zero_point));
+    const __m512i codes =
+        _mm512_add_epi8(_mm512_min_epu8(above_low, _mm512_set1_epi8(byte(quantiser.high - quantiser.low))),
+                        _mm512_set1_epi8(byte(quantiser.low + quantiser.zero_point)));
     const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
     return _mm512_storeu_si512(out, _mm512_permutexvar_epi32(order, codes));
   }
