@@ -29,6 +29,16 @@ Case with_a_masked_row(DType dtype) {
   return masked;
 }
 
+/// The sum of these values overflows, and their mean does not.
+Case with_huge_values(int64_t queries) {
+  const Operand keys = dense(f32, {400, 16});
+  Case huge = of("values near the largest number", DotProductAttention{}, {dense(f32, {queries, 16}), keys, keys});
+  huge.data = [](int input, int64_t position) {
+    return input == 2 ? std::optional{position % 7 == 0 ? 1e38 : 3e38} : std::nullopt;
+  };
+  return huge;
+}
+
 }  // namespace
 
 Case with_window(Case base, int64_t behind, int64_t ahead, double fill) {
@@ -81,6 +91,7 @@ void add_attention_cases(std::vector<Case>& all) {
                                {dense(dtype, {2, 3, 1, 72}), cache, cache, dense(boolean, {2, 1, 1, 400})}, {1.5}),
                             minus_infinity, [](const Dims& at) { return at[3] < 70 + at[0] * 300; }));
   }
+  for (const int64_t queries : {1, 70}) all.push_back(with_huge_values(queries));
   all.push_back(with_nans(of("odd sizes, capped", DotProductAttention{.has_cap = true},
                              {unaligned(dense(f32, {7, 5})), dense(f32, {3, 5}), dense(f32, {3, 9})}, {0.5}),
                           20));

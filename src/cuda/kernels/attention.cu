@@ -33,7 +33,7 @@ inline void finish_rows(const Arguments& args, WeightedValues& weighted_values, 
     for (int other = 0; other < config::warps_n; ++other)
       shares[other] = is_shared ? shared[other * config::tile_m + row + Scores::row_of(i)] : own[i];
     const SoftmaxRow all = is_shared ? SoftmaxRow::merged(shares) : own[i];
-    const f32 weight = is_shared ? all.weight_of(own[i].max) : 1;
+    const f32 weight = is_shared ? all.factor_for(own[i]) : 1;
     const Point at{corner[0], corner[1] + Scores::row_of(i)};
     weighted_values.scale_row(i, finish_row(args, all, weight, at, leads_quad && share == 0));
   }
@@ -76,6 +76,7 @@ extern "C" __global__ void __launch_bounds__(threads, config::least_resident)
     Scores scores = operands.multiply_keys();
     path.apply(args, corner, scores, [&] { score.apply(scores); });
     if (softmax.update(scores, path.is_general() ? 1 : keys.scale)) softmax.rescale(weighted_values);
+    if constexpr (config::bounds_sums) softmax.bound_sums(scores, weighted_values);
     operands.multiply_values(weighted_values, scores);
   }
 

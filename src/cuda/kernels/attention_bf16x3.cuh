@@ -48,7 +48,7 @@ class Operands : OperandPlaces {
     return scores;
   }
 
-  /// A weight too small to split exactly is nothing beside that of the row's maximum, which is 1.
+  /// A weight too small to split exactly is nothing beside the sum of its row's weights, which is about 1.
   void multiply_values(WeightedValues& weighted_values, const Scores& weights) const {
     if (!is_exact_) return multiply_values_in_f32(weighted_values, weights);
 #pragma unroll

@@ -31,18 +31,22 @@ extern "C" __global__ void __launch_bounds__(config::threads)
       values[i] = *reinterpret_cast<const Vector*>(args.partials + (split * args.rows + row) * config::pitch + column);
     }
     const SoftmaxRow loaded = SoftmaxRow::merged(states);
-    const f32 shrinking = all.raise_to(loaded.max);
+    const SoftmaxRow before = all;
+    all.raise_to(loaded.max);
     all.sum += loaded.sum * all.weight_of(loaded.max);
+    const f32 shrinking = all.factor_for(before);
 #pragma unroll
     for (int lane = 0; lane < Outputs::width; ++lane) {
       total[lane] *= shrinking;
 #pragma unroll
-      for (int i = 0; i < splits_in_flight; ++i) total[lane] += values[i][lane] * all.weight_of(states[i].max);
+      for (int i = 0; i < splits_in_flight; ++i) total[lane] += values[i][lane] * all.factor_for(states[i]);
     }
   }
 
-  const f32 factor = all.raise_to(reduce_over_quad(all.max, math::maximum<f32>));
+  const SoftmaxRow own = all;
+  all.raise_to(reduce_over_quad(all.max, math::maximum<f32>));
   all.sum = reduce_over_quad(all.sum, math::add<f32>);
+  const f32 factor = all.factor_for(own);
 #pragma unroll
   for (int lane = 0; lane < Outputs::width; ++lane)
     total[lane] = reduce_over_quad(total[lane] * factor, math::add<f32>) * all.normalised(1);

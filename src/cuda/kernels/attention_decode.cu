@@ -81,14 +81,21 @@ extern "C" __global__ void __launch_bounds__(threads) attention_decode(const __g
           key < args.n ? Score::value(args, {batch, row, key}, round.masks[i], product)[0] : math::lowest<f32>();
       highest = math::maximum(highest, scores[i]);
     }
-    const f32 shrinking = softmax.raise_to(highest);
+    const SoftmaxRow before = softmax;
+    softmax.raise_to(highest);
+    f32 weights[keys_of_team];
+#pragma unroll
+    for (int i = 0; i < keys_of_team; ++i) {
+      weights[i] = softmax.weight_of(scores[i]);
+      softmax.sum += weights[i];
+    }
+    const f32 shrinking = softmax.factor_for(before);
 #pragma unroll
     for (f32& sum : total) sum *= shrinking;
 #pragma unroll
     for (int i = 0; i < keys_of_team; ++i) {
       if (first + i * teams >= args.n) continue;
-      const f32 weight = softmax.weight_of(scores[i]);
-      softmax.sum += weight;
+      const f32 weight = weights[i] * softmax.inverse_divisor();
 #pragma unroll
       for (int lane = 0; lane < width; ++lane) total[lane] = fmaf(weight, round.values[i][lane], total[lane]);
     }
@@ -96,8 +103,10 @@ extern "C" __global__ void __launch_bounds__(threads) attention_decode(const __g
 
   __shared__ SoftmaxRow rows[warps];
   __shared__ f32 totals[warps][team * width];
-  const f32 factor = softmax.raise_to(over_lanes<team, warp_size>(softmax.max, math::maximum<f32>));
+  const SoftmaxRow own = softmax;
+  softmax.raise_to(over_lanes<team, warp_size>(softmax.max, math::maximum<f32>));
   softmax.sum = over_lanes<team, warp_size>(softmax.sum, math::add<f32>);
+  const f32 factor = softmax.factor_for(own);
   if (lane_id() == 0) rows[threadIdx.x / warp_size] = softmax;
 #pragma unroll
   for (int lane = 0; lane < width; ++lane) {
@@ -110,7 +119,7 @@ extern "C" __global__ void __launch_bounds__(threads) attention_decode(const __g
   Lanes<f32, 1> result{};
 #pragma unroll
   for (int warp = 0; warp < warps; ++warp)
-    result[0] = fmaf(totals[warp][threadIdx.x], all.weight_of(rows[warp].max), result[0]);
+    result[0] = fmaf(totals[warp][threadIdx.x], all.factor_for(rows[warp]), result[0]);
   result[0] *= all.normalised(1);
   finish<Outputs>(args, {batch, row, Index(threadIdx.x)}, 1, result);
 }

@@ -258,6 +258,7 @@ class Consumer {
   Scores scores_;
   Lanes<u32, 4> weights_[key_slices];  ///< Of the previous key tile.
   WeightedValues weighted_values_;
+  static_assert(!config::bounds_sums);
   OnlineSoftmax<Scores, true> softmax_;
 };
 

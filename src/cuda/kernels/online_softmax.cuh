@@ -1,5 +1,8 @@
 // The online softmax of flash attention. A row's weights are taken relative to the highest score seen so far, and what
 // was summed before is rescaled when that rises. The division by the sum of the weights comes last.
+//
+// The trap is that a sum of large values overflows where their mean does not. So in f32 the weighted values are kept
+// divided by a power of two that is at least the sum of the weights, which rounds nothing.
 #pragma once
 
 #include "generated.cuh"
@@ -29,6 +32,20 @@ struct alignas(8) SoftmaxRow {
     return factor;
   }
 
+  /// What the weighted values are kept divided by.
+  f32 divisor() const {
+    constexpr u32 fraction_bits = 0x007fffff;
+    return config::bounds_sums ? __uint_as_float((__float_as_uint(fmaxf(sum, 1)) + fraction_bits) & ~fraction_bits) : 1;
+  }
+
+  f32 inverse_divisor() const {
+    constexpr u32 twice_the_exponent_bias = 254u << 23;
+    return config::bounds_sums ? __uint_as_float(twice_the_exponent_bias - __float_as_uint(divisor())) : 1;
+  }
+
+  /// The factor that converts the weighted values of `part`, which has some of this row's keys.
+  f32 factor_for(SoftmaxRow part) const { return weight_of(part.max) * (part.divisor() * inverse_divisor()); }
+
   /// The state over all the keys of `parts`.
   template <int count>
   static SoftmaxRow merged(const SoftmaxRow (&parts)[count]) {
@@ -43,7 +60,7 @@ struct alignas(8) SoftmaxRow {
   /// Divides by the sum, once all keys are in.
   f32 normalised(f32 weight) const {
     constexpr bool zeroes_empty_rows = config::zeroes_masked_rows || config::zeroes_nan_rows;
-    return zeroes_empty_rows && sum == 0 ? 0 : math::divide_approx(weight, sum);
+    return zeroes_empty_rows && sum == 0 ? 0 : math::divide_approx(weight * divisor(), sum);
   }
 };
 
@@ -73,6 +90,17 @@ class OnlineSoftmax {
   void rescale(auto& weighted_values) const {
 #pragma unroll
     for (int i = 0; i < rows; ++i) weighted_values.scale_row(i, factors_[i]);
+  }
+
+  /// Puts the new weights and the earlier weighted values under each row's new divisor. Call it after `rescale`.
+  void bound_sums(Scores& weights, auto& weighted_values) {
+#pragma unroll
+    for (int i = 0; i < rows; ++i) {
+      const SoftmaxRow row = whole_row(i);
+      weights.scale_row(i, row.inverse_divisor());
+      weighted_values.scale_row(i, divisors_[i] * row.inverse_divisor());
+      divisors_[i] = row.divisor();
+    }
   }
 
   /// Row `i` over the columns of all lanes. All lanes call this together.
@@ -157,6 +185,7 @@ class OnlineSoftmax {
 
   SoftmaxRow rows_[rows];
   f32 factors_[rows] = {};
+  f32 divisors_[rows] = {};
   bool is_extreme_ = false;
 };
 

@@ -129,6 +129,7 @@ class AttentionWriter {
     kernel.flag("BATON_SPLIT_KV", tiling_.splits_keys);
     kernel.setting("zeroes_masked_rows", attention_.zeroes_masked_rows);
     kernel.setting("zeroes_nan_rows", attention_.zeroes_nan_rows);
+    kernel.setting("bounds_sums", attention_.value.dtype() == DType::f32);
     kernel.setting("value_size", tiling_.value_size);
     kernel.size("m", tiling_.m);
     tiling_.splits_keys ? kernel.size("splits", tiling_.splits) : kernel.fixed_size("splits", 1);

@@ -19,9 +19,10 @@ struct OnlineSoftmax {
   Query query;
   int lane;
   Fragment queries[KeyTile::fragments_across];
-  Fragment outputs[ValueTile::fragments_across];  // Not yet divided by the sum of the weights.
+  Fragment outputs[ValueTile::fragments_across];  // Divided by `divisor`, and not yet by the sum of the weights.
   float top;                                      // The row's greatest score so far.
   float own_total;                                // The sum of this lane's weights, relative to `top`.
+  float divisor;                                  // `divisor_for` the row's sum of weights.
 
   void start(thread const Operands& at) {
     UNROLL for (int i = 0; i < 2 * KeyTile::fragments_across; ++i) {
@@ -32,6 +33,7 @@ struct OnlineSoftmax {
     UNROLL for (int j = 0; j < ValueTile::fragments_across; ++j) outputs[j] = zero_fragment();
     top = -infinity();
     own_total = 0;
+    divisor = 1;
   }
 
   // The column of the lane's `i`th element in a row of fragments.
@@ -66,12 +68,17 @@ struct OnlineSoftmax {
     top = new_top;
     own_total *= rescale;
     UNROLL for (int i = 0; i < 2 * key_fragments; ++i) {
-      const float weight = softmax_weight(scores[i], new_top);
-      products[i / 2].thread_elements()[i % 2] = weight;
-      own_total += weight;
+      scores[i] = softmax_weight(scores[i], new_top);
+      own_total += scores[i];
     }
+
+    const float new_divisor = divisor_for(merge_along_row(Sum<float>{own_total}).value);
+    const float inverse = inverse_of_power(new_divisor);
+    const float factor = rescale * (divisor * inverse);
+    divisor = new_divisor;
+    UNROLL for (int i = 0; i < 2 * key_fragments; ++i) products[i / 2].thread_elements()[i % 2] = scores[i] * inverse;
     UNROLL for (int i = 0; i < 2 * ValueTile::fragments_across; ++i) {
-      const float rescaled = outputs[i / 2].thread_elements()[i % 2] * rescale;
+      const float rescaled = outputs[i / 2].thread_elements()[i % 2] * factor;
       outputs[i / 2].thread_elements()[i % 2] = rescaled;
     }
   }

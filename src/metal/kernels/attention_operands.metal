@@ -41,8 +41,20 @@ inline float softmax_weight(float score, float top) {
   return math::exp(score - (top == -infinity() ? 0.0f : top));
 }
 
+// A sum of large values overflows where their mean does not. So weighted values are kept divided by this power of two,
+// which is at least the `total` of their weights and rounds nothing.
+inline float divisor_for(float total) {
+  const uint fraction_bits = 0x007fffffu;
+  return as_type<float>((as_type<uint>(total > 1 ? total : 1.0f) + fraction_bits) & ~fraction_bits);
+}
+
+inline float inverse_of_power(float power) {
+  const uint twice_the_exponent_bias = 254u << 23;
+  return as_type<float>(twice_the_exponent_bias - as_type<uint>(power));
+}
+
 // A total of 0 means that every weight was 0. Dividing by it gives the NaN that a plain softmax would.
-inline float softmax_scale(float total) { return zeroes_masked_rows && total == 0 ? 1.0f : 1.0f / total; }
+inline float softmax_scale(float total) { return zeroes_masked_rows && total == 0 ? 1.0f : divisor_for(total) / total; }
 
 // The query of one row of the scores.
 struct Query {

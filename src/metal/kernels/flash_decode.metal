@@ -22,16 +22,20 @@ inline int channel_of(int member, int i) { return i / vector_size * team_channel
 struct PartialSoftmax {
   float top;                   // The greatest score.
   float total;                 // The sum of the weights, relative to `top`.
-  float outputs[own_outputs];  // Not yet divided by `total`.
+  float outputs[own_outputs];  // Divided by `divisor_for(total)`, and not yet by `total`.
 
   void merge(PartialSoftmax other) {
     const float new_top = math::maximum(top, other.top);
     const float own_weight = softmax_weight(top, new_top);
     const float other_weight = softmax_weight(other.top, new_top);
     top = new_top;
-    total = total * own_weight + other.total * other_weight;
+    const float new_total = total * own_weight + other.total * other_weight;
+    const float inverse = inverse_of_power(divisor_for(new_total));
+    const float own_factor = own_weight * (divisor_for(total) * inverse);
+    const float other_factor = other_weight * (divisor_for(other.total) * inverse);
+    total = new_total;
     UNROLL for (int i = 0; i < own_outputs; ++i) {
-      outputs[i] = metal::fma(other.outputs[i], other_weight, outputs[i] * own_weight);
+      outputs[i] = metal::fma(other.outputs[i], other_factor, outputs[i] * own_factor);
     }
   }
 
