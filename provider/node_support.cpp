@@ -133,7 +133,8 @@ NodeSupport support_for(const SourceNode& source, int64_t opset) {
 
   onnx::Model model{.opset = opset, .graph = {.nodes = {source.node}}};
   for (auto& [name, attribute] : model.graph.nodes.front().attributes) attribute.graph = nullptr;
-  for (const SourceValue& input : source.inputs) model.stored_bytes += input.constant ? input.constant->constant->size() : 0;
+  for (const SourceValue& input : source.inputs)
+    model.stored_bytes += input.constant ? input.constant->constant->size() : 0;
   if (const auto missing = onnx::missing_features(model); !missing.empty()) return {.refusal = joined(missing)};
 
   NodeSupport support;

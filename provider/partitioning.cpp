@@ -96,7 +96,8 @@ class Partitioner {
   void assign_stages() {
     for (Node& node : std::views::reverse(nodes_)) {
       const auto is_taken = [&](const Edge& reader) { return nodes_[reader.node].is_taken(); };
-      if (node.is_taken() && node.follows_readers && !node.readers.empty() && std::ranges::none_of(node.readers, is_taken))
+      if (node.is_taken() && node.follows_readers && !node.readers.empty() &&
+          std::ranges::none_of(node.readers, is_taken))
         node.support.refusal = "ONNX Runtime keeps all that read it";
     }
     for (Node& node : nodes_) {

@@ -33,11 +33,12 @@ void make_options(GraphOptions* self, const Name& tuning, std::string_view preci
                           timeout ? std::optional{std::chrono::duration<double>{*timeout}} : std::nullopt,
                           logger_named(logger),
                           progress ? std::function<void(int, int)>{PythonFunction{*progress}} : nullptr,
- threads};
+                          threads};
 }
 
 void make_run(RunOptions* self, Tensors out, const std::optional<Stream>& stream,
-              const std::map<std::string, Number>& parameters, const std::optional<State>& state, std::optional<std::vector<std::string>> outputs) {
+              const std::map<std::string, Number>& parameters, const std::optional<State>& state,
+              std::optional<std::vector<std::string>> outputs) {
   new (self) RunOptions{std::move(out), stream, {}, state, std::move(outputs)};
   for (const auto& [name, number] : parameters) self->parameters.emplace(name, scalar_of(number));
 }
@@ -188,7 +189,8 @@ void bind_graph(nb::module_& module) {
   });
   module.def("load_bytes", [](const nb::bytes& model, const nb::bytes& folder, const Device& device,
                               const GraphOptions& options) {
-    return load_model(onnx::ModelBytes{{model.c_str(), model.size()}, std::string{folder.c_str(), folder.size()}}, device, options);
+    return load_model(onnx::ModelBytes{{model.c_str(), model.size()}, std::string{folder.c_str(), folder.size()}},
+                      device, options);
   });
 }
 

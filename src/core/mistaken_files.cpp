@@ -34,7 +34,9 @@ constexpr auto signatures = std::to_array<Signature>({
 
 }  // namespace
 
-std::optional<std::string_view> what_it_is_instead(const InputFile& file) { return what_it_is_instead(file.read(0, 256)); }
+std::optional<std::string_view> what_it_is_instead(const InputFile& file) {
+  return what_it_is_instead(file.read(0, 256));
+}
 
 std::optional<std::string_view> what_it_is_instead(std::string_view head) {
   if (head.empty()) return "empty";

@@ -71,7 +71,8 @@ NodeIds Graph::execution_order() const {
 }
 
 Tensors Graph::run(const Tensors& inputs, const RunOptions& options) const {
-  const std::shared_ptr<Executable> compiled = executable_for(*editor_, "run", options, options.state ? options.state->data_.get() : nullptr);
+  const std::shared_ptr<Executable> compiled =
+      executable_for(*editor_, "run", options, options.state ? options.state->data_.get() : nullptr);
   compiled->graph().note_writes();
   if (!options.state) return compiled->run(inputs, options, {}, std::nullopt);
   options.state->data_->wait_for_tasks();
@@ -79,7 +80,8 @@ Tensors Graph::run(const Tensors& inputs, const RunOptions& options) const {
 }
 
 Task Graph::run_async(const Tensors& inputs, const RunOptions& options, std::optional<CancelToken> cancel) const {
-  const std::shared_ptr<Executable> compiled = executable_for(*editor_, "run_async", options, options.state ? options.state->data_.get() : nullptr);
+  const std::shared_ptr<Executable> compiled =
+      executable_for(*editor_, "run_async", options, options.state ? options.state->data_.get() : nullptr);
   if (!options.state) compiled->graph().match(inputs);
   compiled->graph().note_writes();
   const auto checks = std::make_shared<IndexChecks>();

@@ -67,8 +67,8 @@ class ModelFiles {
   PrivateCopy save(const std::filesystem::path& name, int64_t offset, PrivateCopy copy);
 
   const ModelSource& source_;
-  std::optional<InputFile> model_;  ///< Nothing for bytes in memory.
-  std::filesystem::path folder_;  ///< Empty for bytes that came without one.
+  std::optional<InputFile> model_;       ///< Nothing for bytes in memory.
+  std::filesystem::path folder_;         ///< Empty for bytes that came without one.
   std::filesystem::path target_folder_;  ///< Differs from `folder_` if the model is a link.
   std::map<std::string, std::filesystem::path, std::less<>> resolved_;
   std::set<std::filesystem::path> counted_;

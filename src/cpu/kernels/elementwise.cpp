@@ -145,7 +145,8 @@ HWY_INLINE void positive_powers(const float* x, const float* y, float* out) {
   }
 }
 
-/// A chunk in which `y` is not finite, `x` is negative or not finite, or 0 has a power that is not positive, takes the scalar definition.
+/// A chunk in which `y` is not finite, `x` is negative or not finite, or 0 has a power that is not positive, takes the
+/// scalar definition.
 HWY_INLINE void run_power(const ElementwiseArgs& call) {
   constexpr std::uint32_t infinity_bits = 0x7F800000;
   const auto [base, exponent, unused] = call.arguments;
@@ -166,7 +167,8 @@ HWY_INLINE void run_power(const ElementwiseArgs& call) {
       BATON_VECTORISED
       for (int lane = 0; lane < chunk; ++lane) out[lane] = x[lane] == 0 ? 0 : powers[lane];
     } else {
-      for (int lane = 0; lane < chunk; ++lane) out[lane] = static_cast<float>(std::pow(double{x[lane]}, double{y[lane]}));
+      for (int lane = 0; lane < chunk; ++lane)
+        out[lane] = static_cast<float>(std::pow(double{x[lane]}, double{y[lane]}));
     }
   }
 }

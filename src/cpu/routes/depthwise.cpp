@@ -60,9 +60,10 @@ OfferContext::Prepare with_window_filter(Prepared (*prepare)(const Machine&, con
     const int slot = *plain_input(problem.as<Conv>()->filter);
     const Operand& filter = problem.inputs[slot];
     const int64_t copies = is_byte_depthwise(*problem.as<Conv>()) ? 1 : merged_pixels(machine, problem);
-    return with_packed_filter(problem, prepare(machine, problem, threads),
-                              {slot, "cpu depthwise taps", copies * element_count(filter.shape) * held_size(filter.dtype),
-                               std::make_shared<WindowFilterPacker>(*machine.kernels, filter, copies)});
+    return with_packed_filter(
+        problem, prepare(machine, problem, threads),
+        {slot, "cpu depthwise taps", copies * element_count(filter.shape) * held_size(filter.dtype),
+         std::make_shared<WindowFilterPacker>(*machine.kernels, filter, copies)});
   };
 }
 

@@ -260,7 +260,8 @@ void offer_gemm(const OfferContext& context) {
       context.refuse(family, obstacle);
     return;
   }
-  if (requires_packed_b(context.machine, problem)) return offer_packing_modes(context, family, fastest_arithmetic(machine, problem));
+  if (requires_packed_b(context.machine, problem))
+    return offer_packing_modes(context, family, fastest_arithmetic(machine, problem));
   offer_packing_modes(context, family, widening_arithmetic(machine, result_type(problem)));
   if (const std::optional<Arithmetic> narrow = narrow_arithmetic(machine, problem))
     offer_packing_modes(context, family, *narrow);

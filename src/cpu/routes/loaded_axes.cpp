@@ -42,7 +42,8 @@ void merge_if_possible(Problem& map, const Listing& listing, AxisPair indices) {
   }
   std::erase_if(layouts, [](const auto& entry) { return entry.second.outer < 0; });
   for (const auto& [layout, axes] : layouts) {
-    if (layout->shape[axes.outer] != map.shape[indices.outer] || layout->shape[axes.inner] != map.shape[indices.inner] ||
+    if (layout->shape[axes.outer] != map.shape[indices.outer] ||
+        layout->shape[axes.inner] != map.shape[indices.inner] ||
         layout->strides[axes.outer] != layout->strides[axes.inner] * layout->shape[axes.inner])
       return;
   }

@@ -1,5 +1,5 @@
-// `simplify` merges no axes of a Map that loads. But most such Maps move data along one axis and keep the others as they
-// are, as a Concat or a Gather of channels does. Merging those gives the evaluator long rows.
+// `simplify` merges no axes of a Map that loads. But most such Maps move data along one axis and keep the others as
+// they are, as a Concat or a Gather of channels does. Merging those gives the evaluator long rows.
 #pragma once
 
 #include "problem/problem.hpp"

@@ -216,7 +216,8 @@ bool is_plain_product(const Conv& conv) {
 bool requires_packed_b(const Machine& machine, const Problem& problem) {
   const auto* conv = problem.as<Conv>();
   const Source& b = conv != nullptr ? conv->filter : problem.as<Matmul>()->b;
-  const bool suits_blas = (b.dtype() == DType::f32 || b.dtype() == DType::f64) && (conv == nullptr || is_plain_product(*conv));
+  const bool suits_blas =
+      (b.dtype() == DType::f32 || b.dtype() == DType::f64) && (conv == nullptr || is_plain_product(*conv));
   if (machine.matrix_units > 0 && suits_blas) return false;
   const std::optional<int> slot = plain_input(b);
   return slot && problem.inputs[*slot].shared_by_shapes && element_count(b.shape) > 0 &&

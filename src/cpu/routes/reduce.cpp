@@ -1,5 +1,6 @@
-// Reductions. Where a row fits in the cache, one ExprProgram reduces it and computes the outputs, so softmax and the norms
-// read their input once. Anything else takes a pass over the data for each reduction, and one more for the outputs.
+// Reductions. Where a row fits in the cache, one ExprProgram reduces it and computes the outputs, so softmax and the
+// norms read their input once. Anything else takes a pass over the data for each reduction, and one more for the
+// outputs.
 //
 // The *kept* axes are those that are not reduced.
 #include <algorithm>

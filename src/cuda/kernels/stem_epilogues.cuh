@@ -119,8 +119,9 @@ class Epilogue {
 
   void deposit(const Accumulators& accum) const {
     const int first = first_pixel_of_warp();
-    accum.for_each_pair(
-        [&](int row, int column, Accumulator x, Accumulator y) { Shared::deposit(tile_accum(), first + row, column, x, y); });
+    accum.for_each_pair([&](int row, int column, Accumulator x, Accumulator y) {
+      Shared::deposit(tile_accum(), first + row, column, x, y);
+    });
   }
 
   void write() { epilogue_.write(tile_accum()); }

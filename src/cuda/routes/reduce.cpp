@@ -46,7 +46,9 @@ int power_of_two_for(int64_t count, int most) {
 }
 
 /// Slicing a row adds launches, so each slice must have enough work to pay for them.
-bool is_worth_slicing(int64_t vectors, int team, int least_vectors = least_vectors_in_slice) { return vectors >= int64_t{4} * team * least_vectors; }
+bool is_worth_slicing(int64_t vectors, int team, int least_vectors = least_vectors_in_slice) {
+  return vectors >= int64_t{4} * team * least_vectors;
+}
 
 /// The input whose layout decides the thread mapping: the first that varies within a row and between rows, or else the
 /// first that varies within a row.

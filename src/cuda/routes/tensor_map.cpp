@@ -48,8 +48,9 @@ CUtensorMap encode(const TensorMapShape& shape, void* address) {
 
   CUtensorMap map;
   if (!shape.window) {
-    const std::array<cuuint32_t, 4> box{static_cast<cuuint32_t>(shape.box_columns),
-                                        static_cast<cuuint32_t>(shape.box_rows), static_cast<cuuint32_t>(shape.box_planes[0]), static_cast<cuuint32_t>(shape.box_planes[1])};
+    const std::array<cuuint32_t, 4> box{
+        static_cast<cuuint32_t>(shape.box_columns), static_cast<cuuint32_t>(shape.box_rows),
+        static_cast<cuuint32_t>(shape.box_planes[0]), static_cast<cuuint32_t>(shape.box_planes[1])};
     driver().cuTensorMapEncodeTiled(&map, type, 4, address, extents.data(), strides.data(), box.data(), steps.data(),
                                     CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, promotion,
                                     CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);

@@ -38,8 +38,7 @@ void for_each_group(const GraphVariant& variant, const Device& device, std::opti
   // them.
   ThreadBudget budget = is_in_critical_section() ? ThreadBudget{} : helper_budget();
   budget.size = std::min(budget.size, most_threads.value_or(max_threads));
-  parallel_for(budget, count,
-               [&](int64_t group) { job(static_cast<int>(group)); });
+  parallel_for(budget, count, [&](int64_t group) { job(static_cast<int>(group)); });
 }
 
 Bucket::Bucket(std::shared_ptr<const GraphVariant> variant, std::vector<int64_t> bound, Options options, Router& router)
@@ -63,8 +62,8 @@ Bucket::Bucket(std::shared_ptr<const GraphVariant> variant, std::vector<int64_t>
     if (tunes_in_place_) preference.context = variant_->structure;
     autotuners_[number] = router.autotuner_for(variant_->problem_at(group.steps.front(), sizes_), preference);
   };
-  for_each_group(*variant_, router.device(), options.threads, options.is_first || (options.waits_for_best && !is_in_critical_section()),
-                 choose);
+  for_each_group(*variant_, router.device(), options.threads,
+                 options.is_first || (options.waits_for_best && !is_in_critical_section()), choose);
 }
 
 std::shared_ptr<const Selection> Bucket::select(int group, const std::vector<int64_t>& variables,

@@ -28,7 +28,7 @@ class Bucket {
     bool is_exact = false;
     bool is_first = false;        ///< Of its variant, so that none of its kernels is compiled yet.
     bool waits_for_best = false;  ///< No standby stands in for a route that needs compiling.
-    std::optional<int> threads;  ///< As in GraphOptions.
+    std::optional<int> threads;   ///< As in GraphOptions.
   };
 
   /// The guards hold at `bound`.

@@ -111,7 +111,8 @@ void exempt_products(Program& program, const Sensitivity& sensitivity, DType dty
     const bool is_bounded = std::ranges::any_of(std::array{Op::sin, Op::cos, Op::exp, Op::tanh, Op::erf},
                                                 [&](Op op) { return contains(values, op); });
     const bool is_quantised = step.is_product() && size_of(sources_of(step.problem).front()->dtype()) == 1;
-    Origin result = is_bounded || is_quantised || (!step.is<Map>() && is_nonlinear(step)) ? Origin::data : Origin::constants;
+    Origin result =
+        is_bounded || is_quantised || (!step.is<Map>() && is_nonlinear(step)) ? Origin::data : Origin::constants;
     for (const Expr& value : values) result = result == Origin::data ? result : std::max(result, origin(value));
     for (const Ref& output : step.outputs) {
       if (program.is_temporary(output) || program.array_of(output).role == Role::output) origins[output.array] = result;

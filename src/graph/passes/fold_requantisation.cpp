@@ -71,7 +71,8 @@ std::optional<Expr> before_rounding(const Expr& node) {
   return rounds ? std::optional{node.arguments()[0]} : std::nullopt;
 }
 
-/// In a 16-bit model, each operator between a product's or an attention's sums and their codes rounds. Nothing else sees those values.
+/// In a 16-bit model, each operator between a product's or an attention's sums and their codes rounds. Nothing else
+/// sees those values.
 void drop_roundings(const Program& program, Step& step) {
   const bool multiplies_codes = step.is_product() && size_of(sources_of(step.problem).front()->dtype()) == 1;
   if ((!multiplies_codes && !step.is<SymAttention>()) || step.outputs.size() != 1) return;

@@ -1,6 +1,6 @@
 // In a quantised transformer, a norm's result is read twice: as it is by the residual sum, and as codes by the next
-// product. Ordinary fusion leaves such a Reduce alone. Here it writes the codes as a second output, which saves a launch
-// and a read of the whole tensor.
+// product. Ordinary fusion leaves such a Reduce alone. Here it writes the codes as a second output, which saves a
+// launch and a read of the whole tensor.
 #include <algorithm>
 
 #include "graph/ir/reindex.hpp"

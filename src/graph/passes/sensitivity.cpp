@@ -133,7 +133,8 @@ bool is_nonlinear(const Step& step) {
          (step.is_product() && contains(output_values(step.problem), less));
 }
 
-Sensitivity::Sensitivity(const Program& program, Quantised quantised) : quantised_(quantised), arrays_(program.arrays.size()), cores_(program.steps.size()) {
+Sensitivity::Sensitivity(const Program& program, Quantised quantised)
+    : quantised_(quantised), arrays_(program.arrays.size()), cores_(program.steps.size()) {
   for (int number = static_cast<int>(program.steps.size()) - 1; number >= 0; --number) visit(program, number);
 }
 
@@ -148,7 +149,8 @@ void Sensitivity::visit(const Program& program, int number) {
   }
 
   std::vector<std::pair<Expr, Level>> pending;
-  for (const Expr& argument : discontinuous_arguments(program, step, quantised_)) pending.emplace_back(argument, Level::direct);
+  for (const Expr& argument : discontinuous_arguments(program, step, quantised_))
+    pending.emplace_back(argument, Level::direct);
   for (const Expr& angle : angles_in(all_values(step.problem))) pending.emplace_back(angle, Level::direct);
   for (std::size_t i = 0; i < step.outputs.size(); ++i) {
     const Level level = arrays_[step.outputs[i].array];

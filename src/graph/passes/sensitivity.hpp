@@ -42,7 +42,8 @@ class Sensitivity {
 
 /// The floating values that `step` passes to a discontinuous function: floor, ceil, round, remainder, a comparison,
 /// argmax or a cast to an integer. The tests inside IsNaN, leaky ReLU and log-softmax don't count.
-std::vector<Expr> discontinuous_arguments(const Program& program, const Step& step, Quantised quantised = Quantised::is_exact);
+std::vector<Expr> discontinuous_arguments(const Program& program, const Step& step,
+                                          Quantised quantised = Quantised::is_exact);
 
 /// Whether `step` computes an activation, a norm or a softmax, as opposed to only moving, adding and scaling values.
 bool is_nonlinear(const Step& step);

@@ -57,7 +57,8 @@ std::vector<int> output_numbers(const RecordedGraph& graph, std::span<const std:
   for (const std::string& name : names) {
     const auto port = std::ranges::find(graph.outputs, name, &Port::name);
     if (port == graph.outputs.end())
-      fail("graph {} has no output {}. It gives {}", in_quotes(graph.name), in_quotes(name), joined(graph.outputs, "; "));
+      fail("graph {} has no output {}. It gives {}", in_quotes(graph.name), in_quotes(name),
+           joined(graph.outputs, "; "));
     numbers.insert(static_cast<int>(port - graph.outputs.begin()));
   }
   return {numbers.begin(), numbers.end()};
