@@ -131,7 +131,7 @@ TEST(Stub, AConvolutionOfBytesUsesTensorCoresWhateverItsChannels) {
       const Case layer = of("", lower::Conv2d{.stride = {2, 2}, .padding = 3},
                             {channels_last(i8, {32, channels, 224, 224}), constant(dense(i8, {64, channels, 7, 7}))});
       const Route route = best_general_route(layer.problem);
-      EXPECT_THAT(route.name, HasSubstr("mma")) << channels;
+      EXPECT_TRUE(route.tensor_cores) << route.name << " for " << channels << " channels";
       launch_on_stub(route.prepare(), *stub_backend().make_queue());
     }
   });

@@ -58,6 +58,7 @@ void add_convolutions(std::vector<Case>& all) {
                    dense(f32, {3, 70, 19, 21})));
   all.push_back(with_nans(layer(f16, {5, 3, 224, 200}, {72, 3, 7, 7}, {.stride = 2, .padding = 3}), 9001));
   all.push_back(with_nans(layer(bf16, {1, 64, 14, 15}, {64, 8, 3, 3}, {.stride = 2, .padding = 1, .groups = 8}), 997));
+  all.push_back(layer(f16, {2, 64, 19, 15}, {64, 16, 3, 3}, {.padding = 1, .groups = 4}));
   all.push_back(layer(f16, {3, 96, 28, 27}, {96, 1, 7, 7}, {.padding = 3, .groups = 96}));
   all.push_back(layer(bf16, {2, 1, 30, 33}, {20, 1, 3, 3}, {.padding = 1}));
 }
