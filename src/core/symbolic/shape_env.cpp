@@ -194,7 +194,20 @@ bool ShapeEnv::guard_equal(SymInt left, SymInt right) {
   if (const auto known = guards_.find(key_of(Operation::equal, left, right)); known != guards_.end())
     return known->second.answer;
   // Recording assumes that tensors are not empty. Otherwise every op would have twice the paths for each axis.
-  if (mode_ == Mode::record && (is_zero(left) || is_zero(right))) return false;
+  // A remainder, though, is 0 for just those sizes that an op takes.
+  const auto is_remainder = [this](SymInt size) {
+    const Polynomial whole = polynomial_of(size);
+    const Polynomial terms = divide(whole, common_factor(whole, {})).first;
+    const auto is_its_quotient = [&](int atom) {
+      const SymNode& node = nodes_[atom];
+      return node.function && node.name == "floor_divide" &&
+             terms == polynomial_of(node.arguments[0] % node.arguments[1]);
+    };
+    return std::ranges::any_of(terms,
+                               [&](const auto& term) { return std::ranges::any_of(term.first, is_its_quotient); });
+  };
+  if (mode_ == Mode::record && (is_zero(left) || is_zero(right)) && !is_remainder(is_zero(left) ? right : left))
+    return false;
   if (!can_subtract(left) || !can_subtract(right)) return decide(Operation::equal, left, right);
 
   Polynomial difference = difference_of(polynomial_of(left), polynomial_of(right));
