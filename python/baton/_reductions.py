@@ -8,7 +8,7 @@ from baton import _core
 from baton._arguments import Ints, axis_or_dim, ints
 from baton._checked import checked_methods
 from baton._handles import HasHandle
-from baton.errors import InvalidArgument
+from baton.errors import InvalidArgument, InvalidType
 from baton.options import Options, call_of
 
 
@@ -39,6 +39,8 @@ class VarianceOptions(ReduceOptions, total=False):
 def _axes(axis: Ints | None, keepdims: bool, options: Any) -> tuple[list[int] | None, bool]:
     """Takes the keywords of ReduceOptions out of `options`."""
     axes = axis_or_dim(axis, options.pop("dim", None), None)
+    if isinstance(axes, bool):
+        raise InvalidType(f"the axis is {axes}, but must be one or more integers. Give a flag by its keyword")
     return None if axes is None else ints(axes), options.pop("keepdim", False) or keepdims
 
 
@@ -48,10 +50,20 @@ class Reductions(HasHandle):
     def _result(handle: _core.Tensor, *, is_pair_in_torch: bool = False) -> Any:
         raise NotImplementedError
 
-    def _reduce(self, name: str, axis: Ints | None, keepdims: bool, options: Any) -> Self:
-        is_pair_in_torch = name in ("max", "min") and options.get("dim") is not None
+    def _reduce(
+        self, name: str, axis: Ints | None, keepdims: bool, options: Any, *, is_pair_in_torch: bool = False
+    ) -> Self:
         handle = getattr(_core, name)(self._handle, *_axes(axis, keepdims, options), call_of(options))
         return self._result(handle, is_pair_in_torch=is_pair_in_torch)  # type: ignore[no-any-return]
+
+    def _extreme(self, name: str, dim: Ints | None, axis: Ints | None, keepdims: bool, options: Any) -> Self:
+        """A call that PyTorch would take too, and answer with a pair, gets a result that can't be mistaken for one."""
+        dim = axis_or_dim(dim, options.pop("dim", None), None)
+        axes = axis_or_dim(axis, dim, None)
+        if isinstance(axes, HasHandle):
+            raise InvalidType(f"{name}: the axis is a tensor. To compare two tensors, use {name}imum")
+        is_pair_in_torch = axes is not None and (dim is not None or "keepdim" in options)
+        return self._reduce(name, axes, keepdims, options, is_pair_in_torch=is_pair_in_torch)
 
     def _spread(self, name: str, axis: Ints | None, keepdims: bool, options: Any) -> Self:
         given = [options.pop(key) for key in ("correction", "ddof", "unbiased") if key in options]
@@ -68,13 +80,29 @@ class Reductions(HasHandle):
         """As `baton.mean`."""
         return self._reduce("mean", axis, keepdims, options)
 
-    def max(self, axis: Ints | None = None, keepdims: bool = False, **options: Unpack[ReduceOptions]) -> Self:
+    def max(
+        self,
+        dim: Ints | None = None,
+        /,
+        keepdims: bool = False,
+        *,
+        axis: Ints | None = None,
+        **options: Unpack[ReduceOptions],
+    ) -> Self:
         """As `baton.max`."""
-        return self._reduce("max", axis, keepdims, options)
+        return self._extreme("max", dim, axis, keepdims, options)
 
-    def min(self, axis: Ints | None = None, keepdims: bool = False, **options: Unpack[ReduceOptions]) -> Self:
+    def min(
+        self,
+        dim: Ints | None = None,
+        /,
+        keepdims: bool = False,
+        *,
+        axis: Ints | None = None,
+        **options: Unpack[ReduceOptions],
+    ) -> Self:
         """As `baton.min`."""
-        return self._reduce("min", axis, keepdims, options)
+        return self._extreme("min", dim, axis, keepdims, options)
 
     def argmax(self, axis: Ints | None = None, keepdims: bool = False, **options: Unpack[ReduceOptions]) -> Self:
         """As `baton.argmax`."""
@@ -84,11 +112,11 @@ class Reductions(HasHandle):
         """As `baton.argmin`."""
         return self._reduce("argmin", axis, keepdims, options)
 
-    def var(self, axis: Ints | None = None, keepdims: bool = False, **options: Unpack[VarianceOptions]) -> Self:
+    def var(self, axis: Ints | None = None, *, keepdims: bool = False, **options: Unpack[VarianceOptions]) -> Self:
         """As `baton.var`."""
         return self._spread("var", axis, keepdims, options)
 
-    def std(self, axis: Ints | None = None, keepdims: bool = False, **options: Unpack[VarianceOptions]) -> Self:
+    def std(self, axis: Ints | None = None, *, keepdims: bool = False, **options: Unpack[VarianceOptions]) -> Self:
         """As `baton.std`."""
         return self._spread("std", axis, keepdims, options)
 

@@ -26,12 +26,12 @@ def mean(
 
 def max(input: ArrayLike, axis: Ints | None = None, keepdims: bool = False, **options: Unpack[ReduceOptions]) -> Tensor:
     """The greatest, or NaN if there is one. It gives only values, as NumPy's does: `topk` also gives indices."""
-    return Tensor(handle_of(input)).max(axis, keepdims, **options)
+    return Tensor(handle_of(input)).max(axis=axis, keepdims=keepdims, **options)
 
 
 def min(input: ArrayLike, axis: Ints | None = None, keepdims: bool = False, **options: Unpack[ReduceOptions]) -> Tensor:
     """The least, or NaN if there is one. It gives only values, as NumPy's does."""
-    return Tensor(handle_of(input)).min(axis, keepdims, **options)
+    return Tensor(handle_of(input)).min(axis=axis, keepdims=keepdims, **options)
 
 
 def argmax(
@@ -49,17 +49,17 @@ def argmin(
 
 
 def var(
-    input: ArrayLike, axis: Ints | None = None, keepdims: bool = False, **options: Unpack[VarianceOptions]
+    input: ArrayLike, axis: Ints | None = None, *, keepdims: bool = False, **options: Unpack[VarianceOptions]
 ) -> Tensor:
     """The variance. It divides by the count less 1, as PyTorch does. `correction=0` or `ddof=0` gives NumPy's."""
-    return Tensor(handle_of(input)).var(axis, keepdims, **options)
+    return Tensor(handle_of(input)).var(axis, keepdims=keepdims, **options)
 
 
 def std(
-    input: ArrayLike, axis: Ints | None = None, keepdims: bool = False, **options: Unpack[VarianceOptions]
+    input: ArrayLike, axis: Ints | None = None, *, keepdims: bool = False, **options: Unpack[VarianceOptions]
 ) -> Tensor:
     """The square root of `var`."""
-    return Tensor(handle_of(input)).std(axis, keepdims, **options)
+    return Tensor(handle_of(input)).std(axis, keepdims=keepdims, **options)
 
 
 def cumsum(input: ArrayLike, axis: int | None = None, *, dim: int | None = None, **options: Unpack[Options]) -> Tensor:

@@ -316,14 +316,14 @@ class _Outdated(Tensor):
 
 
 class _Extremes(Tensor):
-    """What `max` and `min` give for `dim`. PyTorch gives a pair there, so `[0]` would quietly mean another thing."""
+    """What `max` and `min` give where PyTorch's give a pair, so that `[0]` would quietly mean another thing."""
 
     @property
     def values(self) -> Tensor:
         return self._view(self._handle)
 
     def __getitem__(self, index: Any) -> Tensor:
-        if isinstance(index, int):
+        if isinstance(index, int | np.integer):
             raise InvalidType(
                 "max and min give only values, where PyTorch's give a pair. Take .values, and use argmax or topk for "
                 "the indices"

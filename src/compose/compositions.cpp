@@ -96,12 +96,17 @@ Value group_norm(const Composer& steps, std::string_view name, const Value& inpu
 Values in_groups(const Composer& steps, Values operands) {
   const int rank = std::max(operands[0].rank(), operands[1].rank());
   const SymInt heads = operands[0].shape[operands[0].rank() - 3];
-  const SymInt groups = operands[1].shape[operands[1].rank() - 3];
+  const SymInt key_heads = operands[1].shape[operands[1].rank() - 3];
+  const SymInt groups = is_one(key_heads) ? operands[2].shape[operands[2].rank() - 3] : key_heads;
   if (groups == 0 || heads == 0 || heads % groups != 0) fail("{} heads can't share {} of keys", heads, groups);
   for (Value& operand : operands) {
     SymDims shape = operand.shape;
     while (shape.size() < rank) shape.insert(0, 1);
     const int axis = shape.size() - 3;
+    const bool is_mask = &operand - operands.data() >= 3;
+    if (!is_one(shape[axis]) && shape[axis] != heads && shape[axis] != 1 && (is_mask || shape[axis] != groups))
+      fail("{} is {}, which does not fit {} heads in {} groups", is_mask ? "the mask" : "value", operand.shape, heads,
+           groups);
     shape.insert(axis + 1, !is_one(shape[axis]) && shape[axis] == heads ? heads / groups : 1);
     shape[axis] /= shape[axis + 1];
     operand = steps.reshape(operand, shape);

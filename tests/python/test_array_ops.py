@@ -239,12 +239,36 @@ X = sample(2, 6)
         (lambda: bt.einsum("ij,jk", X, X), "einsum: .* differ"),
         (lambda: bt.sum(X, 0, dim=1), "give only one"),
         (lambda: bt.max(X, dim=1)[0], "PyTorch's give a pair"),
+        (lambda: bt.max(X, -1, keepdim=True)[0], "PyTorch's give a pair"),
+        (lambda: bt.asarray(X).min(1)[0], "PyTorch's give a pair"),
+        (lambda: bt.max([5], bt.asarray([0])), "use maximum"),
+        (lambda: bt.var(X, False), "the axis is False"),
+        (lambda: bt.pad(np.int32([1]), 1, value=-np.inf), "does not fit i32"),
+        (lambda: bt.full(1, np.nan, "i64"), "does not fit i64"),
+        (lambda: bt.scatter(np.uint8([1]), 0, [0], -1.0), "does not fit u8"),
+        (lambda: bt.embedding(np.uint64([0, 2**64 - 1]), X), "out of range"),
         (lambda: bt.asarray(X).item(), "must have one element"),
     ],
 )
 def test_bad_arguments_are_named(call, complaint):
     with pytest.raises(bt.InvalidArgument, match=complaint):
         call()
+
+
+def test_numpys_calls_of_max_give_a_plain_tensor():
+    x = bt.asarray(X)
+    assert x.max(axis=1)[0].item() == bt.max(x, 1)[0].item() == x.max(1).values[0].item() == X[0].max()
+
+
+def test_pytorchs_positional_unbiased_is_not_taken_for_keepdims():
+    for spread in bt.var, bt.std, bt.Tensor.var, bt.Tensor.std:
+        with pytest.raises(TypeError, match="positional"):
+            spread(bt.asarray(X), 1, False)
+
+
+def test_a_real_number_within_an_integer_dtypes_range_loses_its_fraction():
+    assert [bt.full((), value, "i8").item() for value in (-128.9, 127.9)] == [-128, 127]
+    assert bt.full((), 2.0**63, "u64").item() == 2**63
 
 
 def test_a_split_of_a_named_axis_is_checked_at_each_run():

@@ -125,6 +125,23 @@ def test_attention_with_grouped_heads(device, mask_heads):
     agrees(device, lambda *xs: bt.attention(*xs, enable_gqa=True), expected, *calls, fixed=[-3, -1])
 
 
+def test_keys_and_values_may_have_different_counts_of_heads(device):
+    def repeated(*arrays):
+        return bt.attention(*(x.repeat(4 // x.shape[1], 1) for x in arrays)).numpy()
+
+    for heads in (4, 1, 2), (4, 2, 1):
+        arrays = [sample(2, count, 3, 8) for count in heads]
+        agrees(device, lambda *xs: bt.attention(*xs, enable_gqa=True), repeated, arrays, fixed=[-3, -1])
+
+
+def test_an_axis_that_must_divide_into_groups_may_be_named(device):
+    def layers(x):
+        x = bt.asarray(x)
+        return bt.group_norm(x, 5), bt.attention(x, x[:, :2], x[:, :2], enable_gqa=True)
+
+    agrees(device, layers, lambda x: [y.numpy() for y in layers(x)], [sample(1, 10, 3, 8)], [sample(2, 20, 2, 8)])
+
+
 def test_a_u_nets_skip_connection_fits_odd_sizes(device):
     def block(x):
         up = bt.resize(bt.max_pool2d(x, 2), scale_factor=2)
@@ -153,6 +170,7 @@ IMAGE = sample(1, 4, 5, 5)
         (lambda: bt.group_norm(IMAGE, 2, sample(2)), "has 4 channels"),
         (lambda: bt.instance_norm(IMAGE, sample(4), sample(4)), "by keyword"),
         (lambda: bt.attention(IMAGE, IMAGE[:, :3], IMAGE[:, :3], enable_gqa=True), "4 heads can't share 3"),
+        (lambda: bt.attention(IMAGE, *[IMAGE[:, :2]] * 2, IMAGE[:, :2], enable_gqa=True), "the mask is"),
     ],
 )
 def test_bad_arguments_are_named(call, complaint):

@@ -10,20 +10,15 @@
 #include "graph/ir/shape_values.hpp"
 #include "ops/apply.hpp"
 #include "problem/lower/promotion.hpp"
-#include "problem/narrow_scalars.hpp"
 
 namespace baton {
 namespace {
 
+using compose::checked_element;
 using compose::composed;
 using compose::Composer;
 using compose::Values;
 using SymInts = std::span<const SymInt>;
-
-Scalar checked_element(std::string_view op, Scalar value, DType dtype) {
-  NarrowScalars::require_fit(op, value, dtype);
-  return converted(value, dtype).pinned();
-}
 
 Value filled(const Composer& steps, const SymDims& shape, Scalar value, DType dtype) {
   return steps.reshape(steps.apply("full", lower::Fill{element_count(shape), dtype}, {}, {value}), shape);

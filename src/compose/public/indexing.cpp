@@ -7,7 +7,6 @@
 #include "core/text.hpp"
 #include "ops/apply.hpp"
 #include "problem/lower/elementwise.hpp"
-#include "problem/narrow_scalars.hpp"
 
 namespace baton {
 namespace {
@@ -20,9 +19,8 @@ using SymInts = std::span<const SymInt>;
 /// What an op writes into its first tensor: its second, or else a number.
 class NewValues {
  public:
-  NewValues(std::string_view op, const Argument& values, DType dtype) : number_(values.number()) {
-    if (values.tensor() == nullptr) NarrowScalars::require_fit(op, number_, dtype);
-  }
+  NewValues(std::string_view op, const Argument& values, DType dtype)
+      : number_(values.tensor() == nullptr ? compose::checked_element(op, values.number(), dtype) : Scalar{}) {}
 
   static std::optional<Tensor> tensor_of(const Argument& values) {
     return values.tensor() == nullptr ? std::nullopt : std::optional{*values.tensor()};

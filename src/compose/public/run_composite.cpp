@@ -1,6 +1,7 @@
 #include "compose/public/run_composite.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/text.hpp"
 #include "graph/ir/shape_values.hpp"
@@ -8,6 +9,7 @@
 #include "ops/apply.hpp"
 #include "problem/lower/elementwise.hpp"
 #include "problem/lower/indexing.hpp"
+#include "problem/narrow_scalars.hpp"
 #include "routing/eager/eager.hpp"
 #include "runtime/block.hpp"
 #include "runtime/size_formula.hpp"
@@ -187,6 +189,18 @@ std::vector<Tensor> run_composite(const Composite& op, Composition compose, cons
   const std::shared_ptr<GraphEditor> editor = GraphEditor::of(*recorded);
   node.trace = trace_of(op, std::move(compose), call);
   return editor->add(std::move(node)).results;
+}
+
+Scalar checked_element(std::string_view op, Scalar value, DType dtype) {
+  NarrowScalars::require_fit(op, value, dtype);
+  if (is_integer(dtype) && value.dtype() == DType::f64) {
+    const double count = std::ldexp(1.0, 8 * static_cast<int>(size_of(dtype)));
+    const double least = is_unsigned(dtype) ? 0 : -count / 2;
+    const double whole = std::trunc(value.real());
+    if (std::isnan(whole) || whole < least || whole >= least + count)
+      fail("{}: the number {} does not fit {}", op, value.real(), dtype);
+  }
+  return converted(value, dtype).pinned();
 }
 
 }  // namespace baton::compose

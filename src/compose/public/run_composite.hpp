@@ -31,4 +31,7 @@ Tensor composed(const Composite& op, Compose compose, const CallOptions& call) {
   return run_composite(op, std::move(as_list), call).front();
 }
 
+/// `value` as an element of `dtype`. An integer dtype drops its fraction, and refuses one that is out of its range.
+Scalar checked_element(std::string_view op, Scalar value, DType dtype);
+
 }  // namespace baton::compose

@@ -1,6 +1,7 @@
 #include "problem/lower/indexing.hpp"
 
 #include <algorithm>
+#include <limits>
 
 #include "core/numbers.hpp"
 #include "core/text.hpp"
@@ -192,7 +193,12 @@ void assume_indices_are_natural(SymProblem& gather, int slot) {
 SymLowered WorstIndex::lower(SymOperands operands) const {
   const SymOperand& index_tensor = operands[0];
   SymLowered lowered{.problem = {.shape = index_tensor.shape}};
-  const Expr index = add_broadcast_input(lowered.problem, index_tensor, DType::i64);
+  Expr index = add_broadcast_input(lowered.problem, index_tensor, DType::i64);
+  // A u64 with its top bit set is too large, and does not count from the end.
+  if (index_tensor.dtype == DType::u64) {
+    index = cast(index, DType::i64);
+    index = select(is_negative(index), constant_like(index, std::numeric_limits<int64_t>::max()), index);
+  }
   lowered.problem.kind = Reduce{index_tensor.rank(), {{Combine::max, index}, {Combine::min, index}}};
   const Expr greatest = Expr::result(0, DType::i64);
   const Expr worst =
