@@ -117,14 +117,17 @@ std::string ShaderWriter::element(int slot, const Operand& operand, std::span<co
 
 std::string ShaderWriter::guarded_load(int slot, std::span<const std::string> indices) {
   const Operand& input = operands_[slot];
+  std::vector<LoadedAxis>& axes = loaded_axes_[slot];
+  for (int axis = static_cast<int>(axes.size()); axis < input.rank(); ++axis)
+    axes.push_back({number(input.shape[axis]), number(input.strides[axis])});
   std::string is_inside = "true";
-  std::vector<std::string> narrowed;
+  std::string offset = "0";
   for (int axis = 0; axis < input.rank(); ++axis) {
-    is_inside += formatted(" && ulong({}) < ulong({})", indices[axis], number(input.shape[axis]));
-    narrowed.push_back(formatted("Index({})", indices[axis]));
+    is_inside += formatted(" && ulong({}) < ulong({})", indices[axis], axes[axis].extent);
+    offset += formatted(" + Index({}) * {}", indices[axis], axes[axis].stride);
   }
-  return formatted("{} ? Format<{}>::load({}) : {}(0)", is_inside, dialect.type_name(input.dtype),
-                   element(slot, input, narrowed), value_type(input.dtype));
+  return formatted("{} ? Format<{}>::load(at.operand{}[{}]) : {}(0)", is_inside, dialect.type_name(input.dtype), slot,
+                   offset, value_type(input.dtype));
 }
 
 std::string ShaderWriter::leaf(const Instruction& leaf, std::span<const std::string> arguments) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <concepts>
+#include <map>
 
 #include "backend/printer.hpp"
 #include "metal/routes/shader.hpp"
@@ -65,6 +66,11 @@ class ShaderWriter {
   Shader finish(std::string_view file, Passes passes, int64_t group_memory_bytes = 0);
 
  private:
+  struct LoadedAxis {
+    std::string extent;
+    std::string stride;
+  };
+
   void constant(std::string_view name, int64_t value);
   std::string number(int64_t value);
   std::string element(int slot, const Operand& operand, std::span<const std::string> indices);
@@ -77,6 +83,8 @@ class ShaderWriter {
   const Problem& problem_;
   Extents extents_;
   std::vector<Operand> operands_;
+  /// By slot. An Expr may load an operand hundreds of times, and a shader has few words, so those loads share them.
+  std::map<int, std::vector<LoadedAxis>> loaded_axes_;
   Shader shader_;
   std::string body_;
   int64_t largest_ = 0;  ///< Of all extents and offsets, which decides whether 32 bits can index.
