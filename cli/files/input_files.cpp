@@ -19,6 +19,9 @@ Tensor changed_elements(const Tensor& given, const Tensor& converted, bool may_r
   constexpr double infinity = std::numeric_limits<double>::infinity();
   if (may_round) return less(abs(before), infinity) & ~less(abs(after), infinity);
   const Tensor differs = not_equal(before, after);
+  // The largest 64-bit integer, to which a larger number saturates, rounds up to a power of two as an f64.
+  if (is_floating(given.dtype()) && (converted.dtype() == DType::i64 || converted.dtype() == DType::u64))
+    return differs | ~less(before, converted.dtype() == DType::i64 ? 0x1p63 : 0x1p64);
   if (is_floating(given.dtype())) return differs & (equal(before, before) | equal(after, after));
   // An f64 does not tell large integers apart.
   return differs | not_equal(converted.to(given.dtype()), given);
@@ -70,9 +73,10 @@ FileInputs read_archive(const InputFile& file, const std::vector<Port>& ports, c
       fail("array {}: {}", in_quotes(array), error.what());
     }
   }
+  if (arrays.empty()) fail("it holds no array, so it may be a PyTorch checkpoint or another zip archive");
   if (inputs.tensors.empty()) {
-    fail("it has {}, but the model takes {}. Name the arrays, as in numpy.savez(file, NAME=array)",
-         arrays.empty() ? "no array" : "the arrays " + escaped(joined(arrays)), joined(ports, "; "));
+    fail("it has the arrays {}, but the model takes {}. Name the arrays, as in numpy.savez(file, NAME=array)",
+         escaped(joined(arrays)), joined(ports, "; "));
   }
   return inputs;
 }

@@ -102,6 +102,7 @@ def test_a_bad_archive_is_explained(baton, model):
         (np.int64([2**53 + 1]), np.float64, "9007199254740993"),
         (np.int64([-1]), np.uint64, "is -1"),
         (np.int64([2]), bool, "is 2"),
+        (np.float64([2**63]), np.int64, "can't hold"),
     ],
 )
 def test_a_dtype_is_converted_only_where_no_value_changes(baton, values, dtype, complaint):
