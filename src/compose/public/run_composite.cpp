@@ -143,6 +143,7 @@ std::vector<Tensor> run_at_once(const Composite& op, const Composition& compose,
   Values inputs;
   for (const std::optional<Tensor>& tensor : op.tensors) inputs.push_back(tensor ? steps.add_input(*tensor) : Value{});
   std::vector<SymInt> sizes;
+  sizes.reserve(op.sizes.size());
   for (const Size& size : op.sizes) sizes.emplace_back(size.fixed().value());
   std::vector<Tensor> results = steps.finish(op.name, compose_as(op.name, compose, steps, inputs, sizes));
   steps.keep_for_capture();
@@ -152,6 +153,7 @@ std::vector<Tensor> run_at_once(const Composite& op, const Composition& compose,
 /// The node's tensors are the op's own, then those that its sizes name, and then `out`.
 Trace trace_of(const Composite& op, Composition compose, const CallOptions& call) {
   std::vector<bool> is_present;
+  is_present.reserve(op.tensors.size());
   for (const std::optional<Tensor>& tensor : op.tensors) is_present.push_back(tensor.has_value());
   return [name = op.name, formulas = op.sizes, is_present, compose = std::move(compose), has_out = call.out.has_value(),
           settings = OpSettings{call.route, call.tuning, op.precision.has_value()}](Builder& builder,
@@ -160,6 +162,7 @@ Trace trace_of(const Composite& op, Composition compose, const CallOptions& call
     Values inputs;
     for (const bool is_given : is_present) inputs.push_back(is_given ? *next++ : Value{});
     std::vector<SymInt> sizes;
+    sizes.reserve(formulas.size());
     for (const Size& size : formulas)
       sizes.push_back(evaluate(size, [&]() -> const SymDims& { return (next++)->shape; }));
     Values results = compose_as(name, compose, GraphComposer{builder, settings}, inputs, sizes);

@@ -30,6 +30,7 @@ std::optional<AxisPair> axes_addressed(const Listing& listing, const Instruction
 
 void merge_if_possible(Problem& map, const Listing& listing, AxisPair indices) {
   std::vector<std::pair<Layout*, AxisPair>> layouts;
+  layouts.reserve(map.outputs.size());
   for (Output& output : map.outputs) layouts.emplace_back(&output.operand, indices);
   for (const Instruction& node : listing.instructions) {
     const std::optional<AxisPair> axes = axes_addressed(listing, node, indices);

@@ -70,8 +70,8 @@ int quantise_in_norms(Program& program, int depth) {
         continue;
       }
       std::optional<Step> fused = with_output_of(program, norm, map, slot);
-      if (fused) norm = *std::move(fused);
       is_absorbed[number] = fused.has_value();
+      if (fused) norm = *std::move(fused);
     }
   }
   return program.erase_steps(is_absorbed);
