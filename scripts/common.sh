@@ -49,7 +49,7 @@ need_packages() {
 need_python_packages() {
   need_packages python3 python3-venv
   [[ -x $VENV/bin/pip ]] || python3 -m venv "$VENV"
-  grep -qsxF "$*" "$VENV/installed" && return
+  grep -qsxF -- "$*" "$VENV/installed" && return
   say "Installing with pip, into $VENV: $*"
   "$VENV/bin/pip" install --quiet "$@" >&2
   echo "$*" >>"$VENV/installed"

@@ -15,6 +15,9 @@ struct Permutation {
   int64_t loaded;  ///< How many elements `apply` reads.
   Vector<std::int32_t> places;
 
+  /// GCC would compile an implicit constructor without the instruction set that the vector's own needs.
+  HWY_INLINE Permutation() {}
+
   /// For `count` indices into a row of `limit` elements.
   HWY_INLINE void set(const int64_t* indices, int64_t count, int64_t limit) {
     int64_t low = indices[0];
