@@ -85,6 +85,8 @@ struct Columns {
   Permutation permutation;
   Floats weights;
 
+  HWY_INLINE Columns() {}  // As Permutation's, it needs the instruction set.
+
   HWY_INLINE void set(const BlendBlock& block, const BlendTap& given, int64_t left, Tail<float> edge) {
     tap = given;
     permutation.set(tap.column_indices + left, edge.count, block.column_limit);
