@@ -1,6 +1,7 @@
 #include "check/cases.hpp"
 #include "core/text.hpp"
 #include "problem/chain.hpp"
+#include "problem/lower/attention.hpp"
 #include "problem/slots.hpp"
 
 namespace baton::cases {

@@ -2,6 +2,7 @@
 
 #include "core/text.hpp"
 #include "problem/lower/indexing.hpp"
+#include "problem/lower/ordering.hpp"
 #include "problem/lower/overlap_add.hpp"
 
 namespace baton::compose {

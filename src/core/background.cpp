@@ -1,8 +1,10 @@
 #include "core/background.hpp"
 
 #include <pthread.h>
-#include <sys/syscall.h>
 #include <unistd.h>
+#ifndef __APPLE__
+#include <sys/syscall.h>
+#endif
 
 #include <cstdlib>
 #include <list>
