@@ -30,9 +30,9 @@ Case with_a_masked_row(DType dtype) {
 }
 
 /// The sum of these values overflows, and their mean does not.
-Case with_huge_values(int64_t queries) {
-  const Operand keys = dense(f32, {400, 16});
-  Case huge = of("values near the largest number", DotProductAttention{}, {dense(f32, {queries, 16}), keys, keys});
+Case with_huge_values(DType dtype, int64_t queries) {
+  const Operand keys = dense(dtype, {400, 16});
+  Case huge = of("values near the largest number", DotProductAttention{}, {dense(dtype, {queries, 16}), keys, keys});
   huge.data = [](int input, int64_t position) {
     return input == 2 ? std::optional{position % 7 == 0 ? 1e38 : 3e38} : std::nullopt;
   };
@@ -91,7 +91,8 @@ void add_attention_cases(std::vector<Case>& all) {
                                {dense(dtype, {2, 3, 1, 72}), cache, cache, dense(boolean, {2, 1, 1, 400})}, {1.5}),
                             minus_infinity, [](const Dims& at) { return at[3] < 70 + at[0] * 300; }));
   }
-  for (const int64_t queries : {1, 70}) all.push_back(with_huge_values(queries));
+  for (const DType dtype : {f32, bf16})
+    for (const int64_t queries : {1, 70}) all.push_back(with_huge_values(dtype, queries));
   all.push_back(with_nans(of("odd sizes, capped", DotProductAttention{.has_cap = true},
                              {unaligned(dense(f32, {7, 5})), dense(f32, {3, 5}), dense(f32, {3, 9})}, {0.5}),
                           20));

@@ -33,7 +33,7 @@ extern "C" __global__ void __launch_bounds__(config::threads)
     const SoftmaxRow loaded = SoftmaxRow::merged(states);
     const SoftmaxRow before = all;
     all.raise_to(loaded.max);
-    all.sum += loaded.sum * all.weight_of(loaded.max);
+    all.sum += loaded.sum * all.relative_weight(loaded.max);
     const f32 shrinking = all.factor_for(before);
 #pragma unroll
     for (int lane = 0; lane < Outputs::width; ++lane) {

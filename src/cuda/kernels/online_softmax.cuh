@@ -2,7 +2,8 @@
 // was summed before is rescaled when that rises. The division by the sum of the weights comes last.
 //
 // The trap is that a sum of large values overflows where their mean does not. So in f32 the weighted values are kept
-// divided by a power of two that is at least the sum of the weights, which rounds nothing.
+// divided by a power of two that is at least the sum of the weights, which rounds nothing. In bf16 a fixed power of two
+// scales all weights instead, which costs no instruction and rounds only results below 1e-33.
 #pragma once
 
 #include "generated.cuh"
@@ -14,20 +15,26 @@ inline f32 unless_nan(f32 value, f32 otherwise) { return config::zeroes_nan_rows
 
 /// The state of one query's softmax over some of its keys.
 struct alignas(8) SoftmaxRow {
-  f32 max = math::lowest<f32>();  ///< The score that has weight 1.
+  f32 max = math::lowest<f32>();  ///< The score that has a relative weight of 1.
   f32 sum = 0;
 
   /// While all scores are minus infinity, any finite number gives them weight 0.
   f32 origin() const { return max == math::lowest<f32>() ? 0 : max; }
 
   /// The difference comes first, because a mask of -3.4e38 would overflow in any other unit.
-  f32 weight_of(f32 score) const { return unless_nan(math::power_of_two((score - origin()) * log2_of_e), 0); }
+  f32 relative_weight(f32 score) const { return unless_nan(math::power_of_two((score - origin()) * log2_of_e), 0); }
+
+  /// What the value of a key with this score is multiplied by.
+  f32 weight_of(f32 score) const {
+    if constexpr (config::weight_exponent == 0) return relative_weight(score);
+    return unless_nan(math::power_of_two(::fma(score - origin(), log2_of_e, f32{config::weight_exponent})), 0);
+  }
 
   /// Returns the factor by which all earlier weights shrink.
   f32 raise_to(f32 score) {
     const f32 old_max = max;
     max = math::maximum(max, score);
-    const f32 factor = weight_of(old_max);
+    const f32 factor = relative_weight(old_max);
     sum *= factor;
     return factor;
   }
@@ -44,7 +51,7 @@ struct alignas(8) SoftmaxRow {
   }
 
   /// The factor that converts the weighted values of `part`, which has some of this row's keys.
-  f32 factor_for(SoftmaxRow part) const { return weight_of(part.max) * (part.divisor() * inverse_divisor()); }
+  f32 factor_for(SoftmaxRow part) const { return relative_weight(part.max) * (part.divisor() * inverse_divisor()); }
 
   /// The state over all the keys of `parts`.
   template <int count>
@@ -53,7 +60,7 @@ struct alignas(8) SoftmaxRow {
 #pragma unroll
     for (int i = 1; i < count; ++i) all.max = math::maximum(all.max, parts[i].max);
 #pragma unroll
-    for (int i = 0; i < count; ++i) all.sum += parts[i].sum * all.weight_of(parts[i].max);
+    for (int i = 0; i < count; ++i) all.sum += parts[i].sum * all.relative_weight(parts[i].max);
     return all;
   }
 
@@ -144,11 +151,11 @@ class OnlineSoftmax {
     const bool has_risen = raise_maxima(scores, scale);
     f32 offsets[rows];
 #pragma unroll
-    for (int i = 0; i < rows; ++i) offsets[i] = rows_[i].origin() * -log2_of_e;
+    for (int i = 0; i < rows; ++i) offsets[i] = ::fma(rows_[i].origin(), -log2_of_e, f32{config::weight_exponent});
     if (is_extreme_) {
       Scores::for_each_element([&](int i, int j) {
         scores.at(i, j) = unless_nan(scores.at(i, j) * scale - rows_[i].origin(), math::lowest<f32>());
-        offsets[i] = 0;
+        offsets[i] = config::weight_exponent;
       });
       scale = 1;
     }

@@ -127,9 +127,7 @@ class AttentionWriter {
 
   void write_softmax(KernelWriter& kernel) const {
     kernel.flag("BATON_SPLIT_KV", tiling_.splits_keys);
-    kernel.setting("zeroes_masked_rows", attention_.zeroes_masked_rows);
-    kernel.setting("zeroes_nan_rows", attention_.zeroes_nan_rows);
-    kernel.setting("bounds_sums", attention_.value.dtype() == DType::f32);
+    write_online_softmax(kernel, attention_);
     kernel.setting("value_size", tiling_.value_size);
     kernel.size("m", tiling_.m);
     tiling_.splits_keys ? kernel.size("splits", tiling_.splits) : kernel.fixed_size("splits", 1);
@@ -406,6 +404,15 @@ std::optional<std::string> why_not_flash_attention(const Problem& problem) {
       return "needs plain sources in which each head is contiguous, and aligned to 16 bytes";
   }
   return std::nullopt;
+}
+
+void write_online_softmax(KernelWriter& kernel, const Attention& attention) {
+  // The lazy softmax has relative weights below 2^8, so those of 2^23 keys sum to less than 1.
+  constexpr int bf16_weight_exponent = -31;
+  kernel.setting("zeroes_masked_rows", attention.zeroes_masked_rows);
+  kernel.setting("zeroes_nan_rows", attention.zeroes_nan_rows);
+  kernel.setting("bounds_sums", attention.value.dtype() == DType::f32);
+  kernel.setting("weight_exponent", attention.value.dtype() == DType::bf16 ? bf16_weight_exponent : 0);
 }
 
 void write_batch_run(KernelWriter& kernel, const Name& name, const Dims& batch_shape, int first, int last) {

@@ -97,6 +97,9 @@ bool attends_on_tensor_cores(const Gpu& gpu, const Problem& problem);
 /// Why neither family can take the problem.
 std::optional<std::string> why_not_flash_attention(const Problem& problem);
 
+/// Declares the settings of kernels/online_softmax.cuh.
+void write_online_softmax(KernelWriter& kernel, const Attention& attention);
+
 /// Declares `NAME_inner` and `NAME_extent`, with which `batch_position` finds a batch along the axes from `first`
 /// up to `last`.
 void write_batch_run(KernelWriter& kernel, const Name& name, const Dims& batch_shape, int first, int last);

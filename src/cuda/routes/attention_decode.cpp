@@ -42,9 +42,7 @@ KernelSequence kernels_of(const KernelSpec& spec, const Variant& variant) {
   kernel.setting("team", team_of(problem));
   kernel.setting("key_size", attention.query.shape.back());
   kernel.setting("value_size", problem.shape.back());
-  kernel.setting("zeroes_masked_rows", attention.zeroes_masked_rows);
-  kernel.setting("zeroes_nan_rows", attention.zeroes_nan_rows);
-  kernel.setting("bounds_sums", attention.value.dtype() == DType::f32);
+  write_online_softmax(kernel, attention);
   kernel.size("n", attention.key.shape.back());
   kernel.divisor("row_divisor", problem.shape[problem.shape.size() - 2]);
   kernel.reaches(query_count(problem));
