@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "baton/error.hpp"
+#include "core/over_limit.hpp"
 
 namespace baton::provider {
 namespace {
@@ -35,11 +35,11 @@ void check(OrtStatus* status) {
 OrtStatus* current_failure() noexcept {
   try {
     throw;
-  } catch (const InvalidArgument& error) {
-    return ort().CreateStatus(ORT_INVALID_ARGUMENT, error.what());
   } catch (const std::exception& error) {
-    // On this code, ONNX Runtime's Python session goes on without the provider.
-    return ort().CreateStatus(ORT_EP_FAIL, error.what());
+    // On EP_FAIL, ONNX Runtime's Python session goes on without the provider. That can't help an invalid input.
+    const bool is_invalid =
+        dynamic_cast<const InvalidArgument*>(&error) != nullptr && dynamic_cast<const OverLimit*>(&error) == nullptr;
+    return ort().CreateStatus(is_invalid ? ORT_INVALID_ARGUMENT : ORT_EP_FAIL, error.what());
   } catch (...) {
     return ort().CreateStatus(ORT_EP_FAIL, "an exception of unknown type");
   }

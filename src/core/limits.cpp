@@ -1,5 +1,6 @@
 #include "core/limits.hpp"
 
+#include "core/over_limit.hpp"
 #include "core/text.hpp"
 
 namespace baton::limits {
@@ -11,8 +12,8 @@ void MemoryBudget::grant_for_stored(int64_t bytes) {
 void MemoryBudget::take(int64_t bytes) {
   taken_ = checked_add(taken_, bytes);
   if (taken_ <= limit_) return;
-  fail("{} takes at least {}, but the limit for files of its size is {}", purpose_, format_bytes(taken_),
-       format_bytes(limit_));
+  fail<OverLimit>("{} takes at least {}, but the limit for files of its size is {}", purpose_, format_bytes(taken_),
+                  format_bytes(limit_));
 }
 
 }  // namespace baton::limits

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/numbers.hpp"
+#include "core/over_limit.hpp"
 #include "core/text.hpp"
 #include "onnx/tensor_data.hpp"
 #include "problem/lower/elementwise.hpp"
@@ -77,7 +78,7 @@ std::optional<std::vector<SymInt>> Call::sizes(std::string_view attribute, std::
 std::vector<SymScalar> Call::known_elements(std::size_t index) const {
   const Value& list = input(index);
   if (element_count(list.shape) > limits::list_length)
-    fail("input {} is {}, but the limit for a list is {} numbers", index, list.shape, limits::list_length);
+    fail<OverLimit>("input {} is {}, but the limit for a list is {} numbers", index, list.shape, limits::list_length);
   if (builder().is_known(list)) return builder().elements(list);
   const std::string_view name = index < node_.inputs.size() ? std::string_view{node_.inputs[index]} : "";
   return known_elements(list, formatted("input {} decides a shape", in_quotes(name)));

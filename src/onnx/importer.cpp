@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "core/limits.hpp"
+#include "core/over_limit.hpp"
 #include "core/text.hpp"
 #include "onnx/flow_call.hpp"
 #include "onnx/inlining_budget.hpp"
@@ -142,6 +143,8 @@ void rethrow_naming(const Node& node) {
     throw;
   } catch (const InvalidType& error) {
     throw InvalidType{in_context(error)};
+  } catch (const OverLimit& error) {
+    throw OverLimit{in_context(error)};
   } catch (const InvalidArgument& error) {
     throw InvalidArgument{in_context(error)};
   } catch (const NeedsValues& need) {

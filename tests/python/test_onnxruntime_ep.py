@@ -276,6 +276,18 @@ def test_an_error_in_a_run_is_onnx_runtimes_and_the_session_goes_on():
     assert session.run(None, {"x": i64([2])})[0] == 7
 
 
+@pytest.mark.parametrize(("shape", "write"), [(None, lambda g, x: g.Neg(x)), (["n"], lambda g, x: g.Expand(i64(1), x))])
+def test_a_run_with_too_many_axes_goes_back_to_onnx_runtime(shape, write):
+    model, x = model_of(write, shape, i64), np.ones(13 if shape else [1] * 13, i64)
+    session = session_of(model)
+    assert left_over(session) == []
+    session.disable_fallback()
+    with pytest.raises(ort.capi.onnxruntime_pybind11_state.EPFail, match="13 axes are too many"):
+        session.run(None, {"x": x})
+    session.enable_fallback()
+    assert session.run(None, {"x": x})[0].shape == (1,) * 13
+
+
 @pytest.mark.parametrize(
     ("option", "message"),
     [

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/numbers.hpp"
+#include "core/over_limit.hpp"
 #include "core/text.hpp"
 #include "graph/ir/run_seed.hpp"
 #include "problem/cost.hpp"
@@ -291,7 +292,7 @@ void Builder::assign(std::string_view op, const Value& destination, const Value&
 }
 
 Step& Builder::new_step(std::string_view op) {
-  if (step_count() == limits::steps) fail("the graph has too many steps: the limit is {}", limits::steps);
+  if (step_count() == limits::steps) fail<OverLimit>("the graph has too many steps: the limit is {}", limits::steps);
   if (program_.names.empty()) set_name("");
   Step& step = program_.steps.emplace_back();
   step.name = program_.names.back();
@@ -349,7 +350,7 @@ int Builder::in_order(const std::vector<int>& waits, bool is_awaited, std::span<
 }
 
 void Builder::nested(const std::function<void()>& add_steps, std::optional<limits::MemoryBudget> folding) {
-  if (++nesting_ > limits::nesting) fail("graphs are nested too deeply: the limit is {}", limits::nesting);
+  if (++nesting_ > limits::nesting) fail<OverLimit>("graphs are nested too deeply: the limit is {}", limits::nesting);
   std::swap(folding_, folding);
   add_steps();
   std::swap(folding_, folding);
