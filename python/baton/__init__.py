@@ -1,6 +1,6 @@
 """Matmul, convolution and whole compute graphs, by the fastest route that a machine has."""
 
-from baton import _core
+from baton import _checked, _core
 from baton._core import (
     CancelToken,
     Capabilities,
@@ -18,7 +18,6 @@ from baton._core import (
     Stream,
     TensorCoreCapabilities,
     TensorCoreStatistics,
-    devices,
 )
 from baton._dtypes import DType
 from baton._reductions import ReduceOptions, VarianceOptions
@@ -107,6 +106,10 @@ from baton.state import State
 from baton.task import Task, TaskResult
 from baton.tensor import Tensor, asarray
 from baton.tensor_cores import TensorCores
+
+devices = _checked.without_arguments(_core.devices)
+for _class in Device, Stream, CancelToken, Explanation, GraphExplanation, GraphProfile, Metrics:
+    _checked.check_bound_methods(_class)
 
 __version__ = _core.version
 __all__ = [

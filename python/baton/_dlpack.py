@@ -112,33 +112,19 @@ def dlpack_device_of(tensor: _core.Tensor) -> tuple[int, int]:
 def export_capsule(
     tensor: _core.Tensor, place: tuple[int, int], stream: int | None, *, is_versioned: bool, is_copy: bool
 ) -> Any:
-    if tensor.is_recorded:
-        raise InvalidArgument("a graph's tensor has no data. Make it an output, and run the graph")
     if tensor.is_read_only and not is_versioned:
         raise BufferError("a read-only tensor needs DLPack 1.0 or later")
+    capsule = _core.to_capsule(tensor, place, is_versioned, is_copy)
     if place[0] != DEVICE_TYPES["cuda"]:
         _core.synchronize_for_consumer(tensor, None)
     elif stream != NO_STREAM:
         _core.synchronize_for_consumer(tensor, stream or CUDA_DEFAULT_STREAM)
-    return _core.to_capsule(tensor, place, is_versioned, is_copy)
-
-
-class _OnHost:
-    """Presents a tensor in host-visible memory as a CPU array, the only kind that NumPy imports."""
-
-    def __init__(self, tensor: _core.Tensor) -> None:
-        self._tensor = tensor
-
-    def __dlpack__(self, **_: Any) -> Any:
-        return export_capsule(self._tensor, CPU, None, is_versioned=True, is_copy=False)
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return CPU
+    return capsule
 
 
 def as_numpy(tensor: _core.Tensor) -> np.ndarray[Any, Any]:
-    if not tensor.is_host_visible and not tensor.is_recorded:
-        raise InvalidType(f'the tensor is on {tensor.device}. Move it with to("cpu") first')
-    if tensor.dtype not in BITS or tensor.is_recorded:
-        return np.from_dlpack(_OnHost(tensor))
-    return np.from_dlpack(_OnHost(tensor.view(BITS[tensor.dtype]))).view(DType(tensor.dtype).numpy)
+    """For a tensor in memory that the host can see."""
+    dtype = tensor.dtype
+    if dtype not in BITS or tensor.is_recorded:
+        return np.from_dlpack(tensor)
+    return np.from_dlpack(tensor.view(BITS[dtype])).view(DType(dtype))

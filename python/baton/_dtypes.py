@@ -7,7 +7,7 @@ import numpy as np
 from baton.errors import InvalidType
 
 DTypeLike = Any
-"""One of Baton's names, such as "f32", or a dtype of NumPy, PyTorch, JAX or ml_dtypes."""
+"""A `DType`, one of Baton's names, such as "f32", or a dtype of NumPy, PyTorch, JAX or ml_dtypes."""
 
 NUMPY_NAMES = {
     "f64": "float64",
@@ -30,7 +30,8 @@ _OWN_NAMES = {name: own for own, numpy_name in NUMPY_NAMES.items() for name in (
 
 
 def _given_name(dtype: DTypeLike) -> str:
-    if isinstance(dtype, str) or type(dtype).__module__ == "torch":
+    """To NumPy, None means float64, but here it is no dtype."""
+    if dtype is None or isinstance(dtype, (str, DType)) or type(dtype).__module__ == "torch":
         return str(dtype).removeprefix("torch.")
     try:
         return np.dtype(dtype).name
@@ -39,8 +40,8 @@ def _given_name(dtype: DTypeLike) -> str:
 
 
 def is_dtype(value: Any) -> bool:
-    """Whether it is a dtype that Baton has. To NumPy, None means float64, but here it is none."""
-    return value is not None and _given_name(value) in _OWN_NAMES
+    """Whether it is a dtype that Baton has."""
+    return _given_name(value) in _OWN_NAMES
 
 
 def dtype_name(dtype: DTypeLike) -> str:
@@ -51,19 +52,27 @@ def dtype_name(dtype: DTypeLike) -> str:
     return _OWN_NAMES[name]
 
 
-class DType(str):
-    """The name of a dtype, such as "f32". It also equals "float32", `numpy.float32` and `torch.float32`.
+def precision_name(precision: DTypeLike) -> Any:
+    """A precision is a dtype, or a name of its own such as "tf32". None stays None."""
+    return precision if precision is None or isinstance(precision, str) else dtype_name(precision)
 
-    NumPy reads the strings "f16", "i8" and "u8" as counts of bytes. So hand NumPy `dtype.numpy`, and in a comparison
-    with an array's dtype put this one on the left.
+
+class DType:
+    """The type of a tensor's elements. It prints as its name, such as "f32", and NumPy takes it as a dtype.
+
+    It equals that name, "float32", `numpy.float32` and `torch.float32`, on either side of `==`.
     """
 
-    __slots__ = ()
+    # It is no str, because NumPy would read "f16", "i8" and "u8" as counts of bytes.
+    __slots__ = ("_name",)
+
+    def __init__(self, dtype: DTypeLike) -> None:
+        self._name = dtype_name(dtype)
 
     @property
-    def numpy(self) -> np.dtype[Any]:
+    def dtype(self) -> np.dtype[Any]:
         """The same dtype in NumPy, where bf16 and fp8 are those of ml_dtypes."""
-        name = NUMPY_NAMES[self]
+        name = NUMPY_NAMES[self._name]
         if hasattr(np, name):
             return np.dtype(name)
         import ml_dtypes
@@ -71,10 +80,22 @@ class DType(str):
         dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
         return dtype
 
+    __numpy_dtype__ = dtype  # What NumPy looks for from 2.4 on.
+
     def __eq__(self, other: object) -> bool:
-        return is_dtype(other) and dtype_name(other) == str(self)
+        return _OWN_NAMES.get(_given_name(other)) == self._name
 
-    def __ne__(self, other: object) -> bool:
-        return not self == other
+    def __hash__(self) -> int:
+        return hash(self._name)
 
-    __hash__ = str.__hash__
+    def __str__(self) -> str:
+        return self._name
+
+    def __repr__(self) -> str:
+        return repr(self._name)
+
+    def __format__(self, specification: str) -> str:
+        return format(self._name, specification)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DType, (self._name,)

@@ -137,7 +137,7 @@ class Subscript:
             self._check_mask(axis, array)
             if array.is_recorded or min(self._view.shape[axis : axis + len(array.shape)]) < 0:
                 raise Unsupported("in a graph, the count of a mask's elements can't decide a shape. Use where")
-            positions = np.nonzero(_dlpack.as_numpy(array.to_device(_core.Device("cpu"))))
+            positions = np.nonzero(_dlpack.as_numpy(array.on_host()))
             indices.update(enumerate(map(handle_of, positions), axis))
         others = [axis for axis in range(len(self._view.shape)) if axis not in indices]
         return [*indices, *others], [self._beside(array) for array in indices.values()]

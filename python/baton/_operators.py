@@ -89,5 +89,8 @@ class Element(Operators):
             raise InvalidType("map: its function may use only its own arguments and numbers. Pass the array to map")
         return _core.Element.of_number(number)
 
+    def __pos__(self) -> Element:
+        return self
+
     def __bool__(self) -> bool:
         raise InvalidType("map: an element has no value to branch on. Use where")

@@ -5,6 +5,7 @@ from typing import Unpack
 from baton import _core
 from baton._arguments import Ints, pair, per_axis, sides, single
 from baton._checked import checked
+from baton._dtypes import DTypeLike, precision_name
 from baton._handles import ArrayLike, handle_of, optional_handle_of
 from baton.errors import InvalidArgument
 from baton.options import Options, call_of
@@ -30,7 +31,7 @@ def conv1d(
     dilation: Ints = 1,
     groups: int = 1,
     *,
-    precision: str | None = None,
+    precision: DTypeLike | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
     """`input` is [n, c, length] or [c, length], and `weight` is [o, c / groups, size].
@@ -40,7 +41,7 @@ def conv1d(
     tensors = handle_of(input), handle_of(weight), optional_handle_of(bias)
     amounts, is_same = _padding(padding)
     window = single("stride", stride), single("padding", amounts), single("dilation", dilation)
-    return Tensor(_core.conv1d(*tensors, *window, groups, precision, is_same, call_of(options)))
+    return Tensor(_core.conv1d(*tensors, *window, groups, precision_name(precision), is_same, call_of(options)))
 
 
 @checked
@@ -53,7 +54,7 @@ def conv2d(
     dilation: Ints = 1,
     groups: int = 1,
     *,
-    precision: str | None = None,
+    precision: DTypeLike | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
     """`input` is [n, c, h, w] or [c, h, w], and `weight` is [o, c / groups, r, s].
@@ -63,7 +64,7 @@ def conv2d(
     tensors = handle_of(input), handle_of(weight), optional_handle_of(bias)
     amounts, is_same = _padding(padding)
     window = pair("stride", stride), sides(amounts), pair("dilation", dilation)
-    return Tensor(_core.conv2d(*tensors, *window, groups, precision, is_same, call_of(options)))
+    return Tensor(_core.conv2d(*tensors, *window, groups, precision_name(precision), is_same, call_of(options)))
 
 
 @checked
@@ -76,7 +77,7 @@ def conv3d(
     dilation: Ints = 1,
     groups: int = 1,
     *,
-    precision: str | None = None,
+    precision: DTypeLike | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
     """`input` is [n, c, d, h, w] or [c, d, h, w], and `weight` is [o, c / groups, t, r, s].
@@ -86,7 +87,7 @@ def conv3d(
     tensors = handle_of(input), handle_of(weight), optional_handle_of(bias)
     amounts, is_same = _padding(padding)
     window = per_axis(3, stride=stride, padding=amounts, dilation=dilation)
-    return Tensor(_core.conv3d(*tensors, window, groups, precision, is_same, call_of(options)))
+    return Tensor(_core.conv3d(*tensors, window, groups, precision_name(precision), is_same, call_of(options)))
 
 
 @checked
@@ -100,13 +101,13 @@ def conv_transpose1d(
     groups: int = 1,
     dilation: Ints = 1,
     *,
-    precision: str | None = None,
+    precision: DTypeLike | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
     """`weight` is [c, o / groups, size]."""
     tensors = handle_of(input), handle_of(weight), optional_handle_of(bias)
     window = per_axis(1, stride=stride, padding=padding, output_padding=output_padding, dilation=dilation)
-    return Tensor(_core.conv_transpose1d(*tensors, window, groups, precision, call_of(options)))
+    return Tensor(_core.conv_transpose1d(*tensors, window, groups, precision_name(precision), call_of(options)))
 
 
 @checked
@@ -120,14 +121,16 @@ def conv_transpose2d(
     groups: int = 1,
     dilation: Ints = 1,
     *,
-    precision: str | None = None,
+    precision: DTypeLike | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
     """`weight` is [c, o / groups, r, s]."""
     tensors = handle_of(input), handle_of(weight), optional_handle_of(bias)
     window = pair("stride", stride), sides(padding), pair("output_padding", output_padding)
     return Tensor(
-        _core.conv_transpose2d(*tensors, *window, groups, pair("dilation", dilation), precision, call_of(options))
+        _core.conv_transpose2d(
+            *tensors, *window, groups, pair("dilation", dilation), precision_name(precision), call_of(options)
+        )
     )
 
 
@@ -142,10 +145,10 @@ def conv_transpose3d(
     groups: int = 1,
     dilation: Ints = 1,
     *,
-    precision: str | None = None,
+    precision: DTypeLike | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
     """`weight` is [c, o / groups, t, r, s]."""
     tensors = handle_of(input), handle_of(weight), optional_handle_of(bias)
     window = per_axis(3, stride=stride, padding=padding, output_padding=output_padding, dilation=dilation)
-    return Tensor(_core.conv_transpose3d(*tensors, window, groups, precision, call_of(options)))
+    return Tensor(_core.conv_transpose3d(*tensors, window, groups, precision_name(precision), call_of(options)))

@@ -1,5 +1,7 @@
 """New tensors. Where a size depends on a named axis, the tensor belongs to that graph, and `device` is ignored."""
 
+import itertools
+import numbers
 from typing import Any
 
 from baton import _core
@@ -26,19 +28,25 @@ def empty(shape: Ints, dtype: DTypeLike = "f32", device: DeviceLike = "cpu") -> 
 
 
 @checked
-def full(shape: Ints, value: float, dtype: DTypeLike = "f32", device: DeviceLike = "cpu") -> Tensor:
-    """A new row-major tensor, filled with one number."""
-    return Tensor(_core.full(Size.handles_of(shape), plain_number(value), dtype_name(dtype), device_of(device)))
+def full(shape: Ints, value: float, dtype: DTypeLike | None = None, device: DeviceLike = "cpu") -> Tensor:
+    """A new row-major tensor, filled with one number. The default dtype is f32."""
+    name = "f32" if dtype is None else dtype_name(dtype)
+    return Tensor(_core.full(Size.handles_of(shape), plain_number(value), name, device_of(device)))
 
 
-def zeros(shape: Ints, dtype: DTypeLike = "f32", device: DeviceLike = "cpu") -> Tensor:
-    """`full` of 0."""
-    return full(shape, 0, dtype, device)
+def _filled(value: int, shape: Any, rest: tuple[Any, ...], keywords: dict[str, Any]) -> Tensor:
+    extents = list(itertools.takewhile(lambda one: isinstance(one, numbers.Integral | Size), rest))
+    return full([shape, *extents] if extents else shape, value, *rest[len(extents) :], **keywords)
 
 
-def ones(shape: Ints, dtype: DTypeLike = "f32", device: DeviceLike = "cpu") -> Tensor:
-    """`full` of 1."""
-    return full(shape, 1, dtype, device)
+def zeros(shape: Ints, *rest: Any, **keywords: Any) -> Tensor:
+    """`full` of 0. A `dtype` and a `device` may follow the shape, which may also be spread out: `zeros(2, 3)`."""
+    return _filled(0, shape, rest, keywords)
+
+
+def ones(shape: Ints, *rest: Any, **keywords: Any) -> Tensor:
+    """As `zeros`, of 1."""
+    return _filled(1, shape, rest, keywords)
 
 
 @checked

@@ -27,7 +27,7 @@ from baton._core import (
     GraphStatistics,
     Port,
 )
-from baton._dtypes import DTypeLike, dtype_name
+from baton._dtypes import DTypeLike, dtype_name, precision_name
 from baton._handles import ArrayLike, handle_of, shared_handle_of
 from baton._streams import StreamLike, stream_of
 from baton.errors import InvalidType
@@ -37,6 +37,7 @@ from baton.task import Task
 from baton.tensor import Tensor
 
 Arrays = Mapping[str, ArrayLike]
+_PLAIN_RUN = _core.RunOptions({}, None, {}, None, None)
 
 
 class GraphOptions(TypedDict, total=False):
@@ -72,10 +73,10 @@ class GraphOptions(TypedDict, total=False):
 def options_of(options: GraphOptions) -> _core.GraphOptions:
     if unknown := options.keys() - GraphOptions.__optional_keys__:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    precision, memory_limit = options.get("precision") or "f32", options.get("memory_limit")
+    memory_limit = options.get("memory_limit")
     return _core.GraphOptions(
         options.get("tuning"),
-        precision if isinstance(precision, str) else dtype_name(precision),
+        precision_name(options.get("precision")) or "f32",
         options.get("route") or "",
         {name: bool(is_on) for name, is_on in options.get("passes", {}).items()},
         options.get("fusion_depth", 32),
@@ -90,10 +91,12 @@ def options_of(options: GraphOptions) -> _core.GraphOptions:
 
 
 def _handles(arrays: Arrays | None, *, is_written: bool = False) -> dict[str, _core.Tensor]:
-    if not isinstance(arrays, Mapping | None):
+    if arrays is None:
+        return {}
+    if not isinstance(arrays, (dict, Mapping)):  # A test for dict is ten times as fast as one for Mapping.
         raise InvalidType(f"a graph takes a dict of arrays by name, but got a {type(arrays).__name__}")
     handles = {}
-    for name, array in (arrays or {}).items():
+    for name, array in arrays.items():
         try:
             handles[name] = handle_of(array, is_written=is_written, may_block=False)
         except InvalidType as error:
@@ -106,9 +109,11 @@ def _tensors(handles: Mapping[str, _core.Tensor]) -> dict[str, Tensor]:
 
 
 def _state_handle(state: State | None) -> _core.State | None:
-    if not isinstance(state, State | None):
+    if state is None:
+        return None
+    if not isinstance(state, State):
         raise InvalidType(f"state is a {type(state).__name__}, but must come from the graph's `state`")
-    return None if state is None else state._handle
+    return state._handle
 
 
 @checked_methods
@@ -220,9 +225,10 @@ class Graph(Closable[_core.Graph]):
         parameters: Mapping[str, float] | None,
         state: State | None,
     ) -> _core.RunOptions:
-        written = {} if out is None else _handles(out, is_written=True)
+        if outputs is None and out is None and stream is None and parameters is None and state is None:
+            return _PLAIN_RUN
         queue = None if stream is None else stream_of(stream, self.device)
-        return _core.RunOptions(written, queue, parameters or {}, _state_handle(state), outputs)
+        return _core.RunOptions(_handles(out, is_written=True), queue, parameters or {}, _state_handle(state), outputs)
 
     def run(
         self,

@@ -12,7 +12,7 @@ from baton import _core
 from baton._arguments import DeviceLike, Ints, device_of, grid, ints
 from baton._checked import checked, checked_methods
 from baton._core import KernelArgument
-from baton._dtypes import NUMPY_NAMES, DTypeLike, dtype_name
+from baton._dtypes import DType, DTypeLike, dtype_name
 from baton._handles import ArrayLike, handle_of
 from baton._streams import StreamLike, stream_of
 from baton.errors import InvalidArgument, InvalidType
@@ -62,7 +62,7 @@ class KernelGroup:
 
     def array(self, argument: int, shape: Ints = (), dtype: DTypeLike = "f32") -> np.ndarray[Any, Any]:
         """An argument's memory, for the length of the call. Nothing checks its shape or dtype, just as on a GPU."""
-        element = np.dtype(NUMPY_NAMES[dtype_name(dtype)])
+        element = np.dtype(DType(dtype))
         memory = ctypes.c_byte * (math.prod(ints(shape)) * element.itemsize)
         return np.ndarray(ints(shape), element, memoryview(memory.from_address(self.addresses[argument])))
 

@@ -10,7 +10,7 @@ from typing import Any, Unpack
 from baton import _core
 from baton._checked import checked
 from baton._core import Explanation
-from baton._dtypes import DTypeLike, dtype_name
+from baton._dtypes import DTypeLike, dtype_name, precision_name
 from baton._handles import ArrayLike, handle_of, optional_handle_of
 from baton._streams import StreamLike, stream_of
 from baton.errors import InvalidArgument
@@ -18,12 +18,13 @@ from baton.options import Options, call_of, explaining
 from baton.tensor import Tensor
 
 
+@checked
 def explain(op: Callable[..., Any], *arguments: Any, **keywords: Any) -> Explanation:
     """Says which route `op(*arguments, **keywords)` would take, and why, without running it.
 
     With `tuning="measure"` it times the candidates. For an op of several steps, it describes the last main one.
     """
-    explanation = Explanation()
+    explanation = _core.blank_explanation()
     token = explaining.set(explanation)
     try:
         op(*arguments, **keywords)
@@ -44,16 +45,16 @@ def matmul(
     alpha: float = 1.0,
     beta: float = 0.0,
     out_dtype: DTypeLike | None = None,
-    precision: str | None = None,
+    precision: DTypeLike | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
     """`alpha * a @ b + beta * out`. Leading axes are batches and broadcast, and either side may be a vector.
 
     `precision` is the narrowest form in which f32 may be multiplied: "f32", "tf32", "bf16" or "f16".
     """
-    dtype = None if out_dtype is None else dtype_name(out_dtype)
+    dtype, narrowest = None if out_dtype is None else dtype_name(out_dtype), precision_name(precision)
     operands = handle_of(a), handle_of(b)
-    return Tensor(_core.matmul(*operands, transpose_a, transpose_b, alpha, beta, dtype, precision, call_of(options)))
+    return Tensor(_core.matmul(*operands, transpose_a, transpose_b, alpha, beta, dtype, narrowest, call_of(options)))
 
 
 @checked
@@ -62,17 +63,18 @@ def linear(
     weight: ArrayLike,
     bias: ArrayLike | None = None,
     *,
-    precision: str | None = None,
+    precision: DTypeLike | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
     """`input @ weight.T + bias`."""
-    return Tensor(
-        _core.linear(handle_of(input), handle_of(weight), optional_handle_of(bias), precision, call_of(options))
-    )
+    tensors = handle_of(input), handle_of(weight), optional_handle_of(bias)
+    return Tensor(_core.linear(*tensors, precision_name(precision), call_of(options)))
 
 
 @checked
-def einsum(equation: str, *operands: ArrayLike, precision: str | None = None, **options: Unpack[Options]) -> Tensor:
+def einsum(
+    equation: str, *operands: ArrayLike, precision: DTypeLike | None = None, **options: Unpack[Options]
+) -> Tensor:
     """Sums of products in Einstein's notation, such as "bhqd,bhkd->bhqk".
 
     It takes an ellipsis, repeated labels and an implicit output, as NumPy does. The operands, which may also come as
@@ -84,7 +86,7 @@ def einsum(equation: str, *operands: ArrayLike, precision: str | None = None, **
         and all(hasattr(x, "__dlpack__") for x in operands[0])
     )
     handles = [handle_of(operand) for operand in (operands[0] if is_list else operands)]
-    return Tensor(_core.einsum(equation, handles, precision, call_of(options)))
+    return Tensor(_core.einsum(equation, handles, precision_name(precision), call_of(options)))
 
 
 @checked

@@ -65,6 +65,9 @@ class Size:
     def __rpow__(self, other: Any) -> Any:
         return other ** (self / 1)
 
+    def __pos__(self) -> Size:
+        return self
+
     def __neg__(self) -> Size:
         return Size(_core.Size(0).subtract(self._handle), self._elementwise)
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from baton import _core
+from baton._checked import checked_methods
 from baton.errors import TimedOut
 from baton.tensor import Tensor
 
@@ -31,6 +32,7 @@ class TaskResult:
     outputs: dict[str, Tensor]
 
 
+@checked_methods
 class Task:
     """One call in flight. It can be awaited, and dropping it does not stop the call."""
 

@@ -70,7 +70,7 @@ class Tensor(Reductions, Operators):
 
     @property
     def dtype(self) -> DType:
-        """Its name, such as "f32", which also equals `numpy.float32` and `torch.float32`."""
+        """It equals its name, such as "f32", and also `numpy.float32` and `torch.float32`."""
         return DType(self._handle.dtype)
 
     @property
@@ -111,6 +111,11 @@ class Tensor(Reductions, Operators):
     def T(self) -> Tensor:
         """A view with its axes reversed."""
         return self.permute(range(self.ndim)[::-1])
+
+    @property
+    def mT(self) -> Tensor:
+        """A view with its last two axes swapped."""
+        return self.transpose()
 
     def data_ptr(self) -> int:
         """The address of element 0, on the CPU and on CUDA."""
@@ -188,7 +193,7 @@ class Tensor(Reductions, Operators):
 
     def numpy(self) -> np.ndarray[Any, Any]:
         """From any device. Host data is not copied."""
-        return _dlpack.as_numpy(self._handle if self._handle.is_recorded else self.to("cpu")._handle)
+        return _dlpack.as_numpy(self._handle.on_host())
 
     def item(self) -> Any:
         """Its only element, as a Python number."""
@@ -225,6 +230,8 @@ class Tensor(Reductions, Operators):
     __itruediv__, __ifloordiv__ = _in_place("divide"), _in_place("floor_divide")
     __imod__, __ipow__ = _in_place("remainder"), _in_place("pow")
     __iand__, __ior__, __ixor__ = _in_place("bitwise_and"), _in_place("bitwise_or"), _in_place("bitwise_xor")
+
+    __pos__ = copy
 
     def __matmul__(self, other: ArrayLike) -> Tensor:
         return Tensor(_core.matmul(self._handle, handle_of(other), False, False, 1, 0, None, None, call_of({})))

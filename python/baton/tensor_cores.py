@@ -8,7 +8,7 @@ from baton._core import (
     TensorCoreCapabilities,
     TensorCoreStatistics,
 )
-from baton._dtypes import DTypeLike, dtype_name
+from baton._dtypes import DType, DTypeLike, dtype_name, precision_name
 from baton._streams import StreamLike, stream_of
 from baton.task import Task
 
@@ -33,9 +33,9 @@ class TensorCores(Routed[_core.TensorCores]):
         """Without tensor cores the calls still work, on ordinary routes."""
         return self.capabilities.generation > 0
 
-    def dtype_pairs(self) -> list[tuple[str, str]]:
+    def dtype_pairs(self) -> list[tuple[DType, DType]]:
         """The input and output dtypes that this device takes."""
-        return self._handle.dtype_pairs()
+        return [(DType(input), DType(output)) for input, output in self._handle.dtype_pairs()]
 
     def statistics(self) -> TensorCoreStatistics:
         return self._handle.statistics()
@@ -59,7 +59,7 @@ class TensorCores(Routed[_core.TensorCores]):
         scale_a: float = 1.0,
         scale_b: float = 1.0,
         input_b: DTypeLike | None = None,
-        precision: str = "tf32",
+        precision: DTypeLike = "tf32",
         stream: StreamLike | None = None,
         cancel: CancelToken | None = None,
     ) -> Task:
@@ -75,7 +75,7 @@ class TensorCores(Routed[_core.TensorCores]):
                 factors,
                 scales,
                 other,
-                precision,
+                precision_name(precision),
                 stream_of(stream, self.device),
                 cancel,
             )
@@ -102,7 +102,7 @@ class TensorCores(Routed[_core.TensorCores]):
         output: DTypeLike = "f16",
         scale_image: float = 1.0,
         scale_filter: float = 1.0,
-        precision: str = "tf32",
+        precision: DTypeLike = "tf32",
         stream: StreamLike | None = None,
         cancel: CancelToken | None = None,
     ) -> Task:
@@ -120,7 +120,7 @@ class TensorCores(Routed[_core.TensorCores]):
                 layout,
                 [dtype_name(input), dtype_name(output)],
                 [scale_image, scale_filter],
-                precision,
+                precision_name(precision),
                 stream_of(stream, self.device),
                 cancel,
             )

@@ -39,9 +39,9 @@ inline Argument argument_of(const TensorOrNumber& given) {
 }
 inline Axes axes_of(const std::optional<Sizes>& axes) { return axes ? Axes{Dims{*axes}} : Axes{}; }
 
-/// The package's `DType`, which is a str.
-inline nb::str python_dtype(DType dtype) {
-  return nb::borrow<nb::str>(nb::module_::import_("baton._dtypes").attr("DType")(to_string(dtype)));
+/// The package's `DType`.
+inline nb::object python_dtype(DType dtype) {
+  return nb::module_::import_("baton._dtypes").attr("DType")(to_string(dtype));
 }
 
 /// A last overload for a function that users call directly, so that they get `usage` and not a list of signatures.
@@ -50,6 +50,13 @@ inline auto refusing(const char* usage) {
 }
 inline nb::sig refusing_init() {
   return nb::sig{"def __init__(self, *args: typing.Never, **kwargs: typing.Never) -> None"};
+}
+
+/// A class whose objects users read, and only Baton makes.
+template <class Value>
+nb::class_<Value> result_class(nb::module_& module, const char* name, const auto&... doc) {
+  return nb::class_<Value>{module, name, doc...}.def("__init__", refusing("only Baton makes objects of this class"),
+                                                     refusing_init());
 }
 
 template <class Parse>
@@ -85,6 +92,9 @@ struct Holder {
 
 /// Writes to the `logging` logger of that name. Without a name it is empty.
 Logger logger_named(const Name& name);
+
+/// `__dlpack__` for NumPy, which imports only CPU arrays: it presents any memory that the host can see as the CPU's.
+nb::object export_to_numpy(const Tensor& tensor, const nb::kwargs& ignored);
 
 void bind_runtime(nb::module_& module);
 void bind_dlpack(nb::module_& module);

@@ -127,8 +127,9 @@ Tensor import_managed(Managed* managed, const Name& seen_as, bool must_share, co
     is_read_only = (managed->flags & Managed::read_only) != 0;
   }
   if (on_write) owner = with_write_listener(std::move(owner), PythonFunction{*on_write});
-  const WithoutGil unlocked;
   const DLTensor& given = managed->tensor;
+  std::optional<WithoutGil> unlocked;
+  if (given.device_type != on_cpu) unlocked.emplace();
   const Device device = device_of_dlpack(given.device_type, given.device_number);
   const DType dtype = seen_as ? parse_dtype(*seen_as) : dtype_in(given);
   Layout layout = row_major(Dims{std::span<const int64_t>{given.shape, static_cast<std::size_t>(given.rank)}});
@@ -185,6 +186,7 @@ std::optional<Tensor> from_exchange_api(nb::handle capsule, nb::handle array, bo
 
 template <class Managed>
 nb::capsule export_capsule(const Tensor& tensor, std::pair<int, int> place, bool is_copy) {
+  if (tensor.is_recorded()) fail("a graph's tensor has no data. Make it an output, and run the graph");
   struct Export {
     Managed managed;
     Tensor tensor;
@@ -227,6 +229,15 @@ void synchronize_for_consumer(const Tensor& tensor, std::optional<std::uintptr_t
 }
 
 }  // namespace
+
+nb::object export_to_numpy(const Tensor& tensor, const nb::kwargs& /*ignored*/) {
+  if (tensor.device() != Device::cpu() && !tensor.is_recorded()) {
+    if (tensor.buffer().host() == nullptr)
+      fail<InvalidType>("the tensor is on {}. Move it with to(\"cpu\") first", tensor.device());
+    without_gil([&] { synchronize_for_consumer(tensor, std::nullopt); });
+  }
+  return export_capsule<DLManagedTensorVersioned>(tensor, {on_cpu, 0}, false);
+}
 
 void bind_dlpack(nb::module_& module) {
   module.def("from_capsule", from_capsule, "capsule"_a, "seen_as"_a.none(), "must_share"_a, "on_write"_a.none());

@@ -62,10 +62,7 @@ nb::bytes bytes_from(const std::string& text) { return nb::bytes{text.data(), te
 
 /// As bytes, since a file's strings need not be UTF-8.
 std::vector<std::pair<nb::bytes, nb::bytes>> metadata_of(Self& self) {
-  const std::map<std::string, std::string> metadata = [&] {
-    const WithoutGil unlocked;
-    return self->metadata();
-  }();
+  const std::map<std::string, std::string> metadata = without_gil([&] { return self->metadata(); });
   std::vector<std::pair<nb::bytes, nb::bytes>> entries;
   entries.reserve(metadata.size());
   for (const auto& [key, value] : metadata) entries.emplace_back(bytes_from(key), bytes_from(value));

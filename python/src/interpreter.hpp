@@ -37,6 +37,11 @@ class WithoutGil {
   PyThreadState* thread_;
 };
 
+auto without_gil(const auto& action) {
+  const WithoutGil unlocked;
+  return action();
+}
+
 /// For every call that may take long, or wait for a thread that needs the GIL.
 using ReleasesGil = nb::call_guard<WithoutGil>;
 

@@ -7,7 +7,7 @@ namespace {
 /// It prints as its table if it has one, and else as its fields.
 template <class Value>
 nb::class_<Value> report(nb::module_& module, const char* name) {
-  nb::class_<Value> type{module, name};
+  nb::class_<Value> type = result_class<Value>(module, name);
   if constexpr (requires(const Value& value) { to_string(value); }) {
     type.def("__repr__", [](const Value& self) { return to_string(self); });
   } else {
@@ -34,13 +34,13 @@ void bind_choices(nb::module_& module) {
       .def_ro("measured", &Candidate::measured);
   report<Refused>(module, "Refused").def_ro("name", &Refused::name).def_ro("reason", &Refused::reason);
   report<Explanation>(module, "Explanation")
-      .def(nb::init())
       .def_ro("problem", &Explanation::problem)
       .def_ro("device", &Explanation::device)
       .def_ro("chosen", &Explanation::chosen)
       .def_ro("candidates", &Explanation::candidates)
       .def_ro("refused", &Explanation::refused)
       .def_ro("floor_microseconds", &Explanation::floor_microseconds);
+  module.def("blank_explanation", [] { return Explanation{}; });
   report<Tally>(module, "Tally")
       .def_ro("calls", &Tally::calls)
       .def_ro("total_microseconds", &Tally::total_microseconds)

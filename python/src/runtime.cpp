@@ -11,25 +11,24 @@ namespace {
 using namespace nb::literals;
 
 void bind_capabilities(nb::module_& module) {
-  nb::class_<DeviceLimits>(module, "DeviceLimits")
+  result_class<DeviceLimits>(module, "DeviceLimits")
       .def_ro("memory_bytes", &DeviceLimits::memory_bytes)
       .def_ro("max_buffer_bytes", &DeviceLimits::max_buffer_bytes)
       .def_ro("cache_bytes", &DeviceLimits::cache_bytes)
       .def_ro("group_memory_bytes", &DeviceLimits::group_memory_bytes)
       .def_ro("max_threads_per_group", &DeviceLimits::max_threads_per_group)
       .def_ro("compute_units", &DeviceLimits::compute_units);
-  nb::class_<TensorCoreCapabilities>(module, "TensorCoreCapabilities", "All zero and empty where a device has none.")
+  result_class<TensorCoreCapabilities>(module, "TensorCoreCapabilities", "All zero and empty where a device has none.")
       .def_ro("generation", &TensorCoreCapabilities::generation)
       .def_prop_ro("dtypes",
                    [](const TensorCoreCapabilities& cores) {
-                     std::vector<nb::str> names;
-                     names.reserve(cores.dtypes.size());
-                     for (const DType dtype : cores.dtypes) names.push_back(python_dtype(dtype));
-                     return names;
+                     nb::typed<nb::list, nb::any> dtypes;
+                     for (const DType dtype : cores.dtypes) dtypes.append(python_dtype(dtype));
+                     return dtypes;
                    })
       .def_ro("tile_shapes", &TensorCoreCapabilities::tile_shapes)
       .def_ro("peak_rate", &TensorCoreCapabilities::peak_rate, "Dense f16 operations a second.");
-  nb::class_<Capabilities>(module, "Capabilities", "What a device can do, as a value that compares and hashes.")
+  result_class<Capabilities>(module, "Capabilities", "What a device can do, as a value that compares and hashes.")
       .def_ro("family", &Capabilities::family)
       .def_ro("family_version", &Capabilities::family_version)
       .def_ro("has_blas", &Capabilities::has_blas)
@@ -117,6 +116,12 @@ Tensor reinterpreted(const Tensor& tensor, DType dtype) {
   return tensor.is_read_only() ? seen.read_only() : seen;
 }
 
+/// The object itself, unless its data is on another device.
+nb::typed<nb::object, Tensor> on_host(nb::pointer_and_handle<Tensor> self) {
+  if (self.p->device() == Device::cpu() || self.p->is_recorded()) return nb::borrow(self.h);
+  return nb::cast(without_gil([&] { return self.p->to(Device::cpu()); }));
+}
+
 void bind_size(nb::module_& module) {
   nb::class_<Size>(module, "Size")
       .def(nb::init<int64_t>(), "number"_a)
@@ -142,13 +147,13 @@ void bind_tensor(nb::module_& module) {
       .def_prop_ro("strides", [](const Tensor& self) { return sizes_of(self.strides()); })
       .def_prop_ro("device", [](const Tensor& self) { return self.device(); })
       .def_prop_ro("storage_mode", [](const Tensor& self) { return to_string(self.buffer().storage_mode()); })
-      .def_prop_ro("is_host_visible",
-                   [](const Tensor& self) { return self.buffer().host() != nullptr || self.device() == Device::cpu(); })
       .def_prop_ro("is_contiguous", &Tensor::is_contiguous)
       .def_prop_ro("is_read_only", &Tensor::is_read_only)
       .def_prop_ro("is_recorded", &Tensor::is_recorded)
       .def_prop_ro("address",
                    [](const Tensor& self) { return std::bit_cast<std::uintptr_t>(Internal::address(self).pointer()); })
+      .def("on_host", on_host)
+      .def("__dlpack__", export_to_numpy, nb::sig{"def __dlpack__(self, **ignored: typing.Any) -> typing.Any"})
       .def("extent", &Tensor::extent)
       .def(
           "reshape", [](const Tensor& self, const std::vector<Size>& shape) { return self.reshape(std::span{shape}); },

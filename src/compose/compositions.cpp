@@ -7,9 +7,9 @@
 #include "core/text.hpp"
 
 namespace baton::compose {
-namespace {
 
 SymInt range_length(const SymScalar& start, const SymScalar& stop, const Scalar& step) {
+  if (step.real() == 0) fail("a range with a step of 0 has no end");
   if (start.dtype() != DType::f64) {
     const SymInt distance = step.integer() < 0 ? start.word() - stop.word() : stop.word() - start.word();
     const SymInt stride = step.integer() < 0 ? -SymInt{step.integer()} : step.integer();
@@ -25,10 +25,7 @@ SymInt range_length(const SymScalar& start, const SymScalar& stop, const Scalar&
   return SymInt::opaque(formatted("range by {}", step.real()), length, start.word(), stop.word());
 }
 
-}  // namespace
-
 Value arange(const Composer& steps, const SymScalar& start, const SymScalar& stop, const Scalar& step, DType dtype) {
-  if (step.real() == 0) fail("a range with a step of 0 has no end");
   return steps.apply("arange", lower::Arange{range_length(start, stop, step), dtype}, {}, {start, step});
 }
 

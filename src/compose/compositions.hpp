@@ -7,6 +7,9 @@
 
 namespace baton::compose {
 
+/// The count of the numbers that `arange` gives.
+SymInt range_length(const SymScalar& start, const SymScalar& stop, const Scalar& step);
+
 /// Python's `range`, also for real numbers. The three are all integers or all real.
 Value arange(const Composer& steps, const SymScalar& start, const SymScalar& stop, const Scalar& step, DType dtype);
 

@@ -6,6 +6,7 @@
 #include "compose/compositions.hpp"
 #include "compose/einsum.hpp"
 #include "compose/public/run_composite.hpp"
+#include "core/numbers.hpp"
 #include "core/text.hpp"
 #include "graph/ir/shape_values.hpp"
 #include "ops/apply.hpp"
@@ -46,6 +47,15 @@ Sorted first_in_order(std::string_view name, const Tensor& input, const Size& co
   };
   const std::vector<Tensor> results = compose::run_composite({name, {input}, {count}}, pick, call);
   return {results[0], results[1]};
+}
+
+void check_range_fits(SymInt first, SymInt last, DType dtype) {
+  const int bits = 8 * size_of(dtype) - (is_unsigned(dtype) ? 0 : 1);
+  const auto fits = [&](SymInt number) {
+    if (bits >= 63) return !is_unsigned(dtype) || number >= 0;
+    return number < (int64_t{1} << bits) && number >= (is_unsigned(dtype) ? 0 : -(int64_t{1} << bits));
+  };
+  if (!fits(first) || !fits(last)) fail("the numbers from {} to {} do not fit {}", first, last, dtype);
 }
 
 /// Views of `count` parts of `size` elements. Slices are clamped, so the last ones may be shorter.
@@ -92,7 +102,11 @@ Tensor arange(const Bound& start, const Bound& stop, Scalar step, std::optional<
     const auto end = [&](int which) {
       return reals.at(which) ? SymScalar{*reals.at(which)} : converted(sizes[which], is_real ? DType::f64 : DType::i64);
     };
-    return compose::arange(steps, end(0), end(1), step, type);
+    if (is_floating(type)) return compose::arange(steps, end(0), end(1), step, type);
+    // The sums wrap around, so a step that does not fit, such as -1 in u8, gives the right numbers if those all fit.
+    const SymInt length = compose::range_length(end(0), end(1), step);
+    if (length > 0) check_range_fits(sizes[0], sizes[0] + ((length - 1) * step.integer()), type);
+    return steps.apply("arange", lower::Arange{length, type}, {}, {end(0), Scalar{wrap_to(type, step.integer())}});
   };
   return composed(op, count, call);
 }
