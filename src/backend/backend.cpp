@@ -25,6 +25,9 @@ double floor_seconds(const Problem& problem, const Performance& performance) {
   const DType dtype = problem.as<Chain>() != nullptr ? operand_type(core_of(problem)) : operand_type(problem);
   double rate = performance.product_rate(dtype);
   if (dtype == DType::f32 && problem.precision != Precision::f32) rate = std::max(rate, performance.tf32_rate);
+  // A transposed convolution need not multiply the zeros between its pixels.
+  if (const auto* conv = problem.as<Conv>())
+    rate *= static_cast<double>(conv->image_dilation[0] * conv->image_dilation[1]);
   return std::max(moving, cost.product_operations / rate);
 }
 

@@ -199,12 +199,14 @@ TEST(Profile, ListsTheCostliestStepsFirstInShortLinesAndThenTotalsByOp) {
   std::vector<std::string> lines;
   std::istringstream text{to_string(profile)};
   for (std::string line; std::getline(text, line);) lines.push_back(line);
-  ASSERT_THAT(lines, SizeIs(32));
-  EXPECT_THAT(lines, testing::Each(SizeIs(testing::Le(120))));
-  EXPECT_THAT(lines[1], HasSubstr("/40 "));
-  EXPECT_THAT(lines[26], testing::StartsWith("15 more"));
-  EXPECT_THAT(lines[29], testing::ContainsRegex("^conv2d +20 +420"));
-  EXPECT_THAT(lines[31], testing::ContainsRegex("^all +40 +820"));
+  ASSERT_THAT(lines, SizeIs(37));
+  const auto columns = [](const std::string& line) { return line.size() - std::ranges::count(line, '\xc2'); };  // In "µ".
+  EXPECT_THAT(lines, testing::Each(testing::ResultOf(columns, testing::Le(80))));
+  EXPECT_THAT(lines[1], testing::EndsWith("/40"));
+  EXPECT_THAT(lines[2], HasSubstr("r...  add+add"));
+  EXPECT_THAT(lines[31], testing::EndsWith("25 more"));
+  EXPECT_THAT(lines[34], testing::ContainsRegex("420 .* 20 +conv2d$"));
+  EXPECT_THAT(lines[36], testing::ContainsRegex("820 .* 40 +all$"));
 }
 
 Tensor host_bytes(int count) { return Tensor::full({count}, 0, DType::u8); }

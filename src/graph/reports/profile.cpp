@@ -1,6 +1,7 @@
 // A profile as text for a terminal, and as a trace.
 #include <algorithm>
 #include <map>
+#include <span>
 
 #include "baton/graph_reports.hpp"
 #include "core/json.hpp"
@@ -10,11 +11,9 @@
 namespace baton {
 namespace {
 
-constexpr std::size_t most_listed_steps = 25;
-// With the numbers, these make a line of at most 120 columns.
-constexpr std::size_t name_width = 28;
-constexpr std::size_t ops_width = 26;
-constexpr std::size_t route_width = 32;
+constexpr std::size_t most_listed_steps = 15;
+constexpr std::size_t label_width = 54;  // With the numbers, a line has at most 80 columns.
+constexpr std::size_t route_width = 36;
 
 struct Total {
   void add(const StepTime& step) {
@@ -49,28 +48,27 @@ std::string main_op(const StepTime& step) {
   return step.ops.empty() ? "" : step.ops.front();
 }
 
-Row with_times(Row row, const Total& part, const Total& whole) {
-  row.push_back(format_seconds(part.microseconds / 1e6));
-  row.push_back(formatted("{:.1f}%", whole.microseconds > 0 ? 100 * part.microseconds / whole.microseconds : 0));
-  row.push_back(format_seconds(part.floor_microseconds / 1e6));
-  return row;
+Row row_of(const Total& part, const Total& whole, const std::string& label) {
+  return {format_seconds(part.microseconds / 1e6),
+          formatted("{:.1f}%", whole.microseconds > 0 ? 100 * part.microseconds / whole.microseconds : 0),
+          format_seconds(part.floor_microseconds / 1e6), label};
 }
 
+/// A step takes two lines, since names, ops and routes are all long.
 std::string table_of_steps(std::vector<StepTime> steps, const Total& whole) {
   std::ranges::stable_sort(steps, std::greater{}, &StepTime::microseconds);
-  std::vector<Row> rows{{"step", "ops", "route", "time", "share", "floor"}};
-  Total others;
-  for (const StepTime& step : steps) {
-    if (rows.size() > most_listed_steps) {
-      others.add(step);
-      continue;
-    }
-    const Row labels{end_of(escaped(step.name), name_width), start_of(joined(step.ops, "+"), ops_width),
-                     start_of(step.route, route_width)};
-    rows.push_back(with_times(labels, {1, step.microseconds, step.floor_microseconds}, whole));
+  const std::size_t listed = std::min(steps.size(), most_listed_steps);
+  std::vector<Row> rows{{"time", "share", "floor", "step, and below it its route and its ops"}};
+  for (const StepTime& step : std::span{steps}.first(listed)) {
+    rows.push_back(
+        row_of({1, step.microseconds, step.floor_microseconds}, whole, end_of(escaped(step.name), label_width)));
+    const std::string how = formatted("  {}  {}", start_of(step.route, route_width), joined(step.ops, "+"));
+    rows.push_back({"", "", "", start_of(how, label_width)});
   }
-  if (others.steps > 0) rows.push_back(with_times({formatted("{} more", others.steps), "", ""}, others, whole));
-  return format_table(rows, "lllrrr", "");
+  Total others;
+  for (const StepTime& step : std::span{steps}.subspan(listed)) others.add(step);
+  if (others.steps > 0) rows.push_back(row_of(others, whole, formatted("{} more", others.steps)));
+  return format_table(rows, "rrrl", "");
 }
 
 std::string table_of_ops(const std::vector<StepTime>& steps, const Total& whole) {
@@ -79,10 +77,12 @@ std::string table_of_ops(const std::vector<StepTime>& steps, const Total& whole)
   std::vector<std::pair<std::string, Total>> totals{by_op.begin(), by_op.end()};
   std::ranges::stable_sort(totals, std::greater{}, [](const auto& entry) { return entry.second.microseconds; });
   totals.emplace_back("all", whole);
-  std::vector<Row> rows{{"op", "steps", "time", "share", "floor"}};
-  for (const auto& [op, total] : totals)
-    rows.push_back(with_times({start_of(op, ops_width), std::to_string(total.steps)}, total, whole));
-  return format_table(rows, "lrrrr", "");
+  std::vector<Row> rows{{"time", "share", "floor", "steps", "op"}};
+  for (const auto& [op, total] : totals) {
+    rows.push_back(row_of(total, whole, std::to_string(total.steps)));
+    rows.back().push_back(start_of(op, route_width));
+  }
+  return format_table(rows, "rrrrl", "");
 }
 
 }  // namespace
