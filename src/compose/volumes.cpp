@@ -2,7 +2,6 @@
 
 #include "core/text.hpp"
 #include "problem/lower/indexing.hpp"
-#include "problem/lower/ordering.hpp"
 #include "problem/lower/overlap_add.hpp"
 
 namespace baton::compose {
@@ -16,26 +15,74 @@ SymInt result_depth(const Op& depth, const Value& x, const Value& weight) {
   return depth.lower(std::array{with_axes(x, line), with_axes(weight, line)}).result.shape[2];
 }
 
+/// From [n, c, depth, height, width], the planes under each window: [n, planes, taps, c, height, width]. A load gives the
+/// padding's zeros.
+struct StackPlanes {
+  SymInt planes;
+  SymInt taps;
+  SymInt before;
+  int64_t stride;
+  int64_t dilation;
+
+  SymLowered lower(SymOperands operands) const {
+    constexpr int64_t least_interleaved_channels = 8;
+    const SymOperand& x = operands[0];
+    const SymDims shape{x.shape[0], planes, taps, x.shape[1], x.shape[3], x.shape[4]};
+    SymLowered lowered{.problem = {.shape = shape, .inputs = {x}}};
+    const std::vector<Expr> at = lower::own_indices(shape.size());
+    const Expr plane = (at[1] * stride) + (at[2] * dilation) - lower::add_size(lowered, before);
+    const Dims axes = identity_axes(shape.size());
+    const Dims order = typical(x.shape[1]) < least_interleaved_channels ? axes : Dims{0, 1, 4, 5, 2, 3};
+    lowered.set_result(Expr::load(0, x.dtype, {at[0], at[3], plane, at[4], at[5]}), x.dtype, shape, order, axes);
+    return lowered;
+  }
+};
+
+/// The images [n * planes, taps * c, height, width]. They are a view where each window is just its own plane.
+Value images_of(const Composer& steps, const Value& x, const StackPlanes& stack) {
+  const bool is_view =
+      is_one(stack.taps) && is_zero(stack.before) && stack.stride == 1 && known_equal(stack.planes, x.shape[2]);
+  const Value windows = is_view ? steps.permute(x, {0, 2, 1, 3, 4}) : steps.prepare("stack_planes", stack, {x});
+  return steps.reshape(windows, {x.shape[0] * stack.planes, stack.taps * x.shape[1], x.shape[3], x.shape[4]});
+}
+
+Value convolve(const Composer& steps, const lower::Conv2d& op, const Value& images, const Value& filters, const Value& bias) {
+  return steps.apply("conv2d", op, bias.is_present() ? Values{images, filters, bias} : Values{images, filters});
+}
+
+bool keeps_pixels(const lower::Conv2d& plane, const Value& weight) {
+  const auto [top, bottom, left, right] = plane.padding;
+  return is_one(weight.shape[3]) && is_one(weight.shape[4]) && plane.stride.height == 1 && plane.stride.width == 1 &&
+         is_zero(top) && is_zero(bottom) && is_zero(left) && is_zero(right);
+}
+
 }  // namespace
 
 // Each output plane becomes an image of the batch, and the input planes under its window become more channels. That
-// takes a copy of the input for each of the filter's planes, and leaves one 2-D convolution.
+// takes a copy of the input for each of the filter's planes, and leaves one 2-D convolution. Narrow groups would have
+// to be interleaved, so they get a convolution for each of the filter's planes.
 Value convolve_volume(const Composer& steps, const Value& x, const Value& weight, const Value& bias,
                       const lower::Conv2d& depth, const lower::Conv2d& plane) {
   const SymInt planes = result_depth(depth, x, weight);
-  const SymInt taps = weight.shape[2];
-  const lower::Pad pad{.before = {0, 0, depth.padding.top}, .after = {0, 0, depth.padding.bottom}};
-  const Value starts = steps.prepare("arange", lower::Arange{planes}, {}, {0, depth.stride.height});
-  const Value offsets = steps.prepare("arange", lower::Arange{taps}, {}, {0, depth.dilation.height});
-  const Value windows = steps.prepare("gather", lower::Unchecked{lower::Gather{2}},
-                                      {steps.prepare("pad", pad, {x, steps.number(0, x.dtype)}),
-                                       steps.map("add", {steps.unsqueeze(starts, 1), offsets})});
-  Values operands{steps.reshape(steps.permute(windows, {0, 2, 1, 3, 4, 5}),
-                                {x.shape[0] * planes, x.shape[1] * taps, x.shape[3], x.shape[4]}),
-                  steps.reshape(weight, {weight.shape[0], weight.shape[1] * taps, weight.shape[3], weight.shape[4]})};
-  if (bias.is_present()) operands.push_back(bias);
-  const Value y = steps.apply("conv2d", plane, operands);
-  return steps.permute(steps.reshape(y, {x.shape[0], planes, y.shape[1], y.shape[2], y.shape[3]}), {0, 2, 1, 3, 4});
+  const auto [n, filters, channels, taps] = std::tuple{x.shape[0], weight.shape[0], weight.shape[1], weight.shape[2]};
+  // A window along the depth alone takes each plane as one line of an image.
+  if (keeps_pixels(plane, weight)) {
+    const Value lines = steps.reshape(x, {n, x.shape[1], x.shape[2], x.shape[3] * x.shape[4]});
+    const Value y = convolve(steps, depth, lines, steps.reshape(weight, {filters, channels, taps, 1}), bias);
+    return steps.reshape(y, {n, filters, planes, x.shape[3], x.shape[4]});
+  }
+  const SymInt stacked = depth.groups == 1 ? taps : 1;
+  const Value by_tap = steps.permute(weight, {0, 2, 1, 3, 4});
+  Value y;
+  for (int64_t tap = 0; tap < (depth.groups == 1 ? 1 : taps.pinned()); ++tap) {
+    const StackPlanes stack{planes, stacked, depth.padding.top - (tap * depth.dilation.height), depth.stride.height,
+                            depth.dilation.height};
+    const Value part = steps.reshape(steps.slice(by_tap, 1, tap, tap + stacked),
+                                     {filters, stacked * channels, weight.shape[3], weight.shape[4]});
+    const Value sums = convolve(steps, plane, images_of(steps, x, stack), part, tap == 0 ? bias : Value{});
+    y = tap == 0 ? sums : steps.map("add", {y, sums});
+  }
+  return steps.permute(steps.reshape(y, {n, planes, filters, y.shape[2], y.shape[3]}), {0, 2, 1, 3, 4});
 }
 
 // Each input plane becomes an image of the batch, and each of the filter's planes more filters. That leaves one 2-D
@@ -53,10 +100,16 @@ Value convolve_volume(const Composer& steps, const Value& x, const Value& weight
   const auto [p, q] = std::tuple{products.shape[2], products.shape[3]};
   const lower::OverlapAdd adding{
       {taps.pinned(), depth.stride.height, depth.dilation.height}, depth.padding.top, planes};
-  const Value sums =
-      steps.prepare("overlap_add", adding, {steps.reshape(products, {n, d, depth.groups, taps, filters, p, q})});
+  const Value by_tap = steps.reshape(products, {n, d, depth.groups, taps, filters, p, q});
   const SymInt channels = filters * depth.groups;
-  const Value y = steps.permute(steps.reshape(sums, {n, planes, channels, p, q}), {0, 2, 1, 3, 4});
+  // Where the filter's planes lie end to end, there is nothing to add.
+  const bool tiles = adding.axis.taps == depth.stride.height && depth.dilation.height == 1 &&
+                     is_zero(depth.padding.top) && is_zero(depth.padding.bottom);
+  const Value y =
+      tiles ? steps.permute(steps.reshape(steps.permute(by_tap, {0, 1, 3, 5, 6, 2, 4}), {n, planes, p, q, channels}),
+                            {0, 4, 1, 2, 3})
+            : steps.permute(steps.reshape(steps.prepare("overlap_add", adding, {by_tap}), {n, planes, channels, p, q}),
+                            {0, 2, 1, 3, 4});
   if (!bias.is_present()) return y;
   if (bias.shape != SymDims{channels}) fail("the bias is {}, but there are {} filters", bias.shape, channels);
   return steps.cast(steps.map("add", {y, steps.reshape(bias, {channels, 1, 1, 1})}), y.dtype);
@@ -66,9 +119,14 @@ Value convolve_volume(const Composer& steps, const Value& x, const Value& weight
 Value pool_volume(const Composer& steps, const Value& input, const PoolImage& depth, const PoolImage& plane) {
   const Value x = is_floating(input.dtype) ? steps.widen(input) : input;
   const auto [n, c, d] = std::tuple{x.shape[0], x.shape[1], x.shape[2]};
-  const Value planes = plane(steps.reshape(x, {n, c * d, x.shape[3], x.shape[4]}));
+  // The depth joins whichever of the batch and the channels lies next to it in memory.
+  const bool is_planar = typical(x.strides[1]) > typical(x.strides[2]);
+  const Dims swap = is_planar ? identity_axes(5) : Dims{0, 2, 1, 3, 4};
+  const Value planes =
+      plane(steps.reshape(steps.permute(x, swap), {is_planar ? n : n * d, is_planar ? c * d : c, x.shape[3], x.shape[4]}));
   const auto [p, q] = std::tuple{planes.shape[2], planes.shape[3]};
-  const Value y = depth(steps.reshape(planes, {n, c, d, p * q}));
+  const Value volume = steps.permute(steps.reshape(planes, permuted(SymDims{n, c, d, p, q}, swap)), swap);
+  const Value y = depth(steps.reshape(volume, {n, c, d, p * q}));
   return steps.cast(steps.reshape(y, {n, c, y.shape[2], p, q}), input.dtype);
 }
 
