@@ -12,8 +12,34 @@ namespace {
 
 using lower::Statistic;
 
+/// With the batch's own statistics. PyTorch also exports weight standardisation in this form.
+Values training_batch_norm(const Call& call) {
+  const Value& input = call.input(0);
+  if (input.rank() < 2) fail("the input is {}, but needs a batch axis and a channel axis", input.shape);
+  Dims swap = identity_axes(input.rank());
+  std::swap(swap[0], swap[1]);
+  const Value channels = call.permute(input, swap);
+  SymDims by_channel = SymDims::filled(input.rank(), 1);
+  by_channel[0] = input.shape[1];
+  const lower::Normalize op{static_cast<std::int8_t>(input.rank() - 1), true, true, true};
+  const Values operands{channels, call.reshape(call.input(1), by_channel), call.reshape(call.input(2), by_channel)};
+  const Value result = call.apply("batch_norm", op, operands, {call.real("epsilon", 1e-5)});
+
+  const double momentum = call.real("momentum", 0.9);
+  const auto mean_of = [&](const Value& value) { return call.reduce(Statistic::mean, value, trailing_axes(1, input), true); };
+  const auto updated = [&](const Value& running, const Value& own) {
+    const Value share = call.map("multiply", {call.reshape(own, running.shape), SymScalar{1 - momentum}});
+    return call.cast(call.map("add", {call.map("multiply", {running, SymScalar{momentum}}), share}), running.dtype);
+  };
+  const Value mean = mean_of(call.widen(channels));
+  const Value centred = call.map("subtract", {channels, mean});
+  return {call.permute(result, swap), updated(call.input(3), mean),
+          updated(call.input(4), mean_of(call.map("multiply", {centred, centred})))};
+}
+
 Values batch_norm(const Call& call) {
-  if (call.has_output(1)) fail<Unsupported>("training_mode");
+  if (call.flag("training_mode")) return training_batch_norm(call);
+  if (call.has_output(1)) fail<Unsupported>("the outputs for training, without training_mode");
   const Value& input = call.input(0);
   const bool has_channels = input.rank() != 1;
   const Values inputs{has_channels ? input : call.reshape(input, {input.shape[0], 1}), call.input(3), call.input(4),
@@ -104,7 +130,7 @@ Values local_response_norm(const Call& call) {
 }
 
 constexpr auto normalisation_table = std::to_array<Operator>({
-    {"BatchNormalization", "epsilon momentum spatial=1 training_mode=0", batch_norm},
+    {"BatchNormalization", "epsilon momentum spatial=1 training_mode", batch_norm},
     {"GroupNormalization", "epsilon num_groups stash_type",
      [](const Call& c) { return group_norm_of(c, "group_norm", c.integer("num_groups")); }},
     {"InstanceNormalization", "epsilon", instance_norm},

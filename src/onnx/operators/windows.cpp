@@ -157,33 +157,46 @@ constexpr auto window_table = std::to_array<Operator>({
 
 }  // namespace
 
-// The least row-major number among the window's pixels that equal the maximum.
+// The least row-major number among the window's pixels that equal the maximum. A small window is unrolled into a Map,
+// since a Reduce of a few elements is mostly overhead.
 Value positions_of_maxima(const Call& call, const lower::Pool2d& pool, const Value& image, const Value& maxima) {
-  SymDims shape = maxima.shape;
-  shape.push_back(pool.size.height);
-  shape.push_back(pool.size.width);
-  const bool is_column_major = call.flag("storage_order");
+  constexpr int64_t most_unrolled_taps = 9;
+  const int64_t taps = pool.size.height * pool.size.width;
+  const auto [top, bottom, left, right] = pool.padding;
+  const bool stays_inside = is_zero(top) && is_zero(bottom) && is_zero(left) && is_zero(right) && !pool.ceil_mode;
   const auto lower = [&](SymOperands operands) {
-    SymLowered lowered{.problem = {.shape = shape, .inputs = {operands[0]}}};
+    SymLowered lowered{.problem = {.shape = maxima.shape, .inputs = {operands[0]}}};
+    Dims axes{0, 1, 2, 3};
+    for (const int64_t size : {pool.size.height, pool.size.width}) {
+      if (taps <= most_unrolled_taps) break;
+      lowered.problem.shape.push_back(size);
+      axes.push_back(-1);
+    }
     const Expr height = lower::add_extent(lowered, image.shape[2]);
     const Expr width = lower::add_extent(lowered, image.shape[3]);
-    const Expr y = (Expr::index(2) * pool.stride.height) + (Expr::index(4) * pool.dilation.height) -
-                   lower::add_size(lowered, pool.padding.top);
-    const Expr x = (Expr::index(3) * pool.stride.width) + (Expr::index(5) * pool.dilation.width) -
-                   lower::add_size(lowered, pool.padding.left);
-    const auto is_within = [](const Expr& at, const Expr& extent) {
-      return expr::both(expr::less(-1, at), expr::less(at, extent));
+    const Expr first_y = (Expr::index(2) * pool.stride.height) - lower::add_size(lowered, top);
+    const Expr first_x = (Expr::index(3) * pool.stride.width) - lower::add_size(lowered, left);
+    const Expr maximum = add_broadcast_input(lowered.problem, with_axes(operands[1], axes), image.dtype);
+    const auto position_or = [&](const Expr& down, const Expr& across, const Expr& otherwise) {
+      const auto is_within = [](const Expr& at, const Expr& extent) {
+        return expr::both(expr::less(-1, at), expr::less(at, extent));
+      };
+      const Expr y = first_y + (down * pool.dilation.height);
+      const Expr x = first_x + (across * pool.dilation.width);
+      const Expr pixel = Expr::load(0, image.dtype, {Expr::index(0), Expr::index(1), y, x});
+      Expr is_found = expr::either(expr::equal(pixel, maximum), baton::call(Op::logical_not, {expr::equal(pixel, pixel)}));
+      if (!stays_inside) is_found = expr::both(is_found, expr::both(is_within(y, height), is_within(x, width)));
+      return select(is_found, (y * width) + x, otherwise);
     };
-    const Expr pixel = Expr::load(0, image.dtype, {Expr::index(0), Expr::index(1), y, x});
-    const Expr maximum =
-        add_broadcast_input(lowered.problem, with_axes(operands[1], {0, 1, 2, 3, -1, -1}), image.dtype);
-    const Expr is_nan = baton::call(Op::logical_not, {expr::equal(pixel, pixel)});
-    const Expr is_found = expr::both(expr::either(expr::equal(pixel, maximum), is_nan),
-                                     expr::both(is_within(y, height), is_within(x, width)));
-    lowered.problem.kind = Reduce{2, {{Combine::min, select(is_found, (y * width) + x, height * width)}}};
-    const Expr first = Expr::result(0, DType::i64);
-    const Expr place = is_column_major ? (expr::modulo(first, width) * height) + (first / width) : first;
-    lowered.set_result(place, DType::i64, maxima.shape, {0, 1, 2, 3}, {0, 1, 2, 3, -1, -1});
+    Expr first = height * width;
+    if (taps > most_unrolled_taps) {
+      lowered.problem.kind = Reduce{2, {{Combine::min, position_or(Expr::index(4), Expr::index(5), first)}}};
+      first = Expr::result(0, DType::i64);
+    }
+    for (int64_t tap = taps - 1; tap >= 0 && taps <= most_unrolled_taps; --tap)
+      first = position_or(constant_like(first, tap / pool.size.width), constant_like(first, tap % pool.size.width), first);
+    const Expr place = call.flag("storage_order") ? (expr::modulo(first, width) * height) + (first / width) : first;
+    lowered.set_result(place, DType::i64, maxima.shape, memory_order(maxima), axes);
     return lowered;
   };
   const Value places = call.builder().apply("max_pool_indices", lower, std::array{image, maxima});
