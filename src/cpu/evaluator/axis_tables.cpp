@@ -62,12 +62,16 @@ std::vector<bool> choose_tables(const Kernels& kernels, const Problem& map, cons
     const bool is_computed = listing.instructions[number].op != Op::read && (!is_shifted_index || is_short_row);
     if (is_computed && map.shape[axis] * least_reuse <= elements) is_table[number] = true;
   };
-  for (int number = 0; number < dependence.size(); ++number) {
-    if (std::has_single_bit(dependence[number].axes)) continue;
+  // An affine load computes no index, so a table of any part of one would only hide its form.
+  std::vector<bool> is_needed(dependence.size());
+  for (const int root : listing.roots) is_needed[root] = true;
+  for (int number = static_cast<int>(dependence.size()) - 1; number >= 0; --number) {
+    if (!is_needed[number] || std::has_single_bit(dependence[number].axes)) continue;
     const Instruction& node = listing.instructions[number];
     if (AffineLoad::of(kernels, map, listing, number, plane)) continue;
     const bool gathers = node.op == Op::load && size_of(node.dtype) == 4 && held_size(node.dtype) == 4;
     for (int place = 0; place < node.arguments.size(); ++place) {
+      is_needed[node.arguments[place]] = true;
       const bool is_copied = gathers && node.dtype == DType::f32 && is_whole_run(map, listing, node, place, plane);
       consider(node.arguments[place], gathers && !is_copied);
     }

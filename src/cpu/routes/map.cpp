@@ -63,6 +63,28 @@ std::optional<int> crossing_axis(const Problem& problem, int column_axis) {
   return std::nullopt;
 }
 
+/// Whether a load computes an index from the position along `axis`, as those of a concatenation along it do.
+bool computes_indices_along(const Problem& problem, int axis) {
+  const Listing listing = flatten(output_values(problem));
+  const std::vector<Varies> varies = variation_of(problem, listing, {.column_axis = axis}, Variation::uniform);
+  const auto is_computed = [&](int index) { return varies[index].across && listing.instructions[index].op != Op::index; };
+  return std::ranges::any_of(listing.instructions, [&](const Instruction& node) {
+    return node.op == Op::load && std::ranges::any_of(node.arguments, is_computed);
+  });
+}
+
+/// The axis for a tile's columns. Where parts are interleaved, as in a channel shuffle, that is not the innermost one:
+/// a strided store costs less than loads of a few elements each.
+int column_axis_for(const Problem& problem) {
+  constexpr int64_t most_interleaved = 4;
+  const Operand& output = problem.outputs.front().operand;
+  const int innermost = std::max(closest_axis(output), 0);
+  const int next = closest_axis(output, innermost);
+  const bool interleaves = output.shape[innermost] <= most_interleaved && next != Plane::none &&
+                           output.shape[next] >= chunk && computes_indices_along(problem, innermost);
+  return interleaves ? next : innermost;
+}
+
 }  // namespace
 
 TileLauncher::TileLauncher(ExprProgram program, const Tiling& tiling, int rank, ThreadBudget budget)
@@ -128,8 +150,9 @@ std::vector<int> all_outputs(const Problem& problem) {
 
 std::shared_ptr<const TileLauncher> make_map(const Machine& machine, const Problem& given, int threads) {
   const Problem problem = with_loaded_axes_merged(given);
-  const Operand& output = problem.outputs.front().operand;
-  const int column_axis = std::max(closest_axis(output), 0);
+  const int column_axis = column_axis_for(problem);
+  Operand output = problem.outputs.front().operand;
+  if (const int innermost = closest_axis(output); innermost > column_axis) output.shape[innermost] = 1;
   std::optional<int> crossing = crossing_axis(problem, column_axis);
   // A tile of two very short axes would be mostly overhead.
   if (crossing && problem.shape[*crossing] * problem.shape[column_axis] < least_transposed_elements) crossing.reset();

@@ -23,6 +23,18 @@ constexpr int64_t longest_whole_row = 32 << 10;
 
 int kept_rank(const Problem& problem) { return problem.shape.size() - problem.as<Reduce>()->axes; }
 
+/// The strides of a read, or of a load along the axes whose index it takes as it is, such as a Resize's channels.
+Dims strides_of(const Problem& problem, const Listing& listing, const Instruction& access) {
+  const Dims& own = problem.inputs[access.slot].strides;
+  if (access.op == Op::read) return own;
+  Dims strides = Dims::filled(problem.shape.size(), 0);
+  for (int axis = 0; axis < own.size(); ++axis) {
+    const Instruction& index = listing.instructions[access.arguments[axis]];
+    if (index.op == Op::index) strides[index.slot] = own[axis];
+  }
+  return strides;
+}
+
 /// Whether tiles are reduced down their columns, which is best where the input is contiguous along the last kept axis.
 bool reduces_columns(const Problem& problem) {
   const int kept = kept_rank(problem) - 1;
@@ -32,9 +44,10 @@ bool reduces_columns(const Problem& problem) {
   const bool is_one_sum =
       reductions.size() == 1 && reductions[0].combine == Combine::sum && reductions[0].dtype() == DType::f32;
   if (problem.shape.back() <= (is_one_sum ? chunk / 2 : chunk) && kept == problem.shape.size() - 2) return true;
-  for (const Instruction& instruction : flatten(all_values(problem)).instructions) {
-    if (instruction.op != Op::read) continue;
-    const Dims& strides = problem.inputs[instruction.slot].strides;
+  const Listing listing = flatten(all_values(problem));
+  for (const Instruction& instruction : listing.instructions) {
+    if (!uses_input(instruction.op)) continue;
+    const Dims strides = strides_of(problem, listing, instruction);
     if (strides[kept] != 0 && strides.back() != 0) return std::abs(strides[kept]) < std::abs(strides.back());
   }
   return false;
