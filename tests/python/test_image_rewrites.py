@@ -127,6 +127,30 @@ def test_a_group_norm_of_a_tall_f16_image_is_accurate(device):
     assert_allclose(next(iter(model.run({"x": x}).values())).numpy(), expected, rtol=1e-3, atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("shape", "groups"),
+    [((2, 8, 4800), 1), ((2, 8, 4801), 4), ((1, 8, 4800), 16), ((2, 8, 40, 50), 1), ((2, 8, 40, 50), 16)],
+)
+def test_a_group_norm_of_a_signal_or_with_one_group_or_with_one_channel_in_each_is_split(steps_of, shape, groups):
+    def write(g, x):
+        image = g.Conv(x, normal(16, 8, *[1] * (len(shape) - 2)))
+        flat = g.Reshape(image, np.array([0, groups, -1]))
+        return g.Reshape(g.InstanceNormalization(flat, normal(groups), normal(groups)), g.Shape(image))
+
+    assert "line_statistics" in steps_of(write, shape)
+
+
+def test_a_norm_of_a_signal_is_accurate_with_an_impulse_in_its_middle(device):
+    g = Builder()
+    signal = g.Transpose(g.input("x", (1, 20011, 8)), perm=[0, 2, 1])
+    model = load(g.model(g.InstanceNormalization(signal, np.ones(8, f32), np.zeros(8, f32))), device)
+    x = normal(1, 20011, 8)
+    x[0, 10005] = 300
+    rows = x[0].T.astype(np.float64)
+    expected = (rows - rows.mean(1, keepdims=True)) / np.sqrt(rows.var(1, keepdims=True) + 1e-5)
+    assert_allclose(next(iter(model.run({"x": x}).values())).numpy()[0], expected, rtol=2e-5, atol=1e-4)
+
+
 def test_a_planar_group_norm_stays_one_step(steps_of):
     assert steps_of(lambda g, x: g.GroupNormalization(x, normal(8), normal(8), num_groups=2), (2, 8, 9, 7)) == [
         "group_norm"
@@ -196,6 +220,72 @@ def test_a_rearrangement_between_convolutions_is_one_copy_that_stays_channels_la
     assert not any(one.name.endswith("+stage") for one in steps[-1].route.candidates if "conv/" in one.name)
 
 
+WINDOW = {"kernel_shape": [3, 3], "strides": [2, 2]}
+READERS = {
+    "conv": lambda g, x: g.Conv(x, normal(8, 8, 3, 3), strides=[2, 2]),
+    "max": lambda g, x: g.MaxPool(x, **WINDOW),
+    "mean": lambda g, x: g.AveragePool(x, **WINDOW),
+    "padded mean": lambda g, x: g.AveragePool(x, pads=[1, 0, 0, 0], **WINDOW),
+}
+
+
+@pytest.mark.parametrize(
+    ("reader", "pads", "filling", "folds"),
+    [
+        ("conv", [0, 0, 0, 1, 0, 0, 2, 1], 0, True),
+        ("conv", [0, 0, 0, 1, 0, 0, 2, 1], 1, False),
+        ("conv", [0, 0, -1, 1, 0, 0, 2, 1], 0, False),
+        ("conv", [1, 0, 0, 1, 0, 0, 2, 1], 0, False),
+        ("max", [0, 0, 1, 1, 0, 0, 0, 1], -np.inf, True),
+        ("max", [0, 0, 1, 1, 0, 0, 0, 1], 0, False),
+        ("mean", [0, 0, 1, 1, 0, 0, 0, 1], 0, True),
+        ("padded mean", [0, 0, 1, 1, 0, 0, 0, 1], 0, False),
+    ],
+)
+def test_a_pad_joins_a_window_whose_own_padding_is_the_same(steps_of, reader, pads, filling, folds):
+    steps = steps_of(lambda g, x: READERS[reader](g, g.Pad(x, np.array(pads), f32(filling))), (2, 8, 9, 7))
+    assert ("pad" not in steps) == folds
+
+
+def test_patches_are_unfolded_and_folded_without_a_transposition(device, peer):
+    def rearranged(x, shape, order):
+        return g.Transpose(g.Reshape(x, np.array(shape)), perm=order)
+
+    g = Builder()
+    image = conv(g, g.input("x", (1, 8, 12, 8)), 8, 16)
+    patches = rearranged(rearranged(image, [96, 2, 4, 2], [0, 2, 1, 3]), [1, 16, 24, 4], [0, 3, 2, 1])
+    tokens = g.MatMul(g.Reshape(patches, np.array([4, 24, 16])), normal(16, 16))
+    planes = rearranged(rearranged(tokens, [1, 4, 24, 16], [0, 3, 2, 1]), [96, 4, 2, 2], [0, 2, 1, 3])
+    model = g.model(conv(g, g.Reshape(planes, np.array([1, 16, 12, 8])), 16, 8))
+    loaded, feed = load(model, device, tuning="off"), {"x": normal(1, 8, 12, 8)}
+    assert_allclose(next(iter(loaded.run(feed).values())).numpy(), peer.run(model, feed)[0], atol=1e-3)
+    assert loaded.statistics().passes["store_channels_last"] == 1
+    assert len(loaded.explain(feed).steps) <= 5
+
+
+@pytest.mark.parametrize("groups", [2, 3])
+def test_a_channel_shuffle_of_a_concatenation_is_one_step(steps_of, groups):
+    def write(g, x):
+        both = g.Concat(conv(g, x, 8, 27), conv(g, x, 8, 27), axis=1)
+        split = g.Reshape(both, g.Concat(np.array([0, groups, -1]), g.Shape(x, start=2), axis=0))
+        return conv(g, g.Reshape(g.Transpose(split, perm=[0, 2, 1, 3, 4]), g.Shape(both)), 54, 8)
+
+    assert steps_of(write, (2, 8, 9, 7))[2] == "concat+copy"
+
+
+@pytest.mark.parametrize(
+    ("window", "group", "copies"),
+    [((1, 1, 1), 1, 0), ((3, 1, 1), 16, 0), ((1, 3, 3), 1, 0), ((3, 3, 3), 1, 1), ((3, 3, 2), 4, 2)],
+)
+def test_a_convolution_of_a_volume_copies_only_the_planes_that_it_shifts(steps_of, window, group, copies):
+    def write(g, x):
+        volume = g.Conv(x, normal(16, 8, 1, 1, 1))
+        pads = [size // 2 for size in window] * 2
+        return g.Conv(volume, normal(16, 16 // group, *window), normal(16), pads=pads, group=group)
+
+    assert steps_of(write, (1, 8, 4, 5, 6)).count("stack_planes") == copies
+
+
 def enlarged(g, x, scales, **attributes):
     return g.Resize(x, None, np.array([1, 1, *scales], f32), mode="nearest", **attributes)
 
@@ -214,13 +304,13 @@ FLOOR = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"
         ((2, 2), (3, 3), [1, 1, 1, 1], FLOOR | {"nearest_mode": "ceil"}, False),
     ],
 )
-def test_a_gpu_convolves_an_image_before_it_is_enlarged(steps_of, device, scales, window, pads, attributes, folds):
+def test_an_image_is_convolved_before_it_is_enlarged(steps_of, scales, window, pads, attributes, folds):
     weight, bias = normal(8, 64, *window), normal(8)
     steps = steps_of(
         lambda g, x: g.Relu(g.Conv(enlarged(g, x, scales, **attributes), weight, bias, pads=pads)),
         (2, 64, *[5, 6][: len(scales)]),
     )
-    assert ("resize" not in steps) == (folds and str(device) != "cpu")
+    assert ("resize" not in steps) == folds
 
 
 def test_weights_whose_sum_would_overflow_are_not_summed(device):

@@ -250,8 +250,9 @@ void Builder::check_indices(std::string_view op, const Value& indices, SymInt ex
   const Role role = program_.array_of(indices.ref).role;
   const bool may_change = role == Role::external || role == Role::scratch;
   if (!may_change && !checked_.insert(key_of_check("below", indices, extent)).second) return;
+  const Value distinct{without_broadcast<SymInt>(indices), indices.ref};
   const Value worst =
-      apply("check_indices", std::bind_front(&lower::WorstIndex::lower, lower::WorstIndex{extent}), {&indices, 1});
+      apply("check_indices", std::bind_front(&lower::WorstIndex::lower, lower::WorstIndex{extent}), {&distinct, 1});
   if (is_known_symbolically(worst)) return lower::check_index(op, elements(worst).front().word(), extent);
   program_.index_reports.push_back({program_.names.back(), extent});
   worst_indices_.push_back(worst);

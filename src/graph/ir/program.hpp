@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "backend/user_kernel.hpp"
@@ -94,6 +95,8 @@ struct Step {
   const SymOperand& operand_at(int slot) const {
     return slot < std::ssize(inputs) ? problem.inputs[slot] : problem.outputs[slot - inputs.size()].operand;
   }
+  Ref& ref_at(int slot) { return const_cast<Ref&>(std::as_const(*this).ref_at(slot)); }
+  SymOperand& operand_at(int slot) { return const_cast<SymOperand&>(std::as_const(*this).operand_at(slot)); }
   Access access_at(int slot) const { return slot < std::ssize(inputs) ? Access::read : Access::write; }
 
   /// `read` adds an input and `scalar` a scalar, and each returns the Expr for it. An identical input is reused.

@@ -89,6 +89,20 @@ bool Reindexing::is_one_to_one() const {
   return is_zero(offset) && known_equal(element_count(reader.shape), element_count(writer.shape)) && is_dense(reader);
 }
 
+std::optional<Dims> Reindexing::reader_axes() const {
+  if (!is_one_to_one()) return std::nullopt;
+  Dims axes = Dims::filled(writer.rank(), -1);
+  for (int axis = 0; axis < writer.rank(); ++axis) {
+    if (is_one(writer.shape[axis])) continue;
+    for (int own = 0; own < reader.rank(); ++own) {
+      if (known_equal(reader.shape[own], writer.shape[axis]) && known_equal(reader.strides[own], writer.strides[axis]))
+        axes[axis] = own;
+    }
+    if (axes[axis] < 0) return std::nullopt;
+  }
+  return axes;
+}
+
 bool redirect_readers(Program& program, const Usage& usage, const Step& writer, Ref ref, const SymOperand& operand,
                       const ViewTest& accepts) {
   struct Change {

@@ -29,6 +29,8 @@ struct Reindexing {
   std::optional<Expr> translate_index(int axis) const;
   /// Whether the reader meets each element of the array just once.
   bool is_one_to_one() const;
+  /// If the reader only permutes the writer's axes, its axis for each of those. That is -1 for an extent of 1.
+  std::optional<Dims> reader_axes() const;
 };
 
 /// Whether a reader's input `slot` may become `view`.

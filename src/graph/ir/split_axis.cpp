@@ -21,8 +21,11 @@ std::vector<AxisSplit> merged_axes_of(const SymLayout& reader, const SymLayout& 
   std::vector<AxisSplit> splits;
   for (int axis = 0; axis < reader.rank(); ++axis) {
     for (int inner = 0; inner < writer.rank(); ++inner) {
-      const int64_t extent = writer.shape[inner].fixed().value_or(1);
-      if (extent <= 1 || !known_equal(reader.strides[axis], writer.strides[inner])) continue;
+      if (is_one(writer.shape[inner]) || is_zero(reader.strides[axis])) continue;
+      // The reader's steps to the end of the writer's axis.
+      const auto steps = exact_quotient(writer.shape[inner] * writer.strides[inner], reader.strides[axis]);
+      const int64_t extent = steps ? steps->fixed().value_or(1) : 1;
+      if (extent <= 1) continue;
       const std::optional<SymInt> outer = exact_quotient(reader.shape[axis], extent);
       if (outer && !is_one(*outer)) splits.push_back({axis, extent});
     }

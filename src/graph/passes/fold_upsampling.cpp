@@ -1,6 +1,6 @@
 // A nearest Resize by a whole factor, followed by a convolution, is a transposed convolution of the small image. Taps
 // that fall on copies of one pixel share one product, with the sum of their weights: after doubling, a 3x3 filter has
-// 2x2 taps in each phase. `split_transposed_convs` then makes an ordinary convolution of it.
+// 2x2 taps in each phase. On a GPU, `split_transposed_convs` then makes an ordinary convolution of it.
 //
 // The trap is that the summed weights are rounded again. That costs as much accuracy as storing one more intermediate
 // does, so the pass stays away from results whose errors are amplified later, and from weights whose sum could
@@ -30,23 +30,19 @@ struct SmallImage {
 /// `image` is how the Conv sees the result of `resize`.
 std::optional<SmallImage> small_image_of(const Step& resize, const SymOperand& image) {
   const auto& [value, stored, overwrites] = resize.problem.outputs.front();
-  if (value.op() != Op::load || !Reindexing{stored, image}.is_one_to_one()) return std::nullopt;
+  const std::optional<Dims> axes = Reindexing{stored, image}.reader_axes();
+  if (value.op() != Op::load || !axes) return std::nullopt;
   const SymOperand& source = resize.problem.inputs[value.slot()];
   SmallImage small{image};
   for (int axis = 0; axis < stored.rank(); ++axis) {
     const std::optional<int64_t> factor = lower::repeats_along(value.arguments()[axis], axis);
     if (!factor || !known_equal(source.shape[axis] * *factor, stored.shape[axis])) return std::nullopt;
-    if (is_one(stored.shape[axis])) continue;
-    const auto is_same_axis = [&](int64_t other) {
-      return known_equal(image.shape[other], stored.shape[axis]) &&
-             known_equal(image.strides[other], stored.strides[axis]);
-    };
-    const Dims axes = identity_axes(image.rank());
-    const auto* const same = std::ranges::find_if(axes, is_same_axis);
-    if (same == axes.end() || (*factor > 1 && *same != 1 && *same != 2)) return std::nullopt;
-    small.operand.shape[*same] = source.shape[axis];
-    small.operand.strides[*same] = source.strides[axis];
-    if (*factor > 1) small.factors[*same - 1] = *factor;
+    const auto own = static_cast<int>((*axes)[axis]);
+    if (own < 0) continue;
+    if (*factor > 1 && own != 1 && own != 2) return std::nullopt;
+    small.operand.shape[own] = source.shape[axis];
+    small.operand.strides[own] = source.strides[axis];
+    if (*factor > 1) small.factors[own - 1] = *factor;
   }
   return small;
 }

@@ -54,6 +54,17 @@ std::variant<Step, const char*> joined(const Step& core, const Step& map, int sl
   return fused;
 }
 
+/// Whether the Map only copies its input, and takes neighbouring elements of that apart.
+bool is_transposition(const Step& map) {
+  const SymOutput& output = map.problem.outputs.front();
+  if (output.value.op() != Op::read) return false;
+  const SymOperand& input = map.problem.inputs[output.value.slot()];
+  for (int axis = 0; axis < input.rank(); ++axis) {
+    if (!is_one(input.shape[axis]) && is_one(input.strides[axis])) return !is_one(output.operand.strides[axis]);
+  }
+  return false;
+}
+
 const char* blocker_of(const Program& program, const Usage& usage, int reader, int slot, int depth) {
   const Step& map = program.steps[reader];
   const Ref& ref = map.inputs[slot];
@@ -70,7 +81,7 @@ const char* blocker_of(const Program& program, const Usage& usage, int reader, i
 
 }  // namespace
 
-int fuse_epilogues(Program& program, int depth) {
+int fuse_epilogues(Program& program, int depth, Transposing transposing) {
   const Usage usage{program};
   std::vector<bool> is_absorbed(program.steps.size());
   std::vector<int> chain_lengths(program.steps.size());
@@ -85,6 +96,7 @@ int fuse_epilogues(Program& program, int depth) {
       if (writer >= 0 && map.is<Map>() && !program.steps[writer].is<Map>())
         slot_by_writer.emplace(std::pair{chain_lengths[writer], writer}, slot);
     }
+    if (transposing == Transposing::wait && map.is<Map>() && is_transposition(map)) continue;
     for (const auto& [rank, slot] : slot_by_writer) {
       const int writer = rank.second;
       const char* blocker =

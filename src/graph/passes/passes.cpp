@@ -26,12 +26,11 @@ std::map<std::string, int> optimise(Program& program, const GraphOptions& option
   if (passes.merge_duplicates) counts["merge_duplicates"] = merge_duplicates(program);
   if (passes.fuse) {
     count_if_any("inline_dequantisation", inline_dequantisation(program, options.fusion_depth));
+    count_if_any("fold_padding", fold_padding(program));
     counts["trim_filters"] = trim_filters(program);
+    count_if_any("fold_upsampling", fold_upsampling(program));
     // The CPU's col2im adds each product while it is still in the cache, which is faster than a second step.
-    if (!is_host) {
-      count_if_any("fold_upsampling", fold_upsampling(program));
-      counts["split_transposed_convs"] = split_transposed_convs(program);
-    }
+    if (!is_host) counts["split_transposed_convs"] = split_transposed_convs(program);
     counts["split_group_norms"] = split_group_norms(program, is_host);
     counts["write_outputs_directly"] = write_outputs_directly(program);
     counts["keep_roundings"] = keep_roundings(program);
@@ -57,7 +56,11 @@ std::map<std::string, int> optimise(Program& program, const GraphOptions& option
       counts["fuse_epilogues"] += fuse_epilogues(program, options.fusion_depth);
       counts["fuse_maps"] += fuse_maps(program, FuseInto::reductions, options.fusion_depth);
     }
+    // A transposition waits until now, since a later copy often undoes it.
+    count_if_any("store_channels_last", store_channels_last(program));
+    counts["fuse_epilogues"] += fuse_epilogues(program, options.fusion_depth, Transposing::fuse);
     counts["fuse_attention"] = has_reductions ? fuse_attention(program, options.fusion_depth) : 0;
+    count_if_any("recognise_activations", recognise_activations(program));
     counts["drop_last_casts"] = drop_last_casts(program);
     counts["read_through_copies"] =
         std::ranges::any_of(program.steps, &Step::is<SymAttention>) ? read_through_copies(program) : 0;

@@ -31,6 +31,8 @@ int remove_overwritten(Program& program);
 /// Merges copies, or fills, that are adjacent in memory.
 int coalesce(Program& program);
 
+/// Moves a constant Pad of an image into the window of the convolution or pool that reads it.
+int fold_padding(Program& program);
 /// Drops a convolution's taps that always lie on the padding.
 int trim_filters(Program& program);
 
@@ -64,12 +66,16 @@ int unflatten_axes(Program& program);
 enum class FuseInto : std::uint8_t { maps, reductions, norms };
 /// Inlines Maps into the steps that read them. No step gets more than `depth` ops.
 int fuse_maps(Program& program, FuseInto readers, int depth);
+/// Whether an epilogue may store another axis innermost than its core did.
+enum class Transposing : bool { wait, fuse };
 /// Fuses a Map into the epilogue of the product, Pool, Reduce or Attention whose result it reads.
-int fuse_epilogues(Program& program, int depth);
+int fuse_epilogues(Program& program, int depth, Transposing transposing = Transposing::wait);
 /// Fuses a Reduce with the Map or Reduce that reads it over the same rows.
 int fuse_reductions(Program& program, int depth);
 /// Fuses `softmax(f(q @ k)) @ v` into one Attention.
 int fuse_attention(Program& program, int depth);
+/// Gives a decomposed GELU or hard swish the form of the function of that name.
+int recognise_activations(Program& program);
 /// Removes an output's final cast where the store does the same rounding.
 int drop_last_casts(Program& program);
 /// Removes a copy in front of an Attention, which then reads the copy's source through strides.
@@ -100,6 +106,8 @@ int fold_batch_norm(Program& program);
 int hoist_constants(Program& program);
 /// Runs f32 products in `precision`, and stores intermediates in it where that is safe, if the device gains by it.
 int autocast(Program& program, Precision precision, const Performance& performance);
+/// Makes the writer of a planar image that a convolution reads store it channels-last.
+int store_channels_last(Program& program);
 /// Makes the steps that compute a Concat's parts write them straight into its result.
 int place_concat_parts(Program& program);
 

@@ -151,10 +151,8 @@ class Placer {
 
   void apply(const Edit& edit) {
     Step& step = program_.steps[edit.step];
-    const int inputs = static_cast<int>(step.inputs.size());
-    (edit.slot < inputs ? step.inputs[edit.slot] : step.outputs[edit.slot - inputs]) = edit.ref;
-    (edit.slot < inputs ? step.problem.inputs[edit.slot] : step.problem.outputs[edit.slot - inputs].operand) =
-        edit.operand;
+    step.ref_at(edit.slot) = edit.ref;
+    step.operand_at(edit.slot) = edit.operand;
   }
 
   Program& program_;

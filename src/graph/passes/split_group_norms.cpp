@@ -5,11 +5,14 @@
 //
 // 1. For each channel in each line of pixels, the sums of `x - pivot` and of its square, in one pass. The pivot is the
 //    line's middle element. It is close to the mean, so little cancels later, and a constant line sums to exactly 0.
+//    A signal is one long line, whose pivot could be an outlier. Its squares are taken about its mean, in a second pass.
 // 2. Those merged for each group, by Chan's formula. This step is small.
 // 3. A Map that normalises, and later fuses with the activation.
 //
 // The trap is that the Map can only fuse if its operands have strides over plain channels. So step 2 repeats each
 // group's statistics for all its channels.
+#include <utility>
+
 #include "graph/passes/passes.hpp"
 #include "graph/passes/precompute.hpp"
 #include "problem/slots.hpp"
@@ -32,11 +35,16 @@ constexpr int epsilon_slot = 0;
 Dims pixel_axes(const SymProblem& problem) {
   const SymOperand& image = problem.inputs[image_slot];
   const int kept = image.rank() - problem.as<Reduce>()->axes;
+  if (kept == 0) return {};
+  // A single group is the whole pixel, so its channels are the innermost axis.
+  int channels = is_one(image.shape[kept - 1]) ? image.rank() - 1 : kept - 1;
+  while (channels >= kept && is_one(image.shape[channels])) --channels;
   Dims axes;
-  if (kept == 0 || is_one(image.shape[kept - 1])) return axes;
   for (int axis = kept; axis < image.rank(); ++axis) {
-    if (!is_one(image.shape[axis]) && typical(image.strides[axis]) > typical(image.strides[kept - 1]))
-      axes.push_back(axis);
+    if (is_one(image.shape[axis]) || typical(image.strides[axis]) <= typical(image.strides[channels])) continue;
+    if (!is_zero(problem.inputs[weight_slot].strides[axis]) || !is_zero(problem.inputs[bias_slot].strides[axis]))
+      return {};
+    axes.push_back(axis);
   }
   return axes;
 }
@@ -47,12 +55,64 @@ bool should_split(const Usage& usage, const Step& step, bool is_host) {
     return false;
   const SymDims& shape = step.problem.shape;
   const Dims pixels = pixel_axes(step.problem);
+  if (pixels.empty()) return false;
   const SymInt group = step.problem.as<Reduce>()->row_length(shape);
-  if (pixels.size() < 2) return false;
-  const int group_axis = shape.size() - step.problem.as<Reduce>()->axes - 1;
-  const int64_t channels = typical(step.problem.inputs[image_slot].strides[group_axis]);
+  int64_t channels = typical(group);
+  for (const int64_t axis : pixels) channels /= std::max<int64_t>(typical(shape[static_cast<int>(axis)]), 1);
   const int64_t most = most_elements_in_block / (channels < least_channels_in_block ? least_channels_in_block : 1);
   return typical(group) > (is_host ? 0 : most) && group > 0;
+}
+
+std::vector<SymOperand*> operands_of(Step& step) {
+  std::vector<SymOperand*> operands;
+  for (int slot = 0; slot < step.operand_count(); ++slot) operands.push_back(&step.operand_at(slot));
+  return operands;
+}
+
+/// The norm with its one line cut into several, which give a GPU more blocks. Their length is the width that the
+/// image's writer saw, or else a factor of a fixed length.
+Step with_more_lines(Step norm, const Step* writer) {
+  constexpr int64_t longest_line = 256;
+  constexpr int64_t shortest_line = 16;
+  const auto axis = static_cast<int>(pixel_axes(norm.problem).front());
+  SymDims& shape = norm.problem.shape;
+  std::vector<SymInt> widths;
+  if (writer != nullptr && writer->is<SymConv>()) widths.push_back(writer->problem.shape[2]);
+  for (int64_t width = longest_line; width >= shortest_line; --width) widths.emplace_back(width);
+  for (const SymInt width : widths) {
+    const std::optional<SymInt> lines = is_zero(width) ? std::nullopt : exact_quotient(shape[axis], width);
+    if (!lines || is_one(*lines) || typical(width) < shortest_line || shape.size() == max_rank) continue;
+    shape[axis] = *lines;
+    shape.insert(axis + 1, width);
+    ++std::get<Reduce>(norm.problem.kind).axes;
+    for (SymOperand* operand : operands_of(norm)) {
+      operand->shape = shape;
+      operand->strides.insert(axis, operand->strides[axis] * width);
+    }
+    break;
+  }
+  return norm;
+}
+
+bool has_adjacent_lines(Step& norm, int down, int across) {
+  return std::ranges::all_of(operands_of(norm), [&](const SymOperand* operand) {
+    return known_equal(operand->strides[down], operand->strides[across] * operand->shape[across]);
+  });
+}
+
+/// The norm with all its lines joined, unless the image is known to outgrow a CPU's caches. Step 2 is then trivial.
+Step with_one_line(Step norm) {
+  constexpr int64_t most_cached_elements = 4 << 20;
+  SymDims& shape = norm.problem.shape;
+  if (element_count(shape).fixed() > most_cached_elements) return norm;
+  for (Dims pixels = pixel_axes(norm.problem); pixels.size() > 1; pixels.erase(0)) {
+    const auto down = static_cast<int>(pixels[0]);
+    const auto across = static_cast<int>(pixels[1]);
+    if (!has_adjacent_lines(norm, down, across)) break;
+    shape[across] *= std::exchange(shape[down], 1);
+    for (SymOperand* operand : operands_of(norm)) operand->shape = shape;
+  }
+  return norm;
 }
 
 /// The norm with neighbouring lines of a large 16-bit image joined into one. Step 2 has only a block for each group,
@@ -65,12 +125,7 @@ Step with_fewer_lines(Step norm) {
   const Dims pixels = pixel_axes(problem);
   const auto down = static_cast<int>(pixels[pixels.size() - 2]);
   const auto across = static_cast<int>(pixels.back());
-  std::vector<SymOperand*> operands{&problem.outputs.front().operand};
-  for (SymOperand& input : problem.inputs) operands.push_back(&input);
-  const auto has_adjacent_lines = [&](const SymOperand* operand) {
-    return known_equal(operand->strides[down], operand->strides[across] * operand->shape[across]);
-  };
-  if (!is_16_bit(problem.inputs[image_slot].dtype) || !std::ranges::all_of(operands, has_adjacent_lines)) return norm;
+  if (!is_16_bit(problem.inputs[image_slot].dtype) || !has_adjacent_lines(norm, down, across)) return norm;
   for (int64_t joined = 2; joined <= most_joined; joined *= 2) {
     SymDims& shape = problem.shape;
     const std::optional<SymInt> lines = exact_quotient(shape[down], 2);
@@ -78,7 +133,7 @@ Step with_fewer_lines(Step norm) {
       break;
     shape[down] = *lines;
     shape[across] *= 2;
-    for (SymOperand* operand : operands) {
+    for (SymOperand* operand : operands_of(norm)) {
       operand->shape = shape;
       operand->strides[down] *= 2;
     }
@@ -107,6 +162,8 @@ class SplitNorm {
   }
 
  private:
+  bool is_one_line() const { return pixel_axes_.size() == 1; }
+
   Step new_step(std::string_view op, const SymDims& shape) const {
     return {.name = norm_.name, .ops = {op}, .problem = {.shape = shape}, .tuning = norm_.tuning, .nodes = norm_.nodes};
   }
@@ -147,8 +204,10 @@ class SplitNorm {
     step.problem.kind = Reduce{};
     const Expr x = step.read(norm_.inputs[image_slot], with_axes(image_, order));
     const Expr shifted = x - pivot(step, image_.shape, order);
-    add_output(step, sum(step, shifted), with_axes(by_line_, order));
-    add_output(step, sum(step, shifted * shifted), with_axes(by_line_, order));
+    const Expr total = sum(step, shifted);
+    const Expr spread = is_one_line() ? shifted - (total / step.scalar(image_.shape[line_axis_], by_line_.dtype)) : shifted;
+    add_output(step, total, with_axes(by_line_, order));
+    add_output(step, sum(step, spread * spread), with_axes(by_line_, order));
     return step;
   }
 
@@ -165,7 +224,8 @@ class SplitNorm {
     const Expr line_sum = step.read(lines.outputs[0], by_line_);
     const Expr shift = line_sum * (constant_like(line_length, 1) / line_length);
     const Expr line_mean = pivot(step, by_line_.shape, identity_axes(by_line_.rank())) + shift;
-    const Expr line_squares = step.read(lines.outputs[1], by_line_) - (line_sum * shift);
+    const Expr given_squares = step.read(lines.outputs[1], by_line_);
+    const Expr line_squares = is_one_line() ? given_squares : given_squares - (line_sum * shift);
     const Expr mean = mean_of(step, line_mean);
     const Expr deviation = line_mean - mean;
     const Expr squares = sum(step, line_squares + (deviation * deviation * line_length));
@@ -210,8 +270,12 @@ int split_group_norms(Program& program, bool is_host) {
   std::map<int, std::vector<Step>> replacements;
   for (int number = 0; number < std::ssize(program.steps); ++number) {
     const Step& step = program.steps[number];
-    if (should_split(usage, step, is_host))
-      replacements[number] = SplitNorm{program, is_host ? step : with_fewer_lines(step)}.steps();
+    if (!should_split(usage, step, is_host)) continue;
+    const int writer = usage.writer(step.inputs[image_slot]);
+    const Step norm = is_host ? with_one_line(step)
+                      : pixel_axes(step.problem).size() > 1 ? with_fewer_lines(step)
+                                                            : with_more_lines(step, writer < 0 ? nullptr : &program.steps[writer]);
+    replacements[number] = SplitNorm{program, norm}.steps();
   }
   return program.replace_steps(std::move(replacements));
 }
