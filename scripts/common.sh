@@ -42,8 +42,10 @@ need_packages() {
   ((${#missing[@]})) || return 0
   say "Installing with apt-get: ${missing[*]}"
   ((EUID == 0)) || as_root=(sudo)
-  "${as_root[@]}" apt-get update -qq >&2
-  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+  # The lock lets scripts run side by side.
+  local apt=(flock "$ROOT/scripts" "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq)
+  "${apt[@]}" update >&2
+  "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >&2
 }
 
 need_python_packages() {

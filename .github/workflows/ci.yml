@@ -15,7 +15,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           fetch-depth: 0 # The tests run the examples of earlier releases.
-      - uses: mamba-org/setup-micromamba@v2 # For ONNX Runtime's headers.
+      - uses: mamba-org/setup-micromamba@v2 # For ONNX Runtime's headers and clang-tidy.
         with:
           init-shell: none
       - name: Install CUDA's headers, which the back end and its tests on a stub driver need
