@@ -1,13 +1,12 @@
 #include "graph/recording/graph_editor.hpp"
 
 #include <algorithm>
-#include <unordered_set>
 #include <utility>
 
 #include "core/text.hpp"
 #include "core/threads/thread_pool.hpp"
 #include "graph/recording/built_graph.hpp"
-#include "problem/slots.hpp"
+#include "graph/recording/traces.hpp"
 #include "runtime/size_formula.hpp"
 
 namespace baton {
@@ -20,15 +19,6 @@ bool is_blank(std::string_view text) { return text.find_first_not_of(" \t\n\r\f\
 
 void check_id(const std::string& id, std::string_view op) {
   if (is_blank(id)) fail("{}: a node's id can't be blank", op);
-}
-
-/// `values` stand for the tensors that `list_tensors` gave for the sizes in turn.
-SymDims evaluate_sizes(std::span<const Size> sizes, std::span<const Value> values) {
-  SymDims evaluated;
-  auto next = values.begin();
-  for (const Size& size : sizes)
-    evaluated.push_back(evaluate(size, [&]() -> const SymDims& { return (next++)->shape; }));
-  return evaluated;
 }
 
 }  // namespace
@@ -167,17 +157,7 @@ GraphEditor::Added GraphEditor::add(NodeSpec spec) {
     node.result_listener = listener_of(spec.tensors[spec.written.empty() ? 0 : spec.written.front()], spec.name);
 
   node.is_tied_to_its_device = spec.is_tied_to_its_device || node.inputs.size() < spec.tensors.size();
-  // The real tensors are no nodes: this one keeps them, and hands them to its trace among the values.
-  if (node.inputs.size() < spec.tensors.size()) {
-    spec.trace = [inner = std::move(spec.trace), tensors = spec.tensors](Builder& builder,
-                                                                         std::span<const Value> recorded) {
-      std::vector<Value> values;
-      values.reserve(tensors.size());
-      auto next = recorded.begin();
-      for (const Tensor& tensor : tensors) values.push_back(tensor.is_recorded() ? *next++ : builder.external(tensor));
-      return inner(builder, values);
-    };
-  }
+  if (node.inputs.size() < spec.tensors.size()) spec.trace = with_real_tensors(std::move(spec.trace), spec.tensors);
   node.trace = std::make_shared<Trace>(std::move(spec.trace));
   return append(spec.name, std::move(node), results);
 }
@@ -188,16 +168,7 @@ Tensor GraphEditor::record(RecordedOp op) {
     spec.written = {static_cast<int>(spec.tensors.size())};
     spec.tensors.push_back(*op.out);
   }
-  spec.trace = [op_name = op.name, lower = std::move(op.lower),
-                scalars = std::vector<SymScalar>(op.scalars.begin(), op.scalars.end()), has_out = op.out.has_value(),
-                settings = OpSettings{op.route, op.tuning, op.precision.has_value()}](Builder& builder,
-                                                                                      std::span<const Value> values) {
-    const Value result =
-        builder.apply(op_name, lower, values.first(values.size() - (has_out ? 1 : 0)), scalars, settings);
-    if (!has_out) return std::vector{result};
-    builder.assign(op_name, values.back(), result);
-    return std::vector{values.back()};
-  };
+  spec.trace = trace_of_op(op);
   return add(std::move(spec)).results.front();
 }
 
@@ -205,19 +176,14 @@ Tensor GraphEditor::record_view(std::string_view op, const Tensor& base, std::sp
                                 ViewFromSizes view) {
   NodeSpec spec{.name = op, .kind = NodeKind::view, .tensors = {base}};
   for (const Size& size : sizes) list_tensors(size, spec.tensors);
-  spec.trace = [sizes = std::vector(sizes.begin(), sizes.end()), view = std::move(view)](
-                   Builder& builder, std::span<const Value> values) {
-    return std::vector{builder.view(values.front(), view(evaluate_sizes(sizes, values.subspan(1))))};
-  };
+  spec.trace = trace_of_view(sizes, std::move(view));
   return add(std::move(spec)).results.front();
 }
 
 Tensor GraphEditor::record_size(const Size& size) {
   NodeSpec spec{.name = "size"};
   list_tensors(size, spec.tensors);
-  spec.trace = [size](Builder& builder, std::span<const Value> values) {
-    return std::vector{builder.sizes({}, DType::i64, {evaluate_sizes({&size, 1}, values)[0]})};
-  };
+  spec.trace = trace_of_size(size);
   return add(std::move(spec)).results.front();
 }
 
@@ -239,10 +205,7 @@ Tensor GraphEditor::add_input(Port port) {
 }
 
 Tensor GraphEditor::add_constant(const Tensor& real) {
-  const Trace trace = [snapshot = Snapshot::of(real)](Builder& builder, std::span<const Value>) {
-    return std::vector{builder.constant(snapshot)};
-  };
-  return add({.name = "constant", .kind = NodeKind::constant, .trace = trace}).results.front();
+  return add({.name = "constant", .kind = NodeKind::constant, .trace = trace_of_constant(real)}).results.front();
 }
 
 Tensor GraphEditor::add_tensor(const Tensor& real) {
@@ -279,38 +242,15 @@ bool GraphEditor::remove(const std::string& id) {
   const std::scoped_lock lock{mutex_};
   if (!numbers_.contains(id)) return false;
   const int number = numbers_.at(id);
-  RecordedNode& node = graph_.nodes[number];
+  const RecordedNode& node = graph_.nodes[number];
   for (int value = node.first_result; value < node.first_result + node.result_count; ++value) {
     if (values_[value].uses > 0)
       fail("remove_node: the value of {} is in use by another node or an output", in_quotes(id));
   }
 
-  // What followed it, for whatever reason, now follows by name what it followed.
-  const Edges before = graph_.predecessors();
-  for (int later = 0; later < std::ssize(before); ++later) {
-    if (later == number || graph_.nodes[later].is_removed || !std::ranges::binary_search(before[later], number))
-      continue;
-    std::vector<int>& named = graph_.nodes[later].dependencies;
-    std::erase(named, number);
-    std::ranges::copy_if(before[number], std::back_inserter(named), [&](int earlier) {
-      return earlier != later && earlier != number && !std::ranges::binary_search(before[later], earlier);
-    });
-  }
-  node.dependencies.clear();
-  for (const int input : std::exchange(node.inputs, {})) --values_[input].uses;
-  node.trace = nullptr;
-  node.result_listener = nullptr;
-  node.write_listeners.clear();
-  graph_.write_listeners.clear();
-  for (const RecordedNode& other : graph_.nodes)
-    graph_.write_listeners.insert(other.write_listeners.begin(), other.write_listeners.end());
-  node.kind = NodeKind::op;
-  if (const auto port = std::ranges::find(graph_.input_values, node.first_result);
-      node.result_count > 0 && port != graph_.input_values.end()) {
-    graph_.inputs.erase(graph_.inputs.begin() + (port - graph_.input_values.begin()));
-    graph_.input_values.erase(port);
-  }
-  node.is_removed = true;
+  const std::vector<int> inputs = node.inputs;
+  graph_.remove(number);
+  for (const int input : inputs) --values_[input].uses;
   numbers_.erase(id);
   note_edit();
   return true;
@@ -344,17 +284,6 @@ void GraphEditor::adopt_model(std::vector<Port> inputs, std::vector<Port> output
   metadata_ = std::move(metadata);
 }
 
-GraphNode GraphEditor::describe(const RecordedNode& node) const {
-  GraphNode shown{node.id, node.kind};
-  std::unordered_set<int> seen;
-  for (const std::vector<int>& numbers : {picked(graph_.producers, node.inputs), node.dependencies}) {
-    for (const int number : numbers) {
-      if (seen.insert(number).second) shown.dependencies.push_back(graph_.nodes[number].id);
-    }
-  }
-  return shown;
-}
-
 std::string GraphEditor::id_of(const Tensor& tensor) const {
   const std::scoped_lock lock{mutex_};
   return graph_.nodes[graph_.producers[value_of(tensor, "id_of")]].id;
@@ -364,14 +293,14 @@ std::optional<GraphNode> GraphEditor::find(const std::string& id) const {
   check_id(id, "find_node");
   const std::scoped_lock lock{mutex_};
   const auto found = numbers_.find(id);
-  return found == numbers_.end() ? std::nullopt : std::optional{describe(graph_.nodes[found->second])};
+  return found == numbers_.end() ? std::nullopt : std::optional{graph_.describe(graph_.nodes[found->second])};
 }
 
 std::vector<GraphNode> GraphEditor::nodes() const {
   const std::scoped_lock lock{mutex_};
   std::vector<GraphNode> shown;
   for (const RecordedNode& node : graph_.nodes) {
-    if (!node.is_removed) shown.push_back(describe(node));
+    if (!node.is_removed) shown.push_back(graph_.describe(node));
   }
   return shown;
 }

@@ -106,7 +106,6 @@ class GraphEditor final : public Recorder, public std::enable_shared_from_this<G
   void replace_compiled(std::shared_ptr<BuiltGraph> compiled);
   std::shared_ptr<BuiltGraph> built_graph() const;
   std::shared_ptr<BuiltGraph> require_built(std::string_view action) const;
-  GraphNode describe(const RecordedNode& node) const;
 
   const Tuning tuning_;  ///< That of the options, or else the default when the graph was made.
   mutable Mutex mutex_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <queue>
+#include <unordered_set>
 
 #include "core/text.hpp"
 #include "graph/ir/commands.hpp"
@@ -217,6 +218,46 @@ std::vector<int> RecordedGraph::execution_order() const {
   }
   if (order.size() < nodes.size()) fail("graph {}: cycle: {}", in_quotes(name), describe_cycle(nodes, before, waiting));
   return order;
+}
+
+GraphNode RecordedGraph::describe(const RecordedNode& node) const {
+  GraphNode shown{node.id, node.kind};
+  std::unordered_set<int> seen;
+  for (const std::vector<int>& numbers : {picked(producers, node.inputs), node.dependencies}) {
+    for (const int number : numbers) {
+      if (seen.insert(number).second) shown.dependencies.push_back(nodes[number].id);
+    }
+  }
+  return shown;
+}
+
+void RecordedGraph::remove(int number) {
+  // What followed it, for whatever reason, now follows by name what it followed.
+  const Edges before = predecessors();
+  for (int later = 0; later < std::ssize(before); ++later) {
+    if (later == number || nodes[later].is_removed || !std::ranges::binary_search(before[later], number)) continue;
+    std::vector<int>& named = nodes[later].dependencies;
+    std::erase(named, number);
+    std::ranges::copy_if(before[number], std::back_inserter(named), [&](int earlier) {
+      return earlier != later && earlier != number && !std::ranges::binary_search(before[later], earlier);
+    });
+  }
+  RecordedNode& node = nodes[number];
+  node.dependencies.clear();
+  node.inputs.clear();
+  node.trace = nullptr;
+  node.result_listener = nullptr;
+  node.write_listeners.clear();
+  write_listeners.clear();
+  for (const RecordedNode& other : nodes)
+    write_listeners.insert(other.write_listeners.begin(), other.write_listeners.end());
+  node.kind = NodeKind::op;
+  if (const auto port = std::ranges::find(input_values, node.first_result);
+      node.result_count > 0 && port != input_values.end()) {
+    inputs.erase(inputs.begin() + (port - input_values.begin()));
+    input_values.erase(port);
+  }
+  node.is_removed = true;
 }
 
 }  // namespace baton

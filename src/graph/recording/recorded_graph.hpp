@@ -74,6 +74,11 @@ struct RecordedGraph {
   Edges predecessors(std::vector<bool>* works = nullptr) const;
   /// The order of adding, as far as the dependencies allow. Throws InvalidArgument, with the nodes, for a cycle.
   std::vector<int> execution_order() const;
+  /// The node as users see it, with what it follows by value or by name.
+  GraphNode describe(const RecordedNode& node) const;
+
+  /// Takes out a node whose results are unused. The others keep their order.
+  void remove(int number);
 
  private:
   Edges predecessors_in(const Program& program, std::span<const int> first_steps, std::vector<bool>* works) const;
