@@ -133,10 +133,12 @@ class Client {
 /// The first number that a shell command prints. The system's tools do the measuring, so the driver's memory is
 /// included.
 int64_t number_from(const std::string& command) {
+  // NOLINTNEXTLINE(bugprone-command-processor): the commands are this file's own.
   const std::unique_ptr<FILE, int (*)(FILE*)> pipe{popen(command.c_str(), "r"), pclose};
-  long long number = 0;
-  if (!pipe || std::fscanf(pipe.get(), "%lld", &number) != 1) fail<Error>("{} gave no number", in_quotes(command));
-  return number;
+  char line[64];
+  if (!pipe || std::fgets(line, sizeof line, pipe.get()) == nullptr)
+    fail<Error>("{} gave no number", in_quotes(command));
+  return std::stoll(line);
 }
 
 struct Gauge {

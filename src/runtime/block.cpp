@@ -73,7 +73,7 @@ Submission::Submission(StreamState& stream)
       is_capturing_(!stream.device().is_host() && stream.queue().is_capturing()),
       is_tracked_(!stream.device().is_host() && !is_capturing_) {}
 
-Submission::~Submission() {
+Submission::~Submission() {  // NOLINT(bugprone-exception-escape): a stream always has a shared owner.
   if (uses_.empty()) return;
   const StreamState::Ticket ticket = stream_.issue_ticket();
   try {

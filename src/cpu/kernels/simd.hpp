@@ -184,7 +184,7 @@ template <class V>
 HWY_INLINE void add_product(V& sum, V x, V y) {
 #if HWY_ARCH_X86 && HWY_NATIVE_FMA
   auto raw = sum.raw;  // An operand that is part of a struct would keep the whole struct in memory.
-  if constexpr (std::is_same_v<hn::TFromV<V>, float>) {
+  if constexpr (std::is_same_v<hn::TFromV<V>, float>) {  // NOLINT(bugprone-branch-clone): it ignores the asm's text.
     asm volatile("vfmadd231ps %2, %1, %0" : "+v"(raw) : "v"(x.raw), "v"(y.raw));
   } else {
     asm volatile("vfmadd231pd %2, %1, %0" : "+v"(raw) : "v"(x.raw), "v"(y.raw));

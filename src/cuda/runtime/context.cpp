@@ -49,7 +49,7 @@ Context::Scope::Scope(Context& context) {
   driver().cuThreadExchangeStreamCaptureMode.unchecked(&other_mode_);
 }
 
-Context::Scope::~Scope() {
+Context::Scope::~Scope() {  // NOLINT(bugprone-exception-escape): the constructor has loaded the driver.
   Library<Driver>::get().cuThreadExchangeStreamCaptureMode.unchecked(&other_mode_);
   CUcontext popped = nullptr;
   if (pushed_) Library<Driver>::get().cuCtxPopCurrent.unchecked(&popped);
