@@ -300,7 +300,7 @@ FLOOR = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"
         ((2, 2), (3, 3), [0, 2, 1, 0], {}, True),
         ((3, 1), (5, 3), [2, 1, 2, 1], FLOOR, True),
         ((4,), (7,), [3, 3], FLOOR, True),
-        ((2, 2), (1, 1), [0, 0, 0, 0], FLOOR, False),
+        ((2, 2), (2, 2), [0, 0, 0, 0], FLOOR, False),
         ((2, 2), (3, 3), [1, 1, 1, 1], FLOOR | {"nearest_mode": "ceil"}, False),
     ],
 )
@@ -311,6 +311,67 @@ def test_an_image_is_convolved_before_it_is_enlarged(steps_of, scales, window, p
         (2, 64, *[5, 6][: len(scales)]),
     )
     assert ("resize" not in steps) == folds
+
+
+def pointwise(g, x, channels, filters):
+    return g.Conv(x, normal(filters, channels, 1, 1) / 8, normal(filters))
+
+
+@pytest.mark.parametrize(
+    ("mode", "scales", "moves"),
+    [
+        ("nearest", (2, 2), True),
+        ("linear", (2, 3), True),
+        ("linear", (8, 8), True),
+        ("cubic", (2, 2), True),
+        ("linear", (1, 0.5), False),
+    ],
+)
+def test_a_pointwise_convolution_runs_before_an_enlargement(steps_of, mode, scales, moves):
+    scales = np.array([1, 1, *scales], f32)
+    steps = steps_of(lambda g, x: pointwise(g, g.Resize(x, None, scales, mode=mode), 32, 24), (2, 32, 5, 6))
+    assert ("resize" in steps[-1]) == moves
+
+
+@pytest.mark.parametrize(
+    ("pool", "attributes", "moves"),
+    [
+        ("AveragePool", {}, True),
+        ("AveragePool", {"pads": [1] * 4, "count_include_pad": 1}, False),
+        ("MaxPool", {}, False),
+    ],
+)
+def test_a_pointwise_convolution_runs_after_an_average_pool(steps_of, pool, attributes, moves):
+    steps = steps_of(lambda g, x: g.node(pool, pointwise(g, x, 16, 8), **WINDOW, **attributes), (2, 16, 9, 8))
+    assert steps[0].startswith("conv2d") != moves
+
+
+@pytest.mark.parametrize(("channels", "splits"), [(96, True), (32, False)])
+def test_the_cpu_convolves_the_parts_of_a_concatenation_before_they_are_enlarged(steps_of, device, channels, splits):
+    def write(g, x):
+        parts = [
+            g.Resize(conv(g, x, 8, channels), None, np.array([1, 1, 2, 2], f32), mode=mode)
+            for mode in ("linear", "nearest")
+        ]
+        both = g.Concat(parts[0], conv(g, enlarged(g, x, (2, 2)), 8, 12), parts[1], axis=1)
+        return g.Relu(pointwise(g, both, 2 * channels + 12, 16))
+
+    steps = steps_of(write, (2, 8, 5, 6))
+    assert (steps[-1] == "conv2d+add+relu") == (splits and str(device) == "cpu")
+
+
+def test_winograd_backs_off_after_tiles_that_fail_and_then_resumes():
+    g = Builder()
+    model = g.model(conv(g, g.input("x", (1, 64, 160, 32)), 64, 16))
+    loaded = load(model, route="cpu.winograd", threads=1)
+    clean = normal(1, 64, 160, 32)
+    spoilt = clean.copy()
+    spoilt[0, 0, :8] = np.nan
+    usual, result = (next(iter(loaded.run({"x": x}).values())).numpy()[0, :, 10:] for x in (clean, spoilt))
+    assert_allclose(result, usual, atol=1e-4)
+    has_same_bits = (result == usual).all(axis=(0, 2))
+    assert not has_same_bits[2]
+    assert has_same_bits[-1]
 
 
 def test_weights_whose_sum_would_overflow_are_not_summed(device):

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "graph/ir/reindex.hpp"
+#include "graph/passes/fusing.hpp"
 #include "graph/passes/passes.hpp"
 #include "graph/passes/precompute.hpp"
 
@@ -40,12 +41,11 @@ SymWindow& window_of(Step& step) {
 
 /// Makes the step's own padding mean `filling`, if it can.
 bool pad_with(Step& step, double filling) {
-  if (const auto* conv = step.problem.as<SymConv>()) return filling == 0 && conv->image_dilation == SymConv{}.image_dilation;
+  if (const auto* conv = step.problem.as<SymConv>())
+    return filling == 0 && conv->image_dilation == SymConv{}.image_dilation;
   auto& pool = std::get<SymPool>(step.problem.kind);
   if (pool.pooling == Pooling::max) return std::isinf(filling) && filling < 0;
-  const auto is_unpadded = [](const auto& sides) { return is_zero(sides[0]) && is_zero(sides[1]); };
-  if (is_unpadded(pool.window.pad_before) && is_unpadded(pool.window.pad_after))
-    pool.pooling = Pooling::average_with_padding;
+  if (is_unpadded(pool.window)) pool.pooling = Pooling::average_with_padding;
   return filling == 0 && pool.pooling == Pooling::average_with_padding;
 }
 

@@ -36,6 +36,12 @@ inline constexpr const char* is_held_in_place =
 inline constexpr const char* names_a_route = "one of them names a route of its own";
 inline constexpr const char* views_differ = "strides can't say how the second reads the first";
 
+/// At all sizes.
+inline bool is_unpadded(const SymWindow& window) {
+  const auto& [size, stride, dilation, before, after] = window;
+  return is_zero(before[0]) && is_zero(before[1]) && is_zero(after[0]) && is_zero(after[1]);
+}
+
 /// The value that a fused reader sees in place of storing and loading `output`. Rounding to 16 bits is left out, so a
 /// fused step is at least as exact as its parts.
 Expr as_if_stored(const SymOutput& output);

@@ -28,6 +28,7 @@ std::map<std::string, int> optimise(Program& program, const GraphOptions& option
     count_if_any("inline_dequantisation", inline_dequantisation(program, options.fusion_depth));
     count_if_any("fold_padding", fold_padding(program));
     counts["trim_filters"] = trim_filters(program);
+    count_if_any("move_pointwise_convs", move_pointwise_convs(program, is_host));
     count_if_any("fold_upsampling", fold_upsampling(program));
     // The CPU's col2im adds each product while it is still in the cache, which is faster than a second step.
     if (!is_host) counts["split_transposed_convs"] = split_transposed_convs(program);

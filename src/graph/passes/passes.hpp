@@ -36,6 +36,8 @@ int fold_padding(Program& program);
 /// Drops a convolution's taps that always lie on the padding.
 int trim_filters(Program& program);
 
+/// Runs a 1×1 convolution before the Resize that enlarges its image, or after the average pool that shrinks its result.
+int move_pointwise_convs(Program& program, bool is_host);
 /// Turns a nearest Resize by a whole factor and the convolution after it into one transposed convolution.
 int fold_upsampling(Program& program);
 /// Turns a transposed convolution into ordinary ones for the phases of its stride, and a Map that interleaves those.
