@@ -12,7 +12,9 @@
 //   peak  = Σ over channels of ((the largest |w|) · (the largest |x| in the tile))²
 //
 // `floor` is never above Σ|w||x| for any of the four outputs, and √peak is the scale of the rounding error. A tile
-// whose floor is too small beside its peak, or whose sums are not finite, is computed again directly.
+// whose floor is too small beside its peak, or whose sums are not finite, is computed again directly. With some
+// trained weights that is nearly every tile, which no trial on random data shows. So after a task in which many tiles
+// failed, the next ones go straight to the direct convolution, for twice as long each time.
 //
 // F(4×4, 3×3) would save more, but it mixes pixels of different windows and rounds five times as badly, and few tiles
 // of a real network's activations would pass such a check.
@@ -41,6 +43,12 @@ constexpr int64_t max_panel_vectors = 4;
 
 /// The most tiles that are computed directly in one go.
 constexpr int64_t direct_tiles = 24;
+
+/// Enough that threads can even out their shares by stealing.
+constexpr int64_t runs_for_each_thread = 8;
+
+/// Where more of a task's outputs than this are computed twice, the direct convolution alone is faster.
+constexpr double most_redone_share = 0.4;
 
 class WinogradLauncher final : public Launcher {
  public:
@@ -76,8 +84,12 @@ class WinogradLauncher final : public Launcher {
   void launch(const Arguments& arguments, Queue& /*queue*/) const override {
     std::byte* const workspace = arguments.workspace.pointer();
     const std::byte* const image = image_.start(arguments, workspace + threads_.size * thread_bytes_);
-    parallel_region(threads_, blocking_.tile_parts * blocking_.panel_parts, [&](TaskRange& tasks) {
-      for (const int64_t number : tasks) run_task(arguments, image, number, workspace + tasks.thread() * thread_bytes_);
+    // A run of tasks belongs to one thread, so which of them back off does not depend on the threads' timing.
+    const int64_t tasks = blocking_.tile_parts * blocking_.panel_parts;
+    const int64_t runs = threads_.size == 1 ? 1 : std::min(tasks, runs_for_each_thread * threads_.size);
+    parallel_region(threads_, runs, [&](TaskRange& range) {
+      for (const int64_t run : range)
+        run_tasks(arguments, image, part_of(tasks, runs, run), workspace + range.thread() * thread_bytes_);
     });
   }
 
@@ -89,6 +101,8 @@ class WinogradLauncher final : public Launcher {
     std::byte* transformed_tiles;
     std::byte* sums;
     std::byte* transformed_filters;
+    bool is_direct;
+    int64_t redone = 0;                              ///< Tiles times filters.
     std::array<const std::byte*, table_size> table;  ///< [pixel, tile].
     std::array<Extent, max_tiles> outputs;           ///< How many of each tile's 2×2 outputs exist.
   };
@@ -111,23 +125,38 @@ class WinogradLauncher final : public Launcher {
     return {task.sums + tile * tile_sums_bytes(), blocking_.panel_columns};
   }
 
-  void run_task(const Arguments& arguments, const std::byte* image, int64_t number, std::byte* scratch) const {
+  void run_tasks(const Arguments& arguments, const std::byte* image, Interval tasks, std::byte* scratch) const {
+    int64_t next_attempt = tasks.first;
+    int64_t pause = 2;
+    for (int64_t number = tasks.first; number < tasks.end(); ++number) {
+      const double redone_share = run_task(arguments, image, number, scratch, number < next_attempt);
+      if (number < next_attempt) continue;
+      pause = redone_share > most_redone_share ? 2 * pause : 2;
+      if (redone_share > most_redone_share) next_attempt = number + pause;
+    }
+  }
+
+  /// Returns the share of its outputs that were computed directly.
+  double run_task(const Arguments& arguments, const std::byte* image, int64_t number, std::byte* scratch,
+                  bool is_direct) const {
     const Interval tiles = part_of(blocking_.tiles(), blocking_.tile_parts, number % blocking_.tile_parts);
-    Task task{arguments, tiles, scratch, scratch + sums_offset_, scratch + filters_offset_};
+    Task task{arguments, tiles, scratch, scratch + sums_offset_, scratch + filters_offset_, is_direct};
     tiles_.locate(image, tiles, {0, tile_pixels}, task.table.data());
     Dims place = index_at(tiles.first, blocking_.grid);
     const int64_t pitch = blocking_.channel_pitch();
     for (int64_t tile = 0; tile < tiles.size; ++tile, next_index(place, blocking_.grid)) {
       task.outputs[tile] = {std::min<int64_t>(2, output_[1] - 2 * place[1]),
                             std::min<int64_t>(2, output_[2] - 2 * place[2])};
+      if (is_direct) continue;
       kernels_.transform_tile(task.table.data() + tile, tiles.size, blocking_.channels, task.outputs[tile],
                               {task.transformed_tiles + tile * planes * pitch * word, pitch});
     }
     const Interval panels = part_of(blocking_.panels(), blocking_.panel_parts, number / blocking_.tile_parts);
     for (int64_t panel = panels.first; panel < panels.end(); ++panel) run_panel(task, panel, panel + 1 < panels.end());
+    return real(task.redone * blocking_.panel_parts) / real(tiles.size * blocking_.filters);
   }
 
-  void run_panel(const Task& task, int64_t number, bool has_next) const {
+  void run_panel(Task& task, int64_t number, bool has_next) const {
     const Interval columns =
         overlap({0, blocking_.filters}, {number * blocking_.panel_columns, blocking_.panel_columns});
     const Panels packed = filters_.prepacked(task.arguments.operands[filters_.slot()].pointer(), 0, 0, columns.first);
@@ -135,7 +164,7 @@ class WinogradLauncher final : public Launcher {
                 {{blocking_.channels, columns.size},
                  {const_cast<std::byte*>(packed.data), packed.pitch},
                  blocking_.channels * packed.pitch}};
-    const bool suits = kernels_.screen_filters(panel.filters, panel.scales.data());
+    const bool suits = !task.is_direct && kernels_.screen_filters(panel.filters, panel.scales.data());
     for (int64_t block = 0; suits && block < blocking_.channel_blocks; ++block) multiply(task, panel, block, has_next);
 
     if (suits) {
@@ -179,7 +208,7 @@ class WinogradLauncher final : public Launcher {
 
   /// Often only one filter fails the check, so a tile is redone for just that vector of filters unless most of them
   /// fail.
-  void transform_sums(const Task& task, const Panel& panel) const {
+  void transform_sums(Task& task, const Panel& panel) const {
     // A product is rounded within its block, a few times in the transforms, and once for each block. The last count for
     // more, because where channels are alike the total can rise far above any one block's sum before it cancels.
     const int64_t blocks = blocking_.channel_blocks;
@@ -211,15 +240,16 @@ class WinogradLauncher final : public Launcher {
     for (Redo& redo : std::span{by_vector}.first(vectors)) convolve_directly(task, panel, redo);
   }
 
-  void add_to(Redo& redo, const Task& task, const Panel& panel, int64_t tile) const {
+  void add_to(Redo& redo, Task& task, const Panel& panel, int64_t tile) const {
     redo.tiles[redo.count++] = tile;
     if (redo.count == direct_tiles) convolve_directly(task, panel, redo);
   }
 
   /// Empties `redo`, and leaves its tiles' pixels where `transform_sums` would.
-  void convolve_directly(const Task& task, const Panel& panel, Redo& redo) const {
+  void convolve_directly(Task& task, const Panel& panel, Redo& redo) const {
     const int64_t rows = 4 * std::exchange(redo.count, 0);
     if (rows == 0) return;
+    task.redone += rows / 4 * redo.columns.size;
     const int64_t skipped = redo.columns.first * word;
     const PostOpRows buffer{{task.transformed_filters, blocking_.panel_columns}};
     // One running sum takes about as many products as in the direct route, and so rounds no worse.
