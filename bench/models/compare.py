@@ -22,6 +22,7 @@ from onnxruntime.quantization import quantize_dynamic
 PAUSE = 0.25
 TOLERANCES = {"f32": 1e-4, "f16": 2e-2, "bf16": 1e-1}
 QUANTISED_TOLERANCE = 1e-1
+COMPILE_MODES = ["default", "max-autotune-no-cudagraphs"]  # The runner makes the CUDA graph itself.
 TORCH_DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 
 
@@ -70,9 +71,9 @@ def runners_for(model: networks.Model, folder: Path, flags: argparse.Namespace) 
             print("OpenVINO is not installed, so it is left out", file=sys.stderr)
     else:
         dtype = TORCH_DTYPES[flags.precision]
-        all_runners["torch cuda graph"] = runners.torch_graph(model, dtype, compiled=False)
-        if flags.compile:
-            all_runners["torch.compile"] = runners.torch_graph(model, dtype, compiled=True)
+        all_runners["torch cuda graph"] = runners.torch_graph(model, dtype)
+        for mode in COMPILE_MODES if flags.compile else []:
+            all_runners[f"torch.compile {mode}"] = runners.torch_graph(model, dtype, mode)
     return all_runners
 
 

@@ -1,5 +1,6 @@
 """The models that are measured, with seeded weights, as PyTorch modules and as ONNX files."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,8 @@ from torch import nn
 class Model:
     module: torch.nn.Module
     inputs: dict[str, torch.Tensor]
+    # The same function, where PyTorch has a faster form of it than the one that is exported.
+    faster_module: torch.nn.Module | None = None
 
     def export(self, folder: Path, *, dynamo: bool = True) -> None:
         """Writes model.onnx and inputs/NAME.npy, with either of PyTorch's exporters."""
@@ -113,7 +116,12 @@ def llama(batch: int) -> Model:
         hidden_size=1024, intermediate_size=2816, num_hidden_layers=8, use_cache=False, **heads
     )
     states = Function(lambda model, ids: model(input_ids=ids).last_hidden_state, transformers.LlamaModel(config))
-    return Model(states.eval(), {"ids": torch.randint(30000, (batch, 2048))})
+    # Under torch.compile, transformers passes the causal mask as a tensor, which rules out PyTorch's fastest attention.
+    # For an implementation with another name it makes no mask, and passes `is_causal`.
+    transformers.AttentionInterface.register("causal_sdpa", transformers.AttentionInterface()["sdpa"])
+    causal = copy.deepcopy(states.eval())
+    causal.parts[0].config._attn_implementation = "causal_sdpa"
+    return Model(states, {"ids": torch.randint(30000, (batch, 2048))}, causal)
 
 
 OTHERS: dict[str, Callable[[int], Model]] = {

@@ -89,16 +89,17 @@ def open_vino(model: Model, folder: Path, threads: int, precision: str) -> Runne
     return Runner(output, timed(lambda i: request.infer(feeds[i], share_inputs=True, share_outputs=True)))
 
 
-def torch_graph(model: Model, dtype: torch.dtype, compiled: bool) -> Runner:
+def torch_graph(model: Model, dtype: torch.dtype, compile_mode: str | None = None) -> Runner:
     """PyTorch as a CUDA graph, on its best layout, with the inputs already where the graph reads them."""
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = False
-    module: Any = copy.deepcopy(model.module).to("cuda", dtype, memory_format=torch.channels_last)
+    module: Any = copy.deepcopy(model.faster_module or model.module)
+    module = module.to("cuda", dtype, memory_format=torch.channels_last)
     inputs = [tensor.to("cuda", dtype if tensor.is_floating_point() else None) for tensor in model.inputs.values()]
     inputs = [x.contiguous(memory_format=torch.channels_last) if x.dim() == 4 else x for x in inputs]
-    if compiled:
+    if compile_mode:
         torch.compiler.reset()  # Or a second batch size of one model would be compiled as a dynamic one.
-        module = torch.compile(module, options={"freezing": True})
+        module = torch.compile(module, options=torch._inductor.list_mode_options(compile_mode) | {"freezing": True})
     graph = torch.cuda.CUDAGraph()
     with torch.no_grad():
         with torch.cuda.stream(torch.cuda.Stream()):
