@@ -8,8 +8,7 @@ baton_add_sources(baton_command command_line.cpp ${sources})
 set_source_files_properties(${sources} PROPERTIES UNITY_GROUP cli_parts)  # They are small, and share their headers.
 target_include_directories(baton_command PUBLIC .)
 target_link_libraries(baton_command PRIVATE baton baton_internal baton_cli11 baton_json baton_zlib)
-# Parsing flags takes no time, but optimising that does.
-set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS $<IF:$<BOOL:${BATON_PORTABLE}>,-Os,-O0>)
+target_compile_options(baton_command PRIVATE ${BATON_OPTIMISE_FOR_SIZE})
 
 add_executable(baton_cli main.cpp)
 target_link_libraries(baton_cli PRIVATE baton_command baton)

@@ -19,6 +19,9 @@ target_compile_options(baton_internal INTERFACE
   $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>  # GCC treats a unity build's sources as headers.
   $<$<BOOL:${BATON_WARNINGS_AS_ERRORS}>:-Werror>)
 
+# For code whose speed nobody sees, which this makes a third smaller. Clang's builds are small enough without it.
+set(BATON_OPTIMISE_FOR_SIZE $<$<AND:$<CXX_COMPILER_ID:GNU>,$<CONFIG:Release>>:-Os>)
+
 # Adds the given .cpp files to `target`. A unity build compiles each folder as one translation unit, in a quarter of the
 # time, so file-local names must be unique within a folder.
 function(baton_add_sources target)

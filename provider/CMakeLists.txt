@@ -17,4 +17,5 @@ message(STATUS "ONNX Runtime provider: headers in ${BATON_onnxruntime_INCLUDE_DI
 add_library(baton_provider OBJECT)
 baton_add_folders(baton_provider ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(baton_provider PRIVATE baton_internal)
+target_compile_options(baton_provider PRIVATE ${BATON_OPTIMISE_FOR_SIZE})
 target_include_directories(baton_provider SYSTEM PRIVATE ${BATON_onnxruntime_INCLUDE_DIR})
