@@ -22,8 +22,18 @@ CLI::Option* add_bytes_option(CLI::App& command, const char* name, std::int64_t&
   return command.add_option(name, bytes, help)->transform(CLI::AsSizeValue{false})->check(fits);
 }
 
-void add_model_flags(CLI::App& command, Request& request) {
+void add_model_argument(CLI::App& command, Request& request) {
+  // With room for more, it would swallow the value of an unknown flag, and the error would blame the model.
+  command.add_option("model", request.subject, "MODEL.onnx")->required()->expected(1)->allow_extra_args(false);
+}
+
+void add_device_flag(CLI::App& command, Request& request) {
   command.add_option("--device", request.device, "cpu, cuda, cuda:N or metal. The default is the best");
+}
+
+void add_model_flags(CLI::App& command, Request& request) {
+  add_device_flag(command, request);
+  command.add_option("--threads", request.threads, "The most threads of a run on the CPU")->check(CLI::PositiveNumber);
   command.add_option("--precision", request.precision, "The narrowest form for f32 data: f32, tf32, bf16 or f16");
   command.add_option("--route", request.route, "own, vendor, a family or one route's name");
   command.add_option("--shape", request.shapes, "An input's shape, as NAME=1x128, or a named axis's size, as NAME=128")
@@ -47,7 +57,7 @@ void refuse_flags_of_other_subjects(const CLI::App& explain, const std::string& 
   };
   if (subject != "conv") refuse({"--stride", "--padding", "--groups"}, "conv");
   if (subject == "conv" || subject == "matmul") {
-    refuse({"--shape", "--input", "--brief", "--memory-limit", "--timeout"}, "a model");
+    refuse({"--shape", "--input", "--brief", "--memory-limit", "--timeout", "--threads"}, "a model");
   } else {
     refuse({"--dtype"}, "an op. A model takes --precision");
   }
@@ -63,10 +73,10 @@ void describe(CLI::App& app, Request& request, Command& chosen) {
 
   CLI::App& info = add("info", "Show a model's inputs, outputs and operators, and what Baton lacks for it",
                        baton::cli::describe_model);
-  info.add_option("model", request.subject, "MODEL.onnx")->required()->expected(1);
+  add_model_argument(info, request);
 
   CLI::App& run = add("run", "Run an ONNX model and time it", baton::cli::run_model);
-  run.add_option("model", request.subject, "MODEL.onnx")->required()->expected(1);
+  add_model_argument(run, request);
   add_model_flags(run, request);
   add_tuning_flag(run, request);
   run.add_option("--output-dir", request.output_dir, "Write each output there as NAME.npy")->check(is_a_path);
@@ -81,7 +91,7 @@ void describe(CLI::App& app, Request& request, Command& chosen) {
       ->excludes("--input", "--shape", "--profile", "--trace", "--once", "--check");
 
   CLI::App& demo = add("demo", "Run a built-in ResNet-50 with seeded weights", baton::cli::run_demo);
-  demo.add_option("--device", request.device, "cpu, cuda, cuda:N or metal. The default is the best");
+  add_device_flag(demo, request);
   demo.add_option("--precision", request.precision, "f32, tf32, bf16 or f16. The default is f16 on a GPU");
   add_tuning_flag(demo, request);
   demo.add_flag("--steps", request.steps, "Also list each step of the plan");
@@ -98,7 +108,7 @@ void describe(CLI::App& app, Request& request, Command& chosen) {
   explain.parse_complete_callback([&] { refuse_flags_of_other_subjects(explain, request.subject.front()); });
 
   CLI::App& tune = add("tune", "Measure a model's routes now, and remember the winners", baton::cli::tune);
-  tune.add_option("model", request.subject, "MODEL.onnx")->required()->expected(1);
+  add_model_argument(tune, request);
   add_model_flags(tune, request);
 
   CLI::App& check = add("check", "Hold every route on this machine against the reference", baton::cli::check);

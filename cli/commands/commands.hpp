@@ -20,6 +20,7 @@ struct Request {
   std::vector<std::string> inputs;
   std::int64_t memory_limit = -1;
   double timeout = 0;
+  int threads = 0;
   std::string input_folder;
   std::string output_dir;
   std::string trace;

@@ -49,6 +49,7 @@ Device device_of(const Request& request) { return request.device.empty() ? Devic
 GraphOptions graph_options_of(const Request& request) {
   GraphOptions options{.route = request.route};
   if (request.memory_limit >= 0) options.memory_limit = request.memory_limit;
+  if (request.threads > 0) options.threads = request.threads;
   if (request.timeout > 0) options.timeout = std::chrono::duration<double>{request.timeout};
   if (!request.precision.empty()) options.precision = parse_precision(request.precision);
   if (!request.tuning.empty()) options.tuning = parse_tuning(request.tuning);
@@ -56,9 +57,15 @@ GraphOptions graph_options_of(const Request& request) {
 }
 
 Dims parse_sizes(std::string_view text) {
+  const auto trimmed = [](std::string_view part, std::string_view before, std::string_view after) {
+    part.remove_prefix(std::min(part.find_first_not_of(before), part.size()));
+    return part.substr(0, part.find_last_not_of(after) + 1);
+  };
+  // Users paste shapes as Baton and NumPy print them: [1, 128], (1, 128) and (128,).
+  const std::string_view list = trimmed(text, "[( ", "]), \r\n");
   Dims sizes;
-  for (const auto part : std::views::split(text, 'x')) {
-    const std::string_view digits{part.begin(), part.end()};
+  for (const auto part : std::views::split(list, list.find(',') == std::string_view::npos ? 'x' : ',')) {
+    const std::string_view digits = trimmed({part.begin(), part.end()}, " ", " ");
     int64_t size = -1;
     if (std::from_chars(digits.data(), digits.data() + digits.size(), size).ptr != digits.data() + digits.size() ||
         size < 0) {

@@ -35,7 +35,7 @@ void draw_progress_bar(int64_t done, int64_t total, std::string_view things);
 
 Device device_of(const Request& request);
 GraphOptions graph_options_of(const Request& request);
-/// "2x3x4".
+/// "2x3x4" or "[2, 3, 4]".
 Dims parse_sizes(std::string_view text);
 
 Tensors moved_to(const Tensors& tensors, const Device& device);
