@@ -43,30 +43,25 @@ def ints(values: Ints) -> list[int]:
     return [operator.index(value) for value in given]
 
 
-def single(name: str, values: Ints) -> int:
+def _for_axes(axes: int, name: str, values: Ints) -> list[int]:
     given = [] if isinstance(values, str) else ints(values)
-    if len(given) != 1:
-        raise InvalidArgument(f"{name} is {values!r}, but must be one number")
-    return given[0]
+    if len(given) not in (1, axes):
+        raise InvalidArgument(f"{name} is {values!r}, but must be one number{f' or {axes}' if axes > 1 else ''}")
+    return given * (axes // len(given))
+
+
+def single(name: str, values: Ints) -> int:
+    return _for_axes(1, name, values)[0]
 
 
 def pair(name: str, values: Ints) -> list[int]:
     """One number for the height, and one for the width."""
-    given = ints(values)
-    if len(given) not in (1, 2):
-        raise InvalidArgument(f"{name} is {values}, but must be one number or two")
-    return [given[0], given[-1]]
+    return _for_axes(2, name, values)
 
 
 def per_axis(axes: int, **named: Ints) -> list[list[int]]:
     """Each argument as one number for each axis."""
-    lists = []
-    for name, values in named.items():
-        given = [] if isinstance(values, str) else ints(values)
-        if len(given) not in (1, axes):
-            raise InvalidArgument(f"{name} is {values!r}, but must be one number{f' or {axes}' if axes > 1 else ''}")
-        lists.append(given * (axes // len(given)))
-    return lists
+    return [_for_axes(axes, name, values) for name, values in named.items()]
 
 
 def sides(padding: Ints) -> list[int]:

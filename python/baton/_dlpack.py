@@ -28,16 +28,17 @@ def import_array(
 ) -> _core.Tensor:
     """A tensor over the array's memory. If that is impossible it is a copy, or an error under the first two flags.
 
-    With `may_block` it may wait for the producer's stream, where it would otherwise make Baton's stream wait.
+    `may_block` says that the tensor serves one call, which waits for its work. The import may then wait for the
+    producer's stream, where it would otherwise make Baton's stream wait.
     """
     must_share = must_share or is_written
     if type(array) is np.ndarray and array.dtype in PLAIN_NUMPY_DTYPES and array.flags.aligned:
         return _core.from_capsule(array.__dlpack__(max_version=VERSION), None, must_share, None)
-    if isinstance(array, np.ndarray) or not hasattr(array, "__dlpack__"):
-        return _import_numpy(array, must_share)
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(array, torch.Tensor):
         return _import_torch(torch, array, must_share, is_written, may_block)
+    if isinstance(array, np.ndarray) or not hasattr(array, "__dlpack__"):
+        return _import_numpy(array, must_share)
     tensor = _exchange(array, must_share, may_block) or _import_dlpack(array, must_share)
     # JAX's arrays are immutable, which their capsules don't say.
     return tensor.read_only() if type(array).__module__.startswith("jax") else tensor
@@ -71,7 +72,8 @@ def _import_torch(torch: Any, array: Any, must_share: bool, is_written: bool, ma
         if must_share:
             raise InvalidArgument("a tensor that is written can't be a negated view")
         plain = plain.resolve_neg()
-    on_write = functools.partial(torch.autograd.graph.increment_version, plain)
+    is_only_read = may_block and not must_share
+    on_write = None if is_only_read else functools.partial(torch.autograd.graph.increment_version, plain)
     tensor = _exchange(plain, must_share, may_block, on_write)
     if tensor is None:
         # `__dlpack__` works only on the current GPU.

@@ -25,7 +25,7 @@ def handle_of(array: ArrayLike, *, is_written: bool = False, may_block: bool = T
     """The extension's tensor for an array. Whatever writes to a caller's array must set `is_written`.
 
     Dropping the tensor of another library's array waits for the work on it, so most callers block anyway. One that
-    keeps the tensor, and returns without waiting, clears `may_block`.
+    keeps the tensor, hands out a view of it, or returns without waiting, clears `may_block`.
     """
     if isinstance(array, HasHandle):
         handle = array._handle

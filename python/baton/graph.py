@@ -6,16 +6,7 @@ from datetime import datetime
 from typing import Any, TypedDict, Unpack
 
 from baton import _core
-from baton._arguments import (
-    Closable,
-    DeviceLike,
-    Ints,
-    device_of,
-    grid,
-    ints,
-    logger_name,
-    single,
-)
+from baton._arguments import Closable, DeviceLike, Ints, device_of, grid, ints, logger_name, single
 from baton._checked import checked_methods
 from baton._core import (
     CancelToken,
@@ -213,8 +204,6 @@ class Graph(Closable[_core.Graph]):
         By default the outputs named present* feed the inputs named past*. A run that is given the state leaves out the
         linked inputs, and the linked outputs stay in the state.
         """
-        if links is not None and not all(isinstance(name, str) for link in dict(links).items() for name in link):
-            raise InvalidType(f"state takes a dict from the names of outputs to the names of inputs, but got {links!r}")
         return State(self._handle.state(dict(links or {})))
 
     def _run_options(

@@ -5,10 +5,7 @@ import logging
 from baton import _core
 from baton._arguments import Closable, DeviceLike, device_of, logger_name
 from baton._checked import checked_methods
-from baton._core import (
-    DeviceInfo,
-    MemoryStatistics,
-)
+from baton._core import DeviceInfo, MemoryStatistics
 from baton._handles import ArrayLike, shared_handle_of
 from baton.errors import InvalidArgument
 from baton.tensor import Tensor

@@ -5,10 +5,7 @@ from typing import Any
 
 from baton import _core, convolutions, functions, ops
 from baton._arguments import Ints, Routed
-from baton._core import (
-    Explanation,
-    Metrics,
-)
+from baton._core import Explanation, Metrics
 from baton._handles import ArrayLike, handle_of
 from baton.errors import InvalidArgument
 from baton.tensor import Tensor, asarray

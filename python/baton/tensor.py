@@ -168,6 +168,10 @@ class Tensor(Reductions, Operators):
         """The same bytes as another dtype."""
         return Tensor(self._handle.view(dtype_name(dtype)))
 
+    def is_contiguous(self) -> bool:
+        """Whether it is row-major and without gaps."""
+        return self._handle.is_contiguous
+
     def contiguous(self) -> Tensor:
         """Row-major and without gaps. It is a view if it already is so, and else a copy."""
         return self._view(self._handle.contiguous())

@@ -3,11 +3,7 @@
 from baton import _core
 from baton._arguments import Ints, Routed, pair, sides
 from baton._checked import checked_methods
-from baton._core import (
-    CancelToken,
-    TensorCoreCapabilities,
-    TensorCoreStatistics,
-)
+from baton._core import CancelToken, TensorCoreCapabilities, TensorCoreStatistics
 from baton._dtypes import DType, DTypeLike, dtype_name, precision_name
 from baton._streams import StreamLike, stream_of
 from baton.task import Task

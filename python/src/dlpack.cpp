@@ -101,16 +101,21 @@ struct ImportedArray {
 struct Producer {
   void* stream = nullptr;
   bool may_block = false;
-
-  /// An event costs more than a small op. So a caller that will wait for its op anyway waits for the producer's stream
-  /// first, which takes no time if that is idle.
-  void order_before(StreamState& own) const {
-    const std::unique_ptr<Queue> queue = own.device().backend().wrap_queue(stream);
-    may_block && !queue->is_capturing() ? queue->synchronize() : own.queue().wait_for(*queue->record(Timing::off));
-  }
 };
 
-/// Takes over `managed`. Without a `producer`, the device's own stream already waits for the work on the array.
+/// Has all later work on `buffer` follow the producer's. Without a `producer`, the device's own stream already does.
+void order_after(std::optional<Producer> producer, const Buffer& buffer) {
+  StreamState& own = Internal::state(Internal::state(buffer.device()).stream());
+  if (producer) {
+    const std::unique_ptr<Queue> theirs = own.device().backend().wrap_queue(producer->stream);
+    // A caller that will wait for its op anyway waits here too. For an idle stream that costs far less than an event.
+    if (producer->may_block && !theirs->is_capturing()) return theirs->synchronize();
+    own.queue().wait_for(*theirs->record(Timing::off));
+  }
+  Submission{own}.use(buffer, Access::write);
+}
+
+/// Takes over `managed`.
 template <class Managed>
 Tensor import_managed(Managed* managed, const Name& seen_as, bool must_share, const std::optional<Callable>& on_write,
                       std::optional<Producer> producer = std::nullopt) {
@@ -142,10 +147,7 @@ Tensor import_managed(Managed* managed, const Name& seen_as, bool must_share, co
   const Buffer buffer =
       Buffer::wrap(device, static_cast<std::byte*>(given.data) + first, range.last - first, std::move(owner));
   const Tensor tensor{buffer, dtype, layout.shape, layout.strides, range.last == range.first ? 0 : origin - first};
-  StreamState& stream = Internal::state(Internal::state(device).stream());
-  if (producer) producer->order_before(stream);
-  // The producer's work is now ordered before the device's own stream, so any other stream must wait for that.
-  Submission{stream}.use(buffer, Access::write);
+  if (device != Device::cpu()) order_after(producer, buffer);
   return is_read_only ? tensor.read_only() : tensor;
 }
 

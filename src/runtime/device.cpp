@@ -52,7 +52,7 @@ Device find_device(std::string_view name) {
   }
   const Found& found = kind->found();
   if (found.devices.empty()) fail<DeviceError>("there is no {} device: {}", kind_name, found.why_none);
-  if (name == kind_name || name == formatted("{}:0", kind_name)) return found.devices.front();
+  if (name == kind_name || name.substr(kind_name.size()) == ":0") return found.devices.front();
   const auto device = std::ranges::find(found.devices, name, &Device::id);
   if (device == found.devices.end()) {
     fail<DeviceError>("there is no device {}: this machine has {}", in_quotes(name), joined(found.devices));

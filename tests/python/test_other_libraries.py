@@ -71,7 +71,7 @@ def test_pytorchs_idioms_for_a_cast_and_a_maximum():
 def test_a_new_tensor_takes_its_shape_as_in_numpy_or_in_pytorch():
     for x in bt.ones(2, 3, dtype="i8"), bt.ones((2, 3), np.int8, "cpu"), bt.ones(3, 2, "i8").mT:
         assert x.dtype == "i8" and x.tolist() == [[1, 1, 1]] * 2
-    assert bt.zeros(2, dtype=None).dtype == "f32"
+    assert bt.zeros(2, dtype=None).dtype == "f32" and not x.is_contiguous() and x.mT.is_contiguous()
 
 
 def test_a_number_in_an_array_keeps_its_fraction():

@@ -18,8 +18,8 @@ namespace {
 using compose::checked_element;
 using compose::composed;
 using compose::Composer;
+using compose::SymInts;
 using compose::Values;
-using SymInts = std::span<const SymInt>;
 
 Value filled(const Composer& steps, const SymDims& shape, Scalar value, DType dtype) {
   return steps.reshape(steps.apply("full", lower::Fill{element_count(shape), dtype}, {}, {value}), shape);

@@ -13,8 +13,8 @@ namespace {
 
 using compose::composed;
 using compose::Composer;
+using compose::SymInts;
 using compose::Values;
-using SymInts = std::span<const SymInt>;
 
 /// What an op writes into its first tensor: its second, or else a number.
 class NewValues {

@@ -17,8 +17,8 @@ namespace {
 
 using compose::composed;
 using compose::Composer;
+using compose::SymInts;
 using compose::Values;
-using SymInts = std::span<const SymInt>;
 
 void check_image_rank(std::string_view op, const Tensor& input, int window_axes) {
   if (input.rank() == window_axes + 1 || input.rank() == window_axes + 2) return;

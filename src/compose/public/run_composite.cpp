@@ -123,7 +123,7 @@ class EagerComposer final : public Composer {
 
 /// An error of one of the steps names that step. This puts the name of the op that the caller knows before it.
 Values compose_as(std::string_view name, const Composition& compose, const Composer& steps, const Values& inputs,
-                  std::span<const SymInt> sizes) {
+                  SymInts sizes) {
   const auto named = [&](const Error& error) {
     const std::string prefix = formatted("{}: ", name);
     return (std::string_view{error.what()}.starts_with(prefix) ? "" : prefix) + error.what();

@@ -5,6 +5,8 @@
 
 namespace baton::compose {
 
+using SymInts = std::span<const SymInt>;
+
 struct Composite {
   std::string_view name;  ///< With static storage.
   /// One that is absent gives a Value that is not present.
@@ -15,7 +17,7 @@ struct Composite {
 };
 
 /// Gets the Composite's tensors and sizes. A graph keeps it, so it borrows nothing.
-using Composition = std::function<Values(const Composer& steps, const Values& inputs, std::span<const SymInt> sizes)>;
+using Composition = std::function<Values(const Composer& steps, const Values& inputs, SymInts sizes)>;
 
 /// Records one node if a tensor or a size belongs to a graph, and otherwise runs the steps at once. No result shares
 /// memory with an input. Only an op of one result takes `out`.
@@ -24,8 +26,7 @@ std::vector<Tensor> run_composite(const Composite& op, Composition compose, cons
 /// The same for a function that gives one Value.
 template <class Compose>
 Tensor composed(const Composite& op, Compose compose, const CallOptions& call) {
-  Composition as_list = [compose = std::move(compose)](const Composer& steps, const Values& inputs,
-                                                       std::span<const SymInt> sizes) {
+  Composition as_list = [compose = std::move(compose)](const Composer& steps, const Values& inputs, SymInts sizes) {
     return Values{compose(steps, inputs, sizes)};
   };
   return run_composite(op, std::move(as_list), call).front();
