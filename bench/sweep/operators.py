@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 from torch.nn import functional
-from workload import Lambda, Shape, Workload
+from workload import Lambda, Shape, Workload, move_channels
 
 # Channels, height and width of the feature maps in convolutional networks, channels and length of those in speech
 # models, channels and extents of those in video and scan models, and tokens and features of those in transformers.
@@ -123,7 +123,7 @@ class Draws:
     def transposed(self) -> Drawn:
         size, padding, extra = self.pick([(2, 0, 0), (4, 1, 0), (3, 1, 1)])
         options = {"stride": 2, "padding": padding, "output_padding": extra}
-        filters = self.pick([self.channels // 2, self.channels // 2, 3])
+        filters = self.pick([self.channels // 2, self.channels // 2, 3, 1])
         return self.layer(nn.ConvTranspose2d, self.image, self.channels, filters, size, **options)
 
     def transposed_grouped(self) -> Drawn:
@@ -151,8 +151,14 @@ class Draws:
 
     def pool(self) -> Drawn:
         kind = self.pick([nn.MaxPool2d, nn.AvgPool2d])
-        size, stride, padding = self.pick([(2, 2, 0), (3, 2, 1), (3, 1, 1), (5, 1, 2), (13, 1, 6), (7, 7, 0)])
+        size, stride, padding = self.pick([(2, 2, 0), (3, 2, 1), (3, 1, 1), (5, 1, 2), (7, 7, 0)])
         label, make, shapes = self.layer(kind, self.image, size, stride=stride, padding=padding)
+        return f"{kind.__name__} {label}", make, shapes
+
+    def wide_pool(self) -> Drawn:
+        kind, size = self.pick([nn.MaxPool2d, nn.AvgPool2d]), self.pick([9, 13, 31])
+        shape = self.pick([self.image, self.image, (self.image[0], 1, 256, 256)])
+        label, make, shapes = self.layer(kind, shape, size, stride=1, padding=size // 2)
         return f"{kind.__name__} {label}", make, shapes
 
     def pool1d(self) -> Drawn:
@@ -215,6 +221,18 @@ class Draws:
         axes = self.pick([(0, 2, 3, 1), (0, 1, 3, 2), (0, 2, 1, 3)])
         return self.function(str(axes), lambda x: x.permute(axes), self.image)
 
+    def colour_planes(self) -> Drawn:
+        shape = (self.image[0], *self.pick([(224, 224), (480, 640)]), self.pick([2, 3, 3, 4]))
+        if self.pick([True, False]):
+            return self.function("HWC to CHW", lambda x: move_channels(x, -1), shape)
+        return self.function("CHW to HWC", lambda x: move_channels(x, 1), (shape[0], shape[3], *shape[1:3]))
+
+    def grid_sample(self) -> Drawn:
+        def sample(x: Any, grid: Any) -> Any:
+            return functional.grid_sample(x, grid, align_corners=False)
+
+        return self.function("", sample, self.image, (self.image[0], *self.pick([self.image[2:], (300, 4)]), 2))
+
     def gather(self) -> Drawn:
         axis = self.pick([1, 2, 3])
         return self.with_indices(
@@ -250,6 +268,17 @@ class Draws:
         name, axis = self.pick(["mean", "mean", "amax"]), self.pick([1, 2, 3])
         return self.function(f"{name} axis {axis}", lambda x: getattr(x, name)(axis, keepdim=True), self.image)
 
+    def ordering(self) -> Drawn:
+        axis = self.pick([1, 2, 2])
+        functions: dict[str, Callable[..., Any]] = {
+            "cumsum": lambda x: x.cumsum(axis),
+            "argmax": lambda x: x.argmax(axis).to(x.dtype),
+            "top 1": lambda x: x.topk(1, axis).values,
+            "top 16": lambda x: x.topk(16, axis).values,
+        }
+        name, shape = self.pick(list(functions)), self.pick([self.tokens, self.tokens, (self.tokens[0], 16, 20000)])
+        return self.function(f"{name} axis {axis}", functions[name], shape)
+
     def broadcast(self) -> Drawn:
         batch, channels, height, width = self.image
         other = self.pick([self.image, (batch, channels, 1, 1), (batch, 1, height, width)])
@@ -273,8 +302,8 @@ class Draws:
 
 HELPERS = ("layer", "function", "with_indices", "convolve")
 KINDS = [name for name in vars(Draws) if name not in HELPERS and not name.startswith("_")]
-# The features of tokens are last as they are drawn.
-ON_TOKENS = ("gather_elements", "layer_norm", "linear")
+# These have one layout, as they are drawn.
+AS_DRAWN = ("colour_planes", "grid_sample", "gather_elements", "layer_norm", "ordering", "linear")
 
 
 def draw(count: int, seed: int, batch: int) -> Iterator[Workload]:
@@ -282,6 +311,6 @@ def draw(count: int, seed: int, batch: int) -> Iterator[Workload]:
     for kind in KINDS:
         for number in range(count):
             label, make, shapes = getattr(Draws(f"{seed} {kind} {number}", batch), kind)()
-            channels_last = number % 2 == 0 and kind not in ON_TOKENS
+            channels_last = number % 2 == 0 and kind not in AS_DRAWN
             words = [kind, label, "x".join(map(str, shapes[0])), "last" if channels_last else "first"]
             yield Workload(" ".join(filter(None, words)), make, shapes, channels_last)

@@ -45,6 +45,12 @@ void add_sorts(std::vector<Case>& all) {
     all.push_back(with_cycle(
         of(formatted("ties and NaN, descending {}", descending), Argsort{1, 150, descending}, {dense(f32, {2, 150})}),
         0, edges));
+    for (const int64_t count : {25, 40}) {
+      const Argsort top{1, count, descending};
+      all.push_back(with_cycle(
+          of(formatted("{} with ties and NaN, descending {}", count, descending), top, {dense(f32, {2, 150})}), 0,
+          edges));
+    }
   }
   all.push_back(of("the top 5", Argsort{1, 5, true}, {dense(f32, {3, 2100})}));
   all.push_back(of("the top 200", Argsort{0, 200, true}, {dense(f16, {1500})}));

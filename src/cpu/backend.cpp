@@ -39,6 +39,7 @@ constexpr auto families = std::to_array<Family>({
     {"cpu.blas", is_kind<Conv>, offer_blas_convolution},
     {"cpu.winograd", is_kind<Conv>, offer_winograd},
     {"cpu.depthwise", is_kind<Conv>, offer_depthwise},
+    {"cpu.planar", is_kind<Conv>, offer_planar},
     {"cpu.pool", is_kind<Pool>, offer_pool},
     {"cpu.pool", is_kind<Pool>, offer_byte_pool},
     {"cpu.attention", is_kind<Attention>, offer_attention},

@@ -99,6 +99,58 @@ TEST_P(Convolution, BandsTakeAnyWindowOverPlanesOrPixels) {
   }
 }
 
+TEST_P(Convolution, PixelsFillTheLanesForAnyWindowGroupsAndLayouts) {
+  for (int number = 0; number < 48; ++number) {
+    // Every eighth image is wider than a tile.
+    const bool is_long = number % 8 < 2;
+    const int64_t groups = one_in(2) ? 1 : size_up_to(is_long ? 2 : 20);
+    const int64_t channels = between(1, is_long ? 2 : 5);
+    const int64_t filters = groups == 1 ? size_up_to(is_long ? 9 : 40) : between(1, 3);
+    const Dims shape{between(1, 2), groups * channels, is_long ? 5 : between(5, 22),
+                     is_long ? between(1500, 2500) / groups : between(9, 40)};
+    const Operand image = one_in(3) ? channels_last(one_in(3) ? f16 : f32, shape) : dense(f32, shape);
+    const Dims size{between(1, 3), between(1, 5)};
+    const Pair stride{between(1, 2), between(1, 5)};
+    const Pair dilation{between(1, 2), between(1, 2)};
+    const auto layer_of = [&](const auto& op, const Dims& filter) {
+      const std::vector operands{image, maybe_constant(dense(f32, filter)), dense(f32, {groups * filters})};
+      const Case layer = of(formatted("planar {}", number), op, operands);
+      const Dims& output = layer.problem.shape;
+      return one_in(4) ? layer
+                       : of(layer.name, op, operands, {}, dense(f32, {output[0], output[3], output[1], output[2]}));
+    };
+    const lower::Conv2d op{.stride = stride,
+                           .padding = {between(0, 2), between(0, 2), between(0, 4), between(0, 4)},
+                           .dilation = dilation,
+                           .groups = groups};
+    const lower::ConvTranspose2d overlapping{
+        .stride = {stride.height, between(2, 4)}, .dilation = dilation, .groups = groups};
+    const lower::ConvTranspose2d abutting{.stride = {size[0], size[1]}, .groups = groups};
+    const Case layer =
+        number % 3 > 0 ? layer_of(op, {groups * filters, channels, size[0], size[1]})
+                       : layer_of(one_in(2) ? overlapping : abutting, {groups * channels, filters, size[0], size[1]});
+    check(with_some_epilogue(one_in(4) ? with_infinite_weight(layer, 0) : with_nans(layer, 701)),
+          starting_with("cpu.planar"));
+  }
+}
+
+TEST_P(Convolution, PlanesArePooledWithoutTransposes) {
+  for (int number = 0; number < 36; ++number) {
+    // Every ninth image is wider than a band.
+    const Dims shape = number % 9 == 0 ? Dims{1, 2, 5, between(3100, 4000)}
+                                       : Dims{between(1, 2), size_up_to(12), between(5, 50), between(13, 140)};
+    const Pair size{between(1, 3), between(1, 7)};
+    const lower::Pool2d pool{.size = size,
+                             .stride = {between(1, 3), between(1, 9)},
+                             .padding = {size.height / 2, 0, between(0, size.width - 1), size.width / 2},
+                             .dilation = one_in(4) ? 2 : 1,
+                             .pooling = static_cast<Pooling>(between(0, 2)),
+                             .ceil_mode = one_in(2)};
+    check(with_nans(of(formatted("pool {}", number), pool, {dense(f32, shape)}), 701),
+          starting_with("cpu.pool/planar"));
+  }
+}
+
 TEST_P(Convolution, ADepthMultiplierRepeatsTheChannels) {
   for (const int64_t multiplier : {2, 3, 8}) {
     const int64_t channels = between(2, 40);
@@ -135,6 +187,8 @@ TEST_P(Convolution, TapsWhollyInThePaddingAreSkippedUnlessAWeightIsInfinite) {
     const Case layer = convolution({1, 300, 3, 10}, {20, 300, 3, 3}, {.padding = dilation, .dilation = dilation});
     check(with_epilogue(layer, "relu", true));
     check(with_infinite_weight(layer, 19 * 9 * 300 + 350));
+    check(convolution({1, 20, 9, 14}, {20, 1, 3, 3},
+                      {.stride = {1, dilation % 2 + 1}, .padding = dilation, .dilation = dilation, .groups = 20}));
   }
 }
 

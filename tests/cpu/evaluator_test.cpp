@@ -112,6 +112,41 @@ TEST_P(ExprEvaluator, BlendsRunsAndColumnsWithZerosOutside) {
   }
 }
 
+TEST_P(ExprEvaluator, CopiesManySmallPlanesInOneTile) {
+  const Operand planes = dense(f32, {2, 53, 6, 11});
+  using Mode = lower::Pad::Mode;
+  check(of("concat", lower::Concat{2}, {planes, planes}));
+  check(of("constant pad", lower::Pad{.before = {0, 0, 1, 2}, .after = {0, 0, 2, 1}}, {planes, dense(f32, {})}));
+  check(
+      of("reflecting pad", lower::Pad{.before = {0, 0, 1, 2}, .after = {0, 0, 2, 7}, .mode = Mode::reflect}, {planes}));
+  check(of("pad of runs", lower::Pad{.before = {0, 0, 2}, .after = {0, 0, 2}, .mode = Mode::edge}, {planes}));
+  for (const auto sampling : {lower::Resize::Sampling::floor, lower::Resize::Sampling::linear}) {
+    for (const int axes : {1, 2}) {
+      lower::Resize resize{.axis_count = axes};
+      resize.sampling = sampling;
+      resize.axes[0] = {.axis = 2, .extent = 12};
+      resize.axes[1] = {.axis = 3, .extent = 22};
+      check(of("resize", resize, {planes}));
+    }
+  }
+  for (const int64_t step : {-1, 2, 3, 4, 9}) {
+    const Operand spread = strided(f32, {53, 3, 37}, {1500, 400, step});
+    check({"slice", {Map{}, spread.shape, {spread}, {{Expr::read(0, f32), dense(f32, spread.shape)}}}});
+  }
+}
+
+TEST_P(ExprEvaluator, LoadsByIndicesThatRowsShareOrNot) {
+  for (const DType dtype : {f32, f16, i64}) {
+    for (const int64_t columns : {7, 32, 300}) {
+      const Operand output = dense(dtype, {9, columns});
+      const Expr scattered =
+          call(Op::remainder, {Expr::index(0) * 5 + Expr::index(1) * 3, Expr::constant(23, i64)}) - 1;
+      const Expr value = Expr::load(0, dtype, {Expr::index(0) - 1, Expr::index(1) / 16, scattered});
+      check({"load", {Map{}, output.shape, {dense(dtype, {7, 17, 20})}, {{value, output}}}});
+    }
+  }
+}
+
 TEST(LoadedAxes, MergeOnlyWhereEveryOperandIsDenseAndNoIndexIsComputed) {
   const auto merged_shape = [](const Operand& input, const Expr& last_index) {
     const Expr value = Expr::load(0, f32, {Expr::index(0) / 2, Expr::index(1), last_index});
@@ -149,6 +184,8 @@ TEST_P(ExprEvaluator, NormalisesRowsOfAnyLength) {
         of("norm", lower::Normalize{1, true, true, true}, {rows, dense(f32, {length}), dense(f32, {length})}, {1e-5});
     check(norm);
     check(with_nans(of("softmax", lower::Softmax{lower::AxisList::of("softmax", {1})}, {rows}), 2 * length - 1));
+    check(with_nans(of("log softmax", lower::Softmax{lower::AxisList::of("softmax", {1}), true}, {rows}),
+                    2 * length - 1));
   }
 }
 

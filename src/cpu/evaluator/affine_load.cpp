@@ -52,6 +52,7 @@ bool AffineLoad::AffineIndex::add(const Listing& listing, int instruction, int64
   if (node.op != Op::index) return node.op == Op::constant || node.op == Op::scalar;
   if (node.slot == plane.row_axis) per_row += weight;
   if (node.slot == plane.column_axis) per_column += weight;
+  if (node.slot == plane.depth_axis) per_plane += weight;
   return weight >= 0;
 }
 
@@ -122,8 +123,9 @@ std::optional<AffineLoad> AffineLoad::of(const Kernels& kernels, const Problem& 
   }
 }
 
-void AffineLoad::fill(const Arguments& arguments, const Dims& origin, const Extent& extent, const Rows& tile,
-                      const std::byte* filling) const {
+void AffineLoad::fill(const Arguments& arguments, const Dims& origin, const Extent& extent, const Rows& rows,
+                      Depth depth, const std::byte* filling) const {
+  const Target tile{rows, depth};
   const Area whole{{0, extent.rows}, {0, extent.columns}};
   if (!is_diagonal_) return fill_area(arguments, origin, whole, tile, filling);
   for (int64_t line = 0; line < std::min(extent.rows, extent.columns); ++line) {
@@ -134,7 +136,7 @@ void AffineLoad::fill(const Arguments& arguments, const Dims& origin, const Exte
 }
 
 /// Writes the filling around the part of `area` that is within the bounds, and returns that part.
-AffineLoad::Area AffineLoad::pad(const Arguments& arguments, const Dims& origin, Area area, Rows tile,
+AffineLoad::Area AffineLoad::pad(const Arguments& arguments, const Dims& origin, Area area, const Target& tile,
                                  const std::byte* filling) const {
   Area inside = area;
   for (const auto& [index, extent] : bounds_) {
@@ -146,15 +148,14 @@ AffineLoad::Area AffineLoad::pad(const Arguments& arguments, const Dims& origin,
        {Area{before(area.rows, inside.rows), area.columns}, Area{after(area.rows, inside.rows), area.columns},
         Area{inside.rows, before(area.columns, inside.columns)},
         Area{inside.rows, after(area.columns, inside.columns)}}) {
-    if (side.count() == 0) continue;
-    read_filling_({const_cast<std::byte*>(filling)},
-                  {tile.data + (side.rows.first * tile.pitch + side.columns.first) * held_bytes_, tile.pitch},
-                  {side.rows.size, side.columns.size});
+    std::byte* to = tile.data + (side.rows.first * tile.pitch + side.columns.first) * held_bytes_;
+    for (int64_t plane = 0; side.count() > 0 && plane < tile.planes; ++plane, to += tile.plane_bytes)
+      read_filling_({const_cast<std::byte*>(filling)}, {to, tile.pitch}, {side.rows.size, side.columns.size});
   }
   return inside;
 }
 
-void AffineLoad::fill_area(const Arguments& arguments, const Dims& origin, Area area, Rows tile,
+void AffineLoad::fill_area(const Arguments& arguments, const Dims& origin, Area area, const Target& tile,
                            const std::byte* filling) const {
   if (!bounds_.empty()) area = pad(arguments, origin, area, tile, filling);
   for (auto part = parts_.begin(); area.count() > 0; ++part) {
@@ -166,7 +167,7 @@ void AffineLoad::fill_area(const Arguments& arguments, const Dims& origin, Area 
 }
 
 void AffineLoad::copy_part(const Part& part, const Arguments& arguments, const Dims& origin, Area area,
-                           Rows tile) const {
+                           const Target& tile) const {
   const auto place = [&](int64_t row, int64_t column) { return tile.data + (row * tile.pitch + column) * held_bytes_; };
   Area inside = area;
   std::array<int64_t, max_rank> corners;
@@ -174,11 +175,14 @@ void AffineLoad::copy_part(const Part& part, const Arguments& arguments, const D
     corners[axis] = part.indices[axis].at(arguments, origin);
     inside = inside.where(part.indices[axis], corners[axis], 0, part.input.shape[axis]);
   }
-  for (int64_t row = area.rows.first; inside.count() < area.count() && row < area.rows.end(); ++row)
-    std::memset(place(row, area.columns.first), 0, area.columns.size * held_bytes_);
+  for (int64_t row = area.rows.first; inside.count() < area.count() && row < area.rows.end(); ++row) {
+    for (int64_t plane = 0; plane < tile.planes; ++plane)
+      std::memset(place(row, area.columns.first) + plane * tile.plane_bytes, 0, area.columns.size * held_bytes_);
+  }
   if (inside.count() == 0) return;
 
   Strided memory{arguments.operands[part.slot].pointer()};
+  int64_t plane_bytes = 0;
   for (int axis = 0; axis < part.input.rank(); ++axis) {
     const AffineIndex& index = part.indices[axis];
     const int64_t stride = part.input.strides[axis];
@@ -186,9 +190,11 @@ void AffineLoad::copy_part(const Part& part, const Arguments& arguments, const D
     memory.data += first * stride * size_of(part.input.dtype);
     memory.row_stride += index.per_row * stride;
     memory.column_stride += index.per_column * stride;
+    plane_bytes += index.per_plane * stride * size_of(part.input.dtype);
   }
-  part.read(memory, {place(inside.rows.first, inside.columns.first), tile.pitch},
-            {inside.rows.size, inside.columns.size});
+  std::byte* to = place(inside.rows.first, inside.columns.first);
+  for (int64_t plane = 0; plane < tile.planes; ++plane, memory.data += plane_bytes, to += tile.plane_bytes)
+    part.read(memory, {to, tile.pitch}, {inside.rows.size, inside.columns.size});
 }
 
 }  // namespace baton::cpu

@@ -12,6 +12,12 @@
 
 namespace baton::cpu {
 
+/// A tile's planes along its depth axis.
+struct Depth {
+  int64_t planes = 1;
+  int64_t plane_bytes = 0;  ///< From one to the next, in the tile.
+};
+
 class AffineLoad {
  public:
   /// For such a load, or Concat's chain of `select(index < 0, earlier, load)` that ends in one. Either may lie within a
@@ -23,7 +29,7 @@ class AffineLoad {
   std::optional<int> filling() const { return filling_; }
 
   /// Writes the tile that starts at `origin`. `filling` points to that instruction's held value.
-  void fill(const Arguments& arguments, const Dims& origin, const Extent& extent, const Rows& tile,
+  void fill(const Arguments& arguments, const Dims& origin, const Extent& extent, const Rows& tile, Depth depth,
             const std::byte* filling) const;
 
  private:
@@ -39,6 +45,7 @@ class AffineLoad {
     std::vector<Summand> summands;
     int64_t per_row = 0;
     int64_t per_column = 0;
+    int64_t per_plane = 0;
   };
 
   struct Part {
@@ -55,6 +62,8 @@ class AffineLoad {
     AffineIndex extent;
   };
 
+  struct Target : Rows, Depth {};
+
   struct Area {
     /// The part of it in which `low <= index < high`. `corner` is the index's value at the tile's corner.
     Area where(const AffineIndex& index, int64_t corner, int64_t low, int64_t high) const;
@@ -67,9 +76,11 @@ class AffineLoad {
   bool expand(AffineIndex& index, const Listing& listing, int instruction, Plane plane);
   bool add_bound(const Problem& problem, const Listing& listing, const Instruction& select, Plane plane);
 
-  void fill_area(const Arguments& arguments, const Dims& origin, Area area, Rows tile, const std::byte* filling) const;
-  Area pad(const Arguments& arguments, const Dims& origin, Area area, Rows tile, const std::byte* filling) const;
-  void copy_part(const Part& part, const Arguments& arguments, const Dims& origin, Area area, Rows tile) const;
+  void fill_area(const Arguments& arguments, const Dims& origin, Area area, const Target& tile,
+                 const std::byte* filling) const;
+  Area pad(const Arguments& arguments, const Dims& origin, Area area, const Target& tile,
+           const std::byte* filling) const;
+  void copy_part(const Part& part, const Arguments& arguments, const Dims& origin, Area area, const Target& tile) const;
 
   std::vector<Part> parts_;
   std::vector<Bound> bounds_;

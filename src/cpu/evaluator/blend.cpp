@@ -56,9 +56,15 @@ class BlendFinder {
     } else if (tap.column_weight_slot >= 0 || !is_whole_run(problem_, listing_, load, column_axis, plane_)) {
       return false;
     }
-    if (blend.taps.empty()) blend = {load.slot, column_axis};
+    int64_t depth_stride = 0;
+    for (int axis = 0; axis < load.arguments.size(); ++axis) {
+      const Instruction& index = listing_.instructions[load.arguments[axis]];
+      if (index.op == Op::index && index.slot == plane_.depth_axis)
+        depth_stride += problem_.inputs[load.slot].strides[axis];
+    }
+    if (blend.taps.empty()) blend = {load.slot, column_axis, {}, depth_stride};
     blend.taps.push_back(tap);
-    return blend.slot == load.slot && blend.column_axis == column_axis &&
+    return blend.slot == load.slot && blend.column_axis == column_axis && blend.depth_stride == depth_stride &&
            (tap.column_index_slot < 0) == (blend.taps.front().column_index_slot < 0);
   }
 

@@ -24,6 +24,7 @@ struct Blend {
   int slot = 0;
   int column_axis = 0;  ///< The input's axis whose index changes along a row.
   std::vector<Tap> taps;
+  int64_t depth_stride = 0;  ///< In the input, along the tile's depth axis.
 };
 
 std::optional<Blend> blend_at(const Problem& problem, const Listing& listing, std::span<const Varies> varies,

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <numeric>
 #include <utility>
 
 #include "cpu/evaluator/expr_program.hpp"
@@ -36,24 +37,27 @@ int64_t index_at(const TileValue& value, int64_t place) {
   return reinterpret_cast<const int64_t*>(value.data)[place & value.mask];
 }
 
-/// Adds what the indices along one axis, from element `first` on, contribute to the offsets of a load. An index that is
-/// out of range makes its offset so negative that no other axis can bring it back.
-void add_offsets(const Layout& input, int axis, const TileValue indices, int64_t first, std::span<int64_t> offsets) {
-  constexpr int64_t outside = -(int64_t{1} << 62);
-  const auto extent = static_cast<std::uint64_t>(input.shape[axis]);
-  const int64_t stride = input.strides[axis];
-  for (int64_t& offset : offsets) {
-    const int64_t index = index_at(indices, first++);
-    offset = static_cast<std::uint64_t>(index) < extent ? offset + index * stride : outside;
+/// What the indices that are the same along a row add to the offsets of a load in that row.
+struct RowOffset {
+  void add(const Layout& input, int axis, int64_t index) {
+    is_inside &= index >= 0 && index < input.shape[axis];
+    if (is_inside) offset += index * input.strides[axis];
   }
-}
 
-/// A negative offset stands for an index out of range, and gives zero.
+  int64_t offset = 0;
+  bool is_inside = true;
+};
+
+/// A negative offset stands for an index out of range, and gives zero. Those may be too many for a branch to predict,
+/// so they read the first element.
 template <class Bits>
 void load_elements(const std::byte* input, std::span<const int64_t> offsets, std::byte* out) {
+#pragma GCC unroll 4
   for (const int64_t offset : offsets) {
+    const int64_t mask = ~offset >> 63;
     Bits bits = 0;
-    if (offset >= 0) std::memcpy(&bits, input + offset * sizeof(Bits), sizeof(Bits));
+    std::memcpy(&bits, input + (offset & mask) * sizeof(Bits), sizeof(Bits));
+    bits &= static_cast<Bits>(mask);
     std::memcpy(out, &bits, sizeof(Bits));
     out += sizeof(Bits);
   }
@@ -64,6 +68,10 @@ void load_elements(const std::byte* input, std::span<const int64_t> offsets, std
 Evaluator::Evaluator(const ExprProgram& program, const Arguments& arguments)
     : program_(program), arguments_(arguments) {
   if (program.scratch_bytes_ > ExprProgram::stack_bytes) heap_ = allocate_memory(program.scratch_bytes_);
+  if (program.takes_depth_) {
+    const ExprProgram::View& output = program.views_[program.stores_.front().operand];
+    depth_.plane_bytes = output.depth_stride * output.element_bytes;
+  }
   scratch_ = heap_ ? heap_->host() : stack_.data();
   values_ = reinterpret_cast<TileValue*>(scratch_);
   for (int number = 0; number < program.operations_.size(); ++number) {
@@ -74,9 +82,10 @@ Evaluator::Evaluator(const ExprProgram& program, const Arguments& arguments)
   }
 }
 
-void Evaluator::run(const Dims& origin, Extent extent, std::span<const Strided> results) {
+void Evaluator::run(const Dims& origin, Extent extent, std::span<const Strided> results, int64_t depth) {
   origin_ = &origin;
   results_ = results;
+  depth_.planes = depth;
   extents_[static_cast<int>(Variation::by_row)] = {1, extent.rows};
   extents_[static_cast<int>(Variation::by_element)] = extent;
   for (const int number : program_.varying_operations_) perform(program_.operations_[number], values_[number]);
@@ -112,21 +121,21 @@ void Evaluator::perform(const Operation& operation, TileValue& value) {
     const Strided output = corner_of(program_.stores_.front().operand);
     rows = {output.data, output.row_stride};
   }
-  value = {out, -1, held.columns * operation.held_bytes};
+  value = {rows.data, -1, rows.pitch * operation.held_bytes};
   switch (operation.action) {
     case Action::call: return call(operation, held, value);
     case Action::broadcast: return broadcast(operation, held, value);
     case Action::constant: return fill_chunk(operation.dtype, operation.value, out);
     case Action::scalar: return fill_chunk(operation.dtype, arguments_.scalars[operation.slot], out);
-    case Action::index: return write_index(operation, held, out);
+    case Action::index: return write_index(operation, held, value);
     case Action::read: return read(operation, corner_of(operation.slot), held, rows, value);
     case Action::result: return read(operation, results_[operation.slot], held, rows, value);
-    case Action::load: return load(operation, held, out);
+    case Action::load: return load(operation, held, rows);
     case Action::load_runs: return load_runs(operation, held, rows);
     case Action::gather: return gather(operation, held, rows);
     case Action::affine_load: {
       const std::byte* const filling = operation.arguments.empty() ? nullptr : values_[operation.arguments[0]].data;
-      return program_.affine_loads_[operation.slot].fill(arguments_, *origin_, held, rows, filling);
+      return program_.affine_loads_[operation.slot].fill(arguments_, *origin_, held, rows, depth_, filling);
     }
     case Action::blend: return blend(program_.blends_[operation.slot], held, rows);
     case Action::row_chain: return run_chain(program_.row_chains_[operation.slot], rows);
@@ -148,8 +157,7 @@ void Evaluator::call(const Operation& operation, const Extent& extent, TileValue
   work.out = const_cast<std::byte*>(value.data);
   work.out_pitch = value.pitch;
   // A function of values that are the same in every row, such as a column's statistics, is computed for one.
-  bool repeats_row =
-      operation.may_repeat_row && extent.columns % chunk == 0 && !operation.in_place && !operation.is_dense;
+  bool repeats_row = operation.can_repeat_row(extent) && !operation.in_place;
   for (int place = 0; place < work.arguments.size(); ++place) {
     const int number = operation.arguments[std::min<std::size_t>(place, operation.arguments.size() - 1)];
     const TileValue& argument = values_[number];
@@ -179,83 +187,138 @@ void Evaluator::read(const Operation& operation, const Strided& memory, const Ex
   if (operation.in_place &&
       (operation.is_chunked ? is_usable(held, extent, operation.is_dense) : held.column_stride == 1)) {
     value = {held.data, -1, held.row_stride * operation.held_bytes};
+  } else if (held.row_stride == 0 && operation.can_repeat_row(extent) && !operation.copies_to_output) {
+    operation.read(held, out, {1, extent.columns});
+    value.pitch = 0;
   } else {
     operation.read(held, out, extent);
+    for (int64_t plane = 1; operation.copies_to_output && plane < depth_.planes; ++plane) {
+      const ExprProgram::View& input = program_.views_[operation.slot];
+      operation.read(
+          {held.data + plane * input.depth_stride * input.element_bytes, held.row_stride, held.column_stride},
+          {out.data + plane * depth_.plane_bytes, out.pitch}, extent);
+    }
   }
 }
 
-void Evaluator::write_index(const Operation& operation, const Extent& extent, std::byte* out) const {
-  const int64_t first = (*origin_)[operation.slot];
-  const bool counts = operation.variation == Variation::by_element || operation.slot == program_.plane_.row_axis;
-  auto* index = reinterpret_cast<int64_t*>(out);
-  for (int64_t row = 0; row < extent.rows; ++row) {
-    for (int64_t column = 0; column < extent.columns; ++column) *index++ = counts ? first + column : first;
+void Evaluator::write_index(const Operation& operation, const Extent& extent, TileValue& value) const {
+  int64_t first = (*origin_)[operation.slot];
+  std::byte* const out = scratch_ + operation.offset;
+  if (operation.variation != Variation::by_element && operation.slot != program_.plane_.row_axis)
+    return operation.read({reinterpret_cast<std::byte*>(&first)}, {out}, extent);
+  std::iota(reinterpret_cast<int64_t*>(out), reinterpret_cast<int64_t*>(out) + extent.columns, first);
+  if (operation.can_repeat_row(extent)) {
+    value.pitch = 0;
+  } else if (extent.rows > 1) {
+    operation.read({out, 0, 1}, {out + value.pitch, extent.columns}, {extent.rows - 1, extent.columns});
   }
 }
 
-void Evaluator::load(const Operation& operation, const Extent& extent, std::byte* out) const {
-  constexpr int64_t batch = 128;
-  const ExprProgram::View& input = program_.views_[operation.slot];
-  const int64_t lowest = reach_of(input).first;
-  const std::byte* const start = arguments_.operands[operation.slot].pointer() + lowest * input.element_bytes;
+void Evaluator::load(const Operation& operation, const Extent& extent, const Rows& out) const {
+  constexpr int64_t batch = 256;
   static constexpr std::array loaders{load_elements<std::uint8_t>, load_elements<std::uint16_t>,
                                       load_elements<std::uint32_t>, load_elements<std::uint64_t>};
-  for (int64_t done = 0; done < extent.count(); done += batch) {
-    const int64_t count = std::min(batch, extent.count() - done);
-    std::array<int64_t, batch> offsets;
-    std::fill_n(offsets.begin(), count, -lowest);
+  const ExprProgram::View& input = program_.views_[operation.slot];
+  const auto loader = loaders[std::countr_zero<unsigned>(input.element_bytes)];
+  const bool has_elements = element_count(input.shape) > 0;
+  const bool is_held = operation.dtype == held_type(operation.dtype);
+  const int64_t lowest = reach_of(input).first;
+  const std::byte* const start = arguments_.operands[operation.slot].pointer() + lowest * input.element_bytes;
+  const auto runs_along_row = [&](int number) {
+    return operation.variation != Variation::uniform && program_.operations_[number].variation == operation.variation;
+  };
+  for (int64_t first = 0; first < extent.columns; first += batch) {
+    const auto count = static_cast<std::size_t>(std::min(batch, extent.columns - first));
+    const auto add_offsets = [&](const int64_t* from, int axis, int64_t row, int64_t* to) {
+      const TileValue& indices = values_[operation.arguments[axis]];
+      program_.kernels_->add_offsets(
+          from, {reinterpret_cast<const int64_t*>(indices.data + row * indices.pitch) + first, count},
+          input.shape[axis], input.strides[axis], to);
+      return to;
+    };
+    // Indices that are the same in every row, as a sampling grid's are for all channels, are added once.
+    alignas(cache_line) std::array<int64_t, batch> shared;
+    std::fill_n(shared.begin(), count, -lowest);
     for (int axis = 0; axis < input.rank(); ++axis) {
-      add_offsets(input, axis, values_[operation.arguments[axis]], done, std::span{offsets}.first(count));
+      const int number = operation.arguments[axis];
+      if (runs_along_row(number) && values_[number].pitch == 0) add_offsets(shared.data(), axis, 0, shared.data());
     }
-    alignas(cache_line) std::array<std::byte, batch * sizeof(int64_t)> stored;
-    loaders[std::countr_zero<unsigned>(input.element_bytes)](start, std::span{offsets}.first(count), stored.data());
-    operation.read({stored.data(), 0, 1}, {out + done * operation.held_bytes, count}, {1, count});
+    for (int64_t row = 0; row < extent.rows; ++row) {
+      alignas(cache_line) std::array<int64_t, batch> own;
+      const int64_t* offsets = shared.data();
+      RowOffset base{.is_inside = has_elements};
+      for (int axis = 0; axis < input.rank(); ++axis) {
+        const int number = operation.arguments[axis];
+        if (!runs_along_row(number)) {
+          base.add(input, axis, index_at(values_[number], row));
+        } else if (values_[number].pitch != 0) {
+          offsets = add_offsets(offsets, axis, row, own.data());
+        }
+      }
+      std::byte* const to = out.data + (row * out.pitch + first) * operation.held_bytes;
+      if (!base.is_inside) {
+        std::memset(to, 0, count * operation.held_bytes);
+        continue;
+      }
+      alignas(cache_line) std::array<std::byte, batch * sizeof(int64_t)> stored;
+      loader(start + base.offset * input.element_bytes, {offsets, count}, is_held ? to : stored.data());
+      const auto columns = static_cast<int64_t>(count);
+      if (!is_held) operation.read({stored.data(), 0, 1}, {to, columns}, {1, columns});
+    }
   }
 }
 
 void Evaluator::load_runs(const Operation& operation, const Extent& extent, const Rows& to) const {
-  std::byte* out = to.data;
   const ExprProgram::View& input = program_.views_[operation.slot];
+  const int along = operation.run_axis;
   const int64_t size = operation.held_bytes;
-  const int64_t columns = extent.columns;
-  for (int64_t row = 0; row < extent.rows; ++row, out += to.pitch * size) {
-    int64_t skipped = 0;
-    int64_t count = columns;
-    int64_t offset = 0;
-    for (int axis = 0; axis < input.rank() && count > 0; ++axis) {
-      int64_t index = index_at(values_[operation.arguments[axis]], row);
-      if (axis == operation.run_axis && index < 0 && index > -columns) skipped = -std::exchange(index, 0);
-      if (index < 0 || index >= input.shape[axis]) {
-        count = 0;
-      } else {
-        if (axis == operation.run_axis) count = std::min(columns - skipped, input.shape[axis] - index);
-        offset += index * input.strides[axis];
-      }
+  const auto index_in = [&](int axis, int64_t row) { return index_at(values_[operation.arguments[axis]], row); };
+  for (int64_t row = 0, rows = 0; row < extent.rows; row += rows) {
+    const int64_t start = index_in(along, row);
+    const int64_t skipped = start < 0 && start > -extent.columns ? -start : 0;
+    RowOffset base;
+    for (int axis = 0; axis < input.rank(); ++axis)
+      base.add(input, axis, index_in(axis, row) + (axis == along ? skipped : 0));
+    const int64_t count = base.is_inside ? std::min(extent.columns - skipped, input.shape[along] - start - skipped) : 0;
+
+    // Rows whose runs lie evenly apart are one strided copy, which may be a transposition.
+    rows = base.is_inside ? extent.rows - row : 1;
+    int64_t row_stride = 0;
+    for (int axis = 0; axis < input.rank() && rows > 1; ++axis) {
+      const int64_t first = index_in(axis, row);
+      const int64_t step = axis != along && index_in(axis, row + 1) == first + 1 ? 1 : 0;
+      if (step == 1) rows = std::min(rows, input.shape[axis] - first);
+      int64_t even = 1;
+      while (even < rows && index_in(axis, row + even) == first + even * step) ++even;
+      rows = even;
+      row_stride += step * input.strides[axis];
     }
-    if (count < columns) std::memset(out, 0, columns * size);
+
+    std::byte* const out = to.data + row * to.pitch * size;
+    for (int64_t line = 0; count < extent.columns && line < rows; ++line)
+      std::memset(out + line * to.pitch * size, 0, extent.columns * size);
     if (count == 0) continue;
-    operation.read({arguments_.operands[operation.slot].pointer() + offset * input.element_bytes, 0,
-                    input.strides[operation.run_axis]},
-                   {out + skipped * size, count}, {1, count});
+    operation.read({arguments_.operands[operation.slot].pointer() + base.offset * input.element_bytes, row_stride,
+                    input.strides[along]},
+                   {out + skipped * size, to.pitch}, {rows, count});
   }
 }
 
 void Evaluator::gather(const Operation& operation, const Extent& extent, const Rows& out) const {
   constexpr int64_t batch = 128;
   const ExprProgram::View& input = program_.views_[operation.slot];
-  const int64_t lowest = reach_of(input).first;
-  const std::byte* const start = arguments_.operands[operation.slot].pointer() + lowest * input.element_bytes;
+  const std::byte* const data = arguments_.operands[operation.slot].pointer();
   for (int64_t done = 0; done < extent.rows; done += batch) {
     const int64_t count = std::min(batch, extent.rows - done);
-    std::array<int64_t, batch> offsets;
-    std::fill_n(offsets.begin(), count, -lowest);
-    for (int place = 0; place < operation.arguments.size(); ++place) {
-      const int axis = place < operation.run_axis ? place : place + 1;
-      add_offsets(input, axis, values_[operation.arguments[place]], done, std::span{offsets}.first(count));
-    }
     std::array<const std::byte*, batch> rows;
-    for (int64_t row = 0; row < count; ++row)
-      rows[row] = offsets[row] < 0 ? nullptr : start + offsets[row] * input.element_bytes;
+    for (int64_t row = 0; row < count; ++row) {
+      RowOffset base;
+      for (int place = 0; place < operation.arguments.size(); ++place) {
+        const int axis = place < operation.run_axis ? place : place + 1;
+        base.add(input, axis, index_at(values_[operation.arguments[place]], done + row));
+      }
+      rows[row] = base.is_inside ? data + base.offset * input.element_bytes : nullptr;
+    }
     program_.kernels_->gather({{count, extent.columns},
                                rows.data(),
                                reinterpret_cast<const int64_t*>(corner_of(operation.index_slot).data),
@@ -300,7 +363,8 @@ void Evaluator::blend(const Blend& blend, const Extent& extent, const Rows& out)
     }
   }
   program_.kernels_->blend({extent, std::span{taps}.first(blend.taps.size()), input.shape[blend.column_axis],
-                            input.strides[blend.column_axis], out});
+                            input.strides[blend.column_axis], out, depth_.planes, blend.depth_stride,
+                            depth_.plane_bytes / size_of(DType::f32)});
 }
 
 void Evaluator::run_chain(const RowChain& chain, const Rows& out) const {

@@ -58,14 +58,17 @@ class ExprCompiler {
     if (options_.kept) program_.kept_operation_ = add_kept(listing_.roots.back());
     allow_direct_store();
     mark_dense_values();
+    store_exponentials_directly();
     place_values();
+    program_.takes_depth_ = is_one_copy();
   }
 
  private:
   void add_view(const Operand& operand) {
     const auto stride = [&](int axis) { return axis >= 0 && axis < operand.rank() ? operand.strides[axis] : 0; };
     const Plane plane = options_.plane;
-    program_.views_.push_back({operand, size_of(operand.dtype), stride(plane.row_axis), stride(plane.column_axis)});
+    program_.views_.push_back(
+        {operand, size_of(operand.dtype), stride(plane.row_axis), stride(plane.column_axis), stride(plane.depth_axis)});
   }
 
   int add(Operation operation) {
@@ -116,6 +119,13 @@ class ExprCompiler {
     return add(std::move(operation));
   }
 
+  int add_index(const Term& term, Variation variation) {
+    Operation operation{term, Action::index, variation};
+    operation.read = kernels_.reader(DType::i64);
+    operation.may_repeat_row = variation == Variation::by_element;
+    return add(std::move(operation));
+  }
+
   int add_chain(RowChain chain, Variation variation) {
     std::vector<int> arguments;
     for (int& operand : chain.operands) {
@@ -159,7 +169,7 @@ class ExprCompiler {
   std::optional<int> start_of_run(int number) {
     const Instruction& instruction = listing_.instructions[number];
     if (instruction.op == Op::index && instruction.slot == options_.plane.column_axis) {
-      return add({instruction, Action::index, Variation::by_row});
+      return add_index(instruction, Variation::by_row);
     }
     if (instruction.op != Op::add && instruction.op != Op::subtract) return std::nullopt;
     const int shift = operation_for(instruction.arguments[1]);
@@ -197,7 +207,13 @@ class ExprCompiler {
     }
     const std::optional<int> start =
         varying == 1 ? start_of_run(instruction.arguments[operation.run_axis]) : std::nullopt;
-    if (!start) return add_function(std::move(operation));
+    if (!start) {
+      for (const int index : operation.arguments) {
+        operation.variation = std::max(operation.variation, operations_[index].variation);
+        program_.gathers_ |= operations_[index].may_repeat_row && operations_[index].variation == Variation::by_element;
+      }
+      return add(std::move(operation));
+    }
     operation.arguments[operation.run_axis] = *start;
     operation.action = Action::load_runs;
     operation.variation = Variation::by_element;
@@ -208,10 +224,9 @@ class ExprCompiler {
     switch (instruction.op) {
       case Op::constant: return add({instruction, Action::constant});
       case Op::scalar: return add({instruction, Action::scalar});
-      case Op::index: {
-        const bool is_column = instruction.slot == options_.plane.column_axis;
-        return add({instruction, Action::index, is_column ? Variation::by_element : Variation::by_row});
-      }
+      case Op::index:
+        return add_index(instruction,
+                         instruction.slot == options_.plane.column_axis ? Variation::by_element : Variation::by_row);
       case Op::read: return add_read(instruction);
       case Op::result: return add_result(instruction);
       case Op::load: return add_load(instruction);
@@ -298,13 +313,32 @@ class ExprCompiler {
     const DType dtype = problem_.outputs[options_.outputs.front()].operand.dtype;
     if (dtype != held_type(dtype)) return;
     if (last.action == Action::call) last.in_place = true;
-    const bool copies = last.action == Action::read || last.action == Action::gather ||
-                        last.action == Action::affine_load || last.action == Action::load_runs ||
-                        last.action == Action::blend || last.action == Action::row_chain;
+    const bool copies = last.action != Action::call && last.action != Action::index &&
+                        last.action != Action::broadcast && last.action != Action::reduce;
     const bool is_only_stored = !options_.kept && last.variation == Variation::by_element;
     last.copies_to_output =
         copies && is_only_stored && program_.views_[program_.stores_.front().operand].column_stride == 1;
     if (last.copies_to_output) last.in_place = false;
+  }
+
+  /// A softmax's exponentials wait in the output to be scaled. Their slow loop then hides its cache misses.
+  void store_exponentials_directly() {
+    if (!options_.reduces_rows || program_.stores_.size() != 1) return;
+    const Operation& last = operations_[program_.stores_.front().operation];
+    if (last.action != Action::row_chain || !last.copies_to_output) return;
+    Operation& source = operations_[program_.row_chains_[last.slot].operands[RowChain::in]];
+    const bool is_exp = source.action == Action::row_chain && program_.row_chains_[source.slot].op == RowOp::exp;
+    source.copies_to_output = is_exp && !source.is_chunked;
+  }
+
+  /// Whether the only operation that varies by element writes to the output, and can repeat itself for several planes.
+  bool is_one_copy() const {
+    const auto is_whole = [&](int number) { return operations_[number].variation == Variation::by_element; };
+    if (program_.stores_.size() != 1 || std::ranges::count_if(program_.varying_operations_, is_whole) != 1)
+      return false;
+    const Operation& last = operations_[program_.stores_.front().operation];
+    return last.copies_to_output &&
+           (last.action == Action::read || last.action == Action::affine_load || last.action == Action::blend);
   }
 
   void mark_dense_values() {
@@ -312,7 +346,7 @@ class ExprCompiler {
       if (operation.action == Action::row_chain) continue;
       for (const int argument : operation.arguments) {
         operations_[argument].is_chunked = true;
-        operations_[argument].is_dense |= operation.action != Action::call;
+        operations_[argument].is_dense |= operation.action != Action::call && operation.action != Action::load;
       }
     }
     for (const ExprProgram::Store& store : program_.stores_)

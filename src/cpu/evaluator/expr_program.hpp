@@ -57,6 +57,9 @@ class ExprProgram {
   /// Whether tiles go straight from memory to memory. They may then be larger than `capacity`.
   bool is_bufferless() const { return is_bufferless_; }
 
+  /// Whether a tile may be deeper than 1 along the plane's `depth_axis`.
+  bool takes_depth() const { return takes_depth_; }
+
   bool gathers() const { return gathers_; }
 
   /// Whether it has done the `kept_reduction`, and so keeps one value for each row.
@@ -95,12 +98,17 @@ class ExprProgram {
     int run_axis = 0;       ///< For `load_runs` and `gather`: the input's axis whose index changes along a row.
     int index_slot = 0;     ///< For `gather`: the input that lists those indices.
     bool in_place = false;  ///< A read may use the input's memory as its value, and a call may write to the output.
-    bool copies_to_output = false;  ///< It loads straight into the output, and not into scratch memory.
+    bool copies_to_output = false;  ///< It writes straight into the output, and not into scratch memory.
     int held_bytes = 0;
     bool is_dense = false;        ///< Its value must be a contiguous tile, because something other than a call uses it.
     bool may_repeat_row = false;  ///< Its value may have a pitch of 0, so no user may overwrite it.
     bool is_chunked = false;      ///< Something reads its value in whole chunks, and so past the end of a row.
     int64_t offset = 0;           ///< Of its value in the scratch memory.
+
+    /// Whether one row, with a pitch of 0, will do for a tile whose rows are all the same.
+    bool can_repeat_row(const Extent& tile) const {
+      return may_repeat_row && !is_dense && variation == Variation::by_element && tile.columns % chunk == 0;
+    }
   };
 
   /// An operand, with its strides along the plane.
@@ -108,6 +116,7 @@ class ExprProgram {
     int element_bytes = 0;
     int64_t row_stride = 0;
     int64_t column_stride = 0;
+    int64_t depth_stride = 0;
   };
 
   struct Store {
@@ -129,6 +138,7 @@ class ExprProgram {
   const Kernels* kernels_;
   bool gathers_ = false;
   bool is_bufferless_ = false;
+  bool takes_depth_ = false;
   int kept_operation_ = 0;
   int64_t capacity_ = 0;
   int64_t tallest_ = 0;
@@ -143,7 +153,7 @@ class Evaluator {
   Evaluator& operator=(const Evaluator&) = delete;
 
   /// Evaluates and stores the tile that starts at `origin`. `results` are the core's, from that same corner.
-  void run(const Dims& origin, Extent extent, std::span<const Strided> results = {});
+  void run(const Dims& origin, Extent extent, std::span<const Strided> results = {}, int64_t depth = 1);
 
   /// The last tile's kept value.
   Rows kept() const { return rows_of(program_.kept_operation_); }
@@ -156,8 +166,8 @@ class Evaluator {
   void broadcast(const Operation& operation, const Extent& extent, TileValue& value) const;
   void read(const Operation& operation, const Strided& memory, const Extent& extent, const Rows& out,
             TileValue& value) const;
-  void write_index(const Operation& operation, const Extent& extent, std::byte* out) const;
-  void load(const Operation& operation, const Extent& extent, std::byte* out) const;
+  void write_index(const Operation& operation, const Extent& extent, TileValue& value) const;
+  void load(const Operation& operation, const Extent& extent, const Rows& out) const;
   void load_runs(const Operation& operation, const Extent& extent, const Rows& to) const;
   void gather(const Operation& operation, const Extent& extent, const Rows& out) const;
   void blend(const Blend& blend, const Extent& extent, const Rows& out) const;
@@ -171,6 +181,7 @@ class Evaluator {
   const Arguments& arguments_;
   const Dims* origin_ = nullptr;
   std::span<const Strided> results_;
+  Depth depth_;
   /// Of a value in the present tile, for each Variation. One that varies by row is held as a single row.
   std::array<Extent, 3> extents_{{{1, chunk}}};
   std::byte* scratch_;

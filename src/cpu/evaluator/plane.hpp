@@ -8,6 +8,9 @@ struct Plane {
 
   int row_axis = none;
   int column_axis = 0;
+
+  /// A copy's tile may be several small planes deep. Along this axis only the places of its source and target change.
+  int depth_axis = none;
 };
 
 }  // namespace baton::cpu

@@ -31,6 +31,26 @@ class Peeler {
     take_function(RowOp::affine);
   }
 
+  /// Takes `select(x == 0, 1, 0)` or `select(x == 0, 0, exp(x))`.
+  void take_test_for_zero() {
+    const auto argument = [&](const Instruction& node, int place) {
+      return listing_.instructions[node.arguments[place]];
+    };
+    const auto is_number = [](const Instruction& node, double value) {
+      return node.op == Op::constant && node.value.real() == value;
+    };
+    if (last().op != Op::select) return;
+    const Instruction test = argument(last(), 0);
+    if (test.op != Op::equal || argument(test, 0).dtype != DType::f32 || !is_number(argument(test, 1), 0)) return;
+    const int x = test.arguments[0];
+    const Instruction otherwise = argument(last(), 2);
+    const bool counts = is_number(argument(last(), 1), 1) && is_number(otherwise, 0);
+    if (!counts && !(is_number(argument(last(), 1), 0) && otherwise.op == Op::exp && otherwise.arguments[0] == x))
+      return;
+    chain.op = counts ? RowOp::count_of_zeros : RowOp::sum_of_other_exps;
+    chain.operands[RowChain::in] = x;
+  }
+
   /// Only a factor and a term may vary along a row.
   void take(Op op, RowChain::Place place) {
     if (last().op != op || (op == Op::multiply && activation_at(listing_, chain.operands[RowChain::in]))) return;
@@ -89,7 +109,11 @@ std::optional<RowChain> row_reduction_of(const Listing& listing, std::span<const
   peeler.chain.op = combine == Combine::max ? RowOp::max : RowOp::sum;
   if (combine == Combine::max) return peeler.chain;
   const Instruction& last = peeler.last();
-  if (last.op == Op::multiply && last.arguments[0] == last.arguments[1]) peeler.take_function(RowOp::sum_of_squares);
+  if (last.op == Op::multiply && last.arguments[0] == last.arguments[1]) {
+    peeler.take_function(RowOp::sum_of_squares);
+  } else {
+    peeler.take_test_for_zero();
+  }
   peeler.take_shifts();
   return peeler.chain;
 }

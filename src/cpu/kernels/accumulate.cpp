@@ -33,11 +33,15 @@ void add_matrix(const Rows& given_from, const Rows& given_to, Extent extent) {
   const Rows to = given_to;
   const Full<T> full;
   const int64_t whole_columns = extent.columns - extent.columns % lanes<T>;
-  for (int64_t row = 0; row < extent.rows && whole_columns > 0; ++row) {
-    const T* const source = element<T>(from, row, 0);
-    T* const target = element<T>(to, row, 0);
-    for (int64_t column = 0; column < whole_columns; column += lanes<T>) {
-      full.store(hn::Add(full.load(target + column), full.load(source + column)), target + column);
+  // Rows that overlap in parts of a vector are kept apart in time, as short ones are.
+  const int64_t step =
+      to.pitch % lanes<T> == 0 ? std::min<int64_t>(whole_columns, 1) : ceil_div(whole_columns, to.pitch);
+  for (int64_t first = 0; first < step; ++first) {
+    for (int64_t row = first; row < extent.rows; row += step) {
+      const T* const source = element<T>(from, row, 0);
+      T* const target = element<T>(to, row, 0);
+      for (int64_t column = 0; column < whole_columns; column += lanes<T>)
+        full.store(hn::Add(full.load(target + column), full.load(source + column)), target + column);
     }
   }
   const int64_t done = whole_columns * sizeof(T);

@@ -104,14 +104,24 @@ struct Accumulators {
     }
   }
 
+  HWY_INLINE void scale(const PostOps& post_ops) {
+    if (post_ops.alpha == 1) return;
+    BATON_FOR_TILE(row, vector) sums[row][vector] = hn::Mul(sums[row][vector], splat<T>(post_ops.alpha));
+  }
+
+  HWY_INLINE void clamp(const PostOps& post_ops) {
+    if (!post_ops.clamps) return;
+    BATON_FOR_TILE(row, vector) {
+      sums[row][vector] = clamped(sums[row][vector], splat<T>(post_ops.low), splat<T>(post_ops.high));
+    }
+  }
+
   /// The tile's corner is at `top` and `left` of the matrices in `post_ops`. `Narrow` is T where none of them is bf16.
   template <class Narrow = T>
   HWY_INLINE void apply(const PostOps& post_ops, int64_t top, int64_t left) {
     constexpr bool may_be_narrow = !std::is_same_v<Narrow, T>;
     if constexpr (std::is_floating_point_v<T>) {
-      if (post_ops.alpha != 1) {
-        BATON_FOR_TILE(row, vector) sums[row][vector] = hn::Mul(sums[row][vector], splat<T>(post_ops.alpha));
-      }
+      scale(post_ops);
       if (may_be_narrow && post_ops.bias.is_bf16) {
         add_bias<Narrow>(post_ops.bias, left);
       } else if (post_ops.bias.data != nullptr) {
@@ -123,13 +133,7 @@ struct Accumulators {
     } else if (post_ops.addend.data != nullptr) {
       add_rows<T>(post_ops.addend, top, left, post_ops.beta);
     }
-    if constexpr (std::is_floating_point_v<T>) {
-      if (post_ops.clamps) {
-        BATON_FOR_TILE(row, vector) {
-          sums[row][vector] = clamped(sums[row][vector], splat<T>(post_ops.low), splat<T>(post_ops.high));
-        }
-      }
-    }
+    if constexpr (std::is_floating_point_v<T>) clamp(post_ops);
     if (may_be_narrow && post_ops.out.is_bf16) return store_rows<Narrow>(post_ops.out, top, left);
     store_rows<T>(post_ops.out, top, left);
   }

@@ -15,22 +15,26 @@ HWY_INLINE const float* source_row(const BlendTap& tap, int64_t row) {
 
 HWY_INLINE Floats row_weight(const BlendTap& tap, int64_t row) { return splat(tap.weights[row * tap.weight_step]); }
 
+/// Rows that follow each other on both sides, as those inside a padded image do, are copied as one.
 void copy_runs(const BlendBlock& block) {
   const BlendTap tap = block.taps.front();
   const auto [rows, columns] = block.extent;
   const Rows out = block.out;
-  const Full<float> full;
-  const Tail<float> tail{columns % lanes<float>};
-  const int64_t whole = columns - tail.count;
-  for (int64_t row = 0; row < rows; ++row) {
-    const float* const from = source_row(tap, row);
-    float* const to = element<float>(out, row, 0);
-    if (from == nullptr) {
-      std::fill_n(to, columns, 0.0F);
-      continue;
+  const bool may_join = tap.row_index_step == 1 && tap.row_stride == columns && out.pitch == columns;
+  for (int64_t plane = 0; plane < block.planes; ++plane) {
+    for (int64_t row = 0, count = 0; row < rows; row += count) {
+      const float* const from = source_row(tap, row);
+      float* const to = element<float>(out, row, plane * block.out_plane_stride);
+      count = 1;
+      if (from == nullptr) {
+        std::fill_n(to, columns, 0.0F);
+        continue;
+      }
+      const int64_t* const indices = tap.row_indices + row * tap.row_index_step;
+      const int64_t most = may_join ? std::min(rows - row, tap.row_limit - *indices) : 1;
+      while (count < most && indices[count] == *indices + count) ++count;
+      RunCopier<float>{count * columns}.copy(from + plane * block.source_plane_stride, to);
     }
-    for (int64_t column = 0; column < whole; column += lanes<float>) full.store(full.load(from + column), to + column);
-    if (tail.count > 0) tail.store(tail.load(from + whole), to + whole);
   }
 }
 
@@ -41,12 +45,12 @@ struct Runs {
   int64_t masks[count];
   Floats weights[count];
 
-  HWY_INLINE Runs(const BlendTap* taps, int64_t row) {
+  HWY_INLINE Runs(const BlendTap* taps, int64_t row, int64_t offset) {
     static constexpr float zeros[lanes<float>]{};
     BATON_UNROLLED
     for (int tap = 0; tap < count; ++tap) {
       const float* const source = source_row(taps[tap], row);
-      from[tap] = source != nullptr ? source : zeros;
+      from[tap] = source != nullptr ? source + offset : zeros;
       masks[tap] = source != nullptr ? -1 : 0;
       weights[tap] = row_weight(taps[tap], row);
     }
@@ -71,11 +75,13 @@ void blend_runs(const BlendBlock& block, std::size_t first) {
   const Rows out = block.out;
   const Tail<float> tail{columns % lanes<float>};
   const int64_t whole = columns - tail.count;
-  for (int64_t row = 0; row < rows; ++row) {
-    const Runs<count> runs{taps, row};
-    float* const to = element<float>(out, row, 0);
-    for (int64_t column = 0; column < whole; column += lanes<float>) runs.store(to, column, first > 0, Full<float>{});
-    if (tail.count > 0) runs.store(to, whole, first > 0, tail);
+  for (int64_t plane = 0; plane < block.planes; ++plane) {
+    for (int64_t row = 0; row < rows; ++row) {
+      const Runs<count> runs{taps, row, plane * block.source_plane_stride};
+      float* const to = element<float>(out, row, plane * block.out_plane_stride);
+      for (int64_t column = 0; column < whole; column += lanes<float>) runs.store(to, column, first > 0, Full<float>{});
+      if (tail.count > 0) runs.store(to, whole, first > 0, tail);
+    }
   }
 }
 
@@ -102,37 +108,106 @@ HWY_NOINLINE void gather_lanes(const BlendBlock& block, const float* from, const
     to[lane] = static_cast<std::uint64_t>(indices[lane]) < limit ? from[indices[lane] * stride] : 0;
 }
 
-/// It does little but store, so it sets up several vectors of columns first, and then stores each row in one run.
-void copy_columns(const BlendBlock& block) {
-  constexpr int64_t most_vectors = 16;
-  const BlendTap tap = block.taps.front();
-  const auto [rows, columns] = block.extent;
-  const Rows out = block.out;
-  for (int64_t left = 0; left < columns; left += most_vectors * lanes<float>) {
-    const int64_t width = std::min(most_vectors * lanes<float>, columns - left);
-    const int64_t last = (width - 1) / lanes<float>;
-    const Tail<float> edge{width - last * lanes<float>};
-    const int64_t* const indices = tap.column_indices + left;
-    Permutation permutations[most_vectors];
-    bool permutes = true;
-    for (int64_t vector = 0; vector <= last; ++vector) {
-      permutations[vector].set(indices + vector * lanes<float>, vector < last ? lanes<float> : edge.count,
-                               block.column_limit);
-      permutes &= permutations[vector].fits;
+/// The permutations of a stretch of columns. All load equally many elements, and the last overlaps the one before it.
+struct Stretch {
+  static constexpr int64_t most_vectors = 16;
+
+  int64_t vectors;
+  int64_t last;  ///< The column at which the last vector starts.
+  Tail<float> edge;
+  int64_t loaded = 0;
+  bool fits = true;
+  int64_t starts[most_vectors];
+  Vector<std::int32_t> places[most_vectors];
+
+  HWY_INLINE Stretch(const int64_t* indices, int64_t width, int64_t limit)
+      : vectors(ceil_div(width, lanes<float>)), last(std::max<int64_t>(width - lanes<float>, 0)), edge{width - last} {
+    Permutation all[most_vectors];
+    for (int64_t vector = 0; vector < vectors; ++vector) {
+      all[vector].set(indices + std::min(vector * lanes<float>, last), edge.count, limit);
+      fits &= all[vector].fits;
+      loaded = std::max(loaded, all[vector].loaded);
     }
+    for (int64_t vector = 0; vector < vectors; ++vector) {
+      starts[vector] = std::min(all[vector].first, limit - loaded);
+      places[vector] =
+          hn::Add(all[vector].places, splat(static_cast<std::int32_t>(all[vector].first - starts[vector])));
+    }
+  }
+};
+
+/// Writes `copies` rows that have the same source.
+template <int sources, int copies>
+HWY_INLINE void permute_row(const Stretch& stretch, const float* from, Tail<float> last_source, float* to,
+                            int64_t pitch) {
+  const int64_t whole = stretch.vectors - 1;
+  BATON_NOT_UNROLLED
+  for (int64_t vector = 0; vector < whole; ++vector) {
+    const float* const start = from + stretch.starts[vector];
+    // Behind so many stores, a load that misses the cache would start late. Later rows mostly follow in memory.
+    prefetch_near(address_of(start) + 32 * cache_line);
+    const Floats values = permuted<sources>(start, last_source, stretch.places[vector]);
+    BATON_UNROLLED
+    for (int copy = 0; copy < copies; ++copy) Full<float>{}.store(values, to + copy * pitch + vector * lanes<float>);
+  }
+  const Floats values = permuted<sources>(from + stretch.starts[whole], last_source, stretch.places[whole]);
+  BATON_UNROLLED
+  for (int copy = 0; copy < copies; ++copy) stretch.edge.store(values, to + copy * pitch + stretch.last);
+}
+
+template <int sources>
+HWY_INLINE void permute_rows(const BlendBlock& given, int64_t left, const Stretch& stretch) {
+  const BlendBlock block = given;  // A local copy, which the stores can't alias.
+  const BlendTap tap = block.taps.front();
+  const int64_t rows = block.extent.rows;
+  const Tail<float> last_source{stretch.loaded - (sources - 1) * lanes<float>};
+  for (int64_t plane = 0; plane < block.planes; ++plane) {
+    const int64_t offset = plane * block.source_plane_stride;
     for (int64_t row = 0; row < rows; ++row) {
       const float* const from = source_row(tap, row);
-      float* const to = element<float>(out, row, left);
-      if (!permutes || from == nullptr) {
+      float* const to = element<float>(block.out, row, plane * block.out_plane_stride + left);
+      if (from == nullptr) [[unlikely]] {
+        std::fill_n(to, stretch.last + stretch.edge.count, 0.0F);
+      } else if (sources == 1 && row + 1 < rows && source_row(tap, row + 1) == from) {
+        permute_row<sources, 2>(stretch, from + offset, last_source, to, block.out.pitch);
+        ++row;
+      } else {
+        permute_row<sources, 1>(stretch, from + offset, last_source, to, 0);
+      }
+    }
+  }
+}
+
+HWY_NOINLINE void gather_rows(const BlendBlock& block, int64_t left, int64_t width) {
+  const BlendTap& tap = block.taps.front();
+  const int64_t* const indices = tap.column_indices + left;
+  const auto is_inside = [&](int64_t index) { return static_cast<std::uint64_t>(index) < block.column_limit; };
+  const bool are_inside = std::all_of(indices, indices + width, is_inside);
+  for (int64_t plane = 0; plane < block.planes; ++plane) {
+    for (int64_t row = 0; row < block.extent.rows; ++row) {
+      const float* from = source_row(tap, row);
+      if (from != nullptr) from += plane * block.source_plane_stride;
+      float* const to = element<float>(block.out, row, plane * block.out_plane_stride + left);
+      if (from == nullptr || !are_inside) {
         gather_lanes(block, from, indices, width, to);
         continue;
       }
-      // Behind so many stores, a load that misses the cache would start late. Later rows mostly follow in memory.
-      for (int64_t vector = 0; vector <= last; ++vector)
-        prefetch_near(address_of(from + permutations[vector].first) + 32 * cache_line);
-      for (int64_t vector = 0; vector < last; ++vector)
-        Full<float>{}.store(permutations[vector].apply(from), to + vector * lanes<float>);
-      edge.store(permutations[last].apply(from), to + last * lanes<float>);
+#pragma GCC unroll 8
+      for (int64_t column = 0; column < width; ++column) to[column] = from[indices[column]];
+    }
+  }
+}
+
+/// It does little but store, so it sets up several vectors of columns first, and then stores each row in one run.
+void copy_columns(const BlendBlock& block) {
+  constexpr int64_t widest = Stretch::most_vectors * lanes<float>;
+  for (int64_t left = 0; left < block.extent.columns; left += widest) {
+    const int64_t width = std::min(widest, block.extent.columns - left);
+    const Stretch stretch{block.taps.front().column_indices + left, width, block.column_limit};
+    if (!stretch.fits) {
+      gather_rows(block, left, width);
+    } else {
+      stretch.loaded <= lanes<float> ? permute_rows<1>(block, left, stretch) : permute_rows<2>(block, left, stretch);
     }
   }
 }
@@ -150,23 +225,27 @@ void blend_columns(const BlendBlock& block, std::size_t first) {
       taps[tap].set(block, block.taps[first + tap], left, edge);
       permutes &= taps[tap].permutation.fits;
     }
-    for (int64_t row = 0; row < rows; ++row) {
-      float* const to = element<float>(out, row, left);
-      Floats sum = first > 0 ? edge.load(to) : splat(-0.0F);
-      BATON_UNROLLED
-      for (const Columns& one : taps) {
-        const float* const from = source_row(one.tap, row);
-        Floats values;
-        if (permutes && from != nullptr) [[likely]] {
-          values = one.permutation.apply(from);
-        } else {
-          float gathered[lanes<float>];
-          gather_lanes(block, from, one.tap.column_indices + left, edge.count, gathered);
-          values = edge.load(gathered);
+    for (int64_t plane = 0; plane < block.planes; ++plane) {
+      for (int64_t row = 0; row < rows; ++row) {
+        float* const to = element<float>(out, row, plane * block.out_plane_stride + left);
+        Floats sum = first > 0 ? edge.load(to) : splat(-0.0F);
+        BATON_UNROLLED
+        for (const Columns& one : taps) {
+          const float* const from = source_row(one.tap, row);
+          const int64_t offset = plane * block.source_plane_stride;
+          Floats values;
+          if (permutes && from != nullptr) [[likely]] {
+            values = one.permutation.apply(from + offset);
+          } else {
+            float gathered[lanes<float>];
+            gather_lanes(block, from != nullptr ? from + offset : nullptr, one.tap.column_indices + left, edge.count,
+                         gathered);
+            values = edge.load(gathered);
+          }
+          sum = hn::MulAdd(hn::Mul(values, one.weights), row_weight(one.tap, row), sum);
         }
-        sum = hn::MulAdd(hn::Mul(values, one.weights), row_weight(one.tap, row), sum);
+        edge.store(sum, to);
       }
-      edge.store(sum, to);
     }
   }
 }

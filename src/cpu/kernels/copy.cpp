@@ -38,15 +38,19 @@ void interleave_planes(const Rows from, T* to, int64_t count) {
   }
 }
 
-/// The reverse, for three.
-template <class T>
-void deinterleave_three(const T* from, const Rows to, int64_t count) {
+/// The reverse.
+template <int planes, class T>
+void deinterleave_planes(const T* from, const Rows to, int64_t count) {
   for (int64_t next = 0; next < count; next += lanes<T>) {
     const int64_t at = std::min(next, count - lanes<T>);
-    Vector<T> planes[3];
-    hn::LoadInterleaved3(Tag<T>{}, from + 3 * at, planes[0], planes[1], planes[2]);
+    Vector<T> values[planes];
+    if constexpr (planes == 2) {
+      hn::LoadInterleaved2(Tag<T>{}, from + 2 * at, values[0], values[1]);
+    } else {
+      hn::LoadInterleaved3(Tag<T>{}, from + 3 * at, values[0], values[1], values[2]);
+    }
     BATON_UNROLLED
-    for (int plane = 0; plane < 3; ++plane) Full<T>{}.store(planes[plane], element<T>(to, plane, at));
+    for (int plane = 0; plane < planes; ++plane) Full<T>{}.store(values[plane], element<T>(to, plane, at));
   }
 }
 
@@ -75,19 +79,23 @@ void transpose(const Rows from, const Rows to, Extent extent) {
   }
 }
 
-template <class T, bool broadcasts>
+template <class T>
 void copy_rows(const Rows from, const Rows to, Extent extent) {
-  const Full<T> whole;
+  if (extent.columns == 0) return;
+  const RunCopier<T> copier{extent.columns};
+  for (int64_t row = 0; row < extent.rows; ++row) copier.copy(element<T>(from, row, 0), element<T>(to, row, 0));
+}
+
+/// Repeats each row's one element.
+template <class T>
+void fill_rows(const Rows from, const Rows to, Extent extent) {
   const Tail<T> tail{extent.columns % lanes<T>};
   const int64_t whole_columns = extent.columns - tail.count;
   for (int64_t row = 0; row < extent.rows; ++row) {
-    const T* source = element<T>(from, row, 0);
-    T* target = element<T>(to, row, 0);
-    const Vector<T> first = splat(*source);
-    for (int64_t column = 0; column < whole_columns; column += lanes<T>) {
-      whole.store(broadcasts ? first : whole.load(source + column), target + column);
-    }
-    if (tail.count != 0) tail.store(broadcasts ? first : tail.load(source + whole_columns), target + whole_columns);
+    const Vector<T> value = splat(*element<T>(from, row, 0));
+    T* const target = element<T>(to, row, 0);
+    for (int64_t column = 0; column < whole_columns; column += lanes<T>) Full<T>{}.store(value, target + column);
+    if (tail.count != 0) tail.store(value, target + whole_columns);
   }
 }
 
@@ -103,8 +111,8 @@ HWY_NOINLINE void transpose_through_buffer(const Rows from, const Rows to, Exten
     for (int64_t row = 0; row < extent.rows; row += height) {
       const Extent part{std::min(height, extent.rows - row), std::min(width, extent.columns - column)};
       transpose<T>({reinterpret_cast<std::byte*>(element<T>(from, row, column)), from.pitch}, buffer, part);
-      copy_rows<T, false>(buffer, {reinterpret_cast<std::byte*>(element<T>(to, column, row)), to.pitch},
-                          {part.columns, part.rows});
+      copy_rows<T>(buffer, {reinterpret_cast<std::byte*>(element<T>(to, column, row)), to.pitch},
+                   {part.columns, part.rows});
     }
   }
 }
@@ -116,7 +124,9 @@ void transpose_any(const Rows from, const Rows to, Extent extent) {
   if (extent.rows == 2 && to.pitch == 2 && extent.columns >= lanes<T>)
     return interleave_planes<2>(from, as<T>(to.data), extent.columns);
   if (extent.columns == 3 && from.pitch == 3 && extent.rows >= lanes<T>)
-    return deinterleave_three(as<T>(from.data), to, extent.rows);
+    return deinterleave_planes<3>(as<T>(from.data), to, extent.rows);
+  if (extent.columns == 2 && from.pitch == 2 && extent.rows >= lanes<T>)
+    return deinterleave_planes<2>(as<T>(from.data), to, extent.rows);
   const bool has_aliasing = to.pitch * sizeof(T) % aliasing_pitch_bytes == 0 && extent.columns >= 8;
   has_aliasing ? transpose_through_buffer<T>(from, to, extent) : transpose<T>(from, to, extent);
 }
@@ -131,12 +141,16 @@ void copy(const Strided& from, const Strided& to, Extent extent) {
   if (is_gapless(from, extent) && is_gapless(to, extent)) extent = {1, extent.count()};
   const Rows from_rows{from.data, from.row_stride};
   const Rows to_rows{to.data, to.row_stride};
-  if (to.column_stride == 1 && from.column_stride == 1) return copy_rows<T, false>(from_rows, to_rows, extent);
-  if (to.column_stride == 1 && from.column_stride == 0) return copy_rows<T, true>(from_rows, to_rows, extent);
+  if (to.column_stride == 1 && from.column_stride == 1) return copy_rows<T>(from_rows, to_rows, extent);
+  if (to.column_stride == 1 && from.column_stride == 0) return fill_rows<T>(from_rows, to_rows, extent);
   if (to.row_stride == 1 && from.column_stride == 1)
     return transpose_any<T>(from_rows, {to.data, to.column_stride}, extent);
   if (to.column_stride == 1 && from.row_stride == 1) {
     return transpose_any<T>({from.data, from.column_stride}, to_rows, {extent.columns, extent.rows});
+  }
+  if (std::is_same_v<T, float> && to.column_stride == 1 && extent.columns >= 8) {
+    return copy_planes({as<float>(from.data), 0, from.row_stride, from.column_stride},
+                       {as<float>(to.data), 0, to.row_stride}, 1, extent);
   }
   copy_one_by_one<T>(from, to, extent);
 }

@@ -44,6 +44,18 @@ struct Rows {
 /// Moves elements between memory and their held form. Reading widens, and writing rounds or wraps.
 using CopyKernel = void (*)(const Strided& memory, const Rows& held, Extent extent);
 
+/// Several matrices of f32.
+struct Planes {
+  float* data = nullptr;
+  int64_t plane_stride = 0;
+  int64_t row_stride = 0;
+  int64_t column_stride = 1;
+};
+
+/// The offsets of a load start from 0 or more. An index that is out of range makes its offset this, which is so
+/// negative that no other axis can bring it back.
+inline constexpr int64_t offset_outside = -(int64_t{1} << 62);
+
 /// Adds a matrix of held values to another.
 using AccumulateKernel = void (*)(const Rows& from, const Rows& to, Extent extent);
 
@@ -80,6 +92,11 @@ struct BlendBlock {
   int64_t column_limit;
   int64_t column_stride;
   Rows out;
+
+  /// It is repeated for so many planes, each this far past the one before in the source and in `out`.
+  int64_t planes;
+  int64_t source_plane_stride;
+  int64_t out_plane_stride;
 };
 
 // Elementwise functions.
@@ -111,8 +128,9 @@ using ElementwiseKernel = void (*)(const ElementwiseArgs& call);
 enum class Activation : std::uint8_t { sigmoid, silu, gelu, gelu_tanh, hardswish, erf, erf_gate };
 
 /// With `x = in - shifts[0] - shifts[1]`, a RowKernel gives `max(x * scale * factor + term, low)`, or `exp(x)`, or for
-/// each row the sum of `x` or of its squares, or the maximum of `in`. Each function rounds as it would alone.
-enum class RowOp : std::uint8_t { affine, exp, sum, sum_of_squares, max };
+/// each row the sum of `x` or of its squares, or the maximum of `in`. Each function rounds as it would alone. The last
+/// two are a log-softmax's: how many `x` are 0, and the sum of `exp(x)` over the others.
+enum class RowOp : std::uint8_t { affine, exp, sum, sum_of_squares, max, count_of_zeros, sum_of_other_exps };
 
 /// All in f32, with column strides of 1 or 0. `in` has 1, and the shifts and the scale have one value for a row.
 struct RowBlock {
@@ -193,7 +211,8 @@ struct GemmBlock {
   const std::byte* a = nullptr;
   int64_t a_pitch = 0;  ///< In bytes. With a table, it is the usual distance between rows, and only a hint.
   const std::byte* const* a_table = nullptr;
-  const std::byte* padding = nullptr;  ///< The entry of `a_table` that stands for zeros.
+  /// The entry of `a_table` that stands for zeros, if those may be skipped. They may not if a weight is not finite.
+  const std::byte* padding = nullptr;
 
   /// B is cut into panels of `Kernels::panel_columns`.
   const std::byte* b = nullptr;
@@ -322,6 +341,36 @@ struct BandBlock {
 
 using BandKernel = void (*)(const BandBlock& block);
 
+/// Offsets into the band and the weights of a PlanarBlock.
+struct PlanarTap {
+  std::int32_t pixel = 0;
+  std::int32_t weight = 0;
+};
+
+/// Windows with a pixel in each lane: `out[filter][i] = Σ band[tap.pixel + i] * weights[tap.weight]`, or a pool.
+struct PlanarBlock {
+  /// In vectors. With fewer pixels than these hold, the kernel may read and write up to so many.
+  static constexpr int widest_tile = 8;
+
+  int64_t groups;
+  int64_t filters = 1;  ///< In each group.
+  int64_t pixels;
+  const float* band;
+  int64_t band_stride;  ///< From group to group.
+  std::span<const PlanarTap> taps;
+  const float* weights;
+  int64_t filter_stride;
+  int64_t filters_per_bias = 1;
+  const float* divisors;  ///< An average's, for each pixel.
+  PostOps post_ops;       ///< The output has a row for each filter, and the bias an element. There is no addend.
+};
+
+/// The rows of a plane that are pooled into one line: where the first starts, and how many there are.
+struct PooledLine {
+  int64_t offset;
+  int64_t rows;
+};
+
 struct Kernels {
   std::string_view name;  ///< As BATON_CPU_ISA spells it.
   int vector_bytes;
@@ -337,6 +386,11 @@ struct Kernels {
   AccumulateKernel (*accumulate)(DType type);
   void (*gather)(const GatherBlock& block);
   void (*blend)(const BlendBlock& block);
+  void (*copy_planes)(const Planes& from, const Planes& to, int64_t planes, Extent extent);
+
+  /// `to[i] = from[i] + indices[i] * stride`, or `offset_outside` unless `0 <= indices[i] < limit`.
+  void (*add_offsets)(const int64_t* from, std::span<const int64_t> indices, int64_t limit, int64_t stride,
+                      int64_t* to);
 
   /// `type` is the held type of the last argument.
   ElementwiseKernel (*function)(Op op, DType type);
@@ -358,6 +412,12 @@ struct Kernels {
   /// Transposes a vector's worth of f32 planes into a band: pixel `i` goes to `band + places[i]`. There must be at
   /// least as many pixels as lanes.
   void (*planes_to_band)(const Rows& planes, std::span<const std::int32_t> places, float* band);
+
+  void (*planar_window)(WindowOp op, const PlanarBlock& block);
+
+  /// Writes the maxima or the sums of each line's rows. `extent` is planes by columns, which are contiguous.
+  void (*pool_lines)(WindowOp op, const Planes& from, std::span<const PooledLine> lines, const Planes& to,
+                     Extent extent);
 
   /// Pairs of bf16 summed in f32. Null for `none`.
   GemmKernel (*bf16_gemm)(Bf16Dots dots);

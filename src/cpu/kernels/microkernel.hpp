@@ -142,7 +142,6 @@ class Microkernel {
     }
   }
 
-  /// Such a tap adds nothing, unless a weight is not finite.
   template <int height>
   static HWY_INLINE bool lies_on_padding(const GemmBlock& block, const std::byte* const (&a)[height]) {
     BATON_UNROLLED
@@ -161,7 +160,7 @@ class Microkernel {
     do {
       const std::byte* a[height];
       find_rows(block, segment, top, a);
-      if (std::is_integral_v<T> && lies_on_padding(block, a)) {
+      if (lies_on_padding(block, a)) {
         b += depth * pitch;
         continue;
       }

@@ -7,6 +7,21 @@
 HWY_BEFORE_NAMESPACE();
 namespace baton::cpu::BATON_ISA {
 
+/// The elements at `places` of one or two vectors, of which `edge` loads the last.
+template <int sources, class Edge>
+HWY_INLINE Vector<float> permuted(const float* from, Edge edge, Vector<std::int32_t> places) {
+  const Tag<float> d;
+  if constexpr (sources == 1) {
+    return hn::TableLookupLanes(edge.load(from), hn::IndicesFromVec(d, places));
+  } else {
+    const auto last_lane = splat<std::int32_t>(lanes<float> - 1);
+    const auto within_vector = hn::And(places, last_lane);
+    return hn::IfThenElse(hn::RebindMask(d, hn::Gt(places, last_lane)),
+                          permuted<1>(from + lanes<float>, edge, within_vector),
+                          permuted<1>(from, Full<float>{}, within_vector));
+  }
+}
+
 struct Permutation {
   bool fits;      ///< All indices are in range, and close enough. Otherwise the rest is not set.
   int64_t first;  ///< Where `apply` starts to read. `places` count from there.
@@ -22,9 +37,10 @@ struct Permutation {
   HWY_INLINE void set(const int64_t* indices, int64_t count, int64_t limit) {
     int64_t low = indices[0];
     int64_t high = indices[0];
-    for (int64_t lane = 1; lane < count; ++lane) {
-      low = std::min(low, indices[lane]);
-      high = std::max(high, indices[lane]);
+#pragma omp simd reduction(min : low) reduction(max : high)
+    for (int64_t lane = 0; lane < count; ++lane) {
+      low = indices[lane] < low ? indices[lane] : low;
+      high = indices[lane] > high ? indices[lane] : high;
     }
     least = low;
     most = high;
@@ -42,14 +58,9 @@ struct Permutation {
   /// Takes the columns from a contiguous row.
   HWY_INLINE Vector<float> apply(const float* row) const {
     const float* const from = row + first;
-    const auto last_lane = splat<std::int32_t>(lanes<float> - 1);
-    const auto within_vector = hn::IndicesFromVec(Tag<float>{}, hn::And(places, last_lane));
-    if (loaded == lanes<float>) return hn::TableLookupLanes(Full<float>{}.load(from), within_vector);
-    if (loaded < lanes<float>) return hn::TableLookupLanes(Tail<float>{loaded}.load(from), within_vector);
-    const Vector<float> low = Full<float>{}.load(from);
-    const Vector<float> high = Tail<float>{loaded - lanes<float>}.load(from + lanes<float>);
-    return hn::IfThenElse(hn::RebindMask(Tag<float>{}, hn::Gt(places, last_lane)),
-                          hn::TableLookupLanes(high, within_vector), hn::TableLookupLanes(low, within_vector));
+    if (loaded == lanes<float>) return permuted<1>(from, Full<float>{}, places);
+    if (loaded < lanes<float>) return permuted<1>(from, Tail<float>{loaded}, places);
+    return permuted<2>(from, Tail<float>{loaded - lanes<float>}, places);
   }
 };
 

@@ -15,11 +15,13 @@ struct ShiftedRow {
   const float* in;
   Floats first;
   Floats second;
+  int64_t next_tile;  ///< In bytes. Only a loop of exponentials is long enough to hide the reading of that.
 
   HWY_INLINE ShiftedRow(const RowBlock& block, int64_t row)
       : in(row_of(block.in, row)),
         first(splat(*row_of(block.shifts[0], row))),
-        second(splat(*row_of(block.shifts[1], row))) {}
+        second(splat(*row_of(block.shifts[1], row))),
+        next_tile(block.extent.rows * block.in.row_stride * int64_t{sizeof(float)}) {}
 
   template <class Edge>
   HWY_INLINE Floats at(int64_t column, Edge edge) const {
@@ -62,6 +64,7 @@ struct ExponentialRow : ShiftedRow {
 
   template <class Edge>
   HWY_INLINE Floats value(int64_t column, Edge edge) const {
+    prefetch_far(address_of(in + column) + next_tile);
     return vector_exp(at(column, edge));
   }
 };
@@ -75,13 +78,7 @@ void map_rows(const RowBlock& given) {
   for (int64_t number = 0; number < block.extent.rows; ++number) {
     const Row row{block, number};
     float* const out = element<float>(block.out, number, 0);
-    for (int64_t column = 0; column < whole; column += lanes<float>) {
-      if constexpr (std::is_same_v<Row, ExponentialRow>) {
-        // This is the one loop of a softmax that is long enough to hide the reading of the next tile.
-        prefetch_far(address_of(row.in + column) + block.extent.rows * block.in.row_stride * sizeof(float));
-      }
-      full.store(row.value(column, full), out + column);
-    }
+    for (int64_t column = 0; column < whole; column += lanes<float>) full.store(row.value(column, full), out + column);
     if (tail.count > 0) tail.store(row.value(whole, tail), out + whole);
   }
 }
@@ -97,7 +94,7 @@ struct RowReduction {
   struct Combined {
     template <class V>
     HWY_INLINE V operator()(V x, V y) const {
-      return op == RowOp::max ? greatest(x, y) : hn::Add(x, y);
+      return op == RowOp::max ? hn::Max(x, y) : hn::Add(x, y);
     }
   };
   static constexpr Combined combined{};
@@ -106,33 +103,101 @@ struct RowReduction {
   static HWY_INLINE Floats value(const ShiftedRow& row, int64_t column, Edge edge) {
     if (op == RowOp::max) return edge.load(row.in + column);
     const Floats shifted = row.at(column, edge);
+    const auto is_zero = hn::Eq(shifted, splat(0.0F));
+    if (op == RowOp::count_of_zeros) return hn::IfThenElseZero(is_zero, splat(1.0F));
+    if (op == RowOp::sum_of_other_exps) {
+      prefetch_far(address_of(row.in + column) + row.next_tile);
+      return hn::IfThenZeroElse(is_zero, vector_exp(shifted));
+    }
     return op == RowOp::sum_of_squares ? hn::Mul(shifted, shifted) : shifted;
   }
 
+  /// Four running results, which hide the latency of each other's additions.
+  struct Chains {
+    Floats values[4];
+
+    /// A maximum that may lose a NaN is twice as fast, so NaNs are looked for beside it.
+    hn::Mask<Tag<float>> has_nan;
+
+    static HWY_INLINE Floats identity() {
+      return splat(op == RowOp::max ? -std::numeric_limits<float>::infinity() : 0.0F);
+    }
+
+    HWY_INLINE Chains()
+        : values{identity(), identity(), identity(), identity()}, has_nan(first_lanes(Tag<float>{}, 0)) {}
+
+    template <class Edge>
+    HWY_INLINE void add(int chain, const ShiftedRow& row, int64_t column, Edge edge) {
+      Floats more = value(row, column, edge);
+      if (std::is_same_v<Edge, Tail<float>>)
+        more = hn::IfThenElse(first_lanes(Tag<float>{}, edge.count), more, identity());
+      values[chain] = combined(values[chain], more);
+      if (op == RowOp::max) has_nan = hn::Or(has_nan, hn::IsNaN(more));
+    }
+  };
+
+  static HWY_INLINE float of_long_row(const ShiftedRow& row, int64_t columns) {
+    Chains chains;
+    int64_t column = 0;
+    for (; column + 4 * lanes<float> <= columns; column += 4 * lanes<float>) {
+      BATON_UNROLLED
+      for (int chain = 0; chain < 4; ++chain) chains.add(chain, row, column + chain * lanes<float>, Full<float>{});
+    }
+    for (; column < columns; column += lanes<float>)
+      chains.add(0, row, column, Tail<float>{std::min<int64_t>(lanes<float>, columns - column)});
+    const Floats all =
+        combined(combined(chains.values[0], chains.values[1]), combined(chains.values[2], chains.values[3]));
+    return hn::AllFalse(Tag<float>{}, chains.has_nan) ? reduce_lanes(Tag<float>{}, all, combined)
+                                                      : std::numeric_limits<float>::quiet_NaN();
+  }
+
+  /// Combines a vector's blocks of four lanes.
+  template <class D>
+  static HWY_INLINE auto of_blocks(D /*d*/, hn::Vec<D> vector) {
+    if constexpr (hn::MaxLanes(D{}) == 4) {
+      return vector;
+    } else {
+      const hn::Half<D> half;
+      return of_blocks(half, combined(hn::LowerHalf(half, vector), hn::UpperHalf(half, vector)));
+    }
+  }
+
+  /// Short rows would be mostly the reduction of their lanes, so four share that. Returns false if it meets a NaN in a
+  /// maximum.
+  static HWY_INLINE bool of_four_rows(const RowBlock& block, int64_t first, int64_t count) {
+    const Tag<float> d;
+    const int64_t columns = block.extent.columns;
+    const auto row_at = [&](int64_t place) { return first + std::min(place, count - 1); };
+    const ShiftedRow rows[4]{{block, first}, {block, row_at(1)}, {block, row_at(2)}, {block, row_at(3)}};
+    Chains chains;
+    int64_t column = 0;
+    for (; column + lanes<float> <= columns; column += lanes<float>) {
+      BATON_UNROLLED
+      for (int chain = 0; chain < 4; ++chain) chains.add(chain, rows[chain], column, Full<float>{});
+    }
+    if (column < columns) {
+      BATON_UNROLLED
+      for (int chain = 0; chain < 4; ++chain) chains.add(chain, rows[chain], column, Tail<float>{columns - column});
+    }
+    const Floats* const values = chains.values;
+    const Floats even =
+        combined(hn::InterleaveLower(d, values[0], values[2]), hn::InterleaveUpper(d, values[0], values[2]));
+    const Floats odd =
+        combined(hn::InterleaveLower(d, values[1], values[3]), hn::InterleaveUpper(d, values[1], values[3]));
+    const Floats all = combined(hn::InterleaveLower(d, even, odd), hn::InterleaveUpper(d, even, odd));
+    store_up_to(of_blocks(d, all), hn::FixedTag<float, 4>{}, as<float>(block.out.data) + first, count);
+    return hn::AllFalse(d, chains.has_nan);
+  }
+
   static void run(const RowBlock& given) {
-    constexpr int chain_count = 4;  // To hide the latency of a long row's additions.
+    constexpr int64_t longest_short_row = 24 * lanes<float>;
     const RowBlock block = given;
-    const Floats identity = splat(op == RowOp::max ? -std::numeric_limits<float>::infinity() : 0.0F);
-    const Full<float> full;
-    const Tail<float> tail{block.extent.columns % lanes<float>};
-    const int64_t whole = block.extent.columns - tail.count;
-    const int64_t chained = whole - whole % (chain_count * lanes<float>);
-    for (int64_t number = 0; number < block.extent.rows; ++number) {
-      const ShiftedRow row{block, number};
-      Floats all = identity;
-      if (tail.count > 0) all = hn::IfThenElse(first_lanes(Tag<float>{}, tail.count), value(row, whole, tail), all);
-      if (chained > 0) {
-        Floats chains[chain_count]{all, identity, identity, identity};
-        for (int64_t column = 0; column < chained; column += chain_count * lanes<float>) {
-          BATON_UNROLLED
-          for (int chain = 0; chain < chain_count; ++chain)
-            chains[chain] = combined(chains[chain], value(row, column + chain * lanes<float>, full));
-        }
-        all = combined(combined(chains[0], chains[1]), combined(chains[2], chains[3]));
-      }
-      for (int64_t column = chained; column < whole; column += lanes<float>)
-        all = combined(all, value(row, column, full));
-      as<float>(block.out.data)[number] = reduce_lanes(Tag<float>{}, all, combined);
+    const auto [rows, columns] = block.extent;
+    for (int64_t first = 0; first < rows; first += 4) {
+      const int64_t count = std::min<int64_t>(4, rows - first);
+      if (columns <= longest_short_row && of_four_rows(block, first, count)) continue;
+      for (int64_t row = first; row < first + count; ++row)
+        as<float>(block.out.data)[row] = of_long_row({block, row}, columns);
     }
   }
 };
@@ -140,9 +205,13 @@ struct RowReduction {
 }  // namespace
 
 RowKernel row_function(RowOp op) {
-  static constexpr std::array<RowKernel, 5> kernels{affine, map_rows<ExponentialRow>, RowReduction<RowOp::sum>::run,
+  static constexpr std::array<RowKernel, 7> kernels{affine,
+                                                    map_rows<ExponentialRow>,
+                                                    RowReduction<RowOp::sum>::run,
                                                     RowReduction<RowOp::sum_of_squares>::run,
-                                                    RowReduction<RowOp::max>::run};
+                                                    RowReduction<RowOp::max>::run,
+                                                    RowReduction<RowOp::count_of_zeros>::run,
+                                                    RowReduction<RowOp::sum_of_other_exps>::run};
   return kernels[static_cast<int>(op)];
 }
 

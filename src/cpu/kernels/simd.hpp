@@ -44,6 +44,8 @@ CopyKernel reader(DType dtype);
 CopyKernel writer(DType dtype);
 AccumulateKernel accumulate(DType type);
 void gather(const GatherBlock& block);
+void add_offsets(const int64_t* from, std::span<const int64_t> indices, int64_t limit, int64_t stride, int64_t* to);
+void copy_planes(const Planes& from, const Planes& to, int64_t planes, Extent extent);
 void blend(const BlendBlock& block);
 ElementwiseKernel function(Op op, DType type);
 ElementwiseKernel activation(Activation activation);
@@ -55,6 +57,8 @@ GemmKernel gemm(DType type);
 WindowKernel window(WindowOp op, DType type);
 BandKernel band_window(WindowOp op);
 void planes_to_band(const Rows& planes, std::span<const std::int32_t> places, float* band);
+void planar_window(WindowOp op, const PlanarBlock& block);
+void pool_lines(WindowOp op, const Planes& from, std::span<const PooledLine> lines, const Planes& to, Extent extent);
 GemmKernel bf16_gemm(Bf16Dots dots);
 GemmKernel byte_dot_gemm(ByteDots dots, DType a, DType b);
 GemmKernel int8_gemm(DType a, DType b);
@@ -177,6 +181,27 @@ struct Tail {
 
   HWY_INLINE Vector<T> load(const T* from) const { return load_up_to(Tag<T>{}, from, count); }
   HWY_INLINE void store(Vector<T> value, T* to) const { store_up_to(value, Tag<T>{}, to, count); }
+};
+
+/// Copies contiguous runs of one length, which is above 0.
+template <class T>
+struct RunCopier {
+  /// From this many bytes on, the C library's copy is the faster, since it can write cache lines without reading them.
+  static constexpr int64_t least_library_bytes = 4096;
+
+  int64_t whole;
+  Tail<T> tail;
+
+  HWY_INLINE explicit RunCopier(int64_t count) : whole((count - 1) / lanes<T> * lanes<T>), tail{count - whole} {}
+
+  HWY_INLINE void copy(const T* from, T* to) const {
+    if (whole * sizeof(T) >= least_library_bytes) [[unlikely]] {
+      std::memmove(to, from, (whole + tail.count) * sizeof(T));
+      return;
+    }
+    for (int64_t done = 0; done < whole; done += lanes<T>) Full<T>{}.store(Full<T>{}.load(from + done), to + done);
+    tail.store(tail.load(from + whole), to + whole);
+  }
 };
 
 /// `sum += x * y`. Left to choose among x86's forms of this, GCC moves the sums from register to register and spills.

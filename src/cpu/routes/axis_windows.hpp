@@ -57,6 +57,12 @@ struct AxisWindows {
     const bool is_inside = start >= 0 && room >= 0;
     WindowSpan span{.taps = is_inside ? Interval{0, size} : taps_within(start, end)};
     if (is_inside && longest > 1) span.windows = std::min(longest, room / (stride * phases) + 1);
+    if (!is_inside && longest > 1 && dilation > stride && phases == 1 && !counted_end && span.taps.size > 0) {
+      // It ends when its last tap leaves the image, or the one before its first enters.
+      int64_t slack = end - 1 - (start + (span.taps.end() - 1) * dilation);
+      if (span.taps.first > 0) slack = std::min(slack, -1 - (start + (span.taps.first - 1) * dilation));
+      span.windows = std::min(longest, slack / stride + 1);
+    }
     span.divisor = counted_end && !is_inside ? taps_within(start + pad_before, *counted_end).size : span.taps.size;
     span.pixel = start + span.taps.first * dilation;
     if (phases > 1) {
@@ -90,5 +96,22 @@ struct AxisWindows {
 
   std::optional<int64_t> counted_end;  ///< The padded image's size, if an average counts the padding.
 };
+
+/// The divisors of an average over some lines and columns of its output, as one plane.
+inline void write_divisors(const AxisWindows& down, const AxisWindows& across, Interval lines, Interval columns,
+                           const Planes& divisors) {
+  const int64_t step = divisors.column_stride;
+  const auto count = [](const WindowSpan& span) { return static_cast<float>(std::max<int64_t>(span.divisor, 1)); };
+  for (int64_t done = 0; done < columns.size;) {
+    const WindowSpan span = across.span_from(columns.first + done, columns.size - done);
+    for (const int64_t end = done + span.windows; done < end; ++done) divisors.data[done * step] = count(span);
+  }
+  // The first line holds the columns' own counts until last.
+  for (int64_t line = lines.size - 1; line >= 0; --line) {
+    const float rows = count(down.span_from(lines.first + line, 1));
+    for (int64_t place = 0; place < columns.size * step; place += step)
+      divisors.data[line * divisors.row_stride + place] = rows * divisors.data[place];
+  }
+}
 
 }  // namespace baton::cpu

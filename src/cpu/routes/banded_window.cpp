@@ -164,23 +164,11 @@ class BandLauncher final : public Launcher {
       float padding = op_ == WindowOp::max ? -std::numeric_limits<float>::infinity() : 0;
       read_floats_({reinterpret_cast<std::byte*>(&padding)}, {scratch}, {1, banding_.band.count() * banding_.lanes});
     }
-    if (op_ == WindowOp::average) write_divisors(tile, reinterpret_cast<float*>(scratch + divisors_offset_));
-    return tile;
-  }
-
-  void write_divisors(const Tile& tile, float* divisors) const {
-    const auto count = [](const AxisWindows& axis, int64_t at) {
-      return static_cast<float>(std::max<int64_t>(axis.span_from(at, 1).divisor, 1));
-    };
+    if (op_ != WindowOp::average) return tile;
+    auto* const divisors = reinterpret_cast<float*>(scratch + divisors_offset_);
     std::fill_n(divisors, windows_.size(), 1.0F);
-    for (int64_t column = 0; column < tile.columns.outputs.size; ++column)
-      divisors[column] = count(banding_.across, tile.columns.outputs.first + column);
-    // The first line holds the columns' own counts until last.
-    for (int64_t line = tile.lines.outputs.size - 1; line >= 0; --line) {
-      const float rows = count(banding_.down, tile.lines.outputs.first + line);
-      std::transform(divisors, divisors + tile.columns.outputs.size, divisors + line * banding_.tile.columns,
-                     [&](float columns) { return rows * columns; });
-    }
+    write_divisors(banding_.down, banding_.across, tile.lines.outputs, tile.columns.outputs, {divisors, 0, width});
+    return tile;
   }
 
   void copy_band(const Arguments& arguments, const Tile& tile, Interval channels, std::byte* band) const {
@@ -288,9 +276,10 @@ double banded_window_cycles(const Machine& machine, const Problem& problem, int 
   // For a vector of channels. Measured on Zen 5.
   constexpr double task_cycles = 300;
   constexpr double line_cycles = 25;
-  constexpr double pixel_cycles = 4;
   constexpr double output_cycles = 4;
   const Banding banding{machine, problem, threads};
+  const Dims& strides = problem.inputs[*plain_input(*sources_of(problem).front())].strides;
+  const double pixel_cycles = strides[2] == 1 || strides[3] <= 1 ? 4 : real(banding.lanes);
   const double tap_cycles = (window_op_of(problem) == WindowOp::max ? 2 : (banding.paired_taps() > 0 ? 1.2 : 1.5)) /
                             machine.multiply_adds_per_cycle;
   const double taps = real(banding.down.size * banding.across.size * group_size(problem));
@@ -303,7 +292,7 @@ double banded_window_cycles(const Machine& machine, const Problem& problem, int 
   const double bytes = cost_of(problem).bytes;
   const double traffic = traffic_cycles(machine, bytes, threads);
   // Planes stream in. A band of a channels-last image takes one cache line of each pixel, which nothing prefetches.
-  const bool is_planar = problem.inputs[*plain_input(*sources_of(problem).front())].strides[2] == 1;
+  const bool is_planar = strides[2] == 1;
   return is_planar || bytes <= real(machine.l2_bytes * threads) ? std::max(computing, traffic) : computing + traffic;
 }
 

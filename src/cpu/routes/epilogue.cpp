@@ -25,7 +25,8 @@ double value_of(const Term& term, const Arguments& arguments) {
 
 Epilogue::Epilogue(const Kernels& kernels, const Problem& problem, const Options& options)
     : type_(result_type(problem)), options_(options) {
-  Problem map = outputs_as_matrices(problem);
+  Problem map =
+      options.plane ? Problem{Map{}, problem.shape, problem.inputs, problem.outputs} : outputs_as_matrices(problem);
   shape_ = map.shape;
   const int rank = shape_.size();
   options_.crosses_axes = options.crosses_axes && rank > 2;
@@ -60,10 +61,13 @@ Epilogue::Epilogue(const Kernels& kernels, const Problem& problem, const Options
 
   const Operand& output = map.outputs.front().operand;
   out_ = {static_cast<int>(map.inputs.size()), output.dtype, output.strides};
+  only_stores_ = has_plain_output(map) && output.dtype == type_;
   const bool is_stored =
       has_plain_output(map) && is_reachable(output) && !options_.crosses_axes && options.uses_post_ops;
   if (is_stored && !requantiser_) return;
-  rest_.emplace(kernels, map, ExprProgram::Options{.plane = {rank - 2, rank - 1}, .outputs = all_outputs(map)});
+  rest_.emplace(
+      kernels, map,
+      ExprProgram::Options{.plane = options.plane.value_or(Plane{rank - 2, rank - 1}), .outputs = all_outputs(map)});
 }
 
 /// Tries to fuse `node` into the PostOps. One of its arguments is what they compute so far, and `other` is the other.
@@ -157,20 +161,23 @@ PostOps post_ops_of_k_block(PostOps whole, Rows waiting, bool is_first, bool is_
   return whole;
 }
 
-double epilogue_cycles(const Machine& machine, const Problem& problem, bool takes_bf16) {
-  const std::vector<Expr> values = output_values(problem);
+bool has_linear_epilogue(const Problem& problem) {
   const auto is_linear = [](const Instruction& instruction) {
     static constexpr std::array linear{Op::constant, Op::scalar,   Op::read,    Op::result,
                                        Op::add,      Op::multiply, Op::minimum, Op::maximum};
     return std::ranges::count(linear, instruction.op) != 0;
   };
+  return std::ranges::all_of(flatten(output_values(problem)).instructions, is_linear);
+}
+
+double epilogue_cycles(const Machine& machine, const Problem& problem, bool takes_bf16) {
   const Operand& output = problem.outputs.front().operand;
   const bool is_contiguous = output.strides.back() == 1 || output.shape.back() == 1;
   const bool is_direct = (output.dtype == result_type(problem) || (takes_bf16 && output.dtype == DType::bf16)) &&
-                         is_contiguous && std::ranges::all_of(flatten(values).instructions, is_linear);
+                         is_contiguous && has_linear_epilogue(problem);
   // Most of an integer product's epilogue runs in a Requantiser.
   const double share = result_type(problem) == DType::i32 ? 0.3 : 1;
-  return is_direct ? 0 : share * element_cycles(machine, values) + (is_contiguous ? 0 : 0.6);
+  return is_direct ? 0 : share * element_cycles(machine, output_values(problem)) + (is_contiguous ? 0 : 0.6);
 }
 
 }  // namespace baton::cpu

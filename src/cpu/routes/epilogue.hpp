@@ -22,6 +22,9 @@ class Epilogue {
     bool crosses_axes = false;  ///< A block's rows may run past the end of the last axis but one.
     bool uses_post_ops = true;  ///< Otherwise it leaves its sums in the buffer as they are.
     bool takes_bf16 = false;    ///< Its PostOps can read and write bf16.
+
+    /// The core itself runs `rest`, over tiles in this plane of the problem's own axes.
+    std::optional<Plane> plane;
   };
 
   Epilogue(const Kernels& kernels, const Problem& problem, const Options& options);
@@ -31,6 +34,11 @@ class Epilogue {
 
   /// Whether partial sums can wait in the output between blocks of k.
   bool stores_sums() const { return is_direct() && out_.dtype == type_; }
+
+  /// Whether all that is left after the PostOps is to store the sums as they are, though perhaps not in rows.
+  bool only_stores() const { return only_stores_; }
+
+  const ExprProgram& rest() const { return *rest_; }
 
   /// For the block at `corner`. Unless the epilogue is direct, it writes to `buffer`.
   PostOps post_ops(const Arguments& arguments, Corner corner, Rows buffer = {}) const;
@@ -67,6 +75,7 @@ class Epilogue {
   std::optional<Matrix> addend_;
 
   Matrix out_;
+  bool only_stores_ = false;
   std::optional<Requantiser> requantiser_;
   std::optional<ExprProgram> rest_;
 };
@@ -74,6 +83,9 @@ class Epilogue {
 /// The share of `whole` that one block of k applies. The first block adds the bias and the addend, and the last clamps.
 /// Between blocks the partial sums wait in `waiting`.
 PostOps post_ops_of_k_block(PostOps whole, Rows waiting, bool is_first, bool is_last);
+
+/// Whether the outputs' Exprs only have functions that PostOps have.
+bool has_linear_epilogue(const Problem& problem);
 
 /// The cycles that the epilogue takes for each element, beyond its PostOps.
 double epilogue_cycles(const Machine& machine, const Problem& problem, bool takes_bf16 = false);

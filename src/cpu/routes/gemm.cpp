@@ -113,7 +113,8 @@ class GemmLauncher final : public Launcher {
     const std::byte* const b_data = arguments.operands[b_.slot()].pointer();
     const Task task = task_at(number);
     const Corner first = is_conv_ ? Corner{0, task.batch * work_.size.n} : Corner{task.batch * work_.size.m, 0};
-    const bool may_skip_padding = work_.packing_mode == PackingMode::prepacked && b_.may_skip_padding(b_data);
+    const bool may_skip_padding = !is_floating(work_.arithmetic.sum) ||
+                                  (work_.packing_mode == PackingMode::prepacked && b_.may_skip_padding(b_data));
     std::array<const std::byte*, table_size> table;
     for (int64_t k_block = 0; k_block < k_blocks_; ++k_block) {
       BlockOfA block = block_at(task.batch, k_block);
@@ -130,6 +131,7 @@ class GemmLauncher final : public Launcher {
 
         GemmBlock product{
             .extent = extent,
+            .padding = may_skip_padding ? padding_entry() : nullptr,
             .b = panels.data,
             .b_pitch = panels.pitch,
             .panel_stride = panels.stride,
@@ -137,32 +139,9 @@ class GemmLauncher final : public Launcher {
             .post_ops =
                 post_ops_of_k_block(post_ops, waits_in_buffer ? buffer : Rows{post_ops.out}, k_block == 0, is_last)};
         a_.locate(a_data, block, table.data(), product);
-        if (may_skip_padding && product.a_table != nullptr) {
-          multiply_skipping_padding(product, k_block == 0 || is_last);
-        } else {
-          blocking_.paced_columns == 0 ? work_.arithmetic.multiply(product) : multiply_paced(product);
-        }
+        blocking_.paced_columns == 0 ? work_.arithmetic.multiply(product) : multiply_paced(product);
         if (is_last) epilogue_.complete(arguments, corner, extent, buffer);
       }
-    }
-  }
-
-  /// The first and the last block of k have post-ops to apply to every row. Any other only adds to the partial sums, so
-  /// it can leave out the rows whose tap lies on the padding.
-  void multiply_skipping_padding(GemmBlock block, bool has_post_ops) const {
-    const std::span table{block.a_table, static_cast<std::size_t>(block.extent.rows * block.segments)};
-    if (has_post_ops || block.segments > 1) {
-      if (next_on_image(table, 0).size == 0) block.depth = 0;
-      if (has_post_ops || block.depth > 0) work_.arithmetic.multiply(block);
-      return;
-    }
-    std::byte* const sums = block.post_ops.out.data;
-    for (Interval rows = next_on_image(table, 0); rows.size > 0; rows = next_on_image(table, rows.end())) {
-      block.extent.rows = rows.size;
-      block.a_table = table.data() + rows.first;
-      block.post_ops.out.data = sums + rows.first * block.post_ops.out.pitch * work_.arithmetic.word_bytes();
-      block.post_ops.addend = block.post_ops.out;
-      work_.arithmetic.multiply(block);
     }
   }
 

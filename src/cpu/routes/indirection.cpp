@@ -59,15 +59,4 @@ void Indirection::locate(const std::byte* data, Interval pixels, Interval taps, 
 
 const std::byte* padding_entry() { return zero_bytes.data(); }
 
-Interval next_on_image(std::span<const std::byte* const> table, int64_t first) {
-  constexpr int64_t shortest_gap = 4;
-  const int64_t size = std::ssize(table);
-  while (first < size && table[first] == zero_bytes.data()) ++first;
-  int64_t end = first;
-  for (int64_t entry = first; entry < size && entry - end < shortest_gap; ++entry) {
-    if (table[entry] != zero_bytes.data()) end = entry + 1;
-  }
-  return {first, end - first};
-}
-
 }  // namespace baton::cpu

@@ -2,8 +2,6 @@
 // so there is no im2col buffer. A tap that lies on the padding points to a row of zeros.
 #pragma once
 
-#include <span>
-
 #include "cpu/machine.hpp"
 
 namespace baton::cpu {
@@ -21,10 +19,6 @@ struct Indirection {
   /// Fills the table of a GemmBlock whose rows are output pixels and whose segments are taps.
   void locate(const std::byte* data, Interval pixels, Interval taps, const std::byte** table) const;
 };
-
-/// The next stretch of a table, from entry `first` on, that reads the image. It is empty at the table's end. Gaps of a
-/// few entries on the padding count as part of it, because a kernel call costs more than they do.
-Interval next_on_image(std::span<const std::byte* const> table, int64_t first);
 
 /// The entry of a tap on the padding.
 const std::byte* padding_entry();

@@ -70,4 +70,16 @@ Problem with_loaded_axes_merged(Problem map) {
   return map;
 }
 
+Dims strides_of(const Problem& problem, const Listing& listing, const Instruction& access) {
+  const Dims& own = problem.inputs[access.slot].strides;
+  if (access.op == Op::read) return own;
+  Dims strides = Dims::filled(problem.shape.size(), 0);
+  for (int axis = 0; axis < own.size(); ++axis) {
+    const Instruction* index = &listing.instructions[access.arguments[axis]];
+    while (index->op == Op::add || index->op == Op::subtract) index = &listing.instructions[index->arguments[0]];
+    if (index->op == Op::index) strides[index->slot] += own[axis];
+  }
+  return strides;
+}
+
 }  // namespace baton::cpu

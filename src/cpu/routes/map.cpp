@@ -26,10 +26,12 @@ constexpr int64_t least_transposed_elements = 24;
 /// The work between two tiles stalls a copy's stream of stores, so a plain copy has large ones.
 constexpr int64_t streamed_tile_elements = 32 << 10;
 
+constexpr int64_t deep_tile_elements = 8 << 10;
+
 constexpr double map_launch_cycles = 250;
 
 /// The axis other than `excluded` along which the operand's elements lie closest, if it varies along any.
-int closest_axis(const Operand& operand, int excluded = Plane::none) {
+int closest_axis(const Layout& operand, int excluded = Plane::none) {
   int closest = Plane::none;
   for (int axis = operand.rank() - 1; axis >= 0; --axis) {
     if (axis == excluded || operand.shape[axis] == 1 || operand.strides[axis] == 0) continue;
@@ -53,10 +55,10 @@ int row_axis_for(const Operand& output, int column_axis) {
 }
 
 /// The axis along which some input is contiguous while it is strided along the columns.
-std::optional<int> crossing_axis(const Problem& problem, int column_axis) {
-  for (const Instruction& instruction : flatten(output_values(problem)).instructions) {
-    if (instruction.op != Op::read) continue;
-    const Operand& input = problem.inputs[instruction.slot];
+std::optional<int> crossing_axis(const Problem& problem, const Listing& listing, int column_axis) {
+  for (const Instruction& instruction : listing.instructions) {
+    if (!uses_input(instruction.op)) continue;
+    const Layout input{problem.shape, strides_of(problem, listing, instruction)};
     const int closest = closest_axis(input);
     if (input.strides[column_axis] != 0 && closest != Plane::none && closest != column_axis) return closest;
   }
@@ -64,10 +66,11 @@ std::optional<int> crossing_axis(const Problem& problem, int column_axis) {
 }
 
 /// Whether a load computes an index from the position along `axis`, as those of a concatenation along it do.
-bool computes_indices_along(const Problem& problem, int axis) {
-  const Listing listing = flatten(output_values(problem));
+bool computes_indices_along(const Problem& problem, const Listing& listing, int axis) {
   const std::vector<Varies> varies = variation_of(problem, listing, {.column_axis = axis}, Variation::uniform);
-  const auto is_computed = [&](int index) { return varies[index].across && listing.instructions[index].op != Op::index; };
+  const auto is_computed = [&](int index) {
+    return varies[index].across && listing.instructions[index].op != Op::index;
+  };
   return std::ranges::any_of(listing.instructions, [&](const Instruction& node) {
     return node.op == Op::load && std::ranges::any_of(node.arguments, is_computed);
   });
@@ -75,14 +78,37 @@ bool computes_indices_along(const Problem& problem, int axis) {
 
 /// The axis for a tile's columns. Where parts are interleaved, as in a channel shuffle, that is not the innermost one:
 /// a strided store costs less than loads of a few elements each.
-int column_axis_for(const Problem& problem) {
+int column_axis_for(const Problem& problem, const Listing& listing) {
   constexpr int64_t most_interleaved = 4;
   const Operand& output = problem.outputs.front().operand;
   const int innermost = std::max(closest_axis(output), 0);
   const int next = closest_axis(output, innermost);
   const bool interleaves = output.shape[innermost] <= most_interleaved && next != Plane::none &&
-                           output.shape[next] >= chunk && computes_indices_along(problem, innermost);
+                           output.shape[next] >= chunk && computes_indices_along(problem, listing, innermost);
   return interleaves ? next : innermost;
+}
+
+/// Whether the position along the axis only moves a plain read, or loads that take it as it is and stay in range.
+bool only_moves_sources(const Problem& problem, const Listing& listing, int axis) {
+  if (listing.instructions.size() == 1) return listing.instructions.front().op == Op::read;
+  for (const Instruction& node : listing.instructions) {
+    if (node.op == Op::read && problem.inputs[node.slot].strides[axis] != 0) return false;
+    for (int place = 0; place < node.arguments.size(); ++place) {
+      const Instruction& argument = listing.instructions[node.arguments[place]];
+      if (argument.op != Op::index || argument.slot != axis) continue;
+      const bool stays_inside = node.op == Op::load && problem.inputs[node.slot].shape[place] >= problem.shape[axis];
+      if (!stays_inside) return false;
+    }
+  }
+  return true;
+}
+
+int depth_axis_for(const Problem& problem, const Listing& listing, Plane plane) {
+  for (int axis = problem.shape.size() - 1; axis >= 0; --axis) {
+    if (axis == plane.row_axis || axis == plane.column_axis || problem.shape[axis] == 1) continue;
+    return only_moves_sources(problem, listing, axis) ? axis : Plane::none;
+  }
+  return Plane::none;
 }
 
 }  // namespace
@@ -138,7 +164,10 @@ void TileLauncher::run_tiles(const Arguments& arguments) const {
   parallel_region(threads_, tiling_.count(), [&](TaskRange& tiles) {
     Evaluator evaluator{program_, arguments};
     Dims origin = corner_;
-    for (const int64_t tile : tiles) evaluator.run(origin, tiling_.locate(tile, origin));
+    for (const int64_t tile : tiles) {
+      const Extent extent = tiling_.locate(tile, origin);
+      evaluator.run(origin, extent, {}, tiling_.depth_at(origin));
+    }
   });
 }
 
@@ -150,16 +179,18 @@ std::vector<int> all_outputs(const Problem& problem) {
 
 std::shared_ptr<const TileLauncher> make_map(const Machine& machine, const Problem& given, int threads) {
   const Problem problem = with_loaded_axes_merged(given);
-  const int column_axis = column_axis_for(problem);
+  const Listing listing = flatten(output_values(problem));
+  const int column_axis = column_axis_for(problem, listing);
   Operand output = problem.outputs.front().operand;
   if (const int innermost = closest_axis(output); innermost > column_axis) output.shape[innermost] = 1;
-  std::optional<int> crossing = crossing_axis(problem, column_axis);
+  std::optional<int> crossing = crossing_axis(problem, listing, column_axis);
   // A tile of two very short axes would be mostly overhead.
   if (crossing && problem.shape[*crossing] * problem.shape[column_axis] < least_transposed_elements) crossing.reset();
   Plane plane{crossing.value_or(row_axis_for(output, column_axis)), column_axis};
   // A tile's rows should be long, even if the store must then transpose.
   if (crossing && problem.shape[column_axis] < std::min(chunk / 2, problem.shape[*crossing]))
     plane = {column_axis, *crossing};
+  plane.depth_axis = depth_axis_for(problem, listing, plane);
   const std::optional<AxisTables> hoisted = hoist_axis_tables(*machine.kernels, problem, plane);
   ExprProgram program{
       *machine.kernels, hoisted ? hoisted->map : problem, {.plane = plane, .outputs = all_outputs(problem)}};
@@ -173,9 +204,15 @@ std::shared_ptr<const TileLauncher> make_map(const Machine& machine, const Probl
     widest = std::max(has_aliasing ? aliasing_transposing_width : transposing_width,
                       capacity / problem.shape[plane.row_axis] / chunk * chunk);
   }
+  Tiling tiling{problem.shape, plane, capacity, widest};
+  if (program.takes_depth() && plane.depth_axis != Plane::none) {
+    // What passes over a tile more than once needs it to stay in the cache.
+    const bool has_one_pass = streams || problem.outputs.front().value.op() == Op::load;
+    const int64_t elements = has_one_pass ? streamed_tile_elements : deep_tile_elements;
+    tiling.deepen(std::max<int64_t>(std::min(elements / tiling.tile().count(), tiling.count() / (4 * threads)), 1));
+  }
   const auto launcher =
-      std::make_shared<TileLauncher>(std::move(program), Tiling{problem.shape, plane, capacity, widest},
-                                     problem.shape.size(), machine.budget(threads));
+      std::make_shared<TileLauncher>(std::move(program), tiling, problem.shape.size(), machine.budget(threads));
   if (hoisted) launcher->add_tables(machine, *hoisted);
   return launcher;
 }

@@ -134,7 +134,6 @@ void OperandA::locate(const std::byte* data, const BlockOfA& block, const std::b
   if (indirection_) {
     indirection_->locate(data, block.rows, block.segments, table);
     product.a_table = table;
-    product.padding = padding_entry();
   } else {
     product.a = data + block.rows.first * product.a_pitch;
   }

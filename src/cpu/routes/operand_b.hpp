@@ -19,6 +19,9 @@ class OperandB {
  public:
   OperandB(const Kernels& kernels, const Problem& problem, const Arithmetic& arithmetic);
 
+  /// Between the rows of a packed panel.
+  int64_t pitch() const { return pitch_; }
+
   int slot() const { return slot_; }
   bool is_constant() const { return input_.constant; }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/routes/banded_window.hpp"
+#include "cpu/routes/planar_pool.hpp"
 #include "cpu/routes/sliding_window.hpp"
 #include "problem/slots.hpp"
 
@@ -77,6 +78,11 @@ void offer_pool(const OfferContext& context) {
     context.add(
         pool_family, "banded", [&](int threads) { return banded_window_cycles(machine, problem, threads); },
         prepare_banded_window);
+  }
+  if (can_pool_planes(problem)) {
+    context.add(
+        pool_family, "planar", [&](int threads) { return planar_pool_cycles(machine, problem, threads); },
+        prepare_planar_pool);
   }
 
   const Pool& pool = *problem.as<Pool>();

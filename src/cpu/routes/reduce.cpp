@@ -5,6 +5,7 @@
 // The *kept* axes are those that are not reduced.
 #include <algorithm>
 
+#include "cpu/routes/loaded_axes.hpp"
 #include "cpu/routes/map.hpp"
 #include "problem/cost.hpp"
 #include "problem/simplify.hpp"
@@ -22,18 +23,6 @@ constexpr int64_t widest_band = 128;
 constexpr int64_t longest_whole_row = 32 << 10;
 
 int kept_rank(const Problem& problem) { return problem.shape.size() - problem.as<Reduce>()->axes; }
-
-/// The strides of a read, or of a load along the axes whose index it takes as it is, such as a Resize's channels.
-Dims strides_of(const Problem& problem, const Listing& listing, const Instruction& access) {
-  const Dims& own = problem.inputs[access.slot].strides;
-  if (access.op == Op::read) return own;
-  Dims strides = Dims::filled(problem.shape.size(), 0);
-  for (int axis = 0; axis < own.size(); ++axis) {
-    const Instruction& index = listing.instructions[access.arguments[axis]];
-    if (index.op == Op::index) strides[index.slot] = own[axis];
-  }
-  return strides;
-}
 
 /// Whether tiles are reduced down their columns, which is best where the input is contiguous along the last kept axis.
 bool reduces_columns(const Problem& problem) {
@@ -109,7 +98,7 @@ class PassLauncher final : public Launcher {
                                          .kept_reduction = down_ ? std::nullopt : std::optional{combine},
                                          .allows_gaps = down_};
       passes_.push_back({program(stores ? stored->storing : problem, options),
-                         machine.kernels->reducer(combine, held_type(value.dtype()))});
+                         machine.kernels->reducer(combine, held_type(value.dtype())), held_size(value.dtype())});
     }
     std::vector<int> whole = all_outputs(problem);
     std::vector<int> reduced = whole;
@@ -145,6 +134,7 @@ class PassLauncher final : public Launcher {
   struct Pass {
     ExprProgram program;
     Reducer reducer;
+    int64_t held_bytes;
   };
 
   struct Band {
@@ -203,6 +193,8 @@ class PassLauncher final : public Launcher {
       Partial* const partials = partials_of(arguments, thread + split);
       std::fill_n(partials, band.width, Partial{});
       Evaluator evaluator{pass.program, arguments};
+      if (down_ && pass.reducer.whole_columns != nullptr)
+        return reduce_in_two_levels(evaluator, pass, band, split, partials);
       evaluate(evaluator, band, split, [&](Extent tile, int64_t position) {
         if (down_) return pass.reducer.down(evaluator.kept(), tile, position, partials);
         if (pass.program.keeps_reduced_rows()) tile.columns = 1;
@@ -215,6 +207,24 @@ class PassLauncher final : public Launcher {
       for (int64_t place = 0; place < band.width; ++place) pass.reducer.merge(totals[place], later[place]);
     }
     pass.reducer.finish(totals, band.width, results);
+  }
+
+  /// Updating a Partial costs as much as reducing a tile's column does, so several tiles' results go in together.
+  void reduce_in_two_levels(Evaluator& evaluator, const Pass& pass, const Band& band, int64_t split,
+                            Partial* partials) const {
+    constexpr int64_t batch = 16;
+    alignas(cache_line) std::array<std::byte, batch * result_bytes> rows;
+    int64_t count = 0;
+    const auto flush = [&] {
+      if (count > 0)
+        pass.reducer.down({rows.data(), result_bytes / pass.held_bytes}, {std::exchange(count, 0), band.width}, 0,
+                          partials);
+    };
+    evaluate(evaluator, band, split, [&](Extent tile, int64_t /*position*/) {
+      pass.reducer.whole_columns(evaluator.kept(), tile, rows.data() + count * result_bytes);
+      if (++count == batch) flush();
+    });
+    flush();
   }
 
   void store_whole_outputs(Arguments arguments, const Band& band) const {

@@ -41,6 +41,7 @@ void offer_swapped_gemv(const OfferContext& context);
 void offer_col2im(const OfferContext& context);
 void offer_winograd(const OfferContext& context);
 void offer_depthwise(const OfferContext& context);
+void offer_planar(const OfferContext& context);
 void offer_byte_pool(const OfferContext& context);
 void offer_pool(const OfferContext& context);
 void offer_attention(const OfferContext& context);

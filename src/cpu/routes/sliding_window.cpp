@@ -1,9 +1,9 @@
 // A task is a line of output pixels, or a part of one. It is cut into *spans*: neighbouring windows that have the same
 // taps on the image's pixels, so that the kernel never tests for padding. The inside of a line is one span, and each
-// window that overlaps the padding is a span of its own. With an image dilation of d, as in a transposed convolution,
-// only every d-th window has the same taps, so each of the d phases is cut separately. With few channels, as in a grey
-// image or a waveform, most lanes would be idle. But at a stride of 1, neighbouring windows read neighbouring memory,
-// so a span's pixels can be merged into fewer and wider ones.
+// window that overlaps the padding is a span of its own, unless it is dilated. With an image dilation of d, as in a
+// transposed convolution, only every d-th window has the same taps, so each of the d phases is cut separately. With few
+// channels, as in a grey image or a waveform, most lanes would be idle. But at a stride of 1, neighbouring windows read
+// neighbouring memory, so a span's pixels can be merged into fewer and wider ones.
 //
 // Skipping a tap on the padding would lose the NaN that a non-finite weight makes of the padding's zero. A filter with
 // such a weight therefore takes a slow path at the borders, which starts those sums from NaN.
@@ -46,6 +46,13 @@ int64_t line_parts(const Problem& problem, int threads) {
   const int64_t wanted =
       threads == 1 ? 1 : ceil_div(2 * threads, std::max<int64_t>(problem.shape[0] * problem.shape[1], 1));
   return std::clamp<int64_t>(problem.shape[2] / shortest_part, 1, wanted);
+}
+
+/// How many of a window's taps lie on pixels, on average, if it is centred on one.
+double mean_taps(const AxisWindows& axis) {
+  const double size = real(ceil_div(axis.size, axis.tap_step));
+  const double outside = real(std::min(axis.pad_before, axis.end)) / real(std::max<int64_t>(2 * axis.end, 1));
+  return axis.phases > 1 ? size : size * (1 - outside);
 }
 
 class WindowLauncher final : public Launcher {
@@ -222,7 +229,7 @@ double sliding_window_cycles(const Machine& machine, const Problem& problem, int
   const int64_t lanes = machine.kernels->lanes(result_type(problem));
   const AxisWindows down{problem, 0};
   const AxisWindows across{problem, 1};
-  const double taps = real(ceil_div(down.size, down.tap_step)) * real(ceil_div(across.size, across.tap_step));
+  const double taps = mean_taps(down) * mean_taps(across);
   const double vector = (taps * group_size(problem) + 3) * machine.kernels->vector_bytes / 56 +
                         epilogue_cycles(machine, problem) * real(lanes);
   const int64_t parts = line_parts(problem, threads);
@@ -230,7 +237,8 @@ double sliding_window_cycles(const Machine& machine, const Problem& problem, int
   const int64_t vectors = merges_pixels(machine, problem) ? ceil_div(pixels * problem.shape[3], lanes)
                                                           : pixels * ceil_div(problem.shape[3], lanes);
   // A window on the padding runs alone, and so loads a weight for each product.
-  const int64_t lone = across.phases > 1 ? 0 : std::min(pixels, 2 * across.pad_before / across.stride);
+  const int64_t lone =
+      across.phases > 1 ? 0 : std::min(pixels, 2 * across.pad_before / std::max(across.stride, across.dilation));
   const double task =
       real(3 * across.phases + lone) * span_cycles + real(vectors + lone * ceil_div(problem.shape[3], lanes)) * vector;
   const bool stages = !input_in_place(problem, image, result_type(problem));

@@ -2,7 +2,8 @@
 //
 // Each key becomes an unsigned integer whose ascending order is the wanted one, and is paired with its position, which
 // makes any sort stable. For a small k, keys that beat the k-th best so far collect in a buffer, and a selection cuts
-// that back to k whenever it is full. That takes linear time, even on keys that are sorted the other way.
+// that back to k whenever it is full. That takes linear time, even on keys that are sorted the other way. The
+// fewest are kept in order instead, by insertion. Either way, most keys are only compared with the k-th, many at once.
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -12,9 +13,9 @@
 namespace baton::cpu {
 namespace {
 
-constexpr double cycles_per_key = 3;
+constexpr double cycles_per_key = 1;
 constexpr double cycles_per_comparison = 12;  ///< Half of them are mispredicted.
-constexpr int64_t least_spare_entries = 32;
+constexpr int64_t most_inserted_entries = 32;
 
 template <class T>
 class SortLauncher final : public Launcher {
@@ -24,7 +25,7 @@ class SortLauncher final : public Launcher {
         length_(problem.as<Sort>()->keys.shape.back()),
         kept_(problem.shape.back()),
         rows_(element_count(problem.shape) / kept_),
-        capacity_(std::min(length_, kept_ + std::max(kept_, least_spare_entries))),
+        capacity_(std::min(length_, 2 * kept_)),
         keys_(machine, problem, problem.as<Sort>()->keys, threads, workspace),
         result_(machine, problem, threads, workspace),
         buffers_(workspace.reserve(threads * capacity_ * int64_t{sizeof(Entry)})),
@@ -62,18 +63,57 @@ class SortLauncher final : public Launcher {
     return (std::isnan(key) ? ~Bits{0} : signed_bits ^ sign) ^ flipped_bits_;
   }
 
-  void sort_row(const T* keys, Entry* buffer, int64_t* result) const {
+  /// The first position from `next` on whose key may come before `threshold`.
+  template <bool descends>
+  int64_t skip_losers(const T* keys, int64_t next, T threshold) const {
+    const auto loses = [&](T key) { return descends ? key <= threshold : key >= threshold; };
+    for (; next + chunk <= length_; next += chunk) {
+      Bits losers = 0;
+      for (int64_t lane = 0; lane < chunk; ++lane) losers += loses(keys[next + lane]) ? 1 : 0;
+      if (losers < chunk) break;
+    }
+    while (next < length_ && loses(keys[next])) ++next;
+    return next;
+  }
+
+  /// The first entry from `next` on that comes before `last`. Its position is the row's length if there is none.
+  Entry next_winner(const T* keys, int64_t next, const Entry& last) const {
+    for (;; ++next) {
+      next = flipped_bits_ != 0 ? skip_losers<true>(keys, next, keys[last.position])
+                                : skip_losers<false>(keys, next, keys[last.position]);
+      if (next == length_) return {0, next};
+      if (const Bits rank = rank_of(keys[next]); rank < last.rank) return {rank, next};
+    }
+  }
+
+  void insert_best(const T* keys, Entry* buffer) const {
+    const auto insert = [&](const Entry entry, int64_t place) {
+      for (; place > 0 && entry.rank < buffer[place - 1].rank; --place) buffer[place] = buffer[place - 1];
+      buffer[place] = entry;
+    };
+    for (int64_t next = 0; next < kept_; ++next) insert({rank_of(keys[next]), next}, next);
+    const Entry& last = buffer[kept_ - 1];
+    for (Entry entry = next_winner(keys, kept_, last); entry.position < length_;
+         entry = next_winner(keys, entry.position + 1, last))
+      insert(entry, kept_ - 1);
+  }
+
+  void select_best(const T* keys, Entry* buffer) const {
     int64_t next = 0;
     for (; next < capacity_; ++next) buffer[next] = {rank_of(keys[next]), next};
     for (int64_t count = capacity_; count > kept_;) {
       std::nth_element(buffer, buffer + kept_ - 1, buffer + count);
-      const Bits threshold = buffer[kept_ - 1].rank;
-      for (count = kept_; next < length_ && count < capacity_; ++next) {
-        const Bits rank = rank_of(keys[next]);
-        if (rank < threshold) buffer[count++] = {rank, next};
+      for (count = kept_; next < length_ && count < capacity_;) {
+        const Entry entry = next_winner(keys, next, buffer[kept_ - 1]);
+        if (entry.position < length_) buffer[count++] = entry;
+        next = entry.position + 1;
       }
     }
     std::sort(buffer, buffer + kept_);
+  }
+
+  void sort_row(const T* keys, Entry* buffer, int64_t* result) const {
+    kept_ <= most_inserted_entries ? insert_best(keys, buffer) : select_best(keys, buffer);
     std::transform(buffer, buffer + kept_, result, [](const Entry& entry) { return entry.position; });
   }
 

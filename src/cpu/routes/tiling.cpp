@@ -39,12 +39,20 @@ Tiling::Tiling(const Dims& shape, Plane plane, Extent tile)
   }
 }
 
+void Tiling::deepen(int64_t planes) {
+  depth_ = planes;
+  layers_ = ceil_div(shape_[plane_.depth_axis], planes);
+  count_ = count_ / shape_[plane_.depth_axis] * layers_;
+}
+
 Extent Tiling::locate(int64_t number, Dims& origin) const {
   const int64_t column = take_digit(number, grid_.columns) * tile_.columns;
   const int64_t row = take_digit(number, grid_.rows) * tile_.rows;
   for (int axis = shape_.size() - 1; axis >= 0; --axis) {
     if (axis == plane_.column_axis || axis == plane_.row_axis) {
       origin[axis] = axis == plane_.row_axis ? row : column;
+    } else if (axis == plane_.depth_axis && depth_ > 1) {
+      origin[axis] = take_digit(number, layers_) * depth_;
     } else {
       origin[axis] = take_digit(number, shape_[axis]);
     }

@@ -137,6 +137,15 @@ Values causal_conv(const Call& call) {
           call.slice(samples, 2, length, samples.shape[2])};
 }
 
+/// Whether there is one window, which is the whole of a floating image. Exporters write a global pool so.
+bool covers_image(const lower::Pool2d& op, const Value& image) {
+  const auto [top, bottom, left, right] = op.padding;
+  return is_floating(image.dtype) && std::min({op.size.height, op.size.width, op.stride.height, op.stride.width}) > 0 &&
+         op.dilation.height == 1 && op.dilation.width == 1 &&
+         known_equal(SymDims{image.shape[2], image.shape[3], top, bottom, left, right},
+                     SymDims{op.size.height, op.size.width, 0, 0, 0, 0});
+}
+
 Values pool(const Call& call, std::string_view name, Pooling pooling) {
   if (!call.has("kernel_shape")) fail("kernel_shape is missing");
   const Geometry geometry{call};
@@ -148,7 +157,10 @@ Values pool(const Call& call, std::string_view name, Pooling pooling) {
                          .dilation = geometry.pair("dilations", 1),
                          .pooling = pooling,
                          .ceil_mode = call.integer("ceil_mode", 0) != 0};
-  const Value pooled = call.apply(name, op, {image});
+  const Value pooled = covers_image(op, image)
+                           ? call.reduce(pooling == Pooling::max ? lower::Statistic::max : lower::Statistic::mean,
+                                         image, Dims{2, 3}, true)
+                           : call.apply(name, op, {image});
   if (pooling != Pooling::max || !call.has_output(1)) return {geometry.from_image(pooled)};
   return {geometry.from_image(pooled), geometry.from_image(positions_of_maxima(call, op, image, pooled))};
 }

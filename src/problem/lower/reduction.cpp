@@ -156,9 +156,12 @@ SymLowered Softmax::lower(SymOperands operands) const {
   }
   // The largest term of the sum is exp(0) = 1, which would absorb tiny terms. So sum the others apart, and use log1p.
   const Expr zero = constant_like(terms.top, 0);
-  const Expr is_greatest = call(Op::equal, {builder.x, builder.reduce(Combine::max, builder.x)});
+  const Expr one = constant_like(terms.top, 1);
+  builder.reduce(Combine::max, builder.x);
+  // Under a maximum that is not finite, some `shifted` is NaN, and so is the rest.
+  const Expr is_greatest = call(Op::equal, {terms.shifted, zero});
   const Expr rest = builder.reduce(Combine::sum, select(is_greatest, zero, terms.reductions[1].value));
-  const Expr ties = builder.reduce(Combine::sum, select(is_greatest, terms.reductions[1].value, zero)) - 1;
+  const Expr ties = builder.reduce(Combine::sum, select(is_greatest, one, zero)) - 1;
   return builder.finish_like_input(terms.shifted - call(Op::log1p, {rest + ties}));
 }
 

@@ -77,6 +77,9 @@ bool Splitter::stage_sources() {
   bool has_staged = false;
   for (Source* source : sources_of(core_.problem)) {
     if (is_contiguous_and_aligned(core_.problem, *source) || is_shared_constant(core_.problem, *source)) continue;
+    // A host's convolutions and pools stage a plain image as each of them needs it.
+    const bool is_windowed = core_.problem.as<Conv>() != nullptr || core_.problem.as<Pool>() != nullptr;
+    if (backend_.description().is_host && is_windowed && plain_input(*source)) continue;
     stage_source(*source, core_.problem);
     has_staged = true;
   }
