@@ -45,16 +45,21 @@ bool RecordedGraph::is_tied_to_its_device() const {
 
 std::vector<const Tensor*> RecordedGraph::match(const Tensors& given, Recorded recorded) const {
   const auto label = [&] { return "graph " + in_quotes(name); };
-  for (const auto& [key, tensor] : given) {
-    if (std::ranges::find(inputs, key, &Port::name) != inputs.end()) continue;
-    fail("{} has no input {}. It takes {}", label(), in_quotes(key), inputs.empty() ? "none" : joined(inputs, "; "));
-  }
   std::vector<const Tensor*> tensors;
   tensors.reserve(inputs.size() + outputs.size());
-  std::map<std::string_view, std::pair<int64_t, const Port*>> sizes;
   for (const Port& port : inputs) {
     const auto found = given.find(port.name);
-    const Tensor* tensor = tensors.emplace_back(found == given.end() ? nullptr : &found->second);
+    tensors.push_back(found == given.end() ? nullptr : &found->second);
+  }
+  if (std::ssize(given) + std::ranges::count(tensors, nullptr) > std::ssize(inputs)) {
+    for (const auto& [key, tensor] : given) {
+      if (std::ranges::find(inputs, key, &Port::name) != inputs.end()) continue;
+      fail("{} has no input {}. It takes {}", label(), in_quotes(key), inputs.empty() ? "none" : joined(inputs, "; "));
+    }
+  }
+  std::map<std::string_view, std::pair<int64_t, const Port*>> sizes;
+  for (const Port& port : inputs) {
+    const Tensor* const tensor = tensors[&port - inputs.data()];
     if (tensor == nullptr && port.is_optional) continue;
     if (tensor == nullptr)
       fail("{}: input {} is missing. It takes {}", label(), in_quotes(port.name), joined(inputs, "; "));

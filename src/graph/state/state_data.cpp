@@ -34,7 +34,8 @@ std::map<std::string, std::string> usual_links(std::span<const Port> inputs, std
   return links;
 }
 
-int number_of(std::span<const Port> ports, std::string_view kind, const std::string& name) {
+int number_of(std::span<const Port> ports, std::string_view kind, const std::string& name, int hint = 0) {
+  if (hint < std::ssize(ports) && ports[hint].name == name) return hint;
   const auto port = std::ranges::find(ports, name, &Port::name);
   if (port == ports.end())
     fail("state: there is no {} {}. The graph has {}", kind, in_quotes(name), joined(ports, "; "));
@@ -88,10 +89,16 @@ StateData::StateData(const Graph& graph, const std::map<std::string, std::string
     : graph_id_(graph.id()), device_(graph.device()), ports_(graph.inputs()) {
   const std::vector<Port> outputs = graph.outputs();
   for (const auto& [output_name, input_name] : links.empty() ? usual_links(ports_, outputs) : links) {
-    const Port& output = outputs[number_of(outputs, "output", output_name)];
-    const Port& input = ports_[number_of(ports_, "input", input_name)];
+    const int output_number = number_of(outputs, "output", output_name);
+    const int input_number = number_of(ports_, "input", input_name);
+    const Port& output = outputs[output_number];
+    const Port& input = ports_[input_number];
     if (output.dtype != input.dtype) fail<InvalidType>("state: the output {} can't feed the input {}", output, input);
-    if (!slots_.emplace(input_name, StateSlot{input, output}).second)
+    if (!slots_
+             .emplace(
+                 input_name,
+                 StateSlot{.port = input, .output = output, .input_hint = input_number, .output_hint = output_number})
+             .second)
       fail("state: two outputs feed the input {}", in_quotes(input_name));
   }
   std::vector<Port> others = ports_;
@@ -150,8 +157,8 @@ StateLinks StateData::links_in(std::uint64_t graph_id, const RecordedGraph& grap
     if (given.contains(name))
       fail("graph {}: the state holds the input {}. Leave it out, or set it there", in_quotes(graph.name),
            in_quotes(name));
-    links.push_back({number_of(graph.inputs, "input", name),
-                     slot.output ? number_of(graph.outputs, "output", slot.output->name) : -1});
+    links.push_back({number_of(graph.inputs, "input", name, slot.input_hint),
+                     slot.output ? number_of(graph.outputs, "output", slot.output->name, slot.output_hint) : -1});
   }
   return {std::move(links), !has_ragged_rows_ && !graph.is_tied_to_its_device()};
 }

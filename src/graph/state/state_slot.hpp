@@ -11,6 +11,9 @@ struct StateSlot {
   std::optional<Tensor> value;
   std::optional<int> varying_axis;  ///< The one whose extent may change from run to run, such as a cache's length.
   bool grows = false;               ///< Along that axis, by the names at first, and then by the latest run.
+  /// Where the two ports were in the graph when the state was made. An edit, or a choice of outputs, may move them.
+  int input_hint = 0;
+  int output_hint = 0;
 
   /// What the linked output's name for an axis says of its extent. Without names, both are false.
   bool keeps_name(int axis) const { return is_named_twice(axis) && output->shape[axis] == port.shape[axis]; }
