@@ -54,7 +54,7 @@ def dtype_name(dtype: DTypeLike) -> str:
 
 def precision_name(precision: DTypeLike) -> Any:
     """A precision is a dtype, or a name of its own such as "tf32". None stays None."""
-    return precision if precision is None or isinstance(precision, str) else dtype_name(precision)
+    return precision if precision is None else _OWN_NAMES.get(_given_name(precision), precision)
 
 
 class DType:

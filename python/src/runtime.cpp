@@ -60,8 +60,18 @@ Stream borrow_stream(const Device& device, std::uintptr_t handle, nb::handle own
   return Internal::handle({borrowed, &Internal::state(borrowed->stream)});
 }
 
+/// Whether `other` is this device, its name, or PyTorch's device of that name. A name without a number means the first.
+bool is_named_by(const Device& device, nb::handle other) {
+  if (nb::isinstance<Device>(other)) return device == nb::cast<Device>(other);
+  if (!nb::isinstance<nb::str>(other) && !nb::str{other.type()}.equal(nb::str{"<class 'torch.device'>"})) return false;
+  const nb::str name{other};
+  const std::string id = device.id();
+  return name.equal(nb::cast(id)) || (id.ends_with(":0") && name.equal(nb::cast(id.substr(0, id.size() - 2))));
+}
+
 void bind_devices(nb::module_& module) {
-  nb::class_<Device> device(module, "Device", "One of this machine's devices, by a name such as cpu, cuda:1 or metal.");
+  nb::class_<Device> device(
+      module, "Device", "One of this machine's devices, by a name such as cpu, cuda:1 or metal, which it also equals.");
   nb::class_<Stream>(module, "Stream", "Work on one stream runs in order.")
       .def(nb::init<Device>(), "device"_a, ReleasesGil{})
       .def(
@@ -86,13 +96,8 @@ void bind_devices(nb::module_& module) {
           "capabilities", [](const Device& self) { return self.capabilities(); }, ReleasesGil{})
       .def_prop_ro("stream", &Device::stream, ReleasesGil{}, "Where ops go that are given no stream.")
       .def("release_cached_memory", &Device::release_cached_memory, ReleasesGil{})
-      .def(
-          "__eq__",
-          [](const Device& self, nb::handle other) {
-            return nb::isinstance<Device>(other) && self == nb::cast<Device>(other);
-          },
-          "other"_a.none())
-      .def("__hash__", [](const Device& self) { return std::hash<std::string>{}(self.id()); })
+      .def("__eq__", is_named_by, "other"_a.none())
+      .def("__hash__", [](const Device& self) { return nb::hash(nb::cast(self.id())); })
       .def("__getstate__", &Device::id)
       .def("__setstate__", [](Device& self, std::string_view name) { new (&self) Device{name}; })
       .def("__str__", &Device::id)

@@ -82,8 +82,14 @@ def test_a_number_in_an_array_keeps_its_fraction():
             bt.softmax(X, number)
 
 
-def test_a_dtype_equals_torchs(torch):
+def test_a_dtype_and_a_device_equal_torchs(torch):
     assert bt.zeros(1).dtype == torch.float32 != bt.zeros(1, torch.int64).dtype
+    assert bt.zeros(1).device == torch.device("cpu") == bt.zeros(1).device != torch.device("meta")
+
+
+def test_a_device_equals_its_name(device):
+    assert device == str(device) == device == str(device).removesuffix(":0") and device in {str(device)}
+    assert device not in (None, 0, "", "cuda:7", "\udc80")
 
 
 def test_numpys_reductions_stay_numpys():
