@@ -60,7 +60,8 @@ bool should_split(const Usage& usage, const Step& step, bool is_host) {
   int64_t channels = typical(group);
   for (const int64_t axis : pixels) channels /= std::max<int64_t>(typical(shape[static_cast<int>(axis)]), 1);
   const int64_t most = most_elements_in_block / (channels < least_channels_in_block ? least_channels_in_block : 1);
-  return typical(group) > (is_host ? 0 : most) && group > 0;
+  // A free length may be far above its typical value, as that of a waveform is.
+  return (is_host || group.fixed().value_or(most + 1) > most) && group > 0;
 }
 
 std::vector<SymOperand*> operands_of(Step& step) {
