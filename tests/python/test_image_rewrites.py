@@ -360,6 +360,17 @@ def test_the_cpu_convolves_the_parts_of_a_concatenation_before_they_are_enlarged
     assert (steps[-1] == "conv2d+add+relu") == (splits and str(device) == "cpu")
 
 
+@pytest.mark.parametrize(("slope", "inverts"), [(0.1, True), (0.01, False), (-0.5, False)])
+def test_a_gpu_recovers_a_residual_from_its_leaky_relu(steps_of, device, slope, inverts):
+    def write(g, x):
+        x = conv(g, x, 8, 16)
+        for _ in range(2):
+            x = g.Add(x, conv(g, g.LeakyRelu(x, alpha=slope), 16, 16))
+        return conv(g, x, 16, 8)
+
+    assert ("leaky_relu" not in steps_of(write, (2, 8, 9, 7))) == (inverts and str(device) != "cpu")
+
+
 def test_winograd_backs_off_after_tiles_that_fail_and_then_resumes():
     g = Builder()
     model = g.model(conv(g, g.input("x", (1, 64, 160, 32)), 64, 16))

@@ -33,6 +33,8 @@ std::map<std::string, int> optimise(Program& program, const GraphOptions& option
     // The CPU's col2im adds each product while it is still in the cache, which is faster than a second step.
     if (!is_host) counts["split_transposed_convs"] = split_transposed_convs(program);
     counts["split_group_norms"] = split_group_norms(program, is_host);
+    // On the CPU, the longer epilogue costs as much as the step that it saves.
+    if (!is_host) count_if_any("invert_leaky_relus", invert_leaky_relus(program));
     counts["write_outputs_directly"] = write_outputs_directly(program);
     counts["keep_roundings"] = keep_roundings(program);
     counts["lift_scales"] = lift_scales(program, options.fusion_depth, options.precision != Precision::f32);

@@ -43,6 +43,9 @@ int fold_upsampling(Program& program);
 /// Turns a transposed convolution into ordinary ones for the phases of its stride, and a Map that interleaves those.
 int split_transposed_convs(Program& program);
 
+/// Has the sums that read a leaky ReLU's input recover it from the result, so that only one of the two is stored.
+int invert_leaky_relus(Program& program);
+
 /// Turns a group or instance norm of a channels-last image into two Reduces for its statistics, and a Map.
 int split_group_norms(Program& program, bool is_host);
 
