@@ -89,15 +89,18 @@ int column_axis_for(const Problem& problem, const Listing& listing) {
 }
 
 /// Whether the position along the axis only moves a plain read, or loads that take it as it is and stay in range.
-bool only_moves_sources(const Problem& problem, const Listing& listing, int axis) {
+/// Those must be loads of whole rows: a row's index or weight that comes from a table is looked up once for a tile.
+bool only_moves_sources(const Problem& problem, const Listing& listing, Plane plane, int axis) {
   if (listing.instructions.size() == 1) return listing.instructions.front().op == Op::read;
-  for (const Instruction& node : listing.instructions) {
+  const std::vector<Varies> varies = variation_of(problem, listing, plane, Variation::uniform);
+  for (std::size_t number = 0; number < varies.size(); ++number) {
+    const Instruction& node = listing.instructions[number];
     if (node.op == Op::read && problem.inputs[node.slot].strides[axis] != 0) return false;
     for (int place = 0; place < node.arguments.size(); ++place) {
       const Instruction& argument = listing.instructions[node.arguments[place]];
       if (argument.op != Op::index || argument.slot != axis) continue;
       const bool stays_inside = node.op == Op::load && problem.inputs[node.slot].shape[place] >= problem.shape[axis];
-      if (!stays_inside) return false;
+      if (!stays_inside || !varies[number].across) return false;
     }
   }
   return true;
@@ -106,7 +109,7 @@ bool only_moves_sources(const Problem& problem, const Listing& listing, int axis
 int depth_axis_for(const Problem& problem, const Listing& listing, Plane plane) {
   for (int axis = problem.shape.size() - 1; axis >= 0; --axis) {
     if (axis == plane.row_axis || axis == plane.column_axis || problem.shape[axis] == 1) continue;
-    return only_moves_sources(problem, listing, axis) ? axis : Plane::none;
+    return only_moves_sources(problem, listing, plane, axis) ? axis : Plane::none;
   }
   return Plane::none;
 }
