@@ -68,11 +68,11 @@ def test_a_transposed_convolution_agrees_with_its_peer(steps_of, window, attribu
     steps_of(lambda g, x: g.Relu(g.ConvTranspose(x, weight, bias, **attributes)), (2, 16, *[5, 4, 6][: len(window)]))
 
 
-@pytest.mark.parametrize("group", [1, 16])
-def test_an_infinite_weight_of_a_transposed_convolution_reaches_only_its_own_outputs(steps_of, group):
+@pytest.mark.parametrize(("group", "pads"), [(1, [1, 1, 1, 1]), (16, [1, 1, 1, 1]), (1, [4, 1, 1, 6])])
+def test_an_infinite_weight_of_a_transposed_convolution_reaches_only_its_own_outputs(steps_of, group, pads):
     weight = normal(16, 4, 4, 4)
     weight[3, 1, 2, 0] = np.inf
-    steps_of(lambda g, x: g.ConvTranspose(x, weight, strides=[2, 2], pads=[1, 1, 1, 1], group=group), (1, 16, 5, 6))
+    steps_of(lambda g, x: g.ConvTranspose(x, weight, strides=[2, 2], pads=pads, group=group), (1, 16, 5, 6))
 
 
 def test_an_exported_group_norm_between_convolutions_copies_nothing(steps_of):
@@ -162,6 +162,10 @@ def test_a_large_bilinear_enlargement_goes_one_axis_at_a_time(steps_of, channels
     scales = np.array([1, 1, 8, 5], f32)
     steps = steps_of(lambda g, x: g.Resize(conv(g, x, 8, channels), None, scales, mode="linear"), (2, 8, 9, 7))
     assert sum("resize" in step for step in steps) == 2
+
+
+def test_a_cubic_resize_of_many_narrow_planes_takes_each_lines_own_taps(steps_of):
+    steps_of(lambda g, x: g.Resize(x, None, np.array([1, 1, 2, 1], f32), mode="cubic"), (2, 64, 14, 9))
 
 
 def test_producers_write_into_nested_concatenations(steps_of):

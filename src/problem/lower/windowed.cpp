@@ -100,20 +100,31 @@ SymSource flipped_filters(const SymOperand& weight, int64_t groups, DType dtype)
   return {cast(element, dtype), SymDims{checked_multiply(shape[1], groups), shape[2], shape[3], channels}};
 }
 
-/// Padding above `(size - 1) * dilation` would make the equivalent Conv's padding negative. So this moves the zero
-/// insertion and the padding into the image's Expr, and leaves a Conv that has neither.
-void inline_zero_insertion(SymConv& conv, DType stored, const SymDims& shape) {
+/// Padding above `(size - 1) * dilation` would make the equivalent Conv's padding negative. So this crops the image by
+/// the pixels that then reach no output. `shape` is the result's.
+void crop_unused_pixels(SymConv& conv, DType stored, const SymDims& shape) {
   std::vector<Expr> indices = own_indices(4);
   for (const int axis : {0, 1}) {
-    const Expr position = indices[axis + 1] - conv.window.pad_before[axis].pinned();
-    const Expr pixel = position / conv.image_dilation[axis];
-    const Expr is_pixel = call(Op::equal, {pixel * conv.image_dilation[axis], position});
-    indices[axis + 1] = select(is_pixel, pixel, constant_like(pixel, -1));
-    conv.image.shape[axis + 1] = shape[axis + 1] + span_of(conv.window, axis) - 1;
+    const int64_t spacing = conv.image_dilation[axis];
+    SymInt& before = conv.window.pad_before[axis];
+    SymInt& after = conv.window.pad_after[axis];
+    SymInt& pixels = conv.image.shape[axis + 1];
+    const auto crop = [&](SymInt& padding) {
+      const int64_t unused = padding < 0 ? ceil_div(-padding.pinned(), spacing) : 0;
+      padding += unused * spacing;
+      pixels -= unused;
+      return unused;
+    };
+    indices[axis + 1] = indices[axis + 1] + crop(before);
+    crop(after);
+    if (pixels > 0) continue;
+    // The result lies wholly between two pixels. A load out of range stands for one of 0.
+    indices[axis + 1] = constant_like(indices[axis + 1], -1);
+    pixels = 1;
+    before = 0;
+    after = shape[axis + 1] + span_of(conv.window, axis) - 2;
   }
   conv.image.value = cast(Expr::load(0, stored, std::move(indices)), conv.image.dtype());
-  conv.window.pad_before = conv.window.pad_after = {0, 0};
-  conv.image_dilation = {1, 1};
 }
 
 /// Errors name `op`, and the shapes that its caller has `given`.
@@ -202,7 +213,7 @@ SymLowered ConvTranspose2d::lower(SymOperands operands) const {
   }
   const auto cuts = [](SymInt side) { return side < 0; };
   if (std::ranges::any_of(conv.window.pad_before, cuts) || std::ranges::any_of(conv.window.pad_after, cuts))
-    inline_zero_insertion(conv, image.dtype, problem.shape);
+    crop_unused_pixels(conv, image.dtype, problem.shape);
   problem.kind = conv;
   if (pixels.dtype() == DType::f32) problem.precision = precision;
   finish_convolution(op, lowered, operands, false);
