@@ -168,6 +168,18 @@ def test_a_cubic_resize_of_many_narrow_planes_takes_each_lines_own_taps(steps_of
     steps_of(lambda g, x: g.Resize(x, None, np.array([1, 1, 2, 1], f32), mode="cubic"), (2, 64, 14, 9))
 
 
+def test_a_resize_joins_a_reduction_only_if_that_takes_one_pass(steps_of):
+    def resized(g, x):
+        return g.Resize(x, None, np.array([1, 1, 2, 2], f32), mode="linear")
+
+    assert steps_of(lambda g, x: g.ReduceMax(resized(g, x), np.array([1])), (2, 8, 9, 7)) == ["resize+max"]
+    assert steps_of(lambda g, x: g.Softmax(resized(g, x), axis=1), (2, 8, 9, 7)) == ["resize", "softmax"]
+
+
+def test_a_transposition_does_not_join_a_norm(steps_of):
+    assert len(steps_of(lambda g, x: g.Transpose(g.Softmax(x), perm=[0, 3, 1, 2]), (2, 8, 9, 7))) == 2
+
+
 def test_producers_write_into_nested_concatenations(steps_of):
     def write(g, x):
         left, right = g.Split(conv(g, x, 8, 32), num_outputs=2, axis=1, outputs=2)

@@ -13,6 +13,11 @@ bool has_pointwise_outputs(const SymProblem& problem) {
   return std::ranges::all_of(problem.outputs, is_pointwise, &SymOutput::value);
 }
 
+bool scatters_rows(const SymLayout& before, const SymLayout& after) {
+  return before.rank() > 0 && !is_one(before.shape.back()) && is_one(before.strides.back()) &&
+         !is_one(after.strides.back());
+}
+
 /// `core` with `map` as its epilogue. The map's input `slot` lies in the core's output.
 std::variant<Step, const char*> joined(const Step& core, const Step& map, int slot) {
   const SymOutput& stored = core.problem.outputs.front();
@@ -46,6 +51,8 @@ std::variant<Step, const char*> joined(const Step& core, const Step& map, int sl
   for (const SymOutput& output : map.problem.outputs) {
     const std::optional<Viewed> view = reindexing.translate(output.operand);
     if (!view) return views_differ;
+    if (core.is<Reduce>() && !is_reduced_shape && scatters_rows(stored.operand, view->layout))
+      return "the reduction would store each row an element at a time";
     fused.problem.outputs.push_back({rewrite(output.value, replace), viewed(output.operand, view->layout)});
   }
   fused.scalars.insert(fused.scalars.end(), map.scalars.begin(), map.scalars.end());

@@ -48,6 +48,7 @@ struct Member {
 struct Traits {
   std::vector<bool> is_loaded;
   bool uses_index = false;
+  int loads = 0;
 };
 
 Traits traits_of(const SymProblem& problem) {
@@ -56,7 +57,9 @@ Traits traits_of(const SymProblem& problem) {
     traits.uses_index |= contains(value, Op::index);
     if (!contains(value, Op::load)) continue;
     for_each_node(value, [&](const Expr& node) {
-      if (node.op() == Op::load) traits.is_loaded[node.slot()] = true;
+      if (node.op() != Op::load) return;
+      traits.is_loaded[node.slot()] = true;
+      ++traits.loads;
     });
   }
   return traits;
@@ -156,8 +159,10 @@ const char* Fusion::try_to_absorb(int wire, int writer) {
 
   const Traits traits = traits_of(step.problem);
   const auto* reduce = root.problem.as<Reduce>();
-  if (reduce != nullptr && reduce->reductions.size() > 1 && std::ranges::count(traits.is_loaded, true) > 1)
-    return "each pass of the reduction would gather from several tensors again";
+  // A load also keeps the reduced axes from merging into one long row.
+  if (reduce != nullptr && reduce->reductions.size() > 1 && traits.loads > (reduce->axes > 1 ? 0 : 1)) {
+    return "each pass of the reduction would gather again";
+  }
   for (int axis = 0; traits.uses_index && axis < stored.rank(); ++axis) {
     const std::optional<Expr> index = reindexing.translate_index(axis);
     if (!index) return views_differ;

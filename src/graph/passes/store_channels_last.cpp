@@ -1,6 +1,6 @@
 // A convolution wants the channels of each pixel side by side, and otherwise transposes its image first. An image that
-// comes from a reshape, or from arithmetic on a planar one, is planar only by default. This pass has its writer store it
-// channels-last, which saves one transposition, or two if the writer's own input was channels-last.
+// comes from a reshape, or from arithmetic on a planar one, is planar only by default. This pass has its writer store
+// it channels-last, which saves one transposition, or two if the writer's own input was channels-last.
 #include "graph/ir/reindex.hpp"
 #include "graph/ir/split_axis.hpp"
 #include "graph/passes/passes.hpp"
@@ -49,10 +49,8 @@ bool store_image(Program& program, const Usage& usage, const Step& conv) {
   std::map<int, Step> users{{usage.writer(ref), writer}};
   for (const int reader : usage.readers(ref)) users.try_emplace(reader, program.steps[reader]);
   for (auto& [number, step] : users) {
-    // Other kinds have an axis that should stay contiguous. So has a Reduce, unless it scatters its rows now.
-    const bool is_row_norm = step.is<Reduce>() && number == usage.writer(ref) &&
-                             typical(step.problem.outputs.front().operand.strides.back()) > 1;
-    const bool takes_any_layout = step.is<Map>() || step.is<SymConv>() || step.is<SymPool>() || is_row_norm;
+    // Other kinds have an axis that should stay contiguous.
+    const bool takes_any_layout = step.is<Map>() || step.is<SymConv>() || step.is<SymPool>();
     if (!takes_any_layout || !step.policy.empty() || !relocate(step, ref.array, image)) return false;
   }
   for (auto& [number, step] : users) program.steps[number] = std::move(step);
