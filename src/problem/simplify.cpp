@@ -147,6 +147,20 @@ void simplify_matmul(BasicProblem<Int>& problem, BasicMatmul<Int>& matmul) {
   }
 }
 
+template <class Int>
+void simplify_pool(BasicProblem<Int>& problem, BasicPool<Int>& pool) {
+  const std::optional<int> slot = plain_input(pool.image);
+  if (!slot) return;
+  const BasicDims<Int>& strides = problem.inputs[*slot].strides;
+  if (typical(strides[1]) <= 0 || typical(strides[1]) >= typical(strides[2])) return;
+  Space<Int> space = space_of(problem, all_values(problem));
+  space.shapes.push_back(&pool.image.shape);
+  space.permute({0, 2, 1, 3});
+  BasicWindow<Int>& window = pool.window;
+  for (auto* pair : {&window.size, &window.stride, &window.dilation}) std::ranges::reverse(*pair);
+  for (auto* pair : {&window.pad_before, &window.pad_after}) std::ranges::reverse(*pair);
+}
+
 void require_reads_apart_from_loads(std::span<const Expr> values) {
   if (!contains(values, Op::load)) return;
   std::map<int, Op> uses;
@@ -192,6 +206,8 @@ BasicProblem<Int> simplify(BasicProblem<Int> problem) {
     simplify_reduce(problem, *reduce, keep_axes);
   } else if (auto* matmul = std::get_if<BasicMatmul<Int>>(&problem.kind); matmul != nullptr && !keep_axes) {
     simplify_matmul(problem, *matmul);
+  } else if (auto* pool = std::get_if<BasicPool<Int>>(&problem.kind); pool != nullptr && !keep_axes) {
+    simplify_pool(problem, *pool);
   }
   return problem;
 }

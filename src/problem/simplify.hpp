@@ -11,6 +11,7 @@ namespace baton {
 /// - A Map's axes are sorted as its first output lies in memory, and merged. It has at least one.
 /// - A Reduce's kept axes are merged, and so are its reduced ones. It has at least one of each.
 /// - A Matmul's batch axes are merged, and join m where `b` is the same for every batch.
+/// - A Pool's height and width are swapped if the height lies closer in memory.
 ///
 /// No axes are merged where an Expr uses `index`.
 template <class Int = int64_t>

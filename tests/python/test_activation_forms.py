@@ -1,5 +1,7 @@
 """Activations that exporters decompose get the code of the op, and near misses keep their own."""
 
+import math
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -52,3 +54,14 @@ def test_a_decomposed_activation_is_recognised_only_with_the_right_constants(dev
     assert loaded.statistics().passes.get("recognise_activations", 0) == is_recognised
     with np.errstate(all="ignore"):
         assert_allclose(result, ReferenceEvaluator(model).run(None, feed)[0], rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize("exponent", [0.5, -0.5, 0.75])
+def test_a_power_that_takes_square_roots_keeps_its_special_values(device, exponent):
+    x = np.array([-np.inf, -2, -0.0, 0, 1e-30, 0.3, 7, 3e38, np.inf, np.nan], f32)
+    loaded = load(build(lambda g, x: g.Pow(x, f32(exponent)), {"x": x}), device)
+    result = loaded.run({"x": x})[loaded.outputs[0].name].numpy()
+    expected = np.array([math.pow(abs(one), exponent) if one else 0 if exponent > 0 else np.inf for one in x.tolist()])
+    expected[1] = np.nan
+    assert_allclose(result, expected, rtol=3e-7)
+    assert not np.signbit(result[2])

@@ -180,6 +180,11 @@ def test_a_transposition_does_not_join_a_norm(steps_of):
     assert len(steps_of(lambda g, x: g.Transpose(g.Softmax(x), perm=[0, 3, 1, 2]), (2, 8, 9, 7))) == 2
 
 
+def test_a_pool_takes_an_image_whose_height_lies_innermost(steps_of):
+    window = {"kernel_shape": [2, 5], "strides": [1, 2], "pads": [1, 2, 0, 1], "dilations": [2, 1]}
+    steps_of(lambda g, x: g.Add(g.MaxPool(g.Transpose(x, perm=[0, 1, 3, 2]), **window), normal(8, 1, 1)), (2, 8, 9, 7))
+
+
 def test_producers_write_into_nested_concatenations(steps_of):
     def write(g, x):
         left, right = g.Split(conv(g, x, 8, 32), num_outputs=2, axis=1, outputs=2)

@@ -21,6 +21,16 @@ bool can_host(const Step& host, int host_slot, const Step& map, int map_slot) {
   return true;
 }
 
+/// A load is slow in lines of a few elements, such as those of a pixel shuffle.
+bool has_short_lines(const Step& step) {
+  constexpr int64_t shortest_line = 8;
+  const SymOperand& result = step.problem.outputs.front().operand;
+  for (int axis = 0; axis < result.rank(); ++axis) {
+    if (is_one(result.strides[axis]) && !is_one(result.shape[axis])) return typical(result.shape[axis]) < shortest_line;
+  }
+  return false;
+}
+
 /// Splits axes of `host` until it can take `map` in. If that can't be done, it changes nothing and returns false.
 bool unflatten(Step& host, int host_slot, const Step& map, int map_slot) {
   const SymOperand& finer = map.operand_at(map_slot);
@@ -30,6 +40,7 @@ bool unflatten(Step& host, int host_slot, const Step& map, int map_slot) {
   const auto try_split = [&](AxisSplit one) { return split_axis(split, one); };
   while (std::ranges::any_of(merged_axes_of(split.operand_at(host_slot), finer), try_split)) {
     if (!can_host(split, host_slot, map, map_slot)) continue;
+    if (has_short_lines(split) && contains(all_values(split.problem), Op::load)) return false;
     host = std::move(split);
     return true;
   }

@@ -1,4 +1,6 @@
 // ONNX operators that work on each element alone.
+#include "onnx/operators/elementwise.hpp"
+
 #include <algorithm>
 
 #include "core/numbers.hpp"
@@ -7,6 +9,7 @@
 #include "onnx/operators/operators.hpp"
 #include "onnx/tensor_data.hpp"
 #include "problem/lower/elementwise.hpp"
+#include "problem/lower/expr_math.hpp"
 
 namespace baton::onnx {
 namespace {
@@ -59,10 +62,13 @@ Values modulo(const Call& call) {
   return {call.map(call.integer("fmod", 0) != 0 ? "fmod" : "remainder", {call.input(0), call.input(1)})};
 }
 
+bool takes_roots(double exponent) { return exponent == 0.5 || exponent == -0.5 || exponent == 0.75; }
+
 Values power(const Call& call) {
   const Value& base = call.input(0);
   const SymScalar number = call.input(1).rank() <= base.rank() ? call.known_number(1).value_or(0) : 0;
   const double exponent = number.fixed().value_or(0).real();
+  if (is_floating(base.dtype) && takes_roots(exponent)) return {real_power(call, base, exponent)};
   if (exponent != 2 && exponent != 3) {
     const bool is_mixed = !is_floating(base.dtype) && is_floating(call.input(1).dtype);
     return {call.cast(call.map("pow", {is_mixed ? call.cast(base, DType::f64) : base, call.input(1)}), base.dtype)};
@@ -162,6 +168,15 @@ constexpr auto elementwise_table = std::to_array<Operator>({
 });
 
 }  // namespace
+
+Value real_power(const Call& call, const Value& base, double exponent) {
+  if (!takes_roots(exponent)) return call.map("pow", {base, SymScalar{exponent}});
+  return call.formula("pow", {base}, base.dtype, [&](Exprs x) {
+    // Unlike a root, a power of minus infinity or of -0 is that of its magnitude.
+    const Expr root = expr::abs(expr::sqrt(select(expr::is_infinite(x[0]), expr::abs(x[0]), x[0])));
+    return exponent == 0.5 ? root : (exponent < 0 ? expr::reciprocal(root) : root * expr::sqrt(root));
+  });
+}
 
 std::span<const Operator> elementwise_operators() { return elementwise_table; }
 

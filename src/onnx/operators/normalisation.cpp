@@ -2,6 +2,7 @@
 #include "compose/compositions.hpp"
 #include "core/numbers.hpp"
 #include "core/text.hpp"
+#include "onnx/operators/elementwise.hpp"
 #include "onnx/operators/operators.hpp"
 #include "problem/lower/elementwise.hpp"
 #include "problem/lower/reduction.hpp"
@@ -26,7 +27,9 @@ Values training_batch_norm(const Call& call) {
   const Value result = call.apply("batch_norm", op, operands, {call.real("epsilon", 1e-5)});
 
   const double momentum = call.real("momentum", 0.9);
-  const auto mean_of = [&](const Value& value) { return call.reduce(Statistic::mean, value, trailing_axes(1, input), true); };
+  const auto mean_of = [&](const Value& value) {
+    return call.reduce(Statistic::mean, value, trailing_axes(1, input), true);
+  };
   const auto updated = [&](const Value& running, const Value& own) {
     const Value share = call.map("multiply", {call.reshape(own, running.shape), SymScalar{1 - momentum}});
     return call.cast(call.map("add", {call.map("multiply", {running, SymScalar{momentum}}), share}), running.dtype);
@@ -125,8 +128,7 @@ Values local_response_norm(const Call& call) {
   const Value means = call.apply("lrn", pool, {call.reshape(call.map("multiply", {x, x}), as_image)});
   const Value scaled = call.map("multiply", {call.reshape(means, x.shape), SymScalar{call.real("alpha", 1e-4)}});
   const Value base = call.map("add", {scaled, SymScalar{call.real("bias", 1)}});
-  return {call.cast(call.map("divide", {x, call.map("pow", {base, SymScalar{call.real("beta", 0.75)}})}),
-                    call.input(0).dtype)};
+  return {call.cast(call.map("divide", {x, real_power(call, base, call.real("beta", 0.75))}), call.input(0).dtype)};
 }
 
 constexpr auto normalisation_table = std::to_array<Operator>({
