@@ -4,6 +4,7 @@
 #include "cpu/routes/planar_pool.hpp"
 
 #include "cpu/routes/axis_windows.hpp"
+#include "cpu/routes/dense_core.hpp"
 #include "problem/cost.hpp"
 
 namespace baton::cpu {
@@ -11,6 +12,8 @@ namespace {
 
 /// Along an axis. An average is one running sum there, which would lose the last pixels of a longer window.
 constexpr int64_t longest_pooled_reach = 256;
+
+Dims planes_outermost() { return {0, 3, 1, 2}; }
 
 /// A task is one tile of outputs, for some planes of one image.
 struct PoolTiling {
@@ -39,18 +42,19 @@ struct PoolTiling {
 
 class PlanarPoolLauncher final : public Launcher {
  public:
-  PlanarPoolLauncher(const Machine& machine, const Problem& problem, int threads)
+  PlanarPoolLauncher(const Machine& machine, const Problem& problem, int threads, WorkspaceLayout& workspace)
       : threads_(machine.budget(threads)),
         kernels_(*machine.kernels),
         tiling_(problem, threads),
         op_(window_op_of(problem)),
         image_slot_(*plain_input(problem.as<Pool>()->image)),
-        output_slot_(static_cast<int>(problem.inputs.size())),
+        result_(machine, problem, threads, workspace, planes_outermost()),
         image_strides_(problem.inputs[image_slot_].strides),
-        output_strides_(problem.outputs.front().operand.strides),
+        output_strides_(dense_in_order(problem.shape, planes_outermost()).strides),
         part_floats_(round_up(tiling_.planes * tiling_.plane() + PlanarBlock::widest_tile * kernels_.lanes(DType::f32) +
                                   tiling_.across.pixels_under(1),
-                              allocation_alignment)) {
+                              allocation_alignment)),
+        parts_(workspace.reserve(threads_.size * 3 * part_floats_ * size_of(DType::f32))) {
     for (int64_t tap = 0; tap < tiling_.across.size; ++tap)
       taps_.push_back({static_cast<std::int32_t>(tap * tiling_.across.dilation)});
     lines_.reserve(tiling_.output[1]);
@@ -60,19 +64,18 @@ class PlanarPoolLauncher final : public Launcher {
     }
   }
 
-  /// Each thread has a band, its results and their divisors.
-  int64_t workspace_bytes() const { return threads_.size * 3 * part_floats_ * size_of(DType::f32); }
-
   void launch(const Arguments& arguments, Queue& /*queue*/) const override {
     const int64_t parts = tiling_.plane_parts();
     parallel_region(threads_, tiling_.tasks(), [&](TaskRange& tasks) {
-      float* const band = reinterpret_cast<float*>(arguments.workspace.pointer()) + tasks.thread() * 3 * part_floats_;
+      float* const band =
+          reinterpret_cast<float*>(parts_.address_in(arguments).pointer()) + tasks.thread() * 3 * part_floats_;
       std::optional<Tile> tile;
       for (const int64_t task : tasks) {
         if (!tile || tile->number != task / parts) tile = start_tile(task / parts, band);
         pool(arguments, *tile, overlap({0, tiling_.output[3]}, {task % parts * tiling_.planes, tiling_.planes}), band);
       }
     });
+    result_.finish(arguments);
   }
 
  private:
@@ -110,13 +113,12 @@ class PlanarPoolLauncher final : public Launcher {
     const Interval pixels{tile.columns.first * across.stride - across.pad_before,
                           across.pixels_under(tile.columns.size)};
     const Interval inside = overlap(pixels, {0, across.end});
-    const auto corner_of = [&](int slot, const Dims& strides, int64_t line, int64_t column) {
-      return reinterpret_cast<float*>(arguments.operands[slot].pointer()) +
-             offset_of({tile.image, line, column, planes.first}, strides);
+    const auto corner_of = [&](std::byte* data, const Dims& strides, int64_t line, int64_t column) {
+      return reinterpret_cast<float*>(data) + offset_of({tile.image, line, column, planes.first}, strides);
     };
     if (inside.size > 0) {
-      const Planes image{corner_of(image_slot_, image_strides_, 0, inside.first), image_strides_[3],
-                         tiling_.down.dilation * image_strides_[1]};
+      const Planes image{corner_of(arguments.operands[image_slot_].pointer(), image_strides_, 0, inside.first),
+                         image_strides_[3], tiling_.down.dilation * image_strides_[1]};
       kernels_.pool_lines(op_, image, std::span{lines_}.subspan(tile.lines.first, tile.lines.size),
                           {band + (inside.first - pixels.first), tiling_.plane(), tiling_.pitch},
                           {planes.size, inside.size});
@@ -129,7 +131,7 @@ class PlanarPoolLauncher final : public Launcher {
                                  .divisors = band + 2 * part_floats_,
                                  .post_ops = {.out = {{reinterpret_cast<std::byte*>(results)}}}});
     kernels_.copy_planes({results, tiling_.plane(), tiling_.pitch, across.stride},
-                         {corner_of(output_slot_, output_strides_, tile.lines.first, tile.columns.first),
+                         {corner_of(result_.data(arguments), output_strides_, tile.lines.first, tile.columns.first),
                           output_strides_[3], output_strides_[1]},
                          planes.size, {tile.lines.size, tile.columns.size});
   }
@@ -139,10 +141,11 @@ class PlanarPoolLauncher final : public Launcher {
   PoolTiling tiling_;
   WindowOp op_;
   int image_slot_;
-  int output_slot_;
+  DenseResult result_;
   Dims image_strides_;
   Dims output_strides_;
   int64_t part_floats_;
+  Location parts_;  ///< Each thread has a band, its results and their divisors.
   std::vector<PlanarTap> taps_;
   std::vector<PooledLine> lines_;
 };
@@ -158,13 +161,11 @@ bool can_pool_planes(const Problem& problem) {
     return std::max(axis.pixels_under(1), axis.stride) <= longest_pooled_reach;
   };
   const std::optional<int> slot = plain_input(problem.as<Pool>()->image);
-  return slot && has_planes(problem.inputs[*slot]) && has_plain_output(problem) &&
-         has_planes(problem.outputs.front().operand) && suits(0) && suits(1);
+  return slot && has_planes(problem.inputs[*slot]) && suits(0) && suits(1);
 }
 
 Prepared prepare_planar_pool(const Machine& machine, const Problem& problem, int threads) {
-  const auto launcher = std::make_shared<PlanarPoolLauncher>(machine, problem, threads);
-  return {launcher, launcher->workspace_bytes()};
+  return prepare_core<PlanarPoolLauncher>(machine, problem, threads);
 }
 
 double planar_pool_cycles(const Machine& machine, const Problem& problem, int threads) {
@@ -181,8 +182,13 @@ double planar_pool_cycles(const Machine& machine, const Problem& problem, int th
                       real(tiling.pitch) / real(lanes) * (real(tiling.across.size) * tap_cycles + store_cycles) +
                       (2 * stride > lanes ? real(tiling.tile.columns) : vectors * store_cycles);
   const double task = task_cycles + real(tiling.planes * tiling.tile.rows) * line;
-  return std::max(real(ceil_div(tiling.tasks(), threads)) * task,
-                  traffic_cycles(machine, cost_of(problem).bytes, threads));
+  const bool is_direct =
+      has_plain_output(problem) &&
+      same_elements<int64_t>(problem.outputs.front().operand, dense_in_order(problem.shape, planes_outermost()));
+  const double finishing =
+      is_direct ? 0 : staging_cycles(machine, {problem.outputs.front().value, problem.shape}, threads);
+  return finishing + std::max(real(ceil_div(tiling.tasks(), threads)) * task,
+                              traffic_cycles(machine, cost_of(problem).bytes, threads));
 }
 
 }  // namespace baton::cpu
