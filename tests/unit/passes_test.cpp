@@ -317,6 +317,17 @@ TEST_P(Pass, AMaskThatIsAlikeForAllQueriesIsComputedOnce) {
   EXPECT_EQ(plan.passes.at("shrink_broadcasts"), 1);
 }
 
+TEST_P(Pass, GroupedKeysAreComputedOnceForAllTheirHeads) {
+  const auto attend = [&](const Tensor& keys) {
+    const auto repeated = [](const Tensor& x) { return x.broadcast_to({2, 3, 7, 8}).reshape({6, 7, 8}); };
+    return matmul(softmax(matmul(input({6, 5, 8}), repeated(keys).transpose())), repeated(input({2, 1, 7, 8})));
+  };
+  // The second has one key, repeated along an axis that an Attention can't broadcast.
+  steps({attend(input({2, 1, 7, 8}) + input({7, 8})), attend(input({2, 3, 1, 8}) + input({8}))});
+  EXPECT_EQ(plan.passes.at("fuse_attention"), 2);
+  EXPECT_EQ(plan.passes.at("shrink_broadcasts"), 1);
+}
+
 TEST_P(Pass, AnOperandsScaleMovesToTheResult) {
   const Tensor both = tanh(input({9, 2, 8}));
   const Tensor queries = both.slice(1, 0, 1).reshape({9, 8}) * 0.25;

@@ -1,5 +1,6 @@
 // Exporters expand a padding mask to [queries, keys], though it depends only on the key. This pass makes such a Map
-// compute one row, which its readers broadcast.
+// compute one row, which its readers broadcast. It does the same where a rotary embedding has fused with the repeat of
+// grouped keys.
 #include <algorithm>
 #include <cstring>
 
@@ -39,6 +40,16 @@ SymDims varying_shape(const Program& program, const Step& map) {
   return shape;
 }
 
+/// A broadcast source would only be materialised again before its core runs. But an Attention's heads may share one.
+bool takes_broadcast(const Step& reader, int slot, const SymOperand& view) {
+  const bool is_source = std::ranges::any_of(sources_of(reader.problem), [&](const SymSource* source) {
+    return std::ranges::count(inputs_used_by({&source->value, 1}), slot) > 0;
+  });
+  if (!is_source) return true;
+  const auto is_repeated = [&](int axis) { return is_zero(view.strides[axis]) && !is_one(view.shape[axis]); };
+  return reader.is<SymAttention>() && !is_repeated(view.rank() - 1) && !is_repeated(view.rank() - 2);
+}
+
 bool shrink(Program& program, const Usage& usage, Step& map) {
   SymOutput& output = map.problem.outputs.front();
   if (is_zero(element_count(map.problem.shape)) || !is_pointwise(output.value)) return false;
@@ -47,13 +58,7 @@ bool shrink(Program& program, const Usage& usage, Step& map) {
   const SymLayout shrunk = dense_in_order(shape, memory_order(output.operand));
   const Ref ref = map.outputs.front();
   const SymOperand spread = viewed(output.operand, broadcast_to(shrunk, map.problem.shape).value());
-  // A core's sources are left alone: a broadcast source would only be materialised again before the core runs.
-  const auto is_no_source = [](const Step& reader, int slot, const SymOperand& /*view*/) {
-    return std::ranges::none_of(sources_of(reader.problem), [&](const SymSource* source) {
-      return std::ranges::count(inputs_used_by({&source->value, 1}), slot) > 0;
-    });
-  };
-  if (!redirect_readers(program, usage, map, ref, spread, is_no_source)) return false;
+  if (!redirect_readers(program, usage, map, ref, spread, takes_broadcast)) return false;
   map.problem.shape = shape;
   for (SymOperand& input : map.problem.inputs) input.shape = shape;
   output.operand = viewed(output.operand, shrunk);
