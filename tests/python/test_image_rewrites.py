@@ -185,6 +185,35 @@ def test_a_pool_takes_an_image_whose_height_lies_innermost(steps_of):
     steps_of(lambda g, x: g.Add(g.MaxPool(g.Transpose(x, perm=[0, 1, 3, 2]), **window), normal(8, 1, 1)), (2, 8, 9, 7))
 
 
+REGIONS = np.array([[1, 2, 6.5, 7], [-4, 3, 3, 14], [5.2, 0, 5.4, 20]], f32)
+SAMPLERS = {
+    **{
+        f"regions by {samples}, {mode}": lambda g, x, samples=samples, mode=mode: g.RoiAlign(
+            x, REGIONS, np.array([1, 0, 1]), output_height=3, output_width=4, sampling_ratio=samples, mode=mode
+        )
+        for samples, mode in [(1, "avg"), (2, "avg"), (3, "max"), (4, "avg")]
+    },
+    **{
+        f"grid, {mode}, {outside}": lambda g, x, mode=mode, outside=outside: g.GridSample(
+            g.Slice(x, [0], [2]), normal(2, 5, 6, 2), mode=mode, padding_mode=outside
+        )
+        for mode, outside in [("linear", "zeros"), ("linear", "border"), ("cubic", "zeros")]
+    },
+    "deformed": lambda g, x: g.DeformConv(
+        x, normal(6, 10, 3, 3), conv(g, x, 20, 36), pads=[1] * 4, group=2, offset_group=2
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SAMPLERS)
+def test_a_sampler_takes_runs_of_channels(steps_of, name):
+    def write(g, x):
+        g.opset = 21  # ONNX Runtime has no later RoiAlign.
+        return SAMPLERS[name](g, conv(g, x, 8, 20))
+
+    steps_of(write, (2, 8, 9, 7), tolerance=1e-4)
+
+
 def test_producers_write_into_nested_concatenations(steps_of):
     def write(g, x):
         left, right = g.Split(conv(g, x, 8, 32), num_outputs=2, axis=1, outputs=2)

@@ -159,9 +159,10 @@ const char* Fusion::try_to_absorb(int wire, int writer) {
 
   const Traits traits = traits_of(step.problem);
   const auto* reduce = root.problem.as<Reduce>();
-  // A load also keeps the reduced axes from merging into one long row.
-  if (reduce != nullptr && reduce->reductions.size() > 1 && traits.loads > (reduce->axes > 1 ? 0 : 1)) {
-    return "each pass of the reduction would gather again";
+  // Loads are repeated in each pass of a reduction, and keep its axes from merging into one long row.
+  if (reduce != nullptr && traits.loads > 0 &&
+      (traits.loads > 1 ? 1 : 0) + (reduce->reductions.size() > 1 ? 1 : 0) + (reduce->axes > 1 ? 1 : 0) > 1) {
+    return "the reduction would gather slowly, or several times";
   }
   for (int axis = 0; traits.uses_index && axis < stored.rank(); ++axis) {
     const std::optional<Expr> index = reindexing.translate_index(axis);

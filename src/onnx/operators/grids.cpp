@@ -1,4 +1,6 @@
 // GridSample, which interpolates an image at given positions, and AffineGrid, which makes such positions.
+#include "onnx/operators/grids.hpp"
+
 #include <algorithm>
 
 #include "core/text.hpp"
@@ -24,7 +26,7 @@ Values grid_sample(const Call& call) {
                       static_cast<GridSample::Outside>(call.choice("padding_mode", {"zeros", "border", "reflection"})),
                       call.flag("align_corners")};
   // The grid lists the coordinate of the last axis first.
-  Values operands{image};
+  Values operands{ready_to_sample(call, image, element_count(grid.shape.slice(1, axes + 1)))};
   for (int axis = axes - 1; axis >= 0; --axis) operands.push_back(call.unsqueeze(call.select(grid, -1, axis), 1));
   return {call.apply("grid_sample", op, operands)};
 }
@@ -64,6 +66,18 @@ constexpr auto grid_table = std::to_array<Operator>({
 });
 
 }  // namespace
+
+Value ready_to_sample(const Call& call, const Value& image, SymInt samples) {
+  constexpr int64_t copied_pixels_per_sample = 16;
+  const SymInt pixels = element_count(image.shape.slice(2, image.rank()));
+  if (is_one(image.strides[1]) || typical(image.shape[1]) < lower::least_sampled_run ||
+      typical(pixels) / copied_pixels_per_sample > typical(samples)) {
+    return image;
+  }
+  Dims order = identity_axes(image.rank());
+  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return call.permute(call.view(call.permute(image, order), views::contiguous()), inverted(order));
+}
 
 std::span<const Operator> grid_operators() { return grid_table; }
 

@@ -6,6 +6,7 @@
 
 #include "core/numbers.hpp"
 #include "core/text.hpp"
+#include "onnx/operators/grids.hpp"
 #include "onnx/operators/operators.hpp"
 #include "problem/lower/expr_math.hpp"
 #include "problem/lower/product.hpp"
@@ -109,16 +110,27 @@ Values roi_align(const Call& call) {
   const bool is_max = call.choice("mode", {"avg", "max"}) == 1;
   // The gather checks that each region names an image of the batch.
   const Value numbers = call.gather(call.count_to(image.shape[0]), call.reshape(call.input(2), {regions, 1, 1, 1}), 0);
-  const SymInt samples = call.integer("sampling_ratio", 0);
+  const int64_t samples = call.integer("sampling_ratio", 0);
   if (samples < 1) {
     if (is_max)
       throw NeedsValues{"its max mode with adaptive sampling runs on the host, so the model can only run by itself",
                         {}};
     return {call.cast(adaptive_means(call, numbers, height, width), image.dtype)};
   }
-  const Value rows = call.reshape(sample_positions(call, 1, samples * height), {regions, 1, samples * height, 1});
-  const Value columns = call.reshape(sample_positions(call, 0, samples * width), {regions, 1, 1, samples * width});
-  const Value sampled = call.apply("roi_align", lower::RoiSamples{is_max}, {image, numbers, rows, columns});
+  // The usual few samples of a bin are unrolled. More are stored, and then reduced.
+  constexpr int64_t most_unrolled_samples = 3;
+  const int64_t unrolled = samples <= most_unrolled_samples ? samples : 1;
+  Values operands{ready_to_sample(call, image, regions * height * width * samples * samples), numbers};
+  for (const int axis : {2, 3}) {
+    const SymInt count = SymInt{samples} * (axis == 2 ? height : width);
+    const Value positions = call.reshape(sample_positions(call, 3 - axis, count),
+                                         {regions, 1, axis == 2 ? count : 1, axis == 2 ? 1 : count});
+    for (int64_t first = 0; first < unrolled; ++first)
+      operands.push_back(call.slice(positions, axis, first, count, unrolled));
+  }
+  const Value sampled =
+      call.apply("roi_align", lower::RoiSamples{is_max, static_cast<std::uint8_t>(unrolled)}, operands);
+  if (unrolled == samples) return {call.cast(sampled, image.dtype)};
   const Value bins = call.reshape(sampled, {regions, image.shape[1], height, samples, width, samples});
   return {call.cast(call.reduce(is_max ? lower::Statistic::max : lower::Statistic::mean, bins, Dims{3, 5}, false),
                     image.dtype)};

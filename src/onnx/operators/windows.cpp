@@ -2,6 +2,7 @@
 #include "onnx/operators/windows.hpp"
 
 #include "core/text.hpp"
+#include "onnx/operators/grids.hpp"
 #include "onnx/operators/operators.hpp"
 #include "problem/lower/expr_math.hpp"
 #include "problem/lower/indexing.hpp"
@@ -121,7 +122,10 @@ Values deform_conv(const Call& call) {
   const SymInt height = window.window_count(0, x.shape[2], w.shape[2]);
   const SymInt width = window.window_count(1, x.shape[3], w.shape[3]);
   const SymDims taps{images, w.shape[2], w.shape[3], height, width};
-  const SymDims as_grid{images, 1, w.shape[2] * w.shape[3] * height, width};
+  const SymInt area = w.shape[2] * w.shape[3];
+  const auto as_grid = [&](const Value& by_tap) {
+    return call.permute(call.reshape(by_tap, {images, 1, area, height * width}), {0, 1, 3, 2});
+  };
 
   for (const auto& [index, per_tap] : {std::pair{2, 2}, {4, 1}}) {
     const SymDims expected{x.shape[0], w.shape[2] * w.shape[3] * offset_groups * per_tap, height, width};
@@ -129,22 +133,28 @@ Values deform_conv(const Call& call) {
       fail("input {} is {}, but must be {}", index, call.input(index).shape, expected);
   }
   const Value offsets = call.reshape(call.input(2), {images, w.shape[2], w.shape[3], 2, height, width});
-  Values operands{call.reshape(x, {images, x.shape[1] / offset_groups, x.shape[2], x.shape[3]})};
+  const Value parts = call.reshape(x, {images, x.shape[1] / offset_groups, x.shape[2], x.shape[3]});
+  Values operands{ready_to_sample(call, parts, area * height * width)};
   for (const int axis : {0, 1}) {
     const Values at{call.select(offsets, 3, axis), call.indices_along(taps, 3 + axis),
                     call.indices_along(taps, 1 + axis)};
     const Value coordinates =
         call.formula("deform_conv", at, x.dtype, [&](Exprs in) { return window.position(axis, in[1], in[2]) + in[0]; });
-    operands.push_back(call.reshape(coordinates, as_grid));
+    operands.push_back(as_grid(coordinates));
   }
   Value samples = call.apply("grid_sample", lower::GridSample{.is_in_pixels = true}, operands);
-  if (call.has_input(4)) samples = call.map("multiply", {samples, call.reshape(call.input(4), as_grid)});
+  if (call.has_input(4)) samples = call.map("multiply", {samples, as_grid(call.input(4))});
 
-  const SymInt depth = element_count(w.shape.slice(1, 4));
-  const Value sums = call.apply("matmul", lower::Product{},
-                                {call.reshape(call.widen(w), {groups, w.shape[0] / groups, depth}),
-                                 call.reshape(samples, {x.shape[0], groups, depth, height * width})});
-  Value y = call.reshape(sums, {x.shape[0], w.shape[0], height, width});
+  // A row of the product is one pixel's taps, each with a group's channels.
+  const auto [n, pixels, channels] = std::tuple{x.shape[0], height * width, w.shape[1]};
+  const Value by_pixel =
+      call.permute(call.reshape(samples, {n, offset_groups, parts.shape[1], pixels, area}), {0, 3, 4, 1, 2});
+  const Value by_group = call.permute(call.reshape(by_pixel, {n, pixels, area, groups, channels}), {0, 3, 1, 2, 4});
+  const Value filters =
+      call.reshape(call.permute(call.widen(w), {0, 2, 3, 1}), {groups, w.shape[0] / groups, area * channels});
+  const Value sums = call.apply("matmul", lower::Product{.transpose_b = true},
+                                {call.reshape(by_group, {n, groups, pixels, area * channels}), filters});
+  Value y = call.reshape(call.permute(sums, {0, 1, 3, 2}), {n, w.shape[0], height, width});
   if (call.has_input(3)) y = call.map("add", {y, call.reshape(call.input(3), {w.shape[0], 1, 1})});
   return {call.cast(y, call.input(0).dtype)};
 }
@@ -178,14 +188,13 @@ Value positions_of_maxima(const Call& call, const lower::Pool2d& pool, const Val
     const Expr first_x = (Expr::index(3) * pool.stride.width) - lower::add_size(lowered, left);
     const Expr maximum = add_broadcast_input(lowered.problem, with_axes(operands[1], axes), image.dtype);
     const auto position_or = [&](const Expr& down, const Expr& across, const Expr& otherwise) {
-      const auto is_within = [](const Expr& at, const Expr& extent) {
-        return expr::both(expr::less(-1, at), expr::less(at, extent));
-      };
       const Expr y = first_y + (down * pool.dilation.height);
       const Expr x = first_x + (across * pool.dilation.width);
       const Expr pixel = Expr::load(0, image.dtype, {Expr::index(0), Expr::index(1), y, x});
-      Expr is_found = expr::either(expr::equal(pixel, maximum), baton::call(Op::logical_not, {expr::equal(pixel, pixel)}));
-      if (!stays_inside) is_found = expr::both(is_found, expr::both(is_within(y, height), is_within(x, width)));
+      Expr is_found =
+          expr::either(expr::equal(pixel, maximum), baton::call(Op::logical_not, {expr::equal(pixel, pixel)}));
+      if (!stays_inside)
+        is_found = expr::both(is_found, expr::both(expr::is_within(y, height), expr::is_within(x, width)));
       return select(is_found, (y * width) + x, otherwise);
     };
     Expr first = height * width;
@@ -194,7 +203,8 @@ Value positions_of_maxima(const Call& call, const lower::Pool2d& pool, const Val
       first = Expr::result(0, DType::i64);
     }
     for (int64_t tap = taps - 1; tap >= 0 && taps <= most_unrolled_taps; --tap)
-      first = position_or(constant_like(first, tap / pool.size.width), constant_like(first, tap % pool.size.width), first);
+      first =
+          position_or(constant_like(first, tap / pool.size.width), constant_like(first, tap % pool.size.width), first);
     const Expr place = call.flag("storage_order") ? (expr::modulo(first, width) * height) + (first / width) : first;
     lowered.set_result(place, DType::i64, maxima.shape, memory_order(maxima), axes);
     return lowered;

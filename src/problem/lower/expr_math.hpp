@@ -34,6 +34,8 @@ inline Expr less(const Expr& x, Scalar y) { return less(x, constant_like(x, y));
 inline Expr less(Scalar x, const Expr& y) { return less(constant_like(y, x), y); }
 inline Expr both(const Expr& x, const Expr& y) { return call(Op::logical_and, {x, y}); }
 inline Expr either(const Expr& x, const Expr& y) { return call(Op::logical_or, {x, y}); }
+/// Whether `0 <= index < extent`.
+inline Expr is_within(const Expr& index, const Expr& extent) { return both(less(-1, index), less(index, extent)); }
 inline Expr is_infinite(const Expr& x) { return equal(abs(x), std::numeric_limits<double>::infinity()); }
 
 inline Expr zero_like(const Expr& x) { return constant_like(x, 0); }

@@ -5,6 +5,9 @@
 
 namespace baton::lower {
 
+/// From this many channels on, an image is sampled fastest where those lie innermost.
+inline constexpr int64_t least_sampled_run = 8;
+
 /// Operands: the image [n, c, spatial...], and then one tensor of coordinates [n, 1, output...] for each spatial axis.
 /// Coordinates run from -1 to 1 across the image. The result is [n, c, output...].
 struct GridSample {
@@ -20,12 +23,14 @@ struct GridSample {
   SymLowered lower(SymOperands operands) const;
 };
 
-/// The bilinear samples that RoiAlign pools. Operands: the image [n, c, h, w], the image's number for each region
-/// [r, 1, 1, 1], and the samples' rows [r, 1, p, 1] and columns [r, 1, 1, q], in pixels. The result is [r, c, p, q], in
-/// the image's compute type. A sample more than one pixel outside the image is 0.
+/// RoiAlign's bilinear samples, pooled over `samples` rows and as many columns. Operands: the image [n, c, h, w], the
+/// image's number for each region [r, 1, 1, 1], each of the rows [r, 1, p, 1], and each of the columns [r, 1, 1, q], in
+/// pixels. The result is [r, c, p, q], in the image's compute type. A sample more than one pixel outside the image is
+/// 0.
 struct RoiSamples {
-  /// A sample is the greatest of its four weighted pixels, and not their sum. ONNX defines its max mode so.
+  /// Takes the greatest of the weighted pixels, and not the mean of the samples. ONNX defines its max mode so.
   bool takes_greatest_term = false;
+  std::uint8_t samples = 1;
 
   SymLowered lower(SymOperands operands) const;
 };
