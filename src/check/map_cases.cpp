@@ -125,6 +125,11 @@ void add_vector_loads(std::vector<Case>& all) {
   all.push_back(of("concat, planar", lower::Concat{1}, {dense(f16, {2, 3, 5, 7}), dense(f16, {2, 13, 5, 7})}));
   all.push_back(
       of("concat, first axis", lower::Concat{0}, {dense(u8, {1, 33}), dense(u8, {0, 33}), dense(u8, {9, 33})}));
+  all.push_back(
+      of("concat, odd rows", lower::Concat{1}, {dense(f16, {9, 264}), dense(f16, {9, 175}), dense(f16, {9, 2})}));
+  all.push_back(of("concat, short parts", lower::Concat{1}, {dense(f16, {31, 6}), dense(f16, {31, 4})}));
+  all.push_back(of("concat, into a wider matrix", lower::Concat{1}, {dense(f32, {5, 97}), dense(f32, {5, 100})}, {},
+                   strided(f32, {5, 197}, {200, 1})));
   all.push_back(of("resize, whole vectors",
                    lower::Resize{.axes = {{{.axis = 2, .extent = 7}, {.axis = 3, .extent = 12}}}},
                    {dense(f16, {2, 16, 5, 6})}));
@@ -137,6 +142,29 @@ void add_vector_loads(std::vector<Case>& all) {
       of("pad, channels last", lower::Pad{.before = {0, 3, 1, 1}, .after = {0, 5, 1, 1}}, {image(16), dense(f16, {})}));
 }
 
+/// Resizes and gathers along rows, columns or both, with runs of rows that keep their lines and runs that don't.
+void add_resamplings(std::vector<Case>& all) {
+  const auto linear = [](int64_t rows, int64_t columns) {
+    return lower::Resize{.axes = {{{.axis = 2, .extent = rows}, {.axis = 3, .extent = columns}}},
+                         .coordinate_mode = lower::Resize::CoordinateMode::half_pixel,
+                         .sampling = lower::Resize::Sampling::linear};
+  };
+  all.push_back(with_epilogue(of("doubled planes", linear(70, 24), {dense(f16, {2, 3, 35, 12})}), "relu", true));
+  all.push_back(with_nans(of("shrunk pixels", linear(9, 5), {channels_last(f32, {1, 12, 23, 8})}), 501));
+  all.push_back(of("three channels", linear(11, 8), {channels_last(f16, {2, 3, 7, 5})}));
+  for (const int64_t axis : {1, 2}) {
+    // The tables' positions are partly out of range.
+    Case taps =
+        of("four taps", lower::WeightedTaps{axis}, {dense(f16, {3, 8, 8}), dense(i64, {40, 4}), dense(f32, {40, 4})});
+    taps.data = [](int input, int64_t position) {
+      return input == 1 ? std::optional<double>{(position / 16) + (position % 4) - 2} : std::nullopt;
+    };
+    all.push_back(taps);
+  }
+  const lower::Pad reflecting{.before = {0, 0, 3, 2}, .after = {0, 0, 1, 2}, .mode = lower::Pad::Mode::reflect};
+  all.push_back(of("reflected planes", reflecting, {dense(f16, {2, 3, 9, 12})}));
+}
+
 }  // namespace
 
 void add_map_cases(std::vector<Case>& all) {
@@ -147,6 +175,7 @@ void add_map_cases(std::vector<Case>& all) {
   all.push_back(indexed_load());
   all.push_back(gathered_rows());
   add_vector_loads(all);
+  add_resamplings(all);
 
   using enum lower::ArgumentKind;
   const lower::Elementwise clamp{&function_named("clamp"), {tensor, real, integer}};

@@ -27,6 +27,7 @@ void add_scans(std::vector<Case>& all) {
   all.push_back(
       with_epilogue(of("reversed", Cumulate{-1, sum, false, true}, {strided(f32, {5, 200}, {1, -5})}), "relu", true));
   all.push_back(with_nans(of("both flags", Cumulate{-1, sum, true, true}, {dense(f32, {40, 9})}), 100));
+  all.push_back(of("long rows, both flags", Cumulate{-1, sum, true, true}, {dense(i32, {3, 2500})}));
   all.push_back(of("the first axis, reversed", Cumulate{0, sum, false, true}, {dense(f32, {50, 3, 701})}));
   all.push_back(of("the first axis, both flags", Cumulate{0, sum, true, true}, {dense(i64, {9, 20})}));
   all.push_back(of("one column", Cumulate{1, product, true}, {dense(f64, {7, 1})}));

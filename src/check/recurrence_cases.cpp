@@ -44,6 +44,7 @@ void add_recurrence_cases(std::vector<Case>& all) {
                                 {.cell = lstm, .clip = 0.9, .has_peepholes = true, .has_lengths = true}, f32,
                                 {2, 3, 7, 16}, false));
   all.push_back(recurrence_case("LSTM of 256 units", {.cell = lstm}, f32, {1, 3, 2, 256}));
+  all.push_back(recurrence_case("LSTM too large for a cluster", {.cell = lstm}, f32, {2, 3, 3, 420}));
   all.push_back(recurrence_case("GRU backward", {.cell = gru, .forward_directions = 0}, f16, {1, 4, 53, 9}));
   all.push_back(recurrence_case("GRU in half steps", {.cell = gru_in_half_steps}, f32, {1, 6, 2, 33}));
   all.push_back(with_epilogue(recurrence_case("RNN of one unit", {.cell = elman}, f64, {2, 4, 3, 1}), "relu", true));

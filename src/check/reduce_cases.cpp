@@ -87,6 +87,8 @@ void add_reduce_cases(std::vector<Case>& all) {
                           [](int64_t) { return -std::numeric_limits<double>::infinity(); }));
 
   all.push_back(softmax(dense(f32, {2, 70001}), 1));
+  all.push_back(softmax(dense(f32, {3, 9001}), 1));
+  all.push_back(reduction(Statistic::argmax, dense(f32, {2, 20000}), {1}));
   all.push_back(softmax(dense(f32, {5, 1}), 1));
   all.push_back(softmax(unaligned(dense(f16, {11, 1001})), 1, true));
   all.push_back(with_nans(softmax(dense(f32, {12, 50}), 1), 130));

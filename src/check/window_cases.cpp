@@ -73,10 +73,17 @@ void add_convolutions(std::vector<Case>& all, DType dtype) {
   all.push_back(layer("pointwise", dtype, {3, 64, 9, 9}, {136, 64, 1, 1}, {}));
   all.push_back(layer("pointwise", dtype, {1, 64, 14, 15}, {64, 64, 1, 1}, {.stride = 2}));
   all.push_back(with_epilogue(layer("deep", dtype, {1, 256, 7, 7}, {64, 256, 3, 3}, {.padding = 1}), "silu", false));
+  all.push_back(with_epilogue(layer("a halo around squares", dtype, {2, 96, 15, 23}, {72, 96, 3, 3}, {.padding = 1}),
+                              "relu", true));
+  all.push_back(
+      layer("a halo along a line", dtype, {2, 32, 1, 190}, {32, 32, 1, 7}, {.padding = {0, 9}, .dilation = {1, 3}}));
+  all.push_back(layer("a halo of short pixels", dtype, {1, 16, 17, 19}, {40, 16, 2, 4}, {}));
   all.push_back(layer("dilated", dtype, {1, 16, 17, 12}, {24, 16, 3, 3}, {.stride = 2, .padding = 2, .dilation = 2}));
   all.push_back(layer("grouped", dtype, {2, 32, 8, 8}, {48, 8, 3, 3}, {.padding = 1, .groups = 4}));
   all.push_back(with_epilogue(layer("groups of 16", dtype, {2, 48, 9, 7}, {48, 16, 3, 3}, {.padding = 1, .groups = 3}),
                               "relu", true));
+  all.push_back(with_epilogue(
+      layer("groups of 64", dtype, {1, 128, 8, 15}, {128, 64, 3, 3}, {.padding = 1, .groups = 2}), "relu", true));
   all.push_back(layer("groups of 32", dtype, {1, 64, 11, 9}, {16, 32, 3, 5}, {.stride = 2, .padding = 2, .groups = 2}));
   all.push_back(
       layer("groups of 8", dtype, {1, 16, 10, 6}, {64, 8, 2, 3}, {.padding = 3, .dilation = {5, 2}, .groups = 2}));
@@ -103,6 +110,12 @@ void add_convolutions(std::vector<Case>& all, DType dtype) {
   all.push_back(dtype == f16 ? with_an_infinite_weight(few) : few);
   all.push_back(of("all planar", Conv2d{.padding = 1, .groups = 24},
                    {dense(dtype, {2, 24, 9, 10}), dense(dtype, {24, 1, 3, 3})}, {}, dense(dtype, {2, 24, 9, 10})));
+  all.push_back(with_epilogue(
+      of("planar groups", Conv2d{.stride = {1, 2}, .padding = {2, 1, 3, 0}, .dilation = {2, 1}, .groups = 2},
+         {dense(dtype, {2, 6, 9, 32}), dense(dtype, {4, 3, 3, 5})}, {}, dense(dtype, {2, 4, 8, 16})),
+      "relu", true));
+  all.push_back(of("planar, large window", Conv2d{.padding = 4, .groups = 3},
+                   {dense(dtype, {1, 3, 7, 24}), dense(dtype, {3, 1, 9, 9})}, {}, dense(dtype, {1, 3, 7, 24})));
   all.push_back(layer("odd channels", dtype, {2, 19, 6, 7}, {16, 19, 3, 3}, {.padding = 1}));
   all.push_back(layer("depthwise, long", dtype, {2, 16, 1, 70}, {16, 1, 1, 31}, {.padding = {0, 15}, .groups = 16}));
   all.push_back(

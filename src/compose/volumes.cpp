@@ -15,8 +15,8 @@ SymInt result_depth(const Op& depth, const Value& x, const Value& weight) {
   return depth.lower(std::array{with_axes(x, line), with_axes(weight, line)}).result.shape[2];
 }
 
-/// From [n, c, depth, height, width], the planes under each window: [n, planes, taps, c, height, width]. A load gives the
-/// padding's zeros.
+/// From [n, c, depth, height, width], the planes under each window: [n, planes, taps, c, height, width]. A load gives
+/// the padding's zeros.
 struct StackPlanes {
   SymInt planes;
   SymInt taps;
@@ -24,15 +24,19 @@ struct StackPlanes {
   int64_t stride;
   int64_t dilation;
 
+  static bool interleaves(const SymOperand& x) {
+    constexpr int64_t least_channels = 8;
+    return typical(x.shape[1]) >= least_channels;
+  }
+
   SymLowered lower(SymOperands operands) const {
-    constexpr int64_t least_interleaved_channels = 8;
     const SymOperand& x = operands[0];
     const SymDims shape{x.shape[0], planes, taps, x.shape[1], x.shape[3], x.shape[4]};
     SymLowered lowered{.problem = {.shape = shape, .inputs = {x}}};
     const std::vector<Expr> at = lower::own_indices(shape.size());
     const Expr plane = (at[1] * stride) + (at[2] * dilation) - lower::add_size(lowered, before);
     const Dims axes = identity_axes(shape.size());
-    const Dims order = typical(x.shape[1]) < least_interleaved_channels ? axes : Dims{0, 1, 4, 5, 2, 3};
+    const Dims order = interleaves(x) ? Dims{0, 1, 4, 5, 2, 3} : axes;
     lowered.set_result(Expr::load(0, x.dtype, {at[0], at[3], plane, at[4], at[5]}), x.dtype, shape, order, axes);
     return lowered;
   }
@@ -46,7 +50,8 @@ Value images_of(const Composer& steps, const Value& x, const StackPlanes& stack)
   return steps.reshape(windows, {x.shape[0] * stack.planes, stack.taps * x.shape[1], x.shape[3], x.shape[4]});
 }
 
-Value convolve(const Composer& steps, const lower::Conv2d& op, const Value& images, const Value& filters, const Value& bias) {
+Value convolve(const Composer& steps, const lower::Conv2d& op, const Value& images, const Value& filters,
+               const Value& bias) {
   return steps.apply("conv2d", op, bias.is_present() ? Values{images, filters, bias} : Values{images, filters});
 }
 
@@ -71,6 +76,11 @@ Value convolve_volume(const Composer& steps, const Value& x, const Value& weight
     const Value y = convolve(steps, depth, lines, steps.reshape(weight, {filters, channels, taps, 1}), bias);
     return steps.reshape(y, {n, filters, planes, x.shape[3], x.shape[4]});
   }
+  // One transposition is faster than a copy for each tap that transposes.
+  const Dims last{0, 2, 3, 4, 1};
+  const Value volume = StackPlanes::interleaves(x) && typical(x.strides[1]) > 1
+                           ? steps.permute(steps.view(steps.permute(x, last), views::contiguous()), inverted(last))
+                           : x;
   const SymInt stacked = depth.groups == 1 ? taps : 1;
   const Value by_tap = steps.permute(weight, {0, 2, 1, 3, 4});
   Value y;
@@ -79,7 +89,7 @@ Value convolve_volume(const Composer& steps, const Value& x, const Value& weight
                             depth.dilation.height};
     const Value part = steps.reshape(steps.slice(by_tap, 1, tap, tap + stacked),
                                      {filters, stacked * channels, weight.shape[3], weight.shape[4]});
-    const Value sums = convolve(steps, plane, images_of(steps, x, stack), part, tap == 0 ? bias : Value{});
+    const Value sums = convolve(steps, plane, images_of(steps, volume, stack), part, tap == 0 ? bias : Value{});
     y = tap == 0 ? sums : steps.map("add", {y, sums});
   }
   return steps.permute(steps.reshape(y, {n, planes, filters, y.shape[2], y.shape[3]}), {0, 2, 1, 3, 4});
@@ -116,18 +126,19 @@ Value convolve_volume(const Composer& steps, const Value& x, const Value& weight
 }
 
 // Every pool is separable: a max of maxes, a mean of means, or a norm of norms.
-Value pool_volume(const Composer& steps, const Value& input, const PoolImage& depth, const PoolImage& plane) {
-  const Value x = is_floating(input.dtype) ? steps.widen(input) : input;
+Value pool_volume(const Composer& steps, const Value& x, const PoolImage& depth, const PoolImage& plane) {
   const auto [n, c, d] = std::tuple{x.shape[0], x.shape[1], x.shape[2]};
   // The depth joins whichever of the batch and the channels lies next to it in memory.
   const bool is_planar = typical(x.strides[1]) > typical(x.strides[2]);
   const Dims swap = is_planar ? identity_axes(5) : Dims{0, 2, 1, 3, 4};
-  const Value planes =
-      plane(steps.reshape(steps.permute(x, swap), {is_planar ? n : n * d, is_planar ? c * d : c, x.shape[3], x.shape[4]}));
+  const Value pooled = plane(
+      steps.reshape(steps.permute(x, swap), {is_planar ? n : n * d, is_planar ? c * d : c, x.shape[3], x.shape[4]}));
+  // A graph fuses this cast with the pool, and so rounds only once.
+  const Value planes = is_floating(x.dtype) ? steps.widen(pooled) : pooled;
   const auto [p, q] = std::tuple{planes.shape[2], planes.shape[3]};
   const Value volume = steps.permute(steps.reshape(planes, permuted(SymDims{n, c, d, p, q}, swap)), swap);
   const Value y = depth(steps.reshape(volume, {n, c, d, p * q}));
-  return steps.cast(steps.reshape(y, {n, c, y.shape[2], p, q}), input.dtype);
+  return steps.cast(steps.reshape(y, {n, c, y.shape[2], p, q}), x.dtype);
 }
 
 }  // namespace baton::compose

@@ -18,6 +18,6 @@ Value convolve_volume(const Composer& steps, const Value& x, const Value& weight
 
 /// Each of the two functions pools an image.
 using PoolImage = std::function<Value(const Value&)>;
-Value pool_volume(const Composer& steps, const Value& input, const PoolImage& depth, const PoolImage& plane);
+Value pool_volume(const Composer& steps, const Value& x, const PoolImage& depth, const PoolImage& plane);
 
 }  // namespace baton::compose

@@ -144,8 +144,12 @@ Offers planar_matmul_offers(const Backend& backend, const Problem& problem, Rout
   return product ? unsorted_offers(backend, simplify(*product), query) : Offers{};
 }
 
-Offers planar_depthwise_offers(const Backend& backend, const Problem& problem, RouteQuery query) {
-  return is_planar_depthwise(problem) ? backend_offers(backend, problem, query) : Offers{};
+Offers planar_offers(const Backend& backend, const Problem& problem, RouteQuery query) {
+  if (!suits_planes(problem)) return {};
+  Splitter splitter{backend, problem};
+  splitter.stage_shared_constants();
+  stage_planes(splitter);
+  return wrapped_offers(backend, splitter, "", query);
 }
 
 Offers direct_offers(const Backend& backend, const Problem& problem, RouteQuery query) {
@@ -159,7 +163,7 @@ Offers direct_offers(const Backend& backend, const Problem& problem, RouteQuery 
 /// On a GPU, the usual routes transpose a planar image, and run a Conv with few filters as col2im. These don't, and
 /// compete with those.
 constexpr std::array other_forms{std::pair{std::string_view{"+matmul"}, &planar_matmul_offers},
-                                 std::pair{std::string_view{"+planar"}, &planar_depthwise_offers},
+                                 std::pair{std::string_view{"+planar"}, &planar_offers},
                                  std::pair{std::string_view{"+direct"}, &direct_offers}};
 
 Offers offers_in_all_forms(const Backend& backend, const Problem& problem, RouteQuery query) {

@@ -184,9 +184,10 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction, void**, void**) {
   const unsigned threads = config->blockDimX * config->blockDimY * config->blockDimZ;
-  // Clusters and PDL are the only attributes that Baton sets, and both came with Hopper.
+  // Of the attributes that Baton sets, clusters and PDL came with Hopper.
+  const bool needs_hopper = config->numAttrs > 0 && config->attrs[0].id != CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
   if (config->gridDimX == 0 || threads == 0 || threads > 1024 || config->sharedMemBytes > gpu().shared_kib * 1024U ||
-      (config->numAttrs > 0 && gpu().version < 90)) {
+      (needs_hopper && gpu().version < 90)) {
     return CUDA_ERROR_INVALID_VALUE;
   }
   count(stub_counters.launches);

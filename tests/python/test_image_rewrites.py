@@ -158,10 +158,19 @@ def test_a_planar_group_norm_stays_one_step(steps_of):
 
 
 @pytest.mark.parametrize("channels", [5, 16])
-def test_a_large_bilinear_enlargement_goes_one_axis_at_a_time(steps_of, channels):
+def test_a_large_bilinear_enlargement_goes_one_axis_at_a_time_on_the_cpu_alone(steps_of, device, channels):
     scales = np.array([1, 1, 8, 5], f32)
     steps = steps_of(lambda g, x: g.Resize(conv(g, x, 8, channels), None, scales, mode="linear"), (2, 8, 9, 7))
-    assert sum("resize" in step for step in steps) == 2
+    assert sum("resize" in step for step in steps) == (2 if str(device) == "cpu" else 1)
+
+
+@pytest.mark.parametrize(
+    ("scales", "antialias", "merges"), [((2, 1.5), 0, True), ((0.5, 0.75), 0, True), ((0.5, 2), 1, False)]
+)
+def test_a_gpu_resizes_both_axes_of_a_short_cubic_filter_in_one_step(steps_of, device, scales, antialias, merges):
+    scales = np.array([1, 1, *scales], f32)
+    steps = steps_of(lambda g, x: g.Resize(x, None, scales, mode="cubic", antialias=antialias), (2, 3, 12, 16), 1e-4)
+    assert any(step.split("+").count("resize") == 2 for step in steps) == (merges and str(device) != "cpu")
 
 
 def test_a_cubic_resize_of_many_narrow_planes_takes_each_lines_own_taps(steps_of):

@@ -19,18 +19,9 @@ constexpr int offset_of(int load) {
   return shares_loads ? load : offset_of(load / config::taps_x, load % config::taps_x);
 }
 
-/// The run of pixels and the vector of channels that a thread owns. Neighbouring threads follow the image's memory
-/// order.
-inline Division place_of(const Arguments& args, Index thread) {
-  if constexpr (!config::is_planar) return divide(thread, args.vectors_in_pixel);
-  const auto [plane, run] = divide(thread, args.runs_in_plane);
-  const auto [image, vector] = divide(plane, args.vectors_in_pixel);
-  return {image * args.plane_runs + run, vector};
-}
-
 // With a low occupancy in the launch bounds, ptxas spends registers on issuing all the loads before it uses any.
 extern "C" __global__ void __launch_bounds__(config::threads, 3) depthwise(const __grid_constant__ Arguments args) {
-  const auto [run, vector] = place_of(args, Index(blockIdx.x) * config::threads + threadIdx.x);
+  const auto [run, vector] = divide(Index(blockIdx.x) * config::threads + threadIdx.x, args.vectors_in_pixel);
   const auto [line, run_in_line] = divide(run, args.runs_in_line);
   const Index channel = vector * Outputs::width;
   const Index count = args.channels - channel;

@@ -172,11 +172,12 @@ void tma_store_wait() {
 }
 
 /// WGMMA's descriptor of an operand in shared memory, in swizzled rows of `row_bytes`. An operand that is not K-major
-/// has one row for each k, and is stored in blocks of `block_rows` rows, each for the next `row_bytes` of M or N.
-template <int row_bytes, int block_rows = 64>
+/// has one row for each k, and is stored in blocks of `block_rows` rows, each for the next `row_bytes` of M or N. Each
+/// eight rows start `pitch` rows after the eight before them.
+template <int row_bytes, int block_rows = 64, int pitch = 8>
 u64 matrix_descriptor(u32 address) {
   constexpr u64 swizzle = row_bytes == 128 ? 1 : row_bytes == 64 ? 2 : 3;
-  constexpr u64 between_eight_rows = 8 * row_bytes, between_blocks = block_rows * row_bytes;
+  constexpr u64 between_eight_rows = pitch * row_bytes, between_blocks = block_rows * row_bytes;
   return swizzle << 62 | between_eight_rows / 16 << 32 | between_blocks / 16 << 16 | (address & 0x3ffff) / 16;
 }
 

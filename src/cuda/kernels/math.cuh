@@ -75,7 +75,9 @@ T divide(T x, T y) {
   } else if constexpr (is_floating<T>) {
     return x / y;
   } else {
-    return y == 0 ? 0 : y == -1 ? negate(x) : x / y;
+    // Without a branch around it, the compiler can share a division that is repeated.
+    const T quotient = x / (y == 0 || y == -1 ? 1 : y);
+    return y == 0 ? 0 : y == -1 ? negate(x) : quotient;
   }
 }
 

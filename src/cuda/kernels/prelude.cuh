@@ -20,6 +20,13 @@ extern __shared__ __align__(1024) u8 shared_memory[];
 
 inline u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
 
+/// Where the compiler has lost track of a pointer's origin, it would use slower, generic accesses.
+template <class T>
+T* in_global_memory(T* pointer) {
+  __builtin_assume(__isGlobal(pointer));
+  return pointer;
+}
+
 constexpr bool has_pdl = __CUDA_ARCH__ >= 900;
 
 /// Lets the next kernel start, once a thread of every block has called this.
@@ -163,22 +170,21 @@ struct Pack {
 
   /// One lane of the elements from number `first` on of a line, where those outside [0, extent) are 0, as all are
   /// unless `is_inside`. The call for lane 0 loads the whole pack.
-  template <bool is_contiguous>
-  Compute<T> gather(int lane, bool is_inside, const T* line, i64 first, Index extent, Index stride) {
+  Compute<T> gather(int lane, bool is_inside, const T* line, i64 first, Index extent) {
     if (lane > 0) return (*this)[lane];
     *this = {};
     if (!is_inside || first <= -width || first >= extent) return (*this)[0];
     const Index start = Index(first);
-    const T* const address = line + start * stride;
+    const T* const address = line + start;
     if (start < 0 || start + width > extent) {
 #pragma unroll
       for (int i = 0; i < width; ++i) {
-        if (start + i >= 0 && start + i < extent) set_bits(i, reinterpret_cast<const Element*>(address)[i * stride]);
+        if (start + i >= 0 && start + i < extent) set_bits(i, reinterpret_cast<const Element*>(address)[i]);
       }
-    } else if (is_contiguous && u64(address) % smaller(sizeof(T) * width, 16) == 0) {
+    } else if (u64(address) % smaller(sizeof(T) * width, 16) == 0) {
       *this = load(address);
     } else {
-      *this = load<false>(address, stride, width);
+      *this = load<false>(address, 1, width);
     }
     return (*this)[0];
   }
@@ -191,6 +197,25 @@ struct Pack {
 
  private:
   static int shift(int lane) { return lane % per_word * 8 * sizeof(T); }
+};
+
+/// As `Pack::gather`, for elements that lie `stride` apart. Packing them would wait for each load.
+template <class T, int width>
+struct StridedLanes {
+  Pack<T, 1> elements[width];
+
+  template <bool may_overhang>
+  Compute<T> gather(int lane, bool is_inside, const T* line, i64 first, Index extent, Index stride) {
+    if (lane > 0) return elements[lane][0];
+    if (may_overhang) is_inside &= first > -width && first < extent;
+    const T* address = line + Index(first) * stride;
+#pragma unroll
+    for (int i = 0; i < width; ++i, address += stride) {
+      const bool is_there = is_inside && (!may_overhang || (Index(first) + i >= 0 && Index(first) + i < extent));
+      elements[i] = is_there ? Pack<T, 1>::load(address) : Pack<T, 1>{};
+    }
+    return elements[0][0];
+  }
 };
 
 /// A TMA descriptor (CUtensorMap).

@@ -2,9 +2,12 @@
 // row is read once and kept in registers. If the rows, and not the columns, are contiguous in memory, the teams'
 // threads are interleaved, so that loads still coalesce.
 //
-// A few long rows would leave the GPU idle, so each is cut into slices with a team of their own. Every reduction is
-// then a launch, which leaves a partial state for each slice in the workspace, and a last launch writes the outputs.
+// A few long rows would leave the GPU idle, so each is cut into slices with a team of their own. If those are the
+// blocks of a cluster, they merge through shared memory. Otherwise every reduction is a launch, which leaves a partial
+// state for each slice in the workspace, and a last launch writes the outputs.
 #include "generated.cuh"
+
+#include "cluster.cuh"
 
 constexpr int teams = config::threads / config::team;
 constexpr int spacing = config::interleaved ? teams : 1;  // Of a team's members, in threads.
@@ -18,9 +21,16 @@ State merge_team(State state) {
   constexpr int span = spacing * config::team;
 #pragma unroll
   for (int mask = spacing; mask < smaller(span, warp_size); mask *= 2) state.merge(reduction::exchanged(state, mask));
-  if constexpr (span > warp_size) {
+  State* const states = reinterpret_cast<State*>(shared_memory + pass % 2 * config::threads * state_bytes);
+  if constexpr (spacing == 1 && span > 4 * warp_size) {
+    constexpr int warps = span / warp_size;
+    if (lane_id() == 0) states[threadIdx.x / warp_size] = state;
+    __syncthreads();
+    state = states[threadIdx.x / span * warps + threadIdx.x % warps];
+#pragma unroll
+    for (int mask = 1; mask < warps; mask *= 2) state.merge(reduction::exchanged(state, mask));
+  } else if constexpr (span > warp_size) {
     constexpr int step = spacing > warp_size ? spacing : warp_size;
-    State* const states = reinterpret_cast<State*>(shared_memory + pass % 2 * config::threads * state_bytes);
     states[threadIdx.x] = state;
     __syncthreads();
     const State* const first = states + threadIdx.x / span * span + threadIdx.x % spacing;
@@ -31,10 +41,27 @@ State merge_team(State state) {
   return state;
 }
 
+/// Gives every block of the cluster the merged state of them all.
+template <int pass, class State>
+State merge_cluster(State state) {
+  if constexpr (config::cluster > 1) {
+    __shared__ Lanes<u8, state_bytes> of_blocks[config::cluster];
+    if constexpr (pass == 0) cluster::wait();  // A block's shared memory is only there once it has started.
+    if (threadIdx.x < config::cluster)
+      *cluster::in_block(reinterpret_cast<State*>(of_blocks + blockIdx.x % config::cluster), threadIdx.x) = state;
+    cluster::arrive();
+    cluster::wait();
+    state = *reinterpret_cast<const State*>(of_blocks);
+#pragma unroll
+    for (int rank = 1; rank < config::cluster; ++rank) state.merge(*reinterpret_cast<const State*>(of_blocks + rank));
+  }
+  return state;
+}
+
 class Member {
  public:
   explicit Member(const Arguments& args) : args_(args), number_(threadIdx.x / spacing % config::team) {
-    const auto [group, slice] = divide(blockIdx.x, config::is_sliced ? args.slices : 1);
+    const auto [group, slice] = divide(blockIdx.x, config::is_sliced ? args.slices : config::cluster);
     slice_ = slice;
     const Index row = group * teams + (config::interleaved ? threadIdx.x % teams : threadIdx.x / config::team);
     // A team past the last row repeats it, and writes nothing.
@@ -42,6 +69,7 @@ class Member {
     row_ = smaller(row, args.rows - 1);
     first_ = slice * args.slice_columns + number_ * Elements::width;
     end_ = smaller(args.columns, (slice + 1) * args.slice_columns);
+    if constexpr (config::cluster > 1) cluster::arrive();
     pdl_wait();
 #pragma unroll
     for (int i = 0; i < config::kept_vectors; ++i) {
@@ -60,7 +88,7 @@ class Member {
       if (number_ == 0 && writes_) state_of<pass>(slice_) = state;
     } else {
       const auto state = config::is_sliced ? reduce_slices<pass>() : reduce_elements<pass>(results);
-      Pass<pass>::result(results) = merge_team<pass>(state).result();
+      Pass<pass>::result(results) = merge_cluster<pass>(merge_team<pass>(state)).result();
       run<pass + 1>(results);
     }
   }

@@ -4,7 +4,7 @@
 // 128 bytes of k, or fewer for short pixels. One or two consumer warpgroups multiply from the stages and run the
 // epilogue. Two consumers either split each tile's rows (cooperative), or take alternate tiles, so that one multiplies
 // while the other stores (ping-pong). With BATON_PERSISTENT, a block loops over many tiles. With BATON_BF16X3, the main
-// loop is wgmma_bf16x3.cuh's.
+// loop is wgmma_bf16x3.cuh's. With BATON_HALO, a Conv loads its pixels as wgmma_halo.cuh says.
 //
 // If the product has few rows, a stage holds only those. WGMMA still reads 64 rows, which overlap other data, and the
 // results of the extra rows are never stored.
@@ -84,11 +84,14 @@ inline void split(const Arguments& args) {
 inline void multiply_block(Accumulator (&accum)[config::tile_n / 2], u32 stage, int block, bool accumulates) {
   constexpr int a_stride = OperandA::is_k_major ? k_tile_bytes / instructions_in_k_tile : 16 * OperandA::row_bytes;
   constexpr int b_stride = OperandB::is_k_major ? k_tile_bytes / instructions_in_k_tile : 16 * OperandB::row_bytes;
-  const u64 a = matrix_descriptor<OperandA::row_bytes>(stage + block * 64 * k_tile_bytes);
-  const u64 b = matrix_descriptor<OperandB::row_bytes>(stage + OperandB::offset);
 #pragma unroll
-  for (int i = 0; i < instructions_in_k_tile; ++i) {
-    wgmma_instruction(accum, a + i * a_stride / 16, b + i * b_stride / 16, accumulates || i > 0);
+  for (int tap = 0; tap < config::taps_in_k_tile; ++tap) {
+    const u64 a = descriptor_of_a(stage, block, tap);
+    const u64 b =
+        matrix_descriptor<OperandB::row_bytes>(stage + OperandB::offset + tap * config::tile_n * k_tile_bytes);
+#pragma unroll
+    for (int i = 0; i < instructions_in_k_tile; ++i)
+      wgmma_instruction(accum, a + i * a_stride / 16, b + i * b_stride / 16, accumulates || tap + i > 0);
   }
 }
 

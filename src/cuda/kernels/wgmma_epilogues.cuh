@@ -176,14 +176,14 @@ class Epilogue {
   Index first_row(int box) const { return first_row(tile_, box); }
   Index first_column(int box) const { return tile_.column + column_of_box(box); }
   Box box_at(const Tile& tile, int box) const {
-    return box_in_batch(args_, tile.batch, tile.column + column_of_box(box), first_row(tile, box));
+    return output_box(args_, tile.batch, first_row(tile, box), tile.column + column_of_box(box));
   }
 
   /// A vector outside the output is clamped to one inside, so that its loads are safe. It is never stored.
   Target target_of(int part, int vector) const {
     const int box = box_of(part);
     const Index column = smaller(first_column(box) + column_of(part, vector), (args_.n - 1) & -width);
-    const Index row = smaller(first_row(box) + row_of(vector), args_.m - 1);
+    const Index row = output_row(args_, first_row(box) + row_of(vector));
     return {output_point(args_, tile_, row, column), args_.n - column};
   }
 

@@ -40,7 +40,7 @@ struct OperandA {
 
 struct OperandB {
   static constexpr int lines = config::tile_n;
-  static constexpr int offset = OperandA::lines * k_tile_bytes;
+  static constexpr int offset = config::a_rows_in_stage * k_tile_bytes;
   static constexpr int shares = config::cluster_m;
   static constexpr bool is_k_major = config::b_is_k_major;
   static constexpr int row_bytes = is_k_major ? k_tile_bytes : config::b_block_lines * 2;
@@ -122,15 +122,18 @@ class InterleavingLoaderB : public OperandB {
 };
 #endif
 
-#if BATON_CONV
+#if BATON_HALO
+#include "wgmma_halo.cuh"
+#elif BATON_CONV
 /// A k-tile of a Conv is a run of channels at one position of the window.
 class LoaderA : public OperandA {
  public:
-  LoaderA(const Arguments& args, const Tile& tile) : args_(args), corner_(corner_of(args, tile.row + first_row())) {}
+  LoaderA(const Arguments& args, const Tile& tile)
+      : args_(args), corner_(corner_of(args, tile.row + first_row())), channel_(tile.batch * args.group_channels) {}
 
   void load(u32 panel, Mbarrier full, Index k_tile) const {
     const Tap tap = tap_of(args_, k_tile, args_.k_tiles_in_tap);
-    const Box box{int(tap.channel * depth), int(corner_.x), int(corner_.y), int(corner_.image)};
+    const Box box{int(channel_ + tap.channel * depth), int(corner_.x), int(corner_.y), int(corner_.image)};
     tma_load_im2col<(shares > 1)>(panel + first_row() * k_tile_bytes, full, args_.a_map, box, tap.across, tap.down,
                                   ranks());
   }
@@ -140,16 +143,26 @@ class LoaderA : public OperandA {
 
   const Arguments& args_;
   Corner corner_;
+  Index channel_;  ///< The group's first.
 };
 
+#else
+using LoaderA = MatrixLoader<OperandA>;
+#endif
+
+#if BATON_CONV
 class LoaderB : public OperandB {
  public:
-  LoaderB(const Arguments& args, const Tile& tile) : args_(args), filter_(tile.column + first_row()) {}
+  LoaderB(const Arguments& args, const Tile& tile)
+      : args_(args), filter_(tile.batch * args.n + tile.column + first_row()) {}
 
   void load(u32 panel, Mbarrier full, Index k_tile) const {
     const auto [position, k_tile_in_tap] = divide(k_tile, args_.k_tiles_in_tap);
-    load_share<OperandB>(args_, panel + first_row() * k_tile_bytes, full,
-                         {int(k_tile_in_tap * depth), filter_, int(position)});
+#pragma unroll
+    for (int tap = 0; tap < config::taps_in_k_tile; ++tap) {
+      load_share<OperandB>(args_, panel + (tap * lines + first_row()) * k_tile_bytes, full,
+                           {int(k_tile_in_tap * depth), filter_, int(position * config::taps_in_k_tile + tap)});
+    }
   }
 
  private:
@@ -159,6 +172,17 @@ class LoaderB : public OperandB {
   int filter_;
 };
 #else
-using LoaderA = MatrixLoader<OperandA>;
 using LoaderB = MatrixLoader<OperandB>;
+#endif
+
+#if !BATON_HALO
+/// What wgmma_halo.cuh does otherwise: the descriptor of a block of 64 rows of `a`, the outputs' row that a row of the
+/// product is, and the box of the outputs that starts there.
+inline u64 descriptor_of_a(u32 stage, int block, int /*tap*/) {
+  return matrix_descriptor<OperandA::row_bytes>(stage + block * 64 * k_tile_bytes);
+}
+inline Index output_row(const Arguments& args, Index row) { return smaller(row, args.m - 1); }
+inline Box output_box(const Arguments& args, Index batch, Index row, Index column) {
+  return config::is_conv ? Box{int(batch * args.n + column), int(row), 0, 0} : box_in_batch(args, batch, column, row);
+}
 #endif

@@ -7,7 +7,7 @@
 #include "pipeline.cuh"
 
 constexpr int k_tile_bytes = config::k_tile_bytes;
-constexpr int stage_bytes = (config::loaded_rows + config::tile_n) * k_tile_bytes;
+constexpr int stage_bytes = (config::a_rows_in_stage + config::taps_in_k_tile * config::tile_n) * k_tile_bytes;
 constexpr int multicast_size = config::cluster_m * config::cluster_n;
 constexpr int cluster_size = multicast_size * config::cluster_split_k;
 

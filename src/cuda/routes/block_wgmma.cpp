@@ -37,7 +37,7 @@ Kernel kernel_of(const KernelSpec& spec, const BlockQuantised& format, const Var
   KernelWriter kernel{spec, "block_wgmma"};
   kernel.tensor_map("a_map", spec.places[a.input],
                     {element_bytes, {size.k, size.m, 1, 1}, {a.pitch}, k_tile_bytes / element_bytes, variant.tile_m});
-  write_tiling(kernel, tiling, ceil_div(size.k, weight_tile_depth), false);
+  write_tiling(kernel, tiling, size, ceil_div(size.k, weight_tile_depth), false);
   write_elements(kernel);
   const bool b_is_constant = write_block_weights(kernel, format);
   write_weight_pipeline(kernel, format, variant.weights_offset(), weight_stages);

@@ -8,7 +8,8 @@ namespace baton::cuda {
 namespace {
 
 constexpr int concat_threads = 256;
-constexpr int concat_vectors = 2;
+/// In a shorter part that is not aligned, too many vectors lie near an end.
+constexpr int64_t least_spliced_vectors = 16;
 
 /// An operand as a matrix, whose rows hold the concatenated axis and all the axes within it.
 std::optional<Operand> as_matrix(const Operand& operand, int axis) {
@@ -81,37 +82,49 @@ std::optional<Concatenation> concatenation_of(const Problem& problem) {
 Kernel concat_kernel(const KernelSpec& spec) {
   const auto [axis, parts] = concatenation_of(spec.problem).value();
   const Operand output = as_matrix(spec.problem.outputs.front().operand, axis).value();
-  const int width = vector_width(output);
-  const int64_t vectors_in_row = ceil_div(output.shape[1], width);
+  const bool is_dense = output.shape[0] == 1 || output.strides[0] == output.shape[1];
+  const int widest = full_alignment / size_of(output.dtype);
+  int width = (is_dense ? output.alignment >= full_alignment : is_vector(output, widest)) ? widest : 1;
+  if (output.shape[1] < least_spliced_vectors * widest * std::ssize(parts)) {
+    for (const Concatenation::Part& part : parts)
+      width = std::min(width, vector_width(part.matrix, part.matrix.shape[1]));
+  }
+  const int vectors = width == widest ? 2 : 4;
+  const int64_t padded_columns = is_dense ? output.shape[1] : round_up(output.shape[1], width);
 
   KernelWriter kernel{spec, "concat"};
   kernel.type("Element", output.dtype);
   kernel.setting("threads", concat_threads);
-  kernel.setting("vectors", concat_vectors);
+  kernel.setting("vectors", vectors);
   kernel.setting("width", width);
   kernel.size("rows", output.shape[0]);
   kernel.size("columns", output.shape[1]);
   kernel.size("pitch", output.strides[0]);
-  kernel.divisor("vectors_in_row", vectors_in_row);
+  kernel.divisor("padded_columns", padded_columns);
+  kernel.reaches(output.shape[0] * padded_columns);
   kernel.pointer("output", output.dtype, spec.places.back());
   kernel.reaches(reach_of(output).last - reach_of(output).first);
   const Text inner = kernel.size("inner", output.shape[1] / spec.problem.shape[axis]);
   Text choices;
+  Text end = kernel.text("args.columns");
   for (int number = 0; number < std::ssize(parts); ++number) {
     const auto& [input, start, matrix] = parts[number];
     kernel.reaches(reach_of(matrix).last - reach_of(matrix).first);
-    const Text first = start ? kernel.text("{} * {}", kernel.scalar(*start, DType::i64), inner) : kernel.text("0");
+    const Text first =
+        start ? kernel.text("Index({}) * {}", kernel.scalar(*start, DType::i64), inner) : kernel.text("0");
     const Text address = kernel.pointer({"part", number}, matrix.dtype, spec.places[input]);
     const Text pitch = kernel.size({"pitch", number}, matrix.strides[0]);
     const Text columns = kernel.size({"columns", number}, matrix.shape[1]);
     if (start) choices += kernel.text("  if (column >= {})\n", first);
-    choices += kernel.text("  return {{{}, {} + row * {}, {}, {}}};\n", number, address, pitch, first, columns);
+    choices += kernel.text("  return {{{0} + row * {1}, column - {2}, smaller({3}, {4} - {2})}};\n", address, pitch,
+                           first, columns, end);
+    end = first;
   }
   kernel.code(
-      kernel.text("struct Part {{ int number; const config::Element* row; i64 first; Index columns; }};\n"
+      kernel.text("struct Part {{ const config::Element* row; Index column, columns; }};\n"
                   "inline Part part_at(const Arguments& args, Index row, Index column) {{\n{}}}\n",
                   choices));
-  return kernel.finish({ceil_div(output.shape[0] * vectors_in_row, concat_threads * concat_vectors), concat_threads});
+  return kernel.finish({ceil_div(output.shape[0] * padded_columns, width * concat_threads * vectors), concat_threads});
 }
 
 }  // namespace

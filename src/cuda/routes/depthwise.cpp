@@ -19,11 +19,6 @@ struct ThreadTile {
   int width;
 };
 
-bool has_planar_image(const Problem& problem) {
-  const Operand& image = problem.inputs[problem.as<Conv>()->image.value.slot()];
-  return image.strides[2] == 1 && image.strides.back() > 1;
-}
-
 /// The vectors of the image that a thread loads for one line of the window.
 int64_t loads_in_line(const Window& window, int pixels) {
   const int64_t span = (pixels - 1) * window.stride[1] + (window.size[1] - 1) * window.dilation[1] + 1;
@@ -74,10 +69,6 @@ KernelSequence depthwise_kernels(KernelSpec spec, ThreadTile tile) {
   kernel.size("lines", shape[0] * shape[1]);
   kernel.size("line_pixels", shape[2]);
   kernel.divisor("runs_in_line", ceil_div(shape[2], tile.pixels));
-  const int64_t plane_runs = shape[1] * ceil_div(shape[2], tile.pixels);
-  kernel.setting("is_planar", has_planar_image(spec.problem));
-  kernel.size("plane_runs", plane_runs);
-  kernel.divisor("runs_in_plane", plane_runs);
   write_window(kernel, conv.window, conv.image.shape);
   write_channels(kernel, conv.image, tile.width);
   write_source(kernel, "Filter", taps, {1, 1, 1, 1}, tile.width);
@@ -115,6 +106,7 @@ void offer_depthwise(const Gpu& gpu, const Problem& problem, Candidates& candida
   if (problem.shape.back() != conv.image.shape.back() || group == 0 || widest % group != 0)
     return refuse("needs one filter for each channel, in groups of 1, 2, 4 or 8 that fill whole vectors");
   if (!plain_input(conv.image) || !plain_input(conv.filter)) return refuse("needs plain sources");
+  if (is_between_planes(problem)) return refuse("needs an image or a result whose channels are last");
   if (is_image_dilated(conv) || std::max(conv.window.dilation[1], conv.window.stride[1]) > max_dilation)
     return refuse(formatted("needs a dense image, and strides and dilations up to {}", max_dilation));
 
@@ -122,15 +114,14 @@ void offer_depthwise(const Gpu& gpu, const Problem& problem, Candidates& candida
   for (int width = widest; width >= std::max<int64_t>(group, std::min(widest, 2)); width /= 2) {
     for (const int pixels : {1, 2, 4, 7, 8}) {
       const ThreadTile tile{pixels, width};
-      // In a plane, a longer run spreads each of a warp's loads over more cache lines, which only a wide window repays.
-      const bool is_too_long = has_planar_image(problem) && pixels > std::max<int64_t>(4, conv.window.size[1]);
-      if (!fits_registers(conv, tile) || is_too_long) break;
+      if (!fits_registers(conv, tile)) break;
       all.push_back({.name = formatted("{}/{}x{}", depthwise_family, pixels, width),
                      .seconds = candidates.predict([&] { return depthwise_seconds(gpu, problem, tile); }),
                      .write = [tile](KernelSpec spec) { return depthwise_kernels(std::move(spec), tile); }});
     }
   }
   if (all.empty()) return refuse("needs a window whose line fits in a thread's registers");
+  add_large_l1_variants(gpu, all, 0.95);
   candidates.add_best(std::move(all), 4);
 }
 

@@ -185,7 +185,6 @@ Text ExprWriter::load_leaf(const Listing& listing, int number, std::optional<int
   };
   const auto extent = [&](int axis) { return kernel_.size({"load_extent", input, "_", axis}, operand.shape[axis]); };
   const auto stride = [&](int axis) { return kernel_.size({"load_stride", input, "_", axis}, operand.strides[axis]); };
-  const bool is_contiguous = axis_of_lanes && operand.strides[*axis_of_lanes] == 1;
 
   Text is_inside = kernel_.text("true");
   Text offset = kernel_.text("0");
@@ -201,6 +200,11 @@ Text ExprWriter::load_leaf(const Listing& listing, int number, std::optional<int
                         offset);
 
   const int axis = *axis_of_lanes;
+  if (operand.strides[axis] != 1) {
+    declarations += kernel_.text("    StridedLanes<{}, width> vector{};\n", load.dtype, number);
+    return kernel_.text("vector{}.gather<{}>(lane, {}, {} + ({}), v{}, {}, {})", number, needs_check(axis), is_inside,
+                        base, offset, indices[axis], extent(axis), stride(axis));
+  }
   declarations += kernel_.text("    Pack<{}, width> vector{};\n", load.dtype, number);
   Dims lanes_last = identity_axes(operand.rank());
   std::swap(lanes_last[axis], lanes_last.back());
@@ -208,8 +212,8 @@ Text ExprWriter::load_leaf(const Listing& listing, int number, std::optional<int
     return kernel_.text("vector{}.gather_aligned(lane, {}, {} + ({} + Index(v{})))", number, is_inside, base, offset,
                         indices[axis]);
   }
-  return kernel_.text("vector{}.gather<{}>(lane, {}, {} + ({}), v{}, {}, {})", number, is_contiguous, is_inside, base,
-                      offset, indices[axis], extent(axis), is_contiguous ? kernel_.text("1") : stride(axis));
+  return kernel_.text("vector{}.gather(lane, {}, {} + ({}), v{}, {})", number, is_inside, base, offset, indices[axis],
+                      extent(axis));
 }
 
 Text ExprWriter::leaf_text(const Instruction& instruction) {
@@ -276,6 +280,15 @@ void ExprWriter::value(const Name& function, const Expr& value) {
       "  static auto {}(const Arguments& args, Point at, const Inputs& inputs, const auto& results) {{\n"
       "{}    return root0;\n  }}\n",
       function, lane_loop({&value, 1}));
+}
+
+void ExprWriter::values(const Name& function, std::span<const Expr> values) {
+  Text roots;
+  for (std::size_t root = 0; root < values.size(); ++root) roots += kernel_.text("root{}, ", root);
+  functions_ += kernel_.text(
+      "  static auto {}(const Arguments& args, Point at, const Inputs& inputs, const auto& results) {{\n"
+      "{}    return Lanes<decltype(root0), {}>{{{{{}}}}};\n  }}\n",
+      function, lane_loop(values), values.size(), roots);
 }
 
 void ExprWriter::packed_value(const Name& function, const Output& output) {

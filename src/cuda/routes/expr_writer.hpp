@@ -37,6 +37,9 @@ class ExprWriter {
 
   void value(const Name& function, const Expr& value);
 
+  /// As `value`, for several of one compute type. The function returns an array of their Lanes.
+  void values(const Name& function, std::span<const Expr> values);
+
   /// As `value`, but the function returns a Pack that is rounded to the output's dtype.
   void packed_value(const Name& function, const Output& output);
 
@@ -76,7 +79,7 @@ class ExprWriter {
   Text read_leaf(int input, bool is_real);
   /// Whether `index` is known to lie in [0, extent) in every lane.
   bool is_in_range(const Instruction& index, int64_t extent) const;
-  /// With an `axis_of_lanes`, lane 0 may load the whole vector into a variable, which is added to `declarations`.
+  /// With an `axis_of_lanes`, lane 0 loads the whole vector into a variable, which is added to `declarations`.
   Text load_leaf(const Listing& listing, int number, std::optional<int> axis_of_lanes, Text& declarations);
   Text leaf_text(const Instruction& instruction);
 

@@ -118,7 +118,8 @@ void offer_grouped(const Gpu& gpu, const Problem& problem, Candidates& candidate
                    .write = [rows](const KernelSpec& spec) { return KernelSequence{{grouped_kernel(spec, rows)}}; }});
   }
   if (all.empty()) return refuse("needs a window whose column fits in a thread's registers");
-  candidates.add_best(std::move(all), 3);
+  add_large_l1_variants(gpu, all, conv.groups > 1 ? 0.8 : 0.9);
+  candidates.add_best(std::move(all), 4);
 }
 
 }  // namespace baton::cuda

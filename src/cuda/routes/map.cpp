@@ -73,7 +73,7 @@ ThreadMapping mapping_along_last_axis(const KernelSpec& spec) {
   const int64_t columns = problem.shape.back();
   const int64_t rows = element_count(problem.shape) / columns;
   const bool is_standby = spec.form == Form::standby;
-  const bool is_banded = !is_standby && has_transposed_input(problem);
+  const bool is_banded = !is_standby && has_transposed_input(problem) && columns >= least_lanes;
   const int band = is_banded ? warp_size : 1;
 
   int width = is_standby ? 1 : vector_width(output);
@@ -90,7 +90,7 @@ ThreadMapping mapping_along_last_axis(const KernelSpec& spec) {
   const bool is_scattered =
       gathers && LanePatterns{problem, flatten(output_values(problem)), problem.shape.size() - 1}.has_scattered_loads();
   width = std::min(width, is_scattered ? 4 : sector_bytes / widest);
-  const int vectors = gathers ? 1 : std::clamp(full_alignment / (width * widest), 1, 4);
+  const int vectors = gathers ? 1 : std::clamp(full_alignment / (width * widest), 1, is_standby ? 4 : 8);
   return {width, vectors, band};
 }
 
@@ -116,6 +116,18 @@ Kernel map_kernel(const KernelSpec& spec, ThreadMapping mapping) {
   return kernel.finish({ceil_div(items, map_threads * vectors), map_threads});
 }
 
+/// What a sum of many gathered elements, as in col2im, takes beyond its bytes: without vectors it is bound by L1.
+double gathering_seconds(const Gpu& gpu, const Problem& problem) {
+  constexpr int64_t most_free_loads = 4;
+  constexpr double cycles_per_load = 0.8;
+  if (problem.shape.back() >= least_lanes && !axis_of_few_channels(problem)) return 0;
+  const auto loads = std::ranges::count(flatten(output_values(problem)).instructions, Op::load, &Instruction::op);
+  const auto all = static_cast<double>(loads > most_free_loads ? loads * element_count(problem.shape) : 0);
+  return all * cycles_per_load / (gpu.multiprocessors * gpu.clock_rate);
+}
+
+}  // namespace
+
 Kernel map_kernel(const KernelSpec& spec) {
   if (spec.form == Form::standby) return map_kernel(spec, mapping_along_last_axis(spec));
   const std::optional<int> channels = axis_of_few_channels(spec.problem);
@@ -130,21 +142,10 @@ Kernel map_kernel(const KernelSpec& spec) {
   return map_kernel(across, {.width = across.problem.shape.back() >= 8 ? 8 : 4, .band = map_threads});
 }
 
-/// What a sum of many gathered elements, as in col2im, takes beyond its bytes: without vectors it is bound by L1.
-double gathering_seconds(const Gpu& gpu, const Problem& problem) {
-  constexpr int64_t most_free_loads = 4;
-  constexpr double cycles_per_load = 0.8;
-  if (problem.shape.back() >= least_lanes && !axis_of_few_channels(problem)) return 0;
-  const auto loads = std::ranges::count(flatten(output_values(problem)).instructions, Op::load, &Instruction::op);
-  const auto all = static_cast<double>(loads > most_free_loads ? loads * element_count(problem.shape) : 0);
-  return all * cycles_per_load / (gpu.multiprocessors * gpu.clock_rate);
-}
-
-}  // namespace
-
 void offer_map(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
   // Without tiles, a transposed input is loaded an element at a time. A concatenation tests every part.
-  const bool has_own_kernel = offer_transpose(gpu, problem, candidates) || offer_concat(gpu, problem, candidates);
+  const bool has_own_kernel = offer_transpose(gpu, problem, candidates) || offer_concat(gpu, problem, candidates) ||
+                              offer_resample(gpu, problem, candidates);
   const double slowdown = has_own_kernel ? 1.5 : 1;
   Candidate candidate{.name = "cuda.map/vectors",
                       .seconds = candidates.predict([&] {

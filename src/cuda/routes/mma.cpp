@@ -39,7 +39,7 @@ Kernel mma_kernel(const KernelSpec& spec, const ProblemTraits& traits, const Var
   const Problem& problem = spec.problem;
   const bool prefetches_b = spec.gpu.has_pdl() && problem.inputs[matrix_of(problem, 1)->input].constant;
   KernelWriter kernel{spec, "mma"};
-  write_tiling(kernel, variant.tiling, traits.k_tiles, traits.is_conv);
+  write_tiling(kernel, variant.tiling, traits.size, traits.k_tiles, traits.is_conv);
   write_warp_mma(kernel);
   kernel.setting("warps_m", variant.warps_m);
   kernel.setting("warps_n", variant.warps_n);

@@ -11,7 +11,7 @@ namespace {
 
 constexpr int ordering_threads = 128;
 
-/// A row that is no longer than this gains nothing from a second launch.
+/// A row with no more elements than this for each member of its team gains nothing from a second launch.
 constexpr int64_t shortest_scan_chunk = 64;
 
 /// The sort's first pass makes runs of this length, and each later one merges this many runs.
@@ -37,7 +37,11 @@ KernelSequence scan_kernels(const KernelSpec& spec) {
   const Dims& shape = spec.problem.shape;
   const int64_t length = shape.back();
   const int64_t rows = element_count(shape) / length;
-  const int64_t chunk_length = std::max(shortest_scan_chunk, static_cast<int64_t>(std::sqrt(length)));
+  const auto is_along_row = [](const Operand& input) { return std::abs(input.strides.back()) <= 1; };
+  const bool takes_warps = length >= warp_size / 2 && std::ranges::all_of(spec.problem.inputs, is_along_row);
+  const int team = takes_warps ? warp_size : 1;
+  const int64_t balanced = round_up(static_cast<int64_t>(std::sqrt(length) / team) + 1, takes_warps ? 16 : 1) * team;
+  const int64_t chunk_length = length <= shortest_scan_chunk * team ? length : std::max(shortest_scan_chunk, balanced);
   const int64_t chunks = ceil_div(length, chunk_length);
   const DType type = result_type(spec.problem);
 
@@ -47,6 +51,7 @@ KernelSequence scan_kernels(const KernelSpec& spec) {
     if (writes_totals && chunks == 1) continue;
     KernelWriter kernel{spec, "scan"};
     kernel.type("Element", type);
+    kernel.setting("team", team);
     kernel.setting("is_product", scan.accumulation == Accumulation::product);
     kernel.setting("is_log_sum_exp", scan.accumulation == Accumulation::log_sum_exp);
     kernel.setting("exclusive", scan.exclusive);
@@ -60,7 +65,7 @@ KernelSequence scan_kernels(const KernelSpec& spec) {
     kernel.pointer("totals", type, totals);
     write_source(kernel, "Values", scan.values, {shape.size() - 1, 1});
     write_single_outputs(kernel, {shape.size() - 1, 1});
-    sequence.kernels.push_back(with_a_thread_for_each(kernel, rows * chunks));
+    sequence.kernels.push_back(with_a_thread_for_each(kernel, rows * chunks * team));
   }
   return sequence;
 }

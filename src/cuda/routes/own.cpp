@@ -47,6 +47,7 @@ constexpr auto families = std::to_array<Family>({
     {"cuda.stem", is_any_of<Conv>, offer_stem},
     {"cuda.grouped", is_any_of<Conv>, offer_grouped},
     {"cuda.depthwise", is_any_of<Conv>, offer_depthwise},
+    {"cuda.planes", is_any_of<Conv>, offer_planes},
     {"cuda.plain", is_any_of<Matmul, Conv>, offer_plain},
     {"cuda.dots", is_any_of<Matmul, Conv>, offer_dots},
     {"cuda.attention_wgmma", is_any_of<Attention>, offer_attention_wgmma},
@@ -101,6 +102,23 @@ bool Candidates::is_worth_a_trial(double seconds) const {
 void keep_best(std::vector<Candidate>& candidates, std::size_t count) {
   std::ranges::stable_sort(candidates, {}, &Candidate::seconds);
   candidates.resize(std::min(candidates.size(), count));
+}
+
+void add_large_l1_variants(const Gpu& gpu, std::vector<Candidate>& candidates, double share) {
+  constexpr double lost_overlap = 1e-6;
+  if (!gpu.has_pdl()) return;
+  for (std::size_t number = 0, count = candidates.size(); number < count; ++number) {
+    Candidate variant = candidates[number];
+    variant.name += ",l1";
+    variant.seconds = (variant.seconds * share) + lost_overlap;
+    variant.write = [write = std::move(variant.write)](KernelSpec spec) {
+      KernelSequence sequence = write(std::move(spec));
+      sequence.kernels.back().source.prefers_l1 = true;
+      sequence.kernels.back().key ^= hash64("l1");  // The carve-out belongs to a loaded module.
+      return sequence;
+    };
+    candidates.push_back(std::move(variant));
+  }
 }
 
 double overlapped(std::initializer_list<double> times, double power) {

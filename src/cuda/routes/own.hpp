@@ -12,6 +12,9 @@ inline constexpr double launch_queueing_seconds = 3.5e-6;
 /// From the end of one short kernel to the end of the next that depends on it, in a replay on an H100.
 inline constexpr double kernel_latency = 1.3e-6;
 
+/// The first architecture whose blocks can form clusters.
+inline constexpr int least_cluster_version = 90;
+
 struct Candidate {
   std::string name;  ///< As "cuda.mma/64x64". The other forms' routes have ",fixed" or ",any" after it.
   double seconds = 0;
@@ -58,16 +61,24 @@ struct Candidates {
 /// Keeps the `count` that are predicted fastest, in that order.
 void keep_best(std::vector<Candidate>& candidates, std::size_t count);
 
+/// For kernels without shared memory that load the same bytes several times. With PDL, all kernels leave L1 little
+/// room, since two overlap only if they split it alike. So this adds a copy of each candidate, with ",l1" after its
+/// name, that takes a large L1 instead, and `share` of the time.
+void add_large_l1_variants(const Gpu& gpu, std::vector<Candidate>& candidates, double share);
+
 void offer_map(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 /// The Map family's tiled variant. Returns whether it takes the problem.
 bool offer_transpose(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 /// Its variant for a plain concatenation. Returns whether it takes the problem.
 bool offer_concat(const Gpu& gpu, const Problem& problem, Candidates& candidates);
+/// Its variants for Resize and the like. Returns whether they take the problem.
+bool offer_resample(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 /// Its variants in which a thread takes the same columns of several rows.
 void offer_map_rows(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_reduce(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_pool(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_depthwise(const Gpu& gpu, const Problem& problem, Candidates& candidates);
+void offer_planes(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_grouped(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_stem(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_plain(const Gpu& gpu, const Problem& problem, Candidates& candidates);
@@ -88,6 +99,9 @@ void offer_recurrence(const Gpu& gpu, const Problem& problem, Candidates& candid
 void offer_pooled_stem(const Gpu& gpu, const Problem& chain, Candidates& candidates);
 void offer_attention_chain(const Gpu& gpu, const Problem& chain, Candidates& candidates);
 void offer_split_k_chain(const Gpu& gpu, const Problem& chain, Candidates& candidates);
+
+/// The general kernel of a simplified Map, for a route that needs one beside its own.
+Kernel map_kernel(const KernelSpec& spec);
 
 /// Those of every family that the problem's kind has, or just the one for the route named `wanted`.
 Candidates own_candidates(const Gpu& gpu, const Problem& problem, std::string_view wanted = {},

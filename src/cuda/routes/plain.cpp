@@ -56,7 +56,7 @@ void write_sources(KernelWriter& kernel) {
 Kernel plain_kernel(const KernelSpec& spec, const PlainVariant& variant) {
   const ProductSize size = product_size(spec.problem);
   KernelWriter kernel{spec, "plain"};
-  write_tiling(kernel, variant.tiling, ceil_div(size.k, variant.depth), spec.problem.as<Conv>() != nullptr);
+  write_tiling(kernel, variant.tiling, size, ceil_div(size.k, variant.depth), spec.problem.as<Conv>() != nullptr);
   kernel.setting("depth", variant.depth);
   kernel.setting("runs", variant.runs);
   kernel.setting("run", variant.run);

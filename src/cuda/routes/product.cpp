@@ -110,9 +110,9 @@ double split_k_seconds(const Gpu& gpu, const ProductSize& size, int64_t split_k)
   return helper_latency + 2 * bytes / performance_of(gpu).bandwidth + static_cast<double>(split_k) * 20e-9;
 }
 
-void write_tiling(KernelWriter& kernel, const Tiling& tiling, int64_t k_tiles, bool is_windowed) {
+void write_tiling(KernelWriter& kernel, const Tiling& tiling, const ProductSize& size, int64_t k_tiles,
+                  bool is_windowed) {
   const Problem& problem = kernel.spec().problem;
-  const ProductSize size = product_size(problem);
   const auto* conv = problem.as<Conv>();
   kernel.flag("BATON_CONV", is_windowed);
   kernel.type("Accumulator", result_type(problem));

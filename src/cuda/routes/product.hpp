@@ -46,7 +46,8 @@ int64_t split_k_to_fill(const ProductSize& size, const Tiling& tiling, int64_t k
 double split_k_seconds(const Gpu& gpu, const ProductSize& size, int64_t split_k);
 
 /// Declares the sizes and settings that tiles.cuh uses, and for a Conv with `is_windowed` those of window.cuh.
-void write_tiling(KernelWriter& kernel, const Tiling& tiling, int64_t k_tiles, bool is_windowed);
+void write_tiling(KernelWriter& kernel, const Tiling& tiling, const ProductSize& size, int64_t k_tiles,
+                  bool is_windowed);
 
 /// The space of the outputs: [batch, row, column], with a Conv's groups side by side in the columns.
 IndexSpace output_space(const Problem& problem, int max_width);

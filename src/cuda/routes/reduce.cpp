@@ -10,6 +10,8 @@ namespace {
 
 constexpr int max_team = 1024;
 constexpr int max_kept_vectors = 8;
+constexpr int max_cluster = 8;
+constexpr int cluster_team = 512;
 constexpr int vectors_in_flight = 4;
 constexpr int standby_vectors_in_flight = 2;  // A first answer waits for the standby to compile.
 constexpr int interleaved_threads = 512;
@@ -36,8 +38,10 @@ struct Teams {
   int team = 1;
   int kept_vectors = 0;
   int64_t slices = 1;
+  int cluster = 1;  ///< Either 1, or the count of slices.
   int64_t slice_columns = 0;
 
+  bool is_sliced() const { return slices > cluster; }  ///< Over several launches.
   int64_t groups() const { return ceil_div(rows, threads / team); }
 };
 
@@ -60,6 +64,17 @@ const Operand* leading_input(const Problem& problem, int kept) {
     if (leading == nullptr) leading = &input;
   }
   return leading;
+}
+
+/// The blocks of a cluster that should share each of a few long rows, or 1. A cluster saves the launches of other
+/// slices, but it has few multiprocessors. So its row must fit its registers, unless the rows together fill the GPU.
+int cluster_for(const Gpu& gpu, int64_t rows, int64_t vectors) {
+  if (gpu.compiled_version < least_cluster_version || 2 * rows > gpu.multiprocessors) return 1;
+  const int64_t useful = std::min(2 * gpu.multiprocessors / rows, vectors / (2 * cluster_team));
+  if (useful < 4) return 1;
+  const int cluster = useful >= max_cluster ? max_cluster : 4;
+  const bool fits_registers = vectors <= int64_t{cluster} * max_team * max_kept_vectors;
+  return fits_registers || 2 * rows * cluster >= gpu.multiprocessors - rows ? cluster : 1;
 }
 
 Teams teams_for(const Gpu& gpu, const Problem& problem, const Reduce& reduce, Form form) {
@@ -91,20 +106,23 @@ Teams teams_for(const Gpu& gpu, const Problem& problem, const Reduce& reduce, Fo
     teams.team = power_of_two_for(wanted, (is_sparse ? max_team : interleaved_threads) / side_by_side);
     teams.threads = std::max(side_by_side * teams.team, 128);
   } else {
-    teams.team = power_of_two_for(wanted, max_team);
+    teams.slices = teams.cluster =
+        reduce.reductions.empty() || teams.rows == 0 ? 1 : cluster_for(gpu, teams.rows, vectors);
+    const bool has_short_slices = teams.cluster > 1 && vectors <= teams.slices * cluster_team * max_kept_vectors;
+    teams.team = has_short_slices ? cluster_team : power_of_two_for(wanted, max_team);
     teams.threads = std::max(teams.team, 128);
   }
 
   const bool is_lone = !teams.interleaved && teams.rows <= most_lone_rows;
   const int least_vectors = is_lone ? least_vectors_in_lone_slice : least_vectors_in_slice;
-  if (is_worth_slicing(vectors, teams.team, least_vectors)) {
+  if (teams.cluster == 1 && is_worth_slicing(vectors, teams.team, least_vectors)) {
     const int64_t least_slice = int64_t{teams.team} * least_vectors;
     teams.slices = std::clamp<int64_t>(2 * gpu.multiprocessors / teams.groups(), 1, vectors / least_slice);
   }
   teams.slice_columns = ceil_div(vectors, teams.slices) * teams.width;
-  const int64_t each = ceil_div(vectors, teams.team);
+  const int64_t each = ceil_div(vectors, teams.team * teams.cluster);
   const bool fits_registers = each * std::ssize(problem.inputs) <= max_kept_vectors * (teams.threads > 512 ? 1 : 3);
-  if (teams.slices == 1 && each <= max_kept_vectors && fits_registers) {
+  if (!teams.is_sliced() && each <= max_kept_vectors && fits_registers) {
     teams.kept_vectors = static_cast<int>(each);
   }
   return teams;
@@ -175,7 +193,7 @@ void add_reduce(KernelSequence& sequence, const KernelSpec& spec) {
   const auto& reduce = std::get<Reduce>(spec.problem.kind);
   const Teams teams = teams_for(spec.gpu, spec.problem, reduce, spec.form);
   const int reductions = static_cast<int>(reduce.reductions.size());
-  const bool is_sliced = teams.slices > 1;
+  const bool is_sliced = teams.is_sliced();
 
   const Location states =
       sequence.workspace.reserve(is_sliced ? reductions * teams.rows * teams.slices * reduction_state_bytes : 0);
@@ -188,6 +206,7 @@ void add_reduce(KernelSequence& sequence, const KernelSpec& spec) {
     kernel.setting("kept_vectors", teams.kept_vectors);
     kernel.setting("reductions", reductions);
     kernel.setting("is_sliced", is_sliced);
+    kernel.setting("cluster", teams.cluster);
     kernel.setting("launch", launch);
     kernel.size("rows", teams.rows);
     kernel.size("columns", teams.columns);
@@ -199,6 +218,7 @@ void add_reduce(KernelSequence& sequence, const KernelSpec& spec) {
                      VectorsSpan::elements);
     sequence.kernels.push_back(kernel.finish({.blocks = teams.groups() * teams.slices,
                                               .threads = teams.threads,
+                                              .cluster = teams.cluster,
                                               .shared_bytes = 2 * teams.threads * reduction_state_bytes}));
   }
 }

@@ -53,11 +53,12 @@ std::optional<TensorMapShape> output_map_of(const Problem& problem, const Operan
   const ProductSize size = product_size(problem);
   // TMA clips a row that it stores only to a multiple of 16 bytes.
   const bool is_whole = size.n * size_of(operand.dtype) % full_alignment == 0;
-  return map && is_whole && map->extents[2] * map->extents[3] == size.batch ? map : std::nullopt;
+  const int64_t batches = problem.as<Conv>() != nullptr ? 1 : size.batch;
+  return map && is_whole && map->extents[2] * map->extents[3] == batches ? map : std::nullopt;
 }
 
 bool is_plain_product(const Problem& problem, const Conv& conv) {
-  return conv.window.is_one_to_one() && map_of(problem.inputs[*plain_input(conv.image)], 3);
+  return conv.window.is_one_to_one() && conv.groups == 1 && map_of(problem.inputs[*plain_input(conv.image)], 3);
 }
 
 std::optional<TensorMapShape> source_map_of(const Problem& problem, int source) {
@@ -92,8 +93,16 @@ bool write_source_map(KernelWriter& kernel, const ProblemTraits& traits, int sou
   // TMA is slow to fill lines past the end with zeros, and their results are never stored anyway. But bf16x3 looks at
   // the magnitudes in all lines.
   const bool may_be_cut = is_k_major && shares == 1 && !map.window && !needs_bf16x3(spec.problem);
-  const int loaded_lines = may_be_cut ? static_cast<int>(std::min<int64_t>(lines, map.extents[1])) : lines;
+  int loaded_lines = may_be_cut ? static_cast<int>(std::min<int64_t>(lines, map.extents[1])) : lines;
   map.box_rows = (is_k_major ? loaded_lines : depth) / shares;
+  if (traits.halo && source == 0) {
+    map.window.reset();
+    map.box_rows = traits.halo->pitch;
+    map.box_planes[0] = traits.halo->height();
+    loaded_lines = lines / Halo::pixels * map.box_rows * map.box_planes[0];
+  } else {
+    loaded_lines *= traits.taps_in_k_tile();
+  }
   kernel.size({name, "_k_tile_bytes"}, int64_t{loaded_lines} * traits.k_tile_bytes);
   kernel.tensor_map({name, "_map"}, spec.places[input], map);
   kernel.size({name, "_batch_axes"}, (map.extents[2] > 1 ? 1 : 0) + (map.extents[3] > 1 ? 2 : 0));
@@ -146,9 +155,11 @@ void write_epilogue(KernelWriter& kernel, const ProblemTraits& traits, const Var
   if (!is_persistent) return write_outputs(kernel, 8);
 
   const auto write_map = [&](const Name& name, const Operand& operand, Location place) {
-    TensorMapShape map = *output_map_of(spec.problem, operand);
+    constexpr int box_rows = 16;
+    TensorMapShape map = *(traits.halo ? map_of(operand, 1) : output_map_of(spec.problem, operand));
     map.box_columns = variant.box_columns;
-    map.box_rows = 16;
+    map.box_rows = traits.halo ? std::min(box_rows, traits.halo->width) : box_rows;
+    map.box_planes[0] = box_rows / map.box_rows;
     kernel.tensor_map(name, place, map);
   };
   const Operand& output = spec.problem.outputs.front().operand;
@@ -188,6 +199,61 @@ int k_tile_for_pixels(int64_t bytes) {
   return static_cast<int>(std::bit_ceil<std::uint64_t>(std::clamp<int64_t>(bytes, 32, k_tile_bytes)));
 }
 
+/// The traits of a Conv in patches of that width, if it can run so and that loads less.
+std::optional<ProblemTraits> with_halo(const Problem& problem, ProblemTraits traits, int width) {
+  constexpr int64_t longest_box = 256;
+  const auto* conv = problem.as<Conv>();
+  if (!traits.is_windowed || !is_16_bit(conv->image.dtype()) || conv->window.stride != Window{}.stride ||
+      !traits.can_be_persistent || !traits.has_tma_store || traits.output_bytes == 1) {
+    return std::nullopt;
+  }
+  const int64_t taps = conv->window.size[1];
+  const int64_t pitch = width + ((taps - 1) * conv->window.dilation[1]);
+  if (pitch > longest_box || 3 * pitch > 2 * taps * width) return std::nullopt;
+  traits.halo = {width, static_cast<int>(pitch), static_cast<int>(taps)};
+  traits.size.m =
+      problem.shape[0] * round_up(problem.shape[1], traits.halo->height()) * round_up(problem.shape[2], width);
+  // With a line of taps in it, half a k-tile is long enough, and saves multiplying zeros.
+  const int64_t pixel_bytes = conv->filter.shape.back() * size_of(conv->image.dtype());
+  if (pixel_bytes % k_tile_bytes == k_tile_bytes / 2) traits.k_tile_bytes = k_tile_bytes / 2;
+  for (int& alignment : traits.row_alignment) alignment = std::min(alignment, traits.k_tile_bytes);
+  traits.k_tiles = conv->window.size[0] * ceil_div(pixel_bytes, traits.k_tile_bytes);
+  return traits.size.m < max_extent ? std::optional{traits} : std::nullopt;
+}
+
+/// The traits of the problem as it is, and in each kind of patch that wastes little. Or else those of the wanted route.
+std::vector<ProblemTraits> forms_of(const Gpu& gpu, const Problem& problem, std::string_view wanted) {
+  constexpr double most_padding = 1.35;
+  const ProblemTraits plain = traits_of(gpu, problem);
+  const int wanted_width = number_after(wanted, ",halo", 0);
+  std::vector<ProblemTraits> forms;
+  if (wanted_width == 0) forms.push_back(plain);
+  std::optional<ProblemTraits> best;
+  for (const int width : {Halo::pixels, 8}) {
+    const auto patched = wanted.empty() || wanted_width == width ? with_halo(problem, plain, width) : std::nullopt;
+    if (patched && (!best || patched->size.m < best->size.m)) best = patched;
+  }
+  if (best && (!wanted.empty() || static_cast<double>(best->size.m) < most_padding * static_cast<double>(plain.size.m)))
+    forms.push_back(*best);
+  return forms;
+}
+
+void write_halo(KernelWriter& kernel, const ProblemTraits& traits, const Variant& variant) {
+  kernel.flag("BATON_HALO", traits.halo.has_value());
+  kernel.setting("a_rows_in_stage", a_rows_in_stage(traits, variant));
+  kernel.setting("taps_in_k_tile", traits.taps_in_k_tile());
+  if (!traits.halo) return;
+  const Problem& problem = kernel.spec().problem;
+  kernel.setting("patch_width", traits.halo->width);
+  kernel.setting("patch_pitch", traits.halo->pitch);
+  kernel.setting("patch_rows", traits.halo->rows());
+  kernel.setting("dilation_x", problem.as<Conv>()->window.dilation[1]);
+  kernel.size("lines", problem.shape[1]);
+  kernel.size("line_pixels", problem.shape[2]);
+  kernel.divisor("patches_down", ceil_div(problem.shape[1], traits.halo->height()));
+  kernel.divisor("patches_across", ceil_div(problem.shape[2], traits.halo->width));
+}
+
 double epilogue_instructions(const Problem& problem) {
   const Listing listing = flatten(output_values(problem));
   double count = 2 - quantising_savings(listing);
@@ -195,6 +261,25 @@ double epilogue_instructions(const Problem& problem) {
     if (instruction.op != Op::constant) count += primitive(instruction.op).relative_error > 1 ? 18 : 1;
   }
   return count;
+}
+
+void add_variants(const Gpu& gpu, const Problem& problem, const ProblemTraits& traits, Candidates& candidates) {
+  const double copying = make_k_major_seconds(gpu, problem);
+  for (const auto& [variant, form, seconds] : variants_to_offer(gpu, traits, candidates)) {
+    const auto write = [traits, chosen = variant](KernelSpec spec) {
+      KernelSequence made;
+      make_k_major(made, spec);
+      add_product(made, spec, chosen.tiling.split_k,
+                  [&](const KernelSpec& part) { return wgmma_kernel(part, traits, chosen); });
+      return made;
+    };
+    // Each launch also encodes its tensor maps.
+    constexpr double encoding_seconds = 0.9e-6;
+    const int launches = 1 + (variant.tiling.split_k > 1 ? 1 : 0) + (copying > 0 ? 1 : 0);
+    Candidate candidate{formatted("{}/{}", family, variant.label(form)),        seconds + copying, form, true, write,
+                        (launches * launch_queueing_seconds) + encoding_seconds};
+    form == Form::standby ? candidates.add_standby(std::move(candidate)) : candidates.add(std::move(candidate));
+  }
 }
 
 }  // namespace
@@ -232,7 +317,11 @@ std::optional<std::string> why_not(const Gpu& gpu, const Problem& problem) {
   const auto [batch, m, n, k] = product_size(problem);
   if (std::max({batch, m, n, k}) >= max_extent) return "a size is past 2^29";
   if (const auto* conv = problem.as<Conv>()) {
-    if (conv->groups > 1) return "needs one group";
+    constexpr int64_t least_in_group = 64;
+    const bool has_whole_tiles =
+        is_16_bit(conv->image.dtype()) && std::gcd(conv->filter.shape.back(), n) % least_in_group == 0;
+    if (conv->groups > 1 && !has_whole_tiles)
+      return formatted("needs one group, or 16 bits and multiples of {} channels and filters in each", least_in_group);
     if (!is_window_supported(conv->window)) return "needs strides up to 8, and padding and windows up to 127";
   } else if (problem.shape.size() - 2 > max_batch_axes) {
     return formatted("needs at most {} batch axes that don't merge", max_batch_axes);
@@ -256,10 +345,11 @@ ProblemTraits traits_of(const Gpu& gpu, const Problem& problem) {
       .bytes = cost_of(problem).bytes};
   if (const auto* conv = problem.as<Conv>()) {
     traits.is_windowed = !is_plain_product(problem, *conv);
+    traits.has_groups = conv->groups > 1;
     traits.line_pixels = problem.shape[2];
-    if (size_of(dtype) <= 2) traits.k_tile_bytes = k_tile_for_pixels(conv->image.shape.back() * size_of(dtype));
-    traits.k_tiles = conv->window.size[0] * conv->window.size[1] *
-                     ceil_div(conv->image.shape.back() * size_of(dtype), traits.k_tile_bytes);
+    const int64_t pixel_bytes = conv->filter.shape.back() * size_of(dtype);
+    if (size_of(dtype) <= 2) traits.k_tile_bytes = k_tile_for_pixels(pixel_bytes);
+    traits.k_tiles = conv->window.size[0] * conv->window.size[1] * ceil_div(pixel_bytes, traits.k_tile_bytes);
   } else {
     traits.a_is_k_major = !is_16_bit(dtype) || matrix_of(problem, 0)->is_k_major;
     traits.b_is_k_major = !is_16_bit(dtype) || matrix_of(problem, 1)->is_k_major;
@@ -304,7 +394,7 @@ Kernel wgmma_kernel(const KernelSpec& spec, const ProblemTraits& traits, const V
   kernel.flag("BATON_INTERLEAVES", interleaves);
   prefetches_constants |= interleaves ? write_interleaving_map(kernel, traits, tiling.tile_n)
                                       : write_source_map(kernel, traits, 1, tiling.tile_n, tiling.cluster_m);
-  write_tiling(kernel, tiling, traits.k_tiles, traits.is_windowed);
+  write_tiling(kernel, tiling, traits.size, traits.k_tiles, traits.is_windowed);
   write_elements(kernel);
   write_instruction(kernel, "wgmma_instruction",
                     {tiling.tile_n, traits.is_bf16x3, !traits.a_is_k_major, !traits.b_is_k_major});
@@ -328,8 +418,9 @@ Kernel wgmma_kernel(const KernelSpec& spec, const ProblemTraits& traits, const V
   kernel.size("b_is_streamed", streams_b(spec, traits, tiling) ? 1 : 0);
   if (traits.is_windowed) {
     const Window& window = problem.as<Conv>()->window;
-    kernel.divisor("k_tiles_in_tap", traits.k_tiles / (window.size[0] * window.size[1]));
+    kernel.divisor("k_tiles_in_tap", traits.k_tiles * traits.taps_in_k_tile() / (window.size[0] * window.size[1]));
   }
+  write_halo(kernel, traits, variant);
   write_epilogue(kernel, traits, variant);
   return kernel.finish({clusters * tiling.cluster_size(), threads, tiling.cluster_size(), layout.bytes},
                        prefetches_constants);
@@ -340,23 +431,8 @@ Kernel wgmma_kernel(const KernelSpec& spec, const ProblemTraits& traits, const V
 void offer_wgmma(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
   using namespace wgmma;
   if (auto reason = why_not(gpu, problem)) return candidates.refuse(family, std::move(*reason));
-  const ProblemTraits traits = traits_of(gpu, problem);
-  const double copying = make_k_major_seconds(gpu, problem);
-  for (const auto& [variant, form, seconds] : variants_to_offer(gpu, traits, candidates)) {
-    const auto write = [traits, chosen = variant](KernelSpec spec) {
-      KernelSequence made;
-      make_k_major(made, spec);
-      add_product(made, spec, chosen.tiling.split_k,
-                  [&](const KernelSpec& part) { return wgmma_kernel(part, traits, chosen); });
-      return made;
-    };
-    // Each launch also encodes its tensor maps.
-    constexpr double encoding_seconds = 0.9e-6;
-    const int launches = 1 + (variant.tiling.split_k > 1 ? 1 : 0) + (copying > 0 ? 1 : 0);
-    Candidate candidate{formatted("{}/{}", family, variant.label(form)),        seconds + copying, form, true, write,
-                        (launches * launch_queueing_seconds) + encoding_seconds};
-    form == Form::standby ? candidates.add_standby(std::move(candidate)) : candidates.add(std::move(candidate));
-  }
+  for (const ProblemTraits& traits : forms_of(gpu, problem, candidates.wanted))
+    add_variants(gpu, problem, traits, candidates);
 }
 
 }  // namespace baton::cuda

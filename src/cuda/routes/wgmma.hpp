@@ -8,12 +8,26 @@
 
 namespace baton::cuda::wgmma {
 
+/// A way to run a Conv that loads each pixel once for a whole line of the window. See kernels/wgmma_halo.cuh.
+struct Halo {
+  static constexpr int pixels = 64;  ///< In a patch of the output.
+
+  int width = 0;  ///< Of a patch.
+  int pitch = 0;  ///< The image's pixels in one of its lines.
+  int taps = 1;
+
+  int height() const { return pixels / width; }
+  /// In a stage, where each patch starts a period of the swizzle.
+  int rows() const { return static_cast<int>(round_up(pitch * height(), 8)); }
+};
+
 /// The facts about a problem from which variants are picked.
 struct ProblemTraits {
   ProductSize size;
   int k_tile_bytes = cuda::k_tile_bytes;  ///< Fewer for short pixels, since TMA is slow to pad them.
   int64_t k_tiles = 0;
   bool is_windowed = false;  ///< A Conv that needs im2col, which a 1x1 Conv does not.
+  bool has_groups = false;   ///< A tile must then end where its group does, or it would store over the next.
   bool is_fp8 = false;
   bool is_integer = false;
   bool is_bf16x3 = false;    ///< f32 at full precision: see kernels/wgmma_bf16x3.cuh.
@@ -31,6 +45,10 @@ struct ProblemTraits {
   double epilogue_instructions = 0;  ///< For each element, roughly.
   double bytes = 0;
 
+  /// With this, `size.m` counts whole patches, and a k-tile has a line of taps.
+  std::optional<Halo> halo;
+  int taps_in_k_tile() const { return halo ? halo->taps : 1; }
+
   bool defers_split_k = false;  ///< It always uses split-K, and the Reduce after it adds the partial sums.
 };
 
@@ -44,6 +62,7 @@ struct Variant {
   int loaded_rows = 0;  ///< The rows of `a` in a stage: the tile's, or fewer if the product has few.
   int stages = 0;
   int split_stages = 0;        ///< Of the second pipeline that bf16x3 has.
+  int patch_width = 0;         ///< Of its Halo, if it has one.
   bool triggers_late = false;  ///< Its PDL trigger comes near its end, and not at its start.
 
   /// The TMA store boxes that each warp has in shared memory. With any, the kernel is persistent. With none, a block
@@ -56,6 +75,14 @@ struct Variant {
   int accumulators_per_thread() const { return tiling.tile_m * tiling.tile_n / 128 / (is_ping_pong ? 1 : consumers); }
   int boxes_per_warp() const { return accumulators_per_thread() * 2 / box_columns; }
 };
+
+/// The rows of `a`, and of `a` and `b` together, that one of the pipeline's stages holds.
+inline int a_rows_in_stage(const ProblemTraits& traits, const Variant& variant) {
+  return traits.halo ? variant.loaded_rows / Halo::pixels * traits.halo->rows() : variant.loaded_rows;
+}
+inline int rows_in_stage(const ProblemTraits& traits, const Variant& variant) {
+  return a_rows_in_stage(traits, variant) + (traits.taps_in_k_tile() * variant.tiling.tile_n);
+}
 
 inline bool has_tma_residual(const ProblemTraits& traits, const Variant& variant) {
   return variant.store_stages > 0 && traits.has_tma_store && traits.tma_residual &&

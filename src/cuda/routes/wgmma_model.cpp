@@ -31,6 +31,7 @@ constexpr double row_straddling = 0.652;
 constexpr double row_splitting_sectors = 2.47;
 constexpr double row_in_window = 1.51;
 constexpr double line_in_window = 3.11;
+constexpr double short_row_in_halo = 3.5;
 
 // The epilogue of a tile. Elements are counted for one thread.
 constexpr double tile_written = 110;
@@ -86,7 +87,7 @@ double multiplying_cycles(const ProblemTraits& traits, const Variant& variant) {
   // A narrow instruction waits for its operands from shared memory.
   const double instruction = std::max(tiling.tile_n / 2.0, 16 + tiling.tile_n / 4.0);
   const double share = !traits.is_fp8 ? 1 : variant.is_ping_pong ? fitted::fp8_ping_pong_share : fitted::fp8_share;
-  return tiling.tile_m / 16.0 * instruction * share * traits.k_tile_bytes / k_tile_bytes;
+  return traits.taps_in_k_tile() * tiling.tile_m / 16.0 * instruction * share * traits.k_tile_bytes / k_tile_bytes;
 }
 
 double loading_cycles(const ProblemTraits& traits, const Variant& variant) {
@@ -98,12 +99,16 @@ double loading_cycles(const ProblemTraits& traits, const Variant& variant) {
     return pieces * fitted::row_requested + (1 - 1.0 * alignment / traits.k_tile_bytes) * fitted::row_straddling +
            (alignment < 32 ? fitted::row_splitting_sectors : 0);
   };
-  const double window =
-      traits.is_windowed ? fitted::row_in_window + fitted::line_in_window / static_cast<double>(traits.line_pixels) : 0;
-  const double requesting =
-      (row(0) + window) * variant.loaded_rows / tiling.cluster_n + row(1) * tiling.tile_n / tiling.cluster_m;
+  const bool is_im2col = traits.is_windowed && !traits.halo;
+  const double short_row = traits.k_tile_bytes < 64 ? fitted::short_row_in_halo : 0;
+  const double window = is_im2col
+                            ? fitted::row_in_window + fitted::line_in_window / static_cast<double>(traits.line_pixels)
+                        : traits.halo ? short_row
+                                      : 0;
+  const double requesting = (row(0) + window) * a_rows_in_stage(traits, variant) / tiling.cluster_n +
+                            row(1) * traits.taps_in_k_tile() * tiling.tile_n / tiling.cluster_m;
   return std::max(requesting,
-                  fitted::row_received * (variant.loaded_rows + tiling.tile_n) * traits.k_tile_bytes / k_tile_bytes);
+                  fitted::row_received * rows_in_stage(traits, variant) * traits.k_tile_bytes / k_tile_bytes);
 }
 
 double epilogue_cycles(const ProblemTraits& traits, const Variant& variant) {

@@ -17,6 +17,7 @@ constexpr std::string_view bf16x3_suffix = ",bf16x3";
 constexpr std::size_t general_trials = 4;
 constexpr std::size_t specialised_trials = 10;
 constexpr std::size_t deferred_trials = 3;
+constexpr std::size_t halo_trials = 3;
 
 /// The shared memory with which a block leaves room for one of the next kernel. The system keeps 1 KiB for each.
 int64_t half_of_shared(const Gpu& gpu) { return (gpu.shared_bytes - 1024) / 2; }
@@ -36,6 +37,9 @@ bool suits_bf16x3(const Variant& variant) {
 bool is_valid(const ProblemTraits& traits, const Variant& variant) {
   if (traits.is_bf16x3 && !suits_bf16x3(variant)) return false;
   const Tiling& tiling = variant.tiling;
+  if (traits.halo && (variant.box_columns == 0 || tiling.cluster_n > 1 || variant.loaded_rows < tiling.tile_m))
+    return false;
+  if (traits.has_groups && traits.size.n % (int64_t{tiling.tile_n} * tiling.cluster_n) != 0) return false;
   const bool needs_sixteens = traits.is_integer || !traits.b_is_k_major;
   const bool has_whole_shares = (!traits.a_is_k_major || variant.loaded_rows % (8 * tiling.cluster_n) == 0) &&
                                 (!traits.b_is_k_major || tiling.tile_n % (8 * tiling.cluster_m) == 0);
@@ -66,6 +70,7 @@ Variant variant_for(const ProblemTraits& traits, const Tiling& tiling, bool is_p
           .is_ping_pong = is_ping_pong,
           .loaded_rows = rows_to_load(traits, tiling, form),
           .split_stages = traits.is_bf16x3 ? std::clamp(256 / tiling.tile_n, 2, 4) : 0,
+          .patch_width = traits.halo ? traits.halo->width : 0,
           .box_columns = box_columns(traits, tiling)};
 }
 
@@ -193,7 +198,10 @@ void add_general(Search& search, const Gpu& gpu, const ProblemTraits& traits) {
     search.add(tiling);
   }
   search.add({128, 128}, true);
-  if (drains_at_once(traits)) search.add({128, 64}, true);
+  if (drains_at_once(traits) || traits.halo) search.add({128, 64}, true);
+  if (traits.halo) {
+    for (const int tile_n : {32, 96}) search.add({128, tile_n}, true);
+  }
   if (traits.is_bf16x3) {
     // Its k-tiles take three times as long, so it pays sooner to split k for larger tiles.
     for (const Tiling& tiling :
@@ -247,11 +255,11 @@ std::vector<RankedVariant> best_variants(const Gpu& gpu, const ProblemTraits& tr
   }
   if (form == Form::standby) {
     // The first variant is the one that leaves room for a block of the next kernel.
-    search.add({64, traits.has_wide_weights ? 128 : 64});
+    search.add({64, traits.has_wide_weights && !traits.has_groups ? 128 : 64});
     return {search.all().begin(), search.all().begin() + std::min<int64_t>(std::ssize(search.all()), 1)};
   }
   (form == Form::general ? add_general : add_specialised)(search, gpu, traits);
-  return search.best(form == Form::general ? general_trials : specialised_trials);
+  return search.best(traits.halo ? halo_trials : form == Form::general ? general_trials : specialised_trials);
 }
 
 }  // namespace
@@ -261,6 +269,7 @@ std::string Variant::label(Form form) const {
   if (form != Form::specialised && loaded_rows < tiling.tile_m) text += ",r" + std::to_string(loaded_rows);
   text += ",s" + std::to_string(stages);
   if (store_stages > 0) text += ",b" + std::to_string(store_stages);
+  if (patch_width > 0) text += ",halo" + std::to_string(patch_width);
   if (is_ping_pong) text += ",turns";
   if (triggers_late) text += ",late";
   if (split_stages > 0) text += bf16x3_suffix;
@@ -269,7 +278,7 @@ std::string Variant::label(Form form) const {
 
 SharedLayout layout_of(const ProblemTraits& traits, const Variant& variant) {
   const Tiling& tiling = variant.tiling;
-  const int64_t stage_bytes = int64_t{variant.loaded_rows + tiling.tile_n} * traits.k_tile_bytes;
+  const int64_t stage_bytes = int64_t{rows_in_stage(traits, variant)} * traits.k_tile_bytes;
   const int64_t pipeline =
       variant.stages * stage_bytes + int64_t{variant.split_stages} * tiling.tile_n * k_tile_bytes * 3 / 2;
   const int64_t boxes = int64_t{variant.consumers} * 64 * stage_sets(traits, variant) * variant.store_stages *
@@ -303,7 +312,7 @@ std::vector<RankedVariant> variants_to_offer(const Gpu& gpu, const ProblemTraits
   }
   std::vector<RankedVariant> offered;
   for (const Form form : {Form::general, Form::specialised, Form::standby}) {
-    if (form == Form::standby && traits.defers_split_k) continue;
+    if (form == Form::standby && (traits.defers_split_k || traits.halo)) continue;
     if (form == Form::specialised && candidates.is_general_only) continue;
     std::ranges::move(best_variants(gpu, traits, form), std::back_inserter(offered));
   }

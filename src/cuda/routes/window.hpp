@@ -11,6 +11,9 @@ void write_window(KernelWriter& kernel, const Window& window, const Dims& image,
 
 inline bool is_image_dilated(const Conv& conv) { return conv.image_dilation != std::array<int64_t, 2>{1, 1}; }
 
+/// Whether a Conv has a plain, planar image and a planar result.
+bool is_between_planes(const Problem& problem);
+
 /// For the kernels in which a thread owns a vector of channels, and loops over the windows of its own pixels.
 inline constexpr int window_threads = 128;
 int widest_channels(const Problem& problem);

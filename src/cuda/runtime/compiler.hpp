@@ -43,6 +43,7 @@ struct KernelSource {
   std::string generated;  ///< What that file includes as "generated.cuh", or a user's whole source.
   std::string target;     ///< See `Gpu::target`.
   bool is_own = true;
+  bool prefers_l1 = false;  ///< It leaves the carve-out to the driver, which gives L1 all that shared memory leaves.
 };
 
 struct Binary {

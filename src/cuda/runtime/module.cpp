@@ -55,7 +55,7 @@ CUfunction Module::load(const KernelSource& source, const Gpu& gpu) {
     const CUresult status = driver().cuModuleGetFunction.unchecked(&function_, module_, binary_.symbol.c_str());
     if (status == CUDA_ERROR_NOT_FOUND) fail("{} is not a __global__ function", in_quotes(source.name));
     Driver::check(status, "cuModuleGetFunction");
-    if (source.is_own) allow_all_shared_memory(function_, gpu);
+    if (source.is_own && !source.prefers_l1) allow_all_shared_memory(function_, gpu);
   }
   ++loads_;
   return function_;

@@ -46,7 +46,9 @@ class CudaEvent final : public Event {
 
 }  // namespace
 
-CUlaunchAttribute cluster_attribute(const Geometry& geometry) {
+std::optional<CUlaunchAttribute> scheduling_attribute(const Geometry& geometry) {
+  if (geometry.is_cooperative) return {{.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE, .value = {.cooperative = 1}}};
+  if (geometry.cluster == 1) return std::nullopt;
   CUlaunchAttribute attribute{.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION};
   attribute.value.clusterDim = {static_cast<unsigned>(geometry.cluster), 1, 1};
   return attribute;
@@ -79,7 +81,7 @@ void CudaQueue::launch(const KernelCall& call) {
   const bool may_overlap = call.pdl == Pdl::waits || (call.pdl == Pdl::prefetches_constants && !follows_writer);
   std::array<CUlaunchAttribute, 2> attributes{};
   unsigned count = 0;
-  if (call.geometry.cluster > 1) attributes[count++] = cluster_attribute(call.geometry);
+  if (const auto scheduling = scheduling_attribute(call.geometry)) attributes[count++] = *scheduling;
   if (context_.gpu().has_pdl() && may_overlap) {
     attributes[count].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     attributes[count++].value.programmaticStreamSerializationAllowed = 1;

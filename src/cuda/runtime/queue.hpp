@@ -10,6 +10,7 @@ struct Geometry {
   Grid threads;
   int cluster = 1;  ///< Blocks in each cluster.
   int64_t shared_bytes = 0;
+  bool is_cooperative = false;  ///< All blocks run at once, so they may wait for each other. It has no clusters.
 };
 
 /// How a kernel uses programmatic dependent launch, which lets it start while the kernel before it still runs.
@@ -71,7 +72,7 @@ class CudaQueue : public Queue {
   Owned<CUstream> owned_;
 };
 
-/// The launch attribute that gives a kernel its clusters.
-CUlaunchAttribute cluster_attribute(const Geometry& geometry);
+/// The launch attribute that gives a kernel its clusters or makes it cooperative, if it needs one.
+std::optional<CUlaunchAttribute> scheduling_attribute(const Geometry& geometry);
 
 }  // namespace baton::cuda

@@ -33,6 +33,7 @@ using Command = std::variant<KernelCommand, CUDA_MEMCPY3D, CUDA_MEMSET_NODE_PARA
 struct NodeForm {
   std::size_t kind = 0;  ///< The index of its Command's type.
   int cluster = 1;
+  bool is_cooperative = false;
   bool uses_pdl = false;
 
   friend bool operator==(const NodeForm&, const NodeForm&) = default;
@@ -41,7 +42,8 @@ struct NodeForm {
 NodeForm form_of(const Command& command) {
   const auto* kernel = std::get_if<KernelCommand>(&command);
   if (kernel == nullptr) return {command.index()};
-  return {command.index(), kernel->call.geometry.cluster, kernel->call.pdl != Pdl::off};
+  return {command.index(), kernel->call.geometry.cluster, kernel->call.geometry.is_cooperative,
+          kernel->call.pdl != Pdl::off};
 }
 
 class CommandRecorder final : public CudaQueue {
@@ -111,10 +113,8 @@ class NodeBuilder {
     CUgraphNode node = nullptr;
     const CUDA_KERNEL_NODE_PARAMS described = command.described();
     driver().cuGraphAddKernelNode(&node, graph(), nullptr, 0, &described);
-    if (command.call.geometry.cluster > 1) {
-      const CUlaunchAttribute cluster = cluster_attribute(command.call.geometry);
-      driver().cuGraphKernelNodeSetAttribute(node, cluster.id, &cluster.value);
-    }
+    if (const auto scheduling = scheduling_attribute(command.call.geometry))
+      driver().cuGraphKernelNodeSetAttribute(node, scheduling->id, &scheduling->value);
     const bool is_own = command.call.pdl != Pdl::off;
     for (const auto& [before, follows_own] : leaves_) {
       CUgraphEdgeData edge{};

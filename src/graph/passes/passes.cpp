@@ -31,7 +31,10 @@ std::map<std::string, int> optimise(Program& program, const GraphOptions& option
     count_if_any("move_pointwise_convs", move_pointwise_convs(program, is_host));
     count_if_any("fold_upsampling", fold_upsampling(program));
     // The CPU's col2im adds each product while it is still in the cache, which is faster than a second step.
-    if (!is_host) counts["split_transposed_convs"] = split_transposed_convs(program);
+    if (!is_host) {
+      count_if_any("merge_resizes", merge_resizes(program));
+      counts["split_transposed_convs"] = split_transposed_convs(program);
+    }
     counts["split_group_norms"] = split_group_norms(program, is_host);
     // On the CPU, the longer epilogue costs as much as the step that it saves.
     if (!is_host) count_if_any("invert_leaky_relus", invert_leaky_relus(program));

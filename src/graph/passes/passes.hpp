@@ -40,6 +40,9 @@ int trim_filters(Program& program);
 int move_pointwise_convs(Program& program, bool is_host);
 /// Turns a nearest Resize by a whole factor and the convolution after it into one transposed convolution.
 int fold_upsampling(Program& program);
+
+/// Makes one step of two that resize neighbouring axes with short filters.
+int merge_resizes(Program& program);
 /// Turns a transposed convolution into ordinary ones for the phases of its stride, and a Map that interleaves those.
 int split_transposed_convs(Program& program);
 

@@ -86,6 +86,23 @@ Ref constant_of(Program& program, const Step& step, const Expr& value, const Sym
   return program.add({.role = Role::constant, .constant = program.recipe_for(recipe)});
 }
 
+/// Several sets of phases would each transpose a planar image for themselves. This lets them share one copy.
+Step with_channels_last(Program& program, Step step, std::vector<Step>& steps) {
+  const SymConv& conv = *step.problem.as<SymConv>();
+  const std::optional<int> slot = plain_input(conv.image);
+  const bool has_one_set = Axis{conv, 0}.phase_sets().size() * Axis{conv, 1}.phase_sets().size() == 1;
+  if (has_one_set || !slot || is_one(step.problem.inputs[*slot].strides.back())) return step;
+  SymOperand& image = step.problem.inputs[*slot];
+  Step copy{.name = step.name, .ops = {"copy"}, .problem = {.shape = image.shape}, .nodes = step.nodes};
+  const Expr pixel = copy.read(step.inputs[*slot], image);
+  image = viewed(image, row_major(image.shape));
+  step.inputs[*slot] = program.add({.bytes = element_count(image.shape) * size_of(image.dtype)});
+  copy.problem.outputs = {{pixel, image}};
+  copy.outputs = {step.inputs[*slot]};
+  steps.push_back(std::move(copy));
+  return step;
+}
+
 class SubPixel {
  public:
   SubPixel(Program& program, const Step& step)
@@ -188,7 +205,9 @@ int split_transposed_convs(Program& program) {
   std::map<int, std::vector<Step>> replacements;
   for (int number = 0; number < std::ssize(program.steps); ++number) {
     const Step& step = program.steps[number];
-    if (can_split(program, usage, step)) SubPixel{program, step}.append_to(replacements[number]);
+    if (!can_split(program, usage, step)) continue;
+    std::vector<Step>& steps = replacements[number];
+    SubPixel{program, with_channels_last(program, step, steps)}.append_to(steps);
   }
   return program.replace_steps(std::move(replacements));
 }

@@ -207,7 +207,7 @@ SymLowered ResizeFilter::lower(SymOperands /*operands*/) const {
         is_cubic ? expr::cubic_weight(distance, cubic_slope) : expr::maximum(expr::one_minus(expr::abs(distance)), 0);
     value = excludes_outside ? select(expr::equal(value, pixel), weight, expr::zero_like(weight)) : weight;
   }
-  lowered.set_result(value, table == Table::weights ? dtype : DType::i64, lowered.problem.shape, {0, 1}, {0, 1});
+  lowered.set_result(value, table == Table::weights ? dtype : DType::i64, lowered.problem.shape, {1, 0}, {0, 1});
   return lowered;
 }
 

@@ -75,8 +75,8 @@ struct Resize {
 std::optional<int64_t> repeats_along(const Expr& position, int axis);
 
 /// The tables for a cubic or antialiased resize along one axis: the pixels that each output pixel reads, or their
-/// weights. No operands. The result is [output extent, taps]. With `antialias`, an axis that shrinks widens the filter
-/// by the same factor, so the count of taps depends on the scale.
+/// weights. No operands. The result is [output extent, taps], with each tap's entries side by side. With `antialias`,
+/// an axis that shrinks widens the filter by the same factor, so the count of taps depends on the scale.
 struct ResizeFilter {
   enum class Table : std::uint8_t {
     pixels,  ///< As i64, clamped to the input.

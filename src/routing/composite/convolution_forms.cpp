@@ -256,14 +256,9 @@ bool transpose_planes(Splitter& splitter) {
     core.compact();
     return true;
   }
-  Output& output = core.problem.outputs.front();
+  const Output& output = core.problem.outputs.front();
   if (core.problem.outputs.size() > 1 || output.overwrites >= 0 || !is_planar(output.operand)) return false;
-  const Operand staged{row_major(output.operand.shape), output.operand.dtype};
-  const Location place = splitter.reserve(staged);
-  splitter.append(
-      {{Map{}, staged.shape, {staged}, {{Expr::read(0, staged.dtype), output.operand}}}, {place}, core.outputs});
-  output.operand = staged;
-  core.outputs = {place};
+  splitter.stage_output({row_major(output.operand.shape), output.operand.dtype});
   return true;
 }
 

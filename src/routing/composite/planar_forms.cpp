@@ -7,6 +7,11 @@
 namespace baton {
 namespace {
 
+/// Wider groups fill the tensor cores' tiles well enough.
+constexpr int64_t most_planar_channels = 31;
+
+bool is_planar_image(const Operand& image) { return image.strides[2] == 1 && image.strides[3] != 1; }
+
 /// Turns [n, h, w, c] into [n, pixels, c], and returns whether one stride steps through the pixels.
 bool merge_pixels(Operand& operand) {
   const bool is_column = operand.shape[2] == 1;
@@ -56,13 +61,34 @@ std::optional<Problem> as_planar_matmul(const Problem& problem) {
   return product;
 }
 
-bool is_planar_depthwise(const Problem& problem) {
+bool suits_planes(const Problem& problem) {
   const auto* conv = problem.as<Conv>();
-  if (conv == nullptr || conv->groups == 1 || conv->filter.shape.back() != 1 || problem.shape.back() != conv->groups ||
-      conv->image_dilation != Conv{}.image_dilation || !plain_input(conv->image) || !plain_input(conv->filter)) {
+  if (conv == nullptr || conv->groups == 1 || conv->image_dilation != Conv{}.image_dilation ||
+      !plain_input(conv->image) || !is_floating(conv->image.dtype()) || problem.shape[2] == 1) {
     return false;
   }
-  return problem.inputs[conv->image.value.slot()].strides[2] == 1 && problem.outputs.front().operand.strides[2] == 1;
+  const int64_t channels = conv->filter.shape.back();
+  const int64_t vector = full_alignment / size_of(conv->image.dtype());
+  if (channels % vector == 0 || channels > most_planar_channels) return false;
+  const bool fills_vectors = vector % channels == 0 && problem.shape.back() == conv->image.shape.back();
+  return !fills_vectors || (is_planar_image(problem.inputs[conv->image.value.slot()]) &&
+                            is_planar_image(problem.outputs.front().operand));
+}
+
+void stage_planes(Splitter& splitter) {
+  Subproblem& core = splitter.subproblem();
+  const auto planar = [](const Dims& shape, DType dtype) {
+    return Operand{dense_in_order(shape, {0, 3, 1, 2}), dtype};
+  };
+  Source& image = std::get<Conv>(core.problem.kind).image;
+  if (!is_planar_image(core.problem.inputs[image.value.slot()])) {
+    const Operand staged = planar(image.shape, image.dtype());
+    image.value = splitter.stage(image.value, core.problem.inputs, staged, staged);
+    core.compact();
+  }
+  const Output& output = core.problem.outputs.front();
+  if (core.problem.outputs.size() == 1 && output.overwrites < 0 && !is_planar_image(output.operand))
+    splitter.stage_output(planar(output.operand.shape, output.operand.dtype));
 }
 
 }  // namespace baton

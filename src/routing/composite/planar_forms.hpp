@@ -1,7 +1,7 @@
 // The convolutions of a planar (NCHW) image that a GPU can run without transposing it.
 #pragma once
 
-#include "problem/problem.hpp"
+#include "routing/composite/splitter.hpp"
 
 namespace baton {
 
@@ -10,7 +10,11 @@ namespace baton {
 /// is such a Conv.
 std::optional<Problem> as_planar_matmul(const Problem& problem);
 
-/// Whether the problem is a Conv that filters each plane of a planar image into a plane of its result.
-bool is_planar_depthwise(const Problem& problem);
+/// Whether the problem is a Conv whose narrow groups are worth running plane by plane: it is planar already, or its
+/// groups suit neither vectors of channels nor tensor cores.
+bool suits_planes(const Problem& problem);
+
+/// Makes the image and the result of the splitter's core planar, with a Map for each that is not.
+void stage_planes(Splitter& splitter);
 
 }  // namespace baton

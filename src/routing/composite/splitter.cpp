@@ -161,6 +161,14 @@ Expr Splitter::stage(const Expr& value, const std::vector<Operand>& inputs, Oper
   return core_.add(viewed(staged, view), location);
 }
 
+void Splitter::stage_output(const Operand& staged) {
+  Operand& output = core_.problem.outputs.front().operand;
+  const Location place = reserve(staged);
+  append({{Map{}, staged.shape, {staged}, {{Expr::read(0, staged.dtype), output}}}, {place}, core_.outputs});
+  output = staged;
+  core_.outputs = {place};
+}
+
 Splitter::MapStep Splitter::step_for(const Subproblem& map) const {
   Offers offers = backend_offers(backend_, simplify(map.problem), {.is_general_only = true});
   std::erase_if(offers.routes, [](const Route& route) { return route.specialised || route.vendor; });

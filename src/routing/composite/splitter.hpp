@@ -29,6 +29,8 @@ class Splitter {
   Subproblem& subproblem() { return core_; }
   /// Stores `value`, an Expr of `inputs`, as `staged`. Returns the core's read of that array, which it sees as `view`.
   Expr stage(const Expr& value, const std::vector<Operand>& inputs, Operand staged, const Layout& view);
+  /// Lets the core write its one output as `staged`, which a Map then copies into place.
+  void stage_output(const Operand& staged);
   Location reserve(const Operand& temporary) { return reserve_array(temporaries_, temporary); }
   /// Adds a Map that runs after the core.
   void append(const Subproblem& map) { after_.push_back(step_for(map)); }
