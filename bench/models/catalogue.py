@@ -189,6 +189,7 @@ MODELS: dict[str, Entry] = {
     "resnet18": Entry(exported, images, [(1, 160), *BATCHES]),
     "resnet50": Entry(exported, images, BATCHES),
     "mobilenet_v2": Entry(exported, images, BATCHES),
+    "shufflenet_v2_x1_0": Entry(exported, images, BATCHES),
     "convnext_tiny": Entry(exported, images, BATCHES),
     "densenet121": Entry(exported, images, BATCHES),
     "efficientnet_b0": Entry(exported, images, BATCHES),

@@ -121,7 +121,7 @@ def scaler_and_mlp(path: Path) -> None:
 
 EXPORTS: dict[str, Callable[[Path], None]] = {
     "resnet18": resnet18,
-    **{name: classifier(name) for name in ("mobilenet_v2", "resnet50")},
+    **{name: classifier(name) for name in ("mobilenet_v2", "resnet50", "shufflenet_v2_x1_0")},
     **{name: classifier(name) for name in ("convnext_tiny", "densenet121", "efficientnet_b0", "resnext50_32x4d")},
     "lraspp": lraspp,
     "fpn": fpn,

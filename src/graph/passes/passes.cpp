@@ -41,10 +41,9 @@ std::map<std::string, int> optimise(Program& program, const GraphOptions& option
     counts["write_outputs_directly"] = write_outputs_directly(program);
     counts["keep_roundings"] = keep_roundings(program);
     counts["lift_scales"] = lift_scales(program, options.fusion_depth, options.precision != Precision::f32);
-    if (const int count = rotate_by_strides(program); count > 0) counts["rotate_by_strides"] = count;
-    if (const int count = inline_index_arithmetic(program, options.fusion_depth); count > 0)
-      counts["inline_index_arithmetic"] = count;
-    if (const int count = repeat_widenings(program); count > 0) counts["repeat_widenings"] = count;
+    count_if_any("rotate_by_strides", rotate_by_strides(program));
+    count_if_any("inline_index_arithmetic", inline_index_arithmetic(program, options.fusion_depth));
+    count_if_any("repeat_widenings", repeat_widenings(program));
     count_if_any("merge_rolls", merge_rolls(program));
     // The order matters. Epilogues go first: in `bn(conv(a)) + bn(conv(b))`, fusing Maps first would join both batch
     // norms to the sum, and only one convolution could take that. Epilogues run again once diamonds have become single
@@ -84,8 +83,7 @@ std::map<std::string, int> optimise(Program& program, const GraphOptions& option
   if (passes.fuse && passes.fold_constants) count_if_any("fold_requantisation", fold_requantisation(program));
   if (passes.fold_batch_norm) counts["fold_batch_norm"] = fold_batch_norm(program);
   if (passes.fuse) counts["fuse_horizontally"] = fuse_horizontally(program, options.fusion_depth);
-  if (const int count = passes.fuse ? merge_appends(program, options.fusion_depth) : 0; count > 0)
-    counts["merge_appends"] = count;
+  if (passes.fuse) count_if_any("merge_appends", merge_appends(program, options.fusion_depth));
   if (options.precision != Precision::f32)
     counts["autocast"] = autocast(program, options.precision, backend.description().performance);
   if (passes.fold_constants) counts["hoist_constants"] = hoist_constants(program);

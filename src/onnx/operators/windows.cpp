@@ -170,7 +170,7 @@ constexpr auto window_table = std::to_array<Operator>({
 // The least row-major number among the window's pixels that equal the maximum. A small window is unrolled into a Map,
 // since a Reduce of a few elements is mostly overhead.
 Value positions_of_maxima(const Call& call, const lower::Pool2d& pool, const Value& image, const Value& maxima) {
-  constexpr int64_t most_unrolled_taps = 9;
+  constexpr int64_t most_unrolled_taps = 49;
   const int64_t taps = pool.size.height * pool.size.width;
   const auto [top, bottom, left, right] = pool.padding;
   const bool stays_inside = is_zero(top) && is_zero(bottom) && is_zero(left) && is_zero(right) && !pool.ceil_mode;
