@@ -229,7 +229,8 @@ class Draws:
 
     def grid_sample(self) -> Drawn:
         def sample(x: Any, grid: Any) -> Any:
-            return functional.grid_sample(x, grid, align_corners=False)
+            # Nearly all of the grid then lies on the image.
+            return functional.grid_sample(x, grid * 0.4, align_corners=False)
 
         return self.function("", sample, self.image, (self.image[0], *self.pick([self.image[2:], (300, 4)]), 2))
 

@@ -12,6 +12,7 @@
 #include "problem/lower/indexing.hpp"
 #include "problem/lower/reduction.hpp"
 #include "problem/lower/resize.hpp"
+#include "problem/lower/sampling.hpp"
 
 namespace baton::cpu {
 namespace {
@@ -147,6 +148,31 @@ TEST_P(ExprEvaluator, LoadsByIndicesThatRowsShareOrNot) {
   }
 }
 
+TEST_P(ExprEvaluator, SamplesAnImageInRunsOfItsChannels) {
+  const Dims shape{2, 70, 6, 9};
+  const Operand coordinates = strided(f32, {2, 1, 25, 4}, {200, 0, 8, 2});
+  using enum lower::GridSample::Interpolation;
+  for (const auto interpolation : {nearest, linear, cubic}) {
+    const lower::GridSample op{.interpolation = interpolation};
+    check(of("planes", op, {dense(f32, shape), coordinates, coordinates}), starting_with("cpu.map/channels-last"));
+    check(of("pixels", op, {channels_last(f32, shape), coordinates, coordinates}));
+  }
+}
+
+TEST_P(ExprEvaluator, PadsOneAxisInThreeParts) {
+  for (const auto mode : {lower::Pad::Mode::reflect, lower::Pad::Mode::edge}) {
+    for (int axis = 0; axis < 3; ++axis) {
+      lower::Pad pad{.mode = mode};
+      pad.before[axis] = between(-2, 6);
+      pad.after[axis] = between(1, 6);
+      const Case padded = of("pad", pad, {some_layout(some_dtype(), {7, 9, 300})});
+      const Listing listing = flatten(output_values(padded.problem));
+      EXPECT_TRUE(AffineLoad::of(*GetParam(), padded.problem, listing, listing.roots[0], {1, 2}).has_value());
+      check(padded);
+    }
+  }
+}
+
 TEST(LoadedAxes, MergeOnlyWhereEveryOperandIsDenseAndNoIndexIsComputed) {
   const auto merged_shape = [](const Operand& input, const Expr& last_index) {
     const Expr value = Expr::load(0, f32, {Expr::index(0) / 2, Expr::index(1), last_index});
@@ -178,7 +204,7 @@ TEST_P(ExprEvaluator, ChainsTakeTheirOperandsByRowByColumnOrWhole) {
 
 TEST_P(ExprEvaluator, NormalisesRowsOfAnyLength) {
   // The last is too long for one tile.
-  for (const int64_t length : {17, 64, 203, 9000, 33000}) {
+  for (const int64_t length : {9, 17, 64, 203, 9000, 33000}) {
     const Operand rows = dense(f32, {length > 1000 ? 2 : 50, length});
     Case norm =
         of("norm", lower::Normalize{1, true, true, true}, {rows, dense(f32, {length}), dense(f32, {length})}, {1e-5});
@@ -191,6 +217,7 @@ TEST_P(ExprEvaluator, NormalisesRowsOfAnyLength) {
 
 TEST_P(ExprEvaluator, TakesASoftmaxDownColumnsInOneTileOrSeveral) {
   for (const Dims& shape : {Dims{2, 9, 144}, Dims{2, 300, 48}, Dims{1, 70, 37}}) {
+    check(of("log softmax", lower::Softmax{lower::AxisList::of("softmax", {1}), true}, {dense(f32, shape)}));
     for (const DType dtype : {f32, f16})
       check(with_nans(of("softmax", lower::Softmax{lower::AxisList::of("softmax", {1})}, {dense(dtype, shape)}), 997));
   }

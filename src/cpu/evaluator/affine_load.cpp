@@ -53,7 +53,7 @@ bool AffineLoad::AffineIndex::add(const Listing& listing, int instruction, int64
   if (node.slot == plane.row_axis) per_row += weight;
   if (node.slot == plane.column_axis) per_column += weight;
   if (node.slot == plane.depth_axis) per_plane += weight;
-  return weight >= 0;
+  return true;
 }
 
 int64_t AffineLoad::AffineIndex::at(const Arguments& arguments, const Dims& origin) const {
@@ -71,8 +71,11 @@ AffineLoad::Area AffineLoad::Area::where(const AffineIndex& index, int64_t corne
   const int64_t slope = cuts_columns ? index.per_column : index.per_row;
   Area inside = *this;
   Interval& side = cuts_columns ? inside.columns : inside.rows;
-  const int64_t first = std::clamp(first_reaching(start, slope, low), side.first, side.end());
-  side = {first, std::clamp(first_reaching(start, slope, high), first, side.end()) - first};
+  const auto crossing = [&](int64_t level) {
+    return slope < 0 ? first_reaching(-start, -slope, 1 - level) : first_reaching(start, slope, level);
+  };
+  const int64_t first = std::clamp(crossing(slope < 0 ? high : low), side.first, side.end());
+  side = {first, std::clamp(crossing(slope < 0 ? low : high), first, side.end()) - first};
   return inside;
 }
 

@@ -33,7 +33,7 @@ class AffineLoad {
             const std::byte* filling) const;
 
  private:
-  /// A sum of multiples of positions, scalars and constants. It never decreases along a row or a column.
+  /// A sum of multiples of positions, scalars and constants.
   struct AffineIndex {
     struct Summand : Term {
       int64_t weight;

@@ -45,9 +45,9 @@ class BlendFinder {
     tap.indices = load.arguments;
     for (int axis = 0; axis < load.arguments.size(); ++axis) {
       const auto [down, across] = varies_[load.arguments[axis]];
-      int& own = across ? column_axis : tap.row_axis;
-      if ((down || across) && own >= 0) return false;
-      if (down || across) own = axis;
+      if (across && (down || column_axis >= 0)) return false;
+      if (across) column_axis = axis;
+      if (down) tap.row_axes |= 1U << axis;
     }
     if (column_axis < 0 || load.dtype != DType::f32 || blend.taps.size() == Blend::max_taps) return false;
     const int column_index = std::exchange(tap.indices[column_axis], -1);

@@ -1,6 +1,6 @@
 // Finds what the `blend` kernel computes: a sum of loads from one input, each times weights that depend on a tile's row
-// or on its column. Linear and cubic Resize are that. So is a lone load from contiguous rows, as in a Gather or a
-// reflecting Pad.
+// or on its column. Linear and cubic Resize are that, and GridSample is with its channels last. So is a lone load from
+// contiguous rows, as in a Gather or a reflecting Pad.
 #pragma once
 
 #include <optional>
@@ -15,7 +15,7 @@ struct Blend {
   /// Its numbers are those of instructions, or of operations once it is compiled.
   struct Tap {
     BasicDims<int> indices;       ///< For each axis of the input. The one for `column_axis` is -1.
-    int row_axis = -1;            ///< The input's axis whose index changes from row to row, if any.
+    unsigned row_axes = 0;        ///< A bit for each of those whose index changes from row to row.
     BasicDims<int> weights;       ///< Factors that are the same along a row. Compiling leaves only their product.
     int column_index_slot = -1;   ///< The input that lists each column's index. Without one, columns are a run.
     int column_weight_slot = -1;  ///< The input that lists each column's weight, if any.

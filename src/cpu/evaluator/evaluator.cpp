@@ -48,13 +48,18 @@ struct RowOffset {
   bool is_inside = true;
 };
 
+void fill_offsets(const Kernels& kernels, int64_t value, int64_t* offsets, int64_t count) {
+  kernels.reader(DType::i64)({reinterpret_cast<std::byte*>(&value)}, {reinterpret_cast<std::byte*>(offsets)},
+                             {1, count});
+}
+
 /// A negative offset stands for an index out of range, and gives zero. Those may be too many for a branch to predict,
 /// so they read the first element.
-template <class Bits>
+template <class Bits, bool are_inside>
 void load_elements(const std::byte* input, std::span<const int64_t> offsets, std::byte* out) {
 #pragma GCC unroll 4
   for (const int64_t offset : offsets) {
-    const int64_t mask = ~offset >> 63;
+    const int64_t mask = are_inside ? -1 : ~offset >> 63;
     Bits bits = 0;
     std::memcpy(&bits, input + (offset & mask) * sizeof(Bits), sizeof(Bits));
     bits &= static_cast<Bits>(mask);
@@ -62,6 +67,10 @@ void load_elements(const std::byte* input, std::span<const int64_t> offsets, std
     out += sizeof(Bits);
   }
 }
+
+template <bool are_inside>
+constexpr std::array loaders{load_elements<std::uint8_t, are_inside>, load_elements<std::uint16_t, are_inside>,
+                             load_elements<std::uint32_t, are_inside>, load_elements<std::uint64_t, are_inside>};
 
 }  // namespace
 
@@ -139,6 +148,7 @@ void Evaluator::perform(const Operation& operation, TileValue& value) {
     }
     case Action::blend: return blend(program_.blends_[operation.slot], held, rows);
     case Action::row_chain: return run_chain(program_.row_chains_[operation.slot], rows);
+    case Action::reserve: return;
     case Action::reduce: return reduce(operation, extent_of(Variation::by_element), out);
   }
 }
@@ -216,10 +226,8 @@ void Evaluator::write_index(const Operation& operation, const Extent& extent, Ti
 
 void Evaluator::load(const Operation& operation, const Extent& extent, const Rows& out) const {
   constexpr int64_t batch = 256;
-  static constexpr std::array loaders{load_elements<std::uint8_t>, load_elements<std::uint16_t>,
-                                      load_elements<std::uint32_t>, load_elements<std::uint64_t>};
   const ExprProgram::View& input = program_.views_[operation.slot];
-  const auto loader = loaders[std::countr_zero<unsigned>(input.element_bytes)];
+  const int width = std::countr_zero<unsigned>(input.element_bytes);
   const bool has_elements = element_count(input.shape) > 0;
   const bool is_held = operation.dtype == held_type(operation.dtype);
   const int64_t lowest = reach_of(input).first;
@@ -228,31 +236,34 @@ void Evaluator::load(const Operation& operation, const Extent& extent, const Row
     return operation.variation != Variation::uniform && program_.operations_[number].variation == operation.variation;
   };
   for (int64_t first = 0; first < extent.columns; first += batch) {
-    const auto count = static_cast<std::size_t>(std::min(batch, extent.columns - first));
+    const int64_t columns = std::min(batch, extent.columns - first);
+    const auto count = static_cast<std::size_t>(columns);
     const auto add_offsets = [&](const int64_t* from, int axis, int64_t row, int64_t* to) {
       const TileValue& indices = values_[operation.arguments[axis]];
-      program_.kernels_->add_offsets(
+      return program_.kernels_->add_offsets(
           from, {reinterpret_cast<const int64_t*>(indices.data + row * indices.pitch) + first, count},
           input.shape[axis], input.strides[axis], to);
-      return to;
     };
     // Indices that are the same in every row, as a sampling grid's are for all channels, are added once.
     alignas(cache_line) std::array<int64_t, batch> shared;
-    std::fill_n(shared.begin(), count, -lowest);
+    fill_offsets(*program_.kernels_, -lowest, shared.data(), columns);
+    bool shares_inside = true;
     for (int axis = 0; axis < input.rank(); ++axis) {
       const int number = operation.arguments[axis];
-      if (runs_along_row(number) && values_[number].pitch == 0) add_offsets(shared.data(), axis, 0, shared.data());
+      if (runs_along_row(number) && values_[number].pitch == 0)
+        shares_inside = add_offsets(shared.data(), axis, 0, shared.data());
     }
     for (int64_t row = 0; row < extent.rows; ++row) {
       alignas(cache_line) std::array<int64_t, batch> own;
       const int64_t* offsets = shared.data();
+      bool are_inside = shares_inside;
       RowOffset base{.is_inside = has_elements};
       for (int axis = 0; axis < input.rank(); ++axis) {
         const int number = operation.arguments[axis];
         if (!runs_along_row(number)) {
           base.add(input, axis, index_at(values_[number], row));
         } else if (values_[number].pitch != 0) {
-          offsets = add_offsets(offsets, axis, row, own.data());
+          are_inside = add_offsets(std::exchange(offsets, own.data()), axis, row, own.data());
         }
       }
       std::byte* const to = out.data + (row * out.pitch + first) * operation.held_bytes;
@@ -261,8 +272,8 @@ void Evaluator::load(const Operation& operation, const Extent& extent, const Row
         continue;
       }
       alignas(cache_line) std::array<std::byte, batch * sizeof(int64_t)> stored;
-      loader(start + base.offset * input.element_bytes, {offsets, count}, is_held ? to : stored.data());
-      const auto columns = static_cast<int64_t>(count);
+      (are_inside ? loaders<true> : loaders<false>)[width](start + base.offset * input.element_bytes, {offsets, count},
+                                                           is_held ? to : stored.data());
       if (!is_held) operation.read({stored.data(), 0, 1}, {to, columns}, {1, columns});
     }
   }
@@ -328,43 +339,58 @@ void Evaluator::gather(const Operation& operation, const Extent& extent, const R
   }
 }
 
-void Evaluator::blend(const Blend& blend, const Extent& extent, const Rows& out) const {
-  static constexpr int64_t first_index = 0;
+BlendTap Evaluator::tap_for(const Blend& blend, const Blend::Tap& given, Interval rows, int64_t* offsets) const {
   static constexpr float one = 1;
   const ExprProgram::View& input = program_.views_[blend.slot];
-  const auto* const data = reinterpret_cast<const float*>(arguments_.operands[blend.slot].pointer());
-  std::array<BlendTap, Blend::max_taps> taps;
-  for (int number = 0; number < blend.taps.size(); ++number) {
-    const Blend::Tap& given = blend.taps[number];
-    BlendTap& tap = taps[number];
-    tap = {.first = data, .row_indices = &first_index, .row_limit = 1, .weights = &one};
-    if (given.row_axis >= 0) {
-      tap.row_indices = reinterpret_cast<const int64_t*>(values_[given.indices[given.row_axis]].data);
-      tap.row_index_step = 1;
-      tap.row_limit = input.shape[given.row_axis];
-      tap.row_stride = input.strides[given.row_axis];
-    }
-    for (int axis = 0; axis < input.rank(); ++axis) {
-      if (axis == given.row_axis || axis == blend.column_axis) continue;
-      const int64_t index = index_at(values_[given.indices[axis]], 0);
-      if (index < 0 || index >= input.shape[axis]) tap.row_limit = 0;
-      if (tap.row_limit > 0) tap.first += index * input.strides[axis];
-    }
-    if (!given.weights.empty()) {
-      tap.weights = reinterpret_cast<const float*>(values_[given.weights[0]].data);
-      tap.weight_step = values_[given.weights[0]].mask & 1;
-    }
-    if (given.column_weight_slot >= 0)
-      tap.column_weights = reinterpret_cast<const float*>(corner_of(given.column_weight_slot).data);
-    if (given.column_index_slot >= 0) {
-      tap.column_indices = reinterpret_cast<const int64_t*>(corner_of(given.column_index_slot).data);
-    } else {
-      tap.first += (*origin_)[program_.plane_.column_axis];
-    }
+  const int64_t lowest = reach_of(input).first;
+  BlendTap tap{.first = reinterpret_cast<const float*>(arguments_.operands[blend.slot].pointer()) + lowest,
+               .row_offsets = offsets,
+               .weights = &one};
+  const auto varies_down = [&](int axis) { return (given.row_axes >> axis & 1) != 0; };
+  RowOffset base{-lowest};
+  for (int axis = 0; axis < input.rank(); ++axis) {
+    if (axis != blend.column_axis && !varies_down(axis))
+      base.add(input, axis, index_at(values_[given.indices[axis]], 0));
   }
-  program_.kernels_->blend({extent, std::span{taps}.first(blend.taps.size()), input.shape[blend.column_axis],
-                            input.strides[blend.column_axis], out, depth_.planes, blend.depth_stride,
-                            depth_.plane_bytes / size_of(DType::f32)});
+  fill_offsets(*program_.kernels_, base.is_inside ? base.offset : offset_outside, offsets, rows.size);
+  for (int axis = 0; axis < input.rank(); ++axis) {
+    if (!varies_down(axis)) continue;
+    const std::span indices{reinterpret_cast<const int64_t*>(values_[given.indices[axis]].data) + rows.first,
+                            static_cast<std::size_t>(rows.size)};
+    program_.kernels_->add_offsets(offsets, indices, input.shape[axis], input.strides[axis], offsets);
+  }
+  if (!given.weights.empty()) {
+    tap.weight_step = values_[given.weights[0]].mask & 1;
+    tap.weights = reinterpret_cast<const float*>(values_[given.weights[0]].data) + rows.first * tap.weight_step;
+  }
+  if (given.column_weight_slot >= 0)
+    tap.column_weights = reinterpret_cast<const float*>(corner_of(given.column_weight_slot).data);
+  if (given.column_index_slot >= 0) {
+    tap.column_indices = reinterpret_cast<const int64_t*>(corner_of(given.column_index_slot).data);
+  } else {
+    tap.first += (*origin_)[program_.plane_.column_axis];
+  }
+  return tap;
+}
+
+void Evaluator::blend(const Blend& blend, const Extent& extent, const Rows& out) const {
+  const ExprProgram::View& input = program_.views_[blend.slot];
+  std::array<int64_t, 64 * Blend::max_taps> offsets;
+  const int64_t batch = std::ssize(offsets) / std::ssize(blend.taps);
+  for (int64_t first = 0; first < extent.rows; first += batch) {
+    const Interval rows = overlap({0, extent.rows}, {first, batch});
+    std::array<BlendTap, Blend::max_taps> taps;
+    for (int number = 0; number < blend.taps.size(); ++number)
+      taps[number] = tap_for(blend, blend.taps[number], rows, &offsets[number * batch]);
+    program_.kernels_->blend({.extent = {rows.size, extent.columns},
+                              .taps = std::span{taps}.first(blend.taps.size()),
+                              .column_limit = input.shape[blend.column_axis],
+                              .column_stride = input.strides[blend.column_axis],
+                              .out = {out.data + first * out.pitch * size_of(DType::f32), out.pitch},
+                              .planes = depth_.planes,
+                              .source_plane_stride = blend.depth_stride,
+                              .out_plane_stride = depth_.plane_bytes / size_of(DType::f32)});
+  }
 }
 
 void Evaluator::run_chain(const RowChain& chain, const Rows& out) const {
@@ -384,7 +410,8 @@ void Evaluator::run_chain(const RowChain& chain, const Rows& out) const {
                                              operand(RowChain::factor),
                                              operand(RowChain::term),
                                              chain.low,
-                                             out});
+                                             out,
+                                             chain.stored < 0 ? Rows{} : rows_of(chain.stored)});
 }
 
 void Evaluator::reduce(const Operation& operation, const Extent& extent, std::byte* out) const {

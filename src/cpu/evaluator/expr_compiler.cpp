@@ -58,7 +58,7 @@ class ExprCompiler {
     if (options_.kept) program_.kept_operation_ = add_kept(listing_.roots.back());
     allow_direct_store();
     mark_dense_values();
-    store_exponentials_directly();
+    sum_exponentials_as_they_come();
     place_values();
     program_.takes_depth_ = is_one_copy();
   }
@@ -321,14 +321,32 @@ class ExprCompiler {
     if (last.copies_to_output) last.in_place = false;
   }
 
-  /// A softmax's exponentials wait in the output to be scaled. Their slow loop then hides its cache misses.
-  void store_exponentials_directly() {
+  /// A softmax computes its exponentials as it sums them. They wait in the output to be scaled, so that this slow loop
+  /// hides the output's cache misses.
+  void sum_exponentials_as_they_come() {
     if (!options_.reduces_rows || program_.stores_.size() != 1) return;
+    const auto chain_of = [&](const Operation& operation, RowOp op) {
+      RowChain* const chain = operation.action == Action::row_chain ? &program_.row_chains_[operation.slot] : nullptr;
+      return chain != nullptr && chain->op == op ? chain : nullptr;
+    };
     const Operation& last = operations_[program_.stores_.front().operation];
-    if (last.action != Action::row_chain || !last.copies_to_output) return;
-    Operation& source = operations_[program_.row_chains_[last.slot].operands[RowChain::in]];
-    const bool is_exp = source.action == Action::row_chain && program_.row_chains_[source.slot].op == RowOp::exp;
-    source.copies_to_output = is_exp && !source.is_chunked;
+    const RowChain* const scaling = chain_of(last, RowOp::affine);
+    if (scaling == nullptr || !last.copies_to_output) return;
+    const int number = scaling->operands[RowChain::in];
+    Operation& exps = operations_[number];
+    if (chain_of(exps, RowOp::exp) == nullptr || exps.is_chunked) return;
+    const auto uses_exps = [&](const Operation& user) { return std::ranges::count(user.arguments, number) > 0; };
+    Operation& sum = *std::ranges::find_if(operations_, uses_exps);
+    RowChain* const summing = chain_of(sum, RowOp::sum);
+    if (summing == nullptr || sum.arguments.size() > 1) return;
+    *summing = *chain_of(exps, RowOp::exp);
+    summing->op = RowOp::sum_of_stored_exps;
+    summing->stored = number;
+    sum.arguments = std::exchange(exps.arguments, {});
+    sum.arguments.push_back(number);
+    exps.action = Action::reserve;
+    // Scaled in place, each short row would wait for the masked store that ends the row before it.
+    exps.copies_to_output = problem_.shape.back() % chunk == 0 || problem_.shape.back() >= 16 * chunk;
   }
 
   /// Whether the only operation that varies by element writes to the output, and can repeat itself for several planes.
@@ -442,6 +460,10 @@ class ExprCompiler {
       const int64_t live = tiles + std::ranges::count_if(operations_, is_read_again);
       rows = std::clamp<int64_t>(reduction_tile_bytes / (live * length * widest + columns * widest_by_row), 1,
                                  max_tile_elements);
+      const auto is_transposed = [](const ExprProgram::View& view) {
+        return view.row_stride == 1 && view.column_stride > 1;
+      };
+      if (std::ranges::any_of(program_.views_, is_transposed)) rows = round_up(rows, chunk);
       capacity = rows * length;
     }
     const int64_t tile_bytes = round_up(capacity, chunk) * widest;

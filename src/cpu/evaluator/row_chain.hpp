@@ -16,6 +16,7 @@ struct RowChain {
   RowOp op = RowOp::affine;
   /// The numbers of instructions, or of operations once it is compiled. Those that it lacks are -1.
   std::array<int, places> operands{-1, -1, -1, -1, -1, -1};
+  int stored = -1;  ///< The operation whose value `sum_of_stored_exps` writes.
   float low = -std::numeric_limits<float>::infinity();
 };
 

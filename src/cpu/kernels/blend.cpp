@@ -9,18 +9,29 @@ using Floats = Vector<float>;
 
 /// Null where an index is out of range.
 HWY_INLINE const float* source_row(const BlendTap& tap, int64_t row) {
-  const int64_t index = tap.row_indices[row * tap.row_index_step];
-  return static_cast<std::uint64_t>(index) < tap.row_limit ? tap.first + index * tap.row_stride : nullptr;
+  return tap.row_offsets[row] >= 0 ? tap.first + tap.row_offsets[row] : nullptr;
 }
 
 HWY_INLINE Floats row_weight(const BlendTap& tap, int64_t row) { return splat(tap.weights[row * tap.weight_step]); }
+
+/// How many of up to `most` rows each start where the one before ends.
+HWY_INLINE int64_t abutting_rows(const int64_t* offsets, int64_t most, int64_t columns) {
+  const Full<int64_t> full;
+  int64_t count = 1;
+  for (; count + full.count <= most; count += full.count) {
+    const auto steps = hn::Sub(full.load(offsets + count), full.load(offsets + count - 1));
+    const auto gap = hn::FindFirstTrue(Tag<int64_t>{}, hn::Ne(steps, splat(columns)));
+    if (gap >= 0) return count + gap;
+  }
+  while (count < most && offsets[count] - offsets[count - 1] == columns) ++count;
+  return count;
+}
 
 /// Rows that follow each other on both sides, as those inside a padded image do, are copied as one.
 void copy_runs(const BlendBlock& block) {
   const BlendTap tap = block.taps.front();
   const auto [rows, columns] = block.extent;
   const Rows out = block.out;
-  const bool may_join = tap.row_index_step == 1 && tap.row_stride == columns && out.pitch == columns;
   for (int64_t plane = 0; plane < block.planes; ++plane) {
     for (int64_t row = 0, count = 0; row < rows; row += count) {
       const float* const from = source_row(tap, row);
@@ -30,9 +41,7 @@ void copy_runs(const BlendBlock& block) {
         std::fill_n(to, columns, 0.0F);
         continue;
       }
-      const int64_t* const indices = tap.row_indices + row * tap.row_index_step;
-      const int64_t most = may_join ? std::min(rows - row, tap.row_limit - *indices) : 1;
-      while (count < most && indices[count] == *indices + count) ++count;
+      if (out.pitch == columns) count = abutting_rows(tap.row_offsets + row, rows - row, columns);
       RunCopier<float>{count * columns}.copy(from + plane * block.source_plane_stride, to);
     }
   }
@@ -136,6 +145,20 @@ struct Stretch {
   }
 };
 
+template <int sources, int copies, class Edge>
+HWY_INLINE void permute_vector(const float* from, Tail<float> last_source, Vector<std::int32_t> places, float* to,
+                               int64_t pitch, Edge edge) {
+  // Behind so many stores, an access that misses the cache would start late. Later rows mostly follow in memory.
+  constexpr int64_t ahead = 32 * cache_line;
+  prefetch_near(address_of(from) + ahead);
+  const Floats values = permuted<sources>(from, last_source, places);
+  BATON_UNROLLED
+  for (int copy = 0; copy < copies; ++copy) {
+    prefetch_near(address_of(to + copy * pitch) + ahead);
+    edge.store(values, to + copy * pitch);
+  }
+}
+
 /// Writes `copies` rows that have the same source.
 template <int sources, int copies>
 HWY_INLINE void permute_row(const Stretch& stretch, const float* from, Tail<float> last_source, float* to,
@@ -143,16 +166,11 @@ HWY_INLINE void permute_row(const Stretch& stretch, const float* from, Tail<floa
   const int64_t whole = stretch.vectors - 1;
   BATON_NOT_UNROLLED
   for (int64_t vector = 0; vector < whole; ++vector) {
-    const float* const start = from + stretch.starts[vector];
-    // Behind so many stores, a load that misses the cache would start late. Later rows mostly follow in memory.
-    prefetch_near(address_of(start) + 32 * cache_line);
-    const Floats values = permuted<sources>(start, last_source, stretch.places[vector]);
-    BATON_UNROLLED
-    for (int copy = 0; copy < copies; ++copy) Full<float>{}.store(values, to + copy * pitch + vector * lanes<float>);
+    permute_vector<sources, copies>(from + stretch.starts[vector], last_source, stretch.places[vector],
+                                    to + vector * lanes<float>, pitch, Full<float>{});
   }
-  const Floats values = permuted<sources>(from + stretch.starts[whole], last_source, stretch.places[whole]);
-  BATON_UNROLLED
-  for (int copy = 0; copy < copies; ++copy) stretch.edge.store(values, to + copy * pitch + stretch.last);
+  permute_vector<sources, copies>(from + stretch.starts[whole], last_source, stretch.places[whole], to + stretch.last,
+                                  pitch, stretch.edge);
 }
 
 template <int sources>
@@ -163,16 +181,17 @@ HWY_INLINE void permute_rows(const BlendBlock& given, int64_t left, const Stretc
   const Tail<float> last_source{stretch.loaded - (sources - 1) * lanes<float>};
   for (int64_t plane = 0; plane < block.planes; ++plane) {
     const int64_t offset = plane * block.source_plane_stride;
-    for (int64_t row = 0; row < rows; ++row) {
-      const float* const from = source_row(tap, row);
-      float* const to = element<float>(block.out, row, plane * block.out_plane_stride + left);
-      if (from == nullptr) [[unlikely]] {
+    float* to = element<float>(block.out, 0, plane * block.out_plane_stride + left);
+    for (int64_t row = 0; row < rows; ++row, to += block.out.pitch) {
+      const int64_t start = tap.row_offsets[row];
+      if (start < 0) [[unlikely]] {
         std::fill_n(to, stretch.last + stretch.edge.count, 0.0F);
-      } else if (sources == 1 && row + 1 < rows && source_row(tap, row + 1) == from) {
-        permute_row<sources, 2>(stretch, from + offset, last_source, to, block.out.pitch);
+      } else if (sources == 1 && row + 1 < rows && tap.row_offsets[row + 1] == start) {
+        permute_row<sources, 2>(stretch, tap.first + start + offset, last_source, to, block.out.pitch);
         ++row;
+        to += block.out.pitch;
       } else {
-        permute_row<sources, 1>(stretch, from + offset, last_source, to, 0);
+        permute_row<sources, 1>(stretch, tap.first + start + offset, last_source, to, 0);
       }
     }
   }

@@ -22,7 +22,7 @@ HWY_NOINLINE void copy_one_by_one(const Strided& from, const Strided& to, Extent
   }
 }
 
-/// Three planes become pixels, as an image's do on its way into a model, or two, as in a pixel shuffle.
+/// A few planes become pixels, as an image's do on its way into a model, or as in a pixel shuffle.
 template <int planes, class T>
 void interleave_planes(const Rows from, T* to, int64_t count) {
   const Full<T> whole;
@@ -32,8 +32,10 @@ void interleave_planes(const Rows from, T* to, int64_t count) {
     const Vector<T> second = whole.load(element<T>(from, 1, at));
     if constexpr (planes == 2) {
       hn::StoreInterleaved2(first, second, Tag<T>{}, to + 2 * at);
-    } else {
+    } else if constexpr (planes == 3) {
       hn::StoreInterleaved3(first, second, whole.load(element<T>(from, 2, at)), Tag<T>{}, to + 3 * at);
+    } else {
+      hn::StoreInterleaved4(first, second, whole.load(element<T>(from, 2, at)), whole.load(element<T>(from, 3, at)), Tag<T>{}, to + 4 * at);
     }
   }
 }
@@ -121,6 +123,8 @@ template <class T>
 void transpose_any(const Rows from, const Rows to, Extent extent) {
   if (extent.rows == 3 && to.pitch == 3 && extent.columns >= lanes<T>)
     return interleave_planes<3>(from, as<T>(to.data), extent.columns);
+  if (extent.rows == 4 && to.pitch == 4 && extent.columns >= lanes<T>)
+    return interleave_planes<4>(from, as<T>(to.data), extent.columns);
   if (extent.rows == 2 && to.pitch == 2 && extent.columns >= lanes<T>)
     return interleave_planes<2>(from, as<T>(to.data), extent.columns);
   if (extent.columns == 3 && from.pitch == 3 && extent.rows >= lanes<T>)

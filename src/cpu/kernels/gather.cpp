@@ -66,14 +66,17 @@ void gather(const GatherBlock& block) {
   }
 }
 
-void add_offsets(const int64_t* from, std::span<const int64_t> indices, int64_t limit, int64_t stride, int64_t* to) {
+bool add_offsets(const int64_t* from, std::span<const int64_t> indices, int64_t limit, int64_t stride, int64_t* to) {
   const int64_t* const index = indices.data();
   const int64_t count = std::ssize(indices);
-  BATON_VECTORISED
+  int64_t all_bits = 0;
+#pragma omp simd reduction(| : all_bits)
   for (int64_t place = 0; place < count; ++place) {
     const int64_t offset = from[place] + index[place] * stride;
     to[place] = static_cast<std::uint64_t>(index[place]) < static_cast<std::uint64_t>(limit) ? offset : offset_outside;
+    all_bits |= to[place];
   }
+  return all_bits >= 0;
 }
 
 }  // namespace baton::cpu::BATON_ISA

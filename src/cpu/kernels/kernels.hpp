@@ -70,15 +70,12 @@ struct GatherBlock {
   Rows out;
 };
 
-/// One term of a BlendBlock. Its source for a row starts at `first + row_indices[row] * row_stride`.
+/// One term of a BlendBlock. Its source for a row starts at `first + row_offsets[row]`, unless that offset is negative.
 struct BlendTap {
   const float* first;
-  const int64_t* row_indices;
-  int64_t row_index_step;  ///< 1, or 0 if all rows share one index. So is `weight_step`.
-  int64_t row_limit;
-  int64_t row_stride;
+  const int64_t* row_offsets;
   const float* weights;
-  int64_t weight_step;
+  int64_t weight_step;            ///< 1, or 0 if all rows share one weight.
   const int64_t* column_indices;  ///< Null, in all taps alike, if the columns are a contiguous run.
   const float* column_weights;    ///< Null for ones, as it is with a run.
 };
@@ -127,10 +124,19 @@ using ElementwiseKernel = void (*)(const ElementwiseArgs& call);
 /// second and third arguments, since a model's constants are only known at launch. The others take one argument.
 enum class Activation : std::uint8_t { sigmoid, silu, gelu, gelu_tanh, hardswish, erf, erf_gate };
 
-/// With `x = in - shifts[0] - shifts[1]`, a RowKernel gives `max(x * scale * factor + term, low)`, or `exp(x)`, or for
-/// each row the sum of `x` or of its squares, or the maximum of `in`. Each function rounds as it would alone. The last
-/// two are a log-softmax's: how many `x` are 0, and the sum of `exp(x)` over the others.
-enum class RowOp : std::uint8_t { affine, exp, sum, sum_of_squares, max, count_of_zeros, sum_of_other_exps };
+/// What a RowKernel computes from `x = in - shifts[0] - shifts[1]`. Each function rounds as it would alone.
+enum class RowOp : std::uint8_t {
+  affine,  ///< `max(x * scale * factor + term, low)`.
+  exp,
+
+  // These give one result for each row.
+  sum,
+  sum_of_squares,
+  max,                 ///< Of `in`.
+  sum_of_stored_exps,  ///< It also writes each `exp(x)` to `stored`.
+  count_of_zeros,      ///< This and the next are a log-softmax's.
+  sum_of_other_exps,   ///< Of `exp(x)` where `x` is not 0.
+};
 
 /// All in f32, with column strides of 1 or 0. `in` has 1, and the shifts and the scale have one value for a row.
 struct RowBlock {
@@ -142,6 +148,7 @@ struct RowBlock {
   Strided term;
   float low;
   Rows out;  ///< A reduction's results are contiguous.
+  Rows stored;
 };
 
 using RowKernel = void (*)(const RowBlock& block);
@@ -388,8 +395,9 @@ struct Kernels {
   void (*blend)(const BlendBlock& block);
   void (*copy_planes)(const Planes& from, const Planes& to, int64_t planes, Extent extent);
 
-  /// `to[i] = from[i] + indices[i] * stride`, or `offset_outside` unless `0 <= indices[i] < limit`.
-  void (*add_offsets)(const int64_t* from, std::span<const int64_t> indices, int64_t limit, int64_t stride,
+  /// `to[i] = from[i] + indices[i] * stride`, or `offset_outside` unless `0 <= indices[i] < limit`. Returns whether all
+  /// are inside.
+  bool (*add_offsets)(const int64_t* from, std::span<const int64_t> indices, int64_t limit, int64_t stride,
                       int64_t* to);
 
   /// `type` is the held type of the last argument.

@@ -57,11 +57,19 @@ struct Reducing {
     return all;
   }
 
+  /// Whether a vector's elements are all below `best`, or for a NaN, all numbers.
+  static HWY_INLINE bool is_absent(T best, const T* run) {
+    const Vector<T> values = Full<T>{}.load(run);
+    return hn::AllTrue(Tag<T>{}, std::isnan(best) ? hn::Eq(values, values) : hn::Lt(values, splat(best)));
+  }
+
   /// Includes `best`, the reduction of the elements at `run`, `stride` apart. Argmax then searches them for its
-  /// position, but only if it is a new maximum.
+  /// position, but only if it is a new maximum. With `has_vectors`, they are whole contiguous vectors.
+  template <bool has_vectors>
   static HWY_INLINE void include_run(Partial& partial, T best, const T* run, int64_t stride, int64_t position) {
     if constexpr (combine == Combine::argmax) {
       if (!beats(best, partial)) return;
+      for (; has_vectors && is_absent(best, run); run += lanes<T>) position += lanes<T>;
       for (; *run != best && !std::isnan(*run); run += stride) ++position;
     }
     include(partial, best, position);
@@ -73,7 +81,7 @@ struct Reducing {
       const T* run = as<T>(tile) + row * extent.columns;
       Partial partial = partials[row];
       if (vectors > 0) {
-        include_run(partial, reduce_lanes(Tag<T>{}, of_vectors(run, vectors, lanes<T>, Full<T>{}), combined), run, 1,
+        include_run<true>(partial, reduce_lanes(Tag<T>{}, of_vectors(run, vectors, lanes<T>, Full<T>{}), combined), run, 1,
                     position);
       }
       for (int64_t column = vectors * lanes<T>; column < extent.columns; ++column) {
@@ -92,7 +100,7 @@ struct Reducing {
                                         : of_vectors(top, extent.rows, tile.pitch, Tail<T>{width}),
                       reduced);
       for (int64_t lane = 0; lane < width; ++lane) {
-        include_run(partials[column + lane], reduced[lane], top + lane, tile.pitch, position);
+        include_run<false>(partials[column + lane], reduced[lane], top + lane, tile.pitch, position);
       }
     }
   }

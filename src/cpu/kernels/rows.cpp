@@ -13,12 +13,14 @@ HWY_INLINE const float* row_of(const Strided& matrix, int64_t row) {
 /// One row of the input, less its two shifts.
 struct ShiftedRow {
   const float* in;
+  float* stored;
   Floats first;
   Floats second;
   int64_t next_tile;  ///< In bytes. Only a loop of exponentials is long enough to hide the reading of that.
 
   HWY_INLINE ShiftedRow(const RowBlock& block, int64_t row)
       : in(row_of(block.in, row)),
+        stored(element<float>(block.stored, row, 0)),
         first(splat(*row_of(block.shifts[0], row))),
         second(splat(*row_of(block.shifts[1], row))),
         next_tile(block.extent.rows * block.in.row_stride * int64_t{sizeof(float)}) {}
@@ -26,6 +28,12 @@ struct ShiftedRow {
   template <class Edge>
   HWY_INLINE Floats at(int64_t column, Edge edge) const {
     return hn::Sub(hn::Sub(edge.load(in + column), first), second);
+  }
+
+  template <class Edge>
+  HWY_INLINE Floats exp_at(int64_t column, Edge edge) const {
+    prefetch_far(address_of(in + column) + next_tile);
+    return vector_exp(at(column, edge));
   }
 };
 
@@ -64,8 +72,7 @@ struct ExponentialRow : ShiftedRow {
 
   template <class Edge>
   HWY_INLINE Floats value(int64_t column, Edge edge) const {
-    prefetch_far(address_of(in + column) + next_tile);
-    return vector_exp(at(column, edge));
+    return exp_at(column, edge);
   }
 };
 
@@ -105,9 +112,11 @@ struct RowReduction {
     const Floats shifted = row.at(column, edge);
     const auto is_zero = hn::Eq(shifted, splat(0.0F));
     if (op == RowOp::count_of_zeros) return hn::IfThenElseZero(is_zero, splat(1.0F));
-    if (op == RowOp::sum_of_other_exps) {
-      prefetch_far(address_of(row.in + column) + row.next_tile);
-      return hn::IfThenZeroElse(is_zero, vector_exp(shifted));
+    if (op == RowOp::sum_of_other_exps) return hn::IfThenZeroElse(is_zero, row.exp_at(column, edge));
+    if (op == RowOp::sum_of_stored_exps) {
+      const Floats exps = row.exp_at(column, edge);
+      edge.store(exps, row.stored + column);
+      return exps;
     }
     return op == RowOp::sum_of_squares ? hn::Mul(shifted, shifted) : shifted;
   }
@@ -205,12 +214,12 @@ struct RowReduction {
 }  // namespace
 
 RowKernel row_function(RowOp op) {
-  static constexpr std::array<RowKernel, 7> kernels{affine,
+  static constexpr std::array<RowKernel, 8> kernels{affine,
                                                     map_rows<ExponentialRow>,
                                                     RowReduction<RowOp::sum>::run,
                                                     RowReduction<RowOp::sum_of_squares>::run,
                                                     RowReduction<RowOp::max>::run,
-                                                    RowReduction<RowOp::count_of_zeros>::run,
+                                                    RowReduction<RowOp::sum_of_stored_exps>::run, RowReduction<RowOp::count_of_zeros>::run,
                                                     RowReduction<RowOp::sum_of_other_exps>::run};
   return kernels[static_cast<int>(op)];
 }

@@ -17,6 +17,11 @@ inline int group_size(const Problem& problem) {
   return problem.as<Conv>() != nullptr ? static_cast<int>(problem.as<Conv>()->filter.shape.back()) : 1;
 }
 
+/// The work of one output in multiply-adds. In a narrow group, each rotation of the sums costs about one more tap.
+inline double window_terms(const Problem& problem, double taps) {
+  return group_size(problem) == 1 ? taps : (taps + 1) * group_size(problem);
+}
+
 inline WindowOp window_op_of(const Problem& problem) {
   const auto* pool = problem.as<Pool>();
   if (pool == nullptr) return group_size(problem) == 1 ? WindowOp::depthwise : WindowOp::grouped;

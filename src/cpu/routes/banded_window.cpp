@@ -282,7 +282,7 @@ double banded_window_cycles(const Machine& machine, const Problem& problem, int 
   const double pixel_cycles = strides[2] == 1 || strides[3] <= 1 ? 4 : real(banding.lanes);
   const double tap_cycles = (window_op_of(problem) == WindowOp::max ? 2 : (banding.paired_taps() > 0 ? 1.2 : 1.5)) /
                             machine.multiply_adds_per_cycle;
-  const double taps = real(banding.down.size * banding.across.size * group_size(problem));
+  const double taps = window_terms(problem, real(banding.down.size * banding.across.size));
   const Extent copied{std::min(banding.band.rows, banding.down.end),
                       std::min(banding.band.columns, banding.across.end)};
   const double task = task_cycles + real(copied.rows) * (line_cycles + real(copied.columns) * pixel_cycles) +

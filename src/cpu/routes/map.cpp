@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "cpu/routes/loaded_axes.hpp"
+#include "cpu/routes/map_tiles.hpp"
 #include "cpu/runtime.hpp"
 #include "problem/cost.hpp"
 #include "problem/simplify.hpp"
@@ -12,107 +13,10 @@
 namespace baton::cpu {
 namespace {
 
-/// Columns in a tile that transposes, so that both sides move whole cache lines.
-constexpr int64_t transposing_width = 32;
-
-/// The same where the output's rows evict each other from the caches, so that each needs a longer run.
-constexpr int64_t aliasing_transposing_width = 128;
-
-/// Columns in a tile that gathers, which leaves it enough rows to repay the set-up of each vector's permutation.
-constexpr int64_t gathering_width = 128;
-
-constexpr int64_t least_transposed_elements = 24;
-
-/// The work between two tiles stalls a copy's stream of stores, so a plain copy has large ones.
-constexpr int64_t streamed_tile_elements = 32 << 10;
-
-constexpr int64_t deep_tile_elements = 8 << 10;
-
 constexpr double map_launch_cycles = 250;
 
-/// The axis other than `excluded` along which the operand's elements lie closest, if it varies along any.
-int closest_axis(const Layout& operand, int excluded = Plane::none) {
-  int closest = Plane::none;
-  for (int axis = operand.rank() - 1; axis >= 0; --axis) {
-    if (axis == excluded || operand.shape[axis] == 1 || operand.strides[axis] == 0) continue;
-    if (closest == Plane::none || std::abs(operand.strides[axis]) < std::abs(operand.strides[closest])) closest = axis;
-  }
-  return closest;
-}
-
-/// The output's next closest axis, unless the two span so little that a tile would be mostly overhead.
-int row_axis_for(const Operand& output, int column_axis) {
-  constexpr int64_t smallest_tile = 512;
-  int best = closest_axis(output, column_axis);
-  if (best == Plane::none) return best;
-  const Dims order = memory_order(output);
-  for (int place = order.size() - 1; place >= 0 && output.shape[best] * output.shape[column_axis] < smallest_tile;
-       --place) {
-    const auto axis = static_cast<int>(order[place]);
-    if (axis != column_axis && output.shape[axis] >= 4 * output.shape[best]) best = axis;
-  }
-  return best;
-}
-
-/// The axis along which some input is contiguous while it is strided along the columns.
-std::optional<int> crossing_axis(const Problem& problem, const Listing& listing, int column_axis) {
-  for (const Instruction& instruction : listing.instructions) {
-    if (!uses_input(instruction.op)) continue;
-    const Layout input{problem.shape, strides_of(problem, listing, instruction)};
-    const int closest = closest_axis(input);
-    if (input.strides[column_axis] != 0 && closest != Plane::none && closest != column_axis) return closest;
-  }
-  return std::nullopt;
-}
-
-/// Whether a load computes an index from the position along `axis`, as those of a concatenation along it do.
-bool computes_indices_along(const Problem& problem, const Listing& listing, int axis) {
-  const std::vector<Varies> varies = variation_of(problem, listing, {.column_axis = axis}, Variation::uniform);
-  const auto is_computed = [&](int index) {
-    return varies[index].across && listing.instructions[index].op != Op::index;
-  };
-  return std::ranges::any_of(listing.instructions, [&](const Instruction& node) {
-    return node.op == Op::load && std::ranges::any_of(node.arguments, is_computed);
-  });
-}
-
-/// The axis for a tile's columns. Where parts are interleaved, as in a channel shuffle, that is not the innermost one:
-/// a strided store costs less than loads of a few elements each.
-int column_axis_for(const Problem& problem, const Listing& listing) {
-  constexpr int64_t most_interleaved = 4;
-  const Operand& output = problem.outputs.front().operand;
-  const int innermost = std::max(closest_axis(output), 0);
-  const int next = closest_axis(output, innermost);
-  const bool interleaves = output.shape[innermost] <= most_interleaved && next != Plane::none &&
-                           output.shape[next] >= chunk && computes_indices_along(problem, listing, innermost);
-  return interleaves ? next : innermost;
-}
-
-/// Whether the position along the axis only moves a plain read, or loads that take it as it is and stay in range.
-/// Those must be loads of whole rows: a row's index or weight that comes from a table is looked up once for a tile.
-bool only_moves_sources(const Problem& problem, const Listing& listing, Plane plane, int axis) {
-  if (listing.instructions.size() == 1) return listing.instructions.front().op == Op::read;
-  const std::vector<Varies> varies = variation_of(problem, listing, plane, Variation::uniform);
-  for (std::size_t number = 0; number < varies.size(); ++number) {
-    const Instruction& node = listing.instructions[number];
-    if (node.op == Op::read && problem.inputs[node.slot].strides[axis] != 0) return false;
-    for (int place = 0; place < node.arguments.size(); ++place) {
-      const Instruction& argument = listing.instructions[node.arguments[place]];
-      if (argument.op != Op::index || argument.slot != axis) continue;
-      const bool stays_inside = node.op == Op::load && problem.inputs[node.slot].shape[place] >= problem.shape[axis];
-      if (!stays_inside || !varies[number].across) return false;
-    }
-  }
-  return true;
-}
-
-int depth_axis_for(const Problem& problem, const Listing& listing, Plane plane) {
-  for (int axis = problem.shape.size() - 1; axis >= 0; --axis) {
-    if (axis == plane.row_axis || axis == plane.column_axis || problem.shape[axis] == 1) continue;
-    return only_moves_sources(problem, listing, plane, axis) ? axis : Plane::none;
-  }
-  return Plane::none;
-}
+/// For each element that is blended from single pixels of a plane.
+constexpr double planar_sample_cycles = 8;
 
 }  // namespace
 
@@ -182,38 +86,12 @@ std::vector<int> all_outputs(const Problem& problem) {
 
 std::shared_ptr<const TileLauncher> make_map(const Machine& machine, const Problem& given, int threads) {
   const Problem problem = with_loaded_axes_merged(given);
-  const Listing listing = flatten(output_values(problem));
-  const int column_axis = column_axis_for(problem, listing);
-  Operand output = problem.outputs.front().operand;
-  if (const int innermost = closest_axis(output); innermost > column_axis) output.shape[innermost] = 1;
-  std::optional<int> crossing = crossing_axis(problem, listing, column_axis);
-  // A tile of two very short axes would be mostly overhead.
-  if (crossing && problem.shape[*crossing] * problem.shape[column_axis] < least_transposed_elements) crossing.reset();
-  Plane plane{crossing.value_or(row_axis_for(output, column_axis)), column_axis};
-  // A tile's rows should be long, even if the store must then transpose.
-  if (crossing && problem.shape[column_axis] < std::min(chunk / 2, problem.shape[*crossing]))
-    plane = {column_axis, *crossing};
-  plane.depth_axis = depth_axis_for(problem, listing, plane);
+  const TileForm form = tile_form_for(problem);
+  const Plane plane = form.plane;
   const std::optional<AxisTables> hoisted = hoist_axis_tables(*machine.kernels, problem, plane);
   ExprProgram program{
       *machine.kernels, hoisted ? hoisted->map : problem, {.plane = plane, .outputs = all_outputs(problem)}};
-  const bool streams = program.is_bufferless() && !program.gathers() && !crossing;
-  const int64_t capacity = streams ? streamed_tile_elements : program.capacity();
-  // A row that is only a little wider is left whole, since its remainder would make a tile of its own.
-  const bool is_narrowed = program.gathers() && problem.shape[plane.column_axis] >= 2 * gathering_width;
-  int64_t widest = is_narrowed ? gathering_width : capacity;
-  if (crossing) {
-    const bool has_aliasing = output.strides[plane.row_axis] * size_of(output.dtype) % aliasing_pitch_bytes == 0;
-    widest = std::max(has_aliasing ? aliasing_transposing_width : transposing_width,
-                      capacity / problem.shape[plane.row_axis] / chunk * chunk);
-  }
-  Tiling tiling{problem.shape, plane, capacity, widest};
-  if (program.takes_depth() && plane.depth_axis != Plane::none) {
-    // What passes over a tile more than once needs it to stay in the cache.
-    const bool has_one_pass = streams || problem.outputs.front().value.op() == Op::load;
-    const int64_t elements = has_one_pass ? streamed_tile_elements : deep_tile_elements;
-    tiling.deepen(std::max<int64_t>(std::min(elements / tiling.tile().count(), tiling.count() / (4 * threads)), 1));
-  }
+  const Tiling tiling = tiling_for(problem, form, program, threads);
   const auto launcher =
       std::make_shared<TileLauncher>(std::move(program), tiling, problem.shape.size(), machine.budget(threads));
   if (hoisted) launcher->add_tables(machine, *hoisted);
@@ -222,8 +100,9 @@ std::shared_ptr<const TileLauncher> make_map(const Machine& machine, const Probl
 
 void offer_map(const OfferContext& context) {
   const Problem& problem = *context.problem;
-  const double work =
-      static_cast<double>(element_count(problem.shape)) * element_cycles(context.machine, output_values(problem));
+  const std::vector<Expr> values = output_values(problem);
+  const double sampling = planar_sampled_image(problem) ? planar_sample_cycles : 0;
+  const double work = real(element_count(problem.shape)) * (element_cycles(context.machine, values) + sampling);
   const double bytes = cost_of(problem).bytes;
   context.add(
       "cpu.map", "",

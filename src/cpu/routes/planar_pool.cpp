@@ -171,7 +171,7 @@ Prepared prepare_planar_pool(const Machine& machine, const Problem& problem, int
 double planar_pool_cycles(const Machine& machine, const Problem& problem, int threads) {
   // Measured on Zen 5.
   constexpr double task_cycles = 250;
-  constexpr double line_cycles = 8;
+  constexpr double line_cycles = 4;
   constexpr double tap_cycles = 1.2;
   constexpr double store_cycles = 2;
   const PoolTiling tiling{problem, threads};

@@ -12,8 +12,13 @@ namespace {
 constexpr int64_t task_floats = 6 << 10;
 constexpr int64_t shortest_planar_run = 256;
 
-/// A multiple of the kernel's heights but for two strips of 4, and of a cache line.
-constexpr int64_t most_block_filters = 32;
+int64_t most_block_filters(const Machine& machine, const Problem& problem, int64_t phases) {
+  constexpr int64_t whole_strips_and_lines = 48;
+  if (phases > 1) return microtile_rows;
+  // A block of a shared filter must lie in one panel.
+  const bool has_panels = problem.inputs[*plain_input(problem.as<Conv>()->filter)].shared_by_shapes;
+  return has_panels ? machine.kernels->panel_columns(DType::f32) : whole_strips_and_lines;
+}
 
 int64_t quotient_up(int64_t value, int64_t divisor) { return value > 0 ? ceil_div(value, divisor) : value / divisor; }
 
@@ -88,8 +93,7 @@ PlanarTiling::PlanarTiling(const Machine& machine, const Problem& problem, int t
       groups(problem.as<Conv>()->groups),
       channels(group_size(problem)),
       filters(problem.shape[3] / groups),
-      block_filters(std::min(
-          {filters, phases() > 1 ? microtile_rows : most_block_filters, machine.kernels->panel_columns(DType::f32)})),
+      block_filters(std::min(filters, most_block_filters(machine, problem, phases()))),
       writes_planes(has_contiguous_lines(problem.outputs.front().operand)) {
   const Operand& image = problem.inputs[*plain_input(*sources_of(problem).front())];
   reads_planes = image.dtype == DType::f32 && has_contiguous_lines(image);

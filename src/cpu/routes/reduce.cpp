@@ -22,6 +22,9 @@ constexpr int64_t widest_band = 128;
 /// A row that is reduced in one go is summed in its own dtype, and by one thread.
 constexpr int64_t longest_whole_row = 32 << 10;
 
+/// A transposed tile has 16 rows.
+constexpr int64_t longest_transposed_row = 1024;
+
 int kept_rank(const Problem& problem) { return problem.shape.size() - problem.as<Reduce>()->axes; }
 
 /// Whether tiles are reduced down their columns, which is best where the input is contiguous along the last kept axis.
@@ -29,10 +32,20 @@ bool reduces_columns(const Problem& problem) {
   const int kept = kept_rank(problem) - 1;
   if (problem.shape[kept] < chunk / 2) return false;
   // Reducing a row has a cost of its own, which for a short one is more than that of transposing it.
-  const std::vector<Reduction>& reductions = problem.as<Reduce>()->reductions;
-  const bool is_one_sum =
-      reductions.size() == 1 && reductions[0].combine == Combine::sum && reductions[0].dtype() == DType::f32;
-  if (problem.shape.back() <= (is_one_sum ? chunk / 2 : chunk) && kept == problem.shape.size() - 2) return true;
+  const auto has_row_kernel = [](const Reduction& reduction) {
+    return reduction.dtype() == DType::f32 && (reduction.combine == Combine::sum || reduction.combine == Combine::max);
+  };
+  const int64_t longest_transposed =
+      std::ranges::all_of(problem.as<Reduce>()->reductions, has_row_kernel) ? chunk / 2 : chunk;
+  if (problem.shape.back() <= longest_transposed && kept == problem.shape.size() - 2) return true;
+  // A log-softmax's sums each take one loop along a row and several down a column, which costs more than transposing.
+  const auto selects_terms = [](const Reduction& one) {
+    return one.value.op() == Op::select && contains(one.value, Op::exp);
+  };
+  const bool fits_transposed = problem.shape.back() >= 2 * chunk && problem.shape.back() <= longest_transposed_row;
+  if (kept == problem.shape.size() - 2 && fits_transposed &&
+      std::ranges::any_of(problem.as<Reduce>()->reductions, selects_terms))
+    return false;
   const Listing listing = flatten(all_values(problem));
   for (const Instruction& instruction : listing.instructions) {
     if (!uses_input(instruction.op)) continue;

@@ -230,7 +230,7 @@ double sliding_window_cycles(const Machine& machine, const Problem& problem, int
   const AxisWindows down{problem, 0};
   const AxisWindows across{problem, 1};
   const double taps = mean_taps(down) * mean_taps(across);
-  const double vector = (taps * group_size(problem) + 3) * machine.kernels->vector_bytes / 56 +
+  const double vector = (window_terms(problem, taps) + 3) * machine.kernels->vector_bytes / 56 +
                         epilogue_cycles(machine, problem) * real(lanes);
   const int64_t parts = line_parts(problem, threads);
   const int64_t pixels = ceil_div(problem.shape[2], parts);

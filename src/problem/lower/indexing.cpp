@@ -41,6 +41,22 @@ Expr padded_position(Pad::Mode mode, const Expr& position, const Expr& extent, b
   return last - call(Op::abs, {last - (is_narrow ? distance : call(Op::remainder, {distance, last * 2}))});
 }
 
+/// A Pad that repeats or reflects once, along one axis, in the form of a Concat of three parts. A long signal is then
+/// copied, where otherwise each of its elements would have an index to compute.
+Expr padded_in_parts(Pad::Mode mode, std::vector<Expr> indices, int axis, const Expr& extent, DType dtype) {
+  const Expr position = indices[axis];
+  const auto at = [&](const Expr& index) {
+    indices[axis] = index;
+    return Expr::load(0, dtype, indices);
+  };
+  const Expr zero = constant_like(position, 0);
+  const Expr last = extent - 1;
+  const bool reflects = mode == Pad::Mode::reflect;
+  const Expr before = at(reflects ? zero - position : zero);
+  const Expr after = at(reflects ? (last * 2) - position : last);
+  return select(is_negative(position - extent), select(is_negative(position), before, at(position)), after);
+}
+
 }  // namespace
 
 std::vector<Expr> own_indices(int rank) {
@@ -217,8 +233,10 @@ SymLowered Pad::lower(SymOperands operands) const {
   SymLowered lowered{.problem = {.shape = data.shape, .inputs = {data}}};
   std::vector<Expr> indices = own_indices(data.rank());
   std::vector<Expr> conditions;
+  const auto is_padded = [&](int64_t axis) { return !is_zero(before[axis]) || !is_zero(after[axis]); };
+  const bool has_one_axis = std::ranges::count_if(identity_axes(data.rank()), is_padded) == 1;
   for (int axis = 0; axis < data.rank(); ++axis) {
-    if (is_zero(before[axis]) && is_zero(after[axis])) continue;
+    if (!is_padded(axis)) continue;
     if (data.shape[axis] == 0 && mode != Mode::constant)
       fail("pad: axis {} of {} has nothing to repeat", axis, data.shape);
     lowered.problem.shape[axis] = checked_add(data.shape[axis], checked_add(before[axis], after[axis]));
@@ -227,6 +245,10 @@ SymLowered Pad::lower(SymOperands operands) const {
     index = index - add_size(lowered, before[axis]);
     conditions.push_back(call(Op::logical_or, {is_negative(index), call(Op::less_equal, {extent, index})}));
     const bool is_narrow = known_at_most(maximum(before[axis], after[axis]) + 1, data.shape[axis]);
+    if (has_one_axis && (mode == Mode::edge || (mode == Mode::reflect && is_narrow))) {
+      finish(lowered, padded_in_parts(mode, indices, axis, extent, data.dtype), data.dtype, memory_order(data));
+      return lowered;
+    }
     if (mode != Mode::constant) index = padded_position(mode, index, extent, is_narrow);
   }
   Expr value = Expr::load(0, data.dtype, std::move(indices));
