@@ -173,6 +173,16 @@ TEST_P(ExprEvaluator, PadsOneAxisInThreeParts) {
   }
 }
 
+TEST_P(ExprEvaluator, KeepsValuesThatOnlyColumnsChangeFromTileToTile) {
+  const Operand pixels = strided(f32, {3, 205, 24}, {5000, 24, 1});
+  const Operand by_column = strided(f32, pixels.shape, {0, 0, 1});
+  const Expr scale = call(Op::exp, {Expr::read(1, f32)}) + Expr::read(2, f32);
+  const Expr value = call(Op::tanh, {Expr::read(0, f32)}) * scale - Expr::read(2, f32);
+  check({"scaled", {Map{}, pixels.shape, {pixels, by_column, by_column}, {{value, dense(f32, pixels.shape)}}}});
+  const Operand phases = strided(f32, {20, 14, 2, 14, 2}, {784, 14, 392, 1, 196});
+  check({"pixel shuffle", {Map{}, phases.shape, {phases}, {{Expr::read(0, f32), dense(f32, phases.shape)}}}});
+}
+
 TEST(LoadedAxes, MergeOnlyWhereEveryOperandIsDenseAndNoIndexIsComputed) {
   const auto merged_shape = [](const Operand& input, const Expr& last_index) {
     const Expr value = Expr::load(0, f32, {Expr::index(0) / 2, Expr::index(1), last_index});

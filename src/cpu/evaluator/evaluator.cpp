@@ -97,15 +97,27 @@ void Evaluator::run(const Dims& origin, Extent extent, std::span<const Strided> 
   depth_.planes = depth;
   extents_[static_cast<int>(Variation::by_row)] = {1, extent.rows};
   extents_[static_cast<int>(Variation::by_element)] = extent;
-  for (const int number : program_.varying_operations_) perform(program_.operations_[number], values_[number]);
+  const Interval columns{origin[program_.plane_.column_axis], extent.columns};
+  const bool keeps_fixed =
+      extent.rows <= fixed_rows_ && columns.first == fixed_columns_.first && columns.size == fixed_columns_.size;
+  if (!keeps_fixed) fixed_rows_ = extent.rows;
+  fixed_columns_ = columns;
+  for (const int number : std::span{program_.varying_operations_}.subspan(keeps_fixed ? program_.fixed_count_ : 0))
+    perform(program_.operations_[number], values_[number]);
   for (const ExprProgram::Store& store : program_.stores_) {
     const Operation& operation = program_.operations_[store.operation];
     const TileValue& value = values_[store.operation];
     const bool was_computed_in_place =
         operation.action == ExprProgram::Action::call && value.data != scratch_ + operation.offset;
     if (was_computed_in_place || operation.copies_to_output) continue;
-    store.write(as_held(operation.variation, corner_of(store.operand)), rows_of(store.operation),
-                extent_of(operation.variation));
+    Strided to = as_held(operation.variation, corner_of(store.operand));
+    Rows from = rows_of(store.operation);
+    store.write(to, from, extent_of(operation.variation));
+    for (int64_t plane = 1; plane < depth; ++plane) {
+      to.data += depth_.plane_bytes;
+      from.data += program_.views_[operation.slot].depth_stride * operation.held_bytes;
+      store.write(to, from, extent);
+    }
   }
 }
 

@@ -349,12 +349,14 @@ class ExprCompiler {
     exps.copies_to_output = problem_.shape.back() % chunk == 0 || problem_.shape.back() >= 16 * chunk;
   }
 
-  /// Whether the only operation that varies by element writes to the output, and can repeat itself for several planes.
+  /// Whether the only operation that varies by element is a copy to the output, which can repeat itself for several
+  /// planes.
   bool is_one_copy() const {
     const auto is_whole = [&](int number) { return operations_[number].variation == Variation::by_element; };
     if (program_.stores_.size() != 1 || std::ranges::count_if(program_.varying_operations_, is_whole) != 1)
       return false;
     const Operation& last = operations_[program_.stores_.front().operation];
+    if (is_view(last)) return true;
     return last.copies_to_output &&
            (last.action == Action::read || last.action == Action::affine_load || last.action == Action::blend);
   }
@@ -424,8 +426,35 @@ class ExprCompiler {
     return buffers;
   }
 
+  bool reads_columns(const Operation& operation) const {
+    if (operation.action != Action::read) return false;
+    const ExprProgram::View& view = program_.views_[operation.slot];
+    return view.column_stride != 0 && std::ranges::count(view.strides, 0) == view.rank() - 1;
+  }
+
+  /// Moves the operations whose values are fixed to the front, and keeps those values from tile to tile.
+  void hoist_fixed_values(std::vector<int>& last) {
+    std::vector<bool> is_fixed(operations_.size());
+    const auto stays = [&](int number) {
+      return is_fixed[number] || operations_[number].variation == Variation::uniform;
+    };
+    for (const int number : program_.varying_operations_) {
+      const Operation& operation = operations_[number];
+      const bool is_function = operation.action == Action::call || operation.action == Action::broadcast;
+      const bool is_stored = std::ranges::count(program_.stores_, number, &ExprProgram::Store::operation) > 0;
+      is_fixed[number] = !is_stored && (operation.action == Action::result || reads_columns(operation) ||
+                                        (is_function && std::ranges::all_of(operation.arguments, stays)));
+      for (const int argument : operation.arguments) {
+        if (is_fixed[argument] && !is_fixed[number]) last[argument] = static_cast<int>(operations_.size());
+      }
+    }
+    const auto others =
+        std::ranges::stable_partition(program_.varying_operations_, [&](int number) { return is_fixed[number]; });
+    program_.fixed_count_ = static_cast<int>(program_.varying_operations_.size() - others.size());
+  }
+
   void place_values() {
-    const std::vector<int> last = last_uses();
+    std::vector<int> last = last_uses();
     int64_t widest = 4;
     constexpr int64_t widest_by_row = 8;
     int64_t end = round_up(std::ssize(operations_) * int64_t{sizeof(TileValue)}, cache_line);
@@ -438,6 +467,7 @@ class ExprCompiler {
         if (operation.variation == Variation::by_element) widest = std::max<int64_t>(widest, operation.held_bytes);
       }
     }
+    if (options_.keeps_fixed_values) hoist_fixed_values(last);
     const int64_t tiles = assign_buffers(Variation::by_element, last);
     const int64_t columns = assign_buffers(Variation::by_row, last);
     program_.is_bufferless_ = tiles + columns == 0;

@@ -41,6 +41,10 @@ class ExprProgram {
 
     /// The caller takes `kept` with any pitch.
     bool allows_gaps = false;
+
+    /// Values that depend only on results, and on inputs that vary by column alone, are *fixed*: they are kept from
+    /// tile to tile. An Evaluator's tiles must then all have the same results, as those along a reduction's axes do.
+    bool keeps_fixed_values = false;
   };
 
   ExprProgram(const Kernels& kernels, const Problem& problem, const Options& options);
@@ -129,6 +133,7 @@ class ExprProgram {
   Plane plane_;
   std::vector<Operation> operations_;
   std::vector<int> varying_operations_;
+  int fixed_count_ = 0;      ///< So many of those, which come first, are fixed.
   std::vector<View> views_;  ///< Of the inputs, and then the outputs.
   std::vector<Store> stores_;
   // The slot of an operation of these kinds indexes its list.
@@ -184,6 +189,8 @@ class Evaluator {
   const Dims* origin_ = nullptr;
   std::span<const Strided> results_;
   Depth depth_;
+  int64_t fixed_rows_ = 0;  ///< For which the fixed values were last computed, as is the next.
+  Interval fixed_columns_;
   /// Of a value in the present tile, for each Variation. One that varies by row is held as a single row.
   std::array<Extent, 3> extents_{{{1, chunk}}};
   std::byte* scratch_;

@@ -35,7 +35,8 @@ void interleave_planes(const Rows from, T* to, int64_t count) {
     } else if constexpr (planes == 3) {
       hn::StoreInterleaved3(first, second, whole.load(element<T>(from, 2, at)), Tag<T>{}, to + 3 * at);
     } else {
-      hn::StoreInterleaved4(first, second, whole.load(element<T>(from, 2, at)), whole.load(element<T>(from, 3, at)), Tag<T>{}, to + 4 * at);
+      hn::StoreInterleaved4(first, second, whole.load(element<T>(from, 2, at)), whole.load(element<T>(from, 3, at)),
+                            Tag<T>{}, to + 4 * at);
     }
   }
 }
@@ -66,6 +67,24 @@ void transpose(const Rows from, const Rows to, Extent extent) {
   if (extent.rows < height || extent.columns < width) {
     if constexpr (block_bytes > 16) return transpose<T, block_bytes / 2>(from, to, extent);
     return copy_one_by_one<T>({from.data, from.pitch, 1}, {to.data, 1, to.pitch}, extent);
+  }
+  if constexpr (block_bytes == cache_line) {
+    // An edge of up to half a block takes smaller ones.
+    constexpr int64_t least = 16 / sizeof(T);
+    const auto edge_of = [](int64_t size) { return size % height <= height / 2 ? round_up(size % height, least) : 0; };
+    const auto at = [](const Rows& matrix, int64_t row, int64_t column) {
+      return Rows{matrix.data + (row * matrix.pitch + column) * int64_t{sizeof(T)}, matrix.pitch};
+    };
+    if (const int64_t edge = edge_of(extent.rows); edge > 0) {
+      transpose<T, block_bytes / 2>(at(from, extent.rows - edge, 0), at(to, 0, extent.rows - edge),
+                                    {edge, extent.columns});
+      extent.rows -= extent.rows % height;
+    }
+    if (const int64_t edge = edge_of(extent.columns); edge > 0) {
+      transpose<T, block_bytes / 2>(at(from, 0, extent.columns - edge), at(to, extent.columns - edge, 0),
+                                    {extent.rows, edge});
+      extent.columns -= extent.columns % width;
+    }
   }
   // The inner loop streams along the side with the larger pitch, whose lines are the less likely to be in the cache.
   const bool goes_down = std::abs(to.pitch) > std::abs(from.pitch);

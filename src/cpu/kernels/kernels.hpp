@@ -357,6 +357,7 @@ struct PlanarTap {
 /// Windows with a pixel in each lane: `out[filter][i] = Σ band[tap.pixel + i] * weights[tap.weight]`, or a pool.
 struct PlanarBlock {
   /// In vectors. With fewer pixels than these hold, the kernel may read and write up to so many.
+  /// It may always read one vector more.
   static constexpr int widest_tile = 8;
 
   int64_t groups;

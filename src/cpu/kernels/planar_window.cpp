@@ -26,24 +26,46 @@ struct PlanarStrip {
   float bias[height];
   float* out;
 
+  /// A load of a whole cache line nearly always straddles two here, and few filters would wait for those. So taps that
+  /// lie within a vector of each other share their loads.
+  static constexpr bool shares_loads = HWY_MAX_BYTES == cache_line && height <= 3;
+
+  template <int width>
+  HWY_INLINE void add_tap(Accumulators<float, height, width, Full<float>>& tile, const Vector<float>* pixels,
+                          const PlanarTap& tap, int64_t filter_stride) const {
+    BATON_FOR_TILE(row, vector) {
+      Vector<float>& sum = tile.sums[row][vector];
+      if constexpr (has_weights) {
+        add_product(sum, pixels[vector], splat(weights[tap.weight + row * filter_stride]));
+      } else {
+        sum = pooled<op>(sum, pixels[vector]);
+      }
+    }
+  }
+
   template <int width>
   HWY_INLINE void add_taps(Accumulators<float, height, width, Full<float>>& tile, const PlanarBlock& block,
                            int64_t first) const {
     const int64_t filter_stride = block.filter_stride;
-    BATON_NOT_UNROLLED
-    for (const PlanarTap& tap : block.taps) {
-      Vector<float> pixels[width];
+    const PlanarTap* const end = block.taps.data() + block.taps.size();
+    for (const PlanarTap* tap = block.taps.data(); tap != end;) {
+      const std::int32_t start = tap->pixel;
+      constexpr int loaded = shares_loads ? width + 1 : width;
+      Vector<float> pixels[width + 1];
       BATON_UNROLLED
-      for (int vector = 0; vector < width; ++vector) pixels[vector] = tile.load(band + first + tap.pixel, vector);
-      const float* const weight = weights + (has_weights ? tap.weight : 0);
-      BATON_FOR_TILE(row, vector) {
-        Vector<float>& sum = tile.sums[row][vector];
-        if constexpr (has_weights) {
-          add_product(sum, pixels[vector], splat(weight[row * filter_stride]));
-        } else {
-          sum = pooled<op>(sum, pixels[vector]);
-        }
+      for (int vector = 0; vector < loaded; ++vector)
+        pixels[vector] = Full<float>{}.load(band + first + start + vector * lanes<float>);
+      add_tap(tile, pixels, *tap++, filter_stride);
+#if HWY_MAX_BYTES == 64
+      for (; shares_loads && tap != end && static_cast<std::uint32_t>(tap->pixel - start) < lanes<float>; ++tap) {
+        const auto places = hn::Add(hn::Iota(Tag<std::int32_t>{}, 0), splat(tap->pixel - start));
+        Vector<float> shifted[width];
+        BATON_UNROLLED
+        for (int vector = 0; vector < width; ++vector)
+          shifted[vector] = {_mm512_permutex2var_ps(pixels[vector].raw, places.raw, pixels[vector + 1].raw)};
+        add_tap(tile, shifted, *tap, filter_stride);
       }
+#endif
     }
   }
 

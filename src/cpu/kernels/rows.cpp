@@ -108,6 +108,7 @@ struct RowReduction {
 
   template <class Edge>
   static HWY_INLINE Floats value(const ShiftedRow& row, int64_t column, Edge edge) {
+    if (op == RowOp::max || op == RowOp::sum) prefetch_near(address_of(row.in + column) + 64 * cache_line);
     if (op == RowOp::max) return edge.load(row.in + column);
     const Floats shifted = row.at(column, edge);
     const auto is_zero = hn::Eq(shifted, splat(0.0F));
@@ -219,7 +220,8 @@ RowKernel row_function(RowOp op) {
                                                     RowReduction<RowOp::sum>::run,
                                                     RowReduction<RowOp::sum_of_squares>::run,
                                                     RowReduction<RowOp::max>::run,
-                                                    RowReduction<RowOp::sum_of_stored_exps>::run, RowReduction<RowOp::count_of_zeros>::run,
+                                                    RowReduction<RowOp::sum_of_stored_exps>::run,
+                                                    RowReduction<RowOp::count_of_zeros>::run,
                                                     RowReduction<RowOp::sum_of_other_exps>::run};
   return kernels[static_cast<int>(op)];
 }

@@ -89,8 +89,12 @@ std::shared_ptr<const TileLauncher> make_map(const Machine& machine, const Probl
   const TileForm form = tile_form_for(problem);
   const Plane plane = form.plane;
   const std::optional<AxisTables> hoisted = hoist_axis_tables(*machine.kernels, problem, plane);
-  ExprProgram program{
-      *machine.kernels, hoisted ? hoisted->map : problem, {.plane = plane, .outputs = all_outputs(problem)}};
+  // Where rows are not whole chunks, a value for each column must be copied into every row of a tile.
+  const int64_t columns = problem.shape[plane.column_axis];
+  const bool has_ragged_rows = columns % chunk != 0 && columns < 8 * chunk;
+  ExprProgram program{*machine.kernels,
+                      hoisted ? hoisted->map : problem,
+                      {.plane = plane, .outputs = all_outputs(problem), .keeps_fixed_values = has_ragged_rows}};
   const Tiling tiling = tiling_for(problem, form, program, threads);
   const auto launcher =
       std::make_shared<TileLauncher>(std::move(program), tiling, problem.shape.size(), machine.budget(threads));

@@ -105,12 +105,19 @@ bool only_moves_sources(const Problem& problem, const Listing& listing, Plane pl
   return true;
 }
 
+/// The innermost axis outside the plane, unless both are small and a further axis is longer.
 int depth_axis_for(const Problem& problem, const Listing& listing, Plane plane) {
+  constexpr int64_t longest_passed_over = 4;
+  int best = Plane::none;
   for (int axis = problem.shape.size() - 1; axis >= 0; --axis) {
     if (axis == plane.row_axis || axis == plane.column_axis || problem.shape[axis] == 1) continue;
-    return only_moves_sources(problem, listing, plane, axis) ? axis : Plane::none;
+    if (!only_moves_sources(problem, listing, plane, axis)) break;
+    if (best == Plane::none || problem.shape[axis] > problem.shape[best]) best = axis;
+    const int64_t elements =
+        problem.shape[plane.column_axis] * (plane.row_axis == Plane::none ? 1 : problem.shape[plane.row_axis]);
+    if (problem.shape[best] > longest_passed_over || elements >= least_stacked_elements) break;
   }
-  return Plane::none;
+  return best;
 }
 
 /// Whether its one output is elements of its inputs as they are held, in rows that can be written where they lie.

@@ -53,12 +53,13 @@ double band_cycles(const PlanarTiling& tiling, int64_t lanes) {
 /// For one vector of one filter's outputs.
 double taps_cycles(const Machine& machine, const PlanarTiling& tiling) {
   const double taps = real(tiling.down.size * tiling.across.size * tiling.channels);
-  // Most loads of a whole cache line straddle two, and so take a cycle.
-  const double load = machine.kernels->vector_bytes == cache_line ? 1.2 : 0.8;
+  // A load of a whole cache line straddles two, but neighbouring taps share it.
+  const double neighbours = real(ceil_div(tiling.across.size, tiling.across.stride * tiling.across.phases));
+  const double load = machine.kernels->vector_bytes == cache_line ? 0.95 + 0.5 / neighbours : 0.8;
   const int64_t filters = tiling.filters * (tiling.has_taps_as_filters ? tiling.phases() : 1);
   const double strips = real(ceil_div(filters, microtile_rows));
-  const double arithmetic = 1.15 / machine.multiply_adds_per_cycle;
-  return taps * std::max(arithmetic, (load * strips / real(filters)) + (filters > 1 ? 0.25 : 0));
+  const double arithmetic = 1.28 / machine.multiply_adds_per_cycle;
+  return taps * std::max(arithmetic, (load * strips / real(filters)) + (filters > 1 ? 0.2 : 0));
 }
 
 }  // namespace

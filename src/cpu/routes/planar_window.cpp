@@ -117,8 +117,13 @@ class PlanarLauncher final : public Launcher {
     const PlanarAxis& down = tiling_.down;
     const PlanarAxis& across = tiling_.across;
     Phase phase;
+    // The kernel shares loads among taps that follow each other and are neighbours in the band.
+    std::vector<int64_t> tap_columns;
+    for (int64_t first = 0; first < across.stride; ++first) {
+      for (int64_t tap = first; tap < across.size; tap += across.stride) tap_columns.push_back(tap);
+    }
     for (int64_t tap_row = 0; tap_row < down.size; ++tap_row) {
-      for (int64_t tap_column = 0; tap_column < across.size; ++tap_column) {
+      for (const int64_t tap_column : tap_columns) {
         const std::optional<int64_t> y = down.shift_of(line, tap_row);
         const std::optional<int64_t> x = across.shift_of(column, tap_column);
         if (!y || !x) continue;

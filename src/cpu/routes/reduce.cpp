@@ -96,6 +96,7 @@ class PassLauncher final : public Launcher {
     const Plane plane = down_ ? Plane{rank - 1, kept_rank_ - 1} : Plane{kept_rank_ - 1, rank - 1};
     const auto program = [&](const Problem& part, ExprProgram::Options options) {
       options.plane = plane;
+      options.keeps_fixed_values = true;
       options.results = down_ ? Variation::by_element : Variation::by_row;
       ExprProgram made{*machine.kernels, part, options};
       capacity_ = std::min(capacity_, made.capacity());
