@@ -24,7 +24,6 @@ struct Family {
 
 constexpr auto families = std::to_array<Family>({
     {"cpu.map", is_kind<Map>, offer_map},
-    {"cpu.map", is_kind<Map>, offer_sampling_map},
     {"cpu.requantise", is_kind<Map>, offer_requantising_map},
     {"cpu.reduce", is_kind<Reduce>, offer_reduce},
     {"cpu.matmul", is_kind<Matmul>, offer_gemm},

@@ -154,8 +154,9 @@ TEST_P(ExprEvaluator, SamplesAnImageInRunsOfItsChannels) {
   using enum lower::GridSample::Interpolation;
   for (const auto interpolation : {nearest, linear, cubic}) {
     const lower::GridSample op{.interpolation = interpolation};
-    check(of("planes", op, {dense(f32, shape), coordinates, coordinates}), starting_with("cpu.map/channels-last"));
-    check(of("pixels", op, {channels_last(f32, shape), coordinates, coordinates}));
+    const std::vector operands{channels_last(f32, shape), coordinates, coordinates};
+    check(of("to planes", op, operands, {}, dense(f32, {2, 70, 25, 4})));
+    check(of("from planes", op, {dense(f32, shape), coordinates, coordinates}));
   }
 }
 

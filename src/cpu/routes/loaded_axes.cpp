@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "cpu/evaluator/variation.hpp"
-
 namespace baton::cpu {
 namespace {
 
@@ -82,28 +80,6 @@ Dims strides_of(const Problem& problem, const Listing& listing, const Instructio
     if (index->op == Op::index) strides[index->slot] += own[axis];
   }
   return strides;
-}
-
-std::optional<SampledImage> sampled_image(const Problem& map, const Listing& listing) {
-  constexpr int64_t least_channels = 8;
-  const auto load = std::ranges::find(listing.instructions, Op::load, &Instruction::op);
-  if (load == listing.instructions.end() || load->dtype != DType::f32) return std::nullopt;
-  const int points_axis = static_cast<int>(memory_order(map.outputs.front().operand).back());
-  for (int axis = load->arguments.size() - 1; axis >= 0; --axis) {
-    const Instruction& index = listing.instructions[load->arguments[axis]];
-    if (index.op != Op::index || index.slot == points_axis || map.shape[index.slot] < least_channels) continue;
-    const std::vector<Varies> varies = variation_of(map, listing, {index.slot, points_axis}, Variation::uniform);
-    const auto is_coordinate = [&](int argument) { return varies[argument].across && !varies[argument].down; };
-    if (std::ranges::count_if(load->arguments, is_coordinate) >= 2) return SampledImage{load->slot, axis, index.slot};
-  }
-  return std::nullopt;
-}
-
-std::optional<SampledImage> planar_sampled_image(const Problem& map) {
-  const std::vector<Expr> values = output_values(map);
-  if (!contains(values, Op::load)) return std::nullopt;
-  const std::optional<SampledImage> sampled = sampled_image(map, flatten(values));
-  return sampled && map.inputs[sampled->slot].strides[sampled->input_axis] != 1 ? sampled : std::nullopt;
 }
 
 }  // namespace baton::cpu

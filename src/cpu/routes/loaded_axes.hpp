@@ -2,8 +2,6 @@
 // they are, as a Concat or a Gather of channels does. Merging those gives the evaluator long rows.
 #pragma once
 
-#include <optional>
-
 #include "problem/problem.hpp"
 
 namespace baton::cpu {
@@ -14,18 +12,5 @@ Problem with_loaded_axes_merged(Problem map);
 /// The strides of a read, or of a load along the axes whose position it takes as it is or with a shift, such as a
 /// Resize's channels. Along the others they are 0.
 Dims strides_of(const Problem& problem, const Listing& listing, const Instruction& access);
-
-/// An input that is loaded at points whose coordinates are data, and are the same for all its channels.
-struct SampledImage {
-  int slot;
-  int input_axis;  ///< Of its channels.
-  int map_axis;    ///< The same axis in the Map.
-};
-
-/// Nothing if its channels are too few to be worth a vector.
-std::optional<SampledImage> sampled_image(const Problem& map, const Listing& listing);
-
-/// The same, only if its channels are not contiguous.
-std::optional<SampledImage> planar_sampled_image(const Problem& map);
 
 }  // namespace baton::cpu

@@ -15,9 +15,6 @@ namespace {
 
 constexpr double map_launch_cycles = 250;
 
-/// For each element that is blended from single pixels of a plane.
-constexpr double planar_sample_cycles = 8;
-
 }  // namespace
 
 TileLauncher::TileLauncher(ExprProgram program, const Tiling& tiling, int rank, ThreadBudget budget)
@@ -104,9 +101,7 @@ std::shared_ptr<const TileLauncher> make_map(const Machine& machine, const Probl
 
 void offer_map(const OfferContext& context) {
   const Problem& problem = *context.problem;
-  const std::vector<Expr> values = output_values(problem);
-  const double sampling = planar_sampled_image(problem) ? planar_sample_cycles : 0;
-  const double work = real(element_count(problem.shape)) * (element_cycles(context.machine, values) + sampling);
+  const double work = real(element_count(problem.shape)) * element_cycles(context.machine, output_values(problem));
   const double bytes = cost_of(problem).bytes;
   context.add(
       "cpu.map", "",

@@ -87,6 +87,19 @@ int column_axis_for(const Problem& problem, const Listing& listing) {
   return interleaves ? next : innermost;
 }
 
+/// The axis along which a load takes contiguous runs, such as a sampled image's channels, if it would otherwise pick
+/// each element of a row by an index of its own.
+std::optional<int> run_axis_for(const Problem& problem, const Listing& listing, int column_axis) {
+  for (const Instruction& node : listing.instructions) {
+    if (node.op != Op::load) continue;
+    const Dims strides = strides_of(problem, listing, node);
+    const auto axis = static_cast<int>(std::ranges::find(strides, 1) - strides.begin());
+    const bool has_runs = axis < strides.size() && problem.shape[axis] >= chunk && strides[column_axis] == 0;
+    if (has_runs && computes_indices_along(problem, listing, column_axis)) return axis;
+  }
+  return std::nullopt;
+}
+
 /// Whether the position along the axis only moves a plain read, or loads that take it as it is and stay in range.
 /// Those must be loads of whole rows: a row's index or weight that comes from a table is looked up once for a tile.
 bool only_moves_sources(const Problem& problem, const Listing& listing, Plane plane, int axis) {
@@ -133,7 +146,8 @@ bool only_copies(const Problem& map, const Listing& listing, int column_axis) {
 
 int64_t widest_tile(const Problem& map, const TileForm& form, const ExprProgram& program, int64_t capacity) {
   const Plane plane = form.plane;
-  if (form.samples_runs) return 2 * transposing_width;
+  // A run's place is computed again for each tile that it crosses.
+  if (form.loads_runs) return std::max(2 * transposing_width, capacity / map.shape[plane.row_axis] / chunk * chunk);
   if (form.transposes) {
     const Operand& output = map.outputs.front().operand;
     const bool has_aliasing = output.strides[plane.row_axis] * size_of(output.dtype) % aliasing_pitch_bytes == 0;
@@ -155,10 +169,6 @@ TileForm tile_form_for(const Problem& map) {
     plane.depth_axis = depth_axis_for(map, listing, plane);
     return plane;
   };
-  const std::optional<SampledImage> sampled = sampled_image(map, listing);
-  if (sampled && sampled->map_axis != column_axis && map.inputs[sampled->slot].strides[sampled->input_axis] == 1)
-    return {.plane = {column_axis, sampled->map_axis}, .transposes = true, .samples_runs = true};
-
   const std::optional<int> crossing = crossing_axis(map, listing, column_axis);
   // A tile of two very short axes would be mostly overhead.
   if (crossing && map.shape[*crossing] * map.shape[column_axis] >= least_transposed_elements) {
@@ -166,6 +176,9 @@ TileForm tile_form_for(const Problem& map) {
     const bool has_short_rows = map.shape[column_axis] < std::min(chunk / 2, map.shape[*crossing]);
     return {with_depth(has_short_rows ? Plane{column_axis, *crossing} : Plane{*crossing, column_axis}), true};
   }
+
+  if (const std::optional<int> runs = run_axis_for(map, listing, column_axis))
+    return {.plane = {column_axis, *runs}, .transposes = true, .loads_runs = true};
 
   Operand output = map.outputs.front().operand;
   if (const int innermost = closest_axis(output); innermost > column_axis) output.shape[innermost] = 1;

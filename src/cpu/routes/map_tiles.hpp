@@ -7,8 +7,8 @@ namespace baton::cpu {
 
 struct TileForm {
   Plane plane;
-  bool transposes = false;    ///< An input or the output is contiguous down a tile's columns.
-  bool samples_runs = false;  ///< A row is the channels of one point of a SampledImage.
+  bool transposes = false;  ///< An input or the output is contiguous down a tile's columns.
+  bool loads_runs = false;  ///< Each row is a run that a load takes from a computed place.
 };
 
 TileForm tile_form_for(const Problem& map);

@@ -137,6 +137,7 @@ double planar_window_cycles(const Machine& machine, const Problem& problem, int 
   constexpr double task_cycles = 350;
   constexpr double strip_cycles = 25;
   constexpr double store_cycles = 2;
+  constexpr double slowdown_with_two_transposes = 1.35;
   const PlanarTiling tiling{machine, problem, threads};
   const int64_t lanes = machine.kernels->lanes(DType::f32);
   const int64_t phases = tiling.phases();
@@ -161,7 +162,8 @@ double planar_window_cycles(const Machine& machine, const Problem& problem, int 
   const double group = real(tiling.channels) * band_cycles(tiling, lanes) + real(tiling.filters) * filter +
                        real(phases * ceil_div(tiling.filters, microtile_rows)) * strip_cycles;
   const bool overflows_l2 = tiling.band_floats() * size_of(DType::f32) > machine.l2_bytes * 3 / 4;
-  const double task = (task_cycles + real(tiling.task_groups) * group) * (overflows_l2 ? 1.5 : 1);
+  const double task = (task_cycles + real(tiling.task_groups) * group) * (overflows_l2 ? 1.5 : 1) *
+                      (tiling.reads_planes || tiling.writes_planes ? 1 : slowdown_with_two_transposes);
   // The last tile along an axis, and the last part of the groups, may be smaller.
   const double fullness = real(tiling.down.steps * tiling.across.steps * tiling.groups) /
                           real(tiling.tiles.count() * tiling.tile.count() * tiling.group_parts() * tiling.task_groups);

@@ -29,7 +29,6 @@ struct OfferContext {
 inline constexpr const char* needs_second_copy = "would need a second copy of a constant that several shapes share";
 
 void offer_map(const OfferContext& context);
-void offer_sampling_map(const OfferContext& context);
 void offer_requantising_map(const OfferContext& context);
 void offer_reduce(const OfferContext& context);
 void offer_gemm(const OfferContext& context);
