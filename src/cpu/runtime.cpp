@@ -28,6 +28,33 @@ class HostMemory final : public Memory {
   Owner data_;
 };
 
+/// A mapping of its own that starts at a huge page. Those are first touched several times as fast, and streaming
+/// through them misses the TLB less. In the heap the advice would outlive the block, and a later small one would cost 2
+/// MiB.
+class HugePages final : public Memory {
+ public:
+  explicit HugePages(int64_t bytes)
+      : length_(bytes + huge_page),
+        mapping_(mmap(nullptr, length_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0)) {
+    if (mapping_ == MAP_FAILED) fail<OutOfMemory>("cpu: could not allocate {}", format_bytes(bytes));
+#ifdef MADV_HUGEPAGE
+    madvise(HugePages::host(), bytes / huge_page * huge_page, MADV_HUGEPAGE);
+#endif
+  }
+  HugePages(const HugePages&) = delete;
+  HugePages& operator=(const HugePages&) = delete;
+  ~HugePages() override { munmap(mapping_, length_); }
+
+  Address address() const override { return {host()}; }
+  std::byte* host() const override {
+    return static_cast<std::byte*>(mapping_) + (-reinterpret_cast<std::uintptr_t>(mapping_) % huge_page);
+  }
+
+ private:
+  std::size_t length_;
+  void* mapping_;
+};
+
 class HostEvent final : public Event {
  public:
   explicit HostEvent(double seconds) : seconds_(seconds) {}
@@ -101,14 +128,11 @@ std::unique_ptr<Memory> allocate_memory(int64_t bytes) {
     fail<OutOfMemory>("cpu: can't allocate {}: the limit is this machine's memory, {}", format_bytes(bytes),
                       format_bytes(most));
   }
+  if (bytes >= huge_page) return std::make_unique<HugePages>(bytes);
   void* data = nullptr;
-  if (posix_memalign(&data, bytes >= huge_page ? huge_page : allocation_alignment, bytes) != 0) {
+  if (posix_memalign(&data, allocation_alignment, bytes) != 0) {
     fail<OutOfMemory>("cpu: could not allocate {}", format_bytes(bytes));
   }
-#ifdef MADV_HUGEPAGE
-  // Huge pages are first touched several times as fast, and streaming through them misses the TLB less.
-  if (bytes >= huge_page) madvise(data, bytes / huge_page * huge_page, MADV_HUGEPAGE);
-#endif
   return std::make_unique<HostMemory>(HostMemory::Owner{data, std::free});
 }
 

@@ -107,7 +107,7 @@ std::shared_ptr<Planner::Entry> Planner::entry_for(const InputLayouts& inputs, b
   if (std::shared_ptr<Entry> known = entries_.find(key)) return known;
   std::shared_ptr<Entry> entry = bind_new_shape(inputs, may_measure);
   // A decoder needs each length only once in a conversation, so few of its steps are worth keeping.
-  constexpr std::size_t most_kept_steps = 32;
+  constexpr std::size_t most_kept_steps = 8;
   const GraphVariant& variant = *entry->compiled->variant;
   const std::size_t bytes = std::max(host_bytes_of_a_plan(variant),
                                      variant.decoded_length(entry->sizes) ? most_plan_bytes / most_kept_steps : 0);

@@ -9,10 +9,11 @@
 namespace baton {
 namespace {
 
-/// A slab is closed once it is this large, and rounding it up to a page wastes at most 1/32 of it.
+constexpr int64_t least_slab_bytes = 8 << 20;
+
+/// A slab is closed once it is large enough, and rounding it up to a page wastes at most 1/32 of it.
 bool is_full_slab(int64_t bytes) {
   constexpr int64_t page_bytes = 2 << 20;
-  constexpr int64_t least_slab_bytes = 8 << 20;
   return bytes >= least_slab_bytes && round_up(bytes, page_bytes) - bytes <= bytes / 32;
 }
 
@@ -79,9 +80,10 @@ int64_t WeightStore::added_bytes(const Request& request) const {
   return request.packings.empty() && snapshots_.contains(request.source.constant->key()) ? 0 : request.bytes();
 }
 
-/// On the host, a weight that is not packed stays where it was read to.
+/// On the host, a weight that is not packed stays where it was read to, and a large one where its recipe computed it.
 bool WeightStore::needs_room(const Request& request) const {
-  return !request.packings.empty() || !Internal::state(device_).is_host();
+  const bool is_small_recipe = !request.source.constant->inputs().empty() && request.bytes() < least_slab_bytes;
+  return !request.packings.empty() || is_small_recipe || !Internal::state(device_).is_host();
 }
 
 /// One for each request that `needs_room`.
@@ -110,7 +112,7 @@ Weight WeightStore::make(const Request& request, Queue& queue, const Weight* roo
   };
   if (request.packings.empty()) {
     const Buffer host = request.source.constant->bytes();
-    if (Internal::state(device_).is_host()) return whole_buffer(host);
+    if (room == nullptr && Internal::state(device_).is_host()) return whole_buffer(host);
     Weight uploaded = allocate();
     if (host.size() > 0) queue.upload(uploaded.address, host.host(), host.size());
     queue.synchronize();
