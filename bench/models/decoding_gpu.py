@@ -103,18 +103,36 @@ def time_torch(mode: str, steps: int, rounds: int) -> None:
             .argmax(-1)
         )
 
+    # One CUDA graph of the whole step, with its copies, is faster than the modes that capture graphs themselves.
     compiled = torch.compile(greedy, mode=mode, fullgraph=True)
+    replay = torch.cuda.CUDAGraph()
+    given, chosen = (torch.ones(shape, dtype=torch.long, pin_memory=True) for shape in ((2, 1), 1))
+    given_array, chosen_array, stream = given.numpy(), chosen.numpy(), torch.cuda.current_stream()
+
+    def queue_step() -> None:
+        on_device = given.to("cuda", non_blocking=True)
+        chosen.copy_(compiled(on_device[:1], on_device[1:]), non_blocking=True)
 
     def step(token: int, past: int) -> int:
-        ids, positions = torch.tensor([[token], [past]], device="cuda").split(1)
-        return int(compiled(ids, positions))
+        given_array[:, 0] = token, past
+        replay.replay()
+        stream.synchronize()
+        return int(chosen_array[0])
 
-    def growing() -> float:
+    def prompt() -> None:
         cache.reset()
         greedy(torch.tensor(PROMPT, device="cuda"), torch.arange(SHORT_PROMPT, device="cuda")[None])
+
+    def growing() -> float:
+        prompt()
         return microseconds_per_step(step, steps)
 
     with torch.no_grad():
+        prompt()
+        for _ in range(3):
+            queue_step()
+        with torch.cuda.graph(replay):
+            queue_step()
         growing()
         print(
             f"torch.compile, {mode}: {statistics.median(growing() for _ in range(rounds)):.0f} us a token", flush=True
@@ -125,7 +143,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("action", choices=["export", "baton", "torch"])
     parser.add_argument("--model", type=Path, default=Path("llama.onnx"))
-    parser.add_argument("--mode", choices=["reduce-overhead", "max-autotune"], default="reduce-overhead")
+    parser.add_argument("--mode", choices=["default", "max-autotune-no-cudagraphs"], default="default")
     parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--rounds", type=int, default=9)
     arguments = parser.parse_args()
