@@ -35,8 +35,19 @@ Case pooled(DType dtype, const Dims& image, const Dims& filter, const lower::Con
                      with_epilogue(of("pool", pool, {channels_last(dtype, shape)}), "abs", false));
 }
 
+Case norm_of(DType dtype, const Dims& shape) {
+  return of("norm", lower::Normalize{.centres = false, .has_weight = true},
+            {dense(dtype, shape), constant(dense(dtype, {shape[1]}))}, {1e-5});
+}
+
+/// The product of two bands of columns.
+Case gating(DType dtype, const Dims& shape) {
+  const Operand band = strided(dtype, shape, {2 * shape[1], 1});
+  return of("gate", lower::Elementwise{&function_named("multiply")}, {band, band});
+}
+
 /// Two groups of three heads. The queries are computed in halves of `size / 2`, in the order [length, heads].
-Case with_computed_queries(DType dtype, int64_t length, int64_t keys, int64_t size) {
+Case with_rotated_queries(DType dtype, int64_t length, int64_t keys, int64_t size) {
   const Dims halves{length, 6, 2, size / 2};
   const Case rotation = of("queries", lower::Elementwise{&function_named("multiply")},
                            {dense(dtype, halves), strided(dtype, halves, {size / 2, 0, 0, 1})});
@@ -64,8 +75,13 @@ void add_chain_cases(std::vector<Case>& all) {
   all.push_back(normed(dense_layer(bf16, 9, 101, 136), false, true));
   all.push_back(with_nans(reduced(dense_layer(f16, 33, 24, 128), "softmax", lower::Softmax{last}), 701));
   all.push_back(reduced(dense_layer(f16, 21, 200, 192), "max", lower::ReduceAxes{lower::Statistic::max, last}));
-  all.push_back(with_computed_queries(f16, 1, 300, 64));
-  all.push_back(with_computed_queries(bf16, 19, 40, 24));
+  all.push_back(dense_layer(bf16, 7, 50, 1064));
+  all.push_back(followed_by(norm_of(f16, {1, 4400}), dense_layer(f16, 1, 40, 4400), true));
+  all.push_back(followed_by(gating(f16, {3, 512}), dense_layer(f16, 3, 150, 512)));
+  all.push_back(with_rotated_queries(f16, 1, 300, 64));
+  all.push_back(with_rotated_queries(bf16, 19, 40, 24));
+  all.push_back(with_rotated_queries(f32, 1, 50, 16));
+  all.push_back(with_rotated_queries(f32, 11, 20, 12));
   all.push_back(pooled(f16, {2, 3, 45, 70}, {24, 3, 7, 7}, {.stride = 2, .padding = 3}, {3, 2, 1}));
   all.push_back(with_nans(
       pooled(bf16, {1, 1, 21, 35}, {5, 1, 3, 3}, {}, {.size = {2, 3}, .stride = {2, 3}, .ceil_mode = true}), 307));

@@ -113,6 +113,10 @@ class CpuBackend final : public Backend {
     }
   }
 
+  void offer_chained(const Problem& chain, Offers& offers) const override {
+    offer_attention_chain({machine_, std::make_shared<const Problem>(chain), offers});
+  }
+
  private:
   Machine machine_;
   Description description_;

@@ -9,6 +9,7 @@
 #include "metal/runtime/replay.hpp"
 #include "metal/runtime/user_kernel.hpp"
 #include "metal/vendor/mps.hpp"
+#include "problem/chain.hpp"
 
 namespace baton::metal {
 namespace {
@@ -74,6 +75,10 @@ class MetalBackend final : public Backend {
   void offer(const Problem& problem, Offers& offers) const override {
     if (uses_f64(problem)) return offers.refuse("metal", "Metal has no f64. Cast to f32, or use the CPU");
     probes_->offer_guarded(problem, offers);
+  }
+
+  void offer_chained(const Problem& chain, Offers& offers) const override {
+    if (const std::optional<Problem> attention = with_computed_queries(chain)) offer(*attention, offers);
   }
 
   std::unique_ptr<Replay> record(std::vector<BoundStep> steps) override { return metal::record(std::move(steps)); }

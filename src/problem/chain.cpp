@@ -1,5 +1,7 @@
 #include "problem/chain.hpp"
 
+#include <numeric>
+
 #include "problem/simplify.hpp"
 #include "problem/slots.hpp"
 #include "problem/symbolic.hpp"
@@ -27,8 +29,11 @@ bool reduces_rows(const BasicProblem<Int>& problem) {
 template <class Int>
 std::optional<BasicChain<Int>> chain_of(const BasicProblem<Int>& leader, const BasicProblem<Int>& follower,
                                         bool sees_link_as_stored, bool keeps_link) {
-  if (leader.template as<Map>() != nullptr)
-    return keeps_link ? std::nullopt : pair_of<Map, BasicAttention<Int>>(leader, follower);
+  if (leader.template as<Map>() != nullptr) {
+    if (keeps_link) return std::nullopt;
+    if (follower.template as<BasicMatmul<Int>>() == nullptr) return pair_of<Map, BasicAttention<Int>>(leader, follower);
+    return sees_link_as_stored ? pair_of<Map, BasicMatmul<Int>>(leader, follower) : std::nullopt;
+  }
   if (!sees_link_as_stored) return std::nullopt;
   if (reduces_rows(follower)) return pair_of<BasicMatmul<Int>, Reduce>(leader, follower);
   if (reduces_rows(leader) && known_equal(leader.outputs.front().operand.shape, leader.shape))
@@ -109,6 +114,55 @@ Problem follower_of(const Problem& chain) {
 
 Problem core_of(const Problem& chain) {
   return std::get<Chain>(chain.kind).has_prologue() ? follower_of(chain) : leader_of(chain);
+}
+
+std::optional<Problem> prologue_over_queries(const Problem& chain) {
+  const auto& parts = std::get<Chain>(chain.kind);
+  if (!std::holds_alternative<Attention>(parts.follower)) return std::nullopt;
+  Problem map = leader_of(chain);
+  const Layout& queries = parts.seen;
+  if (queries.rank() == max_rank || !is_dense(queries) || queries.strides.back() != 1 ||
+      element_count(queries.shape) != element_count(map.shape) || contains(parts.link.value, Op::index) ||
+      element_count(map.shape) == 0) {
+    return std::nullopt;
+  }
+  Layout halves = queries;
+  const int64_t run = std::gcd(map.shape.back(), queries.shape.back());
+  halves.shape.back() /= run;
+  halves.strides.back() = run;
+  halves.shape.push_back(run);
+  halves.strides.push_back(1);
+
+  // The link is row-major, so in the order of memory the two shapes count through the same points.
+  const Dims order = memory_order(halves);
+  for (const int slot : inputs_used_by({&parts.link.value, 1})) {
+    if (is_loaded(map, slot)) continue;
+    const std::optional<Layout> layout = reshaped<int64_t>(map.inputs[slot], permuted(halves.shape, order));
+    if (!layout) return std::nullopt;
+    map.inputs[slot] = viewed(map.inputs[slot], permuted(*layout, inverted(order)));
+  }
+  map.shape = halves.shape;
+  map.outputs.front().operand = viewed(parts.link.operand, halves);
+  return map;
+}
+
+std::optional<Problem> with_computed_queries(const Problem& chain) {
+  const std::optional<Problem> map = prologue_over_queries(chain);
+  if (!map) return std::nullopt;
+  std::vector<Expr> indices;
+  for (int axis = 0; axis < chain.shape.size(); ++axis) indices.push_back(Expr::index(axis));
+  const Expr channel = indices.back();
+  indices.back() = channel / map->shape.back();
+  indices.push_back(call(Op::remainder, {channel, constant_like(channel, map->shape.back())}));
+  const Expr value = rewrite(map->outputs.front().value, [&](const Expr& node) {
+    return node.op() == Op::read ? std::optional{Expr::load(node.slot(), node.dtype(), indices)} : std::nullopt;
+  });
+
+  Problem attention = follower_of(chain);
+  attention.inputs = map->inputs;
+  Source& query = std::get<Attention>(attention.kind).query;
+  query.value = cast(value, query.dtype());
+  return attention;
 }
 
 }  // namespace baton

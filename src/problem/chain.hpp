@@ -21,4 +21,11 @@ Problem follower_of(const Problem& chain);
 /// The half that multiplies: the follower after a prologue, and otherwise the leader.
 Problem core_of(const Problem& chain);
 
+/// The Map before an Attention, over the shape of the queries with their last axis split in two, as the halves of a
+/// rotary embedding are. Nothing for another Chain, or if strides can't say that.
+std::optional<Problem> prologue_over_queries(const Problem& chain);
+
+/// Such a Chain as an Attention with the same operands, whose queries' Expr loads what the Map reads.
+std::optional<Problem> with_computed_queries(const Problem& chain);
+
 }  // namespace baton

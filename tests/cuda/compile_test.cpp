@@ -63,7 +63,7 @@ TEST_P(Compiling, EveryFamilyCompilesWithoutWarnings) {
   expected.insert({"attention", "attention_combine", "attention_prepass", "mma", "stem"});
   if (version == 90) expected.insert({"attention_wgmma", "wgmma"});
   expected.insert({"attention_decode", "block_quantised", "scatter_in_place"});
-  if (version >= 80) expected.insert("block_matvec");
+  if (version >= 80) expected.insert("matvec");
   if (version == 90) expected.insert("block_wgmma");
   expected.insert({"concat", "grouped", "map_rows", "planes", "resample"});
   std::set<std::string> seen;

@@ -79,9 +79,7 @@ def test_the_rotary_embedding_joins_the_append_and_grouped_keys_are_not_repeated
 @pytest.mark.parametrize(
     "form", [decoders.plain, decoders.standard, functools.partial(decoders.grouped, is_packed=False)]
 )
-def test_on_cuda_the_attention_rotates_its_queries(form, device):
-    if not str(device).startswith("cuda"):
-        pytest.skip("only CUDA's attention has a prologue")
+def test_the_attention_rotates_its_queries(form, device):
     loaded = load(decoder(form), device)
     state = loaded.state()
     loaded.run(feed_of(tokens(1, 4), 0), state=state)
@@ -90,6 +88,7 @@ def test_on_cuda_the_attention_rotates_its_queries(form, device):
         step for step in steps if {"negative", "rotary_embedding"} & set(step.ops) and "append" not in step.ops
     ]
     assert [step.route.problem.startswith("map, then attention") for step in rotations] == [True] * decoders.LAYERS
+    assert not any(step.route.chosen.endswith("+apart") for step in rotations)
 
 
 def test_a_growing_cache_compiles_twice_and_outgrows_its_capacity(device):
@@ -154,8 +153,25 @@ def test_group_query_attention_keeps_the_size_of_a_preallocated_cache(device):
     model = decoder(decoders.grouped, ["batch", decoders.GROUPS, 12, decoders.SIZE])
     past = {name: np.zeros((1, decoders.GROUPS, 12, decoders.SIZE), f32) for name in PAST}
     loaded = load(model, device)
-    state = check_steps(model, loaded, steps_of(1, [4, 1, 1]), past)
-    assert_updates_in_place(loaded.explain(feed_of(tokens(1, 1), 6), state=state), len(PAST))
+    state = check_steps(model, loaded, steps_of(1, [4, 1, 1, 1, 1, 1, 1]), past)
+    assert_updates_in_place(loaded.explain(feed_of(tokens(1, 1), 10), state=state), len(PAST))
+
+
+def test_group_query_attention_normalises_its_queries_and_keys(device):
+    gains = RANDOM.random((2, decoders.SIZE), f32) + 0.5
+
+    def inside(g, *operands):
+        return decoders.grouped(g, *operands, positions=[None] * 5 + list(gains), qk_norm_epsilon=0.1)
+
+    # ONNX Runtime's CPU kernel has no such inputs.
+    def before(g, q, k, *others):
+        def normalised(x, gain):
+            heads = g.SimplifiedLayerNormalization(g.Reshape(x, [0, 0, -1, decoders.SIZE]), gain, epsilon=0.1)
+            return g.Reshape(heads, [0, 0, -1])
+
+        return decoders.grouped(g, *map(normalised, (q, k), gains), *others)
+
+    check_steps(decoder(before), load(decoder(inside), device), steps_of(1, [4, 1, 1]), empty_caches(1))
 
 
 def test_a_tied_embedding_is_held_once(device):

@@ -94,7 +94,50 @@ def test_a_gated_layer_in_f16_follows_its_norm(rows, device):
     model = load(build(write, {"x": x}), device, tuning="off")
     assert_close(f32(model.run({"x": x})[model.outputs[0].name].numpy()), expected, 3e-3)
     if str(device).startswith("cuda") and rows == 1 and model.device.capabilities.tensor_cores.generation > 2:
-        assert [step.route.chosen.split("/")[0] for step in model.explain().steps] == ["cuda.block_matvec"] * 2
+        assert [step.route.chosen.split("/")[0] for step in model.explain().steps] == ["cuda.matvec"] * 2
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+@pytest.mark.parametrize("rows", [1, 3, 70])
+def test_a_decoders_gated_layer_is_two_kernels_on_cuda(rows, is_packed, device):
+    width, hidden = 288, 4400
+
+    def write(g, past, dtype=np.float16):
+        def product(a, k, n, seed):
+            random = np.random.default_rng(seed)
+            if not is_packed:
+                return g.MatMul(a, (random.standard_normal((k, n)) / k**0.5).astype(np.float16).astype(dtype))
+            weights = random.integers(0, 256, (n, -(-k // 32), 16), np.uint8)
+            steps = (random.random(weights.shape[:2]) / (3 * k**0.5)).astype(np.float16).astype(dtype)
+            return g.contrib("MatMulNBits", a, weights, steps, K=k, N=n, bits=4, block_size=32)
+
+        normed = g.SimplifiedLayerNormalization(past, np.full(width, 0.5, dtype))
+        gated = g.Mul(g.Sigmoid(product(normed, width, hidden, 0)), product(normed, width, hidden, 1))
+        return g.Add(product(gated, hidden, width, 2), past)
+
+    feed = {"past": normal(rows, width).astype(np.float16)}
+    wide = {"past": f32(feed["past"])}
+    expected = evaluate(build(lambda g, x: write(g, x, f32), wide).SerializeToString(), wide)[0]
+    model = load(build(write, feed), device, tuning="off")
+    assert_close(f32(model.run(feed)[model.outputs[0].name].numpy()), expected, 3e-3)
+    if str(device).startswith("cuda") and rows == 1 and model.device.capabilities.tensor_cores.generation > 2:
+        assert [step.route.chosen.split(",")[0] for step in model.explain().steps] == ["cuda.matvec/1"] * 2
+
+
+@pytest.mark.parametrize(("widths", "products"), [((48, 16, 16), 1), ((48, 24, 16), 2)])
+def test_products_of_one_input_merge_where_their_panels_are_whole(widths, products, device):
+    def write(g, x):
+        def product(n):
+            operands = codes(0, 256, n, 3, 16), scales(n, 3), codes(0, 256, n, 2), None, normal(n)
+            return g.contrib("MatMulNBits", x, *operands, K=96, N=n, bits=4, block_size=32)
+
+        return g.Concat(*map(product, widths), axis=1)
+
+    feed = {"x": normal(3, 96)}
+    written = build(write, feed)
+    model = load(written, device)
+    assert_close(model.run(feed)[model.outputs[0].name].numpy(), evaluate(written.SerializeToString(), feed)[0], 1e-5)
+    assert sum("4-bit" in step.route.problem for step in model.explain().steps) == products
 
 
 @pytest.mark.parametrize("level", range(5))

@@ -11,8 +11,9 @@ using testing::UnorderedElementsAre;
 /// The parameter is the seconds that the fused route takes. The two unfused steps take 2e-6 together.
 class Chains : public testing::TestWithParam<double> {
  protected:
-  Tensor input(const Dims& shape) {
-    const std::string name = "x" + std::to_string(inputs_.size());
+  /// An input whose name starts with "past" makes the graph a decoder.
+  Tensor input(const Dims& shape, const std::string& prefix = "x") {
+    const std::string name = prefix + std::to_string(inputs_.size());
     inputs_.emplace(name, seeded_tensor(shape, DType::f32, ++seed_).to(fake_.device));
     return graph_.input(name, {shape.begin(), shape.end()});
   }
@@ -55,15 +56,30 @@ TEST_P(Chains, ASumThatALaterLayerAddsToIsStillStored) {
   EXPECT_THAT(steps({matmul(layer_norm(sum, {8}), constant({8, 8})) + sum, sum}).size(), 2);
 }
 
-TEST_P(Chains, ANormIsThePrologueOfTheFirstProductThatReadsIt) {
-  const Tensor normed = layer_norm(input({2, 3, 8}), {8}, {.weight = constant({8}), .eps = 0.5});
+TEST_P(Chains, ADecodersGatedLayerIsTwoProductsWithPrologues) {
+  const Tensor x = input({2, 3, 8}, "past");
+  const Tensor normed = layer_norm(x, {8});
+  const Tensor gated = sigmoid(matmul(normed, constant({8, 16}))) * matmul(normed, constant({8, 16}));
+  EXPECT_THAT(steps({matmul(gated, constant({16, 8})) + x}),
+              ElementsAre("layer_norm+matmul+matmul", "sigmoid+multiply+matmul+add"));
+}
+
+TEST_P(Chains, ElsewhereAGatedActivationStaysInTheEpilogues) {
+  const Tensor normed = layer_norm(input({2, 3, 8}), {8});
+  const Tensor gated = sigmoid(matmul(normed, constant({8, 16}))) * matmul(normed, constant({8, 16}));
+  EXPECT_THAT(steps({matmul(gated, constant({16, 8}))}),
+              testing::AllOf(testing::SizeIs(4), testing::Contains("layer_norm")));
+}
+
+TEST_P(Chains, InADecoderANormIsThePrologueOfTheFirstProductThatReadsIt) {
+  const Tensor normed = layer_norm(input({2, 3, 8}, "past"), {8}, {.weight = constant({8}), .eps = 0.5});
   const Tensor gate = sigmoid(matmul(normed, constant({8, 5})) * 3);
   EXPECT_THAT(steps({gate * matmul(normed, constant({8, 5}))}),
               ElementsAre("layer_norm+matmul", "matmul+multiply+sigmoid+multiply"));
 }
 
 TEST_P(Chains, ANormThatAProductReadsInAnotherWayStaysApart) {
-  const Tensor residual = layer_norm(input({8, 8}), {8});
+  const Tensor residual = layer_norm(input({8, 8}, "past"), {8});
   EXPECT_THAT(steps({matmul(constant({4, 8}), layer_norm(input({8, 8}), {8})),
                      matmul(layer_norm(input({8, 8}), {8}).transpose(0, 1), constant({8, 4})),
                      matmul(residual, constant({8, 8})) + residual}),

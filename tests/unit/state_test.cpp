@@ -39,6 +39,22 @@ TEST(Decoding, PatchesOneReplayForEveryLength) {
   EXPECT_EQ(graph.statistics().compilations, 2);
 }
 
+TEST(Decoding, PatchesOneReplayWhereOnlyTheMaskGrows) {
+  const FakeDevice fake;
+  Graph graph{"preallocated", fake.device, {.tuning = Tuning::off}};
+  const Tensor cache = graph.input("past", {4});
+  graph.output("present", cache);
+  graph.output("y", sum(cache) * sum(graph.input("mask", {"total"})));
+  graph.build();
+  State state = graph.state();
+  state.set("past", Tensor::full({4}, 1, DType::f32));
+  for (int64_t total = 20; total < 60; ++total) {
+    const Tensors results = graph.run({{"mask", Tensor::full({total}, 1, DType::f32)}}, {.state = state});
+    EXPECT_THAT(values_of(results.at("y")), testing::ElementsAre(4 * total));
+  }
+  EXPECT_EQ(fake.backend->recordings, 1);
+}
+
 TEST(Decoding, MovesOnlyTheNewPositionsUntilItsCapacityIsFull) {
   const FakeDevice fake;
   const Graph graph = masked_history(fake.device);

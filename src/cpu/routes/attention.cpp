@@ -5,13 +5,15 @@
 // either end of a group's rows that the masks hide are skipped, and those that the masks don't change are only scaled.
 //
 // A few queries, as in decoding, would not repay the packing. So they read the keys and values in place, and the heads
-// that share those become the rows of one group.
+// that share those become the rows of one group. In a Chain, a group first computes its own queries, such as by a
+// rotary embedding.
 #include <algorithm>
 
 #include "cpu/routes/blocking.hpp"
 #include "cpu/routes/epilogue.hpp"
 #include "cpu/routes/operand_b.hpp"
 #include "cpu/routes/visible_keys.hpp"
+#include "problem/chain.hpp"
 #include "problem/slots.hpp"
 #include "problem/softmax.hpp"
 
@@ -23,8 +25,8 @@ constexpr std::string_view attention_family = "cpu.attention";
 /// The two products and the softmax between them. The products keep the whole problem's inputs, so their slots stay
 /// valid.
 struct AttentionStages {
-  explicit AttentionStages(const Problem& problem)
-      : whole(problem), masks(problem), scoring(problem), summing(problem) {
+  AttentionStages(const Problem& problem, std::optional<Problem> prologue)
+      : prologue(std::move(prologue)), whole(problem), masks(problem), scoring(problem), summing(problem) {
     Attention attention = *problem.as<Attention>();
     // All heads use the same buffer for their scores, so the batch's strides are 0.
     const Dims shape = attention.score_shape();
@@ -49,6 +51,7 @@ struct AttentionStages {
     return unmasked;
   }
 
+  std::optional<Problem> prologue;  ///< It writes the last input of the others.
   Problem whole;
   AttentionMasks masks;
   Problem scoring;
@@ -76,7 +79,7 @@ Problem with_grouped_heads_as_rows(Problem problem) {
   for (int slot = 0; slot < std::ssize(problem.inputs); ++slot) {
     if (std::ranges::count(shared, slot) > 0) {
       problem.inputs[slot].shape[heads] = 1;
-    } else if (!is_loaded(problem, slot)) {
+    } else if (!is_loaded(problem, slot) && problem.inputs[slot].rank() == problem.shape.size()) {
       swap_layout(problem.inputs[slot]);
     }
   }
@@ -148,11 +151,29 @@ class AttentionLauncher final : public Launcher {
     scores_offset_ = after(values_offset_, has_values_in_place() ? 0 : values_.packed_bytes({n, blocking_.value_size}));
     sums_offset_ = after(scores_offset_, std::min(blocking_.group_rows, m) * n * word_);
     thread_bytes_ = after(sums_offset_, std::min(blocking_.group_rows, m) * blocking_.value_size * word_);
+    if (!stages.prologue) return;
+    prologue_shape_ = stages.prologue->shape;
+    prologue_.emplace(*machine.kernels, *stages.prologue,
+                      ExprProgram::Options{.plane = {Plane::none, prologue_shape_.size() - 1}, .outputs = {0}});
   }
 
-  int64_t workspace_bytes() const { return threads_.size * thread_bytes_ + queries_.staged_bytes(); }
+  int64_t workspace_bytes() const {
+    return threads_.size * thread_bytes_ +
+           (prologue_ ? element_count(prologue_shape_) * word_ : queries_.staged_bytes());
+  }
 
   void launch(const Arguments& arguments, Queue& /*queue*/) const override {
+    if (!prologue_) return run(arguments);
+    std::array<Address, max_operands> operands;
+    const int link = input_count_ - 1;
+    std::ranges::copy(arguments.operands.first(link), operands.begin());
+    operands[link] = arguments.workspace + threads_.size * thread_bytes_;
+    std::ranges::copy(arguments.operands.subspan(link), operands.begin() + link + 1);
+    run({operands, arguments.scalars, arguments.workspace});
+  }
+
+ private:
+  void run(const Arguments& arguments) const {
     std::byte* const workspace = arguments.workspace.pointer();
     const std::byte* const queries = queries_.start(arguments, workspace + threads_.size * thread_bytes_);
     parallel_region(threads_, blocking_.tasks(), [&](TaskRange& tasks) {
@@ -162,7 +183,17 @@ class AttentionLauncher final : public Launcher {
     });
   }
 
- private:
+  /// `rows` count through all the heads.
+  void compute_queries(const Arguments& arguments, Interval rows) const {
+    Evaluator evaluator{*prologue_, arguments};
+    const int64_t run = prologue_shape_.back();
+    for (int64_t done = rows.first * blocking_.scoring.k; done < rows.end() * blocking_.scoring.k;) {
+      const int64_t count = std::min(run - done % run, prologue_->capacity());
+      evaluator.run(index_at(done, prologue_shape_), {1, count});
+      done += count;
+    }
+  }
+
   bool has_values_in_place() const { return blocking_.reads_in_place && values_.is_usable_in_place(); }
 
   void run_task(const Arguments& arguments, const std::byte* queries, int64_t task, std::byte* scratch,
@@ -181,6 +212,7 @@ class AttentionLauncher final : public Launcher {
     for (int64_t number = 0; number < groups; ++number) {
       Interval group = part_of(rows.size, groups, number);
       group.first += rows.first;
+      if (prologue_) compute_queries(arguments, {head * m + group.first, group.size});
       const BlockOfA block{.batch = head, .rows = group, .segments = {0, 1}, .words = {0, d}};
       const Dims origin = index_at((head * m + group.first) * n, score_shape_);
       const KeyRanges ranges =
@@ -281,6 +313,8 @@ class AttentionLauncher final : public Launcher {
   ExprProgram softmax_;
   Epilogue epilogue_;
   std::optional<VisibleKeys> visible_keys_;
+  std::optional<ExprProgram> prologue_;
+  Dims prologue_shape_;
 
   // A thread's workspace holds the keys, the values, a group's scores and its sums.
   int64_t values_offset_ = 0;
@@ -294,8 +328,11 @@ double attention_cycles(const Machine& machine, const AttentionStages& stages, i
   const AttentionBlocking blocking{machine, stages, threads};
   const auto [heads, m, n, d] = blocking.scoring;
   const int64_t rows = ceil_div(m, blocking.row_parts);
+  // A prologue's short runs cost more than a Map's tiles. With a few queries, finding them in the thread's own cache repays that.
+  const double run_cycles = blocking.reads_in_place ? 0 : 100;
+  const double query = stages.prologue ? real(d) * (element_cycles(machine, all_values(*stages.prologue)) + run_cycles / real(stages.prologue->shape.back())) : 0;
   const double task =
-      kernel_cycles(machine, blocking.arithmetic, {rows, n}, {1, d}) +
+      real(rows) * query + kernel_cycles(machine, blocking.arithmetic, {rows, n}, {1, d}) +
       kernel_cycles(machine, blocking.arithmetic, {rows, blocking.value_size}, {1, n}) +
       static_cast<double>(rows * n) *
           (epilogue_cycles(machine, stages.scoring) + element_cycles(machine, all_values(stages.softmax))) +
@@ -303,19 +340,32 @@ double attention_cycles(const Machine& machine, const AttentionStages& stages, i
   return static_cast<double>(ceil_div(blocking.tasks(), threads)) * task;
 }
 
-}  // namespace
-
-void offer_attention(const OfferContext& context) {
-  const Attention& attention = *context.problem->as<Attention>();
+void offer_stages(const OfferContext& context, const Problem& problem, std::optional<Problem> prologue) {
+  const Attention& attention = *problem.as<Attention>();
   if (!plain_input(attention.key) || !plain_input(attention.value))
     return context.refuse(attention_family, "needs its keys and values in memory");
-  const auto stages = std::make_shared<const AttentionStages>(with_grouped_heads_as_rows(*context.problem));
+  const auto stages = std::make_shared<const AttentionStages>(with_grouped_heads_as_rows(problem), std::move(prologue));
   context.add(
       attention_family, "", [&](int threads) { return attention_cycles(context.machine, *stages, threads); },
       [stages](const Machine& machine, const Problem& /*problem*/, int threads) {
         const auto launcher = std::make_shared<AttentionLauncher>(machine, *stages, threads);
         return Prepared{launcher, launcher->workspace_bytes()};
       });
+}
+
+}  // namespace
+
+void offer_attention(const OfferContext& context) { offer_stages(context, *context.problem, std::nullopt); }
+
+void offer_attention_chain(const OfferContext& context) {
+  std::optional<Problem> prologue = prologue_over_queries(*context.problem);
+  if (!prologue) return;
+  const Problem attention = follower_of(*context.problem);
+  // Other queries would be staged before they are computed.
+  const bool is_in_place =
+      input_in_place(attention, attention.as<Attention>()->query, result_type(attention)).has_value();
+  if (is_in_place && attention.inputs.size() + attention.outputs.size() <= max_operands)
+    offer_stages(context, attention, std::move(prologue));
 }
 
 }  // namespace baton::cpu

@@ -45,6 +45,7 @@ void offer_planar(const OfferContext& context);
 void offer_byte_pool(const OfferContext& context);
 void offer_pool(const OfferContext& context);
 void offer_attention(const OfferContext& context);
+void offer_attention_chain(const OfferContext& context);
 void offer_scan(const OfferContext& context);
 void offer_sort(const OfferContext& context);
 void offer_scatter(const OfferContext& context);

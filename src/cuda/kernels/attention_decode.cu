@@ -58,7 +58,8 @@ extern "C" __global__ void __launch_bounds__(threads) attention_decode(const __g
     asm volatile("prefetch.global.L2 [%0];" ::"l"(KeySource::address(args, {batch, 0, key})));
     asm volatile("prefetch.global.L2 [%0];" ::"l"(ValueSource::address(args, {batch, key, 0})));
   }
-  pdl_wait();
+  pdl_trigger();
+  pdl_wait(false);
 
   Round round;
   round.load(args, at, own_key);

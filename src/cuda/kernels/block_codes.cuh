@@ -1,14 +1,8 @@
-// How a lane dequantises block-quantised weights (see problem/block_quantised.hpp). Lane 4g + t of a warp has columns
-// 2g and 2g + 1 of a panel, and holds a *group* of eight rows of k at a time. The four lanes of a quad hold one *step*.
+// How a lane dequantises its part of a panel of block-quantised weights. See problem/block_quantised.hpp.
 #pragma once
 
-#include "generated.cuh"
+#include "panel.cuh"
 
-using namespace config;
-
-constexpr int panel_columns = 16;
-constexpr int group = 8;
-constexpr int step_depth = 4 * group;
 constexpr int group_words = bits / 4;
 
 constexpr u32 both_halves = 0x10001;
@@ -96,19 +90,15 @@ struct Weights {
 };
 
 #ifdef BATON_MMA
-/// Adds the product of one step to `sums`. The weights are the first operand of `mma.sync`, so that the few rows of `a`
-/// only fill the instruction's side of 8. `pair(column, i)` gives a pair of them, for rows `i` and `i + 4` of the
-/// group. The instruction does not care in which order k runs, so long as both operands agree, so `a` is permuted to
-/// match.
+/// Adds the product of one step to `sums`. `pair(column, i)` gives the weights of rows `i` and `i + 4` of the group.
+/// The instruction does not care in which order k runs, so long as both operands agree, so `a` is permuted to match.
 inline void multiply_step(f32 (&sums)[4], const auto& pair, const Pack<ElementA, group>& a) {
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const u32 low = a.words[half];
     const u32 high = a.words[half + 2];
-    asm(BATON_MMA " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-        : "r"(pair(0, 2 * half)), "r"(pair(1, 2 * half)), "r"(pair(0, 2 * half + 1)), "r"(pair(1, 2 * half + 1)),
-          "r"(__byte_perm(low, high, 0x5410)), "r"(__byte_perm(low, high, 0x7632)));
+    multiply_half_step(sums, {pair(0, 2 * half), pair(1, 2 * half), pair(0, 2 * half + 1), pair(1, 2 * half + 1)},
+                       __byte_perm(low, high, 0x5410), __byte_perm(low, high, 0x7632));
   }
 }
 #endif

@@ -1,7 +1,7 @@
 // Any product with block-quantised weights, which go from global memory straight into registers and are dequantised
 // there. A warp takes whole panels, and a block's warps split k.
 #include "block_codes.cuh"
-#include "block_sums.cuh"
+#include "split_sums.cuh"
 
 constexpr int row_tile = uses_tensor_cores ? 8 : 1;
 constexpr int row_tiles = tile_rows / row_tile;
@@ -124,5 +124,6 @@ extern "C" __global__ void __launch_bounds__(warps* warp_size) block_quantised(c
     sums[i / warp_panels][i % warp_panels].deposit(share, i / warp_panels * row_tile,
                                                    warp_left + i % warp_panels * panel_columns);
   }
+  __syncthreads();
   totals.write();
 }

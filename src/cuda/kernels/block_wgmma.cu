@@ -4,9 +4,9 @@
 // operand, which a producer thread loads through TMA, 64 of k to a stage.
 #include "tiles.cuh"
 
-#include "block_pipeline.cuh"
 #include "epilogue.cuh"
 #include "pipeline.cuh"
+#include "weight_pipeline.cuh"
 
 constexpr int consumer_warps = tile_n / panel_columns;
 constexpr int consumer_threads = consumer_warps * warp_size;
@@ -31,11 +31,11 @@ inline void produce(const Arguments& args, const Tile& tile) {
 }
 
 /// The first operand of the k-tile's instruction `number`, which covers two groups.
-inline Lanes<u32, 4> fragment_of(const WeightPipeline& pipeline, int number) {
+inline Lanes<u32, 4> fragment_of(const WeightStage& stage, int number) {
   Lanes<u32, 4> fragment;
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    const Weights weights = pipeline.weights(number / 2, number % 2 * 2 + i / 2);
+    const Weights weights = stage.weights(number / 2, number % 2 * 2 + i / 2);
     fragment[i] = weights.neighbours<ElementA>(i % 2, lane_id() % 4);
   }
   return fragment;
@@ -46,13 +46,13 @@ inline void multiply(f32 (&accum)[tile_m / 2], WeightPipeline& pipeline) {
   bool has_started = false;
 #pragma unroll 1
   do {
-    pipeline.wait();
+    const WeightStage weights = pipeline.wait();
 #pragma unroll
     for (int stage = 0; stage < stages_in_tile; ++stage) {
       Lanes<u32, 4> fragments[instructions_in_stage];
 #pragma unroll
       for (int i = 0; i < instructions_in_stage; ++i)
-        fragments[i] = fragment_of(pipeline, stage * instructions_in_stage + i);
+        fragments[i] = fragment_of(weights, stage * instructions_in_stage + i);
       state.wait_until_full();
       wgmma_fence();
       const u64 rows = matrix_descriptor<row_bytes>(state.memory());
@@ -76,7 +76,7 @@ inline void multiply(f32 (&accum)[tile_m / 2], WeightPipeline& pipeline) {
 inline void consume(const Arguments& args, const Tile& tile) {
   if constexpr (!b_is_constant) pdl_wait();
   WeightPipeline pipeline{args, tile.column / panel_columns + warp_id(), tile.first_k_tile,
-                          tile.first_k_tile + tile.k_tiles, 1};
+                          tile.first_k_tile + tile.k_tiles};
   if constexpr (b_is_constant) pdl_wait();
   f32 accum[tile_m / 2];
   multiply(accum, pipeline);

@@ -54,17 +54,32 @@ struct Mbarrier {
   void arrive_in(int rank) const {
     asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(map_to_block(address, rank)) : "memory");
   }
+  /// Before Hopper: arrives once this thread's `cp.async` copies have landed.
+  void arrive_after_cp_async() const {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address) : "memory");
+  }
   void arrive_expect_tx(int bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
+  }
+
+  /// Whether `wait` would return at once.
+  bool test(u32 parity) const {
+    u32 is_done;
+    asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }" : "=r"(is_done) : "r"(address), "r"(parity) : "memory");
+    return is_done != 0;
   }
 
   /// Waits until the latest phase with this parity has completed. A new mbarrier acts as if a phase of parity 1 just
   /// had.
   void wait(u32 parity) const {
+#if __CUDA_ARCH__ >= 900
     asm volatile(
         "{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again; }" ::"r"(address),
         "r"(parity)
         : "memory");
+#else
+    while (!test(parity)) __nanosleep(20);
+#endif
   }
 };
 

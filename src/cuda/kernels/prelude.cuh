@@ -37,8 +37,10 @@ inline void pdl_trigger() {
 }
 
 /// With PDL, a kernel may start while the one before it still runs. Until this returns, it may read only constants, and
-/// may neither write global memory nor exit. It triggers the next kernel only after the wait, so at most two overlap.
+/// may neither write global memory nor exit. It triggers the next kernel after the wait, or at once if it takes too few blocks to keep that one from fetching its weights.
 inline void pdl_wait(bool triggers = true) {
+  constexpr int few_blocks = 4;
+  if (triggers && gridDim.x <= few_blocks) pdl_trigger();
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif

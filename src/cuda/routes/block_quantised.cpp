@@ -117,12 +117,12 @@ bool write_block_weights(KernelWriter& kernel, const BlockQuantised& format) {
 }
 
 std::optional<std::string> why_not_weight_pipeline(const Gpu& gpu, const Problem& product,
-                                                   const BlockQuantised& format) {
+                                                   const std::optional<BlockQuantised>& format) {
   constexpr int64_t step_depth = 32;
   const Source& a = product.as<Matmul>()->a;
   if (gpu.version < 80) return "needs compute capability 8.0";
   if (!is_16_bit(a.dtype())) return "needs f16 or bf16";
-  if (format.block_size < step_depth || !std::has_single_bit<std::uint64_t>(format.block_size))
+  if (format && (format->block_size < step_depth || !std::has_single_bit<std::uint64_t>(format->block_size)))
     return formatted("needs blocks of a power of two, from {} on", step_depth);
   if (a.shape.back() == 0 || a.shape.back() % BlockQuantised::block_multiple != 0)
     return formatted("needs an inner size that is a multiple of {}", BlockQuantised::block_multiple);
@@ -134,12 +134,6 @@ int64_t weight_stage_bytes(const BlockQuantised& format) {
   const int64_t column_bytes =
       weight_tile_depth * format.bits / 8 + ceil_div(weight_tile_depth, format.block_size) * parameter_bytes;
   return column_bytes * BlockQuantised::panel_columns + full_alignment;  // The last bytes are its mbarrier's.
-}
-
-void write_weight_pipeline(KernelWriter& kernel, const BlockQuantised& format, int64_t offset, int stages) {
-  kernel.setting("weights_offset", offset);
-  kernel.setting("weight_stages", stages);
-  kernel.setting("weight_stage_bytes", weight_stage_bytes(format));
 }
 
 void offer_block_quantised(const Gpu& gpu, const Problem& problem, Candidates& candidates) {

@@ -40,7 +40,9 @@ Kernel kernel_of(const KernelSpec& spec, const BlockQuantised& format, const Var
   write_tiling(kernel, tiling, size, ceil_div(size.k, weight_tile_depth), false);
   write_elements(kernel);
   const bool b_is_constant = write_block_weights(kernel, format);
-  write_weight_pipeline(kernel, format, variant.weights_offset(), weight_stages);
+  kernel.setting("weights_offset", variant.weights_offset());
+  kernel.setting("weight_stages", weight_stages);
+  kernel.setting("weight_stage_bytes", weight_stage_bytes(format));
   wgmma::write_instruction(kernel, "wgmma_instruction", {.columns = variant.tile_m, .has_a_in_registers = true});
   kernel.setting("stages", variant.stages);
   kernel.setting("barriers_offset", variant.barriers_offset(format));

@@ -85,7 +85,7 @@ void offer_plain(const Gpu& gpu, const Problem& problem, Candidates& candidates)
 void offer_dots(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_block_quantised(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 /// It also takes a Chain with a prologue.
-void offer_block_matvec(const Gpu& gpu, const Problem& problem, Candidates& candidates);
+void offer_matvec(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_block_wgmma(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_mma(const Gpu& gpu, const Problem& problem, Candidates& candidates);
 void offer_wgmma(const Gpu& gpu, const Problem& problem, Candidates& candidates);

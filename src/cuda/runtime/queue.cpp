@@ -76,9 +76,9 @@ CudaQueue::CudaQueue(Context& context) : context_(context) {
 }
 
 void CudaQueue::launch(const KernelCall& call) {
-  // With PDL at most two kernels overlap, so only the last one could still be writing a constant that this prefetches.
+  // With PDL several kernels overlap, and any of them may prefetch constants. So none starts beside one that writes those.
   const bool follows_writer = last_may_write_constants_.exchange(call.may_write_constants, std::memory_order_relaxed);
-  const bool may_overlap = call.pdl == Pdl::waits || (call.pdl == Pdl::prefetches_constants && !follows_writer);
+  const bool may_overlap = call.pdl != Pdl::off && !follows_writer;
   std::array<CUlaunchAttribute, 2> attributes{};
   unsigned count = 0;
   if (const auto scheduling = scheduling_attribute(call.geometry)) attributes[count++] = *scheduling;

@@ -139,10 +139,14 @@ void CompiledGraph::prepare_next_step(const Run& run, ContextPool::Lease& contex
   const GraphVariant& variant = run.plan->variant();
   DeviceState& state = Internal::state(device());
   // Under a memory limit, a plan that may never run must not evict anything.
-  if (state.is_host() || !variant.appends() || variant.effects.any() || planner_->options().memory_limit) return;
+  if (state.is_host() || variant.in_place.empty() || variant.effects.any() || planner_->options().memory_limit) return;
   try {
     std::shared_ptr<const Plan> next = run.plan;
-    if (!context->rolling_replay().repeats()) {
+    if (!variant.appends()) {
+      // A shape that repeats gets an ordinary replay.
+      const std::optional<InputLayouts> inputs = context->rolling_replay().extrapolate(run.layouts);
+      next = inputs ? planner_->plan_ahead(variant, *inputs) : nullptr;
+    } else if (!context->rolling_replay().repeats()) {
       if (!variant.decoded_length(run.plan->sizes())) return;  // There is no telling what follows a prompt.
       next = planner_->plan_ahead(variant, variant.steps_later(graph_->inputs, run.layouts, 1));
     }

@@ -101,6 +101,16 @@ void group_steps(GraphVariant& variant, const GraphOptions& options) {
   variant.launch_count = std::ranges::count(variant.does_work, true);
 }
 
+std::vector<bool> outputs_read_by_steps(const Program& program) {
+  std::vector<bool> is_read(program.outputs.size());
+  for (const Step& step : program.steps) {
+    for (const Ref& input : step.inputs) {
+      if (program.array_of(input).role == Role::output) is_read[program.array_of(input).number] = true;
+    }
+  }
+  return is_read;
+}
+
 SideEffects effects_of(const Program& program) {
   SideEffects effects;
   for (const Step& step : program.steps) {
@@ -162,7 +172,11 @@ GraphVariant::GraphVariant(const RecordedGraph& graph, std::span<const int> orde
   const bool is_host = Internal::state(device).is_host();
   std::ranges::copy(update_in_place(program, inputs, signature.state().links, capacities, is_host),
                     std::back_inserter(in_place));
-  pass_counts = optimise(program, options, Internal::state(device).backend(), env);
+  // The names count too, so that runs with and without a state hold the weights in one form.
+  const bool is_decoder = !in_place.empty() || std::ranges::any_of(graph.inputs, [](const Port& port) {
+    return port.name.starts_with("past");
+  });
+  pass_counts = optimise(program, options, Internal::state(device).backend(), env, is_decoder);
 
   program.steps.shrink_to_fit();  // The passes leave about a tenth of the traced steps.
   mark_constants(program, has_free_sizes());
@@ -175,6 +189,7 @@ GraphVariant::GraphVariant(const RecordedGraph& graph, std::span<const int> orde
     arena_arrays.push_back(array);
     live_ranges.push_back(range);
   }
+  is_output_read = outputs_read_by_steps(program);
   effects = effects_of(program);
 }
 

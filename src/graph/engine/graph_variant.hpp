@@ -64,6 +64,7 @@ struct GraphVariant {
   std::vector<SymOperand> inputs;
   Program program;
   std::vector<InPlaceOutput> in_place;
+  std::vector<bool> is_output_read;  ///< For each of the program's outputs, whether a step reads it.
   std::map<std::string, int> pass_counts;
   std::string structure;  ///< A digest of the steps' ops, which is the same in every process.
 

@@ -5,6 +5,8 @@
 // a plan may first ask for capacity, and is made again once the run's inputs have it.
 #pragma once
 
+#include <algorithm>
+
 #include "baton/error.hpp"
 #include "baton/tensor.hpp"
 #include "core/layout.hpp"
@@ -29,6 +31,8 @@ struct StateLinks {
   /// The run may assume that all rows of the batch are equally long, and check that afterwards. Only then can it append
   /// to a cache whose rows' lengths are data.
   bool speculates = false;
+
+  bool takes_output(int number) const { return std::ranges::find(links, number, &Link::output) != links.end(); }
 };
 
 /// Thrown by a run that speculated and was wrong. Its results are void.

@@ -49,7 +49,7 @@ void Plan::place_arrays(std::span<const int> order) {
   for (int step = 0; step < step_count(); ++step)
     arena_contents_.push_back({selection_of(step).prepared.workspace_bytes, step, step});
   // Arrays that grow with a state then keep their places for many steps, and so do the arrays above them.
-  if (variant_->appends()) {
+  if (!variant_->in_place.empty()) {
     for (LiveRange& range : arena_contents_) range.bytes = rounded_to_bucket(range.bytes);
   }
   arena_bytes_ = order.empty() ? place_tightly(arena_contents_) : place_in_order(arena_contents_, order, step_count());

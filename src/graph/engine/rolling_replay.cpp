@@ -14,6 +14,24 @@ bool RollingReplay::launch(const std::shared_ptr<const Plan>& plan, const Bindin
   return true;
 }
 
+std::optional<InputLayouts> RollingReplay::extrapolate(InputLayouts inputs) {
+  const std::vector<std::optional<Operand>> before = std::exchange(last_inputs_, inputs.operands);
+  bool has_grown = false;
+  for (std::size_t i = 0; i < std::min(before.size(), inputs.operands.size()); ++i) {
+    std::optional<Operand>& operand = inputs.operands[i];
+    if (!operand || !before[i] || operand->shape == before[i]->shape) continue;
+    Dims shape = operand->shape;
+    if (shape.size() != before[i]->rank()) return std::nullopt;
+    for (int axis = 0; axis < shape.size(); ++axis) {
+      if (shape[axis] < before[i]->shape[axis]) return std::nullopt;
+      shape[axis] += shape[axis] - before[i]->shape[axis];
+    }
+    operand = viewed(*operand, row_major(shape));
+    has_grown = true;
+  }
+  return has_grown ? std::optional{std::move(inputs)} : std::nullopt;
+}
+
 void RollingReplay::prepare(std::shared_ptr<const Plan> next, const Bindings& bindings, const GraphOptions& options,
                             Backend& backend) {
   expected_ = next;

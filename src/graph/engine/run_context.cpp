@@ -102,9 +102,9 @@ void RunContext::launch(const std::shared_ptr<const Plan>& plan, const Bindings&
   if (!is_host) keep_alive(plan, queue);
   // The host can only look at the clock between two steps.
   const bool has_deadline = is_host && options.timeout;
-  if (plan->variant().appends()) {
-    if (rolling_.launch(plan, bindings, queue)) return;
-  } else if (PlanReplay* const replay = has_deadline ? nullptr : replay_for(plan, bindings, options, queue)) {
+  if (!plan->variant().in_place.empty() && rolling_.launch(plan, bindings, queue)) return;
+  const bool may_replay = !has_deadline && !plan->variant().appends();
+  if (PlanReplay* const replay = may_replay ? replay_for(plan, bindings, options, queue) : nullptr) {
     try {
       return replay->launch(*plan, bindings, queue);
     } catch (...) {

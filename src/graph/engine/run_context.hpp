@@ -29,7 +29,7 @@ class RunContext {
   /// Queues one run, by a replay if the plan has one here, and else step by step.
   void launch(const std::shared_ptr<const Plan>& plan, const Bindings& bindings, const GraphOptions& options,
               Queue& queue);
-  /// For the plans of a variant that appends to a state.
+  /// For the plans of a variant that writes into a state.
   RollingReplay& rolling_replay() { return rolling_; }
   /// Says that all its runs are done.
   void note_idle();

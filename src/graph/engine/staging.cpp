@@ -1,6 +1,11 @@
 // How a CompiledGraph gets from the caller's tensors to a plan's ports and back: it moves the inputs to the device,
 // finds the plan for their layouts, gives each output its memory, and delivers the results.
+//
+// For a short run each call to the driver counts. So small inputs go up in one copy, and the device writes tiny outputs
+// straight into host memory. The pool hands the same two buffers to the next run, so its replay needs no patching.
 #include <algorithm>
+#include <bit>
+#include <cstring>
 
 #include "core/text.hpp"
 #include "graph/engine/compiled_graph.hpp"
@@ -12,17 +17,54 @@ namespace {
 
 bool is_on_host(const Tensor* tensor) { return tensor == nullptr || Internal::state(tensor->device()).is_host(); }
 
+bool is_small_host_data(const Tensor& input) {
+  constexpr int64_t most_bytes = 16 << 10;
+  return is_on_host(&input) && input.is_contiguous() && input.size() > 0 &&
+         input.size() * size_of(input.dtype()) <= most_bytes;
+}
+
 /// Each alignment of an input takes a variant of its own. A few elements, such as a token that was sliced from a list,
 /// are copied in far less time than that takes to compile.
 bool is_cheap_to_align(const Tensor& input) {
-  constexpr int64_t most_copied_bytes = 16 << 10;
-  return is_on_host(&input) && alignment_of(Internal::address(input)) < full_alignment && input.is_contiguous() &&
-         input.size() > 0 && input.size() * size_of(input.dtype()) <= most_copied_bytes;
+  return alignment_of(Internal::address(input)) < full_alignment && is_small_host_data(input);
 }
 
 Tensor aligned_copy(const Tensor& input) {
   Tensor copy = Tensor::empty(input.shape(), input.dtype());
   copy_anywhere(input, copy);
+  return copy;
+}
+
+/// The room of one of several tensors in a buffer. It is a power of two, so one that grows seldom moves the others.
+int64_t room_for(int64_t bytes) {
+  return static_cast<int64_t>(std::bit_ceil<std::uint64_t>(std::max(bytes, allocation_alignment)));
+}
+
+int64_t bytes_in(const Tensor& tensor) { return tensor.size() * size_of(tensor.dtype()); }
+
+/// Queues one upload of all these `inputs`, and points them at their copies. `held` keeps what the run needs.
+void upload_together(std::span<const Tensor** const> inputs, const Device& device, const Stream* stream,
+                     std::list<Tensor>& held) {
+  int64_t total = 0;
+  for (const Tensor** input : inputs) total += input == inputs.back() ? bytes_in(**input) : room_for(bytes_in(**input));
+  const Tensor& packed = held.emplace_back(Tensor::empty({total}, DType::u8));
+  for (int64_t offset = 0; const Tensor** input : inputs) {
+    std::memcpy(packed.buffer().host() + offset, Internal::address(**input).pointer(), bytes_in(**input));
+    offset += room_for(bytes_in(**input));
+  }
+  const Buffer uploaded = queue_move(packed, device, stream).buffer();
+  for (int64_t offset = 0; const Tensor** input : inputs) {
+    *input =
+        &held.emplace_back(Internal::tensor_over(uploaded, (*input)->dtype(), row_major((*input)->shape()), offset));
+    offset += room_for(bytes_in(**input));
+  }
+}
+
+/// A copy on the host of what the device has written into memory that both can reach.
+Tensor read_when_done(const Tensor& shared, StreamState& stream) {
+  Tensor copy = allocate_like(operand_of(shared), Device::cpu());
+  stream.synchronize();
+  std::memcpy(copy.buffer().host(), shared.buffer().host() + shared.byte_offset(), bytes_in(shared));
   return copy;
 }
 
@@ -80,15 +122,23 @@ void CompiledGraph::stage_inputs(Run& run) {
   const std::vector<const Tensor*> given = run.ports;
   std::vector<std::optional<Operand>>& operands = run.layouts.operands;
   operands.reserve(given.size());
+  std::vector<const Tensor**> small;
   for (const Tensor*& input : run.ports) {
     if (input != nullptr && input->device() != device()) {
       // Letting go of memory that is used where it lies waits for the run.
       const bool may_share = run.waits && !is_cheap_to_align(*input);
       const std::optional<Tensor> shared = may_share ? shared_with(*input, device()) : std::nullopt;
+      if (!shared && run.queues_uploads && is_small_host_data(*input)) {
+        small.push_back(&input);
+        continue;
+      }
       const auto move = run.queues_uploads ? queue_move : moved_to;
       input = &run.copies.emplace_back(shared ? *shared : move(*input, device(), run.stream));
     }
     if (input != nullptr && is_cheap_to_align(*input)) input = &run.copies.emplace_back(aligned_copy(*input));
+  }
+  if (!small.empty()) upload_together(small, device(), run.stream, run.copies);
+  for (const Tensor* input : run.ports) {
     if (input != nullptr) count_if_shared(*input);
     operands.push_back(input == nullptr ? std::nullopt : std::optional{operand_of(*input)});
   }
@@ -171,6 +221,26 @@ void CompiledGraph::stage_outputs(Run& run) {
   for (const Operand& part : journal) run.new_output_bytes += element_count(part.shape);
   room_for_arenas(run, plan.arena_bytes());
 
+  // A kernel reads host memory slowly, so an output that a later step needs stays on the device.
+  const auto tiny_bytes = [&](std::size_t number) -> int64_t {
+    constexpr int64_t most_bytes = 4 << 10;
+    const Operand& result = plan.outputs()[number];
+    const int64_t bytes = element_count(result.shape) * size_of(result.dtype);
+    const bool goes_to_host = run.queues_uploads && run.is_host_data && run.options.out.empty() &&
+                              !run.layouts.state.takes_output(static_cast<int>(number));
+    return goes_to_host && bytes <= most_bytes && !plan.variant().is_output_read[number] ? bytes : 0;
+  };
+  int64_t shared_bytes = std::ssize(reports) * room_for(sizeof(int64_t));
+  for (std::size_t i = 0; i < graph_->outputs.size(); ++i) {
+    if (appended_inputs[i] == nullptr && tiny_bytes(i) > 0) shared_bytes += room_for(tiny_bytes(i));
+  }
+  std::optional<Buffer> shared;
+  if (shared_bytes > 0) shared.emplace(device(), shared_bytes, StorageMode::shared);
+  const auto in_shared = [&](const Operand& operand, int64_t bytes) {
+    shared_bytes -= room_for(bytes);
+    return Internal::tensor_over(*shared, operand.dtype, operand, shared_bytes);
+  };
+
   const auto can_write_to = [&](const Tensor& out) {
     if (out.device() != device() || !out.is_contiguous() || alignment_of(Internal::address(out)) < full_alignment)
       return false;
@@ -183,6 +253,7 @@ void CompiledGraph::stage_outputs(Run& run) {
     const Operand& result = plan.outputs()[i];
     const auto destination = [&] {
       if (appended_inputs[i] != nullptr) return Internal::viewed(*appended_inputs[i], result, 0);
+      if (const int64_t bytes = tiny_bytes(i); bytes > 0) return in_shared(result, bytes);
       const auto out = run.options.out.find(name);
       const bool is_direct = out != run.options.out.end() && can_write_to(out->second);
       return is_direct ? out->second : Tensor::empty(result.shape, result.dtype, device());
@@ -194,7 +265,7 @@ void CompiledGraph::stage_outputs(Run& run) {
 
   run.checks.results.reserve(reports.size());
   for (const auto& [node, extent, is_assumption] : reports) {
-    const Tensor worst{Buffer{device(), sizeof(int64_t), StorageMode::shared}, DType::i64, {}};
+    const Tensor worst = in_shared({{}, DType::i64}, sizeof(int64_t));
     run.checks.results.push_back({node, plan.sizes()(extent), worst, is_assumption});
     run.ports.push_back(&run.checks.results.back().worst_index);
   }
@@ -203,17 +274,16 @@ void CompiledGraph::stage_outputs(Run& run) {
 }
 
 void CompiledGraph::deliver(Run& run) const {
-  std::vector<bool> is_linked(graph_->outputs.size());
-  for (const Link& link : run.layouts.state.links) {
-    if (link.output >= 0) is_linked[link.output] = true;
-  }
-  for (std::size_t i = 0; i < is_linked.size(); ++i) {
-    if (is_linked[i]) continue;
+  for (std::size_t i = 0; i < graph_->outputs.size(); ++i) {
+    if (run.layouts.state.takes_output(static_cast<int>(i))) continue;
     const std::string& name = graph_->outputs[i].name;
     Tensor& result = run.results.at(name);
     const auto out = run.options.out.find(name);
     if (out == run.options.out.end()) {
-      if (run.is_host_data && device() != Device::cpu()) result = moved_to(result, Device::cpu(), run.stream);
+      if (!run.is_host_data || device() == Device::cpu()) continue;
+      const bool is_shared =
+          run.queues_uploads && result.buffer().storage_mode() == StorageMode::shared && is_dense(layout_of(result));
+      result = is_shared ? read_when_done(result, stream_of(run)) : moved_to(result, Device::cpu(), run.stream);
     } else if (out->second.device() != device() || Internal::address(out->second) != Internal::address(result)) {
       Submission{stream_of(run)}.use_scratch(result.buffer());
       copy_anywhere(result, out->second, run.stream);

@@ -1,6 +1,7 @@
 // Horizontal fusion: matmuls of one tensor with several constant weights, such as the Q, K and V projections, become
 // one wider matmul. The weights and biases of these siblings are concatenated along the columns, and each sibling's
-// readers get a strided view of its band of the result's columns.
+// readers get a strided view of its band of the result's columns. Block-quantised weights are concatenated along their
+// panels.
 //
 // The trap is that a band is not contiguous. A sibling is fused only if every reader's view can be expressed with the
 // wider row pitch.
@@ -11,7 +12,9 @@
 #include "graph/ir/reindex.hpp"
 #include "graph/passes/fusing.hpp"
 #include "graph/passes/passes.hpp"
+#include "problem/block_quantised.hpp"
 #include "problem/lower/indexing.hpp"
+#include "problem/slots.hpp"
 
 namespace baton {
 namespace {
@@ -19,8 +22,19 @@ namespace {
 /// A band's width must be a multiple of this, so that each band starts aligned even after autocast to 16 bits.
 constexpr int64_t band_multiple = full_alignment / 2;
 
+/// A sibling's only loads are of block-quantised weights.
+bool is_in_panels(const Step& step, int slot) { return is_loaded(step.problem, slot); }
+
 bool varies_by_column(const Step& step, int slot) {
-  return slot != plain_input(step.problem.as<SymMatmul>()->a) && !is_zero(step.problem.inputs[slot].strides.back());
+  return slot != plain_input(step.problem.as<SymMatmul>()->a) &&
+         (is_in_panels(step, slot) || !is_zero(step.problem.inputs[slot].strides.back()));
+}
+
+bool has_joinable_weights(const Step& step) {
+  const std::optional<int> weights = plain_input(step.problem.as<SymMatmul>()->b);
+  if (weights) return varies_by_column(step, *weights);
+  const Problem example = evaluate(step.problem, [](SymInt size) { return typical(size); });
+  return block_quantised_b(example) && example.shape.back() % BlockQuantised::panel_columns == 0;
 }
 
 /// The reader's view `seen` of `stored`, adjusted for rows that are `pitch` elements apart.
@@ -48,8 +62,7 @@ bool can_be_read_in_a_band(const Program& program, const Usage& usage, const Ste
 bool may_have_siblings(const Program& program, const Usage& usage, const Step& step) {
   if (!step.is<SymMatmul>() || step.outputs.size() != 1 || !step.policy.empty() || step.tuning) return false;
   const SymOutput& output = step.problem.outputs.front();
-  const std::optional<int> weights = plain_input(step.problem.as<SymMatmul>()->b);
-  if (!plain_input(step.problem.as<SymMatmul>()->a) || !weights || !varies_by_column(step, *weights) ||
+  if (!plain_input(step.problem.as<SymMatmul>()->a) || !has_joinable_weights(step) ||
       !program.is_temporary(step.outputs.front()) || !usage.is_movable(step) || !is_row_major(output.operand) ||
       is_zero(element_count(step.problem.shape)) ||
       step.problem.shape.back().fixed().value_or(1) % band_multiple != 0 || !is_pointwise(output.value)) {
@@ -67,7 +80,11 @@ void set_columns(Step& step, SymInt columns) {
   auto& matmul = std::get<SymMatmul>(problem.kind);
   problem.shape.back() = matmul.b.shape.back() = columns;
   for (int slot = 0; slot < std::ssize(step.inputs); ++slot) {
-    if (slot != plain_input(matmul.a)) problem.inputs[slot].shape.back() = columns;
+    if (is_in_panels(step, slot)) {
+      problem.inputs[slot].shape[0] = columns / BlockQuantised::panel_columns;
+    } else if (slot != plain_input(matmul.a)) {
+      problem.inputs[slot].shape.back() = columns;
+    }
   }
   SymOperand& output = problem.outputs.front().operand;
   output = viewed(output, row_major(problem.shape));
@@ -75,7 +92,7 @@ void set_columns(Step& step, SymInt columns) {
 
 /// Siblings are the steps with equal keys.
 std::string family_key(Step step) {
-  set_columns(step, band_multiple);
+  set_columns(step, BlockQuantised::panel_columns);
   std::string key = formatted("{} {}", step.has_own_precision, key_of(step.scalars));
   for (int slot = 0; slot < std::ssize(step.inputs); ++slot) {
     SymOperand& input = step.problem.inputs[slot];
@@ -96,12 +113,16 @@ void join_constants(Program& program, std::span<const int> siblings, int slot, S
     recipe.inputs.push_back(program.steps[number].inputs[slot]);
     parts.push_back(without_broadcast(program.steps[number].problem.inputs[slot]));
   }
-  const SymLowered joined = lower::Concat{.axis = -1}.lower(parts);
+  SymLowered joined = lower::Concat{.axis = is_in_panels(merged, slot) ? 0 : -1}.lower(parts);
+  // The parts' own order of axes is ambiguous where they have a single panel.
+  if (is_in_panels(merged, slot))
+    joined.problem.outputs.front().operand.strides = row_major(joined.result.shape).strides;
   recipe.problem = joined.problem;
   recipe.scalars = joined.scalars;
   merged.inputs[slot] = program.add({.role = Role::constant, .constant = program.recipe_for(recipe)});
   SymOperand& input = merged.problem.inputs[slot];
-  input = viewed(input, broadcast_to(joined.result, input.shape).value());
+  input = viewed(
+      input, is_in_panels(merged, slot) ? row_major(input.shape) : broadcast_to(joined.result, input.shape).value());
 }
 
 void point_readers_at(Program& program, const Usage& usage, const Step& sibling, Ref band, SymInt pitch) {
@@ -140,14 +161,15 @@ void merge(Program& program, const Usage& usage, std::span<const int> siblings) 
 
 }  // namespace
 
-int fuse_horizontally(Program& program, int depth) {
+int fuse_horizontally(Program& program, int depth, std::span<const int> groups) {
   const Usage usage{program};
   std::vector<std::vector<int>> families;
   std::unordered_map<std::string, std::size_t> open_family;
   for (int number = 0; number < std::ssize(program.steps); ++number) {
     const Step& step = program.steps[number];
-    if (!may_have_siblings(program, usage, step)) continue;
-    const auto [known, is_new] = open_family.try_emplace(family_key(step), families.size());
+    const int group = groups.empty() ? 0 : groups[number];
+    if (group < 0 || !may_have_siblings(program, usage, step)) continue;
+    const auto [known, is_new] = open_family.try_emplace(formatted("{} {}", group, family_key(step)), families.size());
     const auto most_siblings = std::min<int64_t>(depth / std::ssize(step.ops), max_operands - 1);
     if (is_new || std::ssize(families[known->second]) >= most_siblings) {
       known->second = families.size();

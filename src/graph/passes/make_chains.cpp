@@ -6,6 +6,7 @@
 #include "graph/passes/fusing.hpp"
 #include "graph/passes/passes.hpp"
 #include "problem/chain.hpp"
+#include "problem/simplify.hpp"
 
 namespace baton {
 namespace {
@@ -52,19 +53,19 @@ std::optional<SizeValues> sizes_near(const ShapeEnv& env, int64_t size) {
 }
 
 /// Free axes are tried at a few sizes. A chain can always run as its two problems, so a wrong guess costs little.
-bool has_route(const Backend& backend, const Step& chain, const ShapeEnv& env) {
+bool has_route(const Backend& backend, const SymProblem& chain, const ShapeEnv& env) {
   for (const int64_t size : {8, 32, 224}) {
     const std::optional<SizeValues> sizes = sizes_near(env, size);
     if (!sizes) continue;
     Offers offers;
-    backend.offer_chained(evaluate(chain.problem, *sizes), offers);
+    backend.offer_chained(evaluate(chain, *sizes), offers);
     if (!offers.routes.empty() || env.variable_count() == 0) return !offers.routes.empty();
   }
   return false;
 }
 
 int make_chains(Program& program, int depth, const Backend& backend, const ShapeEnv& env,
-                bool (*is_pair)(const Step& leader, const Step& follower)) {
+                const std::function<bool(const Step& leader, const Step& follower)>& is_pair) {
   const Usage usage{program};
   std::vector<bool> is_absorbed(program.steps.size());
   for (int i = 0; i < std::ssize(program.steps); ++i) {
@@ -74,7 +75,7 @@ int make_chains(Program& program, int depth, const Backend& backend, const Shape
       if (writer < 0 || !is_pair(program.steps[writer], follower) || !may_be_chained(usage, follower)) continue;
       if ((FusionCost{program.steps[writer]} + FusionCost{follower}).exceeds(depth)) continue;
       std::optional<Step> chain = joined(program, usage, i, slot);
-      if (!chain || !has_route(backend, *chain, env)) continue;
+      if (!chain || !has_route(backend, chain->problem, env)) continue;
       follower = std::move(*chain);
       is_absorbed[writer] = true;
       break;
@@ -91,12 +92,27 @@ int chain_followers(Program& program, int depth, const Backend& backend, const S
   });
 }
 
-int chain_prologues(Program& program, int depth, const Backend& backend, const ShapeEnv& env) {
-  // The host launches no kernels, so it has nothing to gain.
-  if (backend.description().is_host) return 0;
-  return make_chains(program, depth, backend, env, [](const Step& leader, const Step& follower) {
-    return (leader.is<Reduce>() && follower.is<SymMatmul>()) || (leader.is<Map>() && follower.is<SymAttention>());
+int chain_prologues(Program& program, int depth, const Backend& backend, const ShapeEnv& env, bool is_decoder) {
+  // The host launches no kernels, so it only gains where the steps are tiny.
+  const bool is_host = backend.description().is_host;
+  if (is_host && !is_decoder) return 0;
+  return make_chains(program, depth, backend, env, [&](const Step& leader, const Step& follower) {
+    if (!follower.is<SymMatmul>()) return leader.is<Map>() && follower.is<SymAttention>();
+    return !is_host && (leader.is<Reduce>() || leader.is<Map>()) &&
+           (is_decoder || !plain_input(follower.problem.as<SymMatmul>()->b));
   });
+}
+
+bool takes_prologue(const SymProblem& product, const Backend& backend, const ShapeEnv& env) {
+  const std::optional<int> slot = plain_input(product.as<SymMatmul>()->a);
+  if (!slot) return false;
+  const SymOperand a = simplify(product).inputs[*slot];
+  if (a.rank() != 2) return false;
+  // Rows with gaps between them keep the Map from becoming one axis.
+  const SymOperand rows = viewed<SymInt>(a, {a.shape, {2 * a.shape[1], 1}});
+  const std::optional<SymProblem> chain =
+      chained<SymInt>({Map{}, a.shape, {rows}, {{Expr::read(0, a.dtype), a}}}, product, *slot, 0, false);
+  return chain && has_route(backend, *chain, env);
 }
 
 }  // namespace baton

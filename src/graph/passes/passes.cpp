@@ -5,9 +5,12 @@
 namespace baton {
 
 std::map<std::string, int> optimise(Program& program, const GraphOptions& options, const Backend& backend,
-                                    const ShapeEnv& env) {
+                                    const ShapeEnv& env, bool is_decoder) {
   const Passes& passes = options.passes;
   const bool is_host = backend.description().is_host;
+  // A route or family that the graph's options name is meant for unfused products, so no Chains are made then.
+  const bool makes_chains = passes.fuse && (options.route.empty() || options.route == "own");
+  const bool prepares_matvecs = makes_chains && is_decoder && !is_host;
   std::map<std::string, int> counts;
   // For the passes that most graphs have no use for.
   const auto count_if_any = [&](const char* name, int count) {
@@ -45,6 +48,8 @@ std::map<std::string, int> optimise(Program& program, const GraphOptions& option
     count_if_any("inline_index_arithmetic", inline_index_arithmetic(program, options.fusion_depth));
     count_if_any("repeat_widenings", repeat_widenings(program));
     count_if_any("merge_rolls", merge_rolls(program));
+    if (prepares_matvecs)
+      count_if_any("merge_gated_products", merge_gated_products(program, options.fusion_depth, backend, env));
     // The order matters. Epilogues go first: in `bn(conv(a)) + bn(conv(b))`, fusing Maps first would join both batch
     // norms to the sum, and only one convolution could take that. Epilogues run again once diamonds have become single
     // Maps. Maps go into Reduces last, since a Reduce recomputes an inlined Map in each of its passes.
@@ -90,10 +95,11 @@ std::map<std::string, int> optimise(Program& program, const GraphOptions& option
   // This comes late, since the passes before it expect a norm or a softmax to have one output.
   if (passes.fuse && !is_host) counts["fuse_maps"] += fuse_maps(program, FuseInto::norms, options.fusion_depth);
   if (passes.fuse) counts["place_concat_parts"] = place_concat_parts(program);
-  // A route or family that the graph's options name is meant for unfused products, so no Chains are made then.
-  if (passes.fuse && (options.route.empty() || options.route == "own")) {
+  if (prepares_matvecs && passes.fold_constants)
+    count_if_any("make_weights_k_major", make_weights_k_major(program, backend, env));
+  if (makes_chains) {
+    count_if_any("chain_prologues", chain_prologues(program, options.fusion_depth, backend, env, is_decoder));
     counts["chain_followers"] = chain_followers(program, options.fusion_depth, backend, env);
-    count_if_any("chain_prologues", chain_prologues(program, options.fusion_depth, backend, env));
   }
   return counts;
 }

@@ -95,7 +95,13 @@ int shrink_broadcasts(Program& program);
 /// Makes one Map of two appends to a state that follow each other.
 int merge_appends(Program& program, int depth);
 /// Horizontal (QKV) fusion: merges matmuls that share their input and differ only in constant weights and biases.
-int fuse_horizontally(Program& program, int depth);
+/// With `groups`, which has a number for each step, it merges only matmuls whose numbers are equal and not negative.
+int fuse_horizontally(Program& program, int depth, std::span<const int> groups = {});
+/// Merges the two products of a gated activation, if the product after it can compute that as its prologue. It must
+/// come before any fusion.
+int merge_gated_products(Program& program, int depth, const Backend& backend, const ShapeEnv& env);
+/// Transposes the weights of each product that can then have a prologue.
+int make_weights_k_major(Program& program, const Backend& backend, const ShapeEnv& env);
 
 /// Makes Maps read the codes of a dequantised tensor. It must come before any fusion.
 int inline_dequantisation(Program& program, int depth);
@@ -121,11 +127,15 @@ int place_concat_parts(Program& program);
 
 /// Makes a Chain of a product and the Reduce or Pool after it, if `backend` has a route for it.
 int chain_followers(Program& program, int depth, const Backend& backend, const ShapeEnv& env);
-/// The same for a product and the norm before it, or an Attention and the Map of its queries. No pass may follow.
-int chain_prologues(Program& program, int depth, const Backend& backend, const ShapeEnv& env);
+/// The same for a product and the norm or Map before it, or an Attention and the Map of its queries. Outside a decoder,
+/// only a product of block-quantised weights is chained.
+int chain_prologues(Program& program, int depth, const Backend& backend, const ShapeEnv& env, bool is_decoder);
+/// Whether `backend` has a route for the Matmul with a Map as its prologue.
+bool takes_prologue(const SymProblem& product, const Backend& backend, const ShapeEnv& env);
 
-/// Runs the passes that `options` leaves on, and gives each one's count by its name.
+/// Runs the passes that `options` leaves on, and gives each one's count by its name. A decoder mostly runs on one
+/// token.
 std::map<std::string, int> optimise(Program& program, const GraphOptions& options, const Backend& backend,
-                                    const ShapeEnv& env);
+                                    const ShapeEnv& env, bool is_decoder = false);
 
 }  // namespace baton

@@ -10,6 +10,7 @@
 #include "problem/lower/attention.hpp"
 #include "problem/lower/cache_update.hpp"
 #include "problem/lower/indexing.hpp"
+#include "problem/lower/reduction.hpp"
 
 namespace baton::onnx {
 namespace {
@@ -99,9 +100,11 @@ class GroupQueryAttention {
     sin,
     position_ids,
     bias,
-    first_unsupported
+    query_gain = 14,
+    key_gain
   };
 
+  Value normalised(const Value& heads, Input gain) const;
   Value rotated(const Value& heads) const;
   Value updated_cache(Input past, const Value& update) const;
   Values masks() const;
@@ -114,8 +117,8 @@ class GroupQueryAttention {
 };
 
 GroupQueryAttention::GroupQueryAttention(const Call& call) : call_(call) {
-  for (std::size_t index = first_unsupported; index < call.node().inputs.size(); ++index) {
-    if (call.has_input(index)) fail<Unsupported>("input {}, {}", index, in_quotes(call.node().inputs[index]));
+  for (std::size_t index = bias + 1; index < call.node().inputs.size(); ++index) {
+    if (call.has_input(index) && index != query_gain && index != key_gain) fail<Unsupported>("input {}, {}", index, in_quotes(call.node().inputs[index]));
   }
   const int64_t heads = call.integer("num_heads");
   const int64_t groups = call.integer("kv_num_heads");
@@ -155,6 +158,11 @@ GroupQueryAttention::GroupQueryAttention(const Call& call) : call_(call) {
   starts_ =
       call.map("maximum", {call.map("subtract", {call.cast(last, DType::i64), SymScalar{length_ - 1}}), SymScalar{0}});
   positions_ = call.map("add", {positions_, call.unsqueeze(starts_, 1)});
+}
+
+Value GroupQueryAttention::normalised(const Value& heads, Input gain) const {
+  const lower::Normalize op{.centres = false, .has_weight = true};
+  return call_.apply("rms_norm", op, {heads, call_.input(gain)}, {call_.real("qk_norm_epsilon", 1e-6)});
 }
 
 Value GroupQueryAttention::rotated(const Value& heads) const {
@@ -198,6 +206,10 @@ Values GroupQueryAttention::masks() const {
 }
 
 Values GroupQueryAttention::import() {
+  if (call_.has_input(query_gain) || call_.has_input(key_gain)) {
+    query_ = normalised(query_, query_gain);
+    key_ = normalised(key_, key_gain);
+  }
   if (call_.flag("do_rotary")) {
     query_ = rotated(query_);
     key_ = rotated(key_);

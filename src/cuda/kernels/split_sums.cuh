@@ -16,9 +16,8 @@ class SplitSums {
     return partials[share][row][column];
   }
 
-  /// All threads call this, once they have written their partial sums.
+  /// All threads call this, after a barrier that follows their partial sums.
   void write() {
-    __syncthreads();
 #pragma unroll 1
     for (int round = 0; round < ceil_div(rows * columns, threads); ++round) {
       const u32 item = round * threads + threadIdx.x;
