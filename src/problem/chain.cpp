@@ -41,6 +41,22 @@ std::optional<BasicChain<Int>> chain_of(const BasicProblem<Int>& leader, const B
   return keeps_link ? std::nullopt : pair_of<BasicConv<Int>, BasicPool<Int>>(leader, follower);
 }
 
+/// Gives a Map that was simplified to one axis the shape in which a product reads its result.
+template <class Int>
+void restore_rows(BasicProblem<Int>& map, const BasicDims<Int>& shape) {
+  if (map.template as<Map>() == nullptr || map.shape.size() != 1 || shape.size() != 2 || map.outputs.size() != 1 ||
+      !is_pointwise(map.outputs.front().value) || !known_equal(map.shape[0], element_count(shape))) {
+    return;
+  }
+  const auto split = [&](BasicOperand<Int>& operand) {
+    const Int stride = operand.strides.back();
+    operand = viewed<Int>(operand, {shape, {is_one(shape[0]) ? Int{0} : stride * shape[1], stride}});
+  };
+  for (const int slot : inputs_used_by({&map.outputs.front().value, 1})) split(map.inputs[slot]);
+  split(map.outputs.front().operand);
+  map.shape = shape;
+}
+
 /// Whether the input is the core's first source, and no other Expr uses it.
 template <class Int>
 bool is_only_first_source(const BasicProblem<Int>& problem, int input) {
@@ -54,8 +70,9 @@ bool is_only_first_source(const BasicProblem<Int>& problem, int input) {
 template <class Int>
 std::optional<BasicProblem<Int>> chained(const BasicProblem<Int>& leader, const BasicProblem<Int>& follower, int link,
                                          int first_scalar, bool keeps_link) {
-  const BasicProblem<Int> first = simplify(leader);
+  BasicProblem<Int> first = simplify(leader);
   const BasicProblem<Int> alone = simplify(follower);
+  if (alone.template as<BasicMatmul<Int>>() != nullptr) restore_rows(first, alone.inputs[link].shape);
   const auto& [value, stored, overwrites] = first.outputs.front();
   const BasicOperand<Int>& seen = alone.inputs[link];
   if (first.outputs.size() != 1 || overwrites >= 0 || !is_row_major(stored) || stored.dtype != seen.dtype ||

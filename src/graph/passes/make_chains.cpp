@@ -108,10 +108,8 @@ bool takes_prologue(const SymProblem& product, const Backend& backend, const Sha
   if (!slot) return false;
   const SymOperand a = simplify(product).inputs[*slot];
   if (a.rank() != 2) return false;
-  // Rows with gaps between them keep the Map from becoming one axis.
-  const SymOperand rows = viewed<SymInt>(a, {a.shape, {2 * a.shape[1], 1}});
   const std::optional<SymProblem> chain =
-      chained<SymInt>({Map{}, a.shape, {rows}, {{Expr::read(0, a.dtype), a}}}, product, *slot, 0, false);
+      chained<SymInt>({Map{}, a.shape, {a}, {{Expr::read(0, a.dtype), a}}}, product, *slot, 0, false);
   return chain && has_route(backend, *chain, env);
 }
 
