@@ -200,7 +200,9 @@ TEST(Profile, ListsTheCostliestStepsFirstInShortLinesAndThenTotalsByOp) {
   std::istringstream text{to_string(profile)};
   for (std::string line; std::getline(text, line);) lines.push_back(line);
   ASSERT_THAT(lines, SizeIs(37));
-  const auto columns = [](const std::string& line) { return line.size() - std::ranges::count(line, '\xc2'); };  // In "µ".
+  const auto columns = [](const std::string& line) {
+    return line.size() - std::ranges::count(line, '\xc2');
+  };  // In "µ".
   EXPECT_THAT(lines, testing::Each(testing::ResultOf(columns, testing::Le(80))));
   EXPECT_THAT(lines[1], testing::EndsWith("/40"));
   EXPECT_THAT(lines[2], HasSubstr("r...  add+add"));

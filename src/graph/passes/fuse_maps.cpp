@@ -65,6 +65,14 @@ Traits traits_of(const SymProblem& problem) {
   return traits;
 }
 
+/// Loads are repeated in each pass of a reduction, and keep its axes from merging into one long row. Either alone is
+/// cheaper than storing the result, if there is one load. A blend of several bears neither.
+bool is_slow_under(const Reduce& reduce, int loads) {
+  const bool has_passes = reduce.reductions.size() > 1;
+  const bool has_short_rows = reduce.axes > 1;
+  return loads > 1 ? has_passes || has_short_rows : loads == 1 && has_passes && has_short_rows;
+}
+
 /// Whether the step is a norm or a softmax of short, contiguous rows.
 bool is_short_norm(const Step& step) {
   if (!step.is<Reduce>() || step.outputs.size() != 1 || step.problem.as<Reduce>()->axes != 1) return false;
@@ -159,11 +167,8 @@ const char* Fusion::try_to_absorb(int wire, int writer) {
 
   const Traits traits = traits_of(step.problem);
   const auto* reduce = root.problem.as<Reduce>();
-  // Loads are repeated in each pass of a reduction, and keep its axes from merging into one long row.
-  if (reduce != nullptr && traits.loads > 0 &&
-      (traits.loads > 1 ? 1 : 0) + (reduce->reductions.size() > 1 ? 1 : 0) + (reduce->axes > 1 ? 1 : 0) > 1) {
+  if (reduce != nullptr && is_slow_under(*reduce, traits.loads))
     return "the reduction would gather slowly, or several times";
-  }
   for (int axis = 0; traits.uses_index && axis < stored.rank(); ++axis) {
     const std::optional<Expr> index = reindexing.translate_index(axis);
     if (!index) return views_differ;

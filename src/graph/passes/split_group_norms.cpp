@@ -5,7 +5,8 @@
 //
 // 1. For each channel in each line of pixels, the sums of `x - pivot` and of its square, in one pass. The pivot is the
 //    line's middle element. It is close to the mean, so little cancels later, and a constant line sums to exactly 0.
-//    A signal is one long line, whose pivot could be an outlier. Its squares are taken about its mean, in a second pass.
+//    A signal is one long line, and so is an image in a CPU's cache. Its pivot could be an outlier, so a second pass
+//    takes the squares about its mean.
 // 2. Those merged for each group, by Chan's formula. This step is small.
 // 3. A Map that normalises, and later fuses with the activation.
 //
@@ -206,7 +207,8 @@ class SplitNorm {
     const Expr x = step.read(norm_.inputs[image_slot], with_axes(image_, order));
     const Expr shifted = x - pivot(step, image_.shape, order);
     const Expr total = sum(step, shifted);
-    const Expr spread = is_one_line() ? shifted - (total / step.scalar(image_.shape[line_axis_], by_line_.dtype)) : shifted;
+    const Expr spread =
+        is_one_line() ? shifted - (total / step.scalar(image_.shape[line_axis_], by_line_.dtype)) : shifted;
     add_output(step, total, with_axes(by_line_, order));
     add_output(step, sum(step, spread * spread), with_axes(by_line_, order));
     return step;
@@ -274,8 +276,9 @@ int split_group_norms(Program& program, bool is_host) {
     if (!should_split(usage, step, is_host)) continue;
     const int writer = usage.writer(step.inputs[image_slot]);
     const Step norm = is_host ? with_one_line(step)
-                      : pixel_axes(step.problem).size() > 1 ? with_fewer_lines(step)
-                                                            : with_more_lines(step, writer < 0 ? nullptr : &program.steps[writer]);
+                      : pixel_axes(step.problem).size() > 1
+                          ? with_fewer_lines(step)
+                          : with_more_lines(step, writer < 0 ? nullptr : &program.steps[writer]);
     replacements[number] = SplitNorm{program, norm}.steps();
   }
   return program.replace_steps(std::move(replacements));
