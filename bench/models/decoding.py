@@ -122,6 +122,7 @@ def measure(name: str, path: str, steps: int, head_size: int) -> dict[str, Any]:
     __import__("onnxruntime" if name.startswith("peer") else "baton")
     caches = Caches(path, head_size)
     caches.shares_buffers &= name == "peer"
+    prompt = np.random.default_rng(0).integers(100, 4000, (1, LONG_PROMPT))  # It imports numpy.random, which takes 4 MB.
     before = resident_bytes()
     runner: WithState | Peer = (
         Peer(path, caches) if name.startswith("peer") else (WithState if name == "baton" else ByHand)(path, caches)
@@ -131,7 +132,6 @@ def measure(name: str, path: str, steps: int, head_size: int) -> dict[str, Any]:
         feed = {key: array for key, array in step_inputs(ids, past).items() if key in caches.input_names}
         return int(runner.step(feed)[0, -1].argmax())
 
-    prompt = np.random.default_rng(0).integers(100, 4000, (1, LONG_PROMPT))
     runner.start(SHORT_PROMPT + steps)
     tokens = [next_token(prompt[:, :SHORT_PROMPT], 0)]
     start = time.perf_counter()
