@@ -1,4 +1,4 @@
-// A stage of weight_pipeline.cuh for block-quantised weights. A k-tile's codes are contiguous, and so are its scales.
+// A k-tile of one panel of block-quantised weights in shared memory. Its codes are contiguous, and so are its scales.
 //
 // The trap is the last k-tile, of which only a part may exist. Its other codes are whatever the stage held, and take
 // the last block's parameters, so they are finite. The activations there must be 0.

@@ -1,4 +1,4 @@
-// A stage of weight_pipeline.cuh for a K-major matrix of f16 or bf16. Each column of the panel is one copy.
+// A stage of stage_ring.cuh for a K-major matrix of f16 or bf16. Each column of the panel is one copy.
 #pragma once
 
 #include "panel.cuh"

@@ -19,7 +19,8 @@ struct StageRing {
   static constexpr int bytes = stages * (WeightStage::bytes + 2 * sizeof(u64));
   static_assert(bytes == ring_bytes);
   // One producer loads all the items of a stage, and of a consumer, in order. So no waiter is two phases ahead.
-  static_assert(stages % producers == 0 && window % producers == 0 && consumers % producers == 0 && stages >= consumers);
+  static_assert(stages % producers == 0 && window % producers == 0 && consumers % producers == 0 &&
+                stages >= consumers);
 
   static u32 memory(u32 item) { return shared_address(shared_memory) + item % stages * WeightStage::bytes; }
 
@@ -51,7 +52,8 @@ struct StageRing {
     return true;
   }
 
-  /// `describe(copy)` calls `copy(offset, source, bytes)` for each part of the item. On Hopper the copies are evict-first: a model's weights would otherwise push its activations and its KV cache out of L2.
+  /// `describe(copy)` calls `copy(offset, source, bytes)` for each part of the item. On Hopper the copies are
+  /// evict-first: a model's weights would otherwise push its activations and its KV cache out of L2.
   static void load(u32 item, const auto& describe) {
     wait_for_stage(item);
     int total = 0;

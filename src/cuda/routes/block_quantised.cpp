@@ -52,7 +52,7 @@ Kernel block_quantised_kernel(const KernelSpec& spec, const BlockVariant& varian
 
   KernelWriter kernel{spec, "block_quantised"};
   kernel.flag("BATON_TENSOR_CORES", variant.uses_tensor_cores);
-  const bool b_is_constant = write_block_weights(kernel, format);
+  write_block_weights(kernel, format);
   if (variant.uses_tensor_cores)
     kernel.macro("BATON_MMA", kernel.text("\"mma.sync.aligned.m16n8k16.row.col.f32.{0}.{0}.f32\"", a.dtype));
   kernel.type("ElementA", a.dtype);
@@ -69,7 +69,7 @@ Kernel block_quantised_kernel(const KernelSpec& spec, const BlockVariant& varian
   kernel.pointer("a", a.dtype, spec.places[a_slot]);
   kernel.reaches(reach_of(a).last - reach_of(a).first);
   write_outputs(kernel, 1);
-  return kernel.finish({variant.blocks(size), variant.warps * warp_size}, b_is_constant);
+  return kernel.finish({variant.blocks(size), variant.warps * warp_size});
 }
 
 /// A warp's batches follow each other, each with the memory's latency, unless the whole GPU is busy.
@@ -92,7 +92,7 @@ double block_quantised_seconds(const Gpu& gpu, const Problem& problem, const Blo
 
 }  // namespace
 
-bool write_block_weights(KernelWriter& kernel, const BlockQuantised& format) {
+void write_block_weights(KernelWriter& kernel, const BlockQuantised& format) {
   const KernelSpec& spec = kernel.spec();
   const ProductSize size = product_size(spec.problem);
   const auto is_constant = [&](int slot) { return spec.problem.inputs[slot].constant; };
@@ -113,7 +113,6 @@ bool write_block_weights(KernelWriter& kernel, const BlockQuantised& format) {
   kernel.pointer("scales", format.scale_dtype, spec.places[format.scales]);
   if (format.zero_points) kernel.pointer("zero_points", format.zero_point_dtype, spec.places[*format.zero_points]);
   kernel.reaches(reach_of(spec.problem.inputs[format.codes]).last);
-  return b_is_constant;
 }
 
 std::optional<std::string> why_not_weight_pipeline(const Gpu& gpu, const Problem& product,

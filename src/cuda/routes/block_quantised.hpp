@@ -1,5 +1,5 @@
 // What the families for block-quantised weights share: the host's side of kernels/block_codes.cuh and
-// kernels/weight_pipeline.cuh.
+// kernels/block_stage.cuh.
 #pragma once
 
 #include "cuda/routes/product.hpp"
@@ -7,8 +7,8 @@
 
 namespace baton::cuda {
 
-/// Declares the weights of the kernel's product, and its sizes. Returns whether the weights are constant.
-bool write_block_weights(KernelWriter& kernel, const BlockQuantised& format);
+/// Declares the weights of the kernel's product, and its sizes.
+void write_block_weights(KernelWriter& kernel, const BlockQuantised& format);
 
 /// The rows of k in one stage of a warp's pipeline of weights.
 inline constexpr int64_t weight_tile_depth = 256;

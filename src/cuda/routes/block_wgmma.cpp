@@ -39,7 +39,7 @@ Kernel kernel_of(const KernelSpec& spec, const BlockQuantised& format, const Var
                     {element_bytes, {size.k, size.m, 1, 1}, {a.pitch}, k_tile_bytes / element_bytes, variant.tile_m});
   write_tiling(kernel, tiling, size, ceil_div(size.k, weight_tile_depth), false);
   write_elements(kernel);
-  const bool b_is_constant = write_block_weights(kernel, format);
+  write_block_weights(kernel, format);
   kernel.setting("weights_offset", variant.weights_offset());
   kernel.setting("weight_stages", weight_stages);
   kernel.setting("weight_stage_bytes", weight_stage_bytes(format));
@@ -47,8 +47,7 @@ Kernel kernel_of(const KernelSpec& spec, const BlockQuantised& format, const Var
   kernel.setting("stages", variant.stages);
   kernel.setting("barriers_offset", variant.barriers_offset(format));
   write_outputs(kernel, 8);
-  return kernel.finish({tiling.clusters(size), (consumer_warps + 1) * warp_size, 1, variant.shared_bytes(format)},
-                       b_is_constant);
+  return kernel.finish({tiling.clusters(size), (consumer_warps + 1) * warp_size, 1, variant.shared_bytes(format)});
 }
 
 /// A k-tile is bound by the tensor cores, or with few rows by dequantising it. Fitted on an H200.

@@ -83,9 +83,7 @@ class KernelLauncher final : public Launcher {
       const Kernel& kernel = kernels_[number];
       std::ranges::copy(kernel.arguments, bytes.begin());
       for (const Field& field : kernel.fields) std::visit(FieldWriter{arguments, &bytes[field.offset]}, field.value);
-      const Pdl pdl = kernel.geometry.is_cooperative ? Pdl::off
-                      : kernel.prefetches_constants  ? Pdl::prefetches_constants
-                                                     : Pdl::waits;
+      const Pdl pdl = kernel.geometry.is_cooperative ? Pdl::off : Pdl::waits;
       CudaQueue::of(queue).launch({functions_[number], kernel.geometry, pdl,
                                    std::span{bytes}.first(kernel.arguments.size()), one_parameter,
                                    kernel.may_write_constants});

@@ -33,8 +33,6 @@ struct Kernel {
   std::vector<std::byte> arguments;
   std::vector<Field> fields;
 
-  /// It reads constants before its PDL wait.
-  bool prefetches_constants = false;
   /// It reads only constants, as a packer does, so the next kernel may treat its result as one.
   bool may_write_constants = false;
 };

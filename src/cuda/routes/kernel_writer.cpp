@@ -149,7 +149,7 @@ void KernelWriter::tensor_map(const Name& name, Location place, const TensorMapS
   kernel_.fields.push_back({offset, TensorMapField{place, shape}});
 }
 
-Kernel KernelWriter::finish(const Geometry& geometry, bool prefetches_constants) {
+Kernel KernelWriter::finish(const Geometry& geometry) {
   constexpr int64_t max_blocks = std::numeric_limits<std::int32_t>::max();
   if (geometry.blocks.x > max_blocks) fail<Unsupported>("{} blocks are more than a launch can have", geometry.blocks.x);
   Text generated = text(
@@ -165,7 +165,6 @@ Kernel KernelWriter::finish(const Geometry& geometry, bool prefetches_constants)
   // The driver reads the struct's padding too.
   kernel_.arguments.resize(round_up(std::ssize(kernel_.arguments), 64));
   kernel_.geometry = geometry;
-  kernel_.prefetches_constants = prefetches_constants;
   kernel_.may_write_constants = std::ranges::all_of(spec_->problem.inputs, &Operand::constant);
   return std::move(kernel_);
 }

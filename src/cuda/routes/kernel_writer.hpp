@@ -83,7 +83,7 @@ class KernelWriter {
   /// Follows the declaration of `Arguments`.
   void code(const Text& more) { code_ += more; }
 
-  Kernel finish(const Geometry& geometry, bool prefetches_constants = false);
+  Kernel finish(const Geometry& geometry);
 
  private:
   void bool_setting(const Name& name, bool value);

@@ -86,8 +86,7 @@ std::pair<KernelSpec, KernelSpec> halves_of(const KernelSpec& spec) {
   return {spec.with({Reduce{}, a.shape, spec.problem.inputs, {{a.value, link}}}, product.places), product};
 }
 
-/// Returns whether the weights are constant.
-bool write_dense_weights(KernelWriter& kernel) {
+void write_dense_weights(KernelWriter& kernel) {
   const KernelSpec& spec = kernel.spec();
   const ProductSize size = product_size(spec.problem);
   const Matrix b = *matrix_of(spec.problem, 1);
@@ -98,7 +97,6 @@ bool write_dense_weights(KernelWriter& kernel) {
   kernel.size("b_pitch", b.pitch);
   kernel.pointer("b", weights.dtype, spec.places[b.input]);
   kernel.reaches(reach_of(weights).last - reach_of(weights).first);
-  return weights.constant;
 }
 
 void write_ring(KernelWriter& kernel, const Schedule& schedule) {
@@ -131,7 +129,7 @@ Kernel kernel_of(const KernelSpec& spec, const Format& format, const Schedule& s
   kernel.fixed_size("k", size.k);
   kernel.fixed_size("k_tiles", schedule.k_tiles);
   if (format) kernel.fixed_size("blocks", ceil_div(size.k, format->block_size));
-  const bool b_is_constant = format ? write_block_weights(kernel, *format) : write_dense_weights(kernel);
+  format ? write_block_weights(kernel, *format) : write_dense_weights(kernel);
   const int64_t team_depth = int64_t{consumers} * warp_size / schedule.tile_rows * vector_width;
   kernel.setting("kept_groups", std::min<int64_t>(ceil_div(size.k, team_depth), 4));
   kernel.setting("tile_rows", schedule.tile_rows);
@@ -141,8 +139,7 @@ Kernel kernel_of(const KernelSpec& spec, const Format& format, const Schedule& s
   kernel.divisor("row_blocks", ceil_div(size.m, schedule.tile_rows));
   write_outputs(kernel, 1);
   return kernel.finish({schedule.blocks, (consumers + producers) * warp_size, 1,
-                        schedule.stages * schedule.stage_bytes + schedule.a_bytes},
-                       b_is_constant);
+                        schedule.stages * schedule.stage_bytes + schedule.a_bytes});
 }
 
 /// The weights that fit in the ring arrive while the kernels before run. Fitted to a decoder's layers on an H100.

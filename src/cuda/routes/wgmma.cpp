@@ -81,8 +81,8 @@ std::optional<TensorMapShape> source_map_of(const Problem& problem, int source) 
   return map;
 }
 
-/// Declares the tensor map and the settings of operand `a` or `b`. Returns whether that operand is constant.
-bool write_source_map(KernelWriter& kernel, const ProblemTraits& traits, int source, int lines, int shares) {
+/// Declares the tensor map and the settings of operand `a` or `b`.
+void write_source_map(KernelWriter& kernel, const ProblemTraits& traits, int source, int lines, int shares) {
   const bool is_k_major = source == 0 ? traits.a_is_k_major : traits.b_is_k_major;
   const KernelSpec& spec = kernel.spec();
   const int input = *plain_input(*sources_of(spec.problem)[source]);
@@ -109,7 +109,6 @@ bool write_source_map(KernelWriter& kernel, const ProblemTraits& traits, int sou
   kernel.setting({name, "_is_k_major"}, is_k_major);
   kernel.setting({name, "_block_lines"}, block_lines(lines));
   kernel.setting({name, "_is_constant"}, spec.problem.inputs[input].constant);
-  return spec.problem.inputs[input].constant;
 }
 
 /// See InterleavingLoaderB. Each lane then holds this many neighbouring columns of a box, and else two.
@@ -127,7 +126,7 @@ bool interleaves_columns(const Problem& problem, const ProblemTraits& traits, co
 }
 
 /// As `write_source_map`, for InterleavingLoaderB.
-bool write_interleaving_map(KernelWriter& kernel, const ProblemTraits& traits, int lines) {
+void write_interleaving_map(KernelWriter& kernel, const ProblemTraits& traits, int lines) {
   const Problem& problem = kernel.spec().problem;
   const auto [input, is_k_major, pitch] = *matrix_of(problem, 1);
   const TensorMapShape map{.element_bytes = 1,
@@ -142,7 +141,6 @@ bool write_interleaving_map(KernelWriter& kernel, const ProblemTraits& traits, i
   kernel.setting("b_is_k_major", true);
   kernel.setting("b_block_lines", block_lines(lines));
   kernel.setting("b_is_constant", problem.inputs[input].constant);
-  return problem.inputs[input].constant;
 }
 
 void write_epilogue(KernelWriter& kernel, const ProblemTraits& traits, const Variant& variant) {
@@ -389,11 +387,11 @@ Kernel wgmma_kernel(const KernelSpec& spec, const ProblemTraits& traits, const V
       variant.store_stages > 0 ? std::min<int64_t>(tiles, spec.gpu.multiprocessors / tiling.cluster_size()) : tiles;
 
   KernelWriter kernel{spec, "wgmma"};
-  bool prefetches_constants = write_source_map(kernel, traits, 0, variant.loaded_rows, tiling.cluster_n);
+  write_source_map(kernel, traits, 0, variant.loaded_rows, tiling.cluster_n);
   const bool interleaves = interleaves_columns(problem, traits, variant);
   kernel.flag("BATON_INTERLEAVES", interleaves);
-  prefetches_constants |= interleaves ? write_interleaving_map(kernel, traits, tiling.tile_n)
-                                      : write_source_map(kernel, traits, 1, tiling.tile_n, tiling.cluster_m);
+  interleaves ? write_interleaving_map(kernel, traits, tiling.tile_n)
+              : write_source_map(kernel, traits, 1, tiling.tile_n, tiling.cluster_m);
   write_tiling(kernel, tiling, traits.size, traits.k_tiles, traits.is_windowed);
   write_elements(kernel);
   write_instruction(kernel, "wgmma_instruction",
@@ -422,8 +420,7 @@ Kernel wgmma_kernel(const KernelSpec& spec, const ProblemTraits& traits, const V
   }
   write_halo(kernel, traits, variant);
   write_epilogue(kernel, traits, variant);
-  return kernel.finish({clusters * tiling.cluster_size(), threads, tiling.cluster_size(), layout.bytes},
-                       prefetches_constants);
+  return kernel.finish({clusters * tiling.cluster_size(), threads, tiling.cluster_size(), layout.bytes});
 }
 
 }  // namespace wgmma

@@ -14,10 +14,9 @@ struct Geometry {
 };
 
 /// How a kernel uses programmatic dependent launch, which lets it start while the kernel before it still runs.
-enum class Pdl : std::uint8_t {
+enum class Pdl : bool {
   off,
-  waits,                 ///< It calls `pdl_wait` before it touches global memory.
-  prefetches_constants,  ///< The same, but it reads constants before that.
+  waits,  ///< It reads only constants before it calls `pdl_wait`.
 };
 
 struct KernelCall {
