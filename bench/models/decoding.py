@@ -122,7 +122,9 @@ def measure(name: str, path: str, steps: int, head_size: int) -> dict[str, Any]:
     __import__("onnxruntime" if name.startswith("peer") else "baton")
     caches = Caches(path, head_size)
     caches.shares_buffers &= name == "peer"
-    prompt = np.random.default_rng(0).integers(100, 4000, (1, LONG_PROMPT))  # It imports numpy.random, which takes 4 MB.
+    prompt = np.random.default_rng(0).integers(
+        100, 4000, (1, LONG_PROMPT)
+    )  # It imports numpy.random, which takes 4 MB.
     before = resident_bytes()
     runner: WithState | Peer = (
         Peer(path, caches) if name.startswith("peer") else (WithState if name == "baton" else ByHand)(path, caches)
