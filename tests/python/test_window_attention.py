@@ -80,3 +80,17 @@ def test_a_block_takes_few_steps(device, batch, shift):
     plan = fused.explain(feed)
     assert plan.passes["fuse_attention"] == fused.statistics().compilations == 1
     assert len(plan.steps) <= (8 if shift else 7 if str(device) == "cpu" else 6), ops_of(plan)
+
+
+@pytest.mark.parametrize("queries", [41, 42, 43, 128])
+def test_a_masked_attention_is_right_in_the_last_row_of_each_tile(device, queries):
+    draw = np.random.default_rng(0).standard_normal
+    shapes = {"q": (2, queries, 64), "k": (2, 64, 128), "v": (2, 128, 64), "mask": (queries, 128)}
+    feed = {name: draw(shape, np.float32) for name, shape in shapes.items()}
+
+    def write(g, q, k, v, mask):
+        return g.MatMul(g.Softmax(g.Add(g.Div(g.MatMul(q, k), np.float32(8)), mask)), v)
+
+    weights = np.exp(feed["q"].astype(np.float64) @ feed["k"] / 8 + feed["mask"])
+    expected = weights / weights.sum(-1, keepdims=True) @ feed["v"]
+    assert_allclose(run(write, feed, device, tuning="off")[0], expected, atol=1e-5)

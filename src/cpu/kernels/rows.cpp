@@ -179,15 +179,21 @@ struct RowReduction {
     const int64_t columns = block.extent.columns;
     const auto row_at = [&](int64_t place) { return first + std::min(place, count - 1); };
     const ShiftedRow rows[4]{{block, first}, {block, row_at(1)}, {block, row_at(2)}, {block, row_at(3)}};
+    // The last row stands in for missing ones, unless this op stores, perhaps over the row itself.
+    const auto is_taken = [&](int chain) { return op != RowOp::sum_of_stored_exps || chain < count; };
     Chains chains;
     int64_t column = 0;
     for (; column + lanes<float> <= columns; column += lanes<float>) {
       BATON_UNROLLED
-      for (int chain = 0; chain < 4; ++chain) chains.add(chain, rows[chain], column, Full<float>{});
+      for (int chain = 0; chain < 4; ++chain) {
+        if (is_taken(chain)) chains.add(chain, rows[chain], column, Full<float>{});
+      }
     }
     if (column < columns) {
       BATON_UNROLLED
-      for (int chain = 0; chain < 4; ++chain) chains.add(chain, rows[chain], column, Tail<float>{columns - column});
+      for (int chain = 0; chain < 4; ++chain) {
+        if (is_taken(chain)) chains.add(chain, rows[chain], column, Tail<float>{columns - column});
+      }
     }
     const Floats* const values = chains.values;
     const Floats even =
