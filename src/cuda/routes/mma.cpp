@@ -54,8 +54,7 @@ Kernel mma_kernel(const KernelSpec& spec, const ProblemTraits& traits, const Var
   write_outputs(kernel, 8);
   return kernel.finish({.blocks = variant.tiling.clusters(traits.size),
                         .threads = variant.threads(),
-                        .shared_bytes = variant.shared_bytes(ceil_div(traits.k_tiles, variant.tiling.split_k))},
-                       prefetches_b);
+                        .shared_bytes = variant.shared_bytes(ceil_div(traits.k_tiles, variant.tiling.split_k))});
 }
 
 std::string label_of(const ProblemTraits& traits, const Variant& variant) {

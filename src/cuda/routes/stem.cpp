@@ -171,8 +171,7 @@ KernelSequence stem_kernels(KernelSpec spec, const Tiles& tiles, const KernelSpe
   write_source(kernel, "Image", conv.image, {1, 1, 1, 1});
   write_stem_epilogue(kernel, tiles, last);
   sequence.kernels.push_back(kernel.finish(
-      {.blocks = persistent_blocks * groups, .threads = tiles.warps * 32, .shared_bytes = tiles.shared_bytes()},
-      problem.inputs[filter].constant));
+      {.blocks = persistent_blocks * groups, .threads = tiles.warps * 32, .shared_bytes = tiles.shared_bytes()}));
   return sequence;
 }
 
