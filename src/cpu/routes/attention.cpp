@@ -328,9 +328,12 @@ double attention_cycles(const Machine& machine, const AttentionStages& stages, i
   const AttentionBlocking blocking{machine, stages, threads};
   const auto [heads, m, n, d] = blocking.scoring;
   const int64_t rows = ceil_div(m, blocking.row_parts);
-  // A prologue's short runs cost more than a Map's tiles. With a few queries, finding them in the thread's own cache repays that.
+  // A prologue's short runs cost more than a Map's tiles. With a few queries, finding them in the thread's own cache
+  // repays that.
   const double run_cycles = blocking.reads_in_place ? 0 : 100;
-  const double query = stages.prologue ? real(d) * (element_cycles(machine, all_values(*stages.prologue)) + run_cycles / real(stages.prologue->shape.back())) : 0;
+  const double query = stages.prologue ? real(d) * (element_cycles(machine, all_values(*stages.prologue)) +
+                                                    run_cycles / real(stages.prologue->shape.back()))
+                                       : 0;
   const double task =
       real(rows) * query + kernel_cycles(machine, blocking.arithmetic, {rows, n}, {1, d}) +
       kernel_cycles(machine, blocking.arithmetic, {rows, blocking.value_size}, {1, n}) +

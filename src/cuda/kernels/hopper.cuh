@@ -65,7 +65,10 @@ struct Mbarrier {
   /// Whether `wait` would return at once.
   bool test(u32 parity) const {
     u32 is_done;
-    asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }" : "=r"(is_done) : "r"(address), "r"(parity) : "memory");
+    asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(is_done)
+                 : "r"(address), "r"(parity)
+                 : "memory");
     return is_done != 0;
   }
 

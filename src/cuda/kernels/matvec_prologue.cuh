@@ -14,7 +14,10 @@ class Activations {
  public:
   /// Starts to load this thread's first groups.
   Activations(const Arguments& args, Index top)
-      : args_(args), row_(top + threadIdx.x / team), first_(threadIdx.x % team * group), end_(row_ < args.m ? args.k : 0) {
+      : args_(args),
+        row_(top + threadIdx.x / team),
+        first_(threadIdx.x % team * group),
+        end_(row_ < args.m ? args.k : 0) {
 #pragma unroll
     for (int i = 0; i < kept_groups; ++i) {
       if (first_ + i * stride < end_) kept_[i] = Elements::read(args, {row_, first_ + i * stride}, group);

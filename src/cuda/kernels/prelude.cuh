@@ -37,7 +37,8 @@ inline void pdl_trigger() {
 }
 
 /// With PDL, a kernel may start while the one before it still runs. Until this returns, it may read only constants, and
-/// may neither write global memory nor exit. It triggers the next kernel after the wait, or at once if it takes too few blocks to keep that one from fetching its weights.
+/// may neither write global memory nor exit. It triggers the next kernel after the wait, or at once if it takes too few
+/// blocks to keep that one from fetching its weights.
 inline void pdl_wait(bool triggers = true) {
   constexpr int few_blocks = 4;
   if (triggers && gridDim.x <= few_blocks) pdl_trigger();

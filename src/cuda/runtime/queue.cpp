@@ -76,7 +76,8 @@ CudaQueue::CudaQueue(Context& context) : context_(context) {
 }
 
 void CudaQueue::launch(const KernelCall& call) {
-  // With PDL several kernels overlap, and any of them may prefetch constants. So none starts beside one that writes those.
+  // With PDL several kernels overlap, and any of them may prefetch constants. So none starts beside one that writes
+  // those.
   const bool follows_writer = last_may_write_constants_.exchange(call.may_write_constants, std::memory_order_relaxed);
   const bool may_overlap = call.pdl != Pdl::off && !follows_writer;
   std::array<CUlaunchAttribute, 2> attributes{};

@@ -20,7 +20,8 @@ class RollingReplay {
   bool launch(const std::shared_ptr<const Plan>& plan, const Bindings& bindings, Queue& queue);
   /// Whether the last two launches had one plan, so that the next probably has it too.
   bool repeats() const { return repeats_; }
-  /// The next run's inputs, if they grow as they did since the last call. Nothing unless they grew. A mask does that beside a preallocated cache.
+  /// The next run's inputs, if they grow as they did since the last call. Nothing unless they grew. A mask does that
+  /// beside a preallocated cache.
   std::optional<InputLayouts> extrapolate(InputLayouts inputs);
   /// Says which plan the next launch will probably have. `bindings` are those of the last.
   void prepare(std::shared_ptr<const Plan> next, const Bindings& bindings, const GraphOptions& options,

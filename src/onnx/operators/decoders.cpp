@@ -118,7 +118,8 @@ class GroupQueryAttention {
 
 GroupQueryAttention::GroupQueryAttention(const Call& call) : call_(call) {
   for (std::size_t index = bias + 1; index < call.node().inputs.size(); ++index) {
-    if (call.has_input(index) && index != query_gain && index != key_gain) fail<Unsupported>("input {}, {}", index, in_quotes(call.node().inputs[index]));
+    if (call.has_input(index) && index != query_gain && index != key_gain)
+      fail<Unsupported>("input {}, {}", index, in_quotes(call.node().inputs[index]));
   }
   const int64_t heads = call.integer("num_heads");
   const int64_t groups = call.integer("kv_num_heads");
