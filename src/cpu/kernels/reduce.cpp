@@ -81,8 +81,8 @@ struct Reducing {
       const T* run = as<T>(tile) + row * extent.columns;
       Partial partial = partials[row];
       if (vectors > 0) {
-        include_run<true>(partial, reduce_lanes(Tag<T>{}, of_vectors(run, vectors, lanes<T>, Full<T>{}), combined), run, 1,
-                    position);
+        include_run<true>(partial, reduce_lanes(Tag<T>{}, of_vectors(run, vectors, lanes<T>, Full<T>{}), combined), run,
+                          1, position);
       }
       for (int64_t column = vectors * lanes<T>; column < extent.columns; ++column) {
         include(partial, run[column], position + column);
