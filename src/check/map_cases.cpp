@@ -105,6 +105,7 @@ void add_layouts(std::vector<Case>& all, DType dtype) {
   add(", row and column", dense(dtype, {67, 1}), dense(dtype, {129}));
   add(", many short rows", dense(dtype, {66000, 3}), dense(dtype, {3}));
   add(", transposed", dense(dtype, {70, 136}), strided(dtype, {70, 136}, {1, 70}));
+  add(", transposed, short", dense(dtype, {40, 23}), strided(dtype, {40, 23}, {1, 40}));
   add(", reversed", strided(dtype, {33, 16}, {-16, -1}), strided(dtype, {33, 16}, {40, 2}));
   add(", into a strided view", dense(dtype, {5, 8}), dense(dtype, {5, 8}), strided(dtype, {5, 8}, {-48, 3}));
   add(", six axes", strided(dtype, {2, 3, 2, 3, 2, 5}, {1, 2, 6, 12, 36, 72}), dense(dtype, {2, 1, 2, 1, 2, 5}));

@@ -104,6 +104,8 @@ void add_convolutions(std::vector<Case>& all, DType dtype) {
   all.push_back(of("unaligned and reversed", Conv2d{.padding = 1},
                    {unaligned(channels_last(dtype, {1, 8, 6, 7})), strided(dtype, {8, 8, 3, 3}, {72, 9, -3, -1})}));
   all.push_back(layer("long", dtype, {2, 1, 1, 300}, {10, 1, 1, 50}, {.stride = {1, 12}, .padding = {0, 7}}));
+  all.push_back(
+      layer("long, one filter", dtype, {2, 1, 1, 304}, {1, 1, 1, 41}, {.stride = {1, 3}, .padding = {0, 20}}));
   all.push_back(layer("long, stereo", dtype, {1, 2, 2, 90}, {40, 2, 1, 19}, {}));
   // One of cuDNN's f32 engines skips the padding, and so gives no NaN there.
   const Case few = layer("few filters", dtype, {2, 32, 7, 9}, {3, 32, 3, 3}, {.padding = {2, 1}, .dilation = {2, 1}});
@@ -134,6 +136,8 @@ void add_pools(std::vector<Case>& all, DType dtype) {
   all.push_back(of("average with padding", average, {image}));
   average.size = {7, 6};
   all.push_back(of("wide average", average, {image}));
+  all.push_back(of("average, far apart", Pool2d{.size = {2, 20}, .stride = {1, 18}, .pooling = Pooling::average},
+                   {dense(dtype, {5, 1, 3, 60})}));
   all.push_back(with_nans(of("wide max", Pool2d{.size = 9, .padding = 4}, {image}), 2001));
 }
 

@@ -65,7 +65,7 @@ TEST_P(Compiling, EveryFamilyCompilesWithoutWarnings) {
   expected.insert({"attention_decode", "block_quantised", "scatter_in_place"});
   if (version >= 80) expected.insert("matvec");
   if (version == 90) expected.insert("block_wgmma");
-  expected.insert({"concat", "grouped", "map_rows", "planes", "resample"});
+  expected.insert({"concat", "grouped", "map_rows", "planes", "resample", "top_k"});
   std::set<std::string> seen;
   for (const KernelSource& source : sources) seen.insert(source.name);
   EXPECT_EQ(seen, expected);

@@ -39,7 +39,7 @@ inline Value of_previous_member(Value value) {
 }
 
 /// Loads that are in flight together. Each store would otherwise hold up the next load.
-constexpr int batch = 8;
+constexpr int batch = team > 1 ? 8 : 16;
 
 extern "C" __global__ void __launch_bounds__(config::threads) scan(const __grid_constant__ Arguments args) {
   const auto [number, member] = divide(Index(blockIdx.x) * config::threads + threadIdx.x, team);

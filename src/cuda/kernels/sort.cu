@@ -1,12 +1,7 @@
 // One pass of a merge sort by ranking. A thread owns one element, and counts the elements that come before it in the
 // runs that are being merged, which is its place in the longer run. The first pass compares it with each key of a short
 // run, and later passes search the other runs. For top-k, only the first k of each run go on.
-#include "sort_entries.cuh"
-
-inline Entry entry_at(const Arguments& args, Index row, Index position) {
-  const u64 rank = rank_of(values_of<Keys>(args, {row, position})[0]);
-  return {config::descending ? ~rank : rank, position};
-}
+#include "sort_passes.cuh"
 
 extern "C" __global__ void __launch_bounds__(config::threads) sort(const __grid_constant__ Arguments args) {
   const auto [row, item] = divide(Index(blockIdx.x) * config::threads + threadIdx.x, args.items_in_row);
@@ -31,9 +26,5 @@ extern "C" __global__ void __launch_bounds__(config::threads) sort(const __grid_
       place += other == column - offset ? offset : count_before(entries + other, count, entry);
     }
   }
-  if (place >= args.kept) return;
-#if BATON_HAS_OUTPUTS
-  if (args.merged_run >= args.length) return finish<Outputs>(args, {row, place}, 1, Lanes<i64, 1>{entry.position});
-#endif
-  reinterpret_cast<Entry*>(args.to)[row * args.length + first + place] = entry;
+  if (place < args.kept) put(args, row, first, place, entry);
 }

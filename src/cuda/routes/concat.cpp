@@ -8,6 +8,7 @@ namespace baton::cuda {
 namespace {
 
 constexpr int concat_threads = 256;
+constexpr int64_t threads_in_wave = 1536;  // For each multiprocessor.
 /// In a shorter part that is not aligned, too many vectors lie near an end.
 constexpr int64_t least_spliced_vectors = 16;
 
@@ -89,7 +90,8 @@ Kernel concat_kernel(const KernelSpec& spec) {
     for (const Concatenation::Part& part : parts)
       width = std::min(width, vector_width(part.matrix, part.matrix.shape[1]));
   }
-  const int vectors = width == widest ? 2 : 4;
+  const bool is_one_wave = element_count(output.shape) / width <= spec.gpu.multiprocessors * threads_in_wave;
+  const int vectors = is_one_wave ? 1 : width == widest ? 2 : 4;
   const int64_t padded_columns = is_dense ? output.shape[1] : round_up(output.shape[1], width);
 
   KernelWriter kernel{spec, "concat"};

@@ -90,6 +90,11 @@ ThreadMapping mapping_along_last_axis(const KernelSpec& spec) {
   const bool is_scattered =
       gathers && LanePatterns{problem, flatten(output_values(problem)), problem.shape.size() - 1}.has_scattered_loads();
   width = std::min(width, is_scattered ? 4 : sector_bytes / widest);
+  // A lane of a strided input loads by itself, and a wide vector would spread a warp's loads over many cache lines.
+  for (const Operand& input : problem.inputs) {
+    const int64_t stride = gathers || is_banded ? 0 : std::abs(input.strides.back());
+    if (stride > 1 && stride <= least_lanes) width = std::min(width, stride == 2 ? 4 : 2);
+  }
   const int vectors = gathers ? 1 : std::clamp(full_alignment / (width * widest), 1, is_standby ? 4 : 8);
   return {width, vectors, band};
 }
@@ -114,6 +119,15 @@ Kernel map_kernel(const KernelSpec& spec, ThreadMapping mapping) {
   outputs.all_outputs();
   outputs.finish();
   return kernel.finish({ceil_div(items, map_threads * vectors), map_threads});
+}
+
+/// Whether neighbouring outputs load from places that data decides, as in a GridSample.
+bool gathers_by_data(const Problem& problem) {
+  const std::vector<Expr> values = output_values(problem);
+  bool is_by_data = false;
+  if (!contains(values, Op::load) || !contains(values, Op::read)) return false;
+  for_each_node(values, [&](const Expr& node) { is_by_data |= node.op() == Op::load && contains(node, Op::read); });
+  return is_by_data && LanePatterns{problem, flatten(values), problem.shape.size() - 1}.has_scattered_loads();
 }
 
 /// What a sum of many gathered elements, as in col2im, takes beyond its bytes: without vectors it is bound by L1.
@@ -154,7 +168,10 @@ void offer_map(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
                       .write = [](const KernelSpec& spec) { return KernelSequence{{map_kernel(spec)}}; }};
   // Constant sizes only save the divisions that find a point's axes.
   const bool gains_from_sizes = problem.shape.size() > 2 || !candidates.wanted.empty();
-  gains_from_sizes ? candidates.add_both_forms(candidate) : candidates.add(candidate);
+  std::vector variants{candidate};
+  if (gathers_by_data(problem)) add_large_l1_variants(gpu, variants, 0.9);
+  for (const Candidate& variant : variants)
+    gains_from_sizes ? candidates.add_both_forms(variant) : candidates.add(variant);
   candidates.add_standby(candidate);
   offer_map_rows(gpu, problem, candidates);
 }

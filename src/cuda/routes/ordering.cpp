@@ -70,6 +70,15 @@ KernelSequence scan_kernels(const KernelSpec& spec) {
   return sequence;
 }
 
+/// The run that each warp of kernels/top_k.cu takes. A longer one has fewer keys to insert, and leaves fewer to merge.
+int64_t top_k_run(const Gpu& gpu, int64_t rows, int64_t length) {
+  constexpr int64_t shortest_run = 1024;
+  constexpr int64_t wanted_warps = 16;  // For each multiprocessor.
+  const int64_t runs =
+      std::clamp<int64_t>(wanted_warps * gpu.multiprocessors / rows, 1, ceil_div(length, shortest_run));
+  return ceil_div(length, runs);
+}
+
 /// Sorts each row of the keys, whose first `batch_axes` axes count the rows. For a Sort, the last pass writes the
 /// outputs. Otherwise it leaves its entries at the place that this returns.
 Location add_sort(KernelSequence& sequence, const KernelSpec& spec, const Sort& sort, int batch_axes, int64_t kept) {
@@ -77,12 +86,16 @@ Location add_sort(KernelSequence& sequence, const KernelSpec& spec, const Sort& 
   const int64_t rows = element_count(shape.slice(0, batch_axes));
   const int64_t length = element_count(shape) / rows;
   const bool has_outputs = spec.problem.as<Sort>() != nullptr;
-  Location from = sequence.workspace.reserve(rows * length * entry_bytes);
-  Location to = sequence.workspace.reserve(rows * length * entry_bytes);
-  for (int64_t run = 1, merged = first_sorted_run; run == 1 || run < length; run = merged, merged *= merged_runs) {
+  const bool selects = has_outputs && kept <= warp_size && length > first_sorted_run;
+  const int64_t first_run = selects ? top_k_run(spec.gpu, rows, length) : first_sorted_run;
+  const int64_t bytes = has_outputs && first_run >= length ? 0 : rows * length * entry_bytes;
+  Location from = sequence.workspace.reserve(bytes);
+  Location to = sequence.workspace.reserve(bytes);
+  for (int64_t run = 1, merged = first_run; run == 1 || run < length; run = merged, merged *= merged_runs) {
     const int64_t items_in_run = std::min(run, kept);
     const int64_t items_in_row = ceil_div(length, run) * items_in_run;
-    KernelWriter kernel{spec, "sort"};
+    const bool takes_warps = selects && run == 1;
+    KernelWriter kernel{spec, takes_warps ? "top_k" : "sort"};
     kernel.setting("descending", sort.descending);
     kernel.flag("BATON_HAS_OUTPUTS", has_outputs);
     kernel.size("rows", rows);
@@ -90,6 +103,8 @@ Location add_sort(KernelSequence& sequence, const KernelSpec& spec, const Sort& 
     kernel.size("kept", kept);
     kernel.size("run", run);
     kernel.size("merged_run", merged);
+    kernel.size("runs", ceil_div(length, merged));
+    kernel.divisor("rows_divisor", rows);
     kernel.divisor("items_in_run", items_in_run);
     kernel.divisor("items_in_row", items_in_row);
     kernel.pointer("from", DType::u8, from);
@@ -97,7 +112,8 @@ Location add_sort(KernelSequence& sequence, const KernelSpec& spec, const Sort& 
     kernel.reaches((rows * length) + merged);
     write_source(kernel, "Keys", sort.keys, {batch_axes, shape.size() - batch_axes});
     if (has_outputs) write_single_outputs(kernel, {batch_axes, 1});
-    sequence.kernels.push_back(with_a_thread_for_each(kernel, rows * items_in_row));
+    sequence.kernels.push_back(
+        with_a_thread_for_each(kernel, rows * (takes_warps ? ceil_div(length, merged) * warp_size : items_in_row)));
     std::swap(from, to);
   }
   return from;

@@ -8,9 +8,10 @@ namespace {
 
 constexpr std::string_view planes_family = "cuda.planes";
 constexpr int64_t most_unrolled_taps = 49;
+constexpr int64_t most_ungrouped_filters = 4;
 constexpr int64_t most_unrolled_products = 1024;
 /// For the pixels that a thread covers: the registers of those that it reads, and the count of all within their bounds.
-constexpr int64_t most_covered_registers = 96;
+constexpr int64_t most_covered_registers = 136;
 constexpr int64_t most_spanned_pixels = 4096;
 
 Operand planes_of(const Problem& problem) {
@@ -148,7 +149,9 @@ bool is_between_planes(const Problem& problem) {
 void offer_planes(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
   const auto refuse = [&](std::string reason) { candidates.refuse(planes_family, std::move(reason)); };
   const Conv& conv = *problem.as<Conv>();
-  if (conv.groups == 1 || !is_between_planes(problem)) return refuse("needs groups, and a planar image and result");
+  if (!is_between_planes(problem)) return refuse("needs a planar image and result");
+  if (conv.groups == 1 && problem.shape.back() > most_ungrouped_filters)
+    return refuse(formatted("needs groups, or up to {} filters", most_ungrouped_filters));
   if (!plain_input(conv.filter) || !is_floating(conv.image.dtype()) || is_image_dilated(conv))
     return refuse("needs plain floating sources, and a dense image");
 

@@ -8,8 +8,9 @@
 namespace baton::cuda {
 namespace {
 
-constexpr int transpose_threads = 256;
-constexpr int transpose_tile = 64;
+constexpr int large_tile = 64;
+constexpr int small_tile = 32;
+constexpr int threads_for_a_line = 4;
 /// A shorter axis would leave most of a tile empty.
 constexpr int64_t least_transposed_extent = 16;
 
@@ -38,14 +39,17 @@ Kernel transpose_kernel(KernelSpec spec, Crossing crossing) {
   const Operand& input = spec.problem.inputs[crossing.input];
   Dims rows_last = identity_axes(shape.size());
   std::swap(rows_last[row_axis], rows_last.back());
-  const int64_t tiles_down = ceil_div(shape[row_axis], transpose_tile);
-  const int64_t tiles_across = ceil_div(shape.back(), transpose_tile);
+  const int tile = std::min(shape[row_axis], shape.back()) <= small_tile ? small_tile : large_tile;
+  const int threads = tile * threads_for_a_line;
+  const int widest = tile / threads_for_a_line;
+  const int64_t tiles_down = ceil_div(shape[row_axis], tile);
+  const int64_t tiles_across = ceil_div(shape.back(), tile);
 
   KernelWriter kernel{spec, "transpose"};
   kernel.type("Element", input.dtype);
-  kernel.setting("threads", transpose_threads);
-  kernel.setting("tile", transpose_tile);
-  kernel.setting("load_width", vector_width(with_axes(input, rows_last)));
+  kernel.setting("threads", threads);
+  kernel.setting("tile", tile);
+  kernel.setting("load_width", vector_width(with_axes(input, rows_last), widest));
   kernel.size("rows", shape[row_axis]);
   kernel.size("columns", shape.back());
   kernel.divisor("tiles_down", tiles_down);
@@ -55,11 +59,11 @@ Kernel transpose_kernel(KernelSpec spec, Crossing crossing) {
   ExprWriter transposed{kernel, "Transposed", {shape, runs}};
   transposed.address(crossing.input);
   transposed.finish();
-  ExprWriter outputs{kernel, "Outputs", {shape, runs, vector_width(spec.problem.outputs.front().operand)}};
+  ExprWriter outputs{kernel, "Outputs", {shape, runs, vector_width(spec.problem.outputs.front().operand, widest)}};
   outputs.supply(crossing.input);
   outputs.all_outputs();
   outputs.finish();
-  return kernel.finish({element_count(shape.slice(0, row_axis)) * tiles_down * tiles_across, transpose_threads});
+  return kernel.finish({element_count(shape.slice(0, row_axis)) * tiles_down * tiles_across, threads});
 }
 
 }  // namespace

@@ -13,8 +13,10 @@
 namespace baton {
 namespace {
 
-/// Narrower groups would not fill a tensor core's instruction.
+/// Fewer channels would not fill a tensor core's instruction. Narrow groups have kernels of their own, which only repay
+/// a single set of phases.
 constexpr int64_t least_channels = 8;
+constexpr int64_t least_channels_in_group = 3;
 /// With fewer filters, one product for all taps is faster than a convolution for each set of phases.
 constexpr int64_t least_filters_for_several_sets = 5;
 
@@ -58,8 +60,10 @@ bool can_split(const Program& program, const Usage& usage, const Step& step) {
   if (!step.is<SymConv>() || !step.policy.empty() || !usage.is_movable(step)) return false;
   const SymConv& conv = *step.problem.as<SymConv>();
   if (conv.image_dilation == SymConv{}.image_dilation || contains(conv.filter.value, Op::read)) return false;
-  if (!is_fixed(conv.filter.shape) || conv.filter.shape.back() < least_channels || conv.filter.shape[0] == 0)
-    return false;
+  const bool has_one_set =
+      conv.window.size[0] % conv.image_dilation[0] == 0 && conv.window.size[1] % conv.image_dilation[1] == 0;
+  const int64_t least = conv.groups > 1 && has_one_set ? least_channels_in_group : least_channels;
+  if (!is_fixed(conv.filter.shape) || conv.filter.shape.back() < least || conv.filter.shape[0] == 0) return false;
   for (const int axis : {0, 1}) {
     const SymWindow& window = conv.window;
     if (window.size[axis] % conv.image_dilation[axis] != 0 && conv.filter.shape[0] < least_filters_for_several_sets)
@@ -114,11 +118,7 @@ class SubPixel {
         filters_(conv_.filter.shape[0].pinned() / conv_.groups) {}
 
   void append_to(std::vector<Step>& steps) {
-    Step shuffle{.name = step_.name,
-                 .ops = {"depth_to_space"},
-                 .problem = {.shape = step_.problem.shape},
-                 .outputs = step_.outputs,
-                 .nodes = step_.nodes};
+    Step shuffle{.name = step_.name, .ops = {"depth_to_space"}, .outputs = step_.outputs, .nodes = step_.nodes};
     const auto choose = [](const Axis& axis, const auto& value_for) {
       const std::vector<Phases> sets = axis.phase_sets();
       Expr longer = value_for(sets.front());
@@ -132,7 +132,15 @@ class SubPixel {
         return load_phase(shuffle, steps.back(), rows, columns);
       });
     });
-    shuffle.problem.outputs = {{value, step_.problem.outputs.front().operand}};
+    // The groups get an axis of their own, so that a filter stays a plain index, and kernels load vectors of them.
+    SymOperand output = step_.problem.outputs.front().operand;
+    if (conv_.groups > 1) {
+      output.shape.back() = filters_;
+      output.shape.insert(3, conv_.groups);
+      output.strides.insert(3, output.strides.back() * filters_);
+    }
+    shuffle.problem.shape = output.shape;
+    shuffle.problem.outputs = {{value, output}};
     steps.push_back(std::move(shuffle));
   }
 
@@ -181,9 +189,8 @@ class SubPixel {
         row_major<SymInt>({shape[0], shape[1], shape[2], conv_.groups, rows.count, columns.count, filters_});
     shuffle.inputs.push_back(part.outputs.front());
     const int slot = add_input(shuffle.problem, viewed(stored, by_phase)).slot();
-    // With one group the channel stays a plain index, so that kernels load vectors of channels.
-    const Expr group = conv_.groups == 1 ? Expr::constant(0, DType::i64) : Expr::index(3) / filters_;
-    const Expr filter = conv_.groups == 1 ? Expr::index(3) : Expr::index(3) - (group * filters_);
+    const Expr group = conv_.groups == 1 ? Expr::constant(0, DType::i64) : Expr::index(3);
+    const Expr filter = Expr::index(conv_.groups == 1 ? 3 : 4);
     return Expr::load(slot, stored.dtype,
                       {Expr::index(0), down_.pixel(), across_.pixel(), group, down_.phase() - rows.first,
                        across_.phase() - columns.first, filter});

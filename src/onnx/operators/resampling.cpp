@@ -229,10 +229,13 @@ Values resize(const Call& call) {
 
   Resize op{.coordinate_mode = coordinate_mode_of(call),
             .sampling = is_nearest ? nearest_sampling_of(call) : Resize::Sampling::linear};
-  const std::vector<Resize::Axis> axes = resized_axes(call);
+  std::vector<Resize::Axis> axes = resized_axes(call);
   constexpr double least_separable_scale = 3.5;
   if (!is_nearest && axes.size() == 2 && typical_scale(axes[0], value) >= least_separable_scale)
     return {enlarge_separably(call, op, axes)};
+  // The last axis is the slowest to resize, so if it grows, it goes while the image is still small.
+  if (axes.size() > op.axes.size() && typical_scale(axes.back(), value) > 1)
+    std::ranges::rotate(axes, axes.end() - std::ssize(op.axes));
   for (std::size_t first = 0; first < axes.size(); first += op.axes.size()) {
     op.axis_count = static_cast<int>(std::min(op.axes.size(), axes.size() - first));
     std::copy_n(&axes[first], op.axis_count, op.axes.begin());

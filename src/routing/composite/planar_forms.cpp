@@ -9,6 +9,8 @@ namespace {
 
 /// Wider groups fill the tensor cores' tiles well enough.
 constexpr int64_t most_planar_channels = 31;
+/// A filter of a waveform or of a colour image is as narrow as such a group.
+constexpr int64_t most_ungrouped_planes = 4;
 
 bool is_planar_image(const Operand& image) { return image.strides[2] == 1 && image.strides[3] != 1; }
 
@@ -63,11 +65,15 @@ std::optional<Problem> as_planar_matmul(const Problem& problem) {
 
 bool suits_planes(const Problem& problem) {
   const auto* conv = problem.as<Conv>();
-  if (conv == nullptr || conv->groups == 1 || conv->image_dilation != Conv{}.image_dilation ||
-      !plain_input(conv->image) || !is_floating(conv->image.dtype()) || problem.shape[2] == 1) {
+  if (conv == nullptr || conv->image_dilation != Conv{}.image_dilation || !plain_input(conv->image) ||
+      !is_floating(conv->image.dtype()) || problem.shape[2] == 1) {
     return false;
   }
   const int64_t channels = conv->filter.shape.back();
+  // Other forms of such a Conv rewrite its filter, and a shared one must have a single format.
+  if (conv->groups == 1)
+    return std::ranges::none_of(problem.inputs, &Operand::shared_by_shapes) && channels > 0 &&
+           std::max(channels, problem.shape.back()) <= most_ungrouped_planes;
   const int64_t vector = full_alignment / size_of(conv->image.dtype());
   if (channels % vector == 0 || channels > most_planar_channels) return false;
   const bool fills_vectors = vector % channels == 0 && problem.shape.back() == conv->image.shape.back();

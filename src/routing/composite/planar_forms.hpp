@@ -10,8 +10,8 @@ namespace baton {
 /// is such a Conv.
 std::optional<Problem> as_planar_matmul(const Problem& problem);
 
-/// Whether the problem is a Conv whose narrow groups are worth running plane by plane: it is planar already, or its
-/// groups suit neither vectors of channels nor tensor cores.
+/// Whether the problem is a Conv whose narrow groups, or only group, are worth running plane by plane: it is planar
+/// already, or its groups suit neither vectors of channels nor tensor cores.
 bool suits_planes(const Problem& problem);
 
 /// Makes the image and the result of the splitter's core planar, with a Map for each that is not.
