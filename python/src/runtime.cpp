@@ -65,7 +65,7 @@ bool is_named_by(const Device& device, nb::handle other) {
   if (nb::isinstance<Device>(other)) return device == nb::cast<Device>(other);
   if (!nb::isinstance<nb::str>(other) && !nb::str{other.type()}.equal(nb::str{"<class 'torch.device'>"})) return false;
   const nb::str name{other};
-  const std::string id = device.id();
+  const std::string& id = device.id();
   return name.equal(nb::cast(id)) || (id.ends_with(":0") && name.equal(nb::cast(id.substr(0, id.size() - 2))));
 }
 

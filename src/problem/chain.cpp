@@ -167,6 +167,7 @@ std::optional<Problem> with_computed_queries(const Problem& chain) {
   const std::optional<Problem> map = prologue_over_queries(chain);
   if (!map) return std::nullopt;
   std::vector<Expr> indices;
+  indices.reserve(chain.shape.size());
   for (int axis = 0; axis < chain.shape.size(); ++axis) indices.push_back(Expr::index(axis));
   const Expr channel = indices.back();
   indices.back() = channel / map->shape.back();

@@ -29,7 +29,7 @@ class AffineLoad {
   std::optional<int> filling() const { return filling_; }
 
   /// Writes the tile that starts at `origin`. `filling` points to that instruction's held value.
-  void fill(const Arguments& arguments, const Dims& origin, const Extent& extent, const Rows& tile, Depth depth,
+  void fill(const Arguments& arguments, const Dims& origin, const Extent& extent, const Rows& rows, Depth depth,
             const std::byte* filling) const;
 
  private:

@@ -69,6 +69,7 @@ class LoadMatrix {
   /// Nothing if the loads' indices along that axis of the image differ both between rows and between columns.
   std::optional<AxisTaps> taps_along(int image_axis) const {
     std::vector<Expr> indices;
+    indices.reserve(loads_.size());
     for (const Expr& load : loads_) indices.push_back(load.arguments()[image_axis]);
     const std::vector<int> numbers = flatten(indices).roots;
     const bool is_by_row = varies_only_by_row(numbers);

@@ -101,8 +101,8 @@ int fold_padding(Program& program) {
     is_gone[number] = true;
     for (const int reader : usage.readers(step.outputs.front())) {
       std::optional<Step> folded = with_padding(program.steps[reader], step, *pad);
-      if (folded) program.steps[reader] = *std::move(folded);
       is_gone[number] = is_gone[number] && folded;
+      if (folded) program.steps[reader] = *std::move(folded);
     }
   }
   return program.erase_steps(is_gone);

@@ -67,6 +67,7 @@ bool should_split(const Usage& usage, const Step& step, bool is_host) {
 
 std::vector<SymOperand*> operands_of(Step& step) {
   std::vector<SymOperand*> operands;
+  operands.reserve(step.operand_count());
   for (int slot = 0; slot < step.operand_count(); ++slot) operands.push_back(&step.operand_at(slot));
   return operands;
 }
