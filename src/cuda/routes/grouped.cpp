@@ -84,9 +84,7 @@ Kernel grouped_kernel(const KernelSpec& spec, int rows) {
 
 /// The kernel is bound by L1, since each of a warp's loads touches eight cache lines.
 double grouped_seconds(const Gpu& gpu, const Problem& problem, const Strips& strips) {
-  // On an H200. A load of half a sector of a wide pixel finds the other half gone from L1 by the next round.
-  const bool splits_sectors = strips.conv.groups == 1 && strips.channels < 16 && strips.conv.filter.shape.back() > 32;
-  const double cycles_per_load = (splits_sectors ? 14 : 7) + (0.25 * static_cast<double>(strips.channels));
+  const double cycles_per_load = 7 + (0.25 * static_cast<double>(strips.channels));  // On an H200.
   constexpr int64_t least_warps_in_multiprocessor = 6;
   const Conv& conv = strips.conv;
   const auto [height, width] = conv.window.size;

@@ -13,9 +13,6 @@ using lower::ScatteredAxis;
 
 /// With at most this many channels in a group, the products would take longer to store than to compute.
 constexpr int64_t most_inlined_channels = 2;
-/// Several groups that are this narrow would also leave most of a product's tile empty.
-constexpr int64_t most_inlined_group = 4;
-constexpr int64_t most_inlined_products = 64;
 /// 8-bit and 16-bit images with at most this many channels have kernels of their own, which gather a whole line of the
 /// window.
 constexpr int64_t most_stem_channels = 8;
@@ -185,9 +182,7 @@ bool rewrite_as_col2im(Splitter& splitter) {
       terms > ScatteredAxis::max_terms || element_count(conv.image.shape) == 0) {
     return false;
   }
-  const bool is_narrow = conv.groups > 1 && scattered.channels <= most_inlined_group &&
-                         terms * scattered.channels <= most_inlined_products;
-  const bool is_inlined = (scattered.channels <= most_inlined_channels || is_narrow) && plain_input(conv.image);
+  const bool is_inlined = scattered.channels <= most_inlined_channels && plain_input(conv.image);
   (is_inlined ? multiply_in_place : multiply_then_add)(splitter, scattered);
   splitter.subproblem().compact();
   return true;
