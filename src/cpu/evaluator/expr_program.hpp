@@ -72,6 +72,7 @@ class ExprProgram {
  private:
   friend class Evaluator;
   friend class ExprCompiler;
+  friend class ScratchAllocator;
 
   static constexpr int64_t stack_bytes = 48 << 10;
 
@@ -129,6 +130,11 @@ class ExprProgram {
     int operand = 0;
     CopyKernel write = nullptr;
   };
+
+  /// Whether its value always stays in an input's memory.
+  bool is_view(const Operation& operation) const;
+  /// Chooses the size of a tile, and gives each operation's value its offset.
+  void allocate_scratch(const Problem& problem, const Options& options);
 
   Plane plane_;
   std::vector<Operation> operations_;
