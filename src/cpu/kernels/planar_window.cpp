@@ -120,7 +120,7 @@ void convolve_planes(const PlanarBlock& block) {
   // For each number of filters that are left. Short strips load more for each product, so 8 is not cut into 6 and 2.
   static constexpr std::array heights{0, 1, 2, 3, 4, 3, 6, 4, 4, 6};
   for (int64_t done = 0; done < block.filters;) {
-    const int height = heights[std::min(block.filters - done, std::ssize(heights) - 1)];
+    const int height = heights[std::min<int64_t>(block.filters - done, std::ssize(heights) - 1)];
     strips[height](block, done);
     done += height;
   }
