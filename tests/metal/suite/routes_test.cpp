@@ -309,8 +309,8 @@ TEST_F(MetalRoutes, AGraphReadsHostDataWhereItLies) {
   graph.build();
   EXPECT_THAT(values_of(graph.run({{"x", Tensor::full({1000}, 1, f32)}}).at("y")), Each(1000));
   const Traffic& traffic = Internal::state(device).traffic();
-  EXPECT_EQ(traffic.zero_copy_bytes, 4000);
-  EXPECT_EQ(traffic.copied_bytes, 4);
+  EXPECT_EQ(traffic.zero_copy_bytes, 4000 + 4);  // The device writes a tiny output straight into shared memory.
+  EXPECT_EQ(traffic.copied_bytes, 0);
 }
 
 }  // namespace
