@@ -229,7 +229,7 @@ class Draws:
 
     def grid_sample(self) -> Drawn:
         def sample(x: Any, grid: Any) -> Any:
-            # Nearly all of the grid then lies on the image. Halving is exact in f16, so the reference has the same grid.
+            # Nearly all of the grid then lies on the image. Halving is exact in f16, as in the reference.
             return functional.grid_sample(x, grid * 0.5, align_corners=False)
 
         return self.function("", sample, self.image, (self.image[0], *self.pick([self.image[2:], (300, 4)]), 2))
