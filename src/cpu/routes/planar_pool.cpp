@@ -57,11 +57,6 @@ class PlanarPoolLauncher final : public Launcher {
         parts_(workspace.reserve(threads_.size * 3 * part_floats_ * size_of(DType::f32))) {
     for (int64_t tap = 0; tap < tiling_.across.size; ++tap)
       taps_.push_back({static_cast<std::int32_t>(tap * tiling_.across.dilation)});
-    lines_.reserve(tiling_.output[1]);
-    for (int64_t line = 0; line < tiling_.output[1]; ++line) {
-      const WindowSpan span = tiling_.down.span_from(line, 1);
-      lines_.push_back({span.pixel * image_strides_[1], span.taps.size});
-    }
   }
 
   void launch(const Arguments& arguments, Queue& /*queue*/) const override {
@@ -84,6 +79,7 @@ class PlanarPoolLauncher final : public Launcher {
     int64_t image;
     Interval lines;
     Interval columns;
+    std::vector<PooledLine> windows;  ///< For each of its lines.
   };
 
   void fill(float* part, float value) const {
@@ -96,8 +92,13 @@ class PlanarPoolLauncher final : public Launcher {
     const Dims& output = tiling_.output;
     const Dims place = index_at(number, {output[0], tiling_.tiles.rows, tiling_.tiles.columns});
     const auto [height, width] = tiling_.tile;
-    const Tile tile{number, place[0], overlap({0, output[1]}, {place[1] * height, height}),
-                    overlap({0, output[2]}, {place[2] * width, width})};
+    Tile tile{number, place[0], overlap({0, output[1]}, {place[1] * height, height}),
+              overlap({0, output[2]}, {place[2] * width, width})};
+    tile.windows.reserve(tile.lines.size);
+    for (int64_t line = tile.lines.first; line < tile.lines.end(); ++line) {
+      const WindowSpan span = tiling_.down.span_from(line, 1);
+      tile.windows.push_back({span.pixel * image_strides_[1], span.taps.size});
+    }
     fill(band, op_ == WindowOp::max ? -std::numeric_limits<float>::infinity() : 0);
     if (op_ == WindowOp::max) return tile;
     const Planes divisors{band + 2 * part_floats_, tiling_.plane(), tiling_.pitch, tiling_.across.stride};
@@ -119,7 +120,7 @@ class PlanarPoolLauncher final : public Launcher {
     if (inside.size > 0) {
       const Planes image{corner_of(arguments.operands[image_slot_].pointer(), image_strides_, 0, inside.first),
                          image_strides_[3], tiling_.down.dilation * image_strides_[1]};
-      kernels_.pool_lines(op_, image, std::span{lines_}.subspan(tile.lines.first, tile.lines.size),
+      kernels_.pool_lines(op_, image, tile.windows,
                           {band + (inside.first - pixels.first), tiling_.plane(), tiling_.pitch},
                           {planes.size, inside.size});
     }
@@ -147,7 +148,6 @@ class PlanarPoolLauncher final : public Launcher {
   int64_t part_floats_;
   Location parts_;  ///< Each thread has a band, its results and their divisors.
   std::vector<PlanarTap> taps_;
-  std::vector<PooledLine> lines_;
 };
 
 }  // namespace
