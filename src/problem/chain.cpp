@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "problem/lower/indexing.hpp"
 #include "problem/simplify.hpp"
 #include "problem/slots.hpp"
 #include "problem/symbolic.hpp"
@@ -166,9 +167,7 @@ std::optional<Problem> prologue_over_queries(const Problem& chain) {
 std::optional<Problem> with_computed_queries(const Problem& chain) {
   const std::optional<Problem> map = prologue_over_queries(chain);
   if (!map) return std::nullopt;
-  std::vector<Expr> indices;
-  indices.reserve(chain.shape.size());
-  for (int axis = 0; axis < chain.shape.size(); ++axis) indices.push_back(Expr::index(axis));
+  std::vector<Expr> indices = lower::own_indices(chain.shape.size());
   const Expr channel = indices.back();
   indices.back() = channel / map->shape.back();
   indices.push_back(call(Op::remainder, {channel, constant_like(channel, map->shape.back())}));

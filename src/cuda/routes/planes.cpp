@@ -1,6 +1,7 @@
 // The family of kernels/planes.cu: convolutions with narrow groups, from a planar image into a planar result.
 #include "cuda/routes/product.hpp"
 #include "cuda/routes/window.hpp"
+#include "problem/planar.hpp"
 #include "problem/simplify.hpp"
 
 namespace baton::cuda {
@@ -142,8 +143,7 @@ double planes_seconds(const Gpu& gpu, const Problem& problem, const PlaneTile& t
 
 bool is_between_planes(const Problem& problem) {
   const std::optional<int> image = plain_input(problem.as<Conv>()->image);
-  const auto is_planar = [](const Operand& operand) { return operand.strides[2] == 1 && operand.strides[3] != 1; };
-  return image && is_planar(problem.inputs[*image]) && is_planar(problem.outputs.front().operand);
+  return image && is_planar_image(problem.inputs[*image]) && is_planar_image(problem.outputs.front().operand);
 }
 
 void offer_planes(const Gpu& gpu, const Problem& problem, Candidates& candidates) {

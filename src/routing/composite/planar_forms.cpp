@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "problem/planar.hpp"
 #include "problem/slots.hpp"
 
 namespace baton {
@@ -11,8 +12,6 @@ namespace {
 constexpr int64_t most_planar_channels = 31;
 /// A filter of a waveform or of a colour image is as narrow as such a group.
 constexpr int64_t most_ungrouped_planes = 4;
-
-bool is_planar_image(const Operand& image) { return image.strides[2] == 1 && image.strides[3] != 1; }
 
 /// Turns [n, h, w, c] into [n, pixels, c], and returns whether one stride steps through the pixels.
 bool merge_pixels(Operand& operand) {
