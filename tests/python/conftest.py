@@ -1,3 +1,5 @@
+import contextlib
+import functools
 import os
 import sys
 import tempfile
@@ -43,3 +45,18 @@ def node_cases():
         # ONNX has since corrected what this case expects.
         cases = [case for case in cases if case.name != "test_resize_downsample_scales_linear_align_corners"]
     return cases
+
+
+@pytest.fixture(scope="module")
+def peer():
+    from onnx_graphs.peer import Peer
+
+    with contextlib.closing(Peer()) as started:
+        yield started
+
+
+@pytest.fixture(params=["fixed", "free"])
+def steps_of(request, device, peer):
+    from image_steps import checked_steps
+
+    return functools.partial(checked_steps, device, peer, request.param == "free")

@@ -1,7 +1,5 @@
 """Single operators with free axes against ONNX Runtime, their edge values, and the forms that are refused."""
 
-import contextlib
-
 import baton as bt
 import ml_dtypes
 import numpy as np
@@ -11,18 +9,11 @@ from onnx import AttributeProto, helper
 from onnx.reference import ReferenceEvaluator
 from onnx_graphs.builder import build, load, run
 from onnx_graphs.cases import CASES
-from onnx_graphs.peer import Peer
 
 f32 = np.float32
 SIZES = [{"b": 2, "s": 5, "h": 8, "w": 10}, {"b": 3, "s": 17, "h": 4, "w": 6}, {"b": 4, "s": 2, "h": 12, "w": 4}]
 # A size of 1 can change an operator's meaning, as by broadcasting, so it may take a compilation of its own.
 UNIT_BATCH = {"b": 1, "s": 3, "h": 6, "w": 8}
-
-
-@pytest.fixture(scope="module")
-def peer():
-    with contextlib.closing(Peer()) as started:
-        yield started
 
 
 def check_case(case, model, loaded, feed, peer):
