@@ -22,6 +22,19 @@ from timing import Graphs
 # The seconds that Baton may take to compile the kernels that replace its standby ones.
 LONGEST_COMPILE = 20
 
+# Inductor's options for each mode of `torch.compile`, less its own CUDA graphs, since the timing makes those.
+COMPILE_MODES = {"default": {}, "max-autotune": {"max_autotune": True, "coordinate_descent_tuning": True}}
+
+
+def compiled(module: Any, inputs: list[torch.Tensor], mode: str) -> Any:
+    """With frozen weights, and ready to run."""
+    torch.backends.cudnn.benchmark = True
+    # The models share code, which Dynamo would soon compile for any sizes, and then not at all.
+    torch._dynamo.config.recompile_limit = 64
+    made = torch.compile(copy.deepcopy(module), dynamic=False, options={"freezing": True} | COMPILE_MODES[mode])
+    made(*inputs)
+    return made
+
 
 class Pair:
     """Making one does the slow work of exporting, compiling and tuning. `microseconds` needs the device to itself."""
@@ -89,11 +102,9 @@ class OnGpu(Pair):
             last = copy.deepcopy(self.module).to(memory_format=torch.channels_last)
             given = [x.contiguous(memory_format=torch.channels_last) for x in self.inputs] if is_model else self.inputs
             self.peers["eager, channels last"] = last, given
-        if is_model and flags.compile:
-            module, given = list(self.peers.values())[-1]
-            torch.backends.cudnn.benchmark = True
-            self.peers["compiled"] = torch.compile(module, options={"freezing": True}), given
-            self.peers["compiled"][0](*given)
+        module, given = list(self.peers.values())[-1]
+        for mode in flags.compile if is_model else []:
+            self.peers[f"compiled, {mode}"] = compiled(module, given, mode), given
         self.stream = bt.Stream.wrap(self.out["y"].device, torch.cuda.current_stream().cuda_stream)
         deadline = time.monotonic() + LONGEST_COMPILE
         while self.uses_standby() and time.monotonic() < deadline:

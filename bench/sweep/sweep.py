@@ -118,7 +118,13 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--batch", type=int, help="of the operators: by default 1 on the CPU, and 8 on a GPU")
     parser.add_argument("--models", action="store_true", help="also six whole models")
-    parser.add_argument("--compile", action="store_true", help="also time those under torch.compile")
+    parser.add_argument(
+        "--compile",
+        nargs="+",
+        default=[],
+        choices=list(contestants.COMPILE_MODES),
+        help="also time those in these modes of torch.compile",
+    )
     parser.add_argument("--filter", default="", help="a regular expression that a workload's name must match")
     parser.add_argument("--tuning", default="auto", choices=["auto", "off", "measure"])
     parser.add_argument("--threads", type=int, default=1, help="on the CPU")
