@@ -1,9 +1,12 @@
 // A Map over [batches, rows, columns] that resamples an image along its rows and columns, as Resize does. Each output
 // is a weighted sum of a few lines, and a line is a row of the image that has been resampled along the columns.
 //
-// A thread owns a vector of columns, finds their taps once, and walks down a run of rows. It keeps the last row's lines
-// in registers, so when the image is enlarged, most rows load one new line or none, and that a row ahead. A warp's
-// threads share their run: lane `i` finds the taps of row `i`, and hands them to the others.
+// A thread owns a vector of columns, finds their taps once, and walks down a run of rows. It keeps the last few lines
+// in a ring of registers, so when the image is enlarged, most rows need one new line or none. A warp's threads share
+// their run, and find its taps together.
+//
+// The trap is that registers can't be indexed, and shifting the ring would take as many instructions as the sums. So
+// the loop is over the lines, not the rows, and is unrolled for a whole turn of the ring.
 #include "generated.cuh"
 
 using Element = config::Element;
@@ -13,6 +16,10 @@ using Line = Lanes<Value, Outputs::width>;
 /// Where the channels are last and fill vectors, a thread's lanes lie within one pixel, and load together.
 constexpr int pixels = config::has_vector_loads ? 1 : Outputs::width;
 using Loaded = Pack<Element, Outputs::width / pixels>;
+
+/// The lines whose loads are in flight.
+constexpr int lines_ahead = 2;
+constexpr int ring_period = config::row_taps > lines_ahead ? config::row_taps : lines_ahead;
 
 /// The positions that one output reads along an axis, with -1 for those outside the image, and their weights.
 template <class Axis, int count>
@@ -36,7 +43,7 @@ struct Taps {
 using RowTaps = Taps<Down, config::row_taps>;
 using ColumnTaps = Taps<Across, config::column_taps>;
 
-/// One instruction, where the compiler would take four, and hold each offset in 64 bits.
+/// Two instructions, where the compiler would take four, and hold each offset in 64 bits.
 inline const Element* advanced(const Element* first, Index offset) {
   if constexpr (sizeof(Index) == 8) return first + offset;
   asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(first) : "r"(int(offset)), "n"(int(sizeof(Element))));
@@ -66,6 +73,8 @@ class Columns {
     }
   }
 
+  bool are_inside() const { return outside_ == 0; }
+
   /// A tap outside the image loads the first row or column, and is zeroed later, so that no load has a condition.
   Pixels load(Index row) const {
     const Element* const start = first_ + (row < 0 ? 0 : row) * args_.row_stride;
@@ -76,13 +85,11 @@ class Columns {
     return taken;
   }
 
-  Line blend(Pixels taken) const {
+  Line blend(Pixels taken, bool are_inside) const {
     auto& [row, loaded] = taken;
-    if (row < 0 || outside_ != 0) {
 #pragma unroll
-      for (int i = 0; i < pixels * config::column_taps; ++i) {
-        if (row < 0 || (outside_ >> i & 1) != 0) loaded[i] = {};
-      }
+    for (int i = 0; i < pixels * config::column_taps; ++i) {
+      if (!are_inside && (row < 0 || (outside_ >> i & 1) != 0)) loaded[i] = {};
     }
     Line sums;
 #pragma unroll
@@ -106,13 +113,81 @@ class Columns {
   u32 outside_ = 0;  ///< A bit for each tap of each pixel.
 };
 
-/// A bit for each row of the run whose lines are those of the row above it, from number `shift` on.
-inline u32 rows_that_keep_lines(const RowTaps& own, int shift) {
-  bool keeps = lane_id() > 0;
+/// The lines that a run of rows needs, in order, with each that neighbouring rows share listed once. A row's lines are
+/// then the last `config::row_taps` before its end in the list. Lane `i` keeps row `i`, and all lanes call together.
+class LineList {
+ public:
+  LineList(const Arguments& args, Index first_row, int rows)
+      : taps_(args, {0, first_row + smaller(lane_id(), rows - 1), 0}, args.image_rows) {
+    end_ = config::row_taps;
 #pragma unroll
-  for (int j = 0; j + shift < config::row_taps; ++j)
-    keeps &= own.positions[j] == __shfl_up_sync(full_mask, own.positions[j + shift], 1);
-  return __ballot_sync(full_mask, keeps);
+    for (int shift = config::row_taps - 1; shift >= 0; --shift) {
+      bool keeps = lane_id() > 0;
+#pragma unroll
+      for (int j = 0; j + shift < config::row_taps; ++j)
+        keeps &= taps_.positions[j] == __shfl_up_sync(full_mask, taps_.positions[j + shift], 1);
+      if (keeps) end_ = shift;
+    }
+#pragma unroll
+    for (int distance = 1; distance < warp_size; distance *= 2) {
+      const int earlier = __shfl_up_sync(full_mask, end_, distance);
+      if (lane_id() >= distance) end_ += earlier;
+    }
+    size_ = __shfl_sync(full_mask, end_, rows - 1);
+    if (lane_id() >= rows) end_ = size_ + 1;
+  }
+
+  int size() const { return size_; }
+
+  /// How many rows need no more than the first `count` lines.
+  int rows_within(int count) const { return __popc(__ballot_sync(full_mask, end_ <= count)); }
+
+  /// The image's row for a line. The last line stands in for those after it.
+  Index image_row(int line) const {
+    line = smaller(line, size_ - 1);
+    Index position = taps_.positions[0];
+#pragma unroll
+    for (int j = 1; j < config::row_taps; ++j)
+      position = line - end_ == j - config::row_taps ? taps_.positions[j] : position;
+    return __shfl_sync(full_mask, position, rows_within(line));
+  }
+
+  bool are_inside() const {
+    bool is_so = true;
+#pragma unroll
+    for (int j = 0; j < config::row_taps; ++j) is_so &= taps_.positions[j] >= 0;
+    return is_so;
+  }
+
+  Value weight(int row, int tap) const {
+    return config::weighs_rows ? __shfl_sync(full_mask, taps_.weights[tap], row) : Value(1);
+  }
+
+ private:
+  RowTaps taps_;
+  int end_;
+  int size_;
+};
+
+/// Calls `write(row, lines, the place of its first line among them)` for each row of the run.
+template <bool are_inside>
+void walk(const LineList& list, const Columns& columns, const auto& write) {
+  Pixels ahead[lines_ahead];
+#pragma unroll
+  for (int i = 0; i < lines_ahead; ++i) ahead[i] = columns.load(list.image_row(i));
+  Line lines[config::row_taps] = {};
+#pragma unroll 1
+  for (int first = 0, row = 0; first < list.size(); first += ring_period) {
+#pragma unroll
+    for (int turn = 0; turn < ring_period; ++turn) {
+      const int line = first + turn;
+      if (turn > 0 && line >= list.size()) continue;
+      lines[turn % config::row_taps] = columns.blend(ahead[turn % lines_ahead], are_inside);
+      ahead[turn % lines_ahead] = columns.load(list.image_row(line + lines_ahead));
+#pragma unroll 1
+      for (const int end = list.rows_within(line + 1); row < end; ++row) write(row, lines, turn + 1);
+    }
+  }
 }
 
 extern "C" __global__ void __launch_bounds__(config::threads) resample(const __grid_constant__ Arguments args) {
@@ -125,41 +200,23 @@ extern "C" __global__ void __launch_bounds__(config::threads) resample(const __g
   pdl_wait();
   if (rows <= 0) return;
 
-  const RowTaps own{args, {0, first_row + smaller(lane_id(), rows - 1), 0}, args.image_rows};
+  const LineList list{args, first_row, int(rows)};
   const Columns columns{args, batch, column};
-  const u32 staying = rows_that_keep_lines(own, 0);
-  const u32 sliding = rows_that_keep_lines(own, 1) & ~staying;
-  const auto load = [&](int row, int tap) { return columns.load(__shfl_sync(full_mask, own.positions[tap], row)); };
-  Pixels ahead{};
-  const auto load_ahead = [&](int row) {
-    if (const u32 later = sliding >> row >> 1) ahead = load(row + __ffs(later), config::row_taps - 1);
-  };
-  load_ahead(0);
-  Line lines[config::row_taps];
-#pragma unroll 1
-  for (int i = 0; i < rows; ++i) {
-    const Point at{batch, first_row + i, column};
+  const auto write = [&](int row, const Line(&lines)[config::row_taps], int oldest) {
+    const Point at{batch, first_row + row, column};
     const Outputs::Inputs inputs = Outputs::read(args, at, Outputs::width);
-    if ((sliding >> i & 1) != 0) {
-#pragma unroll
-      for (int j = 0; j < config::row_taps; ++j)
-        lines[j] = j + 1 < config::row_taps ? lines[j + 1] : columns.blend(ahead);
-      load_ahead(i);
-    } else if ((staying >> i & 1) == 0) {
-      Pixels taken[config::row_taps];
-#pragma unroll
-      for (int j = 0; j < config::row_taps; ++j) taken[j] = load(i, j);
-#pragma unroll
-      for (int j = 0; j < config::row_taps; ++j) lines[j] = columns.blend(taken[j]);
-    }
     Line sums;
 #pragma unroll
     for (int j = 0; j < config::row_taps; ++j) {
-      const Value weight = config::weighs_rows ? __shfl_sync(full_mask, own.weights[j], i) : Value(1);
+      const Line& line = lines[(oldest + j) % config::row_taps];
+      const Value weight = list.weight(row, j);
 #pragma unroll
       for (int lane = 0; lane < Outputs::width; ++lane)
-        sums[lane] = j == 0 ? lines[j][lane] * weight : math::multiply_add(lines[j][lane], weight, sums[lane]);
+        sums[lane] = j == 0 ? line[lane] * weight : math::multiply_add(line[lane], weight, sums[lane]);
     }
     if (item < args.vectors) Outputs::write(args, at, Outputs::width, Outputs::evaluate(args, at, inputs, sums));
-  }
+  };
+  // The taps of a Resize are all inside the image, and testing them would be a third of its instructions.
+  const bool are_inside = __all_sync(full_mask, list.are_inside() && columns.are_inside());
+  are_inside ? walk<true>(list, columns, write) : walk<false>(list, columns, write);
 }

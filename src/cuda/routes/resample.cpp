@@ -53,7 +53,8 @@ std::optional<Walk> walk_of(const Problem& map) {
   Walk walk{*std::move(found), static_cast<int>(std::min<int64_t>(first_moved, rank - 2))};
   const auto& [sum, input, axes] = walk.resampling;
   const Operand& image = map.inputs[input];
-  if (first_moved == rank || element_count(image.shape) == 0 ||
+  const auto has_three_taps = [](const AxisTaps& taps) { return taps.positions.size() == 3; };
+  if (first_moved == rank || std::ranges::any_of(axes, has_three_taps) || element_count(image.shape) == 0 ||
       !std::all_of(axes.begin() + walk.rows + 2, axes.end(), std::mem_fn(&AxisTaps::is_identity))) {
     return std::nullopt;
   }
@@ -103,6 +104,7 @@ struct Strip {
 
 void write_taps(KernelWriter& kernel, const Name& name, const IndexSpace& space, const AxisTaps& taps, DType dtype) {
   ExprWriter writer{kernel, name, space};
+  writer.stay_inside();
   writer.values("positions", taps.positions);
   writer.values("weights", taps.weights.empty() ? std::vector{Expr::constant(1, dtype)} : taps.weights);
   writer.finish();
@@ -162,9 +164,9 @@ double resample_seconds(const Gpu& gpu, const Problem& problem, const Walk& walk
   // On an H100.
   constexpr double instructions_per_index_function = 5;
   constexpr double thread_instructions = 100;
-  constexpr double row_instructions = 25;
+  constexpr double row_instructions = 15;
   constexpr double issue_efficiency = 0.6;
-  constexpr double line_latency = 0.4e-6;
+  constexpr double line_latency = 0.2e-6;
   constexpr double resident_threads = 768;
   const auto finding = [](const AxisTaps& taps) {
     return instructions_per_index_function * (function_count(taps.positions) + function_count(taps.weights));
@@ -175,13 +177,14 @@ double resample_seconds(const Gpu& gpu, const Problem& problem, const Walk& walk
   const auto image_rows = static_cast<double>(problem.inputs[walk.resampling.input].shape[walk.down().image_axis]);
   const double new_lines = std::min(row_taps, image_rows / static_cast<double>(shape[walk.rows]));
   const int pixels = walk.has_vector_loads ? 1 : strip.width;
-  const double line = static_cast<double>(walk.across().positions.size()) * ((3 * pixels) + (2 * strip.width));
+  const double line =
+      row_instructions + static_cast<double>(walk.across().positions.size()) * ((3 * pixels) + (2 * strip.width));
   const double row = row_instructions + (strip.width * (row_taps + function_count(output_values(walk.map))));
   const double instructions = thread_instructions + finding(walk.down()) + (pixels * finding(walk.across())) +
                               (row_taps * line) + (rows * (row + (new_lines * line)));
   const double threads = static_cast<double>(element_count(shape)) / strip.width / rows;
   const double waves = std::max(1.0, threads / (gpu.multiprocessors * resident_threads));
-  const double serial = (3 * instructions / gpu.clock_rate) + (rows * std::min(1.0, new_lines) * line_latency);
+  const double serial = (3 * instructions / gpu.clock_rate) + (rows * new_lines * line_latency);
   return kernel_latency +
          overlapped({cost_of(problem).bytes / performance_of(gpu).bandwidth,
                      threads * instructions / performance_of(gpu).scalar_rate / issue_efficiency, waves * serial},
