@@ -23,10 +23,28 @@ inline Vector spliced(const Vector& low, const Vector& high, u32 bytes) {
   return vector;
 }
 
+/// A place in a row of one part.
+struct Part {
+  const config::Element* row;
+  Index column, columns;
+};
+
+/// It selects without a branch. In a short kernel, each branch would wait for code and arguments that no cache has yet.
+inline Part part_at(const Arguments& args, Index row, Index column) {
+  Part part{};
+  bool is_left_of_later = true;  // The last part comes first.
+  for_each_part(args, [&](const config::Element* address, Index pitch, Index start, Index columns) {
+    part.row = is_left_of_later ? address + row * pitch : part.row;
+    part.column = is_left_of_later ? column - start : part.column;
+    part.columns = is_left_of_later ? columns : part.columns;
+    is_left_of_later &= column < start;
+  });
+  return part;
+}
+
 class Copy {
  public:
-  /// Starts the loads, and waits for none.
-  void load(const Arguments& args, Index first) {
+  void locate(const Arguments& args, Index first) {
     first_ = first;
     const auto [row, column] = divide(first, args.padded_columns);
     const Part part = part_at(args, row, column);
@@ -36,19 +54,24 @@ class Copy {
         width == 1 || can_splice || u64(part.row + part.column) % (width * sizeof(config::Element)) == 0;
     is_loaded_ =
         is_aligned && row < args.rows && start >= 0 && start + (misalignment_ != 0 ? 2 : 1) * width <= part.columns;
-    const config::Element* const aligned = in_global_memory(part.row + start);
-    low_ = is_loaded_ ? Vector::load(aligned) : Vector{};
-    high_ = is_loaded_ && misalignment_ != 0 ? Vector::load(aligned + width) : Vector{};
+    source_ = part.row + start;
+    destination_ = args.output + (row * args.pitch + column);
+  }
+
+  /// Starts the loads, and waits for none.
+  void load() {
+    low_ = is_loaded_ ? Vector::load(in_global_memory(source_)) : Vector{};
+    high_ = is_loaded_ && misalignment_ != 0 ? Vector::load(in_global_memory(source_) + width) : Vector{};
   }
 
   void store(const Arguments& args) const {
-    if (!is_loaded_) return copy_lanes(args);
-    const auto [row, column] = divide(first_, args.padded_columns);
-    (misalignment_ != 0 ? spliced(low_, high_, misalignment_) : low_).store(args.output + (row * args.pitch + column));
+    if (__builtin_expect(!is_loaded_, 0)) return copy_lanes(args);
+    (misalignment_ != 0 ? spliced(low_, high_, misalignment_) : low_).store(destination_);
   }
 
  private:
   void copy_lanes(const Arguments& args) const {
+    if (first_ >= args.end) return;
     Pack<config::Element, 1> elements[width];
 #pragma unroll
     for (int lane = 0; lane < width; ++lane) {
@@ -64,6 +87,8 @@ class Copy {
   }
 
   Index first_;  ///< Its position in the output, whose rows count as `padded_columns` long.
+  const config::Element* source_;
+  config::Element* destination_;
   u32 misalignment_;
   bool is_loaded_;
   Vector low_, high_;
@@ -71,10 +96,12 @@ class Copy {
 
 extern "C" __global__ void __launch_bounds__(config::threads) concat(const __grid_constant__ Arguments args) {
   Copy copies[config::vectors];
-  pdl_wait();
 #pragma unroll
   for (int i = 0; i < config::vectors; ++i)
-    copies[i].load(args, ((Index(blockIdx.x) * config::vectors + i) * config::threads + threadIdx.x) * width);
+    copies[i].locate(args, ((Index(blockIdx.x) * config::vectors + i) * config::threads + threadIdx.x) * width);
+  pdl_wait();
+#pragma unroll
+  for (Copy& copy : copies) copy.load();
 #pragma unroll
   for (const Copy& copy : copies) copy.store(args);
 }

@@ -103,7 +103,7 @@ Kernel concat_kernel(const KernelSpec& spec) {
   kernel.size("columns", output.shape[1]);
   kernel.size("pitch", output.strides[0]);
   kernel.divisor("padded_columns", padded_columns);
-  kernel.reaches(output.shape[0] * padded_columns);
+  kernel.size("end", output.shape[0] * padded_columns);
   kernel.pointer("output", output.dtype, spec.places.back());
   kernel.reaches(reach_of(output).last - reach_of(output).first);
   const Text inner = kernel.size("inner", output.shape[1] / spec.problem.shape[axis]);
@@ -117,15 +117,11 @@ Kernel concat_kernel(const KernelSpec& spec) {
     const Text address = kernel.pointer({"part", number}, matrix.dtype, spec.places[input]);
     const Text pitch = kernel.size({"pitch", number}, matrix.strides[0]);
     const Text columns = kernel.size({"columns", number}, matrix.shape[1]);
-    if (start) choices += kernel.text("  if (column >= {})\n", first);
-    choices += kernel.text("  return {{{0} + row * {1}, column - {2}, smaller({3}, {4} - {2})}};\n", address, pitch,
-                           first, columns, end);
+    choices +=
+        kernel.text("  consider({0}, {1}, {2}, smaller({3}, {4} - {2}));\n", address, pitch, first, columns, end);
     end = first;
   }
-  kernel.code(
-      kernel.text("struct Part {{ const config::Element* row; Index column, columns; }};\n"
-                  "inline Part part_at(const Arguments& args, Index row, Index column) {{\n{}}}\n",
-                  choices));
+  kernel.code(kernel.text("void for_each_part(const Arguments& args, const auto& consider) {{\n{}}}\n", choices));
   return kernel.finish({ceil_div(output.shape[0] * padded_columns, width * concat_threads * vectors), concat_threads});
 }
 
