@@ -57,6 +57,8 @@ void add_transposed_convolutions(std::vector<Case>& all, DType dtype) {
   all.push_back(with_an_infinite_weight(
       transposed("depthwise", dtype, {2, 16, 5, 4}, {16, 1, 3, 4}, {.stride = 2, .padding = 1, .groups = 16})));
   all.push_back(transposed("narrow groups", dtype, {1, 6, 3, 4}, {6, 3, 2, 2}, {.stride = 3, .groups = 3}));
+  all.push_back(with_an_infinite_weight(
+      transposed("groups of 4", dtype, {2, 12, 9, 12}, {12, 4, 3, 3}, {.stride = 2, .padding = 1, .groups = 3})));
 }
 
 void add_common_convolutions(std::vector<Case>& all, DType dtype) {
@@ -92,6 +94,7 @@ void add_convolutions(std::vector<Case>& all, DType dtype) {
   all.push_back(of("all planar pointwise", Conv2d{}, pointwise, {}, dense(dtype, {2, 24, 6, 12})));
   all.push_back(of("few planar filters", Conv2d{.padding = 1},
                    {channels_last(dtype, {1, 16, 6, 7}), dense(dtype, {3, 16, 3, 3})}, {}, dense(dtype, {1, 3, 6, 7})));
+  all.push_back(layer("few filters of 72 channels", dtype, {2, 72, 9, 5}, {3, 72, 1, 1}, {}));
   all.push_back(layer("one filter", dtype, {1, 48, 12, 9}, {1, 48, 7, 7}, {.padding = 3}));
   all.push_back(layer("narrow groups", dtype, {2, 24, 9, 7}, {24, 4, 3, 3}, {.padding = 1, .groups = 6}));
   all.push_back(layer("depthwise", dtype, {2, 40, 15, 13}, {40, 1, 3, 3}, {.stride = 2, .padding = 1, .groups = 40}));

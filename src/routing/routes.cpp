@@ -149,7 +149,11 @@ Offers planar_offers(const Backend& backend, const Problem& problem, RouteQuery 
   Splitter splitter{backend, problem};
   splitter.stage_shared_constants();
   stage_planes(splitter);
-  return wrapped_offers(backend, splitter, "", query);
+  Offers offers = wrapped_offers(backend, splitter, "", query);
+  // A general kernel would multiply the zeros between a transposed convolution's pixels.
+  if (problem.as<Conv>()->image_dilation != Conv{}.image_dilation)
+    std::erase_if(offers.routes, [](const Route& route) { return !family_of(route.name).ends_with(".planes"); });
+  return offers;
 }
 
 Offers direct_offers(const Backend& backend, const Problem& problem, RouteQuery query) {

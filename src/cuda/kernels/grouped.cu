@@ -29,6 +29,11 @@ inline u32 word_of(const Channels& channels, int number) {
   return number < lane_channels / 2 ? channels.words[number] : 0;
 }
 
+/// The last of a group's channels may not reach all lanes. Those then hold 0 in both operands.
+inline bool is_in_group(const Arguments& args, Index channel) {
+  return args.group_channels % config::channels == 0 || channel < args.group_channels;
+}
+
 /// A lane loads and stores for two strips, which are the instruction's rows `lane / 4` and `lane / 4 + 8`.
 struct Strip {
   Strip(const Arguments& args, Index number) {
@@ -54,7 +59,8 @@ inline void multiply(const Arguments& args, Accumulators& accum, const Channels 
 #pragma unroll
   for (int j = 0; j < config::filters / 8; ++j) {
     const Index filter = group * config::filters + column / 2 * lane_filters + j * 2 + column % 2;
-    weights[j] = Channels::load(Filter::address(args, {smaller(filter, args.filters - 1), r, s, channel}));
+    if (is_in_group(args, channel))
+      weights[j] = Channels::load(Filter::address(args, {smaller(filter, args.filters - 1), r, s, channel}));
   }
 #pragma unroll
   for (int k = 0; k < lane_channels / 2; k += 2) {
@@ -96,7 +102,8 @@ extern "C" __global__ void __launch_bounds__(config::threads, 3) grouped(const _
         const Corner corner = strips[i % 2].corner;
         const Point at{corner.image, corner.y + offset_of(i / 2), corner.x + s * args.dilation_x,
                        group * args.group_channels + channel};
-        covered[i / 2][i % 2] = is_in_image(args, at[1], at[2]) ? Channels::load(Image::address(args, at)) : Channels{};
+        const bool is_inside = is_in_image(args, at[1], at[2]) && is_in_group(args, channel);
+        covered[i / 2][i % 2] = is_inside ? Channels::load(Image::address(args, at)) : Channels{};
       }
 #pragma unroll
       for (int r = 0; r < config::taps_y; ++r) multiply(args, accum, covered, group, r, s, channel);

@@ -2,8 +2,11 @@
 // `config::rows` by `config::pixels` outputs of one filter. It loads each line that their windows cover once, in
 // aligned vectors, and slides the taps over it. A small window's lines are unrolled, so that the rows share them.
 //
-// The trap is the padding, which leaves a window's first pixel unaligned. So a thread's vectors start `config::lead`
+// The trap is the padding, which leaves a window's first pixel unaligned. So a thread's vectors start `config::lead_x`
 // pixels before it, and each lies wholly inside the image or wholly outside.
+//
+// In a transposed convolution the image's pixels stand `config::spacing_x` apart, and the leads count in that wider
+// grid. A thread owns whole periods of it, so the compiler knows which taps meet a pixel, and drops the others.
 #include "window.cuh"
 
 using Accumulator = config::Accumulator;
@@ -11,13 +14,15 @@ using Pixels = Pack<config::Element, config::load_width>;
 using Vector = Lanes<Accumulator, Outputs::width>;
 
 constexpr int offset_of(int pixel, int tap) {
-  return config::lead + pixel * config::stride_x + tap * config::dilation_x;
+  return config::lead_x + pixel * config::stride_x + tap * config::dilation_x;
 }
-constexpr int line_of(int row, int tap) { return row * config::stride_y + tap * config::dilation_y; }
+constexpr int line_of(int row, int tap) { return config::lead_y + row * config::stride_y + tap * config::dilation_y; }
+
+constexpr bool is_transposed = config::spacing_y * config::spacing_x > 1;
 
 // Under a stride or a dilation, the compiler drops the vectors that no tap reads.
-constexpr int loads = offset_of(config::pixels - 1, config::taps_x - 1) / config::load_width + 1;
-constexpr int lines = line_of(config::rows - 1, config::unrolled_lines - 1) + 1;
+constexpr int loads = offset_of(config::pixels - 1, config::taps_x - 1) / config::spacing_x / config::load_width + 1;
+constexpr int lines = line_of(config::rows - 1, config::unrolled_lines - 1) / config::spacing_y + 1;
 constexpr int stores = config::pixels / Outputs::width;
 
 /// Adds the products of one channel with `config::unrolled_lines` of the filter's lines. `pixel` is the first one that
@@ -42,10 +47,14 @@ inline void add_products(const Arguments& args, Vector (&accum)[config::rows][st
       for (int i = 0; i < config::rows * config::pixels; ++i) {
         const int row = i / config::pixels;
         const int column = i % config::pixels;
-        const int x = offset_of(column, s);
-        const Accumulator value = covered[line_of(row, r)][x / config::load_width][x % config::load_width];
+        if (line_of(row, r) % config::spacing_y != 0 || offset_of(column, s) % config::spacing_x != 0) continue;
+        const int line = line_of(row, r) / config::spacing_y;
+        const int x = offset_of(column, s) / config::spacing_x;
+        const Accumulator value = covered[line][x / config::load_width][x % config::load_width];
         Accumulator& sum = accum[row][column / Outputs::width][column % Outputs::width];
-        sum = math::multiply_add(value, factor, sum);
+        // A transposed convolution has no padding, whose zeros an infinite weight would turn into NaN.
+        if (!is_transposed || is_in_image(args, pixel[2] + line, pixel[3] + x - x % config::load_width))
+          sum = math::multiply_add(value, factor, sum);
       }
     }
   }
@@ -58,6 +67,8 @@ extern "C" __global__ void __launch_bounds__(config::threads, 3) planes(const __
   const Index group = divide(filter, args.filters_in_group).quotient;
   const Index p = band_in_plane * config::rows;
   const Index q = run * config::pixels;
+  const Index y = (p * config::stride_y - args.pad_y - config::lead_y) / config::spacing_y;
+  const Index x = (q * config::stride_x - args.pad_x - config::lead_x) / config::spacing_x;
   pdl_wait();
   if (plane >= args.planes) return;
 
@@ -66,8 +77,7 @@ extern "C" __global__ void __launch_bounds__(config::threads, 3) planes(const __
   for (Index member = 0; member < args.group_channels; ++member) {
 #pragma unroll 1
     for (Index r = 0; r < args.taps_y; r += config::unrolled_lines) {
-      const Point pixel{image, group * args.group_channels + member, line_of(p, r) - args.pad_y,
-                        q * config::stride_x - args.pad_x - config::lead};
+      const Point pixel{image, group * args.group_channels + member, y + r * config::dilation_y, x};
       add_products(args, accum, pixel, {filter, r, 0, member});
     }
   }

@@ -1,6 +1,4 @@
 // The family of kernels/grouped.cu: 16-bit convolutions whose groups, or whose only group, are narrower than a tile.
-#include <numeric>
-
 #include "cuda/routes/product.hpp"
 #include "cuda/routes/window.hpp"
 
@@ -21,7 +19,7 @@ struct Strips {
   Strips(const Problem& problem, int rows)
       : conv(*problem.as<Conv>()),
         rows(rows),
-        channels(std::gcd(conv.filter.shape.back(), most_channels)),
+        channels(conv.filter.shape.back() > most_channels / 2 ? most_channels : conv.filter.shape.back()),
         filters(std::max(problem.shape.back() / conv.groups, least_filters)),
         count(problem.shape[0] * ceil_div(problem.shape[1], rows) * problem.shape[2]) {}
 
@@ -88,7 +86,7 @@ double grouped_seconds(const Gpu& gpu, const Problem& problem, const Strips& str
   constexpr int64_t least_warps_in_multiprocessor = 6;
   const Conv& conv = strips.conv;
   const auto [height, width] = conv.window.size;
-  const int64_t columns = width * conv.filter.shape.back() / strips.channels;
+  const int64_t columns = width * ceil_div(conv.filter.shape.back(), strips.channels);
   const int64_t loads = columns * ((2 * strips.loads_in_column()) + (height * strips.filters / least_filters));
   const int64_t warps =
       std::max(ceil_div(strips.tiles() * conv.groups, gpu.multiprocessors), least_warps_in_multiprocessor);

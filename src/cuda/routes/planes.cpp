@@ -11,6 +11,7 @@ constexpr std::string_view planes_family = "cuda.planes";
 constexpr int64_t most_unrolled_taps = 49;
 constexpr int64_t most_ungrouped_filters = 4;
 constexpr int64_t most_unrolled_products = 1024;
+constexpr int longest_side = 8;  ///< Of a thread's tile.
 /// For the pixels that a thread covers: the registers of those that it reads, and the count of all within their bounds.
 constexpr int64_t most_covered_registers = 136;
 constexpr int64_t most_spanned_pixels = 4096;
@@ -19,24 +20,27 @@ Operand planes_of(const Problem& problem) {
   return with_axes(problem.inputs[problem.as<Conv>()->image.value.slot()], {0, 3, 1, 2});
 }
 
-/// The `rows` by `pixels` outputs that one thread computes.
+/// The `rows` by `pixels` outputs that one thread computes. Both are multiples of the image's dilation.
 struct PlaneTile {
   PlaneTile(const Problem& problem, int rows, int pixels) : rows(rows), pixels(pixels) {
     const Window& window = problem.as<Conv>()->window;
     const Operand image = planes_of(problem);
     const auto [height, width] = window.size;
-    load_width = vector_width(image, std::gcd(image.shape.back(), pixels * window.stride[1]));
+    const auto [spacing_y, spacing_x] = problem.as<Conv>()->image_dilation;
+    load_width = vector_width(image, std::gcd(image.shape.back(), pixels * window.stride[1] / spacing_x));
     store_width = vector_width(with_axes(problem.outputs.front().operand, {0, 3, 1, 2}), pixels);
-    lead = round_up(window.pad_before[1], load_width) - window.pad_before[1];
-    unrolled_lines = height * width <= most_unrolled_taps ? height : 1;
+    lead_y = round_up(window.pad_before[0], spacing_y) - window.pad_before[0];
+    lead_x = round_up(window.pad_before[1], load_width * spacing_x) - window.pad_before[1];
+    unrolled_lines = height * width <= most_unrolled_taps || spacing_y > 1 ? height : 1;
     passes = problem.as<Conv>()->filter.shape.back() * height / unrolled_lines;
     taps = unrolled_lines * width;
+    products = taps * (rows / spacing_y) * (pixels / spacing_x);
 
     const int64_t down = ((rows - 1) * window.stride[0]) + ((unrolled_lines - 1) * window.dilation[0]) + 1;
     const int64_t across = ((pixels - 1) * window.stride[1]) + ((width - 1) * window.dilation[1]) + 1;
-    const int64_t lines = std::min(down, rows * unrolled_lines);
-    elements = lines * std::min(across, pixels * width);
-    loads = lines * std::min(ceil_div(lead + across, load_width), pixels * width);
+    const int64_t lines = std::min(ceil_div(down, spacing_y), rows * unrolled_lines);
+    elements = lines * std::min(ceil_div(across, spacing_x), pixels * width);
+    loads = lines * std::min(ceil_div(lead_x + across, load_width * spacing_x), pixels * width);
     const int64_t registers = std::min(elements, loads * ceil_div(load_width * size_of(image.dtype), 4));
     fits = std::max(down, across) <= most_spanned_pixels && down * across <= most_spanned_pixels &&
            registers <= most_covered_registers && taps * rows * pixels <= most_unrolled_products;
@@ -48,10 +52,12 @@ struct PlaneTile {
   int pixels;
   int load_width;
   int store_width;
-  int64_t lead;
+  int64_t lead_y;
+  int64_t lead_x;
   int64_t unrolled_lines;
-  int64_t passes;  ///< Of the loop over a group's channels and the window's lines. The next three are for one pass.
+  int64_t passes;  ///< Of the loop over a group's channels and the window's lines. The next four are for one pass.
   int64_t taps;
+  int64_t products;
   int64_t elements;
   int64_t loads;
   int64_t threads;
@@ -77,7 +83,10 @@ Kernel planes_kernel(const KernelSpec& given, int rows, int pixels) {
   kernel.setting("rows", rows);
   kernel.setting("pixels", pixels);
   kernel.setting("load_width", tile.load_width);
-  kernel.setting("lead", tile.lead);
+  kernel.setting("lead_y", tile.lead_y);
+  kernel.setting("lead_x", tile.lead_x);
+  kernel.setting("spacing_y", conv.image_dilation[0]);
+  kernel.setting("spacing_x", conv.image_dilation[1]);
   kernel.setting("unrolled_lines", tile.unrolled_lines);
   kernel.setting("taps_x", conv.window.size[1]);
   kernel.setting("stride_y", conv.window.stride[0]);
@@ -120,8 +129,7 @@ double planes_seconds(const Gpu& gpu, const Problem& problem, const PlaneTile& t
   const int64_t outputs = int64_t{tile.rows} * tile.pixels;
   const int64_t stores = outputs / tile.store_width;
   const int64_t vectors = (tile.passes * tile.loads) + stores;
-  const double instructions = thread_instructions +
-                              static_cast<double>(tile.passes * ((tile.taps * outputs) + tile.elements)) +
+  const double instructions = thread_instructions + static_cast<double>(tile.passes * (tile.products + tile.elements)) +
                               (static_cast<double>(vectors + (tile.passes * tile.taps)) * instructions_per_access);
   const auto threads = static_cast<double>(tile.threads);
   const double warp_bytes = warp_size * tile.pixels * size_of(planes_of(problem).dtype);
@@ -152,12 +160,14 @@ void offer_planes(const Gpu& gpu, const Problem& problem, Candidates& candidates
   if (!is_between_planes(problem)) return refuse("needs a planar image and result");
   if (conv.groups == 1 && problem.shape.back() > most_ungrouped_filters)
     return refuse(formatted("needs groups, or up to {} filters", most_ungrouped_filters));
-  if (!plain_input(conv.filter) || !is_floating(conv.image.dtype()) || is_image_dilated(conv))
-    return refuse("needs plain floating sources, and a dense image");
+  if (!plain_input(conv.filter) || !is_floating(conv.image.dtype())) return refuse("needs plain floating sources");
+  const auto [spacing_y, spacing_x] = conv.image_dilation;
+  if (std::max(spacing_y, spacing_x) > longest_side)
+    return refuse(formatted("needs a transposed convolution's strides to be at most {}", longest_side));
 
   std::vector<Candidate> all;
-  for (const int rows : {1, 2, 4, 8}) {
-    for (const int pixels : {1, 2, 4, 8}) {
+  for (auto rows = static_cast<int>(spacing_y); rows <= longest_side; rows *= 2) {
+    for (auto pixels = static_cast<int>(spacing_x); pixels <= longest_side; pixels *= 2) {
       const PlaneTile tile{problem, rows, pixels};
       if (!tile.fits) continue;
       all.push_back(

@@ -64,18 +64,19 @@ std::optional<Problem> as_planar_matmul(const Problem& problem) {
 
 bool suits_planes(const Problem& problem) {
   const auto* conv = problem.as<Conv>();
-  if (conv == nullptr || conv->image_dilation != Conv{}.image_dilation || !plain_input(conv->image) ||
-      !is_floating(conv->image.dtype()) || problem.shape[2] == 1) {
+  if (conv == nullptr || !plain_input(conv->image) || !is_floating(conv->image.dtype()) || problem.shape[2] == 1) {
     return false;
   }
   const int64_t channels = conv->filter.shape.back();
+  const bool is_transposed = conv->image_dilation != Conv{}.image_dilation;
   // Other forms of such a Conv rewrite its filter, and a shared one must have a single format.
-  if (conv->groups == 1)
-    return std::ranges::none_of(problem.inputs, &Operand::shared_by_shapes) && channels > 0 &&
-           std::max(channels, problem.shape.back()) <= most_ungrouped_planes;
+  if ((conv->groups == 1 || is_transposed) && std::ranges::any_of(problem.inputs, &Operand::shared_by_shapes))
+    return false;
+  if (conv->groups == 1) return channels > 0 && std::max(channels, problem.shape.back()) <= most_ungrouped_planes;
   const int64_t vector = full_alignment / size_of(conv->image.dtype());
   if (channels % vector == 0 || channels > most_planar_channels) return false;
-  const bool fills_vectors = vector % channels == 0 && problem.shape.back() == conv->image.shape.back();
+  const bool fills_vectors =
+      is_transposed ? channels == 1 : vector % channels == 0 && problem.shape.back() == conv->image.shape.back();
   return !fills_vectors || (is_planar_image(problem.inputs[conv->image.value.slot()]) &&
                             is_planar_image(problem.outputs.front().operand));
 }
@@ -85,6 +86,11 @@ void stage_planes(Splitter& splitter) {
   const auto planar = [](const Dims& shape, DType dtype) {
     return Operand{dense_in_order(shape, {0, 3, 1, 2}), dtype};
   };
+  if (Source& filter = std::get<Conv>(core.problem.kind).filter; !plain_input(filter)) {
+    const Operand staged{row_major(filter.shape), filter.dtype()};
+    filter.value = splitter.stage(filter.value, core.problem.inputs, staged, staged);
+    core.compact();
+  }
   Source& image = std::get<Conv>(core.problem.kind).image;
   if (!is_planar_image(core.problem.inputs[image.value.slot()])) {
     const Operand staged = planar(image.shape, image.dtype());
