@@ -169,7 +169,7 @@ void offer_map(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
   // Constant sizes only save the divisions that find a point's axes.
   const bool gains_from_sizes = problem.shape.size() > 2 || !candidates.wanted.empty();
   std::vector variants{candidate};
-  if (gathers_by_data(problem)) add_large_l1_variants(gpu, variants, 0.9);
+  if (gathers_by_data(problem)) add_large_l1_variants(gpu, variants, 0.8);
   for (const Candidate& variant : variants)
     gains_from_sizes ? candidates.add_both_forms(variant) : candidates.add(variant);
   candidates.add_standby(candidate);

@@ -14,7 +14,7 @@ constexpr int max_deferred_split_k = 6;
 constexpr int swizzle_period = 1024;    // In bytes, for rows of 128.
 constexpr int split_stage_extras = 32;  // Bytes for its two mbarriers and four exponents.
 constexpr std::string_view bf16x3_suffix = ",bf16x3";
-constexpr std::size_t general_trials = 4;
+constexpr std::size_t general_trials = 5;
 constexpr std::size_t specialised_trials = 10;
 constexpr std::size_t deferred_trials = 3;
 constexpr std::size_t halo_trials = 3;
@@ -188,7 +188,9 @@ void add_general(Search& search, const Gpu& gpu, const ProblemTraits& traits) {
                                {64, 96},
                                {64, 128, 2},
                                {128, 64},
+                               {128, 96},
                                {128, 128},
+                               {128, 160, 2},
                                {128, 192, 2},
                                {128, 256, 2},
                                {.tile_m = 64, .tile_n = 32, .cluster_split_k = 2},
@@ -205,7 +207,7 @@ void add_general(Search& search, const Gpu& gpu, const ProblemTraits& traits) {
   if (traits.is_bf16x3) {
     // Its k-tiles take three times as long, so it pays sooner to split k for larger tiles.
     for (const Tiling& tiling :
-         {Tiling{64, 128}, {128, 96}, {128, 64, 1, 1, 2}, {128, 64, 1, 1, 4}, {128, 128, 1, 1, 2}, {128, 128, 1, 1, 4}})
+         {Tiling{64, 128}, {128, 64, 1, 1, 2}, {128, 64, 1, 1, 4}, {128, 128, 1, 1, 2}, {128, 128, 1, 1, 4}})
       search.add(tiling);
   }
   Tiling split{64, 128};

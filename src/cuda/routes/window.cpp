@@ -63,7 +63,7 @@ KernelSequence pool_kernels(const KernelSpec& given) {
 
 /// A thread goes through its window serially, which counts where the window is large and the outputs are few.
 double pool_seconds(const Gpu& gpu, const Problem& problem) {
-  constexpr double tap_latency = 40e-9;
+  constexpr double tap_latency = 110e-9;
   // Loading, widening and selecting one element, on an H200.
   constexpr double instructions_per_tap = 5;
   const auto [height, width] = problem.as<Pool>()->window.size;
