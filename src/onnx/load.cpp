@@ -47,7 +47,7 @@ Loaded load(const ModelSource& source, const Device& device, GraphOptions option
 
 Graph graph_of(const std::shared_ptr<Model>& model, std::string name, const Device& device, GraphOptions options) {
   infer_output_types(*model);
-  std::shared_ptr<const Routine> routine = cut_model(model, ports_of_inputs(*model));
+  std::shared_ptr<const Routine> routine = cut_model(model, ports_of_inputs(*model), device == Device::cpu());
   if (routine) check_four_bit_uses(model->graph);
   Graph graph{std::move(name), device, std::move(options)};
   Internal::editor(graph).adopt_model(ports_of_inputs(*model), model->graph.outputs, trace_of(model),

@@ -8,6 +8,7 @@
 #include "core/text.hpp"
 #include "routing/eager/eager.hpp"
 #include "routing/eager/transfer.hpp"
+#include "runtime/thread_limit.hpp"
 
 namespace baton {
 namespace {
@@ -80,6 +81,10 @@ void Frame::poll() const {
   if (cancel_ && cancel_->is_cancelled()) throw RunCancelled{};
   if (deadline_ && now_seconds() > *deadline_)
     fail<TimedOut>("a run took longer than its time-out of {}", format_seconds(segments_.options().timeout->count()));
+}
+
+void Frame::parallel_for(int64_t count, const std::function<void(int64_t)>& body) const {
+  Internal::state(with_thread_limit(Device::cpu(), segments_.options().threads)).backend().parallel_for(count, body);
 }
 
 Data Frame::run(const Subroutine& subroutine, Data inputs) {

@@ -24,6 +24,8 @@ class Frame {
   Data run(const Subroutine& subroutine, Data inputs);
   /// Throws if the run has timed out, or was cancelled or interrupted. Long kernels call it now and then.
   void poll() const;
+  /// Calls `body` with each number below `count`, on as many of the host's threads as the graph may use.
+  void parallel_for(int64_t count, const std::function<void(int64_t)>& body) const;
   /// Waits for all that is queued, and throws if that met an index that is out of range.
   void wait();
 

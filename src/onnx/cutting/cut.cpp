@@ -133,9 +133,10 @@ class RoutineWriter {
 
 }  // namespace
 
-std::shared_ptr<const Routine> cut_model(std::shared_ptr<const Model> model, std::vector<Port> inputs) {
+std::shared_ptr<const Routine> cut_model(std::shared_ptr<const Model> model, std::vector<Port> inputs,
+                                         bool is_for_cpu) {
   auto flow = std::make_shared<Dataflow>(std::move(model), std::move(inputs));
-  if (!find_origins(*flow)) return nullptr;
+  if (!find_origins(*flow, is_for_cpu)) return nullptr;
   return std::make_shared<Routine>(RoutineWriter{std::move(flow)}.write());
 }
 

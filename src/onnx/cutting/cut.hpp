@@ -14,6 +14,6 @@
 namespace baton::onnx {
 
 /// Null if the model needs no cut. `inputs` are its ports. Throws InvalidArgument or Unsupported.
-std::shared_ptr<const Routine> cut_model(std::shared_ptr<const Model> model, std::vector<Port> inputs);
+std::shared_ptr<const Routine> cut_model(std::shared_ptr<const Model> model, std::vector<Port> inputs, bool is_for_cpu);
 
 }  // namespace baton::onnx

@@ -100,7 +100,8 @@ class OriginFinder {
 
   /// A sequence can't pass a cut as a list of traced values. So in a model with both, the host handles all sequences,
   /// and all the subgraphs that may pass them on.
-  OriginFinder(Dataflow& flow, bool host_has_sequences) : flow_(flow), host_has_sequences_(host_has_sequences) {}
+  OriginFinder(Dataflow& flow, bool is_for_cpu, bool host_has_sequences)
+      : flow_(flow), is_for_cpu_(is_for_cpu), host_has_sequences_(host_has_sequences) {}
 
   Summary visit(const Subgraph& subgraph) {
     Summary summary;
@@ -108,7 +109,7 @@ class OriginFinder {
       const InputUse use = input_use_of(*operation->node);
       Origin origin = origin_from_inputs(*operation, use);
       operation->is_interpreted = use.needs_host || (host_has_sequences_ && use.handles_sequences) ||
-                                  needs_host_range(*operation) || takes_adaptive_maxima(*operation->node);
+                                  needs_host_range(*operation) || pools_regions_on_host(*operation->node, is_for_cpu_);
       if (!operation->subgraphs.empty()) origin = visit_control_flow(*operation, summary);
       for (const int output : operation->outputs)
         flow_.values[output].origin = operation->is_interpreted ? Origin::data : origin;
@@ -203,6 +204,7 @@ class OriginFinder {
   }
 
   Dataflow& flow_;
+  bool is_for_cpu_;
   bool host_has_sequences_;
 };
 
@@ -230,11 +232,12 @@ bool lists_parts_of_free_axis(const Dataflow& flow) {
 
 bool needs_elements(const Node& node, std::size_t input) { return has_bit(input_use_of(node).elements_needed, input); }
 
-bool find_origins(Dataflow& flow) {
+bool find_origins(Dataflow& flow, bool is_for_cpu) {
   for (std::size_t i = 0; i < flow.inputs.size(); ++i) flow.values[i].origin = origin_of_input(flow.inputs[i]);
-  if (!OriginFinder{flow, false}.visit(flow.main).needs_cut && !lists_parts_of_free_axis(flow)) return false;
+  if (!OriginFinder{flow, is_for_cpu, false}.visit(flow.main).needs_cut && !lists_parts_of_free_axis(flow))
+    return false;
   const auto handles_sequences = [](const Operation& one) { return input_use_of(*one.node).handles_sequences; };
-  if (std::ranges::any_of(flow.operations, handles_sequences)) OriginFinder{flow, true}.visit(flow.main);
+  if (std::ranges::any_of(flow.operations, handles_sequences)) OriginFinder{flow, is_for_cpu, true}.visit(flow.main);
   return true;
 }
 

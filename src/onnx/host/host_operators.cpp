@@ -9,8 +9,8 @@
 namespace baton::onnx {
 namespace {
 
-constexpr auto host_layer_table =
-    std::to_array<HostOperator>({{"LinearAttention", prepare_linear_attention}, {"RoiAlign", prepare_region_maxima}});
+constexpr auto host_layer_table = std::to_array<HostOperator>(
+    {{"LinearAttention", prepare_linear_attention}, {"RoiAlign", prepare_adaptive_regions}});
 
 }  // namespace
 

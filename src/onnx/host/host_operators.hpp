@@ -20,9 +20,9 @@ std::span<const HostOperator> host_selection_operators();
 std::span<const HostOperator> host_sequence_operators();
 HostFunction prepare_linear_attention(const Call& call);
 HostFunction prepare_non_max_suppression(const Call& call);
-HostFunction prepare_region_maxima(const Call& call);
-/// Whether the node is the one form of RoiAlign that runs on the host.
-bool takes_adaptive_maxima(const Node& node);
+HostFunction prepare_adaptive_regions(const Call& call);
+/// Whether the node is a form of RoiAlign that runs on the host.
+bool pools_regions_on_host(const Node& node, bool is_for_cpu);
 
 /// For an operator without attributes.
 template <Data (*kernel)(HostCall&)>
