@@ -47,6 +47,26 @@ TEST_P(Convolution, AnInverseStftAddsLongFramesThatOverlap) {
   check(of("inverse STFT", lower::ConvTranspose2d{.stride = {1, 50}}, operands), starting_with("cpu.conv/col2im"));
 }
 
+TEST_P(Convolution, FewTransposedFiltersMultiplyAPlanarImageInPlace) {
+  for (int number = 0; number < 24; ++number) {
+    const int64_t groups = between(1, 2);
+    const int64_t channels = between(2, 70);
+    const Dims filter{groups * channels, between(1, 3), between(1, 4), between(2, 4)};
+    // Every sixth image is wider than a tile, and some have gaps between their lines.
+    const Dims shape{between(1, 2), groups * channels, between(1, 9), number % 6 == 0 ? 300 : between(2, 40)};
+    const Operand image =
+        strided(f32, shape, row_major(Dims{shape[0], shape[1], shape[2], shape[3] + number % 2}).strides);
+    const lower::ConvTranspose2d op{.stride = {between(1, 3), between(2, 4)},
+                                    .padding = {0, 0, between(0, 1), between(0, 1)},
+                                    .dilation = {between(1, 2), between(1, 2)},
+                                    .groups = groups};
+    const Case layer = of(formatted("planar transposed {}", number), op,
+                          {image, maybe_constant(dense(f32, filter)), dense(f32, {groups * filter[1]})});
+    check(with_some_epilogue(one_in(4) ? with_infinite_weight(layer, 1) : layer),
+          starting_with("cpu.conv/col2im-planar"));
+  }
+}
+
 TEST_P(Convolution, OneFilterRunsByCol2im) {
   for (int number = 0; number < 12; ++number) {
     const int64_t groups = between(1, 2);

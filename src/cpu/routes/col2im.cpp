@@ -8,6 +8,9 @@
 // A task owns a tile of the output, so that threads never add to the same sums. Input pixels near a tile's border
 // contribute to its neighbours too, and are multiplied by each task that needs them.
 //
+// A planar (NCHW) image would have to be transposed first, which costs more than a product with few columns. So the
+// variant `col2im-planar` computes the transposed product, [r·s·o, c] by [c, pixels], and transposes only that.
+//
 // Taps are numbered in reverse here. With that, a pixel's products for one row of taps are contiguous in the output.
 #include <algorithm>
 #include <cstring>
@@ -23,6 +26,12 @@ namespace {
 /// One GEMM call takes this many input pixels and up to this many bytes of columns, so its products stay in L1.
 constexpr int64_t block_pixels = 48;
 constexpr int64_t widest_block_bytes = 512;
+
+/// The same for a planar image, whose planes are read in runs of this many pixels.
+constexpr int64_t planar_block_pixels = 128;
+constexpr int64_t planar_block_columns = 48;
+
+enum class ImageForm : bool { channels_last, planar };
 
 /// Along one axis, tap `j` of input pixel `i` is added to output `i * spacing + shift + j * dilation`.
 struct ScatterAxis {
@@ -58,8 +67,9 @@ struct ScatterAxis {
 
 /// The sizes of one group's product, and how it is cut into tasks and blocks.
 struct Col2imBlocking {
-  Col2imBlocking(const Machine& machine, const Problem& problem, int threads)
-      : arithmetic(widening_arithmetic(machine, result_type(problem))),
+  Col2imBlocking(const Machine& machine, const Problem& problem, ImageForm form, int threads)
+      : is_planar(form == ImageForm::planar),
+        arithmetic(widening_arithmetic(machine, result_type(problem))),
         down(*problem.as<Conv>(), 0),
         across(*problem.as<Conv>(), 1),
         output(problem.shape),
@@ -73,6 +83,7 @@ struct Col2imBlocking {
     const int64_t word = arithmetic.word_bytes();
     const int64_t block_bytes = std::min(widest_block_bytes, machine.l2_bytes / 4 / std::max<int64_t>(channels, 1));
     block_columns = std::max<int64_t>(block_bytes / word / panel_columns, 1) * panel_columns;
+    if (is_planar) block_columns = columns;
 
     // A tile's sums take up to half of L2. It is at least a few windows high, so that its border is a small part of it.
     const int64_t pixels = std::max<int64_t>(machine.l2_bytes / 2 / word / std::max<int64_t>(filters, 4), 1);
@@ -91,6 +102,7 @@ struct Col2imBlocking {
   /// The packed filters are [group, panel, channel, column].
   int64_t panel_bytes() const { return channels * pitch * arithmetic.word_bytes(); }
 
+  bool is_planar;
   Arithmetic arithmetic;
   ScatterAxis down;
   ScatterAxis across;
@@ -109,8 +121,8 @@ struct Col2imBlocking {
   Extent tile;  ///< The largest.
 };
 
-double col2im_cycles(const Machine& machine, const Problem& problem, int threads) {
-  const Col2imBlocking blocking{machine, problem, threads};
+double col2im_cycles(const Machine& machine, const Problem& problem, ImageForm form, int threads) {
+  const Col2imBlocking blocking{machine, problem, form, threads};
   const auto pixels_along = [](const ScatterAxis& axis, int64_t outputs) {
     return std::min(axis.pixels.size, ceil_div(outputs + axis.taps - 1, axis.spacing));
   };
@@ -119,11 +131,14 @@ double col2im_cycles(const Machine& machine, const Problem& problem, int threads
   const int64_t lanes = machine.kernels->lanes(blocking.arithmetic.sum);
   const int64_t run = (blocking.margin + 1) * blocking.filters;
   const double adding = real(blocking.columns / run) * (1.5 * real(run / lanes) + real(run % lanes));
-  const double task = kernel_cycles(machine, blocking.arithmetic, {pixels, blocking.columns}, {1, blocking.channels}) +
-                      real(pixels) * (adding + 2) + 200 * real(blocking.tile.rows) +
+  const Extent product = blocking.is_planar ? Extent{blocking.columns, pixels} : Extent{pixels, blocking.columns};
+  const double transposing = blocking.is_planar ? 0.5 * real(blocking.columns) : 0;
+  const double task = kernel_cycles(machine, blocking.arithmetic, product, {1, blocking.channels}) +
+                      real(pixels) * (adding + transposing + 2) + 200 * real(blocking.tile.rows) +
                       real(blocking.tile.count() * blocking.filters) * element_cycles(machine, output_values(problem));
   const Source& image = problem.as<Conv>()->image;
-  return (input_in_place(problem, image, blocking.arithmetic.a) ? 0 : staging_cycles(machine, image, threads)) +
+  const bool is_in_place = blocking.is_planar || input_in_place(problem, image, blocking.arithmetic.a);
+  return (is_in_place ? 0 : staging_cycles(machine, image, threads)) +
          overlapped(real(ceil_div(blocking.tasks(), threads)) * task,
                     traffic_cycles(machine, cost_of(problem).bytes, threads));
 }
@@ -170,21 +185,30 @@ class Col2imLauncher final : public Launcher {
         word_(blocking.arithmetic.word_bytes()),
         accumulate_(machine.kernels->accumulate(blocking.arithmetic.sum)),
         epilogue_(*machine.kernels, problem, {.uses_post_ops = false}),
-        filter_slot_(*plain_input(problem.as<Conv>()->filter)),
-        image_(machine, problem, blocking.arithmetic.a, threads),
-        pixels_{.image = image_.layout()} {
+        transpose_(machine.kernels->reader(blocking.arithmetic.sum)),
+        filter_slot_(*plain_input(problem.as<Conv>()->filter)) {
+    if (blocking.is_planar) {
+      image_slot_ = *plain_input(problem.as<Conv>()->image);
+      pixels_.image = problem.inputs[image_slot_];
+      filter_strides_ = problem.inputs[filter_slot_].strides;
+    } else {
+      pixels_.image = channels_last_.emplace(machine, problem, blocking.arithmetic.a, threads).layout();
+    }
     for (int64_t& stride : pixels_.image.strides) stride *= word_;
 
     line_bytes_ = (blocking.tile.columns + 2 * blocking.margin) * blocking.filters * word_;
-    sums_offset_ = block_pixels * blocking.block_columns * word_;
+    sums_offset_ = (blocking.is_planar ? 2 * planar_block_pixels : block_pixels) * blocking.block_columns * word_;
     thread_bytes_ = round_up(sums_offset_ + blocking.tile.rows * line_bytes_, allocation_alignment);
   }
 
+  template <ImageForm form>
   static Prepared prepare(const Machine& machine, const Problem& problem, int threads) {
-    const Col2imBlocking blocking{machine, problem, threads};
+    const Col2imBlocking blocking{machine, problem, form, threads};
     const auto launcher = std::make_shared<Col2imLauncher>(machine, problem, blocking, threads);
+    if (blocking.is_planar) return {launcher, threads * launcher->thread_bytes_};
     const int slot = launcher->filter_slot_;
-    return with_packed_filter(problem, {launcher, threads * launcher->thread_bytes_ + launcher->image_.staged_bytes()},
+    return with_packed_filter(problem,
+                              {launcher, threads * launcher->thread_bytes_ + launcher->channels_last_->staged_bytes()},
                               {slot, formatted("cpu col2im panels of {}, {} groups", blocking.pitch, blocking.groups),
                                blocking.groups * blocking.panels() * blocking.panel_bytes(),
                                std::make_shared<Col2imPacker>(machine, blocking, problem.inputs[slot])});
@@ -192,7 +216,9 @@ class Col2imLauncher final : public Launcher {
 
   void launch(const Arguments& arguments, Queue& /*queue*/) const override {
     std::byte* const workspace = arguments.workspace.pointer();
-    const std::byte* const image = image_.start(arguments, workspace + threads_.size * thread_bytes_);
+    const std::byte* const image = channels_last_
+                                       ? channels_last_->start(arguments, workspace + threads_.size * thread_bytes_)
+                                       : arguments.operands[image_slot_].pointer();
     parallel_region(threads_, blocking_.tasks(), [&](TaskRange& tasks) {
       for (const int64_t task : tasks) run_task(arguments, image, task, workspace + tasks.thread() * thread_bytes_);
     });
@@ -201,7 +227,7 @@ class Col2imLauncher final : public Launcher {
  private:
   struct Task {
     const std::byte* image;    ///< The group's first channel in the first pixel of one image.
-    const std::byte* filters;  ///< The group's first panel.
+    const std::byte* filters;  ///< The group's first panel, or for a planar image, its first filter.
     Interval lines;            ///< Of the output, as is the next.
     Interval pixels;
     std::byte* products;
@@ -218,8 +244,11 @@ class Col2imLauncher final : public Launcher {
     const Dims& output = blocking_.output;
     const Dims place = index_at(number, {output[0], blocking_.tiles.rows, blocking_.tiles.columns, blocking_.groups});
     const int64_t group = place[3];
-    const Task task{images + place[0] * pixels_.image.strides[0] + group * blocking_.channels * word_,
-                    arguments.operands[filter_slot_].pointer() + group * blocking_.panels() * blocking_.panel_bytes(),
+    const int64_t channel_bytes = blocking_.is_planar ? pixels_.image.strides[3] : word_;
+    const int64_t group_bytes = blocking_.is_planar ? blocking_.filters * filter_strides_[0] * word_
+                                                    : blocking_.panels() * blocking_.panel_bytes();
+    const Task task{images + place[0] * pixels_.image.strides[0] + group * blocking_.channels * channel_bytes,
+                    arguments.operands[filter_slot_].pointer() + group * group_bytes,
                     part_of(output[1], blocking_.tiles.rows, place[1]),
                     part_of(output[2], blocking_.tiles.columns, place[2]),
                     scratch,
@@ -245,7 +274,10 @@ class Col2imLauncher final : public Launcher {
         tap_rows.size == 1 ? Interval{first_tap % width, last_tap - first_tap + 1} : Interval{0, width};
     const Interval lines = blocking_.down.pixels_for(task.lines, tap_rows);
     const Interval pixels = blocking_.across.pixels_for(task.pixels, tap_columns);
+    blocking_.is_planar ? multiply_planes(task, lines, pixels) : multiply_pixels(task, lines, pixels, columns);
+  }
 
+  void multiply_pixels(const Task& task, Interval lines, Interval pixels, Interval columns) const {
     // That rectangle of the input is the output of a pointwise convolution whose padding is its corner, negated.
     Indirection rectangle = pixels_;
     rectangle.output = {1, lines.size, pixels.size};
@@ -269,11 +301,44 @@ class Col2imLauncher final : public Launcher {
       if (call + 1 == calls && columns.end() < blocking_.columns)
         product.next = {product.b + block_bytes, 1, block_bytes};
       blocking_.arithmetic.multiply(product);
-      for (int64_t row = rows.first, count = 0; row < rows.end(); row += count) {
-        count = std::min(rows.end() - row, pixels.size - row % pixels.size);
-        overlap_add(task, task.products + (row - rows.first) * columns.size * word_, lines.first + row / pixels.size,
-                    {pixels.first + row % pixels.size, count}, columns);
-      }
+      add_products(task, lines, pixels, rows, columns);
+    }
+  }
+
+  /// The filter's taps are the rows of A, and the image is read in place as B. It takes all columns at once.
+  void multiply_planes(const Task& task, Interval lines, Interval pixels) const {
+    const int64_t columns = blocking_.columns;
+    std::array<const std::byte*, planar_block_columns> taps;
+    for (int64_t column = 0; column < columns; ++column) {
+      const int64_t tap = (columns - 1 - column) / blocking_.filters;
+      const Dims place{column % blocking_.filters, tap / blocking_.across.taps, tap % blocking_.across.taps, 0};
+      taps[column] = task.filters + offset_of(place, filter_strides_) * word_;
+    }
+    const Dims& strides = pixels_.image.strides;
+    const int64_t total = lines.size * pixels.size;
+    const int64_t contiguous = strides[1] == pixels.size * word_ ? total : pixels.size;
+    std::byte* const transposed = task.products + planar_block_pixels * columns * word_;
+    for (Interval rows; rows.end() < total;) {
+      rows = {rows.end(), std::min(planar_block_pixels, contiguous - rows.end() % contiguous)};
+      blocking_.arithmetic.multiply({.extent = {columns, rows.size},
+                                     .depth = blocking_.channels,
+                                     .a_table = taps.data(),
+                                     .b = task.image + (lines.first + rows.first / pixels.size) * strides[1] +
+                                          (pixels.first + rows.first % pixels.size) * word_,
+                                     .b_pitch = strides[3] / word_,
+                                     .panel_stride = blocking_.panel_columns,
+                                     .post_ops = {.out = {{transposed, planar_block_pixels}}}});
+      transpose_({transposed, 1, planar_block_pixels}, {task.products, columns}, {rows.size, columns});
+      add_products(task, lines, pixels, rows, {0, columns});
+    }
+  }
+
+  /// `rows` are the pixels that were multiplied, counted through the rectangle of `lines` and `pixels`.
+  void add_products(const Task& task, Interval lines, Interval pixels, Interval rows, Interval columns) const {
+    for (int64_t row = rows.first, count = 0; row < rows.end(); row += count) {
+      count = std::min(rows.end() - row, pixels.size - row % pixels.size);
+      overlap_add(task, task.products + (row - rows.first) * columns.size * word_, lines.first + row / pixels.size,
+                  {pixels.first + row % pixels.size, count}, columns);
     }
   }
 
@@ -302,8 +367,11 @@ class Col2imLauncher final : public Launcher {
   int64_t word_;
   AccumulateKernel accumulate_;
   Epilogue epilogue_;
+  CopyKernel transpose_;
   int filter_slot_;
-  ChannelsLastImage image_;
+  std::optional<ChannelsLastImage> channels_last_;
+  int image_slot_ = 0;  ///< Only for a planar image, as is the next.
+  Dims filter_strides_;
   Indirection pixels_;
 
   // A thread's workspace holds one GEMM call's products, and then a tile's sums.
@@ -311,6 +379,25 @@ class Col2imLauncher final : public Launcher {
   int64_t sums_offset_ = 0;
   int64_t thread_bytes_ = 0;
 };
+
+/// The filter is read as it lies, so it must not be one that several shapes share in packed form.
+bool can_multiply_planes(const Problem& problem) {
+  const Conv& conv = *problem.as<Conv>();
+  const std::optional<int> image = plain_input(conv.image);
+  const std::optional<int> filter = input_in_place(problem, conv.filter, DType::f32);
+  if (!is_transposed(conv) || !image || !filter || problem.inputs[*filter].shared_by_shapes) return false;
+  const Dims& shape = conv.filter.shape;
+  return problem.inputs[*image].dtype == DType::f32 && problem.inputs[*image].strides[2] == 1 &&
+         element_count(shape.slice(0, 3)) <= planar_block_columns * conv.groups && shape.back() > 1 &&
+         shape.back() <= max_kc;
+}
+
+template <ImageForm form>
+void offer_variant(const OfferContext& context, std::string_view name) {
+  context.add(
+      "cpu.conv", name, [&](int threads) { return col2im_cycles(context.machine, *context.problem, form, threads); },
+      Col2imLauncher::prepare<form>);
+}
 
 }  // namespace
 
@@ -320,9 +407,8 @@ void offer_col2im(const OfferContext& context) {
     if (is_transposed(*problem.as<Conv>())) context.refuse("cpu.conv", obstacle);
     return;
   }
-  context.add(
-      "cpu.conv", "col2im", [&](int threads) { return col2im_cycles(context.machine, problem, threads); },
-      Col2imLauncher::prepare);
+  offer_variant<ImageForm::channels_last>(context, "col2im");
+  if (can_multiply_planes(problem)) offer_variant<ImageForm::planar>(context, "col2im-planar");
 }
 
 }  // namespace baton::cpu
