@@ -5,8 +5,10 @@
 #include "check/attention_cases.hpp"
 #include "core/text.hpp"
 #include "cpu/random_routes.hpp"
+#include "cpu/routes/reduce_planes.hpp"
 #include "cpu/routes/visible_keys.hpp"
 #include "problem/lower/attention.hpp"
+#include "problem/simplify.hpp"
 #include "problem/slots.hpp"
 
 namespace baton::cpu {
@@ -210,6 +212,18 @@ TEST_P(Routes, ReduceShortRowsWhereverTheLongAxisLies) {
     const Operand rows = strided(f32, shape, row_major(wider).strides);
     check(of("softmax", lower::Softmax{lower::AxisList::of("softmax", {-1})}, {rows}));
     check(of("argmax", lower::ReduceAxes{lower::Statistic::argmax, lower::AxisList::of("argmax", {-1})}, {rows}));
+  }
+}
+
+TEST_P(Routes, ReduceTheColumnsOfManySmallPlanesTogether) {
+  for (const Dims& shape : {Dims{301, 7, 7}, Dims{50, 20, 20}, Dims{9, 128, 67}, Dims{3, 2, 128}, Dims{131, 5, 4}}) {
+    for (const auto statistic : {lower::Statistic::mean, lower::Statistic::max}) {
+      const int64_t pitch = shape[2] + between(0, 2);
+      const Operand planes = strided(f32, shape, {shape[1] * pitch + between(0, 3), one_in(3) ? -pitch : pitch, 1});
+      const Case down = of("planes", lower::ReduceAxes{statistic, lower::AxisList::of("reduce", {1})}, {planes});
+      EXPECT_TRUE(reduces_small_planes(simplify(down.problem))) << down.name;
+      check(with_some_epilogue(with_nans(down, 701)));
+    }
   }
 }
 

@@ -7,6 +7,7 @@
 
 #include "cpu/routes/loaded_axes.hpp"
 #include "cpu/routes/map.hpp"
+#include "cpu/routes/reduce_planes.hpp"
 #include "problem/cost.hpp"
 #include "problem/simplify.hpp"
 #include "problem/slots.hpp"
@@ -280,6 +281,7 @@ Problem with_long_bands(Problem problem) {
 }
 
 Prepared prepare(const Machine& machine, const Problem& given, int threads) {
+  if (reduces_small_planes(given)) return prepare_plane_reduction(machine, given, threads);
   const Problem problem = with_long_bands(given);
   const int rank = problem.shape.size();
   if (problem.as<Reduce>()->axes == 1 && problem.shape.back() > 0 && problem.shape.back() <= longest_whole_row &&
