@@ -70,6 +70,32 @@ def test_a_composed_function_keeps_its_relative_accuracy_over_its_whole_range(op
     assert_array_equal(np.signbit(actual[expected == 0]), np.signbit(expected[expected == 0]))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.int32, np.int64])
+def test_a_remainder_is_exact_for_small_and_large_operands(dtype, device):
+    numbers = np.random.default_rng(0)
+    is_real = dtype == np.float32
+    # Rows of one magnitude, so that a vector's lanes take the same path. Some are next to a multiple of the divisor.
+    bits = np.arange(1, 60 if dtype != np.int32 else 31)[:, None, None]
+    y = (numbers.uniform(1, 2, (len(bits), 4, 32)) * np.array([1, -3, 100, -30000])[:, None]).astype(dtype)
+    x = (numbers.uniform(-1, 1, y.shape) * 2.0**bits).astype(dtype)
+    x[..., ::2] -= np.fmod(x, y)[..., ::2]
+    if is_real:
+        x[0, 0, :6], y[0, 0, :6] = [np.inf, 1, 1, np.nan, 1e-45, -0.0], [1, np.inf, 0, 1, 3, 3]
+    actual = run(lambda g, x, y: g.Mod(x, y, fmod=1), {"x": x, "y": y}, device)[0]
+    with np.errstate(invalid="ignore"):
+        expected = np.fmod(x, y)
+    assert_array_equal(actual, expected)
+    assert_array_equal(np.signbit(actual[expected == 0]), np.signbit(expected[expected == 0]))
+    if not is_real:
+        assert_array_equal(run(lambda g, x, y: g.Div(x, y), {"x": x, "y": y}, device)[0], (x - expected) // y)
+
+
+def test_the_top_one_is_the_first_of_equals_and_nan_is_the_greatest(device):
+    x = f32([[1, 3, 3, 0], [np.inf, np.nan, np.nan, 0], [-0.0, 0, -1, -2]])
+    positions = run(lambda g, x: g.TopK(x, [1], outputs=2)[1], {"x": x}, device)[0]
+    assert_array_equal(positions, [[1], [1], [0]])
+
+
 def test_log_sum_exp_neither_overflows_nor_turns_infinities_into_nan(device):
     x = f32([[1000, 1000], [-np.inf, -np.inf], [np.inf, 0], [np.nan, 0]])
     actual = run(lambda g, x: g.ReduceLogSumExp(x, [1], keepdims=0), {"x": x}, device)[0]
@@ -87,11 +113,25 @@ def test_roi_align_takes_as_many_samples_as_a_bin_has_pixels(mode, device, peer)
     numbers = np.random.default_rng(0)
     corners = numbers.uniform(-8, 30, (60, 2))
     regions = np.c_[corners, corners + numbers.uniform(0, 1, (60, 2)) ** 3 * 70]
-    feed = {"x": numbers.standard_normal((2, 3, 13, 17), f32), "regions": f32(regions), "n": np.arange(60) % 2}
+    feed = {"x": numbers.standard_normal((2, 11, 13, 17), f32), "regions": f32(regions), "n": np.arange(60) % 2}
     attributes = {"output_height": 2, "output_width": 3, "spatial_scale": 0.5, "coordinate_transformation_mode": mode}
     model = build(lambda g, *inputs: g.RoiAlign(*inputs, **attributes), feed, 21)
     (actual,) = load(model, device).run(feed).values()
     assert_allclose(actual.numpy(), peer.run(model, feed)[0], atol=2e-5)
+
+
+def test_adaptive_roi_align_gives_the_same_within_a_larger_graph(device):
+    numbers = np.random.default_rng(0)
+    feed = {"x": numbers.standard_normal((1, 9, 13, 17), f32)}
+    feed["x"][0, :3, 1, 1] = np.inf, -np.inf, np.nan
+    regions = f32([[0, 0, 3, 3], [2.5, 4.2, 19, 11], [5, 5, 4, 9]])
+    model = load(build(lambda g, x: g.RoiAlign(x, regions, [0] * 3, output_height=2, output_width=3), feed, 21), device)
+    graph = bt.Graph("outer", device)
+    (result,) = graph.add_graph(model, {"x": graph.input("x", feed["x"].shape)}).values()
+    graph.output("y", result)
+    graph.build()
+    (alone,) = model.run(feed).values()
+    assert_allclose(graph.run(feed)["y"].numpy(), alone.numpy(), atol=2e-5)
 
 
 def test_roi_align_keeps_a_pixel_that_is_not_finite_in_the_regions_that_sample_it(device):

@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <numeric>
 #include <utility>
 
 #include "cpu/evaluator/expr_program.hpp"
@@ -53,19 +52,26 @@ void fill_offsets(const Kernels& kernels, int64_t value, int64_t* offsets, int64
                              {1, count});
 }
 
-/// A negative offset stands for an index out of range, and gives zero. Those may be too many for a branch to predict,
-/// so they read the first element.
+/// A negative offset stands for an index out of range, and gives zero. Those may be too many for a branch to predict.
+/// The loop is slow enough to hide the reading of as many later indices, which start at the address `upcoming`.
 template <class Bits, bool are_inside>
-void load_elements(const std::byte* input, std::span<const int64_t> offsets, std::byte* out) {
-#pragma GCC unroll 4
-  for (const int64_t offset : offsets) {
-    const int64_t mask = are_inside ? -1 : ~offset >> 63;
-    Bits bits = 0;
-    std::memcpy(&bits, input + (offset & mask) * sizeof(Bits), sizeof(Bits));
-    bits &= static_cast<Bits>(mask);
-    std::memcpy(out, &bits, sizeof(Bits));
-    out += sizeof(Bits);
+void load_elements(const std::byte* input, std::span<const int64_t> offsets, std::byte* out, std::uintptr_t upcoming) {
+  static constexpr Bits zero = 0;
+  const auto load = [&](std::size_t place) {
+    std::uintptr_t address = std::bit_cast<std::uintptr_t>(input) + offsets[place] * sizeof(Bits);
+    if (__builtin_expect_with_probability(!are_inside && offsets[place] < 0, 1, 0.5))
+      address = std::bit_cast<std::uintptr_t>(&zero);
+    asm("" : "+r"(address));  // Otherwise the compiler branches, to save the load of the zero.
+    std::memcpy(out + place * sizeof(Bits), std::bit_cast<const void*>(address), sizeof(Bits));
+  };
+  constexpr std::size_t line = cache_line / sizeof(int64_t);
+  std::size_t done = 0;
+  for (; done + line <= offsets.size(); done += line, upcoming += cache_line) {
+    __builtin_prefetch(std::bit_cast<const void*>(upcoming));
+#pragma GCC unroll 8
+    for (std::size_t place = 0; place < line; ++place) load(done + place);
   }
+  for (; done < offsets.size(); ++done) load(done);
 }
 
 template <bool are_inside>
@@ -149,7 +155,13 @@ void Evaluator::perform(const Operation& operation, TileValue& value) {
     case Action::constant: return fill_chunk(operation.dtype, operation.value, out);
     case Action::scalar: return fill_chunk(operation.dtype, arguments_.scalars[operation.slot], out);
     case Action::index: return write_index(operation, held, value);
-    case Action::read: return read(operation, corner_of(operation.slot), held, rows, value);
+    case Action::read: {
+      const Strided memory = corner_of(operation.slot);
+      if (operation.dtype == DType::i64 && memory.column_stride == 1 &&
+          (held.rows == 1 || memory.row_stride == held.columns))
+        next_indices_ = std::bit_cast<std::uintptr_t>(memory.data) + held.count() * sizeof(int64_t);
+      return read(operation, memory, held, rows, value);
+    }
     case Action::result: return read(operation, results_[operation.slot], held, rows, value);
     case Action::load: return load(operation, held, rows);
     case Action::load_runs: return load_runs(operation, held, rows);
@@ -228,7 +240,7 @@ void Evaluator::write_index(const Operation& operation, const Extent& extent, Ti
   std::byte* const out = scratch_ + operation.offset;
   if (operation.variation != Variation::by_element && operation.slot != program_.plane_.row_axis)
     return operation.read({reinterpret_cast<std::byte*>(&first)}, {out}, extent);
-  std::iota(reinterpret_cast<int64_t*>(out), reinterpret_cast<int64_t*>(out) + extent.columns, first);
+  program_.kernels_->iota(first, {reinterpret_cast<int64_t*>(out), static_cast<std::size_t>(extent.columns)});
   if (operation.can_repeat_row(extent)) {
     value.pitch = 0;
   } else if (extent.rows > 1) {
@@ -283,9 +295,12 @@ void Evaluator::load(const Operation& operation, const Extent& extent, const Row
         std::memset(to, 0, count * operation.held_bytes);
         continue;
       }
+      const std::uintptr_t upcoming = next_indices_ != 0
+                                          ? next_indices_ + (row * extent.columns + first) * sizeof(int64_t)
+                                          : std::bit_cast<std::uintptr_t>(offsets);
       alignas(cache_line) std::array<std::byte, batch * sizeof(int64_t)> stored;
       (are_inside ? loaders<true> : loaders<false>)[width](start + base.offset * input.element_bytes, {offsets, count},
-                                                           is_held ? to : stored.data());
+                                                           is_held ? to : stored.data(), upcoming);
       if (!is_held) operation.read({stored.data(), 0, 1}, {to, columns}, {1, columns});
     }
   }
@@ -415,6 +430,14 @@ void Evaluator::run_chain(const RowChain& chain, const Rows& out) const {
     const bool is_whole = program_.operations_[number].variation == Variation::by_element;
     return is_whole ? Strided{data, pitch, 1} : Strided{data, values_[number].mask & 1, 0};
   };
+  Rows stored = rows_of(chain.stored < 0 ? chain.operands[RowChain::in] : chain.stored);
+  if (chain.op == RowOp::sum_of_other_exps && !program_.stores_.empty()) {
+    // It stores nothing, but fetches these rows, so that its slow loop hides the output's cache misses.
+    const Strided output = corner_of(program_.stores_.front().operand);
+    if (output.column_stride == 1 && program_.stores_.size() == 1 &&
+        program_.operations_[program_.stores_.front().operation].copies_to_output)
+      stored = {output.data, output.row_stride};
+  }
   program_.kernels_->row_function(chain.op)({extent_of(Variation::by_element),
                                              operand(RowChain::in),
                                              {operand(RowChain::first_shift), operand(RowChain::second_shift)},
@@ -423,7 +446,7 @@ void Evaluator::run_chain(const RowChain& chain, const Rows& out) const {
                                              operand(RowChain::term),
                                              chain.low,
                                              out,
-                                             chain.stored < 0 ? Rows{} : rows_of(chain.stored)});
+                                             stored});
 }
 
 void Evaluator::reduce(const Operation& operation, const Extent& extent, std::byte* out) const {

@@ -34,6 +34,13 @@ class ExprCompiler {
     varies_ =
         variation_of(problem_, listing_, options_.plane, options_.reduces_rows ? Variation::by_row : options_.results);
 
+    heights_.reserve(listing_.instructions.size());
+    for (const Instruction& instruction : listing_.instructions) {
+      int height = 0;
+      for (const int argument : instruction.arguments) height = std::max(height, heights_[argument] + 1);
+      heights_.push_back(height);
+    }
+
     operations_.reserve(2 * listing_.instructions.size());
     program_.varying_operations_.reserve(operations_.capacity());
 
@@ -195,10 +202,13 @@ class ExprCompiler {
     const std::optional<int> start =
         varying == 1 ? start_of_run(instruction.arguments[operation.run_axis]) : std::nullopt;
     if (!start) {
+      bool rows_share_indices = varying > 0;
       for (const int index : operation.arguments) {
         operation.variation = std::max(operation.variation, operations_[index].variation);
-        program_.gathers_ |= operations_[index].may_repeat_row && operations_[index].variation == Variation::by_element;
+        rows_share_indices &=
+            operations_[index].may_repeat_row || operations_[index].variation != Variation::by_element;
       }
+      program_.gathers_ |= rows_share_indices;
       return add(std::move(operation));
     }
     operation.arguments[operation.run_axis] = *start;
@@ -220,6 +230,8 @@ class ExprCompiler {
       default: break;
     }
     std::vector<int> arguments(instruction.arguments.begin(), instruction.arguments.end());
+    // The tallest argument goes first, so that the others' values are not live meanwhile (Sethi-Ullman order).
+    operation_for(std::ranges::max(arguments, {}, [&](int argument) { return heights_[argument]; }));
     for (int& argument : arguments) argument = operation_for(argument);
     const DType type = held_type(operations_[arguments.back()].dtype);
     if (instruction.op != Op::cast) return add_call(instruction, kernels_.function(instruction.op, type), arguments);
@@ -370,6 +382,7 @@ class ExprCompiler {
   const ExprProgram::Options& options_;
   Listing listing_;
   std::vector<Varies> varies_;
+  std::vector<int> heights_;  ///< Of each instruction's tree.
   std::vector<int> operation_of_;
   std::map<std::pair<int, Variation>, int> broadcasts_;
 };

@@ -2,7 +2,7 @@
 //
 // The CPU back end compiles no code at run time, and interpreting an Expr for each element would be far too slow. So
 // the unit of interpretation is a *tile*: a few thousand elements that span two axes of the index space. Each function
-// of the Expr is one precompiled vector loop over the tile, and the values between them stay in L1.
+// of the Expr is one precompiled vector loop over the tile, and the values between them stay in cache.
 //
 // Those loops work in whole chunks of 16 elements, and may run past the end of a row. So a value may only be used in
 // place, in an operand's own memory, where its rows are whole chunks. Otherwise it is copied to scratch memory.
@@ -45,6 +45,9 @@ class ExprProgram {
     /// Values that depend only on results, and on inputs that vary by column alone, are *fixed*: they are kept from
     /// tile to tile. An Evaluator's tiles must then all have the same results, as those along a reduction's axes do.
     bool keeps_fixed_values = false;
+
+    /// About how much of the cache a tile's live values may take. With this default, they fit on the stack.
+    int64_t live_bytes = 16 << 10;
   };
 
   ExprProgram(const Kernels& kernels, const Problem& problem, const Options& options);
@@ -195,7 +198,8 @@ class Evaluator {
   const Dims* origin_ = nullptr;
   std::span<const Strided> results_;
   Depth depth_;
-  int64_t fixed_rows_ = 0;  ///< For which the fixed values were last computed, as is the next.
+  std::uintptr_t next_indices_ = 0;  ///< Where the next tile probably reads indices. It is only prefetched.
+  int64_t fixed_rows_ = 0;           ///< For which the fixed values were last computed, as is the next.
   Interval fixed_columns_;
   /// Of a value in the present tile, for each Variation. One that varies by row is held as a single row.
   std::array<Extent, 3> extents_{{{1, chunk}}};

@@ -1,5 +1,5 @@
 // Places an ExprProgram's values in scratch memory as a register allocator would, so that as few tiles as possible are
-// live at once. The size of a tile then follows from the room in the first-level cache.
+// live at once. The size of a tile then follows from the room in the cache.
 #include <algorithm>
 #include <bit>
 #include <utility>
@@ -9,8 +9,6 @@
 namespace baton::cpu {
 namespace {
 
-/// A tile's live values take about this much of the first-level cache.
-constexpr int64_t live_bytes = 16 << 10;
 constexpr int64_t reduction_tile_bytes = 36 << 10;
 constexpr int64_t max_tile_elements = 2048;
 
@@ -138,7 +136,7 @@ class ScratchAllocator {
     int64_t& rows = program_.tallest_;
     const int64_t narrowest = std::clamp<int64_t>(problem_.shape[options_.plane.column_axis], 1, 32);
     const int64_t element_bytes = tiles * widest + columns * widest_by_row / narrowest + 1;
-    const int64_t fitting = std::clamp(live_bytes / element_bytes, chunk, max_tile_elements);
+    const int64_t fitting = std::clamp(options_.live_bytes / element_bytes, chunk, max_tile_elements);
     capacity = static_cast<int64_t>(std::bit_ceil<std::uint64_t>(fitting * 3 / 4));
     if (tiles == 0 && columns * widest_by_row <= 4 * narrowest) capacity = copied_tile_elements;
     rows = ceil_div(capacity, narrowest);

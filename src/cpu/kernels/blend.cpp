@@ -7,6 +7,9 @@ namespace {
 
 using Floats = Vector<float>;
 
+/// Behind so many stores, an access that misses the cache would start late. Later rows mostly follow in memory.
+HWY_INLINE void prefetch_later_row(const float* place) { prefetch_near(address_of(place) + 32 * cache_line); }
+
 /// Null where an index is out of range.
 HWY_INLINE const float* source_row(const BlendTap& tap, int64_t row) {
   return tap.row_offsets[row] >= 0 ? tap.first + tap.row_offsets[row] : nullptr;
@@ -71,6 +74,7 @@ struct Runs {
     BATON_UNROLLED
     for (int tap = 0; tap < count; ++tap)
       sum = hn::MulAdd(edge.load(from[tap] + (column & masks[tap])), weights[tap], sum);
+    prefetch_later_row(to + column);
     edge.store(sum, to + column);
   }
 };
@@ -148,13 +152,11 @@ struct Stretch {
 template <int sources, int copies, class Edge>
 HWY_INLINE void permute_vector(const float* from, Tail<float> last_source, Vector<std::int32_t> places, float* to,
                                int64_t pitch, Edge edge) {
-  // Behind so many stores, an access that misses the cache would start late. Later rows mostly follow in memory.
-  constexpr int64_t ahead = 32 * cache_line;
-  prefetch_near(address_of(from) + ahead);
+  prefetch_later_row(from);
   const Floats values = permuted<sources>(from, last_source, places);
   BATON_UNROLLED
   for (int copy = 0; copy < copies; ++copy) {
-    prefetch_near(address_of(to + copy * pitch) + ahead);
+    prefetch_later_row(to + copy * pitch);
     edge.store(values, to + copy * pitch);
   }
 }

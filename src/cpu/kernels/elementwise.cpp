@@ -112,6 +112,44 @@ HWY_NOINLINE void by_definition(const ElementwiseArgs& call) {
   }
 }
 
+/// Quotients rounded toward zero, and their remainders. One division in f64 gives them exactly for f32 whose quotient
+/// is below 2^28, and for integers of 31 bits. A chunk with any other element takes the scalar definition.
+template <class T, Op op>
+HWY_INLINE void run_division(const ElementwiseArgs& call) {
+  constexpr double largest_quotient = std::is_integral_v<T> ? 0x1p31 : 0x1p28;
+  constexpr double largest_operand = std::is_integral_v<T> ? 0x1p31 : std::numeric_limits<double>::infinity();
+  const auto [dividend, divisor, unused] = call.arguments;
+  for (int64_t done = 0; done < call.count; done += chunk) {
+    const T* const x = as<T>(dividend.data) + (done & dividend.mask);
+    const T* const y = as<T>(divisor.data) + (done & divisor.mask);
+    T results[chunk];
+    int unusual = 0;
+#pragma omp simd reduction(| : unusual)
+    for (int lane = 0; lane < chunk; ++lane) {
+      const auto top = static_cast<double>(x[lane]);
+      const auto bottom = static_cast<double>(y[lane]);
+      const double ratio = top / bottom;
+      const int is_usual = static_cast<int>(std::abs(ratio) < largest_quotient) &
+                           static_cast<int>(std::abs(top) < largest_operand) &
+                           static_cast<int>(std::abs(bottom) < largest_operand);
+      unusual |= is_usual ^ 1;
+      const auto quotient = static_cast<std::int32_t>(is_usual != 0 ? ratio : 0);
+      if constexpr (std::is_integral_v<T>) {
+        results[lane] = op == Op::divide ? quotient : x[lane] - quotient * y[lane];
+      } else {
+        results[lane] = std::copysign(static_cast<T>(top - quotient * bottom), x[lane]);
+      }
+    }
+    std::byte* const out = call.out + done * sizeof(T);
+    if (unusual == 0) {
+      std::memcpy(out, results, sizeof(results));
+    } else {
+      const auto one_chunk = [](const T* data) { return TileValue{reinterpret_cast<const std::byte*>(data), -1, 0}; };
+      by_definition<T>({op, {one_chunk(x), one_chunk(y)}, out, 0, 1, chunk});
+    }
+  }
+}
+
 /// One of Highway's functions, which is accurate only between two limits. A lane outside takes the scalar definition.
 template <class Limited>
 HWY_INLINE void within_limits(const ElementwiseArgs& call) {
@@ -232,6 +270,8 @@ struct Functions {
       }
     } else {
       switch (op) {
+        case Op::divide: return each_row<run_division<T, Op::divide>>;
+        case Op::remainder: return each_row<run_division<T, Op::remainder>>;
         case Op::bitwise_and: return each<bitwise_and>;
         case Op::bitwise_or: return each<bitwise_or>;
         case Op::bitwise_xor: return each<bitwise_xor>;
@@ -267,6 +307,7 @@ ElementwiseKernel on_f32(Op op) {
     case Op::expm1: return each_vector<float, vector_expm1>;
     case Op::tanh: return each_vector<float, vector_tanh>;
     case Op::erf: return each_row<run_erf<Activation::erf>>;
+    case Op::remainder: return each_row<run_division<float, Op::remainder>>;
     case Op::power: return each_row<run_power>;
     case Op::log: return each_row<within_limits<Log>>;
     case Op::log1p: return each_row<within_limits<Log1p>>;

@@ -66,6 +66,13 @@ void gather(const GatherBlock& block) {
   }
 }
 
+void iota(int64_t first, std::span<int64_t> to) {
+  int64_t* const out = to.data();
+  const int64_t count = std::ssize(to);
+  BATON_VECTORISED
+  for (int64_t place = 0; place < count; ++place) out[place] = first + place;
+}
+
 bool add_offsets(const int64_t* from, std::span<const int64_t> indices, int64_t limit, int64_t stride, int64_t* to) {
   const int64_t* const index = indices.data();
   const int64_t count = std::ssize(indices);

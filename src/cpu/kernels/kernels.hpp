@@ -147,8 +147,8 @@ struct RowBlock {
   Strided factor;
   Strided term;
   float low;
-  Rows out;  ///< A reduction's results are contiguous.
-  Rows stored;
+  Rows out;     ///< A reduction's results are contiguous.
+  Rows stored;  ///< `sum_of_other_exps` only prefetches it.
 };
 
 using RowKernel = void (*)(const RowBlock& block);
@@ -395,6 +395,9 @@ struct Kernels {
   void (*gather)(const GatherBlock& block);
   void (*blend)(const BlendBlock& block);
   void (*copy_planes)(const Planes& from, const Planes& to, int64_t planes, Extent extent);
+
+  /// `to[i] = first + i`.
+  void (*iota)(int64_t first, std::span<int64_t> to);
 
   /// `to[i] = from[i] + indices[i] * stride`, or `offset_outside` unless `0 <= indices[i] < limit`. Returns whether all
   /// are inside.

@@ -24,26 +24,28 @@ HWY_INLINE Floats power_of_two(Integers exponent) {
   return hn::BitCast(Tag<float>{}, hn::ShiftLeft<23>(hn::Add(exponent, splat(127))));
 }
 
+/// `x - exponent * ln 2`. The logarithm comes in two parts, the first so short that its multiples are exact.
+HWY_INLINE Floats without_powers_of_two(Floats x, Floats exponent) {
+  return hn::NegMulAdd(exponent, splat(-2.12194440e-4F), hn::NegMulAdd(exponent, splat(0.693359375F), x));
+}
+
 /// exp(x) = 2^exponent * (1 + fraction).
 struct Exponential {
   Integers exponent;
-  Floats real_exponent;
   Floats fraction;
 };
 
 HWY_INLINE Exponential split_exponential(Floats x) {
   // Adding this leaves the nearest integer in the low bits.
   const Floats rounder = splat(0x1.8p23F);
-  const Floats shifted = hn::MulAdd(x, splat(1.44269504F), rounder);
+  const Floats shifted = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), rounder);
   const Floats exponent = hn::Sub(shifted, rounder);
-
-  // ln 2 comes in two parts, the first so short that its multiples are exact.
-  const Floats rest = hn::NegMulAdd(exponent, splat(-2.12194440e-4F), hn::NegMulAdd(exponent, splat(0.693359375F), x));
+  const Floats rest = without_powers_of_two(x, exponent);
 
   // A least-squares fit on ±ln(2)/2, whose relative error is a quarter of a unit roundoff.
   static constexpr std::array tail{0.00139411942F, 0.00836681604F, 0.0416663519F, 0.166665407F, 0.5F};
   const Tag<std::int32_t> integers;
-  return {hn::Sub(hn::BitCast(integers, shifted), hn::BitCast(integers, rounder)), exponent,
+  return {hn::Sub(hn::BitCast(integers, shifted), hn::BitCast(integers, rounder)),
           hn::MulAdd(hn::Mul(rest, rest), polynomial(rest, tail), rest)};
 }
 
@@ -52,9 +54,21 @@ HWY_INLINE Floats vector_exp(Floats x) {
   // cycles, and masked attention scores are full of them.
   const auto vanishes = hn::Lt(x, splat(-104.0F));
 #if HWY_MAX_BYTES == 64
-  const Exponential parts = split_exponential(hn::Min(splat(89.0F), x));
-  return {
-      _mm512_maskz_scalef_ps(hn::Not(vanishes).raw, hn::Add(parts.fraction, splat(1.0F)).raw, parts.real_exponent.raw)};
+  // A vector is a table of 16 entries. With the exponent in sixteenths, a cubic is enough for the rest, which shortens
+  // the chain of dependent instructions that bounds this function.
+  alignas(cache_line) static constexpr float sixteenth_powers[16]{
+      1.0F,        1.04427373F, 1.09050775F, 1.13878858F, 1.18920708F, 1.24185777F, 1.29683959F, 1.35425556F,
+      1.41421354F, 1.47682619F, 1.54221082F, 1.61049032F, 1.68179286F, 1.75625217F, 1.8340081F,  1.91520655F};
+  const Floats limited = hn::Min(splat(89.0F), x);
+  const Floats rounder = splat(0x1.8p19F);
+  const Floats shifted = hn::MulAdd(limited, splat(std::numbers::log2e_v<float>), rounder);
+  const Floats exponent = hn::Sub(shifted, rounder);
+  const Floats rest = without_powers_of_two(limited, exponent);
+  const Floats power{
+      _mm512_maskz_permutexvar_ps(0xFFFF, _mm512_castps_si512(shifted.raw), _mm512_load_ps(sixteenth_powers))};
+  const Floats slope = polynomial(rest, std::array{1.0F / 6, 0.5F, 1.0F});
+  const Floats mantissa = hn::MulAdd(hn::Mul(power, rest), slope, power);
+  return {_mm512_maskz_scalef_ps(hn::Not(vanishes).raw, mantissa.raw, exponent.raw)};
 #else
   const Exponential parts = split_exponential(hn::IfThenZeroElse(vanishes, least(x, splat(89.0F))));
 

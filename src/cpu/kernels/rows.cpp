@@ -113,7 +113,10 @@ struct RowReduction {
     const Floats shifted = row.at(column, edge);
     const auto is_zero = hn::Eq(shifted, splat(0.0F));
     if (op == RowOp::count_of_zeros) return hn::IfThenElseZero(is_zero, splat(1.0F));
-    if (op == RowOp::sum_of_other_exps) return hn::IfThenZeroElse(is_zero, row.exp_at(column, edge));
+    if (op == RowOp::sum_of_other_exps) {
+      prefetch_far(address_of(row.stored + column));
+      return hn::IfThenZeroElse(is_zero, row.exp_at(column, edge));
+    }
     if (op == RowOp::sum_of_stored_exps) {
       const Floats exps = row.exp_at(column, edge);
       edge.store(exps, row.stored + column);

@@ -89,9 +89,16 @@ std::shared_ptr<const TileLauncher> make_map(const Machine& machine, const Probl
   // Where rows are not whole chunks, a value for each column must be copied into every row of a tile.
   const int64_t columns = problem.shape[plane.column_axis];
   const bool has_ragged_rows = columns % chunk != 0 && columns < 8 * chunk;
+  // A long Expr's values would only fit in L1 with tiles so small that each operation is mostly overhead. More room
+  // comes from the heap, which a small Map would not repay.
+  const int64_t live_bytes =
+      std::max(ExprProgram::Options{}.live_bytes, std::min(4 * element_count(problem.shape), machine.l2_bytes / 8));
   ExprProgram program{*machine.kernels,
                       hoisted ? hoisted->map : problem,
-                      {.plane = plane, .outputs = all_outputs(problem), .keeps_fixed_values = has_ragged_rows}};
+                      {.plane = plane,
+                       .outputs = all_outputs(problem),
+                       .keeps_fixed_values = has_ragged_rows,
+                       .live_bytes = live_bytes}};
   const Tiling tiling = tiling_for(problem, form, program, threads);
   const auto launcher =
       std::make_shared<TileLauncher>(std::move(program), tiling, problem.shape.size(), machine.budget(threads));

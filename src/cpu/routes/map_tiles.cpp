@@ -154,8 +154,9 @@ int64_t widest_tile(const Problem& map, const TileForm& form, const ExprProgram&
     return std::max(has_aliasing ? aliasing_transposing_width : transposing_width,
                     capacity / map.shape[plane.row_axis] / chunk * chunk);
   }
-  const int64_t narrowed =
-      std::clamp(capacity / least_gathered_rows, chunk, (capacity > program.capacity() ? 2 : 1) * gathering_width);
+  const int64_t rows = plane.row_axis == Plane::none ? 1 : std::min(map.shape[plane.row_axis], least_gathered_rows);
+  const int64_t widest = (capacity > program.capacity() ? 2 : 1) * gathering_width * least_gathered_rows / rows;
+  const int64_t narrowed = std::clamp(capacity / rows / chunk * chunk, chunk, widest);
   // A row that is only a little wider is left whole, since its remainder would make a tile of its own.
   return program.gathers() && map.shape[plane.column_axis] >= 2 * narrowed ? narrowed : capacity;
 }

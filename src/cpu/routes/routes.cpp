@@ -24,9 +24,9 @@ double function_cycles(const Instruction& instruction, double lanes) {
     case Op::result: return instruction.dtype == held_type(instruction.dtype) ? 0.5 : 3;
     case Op::index:
     case Op::load: return lanes / 2;
-    case Op::divide: return is_floating(instruction.dtype) ? 8 : one_by_one / 4;
+    case Op::divide: return is_floating(instruction.dtype) ? 8 : 2 * lanes;
     case Op::sqrt: return 10;
-    case Op::remainder:
+    case Op::remainder: return instruction.dtype == DType::f64 ? one_by_one : 2 * lanes;
     case Op::power: return one_by_one;
     default: break;
   }

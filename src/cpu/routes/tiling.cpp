@@ -1,6 +1,7 @@
 #include "cpu/routes/tiling.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 namespace baton::cpu {
@@ -12,7 +13,8 @@ Extent largest_tile(const Dims& shape, Plane plane, int64_t capacity, int64_t wi
   const int64_t columns = std::clamp<int64_t>(shape[plane.column_axis], 1, std::min(capacity, widest));
   int64_t rows = capacity / columns;
   // A whole number of chunks can be computed where it lies.
-  if (rows > chunk) rows -= rows % chunk;
+  const int64_t granule = rows > chunk ? chunk : chunk / std::gcd(columns, chunk);
+  if (rows > granule) rows -= rows % granule;
   return {std::clamp<int64_t>(rows_of(shape, plane), 1, rows), columns};
 }
 

@@ -1,5 +1,6 @@
 // Elementwise functions that only ONNX has, each written as one formula of Expr's primitives. Each avoids the
 // cancellation and the overflow of its textbook form, so its relative error stays within a few ulps.
+#include <cmath>
 #include <numbers>
 
 #include "core/text.hpp"
@@ -15,22 +16,33 @@ Expr with_sign_of(const Expr& x, const Expr& magnitude) {
   return select(expr::less(x, 0), -magnitude, select(expr::equal(x, 0), x, magnitude));
 }
 
-/// Two identities bring the argument within tan(pi / 8), where each term of the Taylor series adds 2.5 bits.
-Expr arctangent(const Expr& x) {
-  const Expr size = expr::abs(x);
-  const Expr is_steep = expr::less(1, size);
-  const Expr slope = select(is_steep, expr::reciprocal(size), size);
-  const Expr is_turned = expr::less(std::numbers::sqrt2 - 1, slope);
-  const Expr t = select(is_turned, (slope - 1) / (slope + 1), slope);
-  const int terms = compute_type(x.dtype()) == DType::f64 ? 20 : 9;
-  const Expr minus_square = -(t * t);
-  Expr series = constant_like(t, 1.0 / ((2 * terms) - 1));
-  for (int k = terms - 2; k >= 0; --k) series = (series * minus_square) + (1.0 / ((2 * k) + 1));
-  const Expr angle = select(is_turned, (t * series) + (std::numbers::pi / 4), t * series);
-  return with_sign_of(x, select(is_steep, -angle + (std::numbers::pi / 2), angle));
+/// For a slope from -1 to 1.
+Expr angle_of_gentle_slope(const Expr& slope) {
+  // A minimax fit of `atan(t) / t` in powers of t², whose relative error is under a third of f32's unit roundoff.
+  std::vector coefficients{1.0,           -0.333331527, 0.199937728,   -0.142110551, 0.106660038,
+                           -0.0755221224, 0.0432118342, -0.0163679102, 0.00292068744};
+  Expr t = slope;
+  if (compute_type(slope.dtype()) == DType::f64) {
+    // Twice the tangent of half the angle, of which each term of the Taylor series adds 2.5 bits.
+    t = slope / (expr::sqrt((slope * slope * 0.25) + 0.25) + 0.5);
+    coefficients.resize(20);
+    for (int k = 0; k < std::ssize(coefficients); ++k) coefficients[k] = std::pow(-0.25, k) / ((2 * k) + 1);
+  }
+  const Expr square = t * t;
+  Expr series = constant_like(t, coefficients.back());
+  for (auto next = coefficients.rbegin() + 1; next != coefficients.rend(); ++next) series = (series * square) + *next;
+  return t * series;
 }
 
-Expr arcsine(const Expr& x) { return arctangent(x / expr::sqrt(expr::one_minus(x) * (x + 1))); }
+/// A steep slope has the complement of its reciprocal's angle.
+Expr arctangent(const Expr& x) {
+  const Expr size = expr::abs(x);
+  const Expr limited = expr::minimum(expr::maximum(x, -1), 1);
+  const Expr angle = angle_of_gentle_slope(limited / expr::maximum(size, 1));
+  return select(expr::less(1, size), (limited * (std::numbers::pi / 2)) - angle, angle);
+}
+
+Expr arcsine(const Expr& x) { return angle_of_gentle_slope(x / (expr::sqrt(expr::one_minus(x) * (x + 1)) + 1)) * 2; }
 Expr arccosine(const Expr& x) { return arctangent(expr::sqrt(expr::one_minus(x) / (x + 1))) * 2; }
 Expr tangent(const Expr& x) { return select(expr::equal(x, 0), x, call(Op::sin, {x}) / expr::cos(x)); }
 

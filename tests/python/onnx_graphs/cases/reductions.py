@@ -38,5 +38,13 @@ for op in "NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss":
 for flags in combinations(exclusive=[0, 1], reverse=[0, 1]):
     node_case("CumSum", i64(1), name="of a long axis", attributes=flags, x="b s*100 3")
 for largest in 0, 1:
+    node_case(
+        "TopK",
+        i64([1]),
+        name="of one",
+        outputs=2,
+        attributes={"axis": -2, "largest": largest},
+        x=("b s*9 w", i64, -5, 5),
+    )
     node_case("TopK", i64([2]), outputs=2, attributes={"axis": 1, "largest": largest}, x=("b s*9 w", i64, -5, 5))
 case("TopK of a free k", lambda g, x, y: g.TopK(x, g.Shape(y), outputs=2), x="b s*50", y="s")
