@@ -22,6 +22,9 @@ class WindowAxes {
         pads_(list(call, "pads", 2 * axes, 0)) {}
 
   int64_t stride(int axis) const { return strides_[axis]; }
+  int64_t dilation(int axis) const { return dilations_[axis]; }
+  int64_t pad_before(int axis) const { return pads_[axis]; }
+  bool has_padding() const { return std::ranges::max(pads_) > 0; }
   int64_t padding(int axis) const { return pads_[axis] + pads_[axis + strides_.size()]; }
 
   SymInt window_count(int axis, SymInt extent, SymInt size) const {
@@ -70,7 +73,89 @@ Values max_unpool(const Call& call) {
   return {call.reshape(flat, shape)};
 }
 
+/// How many taps can reach one pixel, along each axis. Nothing if they are too many to unroll, or if an axis has both a
+/// stride and a dilation.
+std::optional<Dims> overlapping_taps(const WindowAxes& window, const SymDims& block) {
+  constexpr int64_t most_terms = 64;
+  Dims terms;
+  for (int axis = 0; axis < block.size(); ++axis) {
+    const std::optional<int64_t> taps = block[axis].fixed();
+    if (!taps || (window.stride(axis) > 1 && window.dilation(axis) > 1)) return std::nullopt;
+    terms.push_back(ceil_div(*taps, window.stride(axis)));
+    if (terms.back() > most_terms || element_count(terms) > most_terms) return std::nullopt;
+  }
+  return terms;
+}
+
+/// `columns` is [planes, taps..., windows...]. In polyphase form, position `step * stride + phase` of the padded image
+/// takes tap `term * stride + phase` of window `step - term * dilation`, so each term is a shifted copy.
+Value gathered_sums(const Call& call, const Value& columns, const WindowAxes& window, const SymDims& image,
+                    const Dims& terms) {
+  const int axes = image.size();
+  SymDims phased{columns.shape[0]};
+  SymDims padded = phased;
+  for (int axis = 0; axis < axes; ++axis) {
+    const int64_t stride = window.stride(axis);
+    phased.push_back(stride == 1 ? image[axis] : (image[axis] + window.pad_before(axis) + stride - 1) / stride);
+    padded.push_back(phased.back() * stride);
+    phased.push_back(stride);
+  }
+  const auto first_kept = [&](int axis) { return window.stride(axis) == 1 ? 0 : window.pad_before(axis); };
+  const auto lower = [&](SymOperands operands) {
+    SymLowered lowered{.problem = {.shape = phased, .inputs = {operands[0]}}};
+    std::optional<Expr> sum;
+    for (int64_t number = 0; number < element_count(terms); ++number) {
+      const Dims term = index_at(number, terms);
+      std::vector<Expr> at(1 + (2 * axes), Expr::index(0));
+      for (int axis = 0; axis < axes; ++axis) {
+        const int64_t shift = window.pad_before(axis) - first_kept(axis) - (term[axis] * window.dilation(axis));
+        at[1 + axis] = Expr::index(2 + (2 * axis)) + (term[axis] * window.stride(axis));
+        at[1 + axes + axis] = Expr::index(1 + (2 * axis)) + shift;
+      }
+      const Expr value = Expr::load(0, columns.dtype, std::move(at));
+      sum = sum ? *sum + value : value;
+    }
+    lowered.set_result(sum.value(), columns.dtype, phased, identity_axes(phased.size()), identity_axes(phased.size()));
+    return lowered;
+  };
+  // Windows that abut and cover the image only need their taps moved beside them.
+  Dims interleaved{0};
+  for (int axis = 0; axis < axes; ++axis) {
+    interleaved.push_back(1 + axes + axis);
+    interleaved.push_back(1 + axis);
+  }
+  Value sums = call.permute(columns, interleaved);
+  const auto is_known_equal = [](SymInt x, SymInt y) { return known_equal(x, y); };
+  if (window.has_padding() || !std::ranges::equal(sums.shape, phased, is_known_equal))
+    sums = call.builder().apply("col2im", lower, std::array{columns});
+  sums = call.reshape(sums, padded);
+  for (int axis = 0; axis < axes; ++axis)
+    sums = call.slice(sums, 1 + axis, first_kept(axis), image[axis] + first_kept(axis));
+  return sums;
+}
+
 /// Adds each tap of each window to its pixel. A tap in the padding has an index out of range, and is ignored.
+Value scattered_sums(const Call& call, const Value& columns, const WindowAxes& window, const SymDims& image) {
+  const int axes = image.size();
+  const SymDims taps_and_windows = columns.shape.slice(1, columns.rank());
+  SymDims target = image;
+  target.push_back(columns.shape[0]);
+  Dims planes_last = trailing_axes(1, columns);
+  planes_last.push_back(0);
+  Values operands{zeros_like(call, columns, target), call.permute(columns, planes_last)};
+  for (int axis = 0; axis < axes; ++axis) {
+    const Values at{call.indices_along(taps_and_windows, axes + axis), call.indices_along(taps_and_windows, axis),
+                    call.size_scalar(image[axis])};
+    const Value pixels = call.formula("col2im", at, DType::i64, [&](Exprs in) {
+      const Expr position = window.position(axis, in[0], in[1]);
+      return select(expr::less(position, 0), in[2], position);
+    });
+    operands.push_back(call.broadcast(pixels, taps_and_windows));
+  }
+  const Value sums = call.apply("scatter", lower::Unchecked{lower::ScatterSlices{ScatterReduction::add}}, operands);
+  return call.permute(call.reshape(sums, {element_count(image), target.back()}), {1, 0});
+}
+
 Values col2im(const Call& call) {
   const Value& x = call.input(0);
   const SymDims image{call.known_sizes(1)};
@@ -86,27 +171,16 @@ Values col2im(const Call& call) {
   const SymInt windows = element_count(taps_and_windows.slice(axes, 2 * axes));
   if (x.shape[2] != windows) fail("the input is {}, but the image has {} windows", x.shape, windows);
 
-  SymDims split = taps_and_windows;
   const SymInt channels = x.shape[1] / element_count(block);
-  split.push_back(x.shape[0] * channels);
-  const Value planes = call.reshape(x, {x.shape[0] * channels, element_count(taps_and_windows)});
-  SymDims target = image;
-  target.push_back(split.back());
-  Values operands{zeros_like(call, x, target), call.reshape(call.permute(planes, {1, 0}), split)};
-  for (int axis = 0; axis < axes; ++axis) {
-    const Values at{call.indices_along(taps_and_windows, axes + axis), call.indices_along(taps_and_windows, axis),
-                    call.size_scalar(image[axis])};
-    const Value pixels = call.formula("col2im", at, DType::i64, [&](Exprs in) {
-      const Expr position = window.position(axis, in[0], in[1]);
-      return select(expr::less(position, 0), in[2], position);
-    });
-    operands.push_back(call.broadcast(pixels, taps_and_windows));
-  }
-  const Value sums = call.apply("scatter", lower::Unchecked{lower::ScatterSlices{ScatterReduction::add}}, operands);
+  taps_and_windows.insert(0, x.shape[0] * channels);
+  const Value columns = call.reshape(x, taps_and_windows);
+  const std::optional<Dims> terms = is_floating(x.dtype) ? overlapping_taps(window, block) : std::nullopt;
   SymDims shape = image;
   shape.insert(0, channels);
   shape.insert(0, x.shape[0]);
-  return {call.reshape(call.permute(call.reshape(sums, {element_count(image), split.back()}), {1, 0}), shape)};
+  return {call.reshape(
+      terms ? gathered_sums(call, columns, window, image, *terms) : scattered_sums(call, columns, window, image),
+      shape)};
 }
 
 /// Samples every tap of every window, as im2col does, and then takes one product for each group.
