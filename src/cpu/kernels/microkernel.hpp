@@ -86,8 +86,10 @@ class Microkernel {
   using T = typename Product::Word;
   static constexpr int64_t panel_columns = panel_vectors * lanes<T>;
 
-  /// With a smaller k, a microtile is finished before its prefetches could arrive.
+  /// With a smaller k, a microtile is finished before its prefetches could arrive. A tall block, whose output is
+  /// unlikely to be in the cache, then prefetches for a later strip.
   static constexpr int64_t shortest_prefetching_depth = 32;
+  static constexpr int64_t tall_block = 16 * microtile_rows;
 
   /// A word of narrow elements may lie at any alignment.
   static HWY_INLINE Vector<T> broadcast(const std::byte* word) {
@@ -185,6 +187,8 @@ class Microkernel {
     if (block.depth * block.segments >= shortest_prefetching_depth) {
       if (block.post_ops.addend.data != nullptr) prefetch_tile<height, width>(block.post_ops.addend, top, left);
       prefetch_tile<height, width>(block.post_ops.out, top, left);
+    } else if (block.extent.rows >= tall_block) {
+      prefetch_tile<height, width>(block.post_ops.out, top + 4 * height, left);
     }
     Accumulators<T, height, width, Edge> tile{0, edge};
     if constexpr (requires { &Product::add_square; }) {

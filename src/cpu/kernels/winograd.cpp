@@ -23,7 +23,7 @@ HWY_INLINE Floats safe_square(Floats magnitude) {
 
 template <class Edge>
 HWY_INLINE void transform_pixels(const float* const* pixels, int64_t channel, Extent outputs, const Rows& to,
-                                 Edge edge) {
+                                 int64_t ahead, Edge edge) {
   float* const first = as<float>(to.data) + channel;
   const int64_t pitch = to.pitch;
   Floats across[4][4];
@@ -34,6 +34,8 @@ HWY_INLINE void transform_pixels(const float* const* pixels, int64_t channel, Ex
     Floats d[4];
     BATON_UNROLLED
     for (int column = 0; column < 4; ++column) d[column] = edge.load(pixels[4 * row + column] + channel);
+    prefetch_near(address_of(pixels[4 * row + 2] + channel) + ahead);
+    prefetch_near(address_of(pixels[4 * row + 3] + channel) + ahead);
     across[row][0] = hn::Sub(d[0], d[2]);
     across[row][1] = hn::Add(d[1], d[2]);
     across[row][2] = hn::Sub(d[2], d[1]);
@@ -68,11 +70,13 @@ void transform_tile(const std::byte* const* table, int64_t table_stride, int64_t
   const float* pixels[16];
   BATON_UNROLLED
   for (int pixel = 0; pixel < 16; ++pixel) pixels[pixel] = as<float>(table[pixel * table_stride]);
+  // In a dense image, the tile after the next one starts four pixels further on.
+  const int64_t ahead = 4 * channels * int64_t{sizeof(float)};
   int64_t channel = 0;
   for (; channel + lanes<float> <= channels; channel += lanes<float>) {
-    transform_pixels(pixels, channel, outputs, to, Full<float>{});
+    transform_pixels(pixels, channel, outputs, to, ahead, Full<float>{});
   }
-  if (channel < channels) transform_pixels(pixels, channel, outputs, to, Tail<float>{channels - channel});
+  if (channel < channels) transform_pixels(pixels, channel, outputs, to, ahead, Tail<float>{channels - channel});
 }
 
 /// The nine taps of one channel, for a vector of filters.
@@ -257,8 +261,11 @@ template <int width, class Edge>
 HWY_INLINE void apply_to_vectors(const Rows& sums, int64_t row, int64_t left, const PostOps& post_ops, Edge edge) {
   Accumulators<float, 1, width, Edge> tile{0, edge};
   BATON_UNROLLED
-  for (int vector = 0; vector < width; ++vector)
+  for (int vector = 0; vector < width; ++vector) {
     tile.sums[0][vector] = tile.load(element<float>(sums, row, left), vector);
+    prefetch_near(address_of(element<float>(post_ops.out, row, left) + vector * lanes<float>) +
+                  12 * post_ops.out.pitch * sizeof(float));
+  }
   tile.apply(post_ops, row, left);
 }
 
