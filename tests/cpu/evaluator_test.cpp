@@ -113,6 +113,18 @@ TEST_P(ExprEvaluator, BlendsRunsAndColumnsWithZerosOutside) {
   }
 }
 
+TEST_P(ExprEvaluator, BlendsShortRunsOneVectorOfColumnsAtATime) {
+  for (const int64_t channels : {3, 8, 13, 16, 27, 32}) {
+    const Operand image = channels_last(f32, {2, channels, 5, 7});
+    lower::Resize resize{.axis_count = 2};
+    resize.sampling = lower::Resize::Sampling::linear;
+    resize.axes[0] = {.axis = 2, .extent = 9};
+    resize.axes[1] = {.axis = 3, .extent = 37};
+    check(of("resize", resize, {image}));
+    check(of("grid", lower::GridSample{}, {image, dense(f32, {2, 1, 3, 19}), dense(f32, {2, 1, 3, 19})}));
+  }
+}
+
 TEST_P(ExprEvaluator, CopiesManySmallPlanesInOneTile) {
   const Operand planes = dense(f32, {2, 53, 6, 11});
   using Mode = lower::Pad::Mode;

@@ -1,7 +1,6 @@
 #include "cpu/evaluator/affine_load.hpp"
 
 #include <algorithm>
-#include <cstring>
 
 namespace baton::cpu {
 namespace {
@@ -65,18 +64,17 @@ int64_t AffineLoad::AffineIndex::at(const Arguments& arguments, const Dims& orig
   return sum;
 }
 
-AffineLoad::Area AffineLoad::Area::where(const AffineIndex& index, int64_t corner, int64_t low, int64_t high) const {
+void AffineLoad::Area::keep_where(const AffineIndex& index, int64_t corner, int64_t low, int64_t high) {
   const bool cuts_columns = index.per_row == 0 || (index.per_column != 0 && rows.size == 1);
   const int64_t start = corner + (cuts_columns ? rows.first * index.per_row : columns.first * index.per_column);
   const int64_t slope = cuts_columns ? index.per_column : index.per_row;
-  Area inside = *this;
-  Interval& side = cuts_columns ? inside.columns : inside.rows;
+  if (slope == 0 && start >= low && start < high) return;
+  Interval& side = cuts_columns ? columns : rows;
   const auto crossing = [&](int64_t level) {
     return slope < 0 ? first_reaching(-start, -slope, 1 - level) : first_reaching(start, slope, level);
   };
   const int64_t first = std::clamp(crossing(slope < 0 ? high : low), side.first, side.end());
   side = {first, std::clamp(crossing(slope < 0 ? low : high), first, side.end()) - first};
-  return inside;
 }
 
 bool AffineLoad::expand(AffineIndex& index, const Listing& listing, int instruction, Plane plane) {
@@ -109,12 +107,12 @@ std::optional<AffineLoad> AffineLoad::of(const Kernels& kernels, const Problem& 
   for (; node->op == Op::select && argument_of(listing, *node, 0).op == Op::logical_or;
        node = &argument_of(listing, *node, 2)) {
     if (!made.add_bound(problem, listing, *node, plane)) return std::nullopt;
-    made.read_filling_ = kernels.reader(held_type(node->dtype));
   }
   for (;; node = &argument_of(listing, *node, 1)) {
     const Instruction& load = node->op == Op::select ? argument_of(listing, *node, 2) : *node;
     if (load.op != Op::load) return std::nullopt;
     made.held_bytes_ = held_size(load.dtype);
+    made.read_filling_ = kernels.reader(held_type(load.dtype));
     Part& part = made.parts_.emplace_back(Part{load.slot, problem.inputs[load.slot], kernels.reader(load.dtype)});
     for (const int index : load.arguments) {
       if (!made.expand(part.indices.emplace_back(), listing, index, plane)) return std::nullopt;
@@ -138,13 +136,8 @@ void AffineLoad::fill(const Arguments& arguments, const Dims& origin, const Exte
   }
 }
 
-/// Writes the filling around the part of `area` that is within the bounds, and returns that part.
-AffineLoad::Area AffineLoad::pad(const Arguments& arguments, const Dims& origin, Area area, const Target& tile,
-                                 const std::byte* filling) const {
-  Area inside = area;
-  for (const auto& [index, extent] : bounds_) {
-    inside = inside.where(index, index.at(arguments, origin), 0, extent.at(arguments, origin));
-  }
+/// Writes the filling to all of `area` but `inside`.
+void AffineLoad::fill_around(Area area, Area inside, const Target& tile, const std::byte* filling) const {
   const auto before = [](Interval all, Interval inner) { return Interval{all.first, inner.first - all.first}; };
   const auto after = [](Interval all, Interval inner) { return Interval{inner.end(), all.end() - inner.end()}; };
   for (const Area& side :
@@ -155,33 +148,33 @@ AffineLoad::Area AffineLoad::pad(const Arguments& arguments, const Dims& origin,
     for (int64_t plane = 0; side.count() > 0 && plane < tile.planes; ++plane, to += tile.plane_bytes)
       read_filling_({const_cast<std::byte*>(filling)}, {to, tile.pitch}, {side.rows.size, side.columns.size});
   }
-  return inside;
 }
 
 void AffineLoad::fill_area(const Arguments& arguments, const Dims& origin, Area area, const Target& tile,
                            const std::byte* filling) const {
-  if (!bounds_.empty()) area = pad(arguments, origin, area, tile, filling);
+  const Area padded = area;
+  for (const auto& [index, extent] : bounds_)
+    area.keep_where(index, index.at(arguments, origin), 0, extent.at(arguments, origin));
+  if (area.count() < padded.count()) fill_around(padded, area, tile, filling);
   for (auto part = parts_.begin(); area.count() > 0; ++part) {
     const int64_t border = part->border.at(arguments, origin);
-    const Area own = area.where(part->border, border, 0, far_away);
+    Area own = area;
+    own.keep_where(part->border, border, 0, far_away);
     if (own.count() > 0) copy_part(*part, arguments, origin, own, tile);
-    area = area.where(part->border, border, -far_away, 0);
+    area.keep_where(part->border, border, -far_away, 0);
   }
 }
 
 void AffineLoad::copy_part(const Part& part, const Arguments& arguments, const Dims& origin, Area area,
                            const Target& tile) const {
-  const auto place = [&](int64_t row, int64_t column) { return tile.data + (row * tile.pitch + column) * held_bytes_; };
   Area inside = area;
   std::array<int64_t, max_rank> corners;
   for (int axis = 0; axis < part.input.rank(); ++axis) {
     corners[axis] = part.indices[axis].at(arguments, origin);
-    inside = inside.where(part.indices[axis], corners[axis], 0, part.input.shape[axis]);
+    inside.keep_where(part.indices[axis], corners[axis], 0, part.input.shape[axis]);
   }
-  for (int64_t row = area.rows.first; inside.count() < area.count() && row < area.rows.end(); ++row) {
-    for (int64_t plane = 0; plane < tile.planes; ++plane)
-      std::memset(place(row, area.columns.first) + plane * tile.plane_bytes, 0, area.columns.size * held_bytes_);
-  }
+  static constexpr int64_t zero = 0;
+  if (inside.count() < area.count()) fill_around(area, inside, tile, reinterpret_cast<const std::byte*>(&zero));
   if (inside.count() == 0) return;
 
   Strided memory{arguments.operands[part.slot].pointer()};
@@ -195,7 +188,7 @@ void AffineLoad::copy_part(const Part& part, const Arguments& arguments, const D
     memory.column_stride += index.per_column * stride;
     plane_bytes += index.per_plane * stride * size_of(part.input.dtype);
   }
-  std::byte* to = place(inside.rows.first, inside.columns.first);
+  std::byte* to = tile.data + (inside.rows.first * tile.pitch + inside.columns.first) * held_bytes_;
   for (int64_t plane = 0; plane < tile.planes; ++plane, memory.data += plane_bytes, to += tile.plane_bytes)
     part.read(memory, {to, tile.pitch}, {inside.rows.size, inside.columns.size});
 }

@@ -65,8 +65,8 @@ class AffineLoad {
   struct Target : Rows, Depth {};
 
   struct Area {
-    /// The part of it in which `low <= index < high`. `corner` is the index's value at the tile's corner.
-    Area where(const AffineIndex& index, int64_t corner, int64_t low, int64_t high) const;
+    /// Shrinks it to where `low <= index < high`. `corner` is the index's value at the tile's corner.
+    void keep_where(const AffineIndex& index, int64_t corner, int64_t low, int64_t high);
     int64_t count() const { return rows.size * columns.size; }
 
     Interval rows;
@@ -78,8 +78,7 @@ class AffineLoad {
 
   void fill_area(const Arguments& arguments, const Dims& origin, Area area, const Target& tile,
                  const std::byte* filling) const;
-  Area pad(const Arguments& arguments, const Dims& origin, Area area, const Target& tile,
-           const std::byte* filling) const;
+  void fill_around(Area area, Area inside, const Target& tile, const std::byte* filling) const;
   void copy_part(const Part& part, const Arguments& arguments, const Dims& origin, Area area, const Target& tile) const;
 
   std::vector<Part> parts_;

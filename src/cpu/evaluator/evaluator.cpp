@@ -47,9 +47,10 @@ struct RowOffset {
   bool is_inside = true;
 };
 
-void fill_offsets(const Kernels& kernels, int64_t value, int64_t* offsets, int64_t count) {
-  kernels.reader(DType::i64)({reinterpret_cast<std::byte*>(&value)}, {reinterpret_cast<std::byte*>(offsets)},
-                             {1, count});
+/// Writes `count` copies of an offset, and returns them.
+const int64_t* listed(const Kernels& kernels, int64_t offset, int64_t* list, int64_t count) {
+  kernels.reader(DType::i64)({reinterpret_cast<std::byte*>(&offset)}, {reinterpret_cast<std::byte*>(list)}, {1, count});
+  return list;
 }
 
 /// A negative offset stands for an index out of range, and gives zero. Those may be too many for a branch to predict.
@@ -221,6 +222,8 @@ void Evaluator::read(const Operation& operation, const Strided& memory, const Ex
   if (operation.in_place &&
       (operation.is_chunked ? is_usable(held, extent, operation.is_dense) : held.column_stride == 1)) {
     value = {held.data, -1, held.row_stride * operation.held_bytes};
+  } else if (operation.in_place && held.column_stride == 0 && operation.can_repeat_element()) {
+    value = {held.data, 0, 0};
   } else if (held.row_stride == 0 && operation.can_repeat_row(extent) && !operation.copies_to_output) {
     operation.read(held, out, {1, extent.columns});
     value.pitch = 0;
@@ -238,8 +241,12 @@ void Evaluator::read(const Operation& operation, const Strided& memory, const Ex
 void Evaluator::write_index(const Operation& operation, const Extent& extent, TileValue& value) const {
   int64_t first = (*origin_)[operation.slot];
   std::byte* const out = scratch_ + operation.offset;
-  if (operation.variation != Variation::by_element && operation.slot != program_.plane_.row_axis)
-    return operation.read({reinterpret_cast<std::byte*>(&first)}, {out}, extent);
+  if (operation.variation != Variation::by_element && operation.slot != program_.plane_.row_axis) {
+    if (!operation.can_repeat_element()) return operation.read({reinterpret_cast<std::byte*>(&first)}, {out}, extent);
+    std::memcpy(out, &first, sizeof(first));
+    value.mask = 0;
+    return;
+  }
   program_.kernels_->iota(first, {reinterpret_cast<int64_t*>(out), static_cast<std::size_t>(extent.columns)});
   if (operation.can_repeat_row(extent)) {
     value.pitch = 0;
@@ -254,15 +261,14 @@ void Evaluator::load(const Operation& operation, const Extent& extent, const Row
   const int width = std::countr_zero<unsigned>(input.element_bytes);
   const bool has_elements = element_count(input.shape) > 0;
   const bool is_held = operation.dtype == held_type(operation.dtype);
-  const int64_t lowest = reach_of(input).first;
-  const std::byte* const start = arguments_.operands[operation.slot].pointer() + lowest * input.element_bytes;
+  const std::byte* const start = arguments_.operands[operation.slot].pointer() + input.lowest * input.element_bytes;
   const auto runs_along_row = [&](int number) {
     return operation.variation != Variation::uniform && program_.operations_[number].variation == operation.variation;
   };
   for (int64_t first = 0; first < extent.columns; first += batch) {
     const int64_t columns = std::min(batch, extent.columns - first);
     const auto count = static_cast<std::size_t>(columns);
-    const auto add_offsets = [&](const int64_t* from, int axis, int64_t row, int64_t* to) {
+    const auto add_offsets = [&](Offsets from, int axis, int64_t row, int64_t* to) {
       const TileValue& indices = values_[operation.arguments[axis]];
       return program_.kernels_->add_offsets(
           from, {reinterpret_cast<const int64_t*>(indices.data + row * indices.pitch) + first, count},
@@ -270,16 +276,16 @@ void Evaluator::load(const Operation& operation, const Extent& extent, const Row
     };
     // Indices that are the same in every row, as a sampling grid's are for all channels, are added once.
     alignas(cache_line) std::array<int64_t, batch> shared;
-    fill_offsets(*program_.kernels_, -lowest, shared.data(), columns);
+    Offsets of_all_rows{.common = -input.lowest};
     bool shares_inside = true;
     for (int axis = 0; axis < input.rank(); ++axis) {
       const int number = operation.arguments[axis];
       if (runs_along_row(number) && values_[number].pitch == 0)
-        shares_inside = add_offsets(shared.data(), axis, 0, shared.data());
+        shares_inside = add_offsets(std::exchange(of_all_rows, {shared.data()}), axis, 0, shared.data());
     }
     for (int64_t row = 0; row < extent.rows; ++row) {
       alignas(cache_line) std::array<int64_t, batch> own;
-      const int64_t* offsets = shared.data();
+      Offsets offsets = of_all_rows;
       bool are_inside = shares_inside;
       RowOffset base{.is_inside = has_elements};
       for (int axis = 0; axis < input.rank(); ++axis) {
@@ -287,7 +293,7 @@ void Evaluator::load(const Operation& operation, const Extent& extent, const Row
         if (!runs_along_row(number)) {
           base.add(input, axis, index_at(values_[number], row));
         } else if (values_[number].pitch != 0) {
-          are_inside = add_offsets(std::exchange(offsets, own.data()), axis, row, own.data());
+          are_inside = add_offsets(std::exchange(offsets, {own.data()}), axis, row, own.data());
         }
       }
       std::byte* const to = out.data + (row * out.pitch + first) * operation.held_bytes;
@@ -295,12 +301,14 @@ void Evaluator::load(const Operation& operation, const Extent& extent, const Row
         std::memset(to, 0, count * operation.held_bytes);
         continue;
       }
+      // Only a load that is the same for the whole tile has no index that runs along its row.
+      if (offsets.each == nullptr) offsets = {listed(*program_.kernels_, offsets.common, own.data(), columns)};
       const std::uintptr_t upcoming = next_indices_ != 0
                                           ? next_indices_ + (row * extent.columns + first) * sizeof(int64_t)
-                                          : std::bit_cast<std::uintptr_t>(offsets);
+                                          : std::bit_cast<std::uintptr_t>(offsets.each);
       alignas(cache_line) std::array<std::byte, batch * sizeof(int64_t)> stored;
-      (are_inside ? loaders<true> : loaders<false>)[width](start + base.offset * input.element_bytes, {offsets, count},
-                                                           is_held ? to : stored.data(), upcoming);
+      (are_inside ? loaders<true> : loaders<false>)[width](
+          start + base.offset * input.element_bytes, {offsets.each, count}, is_held ? to : stored.data(), upcoming);
       if (!is_held) operation.read({stored.data(), 0, 1}, {to, columns}, {1, columns});
     }
   }
@@ -369,22 +377,23 @@ void Evaluator::gather(const Operation& operation, const Extent& extent, const R
 BlendTap Evaluator::tap_for(const Blend& blend, const Blend::Tap& given, Interval rows, int64_t* offsets) const {
   static constexpr float one = 1;
   const ExprProgram::View& input = program_.views_[blend.slot];
-  const int64_t lowest = reach_of(input).first;
-  BlendTap tap{.first = reinterpret_cast<const float*>(arguments_.operands[blend.slot].pointer()) + lowest,
+  BlendTap tap{.first = reinterpret_cast<const float*>(arguments_.operands[blend.slot].pointer()) + input.lowest,
                .row_offsets = offsets,
                .weights = &one};
   const auto varies_down = [&](int axis) { return (given.row_axes >> axis & 1) != 0; };
-  RowOffset base{-lowest};
+  RowOffset base{-input.lowest};
   for (int axis = 0; axis < input.rank(); ++axis) {
     if (axis != blend.column_axis && !varies_down(axis))
       base.add(input, axis, index_at(values_[given.indices[axis]], 0));
   }
-  fill_offsets(*program_.kernels_, base.is_inside ? base.offset : offset_outside, offsets, rows.size);
+  Offsets so_far{.common = base.is_inside ? base.offset : offset_outside};
+  if (given.row_axes == 0) listed(*program_.kernels_, so_far.common, offsets, rows.size);
   for (int axis = 0; axis < input.rank(); ++axis) {
     if (!varies_down(axis)) continue;
     const std::span indices{reinterpret_cast<const int64_t*>(values_[given.indices[axis]].data) + rows.first,
                             static_cast<std::size_t>(rows.size)};
-    program_.kernels_->add_offsets(offsets, indices, input.shape[axis], input.strides[axis], offsets);
+    program_.kernels_->add_offsets(std::exchange(so_far, {offsets}), indices, input.shape[axis], input.strides[axis],
+                                   offsets);
   }
   if (!given.weights.empty()) {
     tap.weight_step = values_[given.weights[0]].mask & 1;

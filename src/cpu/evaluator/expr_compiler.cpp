@@ -58,11 +58,16 @@ class ExprCompiler {
   }
 
  private:
+  static constexpr int64_t rows_for_permutations = 16;
+  static constexpr int64_t rows_for_offsets = 4;
+
+  void note_gather(int64_t rows) { program_.gathered_rows_ = std::max(program_.gathered_rows_, rows); }
+
   void add_view(const Operand& operand) {
     const auto stride = [&](int axis) { return axis >= 0 && axis < operand.rank() ? operand.strides[axis] : 0; };
     const Plane plane = options_.plane;
-    program_.views_.push_back(
-        {operand, size_of(operand.dtype), stride(plane.row_axis), stride(plane.column_axis), stride(plane.depth_axis)});
+    program_.views_.push_back({operand, size_of(operand.dtype), stride(plane.row_axis), stride(plane.column_axis),
+                               stride(plane.depth_axis), reach_of(operand).first});
   }
 
   int add(Operation operation) {
@@ -196,7 +201,7 @@ class ExprCompiler {
       operation.arguments.erase(operation.arguments.begin() + operation.run_axis);
       operation.action = Action::gather;
       operation.variation = Variation::by_element;
-      program_.gathers_ = true;
+      note_gather(rows_for_permutations);
       return add(std::move(operation));
     }
     const std::optional<int> start =
@@ -208,7 +213,7 @@ class ExprCompiler {
         rows_share_indices &=
             operations_[index].may_repeat_row || operations_[index].variation != Variation::by_element;
       }
-      program_.gathers_ |= rows_share_indices;
+      if (rows_share_indices) note_gather(rows_for_offsets);
       return add(std::move(operation));
     }
     operation.arguments[operation.run_axis] = *start;
@@ -247,7 +252,7 @@ class ExprCompiler {
         index = operation_for(index);
         arguments.push_back(index);
       }
-      program_.gathers_ |= tap.column_index_slot >= 0;
+      if (tap.column_index_slot >= 0) note_gather(rows_for_permutations);
       if (tap.weights.empty()) continue;
       int product = operation_for(tap.weights[0]);
       for (int place = 1; place < tap.weights.size(); ++place) {
@@ -363,13 +368,20 @@ class ExprCompiler {
   void mark_dense_values() {
     for (const Operation& operation : operations_) {
       if (operation.action == Action::row_chain) continue;
+      // These take just the indices and weights that they need, wherever those lie.
+      const bool reads_exactly = operation.action == Action::blend || operation.action == Action::gather ||
+                                 operation.action == Action::load_runs ||
+                                 (operation.action == Action::load && operation.variation == Variation::by_element);
       for (const int argument : operation.arguments) {
-        operations_[argument].is_chunked = true;
+        operations_[argument].is_chunked |= !reads_exactly;
         operations_[argument].is_dense |= operation.action != Action::call && operation.action != Action::load;
       }
     }
-    for (const ExprProgram::Store& store : program_.stores_)
-      operations_[store.operation].is_dense |= operations_[store.operation].action == Action::broadcast;
+    for (const ExprProgram::Store& store : program_.stores_) {
+      Operation& stored = operations_[store.operation];
+      stored.is_dense |= stored.action == Action::broadcast;
+      stored.is_chunked |= stored.variation == Variation::by_row;
+    }
     if (!options_.kept) return;
     Operation& kept = operations_[program_.kept_operation_];
     if (!options_.allows_gaps || kept.action == Action::broadcast) kept.is_chunked = kept.is_dense = true;

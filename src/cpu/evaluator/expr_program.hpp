@@ -67,7 +67,8 @@ class ExprProgram {
   /// Whether a tile may be deeper than 1 along the plane's `depth_axis`.
   bool takes_depth() const { return takes_depth_; }
 
-  bool gathers() const { return gathers_; }
+  /// If a tile's rows share the indices of a gather, how many it takes to repay setting those up. Otherwise 0.
+  int64_t gathered_rows() const { return gathered_rows_; }
 
   /// Whether it has done the `kept_reduction`, and so keeps one value for each row.
   bool keeps_reduced_rows() const { return operations_[kept_operation_].variation == Variation::by_row; }
@@ -114,6 +115,9 @@ class ExprProgram {
     bool is_chunked = false;      ///< Something reads its value in whole chunks, and so past the end of a row.
     int64_t offset = 0;           ///< Of its value in the scratch memory.
 
+    /// Whether one element, with a mask of 0, will do for a value by row that is the same in all of a tile's rows.
+    bool can_repeat_element() const { return variation == Variation::by_row && !is_chunked; }
+
     /// Whether one row, with a pitch of 0, will do for a tile whose rows are all the same.
     bool can_repeat_row(const Extent& tile) const {
       return may_repeat_row && !is_dense && variation == Variation::by_element && tile.columns % chunk == 0;
@@ -126,6 +130,7 @@ class ExprProgram {
     int64_t row_stride = 0;
     int64_t column_stride = 0;
     int64_t depth_stride = 0;
+    int64_t lowest = 0;  ///< The least offset of an element, which is negative if a stride is.
   };
 
   struct Store {
@@ -151,7 +156,7 @@ class ExprProgram {
   std::vector<RowChain> row_chains_;
 
   const Kernels* kernels_;
-  bool gathers_ = false;
+  int64_t gathered_rows_ = 0;
   bool is_bufferless_ = false;
   bool takes_depth_ = false;
   int kept_operation_ = 0;

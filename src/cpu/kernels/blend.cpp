@@ -34,21 +34,29 @@ HWY_INLINE int64_t abutting_rows(const int64_t* offsets, int64_t most, int64_t c
 void copy_runs(const BlendBlock& block) {
   const BlendTap tap = block.taps.front();
   const auto [rows, columns] = block.extent;
-  const Rows out = block.out;
+  const int64_t pitch = block.out.pitch;
+  const RunCopier<float> one_row{columns};
   for (int64_t plane = 0; plane < block.planes; ++plane) {
-    for (int64_t row = 0, count = 0; row < rows; row += count) {
-      const float* const from = source_row(tap, row);
-      float* const to = element<float>(out, row, plane * block.out_plane_stride);
-      count = 1;
-      if (from == nullptr) {
+    const float* const source = tap.first + plane * block.source_plane_stride;
+    float* to = element<float>(block.out, 0, plane * block.out_plane_stride);
+    for (int64_t row = 0; row < rows; ++row, to += pitch) {
+      const int64_t offset = tap.row_offsets[row];
+      if (offset < 0) [[unlikely]] {
         std::fill_n(to, columns, 0.0F);
-        continue;
+      } else if (row + 1 < rows && tap.row_offsets[row + 1] == offset + columns && pitch == columns) {
+        const int64_t count = abutting_rows(tap.row_offsets + row, rows - row, columns);
+        RunCopier<float>{count * columns}.copy(source + offset, to);
+        row += count - 1;
+        to += (count - 1) * pitch;
+      } else {
+        one_row.copy(source + offset, to);
       }
-      if (out.pitch == columns) count = abutting_rows(tap.row_offsets + row, rows - row, columns);
-      RunCopier<float>{count * columns}.copy(from + plane * block.source_plane_stride, to);
     }
   }
 }
+
+/// What a tap that is out of range reads.
+constexpr float zero_vector[lanes<float>]{};
 
 /// One row's taps. One that is out of range reads the same vector of zeros for every column.
 template <int count>
@@ -58,11 +66,10 @@ struct Runs {
   Floats weights[count];
 
   HWY_INLINE Runs(const BlendTap* taps, int64_t row, int64_t offset) {
-    static constexpr float zeros[lanes<float>]{};
     BATON_UNROLLED
     for (int tap = 0; tap < count; ++tap) {
       const float* const source = source_row(taps[tap], row);
-      from[tap] = source != nullptr ? source + offset : zeros;
+      from[tap] = source != nullptr ? source + offset : zero_vector;
       masks[tap] = source != nullptr ? -1 : 0;
       weights[tap] = row_weight(taps[tap], row);
     }
@@ -79,6 +86,23 @@ struct Runs {
   }
 };
 
+/// One vector of columns in every row. For short rows, that costs less than setting up each row's Runs.
+template <int count>
+HWY_INLINE void blend_down(const BlendTap* taps, int64_t offset, int64_t rows, float* to, int64_t pitch, bool adds,
+                           Tail<float> edge) {
+  for (int64_t row = 0; row < rows; ++row, to += pitch) {
+    Floats sum = adds ? edge.load(to) : splat(-0.0F);
+    BATON_UNROLLED
+    for (int tap = 0; tap < count; ++tap) {
+      const int64_t start = taps[tap].row_offsets[row];
+      const float* const from = start >= 0 ? taps[tap].first + offset + start : zero_vector;
+      sum = hn::MulAdd(edge.load(from), row_weight(taps[tap], row), sum);
+    }
+    prefetch_later_row(to);
+    edge.store(sum, to);
+  }
+}
+
 /// Applies `count` taps from number `first` on, and adds to what the earlier ones gave.
 template <int count>
 void blend_runs(const BlendBlock& block, std::size_t first) {
@@ -89,6 +113,14 @@ void blend_runs(const BlendBlock& block, std::size_t first) {
   const Tail<float> tail{columns % lanes<float>};
   const int64_t whole = columns - tail.count;
   for (int64_t plane = 0; plane < block.planes; ++plane) {
+    if (columns <= 2 * lanes<float>) {
+      for (int64_t left = 0; left < columns; left += lanes<float>) {
+        blend_down<count>(taps, plane * block.source_plane_stride + left, rows,
+                          element<float>(out, 0, plane * block.out_plane_stride + left), out.pitch, first > 0,
+                          {std::min<int64_t>(lanes<float>, columns - left)});
+      }
+      continue;
+    }
     for (int64_t row = 0; row < rows; ++row) {
       const Runs<count> runs{taps, row, plane * block.source_plane_stride};
       float* const to = element<float>(out, row, plane * block.out_plane_stride);

@@ -57,6 +57,20 @@ HWY_INLINE void gather_one_by_one(const GatherBlock& block, int64_t left, int64_
   }
 }
 
+template <bool has_list>
+bool add_to_offsets(Offsets from, std::span<const int64_t> indices, int64_t limit, int64_t stride, int64_t* to) {
+  const int64_t* const index = indices.data();
+  const int64_t count = std::ssize(indices);
+  int64_t all_bits = 0;
+#pragma omp simd reduction(| : all_bits)
+  for (int64_t place = 0; place < count; ++place) {
+    const int64_t offset = (has_list ? from.each[place] : from.common) + index[place] * stride;
+    to[place] = static_cast<std::uint64_t>(index[place]) < static_cast<std::uint64_t>(limit) ? offset : offset_outside;
+    all_bits |= to[place];
+  }
+  return all_bits >= 0;
+}
+
 }  // namespace
 
 void gather(const GatherBlock& block) {
@@ -73,17 +87,8 @@ void iota(int64_t first, std::span<int64_t> to) {
   for (int64_t place = 0; place < count; ++place) out[place] = first + place;
 }
 
-bool add_offsets(const int64_t* from, std::span<const int64_t> indices, int64_t limit, int64_t stride, int64_t* to) {
-  const int64_t* const index = indices.data();
-  const int64_t count = std::ssize(indices);
-  int64_t all_bits = 0;
-#pragma omp simd reduction(| : all_bits)
-  for (int64_t place = 0; place < count; ++place) {
-    const int64_t offset = from[place] + index[place] * stride;
-    to[place] = static_cast<std::uint64_t>(index[place]) < static_cast<std::uint64_t>(limit) ? offset : offset_outside;
-    all_bits |= to[place];
-  }
-  return all_bits >= 0;
+bool add_offsets(Offsets from, std::span<const int64_t> indices, int64_t limit, int64_t stride, int64_t* to) {
+  return (from.each != nullptr ? add_to_offsets<true> : add_to_offsets<false>)(from, indices, limit, stride, to);
 }
 
 }  // namespace baton::cpu::BATON_ISA

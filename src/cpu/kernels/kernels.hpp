@@ -56,6 +56,12 @@ struct Planes {
 /// negative that no other axis can bring it back.
 inline constexpr int64_t offset_outside = -(int64_t{1} << 62);
 
+/// A list of offsets, or if that is null, one offset for all.
+struct Offsets {
+  const int64_t* each = nullptr;
+  int64_t common = 0;
+};
+
 /// Adds a matrix of held values to another.
 using AccumulateKernel = void (*)(const Rows& from, const Rows& to, Extent extent);
 
@@ -401,8 +407,7 @@ struct Kernels {
 
   /// `to[i] = from[i] + indices[i] * stride`, or `offset_outside` unless `0 <= indices[i] < limit`. Returns whether all
   /// are inside.
-  bool (*add_offsets)(const int64_t* from, std::span<const int64_t> indices, int64_t limit, int64_t stride,
-                      int64_t* to);
+  bool (*add_offsets)(Offsets from, std::span<const int64_t> indices, int64_t limit, int64_t stride, int64_t* to);
 
   /// `type` is the held type of the last argument.
   ElementwiseKernel (*function)(Op op, DType type);

@@ -14,9 +14,10 @@ constexpr int64_t transposing_width = 32;
 /// The same where the output's rows evict each other from the caches, so that each needs a longer run.
 constexpr int64_t aliasing_transposing_width = 128;
 
-/// Columns in a tile that gathers, which leaves it enough rows to repay the set-up of each vector's permutation.
+/// Columns in a large tile that gathers, which leaves it enough rows to repay the set-up of each vector's permutation.
 constexpr int64_t gathering_width = 128;
-constexpr int64_t least_gathered_rows = 16;
+/// The elements in the fewest rows that do so.
+constexpr int64_t widest_gather = 4096;
 
 constexpr int64_t least_transposed_elements = 24;
 
@@ -154,11 +155,11 @@ int64_t widest_tile(const Problem& map, const TileForm& form, const ExprProgram&
     return std::max(has_aliasing ? aliasing_transposing_width : transposing_width,
                     capacity / map.shape[plane.row_axis] / chunk * chunk);
   }
-  const int64_t rows = plane.row_axis == Plane::none ? 1 : std::min(map.shape[plane.row_axis], least_gathered_rows);
-  const int64_t widest = (capacity > program.capacity() ? 2 : 1) * gathering_width * least_gathered_rows / rows;
-  const int64_t narrowed = std::clamp(capacity / rows / chunk * chunk, chunk, widest);
+  if (program.gathered_rows() == 0 || plane.row_axis == Plane::none) return capacity;
+  const int64_t rows = std::min(map.shape[plane.row_axis], program.gathered_rows());
+  const int64_t narrowed = std::clamp(capacity / rows / chunk * chunk, chunk, widest_gather / rows);
   // A row that is only a little wider is left whole, since its remainder would make a tile of its own.
-  return program.gathers() && map.shape[plane.column_axis] >= 2 * narrowed ? narrowed : capacity;
+  return map.shape[plane.column_axis] >= 2 * narrowed ? narrowed : capacity;
 }
 
 }  // namespace
@@ -192,7 +193,7 @@ TileForm tile_form_for(const Problem& map) {
 
 Tiling tiling_for(const Problem& map, const TileForm& form, const ExprProgram& program, int threads) {
   // What passes over a tile more than once needs it to stay in the cache.
-  const bool streams = program.is_bufferless() && !program.gathers() && !form.transposes;
+  const bool streams = program.is_bufferless() && program.gathered_rows() == 0 && !form.transposes;
   const bool is_one_load = program.takes_depth() && !form.transposes && map.outputs.front().value.op() == Op::load;
   int64_t capacity = streams ? streamed_tile_elements : program.capacity();
   if (is_one_load && !streams) {
