@@ -55,10 +55,9 @@ Value convolve(const Composer& steps, const lower::Conv2d& op, const Value& imag
   return steps.apply("conv2d", op, bias.is_present() ? Values{images, filters, bias} : Values{images, filters});
 }
 
-bool keeps_pixels(const lower::Conv2d& plane, const Value& weight) {
-  const auto [top, bottom, left, right] = plane.padding;
-  return is_one(weight.shape[3]) && is_one(weight.shape[4]) && plane.stride.height == 1 && plane.stride.width == 1 &&
-         is_zero(top) && is_zero(bottom) && is_zero(left) && is_zero(right);
+bool is_unpadded(const lower::Conv2d& op) {
+  const auto [top, bottom, left, right] = op.padding;
+  return is_zero(top) && is_zero(bottom) && is_zero(left) && is_zero(right);
 }
 
 }  // namespace
@@ -70,11 +69,19 @@ Value convolve_volume(const Composer& steps, const Value& x, const Value& weight
                       const lower::Conv2d& depth, const lower::Conv2d& plane) {
   const SymInt planes = result_depth(depth, x, weight);
   const auto [n, filters, channels, taps] = std::tuple{x.shape[0], weight.shape[0], weight.shape[1], weight.shape[2]};
-  // A window along the depth alone takes each plane as one line of an image.
-  if (keeps_pixels(plane, weight)) {
-    const Value lines = steps.reshape(x, {n, x.shape[1], x.shape[2], x.shape[3] * x.shape[4]});
-    const Value y = convolve(steps, depth, lines, steps.reshape(weight, {filters, channels, taps, 1}), bias);
-    return steps.reshape(y, {n, filters, planes, x.shape[3], x.shape[4]});
+  // A window along the depth alone takes each plane as one line of an image. Pixels that a stride skips are left out
+  // first, since that may take a copy.
+  if (is_one(weight.shape[3]) && is_one(weight.shape[4]) && is_unpadded(plane) &&
+      std::min(plane.stride.height, plane.stride.width) >= 1) {
+    lower::Conv2d along = depth;
+    const int64_t plane_step = is_one(taps) && is_unpadded(depth) ? std::exchange(along.stride.height, 1) : 1;
+    Value used = x;
+    for (const auto& [axis, step] : {std::pair{2, plane_step}, {3, plane.stride.height}, {4, plane.stride.width}}) {
+      if (step > 1) used = steps.slice(used, axis, 0, x.shape[axis], step);
+    }
+    const Value lines = steps.reshape(used, {n, x.shape[1], used.shape[2], used.shape[3] * used.shape[4]});
+    const Value y = convolve(steps, along, lines, steps.reshape(weight, {filters, channels, taps, 1}), bias);
+    return steps.reshape(y, {n, filters, planes, used.shape[3], used.shape[4]});
   }
   // One transposition is faster than a copy for each tap that transposes.
   const Dims last{0, 2, 3, 4, 1};

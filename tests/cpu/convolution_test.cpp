@@ -154,6 +154,17 @@ TEST_P(Convolution, PixelsFillTheLanesForAnyWindowGroupsAndLayouts) {
   }
 }
 
+TEST_P(Convolution, PatchesOfAPlanarImageAreSplitInOnePass) {
+  for (const int64_t side : {3, 4, 5, 8}) {
+    for (const int64_t padding : {int64_t{0}, int64_t{1}, side}) {
+      const Dims shape{1, between(1, 3), between(side, 3 * side), between(17 * side, 40 * side)};
+      const lower::Conv2d op{.stride = side, .padding = {0, 1, padding, between(0, side)}};
+      const Operand filter = dense(f32, {between(1, 7), shape[1], side, side + between(0, 1)});
+      check(of("patches", op, {dense(f32, shape), constant(filter)}), starting_with("cpu.planar"));
+    }
+  }
+}
+
 TEST_P(Convolution, PlanesArePooledWithoutTransposes) {
   for (int number = 0; number < 36; ++number) {
     // Every ninth image is wider than a band.

@@ -172,6 +172,34 @@ TEST_P(ExprEvaluator, SamplesAnImageInRunsOfItsChannels) {
   }
 }
 
+TEST_P(ExprEvaluator, PadsAndJoinsAcrossThePlanesOfADeepTile) {
+  for (int number = 0; number < 20; ++number) {
+    const DType dtype = one_in(4) ? i64 : f32;
+    const Dims shape{between(30, 90), between(5, 12), between(13, 40)};
+    lower::Pad pad;
+    for (int axis = 0; axis < 3; ++axis) {
+      pad.before[axis] = between(-2, axis == 0 ? 20 : 3);
+      pad.after[axis] = between(-2, axis == 0 ? 20 : 3);
+    }
+    check(of(formatted("pad {}", number), pad, {dense(dtype, shape), dense(dtype, {})}));
+    const auto part = [&] { return strided(dtype, {between(0, 40), shape[1], shape[2]}, {1000, shape[2] + 1, 1}); };
+    check(of(formatted("concat {}", number), lower::Concat{0}, {part(), part(), dense(dtype, shape)}));
+  }
+  const Operand output = dense(f32, {40, 9, 20});
+  for (const Expr& plane : {Expr::index(0) * -2 + 50, Expr::index(0) + Expr::index(1) - 3}) {
+    const Expr value = Expr::load(0, f32, {plane, Expr::index(1) - 1, Expr::index(2)});
+    check({"planes", {Map{}, output.shape, {dense(f32, {33, 7, 20})}, {{value, output}}}});
+  }
+}
+
+TEST_P(ExprEvaluator, TransposesManySmallPlanes) {
+  for (const Dims& shape : {Dims{70, 20, 20}, Dims{50, 7, 19}, Dims{41, 37, 4}, Dims{30, 2, 33}}) {
+    const Operand input{dense_in_order(shape, {0, 2, 1}), f32};
+    check({"transpose", {Map{}, shape, {input}, {{Expr::read(0, f32), dense(f32, shape)}}}});
+    check({"transpose", {Map{}, shape, {dense(f32, shape)}, {{Expr::read(0, f32), input}}}});
+  }
+}
+
 TEST_P(ExprEvaluator, PadsOneAxisInThreeParts) {
   for (const auto mode : {lower::Pad::Mode::reflect, lower::Pad::Mode::edge}) {
     for (int axis = 0; axis < 3; ++axis) {

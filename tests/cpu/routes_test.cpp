@@ -216,13 +216,25 @@ TEST_P(Routes, ReduceShortRowsWhereverTheLongAxisLies) {
 }
 
 TEST_P(Routes, ReduceTheColumnsOfManySmallPlanesTogether) {
-  for (const Dims& shape : {Dims{301, 7, 7}, Dims{50, 20, 20}, Dims{9, 128, 67}, Dims{3, 2, 128}, Dims{131, 5, 4}}) {
+  for (const Dims& shape : {Dims{301, 7, 7}, Dims{50, 20, 20}, Dims{5, 160, 67}, Dims{3, 2, 1021}, Dims{131, 5, 4}}) {
     for (const auto statistic : {lower::Statistic::mean, lower::Statistic::max}) {
       const int64_t pitch = shape[2] + between(0, 2);
       const Operand planes = strided(f32, shape, {shape[1] * pitch + between(0, 3), one_in(3) ? -pitch : pitch, 1});
       const Case down = of("planes", lower::ReduceAxes{statistic, lower::AxisList::of("reduce", {1})}, {planes});
       EXPECT_TRUE(reduces_small_planes(simplify(down.problem))) << down.name;
       check(with_some_epilogue(with_nans(down, 701)));
+    }
+  }
+}
+
+TEST_P(Routes, FindTheFirstMaximumOfEachColumn) {
+  for (const DType dtype : {f32, f64, i32, i64}) {
+    for (const Dims& shape : {Dims{2, 16, 301}, Dims{1, 700, 37}}) {
+      Case ties = of("argmax", lower::ReduceAxes{lower::Statistic::argmax, lower::AxisList::of("argmax", {1})},
+                     {dense(dtype, shape)});
+      ties.data = [](int /*input*/, int64_t position) { return static_cast<double>(position * position / 7 % 11); };
+      check(ties);
+      if (is_floating(dtype)) check(with_nans(ties, 701));
     }
   }
 }

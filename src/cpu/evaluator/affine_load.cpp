@@ -64,12 +64,18 @@ int64_t AffineLoad::AffineIndex::at(const Arguments& arguments, const Dims& orig
   return sum;
 }
 
+int64_t AffineLoad::Area::offset_of(const AffineIndex& index) const {
+  return planes.first * index.per_plane + rows.first * index.per_row + columns.first * index.per_column;
+}
+
 void AffineLoad::Area::keep_where(const AffineIndex& index, int64_t corner, int64_t low, int64_t high) {
+  // The index grows along at most one side that is longer than 1.
+  const bool cuts_planes = index.per_plane != 0 && planes.size > 1;
   const bool cuts_columns = index.per_row == 0 || (index.per_column != 0 && rows.size == 1);
-  const int64_t start = corner + (cuts_columns ? rows.first * index.per_row : columns.first * index.per_column);
-  const int64_t slope = cuts_columns ? index.per_column : index.per_row;
+  Interval& side = cuts_planes ? planes : (cuts_columns ? columns : rows);
+  const int64_t slope = cuts_planes ? index.per_plane : (cuts_columns ? index.per_column : index.per_row);
+  const int64_t start = corner + offset_of(index) - side.first * slope;
   if (slope == 0 && start >= low && start < high) return;
-  Interval& side = cuts_columns ? columns : rows;
   const auto crossing = [&](int64_t level) {
     return slope < 0 ? first_reaching(-start, -slope, 1 - level) : first_reaching(start, slope, level);
   };
@@ -80,6 +86,7 @@ void AffineLoad::Area::keep_where(const AffineIndex& index, int64_t corner, int6
 bool AffineLoad::expand(AffineIndex& index, const Listing& listing, int instruction, Plane plane) {
   const bool is_affine = index.add(listing, instruction, 1, plane);
   is_diagonal_ |= index.per_row != 0 && index.per_column != 0;
+  takes_depth_ &= index.per_plane == 0 || (index.per_row == 0 && index.per_column == 0);
   return is_affine;
 }
 
@@ -97,7 +104,7 @@ bool AffineLoad::add_bound(const Problem& problem, const Listing& listing, const
   Bound& bound = bounds_.emplace_back();
   return expand(bound.index, listing, below.arguments[0], plane) &&
          expand(bound.extent, listing, above.arguments[0], plane) && bound.extent.per_row == 0 &&
-         bound.extent.per_column == 0;
+         bound.extent.per_column == 0 && bound.extent.per_plane == 0;
 }
 
 std::optional<AffineLoad> AffineLoad::of(const Kernels& kernels, const Problem& problem, const Listing& listing,
@@ -126,27 +133,38 @@ std::optional<AffineLoad> AffineLoad::of(const Kernels& kernels, const Problem& 
 
 void AffineLoad::fill(const Arguments& arguments, const Dims& origin, const Extent& extent, const Rows& rows,
                       Depth depth, const std::byte* filling) const {
-  const Target tile{rows, depth};
-  const Area whole{{0, extent.rows}, {0, extent.columns}};
+  const Target tile{rows, depth.plane_bytes};
+  const Area whole{{0, depth.planes}, {0, extent.rows}, {0, extent.columns}};
   if (!is_diagonal_) return fill_area(arguments, origin, whole, tile, filling);
   for (int64_t line = 0; line < std::min(extent.rows, extent.columns); ++line) {
     fill_area(arguments, origin,
-              extent.rows < extent.columns ? Area{{line, 1}, whole.columns} : Area{whole.rows, {line, 1}}, tile,
-              filling);
+              extent.rows < extent.columns ? Area{whole.planes, {line, 1}, whole.columns}
+                                           : Area{whole.planes, whole.rows, {line, 1}},
+              tile, filling);
   }
+}
+
+std::byte* AffineLoad::corner_of(const Area& area, const Target& tile) const {
+  return tile.data + area.planes.first * tile.plane_bytes +
+         (area.rows.first * tile.pitch + area.columns.first) * held_bytes_;
 }
 
 /// Writes the filling to all of `area` but `inside`.
 void AffineLoad::fill_around(Area area, Area inside, const Target& tile, const std::byte* filling) const {
-  const auto before = [](Interval all, Interval inner) { return Interval{all.first, inner.first - all.first}; };
-  const auto after = [](Interval all, Interval inner) { return Interval{inner.end(), all.end() - inner.end()}; };
-  for (const Area& side :
-       {Area{before(area.rows, inside.rows), area.columns}, Area{after(area.rows, inside.rows), area.columns},
-        Area{inside.rows, before(area.columns, inside.columns)},
-        Area{inside.rows, after(area.columns, inside.columns)}}) {
-    std::byte* to = tile.data + (side.rows.first * tile.pitch + side.columns.first) * held_bytes_;
-    for (int64_t plane = 0; side.count() > 0 && plane < tile.planes; ++plane, to += tile.plane_bytes)
+  const auto fill = [&](const Area& side) {
+    std::byte* to = corner_of(side, tile);
+    for (int64_t plane = 0; side.count() > 0 && plane < side.planes.size; ++plane, to += tile.plane_bytes)
       read_filling_({const_cast<std::byte*>(filling)}, {to, tile.pitch}, {side.rows.size, side.columns.size});
+  };
+  for (Interval Area::* const axis : {&Area::planes, &Area::rows, &Area::columns}) {
+    const Interval all = area.*axis;
+    const Interval inner = inside.*axis;
+    for (const Interval& rest :
+         {Interval{all.first, inner.first - all.first}, Interval{inner.end(), all.end() - inner.end()}}) {
+      area.*axis = rest;
+      fill(area);
+    }
+    area.*axis = inner;
   }
 }
 
@@ -182,14 +200,14 @@ void AffineLoad::copy_part(const Part& part, const Arguments& arguments, const D
   for (int axis = 0; axis < part.input.rank(); ++axis) {
     const AffineIndex& index = part.indices[axis];
     const int64_t stride = part.input.strides[axis];
-    const int64_t first = corners[axis] + inside.rows.first * index.per_row + inside.columns.first * index.per_column;
+    const int64_t first = corners[axis] + inside.offset_of(index);
     memory.data += first * stride * size_of(part.input.dtype);
     memory.row_stride += index.per_row * stride;
     memory.column_stride += index.per_column * stride;
     plane_bytes += index.per_plane * stride * size_of(part.input.dtype);
   }
-  std::byte* to = tile.data + (inside.rows.first * tile.pitch + inside.columns.first) * held_bytes_;
-  for (int64_t plane = 0; plane < tile.planes; ++plane, memory.data += plane_bytes, to += tile.plane_bytes)
+  std::byte* to = corner_of(inside, tile);
+  for (int64_t plane = 0; plane < inside.planes.size; ++plane, memory.data += plane_bytes, to += tile.plane_bytes)
     part.read(memory, {to, tile.pitch}, {inside.rows.size, inside.columns.size});
 }
 

@@ -28,6 +28,9 @@ class AffineLoad {
   /// The instruction that a Pad fills with, which is the same for all elements.
   std::optional<int> filling() const { return filling_; }
 
+  /// Whether a tile may be several planes deep, which it can't if an index grows both in depth and within a plane.
+  bool takes_depth() const { return takes_depth_; }
+
   /// Writes the tile that starts at `origin`. `filling` points to that instruction's held value.
   void fill(const Arguments& arguments, const Dims& origin, const Extent& extent, const Rows& rows, Depth depth,
             const std::byte* filling) const;
@@ -62,13 +65,18 @@ class AffineLoad {
     AffineIndex extent;
   };
 
-  struct Target : Rows, Depth {};
+  struct Target : Rows {
+    int64_t plane_bytes;
+  };
 
   struct Area {
     /// Shrinks it to where `low <= index < high`. `corner` is the index's value at the tile's corner.
     void keep_where(const AffineIndex& index, int64_t corner, int64_t low, int64_t high);
-    int64_t count() const { return rows.size * columns.size; }
+    /// How much the index grows from the tile's corner to this one.
+    int64_t offset_of(const AffineIndex& index) const;
+    int64_t count() const { return planes.size * rows.size * columns.size; }
 
+    Interval planes;
     Interval rows;
     Interval columns;
   };
@@ -76,6 +84,7 @@ class AffineLoad {
   bool expand(AffineIndex& index, const Listing& listing, int instruction, Plane plane);
   bool add_bound(const Problem& problem, const Listing& listing, const Instruction& select, Plane plane);
 
+  std::byte* corner_of(const Area& area, const Target& tile) const;
   void fill_area(const Arguments& arguments, const Dims& origin, Area area, const Target& tile,
                  const std::byte* filling) const;
   void fill_around(Area area, Area inside, const Target& tile, const std::byte* filling) const;
@@ -86,6 +95,7 @@ class AffineLoad {
   std::optional<int> filling_;
   CopyKernel read_filling_ = nullptr;
   int64_t held_bytes_ = 0;
+  bool takes_depth_ = true;
   bool is_diagonal_ = false;  ///< An index grows along rows and columns, so a tile is cut up one line at a time.
 };
 

@@ -227,6 +227,12 @@ void Evaluator::read(const Operation& operation, const Strided& memory, const Ex
   } else if (held.row_stride == 0 && operation.can_repeat_row(extent) && !operation.copies_to_output) {
     operation.read(held, out, {1, extent.columns});
     value.pitch = 0;
+  } else if (operation.copies_to_output && depth_.planes > 1 && operation.dtype == DType::f32 && held.row_stride == 1 &&
+             held.column_stride > 1) {
+    program_.kernels_->transpose_planes(
+        {reinterpret_cast<float*>(held.data), program_.views_[operation.slot].depth_stride, held.column_stride},
+        {reinterpret_cast<float*>(out.data), depth_.plane_bytes / operation.held_bytes, out.pitch}, depth_.planes,
+        {extent.columns, extent.rows});
   } else {
     operation.read(held, out, extent);
     for (int64_t plane = 1; operation.copies_to_output && plane < depth_.planes; ++plane) {

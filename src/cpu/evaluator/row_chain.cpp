@@ -66,7 +66,8 @@ class Peeler {
 
   void take_shifts() {
     take(Op::subtract, RowChain::second_shift);
-    take(Op::subtract, RowChain::first_shift);
+    if (chain.op == RowOp::affine || chain.op == RowOp::sum || chain.op == RowOp::sum_of_squares)
+      take(Op::subtract, RowChain::first_shift);
   }
 
   RowChain chain;

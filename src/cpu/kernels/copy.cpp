@@ -9,7 +9,7 @@ namespace {
 template <class T>
 HWY_NOINLINE void copy_one_by_one(const Strided& from, const Strided& to, Extent extent) {
   // Loops of two or three turns would be mostly overhead.
-  if (extent.columns < 8 && extent.rows > extent.columns) {
+  if (extent.columns < 4 && extent.rows > extent.columns) {
     return copy_one_by_one<T>({from.data, from.column_stride, from.row_stride},
                               {to.data, to.column_stride, to.row_stride}, {extent.columns, extent.rows});
   }
@@ -49,8 +49,10 @@ void deinterleave_planes(const T* from, const Rows to, int64_t count) {
     Vector<T> values[planes];
     if constexpr (planes == 2) {
       hn::LoadInterleaved2(Tag<T>{}, from + 2 * at, values[0], values[1]);
-    } else {
+    } else if constexpr (planes == 3) {
       hn::LoadInterleaved3(Tag<T>{}, from + 3 * at, values[0], values[1], values[2]);
+    } else {
+      hn::LoadInterleaved4(Tag<T>{}, from + 4 * at, values[0], values[1], values[2], values[3]);
     }
     BATON_UNROLLED
     for (int plane = 0; plane < planes; ++plane) Full<T>{}.store(values[plane], element<T>(to, plane, at));
@@ -148,6 +150,8 @@ void transpose_any(const Rows from, const Rows to, Extent extent) {
     return interleave_planes<2>(from, as<T>(to.data), extent.columns);
   if (extent.columns == 3 && from.pitch == 3 && extent.rows >= lanes<T>)
     return deinterleave_planes<3>(as<T>(from.data), to, extent.rows);
+  if (extent.columns == 4 && from.pitch == 4 && extent.rows >= lanes<T>)
+    return deinterleave_planes<4>(as<T>(from.data), to, extent.rows);
   if (extent.columns == 2 && from.pitch == 2 && extent.rows >= lanes<T>)
     return deinterleave_planes<2>(as<T>(from.data), to, extent.rows);
   const bool has_aliasing = to.pitch * sizeof(T) % aliasing_pitch_bytes == 0 && extent.columns >= 8;
@@ -301,6 +305,26 @@ constexpr std::array<Codec, all_dtypes.size()> codecs{
 };
 
 }  // namespace
+
+// A block's loads and stores jump about within a plane, which hides the stream of planes from the hardware prefetcher.
+void transpose_planes(const Planes& from, const Planes& to, int64_t planes, Extent extent) {
+  constexpr int64_t most_prefetched_bytes = 8 << 10;
+  const int64_t bytes = extent.count() * int64_t{sizeof(float)};
+  const int64_t ahead = bytes < 8 * cache_line ? 4 : 1;
+  const auto prefetch = [&](const float* plane, int64_t plane_stride, bool is_dense) {
+    const std::uintptr_t later = address_of(plane) + ahead * plane_stride * sizeof(float);
+    for (int64_t byte = 0; is_dense && bytes <= most_prefetched_bytes && byte < bytes; byte += cache_line)
+      prefetch_near(later + byte);
+  };
+  for (int64_t plane = 0; plane < planes; ++plane) {
+    float* const source = from.data + plane * from.plane_stride;
+    float* const target = to.data + plane * to.plane_stride;
+    prefetch(source, from.plane_stride, from.row_stride == extent.columns);
+    prefetch(target, to.plane_stride, to.row_stride == extent.rows);
+    transpose_any<float>({reinterpret_cast<std::byte*>(source), from.row_stride},
+                         {reinterpret_cast<std::byte*>(target), to.row_stride}, extent);
+  }
+}
 
 CopyKernel reader(DType dtype) { return codecs[static_cast<int>(dtype)].read; }
 CopyKernel writer(DType dtype) { return codecs[static_cast<int>(dtype)].write; }

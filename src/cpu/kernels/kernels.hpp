@@ -131,6 +131,7 @@ using ElementwiseKernel = void (*)(const ElementwiseArgs& call);
 enum class Activation : std::uint8_t { sigmoid, silu, gelu, gelu_tanh, hardswish, erf, erf_gate };
 
 /// What a RowKernel computes from `x = in - shifts[0] - shifts[1]`. Each function rounds as it would alone.
+/// Only `affine`, `sum` and `sum_of_squares` take the first shift.
 enum class RowOp : std::uint8_t {
   affine,  ///< `max(x * scale * factor + term, low)`.
   exp,
@@ -401,6 +402,9 @@ struct Kernels {
   void (*gather)(const GatherBlock& block);
   void (*blend)(const BlendBlock& block);
   void (*copy_planes)(const Planes& from, const Planes& to, int64_t planes, Extent extent);
+
+  /// `extent` is that of each plane in `from`. The columns of both are contiguous.
+  void (*transpose_planes)(const Planes& from, const Planes& to, int64_t planes, Extent extent);
 
   /// `to[i] = first + i`.
   void (*iota)(int64_t first, std::span<int64_t> to);

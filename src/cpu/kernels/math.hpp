@@ -24,11 +24,6 @@ HWY_INLINE Floats power_of_two(Integers exponent) {
   return hn::BitCast(Tag<float>{}, hn::ShiftLeft<23>(hn::Add(exponent, splat(127))));
 }
 
-/// `x - exponent * ln 2`. The logarithm comes in two parts, the first so short that its multiples are exact.
-HWY_INLINE Floats without_powers_of_two(Floats x, Floats exponent) {
-  return hn::NegMulAdd(exponent, splat(-2.12194440e-4F), hn::NegMulAdd(exponent, splat(0.693359375F), x));
-}
-
 /// exp(x) = 2^exponent * (1 + fraction).
 struct Exponential {
   Integers exponent;
@@ -40,7 +35,9 @@ HWY_INLINE Exponential split_exponential(Floats x) {
   const Floats rounder = splat(0x1.8p23F);
   const Floats shifted = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), rounder);
   const Floats exponent = hn::Sub(shifted, rounder);
-  const Floats rest = without_powers_of_two(x, exponent);
+
+  // ln 2 comes in two parts, the first so short that its multiples are exact.
+  const Floats rest = hn::NegMulAdd(exponent, splat(-2.12194440e-4F), hn::NegMulAdd(exponent, splat(0.693359375F), x));
 
   // A least-squares fit on ±ln(2)/2, whose relative error is a quarter of a unit roundoff.
   static constexpr std::array tail{0.00139411942F, 0.00836681604F, 0.0416663519F, 0.166665407F, 0.5F};
@@ -63,10 +60,12 @@ HWY_INLINE Floats vector_exp(Floats x) {
   const Floats rounder = splat(0x1.8p19F);
   const Floats shifted = hn::MulAdd(limited, splat(std::numbers::log2e_v<float>), rounder);
   const Floats exponent = hn::Sub(shifted, rounder);
-  const Floats rest = without_powers_of_two(limited, exponent);
+  constexpr float ln2 = std::numbers::ln2_v<float>;
+  const Floats rough_rest = hn::NegMulAdd(exponent, splat(ln2), limited);
+  const Floats rest = hn::NegMulAdd(exponent, splat(static_cast<float>(std::numbers::ln2 - ln2)), rough_rest);
   const Floats power{
       _mm512_maskz_permutexvar_ps(0xFFFF, _mm512_castps_si512(shifted.raw), _mm512_load_ps(sixteenth_powers))};
-  const Floats slope = polynomial(rest, std::array{1.0F / 6, 0.5F, 1.0F});
+  const Floats slope = polynomial(rough_rest, std::array{1.0F / 6, 0.5F, 1.0F});
   const Floats mantissa = hn::MulAdd(hn::Mul(power, rest), slope, power);
   return {_mm512_maskz_scalef_ps(hn::Not(vanishes).raw, mantissa.raw, exponent.raw)};
 #else

@@ -63,16 +63,29 @@ struct Reducing {
     return hn::AllTrue(Tag<T>{}, std::isnan(best) ? hn::Eq(values, values) : hn::Lt(values, splat(best)));
   }
 
-  /// Includes `best`, the reduction of the elements at `run`, `stride` apart. Argmax then searches them for its
-  /// position, but only if it is a new maximum. With `has_vectors`, they are whole contiguous vectors.
-  template <bool has_vectors>
-  static HWY_INLINE void include_run(Partial& partial, T best, const T* run, int64_t stride, int64_t position) {
+  /// Includes `best`, the reduction of the whole vectors at `run`. Argmax then searches them for its position, but only
+  /// if it is a new maximum.
+  static HWY_INLINE void include_run(Partial& partial, T best, const T* run, int64_t position) {
     if constexpr (combine == Combine::argmax) {
       if (!beats(best, partial)) return;
-      for (; has_vectors && is_absent(best, run); run += lanes<T>) position += lanes<T>;
-      for (; *run != best && !std::isnan(*run); run += stride) ++position;
+      for (; is_absent(best, run); run += lanes<T>) position += lanes<T>;
+      for (; *run != best && !std::isnan(*run); ++run) ++position;
     }
     include(partial, best, position);
+  }
+
+  /// The first row in which each column has its element of `best`. A tile has few enough rows to count them in T.
+  static HWY_INLINE Vector<T> rows_of_best(const T* top, int64_t rows, int64_t pitch, Vector<T> best, Tail<T> edge) {
+    Vector<T> found = splat<T>(0);
+    Vector<T> number = splat(static_cast<T>(rows));
+    for (int64_t row = rows - 1; row >= 0; --row) {
+      const Vector<T> values = edge.load(top + row * pitch);
+      number = hn::Sub(number, splat<T>(1));
+      auto is_best = hn::Eq(values, best);
+      if constexpr (std::is_floating_point_v<T>) is_best = hn::Or(is_best, hn::IsNaN(values));
+      found = hn::IfThenElse(is_best, number, found);
+    }
+    return found;
   }
 
   static void across(const std::byte* tile, Extent extent, int64_t position, Partial* partials) {
@@ -81,8 +94,8 @@ struct Reducing {
       const T* run = as<T>(tile) + row * extent.columns;
       Partial partial = partials[row];
       if (vectors > 0) {
-        include_run<true>(partial, reduce_lanes(Tag<T>{}, of_vectors(run, vectors, lanes<T>, Full<T>{}), combined), run,
-                          1, position);
+        include_run(partial, reduce_lanes(Tag<T>{}, of_vectors(run, vectors, lanes<T>, Full<T>{}), combined), run,
+                    position);
       }
       for (int64_t column = vectors * lanes<T>; column < extent.columns; ++column) {
         include(partial, run[column], position + column);
@@ -95,13 +108,15 @@ struct Reducing {
     for (int64_t column = 0; column < extent.columns; column += lanes<T>) {
       const T* top = element<T>(tile, 0, column);
       const int64_t width = std::min<int64_t>(lanes<T>, extent.columns - column);
+      const Vector<T> best = width == lanes<T> ? of_vectors(top, extent.rows, tile.pitch, Full<T>{})
+                                               : of_vectors(top, extent.rows, tile.pitch, Tail<T>{width});
       T reduced[lanes<T>];
-      Full<T>{}.store(width == lanes<T> ? of_vectors(top, extent.rows, tile.pitch, Full<T>{})
-                                        : of_vectors(top, extent.rows, tile.pitch, Tail<T>{width}),
-                      reduced);
-      for (int64_t lane = 0; lane < width; ++lane) {
-        include_run<false>(partials[column + lane], reduced[lane], top + lane, tile.pitch, position);
-      }
+      T rows[lanes<T>]{};
+      Full<T>{}.store(best, reduced);
+      if constexpr (combine == Combine::argmax)
+        Full<T>{}.store(rows_of_best(top, extent.rows, tile.pitch, best, {width}), rows);
+      for (int64_t lane = 0; lane < width; ++lane)
+        include(partials[column + lane], reduced[lane], position + static_cast<int64_t>(rows[lane]));
     }
   }
 

@@ -30,10 +30,16 @@ struct ShiftedRow {
     return hn::Sub(hn::Sub(edge.load(in + column), first), second);
   }
 
+  /// For the exponentials, which have no first shift.
+  template <class Edge>
+  HWY_INLINE Floats shifted_once(int64_t column, Edge edge) const {
+    return hn::Sub(edge.load(in + column), second);
+  }
+
   template <class Edge>
   HWY_INLINE Floats exp_at(int64_t column, Edge edge) const {
     prefetch_far(address_of(in + column) + next_tile);
-    return vector_exp(at(column, edge));
+    return vector_exp(shifted_once(column, edge));
   }
 };
 
@@ -110,8 +116,7 @@ struct RowReduction {
   static HWY_INLINE Floats value(const ShiftedRow& row, int64_t column, Edge edge) {
     if (op == RowOp::max || op == RowOp::sum) prefetch_near(address_of(row.in + column) + 64 * cache_line);
     if (op == RowOp::max) return edge.load(row.in + column);
-    const Floats shifted = row.at(column, edge);
-    const auto is_zero = hn::Eq(shifted, splat(0.0F));
+    const auto is_zero = hn::Eq(row.shifted_once(column, edge), splat(0.0F));
     if (op == RowOp::count_of_zeros) return hn::IfThenElseZero(is_zero, splat(1.0F));
     if (op == RowOp::sum_of_other_exps) {
       prefetch_far(address_of(row.stored + column));
@@ -122,6 +127,7 @@ struct RowReduction {
       edge.store(exps, row.stored + column);
       return exps;
     }
+    const Floats shifted = row.at(column, edge);
     return op == RowOp::sum_of_squares ? hn::Mul(shifted, shifted) : shifted;
   }
 

@@ -47,6 +47,7 @@ void gather(const GatherBlock& block);
 void iota(int64_t first, std::span<int64_t> to);
 bool add_offsets(Offsets from, std::span<const int64_t> indices, int64_t limit, int64_t stride, int64_t* to);
 void copy_planes(const Planes& from, const Planes& to, int64_t planes, Extent extent);
+void transpose_planes(const Planes& from, const Planes& to, int64_t planes, Extent extent);
 void blend(const BlendBlock& block);
 ElementwiseKernel function(Op op, DType type);
 ElementwiseKernel activation(Activation activation);

@@ -18,6 +18,7 @@ constinit const Kernels kernels{
     .gather = gather,
     .blend = blend,
     .copy_planes = copy_planes,
+    .transpose_planes = transpose_planes,
     .iota = iota,
     .add_offsets = add_offsets,
     .function = function,

@@ -128,6 +128,14 @@ PostOps Epilogue::post_ops(const Arguments& arguments, Corner corner, Rows buffe
           .clamps = low_ || high_};
 }
 
+Prefetch Epilogue::planar_output(const Arguments& arguments, Corner corner, Extent extent) const {
+  if (!rest_ || out_.strides.back() <= 1 || out_.strides[shape_.size() - 2] != 1) return {};
+  const int64_t size = size_of(out_.dtype);
+  const int64_t column_bytes = out_.strides.back() * size;
+  return {terms_at(arguments, out_, {corner.row, 0}).data + corner.column * column_bytes, extent.columns,
+          extent.rows * size, column_bytes};
+}
+
 void Epilogue::run_rest(const Arguments& arguments, Corner corner, Extent extent, Rows buffer) const {
   Evaluator evaluator{*rest_, arguments};
   const int row_axis = shape_.size() - 2;

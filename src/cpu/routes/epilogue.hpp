@@ -43,6 +43,9 @@ class Epilogue {
   /// For the block at `corner`. Unless the epilogue is direct, it writes to `buffer`.
   PostOps post_ops(const Arguments& arguments, Corner corner, Rows buffer = {}) const;
 
+  /// What `complete` will write for that block, if the output is planar. No hardware prefetcher follows so many runs.
+  Prefetch planar_output(const Arguments& arguments, Corner corner, Extent extent) const;
+
   /// Takes the finished block from `buffer` to the outputs. It does nothing if the epilogue is direct.
   void complete(const Arguments& arguments, Corner corner, Extent extent, Rows buffer) const {
     if (requantiser_) requantiser_->run(arguments, corner.row, corner.column, extent, buffer);

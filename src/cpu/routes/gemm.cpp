@@ -138,6 +138,7 @@ class GemmLauncher final : public Launcher {
             .next = done + extent.rows == task.rows.size ? next_block(b_data, task, number, k_block) : Prefetch{},
             .post_ops =
                 post_ops_of_k_block(post_ops, waits_in_buffer ? buffer : Rows{post_ops.out}, k_block == 0, is_last)};
+        if (is_last && product.next.runs == 0) product.next = epilogue_.planar_output(arguments, corner, extent);
         a_.locate(a_data, block, table.data(), product);
         blocking_.paced_columns == 0 ? work_.arithmetic.multiply(product) : multiply_paced(product);
         if (is_last) epilogue_.complete(arguments, corner, extent, buffer);

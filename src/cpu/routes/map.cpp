@@ -83,7 +83,7 @@ std::vector<int> all_outputs(const Problem& problem) {
 
 std::shared_ptr<const TileLauncher> make_map(const Machine& machine, const Problem& given, int threads) {
   const Problem problem = with_loaded_axes_merged(given);
-  const TileForm form = tile_form_for(problem);
+  const TileForm form = tile_form_for(*machine.kernels, problem);
   const Plane plane = form.plane;
   const std::optional<AxisTables> hoisted = hoist_axis_tables(*machine.kernels, problem, plane);
   // Where rows are not whole chunks, a value for each column must be copied into every row of a tile.

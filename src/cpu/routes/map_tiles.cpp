@@ -119,13 +119,21 @@ bool only_moves_sources(const Problem& problem, const Listing& listing, Plane pl
   return true;
 }
 
+/// Whether the whole Map is one affine load that can cut its tiles along the axis, as a constant Pad or a Concat is.
+bool is_affine_along(const Kernels& kernels, const Problem& problem, const Listing& listing, Plane plane, int axis) {
+  plane.depth_axis = axis;
+  const std::optional<AffineLoad> load = AffineLoad::of(kernels, problem, listing, listing.roots.front(), plane);
+  return listing.roots.size() == 1 && load && load->takes_depth();
+}
+
 /// The innermost axis outside the plane, unless both are small and a further axis is longer.
-int depth_axis_for(const Problem& problem, const Listing& listing, Plane plane) {
+int depth_axis_for(const Kernels& kernels, const Problem& problem, const Listing& listing, Plane plane) {
   constexpr int64_t longest_passed_over = 4;
   int best = Plane::none;
   for (int axis = problem.shape.size() - 1; axis >= 0; --axis) {
     if (axis == plane.row_axis || axis == plane.column_axis || problem.shape[axis] == 1) continue;
-    if (!only_moves_sources(problem, listing, plane, axis)) break;
+    if (!only_moves_sources(problem, listing, plane, axis) && !is_affine_along(kernels, problem, listing, plane, axis))
+      break;
     if (best == Plane::none || problem.shape[axis] > problem.shape[best]) best = axis;
     const int64_t elements =
         problem.shape[plane.column_axis] * (plane.row_axis == Plane::none ? 1 : problem.shape[plane.row_axis]);
@@ -164,11 +172,11 @@ int64_t widest_tile(const Problem& map, const TileForm& form, const ExprProgram&
 
 }  // namespace
 
-TileForm tile_form_for(const Problem& map) {
+TileForm tile_form_for(const Kernels& kernels, const Problem& map) {
   const Listing listing = flatten(output_values(map));
   const int column_axis = column_axis_for(map, listing);
   const auto with_depth = [&](Plane plane) {
-    plane.depth_axis = depth_axis_for(map, listing, plane);
+    plane.depth_axis = depth_axis_for(kernels, map, listing, plane);
     return plane;
   };
   const std::optional<int> crossing = crossing_axis(map, listing, column_axis);

@@ -11,7 +11,7 @@ struct TileForm {
   bool loads_runs = false;  ///< Each row is a run that a load takes from a computed place.
 };
 
-TileForm tile_form_for(const Problem& map);
+TileForm tile_form_for(const Kernels& kernels, const Problem& map);
 
 /// `program` was compiled for the form's plane.
 Tiling tiling_for(const Problem& map, const TileForm& form, const ExprProgram& program, int threads);

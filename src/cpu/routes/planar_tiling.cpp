@@ -154,7 +154,8 @@ double planar_window_cycles(const Machine& machine, const Problem& problem, int 
   }
   if (phases > 1) {
     const bool is_short = tiling.tile.columns < lanes && tiling.across.phases < 4;
-    storing += real(tiling.tile.rows * tiling.down.phases) * 30 + outputs * (is_short ? 1.2 : 0.3);
+    storing += real(tiling.tile.rows * tiling.down.phases) * (tiling.writes_planes ? 14 : 30) +
+               outputs * (is_short ? 1.2 : 0.3);
   } else if (tiling.writes_planes && tiling.pitch > tiling.tile.columns && tiling.tile.rows > 1) {
     storing += real(tiling.tile.rows) * (1.5 + 2.5 * real(ceil_div(tiling.tile.columns, lanes)));
   }

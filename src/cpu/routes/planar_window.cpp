@@ -168,16 +168,28 @@ class PlanarLauncher final : public Launcher {
     if (std::exchange(task.tile, number) < 0 || has_new_padding) std::fill_n(task.scratch, sums_offset_, 0.0F);
   }
 
+  /// Whether the task reads whole groups of `stride` neighbouring pixels, as windows that are patches do. Splitting a
+  /// line by residue is then a transposition.
+  bool splits_in_one_pass(const Task& task) const {
+    const PlanarAxis& across = tiling_.across;
+    if (!tiling_.reads_planes || image_.strides[2] != 1 || across.stride < 3 || across.residues != across.stride)
+      return false;
+    const Interval first = across.entries_inside(task.columns, 0);
+    const Interval last = across.entries_inside(task.columns, across.stride - 1);
+    return first.first == last.first && first.size == last.size && first.size >= kernels_.lanes(DType::f32);
+  }
+
   void copy_band(const Task& task) const {
     const PlanarAxis& down = tiling_.down;
     const PlanarAxis& across = tiling_.across;
     const Dims& strides = image_.strides;
     const int64_t size = size_of(image_.dtype);
     const int64_t channels = task.groups.size * tiling_.channels;
-    float* plane = task.scratch;
+    const bool splits_lines = splits_in_one_pass(task);
     for (int64_t y = 0; y < down.residues; ++y) {
       const Interval lines = down.entries_inside(task.lines, y);
-      for (int64_t x = 0; x < across.residues; ++x, plane += tiling_.plane) {
+      for (int64_t x = 0; x < (splits_lines ? 1 : across.residues); ++x) {
+        float* const plane = task.scratch + (y * across.residues + x) * tiling_.plane;
         const Interval columns = across.entries_inside(task.columns, x);
         if (lines.size == 0 || columns.size == 0) continue;
         const Dims corner{task.image, down.pixel_at(task.lines.first + lines.first, y),
@@ -186,6 +198,14 @@ class PlanarLauncher final : public Launcher {
         float* const to = plane + lines.first * tiling_.pitch + columns.first;
         const Planes source{reinterpret_cast<float*>(from), strides[3], down.stride * strides[1],
                             across.stride * strides[2]};
+        if (splits_lines) {
+          for (int64_t channel = 0; channel < channels; ++channel) {
+            kernels_.transpose_planes({source.data + channel * strides[3], source.row_stride, across.stride},
+                                      {to + channel * tiling_.channel_stride(), tiling_.pitch, tiling_.plane},
+                                      lines.size, {columns.size, across.stride});
+          }
+          continue;
+        }
         if (tiling_.reads_planes) {
           kernels_.copy_planes(source, {to, tiling_.channel_stride(), tiling_.pitch}, channels,
                                {lines.size, columns.size});
@@ -266,13 +286,20 @@ class PlanarLauncher final : public Launcher {
     const int64_t phases = tiling_.across.phases;
     const int64_t steps = shape[2] / phases;
     const int64_t stride = results.column_stride;
+    const int64_t line_stride = tiling_.down.phases * results.row_stride;
     for (int64_t filter = 0; filter < shape[3]; ++filter) {
       for (int64_t phase = 0; phase < tiling_.down.phases; ++phase) {
         float* from = sums.data + (filter + 1) * sums.plane_stride - (phase * phases + 1) * sums_pitch_;
-        for (int64_t line = phase; line < shape[1]; line += tiling_.down.phases, from += sums.row_stride) {
-          float* const to = results.data + filter * results.plane_stride + line * results.row_stride;
-          write({reinterpret_cast<std::byte*>(to), stride, phases * stride},
-                {reinterpret_cast<std::byte*>(from), -sums_pitch_}, {phases, steps});
+        float* to = results.data + filter * results.plane_stride + phase * results.row_stride;
+        const int64_t lines = ceil_div(std::max<int64_t>(shape[1] - phase, 0), tiling_.down.phases);
+        if (stride == 1)
+          kernels_.transpose_planes({from, sums.row_stride, -sums_pitch_}, {to, line_stride, phases}, lines,
+                                    {phases, steps});
+        for (int64_t line = 0; line < lines; ++line, from += sums.row_stride, to += line_stride) {
+          if (stride != 1) {
+            write({reinterpret_cast<std::byte*>(to), stride, phases * stride},
+                  {reinterpret_cast<std::byte*>(from), -sums_pitch_}, {phases, steps});
+          }
           for (int64_t left = 0; left < shape[2] % phases; ++left)
             to[(steps * phases + left) * stride] = from[steps - left * sums_pitch_];
         }

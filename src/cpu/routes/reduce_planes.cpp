@@ -8,10 +8,12 @@ namespace baton::cpu {
 namespace {
 
 constexpr int64_t narrowest_plane = 4;
-constexpr int64_t widest_plane = 128;
+constexpr int64_t widest_plane = 1024;
 /// A column is one running sum, which would round too often over more rows.
-constexpr int64_t tallest_plane = 128;
-constexpr int64_t most_tile_results = 512;
+constexpr int64_t tallest_plane = 160;
+/// In a narrow plane each addition waits for the one before, and only a short one overlaps with the next plane's.
+constexpr int64_t tallest_narrow_plane = 40;
+constexpr int64_t most_tile_results = 1024;
 
 class PlaneReductionLauncher final : public Launcher {
  public:
@@ -67,7 +69,8 @@ bool reduces_small_planes(const Problem& problem) {
   const auto is_reduced = [](const Output& output) { return output.operand.shape[2] == 1; };
   return (combine == Combine::sum || combine == Combine::max) && value.op() == Op::read &&
          value.dtype() == DType::f32 && problem.inputs[value.slot()].strides[1] == 1 && shape[1] >= narrowest_plane &&
-         shape[1] <= widest_plane && shape[2] > 1 && shape[2] <= tallest_plane &&
+         shape[1] <= widest_plane && shape[2] > 1 &&
+         shape[2] <= (shape[1] > 2 * chunk ? tallest_plane : tallest_narrow_plane) &&
          std::ranges::all_of(problem.outputs, is_reduced);
 }
 

@@ -89,6 +89,7 @@ class InterleavedSumLauncher final : public Launcher {
         values_(machine, problem, scan_.values, threads, workspace, memory_order(problem.outputs.front().operand)),
         result_(machine, problem, threads, workspace, memory_order(problem.outputs.front().operand)),
         add_(machine.kernels->accumulate(held_type(result_type(problem)))),
+        add_rows_(machine.kernels->function(Op::add, held_type(result_type(problem)))),
         threads_(machine.budget(threads)) {}
 
   void launch(const Arguments& arguments, Queue& /*queue*/) const override {
@@ -100,9 +101,19 @@ class InterleavedSumLauncher final : public Launcher {
       const int64_t bytes = own.size * size_;
       int64_t at = ((((task / parts_ * length_) + (scan_.reverse ? length_ - 1 : 0)) * width_) + own.first) * size_;
       scan_.exclusive ? std::fill_n(result + at, bytes, std::byte{}) : std::copy_n(values + at, bytes, result + at);
-      for (int64_t i = 1; i < length_; ++i, at += step) {
-        std::copy_n(values + at + (scan_.exclusive ? 0 : step), bytes, result + at + step);
-        add_({result + at, width_}, {result + at + step, width_}, {1, own.size});
+      // The kernel takes its rows in order, so each can add to the one before. It only takes whole chunks.
+      const int64_t whole = own.size / chunk * chunk;
+      const int64_t later = scan_.exclusive ? 0 : step;
+      add_rows_({Op::add,
+                 {{{result + at, -1, step}, {values + at + later, -1, step}}},
+                 result + at + step,
+                 step,
+                 length_ - 1,
+                 whole});
+      at += whole * size_;
+      for (int64_t i = 1; i < length_ && whole < own.size; ++i, at += step) {
+        std::copy_n(values + at + later, (own.size - whole) * size_, result + at + step);
+        add_({result + at, width_}, {result + at + step, width_}, {1, own.size - whole});
       }
     });
     result_.finish(arguments);
@@ -118,6 +129,7 @@ class InterleavedSumLauncher final : public Launcher {
   DenseSource values_;
   DenseResult result_;
   AccumulateKernel add_;
+  ElementwiseKernel add_rows_;
   ThreadBudget threads_;
 };
 

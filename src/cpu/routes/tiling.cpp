@@ -42,6 +42,7 @@ Tiling::Tiling(const Dims& shape, Plane plane, Extent tile)
 }
 
 void Tiling::deepen(int64_t planes) {
+  if (count_ == 0) return;
   depth_ = planes;
   layers_ = ceil_div(shape_[plane_.depth_axis], planes);
   count_ = count_ / shape_[plane_.depth_axis] * layers_;

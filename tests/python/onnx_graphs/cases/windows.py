@@ -8,6 +8,9 @@ for attributes in [
     {"auto_pad": "SAME_LOWER", "strides": [2, 1, 2], "group": 2},
 ]:
     node_case("Conv", weights(6, 4 // attributes.get("group", 1), 3, 2, 3), weights(6), attributes=attributes, x=VOLUME)
+for taps, pads in (1, 0), (1, 1), (2, 0):
+    attributes = {"strides": [2, 3, 2], "pads": [pads, 0, 0, 0, 0, 0]}
+    node_case("Conv", weights(6, 4, taps, 1, 1), name=f"that skips pixels, {taps}", attributes=attributes, x=VOLUME)
 WINDOW = {"kernel_shape": [3, 2, 3], "strides": [2, 1, 2], "pads": [1, 0, 2, 2, 1, 0]}
 for op, attributes in ("MaxPool", {}), ("AveragePool", {}), ("AveragePool", {"count_include_pad": 1}), ("LpPool", {}):
     node_case(op, attributes=WINDOW | attributes, x=VOLUME)
