@@ -9,9 +9,11 @@ function(baton_add_instruction_set name)
   baton_add_numeric_library(baton_cpu_${name} kernels)
   target_link_libraries(baton_cpu_${name} PRIVATE baton_highway)
   target_compile_definitions(baton_cpu_${name} PRIVATE BATON_ISA=${name} HWY_COMPILE_ONLY_STATIC ${ARGN})
+  # GCC's SLP vectoriser loads the fields of a kernel's arguments in pairs. Such a load can't be forwarded from the
+  # caller's stores, so it waits until all the output of the call before has reached the cache.
   target_compile_options(baton_cpu_${name} PRIVATE
     -fwrapv -fno-strict-aliasing -fno-math-errno -fno-trapping-math -fopenmp-simd
-    $<IF:$<CXX_COMPILER_ID:GNU>,-fpeel-loops,-Wno-pass-failed>)
+    $<$<CXX_COMPILER_ID:GNU>:-fno-tree-slp-vectorize> $<IF:$<CXX_COMPILER_ID:GNU>,-fpeel-loops,-Wno-pass-failed>)
 endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

@@ -227,20 +227,28 @@ void Evaluator::read(const Operation& operation, const Strided& memory, const Ex
   } else if (held.row_stride == 0 && operation.can_repeat_row(extent) && !operation.copies_to_output) {
     operation.read(held, out, {1, extent.columns});
     value.pitch = 0;
-  } else if (operation.copies_to_output && depth_.planes > 1 && operation.dtype == DType::f32 && held.row_stride == 1 &&
-             held.column_stride > 1) {
-    program_.kernels_->transpose_planes(
-        {reinterpret_cast<float*>(held.data), program_.views_[operation.slot].depth_stride, held.column_stride},
-        {reinterpret_cast<float*>(out.data), depth_.plane_bytes / operation.held_bytes, out.pitch}, depth_.planes,
-        {extent.columns, extent.rows});
+  } else if (operation.copies_to_output && depth_.planes > 1) {
+    read_planes(operation, held, extent, out);
   } else {
     operation.read(held, out, extent);
-    for (int64_t plane = 1; operation.copies_to_output && plane < depth_.planes; ++plane) {
-      const ExprProgram::View& input = program_.views_[operation.slot];
-      operation.read(
-          {held.data + plane * input.depth_stride * input.element_bytes, held.row_stride, held.column_stride},
-          {out.data + plane * depth_.plane_bytes, out.pitch}, extent);
-    }
+  }
+}
+
+void Evaluator::read_planes(const Operation& operation, Strided from, const Extent& extent, Rows to) const {
+  const ExprProgram::View& input = program_.views_[operation.slot];
+  if (operation.dtype == DType::f32 && (from.column_stride == 1 || (from.row_stride == 1 && from.column_stride > 1))) {
+    auto* const first = reinterpret_cast<float*>(from.data);
+    const Planes target{reinterpret_cast<float*>(to.data), depth_.plane_bytes / operation.held_bytes, to.pitch};
+    if (from.column_stride == 1)
+      return program_.kernels_->copy_planes({first, input.depth_stride, from.row_stride}, target, depth_.planes,
+                                            extent);
+    return program_.kernels_->transpose_planes({first, input.depth_stride, from.column_stride}, target, depth_.planes,
+                                               {extent.columns, extent.rows});
+  }
+  for (int64_t plane = 0; plane < depth_.planes; ++plane) {
+    operation.read(from, to, extent);
+    from.data += input.depth_stride * input.element_bytes;
+    to.data += depth_.plane_bytes;
   }
 }
 

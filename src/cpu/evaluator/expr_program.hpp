@@ -186,6 +186,7 @@ class Evaluator {
   void broadcast(const Operation& operation, const Extent& extent, TileValue& value) const;
   void read(const Operation& operation, const Strided& memory, const Extent& extent, const Rows& out,
             TileValue& value) const;
+  void read_planes(const Operation& operation, Strided from, const Extent& extent, Rows to) const;
   void write_index(const Operation& operation, const Extent& extent, TileValue& value) const;
   void load(const Operation& operation, const Extent& extent, const Rows& out) const;
   void load_runs(const Operation& operation, const Extent& extent, const Rows& to) const;

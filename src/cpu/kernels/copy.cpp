@@ -175,6 +175,13 @@ void copy(const Strided& from, const Strided& to, Extent extent) {
   if (to.column_stride == 1 && from.row_stride == 1) {
     return transpose_any<T>({from.data, from.column_stride}, to_rows, {extent.columns, extent.rows});
   }
+  // Where a column's elements share cache lines and a row's don't, going along rows would fetch each line many times.
+  constexpr int64_t line = cache_line / sizeof(T);
+  if (std::abs(from.row_stride) < line / 2 && from.row_stride != 0 && std::abs(from.column_stride) >= line &&
+      extent.rows >= 4) {
+    return copy_one_by_one<T>({from.data, from.column_stride, from.row_stride},
+                              {to.data, to.column_stride, to.row_stride}, {extent.columns, extent.rows});
+  }
   if (std::is_same_v<T, float> && to.column_stride == 1 && extent.columns >= 8) {
     return copy_planes({as<float>(from.data), 0, from.row_stride, from.column_stride},
                        {as<float>(to.data), 0, to.row_stride}, 1, extent);

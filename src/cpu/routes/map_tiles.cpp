@@ -25,7 +25,10 @@ constexpr int64_t least_transposed_elements = 24;
 constexpr int64_t least_stacked_elements = 128;
 
 /// The work between two tiles stalls a copy's stream of stores, so a plain copy has large ones.
-constexpr int64_t streamed_tile_elements = 32 << 10;
+constexpr int64_t streamed_tile_elements = 128 << 10;
+
+/// A gather passes over its tile more than once, so that must stay in L2.
+constexpr int64_t gathered_tile_elements = 32 << 10;
 
 /// A tile of several planes that is not a plain copy.
 constexpr int64_t deep_tile_elements = 8 << 10;
@@ -206,11 +209,11 @@ Tiling tiling_for(const Problem& map, const TileForm& form, const ExprProgram& p
   int64_t capacity = streams ? streamed_tile_elements : program.capacity();
   if (is_one_load && !streams) {
     const int64_t columns = std::min(map.shape[form.plane.column_axis], gathering_width);
-    capacity = std::clamp(program.tallest() * columns, capacity, streamed_tile_elements);
+    capacity = std::clamp(program.tallest() * columns, capacity, gathered_tile_elements);
   }
   Tiling tiling{map.shape, form.plane, capacity, widest_tile(map, form, program, capacity)};
   if (program.takes_depth() && form.plane.depth_axis != Plane::none) {
-    const int64_t elements = streams || is_one_load ? streamed_tile_elements : deep_tile_elements;
+    const int64_t elements = streams || is_one_load ? gathered_tile_elements : deep_tile_elements;
     tiling.deepen(std::max<int64_t>(std::min(elements / tiling.tile().count(), tiling.count() / (4 * threads)), 1));
   }
   return tiling;
