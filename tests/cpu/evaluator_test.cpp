@@ -198,6 +198,11 @@ TEST_P(ExprEvaluator, TransposesManySmallPlanes) {
     check({"transpose", {Map{}, shape, {input}, {{Expr::read(0, f32), dense(f32, shape)}}}});
     check({"transpose", {Map{}, shape, {dense(f32, shape)}, {{Expr::read(0, f32), input}}}});
   }
+  // Neither of a plane's axes is contiguous, or the contiguous one is very short.
+  for (const Dims& strides : {Dims{3000, 2, 40}, Dims{3000, -3, 64}, Dims{3000, 1, 4}, Dims{3000, 1, 7}}) {
+    const Dims shape{20, strides[1] == 1 ? 3 : 9, 35};
+    check({"strided", {Map{}, shape, {strided(f32, shape, strides)}, {{Expr::read(0, f32), dense(f32, shape)}}}});
+  }
 }
 
 TEST_P(ExprEvaluator, PadsOneAxisInThreeParts) {

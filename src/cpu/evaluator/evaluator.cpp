@@ -388,12 +388,13 @@ void Evaluator::gather(const Operation& operation, const Extent& extent, const R
   }
 }
 
-BlendTap Evaluator::tap_for(const Blend& blend, const Blend::Tap& given, Interval rows, int64_t* offsets) const {
+void Evaluator::locate_tap(const Blend& blend, const Blend::Tap& given, Interval rows, int64_t* offsets,
+                           BlendTap& tap) const {
   static constexpr float one = 1;
   const ExprProgram::View& input = program_.views_[blend.slot];
-  BlendTap tap{.first = reinterpret_cast<const float*>(arguments_.operands[blend.slot].pointer()) + input.lowest,
-               .row_offsets = offsets,
-               .weights = &one};
+  tap = {.first = reinterpret_cast<const float*>(arguments_.operands[blend.slot].pointer()) + input.lowest,
+         .row_offsets = offsets,
+         .weights = &one};
   const auto varies_down = [&](int axis) { return (given.row_axes >> axis & 1) != 0; };
   RowOffset base{-input.lowest};
   for (int axis = 0; axis < input.rank(); ++axis) {
@@ -420,7 +421,6 @@ BlendTap Evaluator::tap_for(const Blend& blend, const Blend::Tap& given, Interva
   } else {
     tap.first += (*origin_)[program_.plane_.column_axis];
   }
-  return tap;
 }
 
 void Evaluator::blend(const Blend& blend, const Extent& extent, const Rows& out) const {
@@ -431,7 +431,7 @@ void Evaluator::blend(const Blend& blend, const Extent& extent, const Rows& out)
     const Interval rows = overlap({0, extent.rows}, {first, batch});
     std::array<BlendTap, Blend::max_taps> taps;
     for (int number = 0; number < blend.taps.size(); ++number)
-      taps[number] = tap_for(blend, blend.taps[number], rows, &offsets[number * batch]);
+      locate_tap(blend, blend.taps[number], rows, &offsets[number * batch], taps[number]);
     program_.kernels_->blend({.extent = {rows.size, extent.columns},
                               .taps = std::span{taps}.first(blend.taps.size()),
                               .column_limit = input.shape[blend.column_axis],

@@ -192,7 +192,7 @@ class Evaluator {
   void load_runs(const Operation& operation, const Extent& extent, const Rows& to) const;
   void gather(const Operation& operation, const Extent& extent, const Rows& out) const;
   void blend(const Blend& blend, const Extent& extent, const Rows& out) const;
-  BlendTap tap_for(const Blend& blend, const Blend::Tap& given, Interval rows, int64_t* offsets) const;
+  void locate_tap(const Blend& blend, const Blend::Tap& given, Interval rows, int64_t* offsets, BlendTap& tap) const;
   void run_chain(const RowChain& chain, const Rows& out) const;
   void reduce(const Operation& operation, const Extent& extent, std::byte* out) const;
   const Extent& extent_of(Variation variation) const { return extents_[static_cast<int>(variation)]; }

@@ -18,6 +18,7 @@ HWY_NOINLINE void copy_one_by_one(const Strided& from, const Strided& to, Extent
   for (int64_t row = 0; row < extent.rows; ++row) {
     const T* source = as<T>(from.data) + row * from.row_stride;
     T* target = as<T>(to.data) + row * to.row_stride;
+#pragma GCC unroll 4
     for (int64_t column = 0; column < extent.columns; ++column) target[column * to_step] = source[column * from_step];
   }
 }
@@ -154,6 +155,9 @@ void transpose_any(const Rows from, const Rows to, Extent extent) {
     return deinterleave_planes<4>(as<T>(from.data), to, extent.rows);
   if (extent.columns == 2 && from.pitch == 2 && extent.rows >= lanes<T>)
     return deinterleave_planes<2>(as<T>(from.data), to, extent.rows);
+  if (std::is_same_v<T, float> && extent.columns < 4 && extent.rows >= 8)
+    return copy_planes({as<float>(from.data), 0, 1, from.pitch}, {as<float>(to.data), 0, to.pitch}, 1,
+                       {extent.columns, extent.rows});
   const bool has_aliasing = to.pitch * sizeof(T) % aliasing_pitch_bytes == 0 && extent.columns >= 8;
   has_aliasing ? transpose_through_buffer<T>(from, to, extent) : transpose<T>(from, to, extent);
 }

@@ -73,6 +73,20 @@ struct AffineRow : ShiftedRow {
   }
 };
 
+/// The parts of an AffineRow that end a log-softmax, and a softmax.
+template <bool scales>
+struct PlainRow : ShiftedRow {
+  Floats factor;
+
+  HWY_INLINE PlainRow(const RowBlock& block, int64_t row)
+      : ShiftedRow(block, row), factor(splat(*row_of(block.factor, row))) {}
+
+  template <class Edge>
+  HWY_INLINE Floats value(int64_t column, Edge edge) const {
+    return scales ? hn::Mul(edge.load(in + column), factor) : at(column, edge);
+  }
+};
+
 struct ExponentialRow : ShiftedRow {
   HWY_INLINE ExponentialRow(const RowBlock& block, int64_t row) : ShiftedRow(block, row) {}
 
@@ -96,7 +110,17 @@ void map_rows(const RowBlock& given) {
   }
 }
 
+HWY_INLINE bool is_all(const Strided& operand, float value) {
+  return operand.row_stride == 0 && operand.column_stride == 0 &&
+         std::bit_cast<std::uint32_t>(*as<float>(operand.data)) == std::bit_cast<std::uint32_t>(value);
+}
+
 void affine(const RowBlock& block) {
+  if (block.low == -std::numeric_limits<float>::infinity() && is_all(block.term, -0.0F) && is_all(block.scale, 1)) {
+    if (is_all(block.factor, 1)) return map_rows<PlainRow<false>>(block);
+    if (block.factor.column_stride == 0 && is_all(block.shifts[0], 0) && is_all(block.shifts[1], 0))
+      return map_rows<PlainRow<true>>(block);
+  }
   static constexpr std::array<RowKernel, 4> kernels{map_rows<AffineRow<false, false>>, map_rows<AffineRow<false, true>>,
                                                     map_rows<AffineRow<true, false>>, map_rows<AffineRow<true, true>>};
   kernels[2 * block.factor.column_stride + block.term.column_stride](block);
