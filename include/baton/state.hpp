@@ -36,8 +36,8 @@ class State {
 
   /// The greatest extent along an axis that grows, such as the number of tokens in a KV cache.
   std::int64_t length() const;
-  /// Keeps the first `length` positions along each axis that grows. Throws InvalidArgument if there are fewer, or if no
-  /// tensor grows.
+  /// Keeps the first `length` positions along each axis that grows. Throws InvalidArgument if there are fewer, if no
+  /// tensor grows, or if a run has overwritten one that does not, such as an RNN's state.
   void truncate(std::int64_t length);
   /// Replaces each tensor by these rows of its batch axis, which may repeat. This is the reordering of beam search.
   void select(const std::vector<std::int64_t>& rows);

@@ -231,3 +231,22 @@ MISTAKES = {
 def test_a_mistake_is_named(words, model):
     with pytest.raises(bt.InvalidArgument, match=words):
         MISTAKES[words](model, model.state())
+
+
+@pytest.mark.parametrize("kind", ["recurrent", "window"])
+def test_truncate_is_refused_beside_a_tensor_that_runs_overwrite(kind):
+    graph = bt.Graph("hybrid")
+    x = graph.input("x", (1, 1))
+    graph.output("present.all", bt.concat([graph.input("past.all", (1, "past")), x], axis=1))
+    if kind == "recurrent":
+        graph.output("present.other", graph.input("past.other", (1, 1)) + x)
+    else:
+        graph.output("present.other", bt.concat([graph.input("past.other", (1, "window")), x], axis=1)[:, -2:])
+    graph.build()
+    state = graph.state()
+    for _ in range(4):
+        graph.run({"x": np.ones((1, 1), np.float32)}, state=state)
+    state.truncate(4)
+    with pytest.raises(bt.InvalidArgument, match=r"overwrites .past\.other"):
+        state.truncate(3)
+    assert state.length == 4

@@ -70,14 +70,19 @@ void State::set(const std::string& name, const Tensor& tensor) {
   if (tensor.device() == data_->device_) data_->device_.stream().synchronize();
   const std::unique_lock turn = data_->take_turn();
   const std::scoped_lock changing{data_->mutex_};
-  data_->slots_.try_emplace(name, StateSlot{*port}).first->second.value = std::move(value);
+  StateSlot& slot = data_->slots_.try_emplace(name, StateSlot{*port}).first->second;
+  slot.value = std::move(value);
+  slot.is_overwritten = false;
 }
 
 void State::reset() {
   const std::unique_lock turn = data_->take_turn();
   const std::scoped_lock changing{data_->mutex_};
   std::erase_if(data_->slots_, [](const auto& entry) { return !entry.second.output; });
-  for (auto& [name, slot] : data_->slots_) slot.value.reset();
+  for (auto& [name, slot] : data_->slots_) {
+    slot.value.reset();
+    slot.is_overwritten = false;
+  }
   data_->has_ragged_rows_ = false;
 }
 
@@ -116,6 +121,10 @@ void State::truncate(int64_t length) {
     growing.push_back(&slot);
   }
   if (growing.empty()) fail("truncate: no tensor of this state grows. Keep a copy of the state to go back to");
+  for (const auto& [name, slot] : data_->slots_) {
+    if (slot.is_overwritten && length < common)
+      fail("truncate: each run overwrites {}, so it can't go back. Keep a copy of the state instead", in_quotes(name));
+  }
   const std::scoped_lock changing{data_->mutex_};
   for (StateSlot* slot : growing) {
     if (slot->value) slot->value = slot->value->slice(*slot->growing_axis(), 0, length);

@@ -46,7 +46,10 @@ int number_of(std::span<const Port> ports, std::string_view kind, const std::str
 void note_growth(StateSlot& slot, const Dims& before, const Tensor& result) {
   if (before.size() != result.rank()) return;
   const bool was_appended = result.buffer().size() > result.size() * size_of(result.dtype());
-  if (before == result.shape() && result.size() > 0) slot.grows &= was_appended;
+  if (before == result.shape() && result.size() > 0) {
+    slot.is_overwritten |= !slot.varying_axis || (slot.grows && !was_appended);
+    slot.grows &= was_appended;
+  }
   const bool was_empty = element_count(before) == 0;
   for (int axis = 0; axis < before.size(); ++axis) {
     if (result.shape()[axis] <= before[axis] || (was_empty && before[axis] > 0)) continue;
@@ -165,8 +168,9 @@ StateLinks StateData::links_in(std::uint64_t graph_id, const RecordedGraph& grap
 
 std::vector<const StateSlot*> StateData::add_values(Tensors& inputs) const {
   std::vector<const StateSlot*> unset;
+  auto hint = inputs.begin();
   for (const auto& [name, slot] : slots_) {
-    if (slot.value) inputs.emplace(name, *slot.value);
+    if (slot.value) hint = std::next(inputs.emplace_hint(hint, name, *slot.value));
     if (!slot.value && !slot.port.is_optional) unset.push_back(&slot);
   }
   return unset;
@@ -242,7 +246,11 @@ void StateData::keep_results(const Tensors& inputs, Tensors& results) {
     if (!slot.output) continue;
     Tensor result = std::move(results.extract(slot.output->name).mapped());
     if (is_placeholder(slot, result)) continue;
-    if (const auto input = inputs.find(name); input != inputs.end()) note_growth(slot, input->second.shape(), result);
+    if (slot.value) {
+      note_growth(slot, slot.value->shape(), result);
+    } else if (const auto input = inputs.find(name); input != inputs.end()) {
+      note_growth(slot, input->second.shape(), result);
+    }
     slot.value = std::move(result);
   }
 }

@@ -11,6 +11,8 @@ struct StateSlot {
   std::optional<Tensor> value;
   std::optional<int> varying_axis;  ///< The one whose extent may change from run to run, such as a cache's length.
   bool grows = false;               ///< Along that axis, by the names at first, and then by the latest run.
+  /// A run has replaced what it held, as in an RNN's state or a full window, so truncating can't take it back.
+  bool is_overwritten = false;
   /// Where the two ports were in the graph when the state was made. An edit, or a choice of outputs, may move them.
   int input_hint = 0;
   int output_hint = 0;
