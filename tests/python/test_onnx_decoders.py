@@ -157,6 +157,46 @@ def test_group_query_attention_keeps_the_size_of_a_preallocated_cache(device):
     assert_updates_in_place(loaded.explain(feed_of(tokens(1, 1), 10), state=state), len(PAST))
 
 
+def windowed(window):
+    return decoder(functools.partial(decoders.grouped, local_window_size=window, sliding_window_cache=1))
+
+
+@pytest.mark.parametrize("capacity", [4, 7])
+@pytest.mark.parametrize(("pasts", "lengths"), [([0], [2, 1, 1, 1, 3, 1, 9]), ([0], [9, 1]), ([9, 2, 6], [1] * 5)])
+def test_a_windowed_cache_drops_what_onnx_runtime_drops(capacity, pasts, lengths, device):
+    window, model = 4, windowed(4)
+    peer, loaded = session_of(model.SerializeToString()), load(model, device)
+    theirs = {
+        name: RANDOM.standard_normal((len(pasts), decoders.GROUPS, capacity, decoders.SIZE), f32) for name in PAST
+    }
+    ours, totals = dict(theirs), np.array(pasts)
+    for length in lengths:
+        feed = feed_of(tokens(len(pasts), length), totals.max())
+        totals += length
+        feed["attention_mask"] = np.int64(np.arange(totals.max()) < totals[:, None])
+        expected, *caches = peer.run(None, feed | theirs)
+        results = loaded.run(feed | ours)
+        theirs = dict(zip(PAST, caches, strict=True))
+        ours = {name: results[output].numpy() for name, output in zip(PAST, PRESENT, strict=True)}
+        assert_allclose(results["logits"].numpy(), expected, atol=2e-4)
+        kept = np.where(totals > capacity, window + (totals - window) % (capacity - window + 1), totals)
+        is_kept = (np.arange(capacity) < kept[:, None])[:, None, :, None]
+        for name in PAST:
+            assert_allclose(ours[name] * is_kept, np.where(is_kept, theirs[name], 0), atol=2e-4)
+
+
+def test_a_windowed_cache_grows_in_a_state_and_so_can_be_truncated(device):
+    whole = decoder(functools.partial(decoders.grouped, local_window_size=4))
+    peer, past, loaded = session_of(whole.SerializeToString()), empty_caches(1), load(windowed(4), device)
+    state = loaded.state()
+    for feed in steps_of(1, [3, 1, 1, 5, 1]):
+        expected, *caches = peer.run(None, feed | past)
+        past = dict(zip(PAST, caches, strict=True))
+        assert_allclose(loaded.run(feed, state=state)["logits"].numpy(), expected, atol=2e-4)
+    state.truncate(10)
+    assert_allclose(loaded.run(feed, state=state)["logits"].numpy(), expected, atol=2e-4)
+
+
 def test_group_query_attention_normalises_its_queries_and_keys(device):
     gains = RANDOM.random((2, decoders.SIZE), f32) + 0.5
 

@@ -4,6 +4,9 @@
 // In GroupQueryAttention each row of the batch has a length of its own, which is data, and its new keys go behind that
 // length. Nearly always all rows fill the cache, and then this is a concatenation, whose append fuses with the
 // rotation. So a run with a state speculates on that, and the general form, a CacheUpdate, serves all other runs.
+//
+// With `sliding_window_cache`, a cache that holds a window and is full keeps its size, and drops its oldest positions.
+// A run that speculates lets it grow instead, which gives the same attention without moving the cache.
 #include "core/text.hpp"
 #include "onnx/operators/attention.hpp"
 #include "onnx/operators/operators.hpp"
@@ -104,9 +107,12 @@ class GroupQueryAttention {
     key_gain
   };
 
+  bool evicts() const;
+  Value evicted_at(const Value& totals) const;
   Value normalised(const Value& heads, Input gain) const;
   Value rotated(const Value& heads) const;
   Value updated_cache(Input past, const Value& update) const;
+  Value after_eviction(const Value& cache) const;
   Values masks() const;
 
   const Call& call_;
@@ -114,6 +120,10 @@ class GroupQueryAttention {
   SymInt length_, total_;
   Value starts_;     ///< Each row's first new position. Absent if that is `total_ - length_` for all.
   Value positions_;  ///< Of the new tokens, as [batch or 1, length].
+
+  /// How many positions each row of a windowed cache has dropped before this step, and drops in it. Otherwise absent.
+  Value evicted_, evicting_;
+  SymInt key_count_;  ///< The positions of the cache that the attention sees, with the new ones.
 };
 
 GroupQueryAttention::GroupQueryAttention(const Call& call) : call_(call) {
@@ -139,16 +149,17 @@ GroupQueryAttention::GroupQueryAttention(const Call& call) : call_(call) {
   const std::vector<SymInt> total = call.known_sizes(total_length);
   if (total.size() != 1 || total.front() < length_)
     fail("total_sequence_length must be one number, of at least {}", length_);
-  total_ = total.front();
+  key_count_ = total_ = total.front();
 
   const Value last = row_numbers(call, call.input(last_positions), query_.shape[0]);
   positions_ = call.unsqueeze(call.count_to(length_), 0);
   // A first prompt starts each row at 0, and its padding comes after its tokens.
-  if (total_ == length_) {
+  if (total_ == length_ && !evicts()) {
     if (total_ > 0) call.builder().check_indices("attention", last, total_);
     return;
   }
-  if (!call.has_input(past_key) || call.input(past_key).rank() != 4 || call.input(past_key).shape[2] < total_ - length_)
+  const bool has_past = call.has_input(past_key) && call.input(past_key).rank() == 4;
+  if (!has_past || (call.input(past_key).shape[2] < total_ - length_ && !evicts()))
     fail("total_sequence_length is {} with {} new tokens, so the past must hold the other {}", total_, length_,
          total_ - length_);
   if (call.input(past_key).shape[2] + length_ == total_ && call.builder().assume_equal(last, total_ - 1)) {
@@ -159,6 +170,28 @@ GroupQueryAttention::GroupQueryAttention(const Call& call) : call_(call) {
   starts_ =
       call.map("maximum", {call.map("subtract", {call.cast(last, DType::i64), SymScalar{length_ - 1}}), SymScalar{0}});
   positions_ = call.map("add", {positions_, call.unsqueeze(starts_, 1)});
+  if (!evicts()) return;
+  if (call.has_input(bias)) fail<Unsupported>("an attention bias beside a cache that drops positions");
+  evicted_ = evicted_at(starts_);
+  evicting_ =
+      call.map("subtract", {evicted_at(call.map("add", {call.cast(last, DType::i64), SymScalar{1}})), evicted_});
+  key_count_ = call.input(past_key).shape[2] + length_;
+}
+
+bool GroupQueryAttention::evicts() const {
+  if (!call_.flag("sliding_window_cache") || !call_.has_input(past_key)) return false;
+  const int64_t window = call_.integer("local_window_size", -1);
+  if (window < 1) fail("sliding_window_cache needs a local_window_size, but that is {}", window);
+  const SymDims& past = call_.input(past_key).shape;
+  return past.size() == 4 && past[2] >= window && past[2] < total_;
+}
+
+/// A full cache drops all but the last `window - 1` positions at once. So what it has dropped follows from the total.
+Value GroupQueryAttention::evicted_at(const Value& totals) const {
+  const SymInt window = call_.integer("local_window_size");
+  const SymScalar at_once{call_.input(past_key).shape[2] - window + 1};
+  const Value beyond = call_.map("maximum", {call_.map("subtract", {totals, SymScalar{window}}), SymScalar{0}});
+  return call_.map("subtract", {beyond, call_.map("remainder", {beyond, at_once})});
 }
 
 Value GroupQueryAttention::normalised(const Value& heads, Input gain) const {
@@ -189,14 +222,28 @@ Value GroupQueryAttention::updated_cache(Input past, const Value& update) const 
   if (!call_.has_input(past) || element_count(call_.input(past).shape) == 0) return update;
   const Value& cache = call_.input(past);
   check_fits_cache(cache, update, 2);
+  if (evicted_.is_present()) {
+    const Value starts = call_.map("subtract", {starts_, evicted_});
+    return call_.apply(CacheUpdate::name, CacheUpdate{2, key_count_}, {cache, update, starts});
+  }
   if (!starts_.is_present() && total_ != length_) return call_.concat({cache, update}, 2);
   const Value starts = starts_.is_present() ? starts_ : call_.broadcast(call_.number(0, DType::i64), {update.shape[0]});
   return call_.apply(CacheUpdate::name, CacheUpdate{2, std::max(total_, cache.shape[2])}, {cache, update, starts});
 }
 
+/// A cache that has been updated, with what it keeps moved to the front.
+Value GroupQueryAttention::after_eviction(const Value& cache) const {
+  if (!evicted_.is_present()) return cache;
+  const Value past = call_.slice(cache, 2, length_, key_count_);
+  const Value starts = call_.map("negative", {evicting_});
+  return call_.apply("evict", CacheUpdate{2, past.shape[2]}, {past, cache, starts});
+}
+
 Values GroupQueryAttention::masks() const {
-  const Value keys = call_.count_to(total_);
-  const Value queries = call_.unsqueeze(call_.unsqueeze(positions_, 2), 1);
+  const Value keys = call_.count_to(key_count_);
+  const Value in_cache =
+      evicted_.is_present() ? call_.map("subtract", {positions_, call_.unsqueeze(evicted_, 1)}) : positions_;
+  const Value queries = call_.unsqueeze(call_.unsqueeze(in_cache, 2), 1);
   Value is_visible = call_.map("less_equal", {keys, queries});
   if (const int64_t window = call_.integer("local_window_size", -1); window >= 0) {
     const Value is_near = call_.map("less", {call_.map("subtract", {queries, SymScalar{window}}), keys});
@@ -218,18 +265,18 @@ Values GroupQueryAttention::import() {
   const Value keys = updated_cache(past_key, key_);
   const Value values = updated_cache(past_value, value_);
   const Values operands =
-      in_groups(call_, query_, call_.slice(keys, 2, 0, total_), call_.slice(values, 2, 0, total_), masks());
+      in_groups(call_, query_, call_.slice(keys, 2, 0, key_count_), call_.slice(values, 2, 0, key_count_), masks());
   const double scale = call_.real("scale", 0);
   const Value attended = attend_in_groups(
       call_, operands, scale != 0 ? scale : lower::default_attention_scale(query_.shape[3]), call_.real("softcap", 0));
-  return {merged_heads(call_, attended), keys, values};
+  return {merged_heads(call_, attended), after_eviction(keys), after_eviction(values)};
 }
 
 constexpr auto decoder_table = std::to_array<Operator>({
     {"TensorScatter", "axis mode=linear|circular", tensor_scatter},
     {"com.microsoft.GroupQueryAttention",
      "causal=1 do_rotary k_quant_type=NONE kv_num_heads local_window_size num_heads qk_norm_epsilon qk_output=0 "
-     "rotary_interleaved scale sliding_window_cache=0 smooth_softmax=0|-1 softcap v_quant_type=NONE",
+     "rotary_interleaved scale sliding_window_cache smooth_softmax=0|-1 softcap v_quant_type=NONE",
      [](const Call& call) { return GroupQueryAttention{call}.import(); }},
     {"com.microsoft.RotaryEmbedding", "interleaved is_packed_batching=0 num_heads rotary_embedding_dim scale",
      contrib_rotary_embedding},
