@@ -76,7 +76,7 @@ inline void for_each_part(const Arguments& args, Index column_tile, u32 item, co
     WeightStage::load(args, panel, tile, copy);
 }
 
-/// While the ring is full and the kernels before still run, later items go to L2, at the memory's own pace. Only every
+/// While the ring is full and the kernels before still run, later items go to L2, at a steady pace. Only every
 /// other one does, so that the memory also has work while those are read.
 inline void prefetch_until_free(const Arguments& args, Index column_tile, u32 item) {
 #pragma unroll 1

@@ -2,8 +2,8 @@
 // panel, and item `i` goes to consumer warp `i % consumers`.
 //
 // The trap is that a load waits behind all the bytes that were asked for before it. A block that asked for all of its
-// weights at once would hold up the activations of the kernel that still runs by microseconds. So only a `window` of
-// items is in flight, which is just enough to keep the memory busy.
+// weights at once would hold up the activations of the kernel that still runs by microseconds. So only a window of
+// items is in flight. It is narrow while the ring first fills, and wider once this kernel has the memory to itself.
 #pragma once
 
 #include "panel.cuh"
@@ -19,8 +19,8 @@ struct StageRing {
   static constexpr int bytes = stages * (WeightStage::bytes + 2 * sizeof(u64));
   static_assert(bytes == ring_bytes);
   // One producer loads all the items of a stage, and of a consumer, in order. So no waiter is two phases ahead.
-  static_assert(stages % producers == 0 && window % producers == 0 && consumers % producers == 0 &&
-                stages >= consumers);
+  static_assert(stages % producers == 0 && first_window % producers == 0 && later_window % producers == 0 &&
+                consumers % producers == 0 && stages >= consumers);
 
   static u32 memory(u32 item) { return shared_address(shared_memory) + item % stages * WeightStage::bytes; }
 
@@ -41,6 +41,7 @@ struct StageRing {
   }
 
   static void wait_for_window(u32 item) {
+    const u32 window = item < stages ? first_window : later_window;
     if (item >= window) full(item - window).wait((item - window) / stages % 2);
   }
 

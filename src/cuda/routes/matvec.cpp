@@ -21,10 +21,11 @@ using Format = std::optional<BlockQuantised>;
 constexpr int consumers = 8;
 constexpr int producers = 4;
 
-// For each block, measured on an H100. The bytes in flight keep the memory busy without a long queue, and the next
+// For each block, measured on an H200. The bytes in flight keep the memory busy without a long queue, and the next
 // kernel takes about as long to start as the last ones take to load.
-constexpr int64_t window_bytes = 28 << 10;
-constexpr int64_t bytes_after_trigger = 48 << 10;
+constexpr int64_t first_window_bytes = 28 << 10;
+constexpr int64_t later_window_bytes = 56 << 10;
+constexpr int64_t bytes_after_trigger = 112 << 10;
 constexpr int64_t prefetch_reach_bytes = 300 << 10;
 
 /// How the kernel divides a product, with `tile_rows` rows to a block.
@@ -32,7 +33,7 @@ struct Schedule {
   Schedule(const Gpu& gpu, const ProductSize& size, const Format& format, int rows)
       : tile_rows(rows), k_tiles(ceil_div(size.k, weight_tile_depth)) {
     // Some multiprocessors load faster than others, so a large product takes many blocks, which go where there is room.
-    const int64_t most_panels = std::max(8 / tile_rows, 2);
+    const int64_t most_panels = tile_rows <= 2 ? 4 : 2;
     const int64_t panels = ceil_div(size.n, panel_columns);
     block_panels = std::min(ceil_div(panels, gpu.multiprocessors), most_panels);
     blocks = ceil_div(panels, block_panels) * ceil_div(size.m, tile_rows);
@@ -105,12 +106,16 @@ void write_ring(KernelWriter& kernel, const Schedule& schedule) {
   kernel.setting("producers", producers);
   kernel.setting("stages", schedule.stages);
   kernel.setting("ring_bytes", schedule.stages * schedule.stage_bytes);
-  kernel.setting("window", std::min(round_up(window_bytes / schedule.stage_bytes, producers), schedule.stages));
+  const auto window_of = [&](int64_t bytes) {
+    return std::min(round_up(bytes / schedule.stage_bytes, producers), schedule.stages);
+  };
+  kernel.setting("first_window", window_of(first_window_bytes));
+  kernel.setting("later_window", window_of(later_window_bytes));
   kernel.setting("items_after_trigger", bytes_after_trigger / schedule.stage_bytes);
   kernel.setting("prefetch_reach", prefetch_reach_bytes / schedule.stage_bytes);
-  // A little less than the memory takes for one item of every producer.
+  // Less than half of what the memory takes for one item of every producer.
   const auto bytes = static_cast<double>(schedule.stage_bytes * producers * gpu.multiprocessors);
-  kernel.size("prefetch_cycles", std::lround(0.8 * bytes / performance_of(gpu).bandwidth * gpu.clock_rate));
+  kernel.size("prefetch_cycles", std::lround(0.4 * bytes / performance_of(gpu).bandwidth * gpu.clock_rate));
 }
 
 Kernel kernel_of(const KernelSpec& spec, const Format& format, const Schedule& schedule) {
