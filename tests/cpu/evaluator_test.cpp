@@ -113,7 +113,7 @@ TEST_P(ExprEvaluator, BlendsRunsAndColumnsWithZerosOutside) {
   }
 }
 
-TEST_P(ExprEvaluator, BlendsShortRunsOneVectorOfColumnsAtATime) {
+TEST_P(ExprEvaluator, BlendsRunsOfOneOrTwoVectors) {
   for (const int64_t channels : {3, 8, 13, 16, 27, 32}) {
     const Operand image = channels_last(f32, {2, channels, 5, 7});
     lower::Resize resize{.axis_count = 2};

@@ -129,6 +129,15 @@ TEST_P(Routes, MultiplyTinyMatricesOfEachHeightAndWidth) {
   EXPECT_TRUE(families_.contains("cpu.tiny"));
 }
 
+TEST_P(Routes, TransformManyShortRowsAsASwappedProduct) {
+  for (const int64_t columns : {2, 3, 4, 8, 13}) {
+    const int64_t depth = between(2, 9);
+    const Case points =
+        of("points", lower::Product{}, {dense(f32, {between(2500, 3500), depth}), dense(f32, {depth, columns})});
+    check(with_some_epilogue(points), [](const Route& route) { return route.name.ends_with("-swapped"); });
+  }
+}
+
 TEST_P(Routes, MultiplyRandomBytes) {
   for (int number = 0; number < 30; ++number) {
     const auto [m, n, k] = std::array{size_up_to(50), size_up_to(100), size_up_to(600)};

@@ -1,4 +1,5 @@
 // Weighted sums of a few loads, as Resize interpolates: each output is stored once, whatever the number of taps.
+#include "cpu/kernels/accumulators.hpp"
 #include "cpu/kernels/permutation.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -56,7 +57,7 @@ void copy_runs(const BlendBlock& block) {
 }
 
 /// What a tap that is out of range reads.
-constexpr float zero_vector[lanes<float>]{};
+constexpr float zero_row[2 * lanes<float>]{};
 
 /// One row's taps. One that is out of range reads the same vector of zeros for every column.
 template <int count>
@@ -69,7 +70,7 @@ struct Runs {
     BATON_UNROLLED
     for (int tap = 0; tap < count; ++tap) {
       const float* const source = source_row(taps[tap], row);
-      from[tap] = source != nullptr ? source + offset : zero_vector;
+      from[tap] = source != nullptr ? source + offset : zero_row;
       masks[tap] = source != nullptr ? -1 : 0;
       weights[tap] = row_weight(taps[tap], row);
     }
@@ -86,20 +87,29 @@ struct Runs {
   }
 };
 
-/// One vector of columns in every row. For short rows, that costs less than setting up each row's Runs.
-template <int count>
-HWY_INLINE void blend_down(const BlendTap* taps, int64_t offset, int64_t rows, float* to, int64_t pitch, bool adds,
-                           Tail<float> edge) {
+/// Rows of `width` vectors, the last of which is `edge`. They are too short to repay setting up each row's Runs.
+template <int count, int width>
+HWY_INLINE void blend_short_rows(const BlendTap* taps, int64_t offset, int64_t rows, float* to, int64_t pitch,
+                                 bool adds, Tail<float> edge) {
   for (int64_t row = 0; row < rows; ++row, to += pitch) {
-    Floats sum = adds ? edge.load(to) : splat(-0.0F);
+    Accumulators<float, 1, width, Tail<float>> tile{-0.0F, edge};
+    BATON_UNROLLED
+    for (int vector = 0; vector < width; ++vector) {
+      if (adds) tile.sums[0][vector] = tile.load(to, vector);
+    }
     BATON_UNROLLED
     for (int tap = 0; tap < count; ++tap) {
       const int64_t start = taps[tap].row_offsets[row];
-      const float* const from = start >= 0 ? taps[tap].first + offset + start : zero_vector;
-      sum = hn::MulAdd(edge.load(from), row_weight(taps[tap], row), sum);
+      const float* const from = start >= 0 ? taps[tap].first + offset + start : zero_row;
+      BATON_UNROLLED
+      for (int vector = 0; vector < width; ++vector)
+        tile.sums[0][vector] = hn::MulAdd(tile.load(from, vector), row_weight(taps[tap], row), tile.sums[0][vector]);
     }
-    prefetch_later_row(to);
-    edge.store(sum, to);
+    BATON_UNROLLED
+    for (int vector = 0; vector < width; ++vector) {
+      prefetch_later_row(to + vector * lanes<float>);
+      tile.store(tile.sums[0][vector], to, vector);
+    }
   }
 }
 
@@ -114,10 +124,12 @@ void blend_runs(const BlendBlock& block, std::size_t first) {
   const int64_t whole = columns - tail.count;
   for (int64_t plane = 0; plane < block.planes; ++plane) {
     if (columns <= 2 * lanes<float>) {
-      for (int64_t left = 0; left < columns; left += lanes<float>) {
-        blend_down<count>(taps, plane * block.source_plane_stride + left, rows,
-                          element<float>(out, 0, plane * block.out_plane_stride + left), out.pitch, first > 0,
-                          {std::min<int64_t>(lanes<float>, columns - left)});
+      const int64_t offset = plane * block.source_plane_stride;
+      float* const to = element<float>(out, 0, plane * block.out_plane_stride);
+      if (columns <= lanes<float>) {
+        blend_short_rows<count, 1>(taps, offset, rows, to, out.pitch, first > 0, {columns});
+      } else {
+        blend_short_rows<count, 2>(taps, offset, rows, to, out.pitch, first > 0, {columns - lanes<float>});
       }
       continue;
     }

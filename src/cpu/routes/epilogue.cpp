@@ -139,9 +139,11 @@ Prefetch Epilogue::planar_output(const Arguments& arguments, Corner corner, Exte
 void Epilogue::run_rest(const Arguments& arguments, Corner corner, Extent extent, Rows buffer) const {
   Evaluator evaluator{*rest_, arguments};
   const int row_axis = shape_.size() - 2;
-  // A tile that is stored transposed is tall, so that it writes long runs.
+  // A tile that is stored transposed is tall, so that it writes long runs, unless the block has few rows.
   const bool transposes = out_.strides.back() > 1 && out_.strides[row_axis] == 1;
-  const int64_t widest = std::min(extent.columns, transposes ? chunk : rest_->capacity());
+  const int64_t with_all_rows = std::max(rest_->capacity() / std::max<int64_t>(extent.rows, 1) / chunk * chunk, chunk);
+  const int64_t widest =
+      std::min(extent.columns, transposes ? (extent.rows < chunk ? with_all_rows : chunk) : rest_->capacity());
   const int64_t tallest = std::min(rest_->capacity() / widest, rest_->tallest());
   Dims origin = shape_;
   for (int64_t row = 0, rows = 0; row < extent.rows; row += rows) {
