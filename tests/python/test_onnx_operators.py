@@ -90,6 +90,15 @@ def test_a_remainder_is_exact_for_small_and_large_operands(dtype, device):
         assert_array_equal(run(lambda g, x, y: g.Div(x, y), {"x": x, "y": y}, device)[0], (x - expected) // y)
 
 
+@pytest.mark.parametrize("width", [16, 37, 96])
+@pytest.mark.parametrize(("exclusive", "reverse"), [(0, 0), (0, 1), (1, 0), (1, 1)])
+def test_a_running_sum_down_columns_takes_any_width(width, exclusive, reverse, device):
+    x = np.random.default_rng(0).integers(-9, 9, (2, 45, width)).astype(f32)
+    actual = run(lambda g, x: g.CumSum(x, np.int64(1), exclusive=exclusive, reverse=reverse), {"x": x}, device)[0]
+    step = -1 if reverse else 1
+    assert_array_equal(actual, x[:, ::step].cumsum(1)[:, ::step] - exclusive * x)
+
+
 def test_the_top_one_is_the_first_of_equals_and_nan_is_the_greatest(device):
     x = f32([[1, 3, 3, 0], [np.inf, np.nan, np.nan, 0], [-0.0, 0, -1, -2]])
     positions = run(lambda g, x: g.TopK(x, [1], outputs=2)[1], {"x": x}, device)[0]
@@ -120,18 +129,19 @@ def test_roi_align_takes_as_many_samples_as_a_bin_has_pixels(mode, device, peer)
     assert_allclose(actual.numpy(), peer.run(model, feed)[0], atol=2e-5)
 
 
-def test_adaptive_roi_align_gives_the_same_within_a_larger_graph(device):
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_adaptive_roi_align_gives_the_same_within_a_larger_graph(dtype, device):
     numbers = np.random.default_rng(0)
-    feed = {"x": numbers.standard_normal((1, 9, 13, 17), f32)}
+    feed = {"x": numbers.standard_normal((1, 9, 13, 17), dtype)}
     feed["x"][0, :3, 1, 1] = np.inf, -np.inf, np.nan
-    regions = f32([[0, 0, 3, 3], [2.5, 4.2, 19, 11], [5, 5, 4, 9]])
+    regions = dtype([[0, 0, 3, 3], [2.5, 4.2, 19, 11], [5, 5, 4, 9]])
     model = load(build(lambda g, x: g.RoiAlign(x, regions, [0] * 3, output_height=2, output_width=3), feed, 21), device)
     graph = bt.Graph("outer", device)
-    (result,) = graph.add_graph(model, {"x": graph.input("x", feed["x"].shape)}).values()
+    (result,) = graph.add_graph(model, {"x": graph.input("x", feed["x"].shape, dtype)}).values()
     graph.output("y", result)
     graph.build()
     (alone,) = model.run(feed).values()
-    assert_allclose(graph.run(feed)["y"].numpy(), alone.numpy(), atol=2e-5)
+    assert_allclose(graph.run(feed)["y"].numpy(), alone.numpy(), rtol=0, atol=200 * np.finfo(dtype).eps)
 
 
 def test_roi_align_keeps_a_pixel_that_is_not_finite_in_the_regions_that_sample_it(device):

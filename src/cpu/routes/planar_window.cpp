@@ -286,17 +286,18 @@ class PlanarLauncher final : public Launcher {
     const int64_t phases = tiling_.across.phases;
     const int64_t steps = shape[2] / phases;
     const int64_t stride = results.column_stride;
+    const bool transposes = stride == 1 && phases > 1;
     const int64_t line_stride = tiling_.down.phases * results.row_stride;
     for (int64_t filter = 0; filter < shape[3]; ++filter) {
       for (int64_t phase = 0; phase < tiling_.down.phases; ++phase) {
         float* from = sums.data + (filter + 1) * sums.plane_stride - (phase * phases + 1) * sums_pitch_;
         float* to = results.data + filter * results.plane_stride + phase * results.row_stride;
         const int64_t lines = ceil_div(std::max<int64_t>(shape[1] - phase, 0), tiling_.down.phases);
-        if (stride == 1)
+        if (transposes)
           kernels_.transpose_planes({from, sums.row_stride, -sums_pitch_}, {to, line_stride, phases}, lines,
                                     {phases, steps});
         for (int64_t line = 0; line < lines; ++line, from += sums.row_stride, to += line_stride) {
-          if (stride != 1) {
+          if (!transposes) {
             write({reinterpret_cast<std::byte*>(to), stride, phases * stride},
                   {reinterpret_cast<std::byte*>(from), -sums_pitch_}, {phases, steps});
           }

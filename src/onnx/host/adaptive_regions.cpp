@@ -19,40 +19,42 @@ struct RegionSettings {
 };
 
 /// The pixels that the samples of one bin blend along one axis.
+template <class T>
 struct BinTaps {
-  std::vector<std::pair<int64_t, float>> weighted_pixels;
+  std::vector<std::pair<int64_t, T>> weighted_pixels;
   bool leaves_image = false;  ///< Some sample lies outside, or there is none. That counts as 0.
-  float samples = 0;
+  T samples = 0;
 };
 
 /// `from` and `to` are the region's edges, before they are scaled.
-BinTaps taps_of(const RegionSettings& settings, float from, float to, int64_t bin, int64_t bins, int64_t pixels) {
-  const float length = (to * settings.scale) - (from * settings.scale);
-  const float bin_length = (settings.has_offset ? length : std::max(length, 1.0F)) / static_cast<float>(bins);
-  const float origin =
-      (from * settings.scale) - (settings.has_offset ? 0.5F : 0) + (static_cast<float>(bin) * bin_length);
-  const float count = std::ceil(bin_length);
-  const auto extent = static_cast<float>(pixels);
+template <class T>
+BinTaps<T> taps_of(const RegionSettings& settings, T from, T to, int64_t bin, int64_t bins, int64_t pixels) {
+  const T length = (to * settings.scale) - (from * settings.scale);
+  const T bin_length = (settings.has_offset ? length : std::max<T>(length, 1)) / static_cast<T>(bins);
+  const T origin = (from * settings.scale) - (settings.has_offset ? 0.5F : 0) + (static_cast<T>(bin) * bin_length);
+  const T count = std::ceil(bin_length);
+  const auto extent = static_cast<T>(pixels);
   // Several samples are over half a pixel apart, so however large the region is, only these can lie in the image.
-  const float first = std::max(std::floor(((-1 - origin) * count / bin_length) - 1), 0.0F);
-  BinTaps taps{.samples = count};
-  for (int64_t i = 0; pixels > 0 && i < (2 * pixels) + 8 && first + static_cast<float>(i) < count; ++i) {
-    const float position = origin + ((first + static_cast<float>(i) + 0.5F) * bin_length / count);
+  const T first = std::max<T>(std::floor(((-1 - origin) * count / bin_length) - 1), 0);
+  BinTaps<T> taps{.samples = count};
+  for (int64_t i = 0; pixels > 0 && i < (2 * pixels) + 8 && first + static_cast<T>(i) < count; ++i) {
+    const T position = origin + ((first + static_cast<T>(i) + 0.5F) * bin_length / count);
     if (!(position >= -1 && position <= extent)) continue;
-    const float clamped = std::clamp(position, 0.0F, extent - 1);
+    const T clamped = std::clamp<T>(position, 0, extent - 1);
     const int64_t below = std::min(static_cast<int64_t>(clamped), pixels - 1);
-    const float share = clamped - std::floor(clamped);
+    const T share = clamped - std::floor(clamped);
     taps.weighted_pixels.insert(taps.weighted_pixels.end(),
                                 {{below, 1 - share}, {std::min(below + 1, pixels - 1), share}});
   }
-  taps.leaves_image = taps.weighted_pixels.empty() || static_cast<float>(taps.weighted_pixels.size()) < 2 * count;
+  taps.leaves_image = taps.weighted_pixels.empty() || static_cast<T>(taps.weighted_pixels.size()) < 2 * count;
   return taps;
 }
 
 /// A mean weighs each pixel once. One without weight is left out, so that it may be infinite.
-void merge_for_mean(BinTaps& taps) {
+template <class T>
+void merge_for_mean(BinTaps<T>& taps) {
   std::ranges::sort(taps.weighted_pixels);
-  std::vector<std::pair<int64_t, float>> merged;
+  std::vector<std::pair<int64_t, T>> merged;
   for (const auto& [pixel, weight] : taps.weighted_pixels) {
     if (weight == 0) continue;
     if (merged.empty() || merged.back().first != pixel) merged.emplace_back(pixel, 0);
@@ -63,7 +65,7 @@ void merge_for_mean(BinTaps& taps) {
 
 /// ONNX takes the greatest weighted pixel, and not the greatest sample.
 template <class T>
-T greatest_term(const T* plane, int64_t width, const BinTaps& rows, const BinTaps& columns) {
+T greatest_term(const T* plane, int64_t width, const BinTaps<T>& rows, const BinTaps<T>& columns) {
   T greatest = rows.leaves_image || columns.leaves_image ? 0 : -std::numeric_limits<T>::infinity();
   for (const auto& [row, row_weight] : rows.weighted_pixels) {
     for (const auto& [column, column_weight] : columns.weighted_pixels) {
@@ -77,8 +79,8 @@ T greatest_term(const T* plane, int64_t width, const BinTaps& rows, const BinTap
 /// The means of one bin in `count` planes that lie `area` apart. Those share the loops, which are short and of uneven
 /// length.
 template <int count, class T>
-void store_means(const T* planes, int64_t area, int64_t width, const BinTaps& rows, const BinTaps& columns, T* out,
-                 int64_t out_stride) {
+void store_means(const T* planes, int64_t area, int64_t width, const BinTaps<T>& rows, const BinTaps<T>& columns,
+                 T* out, int64_t out_stride) {
   std::array<T, count> sums{};
   for (const auto& [row, row_weight] : rows.weighted_pixels) {
     for (const auto& [column, column_weight] : columns.weighted_pixels) {
@@ -93,17 +95,17 @@ void store_means(const T* planes, int64_t area, int64_t width, const BinTaps& ro
 
 /// `image` is [channels, height, width] of `shape`, and `out` has the bins of each channel.
 template <class T>
-void pool_region(const RegionSettings& settings, const float* box, const T* image, const Dims& shape, T* out) {
+void pool_region(const RegionSettings& settings, const T* box, const T* image, const Dims& shape, T* out) {
   const auto bins_along = [&](int coordinate, int64_t count, int64_t pixels) {
-    std::vector<BinTaps> bins;
+    std::vector<BinTaps<T>> bins;
     for (int64_t bin = 0; bin < count; ++bin) {
       bins.push_back(taps_of(settings, box[coordinate], box[coordinate + 2], bin, count, pixels));
       if (!settings.is_max) merge_for_mean(bins.back());
     }
     return bins;
   };
-  const std::vector<BinTaps> down = bins_along(1, settings.height, shape[2]);
-  const std::vector<BinTaps> across = bins_along(0, settings.width, shape[3]);
+  const std::vector<BinTaps<T>> down = bins_along(1, settings.height, shape[2]);
+  const std::vector<BinTaps<T>> across = bins_along(0, settings.width, shape[3]);
   constexpr int together = 8;
   const int64_t area = shape[2] * shape[3];
   const int64_t bins = settings.height * settings.width;
@@ -111,8 +113,8 @@ void pool_region(const RegionSettings& settings, const float* box, const T* imag
     count = !settings.is_max && channel + together <= shape[1] ? together : 1;
     const T* const planes = image + (channel * area);
     T* place = out + (channel * bins);
-    for (const BinTaps& rows : down) {
-      for (const BinTaps& columns : across) {
+    for (const BinTaps<T>& rows : down) {
+      for (const BinTaps<T>& columns : across) {
         if (settings.is_max) {
           *place = greatest_term(planes, shape[3], rows, columns);
         } else {
@@ -128,7 +130,7 @@ void pool_region(const RegionSettings& settings, const float* box, const T* imag
 template <class T>
 Tensor pool_regions(HostCall& call, const RegionSettings& settings) {
   const Tensor images = call.frame.on_host(call.tensor(0)).to(dtype_of<T>());
-  const std::vector<float> corners = call.frame.on_host(call.tensor(1)).to_vector<float>();
+  const std::vector<T> corners = call.frame.on_host(call.tensor(1)).to_vector<T>();
   const std::vector<int64_t> numbers = call.frame.on_host(call.tensor(2)).to_vector<int64_t>();
   const Dims& shape = images.shape();
   const int64_t regions = std::ssize(numbers);

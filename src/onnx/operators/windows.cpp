@@ -73,14 +73,15 @@ Values max_unpool(const Call& call) {
   return {call.reshape(flat, shape)};
 }
 
-/// How many taps can reach one pixel, along each axis. Nothing if they are too many to unroll, or if an axis has both a
-/// stride and a dilation.
+/// How many taps can reach one pixel, along each axis. Nothing if they are too many to unroll, or if an axis has gaps
+/// between its windows, or both a stride and a dilation.
 std::optional<Dims> overlapping_taps(const WindowAxes& window, const SymDims& block) {
   constexpr int64_t most_terms = 64;
   Dims terms;
   for (int axis = 0; axis < block.size(); ++axis) {
     const std::optional<int64_t> taps = block[axis].fixed();
-    if (!taps || (window.stride(axis) > 1 && window.dilation(axis) > 1)) return std::nullopt;
+    if (!taps || window.stride(axis) > *taps || (window.stride(axis) > 1 && window.dilation(axis) > 1))
+      return std::nullopt;
     terms.push_back(ceil_div(*taps, window.stride(axis)));
     if (terms.back() > most_terms || element_count(terms) > most_terms) return std::nullopt;
   }

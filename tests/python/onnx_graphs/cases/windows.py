@@ -29,7 +29,7 @@ case(
 node_case("Col2Im", i64([7, 6]), i64([3, 2]), attributes=WINDOW, x="b s*6 24")
 for name, image, block, windows, attributes in [
     ("shifts", [7, 6], [3, 2], 36, {"dilations": [2, 1], "pads": [1, 0, 2, 1]}),
-    ("phases", [9, 8], [5, 2], 15, {"strides": [2, 3], "pads": [3, 1, 2, 0]}),
+    ("phases", [9, 8], [5, 4], 10, {"strides": [2, 3], "pads": [3, 1, 2, 0]}),
     ("patches", [6, 8], [3, 2], 8, {"strides": [3, 2]}),
     ("patches that leave a rest", [7, 8], [3, 2], 8, {"strides": [3, 2]}),
     ("frames", [1, 45], [1, 12], 7, {"strides": [1, 5]}),
