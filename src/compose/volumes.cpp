@@ -7,6 +7,10 @@
 namespace baton::compose {
 namespace {
 
+constexpr int64_t least_interleaved_channels = 8;
+
+using Order = std::array<int64_t, 5>;
+
 /// The depth of the result, from that of the same op on a line of pixels. This also checks the channels and the groups.
 template <class Op>
 SymInt result_depth(const Op& depth, const Value& x, const Value& weight) {
@@ -24,10 +28,7 @@ struct StackPlanes {
   int64_t stride;
   int64_t dilation;
 
-  static bool interleaves(const SymOperand& x) {
-    constexpr int64_t least_channels = 8;
-    return typical(x.shape[1]) >= least_channels;
-  }
+  Order order{};  ///< In memory, of the axes after the batch.
 
   SymLowered lower(SymOperands operands) const {
     const SymOperand& x = operands[0];
@@ -36,23 +37,85 @@ struct StackPlanes {
     const std::vector<Expr> at = lower::own_indices(shape.size());
     const Expr plane = (at[1] * stride) + (at[2] * dilation) - lower::add_size(lowered, before);
     const Dims axes = identity_axes(shape.size());
-    const Dims order = interleaves(x) ? Dims{0, 1, 4, 5, 2, 3} : axes;
-    lowered.set_result(Expr::load(0, x.dtype, {at[0], at[3], plane, at[4], at[5]}), x.dtype, shape, order, axes);
+    const Dims in_memory{0, order[0], order[1], order[2], order[3], order[4]};
+    lowered.set_result(Expr::load(0, x.dtype, {at[0], at[3], plane, at[4], at[5]}), x.dtype, shape, in_memory, axes);
     return lowered;
   }
 };
 
-/// The images [n * planes, taps * c, height, width]. They are a view where each window is just its own plane.
-Value images_of(const Composer& steps, const Value& x, const StackPlanes& stack) {
+/// They are a view where each window is just its own plane.
+Value windows_of(const Composer& steps, const Value& x, const StackPlanes& stack) {
   const bool is_view =
       is_one(stack.taps) && is_zero(stack.before) && stack.stride == 1 && known_equal(stack.planes, x.shape[2]);
-  const Value windows = is_view ? steps.permute(x, {0, 2, 1, 3, 4}) : steps.prepare("stack_planes", stack, {x});
-  return steps.reshape(windows, {x.shape[0] * stack.planes, stack.taps * x.shape[1], x.shape[3], x.shape[4]});
+  return is_view ? steps.unsqueeze(steps.permute(x, {0, 2, 1, 3, 4}), 2) : steps.prepare("stack_planes", stack, {x});
 }
 
 Value convolve(const Composer& steps, const lower::Conv2d& op, const Value& images, const Value& filters,
                const Value& bias) {
   return steps.apply("conv2d", op, bias.is_present() ? Values{images, filters, bias} : Values{images, filters});
+}
+
+/// One transposition is faster than a copy for each tap that transposes.
+Value with_channels_last(const Composer& steps, const Value& x) {
+  const Dims last{0, 2, 3, 4, 1};
+  if (typical(x.strides[1]) <= 1) return x;
+  return steps.permute(steps.view(steps.permute(x, last), views::contiguous()), inverted(last));
+}
+
+/// From images [n * planes, c, height, width].
+Value as_volume(const Composer& steps, const Value& y, const SymInt& n, const SymInt& planes) {
+  return steps.permute(steps.reshape(y, {n, planes, y.shape[1], y.shape[2], y.shape[3]}), {0, 2, 1, 3, 4});
+}
+
+/// The planes under a window become more channels. With groups, the taps of a channel lie together.
+Value convolve_stacked_channels(const Composer& steps, const Value& x, const Value& weight, const Value& bias,
+                                StackPlanes stack, lower::Conv2d plane) {
+  const auto [outer, inner] = plane.groups == 1 ? std::pair<int64_t, int64_t>{2, 3} : std::pair<int64_t, int64_t>{3, 2};
+  const bool is_planar = (plane.groups > 1 && !is_one(stack.taps)) || typical(x.shape[1]) < least_interleaved_channels;
+  stack.order = is_planar ? Order{1, outer, inner, 4, 5} : Order{1, 4, 5, outer, inner};
+  const Value windows = windows_of(steps, is_planar ? x : with_channels_last(steps, x), stack);
+  const Value images = steps.reshape(steps.permute(windows, {0, 1, outer, inner, 4, 5}),
+                                     {x.shape[0] * stack.planes, stack.taps * x.shape[1], x.shape[3], x.shape[4]});
+  const Value filters =
+      steps.reshape(plane.groups == 1 ? steps.permute(weight, {0, 2, 1, 3, 4}) : weight,
+                    {weight.shape[0], stack.taps * weight.shape[1], weight.shape[3], weight.shape[4]});
+  return as_volume(steps, convolve(steps, plane, images, filters, bias), x.shape[0], stack.planes);
+}
+
+/// The planes under a window take turns row by row, which leaves the groups as they are.
+Value convolve_stacked_rows(const Composer& steps, const Value& x, const Value& weight, const Value& bias,
+                            StackPlanes stack, lower::Conv2d plane) {
+  const auto [n, c, width] = std::tuple{x.shape[0], x.shape[1], x.shape[4]};
+  const SymInt rows = x.shape[3] * stack.taps;
+  const Value filters =
+      steps.reshape(steps.permute(weight, {0, 1, 3, 2, 4}),
+                    {weight.shape[0], weight.shape[1], weight.shape[3] * stack.taps, weight.shape[4]});
+  plane.stride.height = checked_multiply(plane.stride.height, stack.taps.pinned());
+  plane.padding.top = checked_multiply(plane.padding.top, stack.taps);
+  plane.padding.bottom = checked_multiply(plane.padding.bottom, stack.taps);
+  const bool is_depthwise = is_one(weight.shape[1]) && known_equal(weight.shape[0], c);
+  if (!is_depthwise || typical(x.strides[1]) <= 1 || stack.planes.fixed().value_or(0) == 0) {
+    stack.order = {1, 4, 2, 5, 3};
+    const Value windows = steps.permute(windows_of(steps, with_channels_last(steps, x), stack), {0, 1, 3, 4, 2, 5});
+    const Value images = steps.reshape(windows, {n * stack.planes, c, rows, width});
+    return as_volume(steps, convolve(steps, plane, images, filters, bias), n, stack.planes);
+  }
+  // A planar volume needs no transposition if each of its output planes is a channel, with a copy of its filter.
+  const auto for_each_plane = [&](const Value& per_channel) {
+    SymDims shape = per_channel.shape;
+    shape.insert(1, stack.planes);
+    const Value repeated = steps.broadcast(steps.unsqueeze(per_channel, 1), shape);
+    shape.erase(1);
+    shape[0] *= stack.planes;
+    return steps.reshape(repeated, shape);
+  };
+  if (bias.is_present() && bias.shape != SymDims{c}) fail("the bias is {}, but there are {} filters", bias.shape, c);
+  stack.order = {3, 1, 4, 2, 5};
+  plane.groups = checked_multiply(plane.groups, stack.planes.pinned());
+  const Value windows = steps.permute(windows_of(steps, x, stack), {0, 3, 1, 4, 2, 5});
+  const Value y = convolve(steps, plane, steps.reshape(windows, {n, c * stack.planes, rows, width}),
+                           for_each_plane(filters), bias.is_present() ? for_each_plane(bias) : bias);
+  return steps.reshape(y, {n, c, stack.planes, y.shape[2], y.shape[3]});
 }
 
 bool is_unpadded(const lower::Conv2d& op) {
@@ -62,9 +125,8 @@ bool is_unpadded(const lower::Conv2d& op) {
 
 }  // namespace
 
-// Each output plane becomes an image of the batch, and the input planes under its window become more channels. That
-// takes a copy of the input for each of the filter's planes, and leaves one 2-D convolution. Narrow groups would have
-// to be interleaved, so they get a convolution for each of the filter's planes.
+// Each output plane becomes an image of the batch, in which the input planes under its window are stacked. That takes a
+// copy of the input for each of the filter's planes, and leaves one 2-D convolution.
 Value convolve_volume(const Composer& steps, const Value& x, const Value& weight, const Value& bias,
                       const lower::Conv2d& depth, const lower::Conv2d& plane) {
   const SymInt planes = result_depth(depth, x, weight);
@@ -83,23 +145,9 @@ Value convolve_volume(const Composer& steps, const Value& x, const Value& weight
     const Value y = convolve(steps, along, lines, steps.reshape(weight, {filters, channels, taps, 1}), bias);
     return steps.reshape(y, {n, filters, planes, used.shape[3], used.shape[4]});
   }
-  // One transposition is faster than a copy for each tap that transposes.
-  const Dims last{0, 2, 3, 4, 1};
-  const Value volume = StackPlanes::interleaves(x) && typical(x.strides[1]) > 1
-                           ? steps.permute(steps.view(steps.permute(x, last), views::contiguous()), inverted(last))
-                           : x;
-  const SymInt stacked = depth.groups == 1 ? taps : 1;
-  const Value by_tap = steps.permute(weight, {0, 2, 1, 3, 4});
-  Value y;
-  for (int64_t tap = 0; tap < (depth.groups == 1 ? 1 : taps.pinned()); ++tap) {
-    const StackPlanes stack{planes, stacked, depth.padding.top - (tap * depth.dilation.height), depth.stride.height,
-                            depth.dilation.height};
-    const Value part = steps.reshape(steps.slice(by_tap, 1, tap, tap + stacked),
-                                     {filters, stacked * channels, weight.shape[3], weight.shape[4]});
-    const Value sums = convolve(steps, plane, images_of(steps, volume, stack), part, tap == 0 ? bias : Value{});
-    y = tap == 0 ? sums : steps.map("add", {y, sums});
-  }
-  return steps.permute(steps.reshape(y, {n, planes, filters, y.shape[2], y.shape[3]}), {0, 2, 1, 3, 4});
+  const StackPlanes stack{planes, taps, depth.padding.top, depth.stride.height, depth.dilation.height};
+  const bool stacks_rows = plane.groups > 1 && plane.dilation.height == 1 && !is_one(taps);
+  return (stacks_rows ? convolve_stacked_rows : convolve_stacked_channels)(steps, x, weight, bias, stack, plane);
 }
 
 // Each input plane becomes an image of the batch, and each of the filter's planes more filters. That leaves one 2-D

@@ -152,7 +152,7 @@ def test_a_channel_shuffle_of_a_concatenation_is_one_step(steps_of, groups):
 
 @pytest.mark.parametrize(
     ("window", "group", "copies"),
-    [((1, 1, 1), 1, 0), ((3, 1, 1), 16, 0), ((1, 3, 3), 1, 0), ((3, 3, 3), 1, 1), ((3, 3, 2), 4, 2)],
+    [((1, 1, 1), 1, 0), ((3, 1, 1), 16, 0), ((1, 3, 3), 1, 0), ((3, 3, 3), 1, 1), ((3, 3, 2), 4, 1)],
 )
 def test_a_convolution_of_a_volume_copies_only_the_planes_that_it_shifts(steps_of, window, group, copies):
     def write(g, x):
@@ -161,6 +161,15 @@ def test_a_convolution_of_a_volume_copies_only_the_planes_that_it_shifts(steps_o
         return g.Conv(volume, normal(16, 16 // group, *window), normal(16), pads=pads, group=group)
 
     assert steps_of(write, (1, 8, 4, 5, 6)).count("stack_planes") == copies
+
+
+@pytest.mark.parametrize(("filters", "group", "dilation"), [(8, 8, 1), (16, 8, 1), (8, 8, 2), (6, 2, 2)])
+def test_a_grouped_convolution_of_a_planar_volume_is_one_convolution(steps_of, filters, group, dilation):
+    def write(g, x):
+        window = {"pads": [1, 2, 1, 0, 1, 1], "strides": [2, 2, 1], "dilations": [dilation] * 3}
+        return g.Conv(x, normal(filters, 8 // group, 3, 3, 2), normal(filters), group=group, **window)
+
+    assert sum("conv2d" in step for step in steps_of(write, (2, 8, 7, 6, 5))) == 1
 
 
 @pytest.mark.parametrize(("slope", "inverts"), [(0.1, True), (0.01, False), (-0.5, False)])
