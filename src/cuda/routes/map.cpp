@@ -12,6 +12,11 @@ namespace {
 constexpr int map_threads = 256;
 constexpr int sector_bytes = 32;
 constexpr int64_t least_lanes = 4;
+constexpr int64_t few_loads = 4;
+
+int64_t load_count(const Problem& problem) {
+  return std::ranges::count(flatten(output_values(problem)).instructions, Op::load, &Instruction::op);
+}
 
 /// Whether an input is contiguous along the rows, and there are enough rows to give neighbouring ones to a warp.
 bool has_transposed_input(const Problem& problem) {
@@ -83,7 +88,7 @@ ThreadMapping mapping_along_last_axis(const KernelSpec& spec) {
 
   // Each thread has about 16 bytes of loads in flight. With fewer, the threads can't saturate the memory, and with many
   // more, a small Map has too few threads. A gather's loads depend on its indices, so it gets a single vector, and a
-  // short one if each lane loads by itself.
+  // short one if each lane loads by itself, or else a few single elements.
   int widest = size_of(output.dtype);
   for (const Operand& input : problem.inputs) widest = std::max(widest, size_of(input.dtype));
   const bool gathers = contains(output_values(problem), Op::load);
@@ -95,8 +100,8 @@ ThreadMapping mapping_along_last_axis(const KernelSpec& spec) {
     const int64_t stride = gathers || is_banded ? 0 : std::abs(input.strides.back());
     if (stride > 1 && stride <= least_lanes) width = std::min(width, stride == 2 ? 4 : 2);
   }
-  const int vectors = gathers ? 1 : std::clamp(full_alignment / (width * widest), 1, is_standby ? 4 : 8);
-  return {width, vectors, band};
+  if (gathers) return {width, width == 1 && !is_standby && load_count(problem) <= few_loads ? 4 : 1, band};
+  return {width, std::clamp(full_alignment / (width * widest), 1, is_standby ? 4 : 8), band};
 }
 
 Kernel map_kernel(const KernelSpec& spec, ThreadMapping mapping) {
@@ -132,11 +137,10 @@ bool gathers_by_data(const Problem& problem) {
 
 /// What a sum of many gathered elements, as in col2im, takes beyond its bytes: without vectors it is bound by L1.
 double gathering_seconds(const Gpu& gpu, const Problem& problem) {
-  constexpr int64_t most_free_loads = 4;
   constexpr double cycles_per_load = 0.8;
   if (problem.shape.back() >= least_lanes && !axis_of_few_channels(problem)) return 0;
-  const auto loads = std::ranges::count(flatten(output_values(problem)).instructions, Op::load, &Instruction::op);
-  const auto all = static_cast<double>(loads > most_free_loads ? loads * element_count(problem.shape) : 0);
+  const int64_t loads = load_count(problem);
+  const auto all = static_cast<double>(loads > few_loads ? loads * element_count(problem.shape) : 0);
   return all * cycles_per_load / (gpu.multiprocessors * gpu.clock_rate);
 }
 
@@ -169,7 +173,7 @@ void offer_map(const Gpu& gpu, const Problem& problem, Candidates& candidates) {
   // Constant sizes only save the divisions that find a point's axes.
   const bool gains_from_sizes = problem.shape.size() > 2 || !candidates.wanted.empty();
   std::vector variants{candidate};
-  if (gathers_by_data(problem)) add_large_l1_variants(gpu, variants, 0.8);
+  if (gathers_by_data(problem)) add_large_l1_variants(gpu, variants, 0.55);
   for (const Candidate& variant : variants)
     gains_from_sizes ? candidates.add_both_forms(variant) : candidates.add(variant);
   candidates.add_standby(candidate);
