@@ -1,4 +1,6 @@
 // The family of kernels/grouped.cu: 16-bit convolutions whose groups, or whose only group, are narrower than a tile.
+#include <bit>
+
 #include "cuda/routes/product.hpp"
 #include "cuda/routes/window.hpp"
 
@@ -8,6 +10,7 @@ namespace {
 constexpr std::string_view grouped_family = "cuda.grouped";
 constexpr int64_t strips_in_warp = 16;
 constexpr int64_t least_filters = 8;  // The columns of one instruction.
+constexpr int64_t most_filters = 32;
 constexpr int64_t most_channels = 32;
 /// For a thread's accumulators, and one column of its strips' windows.
 constexpr int64_t max_registers = 144;
@@ -20,7 +23,8 @@ struct Strips {
       : conv(*problem.as<Conv>()),
         rows(rows),
         channels(conv.filter.shape.back() > most_channels / 2 ? most_channels : conv.filter.shape.back()),
-        filters(std::max(problem.shape.back() / conv.groups, least_filters)),
+        filters(static_cast<int64_t>(
+            std::bit_ceil<std::uint64_t>(std::max(problem.shape.back() / conv.groups, least_filters)))),
         count(problem.shape[0] * ceil_div(problem.shape[1], rows) * problem.shape[2]) {}
 
   int64_t tiles() const { return ceil_div(count, strips_in_warp); }
@@ -99,14 +103,20 @@ void offer_grouped(const Gpu& gpu, const Problem& problem, Candidates& candidate
   const auto refuse = [&](std::string reason) { candidates.refuse(grouped_family, std::move(reason)); };
   const Conv& conv = *problem.as<Conv>();
   const auto is_narrow = [](int64_t count) { return count == 8 || count == 16 || count == 32; };
-  const bool has_few_filters = conv.groups == 1 && problem.shape.back() <= least_filters;
+  const bool has_few_filters =
+      conv.groups == 1 &&
+      problem.shape.back() <= (conv.filter.shape.back() <= 2 * most_channels ? most_filters : least_filters);
   const bool has_narrow_groups = is_narrow(conv.filter.shape.back()) && is_narrow(problem.shape.back() / conv.groups);
   if (!is_16_bit(conv.image.dtype()) || (!has_few_filters && !has_narrow_groups))
-    return refuse("needs f16 or bf16, and up to 8 filters or else groups of 8, 16 or 32 channels and filters");
+    return refuse(
+        "needs f16 or bf16, and up to 8 filters, up to 32 of at most 64 channels, or else groups of 8, 16 or 32 "
+        "channels and filters");
   if (auto reason = why_not_tensor_cores(gpu, problem)) return refuse(std::move(*reason));
 
   std::vector<Candidate> all;
   for (const int rows : {1, 2, 4, 8}) {
+    // With one group and a small window, longer strips share too little to repay their registers.
+    if (rows > 4 && conv.groups == 1 && conv.window.size[0] <= 3) break;
     const Strips strips{problem, rows};
     const int64_t registers = (strips.loads_in_column() * strips.channels / 4) + (rows * strips.filters / 2);
     if (registers > max_registers || std::max(conv.window.stride[0], conv.window.dilation[0]) > max_row_step) break;

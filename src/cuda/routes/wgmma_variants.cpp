@@ -187,10 +187,9 @@ void add_general(Search& search, const Gpu& gpu, const ProblemTraits& traits) {
                                {64, 64, 2, 2},
                                {64, 96},
                                {64, 128, 2},
+                               {64, 192},
                                {128, 64},
-                               {128, 96},
                                {128, 128},
-                               {128, 160, 2},
                                {128, 192, 2},
                                {128, 256, 2},
                                {.tile_m = 64, .tile_n = 32, .cluster_split_k = 2},
@@ -199,6 +198,7 @@ void add_general(Search& search, const Gpu& gpu, const ProblemTraits& traits) {
                                {.tile_m = 64, .tile_n = 64, .cluster_split_k = 4}}) {
     search.add(tiling);
   }
+  if (Tiling{64, 192}.clusters(traits.size) > gpu.multiprocessors) search.add({64, 192}, true);
   search.add({128, 128}, true);
   if (drains_at_once(traits) || traits.halo) search.add({128, 64}, true);
   if (traits.halo) {
@@ -207,7 +207,7 @@ void add_general(Search& search, const Gpu& gpu, const ProblemTraits& traits) {
   if (traits.is_bf16x3) {
     // Its k-tiles take three times as long, so it pays sooner to split k for larger tiles.
     for (const Tiling& tiling :
-         {Tiling{64, 128}, {128, 64, 1, 1, 2}, {128, 64, 1, 1, 4}, {128, 128, 1, 1, 2}, {128, 128, 1, 1, 4}})
+         {Tiling{64, 128}, {128, 96}, {128, 64, 1, 1, 2}, {128, 64, 1, 1, 4}, {128, 128, 1, 1, 2}, {128, 128, 1, 1, 4}})
       search.add(tiling);
   }
   Tiling split{64, 128};
