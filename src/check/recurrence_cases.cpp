@@ -45,6 +45,9 @@ void add_recurrence_cases(std::vector<Case>& all) {
                                 {2, 3, 7, 16}, false));
   all.push_back(recurrence_case("LSTM of 256 units", {.cell = lstm}, f32, {1, 3, 2, 256}));
   all.push_back(recurrence_case("LSTM too large for a cluster", {.cell = lstm}, f32, {2, 3, 3, 420}));
+  all.push_back(recurrence_case("LSTM of many rows", {.cell = lstm}, f16, {1, 3, 37, 600}));
+  all.push_back(recurrence_case("LSTM of a few rows", {.cell = lstm}, bf16, {2, 6, 3, 501}));
+  all.push_back(recurrence_case("GRU of many rows", {.cell = gru}, bf16, {2, 3, 300, 42}));
   all.push_back(recurrence_case("GRU backward", {.cell = gru, .forward_directions = 0}, f16, {1, 4, 53, 9}));
   all.push_back(recurrence_case("GRU in half steps", {.cell = gru_in_half_steps}, f32, {1, 6, 2, 33}));
   all.push_back(with_epilogue(recurrence_case("RNN of one unit", {.cell = elman}, f64, {2, 4, 3, 1}), "relu", true));

@@ -96,7 +96,9 @@ bool is_integer_result(const Instruction& instruction) {
 }  // namespace
 
 FastMath fast_math_of(const Problem& problem) {
-  const bool are_narrow = std::ranges::all_of(problem.outputs, is_narrow);
+  const auto* recurrence = problem.as<Recurrence>();
+  const bool are_narrow = std::ranges::all_of(problem.outputs, is_narrow) ||
+                          (recurrence != nullptr && is_16_bit(recurrence->weights.dtype()));
   if ((!are_narrow && !is_integer_product(problem)) || has_steps(problem)) return FastMath::none;
   if (!is_product(problem) && rounds_to_fp8(problem)) return FastMath::none;
   return are_narrow ? FastMath::approximation : FastMath::contraction;

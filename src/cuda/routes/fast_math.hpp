@@ -10,7 +10,8 @@ enum class FastMath : std::uint8_t {
   /// An integer product's f32 epilogue may contract a multiplication and an addition. That only removes a rounding.
   contraction,
   /// Every output also has at most 16 bits, so that an error of a few ULP in f32 can't show. Codes count only behind a
-  /// product, whose results have such errors anyway.
+  /// product, whose results have such errors anyway. So does a Recurrence with 16-bit weights, whose f32 states are
+  /// rounded later.
   approximation,
 };
 

@@ -61,6 +61,12 @@ Kernel split_k_reduce_kernel(const KernelSpec& spec, Location partials, const Op
   return kernel.finish({ceil_div(rows * ceil_div(shape.back(), width), threads), threads});
 }
 
+/// Of the tensor cores' instruction. A Recurrence splits its state into parts of its weights' dtype.
+std::pair<DType, DType> operand_dtypes(const Problem& problem) {
+  const std::vector<const Source*> sources = sources_of(problem);
+  return {sources[0]->dtype(), sources[problem.as<Recurrence>() != nullptr ? 0 : 1]->dtype()};
+}
+
 }  // namespace
 
 std::string Tiling::label() const {
@@ -270,10 +276,10 @@ double make_k_major_seconds(const Gpu& gpu, const Problem& problem) {
 }
 
 void write_elements(KernelWriter& kernel) {
-  const std::vector<const Source*> sources = sources_of(kernel.spec().problem);
-  kernel.type("ElementA", sources[0]->dtype());
-  kernel.type("ElementB", sources[1]->dtype());
-  kernel.macro("BATON_ACCUMULATOR", is_floating(sources[0]->dtype()) ? "\"+f\"" : "\"+r\"");
+  const auto [a, b] = operand_dtypes(kernel.spec().problem);
+  kernel.type("ElementA", a);
+  kernel.type("ElementB", b);
+  kernel.macro("BATON_ACCUMULATOR", is_floating(a) ? "\"+f\"" : "\"+r\"");
   kernel.flag("BATON_BF16X3", needs_bf16x3(kernel.spec().problem) && kernel.spec().gpu.version >= 80);
 }
 
@@ -281,10 +287,8 @@ std::string instruction_types(const Problem& problem) {
   constexpr std::array<std::string_view, all_dtypes.size()> names{"f64",  "tf32", "f16", "bf16", "e4m3",
                                                                   "e5m2", "s64",  "s32", "s8",   "u8"};
   if (needs_bf16x3(problem)) return "f32.bf16.bf16";
-  const std::vector<const Source*> sources = sources_of(problem);
-  std::string types = is_floating(sources[0]->dtype()) ? "f32" : "s32";
-  for (const int source : {0, 1}) types.append(".").append(names[static_cast<int>(sources[source]->dtype())]);
-  return types;
+  const auto [a, b] = operand_dtypes(problem);
+  return formatted("{}.{}.{}", is_floating(a) ? "f32" : "s32", names[static_cast<int>(a)], names[static_cast<int>(b)]);
 }
 
 int instruction_depth(const Problem& problem) {
