@@ -181,7 +181,9 @@ double planar_pool_cycles(const Machine& machine, const Problem& problem, int th
   const double line = line_cycles + vectors * (real(tiling.down.size) * tap_cycles + store_cycles) +
                       real(tiling.pitch) / real(lanes) * (real(tiling.across.size) * tap_cycles + store_cycles) +
                       (2 * stride > lanes ? real(tiling.tile.columns) : vectors * store_cycles);
-  const double task = task_cycles + real(tiling.planes * tiling.tile.rows) * line;
+  // Lines so short that two fit in a vector take longer than their instructions suggest.
+  const double shortness = 2 * tiling.tile.columns * stride <= lanes ? 1.25 : 1;
+  const double task = task_cycles + real(tiling.planes * tiling.tile.rows) * line * shortness;
   const bool is_direct =
       has_plain_output(problem) &&
       same_elements<int64_t>(problem.outputs.front().operand, dense_in_order(problem.shape, planes_outermost()));

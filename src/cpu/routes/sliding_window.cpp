@@ -239,10 +239,11 @@ double sliding_window_cycles(const Machine& machine, const Problem& problem, int
   // A window on the padding runs alone, and so loads a weight for each product.
   const int64_t lone =
       across.phases > 1 ? 0 : std::min(pixels, 2 * across.pad_before / std::max(across.stride, across.dilation));
-  // A planar output is stored in a tile for each vector of a line's channels.
+  // A planar output is stored in a tile for each vector of a line's channels. Pools were measured to hide that.
   constexpr double transposed_tile_cycles = 70;
   const bool is_planar = problem.outputs.front().operand.strides.back() > 1;
-  const double storing = is_planar ? real(ceil_div(problem.shape[3], chunk)) * transposed_tile_cycles : 0;
+  const double storing =
+      is_planar && problem.as<Conv>() != nullptr ? real(ceil_div(problem.shape[3], chunk)) * transposed_tile_cycles : 0;
   const double task = storing + real(3 * across.phases + lone) * span_cycles +
                       real(vectors + lone * ceil_div(problem.shape[3], lanes)) * vector;
   const bool stages = !input_in_place(problem, image, result_type(problem));
