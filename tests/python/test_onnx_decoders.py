@@ -274,12 +274,13 @@ def test_tensor_scatter_refuses_to_write_outside_the_cache(start):
         scatter([0, start])
 
 
-def test_a_merged_decoder_keeps_its_cross_attention_cache(device):
+@pytest.mark.parametrize("frames", ["frames_out", "frames_in"])
+def test_a_merged_decoder_keeps_its_cross_attention_cache(frames, device):
     """As Optimum writes it: the branch with a cache gives an empty tensor for the cache that it does not change."""
     g = Builder()
     x, encoded = g.input("x", ["batch", "length", 2]), g.input("encoded", ["batch", "frames", 2])
     own = g.input("past_key_values.0.decoder.key", ["batch", "past", 2])
-    cross = g.input("past_key_values.0.encoder.key", ["batch", "frames_out", 2])
+    cross = g.input("past_key_values.0.encoder.key", ["batch", frames, 2])
 
     def total(own, cross):
         return g.Add(g.ReduceSum(own, [1]), g.ReduceSum(cross, [1]))

@@ -233,20 +233,87 @@ def test_a_mistake_is_named(words, model):
         MISTAKES[words](model, model.state())
 
 
-@pytest.mark.parametrize("kind", ["recurrent", "window"])
-def test_truncate_is_refused_beside_a_tensor_that_runs_overwrite(kind):
-    graph = bt.Graph("hybrid")
-    x = graph.input("x", (1, 1))
-    graph.output("present.all", bt.concat([graph.input("past.all", (1, "past")), x], axis=1))
-    if kind == "recurrent":
-        graph.output("present.other", graph.input("past.other", (1, 1)) + x)
-    else:
-        graph.output("present.other", bt.concat([graph.input("past.other", (1, "window")), x], axis=1)[:, -2:])
-    graph.build()
-    state = graph.state()
-    for _ in range(4):
-        graph.run({"x": np.ones((1, 1), np.float32)}, state=state)
-    state.truncate(4)
+def beside_a_cache(shape, result_shape, compute, has_data_dependent_shapes=False):
+    """A cache of the tokens, and one more linked tensor, whose next value is `compute(g, past, x)`."""
+    g = Builder(24)
+    x = g.input("x", ["batch", "length"])
+    g.input("encoded", ["batch", "frames"])
+    longer = g.Concat(g.input("past.all", ["batch", "past"]), x, axis=1)
+    other = compute(g, g.input("past.other", shape), x)
+    y = g.Compress(x, g.cast(g.ReduceMax(x, [0], keepdims=0), bool), axis=1) if has_data_dependent_shapes else g.Neg(x)
+    outputs = {"y": (y, None), "present.all": (longer, ["batch", "total"]), "present.other": (other, result_shape)}
+    return load(with_outputs(g, outputs))
+
+
+def feed(model, state, *lengths):
+    for length in lengths:
+        model.run({"x": np.ones((1, length), f32), "encoded": np.ones((1, 10), f32)}, state=state)
+    return state
+
+
+def recurrence(g, past, x):
+    return g.Add(past, g.ReduceSum(x, [1]))
+
+
+def window(g, past, x):
+    return g.Slice(g.Concat(past, x, axis=1), [-4], [1 << 40], [1])
+
+
+def ring(g, past, x):
+    return g.TensorScatter(past, x, [3], axis=1, mode="circular")
+
+
+@pytest.mark.parametrize(
+    ("shape", "result_shape", "compute", "lengths"),
+    [
+        (["batch", 4], ["batch", 4], recurrence, [1, 1]),
+        (["batch", "hidden"], ["batch", "hidden"], recurrence, [3]),
+        (["batch", 4], ["batch", 4], ring, [3, 3]),
+        (["batch", "window"], None, window, [1] * 6),
+        (["batch", "window"], ["batch", "window"], window, [6]),
+    ],
+)
+def test_truncate_is_refused_beside_a_tensor_that_runs_overwrite(shape, result_shape, compute, lengths):
+    model = beside_a_cache(shape, result_shape, compute)
+    state = model.state()
+    if "hidden" in shape:
+        state["past.other"] = np.zeros((1, 4), f32)
+    feed(model, state, *lengths).truncate(sum(lengths))
     with pytest.raises(bt.InvalidArgument, match=r"overwrites .past\.other"):
+        state.truncate(sum(lengths) - 1)
+    assert state.length == sum(lengths)
+
+
+@pytest.mark.parametrize("lengths", [[6], [3, 3]])
+def test_a_window_can_be_truncated_only_until_it_drops_a_position(lengths):
+    g = Builder()
+    last = window(g, g.input("past", ["batch", "past"]), g.input("x", ["batch", "length"]))
+    g.input("encoded", ["batch", "frames"])
+    model = load(with_outputs(g, {"present": (last, None)}))
+    state = feed(model, model.state(), *lengths)
+    with pytest.raises(bt.InvalidArgument, match="overwrites"):
         state.truncate(3)
-    assert state.length == 4
+    feed(model, state, 1).reset()
+    feed(model, state, 3).truncate(2)
+    assert state["past"].shape == (1, 2)
+
+
+@pytest.mark.parametrize("has_data_dependent_shapes", [False, True])
+@pytest.mark.parametrize("names", [(10, 10), ("frames", "frames"), ("frames_in", "frames_out")])
+def test_truncate_leaves_a_cross_attention_cache_that_runs_pass_through(names, has_data_dependent_shapes):
+    model = beside_a_cache(["batch", names[0]], ["batch", names[1]], lambda g, past, x: past, has_data_dependent_shapes)
+    state, cross = model.state(), np.arange(10, dtype=f32)[None]
+    state["past.other"] = cross
+    feed(model, state, 3, 1).truncate(2)
+    assert feed(model, state, 1).length == 3
+    assert_array_equal(state["past.other"].numpy(), cross)
+
+
+def test_select_takes_a_fixed_batch_and_not_the_free_length_of_a_preallocated_cache():
+    g = Builder(24)
+    updated = g.TensorScatter(g.input("past", [2, 2, "most", 1]), g.input("x", [2, 2, "length", 1]))
+    model = load(with_outputs(g, {"present": (updated, [2, 2, "most", 1])}))
+    state, cache = model.state(), np.arange(20, dtype=f32).reshape(2, 2, 5, 1)
+    state["past"] = cache
+    state.select([1, 0])
+    assert_array_equal(state["past"].numpy(), cache[::-1], strict=True)

@@ -220,7 +220,11 @@ CompiledGraph::Run CompiledGraph::execute(const Tensors& inputs, const RunOption
 
 Tensors CompiledGraph::run(const Tensors& inputs, const RunOptions& options, const StateLinks& state,
                            const std::optional<CancelToken>& /*cancel*/) {
-  return execute(inputs, options, state, nullptr).results;
+  Run run = execute(inputs, options, state, nullptr);
+  for (const InPlaceOutput& output : run.plan->variant().in_place) {
+    if (!output.axis && !output.journal) run.results.erase(graph_->outputs[output.output].name);
+  }
+  return std::move(run.results);
 }
 
 void CompiledGraph::run_into(const Tensors& inputs, const OutputAllocator& allocate) {

@@ -41,7 +41,8 @@ class Executable {
   virtual void add_statistics(GraphStatistics& statistics) const = 0;
 
   /// The linked inputs are on the device, and belong to a state, which lets the run append to them. The linked outputs
-  /// stay on the device, and alias nothing else. Throws RunCancelled and WrongAssumption.
+  /// stay on the device, and alias nothing else. One that is just its input is left out. Throws RunCancelled and
+  /// WrongAssumption.
   virtual Tensors run(const Tensors& inputs, const RunOptions& options, const StateLinks& state,
                       const std::optional<CancelToken>& cancel) = 0;
   /// A run for a caller who can provide memory only once the outputs' shapes are known. By default it copies them.

@@ -28,9 +28,8 @@ std::vector<Device> Interpreter::destinations(std::vector<const Tensor*> inputs,
 }
 
 /// Each is row-major, and shares no memory with an input, a constant or another output.
-std::vector<Tensor> Interpreter::outputs_of(Frame& frame, std::span<const Device> destinations) const {
-  const Data results = frame.run(segments_.routine().main, {});
-  frame.wait();
+std::vector<Tensor> Interpreter::outputs_of(Frame& frame, const Data& results,
+                                            std::span<const Device> destinations) const {
   std::vector<Tensor> outputs;
   for (std::size_t i = 0; i < results.size(); ++i) {
     const Port& port = graph_->outputs[i];
@@ -67,7 +66,9 @@ Tensors Interpreter::execute(const Tensors& inputs, const RunOptions& options, c
   const RunObserver nobody;
   Frame frame{segments_, given, callers_stream, seed, cancel, nobody};
   watch.start = stream.queue().record(Timing::on);
-  const std::vector<Tensor> outputs = outputs_of(frame, destinations(given, state));
+  const Data computed = frame.run(segments_.routine().main, {});
+  frame.wait();
+  const std::vector<Tensor> outputs = outputs_of(frame, computed, destinations(given, state));
 
   std::vector<Operand> operands;
   std::ranges::transform(outputs, std::back_inserter(operands), [](const Tensor& one) { return operand_of(one); });
@@ -76,6 +77,14 @@ Tensors Interpreter::execute(const Tensors& inputs, const RunOptions& options, c
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const auto [result, is_new] = results.try_emplace(graph_->outputs[i].name, outputs[i]);
     if (!is_new) frame.copy(outputs[i], result->second);
+  }
+  for (const Link& link : state.links) {
+    if (link.output < 0 || given[link.input] == nullptr) continue;
+    const auto& output = std::get<Tensor>(computed[link.output]);
+    const Tensor& input = *given[link.input];
+    if (Internal::address(output) == Internal::address(input) && output.shape() == input.shape() &&
+        output.strides() == input.strides())
+      results.erase(graph_->outputs[link.output].name);
   }
   watch.stop = stream.queue().record(Timing::on);
   stream.synchronize();

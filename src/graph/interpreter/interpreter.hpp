@@ -36,7 +36,7 @@ class Interpreter final : public Executable {
                   const std::optional<CancelToken>& cancel, Stopwatch& watch);
   /// Where each output goes.
   std::vector<Device> destinations(std::vector<const Tensor*> inputs, const StateLinks& state) const;
-  std::vector<Tensor> outputs_of(Frame& frame, std::span<const Device> destinations) const;
+  std::vector<Tensor> outputs_of(Frame& frame, const Data& results, std::span<const Device> destinations) const;
 
   std::shared_ptr<const RecordedGraph> graph_;
   std::vector<int> order_;

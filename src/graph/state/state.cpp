@@ -5,6 +5,7 @@
 
 #include "core/text.hpp"
 #include "graph/state/batch_axes.hpp"
+#include "graph/state/growth.hpp"
 #include "graph/state/state_data.hpp"
 #include "routing/eager/transfer.hpp"
 
@@ -72,7 +73,7 @@ void State::set(const std::string& name, const Tensor& tensor) {
   const std::scoped_lock changing{data_->mutex_};
   StateSlot& slot = data_->slots_.try_emplace(name, StateSlot{*port}).first->second;
   slot.value = std::move(value);
-  slot.is_overwritten = false;
+  slot.overwritten_at.reset();
 }
 
 void State::reset() {
@@ -81,7 +82,8 @@ void State::reset() {
   std::erase_if(data_->slots_, [](const auto& entry) { return !entry.second.output; });
   for (auto& [name, slot] : data_->slots_) {
     slot.value.reset();
-    slot.is_overwritten = false;
+    // A cache that was preallocated, or a window that was full, starts to grow again.
+    if (std::exchange(slot.overwritten_at, std::nullopt)) slot.grows |= slot.has_grown || grows_by_name(slot);
   }
   data_->has_ragged_rows_ = false;
 }
@@ -122,8 +124,11 @@ void State::truncate(int64_t length) {
   }
   if (growing.empty()) fail("truncate: no tensor of this state grows. Keep a copy of the state to go back to");
   for (const auto& [name, slot] : data_->slots_) {
-    if (slot.is_overwritten && length < common)
-      fail("truncate: each run overwrites {}, so it can't go back. Keep a copy of the state instead", in_quotes(name));
+    if (length < std::min(slot.overwritten_at.value_or(0), *common))
+      fail(
+          "truncate: the model overwrites {}, so it can't go back beyond a length of {}. Keep a copy of the state "
+          "instead",
+          in_quotes(name), *slot.overwritten_at);
   }
   const std::scoped_lock changing{data_->mutex_};
   for (StateSlot* slot : growing) {

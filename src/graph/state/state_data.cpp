@@ -5,6 +5,7 @@
 
 #include "core/text.hpp"
 #include "graph/state/first_run.hpp"
+#include "graph/state/growth.hpp"
 #include "routing/eager/transfer.hpp"
 
 namespace baton {
@@ -40,23 +41,6 @@ int number_of(std::span<const Port> ports, std::string_view kind, const std::str
   if (port == ports.end())
     fail("state: there is no {} {}. The graph has {}", kind, in_quotes(name), joined(ports, "; "));
   return static_cast<int>(port - ports.begin());
-}
-
-/// Corrects what the names said of the slot's growth by what a run did.
-void note_growth(StateSlot& slot, const Dims& before, const Tensor& result) {
-  if (before.size() != result.rank()) return;
-  const bool was_appended = result.buffer().size() > result.size() * size_of(result.dtype());
-  if (before == result.shape() && result.size() > 0) {
-    slot.is_overwritten |= !slot.varying_axis || (slot.grows && !was_appended);
-    slot.grows &= was_appended;
-  }
-  const bool was_empty = element_count(before) == 0;
-  for (int axis = 0; axis < before.size(); ++axis) {
-    if (result.shape()[axis] <= before[axis] || (was_empty && before[axis] > 0)) continue;
-    // An extent of 1 may only have been broadcast, and a cross-attention cache starts empty too.
-    slot.grows |= was_appended || (axis == slot.varying_axis && before[axis] > 1);
-    if (was_appended || was_empty) slot.varying_axis = axis;
-  }
 }
 
 /// A merged decoder from Optimum gives a constant [0, heads, 1, size] in place of a cache that it has not changed.
@@ -108,7 +92,7 @@ StateData::StateData(const Graph& graph, const std::map<std::string, std::string
   std::erase_if(others, [&](const Port& port) { return slots_.contains(port.name); });
   for (auto& [name, slot] : slots_) {
     slot.varying_axis = likely_varying_axis(slot, others);
-    slot.grows = slot.varying_axis && !slot.keeps_name(*slot.varying_axis);
+    slot.grows = grows_by_name(slot);
   }
 }
 
@@ -213,13 +197,15 @@ Tensors StateData::advance(std::uint64_t graph_id, Executable& graph, const Tens
     if (most_guesses > 1) trial.out.clear();
     try_guesses(first, most_guesses, inputs, device_, [&](const FirstRun::Guess& guess) {
       results = run(trial);
-      return first.is_confirmed(guess, results);
+      Tensors all = results;
+      for (const StateSlot* slot : unset) all.try_emplace(slot->output->name, inputs.at(slot->port.name));
+      return first.is_confirmed(guess, all);
     });
     has_run = trial.out.size() == options.out.size();
   }
   if (!has_run) results = run(options);
   const std::scoped_lock changing{mutex_};
-  keep_results(inputs, results);
+  keep_results(given, inputs, results);
   // What a run on an empty input leaves empty says nothing of its shape, so for that the next run is a first one again.
   if (!unset.empty() && std::ranges::any_of(given, [](const auto& input) { return input.second.size() == 0; })) {
     for (const StateSlot* slot : unset) {
@@ -241,17 +227,25 @@ void StateData::inspect(std::uint64_t graph_id, const RecordedGraph& graph, cons
   });
 }
 
-void StateData::keep_results(const Tensors& inputs, Tensors& results) {
+void StateData::keep_results(const Tensors& given, const Tensors& inputs, Tensors& results) {
+  std::vector<SlotChange> changes;
+  changes.reserve(slots_.size());
+  std::vector<const Tensor*> others;
+  for (const auto& [name, input] : given) others.push_back(&input);
   for (auto& [name, slot] : slots_) {
-    if (!slot.output) continue;
-    Tensor result = std::move(results.extract(slot.output->name).mapped());
-    if (is_placeholder(slot, result)) continue;
-    if (slot.value) {
-      note_growth(slot, slot.value->shape(), result);
-    } else if (const auto input = inputs.find(name); input != inputs.end()) {
-      note_growth(slot, input->second.shape(), result);
+    if (!slot.output) {
+      if (slot.value) others.push_back(&*slot.value);
+      continue;
     }
-    slot.value = std::move(result);
+    const auto result = results.find(slot.output->name);
+    const bool is_changed = result != results.end() && !is_placeholder(slot, result->second);
+    if (!slot.value && inputs.contains(name)) slot.value = inputs.at(name);
+    changes.push_back({&slot, slot.value ? &*slot.value : nullptr, is_changed ? &result->second : nullptr});
+  }
+  note_changes(changes, others);
+  for (const auto& [slot, before, after] : changes) {
+    if (after != nullptr) slot->value = *after;
+    results.erase(slot->output->name);
   }
 }
 

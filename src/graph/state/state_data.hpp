@@ -44,7 +44,7 @@ class StateData {
   StateLinks links_in(std::uint64_t graph_id, const RecordedGraph& graph, const Tensors& given) const;
   /// Adds its values to `inputs`, and returns the slots that still need one.
   std::vector<const StateSlot*> add_values(Tensors& inputs) const;
-  void keep_results(const Tensors& inputs, Tensors& results);
+  void keep_results(const Tensors& given, const Tensors& inputs, Tensors& results);
 
   std::uint64_t graph_id_;
   Device device_;

@@ -11,8 +11,10 @@ struct StateSlot {
   std::optional<Tensor> value;
   std::optional<int> varying_axis;  ///< The one whose extent may change from run to run, such as a cache's length.
   bool grows = false;               ///< Along that axis, by the names at first, and then by the latest run.
-  /// A run has replaced what it held, as in an RNN's state or a full window, so truncating can't take it back.
-  bool is_overwritten = false;
+  bool has_grown = false;           ///< Some run has appended to it.
+  /// The state's length after the latest run that replaced what this held, as in an RNN's state or a full window.
+  /// Truncating can't go back further.
+  std::optional<int64_t> overwritten_at;
   /// Where the two ports were in the graph when the state was made. An edit, or a choice of outputs, may move them.
   int input_hint = 0;
   int output_hint = 0;
