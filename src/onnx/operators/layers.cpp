@@ -220,6 +220,8 @@ Values gemm(const Call& call) {
 constexpr auto layer_table = std::to_array<Operator>({
     {"AveragePool", "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides", average_pool},
     {"CausalConvWithState", "activation=none|silu|swish dilation", causal_conv},
+    {"com.microsoft.CausalConvWithState", "activation=none|silu|swish channels_last=0 dilation ndim=1 state_window=0",
+     causal_conv},
     {"Conv", "auto_pad dilations group kernel_shape pads strides", conv},
     {"ConvTranspose", "auto_pad dilations group kernel_shape output_padding output_shape pads strides",
      transposed_conv},
