@@ -214,6 +214,18 @@ def test_group_query_attention_normalises_its_queries_and_keys(device):
     check_steps(decoder(before), load(decoder(inside), device), steps_of(1, [4, 1, 1]), empty_caches(1))
 
 
+def test_a_causal_convolution_carries_its_last_samples(device):
+    g = Builder()
+    inputs = g.input("x", ["batch", 4, "length"]), RANDOM.random((4, 1, 3), f32), None, g.input("past", ["batch", 4, 2])
+    y, present = g.contrib("CausalConvWithState", *inputs, ndim=1, state_window=0, activation="silu", outputs=2)
+    model, x = with_outputs(g, {"y": (y, None), "present": (present, None)}), RANDOM.random((2, 4, 6), f32)
+    expected = session_of(model.SerializeToString()).run(["y"], {"x": x, "past": np.zeros((2, 4, 2), f32)})[0]
+    loaded = load(model, device)
+    state = loaded.state()
+    parts = [loaded.run({"x": part}, state=state)["y"].numpy() for part in np.split(x, [4, 5], axis=2)]
+    assert_allclose(np.concatenate(parts, axis=2), expected, atol=1e-5)
+
+
 def test_a_tied_embedding_is_held_once(device):
     table = RANDOM.standard_normal((4096, 64), f32)
 

@@ -53,6 +53,13 @@ def test_what_is_read_set_or_copied_is_not_changed_by_later_appends(model):
     assert seen.numpy().tolist() == held(deep) == [[1, 2, 3]]
 
 
+def test_a_run_without_tokens_leaves_it_growing(model):
+    state = model.state()
+    assert [step(model, state, row) for row in ([1, 2], [])] == [[3], [3]]
+    state.truncate(1)
+    assert (step(model, state, [4]), state.length) == ([5], 2)
+
+
 def test_rows_are_selected_and_then_grow_apart(model):
     state = model.state()
     step(model, state, [1, 2], [3, 4])
@@ -307,6 +314,13 @@ def test_truncate_leaves_a_cross_attention_cache_that_runs_pass_through(names, h
     feed(model, state, 3, 1).truncate(2)
     assert feed(model, state, 1).length == 3
     assert_array_equal(state["past.other"].numpy(), cross)
+
+
+def test_a_cache_that_steps_copy_can_be_truncated():
+    model = beside_a_cache(["batch", "past"], ["batch", "total"], lambda g, past, x: g.Abs(g.Concat(past, x, axis=1)))
+    state = model.state()
+    feed(model, state, 3, 2, 1).truncate(2)
+    assert state["past.other"].shape == (1, 2)
 
 
 def test_select_takes_a_fixed_batch_and_not_the_free_length_of_a_preallocated_cache():

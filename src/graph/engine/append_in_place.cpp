@@ -12,12 +12,13 @@
 namespace baton {
 namespace {
 
-/// The concatenation of two parts whose whole result `copy` reads, or null.
+/// The concatenation of at most two parts whose whole result `copy` reads, or null.
 Step* concat_behind(Program& program, const Usage& usage, const Step& copy) {
   const Ref& result = copy.inputs.front();
   if (!program.is_temporary(result) || !is_zero(result.offset)) return nullptr;
   Step& step = program.steps[usage.writer(result)];
-  const bool is_concat = step.ops.front() == "concat" && step.inputs.size() == 2 && !step.is_ordered();
+  const bool is_concat =
+      step.ops.front() == "concat" && !step.inputs.empty() && step.inputs.size() <= 2 && !step.is_ordered();
   return is_concat && same_elements(copy.problem.inputs.front(), step.problem.outputs.front().operand) ? &step
                                                                                                        : nullptr;
 }
@@ -85,14 +86,17 @@ std::vector<InPlaceOutput> append_in_place(Program& program, std::span<const Sym
     if (output < 0) continue;
     Step& copy = program.steps[output_copies[output]];
     SymOperand& result = program.outputs[output];
-    if (reads_whole_input(program, copy, input, inputs[input])) {
+    Step* const concat = concat_behind(program, usage, copy);
+    const bool is_append = concat != nullptr && reads_whole_input(program, *concat, input, inputs[input]);
+    const bool appends_nothing = is_append && std::ranges::equal(result.shape, inputs[input].shape,
+                                                                 [](SymInt a, SymInt b) { return known_equal(a, b); });
+    if (appends_nothing || reads_whole_input(program, copy, input, inputs[input])) {
       is_gone[output_copies[output]] = true;
       result = inputs[input];
       in_place.push_back({input, output});
       continue;
     }
-    Step* const concat = concat_behind(program, usage, copy);
-    if (concat == nullptr || !reads_whole_input(program, *concat, input, inputs[input])) continue;
+    if (!is_append) continue;
     const std::optional<int> axis = grown_axis(inputs[input].shape, result.shape);
     if (!axis) continue;
     if (!capacity || capacity->axis != *axis) {
