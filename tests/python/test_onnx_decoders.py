@@ -286,7 +286,7 @@ def test_tensor_scatter_refuses_to_write_outside_the_cache(start):
         scatter([0, start])
 
 
-@pytest.mark.parametrize("frames", ["frames_out", "frames_in"])
+@pytest.mark.parametrize("frames", ["frames_out", "frames_in", "frames"])
 def test_a_merged_decoder_keeps_its_cross_attention_cache(frames, device):
     """As Optimum writes it: the branch with a cache gives an empty tensor for the cache that it does not change."""
     g = Builder()
@@ -325,6 +325,8 @@ def test_a_merged_decoder_keeps_its_cross_attention_cache(frames, device):
     assert [step(False), step(True), step(True)] == [21, 22, 23]
     state.truncate(1)
     assert (step(True), state.length) == (22, 2)
+    state.truncate(0)
+    assert step(True) == 21
 
 
 def test_a_padding_mask_that_is_gathered_by_ranges_takes_one_step(device):

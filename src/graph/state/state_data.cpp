@@ -239,6 +239,8 @@ void StateData::keep_results(const Tensors& given, const Tensors& inputs, Tensor
     }
     const auto result = results.find(slot.output->name);
     const bool is_changed = result != results.end() && !is_placeholder(slot, result->second);
+    // A placeholder stands for a cross-attention cache, which the first run filled from no token.
+    if (result != results.end() && !is_changed) slot.overwritten_at.reset();
     if (!slot.value && inputs.contains(name)) slot.value = inputs.at(name);
     changes.push_back({&slot, slot.value ? &*slot.value : nullptr, is_changed ? &result->second : nullptr});
   }
