@@ -331,3 +331,14 @@ def test_select_takes_a_fixed_batch_and_not_the_free_length_of_a_preallocated_ca
     state["past"] = cache
     state.select([1, 0])
     assert_array_equal(state["past"].numpy(), cache[::-1], strict=True)
+
+
+def test_a_full_window_as_long_as_the_features_is_not_taken_for_an_append():
+    graph = bt.Graph("window")
+    both = bt.concat([graph.input("past", (1, "past", 4)), graph.input("x", (1, "length", 4))], axis=1)
+    graph.output("present", both[:, -4:])
+    graph.build()
+    state = graph.state()
+    graph.run({"x": np.ones((1, 6, 4), np.float32)}, state=state)
+    with pytest.raises(bt.InvalidArgument, match="overwrites"):
+        state.truncate(3)

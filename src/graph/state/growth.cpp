@@ -41,13 +41,20 @@ void note_growth(const SlotChange& change) {
 }
 
 /// Whether an input has `count` positions. Its first axis is the batch, unless the positions come first in the state.
-bool brings_positions(const Tensor& input, int64_t count, int state_axis) {
-  const int first = state_axis > 0 && input.rank() > 1 ? 1 : 0;
-  const bool is_flag = input.dtype() == DType::boolean && input.size() == 1;
-  return !is_flag && std::ranges::count(input.shape().slice(first, input.rank()), count) > 0;
+/// Beside a free axis, a fixed one holds a single token, or else features, whose number a window may equal by chance.
+bool brings_positions(std::span<const OtherInput> inputs, int64_t count, int state_axis) {
+  std::vector<int64_t> free;
+  std::vector<int64_t> fixed;
+  for (const auto& [port, value] : inputs) {
+    if (value->dtype() == DType::boolean && value->size() == 1) continue;
+    for (int axis = state_axis > 0 && value->rank() > 1 ? 1 : 0; axis < value->rank(); ++axis)
+      (axis < std::ssize(port->shape) && port->shape[axis].size >= 0 ? fixed : free).push_back(value->shape()[axis]);
+  }
+  const auto has_it = [&](const std::vector<int64_t>& extents) { return std::ranges::count(extents, count) > 0; };
+  return has_it(free) || (has_it(fixed) && (free.empty() || count == 1));
 }
 
-bool is_overwritten(const SlotChange& change, std::span<const Tensor* const> others, int64_t length) {
+bool is_overwritten(const SlotChange& change, std::span<const OtherInput> others, int64_t length) {
   const StateSlot& slot = *change.slot;
   const bool was_empty = change.before == nullptr || change.before->size() == 0;
   if (change.after == nullptr || (was_empty && change.after->size() == 0)) return false;
@@ -56,14 +63,14 @@ bool is_overwritten(const SlotChange& change, std::span<const Tensor* const> oth
   if (slot.grows && is_in_place(change)) return false;
   const int64_t added = change.after->shape()[axis] - (was_empty ? 0 : change.before->shape()[axis]);
   if (added <= 0 || (!slot.grows && (!was_empty || added == length))) return true;
-  return std::ranges::none_of(others, [&](const Tensor* input) { return brings_positions(*input, added, axis); });
+  return !brings_positions(others, added, axis);
 }
 
 }  // namespace
 
 bool grows_by_name(const StateSlot& slot) { return slot.varying_axis && !slot.keeps_name(*slot.varying_axis); }
 
-void note_changes(std::span<const SlotChange> changes, std::span<const Tensor* const> others) {
+void note_changes(std::span<const SlotChange> changes, std::span<const OtherInput> others) {
   int64_t length = 0;
   for (const SlotChange& change : changes) {
     note_growth(change);

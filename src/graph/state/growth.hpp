@@ -14,10 +14,16 @@ struct SlotChange {
   const Tensor* after = nullptr;   ///< Null if the run left it as it was.
 };
 
+/// An input of a run that is not linked.
+struct OtherInput {
+  const Port* port = nullptr;
+  const Tensor* value = nullptr;
+};
+
 /// The linked tensor grows, as far as the names of its axes tell.
 bool grows_by_name(const StateSlot& slot);
 
-/// Corrects the slots' growth, and notes which the run overwrote. `others` are the run's inputs that are not linked.
-void note_changes(std::span<const SlotChange> changes, std::span<const Tensor* const> others);
+/// Corrects the slots' growth, and notes which the run overwrote.
+void note_changes(std::span<const SlotChange> changes, std::span<const OtherInput> others);
 
 }  // namespace baton

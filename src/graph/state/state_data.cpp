@@ -230,11 +230,14 @@ void StateData::inspect(std::uint64_t graph_id, const RecordedGraph& graph, cons
 void StateData::keep_results(const Tensors& given, const Tensors& inputs, Tensors& results) {
   std::vector<SlotChange> changes;
   changes.reserve(slots_.size());
-  std::vector<const Tensor*> others;
-  for (const auto& [name, input] : given) others.push_back(&input);
+  std::vector<OtherInput> others;
+  for (const auto& [name, input] : given) {
+    if (const auto port = std::ranges::find(ports_, name, &Port::name); port != ports_.end())
+      others.push_back({&*port, &input});
+  }
   for (auto& [name, slot] : slots_) {
     if (!slot.output) {
-      if (slot.value) others.push_back(&*slot.value);
+      if (slot.value) others.push_back({&slot.port, &*slot.value});
       continue;
     }
     const auto result = results.find(slot.output->name);
