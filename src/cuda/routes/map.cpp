@@ -87,8 +87,8 @@ ThreadMapping mapping_along_last_axis(const KernelSpec& spec) {
   if (rows > 1) width = std::min(width, static_cast<int>(std::bit_ceil<std::uint64_t>(std::min<int64_t>(columns, 64))));
 
   // Each thread has about 16 bytes of loads in flight. With fewer, the threads can't saturate the memory, and with many
-  // more, a small Map has too few threads. A gather's loads depend on its indices, so it gets a single vector, and a
-  // short one if each lane loads by itself, or else a few single elements.
+  // more, a small Map has too few threads. A gather with many loads gets a single vector, and a short one if each
+  // lane loads by itself.
   int widest = size_of(output.dtype);
   for (const Operand& input : problem.inputs) widest = std::max(widest, size_of(input.dtype));
   const bool gathers = contains(output_values(problem), Op::load);
@@ -100,8 +100,9 @@ ThreadMapping mapping_along_last_axis(const KernelSpec& spec) {
     const int64_t stride = gathers || is_banded ? 0 : std::abs(input.strides.back());
     if (stride > 1 && stride <= least_lanes) width = std::min(width, stride == 2 ? 4 : 2);
   }
-  if (gathers) return {width, width == 1 && !is_standby && load_count(problem) <= few_loads ? 4 : 1, band};
-  return {width, std::clamp(full_alignment / (width * widest), 1, is_standby ? 4 : 8), band};
+  if (gathers && (is_standby || (is_scattered && width > 1) || load_count(problem) > few_loads))
+    return {width, 1, band};
+  return {width, std::clamp(full_alignment / (width * widest), 1, is_standby || gathers ? 4 : 8), band};
 }
 
 Kernel map_kernel(const KernelSpec& spec, ThreadMapping mapping) {
