@@ -88,8 +88,7 @@ std::vector<InPlaceOutput> append_in_place(Program& program, std::span<const Sym
     SymOperand& result = program.outputs[output];
     Step* const concat = concat_behind(program, usage, copy);
     const bool is_append = concat != nullptr && reads_whole_input(program, *concat, input, inputs[input]);
-    const bool appends_nothing = is_append && std::ranges::equal(result.shape, inputs[input].shape,
-                                                                 [](SymInt a, SymInt b) { return known_equal(a, b); });
+    const bool appends_nothing = is_append && known_equal(result.shape, inputs[input].shape);
     if (appends_nothing || reads_whole_input(program, copy, input, inputs[input])) {
       is_gone[output_copies[output]] = true;
       result = inputs[input];

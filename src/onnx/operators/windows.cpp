@@ -126,8 +126,7 @@ Value gathered_sums(const Call& call, const Value& columns, const WindowAxes& wi
     interleaved.push_back(1 + axis);
   }
   Value sums = call.permute(columns, interleaved);
-  const auto is_known_equal = [](SymInt x, SymInt y) { return known_equal(x, y); };
-  if (window.has_padding() || !std::ranges::equal(sums.shape, phased, is_known_equal))
+  if (window.has_padding() || !known_equal(sums.shape, phased))
     sums = call.builder().apply("col2im", lower, std::array{columns});
   sums = call.reshape(sums, padded);
   for (int axis = 0; axis < axes; ++axis)
